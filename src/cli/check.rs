@@ -1,0 +1,27 @@
+use anyhow::Result;
+use serde_json::json;
+
+use super::console::Console;
+use super::spec::{Spec, SpecArgs};
+use crate::load::Audience;
+use crate::state::RootId;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    spec: SpecArgs,
+    /// Fail on warnings too
+    #[arg(long)]
+    strict: bool,
+    //ARGS
+}
+
+pub fn run(args: &Args, console: &Console) -> Result<()> {
+    let spec = Spec::load(&args.spec, Audience::Private, console)?;
+    let locks = spec.locks(spec.project.read_lock()?, RootId::default());
+    let context = spec.context(&locks);
+    spec.plan(&context);
+    let warnings = spec.judge(args.strict)?;
+    let text = format!("{}: no errors, {} warning(s)\n", spec.project.spec.display(), warnings.len());
+    console.verdict(true, &text, json!({ "findings": warnings }))
+}

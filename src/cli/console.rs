@@ -1,0 +1,100 @@
+//! Results go to standard output, and everything else to standard error.
+
+use std::io::{self, IsTerminal, Write};
+
+use anyhow::{Context, Result};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde_json::{Value as Json, json};
+
+use crate::report::hide_passwords;
+
+/// A failure that the user has been told about already.
+#[derive(Debug)]
+pub struct Reported;
+
+impl std::fmt::Display for Reported {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str("refused")
+    }
+}
+
+impl std::error::Error for Reported {}
+
+pub struct Console {
+    pub json: bool,
+}
+
+impl Console {
+    /// A reader that has gone away, as `head` does, is no failure.
+    pub fn print(&self, bytes: impl AsRef<[u8]>) -> Result<()> {
+        let mut out = io::stdout().lock();
+        match out.write_all(bytes.as_ref()).and_then(|()| out.flush()) {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+            other => other.context("cannot write to standard output"),
+        }
+    }
+
+    /// The same facts, for a person or for a script.
+    pub fn result(&self, text: &str, facts: &Json) -> Result<()> {
+        if self.json { self.print(format!("{facts:#}\n")) } else { self.print(text) }
+    }
+
+    /// A result that also decides the exit code.
+    pub fn verdict(&self, ok: bool, text: &str, mut facts: Json) -> Result<()> {
+        facts["ok"] = ok.into();
+        self.result(text, &facts)?;
+        if ok { Ok(()) } else { Err(Reported.into()) }
+    }
+
+    pub fn tell(&self, text: impl std::fmt::Display) {
+        drop(writeln!(io::stderr(), "{text}"));
+    }
+
+    pub fn warn(&self, text: impl std::fmt::Display) {
+        self.tell(format!("warning: {text}"));
+    }
+
+    pub fn fail(&self, error: &anyhow::Error) {
+        let message = hide_passwords(&format!("{error:#}"));
+        self.tell(format!("error: {message}"));
+        drop(self.result("", &json!({ "ok": false, "error": message })));
+    }
+
+    pub fn has_colour(&self) -> bool {
+        io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none()
+    }
+
+    /// A bar on a terminal, for work of more than a moment.
+    pub fn progress(&self, what: &str, total: u64, unit: Unit) -> ProgressBar {
+        let (least, counts) = match unit {
+            Unit::Bytes => (8 << 20, "{bytes}/{total_bytes}"),
+            Unit::Items => (200, "{pos}/{len}"),
+        };
+        let style = ProgressStyle::with_template(&format!("{{msg}} {{wide_bar}} {counts} {{eta}}"));
+        match style {
+            Ok(style) if total >= least => ProgressBar::new(total)
+                .with_style(style)
+                .with_message(what.to_owned())
+                .with_finish(ProgressFinish::AndClear),
+            _ => ProgressBar::hidden(),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Unit {
+    Bytes,
+    Items,
+}
+
+/// Rows in aligned columns.
+pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let rows: Vec<[String; N]> = rows.into_iter().collect();
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0).min(200));
+    let line = |row: &[String; N]| {
+        let cells: String = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
+        format!("{}\n", cells.trim_end())
+    };
+    rows.iter().map(line).collect()
+}

@@ -1,0 +1,145 @@
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use serde_json::json;
+
+use super::console::Console;
+use super::spec::{SecretArgs, Spec, SpecArgs};
+use crate::disk::{self, FolderLock};
+use crate::load::{Audience, reference};
+use crate::state::{Lock, Project, RootId, RootSecret, SecretPlace, Secrets};
+
+macro_rules! bundle {
+    ($name:literal $(, $file:literal)*) => {
+        ($name, include_str!(concat!("../../bundles/", $name, "/cluster.toml")),
+         &[$(($file, include_str!(concat!("../../bundles/", $name, "/", $file)))),*])
+    };
+}
+
+type Bundle = (&'static str, &'static str, &'static [(&'static str, &'static str)]);
+
+const BUNDLES: &[Bundle] = &[
+    bundle!("single-node"),
+    bundle!("ha"),
+    //BUNDLES
+];
+
+const SCHEMA: &str = "cluster.schema.json";
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    spec: SpecArgs,
+    /// The example to start from, if there is no spec yet
+    #[arg(long, value_name = "NAME", default_value = "single-node", ignore_case = true,
+          value_parser = clap::builder::PossibleValuesParser::new(BUNDLES.iter().map(|bundle| bundle.0)))]
+    template: String,
+    #[command(flatten)]
+    secret: SecretArgs,
+    /// Where to write a new secret, if not beside the spec; - is standard output
+    #[arg(long, value_name = "PATH")]
+    secret_out: Option<PathBuf>,
+    //ARGS
+}
+
+pub fn run(args: &Args, console: &Console) -> Result<()> {
+    let project = Project::at(&args.spec.spec);
+    fs::create_dir_all(project.folder()).with_context(|| format!("cannot create {}", project.folder().display()))?;
+    let _held = FolderLock::wait_for(project.folder())?;
+    let is_new = !project.spec.exists();
+    let mut written = if is_new { write_template(&project, &args.template)? } else { Vec::new() };
+    let place = project.secret_place(args.secret_out.as_deref().or(args.secret.secret_file.as_deref()));
+    //RECOVER
+    match project.read_lock()? {
+        Some(_) if args.secret_out.is_some() => {
+            bail!("this cluster has a secret already, and init makes no second one")
+        }
+        Some(lock) => drop(args.secret.read_for(&project, &lock, console)?),
+        None => {
+            let founding = Founding::prepare(&project, &place, args.secret_out.is_some())?;
+            if let Founding::New(secrets, root) = founding {
+                // A fresh template is yet to be edited, so the lock records nothing of it, and its files may be missing.
+                let spec = Spec::load(&args.spec, if is_new { Audience::Public } else { Audience::Private }, console)?;
+                let mut locks = spec.locks(None, root.clone());
+                if is_new {
+                    locks.current = Lock::new(&spec.cluster, root, spec.now);
+                } else {
+                    spec.plan(&spec.context(&locks));
+                }
+                spec.judge(false)?;
+                written.extend(project.ignore_in_git()?.then(|| project.spec.with_file_name(".gitignore")));
+                project.found(&locks.current, &secrets, &place)?;
+                if let SecretPlace::File(path) = &place {
+                    written.push(path.clone());
+                    console.tell(backup_advice(path));
+                }
+            }
+            written.push(project.lock_path());
+        }
+    }
+    written.extend(project.ignore_in_git()?.then(|| project.spec.with_file_name(".gitignore")));
+    let mut text: String = written.iter().map(|path| format!("wrote {}\n", path.display())).collect();
+    text += &format!("Edit {0} as you need, then run: kubebale build {0}\n", project.spec.display());
+    if place == SecretPlace::Stream && args.secret_out.is_some() {
+        console.tell(text.trim_end());
+        return Ok(());
+    }
+    console.verdict(
+        true,
+        &text,
+        json!({ "written": written.iter().map(|path| path.to_string_lossy()).collect::<Vec<_>>() }),
+    )
+}
+
+pub fn backup_advice(secret: &Path) -> String {
+    format!("Back up {}, and keep it out of git: every key of the cluster derives from it.", secret.display())
+}
+
+/// How a cluster without a lock gets one.
+pub enum Founding {
+    /// Nothing is written yet.
+    New(Secrets, RootId),
+    /// A killed `init` had written the secret, and its lock is now in place.
+    Resumed(Secrets, Box<Lock>),
+}
+
+impl Founding {
+    /// `is_output` tells standard output from standard input.
+    pub fn prepare(project: &Project, place: &SecretPlace, is_output: bool) -> Result<Self> {
+        let beside = project.secret_place(None);
+        let places = [Some(&beside), Some(place).filter(|place| **place != SecretPlace::Stream || !is_output)];
+        for place in places.into_iter().flatten() {
+            let Some(secrets) = place.read()? else { continue };
+            return match project.finish_founding(&secrets)? {
+                Some(lock) => Ok(Self::Resumed(secrets, lock.into())),
+                None => bail!(
+                    "there is a secret in {place}, but {} is missing. Restore the lock from git, or with \
+                     `kubebale init --recover NODE_JSON`. To start another cluster, move the secret away",
+                    project.lock_path().display()
+                ),
+            };
+        }
+        let mut secrets = Secrets::default();
+        let root = secrets.add(RootSecret::random()?);
+        Ok(Self::New(secrets, root))
+    }
+}
+
+fn write_template(project: &Project, name: &str) -> Result<Vec<PathBuf>> {
+    let (_, spec, others) =
+        BUNDLES.iter().find(|bundle| bundle.0.eq_ignore_ascii_case(name)).context("no such template")?;
+    let schema = format!("{:#}\n", reference::json_schema());
+    let spec = spec.replacen("../../schema/", "", 1);
+    let beside = others
+        .iter()
+        .copied()
+        .chain([(SCHEMA, &*schema)])
+        .map(|(name, text)| (project.spec.with_file_name(name), text));
+    let mut written = Vec::new();
+    for (path, text) in beside.chain([(project.spec.clone(), &*spec)]).filter(|(path, _)| !path.exists()) {
+        disk::write_atomic(&path, text.as_bytes(), 0o644)?;
+        written.push(path);
+    }
+    Ok(written)
+}

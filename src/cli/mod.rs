@@ -1,0 +1,78 @@
+//! The command line: one module for each command, or for a few that belong together.
+
+mod build;
+mod check;
+mod console;
+mod init;
+mod reference;
+mod render;
+mod spec;
+//MODS
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use console::{Console, Reported};
+
+/// Compiles a TOML cluster spec into reproducible Kubernetes node bundles.
+#[derive(Parser)]
+#[command(name = "kubebale", version, after_help = "Exit codes: 0 done, 1 refused or failed, 2 wrong usage.")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Print the result as JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Write whichever are missing of a spec, its lock, its secret and a .gitignore
+    Init(init::Args),
+    /// Report every fault in a spec. Needs no secret, and writes nothing
+    Check(check::Args),
+    /// Build the archives, index.json and SHA256SUMS
+    Build(build::Args),
+    /// Write one node's base and node files, unpacked
+    Render(render::Args),
+    //COMMANDS
+    /// Print the spec's JSON Schema
+    Schema(reference::SchemaArgs),
+    /// Print shell completions
+    Completions(reference::CompletionsArgs),
+    /// Print the manual page
+    Man,
+}
+
+/// Runs one command. The first argument is the program's name.
+pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
+    let cli = match Cli::try_parse_from(arguments) {
+        Ok(cli) => cli,
+        Err(error) => {
+            drop(error.print());
+            return ExitCode::from(if error.use_stderr() { 2 } else { 0 });
+        }
+    };
+    let console = &Console { json: cli.json };
+    let done = match cli.command {
+        Command::Init(args) => init::run(&args, console),
+        Command::Check(args) => check::run(&args, console),
+        Command::Build(args) => build::run(&args, console),
+        Command::Render(args) => render::run(&args, console),
+        //DISPATCH
+        Command::Schema(args) => reference::schema(&args, console),
+        Command::Completions(args) => reference::completions(&args, console),
+        Command::Man => reference::man(console),
+    };
+    match done {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            if !error.is::<Reported>() {
+                console.fail(&error);
+            }
+            ExitCode::FAILURE
+        }
+    }
+}

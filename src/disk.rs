@@ -1,0 +1,81 @@
+//! Bounded reads, atomic writes and folder locks.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+/// Reads all of `reader`, unless it holds more than `limit` bytes.
+pub fn read_limited(reader: impl Read, limit: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    reader.take(limit + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > limit {
+        return Err(io::Error::other(format!("it is larger than the limit of {} KiB", limit >> 10)));
+    }
+    Ok(bytes)
+}
+
+pub fn read(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+    read_limited(File::open(path)?, limit)
+}
+
+/// UTF-8 as editors save it: the byte order mark and carriage returns are dropped.
+pub fn text(bytes: &[u8]) -> io::Result<String> {
+    let text = str::from_utf8(bytes).map_err(|_| io::Error::other("it is not UTF-8 text: save it as UTF-8"))?;
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+}
+
+pub fn read_text(path: &Path, limit: u64) -> io::Result<String> {
+    text(&read(path, limit)?)
+}
+
+/// `None` for a file that does not exist.
+pub fn optional<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+pub fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// Replaces `path` whole or not at all, even across a power cut.
+pub fn write_atomic(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
+    let write = || -> io::Result<()> {
+        // A link stays a link: its target is what gets replaced.
+        let path = optional(fs::canonicalize(path))?.unwrap_or_else(|| path.to_owned());
+        // The suffix keeps what a kill leaves behind out of git.
+        let mut file = tempfile::Builder::new().prefix(".").suffix(".partial.secret").tempfile_in(folder_of(&path))?;
+        file.write_all(bytes)?;
+        file.as_file().set_permissions(Permissions::from_mode(mode))?;
+        file.as_file().sync_all()?;
+        file.persist(&path)?;
+        File::open(folder_of(&path))?.sync_all()
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Keeps other kubebale commands out of a folder until it is dropped.
+pub struct FolderLock(File);
+
+impl FolderLock {
+    pub fn wait_for(folder: &Path) -> Result<Self> {
+        let lock = || -> io::Result<File> {
+            let file = File::open(folder)?;
+            file.lock()?;
+            Ok(file)
+        };
+        lock().map(Self).with_context(|| format!("cannot lock {}", folder.display()))
+    }
+
+    /// A second lock on the same folder would wait for ever.
+    pub fn covers(&self, folder: &Path) -> bool {
+        use std::os::unix::fs::MetadataExt;
+        let identity = |metadata: io::Result<fs::Metadata>| metadata.ok().map(|found| (found.dev(), found.ino()));
+        identity(self.0.metadata()) == identity(fs::metadata(folder))
+    }
+}

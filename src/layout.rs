@@ -1,0 +1,25 @@
+//! Paths on a node. They follow kubeadm's, so that runbooks and scanners work.
+
+pub const KUBERNETES: &str = "/etc/kubernetes";
+pub const PKI: &str = "/etc/kubernetes/pki";
+pub const CA: &str = "/etc/kubernetes/pki/ca.crt";
+pub const MANIFESTS: &str = "/etc/kubernetes/manifests";
+pub const BOOTSTRAP: &str = "/etc/kubernetes/bootstrap";
+/// The API server's policies and configuration files.
+pub const API_SERVER: &str = "/etc/kubernetes/api-server";
+pub const KUBEBALE: &str = "/etc/kubebale";
+pub const UNITS: &str = "/etc/systemd/system";
+pub const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
+pub const KUBELET_DROP_IN: &str = "/etc/systemd/system/kubelet.service.d/10-kubebale.conf";
+
+pub fn pki(name: &str) -> String {
+    format!("{PKI}/{name}")
+}
+
+pub fn kubeconfig(name: &str) -> String {
+    format!("{KUBERNETES}/{name}.conf")
+}
+
+pub fn static_pod(name: &str) -> String {
+    format!("{MANIFESTS}/{name}.yaml")
+}

@@ -1,0 +1,22 @@
+//! The largest inputs that kubebale takes. docs/spec.md lists them for users.
+
+const MIB: u64 = 1 << 20;
+
+/// A spec and its imports together. 5,000 nodes take about 0.3 MiB.
+pub const SPEC_BYTES: u64 = 4 * MIB;
+pub const SPEC_FILES: usize = 256;
+pub const IMPORT_DEPTH: usize = 16;
+pub const VALUE_DEPTH: usize = 32;
+/// Twice what Kubernetes itself supports.
+pub const MACHINES: usize = 10_000;
+/// Each different set of matching overlays is resolved separately.
+pub const OVERLAYS: usize = 256;
+/// A file that is read into memory: a manifest, a certificate, a lock. Payloads are streamed instead.
+pub const FILE_BYTES: u64 = 16 * MIB;
+/// All such files of one spec.
+pub const ATTACHED_BYTES: u64 = 128 * MIB;
+pub const TEMPLATE_STEPS: u64 = 1_000_000;
+pub const TEMPLATE_BYTES: usize = 4 * MIB as usize;
+/// The unpacked files of one archive.
+pub const ARCHIVE_BYTES: u64 = 64 * 1024 * MIB;
+pub const ARCHIVE_ENTRIES: usize = 50_000;

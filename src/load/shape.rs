@@ -1,0 +1,173 @@
+//! The forms that a key's value can take, and the two passes that hold a tree to them.
+
+use std::path::Path;
+
+use super::value::{Data, Table, Value};
+use crate::report::{Origin, Report, fold, suggestion};
+
+#[derive(Clone, Copy)]
+pub enum Shape {
+    Text,
+    /// A file on the build machine, relative to the file that names it.
+    File,
+    Integer,
+    Bool,
+    Choice(&'static [&'static str]),
+    /// A text, number or truth value that ends up as text.
+    Scalar,
+    /// A single value counts as a list of one.
+    List(&'static Shape),
+    /// Entries by name, where `false` removes an inherited one.
+    Named(&'static Shape),
+    /// Entries by name, where `false` is a value.
+    Switches(&'static Shape),
+    /// Known keys, in groups that several tables can share.
+    Table(&'static [&'static [Key]]),
+    /// A table in another program's own field names.
+    Foreign,
+}
+
+#[derive(Clone, Copy)]
+pub enum Presence {
+    Optional,
+    Required,
+    /// In JSON.
+    Default(&'static str),
+}
+
+#[derive(Clone, Copy)]
+pub struct Key {
+    pub name: &'static str,
+    pub shape: Shape,
+    pub presence: Presence,
+    pub doc: &'static str,
+}
+
+impl Shape {
+    pub fn keys(self) -> impl Iterator<Item = &'static Key> + Clone {
+        let groups = if let Self::Table(groups) = self { groups } else { &[] };
+        groups.iter().copied().flatten()
+    }
+
+    pub fn describe(self) -> String {
+        match self {
+            Self::Text => "a text".into(),
+            Self::File => "a path".into(),
+            Self::Integer => "a whole number".into(),
+            Self::Bool => "true or false".into(),
+            Self::Choice(choices) => format!("one of `{}`", choices.join("`, `")),
+            Self::Scalar => "a text, number or truth value".into(),
+            Self::List(item) => format!("a list, each {}", item.describe()),
+            Self::Named(Self::Table(_)) | Self::Table(_) | Self::Foreign => "a table".into(),
+            Self::Named(entry) | Self::Switches(entry) => format!("a table, each {}", entry.describe()),
+        }
+    }
+}
+
+fn join(path: &str, name: &str) -> String {
+    let plain = name.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_".contains(letter));
+    let name = if plain { name.to_owned() } else { format!("{name:?}") };
+    if path.is_empty() { name } else { format!("{path}.{name}") }
+}
+
+/// The first pass, on one layer: refuses unknown keys and wrong types, and gives each value one spelling.
+pub fn conform(value: &mut Value, shape: Shape, path: &str, folder: &Path, report: &Report) {
+    match (shape, &mut value.data) {
+        (_, Data::Rejected)
+        | (Shape::Text, Data::Text(_))
+        | (Shape::Integer, Data::Integer(_))
+        | (Shape::Bool, Data::Bool(_))
+        | (Shape::Scalar, Data::Text(_) | Data::Integer(_) | Data::Float(_) | Data::Bool(_))
+        | (Shape::Foreign, Data::Table(_)) => {}
+        (Shape::File, Data::Text(text)) => value.data = Data::Path(text.trim().to_owned(), folder.to_owned()),
+        (Shape::Choice(choices), Data::Text(text)) => match choices.iter().find(|choice| fold(choice) == fold(text)) {
+            Some(choice) => *text = (*choice).to_owned(),
+            None => {
+                let fix = suggestion(text, choices.iter().copied()).unwrap_or(format!("write {}", shape.describe()));
+                report.error("invalid-value", &[value.origin], format!("`{path}` cannot be {text:?}"), fix);
+                value.data = Data::Rejected;
+            }
+        },
+        (Shape::List(item), Data::List(items)) => {
+            items.iter_mut().for_each(|each| conform(each, *item, path, folder, report));
+        }
+        (Shape::List(item), _) => {
+            let mut only = value.clone();
+            conform(&mut only, *item, path, folder, report);
+            value.data = Data::List(vec![only]);
+        }
+        (Shape::Named(entry) | Shape::Switches(entry), Data::Table(table)) => {
+            for (name, each) in table {
+                if !matches!((shape, &each.data), (Shape::Named(_), Data::Bool(false))) {
+                    conform(each, *entry, &join(path, name), folder, report);
+                }
+            }
+        }
+        (Shape::Table(_), Data::Table(table)) => table.retain(|name, each| {
+            let key = shape.keys().find(|key| key.name == name);
+            match key {
+                Some(key) => conform(each, key.shape, &join(path, name), folder, report),
+                None => {
+                    let names = shape.keys().map(|key| key.name);
+                    let all = || format!("the keys here are {}", names.clone().collect::<Vec<_>>().join(", "));
+                    let fix = suggestion(name, names.clone()).unwrap_or_else(all);
+                    report.error("unknown-key", &[each.key], format!("unknown key `{}`", join(path, name)), fix);
+                }
+            }
+            key.is_some()
+        }),
+        (_, found) => {
+            let fix = match (shape, found) {
+                (Shape::Scalar | Shape::Bool, Data::Table(_)) => "put a name that holds dots in quotes".into(),
+                (Shape::Text | Shape::File, Data::Integer(_) | Data::Float(_)) => "put it in quotes".into(),
+                (Shape::Integer | Shape::Bool, Data::Text(_)) => format!("write {}, without quotes", shape.describe()),
+                _ => format!("write {}", shape.describe()),
+            };
+            report.error("wrong-type", &[value.origin], format!("`{path}` must be {}", shape.describe()), fix);
+            value.data = Data::Rejected;
+        }
+    }
+}
+
+/// The second pass, on the merged layers: reports conflicts and missing keys, and fills in defaults.
+pub fn complete(value: &mut Value, shape: Shape, path: &str, report: &Report) {
+    let owner = value.key;
+    match &mut value.data {
+        Data::Conflict(sides) => {
+            let origins: Vec<Origin> = sides.iter().map(|side| side.origin).collect();
+            let fix =
+                "make them agree, or set it in a higher layer: the importing file for imports, --set for overlays";
+            report.error("conflict", &origins, format!("layers of equal rank disagree on `{path}`"), fix);
+            value.data = Data::Rejected;
+        }
+        Data::Table(table) => match shape {
+            Shape::Table(_) => shape.keys().for_each(|key| complete_key(table, key, owner, path, report)),
+            Shape::Named(entry) => {
+                table.retain(|_, each| !matches!(each.data, Data::Bool(false)));
+                table.iter_mut().for_each(|(name, each)| complete(each, *entry, &join(path, name), report));
+            }
+            _ => table.iter_mut().for_each(|(name, each)| complete(each, Shape::Foreign, &join(path, name), report)),
+        },
+        _ => {}
+    }
+}
+
+fn complete_key(table: &mut Table, key: &Key, owner: Origin, path: &str, report: &Report) {
+    if !table.contains_key(key.name) {
+        let value = match key.presence {
+            Presence::Optional => return,
+            Presence::Default(json) => {
+                Value::from_json(&serde_json::from_str(json).unwrap_or_default(), Origin::Default)
+            }
+            Presence::Required => {
+                let fix = format!("add `{}`, {}. {}", key.name, key.shape.describe(), key.doc);
+                report.error("missing-key", &[owner], format!("`{}` is missing", join(path, key.name)), fix);
+                Value::new(Data::Rejected, Origin::Rejected)
+            }
+        };
+        table.insert(key.name.to_owned(), value);
+    }
+    if let Some(value) = table.get_mut(key.name) {
+        complete(value, key.shape, &join(path, key.name), report);
+    }
+}

@@ -1,0 +1,201 @@
+//! A file tree as a .tar.gz whose bytes depend on nothing but the tree.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use indicatif::ProgressBar;
+use rayon::prelude::*;
+use sha2::{Digest, Sha256};
+use tar::{EntryType, Header};
+
+use super::gzip::Gzip;
+use super::{Manifest, ManifestEntry};
+use crate::render::{Entry, FileTree};
+use crate::resolve::below;
+use crate::{layout, limits};
+
+/// 2020-01-01. Some tools take a time near zero for a fault.
+const MTIME: u64 = 1_577_836_800;
+
+pub struct Archive {
+    pub manifest: Manifest,
+    manifest_bytes: Vec<u8>,
+    tree: FileTree,
+    /// Of each file when it was hashed, to catch one that changes before it is packed.
+    checksums: Vec<u32>,
+}
+
+impl Archive {
+    /// Hashes every file into the manifest.
+    pub fn new(mut manifest: Manifest, tree: FileTree) -> Result<Self> {
+        let size: u64 = tree.0.values().map(Entry::size).sum();
+        ensure!(
+            size <= limits::ARCHIVE_BYTES && tree.0.len() <= limits::ARCHIVE_ENTRIES / 2,
+            "{} passes the limit of {} GiB or {} files: put less into [payload]",
+            manifest.output,
+            limits::ARCHIVE_BYTES >> 30,
+            limits::ARCHIVE_ENTRIES / 2,
+        );
+        let describe = |(path, entry): (&String, &Entry)| {
+            let (mut hash, mut checksum) = (Sha256::new(), crc32fast::Hasher::new());
+            entry.stream(|piece| {
+                hash.update(piece);
+                checksum.update(piece);
+                Ok(())
+            })?;
+            let (path, mode) = (path.trim_start_matches('/').to_owned(), format!("{:04o}", entry.mode));
+            Ok((
+                ManifestEntry { path, mode, size: entry.size(), sha256: hex::encode(hash.finalize()) },
+                checksum.finalize(),
+            ))
+        };
+        let described: io::Result<Vec<_>> = if size > 1 << 20 {
+            tree.0.par_iter().map(describe).collect()
+        } else {
+            tree.0.iter().map(describe).collect()
+        };
+        let checksums;
+        (manifest.files, checksums) = described?.into_iter().unzip();
+        let manifest_bytes = [serde_json::to_vec_pretty(&manifest)?, b"\n".to_vec()].concat();
+        Ok(Self { manifest, manifest_bytes, tree, checksums })
+    }
+
+    /// The manifest's hash, which survives a change of compressor.
+    pub fn identity(&self) -> String {
+        hex::encode(Sha256::digest(&self.manifest_bytes))
+    }
+
+    pub fn size(&self) -> u64 {
+        self.manifest.files.iter().map(|file| file.size).sum()
+    }
+
+    /// Returns the SHA-256 and the size of what was written.
+    pub fn write(&self, out: impl Write + Send, progress: &ProgressBar) -> Result<(String, u64)> {
+        let mut out = Gzip::new(Hashing::new(out));
+        header(&mut out, self.manifest.kind.path(), EntryType::Regular, 0o644, self.manifest_bytes.len() as u64)?;
+        out.write_all(&self.manifest_bytes)?;
+        pad(&mut out, self.manifest_bytes.len() as u64)?;
+
+        let mut folders = self.folders().into_iter().peekable();
+        for ((path, entry), checksum) in self.tree.0.iter().zip(&self.checksums) {
+            while let Some(folder) = folders.next_if(|folder| folder < path) {
+                header(&mut out, &folder[1..], EntryType::Directory, 0o755, 0)?;
+            }
+            header(&mut out, &path[1..], EntryType::Regular, entry.mode, entry.size())?;
+            let mut again = crc32fast::Hasher::new();
+            entry.stream(|piece| {
+                again.update(piece);
+                progress.inc(piece.len() as u64);
+                out.write_all(piece)
+            })?;
+            ensure!(again.finalize() == *checksum, "the source of {path} changed during the build: run it again");
+            pad(&mut out, entry.size())?;
+        }
+        out.write_all(&[0; 1024])?;
+        Ok(out.finish()?.finish())
+    }
+
+    /// Only kubebale's own: an entry for one of the system's would change its mode, or replace a link.
+    fn folders(&self) -> BTreeSet<String> {
+        let own = |folder: &&str| [layout::KUBERNETES, layout::KUBEBALE].iter().any(|top| below(folder, top).is_some());
+        let parents = self.tree.0.keys().flat_map(|path| path.match_indices('/').map(|(end, _)| &path[..end]));
+        parents.filter(own).map(|folder| format!("{folder}/")).collect()
+    }
+}
+
+fn header(out: &mut impl Write, path: &str, kind: EntryType, mode: u32, size: u64) -> io::Result<()> {
+    // GNU's long names: an entry of its own that holds the next one's path.
+    if path.len() > 100 {
+        header(out, "././@LongLink", EntryType::GNULongName, 0o644, path.len() as u64 + 1)?;
+        out.write_all(&[path.as_bytes(), &[0]].concat())?;
+        pad(out, path.len() as u64 + 1)?;
+    }
+    let mut header = Header::new_gnu();
+    header.as_old_mut().name.iter_mut().zip(path.bytes()).for_each(|(place, byte)| *place = byte);
+    header.set_entry_type(kind);
+    header.set_mode(mode);
+    header.set_size(size);
+    header.set_uid(0);
+    header.set_gid(0);
+    header.set_mtime(MTIME);
+    header.set_cksum();
+    out.write_all(header.as_bytes())
+}
+
+fn pad(out: &mut impl Write, size: u64) -> io::Result<()> {
+    out.write_all(&[0; 512][..(size.next_multiple_of(512) - size) as usize])
+}
+
+/// Writes an archive's files, its manifest among them, below a new folder.
+pub fn unpack_into(archive: &Archive, folder: &Path) -> Result<()> {
+    let mut tree = archive.tree.clone();
+    tree.put(format!("/{}", archive.manifest.kind.path()), 0o644, &archive.manifest_bytes[..]);
+    for (path, entry) in &tree.0 {
+        let target = folder.join(&path[1..]);
+        let write = || -> io::Result<()> {
+            for parent in Path::new(&path[1..]).ancestors().skip(1).collect::<Vec<_>>().iter().rev().skip(1) {
+                if !folder.join(parent).exists() {
+                    fs::create_dir(folder.join(parent))?;
+                    fs::set_permissions(folder.join(parent), Permissions::from_mode(0o755))?;
+                }
+            }
+            let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&target)?;
+            entry.stream(|piece| file.write_all(piece))?;
+            file.set_permissions(Permissions::from_mode(entry.mode))
+        };
+        write().with_context(|| format!("cannot write {}", target.display()))?;
+    }
+    Ok(())
+}
+
+/// Hashes what passes through.
+pub struct Hashing<T> {
+    inner: T,
+    hash: Sha256,
+    size: u64,
+}
+
+impl<T> Hashing<T> {
+    pub fn new(inner: T) -> Self {
+        Self { inner, hash: Sha256::new(), size: 0 }
+    }
+
+    /// The SHA-256 and the size.
+    pub fn finish(self) -> (String, u64) {
+        (hex::encode(self.hash.finalize()), self.size)
+    }
+
+    fn count(&mut self, bytes: &[u8]) -> usize {
+        self.hash.update(bytes);
+        self.size += bytes.len() as u64;
+        bytes.len()
+    }
+}
+
+impl<W: Write> Write for Hashing<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let written = self.inner.write(bytes)?;
+        Ok(self.count(&bytes[..written]))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.inner.flush()
+    }
+}
+
+impl<R: io::Read> io::Read for Hashing<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let read = self.inner.read(buffer)?;
+        Ok(self.count(&buffer[..read]))
+    }
+}
+
+pub fn sha256_of_file(path: &Path) -> io::Result<String> {
+    let mut hashing = Hashing::new(io::sink());
+    io::copy(&mut io::BufReader::with_capacity(128 << 10, File::open(path)?), &mut hashing)?;
+    Ok(hashing.finish().0)
+}

@@ -1,0 +1,141 @@
+//! The output folder. Everything is written aside first, so that a failed or killed build leaves the
+//! previous result whole. Nothing is synced to disk: a result can always be built again.
+
+use std::collections::BTreeSet;
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use indicatif::ProgressBar;
+
+use super::index::sum_lines;
+use super::{Archive, INDEX, Index, Kind, Listing, SUMS, sha256_of_file};
+use crate::disk::{self, FolderLock};
+
+/// Which archives of the previous index a build supersedes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Scope {
+    Everything,
+    Public,
+    Chosen,
+}
+
+pub struct OutputFolder {
+    path: PathBuf,
+    staging: PathBuf,
+    previous: Option<Index>,
+    _lock: Option<FolderLock>,
+}
+
+impl Listing {
+    pub fn of(archive: &Archive, (sha256, size): (String, u64)) -> Self {
+        let manifest = &archive.manifest;
+        Self {
+            file: format!("{}-{}-{}.tar.gz", manifest.cluster, manifest.output, &sha256[..12]),
+            sha256,
+            size,
+            secret: manifest.kind != Kind::Base,
+            base: manifest.base.clone(),
+            identity: Some(archive.identity()),
+        }
+    }
+
+    fn mode(&self) -> Permissions {
+        Permissions::from_mode(if self.secret { 0o600 } else { 0o644 })
+    }
+}
+
+impl OutputFolder {
+    pub fn open(path: &Path, cluster: &str, held: &FolderLock) -> Result<Self> {
+        fs::create_dir_all(path).with_context(|| format!("cannot create {}", path.display()))?;
+        let lock = (!held.covers(path)).then(|| FolderLock::wait_for(path)).transpose()?;
+        let previous = Index::read(path).context("cannot use the output folder: name another with --out")?;
+        if let Some(other) = previous.as_ref().filter(|index| index.cluster != cluster) {
+            bail!(
+                "{} holds the result of the cluster {:?}: name another folder with --out",
+                path.display(),
+                other.cluster
+            );
+        }
+        let staging = path.join(".kubebale-staging");
+        disk::optional(fs::remove_dir_all(&staging))
+            .and_then(|_| DirBuilder::new().mode(0o700).create(&staging))
+            .with_context(|| format!("cannot write to {}", path.display()))?;
+        Ok(Self { path: path.to_owned(), staging, previous, _lock: lock })
+    }
+
+    /// Packs an archive, unless the folder has it already. That is decided by content, never by a file's time.
+    pub fn stage(&self, archive: &Archive, progress: &ProgressBar) -> Result<Listing> {
+        let known = self.previous.as_ref().and_then(|index| index.outputs.get(&archive.manifest.output));
+        if let Some(known) = known.filter(|known| known.identity == Some(archive.identity())) {
+            let path = self.path.join(&known.file);
+            let intact = sha256_of_file(&path).is_ok_and(|sha256| sha256 == known.sha256);
+            if intact && fs::set_permissions(&path, known.mode()).is_ok() {
+                progress.inc(archive.size());
+                return Ok(known.clone());
+            }
+        }
+        let write = || {
+            let file = File::create(self.staging.join(&archive.manifest.output))?;
+            let listing = Listing::of(archive, archive.write(&file, progress)?);
+            file.set_permissions(listing.mode())?;
+            anyhow::Ok(listing)
+        };
+        write().with_context(|| format!("cannot pack {} into {}", archive.manifest.output, self.path.display()))
+    }
+
+    pub fn stage_public(&self, name: &str, bytes: &[u8]) -> Result<()> {
+        let write = || -> io::Result<()> {
+            let mut file = File::create(self.staging.join(name))?;
+            file.write_all(bytes)?;
+            file.set_permissions(Permissions::from_mode(0o644))
+        };
+        write().with_context(|| format!("cannot write to {}", self.path.display()))
+    }
+
+    /// Stages the index. After this, publishing needs no more space.
+    pub fn stage_index(&self, index: &Index) -> Result<()> {
+        let old = self.previous.iter().flat_map(Index::listings).filter(|old| self.path.join(&old.file).exists());
+        let present = old.chain(index.listings());
+        self.stage_public("both", sum_lines(present.map(|listing| (&*listing.file, &*listing.sha256))).as_bytes())?;
+        self.stage_public(INDEX, &index.to_bytes()?)?;
+        self.stage_public(SUMS, index.sums()?.as_bytes())
+    }
+
+    /// Moves the staged files into place. Two files cannot be renamed at once, so in between `SHA256SUMS`
+    /// lists the old and the new archives and no index: at every moment it is true, and covers what the
+    /// index names.
+    pub fn publish(self, index: &Index, scope: Scope) -> Result<()> {
+        let place = |staged: &str, name: &str| {
+            disk::optional(fs::rename(self.staging.join(staged), self.path.join(name))).map(drop)
+        };
+        let publish = || -> io::Result<()> {
+            index.outputs.iter().try_for_each(|(output, listing)| place(output, &listing.file))?;
+            index.sbom.iter().try_for_each(|sbom| place(&sbom.file, &sbom.file))?;
+            if self.previous.as_ref() != Some(index) {
+                place("both", SUMS)?;
+            }
+            place(INDEX, INDEX)?;
+            place(SUMS, SUMS)?;
+            let current: BTreeSet<&str> = index.listings().map(|listing| listing.file.as_str()).collect();
+            let superseded = |old: &&Listing| scope == Scope::Everything || (scope == Scope::Public && !old.secret);
+            let old = self.previous.iter().flat_map(Index::listings).filter(superseded);
+            old.filter(|old| !current.contains(&*old.file))
+                .try_for_each(|old| disk::optional(fs::remove_file(self.path.join(&old.file))).map(drop))
+        };
+        publish().with_context(|| format!("cannot write to {}", self.path.display()))
+    }
+
+    pub fn previous(&self) -> Option<&Index> {
+        self.previous.as_ref()
+    }
+}
+
+impl Drop for OutputFolder {
+    fn drop(&mut self) {
+        // What cannot be removed now, the next build removes.
+        drop(fs::remove_dir_all(&self.staging));
+    }
+}

@@ -1,0 +1,123 @@
+//! The first entry of every archive: what it is, and each of its files. docs/formats.md describes it.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::resolve::{Arch, Role};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Manifest {
+    pub format: u32,
+    pub kubebale: String,
+    pub cluster: String,
+    pub kubernetes: String,
+    pub output: String,
+    pub kind: Kind,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub role: Option<Role>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub arch: Option<Arch>,
+    /// The name of the node or pool.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub base: Option<String>,
+    /// Absent from a base, which is the same for any secret and lock.
+    #[serde(flatten)]
+    pub identity: Option<Identity>,
+    /// The images that a base holds, by the names that nodes use.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub images: Vec<String>,
+    pub files: Vec<ManifestEntry>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    Base,
+    Node,
+    Pool,
+    Admin,
+}
+
+impl Kind {
+    /// Where the manifest itself lies.
+    pub fn path(self) -> &'static str {
+        match self {
+            Self::Base => "etc/kubebale/base.json",
+            Self::Node | Self::Pool => "etc/kubebale/node.json",
+            Self::Admin => "admin.json",
+        }
+    }
+}
+
+/// The public facts about a secret output's keys.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Identity {
+    /// The lock's.
+    pub revision: u32,
+    /// When the first of its own certificates or tokens expires.
+    pub expires: Option<Timestamp>,
+    /// By CA, and for `service-account`.
+    pub trust: BTreeMap<String, Trust>,
+    /// On the control plane.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub encryption: Option<Trust>,
+    /// The lock, for `init --recover`: whole on the control plane, and absent elsewhere.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lock: Option<serde_json::Value>,
+}
+
+/// The id of what signs or writes, and of all that is accepted.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Trust {
+    pub active: Option<String>,
+    pub accepted: Vec<String>,
+}
+
+impl Trust {
+    /// The first is the active one.
+    pub fn new(accepted: Vec<String>) -> Self {
+        Self { active: accepted.first().cloned(), accepted }
+    }
+
+    /// Whether what `other` signs or writes works here.
+    pub fn accepts(&self, other: &Self) -> bool {
+        other.active.as_ref().is_none_or(|active| self.accepted.contains(active))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ManifestEntry {
+    /// As in the archive: with no leading `/`.
+    pub path: String,
+    /// In octal.
+    pub mode: String,
+    pub size: u64,
+    pub sha256: String,
+}
+
+impl Manifest {
+    pub const FORMAT: u32 = 1;
+
+    pub fn new(kind: Kind, output: String, cluster: &str, kubernetes: String) -> Self {
+        Self {
+            format: Self::FORMAT,
+            kubebale: crate::VERSION.into(),
+            cluster: cluster.into(),
+            kubernetes,
+            output,
+            kind,
+            role: None,
+            arch: None,
+            node: None,
+            base: None,
+            identity: None,
+            images: Vec::new(),
+            files: Vec::new(),
+        }
+    }
+}

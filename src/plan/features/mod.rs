@@ -1,0 +1,39 @@
+//! Each feature is one function that edits a machine's plan.
+
+mod api_server;
+mod audit;
+mod authentication;
+mod bootstrap;
+mod controllers;
+mod coredns;
+mod encryption;
+mod etcd;
+mod kubelet;
+mod pod_network;
+mod serving;
+mod tls;
+mod tweaks;
+
+use super::MachinePlan;
+
+type Feature = (&'static str, fn(&mut MachinePlan<'_>));
+
+/// In order: those that start a component come first, and the user's own edits last.
+pub const ALL: &[Feature] = &[
+    ("kubelet", kubelet::edit),
+    ("api-server", api_server::edit),
+    ("controller-manager", controllers::controller_manager),
+    ("scheduler", controllers::scheduler),
+    ("etcd", etcd::edit),
+    ("serving", serving::edit),
+    ("tls", tls::edit),
+    ("authentication", authentication::edit),
+    ("audit", audit::edit),
+    ("encryption", encryption::edit),
+    ("bridge", pod_network::bridge),
+    ("kube-proxy", pod_network::kube_proxy),
+    ("coredns", coredns::edit),
+    ("bootstrap", bootstrap::edit),
+    //FEATURES
+    ("tweaks", tweaks::edit),
+];

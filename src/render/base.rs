@@ -1,0 +1,73 @@
+//! A base output: units, scripts, and containerd's and the kernel's settings.
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::{FileTree, Template};
+use crate::layout::UNITS;
+use crate::plan::BasePlan;
+use crate::resolve::Role;
+
+struct Service {
+    name: &'static str,
+    unit: &'static str,
+    script: Option<&'static str>,
+    control_plane_only: bool,
+}
+
+macro_rules! scripted {
+    ($name:literal, control_plane_only: $only:literal) => {
+        Service {
+            name: $name,
+            unit: include_str!(concat!("templates/", $name, ".service")),
+            script: Some(include_str!(concat!("templates/", $name, ".sh"))),
+            control_plane_only: $only,
+        }
+    };
+}
+
+const SERVICES: &[Service] = &[
+    Service {
+        name: "kubelet",
+        unit: include_str!("templates/kubelet.service"),
+        script: None,
+        control_plane_only: false,
+    },
+    scripted!("kubebale-host", control_plane_only: false),
+    scripted!("kubebale-bootstrap", control_plane_only: true),
+    //SERVICES
+];
+
+/// Adds to `payload`, which holds the binaries and images.
+pub fn base(plan: &BasePlan<'_>, payload: FileTree) -> Result<FileTree> {
+    let mut tree = payload;
+    let mut services = Vec::new();
+    for service in
+        SERVICES.iter().filter(|service| !service.control_plane_only || plan.platform.role == Role::ControlPlane)
+    {
+        let (unit, program) = (format!("{}.service", service.name), format!("{}/{}", plan.host.bin_dir, service.name));
+        // The CIS benchmark wants the kubelet's unit private.
+        let mode = if service.script.is_some() { 0o644 } else { 0o600 };
+        tree.put(format!("{UNITS}/{unit}"), mode, Template::Unit(service.unit).render(&json!({ "program": program }))?);
+        service.script.inspect(|script| tree.put(program, 0o755, script.as_bytes()));
+        services.push(unit);
+    }
+    let target = Template::Unit(include_str!("templates/kubebale.target")).render(&json!({ "services": services }))?;
+    tree.put(format!("{UNITS}/kubebale.target"), 0o644, target);
+    // A drop-in and not a link, so that an archive holds only plain files.
+    tree.put(format!("{UNITS}/multi-user.target.d/kubebale.conf"), 0o644, *b"[Unit]\nWants=kubebale.target\n");
+
+    tree.put("/etc/modules-load.d/kubebale.conf", 0o644, *b"overlay\nbr_netfilter\n");
+    let mut sysctls =
+        vec!["net.bridge.bridge-nf-call-iptables", "net.bridge.bridge-nf-call-ip6tables", "net.ipv4.ip_forward"];
+    sysctls.extend(plan.ipv6.then_some("net.ipv6.conf.all.forwarding"));
+    let sysctls: String = sysctls.iter().map(|name| format!("{name} = 1\n")).collect();
+    tree.put("/etc/sysctl.d/90-kubebale.conf", 0o644, sysctls.as_bytes());
+    if let Some(config) = &plan.containerd {
+        tree.put("/etc/containerd/config.toml", 0o644, toml::to_string(config)?.as_bytes());
+    }
+    for (path, file) in &plan.files {
+        tree.put(path, file.1, file.0.clone());
+    }
+    Ok(tree)
+}

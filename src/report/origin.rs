@@ -1,0 +1,127 @@
+//! Where a value came from.
+
+use std::ops::{Deref, Range};
+use std::path::PathBuf;
+
+/// A stretch of one of the [`Sources`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Span {
+    pub source: usize,
+    pub start: usize,
+    pub end: usize,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Origin {
+    Spec(Span),
+    Feature(&'static str),
+    #[default]
+    Default,
+    /// Stands in for a value that was refused, so that checking goes on. Findings about it are dropped.
+    Rejected,
+}
+
+impl Origin {
+    pub fn at(source: usize, range: Range<usize>) -> Self {
+        Self::Spec(Span { source, start: range.start, end: range.end })
+    }
+
+    pub fn span(self) -> Option<Span> {
+        match self {
+            Self::Spec(span) => Some(span),
+            _ => None,
+        }
+    }
+
+    pub fn of<T>(self, value: T) -> Sourced<T> {
+        Sourced { value, origin: self }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Sourced<T> {
+    pub value: T,
+    pub origin: Origin,
+}
+
+impl<T> Sourced<T> {
+    pub fn map<U>(self, change: impl FnOnce(T) -> U) -> Sourced<U> {
+        self.origin.of(change(self.value))
+    }
+}
+
+impl<T> Deref for Sourced<T> {
+    type Target = T;
+    fn deref(&self) -> &T {
+        &self.value
+    }
+}
+
+impl<T: std::fmt::Display> std::fmt::Display for Sourced<T> {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.value.fmt(out)
+    }
+}
+
+/// A spec file, or one `--set` argument.
+#[derive(Debug)]
+pub struct Source {
+    pub name: String,
+    /// What its relative paths start from.
+    pub folder: PathBuf,
+    pub text: String,
+    line_starts: Vec<usize>,
+}
+
+/// A place as an editor counts it: from 1.
+#[derive(Debug, serde::Serialize)]
+pub struct Place {
+    pub file: String,
+    pub line: usize,
+    pub column: usize,
+}
+
+impl std::fmt::Display for Place {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "{}:{}", self.file, self.line)
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Sources(Vec<Source>);
+
+impl Sources {
+    pub fn add(&mut self, name: String, folder: PathBuf, text: String) -> usize {
+        let line_starts = std::iter::once(0).chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
+        self.0.push(Source { name, folder, text, line_starts });
+        self.0.len() - 1
+    }
+
+    pub fn get(&self, source: usize) -> &Source {
+        &self.0[source]
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    /// The line on which `span` starts, and the part of it that `span` covers.
+    pub fn line(&self, span: Span) -> (Place, &str, Range<usize>) {
+        let source = self.get(span.source);
+        let start = source.text.floor_char_boundary(span.start);
+        let line = source.line_starts.partition_point(|&at| at <= start);
+        let line_start = source.line_starts[line - 1];
+        let text = source.text[line_start..].lines().next().unwrap_or_default();
+        let from = text.floor_char_boundary(start - line_start);
+        let to = text.floor_char_boundary(span.end.saturating_sub(line_start)).max(from);
+        (Place { file: source.name.clone(), line, column: text[..from].chars().count() + 1 }, text, from..to)
+    }
+
+    pub fn describe(&self, origin: Origin) -> String {
+        match origin {
+            Origin::Spec(span) => self.line(span).0.to_string(),
+            Origin::Feature(name) => format!("feature {name}"),
+            Origin::Default | Origin::Rejected => "default".into(),
+        }
+    }
+}

@@ -1,0 +1,9 @@
+//! What a cluster keeps between builds: its lock and its secret, beside its spec.
+
+mod lock;
+mod project;
+mod secret;
+
+pub use lock::{Lock, Root};
+pub use project::{Project, SecretPlace};
+pub use secret::{RootId, RootSecret, Secrets};

@@ -1,0 +1,102 @@
+use std::net::IpAddr;
+
+use jiff::Timestamp;
+use sha2::{Digest, Sha256};
+use x509_parser::extensions::{GeneralName, ParsedExtension};
+
+use super::{PrivateKey, pem_blocks, to_pem};
+use crate::report::Invalid;
+
+#[derive(Clone, Debug)]
+pub struct Certificate {
+    der: Vec<u8>,
+    public_der: Vec<u8>,
+    pub subject_der: Vec<u8>,
+    pub subject: String,
+    pub issuer: String,
+    pub common_name: Option<String>,
+    /// The SANs: DNS names and addresses.
+    pub names: Vec<String>,
+    pub key_id: Option<Vec<u8>>,
+    pub not_before: Timestamp,
+    pub not_after: Timestamp,
+    pub signs_certificates: bool,
+    pub serves_tls: bool,
+}
+
+impl Certificate {
+    /// At least one, in the file's order. The problem is worded to follow a file's name.
+    pub fn all_from_pem(text: &str) -> Result<Vec<Self>, Invalid> {
+        let blocks = pem_blocks(text)?;
+        let parsed =
+            blocks.iter().filter(|block| block.tag() == "CERTIFICATE").map(|block| Self::from_der(block.contents()));
+        match parsed.collect::<Option<Vec<Self>>>() {
+            Some(all) if all.is_empty() => {
+                Err(Invalid::new("holds no certificate in PEM", "convert DER with `openssl x509 -inform der -in FILE`"))
+            }
+            Some(all) => Ok(all),
+            None => Err(Invalid::new("holds a damaged certificate", "export it again")),
+        }
+    }
+
+    pub fn from_der(der: &[u8]) -> Option<Self> {
+        let (_, parsed) = x509_parser::parse_x509_certificate(der).ok()?;
+        let common_name = parsed.subject().iter_common_name().next().and_then(|name| name.as_str().ok());
+        let mut certificate = Self {
+            der: der.to_vec(),
+            public_der: parsed.public_key().raw.to_vec(),
+            subject_der: parsed.subject().as_raw().to_vec(),
+            subject: parsed.subject().to_string(),
+            issuer: parsed.issuer().to_string(),
+            common_name: common_name.map(str::to_owned),
+            names: Vec::new(),
+            key_id: None,
+            not_before: Timestamp::from_second(parsed.validity().not_before.timestamp()).ok()?,
+            // RFC 5280's "no expiry", the last second of 9999, is a little past what a Timestamp holds.
+            not_after: Timestamp::from_second(parsed.validity().not_after.timestamp()).unwrap_or(Timestamp::MAX),
+            signs_certificates: parsed.is_ca(),
+            serves_tls: true,
+        };
+        for extension in parsed.extensions() {
+            match extension.parsed_extension() {
+                ParsedExtension::SubjectKeyIdentifier(id) => certificate.key_id = Some(id.0.to_vec()),
+                ParsedExtension::KeyUsage(usage) => certificate.signs_certificates &= usage.key_cert_sign(),
+                ParsedExtension::ExtendedKeyUsage(usage) => certificate.serves_tls = usage.server_auth || usage.any,
+                ParsedExtension::SubjectAlternativeName(names) => {
+                    certificate.names = names.general_names.iter().filter_map(name_text).collect();
+                }
+                _ => {}
+            }
+        }
+        Some(certificate)
+    }
+
+    pub fn to_pem(&self) -> String {
+        to_pem("CERTIFICATE", &self.der)
+    }
+
+    pub fn belongs_to(&self, key: &PrivateKey) -> bool {
+        key.public_der().is_ok_and(|der| der == self.public_der)
+    }
+
+    pub fn is_root(&self) -> bool {
+        self.subject == self.issuer
+    }
+
+    /// Names a CA by what its leaves depend on, so it survives a renewal of the CA's own certificate.
+    pub fn authority_id(&self) -> String {
+        hex::encode(&Sha256::new().chain_update(&self.subject_der).chain_update(&self.public_der).finalize()[..8])
+    }
+}
+
+fn name_text(name: &GeneralName<'_>) -> Option<String> {
+    match name {
+        GeneralName::DNSName(name) => Some((*name).to_owned()),
+        GeneralName::IPAddress(bytes) => {
+            let address =
+                <[u8; 4]>::try_from(*bytes).map(IpAddr::from).or(<[u8; 16]>::try_from(*bytes).map(IpAddr::from));
+            address.ok().map(|address| address.to_string())
+        }
+        _ => None,
+    }
+}

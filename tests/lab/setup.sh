@@ -1,0 +1,46 @@
+#!/bin/bash
+# Installs the real programs that the end-to-end tests run. Needs root, Debian on amd64 and micromamba.
+# This is the only script of the lab that uses the network. A second run skips what is done.
+set -euo pipefail
+LAB=${LAB:-/var/tmp/kubebale-lab}
+RELEASES=(1.29.4 1.30.3 1.31.4 1.32.3 1.33.4 1.34.3)
+mkdir -p "$LAB/k8s"
+
+host=(
+  debootstrap debian-archive-keyring gcc libc6-dev iproute2 procps util-linux
+  busybox curl hyperfine openssh-client openssl pigz python3 qemu-user shellcheck strace systemd time
+)
+if ! dpkg -s "${host[@]}" &> /dev/null; then
+  apt-get update -qq
+  DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends --no-upgrade "${host[@]}" > /dev/null
+fi
+
+# conda FOLDER PACKAGE...
+conda() {
+  [ ! -e "$1/done" ] || return 0
+  rm -rf "$1"
+  micromamba create -qy -p "$1" -c conda-forge "${@:2}"
+  touch "$1/done"
+}
+
+# debian FOLDER PACKAGE...: a trixie root filesystem. Bookworm's etcd is too old.
+debian() {
+  [ ! -e "$1.done" ] || return 0
+  rm -rf --one-file-system "$1"
+  # In a mount namespace, so that an interrupted run leaves no /proc mounted in the tree.
+  unshare --mount debootstrap --variant=minbase --include="$(IFS=,; echo "${*:2}")" trixie "$1" > "$1.log"
+  rm -rf "$1"/var/cache/apt/archives/*.deb "$1"/var/lib/apt/lists/*
+  touch "$1.done"
+}
+
+# The disk that all nodes share. It holds nothing of Kubernetes; the last line only supplies images.
+debian "$LAB/rootfs" systemd systemd-sysv dbus iproute2 procps openssh-server \
+  containerd runc containernetworking-plugins iptables nftables conntrack \
+  etcd-server etcd-client haproxy busybox-static curl &
+rootfs=$!
+for release in "${RELEASES[@]}"; do
+  conda "$LAB/k8s/${release%.*}" kubernetes-{server,node,client}="$release"
+done
+conda "$LAB/tools" just packer talosctl crane coredns
+wait $rootfs
+install -D -t "$LAB/etcd" "$LAB"/rootfs/usr/bin/{etcd,etcdctl}
