@@ -4,18 +4,24 @@ use anyhow::Result;
 
 use crate::issue::{Issuer, Keyring};
 use crate::pack::{Archive, Identity, Kind, Manifest};
+use crate::payload::Contents;
 use crate::plan::{BasePlan, Context, MachinePlan, Plan};
-use crate::render::{self, FileTree};
+use crate::render;
 
-pub fn base(plan: &BasePlan<'_>, payload: FileTree, images: Vec<String>) -> Result<Archive> {
+pub fn base(plan: &BasePlan<'_>, contents: &Contents) -> Result<Archive> {
     let manifest = Manifest::new(Kind::Base, plan.platform.to_string(), plan.cluster, plan.version.to_string());
     let (role, arch) = (Some(plan.platform.role), Some(plan.platform.arch));
-    Archive::new(Manifest { role, arch, images, ..manifest }, render::base(plan, payload)?)
+    Archive::new(
+        Manifest { role, arch, images: contents.images.clone(), ..manifest },
+        render::base(plan, contents.tree.clone())?,
+    )
 }
 
 pub fn machine(plan: &MachinePlan<'_>, keyring: &Keyring<'_>) -> Result<Archive> {
     let (machine, mut issuer) = (plan.machine, keyring.issuer());
     let tree = render::machine(plan, &mut issuer)?;
+    let token = machine.pool().map(|pool| pool.token_validity.after(plan.context.lock.issue_time(&machine.output())));
+    issuer.expires = issuer.expires.into_iter().chain(token).min();
     let kind = if machine.node().is_some() { Kind::Node } else { Kind::Pool };
     let mut manifest = secret_manifest(plan.context, kind, machine.output(), &issuer);
     (manifest.role, manifest.arch) = (Some(machine.platform.role), Some(machine.platform.arch));

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::Judge;
 use crate::plan::{MachinePlan, Plan};
+use crate::resolve::labels::kubelet_may_set;
 use crate::resolve::{ApiAccess, Host, Role};
 
 pub fn duplicate_address(_: &Plan<'_>, judge: &Judge<'_>) {
@@ -98,5 +99,14 @@ pub fn duplicate_taint(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
                 "keep one",
             );
         }
+    }
+}
+
+pub fn pool_label(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+    for (key, value) in
+        plan.machine.labels.iter().filter(|(key, _)| plan.machine.pool().is_some() && !kubelet_may_set(key))
+    {
+        let fix = "a pool's nodes have no names for the control plane to label: use a key in your own domain";
+        judge.found(&[value.origin], format!("a kubelet may not give itself the label {key}"), fix);
     }
 }

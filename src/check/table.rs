@@ -36,5 +36,10 @@ pub const RULES: &[Rule] = &[
         EachMachine(cluster::duplicate_taint),
         "Two taints with one key and effect, with which a node cannot register.",
     ),
+    error(
+        "pool-reserved-label",
+        EachMachine(cluster::pool_label),
+        "A pool with a label that a kubelet may not give itself.",
+    ),
     //RULES
 ];

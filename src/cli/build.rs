@@ -13,7 +13,8 @@ use crate::disk::{self, FolderLock};
 use crate::issue::Keyring;
 use crate::load::Audience;
 use crate::pack::{Archive, INDEX, Index, Listing, OutputFolder, SUMS, Scope, sha256_of_file};
-use crate::plan::Plan;
+use crate::payload::{Demand, Payloads};
+use crate::plan::{BasePlan, Plan};
 use crate::resolve::parse_glob;
 use crate::state::{Project, RootId, SecretPlace, Secrets};
 use crate::{limits, outputs};
@@ -68,6 +69,7 @@ pub fn build(args: &Args, console: &Console) -> Result<(Index, PathBuf, Vec<serd
     };
     let context = spec.context(&locks);
     let plan = spec.plan(&context);
+    let payload = Payloads::gather(&plan, Demand::Whole);
     let warnings = spec.judge(false)?;
     if !args.public && secrets.is_none() {
         secrets = Some(open_secret(args, &spec, &locks, console)?);
@@ -86,7 +88,7 @@ pub fn build(args: &Args, console: &Console) -> Result<(Index, PathBuf, Vec<serd
         cluster: spec.cluster.name.to_string(),
         kubernetes: spec.cluster.version.to_string(),
         set: Vec::new(),
-        outputs: pack_all(args, &plan, keyring.as_ref(), &pack, console)?,
+        outputs: pack_all(args, &plan, &payload, keyring.as_ref(), &pack, console)?,
         sbom: None,
     };
     let Some(folder) = folder else {
@@ -159,6 +161,7 @@ type Pack<'a> = dyn Fn(&Archive, &ProgressBar) -> Result<Listing> + Sync + 'a;
 fn pack_all(
     args: &Args,
     plan: &Plan<'_>,
+    payload: &Payloads,
     keyring: Option<&Keyring<'_>>,
     pack: &Pack<'_>,
     console: &Console,
@@ -175,8 +178,8 @@ fn pack_all(
 
     // One at a time, since each uses every thread and a few blocks' worth of memory.
     let bases = || -> Result<BTreeMap<_, _>> {
-        let pack_base = |base| {
-            let archive = outputs::base(base, crate::render::FileTree::default(), Vec::new())?;
+        let pack_base = |base: &BasePlan<'_>| {
+            let archive = outputs::base(base, payload.of(base.platform))?;
             let progress = console.progress(&archive.manifest.output, archive.size(), Unit::Bytes);
             listing(archive, &progress)
         };

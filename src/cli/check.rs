@@ -4,6 +4,7 @@ use serde_json::json;
 use super::console::Console;
 use super::spec::{Spec, SpecArgs};
 use crate::load::Audience;
+use crate::payload::{Demand, Payloads};
 use crate::state::RootId;
 
 #[derive(clap::Args)]
@@ -20,7 +21,7 @@ pub fn run(args: &Args, console: &Console) -> Result<()> {
     let spec = Spec::load(&args.spec, Audience::Private, console)?;
     let locks = spec.locks(spec.project.read_lock()?, RootId::default());
     let context = spec.context(&locks);
-    spec.plan(&context);
+    Payloads::gather(&spec.plan(&context), Demand::Local);
     let warnings = spec.judge(args.strict)?;
     let text = format!("{}: no errors, {} warning(s)\n", spec.project.spec.display(), warnings.len());
     console.verdict(true, &text, json!({ "findings": warnings }))

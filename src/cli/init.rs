@@ -22,6 +22,7 @@ type Bundle = (&'static str, &'static str, &'static [(&'static str, &'static str
 const BUNDLES: &[Bundle] = &[
     bundle!("single-node"),
     bundle!("ha"),
+    bundle!("airgap"),
     //BUNDLES
 ];
 

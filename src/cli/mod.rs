@@ -3,10 +3,12 @@
 mod build;
 mod check;
 mod console;
+mod images;
 mod init;
 mod reference;
 mod render;
 mod spec;
+mod wait;
 //MODS
 
 use std::ffi::OsString;
@@ -37,6 +39,10 @@ enum Command {
     Build(build::Args),
     /// Write one node's base and node files, unpacked
     Render(render::Args),
+    /// List every image in use, by its upstream name and by the name that nodes use
+    Images(images::Args),
+    /// On a node: wait until the API server is ready
+    Wait(wait::Args),
     //COMMANDS
     /// Print the spec's JSON Schema
     Schema(reference::SchemaArgs),
@@ -61,6 +67,8 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         Command::Check(args) => check::run(&args, console),
         Command::Build(args) => build::run(&args, console),
         Command::Render(args) => render::run(&args, console),
+        Command::Images(args) => images::run(&args, console),
+        Command::Wait(args) => wait::run(&args, console),
         //DISPATCH
         Command::Schema(args) => reference::schema(&args, console),
         Command::Completions(args) => reference::completions(&args, console),

@@ -8,6 +8,7 @@ use super::console::Console;
 use super::spec::{SecretArgs, Spec, SpecArgs};
 use crate::issue::Keyring;
 use crate::load::Audience;
+use crate::payload::{Demand, Payloads};
 use crate::report::suggestion;
 use crate::state::RootId;
 use crate::{disk, outputs, pack};
@@ -33,6 +34,7 @@ pub fn run(args: &Args, console: &Console) -> Result<()> {
     let locks = spec.locks(spec.project.read_lock()?, RootId::default());
     let context = spec.context(&locks);
     let plan = spec.plan(&context);
+    let payload = Payloads::gather(&plan, Demand::Whole);
     spec.judge(false)?;
     let secrets = args.secret.read_for(&spec.project, &spec.project.need_lock()?, console)?;
 
@@ -43,8 +45,7 @@ pub fn run(args: &Args, console: &Console) -> Result<()> {
     let base =
         plan.bases.iter().find(|base| base.platform == machine.machine.platform).context("a node without a base")?;
     let keyring = Keyring::new(&spec.cluster, &locks.current, &secrets)?;
-    let archives =
-        [outputs::base(base, crate::render::FileTree::default(), Vec::new())?, outputs::machine(machine, &keyring)?];
+    let archives = [outputs::base(base, payload.of(base.platform))?, outputs::machine(machine, &keyring)?];
 
     let out = std::path::absolute(&args.out)?;
     let is_empty = disk::optional(fs::read_dir(&out))?.is_none_or(|mut entries| entries.next().is_none());

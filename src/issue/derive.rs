@@ -44,6 +44,13 @@ pub fn key(root: &RootSecret, label: Label<'_>) -> PrivateKey {
     }
 }
 
+/// `length` base-36 digits, lowest first, of the number that the first 16 bytes spell.
+pub fn token(bytes: &[u8; 32], length: usize) -> String {
+    let number = bytes[..16].iter().fold(0_u128, |number, byte| number << 8 | u128::from(*byte));
+    let digits = std::iter::successors(Some(number), |rest| Some(rest / 36)).take(length);
+    digits.filter_map(|rest| char::from_digit((rest % 36) as u32, 36)).collect()
+}
+
 pub fn root_id(root: &RootSecret) -> RootId {
     RootId(hex::encode(&bytes(root, Label { purpose: "root-id", ..Label::default() }, 0)[..8]))
 }

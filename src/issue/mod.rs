@@ -125,6 +125,7 @@ impl Issuer<'_> {
         let keyring = self.keyring;
         let text = match key {
             KeyRef::Trust(ca) => keyring.authorities[ca].iter().map(|pair| pair.certificate.to_pem()).collect(),
+            KeyRef::TrustWithParents(ca) => keyring.authorities[ca].iter().map(KeyPair::chain_pem).collect(),
             KeyRef::Signer(ca) => keyring.signer(*ca).certificate.to_pem(),
             KeyRef::SignerKey(ca) => keyring.signer(*ca).key.to_pem()?,
             KeyRef::Certificate(leaf) => self.certificate(leaf)?,
@@ -136,6 +137,15 @@ impl Issuer<'_> {
             }
             KeyRef::EncryptionKey(root) => {
                 return Ok(derive::bytes(keyring.secrets.get(root)?, keyring.label("encryption"), 0).to_vec());
+            }
+            KeyRef::Token { prefix, root, pool } => {
+                let label = Label {
+                    kind: pool.kind,
+                    name: &pool.name,
+                    issued: Some(pool.issued),
+                    ..keyring.label("bootstrap-token")
+                };
+                format!("{prefix}{}", derive::token(&derive::bytes(keyring.secrets.get(root)?, label, 0), 16))
             } //ISSUE
         };
         Ok(text.into_bytes())

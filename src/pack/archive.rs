@@ -10,16 +10,12 @@ use anyhow::{Context, Result, ensure};
 use indicatif::ProgressBar;
 use rayon::prelude::*;
 use sha2::{Digest, Sha256};
-use tar::{EntryType, Header};
 
 use super::gzip::Gzip;
-use super::{Manifest, ManifestEntry};
+use super::{Manifest, ManifestEntry, tar};
 use crate::render::{Entry, FileTree};
 use crate::resolve::below;
 use crate::{layout, limits};
-
-/// 2020-01-01. Some tools take a time near zero for a fault.
-const MTIME: u64 = 1_577_836_800;
 
 pub struct Archive {
     pub manifest: Manifest,
@@ -76,16 +72,16 @@ impl Archive {
     /// Returns the SHA-256 and the size of what was written.
     pub fn write(&self, out: impl Write + Send, progress: &ProgressBar) -> Result<(String, u64)> {
         let mut out = Gzip::new(Hashing::new(out));
-        header(&mut out, self.manifest.kind.path(), EntryType::Regular, 0o644, self.manifest_bytes.len() as u64)?;
+        out.write_all(&tar::file_header(self.manifest.kind.path(), 0o644, self.manifest_bytes.len() as u64))?;
         out.write_all(&self.manifest_bytes)?;
-        pad(&mut out, self.manifest_bytes.len() as u64)?;
+        out.write_all(tar::padding(self.manifest_bytes.len() as u64))?;
 
         let mut folders = self.folders().into_iter().peekable();
         for ((path, entry), checksum) in self.tree.0.iter().zip(&self.checksums) {
             while let Some(folder) = folders.next_if(|folder| folder < path) {
-                header(&mut out, &folder[1..], EntryType::Directory, 0o755, 0)?;
+                out.write_all(&tar::folder_header(&folder[1..]))?;
             }
-            header(&mut out, &path[1..], EntryType::Regular, entry.mode, entry.size())?;
+            out.write_all(&tar::file_header(&path[1..], entry.mode, entry.size()))?;
             let mut again = crc32fast::Hasher::new();
             entry.stream(|piece| {
                 again.update(piece);
@@ -93,9 +89,9 @@ impl Archive {
                 out.write_all(piece)
             })?;
             ensure!(again.finalize() == *checksum, "the source of {path} changed during the build: run it again");
-            pad(&mut out, entry.size())?;
+            out.write_all(tar::padding(entry.size()))?;
         }
-        out.write_all(&[0; 1024])?;
+        out.write_all(&tar::END)?;
         Ok(out.finish()?.finish())
     }
 
@@ -105,29 +101,6 @@ impl Archive {
         let parents = self.tree.0.keys().flat_map(|path| path.match_indices('/').map(|(end, _)| &path[..end]));
         parents.filter(own).map(|folder| format!("{folder}/")).collect()
     }
-}
-
-fn header(out: &mut impl Write, path: &str, kind: EntryType, mode: u32, size: u64) -> io::Result<()> {
-    // GNU's long names: an entry of its own that holds the next one's path.
-    if path.len() > 100 {
-        header(out, "././@LongLink", EntryType::GNULongName, 0o644, path.len() as u64 + 1)?;
-        out.write_all(&[path.as_bytes(), &[0]].concat())?;
-        pad(out, path.len() as u64 + 1)?;
-    }
-    let mut header = Header::new_gnu();
-    header.as_old_mut().name.iter_mut().zip(path.bytes()).for_each(|(place, byte)| *place = byte);
-    header.set_entry_type(kind);
-    header.set_mode(mode);
-    header.set_size(size);
-    header.set_uid(0);
-    header.set_gid(0);
-    header.set_mtime(MTIME);
-    header.set_cksum();
-    out.write_all(header.as_bytes())
-}
-
-fn pad(out: &mut impl Write, size: u64) -> io::Result<()> {
-    out.write_all(&[0; 512][..(size.next_multiple_of(512) - size) as usize])
 }
 
 /// Writes an archive's files, its manifest among them, below a new folder.

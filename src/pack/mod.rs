@@ -5,6 +5,7 @@ mod folder;
 mod gzip;
 mod index;
 mod manifest;
+pub mod tar;
 
 pub use archive::{Archive, Hashing, sha256_of_file, unpack_into};
 pub use folder::{OutputFolder, Scope};

@@ -58,6 +58,8 @@ impl KeyRef {
 pub enum KeyRef {
     /// Every trusted certificate of a CA.
     Trust(Ca),
+    /// Those and an imported CA's parents, for OpenSSL, which wants a chain up to a root. Never for clients.
+    TrustWithParents(Ca),
     /// The one that signs.
     Signer(Ca),
     SignerKey(Ca),
@@ -66,6 +68,12 @@ pub enum KeyRef {
     ServiceAccountKey,
     ServiceAccountTrust,
     EncryptionKey(RootId),
+    /// The secret half of a pool's bootstrap token, after `prefix`.
+    Token {
+        prefix: String,
+        root: RootId,
+        pool: Owner,
+    },
     //KEYREFS
 }
 

@@ -4,6 +4,7 @@ mod admin;
 mod base;
 mod content;
 mod features;
+mod images;
 mod machine;
 pub mod objects;
 mod probes;
@@ -14,8 +15,9 @@ use std::collections::BTreeMap;
 
 use rayon::prelude::*;
 
-pub use base::BasePlan;
+pub use base::{BasePlan, is_containerd_2_only};
 pub use content::{Content, File, Fill, KeyRef, Leaf, Owner, Usage};
+pub use images::NamedImage;
 pub use machine::MachinePlan;
 pub use probes::Probes;
 pub use process::{Pairs, Process};

@@ -42,6 +42,8 @@ pub struct Step {
 #[derive(Clone, Debug, Default)]
 pub struct Process {
     pub image: String,
+    /// Before the flags, for a program that does not take `--name=value`.
+    pub words: Vec<String>,
     pub flags: BTreeMap<String, Flag>,
     pub env: Pairs,
     pub labels: Pairs,
@@ -77,7 +79,7 @@ impl Process {
         let written = |(name, flag): (&String, &Flag)| {
             flag.occurrences().into_iter().map(|value| format!("--{name}={value}")).collect::<Vec<_>>()
         };
-        self.flags.iter().flat_map(written).collect()
+        self.words.iter().cloned().chain(self.flags.iter().flat_map(written)).collect()
     }
 
     /// The volume that shows `path` in the container, and the same place on the node.
@@ -218,7 +220,11 @@ impl<'a> Editor<'a> {
     }
 
     pub fn also_reads(&mut self, path: &str) -> &mut Self {
-        self.with(|process, _| drop(process.also_reads.insert(path.to_owned())))
+        self.with(|process, _| process.also_reads.extend([path.to_owned()]))
+    }
+
+    pub fn words(&mut self, words: &[&str]) -> &mut Self {
+        self.with(|process, _| process.words = words.iter().map(|word| (*word).to_owned()).collect())
     }
 }
 

@@ -35,6 +35,7 @@ const SERVICES: &[Service] = &[
     },
     scripted!("kubebale-host", control_plane_only: false),
     scripted!("kubebale-bootstrap", control_plane_only: true),
+    scripted!("kubebale-images", control_plane_only: false),
     //SERVICES
 ];
 

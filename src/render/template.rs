@@ -18,6 +18,7 @@ pub enum Template {
     EtcdFolder,
     /// Any table of names and values, for a script to source.
     ShellVariables,
+    Haproxy,
     //TEMPLATES
 }
 
@@ -30,6 +31,7 @@ impl Template {
             Self::ShellVariables => {
                 "{% for name in all %}\n{{ name }}={{ all[name] | string | shell_word }}\n{% endfor %}\n"
             }
+            Self::Haproxy => include_str!("templates/haproxy.cfg"),
             //SOURCES
         };
         let wrapped = matches!(self, Self::ShellVariables).then(|| json!({ "all": variables }));

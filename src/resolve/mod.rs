@@ -24,7 +24,7 @@ pub use api_server::{AuditPolicy, AuditProfile, NamedCert};
 pub use files::{ApiService, Body, Manifest, UserFile};
 pub use host::{HostLayout, Proxy, Registry, credentials};
 pub use images::{Image, ImageNames, ImageRef, Images, is_sha256};
-pub use machines::{Arch, Machine, Node, Platform, Role};
+pub use machines::{Arch, Machine, Node, Platform, Pool, Role};
 pub use names::{Endpoint, Host, Name, NodePath, Version, below};
 pub use network::{LocalProxy, Network, ProxyMode, nth_address, parse_ports};
 pub use overlays::{Overlay, parse_glob};
@@ -103,6 +103,10 @@ impl Cluster {
 
     pub fn nodes(&self) -> impl Iterator<Item = (&Machine, &Node)> {
         self.machines.iter().filter_map(|machine| Some((machine, machine.node()?)))
+    }
+
+    pub fn pools(&self) -> impl Iterator<Item = (&Machine, &Pool)> {
+        self.machines.iter().filter_map(|machine| Some((machine, machine.pool()?)))
     }
 
     pub fn platforms(&self) -> BTreeSet<Platform> {

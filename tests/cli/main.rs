@@ -7,4 +7,5 @@ mod build;
 mod findings;
 mod generated;
 mod guards;
+mod payload;
 mod plan;

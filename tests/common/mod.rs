@@ -1,6 +1,8 @@
 //! A scratch project, and the command run on it as a user would.
 #![allow(dead_code, reason = "each test program uses a part")]
 
+pub mod payload;
+
 use std::collections::BTreeMap;
 use std::fs;
 use std::io::{Read, Write};

@@ -23,7 +23,8 @@ fn boots(project: &Project) {
         cluster.eventually(&format!("curl -fsgk '{scheme}://{host}:{}{path}'", target["port"]));
     }
     cluster.bootstrap();
-    cluster.sh("kubectl apply --dry-run=server --validate=strict -f /etc/kubernetes/manifests/; kubectl --kubeconfig admin.conf get nodes").ok();
+    cluster.eventually("kubectl --kubeconfig admin.conf -n kube-system get serviceaccount default");
+    cluster.sh("kubectl apply --dry-run=server --validate=strict -f /etc/kubernetes/manifests/").ok();
 
     for (kubeconfig, user, groups) in [
         ("/etc/kubernetes/admin.conf", "kubernetes-admin", &["kubeadm:cluster-admins"][..]),

@@ -5,4 +5,5 @@ mod common;
 mod lab;
 
 mod control_plane;
+mod nodes;
 mod tools;

@@ -44,3 +44,4 @@ done
 conda "$LAB/tools" just packer talosctl crane coredns
 wait $rootfs
 install -D -t "$LAB/etcd" "$LAB"/rootfs/usr/bin/{etcd,etcdctl}
+for minor in 1.33 1.34; do "$(dirname "$0")/images.sh" $minor; done

@@ -41,7 +41,8 @@ pub fn edit(plan: &mut MachinePlan<'_>) {
         }
     }
     let release = u32::from(cluster.version.minor) * 10_000 + u32::from(cluster.version.patch);
-    let variables = json!({ "REVISION": lock.revision, "RELEASE": release });
+    let tokens: Vec<String> = super::pools::tokens(plan.context).map(|token| token.id()).collect();
+    let variables = json!({ "REVISION": lock.revision, "RELEASE": release, "TOKENS": tokens.join(" ") });
     plan.put(
         &format!("{}/bootstrap.env", layout::KUBEBALE),
         0o644,

@@ -8,8 +8,11 @@ mod controllers;
 mod coredns;
 mod encryption;
 mod etcd;
+mod host;
 mod kubelet;
+mod local_proxy;
 mod pod_network;
+mod pools;
 mod serving;
 mod tls;
 mod tweaks;
@@ -34,6 +37,10 @@ pub const ALL: &[Feature] = &[
     ("kube-proxy", pod_network::kube_proxy),
     ("coredns", coredns::edit),
     ("bootstrap", bootstrap::edit),
+    ("local-proxy", local_proxy::edit),
+    ("pools", pools::edit),
+    ("registries", host::registries),
+    ("units", host::units),
     //FEATURES
     ("tweaks", tweaks::edit),
 ];

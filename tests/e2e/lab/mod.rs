@@ -1,5 +1,6 @@
 //! The lab's programs, and two ways to run a cluster with them.
 
+pub mod hosts;
 mod sandbox;
 
 use std::path::PathBuf;

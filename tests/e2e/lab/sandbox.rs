@@ -100,7 +100,7 @@ impl<'a> Sandbox<'a> {
 impl Drop for Sandbox<'_> {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!("{}", self.project.sh("tail -n 12 *.log | cut -c -400").out);
+            eprintln!("{}", self.project.sh("tail -n 4 *.log | cut -c -300").out);
         }
         drop(self.holder.stdin.take());
         self.holder.wait().unwrap();

@@ -1,0 +1,22 @@
+//! The one HTTP client, for `fetch` and `wait`.
+
+use std::sync::Arc;
+
+use ureq::config::ConfigBuilder;
+use ureq::tls::{Certificate, PemItem, TlsConfig, TlsConfigBuilder};
+use ureq::typestate::AgentScope;
+
+/// Any status is an answer, and not an error.
+pub fn agent(tls: impl FnOnce(TlsConfigBuilder) -> TlsConfigBuilder) -> ConfigBuilder<AgentScope> {
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let tls = tls(TlsConfig::builder().unversioned_rustls_crypto_provider(provider)).build();
+    ureq::Agent::config_builder()
+        .tls_config(tls)
+        .http_status_as_error(false)
+        .user_agent(format!("kubebale/{}", crate::VERSION))
+}
+
+pub fn certificates(pem: &[u8]) -> Vec<Certificate<'static>> {
+    let certificate = |item| if let Ok(PemItem::Certificate(certificate)) = item { Some(certificate) } else { None };
+    ureq::tls::parse_pem(pem).filter_map(certificate).collect()
+}

@@ -1,0 +1,3 @@
+//! What kubebale does on a node.
+
+pub mod readiness;

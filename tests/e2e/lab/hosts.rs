@@ -1,0 +1,153 @@
+//! Bare hosts with systemd and containerd, on a network with no route out.
+
+use std::cell::RefCell;
+use std::path::Path;
+use std::process::Command;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use super::{binaries, eventually, folder};
+use crate::common::*;
+
+/// Several clusters at once would starve each other of CPU, and lose leases for that reason alone.
+static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+
+pub struct Hosts {
+    network: String,
+    names: RefCell<Vec<String>>,
+    _turn: MutexGuard<'static, ()>,
+}
+
+/// A spec that ships the lab's programs and images, with what the lab's shared kernel calls for.
+pub fn spec(release: &str, more: &str) -> String {
+    let bin = binaries(release);
+    format!(
+        r#"{more}
+[cluster]
+name = "lab"
+kubernetes = "{release}"
+[host]
+cni-bin-dir = "/usr/lib/cni"
+[images]
+registry = "lab.test"
+etcd = "registry.k8s.io/etcd:3.5.16-0"
+pause = "registry.k8s.io/pause:3.10.1"
+coredns = "registry.k8s.io/coredns/coredns:v1.8.4"
+haproxy = "lab.test/haproxy:3.0"
+[payload]
+airgap = true
+binaries = {{ kubelet = "{bin}/kubelet", kubectl = "{bin}/kubectl" }}
+images = {{ all = "{images}/*.tar" }}
+[containerd.config.plugins."io.containerd.grpc.v1.cri"]
+restrict_oom_score_adj = true
+[kube-proxy.config.conntrack]
+maxPerCore = 0
+"#,
+        bin = bin.display(),
+        images = folder().join("images").join(release.rsplit_once('.').unwrap().0).display(),
+    )
+}
+
+pub fn node(name: &str, role: &str, number: u8) -> String {
+    format!("[nodes.{name}]\nrole = \"{role}\"\naddress = \"10.77.0.{number}\"\nschedulable = true\n")
+}
+
+impl Hosts {
+    pub fn new() -> Self {
+        let turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
+        Self { network: format!("kb{}", std::process::id()), names: RefCell::default(), _turn: turn }
+    }
+
+    fn script(&self, words: &[&str]) -> Command {
+        let mut command = Command::new(format!("{ROOT}/tests/lab/node.sh"));
+        command.args(words).env("NET", &self.network);
+        command
+    }
+
+    /// `stop` is a power cut, and `start` boots from the same disk.
+    pub fn control(&self, words: &[&str]) {
+        run(&mut self.script(words)).ok();
+    }
+
+    /// Boots a bare host at 10.77.0.`number`.
+    pub fn up(&self, name: &str, number: u8) {
+        self.boot(name, &[&format!("10.77.0.{number}")]);
+    }
+
+    pub fn boot(&self, name: &str, arguments: &[&str]) {
+        self.names.borrow_mut().push(name.to_owned());
+        self.control(&[&["up", name], arguments].concat());
+    }
+
+    /// In place of a network plugin: the lab routes 10.244.`number`.0/24 to the host.
+    pub fn route_pods(&self, name: &str, number: u8) {
+        let ipam = json!({ "type": "host-local", "subnet": format!("10.244.{number}.0/24"), "routes": [{ "dst": "0.0.0.0/0" }] });
+        let config = json!({ "cniVersion": "1.0.0", "name": "lab", "plugins": [{ "type": "bridge", "isGateway": true, "ipam": ipam }] });
+        self.sh(name, &format!("mkdir -p /etc/cni/net.d; echo '{config}' > /etc/cni/net.d/lab.conflist")).ok();
+    }
+
+    pub fn sh(&self, name: &str, script: &str) -> Done {
+        run(&mut self.script(&["exec", name, "sh", "-ec", script]))
+    }
+
+    /// Runs a script in a host, with a file of this machine as its input.
+    pub fn pipe(&self, name: &str, script: &str, file: &Path) {
+        let status = self
+            .script(&["exec", name, "sh", "-ec", script])
+            .stdin(std::fs::File::open(file).unwrap())
+            .status()
+            .unwrap();
+        assert!(status.success(), "{script}");
+    }
+
+    /// Runs a script on this machine, in the hosts' network.
+    pub fn beside(&self, project: &Project, script: &str) -> Command {
+        let mut command = project.command("nsenter");
+        command.arg(format!("--net=/run/netns/{}", self.network)).args(["sh", "-ec", script]);
+        for variable in ["http_proxy", "https_proxy", "all_proxy"] {
+            command.env_remove(variable).env_remove(variable.to_uppercase());
+        }
+        command
+    }
+
+    /// The three lines of the manual.
+    pub fn install(&self, name: &str, project: &Project, output: &str) {
+        let base = project.index()["outputs"][output]["base"].as_str().unwrap().to_owned();
+        self.pipe(name, "tar -xzf - -C /", &project.archive(&base));
+        self.pipe(name, "tar -xzf - -C /", &project.archive(output));
+        self.sh(name, "systemctl daemon-reload && systemctl restart containerd kubebale.target").ok();
+    }
+
+    pub fn install_kubebale(&self, name: &str) {
+        self.pipe(name, "cat > /usr/local/bin/kubebale; chmod +x /usr/local/bin/kubebale", Path::new(KUBEBALE));
+    }
+
+    #[track_caller]
+    pub fn eventually(&self, name: &str, script: &str) -> String {
+        eventually(&format!("{name}: {script}"), 240, || self.sh(name, script))
+    }
+
+    #[track_caller]
+    pub fn ready(&self, through: &str, nodes: &str) {
+        self.eventually(
+            through,
+            &format!("kubectl --request-timeout 20s wait --for condition=Ready --timeout 15s node {nodes}"),
+        );
+    }
+
+    /// The process of a static pod, by the host's own numbering.
+    pub fn process(&self, name: &str, program: &str) -> String {
+        self.sh(name, &format!("pgrep -f '^[a-z/]*{program} ' | head -n 1")).ok().trim().to_owned()
+    }
+}
+
+impl Drop for Hosts {
+    fn drop(&mut self) {
+        for name in self.names.borrow().iter() {
+            if std::thread::panicking() {
+                let logs = "journalctl -n 15 -u kubelet; journalctl -n 15 -u 'kubebale-*'; kubectl --request-timeout 3s get pods -A -o wide; tail -n 4 /var/log/pods/*/*/*.log";
+                eprintln!("=== {name}\n{}", self.sh(name, &format!("set +e; ({logs}) 2>&1 | cut -c -330")).out);
+            }
+            run(&mut self.script(&["down", name]));
+        }
+    }
+}

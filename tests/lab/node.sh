@@ -1,0 +1,230 @@
+#!/bin/bash
+# A node is systemd as PID 1 on an overlay of $LAB/rootfs, with its own namespaces and sub-cgroups.
+# Nodes share a bridge (10.77.0.0/24) in a network namespace that has no uplink.
+set -euo pipefail
+LAB=${LAB:-/var/tmp/kubebale-lab}
+NET=${NET:-kubebale} # names one network of nodes, so that several can run at once
+
+usage() {
+  cat >&2 <<TEXT
+usage: node.sh up NAME IP [DISK]      boot a bare node, or a clone of the stopped node DISK
+       node.sh exec NAME COMMAND...   run a command in the node
+       node.sh stop NAME | start NAME cut the power; boot again from the same disk
+       node.sh down NAME              stop the node and delete it
+NAME has at most 14 letters, digits or dashes. IP is one of 10.77.0.2 to 10.77.0.254.
+TEXT
+  exit 2
+}
+[[ $# -ge 2 && $2 =~ ^[a-z0-9-]{1,14}$ ]] || usage
+ACTION=$1 NAME=$2
+shift 2
+NODES=$LAB/nodes/$NET
+NODE=$NODES/$NAME
+
+# The files that make the rootfs boot as this node. They are written to the current directory.
+write_machine_files() {
+  mkdir -p etc/systemd/system
+  echo "$NAME" > etc/hostname
+  printf '127.0.0.1 localhost\n%s %s\n' "$1" "$NAME" > etc/hosts
+  : > etc/resolv.conf   # the rootfs has a copy of the host's
+  tr -d - < /proc/sys/kernel/random/uuid > etc/machine-id
+
+  local masked=(
+    # These would change the kernel that the node shares with the host.
+    systemd-{modules-load,sysctl,binfmt,pstore}.service proc-sys-fs-binfmt_misc.{automount,mount}
+    sys-kernel-{config,debug,tracing}.mount sys-fs-fuse-connections.mount dev-hugepages.mount
+    fstrim.timer
+    # These packages only supply images; Debian's etcd would take the static pod's ports.
+    etcd.service haproxy.service
+    # There is no terminal and no network.
+    console-getty.service getty-static.service apt-daily{,-upgrade}.timer
+  )
+  for unit in "${masked[@]}"; do ln -sf /dev/null "etc/systemd/system/$unit"; done
+}
+
+connect() {
+  local ip
+  ip=$(cat "$NODE/ip")
+  if [ ! -e "/run/netns/$NET" ]; then
+    ip netns add "$NET"
+    ip -n "$NET" link add br0 type bridge
+    ip -n "$NET" address add 10.77.0.1/24 dev br0
+    ip -n "$NET" link set br0 up
+    ip -n "$NET" link set lo up
+    ip netns exec "$NET" sysctl -qw net.ipv4.ip_forward=1
+  fi
+  ip netns add "$NET-$NAME"
+  ip -n "$NET" link add "v$NAME" type veth peer name eth0 netns "$NET-$NAME"
+  ip -n "$NET" link set "v$NAME" master br0 up
+  # In place of a network plugin: the pods of node 10.77.0.N are routed as 10.244.N.0/24.
+  ip -n "$NET" route replace "10.244.${ip##*.}.0/24" via "$ip"
+  ip -n "$NET-$NAME" link set lo up
+  ip -n "$NET-$NAME" link set eth0 up
+  ip -n "$NET-$NAME" address add "$ip/24" dev eth0
+  # Components find their address by the default route, and Service traffic needs one.
+  ip -n "$NET-$NAME" route add default via 10.77.0.1
+}
+
+cgroup_v2_only() { [ -e /sys/fs/cgroup/cgroup.controllers ]; }
+
+# Make the node's cgroups and print their paths.
+make_cgroups() {
+  if cgroup_v2_only; then
+    # Beneath the root, because a v2 group that holds processes cannot pass controllers down.
+    mkdir "/sys/fs/cgroup/$NET-$NAME"
+    echo "/sys/fs/cgroup/$NET-$NAME"
+    return
+  fi
+  # One child of the current cgroup in each hierarchy, so that the caller's limits still apply.
+  while IFS=: read -r _ controller path; do
+    controller=${controller#name=}
+    group=/sys/fs/cgroup/${controller:-unified}${path%/}/$NET-$NAME
+    mkdir "$group"
+    echo "$group"
+    if [ "$controller" = cpuset ]; then   # a new cpuset is empty, and refuses processes
+      for file in cpuset.{cpus,mems}; do cat "$group/../$file" > "$group/$file"; done
+    fi
+  done < /proc/self/cgroup
+}
+
+join_cgroups() {
+  while read -r group; do
+    [ ! -d "$group/init.scope" ] || group=$group/init.scope   # systemd keeps its top group empty
+    echo $BASHPID > "$group/cgroup.procs"
+  done < "$NODE/cgroups"
+}
+
+node_up() {
+  [[ ${1:-} == 10.77.0.* ]] || usage
+  mkdir -p "$NODES"
+  mkdir "$NODE" "$NODE"/{upper,work,root,var}
+  [ $# = 1 ] || cp -a "$NODES/$2"/{upper,var} "$NODE"
+  echo "$1" > "$NODE/ip"
+  (cd "$NODE/upper" && write_machine_files "$1")
+  node_start
+}
+
+node_start() {
+  connect
+  make_cgroups > "$NODE/cgroups"
+  (
+    join_cgroups
+    exec setsid nsenter --net="/run/netns/$NET-$NAME" \
+      unshare --mount --uts --ipc --cgroup --pid --fork --kill-child "$BASH" "$0" boot "$NAME"
+  ) &> "$NODE/console" < /dev/null &
+  for _ in {1..200}; do
+    if pgrep -P $! -x systemd > "$NODE/pid" && [ -S "/proc/$(< "$NODE/pid")/root/run/systemd/private" ]; then
+      return
+    fi
+    sleep 0.1
+  done
+  cat "$NODE/console" >&2
+  exit 1
+}
+
+# Internal: runs as PID 1 of the new namespaces, and becomes systemd.
+node_boot() {
+  [ $$ = 1 ] || usage
+  mount -t overlay overlay -o "lowerdir=$LAB/rootfs,upperdir=$NODE/upper,workdir=$NODE/work" "$NODE/root"
+  cd "$NODE/root"
+  # containerd's overlay snapshots cannot sit on an overlay, so /var/lib is a plain directory.
+  if [ ! -d "$NODE/var/lib" ]; then cp -a var/lib "$NODE/var/"; fi
+  mount --bind "$NODE/var/lib" var/lib
+
+  mount -t tmpfs -o mode=755 run run
+  mount -t tmpfs -o mode=755 dev dev
+  mkdir dev/{pts,shm}
+  # The kubelet must open /dev/kmsg. Here it is a null device, which hides the host's kernel log.
+  for device in "null 1 3" "zero 1 5" "full 1 7" "random 1 8" "urandom 1 9" "tty 5 0" "kmsg 1 3"; do
+    read -r file major minor <<< "$device"
+    mknod -m 666 "dev/$file" c "$major" "$minor"
+  done
+  mount -t devpts -o newinstance,ptmxmode=666 devpts dev/pts
+  ln -s pts/ptmx dev/ptmx
+  touch dev/console
+  mount --bind "$NODE/console" dev/console
+
+  # Sysctls are read-only, except net.*, which belongs to the node's namespace.
+  mount -t proc proc proc
+  mount --bind proc/sys/net proc/sys/net
+  mount --rbind proc/sys proc/sys
+  mount -o remount,bind,ro proc/sys
+  echo 1 > proc/sys/net/ipv4/ip_forward
+  # The kubelet exits unless these machine-wide sysctls have these values, so show it copies.
+  for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1 \
+    kernel/keys/root_maxkeys=1000000 kernel/keys/root_maxbytes=25000000; do
+    copy=run/sysctl-${setting//[\/=]/-}
+    echo "${setting#*=}" > "$copy"
+    [ ! -e "proc/sys/${setting%=*}" ] || mount --bind "$copy" "proc/sys/${setting%=*}"
+  done
+
+  # Mounted inside the cgroup namespace, each hierarchy shows only the node's own subtree.
+  mount -t sysfs -o ro sysfs sys
+  if cgroup_v2_only; then
+    mount -t cgroup2 cgroup2 sys/fs/cgroup
+  else
+    mount -t tmpfs -o mode=755 cgroup sys/fs/cgroup
+    while IFS=: read -r _ controller _; do
+      dir=${controller#name=}
+      dir=sys/fs/cgroup/${dir:-unified}
+      mkdir "$dir"
+      if [ "$controller" ]; then
+        mount -t cgroup -o "${controller/name=/none,name=}" cgroup "$dir"
+      else
+        mount -t cgroup2 cgroup2 "$dir"
+      fi
+    done < /proc/self/cgroup
+  fi
+
+  hostname "$NAME"
+  mkdir -p .old
+  pivot_root . .old   # not chroot: runc and nsenter need the namespace's real root
+  cd /
+  /usr/bin/umount -l /.old
+  /usr/bin/mount --make-rshared /   # pod volumes rely on mount propagation
+  # The clock, kernel modules and raw devices are the host's, so drop the power to change them.
+  exec /usr/bin/env -i container=lab \
+    /usr/bin/setpriv --bounding-set -sys_time,-sys_module,-sys_rawio /usr/lib/systemd/systemd
+}
+
+# The recorded PID is trusted only while it is in the node's cgroup: PIDs get reused.
+running() { [ -s "$NODE/pid" ] && grep -qsE "/$NET-$NAME(/|\$)" "/proc/$(< "$NODE/pid")/cgroup"; }
+
+node_exec() {
+  running || { echo "$NAME is not running" >&2; exit 1; }
+  join_cgroups
+  exec nsenter --target "$(< "$NODE/pid")" --all env -i HOME=/root \
+    PATH=/usr/local/bin:/usr/sbin:/usr/bin KUBECONFIG=/etc/kubernetes/super-admin.conf "$@"
+}
+
+node_stop() {
+  if running; then   # killing PID 1 ends the whole PID namespace, like a power cut
+    local pid
+    pid=$(< "$NODE/pid")
+    kill -KILL "$pid"
+    while [ -e "/proc/$pid" ]; do sleep 0.1; done
+  fi
+  if [ -e "$NODE/cgroups" ]; then
+    while read -r group; do
+      for _ in {1..50}; do   # a cgroup stays busy for a moment after its last process ends
+        [ -d "$group" ] || break
+        find "$group" -depth -type d -delete 2> /dev/null || sleep 0.1
+      done
+      [ ! -d "$group" ] || echo "could not remove $group" >&2
+    done < "$NODE/cgroups"
+  fi
+  rm -f "$NODE/pid" "$NODE/cgroups"
+  ip -n "$NET" link delete "v$NAME" 2> /dev/null || true
+  ip netns delete "$NET-$NAME" 2> /dev/null || true
+}
+
+node_down() {
+  node_stop
+  rm -rf --one-file-system "$NODE"
+  if rmdir "$NODES" 2> /dev/null; then ip netns delete "$NET"; fi
+}
+
+case $ACTION in
+  up | start | boot | exec | stop | down) "node_$ACTION" "$@" ;;
+  *) usage ;;
+esac
