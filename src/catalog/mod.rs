@@ -1,33 +1,113 @@
-//! What each release of Kubernetes accepts.
+//! What each release of Kubernetes and etcd accepts: names and values, and no help text.
+
+mod tables;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
+use std::sync::{Arc, OnceLock};
+
+use serde::{Deserialize, Serialize};
 
 use crate::report::Invalid;
 use crate::resolve::Version;
+pub use tables::{EtcdFlag, etcd_flag, etcd_flag_names};
 
+pub const MINORS: RangeInclusive<u16> = 29..=37;
+
+macro_rules! built_in {
+    ($($minor:literal),*) => { [$(include_str!(concat!("../../schema/catalog/1.", $minor, ".json"))),*] };
+}
+const BUILT_IN: [&str; 9] = built_in!(29, 30, 31, 32, 33, 34, 35, 36, 37);
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Catalog {
+    pub format: u32,
+    /// Of Kubernetes 1.
+    pub minor: u16,
+    /// Whether it was made from the release's own binaries.
+    pub verified: bool,
+    /// By program, then by name.
+    pub flags: BTreeMap<String, BTreeMap<String, Flag>>,
+    pub gates: BTreeMap<String, Gate>,
+    pub admission_plugins: BTreeSet<String>,
+    /// The leaves of KubeletConfiguration, by dotted path.
+    pub kubelet_fields: BTreeMap<String, FieldType>,
+    pub kube_proxy_fields: BTreeMap<String, FieldType>,
+    /// For a minor that images.tsv does not reach.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub images: Option<DefaultImages>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Flag {
+    /// As `--help` spells it: `bool`, `int32`, `duration`, `strings`, `ip`. `unknown` takes any value.
+    #[serde(rename = "type")]
+    pub kind: String,
+    /// Whether a second occurrence adds to the first, and does not replace it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub repeats: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Gate {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub default: Option<bool>,
+    /// Only the default is accepted.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub locked: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub requires: Vec<String>,
+    /// The programs that refuse its name.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unknown_to: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum FieldType {
+    Bool,
+    Int,
+    Float,
+    String,
+    Duration,
+    List,
+    Map,
+    /// It has a decoder of its own, which takes several forms.
+    Any,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct DefaultImages {
     pub etcd: String,
     pub pause: String,
     pub coredns: String,
 }
 
-pub struct Catalog;
-
 impl Catalog {
-    pub fn built_in(_minor: u16) -> Self {
-        Self
+    pub const FORMAT: u32 = 1;
+
+    /// The nearest one, for a minor that has none. Each is parsed when it is first needed.
+    pub fn built_in(minor: u16) -> &'static Arc<Self> {
+        static PARSED: [OnceLock<Arc<Catalog>>; BUILT_IN.len()] = [const { OnceLock::new() }; BUILT_IN.len()];
+        let index = usize::from(minor.clamp(*MINORS.start(), *MINORS.end()) - MINORS.start());
+        PARSED[index].get_or_init(|| Arc::new(serde_json::from_str(BUILT_IN[index]).unwrap_or_default()))
     }
 
-    pub fn own(_text: &str, _version: Version) -> Result<Self, Invalid> {
-        Err(Invalid::new("catalogs cannot be read yet", "remove this key"))
+    pub fn own(text: &str, version: Version) -> Result<Arc<Self>, Invalid> {
+        let fix = format!("make it with `kubebale catalog BIN_DIR`, from the binaries of 1.{}", version.minor);
+        match serde_json::from_str::<Self>(text) {
+            Ok(catalog) if catalog.format != Self::FORMAT => Err(Invalid::new("this catalog has another format", fix)),
+            Ok(catalog) if catalog.minor != version.minor => Err(Invalid::new(format!("this catalog is for 1.{}", catalog.minor), fix)),
+            Ok(catalog) => Ok(catalog.into()),
+            Err(error) => Err(Invalid::new(format!("this is not a catalog (line {})", error.line()), fix)),
+        }
     }
 
+    /// kubeadm's choice for that patch.
     pub fn default_images(&self, version: Version) -> DefaultImages {
-        let rows =
-            include_str!("../../schema/catalog/images.tsv").lines().map(|row| row.split('\t').collect::<Vec<_>>());
-        let row = rows
-            .filter(|row| row[0].parse().is_ok_and(|from: Version| from <= version))
-            .next_back()
-            .unwrap_or_default();
-        let tag = |column: usize| row.get(column).copied().unwrap_or_default().to_owned();
-        DefaultImages { etcd: tag(1), pause: tag(2), coredns: tag(3) }
+        let own = self.images.clone().filter(|_| version.minor > *MINORS.end());
+        own.unwrap_or_else(|| tables::default_images(version))
     }
 }

@@ -43,7 +43,7 @@ use reader::At;
 pub struct Cluster {
     pub name: Sourced<Name>,
     pub version: Sourced<Version>,
-    pub catalog: Catalog,
+    pub catalog: Arc<Catalog>,
     /// Where clients outside the cluster reach the API.
     pub endpoint: Sourced<Endpoint>,
     pub domain: names::DnsName,
@@ -197,10 +197,10 @@ pub fn resolve(layers: &Layers, files: &Attachments<'_>, report: &Report) -> Opt
     })
 }
 
-fn catalog(at: At<'_>, version: Version) -> Catalog {
+fn catalog(at: At<'_>, version: Version) -> Arc<Catalog> {
     let own = at.value().and_then(|value| at.files.public(value));
     let own = own.and_then(|file| at.accept(file.origin, file.text().and_then(|text| Catalog::own(&text, version))));
-    own.map_or_else(|| Catalog::built_in(version.minor), |own| own.value)
+    own.map_or_else(|| Catalog::built_in(version.minor).clone(), |own| own.value)
 }
 
 fn endpoint(root: At<'_>, servers: &[&Machine], port: u16, access: ApiAccess) -> Option<Sourced<Endpoint>> {
