@@ -99,7 +99,9 @@ impl Catalog {
         let fix = format!("make it with `kubebale catalog BIN_DIR`, from the binaries of 1.{}", version.minor);
         match serde_json::from_str::<Self>(text) {
             Ok(catalog) if catalog.format != Self::FORMAT => Err(Invalid::new("this catalog has another format", fix)),
-            Ok(catalog) if catalog.minor != version.minor => Err(Invalid::new(format!("this catalog is for 1.{}", catalog.minor), fix)),
+            Ok(catalog) if catalog.minor != version.minor => {
+                Err(Invalid::new(format!("this catalog is for 1.{}", catalog.minor), fix))
+            }
             Ok(catalog) => Ok(catalog.into()),
             Err(error) => Err(Invalid::new(format!("this is not a catalog (line {})", error.line()), fix)),
         }

@@ -8,7 +8,9 @@ fn rows(table: &'static str) -> impl DoubleEndedIterator<Item = &'static str> {
 }
 
 pub fn default_images(version: Version) -> DefaultImages {
-    let applies = |row: &&str| row.split('\t').next().and_then(|from| from.parse().ok()).is_some_and(|from: Version| from <= version);
+    let applies = |row: &&str| {
+        row.split('\t').next().and_then(|from| from.parse().ok()).is_some_and(|from: Version| from <= version)
+    };
     let row = rows(include_str!("../../schema/catalog/images.tsv")).rfind(applies).unwrap_or_default();
     let tag = |column| row.split('\t').nth(column).unwrap_or_default().to_owned();
     DefaultImages { etcd: tag(1), pause: tag(2), coredns: tag(3) }

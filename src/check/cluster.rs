@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Judge;
+use crate::component::Component::ApiServer;
 use crate::plan::{MachinePlan, Plan};
 use crate::resolve::labels::kubelet_may_set;
 use crate::resolve::{ApiAccess, Host, Role};
@@ -108,5 +109,41 @@ pub fn pool_label(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
     {
         let fix = "a pool's nodes have no names for the control plane to label: use a key in your own domain";
         judge.found(&[value.origin], format!("a kubelet may not give itself the label {key}"), fix);
+    }
+}
+
+pub fn unused_overlay(_: &Plan<'_>, judge: &Judge<'_>) {
+    for overlay in judge.cluster.overlays.iter().filter(|overlay| overlay.version_holds && overlay.nodes.is_some()) {
+        if !judge.cluster.machines.iter().any(|machine| overlay.applies_to(machine.platform.role, Some(&machine.name)))
+        {
+            judge.found(
+                &[overlay.name.origin],
+                format!("the overlay {} applies to no node or pool", overlay.name),
+                "correct its `when`",
+            );
+        }
+    }
+}
+
+pub fn airgap_pull(plan: &Plan<'_>, judge: &Judge<'_>) {
+    // A mirror inside the gap can answer a pull.
+    if !*judge.cluster.payload.airgap || !judge.cluster.registries.is_empty() {
+        return;
+    }
+    for image in plan.images().iter().filter(|image| image.always_pulled) {
+        let fix = "set `imagePullPolicy: IfNotPresent`; the tag `latest` implies Always";
+        judge.found(&[image.names.origin], format!("{} is pulled at every start", image.names.on_node), fix);
+    }
+    let enabled = plan
+        .machines
+        .iter()
+        .filter_map(|plan| plan.get(ApiServer))
+        .flat_map(|server| server.items("enable-admission-plugins"));
+    for plugin in enabled.filter(|plugin| plugin.value == "AlwaysPullImages") {
+        judge.found(
+            &[plugin.origin],
+            "AlwaysPullImages makes nodes pass over the bundle's images",
+            "turn it off, or add a mirror in [registries]",
+        );
     }
 }

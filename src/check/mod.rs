@@ -1,13 +1,22 @@
 //! The fourth stage: a table of named rules, run over the finished plan. Built-in defaults meet the same
 //! rules as the user's input, and a value meets them by whatever key it was set.
 
+mod audit;
 mod cluster;
+mod combinations;
+mod expiry;
+mod fields;
+mod files;
+mod names;
+mod network;
 mod table;
+mod values;
 //MODS
 
 use jiff::Timestamp;
 use rayon::prelude::*;
 
+use crate::load::Audience;
 use crate::plan::{MachinePlan, Plan};
 use crate::report::{Finding, Invalid, Origin, Severity, suggestion};
 use crate::resolve::Cluster;
@@ -32,6 +41,7 @@ pub struct Judge<'a> {
     cluster: &'a Cluster,
     /// The clock decides findings, and never bytes.
     now: Timestamp,
+    audience: Audience,
     /// The plan holds stand-ins, so a finding that points at nothing in the spec may be about those.
     has_stand_ins: bool,
 }
@@ -55,14 +65,14 @@ impl Judge<'_> {
     }
 }
 
-pub fn run(plan: &Plan<'_>, now: Timestamp) {
+pub fn run(plan: &Plan<'_>, now: Timestamp, audience: Audience) {
     let (cluster, report) = (plan.context.cluster, plan.context.report);
     let has_stand_ins = report.has_errors();
     let is_waived = |rule: &&Rule| cluster.allow.iter().any(|name| name.trim().eq_ignore_ascii_case(rule.name));
     let judges: Vec<Judge<'_>> = RULES
         .iter()
         .filter(|rule| !is_waived(rule))
-        .map(|rule| Judge { rule, plan, cluster, now, has_stand_ins })
+        .map(|rule| Judge { rule, plan, cluster, now, audience, has_stand_ins })
         .collect();
     for judge in &judges {
         if let Check::Once(check) = judge.rule.check {

@@ -1,7 +1,7 @@
 //! Every rule. docs/rules.md is generated from here.
 
 use super::Check::{EachMachine, Once};
-use super::{Check, Rule, cluster};
+use super::{Check, Rule, audit, cluster, combinations, expiry, fields, files, names, network, values};
 use crate::report::Severity;
 
 const fn error(name: &'static str, check: Check, summary: &'static str) -> Rule {
@@ -40,6 +40,127 @@ pub const RULES: &[Rule] = &[
         "pool-reserved-label",
         EachMachine(cluster::pool_label),
         "A pool with a label that a kubelet may not give itself.",
+    ),
+    warning("unused-overlay", Once(cluster::unused_overlay), "An overlay whose `when.nodes` matches no node or pool."),
+    warning(
+        "unknown-release",
+        Once(names::release),
+        "A release newer than the built-in catalogs, without `cluster.catalog`.",
+    ),
+    error(
+        "unknown-flag",
+        EachMachine(names::flags),
+        "A flag that the component lacks in this version, or that makes it exit.",
+    ),
+    error("flag-value", EachMachine(values::flag_values), "A value outside a flag's type, enumeration or range."),
+    error("flag-repeated", EachMachine(values::repeated_flags), "Several values for a flag that keeps only the last."),
+    error(
+        "flag-missing",
+        EachMachine(combinations::companions),
+        "A flag that a component, or another flag or plugin, cannot do without.",
+    ),
+    error(
+        "flag-conflict",
+        EachMachine(combinations::conflicts),
+        "Flags that exclude each other, and requests above their limits.",
+    ),
+    error(
+        "flag-contradicts-spec",
+        EachMachine(network::contradictions),
+        "A raw port, range, address or name that the certificates and kubeconfigs do not follow.",
+    ),
+    error("unknown-gate", EachMachine(names::gates), "A feature gate that the component lacks in this version."),
+    error("locked-gate", EachMachine(names::locked_gates), "A gate set against its lock."),
+    error(
+        "gate-dependency",
+        EachMachine(names::gate_dependencies),
+        "A gate that is on while one that it needs is off.",
+    ),
+    error(
+        "unknown-plugin",
+        EachMachine(names::plugins),
+        "An admission plugin that this version lacks, even in the list to disable.",
+    ),
+    error("in-tree-cloud", EachMachine(names::in_tree_cloud), "A setting of the in-tree cloud providers."),
+    error(
+        "config-field",
+        EachMachine(fields::known),
+        "A kubelet or kube-proxy field that this version lacks, or a value of the wrong type.",
+    ),
+    error(
+        "kubelet-value",
+        EachMachine(fields::kubelet_values),
+        "A value, label or taint with which the kubelet exits.",
+    ),
+    error("containerd-config", Once(fields::containerd), "A plugin section that containerd would ignore or refuse."),
+    error(
+        "tls-ciphers",
+        EachMachine(values::ciphers),
+        "A cipher suite that Go lacks, or a list that HTTP/2 cannot use.",
+    ),
+    error("probes-locked-out", EachMachine(combinations::probes), "Settings under which anonymous health probes fail."),
+    warning(
+        "weakened",
+        EachMachine(combinations::weakened),
+        "A setting that turns off authentication, authorization or NodeRestriction.",
+    ),
+    error(
+        "path-not-mounted",
+        EachMachine(files::mounts),
+        "A path that a flag names and the pod cannot see, or cannot write.",
+    ),
+    error(
+        "stray-manifest",
+        EachMachine(files::stray_manifests),
+        "A backup or other stray file in the kubelet's manifest folder.",
+    ),
+    error("file-collision", EachMachine(files::collisions), "One of the user's files at the path of a generated one."),
+    error("network-overlap", EachMachine(network::overlap), "Pod and service ranges that overlap."),
+    error(
+        "address-in-cluster-range",
+        EachMachine(network::address_in_range),
+        "A node or endpoint inside the pod or service range.",
+    ),
+    error(
+        "ip-family",
+        EachMachine(network::families),
+        "Ranges and addresses whose families, or first families, differ.",
+    ),
+    error(
+        "node-mask",
+        EachMachine(network::node_masks),
+        "A node mask that does not fit the pod range, or leaves too few parts.",
+    ),
+    error(
+        "service-range-size",
+        EachMachine(network::service_size),
+        "A service range that is too large for this version, or too small for DNS.",
+    ),
+    error("port-collision", EachMachine(network::ports), "Two components on one port, or one among the node ports."),
+    error(
+        "audit-policy",
+        EachMachine(audit::validity),
+        "An audit policy that the server refuses, or reads more widely than was meant.",
+    ),
+    error(
+        "audit-logs-secrets",
+        EachMachine(audit::secrets),
+        "An audit rule that is the first to match a Secret or a token, and logs its body.",
+    ),
+    error(
+        "certificate-expired",
+        Once(expiry::expired),
+        "An expired CA or certificate. For users and pool tokens it is a warning.",
+    ),
+    warning(
+        "certificate-expiring",
+        Once(expiry::expiring),
+        "One in its last 30 days (or last quarter, if that is shorter), or not yet valid.",
+    ),
+    error(
+        "airgap-pull",
+        Once(cluster::airgap_pull),
+        "An image that an air-gapped node would try to pull although it has it.",
     ),
     //RULES
 ];

@@ -3,6 +3,7 @@
 mod build;
 mod check;
 mod console;
+mod explain;
 mod images;
 mod init;
 mod reference;
@@ -43,6 +44,8 @@ enum Command {
     Images(images::Args),
     /// On a node: wait until the API server is ready
     Wait(wait::Args),
+    /// Show a value or a component's flag, and each layer or feature that set it
+    Explain(explain::Args),
     //COMMANDS
     /// Print the spec's JSON Schema
     Schema(reference::SchemaArgs),
@@ -69,6 +72,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         Command::Render(args) => render::run(&args, console),
         Command::Images(args) => images::run(&args, console),
         Command::Wait(args) => wait::run(&args, console),
+        Command::Explain(args) => explain::run(&args, console),
         //DISPATCH
         Command::Schema(args) => reference::schema(&args, console),
         Command::Completions(args) => reference::completions(&args, console),

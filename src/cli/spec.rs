@@ -26,7 +26,7 @@ pub struct SpecArgs {
     pub clock: Clock,
 }
 
-fn assignment(text: &str) -> Result<String, &'static str> {
+pub fn assignment(text: &str) -> Result<String, &'static str> {
     text.contains('=').then(|| text.to_owned()).ok_or("write KEY=VALUE")
 }
 
@@ -73,6 +73,7 @@ pub struct Spec<'a> {
     pub sources: Sources,
     pub report: Report,
     pub now: Timestamp,
+    audience: Audience,
     console: &'a Console,
 }
 
@@ -92,7 +93,7 @@ impl<'a> Spec<'a> {
             layers.as_ref().and_then(|layers| resolve::resolve(layers, &Attachments::new(audience, &report), &report));
         match layers.zip(cluster) {
             Some((layers, cluster)) => {
-                Ok(Self { project, cluster, layers, sources, report, now: args.clock.now(), console })
+                Ok(Self { project, cluster, layers, sources, report, now: args.clock.now(), audience, console })
             }
             None => Err(refuse(&report.take(), &sources, console)),
         }
@@ -128,7 +129,7 @@ impl<'a> Spec<'a> {
     /// Plans and runs every rule. The findings wait in the report.
     pub fn plan<'b>(&self, context: &'b Context<'b>) -> Plan<'b> {
         let plan = plan::plan(context);
-        crate::check::run(&plan, self.now);
+        crate::check::run(&plan, self.now, self.audience);
         plan
     }
 

@@ -26,6 +26,8 @@ pub struct Layers {
     pub overrides: Value,
     /// Each file and `--set` by itself, from the lowest to the highest.
     pub separate: Vec<Value>,
+    /// How many of those are `--set`.
+    pub assignments: usize,
 }
 
 /// `None` if a layer is unreadable, since any other finding could then be false.
@@ -53,7 +55,7 @@ pub fn load_text(
     }
     let mut files = files?;
     files.key = Origin::at(0, 0..0);
-    Some(Layers { files, overrides: merged?, separate: loader.separate })
+    Some(Layers { files, overrides: merged?, separate: loader.separate, assignments: overrides.len() })
 }
 
 struct Loader<'a> {

@@ -22,6 +22,8 @@ pub struct MachinePlan<'a> {
     pub kubelet_unit: Vec<UnitSetting>,
     pub kube_proxy_config: Option<Value>,
     pub files: Files,
+    /// Generated files that one of the user's has taken the place of.
+    pub displaced: Vec<(String, Origin)>,
     /// The feature that is editing the plan.
     pub(super) feature: Origin,
 }
@@ -36,6 +38,7 @@ impl<'a> MachinePlan<'a> {
             kubelet_unit: Vec::new(),
             kube_proxy_config: None,
             files: Files::new(),
+            displaced: Vec::new(),
             feature: Origin::Default,
         }
     }

@@ -20,7 +20,7 @@ pub use content::{Content, File, Fill, KeyRef, Leaf, Owner, Usage};
 pub use images::NamedImage;
 pub use machine::MachinePlan;
 pub use probes::Probes;
-pub use process::{Pairs, Process};
+pub use process::{Pairs, Process, Step};
 
 use crate::report::{Origin, Report};
 use crate::resolve::{Ca, Cluster};

@@ -8,6 +8,12 @@ use crate::layout::UNITS;
 use crate::plan::BasePlan;
 use crate::resolve::Role;
 
+const TARGET: &str = "/etc/systemd/system/kubebale.target";
+const BOOT: &str = "/etc/systemd/system/multi-user.target.d/kubebale.conf";
+const MODULES: &str = "/etc/modules-load.d/kubebale.conf";
+const SYSCTLS: &str = "/etc/sysctl.d/90-kubebale.conf";
+const CONTAINERD: &str = "/etc/containerd/config.toml";
+
 struct Service {
     name: &'static str,
     unit: &'static str,
@@ -54,21 +60,31 @@ pub fn base(plan: &BasePlan<'_>, payload: FileTree) -> Result<FileTree> {
         services.push(unit);
     }
     let target = Template::Unit(include_str!("templates/kubebale.target")).render(&json!({ "services": services }))?;
-    tree.put(format!("{UNITS}/kubebale.target"), 0o644, target);
+    tree.put(TARGET, 0o644, target);
     // A drop-in and not a link, so that an archive holds only plain files.
-    tree.put(format!("{UNITS}/multi-user.target.d/kubebale.conf"), 0o644, *b"[Unit]\nWants=kubebale.target\n");
+    tree.put(BOOT, 0o644, *b"[Unit]\nWants=kubebale.target\n");
 
-    tree.put("/etc/modules-load.d/kubebale.conf", 0o644, *b"overlay\nbr_netfilter\n");
+    tree.put(MODULES, 0o644, *b"overlay\nbr_netfilter\n");
     let mut sysctls =
         vec!["net.bridge.bridge-nf-call-iptables", "net.bridge.bridge-nf-call-ip6tables", "net.ipv4.ip_forward"];
     sysctls.extend(plan.ipv6.then_some("net.ipv6.conf.all.forwarding"));
     let sysctls: String = sysctls.iter().map(|name| format!("{name} = 1\n")).collect();
-    tree.put("/etc/sysctl.d/90-kubebale.conf", 0o644, sysctls.as_bytes());
+    tree.put(SYSCTLS, 0o644, sysctls.as_bytes());
     if let Some(config) = &plan.containerd {
-        tree.put("/etc/containerd/config.toml", 0o644, toml::to_string(config)?.as_bytes());
+        tree.put(CONTAINERD, 0o644, toml::to_string(config)?.as_bytes());
     }
     for (path, file) in &plan.files {
         tree.put(path, file.1, file.0.clone());
     }
     Ok(tree)
+}
+
+/// The paths that kubebale itself writes into a base.
+pub fn base_paths(plan: &BasePlan<'_>) -> Vec<String> {
+    let services = SERVICES.iter().flat_map(|service| {
+        let script = service.script.map(|_| format!("{}/{}", plan.host.bin_dir, service.name));
+        script.into_iter().chain([format!("{UNITS}/{}.service", service.name)])
+    });
+    let settings = [TARGET, BOOT, MODULES, SYSCTLS].into_iter().chain(plan.containerd.as_ref().map(|_| CONTAINERD));
+    services.chain(settings.map(str::to_owned)).collect()
 }
