@@ -1,5 +1,6 @@
 //! What each release of Kubernetes and etcd accepts: names and values, and no help text.
 
+pub mod extract;
 mod tables;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -1,6 +1,7 @@
 //! The command line: one module for each command, or for a few that belong together.
 
 mod build;
+mod catalog;
 mod check;
 mod console;
 mod images;
@@ -41,6 +42,8 @@ enum Command {
     Render(render::Args),
     /// List every image in use, by its upstream name and by the name that nodes use
     Images(images::Args),
+    /// Print the catalog of a Kubernetes release, by running its binaries
+    Catalog(catalog::Args),
     /// On a node: wait until the API server is ready
     Wait(wait::Args),
     //COMMANDS
@@ -68,6 +71,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         Command::Build(args) => build::run(&args, console),
         Command::Render(args) => render::run(&args, console),
         Command::Images(args) => images::run(&args, console),
+        Command::Catalog(args) => catalog::run(&args),
         Command::Wait(args) => wait::run(&args, console),
         //DISPATCH
         Command::Schema(args) => reference::schema(&args, console),

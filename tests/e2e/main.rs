@@ -4,6 +4,7 @@
 mod common;
 mod lab;
 
+mod catalogs;
 mod control_plane;
 mod nodes;
 mod tools;
