@@ -9,6 +9,7 @@ mod fields;
 mod files;
 mod names;
 mod network;
+mod serving;
 mod table;
 mod values;
 //MODS

@@ -1,7 +1,7 @@
 //! Every rule. docs/rules.md is generated from here.
 
 use super::Check::{EachMachine, Once};
-use super::{Check, Rule, audit, cluster, combinations, expiry, fields, files, names, network, values};
+use super::{Check, Rule, audit, cluster, combinations, expiry, fields, files, names, network, serving, values};
 use crate::report::Severity;
 
 const fn error(name: &'static str, check: Check, summary: &'static str) -> Rule {
@@ -161,6 +161,36 @@ pub const RULES: &[Rule] = &[
         "airgap-pull",
         Once(cluster::airgap_pull),
         "An image that an air-gapped node would try to pull although it has it.",
+    ),
+    error(
+        "named-cert-internal",
+        EachMachine(serving::internal_names),
+        "A named certificate that covers the endpoint, or a name or address inside the cluster.",
+    ),
+    error(
+        "named-cert-unusable",
+        EachMachine(serving::unusable),
+        "A named certificate that is no server's, or not valid for its `names`.",
+    ),
+    error(
+        "cors-origin",
+        EachMachine(serving::cors),
+        "A CORS origin that is no regular expression, or does not pin its host.",
+    ),
+    error(
+        "jwt-authenticator",
+        EachMachine(serving::jwt),
+        "An OIDC authenticator with which the API server would not start.",
+    ),
+    error(
+        "image-not-allowed",
+        Once(serving::allowed_images),
+        "An image in the spec's own manifests that `allowed-registries` refuses.",
+    ),
+    warning(
+        "proxy",
+        Once(serving::proxy),
+        "A proxy password that mirror pods would show, or nodes that NO_PROXY cannot list.",
     ),
     //RULES
 ];

@@ -164,11 +164,15 @@ impl Judge<'_> {
             bounds(component, name).zip(value.parse::<f64>().ok()).filter(|(range, number)| !range.contains(number))
         {
             let end = if range.end().is_finite() { format!(" to {}", range.end()) } else { " up".into() };
-            self.found(
-                &[value.origin],
-                format!("{shown} cannot be {value}"),
-                format!("use a number from {}{end}", range.start()),
-            );
+            let (message, fix) =
+                (format!("{shown} cannot be {value}"), format!("use a number from {}{end}", range.start()));
+            // Before 1.31 the API server starts without checking these.
+            let is_unchecked = self.cluster.version.minor < 31 && (name.contains("request") || name == "goaway-chance");
+            if is_unchecked {
+                self.suspect(&[value.origin], message, fix)
+            } else {
+                self.found(&[value.origin], message, fix)
+            }
         }
     }
 }

@@ -23,6 +23,7 @@ const BUNDLES: &[Bundle] = &[
     bundle!("single-node"),
     bundle!("ha"),
     bundle!("airgap"),
+    bundle!("openstack", "cloud.conf"),
     //BUNDLES
 ];
 

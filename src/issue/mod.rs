@@ -146,7 +146,8 @@ impl Issuer<'_> {
                     ..keyring.label("bootstrap-token")
                 };
                 format!("{prefix}{}", derive::token(&derive::bytes(keyring.secrets.get(root)?, label, 0), 16))
-            } //ISSUE
+            }
+            KeyRef::Checksum(text) => keyring.checksum(text.as_bytes())?,
         };
         Ok(text.into_bytes())
     }

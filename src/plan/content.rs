@@ -74,7 +74,8 @@ pub enum KeyRef {
         root: RootId,
         pool: Owner,
     },
-    //KEYREFS
+    /// An HMAC of this text.
+    Checksum(String),
 }
 
 /// Whose a key is. With the issue time, this decides its derivation.

@@ -17,6 +17,7 @@ use rayon::prelude::*;
 
 pub use base::{BasePlan, is_containerd_2_only};
 pub use content::{Content, File, Fill, KeyRef, Leaf, Owner, Usage};
+pub use features::{allowed_prefixes, service_hosts};
 pub use images::NamedImage;
 pub use machine::MachinePlan;
 pub use probes::Probes;

@@ -12,14 +12,15 @@ use crate::limits;
 
 #[derive(Clone, Copy)]
 pub enum Template {
-    /// One of the base's units.
+    /// A unit with its own text.
     Unit(&'static str),
     KubeletDropIn,
     EtcdFolder,
     /// Any table of names and values, for a script to source.
     ShellVariables,
     Haproxy,
-    //TEMPLATES
+    /// A drop-in that sets `environment`.
+    Environment,
 }
 
 impl Template {
@@ -32,7 +33,9 @@ impl Template {
                 "{% for name in all %}\n{{ name }}={{ all[name] | string | shell_word }}\n{% endfor %}\n"
             }
             Self::Haproxy => include_str!("templates/haproxy.cfg"),
-            //SOURCES
+            Self::Environment => {
+                "[Service]\n{% for variable in environment %}\nEnvironment={{ variable | unit_value }}\n{% endfor %}\n"
+            }
         };
         let wrapped = matches!(self, Self::ShellVariables).then(|| json!({ "all": variables }));
         Ok(BUILT_IN.render_str(source, Serde(wrapped.as_ref().unwrap_or(variables)))?.into_bytes())
@@ -78,6 +81,11 @@ static USERS: LazyLock<Environment<'static>> = LazyLock::new(|| {
     let mut environment = environment(false);
     environment.set_fuel(Some(limits::TEMPLATE_STEPS));
     environment.set_recursion_limit(64);
+    // The built-in filter would turn a misspelt variable into `null`.
+    environment.add_filter("tojson", |value: minijinja::Value| {
+        let json = serde_json::to_string(&value).ok().filter(|_| !value.is_undefined());
+        json.ok_or(minijinja::Error::from(minijinja::ErrorKind::UndefinedError))
+    });
     environment.add_filter("shell_word", |text: &str| shell_word(text));
     environment
 });

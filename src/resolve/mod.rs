@@ -21,7 +21,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 pub use api_server::{AuditPolicy, AuditProfile, NamedCert};
-pub use files::{ApiService, Body, Manifest, UserFile};
+pub use files::{ApiService, Body, Manifest, StaticPod, UserFile};
 pub use host::{HostLayout, Proxy, Registry, credentials};
 pub use images::{Image, ImageNames, ImageRef, Images, is_sha256};
 pub use machines::{Arch, Machine, Node, Platform, Pool, Role};

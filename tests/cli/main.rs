@@ -3,9 +3,13 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod benchmark_cis;
 mod build;
+mod features;
 mod findings;
 mod generated;
 mod guards;
+mod layers;
 mod payload;
 mod plan;
+mod rules;

@@ -67,15 +67,11 @@ fn boots(project: &Project) {
     );
 }
 
-macro_rules! each_minor {
-    ($($name:ident: $index:literal),*) => {$(
-        #[test]
-        fn $name() {
-            boots(&lab::project(RELEASES[$index], USER));
-        }
-    )*};
+fn minor(index: usize) {
+    boots(&lab::project(RELEASES[index], USER));
 }
-each_minor!(v1_29: 0, v1_30: 1, v1_31: 2, v1_32: 3, v1_33: 4, v1_34: 5);
+
+crate::each_minor!(minor);
 
 #[test]
 fn ipv6() {

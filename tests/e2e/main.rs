@@ -6,5 +6,19 @@ mod lab;
 
 mod catalogs;
 mod control_plane;
+mod differential;
+mod features;
 mod nodes;
 mod tools;
+
+/// A test for each of the lab's releases, which calls `$test` with its index.
+#[macro_export]
+macro_rules! each_minor {
+    ($test:ident) => { $crate::each_minor!($test: v1_29 0, v1_30 1, v1_31 2, v1_32 3, v1_33 4, v1_34 5); };
+    ($test:ident: $($name:ident $index:literal),*) => {$(
+        #[test]
+        fn $name() {
+            $test($index);
+        }
+    )*};
+}

@@ -1,9 +1,12 @@
 //! Each feature is one function that edits a machine's plan.
 
+mod admission;
+mod aggregation;
 mod api_server;
 mod audit;
 mod authentication;
 mod bootstrap;
+mod cloud;
 mod controllers;
 mod coredns;
 mod encryption;
@@ -13,9 +16,14 @@ mod kubelet;
 mod local_proxy;
 mod pod_network;
 mod pools;
+mod proxy;
 mod serving;
 mod tls;
 mod tweaks;
+mod user_files;
+
+pub use admission::allowed_prefixes;
+pub use serving::service_hosts;
 
 use super::MachinePlan;
 
@@ -41,6 +49,13 @@ pub const ALL: &[Feature] = &[
     ("pools", pools::edit),
     ("registries", host::registries),
     ("units", host::units),
+    ("admission", admission::plugins),
+    ("allowed-registries", admission::allowed_registries),
+    ("proxy", proxy::edit),
+    ("cloud", cloud::edit),
+    ("aggregation", aggregation::edit),
     //FEATURES
+    ("static-pods", user_files::static_pods),
+    ("files", user_files::files),
     ("tweaks", tweaks::edit),
 ];
