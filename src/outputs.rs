@@ -1,6 +1,6 @@
 //! The outputs of a plan, each taken through issue and render to an archive that is ready to pack.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use crate::issue::{Issuer, Keyring};
 use crate::pack::{Archive, Identity, Kind, Manifest};
@@ -19,6 +19,12 @@ pub fn base(plan: &BasePlan<'_>, contents: &Contents) -> Result<Archive> {
 
 pub fn machine(plan: &MachinePlan<'_>, keyring: &Keyring<'_>) -> Result<Archive> {
     let (machine, mut issuer) = (plan.machine, keyring.issuer());
+    let is_automatic = machine.node().is_some_and(|node| node.automatic);
+    ensure!(
+        !is_automatic,
+        "{} has `address = \"auto\"`: bake `build --public`, and run `firstboot` on the node",
+        machine.name
+    );
     let tree = render::machine(plan, &mut issuer)?;
     let token = machine.pool().map(|pool| pool.token_validity.after(plan.context.lock.issue_time(&machine.output())));
     issuer.expires = issuer.expires.into_iter().chain(token).min();

@@ -1,5 +1,6 @@
 //! Finished archives, read back. An archive is untrusted input.
 
+pub mod change;
 mod read;
 pub mod signature;
 

@@ -147,3 +147,9 @@ pub fn airgap_pull(plan: &Plan<'_>, judge: &Judge<'_>) {
         );
     }
 }
+
+pub fn automatic_address(_: &Plan<'_>, judge: &Judge<'_>) {
+    for (_, node) in judge.cluster.nodes().filter(|(_, node)| node.automatic && judge.cluster.machines.len() > 1) {
+        judge.found(&[node.addresses.first.origin], "only a single node can find its own address", "write the address");
+    }
+}

@@ -192,5 +192,10 @@ pub const RULES: &[Rule] = &[
         Once(serving::proxy),
         "A proxy password that mirror pods would show, or nodes that NO_PROXY cannot list.",
     ),
+    error(
+        "automatic-address",
+        Once(cluster::automatic_address),
+        "`address = \"auto\"` in a cluster of more than one machine.",
+    ),
     //RULES
 ];

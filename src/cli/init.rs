@@ -24,6 +24,8 @@ const BUNDLES: &[Bundle] = &[
     bundle!("ha"),
     bundle!("airgap"),
     bundle!("openstack", "cloud.conf"),
+    bundle!("edge"),
+    bundle!("packer", "image.pkr.hcl"),
     //BUNDLES
 ];
 

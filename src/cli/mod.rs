@@ -1,15 +1,18 @@
 //! The command line: one module for each command, or for a few that belong together.
 
+mod apply;
 mod build;
 mod catalog;
 mod check;
 mod console;
 mod explain;
+mod firstboot;
 mod images;
 mod init;
 mod reference;
 mod render;
 mod spec;
+mod status;
 mod wait;
 //MODS
 
@@ -49,6 +52,16 @@ enum Command {
     Wait(wait::Args),
     /// Show a value or a component's flag, and each layer or feature that set it
     Explain(explain::Args),
+    /// On a node: verify archives, install them as a new generation, and restart what changed
+    Apply(apply::Args),
+    /// On a node: report drift, stray static pods and expiry
+    Status(apply::NodeArgs),
+    /// On a node: go back to the previous generation
+    Rollback(apply::SwitchArgs),
+    /// On a node: check that the host is fit
+    Preflight(status::PreflightArgs),
+    /// On an appliance: make this clone's own secret, build for its address, and apply
+    Firstboot(firstboot::Args),
     //COMMANDS
     /// Print the spec's JSON Schema
     Schema(reference::SchemaArgs),
@@ -77,6 +90,11 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         Command::Catalog(args) => catalog::run(&args),
         Command::Wait(args) => wait::run(&args, console),
         Command::Explain(args) => explain::run(&args, console),
+        Command::Apply(args) => apply::apply(&args, console),
+        Command::Status(args) => status::status(&args, console),
+        Command::Rollback(args) => apply::rollback(&args, console),
+        Command::Preflight(args) => status::preflight(&args, console),
+        Command::Firstboot(args) => firstboot::run(&args, console),
         //DISPATCH
         Command::Schema(args) => reference::schema(&args, console),
         Command::Completions(args) => reference::completions(&args, console),

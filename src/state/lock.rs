@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::RootId;
+use super::day_two::PreviousToken;
 use crate::period::Period;
 use crate::resolve::{Cluster, Encryption, Etcd};
 
@@ -25,6 +26,8 @@ pub struct Lock {
     pub encrypted: BTreeSet<String>,
     /// The latest issue time of any name that has left, so that a name that returns gets new keys.
     pub last_dropped: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub previous_tokens: Vec<PreviousToken>,
     /// The root that issues.
     pub root: Root,
     pub etcd: Option<EtcdMembers>,
@@ -66,6 +69,7 @@ impl Lock {
             cluster: cluster.name.to_string(),
             encrypted: BTreeSet::new(),
             last_dropped: None,
+            previous_tokens: Vec::new(),
             root: Root::new(root, now, *cluster.pki.ca_validity),
             etcd: None,
             issued: BTreeMap::new(),
@@ -132,6 +136,7 @@ impl Lock {
             self.last_dropped = self.last_dropped.max(Some(issued));
             changes.push(format!("drop {subject}"));
         }
+        self.previous_tokens.retain(|token| subjects.contains(&format!("pool-{}", token.pool)));
         for subject in subjects {
             self.issued.entry(subject).or_insert_with_key(|subject| {
                 changes.push(format!("add {subject}"));
@@ -178,6 +183,6 @@ impl Lock {
 }
 
 /// `now`, unless that would not be after `earlier`: an issue time that is used twice gives the same keys.
-fn later_than(earlier: Timestamp, now: Timestamp) -> Timestamp {
+pub(super) fn later_than(earlier: Timestamp, now: Timestamp) -> Timestamp {
     now.max(Timestamp::from_second(earlier.as_second() + 1).unwrap_or(now))
 }

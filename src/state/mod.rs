@@ -1,5 +1,6 @@
 //! What a cluster keeps between builds: its lock and its secret, beside its spec.
 
+mod day_two;
 mod lock;
 mod project;
 mod secret;

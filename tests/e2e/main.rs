@@ -4,10 +4,12 @@
 mod common;
 mod lab;
 
+mod baking;
 mod catalogs;
 mod control_plane;
 mod differential;
 mod features;
+mod interruptions;
 mod nodes;
 mod tools;
 

@@ -45,28 +45,3 @@ fn systemd_accepts_each_unit() {
     project.sh("echo 'Nonsense=1' >> tree/etc/systemd/system/kubelet.service").ok();
     assert!(!verify("kubelet.service").passed(), "the check must be able to fail");
 }
-
-#[test]
-fn a_build_killed_at_any_step_leaves_a_whole_result() {
-    let old = Project::with(WORKER);
-    old.build().append("[users.new]");
-    let mut kills = 0;
-    for call in ["rename,renameat,renameat2", "unlink,unlinkat", "fsync"] {
-        for step in 1.. {
-            let project = old.copy();
-            if project
-                .sh(&format!("strace -o /dev/null -e inject={call}:signal=KILL:when={step} kubebale build"))
-                .passed()
-            {
-                break;
-            }
-            kills += 1;
-            project.sh("cd result; sha256sum -c SHA256SUMS").ok();
-            for output in project.index()["outputs"].as_object().unwrap().values() {
-                assert!(project.read("result/SHA256SUMS").contains(output["file"].as_str().unwrap()), "{call} {step}");
-            }
-            project.sh("kubebale build; kubebale build --check").ok();
-        }
-    }
-    assert!(kills > 10, "{kills}");
-}

@@ -43,7 +43,10 @@ impl Token {
 /// Every token that the cluster accepts.
 pub fn tokens(context: &Context<'_>) -> impl Iterator<Item = Token> {
     let current = context.cluster.pools().map(|(machine, pool)| Token::current(context, machine, pool));
-    current //TOKENS
+    current.chain(context.lock.previous_tokens.iter().map(|token| {
+        let pool = Owner { kind: "pool", name: token.pool.clone(), issued: token.issued };
+        Token { pool, root: token.root.clone(), expires: token.expires }
+    }))
 }
 
 pub fn edit(plan: &mut MachinePlan<'_>) {

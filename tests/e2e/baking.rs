@@ -1,0 +1,104 @@
+//! Images: baked by Packer, completed by `apply`, or cloned as appliances.
+
+use crate::common::*;
+use crate::lab::hosts::{Hosts, node, spec};
+use crate::lab::{self, LATEST, PODS};
+
+#[test]
+fn packer_bakes_a_base_and_apply_makes_it_a_node() {
+    let hosts = Hosts::new();
+    let project = Project::bundle("packer");
+    project.write("cluster.toml", spec(LATEST, &node("cp-1", "control-plane", 11)));
+    project.sh("kubebale build --public --out public; ssh-keygen -q -t ed25519 -N '' -f key; ssh-keygen -q -t ed25519 -N '' -f other").ok();
+    hosts.up("cp-1", 11);
+    hosts.pipe(
+        "cp-1",
+        "mkdir -p /root/.ssh; cat > /root/.ssh/authorized_keys; systemctl start ssh",
+        &project.path("key.pub"),
+    );
+    let packer = lab::folder().join("tools/bin/packer");
+    run(&mut hosts.beside(
+        &project,
+        &format!(
+            "HOME=$PWD CHECKPOINT_DISABLE=1 {} build -var host=10.77.0.11 -var key=key image.pkr.hcl",
+            packer.display()
+        ),
+    ))
+    .ok();
+    hosts.sh("cp-1", "test -x /usr/local/bin/kubelet; test ! -e /etc/kubernetes; ! grep -rlE 'PRIVATE KEY|cp-1' /etc/kubebale /etc/containerd /etc/systemd/system").ok();
+    hosts.install_kubebale("cp-1");
+    hosts.control(&["stop", "cp-1"]);
+    hosts.control(&["start", "cp-1"]);
+    hosts.eventually("cp-1", "kubebale preflight");
+
+    let apply = |signer: &str| {
+        project.build().sh(&format!("kubebale sign result --key key; echo \"me $(cat {signer}.pub)\" > signers; tar -cf parcel.tar signers result/SHA256SUMS* result/*-node-*")).ok();
+        hosts.pipe("cp-1", "cd /root; rm -rf result; tar -xf -", &project.path("parcel.tar"));
+        hosts.sh("cp-1", "cd /root; kubebale apply --signers signers result/*-node-*")
+    };
+    apply("other").refused("cannot trust");
+    hosts.sh("cp-1", "test ! -e /var/lib/kubebale/generations").ok();
+    apply("key").ok();
+    hosts.ready("cp-1", "cp-1");
+
+    // A controller that has lost its lease starts again by itself, so the others are compared by their pods.
+    let others = || {
+        let pods = hosts.sh("cp-1", "ls /var/log/pods | grep -E 'etcd|controller|scheduler'").ok();
+        (
+            pods,
+            ["kubelet", "etcd"].map(|program| hosts.process("cp-1", program)),
+            hosts.sh("cp-1", "pidof containerd").ok(),
+        )
+    };
+    let audited = |old_server: &str, level: &str| {
+        hosts.eventually("cp-1", &format!("test ! -e /proc/{old_server}; kubebale wait --timeout 0s"));
+        hosts.sh("cp-1", &format!("kubectl create configmap c{old_server}")).ok();
+        hosts.eventually(
+            "cp-1",
+            &format!(
+                "grep '\"name\":\"c{old_server}\"' /var/log/kubernetes/audit/audit.log | grep '\"level\":\"{level}\"'"
+            ),
+        );
+    };
+    let (before, server) = (others(), hosts.process("cp-1", PODS[1]));
+    project.append("[audit]\nprofile = \"write-request-bodies\"");
+    assert!(apply("key").ok().ends_with("Restarted: kube-apiserver\n"));
+    audited(&server, "RequestResponse");
+    let server = hosts.process("cp-1", PODS[1]);
+    hosts.sh("cp-1", "kubebale rollback; kubebale status").ok();
+    audited(&server, "Metadata");
+    assert_eq!(others(), before);
+}
+
+#[test]
+fn clones_of_the_edge_image_have_different_cas_and_follow_their_address() {
+    let hosts = Hosts::new();
+    let project = Project::bundle("edge");
+    let settings = spec(LATEST, "").replace("[cluster]\nname = \"lab\"\nkubernetes = \"1.34.3\"", "");
+    // The payload's paths are the build machine's, and mean nothing on the appliance.
+    project
+        .append(&settings.replace("binaries = {", "binaries = { kubebale = \"kubebale\","))
+        .sh("cp $(command -v kubebale) .; kubebale build --public")
+        .ok();
+    hosts.up("image", 30);
+    hosts.pipe("image", "tar -xzf - -C /", &project.archive("base-control-plane-amd64"));
+    hosts.control(&["stop", "image"]);
+    hosts.boot("one", &["10.77.0.31", "image"]);
+    hosts.boot("two", &["10.77.0.32", "image"]);
+    let authority = |clone: &str| {
+        hosts.ready(clone, "appliance");
+        hosts.sh(clone, "cat /etc/kubernetes/pki/ca.crt").ok()
+    };
+    let first = authority("one");
+    assert_ne!(first, authority("two"));
+
+    hosts.control(&["down", "two"]);
+    hosts.sh("one", "kubectl create configmap kept; sync").ok();
+    hosts.control(&["stop", "one"]);
+    hosts.boot("moved", &["10.77.0.33", "one"]);
+    hosts.eventually(
+        "moved",
+        "kubectl --request-timeout 3s get configmap kept; kubectl get node appliance -o wide | grep 10.77.0.33",
+    );
+    assert_eq!(authority("moved"), first);
+}
