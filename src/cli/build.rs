@@ -109,6 +109,7 @@ pub fn build(args: &Args, console: &Console) -> Result<(Index, PathBuf, Vec<serd
         console.warn(format!("{} still holds secret archives: publish only what {SUMS} lists", path.display()));
     }
     folder.publish(&index, scope)?;
+    crate::bundle::signature::stale_warning(&path).inspect(|warning| console.warn(warning));
     Ok((index, path, warnings))
 }
 

@@ -5,11 +5,15 @@ mod catalog;
 mod check;
 mod console;
 mod explain;
+mod export;
 mod images;
 mod init;
+mod inspect;
 mod reference;
 mod render;
+mod sign;
 mod spec;
+mod verify;
 mod wait;
 //MODS
 
@@ -47,6 +51,14 @@ enum Command {
     Catalog(catalog::Args),
     /// On a node: wait until the API server is ready
     Wait(wait::Args),
+    /// Sign a result's SHA256SUMS with an SSH key
+    Sign(sign::Args),
+    /// Check the integrity, signature and expiry of a result or an archive
+    Verify(verify::Args),
+    /// List the files and certificates of a result or an archive
+    Inspect(inspect::Args),
+    /// Print a node's or a pool's files as first-boot user data, keys included
+    Export(export::Args),
     /// Show a value or a component's flag, and each layer or feature that set it
     Explain(explain::Args),
     //COMMANDS
@@ -76,6 +88,10 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         Command::Images(args) => images::run(&args, console),
         Command::Catalog(args) => catalog::run(&args),
         Command::Wait(args) => wait::run(&args, console),
+        Command::Sign(args) => sign::run(&args, console),
+        Command::Verify(args) => verify::run(&args, console),
+        Command::Inspect(args) => inspect::run(&args, console),
+        Command::Export(args) => export::run(&args, console),
         Command::Explain(args) => explain::run(&args, console),
         //DISPATCH
         Command::Schema(args) => reference::schema(&args, console),

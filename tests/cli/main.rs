@@ -12,4 +12,5 @@ mod guards;
 mod layers;
 mod payload;
 mod plan;
+mod release;
 mod rules;

@@ -9,6 +9,7 @@ mod control_plane;
 mod differential;
 mod features;
 mod nodes;
+mod release;
 mod tools;
 
 /// A test for each of the lab's releases, which calls `$test` with its index.

@@ -9,10 +9,24 @@ mkdir -p "$LAB/k8s"
 host=(
   debootstrap debian-archive-keyring gcc libc6-dev iproute2 procps util-linux
   busybox curl hyperfine openssh-client openssl pigz python3 qemu-user shellcheck strace systemd time
+  python3-{configobj,jinja2,jsonpatch,jsonschema,netifaces,oauthlib,requests,serial,yaml} # for cloud-init
 )
 if ! dpkg -s "${host[@]}" &> /dev/null; then
   apt-get update -qq
   DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends --no-upgrade "${host[@]}" > /dev/null
+fi
+
+# Unpacked and not installed: these packages would add services and initramfs hooks to the host.
+if [ ! -e "$LAB/user-data/done" ]; then
+  rm -rf "$LAB/user-data"
+  mkdir "$LAB/user-data"
+  (
+    cd "$LAB/user-data"
+    apt-get update -qq
+    apt-get download -qq cloud-init ignition
+    for package in ./*.deb; do dpkg -x "$package" .; done
+    touch ./done
+  )
 fi
 
 # conda FOLDER PACKAGE...

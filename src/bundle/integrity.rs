@@ -1,0 +1,97 @@
+//! Whether a result or an archive is still what was built. Faults are collected, not raised.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use sha2::{Digest, Sha256};
+
+use super::{Bundle, Sums};
+use crate::pack::{INDEX, Index, SUMS, sha256_of_file};
+use crate::{disk, limits};
+
+const AGAIN: &str = "copy or build it again";
+
+#[derive(Default)]
+pub struct Examined {
+    pub faults: Vec<String>,
+    /// Those of a folder, if they could be read.
+    pub sums: Option<Sums>,
+    /// Archives in the folder that nothing vouches for.
+    pub unlisted: Vec<String>,
+}
+
+impl Examined {
+    pub fn note<T>(&mut self, result: Result<T>) -> Option<T> {
+        result.map_err(|error| self.faults.push(format!("{error:#}"))).ok()
+    }
+}
+
+/// `visit` is given each archive that can be read: one at a time, since a result may hold thousands.
+pub fn examine(path: &Path, visit: &mut dyn FnMut(&Bundle)) -> Examined {
+    let mut examined = Examined::default();
+    if path.is_dir() {
+        folder(path, &mut examined, visit);
+    } else if let Some(bundle) = examined.note(open(path)) {
+        examined.note(check_name(path, &bundle.sha256));
+        visit(&bundle);
+    }
+    examined
+}
+
+fn open(path: &Path) -> Result<Bundle> {
+    Bundle::open(path).map_err(|error| anyhow::anyhow!("{error:#}: {AGAIN}"))
+}
+
+fn check_name(path: &Path, sha256: &str) -> Result<()> {
+    let end = format!("-{}.tar.gz", sha256.get(..12).unwrap_or_default());
+    ensure!(
+        path.to_string_lossy().ends_with(&end),
+        "the hash in the name of {} is not its own, which would end in {end}: give it back its name, or {AGAIN}",
+        path.display()
+    );
+    Ok(())
+}
+
+fn read_index(folder: &Path) -> Result<(Index, String)> {
+    let path = folder.join(INDEX);
+    let read = || -> Result<_> {
+        let bytes = disk::read(&path, limits::FILE_BYTES)?;
+        Ok((Index::parse(&bytes)?, hex::encode(Sha256::digest(&bytes))))
+    };
+    read().with_context(|| format!("cannot use {} (name a folder that `kubebale build` wrote)", path.display()))
+}
+
+fn folder(folder: &Path, examined: &mut Examined, visit: &mut dyn FnMut(&Bundle)) {
+    let sums = examined.note(Sums::read(folder));
+    let (index, index_hash) = examined.note(read_index(folder)).unzip();
+    let listings = || index.iter().flat_map(Index::listings);
+    let indexed: std::collections::BTreeMap<&str, &str> =
+        listings().map(|listing| (&*listing.file, &*listing.sha256)).collect();
+    let summed = sums.iter().flat_map(|sums| sums.files.keys().map(String::as_str));
+    let names: BTreeSet<&str> = indexed.keys().copied().chain(summed).chain([INDEX]).collect();
+    for &name in &names {
+        let path = folder.join(name);
+        let actual = if name == INDEX {
+            index_hash.clone()
+        } else if name.ends_with(".tar.gz") {
+            examined.note(open(&path)).inspect(|bundle| visit(bundle)).map(|bundle| bundle.sha256)
+        } else {
+            examined.note(sha256_of_file(&path).with_context(|| format!("cannot read {name} ({AGAIN})")))
+        };
+        let in_sums = sums.as_ref().map(|sums| sums.files.get(name).map(String::as_str));
+        if in_sums == Some(None) {
+            examined.faults.push(format!("{SUMS} does not cover {name}: copy or build the folder again"));
+        }
+        for (list, listed) in [(SUMS, in_sums.flatten()), (INDEX, indexed.get(name).copied())] {
+            if listed.zip(actual.as_deref()).is_some_and(|(listed, actual)| listed != actual) {
+                examined.faults.push(format!("{name} has another hash than {list} lists: {AGAIN}"));
+            }
+        }
+    }
+    let present = folder.read_dir().into_iter().flatten().flatten();
+    let present = present.map(|entry| entry.file_name().to_string_lossy().into_owned());
+    examined.unlisted = present.filter(|name| name.ends_with(".tar.gz") && !names.contains(&**name)).collect();
+    examined.unlisted.sort();
+    examined.sums = sums;
+}
