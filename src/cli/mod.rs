@@ -6,13 +6,17 @@ mod catalog;
 mod check;
 mod console;
 mod explain;
+mod export;
 mod firstboot;
 mod images;
 mod init;
+mod inspect;
 mod reference;
 mod render;
+mod sign;
 mod spec;
 mod status;
+mod verify;
 mod wait;
 //MODS
 
@@ -50,6 +54,14 @@ enum Command {
     Catalog(catalog::Args),
     /// On a node: wait until the API server is ready
     Wait(wait::Args),
+    /// Sign a result's SHA256SUMS with an SSH key
+    Sign(sign::Args),
+    /// Check the integrity, signature and expiry of a result or an archive
+    Verify(verify::Args),
+    /// List the files and certificates of a result or an archive
+    Inspect(inspect::Args),
+    /// Print a node's or a pool's files as first-boot user data, keys included
+    Export(export::Args),
     /// Show a value or a component's flag, and each layer or feature that set it
     Explain(explain::Args),
     /// On a node: verify archives, install them as a new generation, and restart what changed
@@ -89,6 +101,10 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         Command::Images(args) => images::run(&args, console),
         Command::Catalog(args) => catalog::run(&args),
         Command::Wait(args) => wait::run(&args, console),
+        Command::Sign(args) => sign::run(&args, console),
+        Command::Verify(args) => verify::run(&args, console),
+        Command::Inspect(args) => inspect::run(&args, console),
+        Command::Export(args) => export::run(&args, console),
         Command::Explain(args) => explain::run(&args, console),
         Command::Apply(args) => apply::apply(&args, console),
         Command::Status(args) => status::status(&args, console),

@@ -11,6 +11,7 @@ mod differential;
 mod features;
 mod interruptions;
 mod nodes;
+mod release;
 mod tools;
 
 /// A test for each of the lab's releases, which calls `$test` with its index.
