@@ -16,6 +16,10 @@ lab:
 e2e *filter: lab
     cargo test --locked --test e2e -- --test-threads 2 --skip long:: {{ filter }}
 
+# The day-two scenarios, which take too long for CI.
+e2e-long *filter: lab
+    cargo test --locked --test e2e -- --nocapture long::{{ filter }}
+
 # Write the files that are generated from the code.
 generate:
     cargo run -q -- schema > schema/cluster.schema.json

@@ -2,6 +2,7 @@
 
 mod certificates;
 pub mod change;
+pub mod difference;
 pub mod integrity;
 mod read;
 pub mod signature;

@@ -7,12 +7,12 @@ mod combinations;
 mod expiry;
 mod fields;
 mod files;
+mod imported;
 mod names;
 mod network;
 mod serving;
 mod table;
 mod values;
-//MODS
 
 use jiff::Timestamp;
 use rayon::prelude::*;

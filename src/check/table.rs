@@ -1,7 +1,9 @@
 //! Every rule. docs/rules.md is generated from here.
 
 use super::Check::{EachMachine, Once};
-use super::{Check, Rule, audit, cluster, combinations, expiry, fields, files, names, network, serving, values};
+use super::{
+    Check, Rule, audit, cluster, combinations, expiry, fields, files, imported, names, network, serving, values,
+};
 use crate::report::Severity;
 
 const fn error(name: &'static str, check: Check, summary: &'static str) -> Rule {
@@ -197,5 +199,10 @@ pub const RULES: &[Rule] = &[
         Once(cluster::automatic_address),
         "`address = \"auto\"` in a cluster of more than one machine.",
     ),
-    //RULES
+    error(
+        "ca-changed",
+        Once(imported::changed),
+        "An imported CA or service-account key that differs from the one that the cluster was built with.",
+    ),
+    error("ca-chain", Once(imported::chain), "`prefer-local` under an intermediate CA whose file lacks the root."),
 ];

@@ -14,7 +14,6 @@ pub struct Args {
     /// Fail on warnings too
     #[arg(long)]
     strict: bool,
-    //ARGS
 }
 
 pub fn run(args: &Args, console: &Console) -> Result<()> {

@@ -1,13 +1,15 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
 
 use super::console::Console;
 use super::spec::{SecretArgs, Spec, SpecArgs};
 use crate::disk::{self, FolderLock};
+use crate::limits;
 use crate::load::{Audience, reference};
+use crate::pack::Manifest;
 use crate::state::{Lock, Project, RootId, RootSecret, SecretPlace, Secrets};
 
 macro_rules! bundle {
@@ -26,7 +28,6 @@ const BUNDLES: &[Bundle] = &[
     bundle!("openstack", "cloud.conf"),
     bundle!("edge"),
     bundle!("packer", "image.pkr.hcl"),
-    //BUNDLES
 ];
 
 const SCHEMA: &str = "cluster.schema.json";
@@ -44,17 +45,21 @@ pub struct Args {
     /// Where to write a new secret, if not beside the spec; - is standard output
     #[arg(long, value_name = "PATH")]
     secret_out: Option<PathBuf>,
-    //ARGS
+    /// Restore a lost lock from a control-plane node's /etc/kubebale/node.json
+    #[arg(long, value_name = "NODE_JSON", conflicts_with = "secret_out")]
+    recover: Option<PathBuf>,
 }
 
 pub fn run(args: &Args, console: &Console) -> Result<()> {
+    if let Some(manifest) = &args.recover {
+        return recover(args, manifest, console);
+    }
     let project = Project::at(&args.spec.spec);
     fs::create_dir_all(project.folder()).with_context(|| format!("cannot create {}", project.folder().display()))?;
     let _held = FolderLock::wait_for(project.folder())?;
     let is_new = !project.spec.exists();
     let mut written = if is_new { write_template(&project, &args.template)? } else { Vec::new() };
     let place = project.secret_place(args.secret_out.as_deref().or(args.secret.secret_file.as_deref()));
-    //RECOVER
     match project.read_lock()? {
         Some(_) if args.secret_out.is_some() => {
             bail!("this cluster has a secret already, and init makes no second one")
@@ -94,6 +99,28 @@ pub fn run(args: &Args, console: &Console) -> Result<()> {
         &text,
         json!({ "written": written.iter().map(|path| path.to_string_lossy()).collect::<Vec<_>>() }),
     )
+}
+
+fn recover(args: &Args, manifest: &Path, console: &Console) -> Result<()> {
+    let project = Project::existing(&args.spec.spec)?;
+    let _held = FolderLock::wait_for(project.folder())?;
+    let path = project.lock_path();
+    ensure!(!path.exists(), "{} exists: if it is damaged, move it away first", path.display());
+    let read = || {
+        let lock = Manifest::parse(disk::read_text(manifest, limits::FILE_BYTES)?.as_bytes())?
+            .identity
+            .and_then(|identity| identity.lock);
+        anyhow::Ok(serde_json::from_value::<Lock>(lock.context("only a control-plane node's holds the lock")?)?)
+    };
+    let lock = read().with_context(|| format!("cannot recover from {}", manifest.display()))?;
+    args.secret.read_for(&project, &lock, console)?;
+    project.write_lock(&lock)?;
+    let text = format!(
+        "wrote {} at revision {}. If another node.json has a higher one, use that\n",
+        path.display(),
+        lock.revision
+    );
+    console.verdict(true, &text, json!({ "written": [path.to_string_lossy()], "revision": lock.revision }))
 }
 
 pub fn backup_advice(secret: &Path) -> String {

@@ -5,6 +5,8 @@ mod build;
 mod catalog;
 mod check;
 mod console;
+mod day_two;
+mod diff;
 mod explain;
 mod export;
 mod firstboot;
@@ -18,7 +20,6 @@ mod spec;
 mod status;
 mod verify;
 mod wait;
-//MODS
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -74,7 +75,12 @@ enum Command {
     Preflight(status::PreflightArgs),
     /// On an appliance: make this clone's own secret, build for its address, and apply
     Firstboot(firstboot::Args),
-    //COMMANDS
+    /// Say what changes between two results, what restarts and in which order, and what is dangerous
+    Diff(diff::Args),
+    /// Give outputs new leaf keys and certificates, under the same CAs
+    Renew(day_two::RenewArgs),
+    /// Take the next of the three steps that move the CAs and keys to a fresh root secret
+    Rotate(day_two::RotateArgs),
     /// Print the spec's JSON Schema
     Schema(reference::SchemaArgs),
     /// Print shell completions
@@ -111,7 +117,9 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         Command::Rollback(args) => apply::rollback(&args, console),
         Command::Preflight(args) => status::preflight(&args, console),
         Command::Firstboot(args) => firstboot::run(&args, console),
-        //DISPATCH
+        Command::Diff(args) => diff::run(&args, console),
+        Command::Renew(args) => day_two::renew(&args, console),
+        Command::Rotate(args) => day_two::rotate(&args, console),
         Command::Schema(args) => reference::schema(&args, console),
         Command::Completions(args) => reference::completions(&args, console),
         Command::Man => reference::man(console),

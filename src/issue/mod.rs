@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 use hmac::{Hmac, KeyInit, Mac};
 use jiff::Timestamp;
-use sha2::{Digest, Sha256};
+use sha2::Sha256;
 
 use crate::pack::Trust;
 use crate::period::Period;
@@ -98,8 +98,7 @@ impl<'a> Keyring<'a> {
     }
 
     fn ids(&self) -> Result<BTreeMap<String, Trust>> {
-        let key_id = |key: &PrivateKey| Ok(hex::encode(&Sha256::digest(key.public_der()?)[..8]));
-        let keys = self.service_account_keys.iter().map(key_id).collect::<Result<_>>()?;
+        let keys = self.service_account_keys.iter().map(PrivateKey::id).collect::<Result<_>>()?;
         let authorities = self.authorities.iter().map(|(ca, all)| {
             (ca.name().to_owned(), Trust::new(all.iter().map(|pair| pair.certificate.authority_id()).collect()))
         });

@@ -97,7 +97,12 @@ impl<'a> MachinePlan<'a> {
     }
 
     /// Objects for the bootstrap unit. Built-in names start with a number below 50.
-    pub(super) fn bootstrap(&mut self, name: &str, objects: Vec<Json>, fills: Vec<Fill>) {
+    pub(super) fn bootstrap(&mut self, name: &str, mut objects: Vec<Json>, fills: Vec<Fill>) {
+        // Pods read the CA once, so each step of a rotation must replace them.
+        let roots: Vec<&str> = self.context.lock.trusted_roots().map(|root| root.id.0.as_str()).collect();
+        for template in objects.iter_mut().filter_map(|object| object.pointer_mut("/spec/template/metadata")) {
+            template["annotations"]["kubebale.io/roots"] = roots.join(",").into();
+        }
         self.put(&format!("{}/{name}.yaml", layout::BOOTSTRAP), 0o600, Content::Objects(objects, fills));
     }
 

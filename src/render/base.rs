@@ -42,7 +42,7 @@ const SERVICES: &[Service] = &[
     scripted!("kubebale-host", control_plane_only: false),
     scripted!("kubebale-bootstrap", control_plane_only: true),
     scripted!("kubebale-images", control_plane_only: false),
-    //SERVICES
+    scripted!("kubebale-etcd-join", control_plane_only: true),
 ];
 
 /// Adds to `payload`, which holds the binaries and images.

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::RootId;
-use super::day_two::PreviousToken;
+use super::day_two::{PreviousToken, Rotation};
 use crate::period::Period;
 use crate::resolve::{Cluster, Encryption, Etcd};
 
@@ -30,6 +30,13 @@ pub struct Lock {
     pub previous_tokens: Vec<PreviousToken>,
     /// The root that issues.
     pub root: Root,
+    pub rotation: Option<Rotation>,
+    /// Roots that are no longer trusted, and whose encryption keys still read.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub retired: Vec<RootId>,
+    /// The ids of imported CAs, and of an imported `service-account` key.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub imported: BTreeMap<String, String>,
     pub etcd: Option<EtcdMembers>,
     /// By subject: `admin`, `node-NAME`, `pool-NAME`, `user-NAME` or `api-service-NAME`.
     #[serde(default)]
@@ -71,6 +78,9 @@ impl Lock {
             last_dropped: None,
             previous_tokens: Vec::new(),
             root: Root::new(root, now, *cluster.pki.ca_validity),
+            rotation: None,
+            retired: Vec::new(),
+            imported: BTreeMap::new(),
             etcd: None,
             issued: BTreeMap::new(),
             //LOCKINIT
@@ -115,7 +125,18 @@ impl Lock {
             self.cluster = cluster.name.to_string();
             self.root.expires = cluster.pki.ca_validity.after(self.root.created);
         }
-        //FOLLOW
+        let authorities =
+            cluster.pki.imported.iter().map(|(ca, pair)| (ca.name().to_owned(), pair.certificate.authority_id()));
+        let key = cluster
+            .pki
+            .service_account_key
+            .iter()
+            .filter_map(|key| Some(("service-account".to_owned(), key.id().ok()?)));
+        let imported = authorities.chain(key).collect();
+        if self.imported != imported {
+            self.imported = imported;
+            changes.push("other imported keys".into());
+        }
         self.follow_subjects(cluster, now, &mut changes);
         self.follow_etcd(cluster, &mut changes);
         if let Encryption::Derived(resources) = &cluster.encryption {
@@ -173,12 +194,12 @@ impl Lock {
 
     /// The roots whose CAs and service-account keys are trusted, the issuing one first.
     pub fn trusted_roots(&self) -> impl Iterator<Item = &Root> {
-        std::iter::once(&self.root)
+        std::iter::once(&self.root).chain(self.rotation.iter().map(|rotation| &rotation.other))
     }
 
     /// The roots whose encryption keys can read, the writing one first.
     pub fn reading_roots(&self) -> impl Iterator<Item = &RootId> {
-        self.trusted_roots().map(|root| &root.id)
+        self.trusted_roots().map(|root| &root.id).chain(self.retired.iter().rev())
     }
 }
 

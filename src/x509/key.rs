@@ -2,6 +2,7 @@ use p256::ecdsa::signature::Signer;
 use p256::pkcs8::{DecodePrivateKey, EncodePrivateKey, EncodePublicKey};
 use rsa::pkcs1::DecodeRsaPrivateKey;
 use rsa::traits::PublicKeyParts;
+use sha2::{Digest, Sha256};
 
 use super::{pem_blocks, to_pem};
 use crate::report::Invalid;
@@ -53,6 +54,11 @@ impl PrivateKey {
         Ok(der?.into_vec())
     }
 
+    /// A short public name.
+    pub fn id(&self) -> anyhow::Result<String> {
+        Ok(hex::encode(&Sha256::digest(self.public_der()?)[..8]))
+    }
+
     pub fn algorithm(&self) -> &'static rcgen::SignatureAlgorithm {
         match self {
             Self::P256(_) => &rcgen::PKCS_ECDSA_P256_SHA256,
@@ -65,7 +71,7 @@ impl PrivateKey {
         Ok(match self {
             Self::P256(key) => Signer::<p256::ecdsa::DerSignature>::try_sign(key, message)?.as_bytes().to_vec(),
             Self::P384(key) => Signer::<p384::ecdsa::DerSignature>::try_sign(key, message)?.as_bytes().to_vec(),
-            Self::Rsa(key) => key.pkcs1v15_sign::<sha2::Sha256>(message)?,
+            Self::Rsa(key) => key.pkcs1v15_sign::<Sha256>(message)?,
         })
     }
 }

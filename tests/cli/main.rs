@@ -6,6 +6,7 @@ mod common;
 mod apply;
 mod benchmark_cis;
 mod build;
+mod day_two;
 mod features;
 mod findings;
 mod generated;

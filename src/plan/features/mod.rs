@@ -11,6 +11,7 @@ mod controllers;
 mod coredns;
 mod encryption;
 mod etcd;
+mod etcd_join;
 mod host;
 mod kubelet;
 mod local_proxy;
@@ -36,6 +37,7 @@ pub const ALL: &[Feature] = &[
     ("controller-manager", controllers::controller_manager),
     ("scheduler", controllers::scheduler),
     ("etcd", etcd::edit),
+    ("etcd-join", etcd_join::edit),
     ("serving", serving::edit),
     ("tls", tls::edit),
     ("authentication", authentication::edit),
@@ -54,7 +56,6 @@ pub const ALL: &[Feature] = &[
     ("proxy", proxy::edit),
     ("cloud", cloud::edit),
     ("aggregation", aggregation::edit),
-    //FEATURES
     ("static-pods", user_files::static_pods),
     ("files", user_files::files),
     ("tweaks", tweaks::edit),

@@ -1,0 +1,54 @@
+//! CAs and keys that OpenSSL made.
+
+use crate::common::*;
+use crate::lab::{self, LATEST, PODS, Sandbox};
+
+/// A root, and two intermediates below it whose names repeat an attribute.
+const FAMILY: &str = "
+    extensions='-addext basicConstraints=critical,CA:TRUE -addext keyUsage=critical,keyCertSign'
+    openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=root $extensions -days 900 -keyout root.key -out root.crt
+    for name in ca sibling; do
+      openssl req -x509 -newkey rsa:2048 -nodes -subj /DC=corp/DC=example/CN=$name $extensions -days 900 -CA root.crt -CAkey root.key -keyout $name.key -out $name.crt
+    done
+    cat root.crt >> ca.crt";
+
+#[test]
+fn every_key_type_and_encoding_signs_reproducibly() {
+    for kind in [
+        "RSA -pkeyopt rsa_keygen_bits:2048",
+        "EC -pkeyopt ec_paramgen_curve:P-256",
+        "EC -pkeyopt ec_paramgen_curve:P-384",
+    ] {
+        let project =
+            Project::with("[pki]\nservice-account-key = \"ca.key\"\nca.etcd = { cert = \"ca.crt\", key = \"ca.key\" }");
+        let script = format!(
+            "openssl genpkey -algorithm {kind} -out ca.key
+             openssl req -x509 -key ca.key -subj /DC=corp/DC=example -addext keyUsage=critical,keyCertSign -days 900 -out ca.crt
+             kubebale build --init; kubebale render --node cp-1 --out tree
+             openssl verify -x509_strict -CAfile ca.crt tree/etc/kubernetes/pki/etcd/server.crt
+             openssl pkey -in ca.key -traditional -out old.key; ! cmp old.key ca.key; mv old.key ca.key; kubebale build --check
+             openssl pkey -in ca.key -traditional -aes256 -passout pass:word -out locked.key; mv locked.key ca.key"
+        );
+        project.sh(&script).ok();
+        project.run("check").refused("is encrypted");
+    }
+}
+
+#[test]
+fn a_cluster_under_an_intermediate_refuses_its_siblings_certificates() {
+    let project = lab::project(
+        LATEST,
+        "[pki]\nservice-account-key = \"sibling.key\"\nca.kubernetes = { cert = \"ca.crt\", key = \"ca.key\" }",
+    );
+    project.sh(FAMILY).ok();
+    let cluster = Sandbox::boot(&project, &PODS);
+    cluster.eventually("kubectl get serviceaccount default");
+    cluster.sh("openssl verify -x509_strict -CAfile root.crt -untrusted ca.crt /etc/kubernetes/pki/apiserver.crt").ok();
+    let status = |issuer: &str| {
+        let issue = format!(
+            "openssl req -x509 -newkey rsa:2048 -nodes -subj /O=system:masters/CN=me -addext basicConstraints=CA:FALSE -CA {issuer}.crt -CAkey {issuer}.key -keyout me.key -out me.crt; cat {issuer}.crt >> me.crt"
+        );
+        cluster.sh(&format!("{issue}; curl -so /dev/null -w '%{{http_code}}' --cacert /etc/kubernetes/pki/ca.crt --cert me.crt --key me.key https://10.0.0.11:6443/api/v1/secrets")).ok()
+    };
+    assert_eq!(["ca", "sibling", "root"].map(status), ["200", "401", "401"]);
+}
