@@ -10,6 +10,7 @@ mod check;
 mod cli;
 mod component;
 mod disk;
+mod fetch;
 mod http;
 mod issue;
 mod layout;

@@ -7,6 +7,7 @@ use indicatif::{HumanBytes, ProgressBar};
 use rayon::prelude::*;
 
 use super::console::{Console, Unit, table};
+use super::fetch::CacheArgs;
 use super::init::{Founding, backup_advice};
 use super::spec::{Locks, SecretArgs, Spec, SpecArgs};
 use crate::disk::{self, FolderLock};
@@ -42,6 +43,8 @@ pub struct Args {
     #[arg(long)]
     pub check: bool,
     #[command(flatten)]
+    pub cache: CacheArgs,
+    #[command(flatten)]
     pub secret: SecretArgs,
     //ARGS
 }
@@ -69,7 +72,7 @@ pub fn build(args: &Args, console: &Console) -> Result<(Index, PathBuf, Vec<serd
     };
     let context = spec.context(&locks);
     let plan = spec.plan(&context);
-    let payload = Payloads::gather(&plan, Demand::Whole);
+    let payload = Payloads::gather(&plan, Demand::Whole(&args.cache.open()));
     let warnings = spec.judge(false)?;
     if !args.public && secrets.is_none() {
         secrets = Some(open_secret(args, &spec, &locks, console)?);
@@ -82,19 +85,21 @@ pub fn build(args: &Args, console: &Console) -> Result<(Index, PathBuf, Vec<serd
         Some(folder) => folder.stage(archive, progress),
         None => Ok(Listing::of(archive, archive.write(io::sink(), progress)?)),
     };
+    let (sbom, sbom_bytes) = args.public.then(|| payload.sbom(&spec.cluster)).transpose()?.unzip();
     let index = Index {
         format: Index::FORMAT,
         kubebale: crate::VERSION.into(),
         cluster: spec.cluster.name.to_string(),
         kubernetes: spec.cluster.version.to_string(),
-        set: Vec::new(),
+        set: super::recorded::assignments(&args.spec.set, &spec.cluster, args.public),
         outputs: pack_all(args, &plan, &payload, keyring.as_ref(), &pack, console)?,
-        sbom: None,
+        sbom,
     };
     let Some(folder) = folder else {
         compare(&index, &path, args.only.is_empty())?;
         return Ok((index, path, warnings));
     };
+    index.sbom.iter().zip(&sbom_bytes).try_for_each(|(sbom, bytes)| folder.stage_public(&sbom.file, bytes))?;
     folder.stage_index(&index)?;
     // The lock goes first: a result must never hold an issue time that the lock lacks.
     if let Some(secrets) = &secrets {
@@ -200,10 +205,12 @@ fn pack_all(
 fn compare(index: &Index, folder: &Path, whole: bool) -> Result<()> {
     let differs =
         |listing: &&Listing| !sha256_of_file(&folder.join(&listing.file)).is_ok_and(|sha256| sha256 == listing.sha256);
-    let mut different: Vec<String> = index.listings().filter(differs).map(|listing| listing.file.clone()).collect();
     let has_secrets = |index: &Index| index.listings().any(|listing| listing.secret);
-    // The bases of a full result can be checked without its secret.
-    if whole && (has_secrets(index) || !Index::read(folder)?.as_ref().is_some_and(has_secrets)) {
+    // The bases of a full result can be checked without its secret. It has another index, and no SBOM.
+    let is_alike = has_secrets(index) || !Index::read(folder)?.as_ref().is_some_and(has_secrets);
+    let listings = index.outputs.values().chain(index.sbom.iter().filter(|_| is_alike));
+    let mut different: Vec<String> = listings.filter(differs).map(|listing| listing.file.clone()).collect();
+    if whole && is_alike {
         for (name, bytes) in [(INDEX, index.to_bytes()?), (SUMS, index.sums()?.into_bytes())] {
             different.extend(
                 (disk::read(&folder.join(name), limits::FILE_BYTES).ok() != Some(bytes)).then(|| name.to_owned()),

@@ -5,8 +5,10 @@ mod catalog;
 mod check;
 mod console;
 mod explain;
+mod fetch;
 mod images;
 mod init;
+mod recorded;
 mod reference;
 mod render;
 mod spec;
@@ -39,6 +41,8 @@ enum Command {
     Check(check::Args),
     /// Build the archives, index.json and SHA256SUMS
     Build(build::Args),
+    /// Download the binaries and images that the payload lacks into a cache, and pin them in the lock
+    Fetch(fetch::Args),
     /// Write one node's base and node files, unpacked
     Render(render::Args),
     /// List every image in use, by its upstream name and by the name that nodes use
@@ -72,6 +76,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         Command::Init(args) => init::run(&args, console),
         Command::Check(args) => check::run(&args, console),
         Command::Build(args) => build::run(&args, console),
+        Command::Fetch(args) => fetch::run(&args, console),
         Command::Render(args) => render::run(&args, console),
         Command::Images(args) => images::run(&args, console),
         Command::Catalog(args) => catalog::run(&args),

@@ -5,6 +5,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
 use super::console::Console;
+use super::fetch::CacheArgs;
 use super::spec::{SecretArgs, Spec, SpecArgs};
 use crate::issue::Keyring;
 use crate::load::Audience;
@@ -24,6 +25,8 @@ pub struct Args {
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
     #[command(flatten)]
+    cache: CacheArgs,
+    #[command(flatten)]
     secret: SecretArgs,
     //ARGS
 }
@@ -34,7 +37,7 @@ pub fn run(args: &Args, console: &Console) -> Result<()> {
     let locks = spec.locks(spec.project.read_lock()?, RootId::default());
     let context = spec.context(&locks);
     let plan = spec.plan(&context);
-    let payload = Payloads::gather(&plan, Demand::Whole);
+    let payload = Payloads::gather(&plan, Demand::Whole(&args.cache.open()));
     spec.judge(false)?;
     let secrets = args.secret.read_for(&spec.project, &spec.project.need_lock()?, console)?;
 

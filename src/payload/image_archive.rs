@@ -31,6 +31,8 @@ pub struct ArchivedImage {
     pub architectures: BTreeSet<String>,
     /// Changes whenever its content does.
     pub id: String,
+    /// Of its manifest or index, or in a docker archive, which has neither, of its configuration.
+    pub sha256: String,
     record: Record,
     files: BTreeMap<String, Part>,
 }
@@ -124,11 +126,14 @@ impl ArchivedImage {
     fn docker(record: &Json, lookup: &Lookup<'_>) -> Result<Self> {
         let config_path = record["Config"].as_str().context("its manifest.json names no configuration")?;
         let config = read_json(lookup, config_path)?;
-        let file =
-            |name: &str| Ok((normal(Path::new(name)), lookup(name).with_context(|| format!("it lacks {name}"))?));
+        let file = |name: &str| {
+            anyhow::Ok((normal(Path::new(name)), lookup(name).with_context(|| format!("it lacks {name}"))?))
+        };
         let names = yaml::texts(&record["RepoTags"])
             .filter_map(|name| Some(name.parse::<ImageRef>().ok()?.stored().to_string()));
+        let (_, config_file): (String, Part) = file(config_path)?;
         Ok(Self {
+            sha256: hex::encode(Sha256::digest(disk::read_limited(config_file.open()?, 4 << 20)?)),
             names: names.collect(),
             architectures: config["architecture"].as_str().map(str::to_owned).into_iter().collect(),
             id: hex::encode(Sha256::digest(config.to_string())),
@@ -141,10 +146,12 @@ impl ArchivedImage {
         let annotation = |key: &str| descriptor["annotations"][key].as_str();
         // OCI's own name is often a bare tag, which names no image.
         let name = annotation(NAME).or(annotation(OCI_NAME).filter(|name| name.contains(['/', ':', '@'])));
+        let id = descriptor["digest"].as_str().unwrap_or_default().replace("sha256:", "");
         let mut image = Self {
             names: name.map(str::to_owned).into_iter().collect(),
             architectures: BTreeSet::new(),
-            id: descriptor["digest"].as_str().unwrap_or_default().replace("sha256:", ""),
+            sha256: id.clone(),
+            id,
             record: Record::Oci(
                 json!({ "mediaType": descriptor["mediaType"], "digest": descriptor["digest"], "size": descriptor["size"] }),
             ),

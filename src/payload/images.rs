@@ -5,13 +5,13 @@ use std::path::Path;
 
 use sha2::{Digest, Sha256};
 
-use super::Gatherer;
 use super::image_archive::{ArchivedImage, ImageArchive, assemble};
+use super::{Gatherer, Reason};
 use crate::load::Attachments;
 use crate::plan::NamedImage;
 use crate::render::Entry;
 use crate::report::{Invalid, Origin, Sourced};
-use crate::resolve::{Image, ImageNames, ImageRef, Pattern, Role};
+use crate::resolve::{Image, ImageRef, Pattern, Role};
 
 const FOLDER: &str = "/var/lib/kubebale/images";
 
@@ -31,17 +31,14 @@ impl Gatherer<'_> {
         for pattern in &cluster.payload.archives {
             self.archives(pattern, named, &mut shelf);
         }
-        let listed = cluster.payload.references.iter().filter_map(|reference| {
-            let image: ImageRef = reference.expand(self.platform.arch, *cluster.version).parse().ok()?;
-            Some(reference.origin.of(ImageNames { upstream: image.clone(), on_node: image }))
-        });
-        let in_use = named.iter().filter(|image| *cluster.payload.airgap && image.platforms.contains(&self.platform));
-        let in_use = in_use.map(|image| {
-            image.names.origin.span().map_or(cluster.payload.airgap.origin, Origin::Spec).of(image.names.value.clone())
-        });
-        for names in listed.chain(in_use).collect::<Vec<_>>() {
-            if !shelf.held.contains_key(&names.on_node.stored().to_string()) {
-                self.absent(names.origin, &format!("the image {}", names.on_node));
+        for (name, (origin, source, reason)) in self.needed(named) {
+            if shelf.held.contains_key(&name) {
+                continue;
+            }
+            if let Some(image) = self.fetched_image(origin, &name, source, reason) {
+                shelf.held.insert(name, image.id.clone());
+                let images = [image];
+                self.shelve(&images, assemble(&images), &mut shelf);
             }
         }
         if !shelf.list.is_empty() {
@@ -49,6 +46,34 @@ impl Gatherer<'_> {
             self.contents.tree.put(format!("{FOLDER}/list"), 0o644, shelf.list.concat().as_bytes());
         }
         self.contents.images = shelf.held.into_keys().collect();
+    }
+
+    /// The images that this base must hold, by the names that nodes use, each with its upstream name.
+    fn needed(&self, named: &[NamedImage]) -> BTreeMap<String, (Origin, ImageRef, Reason)> {
+        let (cluster, platform) = (self.plan.context.cluster, self.platform);
+        let airgap = &cluster.payload.airgap;
+        let listed = cluster.payload.references.iter().filter_map(|reference| {
+            let image = reference.expand(platform.arch, *cluster.version).parse::<ImageRef>().ok()?.stored();
+            Some((image.to_string(), (reference.origin, image, Reason::Spec)))
+        });
+        let in_use = named.iter().filter(|image| **airgap && image.platforms.contains(&platform)).map(|image| {
+            let runs_here = |image: Image| !image.control_plane_only() || platform.role == Role::ControlPlane;
+            let reason = if image.built_in.is_some_and(runs_here) { Reason::Spec } else { Reason::UserFile };
+            let origin = image.names.origin.span().map_or(airgap.origin, Origin::Spec);
+            (image.names.on_node.stored().to_string(), (origin, image.names.upstream.stored(), reason))
+        });
+        let pins = self.plan.context.lock.inputs.images.iter().filter(|(_, pin)| **airgap && pin.lists(platform));
+        let pinned = pins.filter_map(|(name, pin)| {
+            let name = name.parse::<ImageRef>().ok()?.to_string();
+            Some((name, (airgap.origin, pin.source.parse().ok()?, Reason::Lock)))
+        });
+        let mut all: Vec<_> = listed.chain(in_use).chain(pinned).collect();
+        all.sort_by_key(|(_, (.., reason))| *reason);
+        let mut needed = BTreeMap::new();
+        for (name, need) in all {
+            needed.entry(name).or_insert(need);
+        }
+        needed
     }
 
     fn archives(&mut self, pattern: &Sourced<Pattern>, named: &[NamedImage], shelf: &mut Shelf) {
@@ -145,6 +170,9 @@ impl Gatherer<'_> {
         let content =
             images.iter().fold(Sha256::new().chain_update(names.join(" ")), |hash, image| hash.chain_update(&image.id));
         let file = format!("{stem}-{}.tar", hex::encode(&content.finalize()[..6]));
+        for image in images {
+            self.contents.image_hashes.extend(image.names.iter().map(|name| (name.clone(), image.sha256.clone())));
+        }
         shelf.list.push(format!("{file} {}\n", names.join(" ")));
         self.contents.tree.0.insert(format!("{FOLDER}/{file}"), archive);
     }

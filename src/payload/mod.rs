@@ -1,13 +1,18 @@
 //! What `[payload]` puts into each base output: binaries and images, found and checked but not yet read.
 
-mod binary;
+pub mod binary;
+mod fetched;
 mod image_archive;
 mod images;
+mod sbom;
 
 use std::collections::BTreeMap;
 
+pub use fetched::{Reason, Want};
+
+use crate::fetch::Cache;
 use crate::plan::Plan;
-use crate::render::FileTree;
+use crate::render::{Entry, FileTree};
 use crate::report::{Invalid, Origin};
 use crate::resolve::Platform;
 
@@ -16,20 +21,24 @@ pub struct Contents {
     pub tree: FileTree,
     /// By the names that nodes use.
     pub images: Vec<String>,
+    /// What no local file provides.
+    pub wants: Vec<Want>,
+    binaries: BTreeMap<String, Entry>,
+    image_hashes: BTreeMap<String, String>,
 }
 
 /// Whether what `fetch` brings must be there.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Demand {
+#[derive(Clone, Copy)]
+pub enum Demand<'a> {
     Local,
-    Whole,
+    Whole(&'a Cache),
 }
 
 pub struct Payloads(BTreeMap<Platform, Contents>);
 
 impl Payloads {
     /// Faults go to the plan's report.
-    pub fn gather(plan: &Plan<'_>, demand: Demand) -> Self {
+    pub fn gather(plan: &Plan<'_>, demand: Demand<'_>) -> Self {
         let named = plan.images();
         let contents = |platform: Platform| {
             let mut gatherer = Gatherer { plan, platform, demand, contents: Contents::default() };
@@ -40,6 +49,10 @@ impl Payloads {
         Self(plan.bases.iter().map(|base| contents(base.platform)).collect())
     }
 
+    pub fn all(&self) -> impl Iterator<Item = (&Platform, &Contents)> {
+        self.0.iter()
+    }
+
     pub fn of(&self, platform: Platform) -> &Contents {
         &self.0[&platform]
     }
@@ -48,7 +61,7 @@ impl Payloads {
 struct Gatherer<'a> {
     plan: &'a Plan<'a>,
     platform: Platform,
-    demand: Demand,
+    demand: Demand<'a>,
     contents: Contents,
 }
 
@@ -57,26 +70,21 @@ impl Gatherer<'_> {
         self.plan.context.report.error("payload", &[origin], why.problem, why.fix);
     }
 
-    /// For something that is not on this machine.
-    fn absent(&self, origin: Origin, what: &str) {
-        if self.demand == Demand::Whole {
-            let fix =
-                "run `kubebale fetch` on a connected machine and bring its cache, or name a local file in [payload]";
-            self.refuse(origin, Invalid::new(format!("the bundle lacks {what} for {}", self.platform.arch), fix));
-        }
-    }
-
     fn binaries(&mut self) {
         let (cluster, arch) = (self.plan.context.cluster, self.platform.arch);
         for (name, source) in &cluster.payload.binaries {
             let place = source.expand(arch, *cluster.version);
-            if source.is_url() {
-                self.absent(source.origin, &format!("{name} ({place})"));
-                continue;
-            }
-            match binary::open(&source.folder.join(&place), &place, arch) {
-                Ok(entry) => drop(self.contents.tree.0.insert(binary::destination(name, &cluster.host), entry)),
-                Err(why) => self.refuse(source.origin, why),
+            let opened = match source.is_url() {
+                true => self.fetched_binary(source.origin, name, &place),
+                false => Some(binary::open(&source.folder.join(&place), &place, arch)),
+            };
+            match opened {
+                Some(Ok(entry)) => {
+                    self.contents.tree.0.insert(binary::destination(name, &cluster.host), entry.clone());
+                    self.contents.binaries.insert(name.clone(), entry);
+                }
+                Some(Err(why)) => self.refuse(source.origin, why),
+                None => {}
             }
         }
     }

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::RootId;
+use super::{Inputs, RootId};
 use crate::period::Period;
 use crate::resolve::{Cluster, Encryption, Etcd};
 
@@ -28,6 +28,8 @@ pub struct Lock {
     /// The root that issues.
     pub root: Root,
     pub etcd: Option<EtcdMembers>,
+    #[serde(default, skip_serializing_if = "Inputs::is_empty")]
+    pub inputs: Inputs,
     /// By subject: `admin`, `node-NAME`, `pool-NAME`, `user-NAME` or `api-service-NAME`.
     #[serde(default)]
     pub issued: BTreeMap<String, Timestamp>,
@@ -68,6 +70,7 @@ impl Lock {
             last_dropped: None,
             root: Root::new(root, now, *cluster.pki.ca_validity),
             etcd: None,
+            inputs: Inputs::default(),
             issued: BTreeMap::new(),
             //LOCKINIT
         }

@@ -6,6 +6,7 @@ mod common;
 mod benchmark_cis;
 mod build;
 mod features;
+mod fetch;
 mod findings;
 mod generated;
 mod guards;

@@ -8,6 +8,7 @@ mod catalogs;
 mod control_plane;
 mod differential;
 mod features;
+mod fetch;
 mod nodes;
 mod tools;
 

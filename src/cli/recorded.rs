@@ -1,0 +1,42 @@
+//! The `--set` arguments as an index records them.
+
+use toml::{Table, Value};
+
+use crate::report::hide_passwords;
+use crate::resolve::{Body, Cluster};
+
+pub fn assignments(set: &[String], cluster: &Cluster, public: bool) -> Vec<String> {
+    let mut files = cluster.machines.iter().flat_map(|machine| &machine.settings.files);
+    let bases_use_vars = files.any(|file| file.base && matches!(file.body, Body::Template(_)));
+    let is_private = |path: &[String]| match path.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["nodes" | "pools", _, "address" | "labels" | "taints" | "vars", ..] => true,
+        ["proxy" | "users", ..] | ["cluster", "endpoint"] => true,
+        ["vars", ..] => !bases_use_vars,
+        _ => false,
+    };
+    let mut kept = Vec::new();
+    for assignment in set {
+        // A value may be a table, which can hold both kinds of key.
+        let key = assignment.split('=').next().unwrap_or_default();
+        let table = assignment.parse::<Table>().or_else(|_| format!("{key} = ''").parse()).unwrap_or_default();
+        let all = leaves(Vec::new(), Value::Table(table));
+        if !public || !all.iter().any(|(path, _)| is_private(path)) {
+            kept.push(assignment.clone());
+            continue;
+        }
+        kept.extend(all.iter().filter(|(path, _)| !is_private(path)).map(|(path, value)| {
+            let quoted: Vec<String> = path.iter().map(|key| Value::from(key.as_str()).to_string()).collect();
+            format!("{}={value}", quoted.join("."))
+        }));
+    }
+    kept.iter().map(|assignment| hide_passwords(assignment).to_string()).collect()
+}
+
+fn leaves(path: Vec<String>, value: Value) -> Vec<(Vec<String>, Value)> {
+    match value {
+        Value::Table(table) if !table.is_empty() => {
+            table.into_iter().flat_map(|(key, value)| leaves([&path[..], &[key]].concat(), value)).collect()
+        }
+        value => vec![(path, value)],
+    }
+}
