@@ -91,7 +91,7 @@ pub fn build(args: &Args, console: &Console) -> Result<(Index, PathBuf, Vec<serd
         kubebale: crate::VERSION.into(),
         cluster: spec.cluster.name.to_string(),
         kubernetes: spec.cluster.version.to_string(),
-        set: super::recorded::assignments(&args.spec.set, &spec.cluster, args.public),
+        set: super::recorded::assignments(&args.spec.set, args.public),
         outputs: pack_all(args, &plan, &payload, keyring.as_ref(), &pack, console)?,
         sbom,
     };

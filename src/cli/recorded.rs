@@ -3,15 +3,11 @@
 use toml::{Table, Value};
 
 use crate::report::hide_passwords;
-use crate::resolve::{Body, Cluster};
 
-pub fn assignments(set: &[String], cluster: &Cluster, public: bool) -> Vec<String> {
-    let mut files = cluster.machines.iter().flat_map(|machine| &machine.settings.files);
-    let bases_use_vars = files.any(|file| file.base && matches!(file.body, Body::Template(_)));
+pub fn assignments(set: &[String], public: bool) -> Vec<String> {
     let is_private = |path: &[String]| match path.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["nodes" | "pools", _, "address" | "labels" | "taints" | "vars", ..] => true,
-        ["proxy" | "users", ..] | ["cluster", "endpoint"] => true,
-        ["vars", ..] => !bases_use_vars,
+        ["proxy" | "users" | "vars", ..] | ["cluster", "endpoint"] => true,
         _ => false,
     };
     let mut kept = Vec::new();
