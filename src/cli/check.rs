@@ -20,7 +20,7 @@ pub fn run(args: &Args, console: &Console) -> Result<()> {
     let spec = Spec::load(&args.spec, Audience::Private, console)?;
     let locks = spec.locks(spec.project.read_lock()?, RootId::default());
     let context = spec.context(&locks);
-    Payloads::gather(&spec.plan(&context), Demand::Local);
+    Payloads::gather(&spec.plan(&context), Demand::Local, |_| true);
     let warnings = spec.judge(args.strict)?;
     let text = format!("{}: no errors, {} warning(s)\n", spec.project.spec.display(), warnings.len());
     console.verdict(true, &text, json!({ "findings": warnings }))

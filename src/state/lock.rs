@@ -6,8 +6,8 @@ use anyhow::{Result, bail};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::RootId;
 use super::day_two::{PreviousToken, Rotation};
+use super::{Inputs, RootId};
 use crate::period::Period;
 use crate::resolve::{Cluster, Encryption, Etcd};
 
@@ -38,10 +38,11 @@ pub struct Lock {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub imported: BTreeMap<String, String>,
     pub etcd: Option<EtcdMembers>,
+    #[serde(default, skip_serializing_if = "Inputs::is_empty")]
+    pub inputs: Inputs,
     /// By subject: `admin`, `node-NAME`, `pool-NAME`, `user-NAME` or `api-service-NAME`.
     #[serde(default)]
     pub issued: BTreeMap<String, Timestamp>,
-    //LOCKFIELDS
 }
 
 /// A root secret, and the validity of the three CAs that derive from it.
@@ -82,8 +83,8 @@ impl Lock {
             retired: Vec::new(),
             imported: BTreeMap::new(),
             etcd: None,
+            inputs: Inputs::default(),
             issued: BTreeMap::new(),
-            //LOCKINIT
         }
     }
 

@@ -8,6 +8,7 @@ mod benchmark_cis;
 mod build;
 mod day_two;
 mod features;
+mod fetch;
 mod findings;
 mod generated;
 mod guards;

@@ -9,6 +9,7 @@ mod catalogs;
 mod control_plane;
 mod differential;
 mod features;
+mod fetch;
 mod imported;
 mod interruptions;
 mod long;
