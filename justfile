@@ -20,8 +20,36 @@ e2e *filter: lab
 e2e-long *filter: lab
     cargo test --locked --test e2e -- --nocapture long::{{ filter }}
 
+# Mutate the inputs of every reader. `cargo test` does the same for a few hundred rounds.
+fuzz rounds="20000" seed=`date +%s`:
+    FUZZ_ROUNDS={{ rounds }} FUZZ_SEED={{ seed }} cargo test --locked --lib -- --nocapture fuzz::
+
+# Time kubebale beside its peers, and print the table of docs/speed.md.
+bench: lab
+    cargo build --locked --release
+    tests/bench.sh target/release/kubebale
+
+# A statically linked binary, with completions and a manual page, in dist/.
+dist:
+    cargo rustc --locked --release --bin kubebale -- -C target-feature=+crt-static
+    install -D -t dist target/release/kubebale
+    dist/kubebale man > dist/kubebale.1
+    for shell in bash zsh fish; do dist/kubebale completions $shell > dist/kubebale.$shell; done
+
+# Install in each supported way, and hold each binary to the pinned digest.
+installs: lab dist
+    ldd dist/kubebale 2>&1 | grep -E 'statically linked|not a dynamic'
+    cargo install --locked --force --git "file://$PWD" --target-dir target --root target/installs/git
+    cargo package --locked --no-verify --allow-dirty
+    rm -rf target/package/source && mkdir target/package/source
+    tar -xzf target/package/kubebale-*.crate --strip-components 1 -C target/package/source
+    cargo install --locked --force --path target/package/source --target-dir target --root target/installs/package
+    for binary in "$PWD"/dist/kubebale "$PWD"/target/installs/*/bin/kubebale "qemu-x86_64 -cpu qemu64 $PWD/dist/kubebale"; do \
+      KUBEBALE_BINARY=$binary cargo test --locked --test e2e -- a_given_binary || exit; done
+
 # Write the files that are generated from the code.
 generate:
     cargo run -q -- schema > schema/cluster.schema.json
     cargo run -q -- schema --markdown > docs/keys.md
     cargo run -q -- schema --rules > docs/rules.md
+    cargo run -q -- man --markdown > docs/commands.md

@@ -11,6 +11,8 @@ mod cli;
 mod component;
 mod disk;
 mod fetch;
+#[cfg(test)]
+mod fuzz;
 mod http;
 mod issue;
 mod layout;

@@ -90,7 +90,7 @@ enum Command {
     /// Print shell completions
     Completions(reference::CompletionsArgs),
     /// Print the manual page
-    Man,
+    Man(reference::ManArgs),
 }
 
 /// Runs one command. The first argument is the program's name.
@@ -127,7 +127,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         Command::Rotate(args) => day_two::rotate(&args, console),
         Command::Schema(args) => reference::schema(&args, console),
         Command::Completions(args) => reference::completions(&args, console),
-        Command::Man => reference::man(console),
+        Command::Man(args) => reference::man(&args, console),
     };
     match done {
         Ok(()) => ExitCode::SUCCESS,

@@ -5,10 +5,13 @@ use toml::{Table, Value};
 use crate::report::hide_passwords;
 
 pub fn assignments(set: &[String], public: bool) -> Vec<String> {
+    // A public index keeps only what can change a base.
     let is_private = |path: &[String]| match path.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        ["nodes" | "pools", _, "address" | "labels" | "taints" | "vars", ..] => true,
-        ["proxy" | "users" | "vars", ..] | ["cluster", "endpoint"] => true,
-        _ => false,
+        ["cluster", "endpoint"] | ["cloud", "config"] => true,
+        ["cluster" | "network" | "host" | "images" | "payload" | "containerd" | "cloud" | "allow", ..] => false,
+        ["nodes" | "pools", _] | ["nodes" | "pools", _, "role" | "arch"] | ["api-server", "port"] => false,
+        ["files", _] | ["files", _, "source" | "mode" | "base" | "template"] => false,
+        _ => true,
     };
     let mut kept = Vec::new();
     for assignment in set {

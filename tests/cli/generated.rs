@@ -8,6 +8,7 @@ fn generated_files_have_not_drifted() {
         ("schema", "schema/cluster.schema.json"),
         ("schema --markdown", "docs/keys.md"),
         ("schema --rules", "docs/rules.md"),
+        ("man --markdown", "docs/commands.md"),
     ] {
         let committed = std::fs::read_to_string(format!("{ROOT}/{file}")).unwrap();
         assert!(Project::empty().run(command).ok() == committed, "{file} is stale: run `just generate`");

@@ -3,6 +3,7 @@
 
 pub mod certificates;
 pub mod payload;
+pub mod pinned;
 pub mod server;
 
 use std::collections::BTreeMap;
