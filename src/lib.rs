@@ -4,6 +4,7 @@
 //! the pipeline, which docs/architecture.md draws: `load`, `resolve`, `plan`, `check`, `issue`,
 //! `render` and `pack`.
 
+mod adopt;
 mod bundle;
 mod catalog;
 mod check;

@@ -1,5 +1,6 @@
 //! The command line: one module for each command, or for a few that belong together.
 
+mod adopt;
 mod apply;
 mod build;
 mod catalog;
@@ -42,6 +43,8 @@ struct Cli {
 enum Command {
     /// Write whichever are missing of a spec, its lock, its secret and a .gitignore
     Init(init::Args),
+    /// Write a spec that keeps a kubeadm cluster's CAs, keys and behaviour
+    Adopt(adopt::Args),
     /// Report every fault in a spec. Needs no secret, and writes nothing
     Check(check::Args),
     /// Build the archives, index.json and SHA256SUMS
@@ -95,6 +98,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     let console = &Console { json: cli.json };
     let done = match cli.command {
         Command::Init(args) => init::run(&args, console),
+        Command::Adopt(args) => adopt::run(&args, console),
         Command::Check(args) => check::run(&args, console),
         Command::Build(args) => build::run(&args, console),
         Command::Render(args) => render::run(&args, console),

@@ -4,6 +4,7 @@
 mod common;
 mod lab;
 
+mod adopt;
 mod baking;
 mod catalogs;
 mod control_plane;

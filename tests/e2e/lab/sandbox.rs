@@ -74,6 +74,15 @@ impl<'a> Sandbox<'a> {
         );
     }
 
+    /// Ends what `start` started, the last first. The namespaces and their files stay.
+    pub fn stop(&mut self) {
+        while let Some(mut process) = self.processes.pop() {
+            // nsenter forks, and passes no signal on.
+            self.project.sh(&format!("kill $(cat /proc/{0}/task/{0}/children)", process.id())).ok();
+            process.wait().unwrap();
+        }
+    }
+
     /// Runs a script inside, in the project's folder, as the super-admin.
     pub fn sh(&self, script: &str) -> Done {
         run(self.enter().args(["sh", "-ec", script]))

@@ -1,0 +1,125 @@
+//! `adopt`: what it carries, what it lists, and what it refuses.
+
+use std::os::unix::fs::PermissionsExt;
+
+use crate::common::*;
+
+const ADOPT: &str = "adopt kubeadm.yaml --pki old --out new";
+const API: &str = "kube-apiserver";
+
+fn kubeadm(version: &str, cluster: &str) -> Project {
+    let project = Project::empty();
+    for stem in ["ca", "front-proxy-ca", "etcd/ca", "sa"] {
+        project.certificate(&format!("old/{stem}"), &[], 2090);
+    }
+    project.certificate("old/apiserver", &["kubernetes", "cp-1", "10.96.0.1", "10.0.0.11"], 2090);
+    let header =
+        format!("apiVersion: kubeadm.k8s.io/{version}\nkind: ClusterConfiguration\nkubernetesVersion: v1.34.3");
+    project.write("kubeadm.yaml", format!("{header}\n{cluster}\n"));
+    project
+}
+
+fn built(project: &Project) -> Tree {
+    project.run("build new --init --out result").ok();
+    project.output("node-cp-1")
+}
+
+#[test]
+fn v1beta3_keeps_keys_and_behaviour() {
+    let project = kubeadm("v1beta3", "apiServer: {certSANs: [api.example], extraArgs: {event-ttl: 2h}}");
+    project.run(ADOPT).ok();
+    assert_eq!(project.files("new"), [".gitignore", "cluster.toml", "pki"]);
+    assert_eq!(project.path("new/pki/sa.key").metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    let node = built(&project);
+    assert_eq!(pem::parse(node.text("etc/kubernetes/pki/ca.crt")), pem::parse(project.read("old/ca.crt")));
+    assert!(node.sans("etc/kubernetes/pki/apiserver.crt").contains(&"api.example".into()));
+    assert_eq!([node.flag(API, "event-ttl"), node.flag(API, "advertise-address")], ["2h", "10.0.0.11"]);
+    for flag in ["encryption-provider-config", "kubelet-certificate-authority", "authentication-config"] {
+        assert_eq!(node.flag(API, flag), "", "{flag}");
+    }
+}
+
+#[test]
+fn v1beta4_carries_repeats_and_lists_the_rest() {
+    let project = kubeadm(
+        "v1beta4",
+        r#"networking: {podSubnet: 10.32.0.0/16}
+"odd\nkey = 1": 1
+apiServer:
+  extraArgs: [{name: service-account-issuer, value: "https://a"}, {name: service-account-issuer, value: "https://b"}]
+  extraEnvs: [{name: GOGC, value: "50"}, {name: POD, valueFrom: {fieldRef: {fieldPath: metadata.name}}}]
+---
+apiVersion: kubeadm.k8s.io/v1beta4
+kind: InitConfiguration
+bootstrapTokens: [{token: abcdef.0123456789abcdef}]
+localAPIEndpoint: {advertiseAddress: 10.0.0.5, bindPort: 8443}
+nodeRegistration: {name: cp-1, taints: [], kubeletExtraArgs: [{name: node-ip, value: 10.0.0.5}]}
+---
+{apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration, maxPods: 50, rotateCertificates: true}"#,
+    );
+    let said = project.run(&format!("{ADOPT} --json")).json()["not_carried"].to_string();
+    let spec = project.read("new/cluster.toml");
+    for field in ["bootstrapTokens[0].token", "extraEnvs[1].valueFrom", "rotateCertificates", "key = 1"] {
+        assert!(said.contains(field) && spec.contains(field), "{field}: {said}");
+    }
+    assert!(!said.contains("GOGC") && !format!("{said}{spec}").contains("0123456789abcdef"));
+    let node = built(&project);
+    assert_eq!(node.flags(API, "service-account-issuer"), ["https://a", "https://b"]);
+    assert_eq!([node.flag(API, "secure-port"), node.flag(API, "advertise-address")], ["8443", "10.0.0.5"]);
+    let kubelet = node.yaml("var/lib/kubelet/config.yaml");
+    assert_eq!((&kubelet["maxPods"], &kubelet["registerWithTaints"]), (&json!(50), &Json::Null));
+}
+
+#[test]
+fn a_spec_with_errors_is_still_written() {
+    let project = kubeadm("v1beta4", "networking: {podSubnet: nonsense}");
+    project.run(&format!("{ADOPT} --node cp-2=10.0.0.12")).refused("does not pass");
+    assert!(project.read("new/cluster.toml").contains("[nodes.cp-2]"));
+    project.run(ADOPT).refused("not empty");
+}
+
+#[test]
+fn bad_input_writes_nothing() {
+    let project = kubeadm("v1beta4", "");
+    let good = project.read("kubeadm.yaml");
+    std::fs::remove_file(project.path("old/sa.key")).unwrap();
+    for (text, mention) in [
+        ("a: [".into(), "not valid YAML"),
+        ("- 1".into(), "no ClusterConfiguration"),
+        (good.replace("v1beta4", "v1beta2"), "config migrate"),
+        (good.replace("v1.34.3", "stable"), "exact version"),
+        (format!("{good}---\n{good}"), "more than one"),
+        (json!({ "kind": "ConfigMap", "data": { "ClusterConfiguration": good } }).to_string(), "sa.key"),
+    ] {
+        project.write("kubeadm.yaml", text).run(ADOPT).refused(mention);
+        assert_eq!(project.files("."), ["kubeadm.yaml", "old"]);
+    }
+}
+
+#[test]
+fn external_etcd_images_and_files_on_the_host() {
+    let project = kubeadm("v1beta3", "");
+    let host = project.path("host").display().to_string();
+    let more = format!(
+        "imageRepository: mirror.example/k8s
+dns: {{imageTag: v1.11.9}}
+etcd:
+  external:
+    endpoints: ['https://10.0.0.9:2379']
+    caFile: /etc/kubernetes/pki/etcd/ca.crt
+    certFile: {host}/client.crt
+    keyFile: {host}/client.key
+controllerManager: {{extraArgs: {{node-cidr-mask-size: '25'}}}}
+apiServer:
+  extraArgs: {{encryption-provider-config: /in/keys.yaml, audit-policy-file: /in/audit.yaml, oidc-client-id: k8s, oidc-issuer-url: 'https://id.example'}}
+  extraVolumes: [{{name: own, hostPath: {host}, mountPath: /in}}]"
+    );
+    project.write("kubeadm.yaml", project.read("kubeadm.yaml") + &more).certificate("host/client", &["client"], 2090);
+    assert!(project.run(ADOPT).ok().contains("was not found"));
+    let node = built(&project);
+    assert_eq!(node.flag(API, "etcd-servers"), "https://10.0.0.9:2379");
+    assert_eq!(node.flag(API, "encryption-provider-config"), "/in/keys.yaml");
+    assert_eq!(node.flag(API, "audit-policy-file"), "/in/audit.yaml");
+    assert_eq!(node.container(API)["image"], "mirror.example/k8s/kube-apiserver:v1.34.3");
+    assert!(project.run("images new").ok().contains("mirror.example/k8s/coredns:v1.11.9"));
+}
