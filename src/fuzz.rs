@@ -155,3 +155,19 @@ fn archive() {
     let index = br#"{"format":1,"kubebale":"0","cluster":"a","kubernetes":"1","outputs":{"b":{"file":"a-b.tar.gz","sha256":"c","size":1,"secret":true}}}"#;
     fuzz("index", &[index.to_vec()], |bytes| Index::parse(bytes).is_ok());
 }
+
+#[test]
+fn adopt() {
+    let config = "apiVersion: kubeadm.k8s.io/v1beta4\nkind: InitConfiguration\nlocalAPIEndpoint: {advertiseAddress: 10.0.0.11, bindPort: 6443}\n\
+        nodeRegistration: {name: a, taints: [{key: a, effect: NoSchedule}], kubeletExtraArgs: [{name: v, value: \"2\"}]}\n---\n\
+        apiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfiguration\nkubernetesVersion: v1.34.3\nimageRepository: a.example/b\n\
+        controlPlaneEndpoint: \"a.example:1\"\nnetworking: {podSubnet: 10.244.0.0/16, dnsDomain: a}\netcd: {local: {dataDir: /a, imageTag: 3.5.16-0}}\n\
+        apiServer: {certSANs: [a], extraArgs: [{name: encryption-provider-config, value: /a/b}], extraEnvs: [{name: A, value: b}],\n  \
+        extraVolumes: [{name: a, hostPath: /a, mountPath: /a, readOnly: true}]}\n---\n\
+        apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\nmaxPods: 9\nevictionHard: {a: b}\n";
+    let older = config.replace("v1beta4", "v1beta3").replace("Args: [{name: v, value: \"2\"}]", "Args: {v: \"2\"}");
+    fuzz("adopt", &[config.into(), older.into()], |bytes| {
+        let adoption = crate::adopt::translate(&text(bytes), &crate::adopt::Known::default(), &|_| true);
+        adoption.map(|adoption| build(&adoption.spec, None)).is_ok()
+    });
+}

@@ -56,6 +56,9 @@ pub fn run(args: &Args, console: &Console) -> Result<()> {
     };
     let adoption = adopt::translate(&text, &known, &|source| args.path(source).is_file())
         .with_context(|| format!("cannot adopt {config}"))?;
+    if certificate("sa.pub").matches("BEGIN").count() > 1 {
+        console.warn("sa.pub holds several keys, and only sa.key's is carried over: tokens that the others signed will stop working");
+    }
     write(args, &adoption)?;
 
     let (ok, findings) = check(&args.out, console)?;
