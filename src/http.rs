@@ -8,6 +8,7 @@ use ureq::typestate::AgentScope;
 
 /// Any status is an answer, and not an error.
 pub fn agent(tls: impl FnOnce(TlsConfigBuilder) -> TlsConfigBuilder) -> ConfigBuilder<AgentScope> {
+    #[expect(deprecated, reason = "ring lacks post-quantum algorithms, but builds far faster than the other provider")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let tls = tls(TlsConfig::builder().unversioned_rustls_crypto_provider(provider)).build();
     ureq::Agent::config_builder()

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::report::Invalid;
 use crate::resolve::Version;
-pub use tables::{EtcdFlag, etcd_flag, etcd_flag_names};
+pub use tables::{etcd_flag, etcd_flag_names};
 
 pub const MINORS: RangeInclusive<u16> = 29..=37;
 

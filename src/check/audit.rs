@@ -68,7 +68,7 @@ pub fn validity(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
             );
         }
         let urls: Vec<&str> = texts(&json["nonResourceURLs"]).collect();
-        if !urls.is_empty() && !(items(&json["resources"]).is_empty() && items(&json["namespaces"]).is_empty()) {
+        if !urls.is_empty() && ["resources", "namespaces"].iter().any(|field| !items(&json[field]).is_empty()) {
             judge.found(
                 &[rule.origin],
                 "an audit rule cannot match both resources and other URLs",

@@ -71,7 +71,7 @@ struct Loader<'a> {
 
 impl Loader<'_> {
     fn parse(&mut self, name: String, folder: &Path, text: String) -> Option<Value> {
-        let source = self.sources.add(name, folder.to_owned(), text);
+        let source = self.sources.add(name, text);
         let (table, errors) = DeTable::parse_recoverable(&self.sources.get(source).text);
         let mut lines = Vec::new();
         for error in &errors {

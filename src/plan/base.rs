@@ -7,7 +7,7 @@ use serde_json::{Value as Json, json};
 
 use super::{Context, user_template};
 use crate::load::Value;
-use crate::report::{Origin, Sourced};
+use crate::report::Origin;
 use crate::resolve::{Cluster, HostLayout, Image, Platform, Version};
 
 pub struct BasePlan<'a> {
@@ -19,7 +19,7 @@ pub struct BasePlan<'a> {
     /// `None` leaves the host's configuration alone.
     pub containerd: Option<Json>,
     /// The user's files by path, each with its mode.
-    pub files: BTreeMap<String, Sourced<(Arc<[u8]>, u32)>>,
+    pub files: BTreeMap<String, (Arc<[u8]>, u32)>,
 }
 
 impl<'a> BasePlan<'a> {
@@ -28,7 +28,7 @@ impl<'a> BasePlan<'a> {
         let settings = cluster.settings_of(platform.role);
         let files = settings.files.iter().filter(|file| file.base).map(|file| {
             let bytes = user_template::body(file, context.report, || user_template::base_variables(cluster, platform));
-            (file.path.to_string(), file.path.origin.of((bytes, file.mode)))
+            (file.path.to_string(), (bytes, file.mode))
         });
         Self {
             cluster: &cluster.name,

@@ -73,8 +73,8 @@ pub fn base(plan: &BasePlan<'_>, payload: FileTree) -> Result<FileTree> {
     if let Some(config) = &plan.containerd {
         tree.put(CONTAINERD, 0o644, toml::to_string(config)?.as_bytes());
     }
-    for (path, file) in &plan.files {
-        tree.put(path, file.1, file.0.clone());
+    for (path, (bytes, mode)) in &plan.files {
+        tree.put(path, *mode, bytes.clone());
     }
     Ok(tree)
 }

@@ -1,7 +1,6 @@
 //! Where a value came from.
 
 use std::ops::{Deref, Range};
-use std::path::PathBuf;
 
 /// A stretch of one of the [`Sources`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -67,8 +66,6 @@ impl<T: std::fmt::Display> std::fmt::Display for Sourced<T> {
 #[derive(Debug)]
 pub struct Source {
     pub name: String,
-    /// What its relative paths start from.
-    pub folder: PathBuf,
     pub text: String,
     line_starts: Vec<usize>,
 }
@@ -91,9 +88,9 @@ impl std::fmt::Display for Place {
 pub struct Sources(Vec<Source>);
 
 impl Sources {
-    pub fn add(&mut self, name: String, folder: PathBuf, text: String) -> usize {
+    pub fn add(&mut self, name: String, text: String) -> usize {
         let line_starts = std::iter::once(0).chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
-        self.0.push(Source { name, folder, text, line_starts });
+        self.0.push(Source { name, text, line_starts });
         self.0.len() - 1
     }
 

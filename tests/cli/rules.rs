@@ -92,3 +92,17 @@ fn expiry_is_judged_at_the_given_time_and_never_stops_a_public_build() {
     project.run("build --at 2031-01-02").refused("kubebale renew");
     project.run("build --public --out public --at 2050-01-01").ok();
 }
+
+#[test]
+fn rules_on_the_clusters_shape() {
+    let pulled = "apiVersion: v1\nkind: Pod\nmetadata: {name: a}\nspec: {containers: [{image: example.com/a}]}";
+    for (rule, more, arguments) in [
+        ("endpoint-unreachable", "", "--set cluster.endpoint=10.0.0.11:8443"),
+        ("endpoint-unreachable", WORKER, "--set cluster.endpoint=localhost"),
+        ("automatic-address", WORKER, "--set nodes.w-1.address=auto"),
+        ("airgap-pull", "[bootstrap.manifests]\na = \"a.yaml\"", "--set payload.airgap=true"),
+        ("airgap-pull", "[api-server.admission.plugins]\nAlwaysPullImages = true", "--set payload.airgap=true"),
+    ] {
+        assert_eq!(broken(Project::with(more).write("a.yaml", pulled), arguments), [rule.to_owned()].into());
+    }
+}

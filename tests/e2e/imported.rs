@@ -41,6 +41,10 @@ fn a_cluster_under_an_intermediate_refuses_its_siblings_certificates() {
         "[pki]\nservice-account-key = \"sibling.key\"\nca.kubernetes = { cert = \"ca.crt\", key = \"ca.key\" }",
     );
     project.sh(FAMILY).ok();
+    let alone = project.copy();
+    alone
+        .sh("openssl x509 -in ca.crt -out first; mv first ca.crt; kubebale check --set cluster.api-access=prefer-local")
+        .refused("ca-chain");
     let cluster = Sandbox::boot(&project, &PODS);
     cluster.eventually("kubectl get serviceaccount default");
     cluster.sh("openssl verify -x509_strict -CAfile root.crt -untrusted ca.crt /etc/kubernetes/pki/apiserver.crt").ok();
