@@ -9,7 +9,7 @@ use rayon::prelude::*;
 const BLOCK: usize = 512 << 10;
 /// This bounds the memory in use. It has no effect on the bytes.
 const BLOCKS_AT_ONCE: usize = 16;
-const LEVEL: u32 = 3;
+const LEVEL: u32 = 4;
 /// Deflate, with no name, no time and an unknown operating system.
 const HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 255];
 /// An empty deflate block that is marked as the last.
