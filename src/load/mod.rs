@@ -77,11 +77,10 @@ impl Loader<'_> {
         for error in &errors {
             let origin = Origin::at(source, error.span().unwrap_or_default());
             // What follows the first error of a line is an echo of it.
-            let line = origin.span().map(|span| self.sources.line(span).0.line);
-            if !lines.contains(&line) && lines.len() < 50 {
-                lines.push(line);
-                let fix = "correct the TOML here: texts need quotes, and a key or table can be given only once";
-                self.report.error("syntax", &[origin], error.message(), fix);
+            let Some((place, line, _)) = origin.span().map(|span| self.sources.line(span)) else { continue };
+            if !lines.contains(&place.line) && lines.len() < 50 {
+                lines.push(place.line);
+                self.report.error("syntax", &[origin], error.message(), syntax_fix(line));
             }
         }
         if !errors.is_empty() {
@@ -163,5 +162,14 @@ impl Loader<'_> {
         }
         self.separate.push(layer.clone());
         Some(layer)
+    }
+}
+
+fn syntax_fix(line: &str) -> String {
+    // Web pages and word processors put these in, and they look like the right ones.
+    match line.chars().find(|letter| "“”‘’".contains(*letter) || (letter.is_whitespace() && !letter.is_ascii()))
+    {
+        Some(letter) => format!("this line has U+{:04X}: type a plain space or quote in its place", u32::from(letter)),
+        None => "correct the TOML here: texts need quotes, and a key or table can be given only once".into(),
     }
 }

@@ -31,6 +31,8 @@ fn unreadable_specs_name_the_cause() {
     Project::empty().run("check").refused("kubebale init");
     Project::new("").run("check").refused("`cluster` is missing");
     Project::new("[cluster]\nname = demo\n").run("check").refused("cluster.toml:2");
+    Project::new("[cluster]\nname\u{a0}= \"demo\"\n").run("check").refused("U+00A0");
+    Project::new("[cluster]\nname = “demo”\n").run("check").refused("U+201C");
     Project::empty().write("cluster.toml", b"\xff\xfe[\0").run("check").refused("UTF-8");
 }
 
