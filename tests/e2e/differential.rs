@@ -69,6 +69,8 @@ fn agree(index: usize) {
         (last.contains(message), last)
     };
 
+    let typed = r"(?m)^ +--([a-z0-9-]+) (?:duration|int|int32|float32|float) .*\(default ([0-9][0-9a-z.]*)\)";
+    let typed = regex::Regex::new(typed).unwrap();
     let (mut accepted, mut disagreements) = (0, Vec::new());
     for sample in 0..SAMPLES_PER_MINOR {
         let (table, program, flag, value) = match sample % 4 {
@@ -76,10 +78,6 @@ fn agree(index: usize) {
                 let (table, program) = TABLES[pick(4)];
                 let owner = if pick(4) == 0 { TABLES[pick(4)].1 } else { program };
                 let help = sandbox.sh(&format!("{owner} --help")).ok();
-                let typed = regex::Regex::new(
-                    r"(?m)^ +--([a-z0-9-]+) (?:duration|int|int32|float32|float) .*\(default ([0-9][0-9a-z.]*)\)",
-                )
-                .unwrap();
                 let flags: Vec<_> = typed.captures_iter(&help).filter(|found| !found[1].ends_with("port")).collect();
                 let found = &flags[pick(flags.len())];
                 let flag = if pick(6) == 0 { format!("{}s", &found[1]) } else { found[1].to_owned() };
