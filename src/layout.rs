@@ -11,6 +11,12 @@ pub const KUBEBALE: &str = "/etc/kubebale";
 pub const UNITS: &str = "/etc/systemd/system";
 pub const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
 pub const KUBELET_DROP_IN: &str = "/etc/systemd/system/kubelet.service.d/10-kubebale.conf";
+pub const GENERATIONS: &str = "/var/lib/kubebale/generations";
+
+/// Whether a path is part of what a node makes by itself, and no archive may write.
+pub fn is_state(path: &str) -> bool {
+    [GENERATIONS, "/var/lib/etcd"].iter().any(|folder| crate::resolve::below(path, folder).is_some())
+}
 
 pub fn pki(name: &str) -> String {
     format!("{PKI}/{name}")

@@ -2,6 +2,7 @@
 
 use anyhow::{Result, ensure};
 
+use crate::component::Component;
 use crate::issue::{Issuer, Keyring};
 use crate::pack::{Archive, Identity, Kind, Manifest};
 use crate::payload::Contents;
@@ -34,6 +35,8 @@ pub fn machine(plan: &MachinePlan<'_>, keyring: &Keyring<'_>) -> Result<Archive>
     (manifest.node, manifest.base) = (Some(machine.name.to_string()), Some(machine.platform.to_string()));
     if let (Some(identity), Some(_)) = (&mut manifest.identity, machine.control_plane()) {
         identity.encryption = Some(plan.encryption_keys());
+        identity.etcd_data =
+            plan.get(Component::Etcd).and_then(|etcd| Some(etcd.host_path(&etcd.value("data-dir")?)?.1));
         identity.lock = Some(serde_json::to_value(plan.context.lock)?);
     }
     Archive::new(manifest, tree)
@@ -47,8 +50,14 @@ pub fn admin(plan: &Plan<'_>, keyring: &Keyring<'_>) -> Result<Archive> {
 
 fn secret_manifest(context: &Context<'_>, kind: Kind, output: String, issuer: &Issuer<'_>) -> Manifest {
     let trust = issuer.keyring.trust.clone();
-    let identity =
-        Identity { revision: context.lock.revision, expires: issuer.expires, trust, encryption: None, lock: None };
+    let identity = Identity {
+        revision: context.lock.revision,
+        expires: issuer.expires,
+        trust,
+        encryption: None,
+        etcd_data: None,
+        lock: None,
+    };
     let manifest = Manifest::new(kind, output, &context.cluster.name, context.cluster.version.to_string());
     Manifest { identity: Some(identity), ..manifest }
 }

@@ -101,9 +101,28 @@ pub fn dangers(old: &Manifest, new: &Manifest) -> Vec<String> {
             ));
         }
     }
-    let kept = new.encryption.as_ref().map_or(&[][..], |keys| &keys.accepted);
-    for key in old.encryption.iter().flat_map(|keys| &keys.accepted).filter(|key| !kept.contains(key)) {
-        found.push(format!("a dropped encryption key: what {key} wrote could no longer be read"));
+    for (resource, keys) in old.encryption.iter().flat_map(|keys| &keys.0) {
+        let is_dropped = |key: &&String| !new.encryption.as_ref().is_some_and(|kept| kept.reads(resource, key));
+        let lost = |key| format!("a dropped encryption key: the {resource} that {key} wrote could no longer be read");
+        found.extend(keys.accepted.iter().filter(is_dropped).map(lost));
+    }
+    if let Some((before, after)) = old.etcd_data.as_ref().zip(new.etcd_data.as_ref()).filter(|(old, new)| old != new) {
+        found.push(format!("another etcd folder: unless {before} has been moved to {after}, etcd starts empty"));
     }
     found
+}
+
+/// Why API servers on `old` could not run beside one on `new`, as they must during a rollout.
+pub fn dangers_among_peers(old: &Manifest, new: &Manifest) -> Vec<String> {
+    let [old, new] = [old, new].map(|manifest| manifest.identity.as_ref().and_then(|own| own.encryption.as_ref()));
+    let Some((old, new)) = old.zip(new) else { return Vec::new() };
+    let unread =
+        new.0.iter().filter(|(resource, keys)| keys.active.as_ref().is_some_and(|key| !old.reads(resource, key)));
+    let danger = |(resource, _)| {
+        format!(
+            "a new key writes {resource}, which other API servers cannot read until they have it. First roll out a \
+             build in which it only reads: with `encrypt`, take the resource out again and build"
+        )
+    };
+    unread.map(danger).collect()
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value as Json;
 
 use super::Bundle;
-use super::change::dangers;
+use super::change::{dangers, dangers_among_peers};
 use crate::layout;
 use crate::report::hide_passwords;
 use crate::resolve::below;
@@ -23,7 +23,7 @@ pub struct Difference {
 type Facts = BTreeMap<String, BTreeSet<String>>;
 
 impl Difference {
-    pub fn between(old: &Bundle, new: &Bundle) -> Self {
+    pub fn between(old: &Bundle, new: &Bundle, has_several_servers: bool) -> Self {
         let (before, after) = (facts(old), facts(new));
         let mut changes = Vec::new();
         let none = BTreeSet::new();
@@ -55,7 +55,10 @@ impl Difference {
             };
             format!("{how} /{path}")
         }));
-        let dangers = [dangers(&old.manifest, &new.manifest), cluster_dangers(old, new)].concat();
+        let mut dangers = [dangers(&old.manifest, &new.manifest), cluster_dangers(old, new)].concat();
+        if has_several_servers {
+            dangers.extend(dangers_among_peers(&old.manifest, &new.manifest));
+        }
         Self { changes: changes.iter().map(|line| hide_passwords(line)).collect(), dangers, paths }
     }
 }
@@ -117,21 +120,29 @@ fn facts(bundle: &Bundle) -> Facts {
 
 /// What is safe for no node, in whatever order they are updated.
 fn cluster_dangers(old: &Bundle, new: &Bundle) -> Vec<String> {
-    let pods = [old, new].map(|bundle| document(bundle, &layout::static_pod("kube-apiserver")));
-    let values = |flag: &str| {
-        pods.each_ref().map(|pod| {
-            flags(&pod["spec"]["containers"][0])
-                .filter(|(name, _)| *name == flag)
-                .map(|(_, value)| value)
-                .collect::<Vec<_>>()
+    let values = |program: &str, flag: &str| {
+        [old, new].map(|bundle| {
+            let pod = document(bundle, &layout::static_pod(program));
+            let own = flags(&pod["spec"]["containers"][0]).filter(|(name, _)| *name == flag);
+            own.map(|(_, value)| value.to_owned()).collect::<Vec<_>>()
         })
     };
     let mut found = Vec::new();
-    let [before, after] = values("service-cluster-ip-range").map(|ranges| ranges.join(","));
-    if !before.is_empty() && !after.is_empty() && !format!("{after},").starts_with(&format!("{before},")) {
-        found.push(format!("another service range: {before} to {after}, which strands every Service"));
+    for (what, program, flag, stranded) in [
+        ("service", "kube-apiserver", "service-cluster-ip-range", "Service"),
+        ("pod", "kube-controller-manager", "cluster-cidr", "Node's part of it"),
+    ] {
+        let [before, after] = values(program, flag).map(|ranges| ranges.join(","));
+        if !before.is_empty() && !after.is_empty() && !format!("{after},").starts_with(&format!("{before},")) {
+            found.push(format!("another {what} range: {before} to {after}, which strands every {stranded}"));
+        }
     }
-    let [before, after] = values("service-account-issuer");
+    let [before, after] =
+        values("kube-apiserver", "etcd-prefix").map(|mut all| all.pop().unwrap_or("/registry".into()));
+    if before != after {
+        found.push(format!("another etcd prefix: {before} to {after}, under which the cluster is empty"));
+    }
+    let [before, after] = values("kube-apiserver", "service-account-issuer");
     if let Some(issuer) = before.first().filter(|issuer| !after.is_empty() && !after.contains(issuer)) {
         found.push(format!(
             "another service-account issuer: the tokens of {issuer} stop working, so list it second for a while"

@@ -1,11 +1,12 @@
-//! Rules on flags that need or exclude each other, and on settings that weaken the cluster.
+//! Rules on flags that need or exclude each other.
 
 use super::Judge;
 use super::values::{duration, truth};
 use crate::component::Component::{self, ApiServer, ControllerManager, Etcd, Kubelet, Scheduler};
-use crate::plan::{MachinePlan, Process};
+use crate::plan::{MachinePlan, Plan, Process};
 use crate::report::Origin;
 use crate::resolve::labels::quantity;
+use crate::resolve::parse_ports;
 
 /// Flags without which a component cannot do its job here.
 const REQUIRED: &[(Component, &[&str])] = &[
@@ -86,15 +87,37 @@ pub fn companions(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
             }
         }
     }
-    let configured =
-        plan.document(ApiServer, "admission-control-config-file").map(|config| config.to_json()["plugins"].to_string());
-    let is_opaque =
-        configured.is_none() && plan.get(ApiServer).is_some_and(|server| server.has("admission-control-config-file"));
-    for plugin in plan.get(ApiServer).into_iter().flat_map(|server| server.items("enable-admission-plugins")) {
-        let is_configured = is_opaque || configured.as_ref().is_some_and(|plugins| plugins.contains(plugin.value));
-        if ["EventRateLimit", "ImagePolicyWebhook"].contains(&plugin.value) && !is_configured {
-            let fix = format!("add [api-server.admission.config.{plugin}]");
-            judge.found(&[plugin.origin], format!("the plugin {plugin} does not start without its configuration"), fix);
+    let Some(server) = plan.get(ApiServer) else { return };
+    for (flag, is_needed, by) in [
+        ("enable-bootstrap-token-auth", judge.cluster.pools().next().is_some(), "pools"),
+        ("allow-privileged", judge.cluster.network.kube_proxy.is_some(), "kube-proxy"),
+    ] {
+        if is_needed && !is_set(server, flag) {
+            judge.found(&[server.blame(flag)], format!("kube-apiserver needs --{flag} for {by}"), "leave it on");
+        }
+    }
+}
+
+/// Each API server must read what the others store, and accept the tokens that they sign.
+pub fn agreement(plan: &Plan<'_>, judge: &Judge<'_>) {
+    let mut servers = plan.machines.iter().filter_map(|machine| Some((&machine.machine.name, machine.get(ApiServer)?)));
+    let Some((first_name, first)) = servers.next() else { return };
+    for (name, other) in servers {
+        for flag in [
+            "encryption-provider-config",
+            "etcd-prefix",
+            "service-account-issuer",
+            "api-audiences",
+            "service-cluster-ip-range",
+        ] {
+            if !first.items(flag).map(|item| item.value).eq(other.items(flag).map(|item| item.value)) {
+                let message = format!("the API servers of {first_name} and {name} differ in --{flag}");
+                judge.found(
+                    &[other.blame(flag), first.blame(flag)],
+                    message,
+                    "set it for all control-plane nodes alike",
+                );
+            }
         }
     }
 }
@@ -136,6 +159,40 @@ pub fn conflicts(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
         {
             judge.found(&[twice.origin], format!("the authorization mode {twice} is listed twice"), "list it once");
         }
+        let number =
+            |flag: &str, default: u64| process.value(flag).and_then(|value| value.parse().ok()).unwrap_or(default);
+        if component == Etcd && number("election-timeout", 1000) / 5 < number("heartbeat-interval", 100) {
+            let origins = ["heartbeat-interval", "election-timeout"].map(|flag| process.blame(flag));
+            judge.found(
+                &origins,
+                "etcd's election timeout must span five heartbeats",
+                "set both; the defaults are 1000 and 100",
+            );
+        }
+        for (name, value) in process.env.iter().filter(|_| component == Etcd) {
+            if let Some(flag) = name
+                .strip_prefix("ETCD_")
+                .map(|rest| rest.to_lowercase().replace('_', "-"))
+                .filter(|flag| process.has(flag))
+            {
+                judge.found(
+                    &[value.origin],
+                    format!("etcd refuses {name} together with --{flag}"),
+                    "set the flag in [etcd.args]",
+                );
+            }
+        }
+        const NODE_PORT: &str = "kubernetes-service-node-port";
+        let node_ports = process.value("service-node-port-range").and_then(|range| parse_ports(&range).ok());
+        if u16::try_from(number(NODE_PORT, 0))
+            .is_ok_and(|port| port > 0 && !node_ports.unwrap_or(30000..=32767).contains(&port))
+        {
+            judge.found(
+                &[process.blame(NODE_PORT)],
+                "this port is not among the node ports",
+                "choose one in `network.node-ports`",
+            );
+        }
         let seconds = |flag: &str, default| process.value(flag).and_then(|value| duration(&value)).unwrap_or(default);
         let (lease, renew) = ("leader-elect-lease-duration", "leader-elect-renew-deadline");
         if seconds(lease, 15.0) <= seconds(renew, 10.0)
@@ -157,61 +214,6 @@ pub fn conflicts(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
                 judge.found(&[limit.origin, request.origin], message, "raise the limit, or lower `resources.requests`");
             }
         }
-    }
-}
-
-pub fn weakened(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
-    let warn = |origin: Origin, what: &str| judge.found(&[origin], what, "undo it, or waive `weakened` if it is meant");
-    let is = |process: &Process, flag: &str, wanted: bool| {
-        process.value(flag).is_some_and(|value| truth(&value) == Some(wanted))
-    };
-    for (&component, process) in &plan.processes {
-        let has_item = |flag: &str, item: &str| process.items(flag).any(|own| own.value == item);
-        let mut cases = vec![(
-            "authorization-mode",
-            has_item("authorization-mode", "AlwaysAllow"),
-            "AlwaysAllow lets anyone do anything",
-        )];
-        match component {
-            ApiServer => cases.extend([
-                (
-                    "enable-admission-plugins",
-                    !has_item("enable-admission-plugins", "NodeRestriction"),
-                    "without NodeRestriction, a kubelet can change any node",
-                ),
-                ("token-auth-file", process.has("token-auth-file"), "static tokens never expire"),
-                (
-                    "requestheader-allowed-names",
-                    !process.has("requestheader-allowed-names"),
-                    "any front-proxy certificate can then act as any user",
-                ),
-            ]),
-            Etcd => cases.extend(
-                ["client-cert-auth", "peer-client-cert-auth"]
-                    .map(|flag| (flag, !is(process, flag, true), "etcd then takes clients without a certificate")),
-            ),
-            Kubelet => cases.push((
-                "anonymous-auth",
-                is(process, "anonymous-auth", true),
-                "the kubelet then takes anonymous requests",
-            )),
-            _ => {}
-        }
-        cases.into_iter().filter(|case| case.1).for_each(|(flag, _, what)| warn(process.blame(flag), what));
-    }
-    for (path, bad, what) in [
-        ("authentication.anonymous.enabled", "true", "the kubelet then takes anonymous requests"),
-        ("authorization.mode", "AlwaysAllow", "AlwaysAllow lets anyone do anything"),
-    ] {
-        plan.kubelet_config
-            .find(path)
-            .filter(|value| value.text().as_deref() == Some(bad))
-            .inspect(|value| warn(value.origin, what));
-    }
-    for group in
-        judge.cluster.users.iter().flat_map(|user| &user.groups).filter(|group| group.value == "system:masters")
-    {
-        warn(group.origin, "nothing can take away the rights of a certificate in system:masters");
     }
 }
 

@@ -117,7 +117,7 @@ pub fn expiring(plan: &Plan<'_>, judge: &Judge<'_>) {
             judge.found(
                 &[term.origin],
                 format!("{} will not be valid before {}", term.what, date(term.start)),
-                "check the clock, and any --at",
+                "check the clock. If it, or --at, was wrong back then, run `kubebale renew`",
             );
         }
     }

@@ -1,15 +1,14 @@
-//! Rules on the kubelet's, kube-proxy's and containerd's configuration. All three only log a field that they
-//! do not know, and go on without it.
+//! Rules on the fields of the kubelet's and kube-proxy's configuration. Both only log a field that they do not
+//! know, and go on without it.
 
 use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
 
 use super::Judge;
 use super::values::duration;
 use crate::catalog::{Catalog, FieldType};
-use crate::component::Component::Kubelet;
 use crate::load::{Data, Value};
-use crate::plan::{MachinePlan, Plan, is_containerd_2_only};
-use crate::resolve::labels;
+use crate::plan::MachinePlan;
 
 type Fields = fn(&Catalog) -> &BTreeMap<String, FieldType>;
 
@@ -66,7 +65,7 @@ fn mismatch(kind: FieldType, path: &str, value: &Value) -> Option<&'static str> 
         (FieldType::Any, _) => return None,
         (FieldType::Bool, data) => (matches!(data, Data::Bool(_)), "true or false"),
         (FieldType::Int, data) => (matches!(data, Data::Integer(_)), "a whole number"),
-        (FieldType::Float, data) => (matches!(data, Data::Integer(_) | Data::Float(_)), "a number"),
+        (FieldType::Float, data) => (matches!(data, Data::Integer(_) | Data::Float(..)), "a number"),
         (FieldType::String, data) => (matches!(data, Data::Text(_)), "a text in quotes"),
         (FieldType::Duration, data) => {
             (matches!(data, Data::Text(text) if duration(text).is_some()), "a duration such as \"90s\"")
@@ -82,88 +81,34 @@ fn mismatch(kind: FieldType, path: &str, value: &Value) -> Option<&'static str> 
     (!fits).then_some(wanted)
 }
 
-pub fn kubelet_values(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
-    let config = &plan.kubelet_config;
-    let nested = ["authorization.mode", "logging.format", "memorySwap.swapBehavior"]
-        .map(|path| Some((path, config.find(path)?)));
-    for (path, value) in
-        config.entries().chain(nested.into_iter().flatten()).filter(|(_, value)| value.origin.span().is_some())
-    {
-        if let Some(text) = value.text().filter(|text| !text.is_empty()) {
-            judge.within_limits(Kubelet, path, &format!("the kubelet's {path}"), value.origin.of(&text));
-        }
-    }
-    let [high, low] =
-        [("imageGCHighThresholdPercent", 85), ("imageGCLowThresholdPercent", 80)].map(|(field, default)| {
-            config
-                .get(field)
-                .map(|value| value.origin.of(value.to_json().as_i64().unwrap_or(default)))
-                .unwrap_or(crate::report::Origin::Default.of(default))
-        });
-    if *low >= *high {
-        let message = format!("imageGCLowThresholdPercent ({low}) must be below imageGCHighThresholdPercent ({high})");
-        judge.found(&[high.origin, low.origin], message, "set both");
-    }
-    for (resource, amount) in
-        ["kubeReserved", "systemReserved"].into_iter().filter_map(|field| config.get(field)).flat_map(Value::entries)
-    {
-        if let Err(why) = labels::quantity(&amount.text().unwrap_or_default()) {
-            judge.found(&[amount.origin], why.problem, why.fix);
-        } else if !["cpu", "memory", "ephemeral-storage", "pid"].contains(&resource) {
-            judge.found(
-                &[amount.key],
-                format!("the kubelet cannot reserve {resource}"),
-                "use cpu, memory, ephemeral-storage or pid",
-            );
-        }
-    }
-    for (signal, _) in config.get("evictionSoft").into_iter().flat_map(Value::entries) {
-        if let (Some(soft), None) =
-            (config.get("evictionSoft"), config.get("evictionSoftGracePeriod").and_then(|periods| periods.get(signal)))
-        {
-            judge.found(
-                &[soft.key],
-                format!("the soft eviction of {signal} has no grace period"),
-                "add it to evictionSoftGracePeriod",
-            );
-        }
-    }
-    for label in plan.get(Kubelet).into_iter().flat_map(|kubelet| kubelet.items("node-labels")) {
-        let (key, value) = label.split_once('=').unwrap_or((&label, ""));
-        if let Err(why) = labels::check_key(key).and(labels::check_value(value)) {
-            judge.found(&[label.origin], why.problem, why.fix);
-        } else if !labels::kubelet_may_set(key) {
-            judge.found(
-                &[label.origin],
-                format!("the kubelet exits if it is given the label {key}"),
-                "put it in the node's `labels`",
-            );
-        }
-    }
-    let taints = plan.get(Kubelet).into_iter().flat_map(|kubelet| kubelet.items("register-with-taints"));
-    for (origin, why) in taints.filter_map(|taint| Some((taint.origin, taint.parse::<labels::Taint>().err()?))) {
-        judge.found(&[origin], why.problem, why.fix);
-    }
-}
-
-pub fn containerd(plan: &Plan<'_>, judge: &Judge<'_>) {
-    for config in plan.bases.iter().filter_map(|base| judge.cluster.settings_of(base.platform.role).containerd.as_ref())
-    {
-        for (name, plugin) in config.get("plugins").into_iter().flat_map(Value::entries) {
-            if name.split('.').count() < 4 {
+pub fn kube_proxy_values(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+    type Fits = fn(&str) -> bool;
+    let is_socket: Fits = |text| text.parse::<SocketAddr>().is_ok() || text.parse::<IpAddr>().is_ok();
+    let forms: [(&str, Fits, &str); 6] = [
+        ("mode", |mode| ["iptables", "ipvs", "nftables"].contains(&mode), "iptables, ipvs or nftables"),
+        ("bindAddress", |text| text.parse::<IpAddr>().is_ok(), "an IP address"),
+        ("healthzBindAddress", is_socket, "an address, with or without a port"),
+        ("metricsBindAddress", is_socket, "an address, with or without a port"),
+        (
+            "clusterCIDR",
+            |text| text.split(',').all(|range| range.parse::<ipnet::IpNet>().is_ok()),
+            "ranges such as 10.244.0.0/16",
+        ),
+        (
+            "nodePortAddresses",
+            |text| text == "primary" || text.parse::<ipnet::IpNet>().is_ok(),
+            "ranges such as 10.0.0.0/24",
+        ),
+    ];
+    for (field, fits, wanted) in forms {
+        let Some(value) = plan.kube_proxy_config.as_ref().and_then(|config| config.get(field)) else { continue };
+        for item in value.items().iter().chain([value]) {
+            if let Some(text) = item.text().filter(|text| !text.is_empty() && !fits(text)) {
                 judge.found(
-                    &[plugin.key],
-                    format!("containerd has no plugin {name:?}"),
-                    "write its full name in quotes, as in \"io.containerd.grpc.v1.cri\"",
+                    &[item.origin],
+                    format!("kube-proxy's {field} cannot be {text:?}"),
+                    format!("give it {wanted}"),
                 );
-            } else if name.starts_with("io.containerd.cri.v1.") && !is_containerd_2_only(config) {
-                judge.found(
-                    &[plugin.key],
-                    format!("{name} belongs to containerd 2's format"),
-                    "set `version = 3` in [containerd.config]",
-                );
-            } else if let Some(mirrors) = plugin.find("registry.mirrors") {
-                judge.found(&[mirrors.key], "containerd refuses `mirrors` beside its hosts folder", "use [registries]");
             }
         }
     }

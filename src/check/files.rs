@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use super::Judge;
-use crate::component::Component::Scheduler;
+use crate::component::Component::{ApiServer, Scheduler};
 use crate::layout;
+use crate::load::Value;
 use crate::plan::MachinePlan;
-use crate::report::Origin;
-use crate::resolve::below;
+use crate::report::{Origin, Sourced};
+use crate::resolve::{Volume, below};
 
 /// Whether a flag names a path, and if so whether the component writes there.
 fn writes(flag: &str) -> Option<bool> {
@@ -55,6 +56,17 @@ pub fn mounts(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
                             "mount it with `read-only = false`",
                         );
                     }
+                    Some((volume, on_node))
+                        if plan.files.contains_key(path.value)
+                            && path.origin.span().is_none()
+                            && !plan.files.contains_key(&on_node) =>
+                    {
+                        judge.found(
+                            &[volume.origin],
+                            format!("{shown}, which this volume hides"),
+                            "mount it elsewhere",
+                        );
+                    }
                     Some((_, on_node))
                         if !writes
                             && below(&on_node, layout::KUBERNETES).is_some()
@@ -70,6 +82,22 @@ pub fn mounts(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
                 }
             }
         }
+        for volume in process.volumes.values().filter(|volume| volume.origin.span().is_some()) {
+            // The runtime cannot make a mount point inside a read-only mount.
+            let is_closed = |(outer, on_node): (&Sourced<Volume>, String)| {
+                outer.read_only && below(&on_node, layout::KUBERNETES).is_some()
+            };
+            let parent = volume.mount_path.rsplit_once('/').and_then(|(parent, _)| process.host_path(parent));
+            let exists = volume.host_path == volume.mount_path
+                || plan.files.keys().any(|path| below(path, &volume.mount_path).is_some());
+            if parent.is_some_and(is_closed) && !exists {
+                judge.suspect(
+                    &[volume.origin],
+                    format!("{} lies inside a read-only mount", volume.mount_path),
+                    "mount it elsewhere",
+                );
+            }
+        }
         let mut mounted = BTreeMap::new();
         for volume in process.volumes.values() {
             if let Some(other) = mounted.insert(&volume.mount_path, volume.origin) {
@@ -81,11 +109,38 @@ pub fn mounts(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
             }
         }
     }
+    named_in_documents(plan, judge);
     if let Some(config) =
         plan.document(Scheduler, "config").filter(|config| config.find("clientConnection.kubeconfig").is_none())
     {
         let fix = format!("set `clientConnection.kubeconfig: {}` in it", layout::kubeconfig("scheduler"));
         judge.found(&[config.origin], "with --config, the scheduler ignores --kubeconfig", fix);
+    }
+}
+
+/// The API server's own files name further ones: a KMS plugin's socket, and a webhook's credentials.
+fn named_in_documents(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+    let Some(server) = plan.get(ApiServer) else { return };
+    let flags = [
+        "encryption-provider-config",
+        "audit-webhook-config-file",
+        "authorization-webhook-config-file",
+        "authentication-token-webhook-config-file",
+    ];
+    let mut pending: Vec<Value> = flags.iter().filter_map(|flag| plan.document(ApiServer, flag)).collect();
+    while let Some(value) = pending.pop() {
+        let fields = ["endpoint", "certificate-authority", "client-certificate", "client-key", "tokenFile"];
+        for text in fields.iter().filter_map(|field| value.get(field)?.text()) {
+            let path = text.trim_start_matches("unix://");
+            if path.starts_with('/') && !path.starts_with("/@") && server.host_path(path).is_none() {
+                judge.found(
+                    &[value.origin],
+                    format!("this file names {path}, which kube-apiserver's pod cannot see"),
+                    "mount it with [api-server.volumes]",
+                );
+            }
+        }
+        pending.extend(value.items().iter().chain(value.entries().map(|(_, inner)| inner)).cloned());
     }
 }
 
@@ -95,7 +150,8 @@ fn own_files<'a>(plan: &MachinePlan<'a>) -> impl Iterator<Item = (&'a str, Origi
 }
 
 pub fn stray_manifests(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
-    for (path, origin) in own_files(plan) {
+    let log = plan.get(ApiServer).and_then(|server| server.value("audit-log-path"));
+    for (path, origin) in own_files(plan).chain(log.iter().map(|path| (path.as_str(), path.origin))) {
         let Some(name) = below(path, layout::MANIFESTS).filter(|name| !name.starts_with("/.")) else { continue };
         if ![".yaml", ".yml", ".json"].iter().any(|ending| name.ends_with(ending)) {
             let fix = "the kubelet runs every file there, whatever its name: keep it elsewhere, or use [static-pods]";
@@ -117,7 +173,9 @@ pub fn collisions(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
         let base = judge.plan.bases.iter().find(|base| base.platform == plan.machine.platform);
         let in_base = base.is_some_and(|base| crate::render::base_paths(base).contains(&path));
         let in_node = plan.files.get(&path).is_some_and(|file| file.origin != origin && file.origin.span().is_none());
-        if rendered.contains(&path) || in_base || in_node {
+        if layout::is_state(&path) {
+            judge.found(&[origin], format!("{path} is among the data that a node keeps"), "put the file elsewhere");
+        } else if rendered.contains(&path) || in_base || in_node {
             judge.found(&[origin], format!("this replaces {path}, which kubebale writes"), fix);
         }
     }

@@ -2,8 +2,8 @@
 
 use super::Judge;
 use crate::load::Audience;
-use crate::plan::Plan;
-use crate::resolve::Ca;
+use crate::plan::{Content, KeyRef, MachinePlan, Plan, Usage};
+use crate::resolve::{Ca, Host};
 
 pub fn changed(plan: &Plan<'_>, judge: &Judge<'_>) {
     // A key that was not read would look like one that was taken out of the spec.
@@ -35,5 +35,52 @@ pub fn chain(_: &Plan<'_>, judge: &Judge<'_>) {
     if !pair.parents.iter().chain([&pair.certificate]).any(|certificate| certificate.is_root()) {
         let fix = "add the intermediate's parents to its file: they are used for the proxy's checks alone";
         judge.found(&[pair.origin], "HAProxy verifies only chains that end in a root, and this file has none", fix);
+    }
+}
+
+pub fn shared(_: &Plan<'_>, judge: &Judge<'_>) {
+    let imported = &judge.cluster.pki.imported;
+    for (upper, trusted) in imported {
+        for (lower, pair) in imported.iter().filter(|(lower, _)| *lower != upper) {
+            let is_same = upper < lower && pair.certificate.belongs_to(&trusted.key);
+            let is_below = !pair.certificate.belongs_to(&trusted.key)
+                && pair
+                    .parents
+                    .iter()
+                    .chain([&pair.certificate])
+                    .any(|own| !own.is_root() && own.issuer == trusted.certificate.subject);
+            if is_same || is_below {
+                let message =
+                    format!("what trusts the {} CA also admits the clients of the {} CA", upper.name(), lower.name());
+                judge.found(
+                    &[pair.origin, trusted.origin],
+                    message,
+                    "import separate CAs, neither of which is below the other",
+                );
+            }
+        }
+    }
+}
+
+/// Verifiers hold a leaf to its CA's extended key usage and name constraints.
+pub fn constraints(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+    for file in plan.files.values() {
+        let Content::Key(KeyRef::Certificate(leaf)) = &file.content else { continue };
+        let Some(pair) = judge.cluster.pki.imported.get(&leaf.ca) else { continue };
+        let (ca, refuse) = (&pair.certificate, |what: String| {
+            let fix = "have the CA issued without this limit, or let kubebale derive one";
+            judge.found(&[pair.origin], format!("this CA may not sign {what}, which the cluster needs"), fix);
+        });
+        if leaf.usage != Usage::Client && !ca.serves_tls {
+            refuse("servers' certificates".into());
+        }
+        if leaf.usage != Usage::Server && !ca.identifies_clients {
+            refuse("clients' certificates".into());
+        }
+        let is_allowed = |host: &&Host| match host {
+            Host::Name(name) => ca.constraints.allow_name(name),
+            Host::Address(address) => ca.constraints.allow_address(*address),
+        };
+        leaf.hosts.iter().find(|host| !is_allowed(host)).inspect(|host| refuse(format!("for {host}")));
     }
 }

@@ -1,15 +1,19 @@
 //! The fourth stage: a table of named rules, run over the finished plan. Built-in defaults meet the same
 //! rules as the user's input, and a value meets them by whatever key it was set.
 
+mod admission;
 mod audit;
 mod cluster;
 mod combinations;
+mod containerd;
 mod expiry;
 mod fields;
 mod files;
 mod imported;
+mod kubelet;
 mod names;
 mod network;
+mod security;
 mod serving;
 mod table;
 mod values;

@@ -8,6 +8,7 @@ use crate::component::Component::{self, ApiServer, Etcd, Kubelet};
 use crate::load::{Data, Value};
 use crate::plan::{MachinePlan, Plan};
 use crate::report::{Origin, Sourced, suggestion};
+use crate::resolve::Image;
 
 impl Judge<'_> {
     /// Reports a name that the catalog lacks, with the best explanation at hand.
@@ -70,6 +71,17 @@ pub fn flags(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
         let program = component.program();
         let has =
             |catalog: &Catalog, name: &str| catalog.flags.get(program).is_some_and(|flags| flags.contains_key(name));
+        let ever_existed = |name: &str| match component {
+            Etcd => catalog::etcd_flag(name).is_some(),
+            _ => {
+                has(&judge.cluster.catalog, name) || MINORS.into_iter().any(|minor| has(Catalog::built_in(minor), name))
+            }
+        };
+        for name in plan.settings().tweaks[&component].remove_args.iter().filter(|name| !ever_existed(name)) {
+            let fix =
+                suggestion(name, process.flags.keys().map(String::as_str)).unwrap_or("take it out of the list".into());
+            judge.suspect(&[name.origin], format!("{program} has no flag --{name} to remove"), fix);
+        }
         for (name, flag) in &process.flags {
             if component == Etcd {
                 etcd_flag(flag.origin.of(name), judge);
@@ -246,6 +258,60 @@ pub fn in_tree_cloud(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
                 format!("--{flag} belongs to the in-tree cloud providers, which are gone"),
                 fix,
             );
+        }
+    }
+}
+
+/// Gates without which a program refuses its own configuration.
+pub fn needed_gates(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+    let need = |set: BTreeMap<String, Sourced<bool>>, gate: &str, origin: Origin, what: &str| {
+        let Some(known) = judge.cluster.catalog.gates.get(gate).filter(|known| !known.locked) else { return };
+        // A gate that is on by default, and not yet locked, is in beta.
+        let group = if known.default == Some(true) { "AllBeta" } else { "AllAlpha" };
+        let on = set.get(gate).or(set.get(group)).copied().unwrap_or(Origin::Default.of(known.default != Some(false)));
+        if !on.value {
+            judge.found(&[on.origin, origin], format!("{what} needs the gate {gate}"), "turn the gate on");
+        }
+    };
+    if let Some(config) = plan.document(ApiServer, "authentication-config") {
+        need(
+            gates_of(plan, ApiServer),
+            "StructuredAuthenticationConfiguration",
+            config.origin,
+            "the authentication file",
+        );
+        if let Some(anonymous) = config.get("anonymous") {
+            need(
+                gates_of(plan, ApiServer),
+                "AnonymousAuthConfigurableEndpoints",
+                anonymous.origin,
+                "`anonymous = \"health\"`",
+            );
+        }
+    }
+    if let Some(allowed) = judge.cluster.images.allowed.first().filter(|_| plan.get(ApiServer).is_some()) {
+        need(gates_of(plan, ApiServer), "ValidatingAdmissionPolicy", allowed.origin, "`allowed-registries`");
+    }
+    if let Some(asks) = plan.kubelet_config.get("serverTLSBootstrap").filter(|asks| asks.to_json() == true) {
+        need(gates_of(plan, Kubelet), "RotateKubeletServerCertificate", asks.origin, "serverTLSBootstrap");
+    }
+    if let Some(config) = &plan.kube_proxy_config
+        && let Some(mode) = config.get("mode").filter(|mode| mode.to_json() == "nftables")
+    {
+        need(gates_in(config), "NFTablesProxyMode", mode.origin, "the nftables mode");
+    }
+}
+
+/// Flags and gates are checked for `cluster.kubernetes`, so the images must be of that minor.
+pub fn image_versions(_: &Plan<'_>, judge: &Judge<'_>) {
+    let own = judge.cluster.version.minor;
+    for image in [Image::ApiServer, Image::ControllerManager, Image::Scheduler] {
+        let names = judge.cluster.images.names(image);
+        let minor =
+            names.upstream.tag.as_ref().and_then(|tag| tag.strip_prefix("v1.")?.split_once('.')?.0.parse::<u16>().ok());
+        if let Some(minor) = minor.filter(|minor| *minor != own) {
+            let (origins, fix) = ([names.origin, judge.cluster.version.origin], "change `cluster.kubernetes` instead");
+            judge.found(&origins, format!("this image is of 1.{minor}, and gets the flags of 1.{own}"), fix);
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Rules on ranges, masks, families and ports, as the control plane's finished flags have them.
 
 use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr};
 
 use ipnet::IpNet;
 
@@ -10,7 +11,7 @@ use super::values::truth;
 use crate::component::Component::{self, ApiServer, ControllerManager, Etcd, Kubelet};
 use crate::plan::MachinePlan;
 use crate::report::{Origin, Sourced};
-use crate::resolve::{Host, parse_ports};
+use crate::resolve::{Host, Node, parse_ports};
 
 const SERVICES: &str = "service-cluster-ip-range";
 
@@ -255,12 +256,44 @@ pub fn contradictions(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
     );
     if let Some(node) = plan.machine.node() {
         let reachable = |address: &str| {
-            address
-                .parse()
-                .ok()
-                .is_none_or(|address: std::net::IpAddr| address.is_unspecified() || address == node.address())
+            address.parse().ok().is_none_or(|address: IpAddr| address.is_unspecified() || address == node.address())
         };
         differs(ApiServer, "bind-address", &reachable, "the node's `address`");
+        differs(Etcd, "name", &|name| name == plan.machine.name.to_string(), "the node's name");
+        let addresses = |list: &str| -> Vec<IpAddr> {
+            let host = |item: &str| item.parse::<url::Url>().ok().and_then(|url| Some(url.host_str()?.to_owned()));
+            list.split(',')
+                .filter_map(|item| host(item).unwrap_or(item.to_owned()).trim_matches(['[', ']']).parse().ok())
+                .collect()
+        };
+        // One value for several nodes is right for one of them at most.
+        let has = |node: &Node, address: &IpAddr| node.addresses.iter().any(|own| *own == *address);
+        let is_anothers =
+            |address: &IpAddr| !has(node, address) && cluster.nodes().any(|(_, other)| has(other, address));
+        let is_not_anothers = |list: &str| !addresses(list).iter().any(is_anothers);
+        let by_node = "it in an overlay for one node, or the node's `address`,";
+        differs(ApiServer, "advertise-address", &is_not_anothers, by_node);
+        differs(Kubelet, "node-ip", &is_not_anothers, by_node);
+        for flag in ["advertise-client-urls", "listen-client-urls"] {
+            differs(Etcd, flag, &is_not_anothers, by_node);
+        }
+        let serves =
+            |list: &str, wanted: IpAddr| addresses(list).iter().any(|own| own.is_unspecified() || *own == wanted);
+        for flag in ["listen-peer-urls", "initial-advertise-peer-urls"] {
+            differs(
+                Etcd,
+                flag,
+                &|list| serves(list, node.address()) || addresses(list).is_empty(),
+                "the node's `address`",
+            );
+        }
+        if plan.get(ApiServer).is_some_and(|server| server.blame("etcd-servers").span().is_none()) {
+            let is_local = |list: &str| list.contains("//localhost") || serves(list, Ipv4Addr::LOCALHOST.into());
+            differs(Etcd, "listen-client-urls", &is_local, "a list with https://127.0.0.1:2379");
+        }
+        if cluster.has_stacked_etcd() {
+            differs(ApiServer, "etcd-servers", &|list| !list.contains("http://"), "https URLs, or `etcd.external`,");
+        }
         differs(
             Kubelet,
             "hostname-override",

@@ -2,12 +2,14 @@
 
 use std::net::IpAddr;
 
+use serde_json::Value as Json;
+
 use super::Judge;
 use crate::component::Component::ApiServer;
 use crate::load::Value;
 use crate::plan::{MachinePlan, Plan, allowed_prefixes, service_hosts};
 use crate::resolve::{Host, below};
-use crate::yaml::texts;
+use crate::yaml::{items, texts};
 
 /// Whether a certificate's name, which may be a wildcard, is good for `name`.
 fn covers(pattern: &str, name: &str) -> bool {
@@ -145,6 +147,31 @@ pub fn jwt(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
                     "give `claim` and `prefix` (which may be \"\"), or `expression` alone",
                 );
             }
+        }
+        if json["issuer"]["certificateAuthority"]
+            .as_str()
+            .is_some_and(|pem| !pem.is_empty() && !pem.contains("BEGIN CERTIFICATE"))
+        {
+            wrong("has no certificate in `issuer.certificateAuthority`", "give the PEM itself, and not a path");
+        }
+        if json["claimMappings"]["username"]["expression"].as_str().is_some_and(|own| own.trim() == "claims.email")
+            && judge.cluster.version.minor >= 30
+            && !json.to_string().contains("email_verified")
+        {
+            wrong(
+                "takes an email address that may be unverified",
+                "check claims.email_verified in `claimValidationRules`",
+            );
+        }
+        let has_domain = |extra: &Json| extra["key"].as_str().is_some_and(|key| key.contains('/'));
+        if !items(&json["claimMappings"]["extra"]).iter().all(has_domain) {
+            wrong("has an `extra` key without a domain", "write it as in \"example.com/team\"");
+        }
+        if items(&json["claimValidationRules"])
+            .iter()
+            .any(|rule| rule["claim"].is_string() == rule["expression"].is_string())
+        {
+            wrong("has an invalid rule in `claimValidationRules`", "give each either `claim` or `expression`");
         }
         if judge.cluster.version.minor == 29
             && (index > 0 || audiences > 1 || json["issuer"]["discoveryURL"].is_string())

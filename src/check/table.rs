@@ -2,7 +2,8 @@
 
 use super::Check::{EachMachine, Once};
 use super::{
-    Check, Rule, audit, cluster, combinations, expiry, fields, files, imported, names, network, serving, values,
+    Check, Rule, admission, audit, cluster, combinations, containerd, expiry, fields, files, imported, kubelet, names,
+    network, security, serving, values,
 };
 use crate::report::Severity;
 
@@ -71,6 +72,13 @@ pub const RULES: &[Rule] = &[
         EachMachine(network::contradictions),
         "A raw port, range, address or name that the certificates and kubeconfigs do not follow.",
     ),
+    error(
+        "servers-disagree",
+        Once(combinations::agreement),
+        "API servers that would not read each other's data or tokens.",
+    ),
+    warning("image-version", Once(names::image_versions), "A control-plane image whose tag is of another minor."),
+    error("needed-gate", EachMachine(names::needed_gates), "A gate that is off while a setting needs it."),
     error("unknown-gate", EachMachine(names::gates), "A feature gate that the component lacks in this version."),
     error("locked-gate", EachMachine(names::locked_gates), "A gate set against its lock."),
     error(
@@ -89,12 +97,27 @@ pub const RULES: &[Rule] = &[
         EachMachine(fields::known),
         "A kubelet or kube-proxy field that this version lacks, or a value of the wrong type.",
     ),
+    error("kubelet-value", EachMachine(kubelet::values), "A value, label or taint with which the kubelet exits."),
     error(
-        "kubelet-value",
-        EachMachine(fields::kubelet_values),
-        "A value, label or taint with which the kubelet exits.",
+        "kube-proxy-value",
+        EachMachine(fields::kube_proxy_values),
+        "A mode, address or range with which kube-proxy exits.",
     ),
-    error("containerd-config", Once(fields::containerd), "A plugin section that containerd would ignore or refuse."),
+    error(
+        "containerd-config",
+        EachMachine(containerd::config),
+        "A setting that containerd would ignore or refuse, or that the kubelet cannot work with.",
+    ),
+    error(
+        "admission-config",
+        EachMachine(admission::config),
+        "A plugin's configuration that is missing, invalid or without effect.",
+    ),
+    error(
+        "secret-exposed",
+        Once(security::exposed),
+        "A private key or a registry's login in a public base, or the root secret in any output.",
+    ),
     error(
         "tls-ciphers",
         EachMachine(values::ciphers),
@@ -103,8 +126,8 @@ pub const RULES: &[Rule] = &[
     error("probes-locked-out", EachMachine(combinations::probes), "Settings under which anonymous health probes fail."),
     warning(
         "weakened",
-        EachMachine(combinations::weakened),
-        "A setting that turns off authentication, authorization or NodeRestriction.",
+        EachMachine(security::weakened),
+        "A setting that turns off authentication, authorization, encryption or NodeRestriction.",
     ),
     error(
         "path-not-mounted",
@@ -116,7 +139,11 @@ pub const RULES: &[Rule] = &[
         EachMachine(files::stray_manifests),
         "A backup or other stray file in the kubelet's manifest folder.",
     ),
-    error("file-collision", EachMachine(files::collisions), "One of the user's files at the path of a generated one."),
+    error(
+        "file-collision",
+        EachMachine(files::collisions),
+        "One of the user's files at the path of a generated one, or among a node's data.",
+    ),
     error("network-overlap", EachMachine(network::overlap), "Pod and service ranges that overlap."),
     error(
         "address-in-cluster-range",
@@ -204,5 +231,11 @@ pub const RULES: &[Rule] = &[
         Once(imported::changed),
         "An imported CA or service-account key that differs from the one that the cluster was built with.",
     ),
+    error(
+        "ca-constraints",
+        EachMachine(imported::constraints),
+        "An imported CA whose key usage or name constraints exclude the cluster's certificates.",
+    ),
+    warning("ca-shared", Once(imported::shared), "One imported CA in two roles, or below another of the three."),
     error("ca-chain", Once(imported::chain), "`prefer-local` under an intermediate CA whose file lacks the root."),
 ];

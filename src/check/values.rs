@@ -109,6 +109,8 @@ pub(super) fn choices(component: Component, name: &str) -> Option<&'static [&'st
             &["none", "best-effort", "restricted", "single-numa-node"]
         }
         (_, "topology-manager-scope" | "topologyManagerScope") => &["container", "pod"],
+        (Kubelet, "kind") => &["KubeletConfiguration"],
+        (Kubelet, "apiVersion") => &["kubelet.config.k8s.io/v1beta1"],
         (_, "memorySwap.swapBehavior") => &["NoSwap", "LimitedSwap", "UnlimitedSwap"],
         _ => return None,
     })
@@ -119,6 +121,8 @@ pub(super) fn bounds(component: Component, name: &str) -> Option<RangeInclusive<
     Some(match (component, name) {
         (ApiServer, "secure-port") | (Kubelet, "port") => 1.0..=65535.0,
         (_, "secure-port" | "healthz-port" | "healthzPort" | "read-only-port" | "readOnlyPort") => 0.0..=65535.0,
+        (Kubelet, "container-log-max-files" | "containerLogMaxFiles") => 2.0..=f64::from(i32::MAX),
+        (Kubelet, "max-pods" | "maxPods") => 0.0..=f64::from(i32::MAX),
         (_, "goaway-chance") => 0.0..=0.02,
         (_, "oom-score-adj" | "oomScoreAdj") => -1000.0..=1000.0,
         (
@@ -136,8 +140,6 @@ pub(super) fn bounds(component: Component, name: &str) -> Option<RangeInclusive<
             | "audit-log-maxage"
             | "audit-log-maxbackup"
             | "audit-log-maxsize"
-            | "max-pods"
-            | "maxPods"
             | "pods-per-core"
             | "podsPerCore"
             | "registry-qps"
@@ -153,8 +155,47 @@ pub(super) fn bounds(component: Component, name: &str) -> Option<RangeInclusive<
     })
 }
 
+/// What a flag wants beyond its type, if `text` is not that. For a list, `text` is one item.
+fn malformed(name: &str, text: &str, minor: u16) -> Option<&'static str> {
+    let (fits, wanted) = match name {
+        "emulated-version" => {
+            let own =
+                text.split(',').find_map(|item| item.strip_prefix("kube=").or((!item.contains('=')).then_some(item)));
+            let emulated =
+                own?.trim().trim_start_matches('v').strip_prefix("1.").and_then(|rest| rest.parse::<u16>().ok());
+            let range = minor.saturating_sub(3).max(31)..=minor;
+            (
+                emulated.is_some_and(|emulated| range.contains(&emulated)),
+                "this minor or one of the three before it, from 1.31",
+            )
+        }
+        "runtime-config" => {
+            let (key, on) = text.split_once('=').unwrap_or((text, "true"));
+            (
+                (key.contains('/') || key.trim() == "v1") && (on.is_empty() || truth(on.trim()).is_some()),
+                "group/version=true or false",
+            )
+        }
+        "service-account-max-token-expiration" => {
+            (duration(text).is_some_and(|seconds| seconds == 0.0 || seconds >= 3600.0), "an hour or more")
+        }
+        "oidc-issuer-url" => (text.starts_with("https://"), "an https URL"),
+        "watch-cache-sizes" => {
+            (text.split_once('#').is_some_and(|(_, size)| size.parse::<u32>().is_ok()), "resource#size")
+        }
+        "auto-compaction-retention" => {
+            (text.parse::<u64>().is_ok() || duration(text).is_some(), "a number, or a duration in units up to h")
+        }
+        _ => return None,
+    };
+    (!fits).then_some(wanted)
+}
+
 impl Judge<'_> {
     pub(super) fn within_limits(&self, component: Component, name: &str, shown: &str, value: Sourced<&str>) {
+        if let Some(wanted) = malformed(name, &value, self.cluster.version.minor) {
+            self.found(&[value.origin], format!("{shown} cannot be {:?}", value.value), format!("give it {wanted}"));
+        }
         if let Some(choices) = choices(component, name).filter(|choices| !choices.contains(&value.value)) {
             let fix =
                 suggestion(&value, choices.iter().copied()).unwrap_or(format!("use one of {}", choices.join(", ")));
@@ -213,7 +254,7 @@ pub fn flag_values(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
                     );
                 }
             }
-            if repeats {
+            if repeats || name == "runtime-config" {
                 flag.items().for_each(|item| judge.within_limits(component, name, &shown, item));
             } else if let Some(value) = values.last().filter(|value| !value.is_empty()) {
                 judge.within_limits(component, name, &shown, value.origin.of(value));

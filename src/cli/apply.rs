@@ -106,7 +106,11 @@ fn verified(path: &Path, args: &Args) -> Result<Bundle> {
         let signer = signature::signer_of(disk::folder_of(path), signers, &bundle.sha256, args.switch.node.clock.now());
         signer.with_context(|| format!("cannot trust {}", path.display()))?;
     } else if !args.trust.unsigned
-        && !args.trust.sha256.iter().any(|hash| hash.trim().eq_ignore_ascii_case(&bundle.sha256))
+        && !args
+            .trust
+            .sha256
+            .iter()
+            .any(|line| line.split_whitespace().any(|hash| hash.eq_ignore_ascii_case(&bundle.sha256)))
     {
         bail!("{} has the SHA-256 {}, which is not among those given", path.display(), bundle.sha256);
     }
@@ -144,10 +148,9 @@ fn guard(switch: &Switch<'_>, args: &SwitchArgs, take_over: bool) -> Result<()> 
 
 fn finish(switch: Switch<'_>, root: &Root, console: &Console) -> Result<()> {
     let number = switch.target.number;
-    let saved: Vec<String> =
-        switch.foreign.iter().map(|path| switch.generations.taken_over(number, path).display().to_string()).collect();
     let done =
         switch.run().context("the switch is unfinished: run `apply` again to complete it, or `rollback` to undo it")?;
+    let saved: Vec<String> = done.saved.iter().map(|path| path.display().to_string()).collect();
     let restarts: Vec<String> = done.restarts.iter().map(ToString::to_string).collect();
     let mut text =
         format!("Generation {number}: {} file(s) written, {} removed\n", done.written.len(), done.removed.len());

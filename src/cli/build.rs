@@ -120,6 +120,14 @@ pub fn build(args: &Args, console: &Console) -> Result<(Index, PathBuf, Vec<serd
         console.warn(format!("{} still holds secret archives: publish only what {SUMS} lists", path.display()));
     }
     folder.publish(&index, scope)?;
+    let strays = if scope == Scope::Everything { index.unlisted_archives(&path) } else { Vec::new() };
+    if !strays.is_empty() {
+        console.warn(format!(
+            "{} also holds older archives, which a glob may match: delete {}",
+            path.display(),
+            listed(&strays)
+        ));
+    }
     crate::bundle::signature::stale_warning(&path).inspect(|warning| console.warn(warning));
     Ok((index, path, warnings))
 }
@@ -151,7 +159,7 @@ fn save_lock(
 ) -> Result<()> {
     match (&locks.recorded, place) {
         (None, SecretPlace::File(path)) => {
-            project.ignore_in_git()?;
+            project.ignore_in_git(place)?;
             project.found(&locks.current, secrets, place)?;
             console.tell(backup_advice(path));
         }

@@ -52,6 +52,7 @@ pub fn renew(args: &RenewArgs, console: &Console) -> Result<()> {
         text += "Start with the control plane: it holds the new pool tokens and API services' certificates.\n";
     }
     text += "The old certificates stay valid until they expire. To end trust in them, run `kubebale rotate`.\n";
+    text += &imported_note(&lock);
     console.verdict(true, &text, json!({ "renewed": renewed, "revision": lock.revision }))
 }
 
@@ -61,7 +62,7 @@ pub struct RotateArgs {
     spec: SpecArgs,
     #[command(flatten)]
     secret: SecretArgs,
-    /// Where the first step writes the secret with its new line, if not in place; - is standard output
+    /// Where to write the secret, to which the first step adds a line, if not in place; - is standard output
     #[arg(long, value_name = "PATH")]
     secret_out: Option<PathBuf>,
     /// Drop a retired root's encryption key, once nothing is stored under it
@@ -96,29 +97,25 @@ pub fn rotate(args: &RotateArgs, console: &Console) -> Result<()> {
         return console.verdict(true, text, json!({ "forgotten": id, "revision": lock.revision }));
     }
     let mut secrets = args.secret.read_for(&spec.project, &lock, console)?;
-    let mut is_printed = false;
+    let place = match (&args.secret_out, &lock.rotation) {
+        (Some(out), _) => Some(spec.project.secret_place(Some(out))),
+        (None, None) => Some(args.secret.place(&spec.project)),
+        (None, Some(_)) => None,
+    };
+    match &place {
+        Some(SecretPlace::Stream) => {
+            ensure!(args.secret_out.is_some(), "this step adds to the secret: say where it goes with --secret-out");
+        }
+        Some(place @ SecretPlace::File(path)) if path.exists() => {
+            ensure!(path.is_file(), "{place} is not a plain file: say where the secret goes with --secret-out");
+            let is_same = place.read()?.is_some_and(|other| secrets.text().starts_with(other.text()));
+            ensure!(is_same, "{place} holds another secret, which would be lost: name a new file");
+        }
+        _ => {}
+    }
     let (step, mut text) = match &lock.rotation {
         None => {
-            let place = args
-                .secret_out
-                .as_deref()
-                .map_or(args.secret.place(&spec.project), |out| spec.project.secret_place(Some(out)));
-            match &place {
-                SecretPlace::Stream => ensure!(
-                    args.secret_out.is_some(),
-                    "this step adds to the secret: say where it goes with --secret-out"
-                ),
-                SecretPlace::File(path) if path.exists() => {
-                    ensure!(path.is_file(), "{place} is not a plain file: say where the secret goes with --secret-out");
-                    let is_same = place.read()?.is_some_and(|other| secrets.text().starts_with(other.text()));
-                    ensure!(is_same, "{place} holds another secret, which would be lost: name a new file");
-                }
-                SecretPlace::File(_) => {}
-            }
             lock.trust(secrets.add(RootSecret::random()?), &spec.cluster, spec.now);
-            // The secret goes first: a line that no lock names does no harm.
-            place.write(&secrets)?;
-            is_printed = place == SecretPlace::Stream;
             (1, TRUST.to_owned())
         }
         Some(rotation) if rotation.step == 1 => {
@@ -131,14 +128,14 @@ pub fn rotate(args: &RotateArgs, console: &Console) -> Result<()> {
             (3, text)
         }
     };
-    spec.project.write_lock(&lock)?;
-    if !lock.imported.is_empty() {
-        text += &format!(
-            "Imported, and so not rotated: {}.\n",
-            lock.imported.keys().cloned().collect::<Vec<_>>().join(", ")
-        );
+    if let Some(place) = &place {
+        spec.project.ignore_in_git(place)?;
+        // The secret goes first: a line that no lock names does no harm.
+        place.write(&secrets)?;
     }
-    if is_printed {
+    spec.project.write_lock(&lock)?;
+    text += &imported_note(&lock);
+    if place == Some(SecretPlace::Stream) {
         console.tell(text.trim_end());
         return Ok(());
     }
@@ -147,4 +144,12 @@ pub fn rotate(args: &RotateArgs, console: &Console) -> Result<()> {
         &text,
         json!({ "step": step, "root": lock.root.id, "retired": lock.retired, "revision": lock.revision, "next": text }),
     )
+}
+
+fn imported_note(lock: &Lock) -> String {
+    if lock.imported.is_empty() {
+        return String::new();
+    }
+    let names: Vec<&str> = lock.imported.keys().map(String::as_str).collect();
+    format!("Imported, and so not rotated: {}. What these have signed stays trusted.\n", names.join(", "))
 }

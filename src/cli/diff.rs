@@ -24,12 +24,15 @@ pub fn run(args: &Args, console: &Console) -> Result<()> {
         Index::read(folder)?.with_context(|| format!("{} has no index.json: name an output folder", folder.display()))
     };
     let (old, new) = (index(&args.old)?, index(&args.new)?);
+    let is_server = |base: &str| base.starts_with("base-control-plane");
+    let servers = old.outputs.values().filter(|listing| listing.base.as_deref().is_some_and(is_server)).count();
     let compare = |name: &String| {
         let difference = match (old.outputs.get(name), new.outputs.get(name)) {
             (Some(before), Some(after)) if before.sha256 == after.sha256 => Difference::default(),
             (Some(before), Some(after)) => Difference::between(
                 &Bundle::open(&args.old.join(&before.file))?,
                 &Bundle::open(&args.new.join(&after.file))?,
+                servers > 1,
             ),
             (before, _) => Difference {
                 changes: vec![if before.is_some() { "removed" } else { "added" }.into()],
@@ -55,7 +58,7 @@ pub fn run(args: &Args, console: &Console) -> Result<()> {
             let restarts: Vec<String> =
                 Restart::after(paths).iter().filter(|_| !is_new).map(ToString::to_string).collect();
             // The control plane before any newer kubelet, and running members before one that joins them.
-            rollout.push((!base.starts_with("base-control-plane"), is_new, name, restarts));
+            rollout.push((!is_server(base), is_new, name, restarts));
         }
     }
     rollout.sort();

@@ -5,8 +5,9 @@ use super::console::{Console, table};
 use super::spec::{Clock, Spec, SpecArgs};
 use crate::component::Component;
 use crate::load::{Audience, Value, keys, shape::Shape};
-use crate::plan::MachinePlan;
+use crate::plan::{MachinePlan, Pairs, containerd_config};
 use crate::report::{Origin, hide_passwords, suggestion};
+use crate::resolve::Image;
 use crate::state::RootId;
 
 #[derive(clap::Args)]
@@ -104,13 +105,47 @@ fn spec_key(spec: &Spec<'_>, plan: &MachinePlan<'_>, path: &[&str]) -> Result<(J
         ["kube-proxy", "config", field @ ..] => plan.kube_proxy_config.as_ref().and_then(|config| at(config, field)),
         _ => None,
     };
-    let value = planned.or(at(&plan.settings().tree, path)).or(at(&spec.cluster.tree, path));
+    let written = planned.or(at(&plan.settings().tree, path)).or(at(&spec.cluster.tree, path));
+    let computed = computed(plan, path).filter(|_| written.is_none());
     let mut steps: Steps = default.map(|json| ("default".to_owned(), format!("set {json}"))).into_iter().collect();
-    if let Some(value) = planned.filter(|value| matches!(value.origin, Origin::Feature(_))) {
+    if let Some(value) = planned.filter(|value| matches!(value.origin, Origin::Feature(_))).or(computed.as_ref()) {
         steps.push((spec.sources.describe(value.origin), format!("set {}", value.to_json())));
     }
     steps.extend(layer_steps(spec, plan, path));
-    Ok((value.map(Value::to_json).unwrap_or_default(), steps))
+    Ok((written.or(computed.as_ref()).map(Value::to_json).unwrap_or_default(), steps))
+}
+
+/// What is in effect for a key that has no fixed default.
+fn computed(plan: &MachinePlan<'_>, path: &[&str]) -> Option<Value> {
+    let cluster = plan.context.cluster;
+    let process = |key: &str| plan.get(Component::CONFIGURABLE.into_iter().find(|own| own.key() == key)?);
+    let pair = |pairs: &Pairs, name: &str| pairs.get(name).map(|value| value.origin.of(json!(value.value)));
+    let listed = |key: &str, flag: &str, item: &str, on: bool| {
+        Some(process(key)?.items(flag).find(|own| own.value == item)?.origin.of(json!(on)))
+    };
+    let fixed = |json: Json| Some(Origin::Default.of(json));
+    let found = match *path {
+        ["cluster", "endpoint"] => fixed(json!(cluster.endpoint.url().trim_start_matches("https://"))),
+        ["etcd", "founders"] => fixed(json!(plan.context.lock.etcd.as_ref()?.founders)),
+        ["images", key] => fixed(json!(cluster.images.on_node(Image::ALL.into_iter().find(|(_, own)| *own == key)?.0))),
+        ["api-server", "anonymous"] => {
+            let config = plan.document(Component::ApiServer, "authentication-config");
+            fixed(json!(if config.is_some_and(|config| config.get("anonymous").is_some()) { "health" } else { "all" }))
+        }
+        ["tls", "ciphers"] => fixed(process("api-server")?.items("tls-cipher-suites").map(|name| name.value).collect()),
+        ["tls", "min-version"] => Some(process("api-server")?.value("tls-min-version")?.map(Json::from)),
+        ["api-server", "admission", "plugins", name] => listed("api-server", "enable-admission-plugins", name, true),
+        [key, "feature-gates", name] => {
+            [true, false].into_iter().find_map(|on| listed(key, "feature-gates", &format!("{name}={on}"), on))
+        }
+        [key, "resources", "requests", name] => pair(&process(key)?.requests, name),
+        [key, "env", name] => pair(&process(key)?.env, name),
+        ["containerd", "config", ref field @ ..] => {
+            return at(&containerd_config(cluster, plan.settings().containerd.as_ref()?), field).cloned();
+        }
+        _ => None,
+    }?;
+    Some(Value::from_json(&found, found.origin))
 }
 
 /// Checks a key against the table of keys, and gives its default.

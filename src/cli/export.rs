@@ -5,9 +5,10 @@ use serde_json::json;
 
 use super::console::Console;
 use crate::bundle::{Bundle, user_data};
-use crate::disk;
 use crate::pack::{INDEX, Index};
 use crate::resolve::Role;
+use crate::state::{Lock, Secrets};
+use crate::{disk, limits};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("machine").required(true))]
@@ -74,6 +75,12 @@ pub fn run(args: &Args, console: &Console) -> Result<()> {
     };
     // The file is replaced by a rename, which must not befall a device or a pipe.
     ensure!(out.is_file() || !out.exists(), "{} is not a plain file: name one, or leave out --out", out.display());
+    let held = disk::read_text(out, limits::FILE_BYTES).unwrap_or_default();
+    ensure!(
+        Lock::parse(&held).is_err() && !Secrets::parse(held).is_ok_and(|secrets| !secrets.is_empty()),
+        "{} is a cluster's lock or secret, which would be lost: name another file",
+        out.display()
+    );
     disk::write_atomic(out, data.as_bytes(), 0o600)?;
     facts["file"] = out.to_string_lossy().into();
     console.verdict(true, &format!("Wrote {} ({size} bytes)\n", out.display()), facts)

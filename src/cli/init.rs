@@ -36,10 +36,10 @@ const SCHEMA: &str = "cluster.schema.json";
 pub struct Args {
     #[command(flatten)]
     spec: SpecArgs,
-    /// The example to start from, if there is no spec yet
-    #[arg(long, value_name = "NAME", default_value = "single-node", ignore_case = true,
+    /// The example to start from, if there is no spec yet [default: single-node]
+    #[arg(long, value_name = "NAME", ignore_case = true,
           value_parser = clap::builder::PossibleValuesParser::new(BUNDLES.iter().map(|bundle| bundle.0)))]
-    template: String,
+    template: Option<String>,
     #[command(flatten)]
     secret: SecretArgs,
     /// Where to write a new secret, if not beside the spec; - is standard output
@@ -58,7 +58,13 @@ pub fn run(args: &Args, console: &Console) -> Result<()> {
     fs::create_dir_all(project.folder()).with_context(|| format!("cannot create {}", project.folder().display()))?;
     let _held = FolderLock::wait_for(project.folder())?;
     let is_new = !project.spec.exists();
-    let mut written = if is_new { write_template(&project, &args.template)? } else { Vec::new() };
+    let template = args.template.as_deref().unwrap_or("single-node");
+    let mut written = if is_new { write_template(&project, template)? } else { Vec::new() };
+    if is_new && !args.spec.set.is_empty() {
+        console.warn("--set is not written into the new spec: edit it, or pass the same --set to each command");
+    } else if !is_new && args.template.is_some() {
+        console.warn(format!("{} exists, so the template is not used", project.spec.display()));
+    }
     let place = project.secret_place(args.secret_out.as_deref().or(args.secret.secret_file.as_deref()));
     match project.read_lock()? {
         Some(_) if args.secret_out.is_some() => {
@@ -77,7 +83,7 @@ pub fn run(args: &Args, console: &Console) -> Result<()> {
                     spec.plan(&spec.context(&locks));
                 }
                 spec.judge(false)?;
-                written.extend(project.ignore_in_git()?.then(|| project.spec.with_file_name(".gitignore")));
+                written.extend(project.ignore_in_git(&place)?.then(|| project.spec.with_file_name(".gitignore")));
                 project.found(&locks.current, &secrets, &place)?;
                 if let SecretPlace::File(path) = &place {
                     written.push(path.clone());
@@ -87,7 +93,7 @@ pub fn run(args: &Args, console: &Console) -> Result<()> {
             written.push(project.lock_path());
         }
     }
-    written.extend(project.ignore_in_git()?.then(|| project.spec.with_file_name(".gitignore")));
+    written.extend(project.ignore_in_git(&place)?.then(|| project.spec.with_file_name(".gitignore")));
     let mut text: String = written.iter().map(|path| format!("wrote {}\n", path.display())).collect();
     text += &format!("Edit {0} as you need, then run: kubebale build {0}\n", project.spec.display());
     if place == SecretPlace::Stream && args.secret_out.is_some() {
@@ -107,9 +113,11 @@ fn recover(args: &Args, manifest: &Path, console: &Console) -> Result<()> {
     let path = project.lock_path();
     ensure!(!path.exists(), "{} exists: if it is damaged, move it away first", path.display());
     let read = || {
-        let lock = Manifest::parse(disk::read_text(manifest, limits::FILE_BYTES)?.as_bytes())?
-            .identity
-            .and_then(|identity| identity.lock);
+        let bytes = disk::read(manifest, limits::FILE_BYTES)?;
+        // The parser's own message would quote the file, which might be a secret.
+        let parsed = disk::text(&bytes).ok().and_then(|text| Manifest::parse(text.as_bytes()).ok());
+        let parsed = parsed.context("name a node's /etc/kubebale/node.json, or unpack it from the node's archive")?;
+        let lock = parsed.identity.and_then(|identity| identity.lock);
         anyhow::Ok(serde_json::from_value::<Lock>(lock.context("only a control-plane node's holds the lock")?)?)
     };
     let lock = read().with_context(|| format!("cannot recover from {}", manifest.display()))?;

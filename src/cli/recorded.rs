@@ -13,17 +13,26 @@ pub fn assignments(set: &[String], public: bool) -> Vec<String> {
         ["files", _] | ["files", _, "source" | "mode" | "base" | "template"] => false,
         _ => true,
     };
+    // Others can read any index, so it names these keys without their values.
+    let may_be_secret = |path: &[String]| {
+        let names_one =
+            |key: &String| ["password", "secret", "header"].iter().any(|word| key.to_lowercase().contains(word));
+        path.iter().any(|key| ["content", "env", "vars", "unit"].contains(&key.as_str()))
+            || path.last().is_some_and(names_one)
+    };
+    let is_left_out = |path: &[String]| public && is_private(path);
     let mut kept = Vec::new();
     for assignment in set {
         // A value may be a table, which can hold both kinds of key.
         let key = assignment.split('=').next().unwrap_or_default();
         let table = assignment.parse::<Table>().or_else(|_| format!("{key} = ''").parse()).unwrap_or_default();
         let all = leaves(Vec::new(), Value::Table(table));
-        if !public || !all.iter().any(|(path, _)| is_private(path)) {
+        if !all.iter().any(|(path, _)| is_left_out(path) || (!public && may_be_secret(path))) {
             kept.push(assignment.clone());
             continue;
         }
-        kept.extend(all.iter().filter(|(path, _)| !is_private(path)).map(|(path, value)| {
+        kept.extend(all.iter().filter(|(path, _)| !is_left_out(path)).map(|(path, value)| {
+            let value = if !public && may_be_secret(path) { "(hidden)".to_owned() } else { value.to_string() };
             let quoted: Vec<String> = path.iter().map(|key| Value::from(key.as_str()).to_string()).collect();
             format!("{}={value}", quoted.join("."))
         }));

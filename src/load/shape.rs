@@ -77,7 +77,7 @@ pub fn conform(value: &mut Value, shape: Shape, path: &str, folder: &Path, repor
         | (Shape::Text, Data::Text(_))
         | (Shape::Integer, Data::Integer(_))
         | (Shape::Bool, Data::Bool(_))
-        | (Shape::Scalar, Data::Text(_) | Data::Integer(_) | Data::Float(_) | Data::Bool(_))
+        | (Shape::Scalar, Data::Text(_) | Data::Integer(_) | Data::Float(..) | Data::Bool(_))
         | (Shape::Foreign, Data::Table(_)) => {}
         (Shape::File, Data::Text(text)) => value.data = Data::Path(text.trim().to_owned(), folder.to_owned()),
         (Shape::Choice(choices), Data::Text(text)) => match choices.iter().find(|choice| fold(choice) == fold(text)) {
@@ -119,7 +119,7 @@ pub fn conform(value: &mut Value, shape: Shape, path: &str, folder: &Path, repor
         (_, found) => {
             let fix = match (shape, found) {
                 (Shape::Scalar | Shape::Bool, Data::Table(_)) => "put a name that holds dots in quotes".into(),
-                (Shape::Text | Shape::File, Data::Integer(_) | Data::Float(_)) => "put it in quotes".into(),
+                (Shape::Text | Shape::File, Data::Integer(_) | Data::Float(..)) => "put it in quotes".into(),
                 (Shape::Integer | Shape::Bool, Data::Text(_)) => format!("write {}, without quotes", shape.describe()),
                 _ => format!("write {}", shape.describe()),
             };

@@ -25,7 +25,8 @@ pub enum Data {
     /// As typed, with the folder of the file that names it.
     Path(String, PathBuf),
     Integer(i64),
-    Float(f64),
+    /// With its digits as typed: as a label or a version, 1.30 is not 1.3.
+    Float(f64, String),
     Bool(bool),
     List(Vec<Value>),
     Table(Table),
@@ -60,7 +61,7 @@ impl Value {
             DeValue::Integer(number) => i64::from_str_radix(number.as_str(), number.radix())
                 .map_or_else(|_| reject("this number does not fit in 64 bits", "write it in quotes"), Data::Integer),
             DeValue::Float(number) => match number.as_str().parse::<f64>() {
-                Ok(number) if number.is_finite() => Data::Float(number),
+                Ok(parsed) if parsed.is_finite() => Data::Float(parsed, number.as_str().to_owned()),
                 _ => reject("this number is not finite", "write a finite number"),
             },
             DeValue::Boolean(truth) => Data::Bool(*truth),
@@ -83,9 +84,9 @@ impl Value {
         let data = match json {
             Json::Null => Data::Rejected,
             Json::Bool(truth) => Data::Bool(*truth),
-            Json::Number(number) => {
-                number.as_i64().map_or_else(|| Data::Float(number.as_f64().unwrap_or_default()), Data::Integer)
-            }
+            Json::Number(number) => number
+                .as_i64()
+                .map_or_else(|| Data::Float(number.as_f64().unwrap_or_default(), number.to_string()), Data::Integer),
             Json::String(text) => Data::Text(text.clone()),
             Json::Array(items) => Data::List(items.iter().map(|item| Self::from_json(item, origin)).collect()),
             Json::Object(fields) => {
@@ -100,7 +101,7 @@ impl Value {
         match &self.data {
             Data::Text(text) | Data::Path(text, _) => text.as_str().into(),
             Data::Integer(number) => (*number).into(),
-            Data::Float(number) => (*number).into(),
+            Data::Float(number, _) => (*number).into(),
             Data::Bool(truth) => (*truth).into(),
             Data::List(items) => items.iter().map(Self::to_json).collect(),
             Data::Table(table) => table.iter().map(|(name, value)| (name.clone(), value.to_json())).collect(),
@@ -138,9 +139,8 @@ impl Value {
     /// A text, number or truth value, as a command line would spell it.
     pub fn text(&self) -> Option<String> {
         match &self.data {
-            Data::Text(text) | Data::Path(text, _) => Some(text.clone()),
+            Data::Text(text) | Data::Path(text, _) | Data::Float(_, text) => Some(text.clone()),
             Data::Integer(number) => Some(number.to_string()),
-            Data::Float(number) => Some(number.to_string()),
             Data::Bool(truth) => Some(truth.to_string()),
             _ => None,
         }

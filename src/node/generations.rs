@@ -10,11 +10,11 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::root::{Root, place};
+use super::root::{Root, duplicate, place};
 use crate::disk;
+use crate::layout::GENERATIONS;
 use crate::pack::{Kind, Manifest, ManifestEntry};
 
-pub const FOLDER: &str = "var/lib/kubebale/generations";
 const KEPT: usize = 5;
 
 /// The manifests of a base and a node archive, as they were shipped.
@@ -57,11 +57,12 @@ pub struct Pending {
     pub paths: BTreeSet<String>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 struct Record {
     format: u32,
     history: Vec<Generation>,
     pending: Option<Pending>,
+    saved: BTreeMap<String, u32>,
 }
 
 pub struct Generations {
@@ -69,22 +70,31 @@ pub struct Generations {
     /// From the oldest to the current one.
     pub history: Vec<Generation>,
     pub pending: Option<Pending>,
+    /// Each path that was taken over, with the number of the folder that holds the host's own file.
+    saved: BTreeMap<String, u32>,
+    /// The last recorded generation, if plain `tar` has since unpacked another over it.
+    pub overlaid: Generation,
 }
 
 impl Generations {
     /// Writes nothing. What plain `tar` has installed counts as a generation too.
     pub fn read(root: &Root) -> Result<Self> {
-        let path = root.path(&format!("{FOLDER}/state.json"));
+        let path = root.path(&format!("{GENERATIONS}/state.json"));
         let read = || {
             anyhow::Ok(
                 disk::optional(fs::read(&path))?.map(|bytes| serde_json::from_slice::<Record>(&bytes)).transpose()?,
             )
         };
         let record = read().with_context(|| format!("cannot read {}", path.display()))?;
-        let Record { format, history, pending } =
-            record.unwrap_or(Record { format: 1, history: Vec::new(), pending: None });
+        let Record { format, history, pending, saved } = record.unwrap_or(Record { format: 1, ..Record::default() });
         ensure!(format == 1, "{} has the format {format}: use a newer kubebale", path.display());
-        let mut generations = Self { folder: disk::folder_of(&path).to_owned(), history, pending };
+        let mut generations = Self {
+            folder: disk::folder_of(&path).to_owned(),
+            history,
+            pending,
+            saved,
+            overlaid: Generation::default(),
+        };
 
         let current = generations.current();
         let found = |kind: Kind| Some(root.text(kind.path())).filter(|text| Manifest::parse(text.as_bytes()).is_ok());
@@ -92,6 +102,7 @@ impl Generations {
         let unpacked = Generation { number: current.number.saturating_add(1), base, node };
         if generations.pending.is_none() && !unpacked.has_same_content(&current) {
             generations.history.push(unpacked);
+            generations.overlaid = current;
         }
         Ok(generations)
     }
@@ -111,7 +122,12 @@ impl Generations {
     }
 
     pub fn save(&self) -> Result<()> {
-        let record = Record { format: 1, history: self.history.clone(), pending: self.pending.clone() };
+        let record = Record {
+            format: 1,
+            history: self.history.clone(),
+            pending: self.pending.clone(),
+            saved: self.saved.clone(),
+        };
         let bytes = serde_json::to_vec(&record)?;
         place(&self.folder.join("state.json"), &mut &bytes[..], 0o600, &hex::encode(Sha256::digest(&bytes)))
     }
@@ -132,14 +148,28 @@ impl Generations {
         Ok(File::open(self.object(&file.sha256))?)
     }
 
-    /// Where a file that kubebale did not own is saved.
-    pub fn taken_over(&self, number: u32, path: &str) -> PathBuf {
+    /// Saves a file that kubebale does not own. An earlier copy is never replaced.
+    pub fn take_over(&mut self, root: &Root, path: &str) -> Result<PathBuf> {
+        let number = (1..u32::MAX).find(|number| self.copy_of(path, *number).symlink_metadata().is_err()).unwrap_or(0);
+        duplicate(&root.path(path), &self.copy_of(path, number))?;
+        self.saved.insert(path.to_owned(), number);
+        Ok(self.copy_of(path, number))
+    }
+
+    /// The host's own file, if the path was taken over and the copy is still there.
+    pub fn taken_over(&self, path: &str) -> Option<PathBuf> {
+        Some(self.copy_of(path, *self.saved.get(path)?)).filter(|copy| copy.symlink_metadata().is_ok())
+    }
+
+    fn copy_of(&self, path: &str, number: u32) -> PathBuf {
         self.folder.join(format!("taken-over/{number}/{path}"))
     }
 
     /// Ends the pending switch, and lets go of what only the oldest generations needed.
     pub fn commit(&mut self) -> Result<()> {
         if let Some(Pending { target, .. }) = self.pending.take() {
+            let files = target.files()?;
+            self.saved.retain(|path, _| files.contains_key(path));
             self.history.retain(|generation| generation.number < target.number);
             self.history.extend((target.number > 0).then_some(target));
             self.history.drain(..self.history.len().saturating_sub(KEPT));

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, Read};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, chown, symlink};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -113,4 +113,19 @@ pub fn place(path: &Path, content: &mut dyn Read, mode: u32, sha256: &str) -> Re
         Ok(File::open(folder)?.sync_all()?)
     };
     write().inspect_err(|_| drop(fs::remove_file(&partial))).with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Copies a link, or a plain file with its owner and mode.
+pub fn duplicate(from: &Path, to: &Path) -> Result<()> {
+    let found = from.symlink_metadata()?;
+    if found.is_symlink() {
+        fs::create_dir_all(disk::folder_of(to))?;
+        disk::optional(fs::remove_file(to))?;
+        return Ok(symlink(fs::read_link(from)?, to)?);
+    }
+    ensure!(found.is_file(), "{} is not a plain file: move it away", from.display());
+    place(to, &mut File::open(from)?, found.mode() & 0o777, &sha256_of_file(from)?)?;
+    // Only root may give a file away, and under --root anyone may run this.
+    drop(chown(to, Some(found.uid()), Some(found.gid())));
+    Ok(())
 }

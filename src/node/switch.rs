@@ -3,15 +3,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 
-use super::generations::{FOLDER, Generation, Generations, Pending};
-use super::root::{Found, Root, place};
+use super::generations::{Generation, Generations, Pending};
+use super::root::{Found, Root, duplicate, place};
 use super::services;
 use crate::bundle::change::{Restart, dangers};
-use crate::pack::{Kind, ManifestEntry, sha256_of_file};
+use crate::pack::{Kind, ManifestEntry};
 use crate::period::date;
 use crate::resolve::below;
 use crate::{disk, layout};
@@ -30,6 +31,7 @@ pub struct Switch<'a> {
 pub struct Switched {
     pub written: Vec<String>,
     pub removed: Vec<String>,
+    pub saved: Vec<PathBuf>,
     pub restarts: BTreeSet<Restart>,
 }
 
@@ -44,9 +46,12 @@ impl<'a> Switch<'a> {
         let (current, wanted) = (generations.current().files()?, target.files()?);
         let mut owned: BTreeSet<String> = current.keys().cloned().collect();
         owned.extend(generations.pending.iter().flat_map(|pending| pending.paths.clone()));
+        for (path, file) in generations.overlaid.files()? {
+            owned.extend((root.compare(&file)? == Found::Same).then_some(path));
+        }
         let (mut writes, mut foreign) = (BTreeMap::new(), Vec::new());
         for (path, file) in &wanted {
-            ensure!(below(path, FOLDER).or(below(path, "var/lib/etcd")).is_none(), "no archive may write /{path}");
+            ensure!(!layout::is_state(&format!("/{path}")), "no archive may write /{path}");
             let found = root.compare(file)?;
             if found == Found::Same {
                 continue;
@@ -118,7 +123,7 @@ impl<'a> Switch<'a> {
     /// The content of every write must be among the generations' objects by now.
     pub fn run(mut self) -> Result<Switched> {
         let (root, current) = (self.root, self.generations.current());
-        self.save_what_is_replaced(&current)?;
+        let saved = self.save_what_is_replaced(&current)?;
         let mut paths: BTreeSet<String> = self.writes.keys().chain(&self.removals).cloned().collect();
         paths.extend(self.generations.pending.iter().flat_map(|pending| pending.paths.clone()));
         self.generations.pending =
@@ -138,7 +143,11 @@ impl<'a> Switch<'a> {
         for path in
             self.removals.iter().map(String::as_str).chain(self.stale_pool_credentials(&current)?.iter().copied())
         {
-            disk::optional(fs::remove_file(root.path(path))).with_context(|| format!("cannot remove /{path}"))?;
+            if let Some(own) = self.generations.taken_over(path).filter(|_| self.is_rollback) {
+                duplicate(&own, &root.path(path))?;
+            } else {
+                disk::optional(fs::remove_file(root.path(path))).with_context(|| format!("cannot remove /{path}"))?;
+            }
         }
         // Images come before the pods that need them, and the control plane before a newer kubelet.
         let (early, late): (Vec<_>, Vec<_>) = restarts.iter().partition(|restart| **restart <= Restart::Images);
@@ -151,12 +160,13 @@ impl<'a> Switch<'a> {
         Ok(Switched {
             written: self.writes.into_keys().collect(),
             removed: self.removals.into_iter().collect(),
+            saved,
             restarts,
         })
     }
 
-    /// What plain `tar` installed is not among the objects yet, and a foreign file never is.
-    fn save_what_is_replaced(&self, current: &Generation) -> Result<()> {
+    /// What plain `tar` installed is not among the objects yet, and a foreign file never is. Returns where those went.
+    fn save_what_is_replaced(&mut self, current: &Generation) -> Result<Vec<PathBuf>> {
         for (path, file) in
             current.files()?.iter().filter(|(path, _)| self.writes.contains_key(*path) || self.removals.contains(*path))
         {
@@ -164,19 +174,7 @@ impl<'a> Switch<'a> {
                 self.generations.keep(file, &mut File::open(self.root.path(path))?)?;
             }
         }
-        for path in &self.foreign {
-            let (found, saved) = (self.root.path(path), self.generations.taken_over(self.target.number, path));
-            match fs::read_link(&found) {
-                Ok(target) => {
-                    fs::create_dir_all(disk::folder_of(&saved))?;
-                    disk::optional(fs::remove_file(&saved))?;
-                    std::os::unix::fs::symlink(target, saved)?;
-                }
-                Err(_) if found.is_file() => place(&saved, &mut File::open(&found)?, 0o600, &sha256_of_file(&found)?)?,
-                Err(_) => bail!("/{path} is not a plain file: move it away"),
-            }
-        }
-        Ok(())
+        self.foreign.iter().map(|path| self.generations.take_over(self.root, path)).collect()
     }
 
     /// A pool's kubelet keeps the certificates that it got by itself. Under a new CA it must ask again.

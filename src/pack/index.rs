@@ -1,6 +1,6 @@
 //! `index.json` and `SHA256SUMS`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -63,6 +63,18 @@ impl Index {
 
     pub fn listings(&self) -> impl Iterator<Item = &Listing> {
         self.outputs.values().chain(&self.sbom)
+    }
+
+    /// The cluster's archives in a folder that this index does not name, as `--only` and `--public` leave behind.
+    pub fn unlisted_archives(&self, folder: &Path) -> Vec<String> {
+        let names =
+            folder.read_dir().into_iter().flatten().filter_map(|entry| entry.ok()?.file_name().into_string().ok());
+        let mut found: BTreeSet<String> =
+            names.filter(|name| name.starts_with(&self.cluster) && name.ends_with(".tar.gz")).collect();
+        for listing in self.listings() {
+            found.remove(&listing.file);
+        }
+        found.into_iter().collect()
     }
 
     pub fn to_bytes(&self) -> Result<Vec<u8>> {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::resolve::{Arch, Role};
+use crate::resolve::{Arch, Role, covers};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Manifest {
@@ -65,7 +65,10 @@ pub struct Identity {
     pub trust: BTreeMap<String, Trust>,
     /// On the control plane.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub encryption: Option<Trust>,
+    pub encryption: Option<EncryptionKeys>,
+    /// The host's folder, where the node runs etcd.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub etcd_data: Option<String>,
     /// The lock, for `init --recover`: whole on the control plane, and absent elsewhere.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lock: Option<serde_json::Value>,
@@ -87,6 +90,18 @@ impl Trust {
     /// Whether what `other` signs or writes works here.
     pub fn accepts(&self, other: &Self) -> bool {
         other.active.as_ref().is_none_or(|active| self.accepted.contains(active))
+    }
+}
+
+/// By resource, or by a wildcard for several.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct EncryptionKeys(pub BTreeMap<String, Trust>);
+
+impl EncryptionKeys {
+    pub fn reads(&self, resource: &str, key: &String) -> bool {
+        let covering = self.0.iter().filter(|(pattern, _)| covers(pattern, resource));
+        let closest = covering.min_by_key(|(pattern, _)| pattern.matches('*').count());
+        closest.is_some_and(|(_, keys)| keys.accepted.contains(key))
     }
 }
 

@@ -10,4 +10,4 @@ pub mod tar;
 pub use archive::{Archive, Hashing, sha256_of_file, unpack_into};
 pub use folder::{OutputFolder, Scope};
 pub use index::{INDEX, Index, Listing, SUMS};
-pub use manifest::{Identity, Kind, Manifest, ManifestEntry, Trust};
+pub use manifest::{EncryptionKeys, Identity, Kind, Manifest, ManifestEntry, Trust};

@@ -15,7 +15,7 @@ use std::collections::BTreeMap;
 
 use rayon::prelude::*;
 
-pub use base::{BasePlan, is_containerd_2_only};
+pub use base::{BasePlan, containerd_config, is_containerd_2_only};
 pub use content::{Content, File, KeyRef, Leaf, Owner, Usage};
 pub use features::{allowed_prefixes, service_hosts};
 pub use images::NamedImage;

@@ -29,7 +29,7 @@ pub use names::{Endpoint, Host, Name, NodePath, Version, below};
 pub use network::{LocalProxy, Network, ProxyMode, nth_address, parse_ports};
 pub use overlays::{Overlay, parse_glob};
 pub use payload::{Pattern, Payload};
-pub use pki::{Ca, Encryption, KeyPair, Pki, User};
+pub use pki::{Ca, Encryption, KeyPair, Pki, User, covers};
 pub use settings::{Settings, UnitSetting};
 pub use tls::CIPHERS;
 pub use tweaks::Volume;

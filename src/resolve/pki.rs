@@ -159,3 +159,9 @@ fn parse_resource(text: &str) -> Result<String, Invalid> {
     let fix = "write a plural with its group, as in `secrets`, `deployments.apps`, `*.apps` or `*.*`";
     if valid { Ok(name) } else { Err(Invalid::new(format!("{text:?} is not a resource that can be encrypted"), fix)) }
 }
+
+/// Whether a name in `encrypt`, which may be a wildcard, includes a resource.
+pub fn covers(pattern: &str, resource: &str) -> bool {
+    let group = resource.split_once('.').map_or("", |(_, group)| group);
+    pattern == resource || pattern == "*.*" || pattern.strip_prefix("*.") == Some(group)
+}

@@ -81,6 +81,10 @@ fn unit_settings(at: At<'_>) -> Vec<UnitSetting> {
                     Invalid::new(format!("{:?} is not a systemd setting", *name), "spell it as in `ExecStartPre`");
                 at.report.invalid(name.origin, why);
             }
+            if *name == "ExecStart" && values.texts().first().is_some_and(|first| !first.trim().is_empty()) {
+                let fix = "use [kubelet.args], or start a list with \"\" to replace the whole command";
+                at.report.invalid(name.origin, Invalid::new("systemd refuses a second ExecStart", fix));
+            }
             for value in values.texts() {
                 if value.contains(char::is_control) || value.trim_end().ends_with('\\') {
                     let why = Invalid::new("a unit's setting must be one line", "give a list, with one item a line");

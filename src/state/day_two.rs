@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::lock::later_than;
 use super::{Lock, Root, RootId};
+use crate::period::Period;
 use crate::resolve::Cluster;
 
 /// A pool's token from before a renewal. It stays valid until it expires, for hosts that are on their way.
@@ -43,7 +44,9 @@ impl Lock {
         self.revision = self.revision.saturating_add(1);
         let chosen = self.issued.iter_mut().filter(|(subject, _)| is_chosen(subject));
         let renew = |(subject, issued): (&String, &mut Timestamp)| {
-            *issued = later_than(*issued, now);
+            // An issue time from a clock that ran ahead must not hold back every later one.
+            let was_ahead = self.root.created < now && Period::days(1).after(now) < *issued;
+            *issued = if was_ahead { now } else { later_than(*issued, now) };
             subject.clone()
         };
         chosen.map(renew).collect()

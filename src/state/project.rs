@@ -106,12 +106,14 @@ impl Project {
     }
 
     /// Adds what is missing to the folder's `.gitignore`. Returns whether it wrote.
-    pub fn ignore_in_git(&self) -> Result<bool> {
+    pub fn ignore_in_git(&self, secret: &SecretPlace) -> Result<bool> {
         let path = self.spec.with_file_name(".gitignore");
         let mut bytes = disk::optional(disk::read(&path, limits::FILE_BYTES))?.unwrap_or_default();
         let known = String::from_utf8_lossy(&bytes).into_owned();
+        let own_name = self.relative(secret).filter(|path| !path.ends_with(".secret")).map(|path| format!("/{path}"));
         let missing: Vec<&str> = ["*.secret", "result/", "result-*/"]
             .into_iter()
+            .chain(own_name.as_deref())
             .filter(|line| !known.lines().any(|own| own == *line))
             .collect();
         if missing.is_empty() {
@@ -120,6 +122,13 @@ impl Project {
         bytes.extend(bytes.last().is_some_and(|last| *last != b'\n').then_some(b'\n'));
         bytes.extend(format!("{}\n", missing.join("\n")).bytes());
         disk::write_atomic(&path, &bytes, 0o644).map(|()| true)
+    }
+
+    /// The path of a secret from the spec's folder, if it lies below that.
+    fn relative(&self, secret: &SecretPlace) -> Option<String> {
+        let SecretPlace::File(path) = secret else { return None };
+        let real = disk::folder_of(path).canonicalize().ok()?.join(path.file_name()?);
+        Some(real.strip_prefix(self.folder().canonicalize().ok()?).ok()?.to_str()?.to_owned())
     }
 }
 

@@ -75,6 +75,10 @@ impl Secrets {
         id
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.roots.is_empty()
+    }
+
     pub fn text(&self) -> &str {
         &self.text
     }

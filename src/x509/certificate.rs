@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use sha2::{Digest, Sha256};
 use x509_parser::extensions::{GeneralName, ParsedExtension};
 
+use super::constraints::Constraints;
 use super::{PrivateKey, pem_blocks, to_pem};
 use crate::report::Invalid;
 
@@ -22,6 +23,8 @@ pub struct Certificate {
     pub not_after: Timestamp,
     pub signs_certificates: bool,
     pub serves_tls: bool,
+    pub identifies_clients: bool,
+    pub constraints: Constraints,
 }
 
 impl Certificate {
@@ -56,12 +59,18 @@ impl Certificate {
             not_after: Timestamp::from_second(parsed.validity().not_after.timestamp()).unwrap_or(Timestamp::MAX),
             signs_certificates: parsed.is_ca(),
             serves_tls: true,
+            identifies_clients: true,
+            constraints: Constraints::default(),
         };
         for extension in parsed.extensions() {
             match extension.parsed_extension() {
                 ParsedExtension::SubjectKeyIdentifier(id) => certificate.key_id = Some(id.0.to_vec()),
                 ParsedExtension::KeyUsage(usage) => certificate.signs_certificates &= usage.key_cert_sign(),
-                ParsedExtension::ExtendedKeyUsage(usage) => certificate.serves_tls = usage.server_auth || usage.any,
+                ParsedExtension::ExtendedKeyUsage(usage) => {
+                    certificate.serves_tls = usage.server_auth || usage.any;
+                    certificate.identifies_clients = usage.client_auth || usage.any;
+                }
+                ParsedExtension::NameConstraints(parsed) => certificate.constraints = Constraints::of(parsed),
                 ParsedExtension::SubjectAlternativeName(names) => {
                     certificate.names = names.general_names.iter().filter_map(name_text).collect();
                 }
@@ -92,11 +101,11 @@ impl Certificate {
 fn name_text(name: &GeneralName<'_>) -> Option<String> {
     match name {
         GeneralName::DNSName(name) => Some((*name).to_owned()),
-        GeneralName::IPAddress(bytes) => {
-            let address =
-                <[u8; 4]>::try_from(*bytes).map(IpAddr::from).or(<[u8; 16]>::try_from(*bytes).map(IpAddr::from));
-            address.ok().map(|address| address.to_string())
-        }
+        GeneralName::IPAddress(bytes) => address(bytes).map(|address| address.to_string()),
         _ => None,
     }
+}
+
+pub(super) fn address(bytes: &[u8]) -> Option<IpAddr> {
+    <[u8; 4]>::try_from(bytes).map(IpAddr::from).or(<[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok()
 }

@@ -1,6 +1,7 @@
 //! Keys and certificates that come from outside: reading them, and what they say.
 
 mod certificate;
+mod constraints;
 mod key;
 
 pub use certificate::Certificate;

@@ -84,6 +84,7 @@ fn each_dangerous_switch_needs_force() {
         ("kubebale build --set cluster.kubernetes=1.35.0; kubebale apply --root root --unsigned result/*-node-cp-1-*".into(), "another base"),
         (format!("rm cluster.lock cluster.secret; kubebale build --init; {APPLY}"), "another kubernetes CA"),
         (format!("kubebale build --set api-server.remove-args=encryption-provider-config; {APPLY}"), "dropped encryption key"),
+        (format!("kubebale build --set etcd.data-dir=/data/etcd; {APPLY}"), "another etcd folder"),
         (format!("rm -r cluster.lock cluster.secret result; kubebale build --init --set cluster.name=other; {APPLY}"), "another cluster"),
     ] {
         let copy = project.copy();
@@ -110,6 +111,38 @@ fn foreign_files_are_saved_and_links_never_lead_out_of_the_root() {
     project.sh(&format!("{APPLY} --take-over")).ok();
     assert_eq!(project.read("root/var/lib/kubebale/generations/taken-over/1/etc/containerd/config.toml"), "the host's");
     assert_eq!(project.files("outside"), [""; 0]);
+}
+
+#[test]
+fn rollback_gives_back_what_was_taken_over_and_no_saved_copy_is_lost() {
+    let project = installed("");
+    project.append("[files.\"/etc/motd\"]\ncontent = \"ours\"").build();
+    for text in ["first", "second"] {
+        project.write("root/etc/motd", text).sh(&format!("chmod 640 root/etc/motd; {APPLY} --take-over")).ok();
+        assert_eq!(project.read("root/etc/motd"), "ours");
+        assert_eq!(
+            project.sh("kubebale rollback --root root >&2; stat -c %a root/etc/motd; cat root/etc/motd").ok(),
+            format!("640\n{text}")
+        );
+    }
+    assert_eq!(project.sh("cat root/var/lib/kubebale/generations/taken-over/*/etc/motd").ok(), "firstsecond");
+}
+
+#[test]
+fn rollback_keeps_the_means_to_read_each_resource() {
+    let project = installed("");
+    project.append("[api-server]\nencrypt = [\"secrets\", \"configmaps\"]").build().sh(APPLY).ok();
+    project.run("rollback --root root").refused("the configmaps that");
+}
+
+#[test]
+fn apply_removes_what_an_upgrade_by_tar_left_behind() {
+    let project = installed("[files.\"/etc/old\"]\ncontent = \"old\"");
+    let done = project
+        .replace("/etc/old", "/etc/new")
+        .build()
+        .sh(&format!("tar -xpzf result/*-node-* -C root; {APPLY} --json"));
+    assert_eq!(done.json()["removed"], json!(["etc/old"]));
 }
 
 type Entry = (tar::EntryType, String, Vec<u8>);

@@ -39,6 +39,9 @@ fn diff_marks_what_is_dangerous() {
     for (script, mention) in [
         ("rm cluster.lock cluster.secret; kubebale build --init", "another kubernetes CA"),
         ("kubebale build --set network.services=10.43.0.0/16", "service range"),
+        ("kubebale build --set network.pods=10.42.0.0/16", "pod range"),
+        ("kubebale build --set etcd.data-dir=/data", "etcd folder"),
+        ("kubebale build --set api-server.args.etcd-prefix=/other", "etcd prefix"),
         ("kubebale build --set cluster.domain=other.local", "issuer"),
         ("kubebale build --set api-server.remove-args=encryption-provider-config", "encryption key"),
         ("kubebale build --set cluster.kubernetes=1.36.0", "skipped minor"),
@@ -119,6 +122,11 @@ fn a_secret_that_is_piped_in_must_be_piped_out() {
         .refused("would be lost");
     project.sh("kubebale rotate --secret-file - --secret-out - < vault > next; kubebale build --secret-file next").ok();
     project.run("build --secret-file vault").refused("the lock needs the root");
+    for _ in [2, 3] {
+        assert_eq!(project.sh("kubebale rotate --secret-file - --secret-out - < next").ok(), project.read("next"));
+    }
+    project.run("rotate --secret-file next --secret-out root.key").ok();
+    assert!(project.read(".gitignore").ends_with("\n/root.key\n"));
 }
 
 #[test]
@@ -154,9 +162,55 @@ fn each_unusable_ca_gets_its_own_message() {
         .write("ca.key", project.read("ca.key").replace("PRIVATE", "ENCRYPTED PRIVATE"))
         .run("check")
         .refused("is encrypted");
+    project
+        .copy()
+        .append("[pki.ca.etcd]\ncert = \"ca.crt\"\nkey = \"ca.key\"")
+        .run("check --strict")
+        .refused("ca-shared");
     project.build().copy().write("cluster.toml", MINIMAL).run("build").refused("ca-changed");
     project.certificate("ca", &[], 2999).run("build").refused("ca-changed");
     project
         .sh("kubebale build --set allow=ca-changed; kubebale build --check --set allow=ca-changed; kubebale build")
         .ok();
+}
+
+#[test]
+fn several_servers_learn_to_read_a_resource_before_one_writes_it() {
+    let (project, build) =
+        (Project::bundle("ha"), "kubebale build --set 'api-server.encrypt=[\"secrets\", \"configmaps\"]'");
+    assert!(diff(project.build(), build)["dangers"].to_string().contains("a new key writes configmaps"));
+    assert_eq!(diff(project.build(), build)["dangers"], json!([]));
+    assert_eq!(diff(Project::with("").build(), build)["dangers"], json!([]));
+}
+
+#[test]
+fn renew_undoes_a_renewal_under_a_clock_that_ran_ahead() {
+    let project = Project::with("");
+    project.sh("kubebale build --init --at 2030-01-01; kubebale renew --at 2035-01-01").ok();
+    project.run("check --strict --at 2030-02-01").refused("not be valid before");
+    project.sh("kubebale renew --at 2030-02-01; kubebale check --strict --at 2030-02-01").ok();
+}
+
+#[test]
+fn a_secret_or_lock_named_by_mistake_is_neither_replaced_nor_quoted() {
+    let project = Project::with("");
+    for file in ["cluster.secret", "cluster.lock"] {
+        project
+            .build()
+            .run(&format!("export result --node cp-1 --format ignition --out {file}"))
+            .refused("would be lost");
+    }
+    let said = project
+        .write("digits", "12".repeat(32))
+        .sh("rm cluster.lock; kubebale init --recover digits")
+        .refused("node.json");
+    assert!(!said.contains("212"), "{said}");
+}
+
+#[test]
+fn a_full_build_names_the_archives_that_an_earlier_index_forgot() {
+    let done = Project::with("")
+        .build()
+        .sh("kubebale build --public 2>&1; kubebale renew; kubebale build 2>&1 | grep 'older archives'");
+    assert!(done.ok().contains("delete demo-admin-"));
 }

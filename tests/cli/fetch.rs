@@ -181,7 +181,7 @@ fn a_public_build_takes_the_manifests_images_from_the_lock() {
 fn the_index_records_assignments_without_leaks() {
     let project = Project::with("");
     let set = "--set cluster={domain='a.local',endpoint='api.example.com'} --set nodes.cp-1.address=10.0.0.9 \
-               --set proxy.http=http://me:hunter2@proxy.example.com";
+               --set proxy.http=http://me:hunter2@proxy.example.com --set kubelet.env.WORD=hunter2";
     project.run(&format!("build --init {set}")).ok();
     let recorded = project.index()["set"].to_string();
     assert!(recorded.contains("10.0.0.9") && recorded.contains("me:*") && !recorded.contains("hunter2"), "{recorded}");

@@ -88,3 +88,21 @@ fn a_cycle_or_a_missing_import_is_named() {
         .run("check")
         .refused("a.toml -> b.toml -> a.toml");
 }
+
+#[test]
+fn explain_gives_what_is_in_effect_for_keys_that_are_not_written() {
+    let project = Project::with("labels.version = 1.10");
+    for (key, value) in [
+        ("cluster.endpoint", json!("10.0.0.11:6443")),
+        ("etcd.founders", json!(["cp-1"])),
+        ("images.scheduler", json!("registry.k8s.io/kube-scheduler:v1.34.3")),
+        ("api-server.anonymous", json!("health")),
+        ("api-server.admission.plugins.NodeRestriction", json!(true)),
+        ("api-server.resources.requests.cpu", json!("250m")),
+        ("etcd.args.name", json!("cp-1")),
+        ("containerd.config.version", json!(2)),
+        ("kubelet.args.node-labels", json!("version=1.10")),
+    ] {
+        assert_eq!(project.run(&format!("explain {key} --json")).json()["value"], value, "{key}");
+    }
+}

@@ -106,3 +106,27 @@ fn rules_on_the_clusters_shape() {
         assert_eq!(broken(Project::with(more).write("a.yaml", pulled), arguments), [rule.to_owned()].into());
     }
 }
+
+#[test]
+fn api_servers_must_agree_on_what_they_store() {
+    let project = Project::bundle("ha");
+    project.append("[overlays.odd]\nwhen.nodes = \"cp-2\"\napi-server.args.etcd-prefix = \"/other\"");
+    assert_eq!(broken(&project, ""), ["servers-disagree".to_owned()].into());
+}
+
+#[test]
+fn paths_in_the_api_servers_files_must_be_mounted() {
+    let config = "kind: EncryptionConfiguration\napiVersion: apiserver.config.k8s.io/v1\nresources:\n- resources: [secrets]\n  \
+                  providers: [{kms: {apiVersion: v2, name: a, endpoint: 'unix:///run/kms/socket'}}]";
+    let project = Project::with("[api-server]\nencryption-config = \"kms.yaml\"");
+    project.write("kms.yaml", config).run("check").refused("/run/kms/socket");
+    project.append("volumes.kms.host-path = \"/run/kms\"").run("check --strict").ok();
+}
+
+#[test]
+fn no_output_may_hold_the_root_secret() {
+    let project = Project::with("");
+    project.build().append("[files.\"/etc/a\"]\nsource = \"cluster.secret\"").run("build").refused("root secret");
+    project.append("base = true").run("build --public").refused("root secret");
+    project.write("digest", "ab".repeat(32)).replace("cluster.secret", "digest").run("build").ok();
+}

@@ -56,3 +56,36 @@ fn a_cluster_under_an_intermediate_refuses_its_siblings_certificates() {
     };
     assert_eq!(["ca", "sibling", "root"].map(status), ["200", "401", "401"]);
 }
+
+#[test]
+fn check_refuses_a_ca_exactly_when_openssl_refuses_its_leaves() {
+    let names = "permitted;DNS:cp-1,permitted;DNS:localhost";
+    for (extension, works) in [
+        ("extendedKeyUsage=serverAuth".to_owned(), false),
+        ("extendedKeyUsage=clientAuth".into(), false),
+        ("extendedKeyUsage=serverAuth,clientAuth".into(), true),
+        ("nameConstraints=permitted;DNS:.corp.example".into(), false),
+        ("nameConstraints=excluded;IP:10.0.0.0/255.255.255.0".into(), false),
+        (format!("nameConstraints={names},permitted;IP:10.0.0.0/255.0.0.0"), false),
+        (format!("nameConstraints={names},excluded;IP:10.0.1.0/255.255.255.0"), true),
+    ] {
+        let project = Project::with("[pki]\nca.etcd = { cert = \"ca.crt\", key = \"ca.key\" }");
+        let waived = "--set allow=ca-constraints";
+        let script = format!(
+            "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=ca -addext '{extension}' -days 900 -keyout ca.key -out ca.crt
+             kubebale build --init {waived}; kubebale render --node cp-1 --out tree {waived}"
+        );
+        project.sh(&script).ok();
+        let verify = "for use in sslserver sslclient; do openssl verify -purpose $use -CAfile ca.crt tree/etc/kubernetes/pki/etcd/peer.crt; done";
+        assert_eq!((project.sh(verify).passed(), project.run("check").passed()), (works, works), "{extension}");
+    }
+}
+
+#[test]
+fn siblings_may_share_a_root_but_none_may_be_below_another() {
+    let project = Project::with(
+        "[pki.ca]\nkubernetes = { cert = \"ca.crt\", key = \"ca.key\" }\netcd = { cert = \"sibling.crt\", key = \"sibling.key\" }",
+    );
+    project.sh(&format!("{FAMILY}; kubebale check --strict")).ok();
+    project.sh("sed -i s/sibling/root/g cluster.toml; kubebale check --strict").refused("ca-shared");
+}

@@ -15,6 +15,7 @@ mod imported;
 mod interruptions;
 mod long;
 mod nodes;
+mod refusals;
 mod release;
 mod tools;
 

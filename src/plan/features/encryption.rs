@@ -5,9 +5,9 @@ use sha2::{Digest, Sha256};
 
 use crate::component::Component::ApiServer;
 use crate::load::Value;
-use crate::pack::Trust;
+use crate::pack::{EncryptionKeys, Trust};
 use crate::plan::{Content, KeyRef, MachinePlan};
-use crate::resolve::Encryption;
+use crate::resolve::{Encryption, covers};
 use crate::state::Lock;
 use crate::yaml;
 
@@ -43,18 +43,14 @@ fn derived(current: &[String], lock: &Lock) -> Content {
     Content::Objects(vec![config], fills)
 }
 
-fn covers(pattern: &str, resource: &str) -> bool {
-    let group = resource.split_once('.').map_or("", |(_, group)| group);
-    pattern == resource || pattern == "*.*" || pattern.strip_prefix("*.") == Some(group)
-}
-
 impl MachinePlan<'_> {
-    /// The keys of the finished configuration, whoever wrote it: by name, and by a digest where the user gave them.
-    pub fn encryption_keys(&self) -> Trust {
+    /// Each resource's keys in the finished configuration: by name, and by a digest where the user gave them.
+    pub fn encryption_keys(&self) -> EncryptionKeys {
         let config =
             self.document(ApiServer, "encryption-provider-config").map(|config| config.to_json()).unwrap_or_default();
-        let mut keys = Trust::default();
+        let mut all = EncryptionKeys::default();
         for entry in yaml::items(&config["resources"]) {
+            let mut keys = Trust::default();
             let providers =
                 yaml::items(&entry["providers"]).iter().filter_map(|provider| provider.as_object()?.iter().next());
             for (place, (kind, provider)) in providers.enumerate() {
@@ -70,7 +66,10 @@ impl MachinePlan<'_> {
                     }
                 }
             }
+            for resource in yaml::texts(&entry["resources"]) {
+                all.0.entry(resource.to_owned()).or_insert_with(|| keys.clone());
+            }
         }
-        keys
+        all
     }
 }
