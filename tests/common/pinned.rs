@@ -4,7 +4,7 @@ use super::Project;
 
 /// Of SHA256SUMS. It changes with kubebale's version and with anything that a build holds; `build --check`
 /// against an older binary's result shows which archives differ, and `diff` how.
-const DIGEST: &str = "d08c9383d8c1bc3229c08cab52f8574c3d6e52e26e923a300515055f1444ce38";
+const DIGEST: &str = "51aafe6382f92beafa83b610f6e8213e562aadc5c47de72707d531f2898aaa13";
 
 const LOCK: &str = r#"format = 1
 revision = 1
