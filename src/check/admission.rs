@@ -5,8 +5,13 @@ use crate::component::Component::ApiServer;
 use crate::load::Value;
 use crate::plan::MachinePlan;
 
-const OFF_BY_DEFAULT: [&str; 4] =
-    ["EventRateLimit", "ImagePolicyWebhook", "PodNodeSelector", "PodTolerationRestriction"];
+/// Each with whether it fails to start without a configuration.
+const OFF_BY_DEFAULT: [(&str, bool); 4] = [
+    ("EventRateLimit", true),
+    ("ImagePolicyWebhook", true),
+    ("PodNodeSelector", false),
+    ("PodTolerationRestriction", false),
+];
 
 pub fn config(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
     let Some(server) = plan.get(ApiServer) else { return };
@@ -15,9 +20,9 @@ pub fn config(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
     let entries = file.as_ref().and_then(|file| file.get("plugins")).map_or(&[][..], Value::items);
     let entry = |name: &str| entries.iter().find(|entry| entry.get("name").is_some_and(|own| own.to_json() == name));
     let is_opaque = file.is_none() && server.has("admission-control-config-file");
-    for name in OFF_BY_DEFAULT {
+    for (name, needs_config) in OFF_BY_DEFAULT {
         match (listed("enable-admission-plugins", name), entry(name)) {
-            (Some(plugin), None) if !is_opaque && OFF_BY_DEFAULT[..2].contains(&name) => {
+            (Some(plugin), None) if needs_config && !is_opaque => {
                 let fix = format!("add [api-server.admission.config.{name}]");
                 judge.found(
                     &[plugin.origin],

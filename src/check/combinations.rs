@@ -159,32 +159,12 @@ pub fn conflicts(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
         {
             judge.found(&[twice.origin], format!("the authorization mode {twice} is listed twice"), "list it once");
         }
-        let number =
-            |flag: &str, default: u64| process.value(flag).and_then(|value| value.parse().ok()).unwrap_or(default);
-        if component == Etcd && number("election-timeout", 1000) / 5 < number("heartbeat-interval", 100) {
-            let origins = ["heartbeat-interval", "election-timeout"].map(|flag| process.blame(flag));
-            judge.found(
-                &origins,
-                "etcd's election timeout must span five heartbeats",
-                "set both; the defaults are 1000 and 100",
-            );
-        }
-        for (name, value) in process.env.iter().filter(|_| component == Etcd) {
-            if let Some(flag) = name
-                .strip_prefix("ETCD_")
-                .map(|rest| rest.to_lowercase().replace('_', "-"))
-                .filter(|flag| process.has(flag))
-            {
-                judge.found(
-                    &[value.origin],
-                    format!("etcd refuses {name} together with --{flag}"),
-                    "set the flag in [etcd.args]",
-                );
-            }
+        if component == Etcd {
+            etcd_conflicts(process, judge);
         }
         const NODE_PORT: &str = "kubernetes-service-node-port";
         let node_ports = process.value("service-node-port-range").and_then(|range| parse_ports(&range).ok());
-        if u16::try_from(number(NODE_PORT, 0))
+        if u16::try_from(number(process, NODE_PORT, 0))
             .is_ok_and(|port| port > 0 && !node_ports.unwrap_or(30000..=32767).contains(&port))
         {
             judge.found(
@@ -213,6 +193,25 @@ pub fn conflicts(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
                     format!("{} requests {request} of {resource}, above its limit of {limit}", component.program());
                 judge.found(&[limit.origin, request.origin], message, "raise the limit, or lower `resources.requests`");
             }
+        }
+    }
+}
+
+fn number(process: &Process, flag: &str, default: u64) -> u64 {
+    process.value(flag).and_then(|value| value.parse().ok()).unwrap_or(default)
+}
+
+fn etcd_conflicts(etcd: &Process, judge: &Judge<'_>) {
+    if number(etcd, "election-timeout", 1000) / 5 < number(etcd, "heartbeat-interval", 100) {
+        let origins = ["heartbeat-interval", "election-timeout"].map(|flag| etcd.blame(flag));
+        let fix = "set both; the defaults are 1000 and 100";
+        judge.found(&origins, "etcd's election timeout must span five heartbeats", fix);
+    }
+    for (name, value) in etcd.env.iter() {
+        let flag = name.strip_prefix("ETCD_").map(|rest| rest.to_lowercase().replace('_', "-"));
+        if let Some(flag) = flag.filter(|flag| etcd.has(flag)) {
+            let message = format!("etcd refuses {name} together with --{flag}");
+            judge.found(&[value.origin], message, "set the flag in [etcd.args]");
         }
     }
 }

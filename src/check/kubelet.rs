@@ -160,10 +160,9 @@ fn evictions(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
             );
         }
     }
-    for (signal, _) in config.get("evictionSoft").into_iter().flat_map(Value::entries) {
-        if let (Some(soft), None) =
-            (config.get("evictionSoft"), config.get("evictionSoftGracePeriod").and_then(|periods| periods.get(signal)))
-        {
+    let Some(soft) = config.get("evictionSoft") else { return };
+    for (signal, _) in soft.entries() {
+        if config.get("evictionSoftGracePeriod").and_then(|periods| periods.get(signal)).is_none() {
             judge.found(
                 &[soft.key],
                 format!("the soft eviction of {signal} has no grace period"),

@@ -264,7 +264,7 @@ pub fn in_tree_cloud(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
 
 /// Gates without which a program refuses its own configuration.
 pub fn needed_gates(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
-    let need = |set: BTreeMap<String, Sourced<bool>>, gate: &str, origin: Origin, what: &str| {
+    let need = |set: &BTreeMap<String, Sourced<bool>>, gate: &str, origin: Origin, what: &str| {
         let Some(known) = judge.cluster.catalog.gates.get(gate).filter(|known| !known.locked) else { return };
         // A gate that is on by default, and not yet locked, is in beta.
         let group = if known.default == Some(true) { "AllBeta" } else { "AllAlpha" };
@@ -273,32 +273,23 @@ pub fn needed_gates(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
             judge.found(&[on.origin, origin], format!("{what} needs the gate {gate}"), "turn the gate on");
         }
     };
+    let server = gates_of(plan, ApiServer);
     if let Some(config) = plan.document(ApiServer, "authentication-config") {
-        need(
-            gates_of(plan, ApiServer),
-            "StructuredAuthenticationConfiguration",
-            config.origin,
-            "the authentication file",
-        );
+        need(&server, "StructuredAuthenticationConfiguration", config.origin, "the authentication file");
         if let Some(anonymous) = config.get("anonymous") {
-            need(
-                gates_of(plan, ApiServer),
-                "AnonymousAuthConfigurableEndpoints",
-                anonymous.origin,
-                "`anonymous = \"health\"`",
-            );
+            need(&server, "AnonymousAuthConfigurableEndpoints", anonymous.origin, "`anonymous = \"health\"`");
         }
     }
     if let Some(allowed) = judge.cluster.images.allowed.first().filter(|_| plan.get(ApiServer).is_some()) {
-        need(gates_of(plan, ApiServer), "ValidatingAdmissionPolicy", allowed.origin, "`allowed-registries`");
+        need(&server, "ValidatingAdmissionPolicy", allowed.origin, "`allowed-registries`");
     }
     if let Some(asks) = plan.kubelet_config.get("serverTLSBootstrap").filter(|asks| asks.to_json() == true) {
-        need(gates_of(plan, Kubelet), "RotateKubeletServerCertificate", asks.origin, "serverTLSBootstrap");
+        need(&gates_of(plan, Kubelet), "RotateKubeletServerCertificate", asks.origin, "serverTLSBootstrap");
     }
     if let Some(config) = &plan.kube_proxy_config
         && let Some(mode) = config.get("mode").filter(|mode| mode.to_json() == "nftables")
     {
-        need(gates_in(config), "NFTablesProxyMode", mode.origin, "the nftables mode");
+        need(&gates_in(config), "NFTablesProxyMode", mode.origin, "the nftables mode");
     }
 }
 
