@@ -12,8 +12,13 @@ pub enum Component {
 
 impl Component {
     /// Those with a table in the spec.
-    pub const CONFIGURABLE: [Self; 5] =
-        [Self::Etcd, Self::ApiServer, Self::ControllerManager, Self::Scheduler, Self::Kubelet];
+    pub const CONFIGURABLE: [Self; 5] = [
+        Self::Etcd,
+        Self::ApiServer,
+        Self::ControllerManager,
+        Self::Scheduler,
+        Self::Kubelet,
+    ];
 
     /// Its name in the spec.
     pub fn key(self) -> &'static str {

@@ -12,7 +12,10 @@ pub fn read_limited(reader: impl Read, limit: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     reader.take(limit + 1).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > limit {
-        return Err(io::Error::other(format!("it is larger than the limit of {} KiB", limit >> 10)));
+        return Err(io::Error::other(format!(
+            "it is larger than the limit of {} KiB",
+            limit >> 10
+        )));
     }
     Ok(bytes)
 }
@@ -23,7 +26,8 @@ pub fn read(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
 
 /// UTF-8 as editors save it: the byte order mark and carriage returns are dropped.
 pub fn text(bytes: &[u8]) -> io::Result<String> {
-    let text = str::from_utf8(bytes).map_err(|_| io::Error::other("it is not UTF-8 text: save it as UTF-8"))?;
+    let text = str::from_utf8(bytes)
+        .map_err(|_| io::Error::other("it is not UTF-8 text: save it as UTF-8"))?;
     Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
 }
 
@@ -40,7 +44,9 @@ pub fn optional<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 }
 
 pub fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+    path.parent()
+        .filter(|parent| !parent.as_os_str().is_empty())
+        .unwrap_or(Path::new("."))
 }
 
 /// Replaces `path` whole or not at all, even across a power cut.
@@ -49,9 +55,13 @@ pub fn write_atomic(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
         // A link stays a link: its target is what gets replaced.
         let path = optional(fs::canonicalize(path))?.unwrap_or_else(|| path.to_owned());
         // The suffix keeps what a kill leaves behind out of git.
-        let mut file = tempfile::Builder::new().prefix(".").suffix(".partial.secret").tempfile_in(folder_of(&path))?;
+        let mut file = tempfile::Builder::new()
+            .prefix(".")
+            .suffix(".partial.secret")
+            .tempfile_in(folder_of(&path))?;
         file.write_all(bytes)?;
-        file.as_file().set_permissions(Permissions::from_mode(mode))?;
+        file.as_file()
+            .set_permissions(Permissions::from_mode(mode))?;
         file.as_file().sync_all()?;
         file.persist(&path)?;
         File::open(folder_of(&path))?.sync_all()
@@ -69,13 +79,17 @@ impl FolderLock {
             file.lock()?;
             Ok(file)
         };
-        lock().map(Self).with_context(|| format!("cannot lock {}", folder.display()))
+        lock()
+            .map(Self)
+            .with_context(|| format!("cannot lock {}", folder.display()))
     }
 
     /// A second lock on the same folder would wait for ever.
     pub fn covers(&self, folder: &Path) -> bool {
         use std::os::unix::fs::MetadataExt;
-        let identity = |metadata: io::Result<fs::Metadata>| metadata.ok().map(|found| (found.dev(), found.ino()));
+        let identity = |metadata: io::Result<fs::Metadata>| {
+            metadata.ok().map(|found| (found.dev(), found.ino()))
+        };
         identity(self.0.metadata()) == identity(fs::metadata(folder))
     }
 }

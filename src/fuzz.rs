@@ -45,7 +45,9 @@ const WORDS: [&str; 24] = [
 ];
 
 fn setting(name: &str, default: u64) -> u64 {
-    std::env::var_os(name).and_then(|value| value.to_str()?.parse().ok()).unwrap_or(default)
+    std::env::var_os(name)
+        .and_then(|value| value.to_str()?.parse().ok())
+        .unwrap_or(default)
 }
 
 /// `read` says whether it accepted its input.
@@ -53,55 +55,101 @@ fn fuzz(name: &str, seeds: &[Vec<u8>], read: impl Fn(&[u8]) -> bool) {
     let (rounds, seed) = (setting("FUZZ_ROUNDS", 300), setting("FUZZ_SEED", 1));
     let mut random = TestRng::from_seed(RngAlgorithm::ChaCha, &seed.to_le_bytes().repeat(4));
     let mut pick = |count: usize| random.random_range(0..count.max(1));
-    let token = regex::bytes::Regex::new(r"[A-Za-z0-9_-]+|\[[^\[\]]*\]|\{[^{}]*\}|\x22[^\x22]*\x22").unwrap();
+    let token =
+        regex::bytes::Regex::new(r"[A-Za-z0-9_-]+|\[[^\[\]]*\]|\{[^{}]*\}|\x22[^\x22]*\x22")
+            .unwrap();
     let mut accepted = 0;
     for _ in 0..rounds {
         let mut input = seeds[pick(seeds.len())].clone();
         for _ in 0..pick(3) {
             let donor = &seeds[pick(seeds.len())];
-            let [own, others] =
-                [&input, donor].map(|bytes| token.find_iter(bytes).map(|found| found.range()).collect::<Vec<_>>());
-            let (at, target) = (pick(input.len()), own.get(pick(own.len())).cloned().unwrap_or_default());
+            let [own, others] = [&input, donor].map(|bytes| {
+                token
+                    .find_iter(bytes)
+                    .map(|found| found.range())
+                    .collect::<Vec<_>>()
+            });
+            let (at, target) = (
+                pick(input.len()),
+                own.get(pick(own.len())).cloned().unwrap_or_default(),
+            );
             match pick(6) {
-                0 => input.iter_mut().skip(at).take(1).for_each(|byte| *byte ^= 1 << pick(8)),
+                0 => input
+                    .iter_mut()
+                    .skip(at)
+                    .take(1)
+                    .for_each(|byte| *byte ^= 1 << pick(8)),
                 1 => input.truncate(at),
                 2 => drop(input.splice(at..at, WORDS[pick(WORDS.len())].bytes())),
                 3 | 4 => drop(input.splice(target, WORDS[pick(WORDS.len())].bytes())),
-                _ => drop(
-                    input.splice(target, donor[others.get(pick(others.len())).cloned().unwrap_or_default()].to_vec()),
-                ),
+                _ => drop(input.splice(
+                    target,
+                    donor[others.get(pick(others.len())).cloned().unwrap_or_default()].to_vec(),
+                )),
             }
         }
         match std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| read(&input))) {
             Ok(passed) => accepted += u64::from(passed),
-            Err(_) => panic!("{name}, seed {seed}, panicked on:\n{}", input.escape_ascii()),
+            Err(_) => panic!(
+                "{name}, seed {seed}, panicked on:\n{}",
+                input.escape_ascii()
+            ),
         }
     }
     eprintln!("{name}: {accepted} of {rounds} inputs were accepted");
-    assert!(0 < accepted && accepted < rounds, "{name} must see both valid and invalid inputs");
+    assert!(
+        0 < accepted && accepted < rounds,
+        "{name} must see both valid and invalid inputs"
+    );
 }
 
 /// The whole pipeline up to the first machine's archive, which comes back with the lock.
 fn build(spec: &str, lock: Option<Lock>) -> Option<(Archive, Lock)> {
-    let (mut sources, report, now) =
-        (Sources::default(), Report::default(), jiff::Timestamp::from_second(1_800_000_000).ok()?);
-    let layers = load::load_text(Path::new("/nonexistent/cluster.toml"), spec.into(), &[], &mut sources, &report);
-    let cluster =
-        layers.and_then(|layers| resolve::resolve(&layers, &Attachments::new(Audience::Private, &report), &report));
+    let (mut sources, report, now) = (
+        Sources::default(),
+        Report::default(),
+        jiff::Timestamp::from_second(1_800_000_000).ok()?,
+    );
+    let layers = load::load_text(
+        Path::new("/nonexistent/cluster.toml"),
+        spec.into(),
+        &[],
+        &mut sources,
+        &report,
+    );
+    let cluster = layers.and_then(|layers| {
+        resolve::resolve(
+            &layers,
+            &Attachments::new(Audience::Private, &report),
+            &report,
+        )
+    });
     let built = cluster.and_then(|cluster| {
         let mut secrets = Secrets::default();
         let root = secrets.add(RootSecret::random().ok()?);
         let mut lock = lock.unwrap_or_else(|| Lock::new(&cluster, root.clone(), now));
         lock.root.id = root;
         lock.follow(&cluster, now);
-        let context = Context { cluster: &cluster, lock: &lock, recorded: None, report: &report };
+        let context = Context {
+            cluster: &cluster,
+            lock: &lock,
+            recorded: None,
+            report: &report,
+        };
         let plan = plan::plan(&context);
         check::run(&plan, now, Audience::Private);
-        let keyring = (!report.has_errors()).then(|| Keyring::new(&cluster, &lock, &secrets).ok())??;
-        Some((outputs::machine(plan.machines.first()?, &keyring).ok()?, lock.clone()))
+        let keyring =
+            (!report.has_errors()).then(|| Keyring::new(&cluster, &lock, &secrets).ok())??;
+        Some((
+            outputs::machine(plan.machines.first()?, &keyring).ok()?,
+            lock.clone(),
+        ))
     });
     let findings = report.take();
-    drop((report::to_text(&findings, &sources, false), report::to_json(&findings, &sources)));
+    drop((
+        report::to_text(&findings, &sources, false),
+        report::to_json(&findings, &sources),
+    ));
     built
 }
 
@@ -111,13 +159,20 @@ fn text(bytes: &[u8]) -> String {
 
 #[test]
 fn spec() {
-    let rules = include_str!("../tests/cli/rules.txt").lines().filter_map(|line| line.splitn(3, ' ').nth(2));
+    let rules = include_str!("../tests/cli/rules.txt")
+        .lines()
+        .filter_map(|line| line.splitn(3, ' ').nth(2));
     let minimal = "[cluster]\nname = \"a\"\nkubernetes = \"1.34.3\"\n[nodes.a]\nrole = \"control-plane\"\naddress = \"10.0.0.11\"\n";
-    let mut seeds: Vec<Vec<u8>> =
-        rules.map(|toml| format!("{minimal}{}", toml.replace("; ", "\n")).into_bytes()).collect();
-    let cases = glob::glob(concat!(env!("CARGO_MANIFEST_DIR"), "/*/*/*.toml")).unwrap().flatten();
+    let mut seeds: Vec<Vec<u8>> = rules
+        .map(|toml| format!("{minimal}{}", toml.replace("; ", "\n")).into_bytes())
+        .collect();
+    let cases = glob::glob(concat!(env!("CARGO_MANIFEST_DIR"), "/*/*/*.toml"))
+        .unwrap()
+        .flatten();
     seeds.extend(
-        cases.filter(|path| !path.to_string_lossy().contains("/target/")).map(|path| std::fs::read(path).unwrap()),
+        cases
+            .filter(|path| !path.to_string_lossy().contains("/target/"))
+            .map(|path| std::fs::read(path).unwrap()),
     );
     fuzz("spec", &seeds, |bytes| build(&text(bytes), None).is_some());
 }
@@ -132,18 +187,28 @@ fn lock() {
 
 #[test]
 fn secret() {
-    fuzz("secret", &[format!("# note\n{}\n", "ab".repeat(32)).into_bytes()], |bytes| {
-        Secrets::parse(text(bytes)).is_ok()
-    });
+    fuzz(
+        "secret",
+        &[format!("# note\n{}\n", "ab".repeat(32)).into_bytes()],
+        |bytes| Secrets::parse(text(bytes)).is_ok(),
+    );
 }
 
 #[test]
 fn archive() {
     let (archive, _) = build(SPEC, None).unwrap();
     let (mut packed, mut tar) = (Vec::new(), Vec::new());
-    archive.write(&mut packed, &indicatif::ProgressBar::hidden()).unwrap();
-    flate2::read::GzDecoder::new(&packed[..]).read_to_end(&mut tar).unwrap();
-    let read = |bytes: &[u8]| Bundle::read(bytes, &mut |_, _| Ok(())).map(|bundle| bundle.certificates()).is_ok();
+    archive
+        .write(&mut packed, &indicatif::ProgressBar::hidden())
+        .unwrap();
+    flate2::read::GzDecoder::new(&packed[..])
+        .read_to_end(&mut tar)
+        .unwrap();
+    let read = |bytes: &[u8]| {
+        Bundle::read(bytes, &mut |_, _| Ok(()))
+            .map(|bundle| bundle.certificates())
+            .is_ok()
+    };
     fuzz("gzip", &[packed], read);
     // Inside a valid gzip stream, or its checksum would stop nearly every input.
     fuzz("tar", &[tar], |bytes| {
@@ -151,9 +216,15 @@ fn archive() {
         out.write_all(bytes).unwrap();
         read(&out.finish().unwrap())
     });
-    fuzz("manifest", &[serde_json::to_vec(&archive.manifest).unwrap()], |bytes| Manifest::parse(bytes).is_ok());
+    fuzz(
+        "manifest",
+        &[serde_json::to_vec(&archive.manifest).unwrap()],
+        |bytes| Manifest::parse(bytes).is_ok(),
+    );
     let index = br#"{"format":1,"kubebale":"0","cluster":"a","kubernetes":"1","outputs":{"b":{"file":"a-b.tar.gz","sha256":"c","size":1,"secret":true}}}"#;
-    fuzz("index", &[index.to_vec()], |bytes| Index::parse(bytes).is_ok());
+    fuzz("index", &[index.to_vec()], |bytes| {
+        Index::parse(bytes).is_ok()
+    });
 }
 
 #[test]
@@ -165,9 +236,12 @@ fn adopt() {
         apiServer: {certSANs: [a], extraArgs: [{name: encryption-provider-config, value: /a/b}], extraEnvs: [{name: A, value: b}],\n  \
         extraVolumes: [{name: a, hostPath: /a, mountPath: /a, readOnly: true}]}\n---\n\
         apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\nmaxPods: 9\nevictionHard: {a: b}\n";
-    let older = config.replace("v1beta4", "v1beta3").replace("Args: [{name: v, value: \"2\"}]", "Args: {v: \"2\"}");
+    let older = config
+        .replace("v1beta4", "v1beta3")
+        .replace("Args: [{name: v, value: \"2\"}]", "Args: {v: \"2\"}");
     fuzz("adopt", &[config.into(), older.into()], |bytes| {
-        let adoption = crate::adopt::translate(&text(bytes), &crate::adopt::Known::default(), &|_| true);
+        let adoption =
+            crate::adopt::translate(&text(bytes), &crate::adopt::Known::default(), &|_| true);
         adoption.map(|adoption| build(&adoption.spec, None)).is_ok()
     });
 }

@@ -8,7 +8,10 @@ use ureq::typestate::AgentScope;
 
 /// Any status is an answer, and not an error.
 pub fn agent(tls: impl FnOnce(TlsConfigBuilder) -> TlsConfigBuilder) -> ConfigBuilder<AgentScope> {
-    #[expect(deprecated, reason = "ring lacks post-quantum algorithms, but builds far faster than the other provider")]
+    #[expect(
+        deprecated,
+        reason = "ring lacks post-quantum algorithms, but builds far faster than the other provider"
+    )]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let tls = tls(TlsConfig::builder().unversioned_rustls_crypto_provider(provider)).build();
     ureq::Agent::config_builder()
@@ -18,6 +21,12 @@ pub fn agent(tls: impl FnOnce(TlsConfigBuilder) -> TlsConfigBuilder) -> ConfigBu
 }
 
 pub fn certificates(pem: &[u8]) -> Vec<Certificate<'static>> {
-    let certificate = |item| if let Ok(PemItem::Certificate(certificate)) = item { Some(certificate) } else { None };
+    let certificate = |item| {
+        if let Ok(PemItem::Certificate(certificate)) = item {
+            Some(certificate)
+        } else {
+            None
+        }
+    };
     ureq::tls::parse_pem(pem).filter_map(certificate).collect()
 }

@@ -15,7 +15,9 @@ pub const GENERATIONS: &str = "/var/lib/kubebale/generations";
 
 /// Whether a path is part of what a node makes by itself, and no archive may write.
 pub fn is_state(path: &str) -> bool {
-    [GENERATIONS, "/var/lib/etcd"].iter().any(|folder| crate::resolve::below(path, folder).is_some())
+    [GENERATIONS, "/var/lib/etcd"]
+        .iter()
+        .any(|folder| crate::resolve::below(path, folder).is_some())
 }
 
 pub fn pki(name: &str) -> String {

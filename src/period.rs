@@ -16,7 +16,9 @@ impl Period {
     pub const HOUR: Self = Self { millis: 3_600_000 };
 
     pub const fn days(days: i64) -> Self {
-        Self { millis: days * 24 * Self::HOUR.millis }
+        Self {
+            millis: days * 24 * Self::HOUR.millis,
+        }
     }
 
     pub fn millis(self) -> i64 {
@@ -37,7 +39,11 @@ impl Period {
 
     /// As Go's flags take it.
     pub fn go(self) -> String {
-        if self.millis % 1000 == 0 { format!("{}s", self.seconds()) } else { format!("{}ms", self.millis) }
+        if self.millis % 1000 == 0 {
+            format!("{}s", self.seconds())
+        } else {
+            format!("{}ms", self.millis)
+        }
     }
 }
 
@@ -53,7 +59,9 @@ impl FromStr for Period {
             (minutes * 60 + span.get_seconds()) * 1000 + span.get_milliseconds()
         };
         match text.to_lowercase().parse().map(millis) {
-            Ok(millis) if (0..=Self::days(200 * 365).millis).contains(&millis) => Ok(Self { millis }),
+            Ok(millis) if (0..=Self::days(200 * 365).millis).contains(&millis) => {
+                Ok(Self { millis })
+            }
             _ => Err(Invalid::new(
                 format!("{text:?} is not a length of time"),
                 "write one like `500ms`, `5s`, `12h`, `30d` or `10y`, of at most 200 years",
@@ -65,18 +73,29 @@ impl FromStr for Period {
 /// RFC 3339, a date with or without a time (in UTC), or `@SECONDS`. Fractions of a second are dropped.
 pub fn parse_time(text: &str) -> Result<Timestamp, Invalid> {
     let text = text.trim();
-    let in_utc = || format!("{text}Z").parse().or_else(|_| format!("{text}T00:00:00Z").parse()).ok();
+    let in_utc = || {
+        format!("{text}Z")
+            .parse()
+            .or_else(|_| format!("{text}T00:00:00Z").parse())
+            .ok()
+    };
     let seconds = match text.strip_prefix('@') {
         Some(seconds) => seconds.parse().ok(),
         None => text.parse().ok().or_else(in_utc).map(Timestamp::as_second),
     };
     let plausible = seconds.filter(|seconds| (86_400..32_503_680_000).contains(seconds));
-    plausible.and_then(|seconds| Timestamp::from_second(seconds).ok()).ok_or_else(|| {
-        let fix = "write the year first, as in 2026-03-01 or 2026-03-01T12:00:00Z, from 1970 to 2999";
-        Invalid::new(format!("{text:?} is not a time"), fix)
-    })
+    plausible
+        .and_then(|seconds| Timestamp::from_second(seconds).ok())
+        .ok_or_else(|| {
+            let fix =
+                "write the year first, as in 2026-03-01 or 2026-03-01T12:00:00Z, from 1970 to 2999";
+            Invalid::new(format!("{text:?} is not a time"), fix)
+        })
 }
 
 pub fn date(time: Timestamp) -> String {
-    time.to_string().chars().take_while(|letter| *letter != 'T').collect()
+    time.to_string()
+        .chars()
+        .take_while(|letter| *letter != 'T')
+        .collect()
 }

@@ -5,8 +5,11 @@ use serde_json::Value as Json;
 
 /// Each object as one document.
 pub fn write(objects: &[Json]) -> Result<String> {
-    let options = || serde_saphyr::ser_options! { compact_list_indent: true, prefer_block_scalars: false };
-    let documents = objects.iter().map(|object| serde_saphyr::to_string_with_options(object, options()));
+    let options =
+        || serde_saphyr::ser_options! { compact_list_indent: true, prefer_block_scalars: false };
+    let documents = objects
+        .iter()
+        .map(|object| serde_saphyr::to_string_with_options(object, options()));
     Ok(documents.collect::<Result<Vec<_>, _>>()?.join("---\n"))
 }
 
@@ -18,9 +21,16 @@ pub fn read(text: &str) -> Result<Vec<Json>, String> {
         budget: serde_saphyr::budget! { max_nodes: 4_000_000, max_events: 8_000_000, max_documents: 10_000 },
     };
     match serde_saphyr::from_multiple_with_options::<Json>(text, options) {
-        Ok(documents) => Ok(documents.into_iter().filter(|document| !document.is_null()).collect()),
+        Ok(documents) => Ok(documents
+            .into_iter()
+            .filter(|document| !document.is_null())
+            .collect()),
         Err(error) => Err(match error.location() {
-            Some(place) => format!("line {}, column {} is not valid YAML", place.line(), place.column()),
+            Some(place) => format!(
+                "line {}, column {} is not valid YAML",
+                place.line(),
+                place.column()
+            ),
             None => "it is not valid YAML".into(),
         }),
     }

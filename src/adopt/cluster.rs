@@ -24,35 +24,67 @@ pub fn carry(draft: &mut Draft, config: &mut Fields, pki: &str) -> Result<Facts>
         "kubernetesVersion is not an exact version from 1.29.0 on: set it to the one that runs, as in v1.34.3",
     )?;
     draft.set(&["cluster", "kubernetes"], version.to_string());
-    draft.set(&["cluster", "name"], config.text("clusterName").unwrap_or("kubernetes".into()));
-    draft.set_some(&["cluster", "endpoint"], config.text("controlPlaneEndpoint"));
+    draft.set(
+        &["cluster", "name"],
+        config.text("clusterName").unwrap_or("kubernetes".into()),
+    );
+    draft.set_some(
+        &["cluster", "endpoint"],
+        config.text("controlPlaneEndpoint"),
+    );
     draft.set_list(&["api-server", "sans"], config.texts("apiServer.certSANs"));
-    let domain = config.text("networking.dnsDomain").unwrap_or("cluster.local".into());
+    let domain = config
+        .text("networking.dnsDomain")
+        .unwrap_or("cluster.local".into());
     draft.set(&["cluster", "domain"], &*domain);
 
-    let (pods, services) = (config.text("networking.podSubnet"), config.text("networking.serviceSubnet"));
-    let ranges = |text: &String| text.split(',').map(|range| range.trim().to_owned()).collect::<Vec<_>>();
+    let (pods, services) = (
+        config.text("networking.podSubnet"),
+        config.text("networking.serviceSubnet"),
+    );
+    let ranges = |text: &String| {
+        text.split(',')
+            .map(|range| range.trim().to_owned())
+            .collect::<Vec<_>>()
+    };
     draft.set_some(&["network", "pods"], pods.as_ref().map(ranges));
     draft.set_some(&["network", "services"], services.as_ref().map(ranges));
     draft.set(&["network", "cni"], "none");
     if pods.is_none() {
         draft.set(&["kube-proxy", "config", "clusterCIDR"], "");
-        draft.changes.push("there is no podSubnet, so nodes get no ranges: set `network.pods` to the plugin's".into());
+        draft.changes.push(
+            "there is no podSubnet, so nodes get no ranges: set `network.pods` to the plugin's"
+                .into(),
+        );
     }
 
     keys(draft, config, pki);
     images(draft, config, version);
-    Ok(Facts { domain, has_pod_range: pods.is_some() })
+    Ok(Facts {
+        domain,
+        has_pod_range: pods.is_some(),
+    })
 }
 
 fn keys(draft: &mut Draft, config: &mut Fields, pki: &str) {
     let mut authorities = vec![("kubernetes", "ca"), ("front-proxy", "front-proxy-ca")];
     if config.get("etcd.external").is_object() {
-        draft.set(&["etcd", "external", "endpoints"], config.texts("etcd.external.endpoints"));
-        for (key, name) in [("ca", "ca.crt"), ("cert", "client.crt"), ("key", "client.key")] {
+        draft.set(
+            &["etcd", "external", "endpoints"],
+            config.texts("etcd.external.endpoints"),
+        );
+        for (key, name) in [
+            ("ca", "ca.crt"),
+            ("cert", "client.crt"),
+            ("key", "client.key"),
+        ] {
             if let Some(path) = config.text(&format!("etcd.external.{key}File")) {
                 let source = Source::of(Path::new(&path), pki);
-                draft.copy(&["etcd", "external", key], source, &format!("pki/external-etcd/{name}"));
+                draft.copy(
+                    &["etcd", "external", key],
+                    source,
+                    &format!("pki/external-etcd/{name}"),
+                );
             }
         }
     } else {
@@ -61,7 +93,9 @@ fn keys(draft: &mut Draft, config: &mut Fields, pki: &str) {
         let note = "etcd's members are the nodes, by name and address: name every control-plane node before `init`";
         draft.changes.push(note.into());
     }
-    let mut copy = |path: &[&str], name: String| draft.copy(path, Source::Pki((&name).into()), &format!("pki/{name}"));
+    let mut copy = |path: &[&str], name: String| {
+        draft.copy(path, Source::Pki((&name).into()), &format!("pki/{name}"))
+    };
     for (ca, stem) in authorities {
         copy(&["pki", "ca", ca, "cert"], format!("{stem}.crt"));
         copy(&["pki", "ca", ca, "key"], format!("{stem}.key"));
@@ -71,26 +105,46 @@ fn keys(draft: &mut Draft, config: &mut Fields, pki: &str) {
         let period: jiff::SignedDuration = json.as_str()?.parse().ok()?;
         (period.as_secs() % 3600 == 0).then(|| format!("{}h", period.as_hours()))
     };
-    draft.set_some(&["pki", "cert-validity"], config.take("certificateValidityPeriod", hours));
+    draft.set_some(
+        &["pki", "cert-validity"],
+        config.take("certificateValidityPeriod", hours),
+    );
 }
 
 fn images(draft: &mut Draft, config: &mut Fields, version: Version) {
     let defaults = Catalog::built_in(version.minor).default_images(version);
-    let registry = config.text("imageRepository").filter(|registry| registry != UPSTREAM);
+    let registry = config
+        .text("imageRepository")
+        .filter(|registry| registry != UPSTREAM);
     draft.set_some(&["images", "registry"], registry.as_deref());
-    for (key, path, default) in [("etcd", "etcd.local", defaults.etcd), ("coredns", "dns", defaults.coredns)] {
+    for (key, path, default) in [
+        ("etcd", "etcd.local", defaults.etcd),
+        ("coredns", "dns", defaults.coredns),
+    ] {
         let own = config.text(&format!("{path}.imageRepository"));
         if let Some((own, registry)) = own.as_ref().zip(registry.as_ref())
             && !format!("{own}/").starts_with(&format!("{registry}/"))
         {
-            draft.changes.push(format!("nodes pull {key} from {registry}, and no longer from {own}"));
+            draft.changes.push(format!(
+                "nodes pull {key} from {registry}, and no longer from {own}"
+            ));
         }
         // kubeadm keeps CoreDNS in a folder of its own only in the upstream registry.
-        let upstream = if key == "coredns" { format!("{UPSTREAM}/coredns") } else { UPSTREAM.into() };
-        let repository = own.or(registry.clone()).filter(|own| own != UPSTREAM).unwrap_or(upstream.clone());
+        let upstream = if key == "coredns" {
+            format!("{UPSTREAM}/coredns")
+        } else {
+            UPSTREAM.into()
+        };
+        let repository = own
+            .or(registry.clone())
+            .filter(|own| own != UPSTREAM)
+            .unwrap_or(upstream.clone());
         let tag = config.text(&format!("{path}.imageTag"));
         if tag.is_some() || repository != upstream {
-            draft.set(&["images", key], format!("{repository}/{key}:{}", tag.unwrap_or(default)));
+            draft.set(
+                &["images", key],
+                format!("{repository}/{key}:{}", tag.unwrap_or(default)),
+            );
         }
     }
     if config.take("dns.disabled", Json::as_bool) == Some(true) {

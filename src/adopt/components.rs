@@ -15,7 +15,10 @@ type Find<'a> = &'a dyn Fn(&Path) -> Option<Source>;
 
 pub fn arguments(config: &mut Fields, path: &str) -> Arguments {
     let mut all = Arguments::new();
-    config.pairs(path).into_iter().for_each(|(flag, value)| all.entry(flag).or_default().push(value));
+    config
+        .pairs(path)
+        .into_iter()
+        .for_each(|(flag, value)| all.entry(flag).or_default().push(value));
     all
 }
 
@@ -42,7 +45,8 @@ pub fn control_plane(draft: &mut Draft, config: &mut Fields, facts: &Facts, find
             encryption(draft, &mut args, &mounts, find);
             api_server(draft, &mut args, facts);
         } else if table == "controller-manager" && !facts.has_pod_range {
-            args.entry("allocate-node-cidrs".into()).or_insert(vec!["false".into()]);
+            args.entry("allocate-node-cidrs".into())
+                .or_insert(vec!["false".into()]);
         }
         set_arguments(draft, &[table], args);
         for (name, value) in config.pairs(&format!("{path}.extraEnvs")) {
@@ -52,42 +56,76 @@ pub fn control_plane(draft: &mut Draft, config: &mut Fields, facts: &Facts, find
 }
 
 /// Returns each volume's path in the container and on the host.
-fn volumes(draft: &mut Draft, config: &mut Fields, table: &str, path: &str) -> Vec<(String, String)> {
+fn volumes(
+    draft: &mut Draft,
+    config: &mut Fields,
+    table: &str,
+    path: &str,
+) -> Vec<(String, String)> {
     let mut mounts = Vec::new();
     for item in config.items(&format!("{path}.extraVolumes")) {
         let field = |name: &str| format!("{item}.{name}");
-        let Some(name) = config.text(&field("name")) else { continue };
-        let (host, mount) = (config.text(&field("hostPath")), config.text(&field("mountPath")));
+        let Some(name) = config.text(&field("name")) else {
+            continue;
+        };
+        let (host, mount) = (
+            config.text(&field("hostPath")),
+            config.text(&field("mountPath")),
+        );
         let key = |key| [table, "volumes", &name, key];
         draft.set_some(&key("host-path"), host.as_deref());
         draft.set_some(&key("mount-path"), mount.as_deref());
         draft.set_some(&key("type"), config.text(&field("pathType")));
-        draft.set(&key("read-only"), config.take(&field("readOnly"), Json::as_bool).unwrap_or(false));
+        draft.set(
+            &key("read-only"),
+            config
+                .take(&field("readOnly"), Json::as_bool)
+                .unwrap_or(false),
+        );
         mounts.extend(mount.zip(host));
     }
     mounts
 }
 
-fn encryption(draft: &mut Draft, args: &mut Arguments, mounts: &[(String, String)], find: Find<'_>) {
+fn encryption(
+    draft: &mut Draft,
+    args: &mut Arguments,
+    mounts: &[(String, String)],
+    find: Find<'_>,
+) {
     const FLAG: &str = "encryption-provider-config";
-    let source = args.get(FLAG).and_then(|values| values.last()).and_then(|file| {
-        let file = Path::new(file);
-        let covering = mounts.iter().filter_map(|(mount, host)| Some((host, file.strip_prefix(mount).ok()?)));
-        match covering.min_by_key(|(_, rest)| rest.components().count()) {
-            Some((host, rest)) => {
-                find(&Path::new(host).components().chain(rest.components()).collect::<std::path::PathBuf>())
+    let source = args
+        .get(FLAG)
+        .and_then(|values| values.last())
+        .and_then(|file| {
+            let file = Path::new(file);
+            let covering = mounts
+                .iter()
+                .filter_map(|(mount, host)| Some((host, file.strip_prefix(mount).ok()?)));
+            match covering.min_by_key(|(_, rest)| rest.components().count()) {
+                Some((host, rest)) => find(
+                    &Path::new(host)
+                        .components()
+                        .chain(rest.components())
+                        .collect::<std::path::PathBuf>(),
+                ),
+                // kubeadm mounts the PKI folder by itself.
+                None => find(file).filter(|source| matches!(source, Source::Pki(_))),
             }
-            // kubeadm mounts the PKI folder by itself.
-            None => find(file).filter(|source| matches!(source, Source::Pki(_))),
-        }
-    });
+        });
     if let Some(source) = source {
         args.remove(FLAG);
-        return draft.copy(&["api-server", "encryption-config"], source, "encryption.yaml");
+        return draft.copy(
+            &["api-server", "encryption-config"],
+            source,
+            "encryption.yaml",
+        );
     }
     draft.set(&["api-server", "encrypt"], Vec::<String>::new());
     if args.contains_key(FLAG) {
-        draft.changes.push(format!("the file of {FLAG} was not found, so it must stay on each control-plane node"));
+        draft.changes.push(format!(
+            "the file of {FLAG} was not found, so it must stay on each control-plane node"
+        ));
     }
 }
 
@@ -95,7 +133,10 @@ fn encryption(draft: &mut Draft, args: &mut Arguments, mounts: &[(String, String
 fn api_server(draft: &mut Draft, args: &mut Arguments, facts: &Facts) {
     draft.set(&["api-server", "anonymous"], "all");
     for (flag, value) in [
-        ("service-account-issuer", format!("https://kubernetes.default.svc.{}", facts.domain)),
+        (
+            "service-account-issuer",
+            format!("https://kubernetes.default.svc.{}", facts.domain),
+        ),
         ("service-account-extend-token-expiration", "true".into()),
         ("enable-bootstrap-token-auth", "true".into()),
     ] {
@@ -115,24 +156,45 @@ fn api_server(draft: &mut Draft, args: &mut Arguments, facts: &Facts) {
     if args.contains_key("audit-policy-file") {
         draft.set(&["audit", "profile"], "none");
     } else {
-        draft.changes.push("the API server writes an audit log: `audit.profile = \"none\"` turns it off".into());
+        draft.changes.push(
+            "the API server writes an audit log: `audit.profile = \"none\"` turns it off".into(),
+        );
     }
 }
 
 pub fn kubelet(draft: &mut Draft, config: &mut Fields) {
-    for field in ["rotateCertificates", "serverTLSBootstrap", "tlsCertFile", "tlsPrivateKeyFile"] {
-        if config.take(field, |json| (!json.is_null()).then_some(())).is_some() {
-            draft.not_carried.push(format!("KubeletConfiguration.{field}: kubebale issues the kubelet's certificates"));
+    for field in [
+        "rotateCertificates",
+        "serverTLSBootstrap",
+        "tlsCertFile",
+        "tlsPrivateKeyFile",
+    ] {
+        if config
+            .take(field, |json| (!json.is_null()).then_some(()))
+            .is_some()
+        {
+            draft.not_carried.push(format!(
+                "KubeletConfiguration.{field}: kubebale issues the kubelet's certificates"
+            ));
         }
     }
-    draft.changes.push("kubelets no longer rotate their certificates: run `kubebale renew` before they expire".into());
+    draft.changes.push(
+        "kubelets no longer rotate their certificates: run `kubebale renew` before they expire"
+            .into(),
+    );
     fields(draft, "kubelet", config);
 }
 
 pub fn kube_proxy(draft: &mut Draft, config: &mut Fields, init: &mut Fields, cluster: &mut Fields) {
-    let mode =
-        |json: &Json| json.as_str().filter(|mode| ["", "iptables", "nftables"].contains(mode)).map(str::to_owned);
-    draft.set_some(&["network", "kube-proxy"], config.take("mode", mode).filter(|mode| !mode.is_empty()));
+    let mode = |json: &Json| {
+        json.as_str()
+            .filter(|mode| ["", "iptables", "nftables"].contains(mode))
+            .map(str::to_owned)
+    };
+    draft.set_some(
+        &["network", "kube-proxy"],
+        config.take("mode", mode).filter(|mode| !mode.is_empty()),
+    );
     if cluster.take("proxy.disabled", Json::as_bool) == Some(true) {
         draft.set(&["network", "kube-proxy"], "none");
     }
@@ -142,19 +204,29 @@ pub fn kube_proxy(draft: &mut Draft, config: &mut Fields, init: &mut Fields, clu
                 draft.set(&["network", key], "none");
             }
         }
-        init.take(&item, |json| json.as_str().filter(|phase| phase.starts_with("addon")).map(drop));
+        init.take(&item, |json| {
+            json.as_str()
+                .filter(|phase| phase.starts_with("addon"))
+                .map(drop)
+        });
     }
     if config.text("clientConnection.kubeconfig").is_some() {
-        draft.not_carried.push("KubeProxyConfiguration.clientConnection.kubeconfig: kubebale writes its own".into());
+        draft.not_carried.push(
+            "KubeProxyConfiguration.clientConnection.kubeconfig: kubebale writes its own".into(),
+        );
     }
-    draft.changes.push("kubebale's CoreDNS and kube-proxy objects replace kubeadm's, and any edits of them".into());
+    draft.changes.push(
+        "kubebale's CoreDNS and kube-proxy objects replace kubeadm's, and any edits of them".into(),
+    );
     fields(draft, "kube-proxy", config);
 }
 
 /// Upstream's own fields pass through.
 fn fields(draft: &mut Draft, table: &str, config: &mut Fields) {
     let Json::Object(rest) = config.rest() else {
-        return draft.changes.push(format!("no configuration of {table} was given, so it gets kubebale's defaults"));
+        return draft.changes.push(format!(
+            "no configuration of {table} was given, so it gets kubebale's defaults"
+        ));
     };
     for (field, value) in &rest {
         draft.set_some(&[table, "config", field], to_toml(value));

@@ -16,10 +16,15 @@ pub struct Draft {
 
 impl Draft {
     pub fn set(&mut self, path: &[&str], value: impl Into<Value>) {
-        let Some((last, parents)) = path.split_last() else { return };
-        let table = parents
-            .iter()
-            .try_fold(&mut self.spec, |table, key| table.entry(*key).or_insert(Table::new().into()).as_table_mut());
+        let Some((last, parents)) = path.split_last() else {
+            return;
+        };
+        let table = parents.iter().try_fold(&mut self.spec, |table, key| {
+            table
+                .entry(*key)
+                .or_insert(Table::new().into())
+                .as_table_mut()
+        });
         if let Some(table) = table {
             table.insert((*last).into(), value.into());
         }
@@ -44,12 +49,27 @@ impl Draft {
     pub fn finish(self) -> Result<Adoption> {
         // A field's name could otherwise end a comment, or drive the terminal.
         let printable = |notes: Vec<String>| -> Vec<String> {
-            notes.iter().map(|note| note.replace(char::is_control, "\u{fffd}")).collect()
+            notes
+                .iter()
+                .map(|note| note.replace(char::is_control, "\u{fffd}"))
+                .collect()
         };
         let (not_carried, changes) = (printable(self.not_carried), printable(self.changes));
-        let mut adoption = Adoption { spec: String::new(), files: self.files, not_carried, changes };
-        let comments: String = adoption.notes().lines().map(|line| format!("# {line}\n")).collect();
-        adoption.spec = format!("# Adopted from kubeadm.\n{comments}\n{}", toml::to_string(&self.spec)?);
+        let mut adoption = Adoption {
+            spec: String::new(),
+            files: self.files,
+            not_carried,
+            changes,
+        };
+        let comments: String = adoption
+            .notes()
+            .lines()
+            .map(|line| format!("# {line}\n"))
+            .collect();
+        adoption.spec = format!(
+            "# Adopted from kubeadm.\n{comments}\n{}",
+            toml::to_string(&self.spec)?
+        );
         Ok(adoption)
     }
 }
@@ -59,11 +79,16 @@ pub fn to_toml(json: &Json) -> Option<Value> {
     Some(match json {
         Json::Null => return None,
         Json::Bool(truth) => (*truth).into(),
-        Json::Number(number) => number.as_i64().map(Value::from).or(number.as_f64().map(Value::from))?,
+        Json::Number(number) => number
+            .as_i64()
+            .map(Value::from)
+            .or(number.as_f64().map(Value::from))?,
         Json::String(text) => text.as_str().into(),
         Json::Array(items) => Value::Array(items.iter().filter_map(to_toml).collect()),
-        Json::Object(map) => {
-            Value::Table(map.iter().filter_map(|(key, json)| Some((key.clone(), to_toml(json)?))).collect())
-        }
+        Json::Object(map) => Value::Table(
+            map.iter()
+                .filter_map(|(key, json)| Some((key.clone(), to_toml(json)?)))
+                .collect(),
+        ),
     })
 }

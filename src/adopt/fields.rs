@@ -18,10 +18,15 @@ pub struct Documents {
 
 impl Documents {
     pub fn read(text: &str) -> Result<Self> {
-        let parse = |text: &str| yaml::read(text).map_err(|why| anyhow!("{why}: correct the kubeadm configuration"));
+        let parse = |text: &str| {
+            yaml::read(text).map_err(|why| anyhow!("{why}: correct the kubeadm configuration"))
+        };
         let (mut all, mut others) = (Vec::new(), Vec::new());
         for document in parse(text)? {
-            match document["data"].as_object().filter(|_| document["kind"] == "ConfigMap") {
+            match document["data"]
+                .as_object()
+                .filter(|_| document["kind"] == "ConfigMap")
+            {
                 Some(data) => {
                     for (key, text) in data {
                         match text.as_str().and_then(|text| parse(text).ok()) {
@@ -34,27 +39,52 @@ impl Documents {
             }
         }
         let mut one = |kind: &'static str, versions: &[&str]| {
-            let mut found: Vec<Json> = all.extract_if(.., |document| document["kind"] == kind).collect();
-            let mut fields = Fields { kind, json: found.pop().unwrap_or_default() };
+            let mut found: Vec<Json> = all
+                .extract_if(.., |document| document["kind"] == kind)
+                .collect();
+            let mut fields = Fields {
+                kind,
+                json: found.pop().unwrap_or_default(),
+            };
             if !found.is_empty() {
                 bail!("there is more than one {kind}: keep the one that is in use");
             }
             let version = fields.text("apiVersion").unwrap_or_default();
             if fields.text("kind").is_some() && !versions.contains(&&*version) {
-                bail!("the {kind} is not {}: convert it with `kubeadm config migrate`", versions.join(" or "));
+                bail!(
+                    "the {kind} is not {}: convert it with `kubeadm config migrate`",
+                    versions.join(" or ")
+                );
             }
             Ok(fields)
         };
-        let (cluster, init) = (one("ClusterConfiguration", &KUBEADM)?, one("InitConfiguration", &KUBEADM)?);
+        let (cluster, init) = (
+            one("ClusterConfiguration", &KUBEADM)?,
+            one("InitConfiguration", &KUBEADM)?,
+        );
         let kubelet = one("KubeletConfiguration", &["kubelet.config.k8s.io/v1beta1"])?;
-        let proxy = one("KubeProxyConfiguration", &["kubeproxy.config.k8s.io/v1alpha1"])?;
+        let proxy = one(
+            "KubeProxyConfiguration",
+            &["kubeproxy.config.k8s.io/v1alpha1"],
+        )?;
         if cluster.json.is_null() {
             bail!(
                 "there is no ClusterConfiguration: get it with `kubectl -n kube-system get cm kubeadm-config -o yaml`"
             );
         }
-        others.extend(all.iter().map(|other| other["kind"].as_str().unwrap_or("a document without a kind").to_owned()));
-        Ok(Self { cluster, init, kubelet, proxy, others })
+        others.extend(all.iter().map(|other| {
+            other["kind"]
+                .as_str()
+                .unwrap_or("a document without a kind")
+                .to_owned()
+        }));
+        Ok(Self {
+            cluster,
+            init,
+            kubelet,
+            proxy,
+            others,
+        })
     }
 }
 
@@ -66,10 +96,12 @@ pub struct Fields {
 impl Fields {
     /// Takes the field at a dotted path, if `read` understands it.
     pub fn take<T>(&mut self, path: &str, read: impl FnOnce(&Json) -> Option<T>) -> Option<T> {
-        let field = path.split('.').try_fold(&mut self.json, |json, key| match json {
-            Json::Array(items) => items.get_mut(key.parse::<usize>().ok()?),
-            other => other.get_mut(key),
-        })?;
+        let field = path
+            .split('.')
+            .try_fold(&mut self.json, |json, key| match json {
+                Json::Array(items) => items.get_mut(key.parse::<usize>().ok()?),
+                other => other.get_mut(key),
+            })?;
         let value = read(field)?;
         *field = Json::Null;
         Some(value)
@@ -77,33 +109,49 @@ impl Fields {
 
     /// To kubeadm, an empty text is an absent one.
     pub fn text(&mut self, path: &str) -> Option<String> {
-        self.take(path, |json| json.as_str().map(str::to_owned)).filter(|text| !text.is_empty())
+        self.take(path, |json| json.as_str().map(str::to_owned))
+            .filter(|text| !text.is_empty())
     }
 
     pub fn texts(&mut self, path: &str) -> Vec<String> {
-        self.items(path).iter().filter_map(|item| self.text(item)).collect()
+        self.items(path)
+            .iter()
+            .filter_map(|item| self.text(item))
+            .collect()
     }
 
     pub fn get(&self, path: &str) -> &Json {
-        self.json.pointer(&format!("/{}", path.replace('.', "/"))).unwrap_or(&Json::Null)
+        self.json
+            .pointer(&format!("/{}", path.replace('.', "/")))
+            .unwrap_or(&Json::Null)
     }
 
     /// The paths of a list's items.
     pub fn items(&self, path: &str) -> Vec<String> {
-        (0..yaml::items(self.get(path)).len()).map(|index| format!("{path}.{index}")).collect()
+        (0..yaml::items(self.get(path)).len())
+            .map(|index| format!("{path}.{index}"))
+            .collect()
     }
 
     /// A map, as in v1beta3, or a list of names and values, as in v1beta4.
     pub fn pairs(&mut self, path: &str) -> Vec<(String, String)> {
         let map = |json: &Json| -> Option<Vec<_>> {
-            json.as_object()?.iter().map(|(name, value)| Some((name.clone(), scalar(value)?))).collect()
+            json.as_object()?
+                .iter()
+                .map(|(name, value)| Some((name.clone(), scalar(value)?)))
+                .collect()
         };
         let pair = |json: &Json| {
-            json.as_object().filter(|item| item.keys().all(|key| key == "name" || key == "value"))?;
+            json.as_object()
+                .filter(|item| item.keys().all(|key| key == "name" || key == "value"))?;
             Some((json["name"].as_str()?.to_owned(), scalar(&json["value"])?))
         };
-        self.take(path, map)
-            .unwrap_or_else(|| self.items(path).iter().filter_map(|item| self.take(item, pair)).collect())
+        self.take(path, map).unwrap_or_else(|| {
+            self.items(path)
+                .iter()
+                .filter_map(|item| self.take(item, pair))
+                .collect()
+        })
     }
 
     /// Takes all that remains.
@@ -116,9 +164,14 @@ impl Fields {
         fn walk(json: &Json, path: String, found: &mut Vec<String>) {
             match json {
                 Json::Null => {}
-                Json::Object(map) => map.iter().for_each(|(key, json)| walk(json, format!("{path}.{key}"), found)),
+                Json::Object(map) => map
+                    .iter()
+                    .for_each(|(key, json)| walk(json, format!("{path}.{key}"), found)),
                 Json::Array(items) => {
-                    items.iter().enumerate().for_each(|(index, json)| walk(json, format!("{path}[{index}]"), found));
+                    items
+                        .iter()
+                        .enumerate()
+                        .for_each(|(index, json)| walk(json, format!("{path}[{index}]"), found));
                 }
                 _ => found.push(path),
             }

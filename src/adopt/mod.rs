@@ -35,7 +35,8 @@ pub enum Source {
 impl Source {
     /// The PKI folder may be a copy, so a path beneath `certificatesDir` is looked for there.
     fn of(path: &Path, certificates_dir: &str) -> Self {
-        path.strip_prefix(certificates_dir).map_or_else(|_| Self::Host(path.into()), |rest| Self::Pki(rest.into()))
+        path.strip_prefix(certificates_dir)
+            .map_or_else(|_| Self::Host(path.into()), |rest| Self::Pki(rest.into()))
     }
 }
 
@@ -52,26 +53,49 @@ impl Adoption {
     pub fn notes(&self) -> String {
         let section = |title: &str, notes: &[String]| {
             let lines: String = notes.iter().map(|note| format!("  - {note}\n")).collect();
-            if notes.is_empty() { lines } else { format!("{title}:\n{lines}") }
+            if notes.is_empty() {
+                lines
+            } else {
+                format!("{title}:\n{lines}")
+            }
         };
-        section("Not carried over", &self.not_carried) + &section("What differs or needs attention", &self.changes)
+        section("Not carried over", &self.not_carried)
+            + &section("What differs or needs attention", &self.changes)
     }
 }
 
 /// `exists` tells whether a file that the configuration names can be copied.
-pub fn translate(config_text: &str, known: &Known, exists: &dyn Fn(&Source) -> bool) -> Result<Adoption> {
-    let Documents { mut cluster, mut init, mut kubelet, mut proxy, others } = Documents::read(config_text)?;
+pub fn translate(
+    config_text: &str,
+    known: &Known,
+    exists: &dyn Fn(&Source) -> bool,
+) -> Result<Adoption> {
+    let Documents {
+        mut cluster,
+        mut init,
+        mut kubelet,
+        mut proxy,
+        others,
+    } = Documents::read(config_text)?;
     let mut draft = Draft::default();
-    let pki = cluster.text("certificatesDir").unwrap_or("/etc/kubernetes/pki".into());
+    let pki = cluster
+        .text("certificatesDir")
+        .unwrap_or("/etc/kubernetes/pki".into());
     nodes::carry(&mut draft, &mut init, &cluster, known)?;
     let facts = cluster::carry(&mut draft, &mut cluster, &pki)?;
-    components::control_plane(&mut draft, &mut cluster, &facts, &|path| Some(Source::of(path, &pki)).filter(exists));
+    components::control_plane(&mut draft, &mut cluster, &facts, &|path| {
+        Some(Source::of(path, &pki)).filter(exists)
+    });
     components::kubelet(&mut draft, &mut kubelet);
     components::kube_proxy(&mut draft, &mut proxy, &mut init, &mut cluster);
-    draft.not_carried.extend([cluster.left_over(), init.left_over(), others].concat());
+    draft
+        .not_carried
+        .extend([cluster.left_over(), init.left_over(), others].concat());
     draft
         .changes
         .push("profiling is off, and TLS follows the `intermediate` profile, unless an argument says otherwise".into());
-    draft.changes.push("containerd's config.toml is replaced: `containerd.manage = false` keeps the host's".into());
+    draft.changes.push(
+        "containerd's config.toml is replaced: `containerd.manage = false` keeps the host's".into(),
+    );
     draft.finish()
 }

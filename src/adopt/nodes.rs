@@ -16,45 +16,83 @@ use crate::yaml;
 pub fn carry(draft: &mut Draft, init: &mut Fields, cluster: &Fields, known: &Known) -> Result<()> {
     let mut nodes: BTreeMap<String, IpAddr> = known.nodes.iter().cloned().collect();
     let (certified_name, certified_address) = certified(known, cluster);
-    let address = init.take("localAPIEndpoint.advertiseAddress", |json| json.as_str()?.parse::<IpAddr>().ok());
-    let address = address.filter(|address| !address.is_unspecified()).or(certified_address);
-    let named_by_user = nodes.iter().find(|(_, own)| Some(**own) == address).map(|(name, _)| name.clone());
-    let name = init.text("nodeRegistration.name").or(named_by_user).or(certified_name);
+    let address = init.take("localAPIEndpoint.advertiseAddress", |json| {
+        json.as_str()?.parse::<IpAddr>().ok()
+    });
+    let address = address
+        .filter(|address| !address.is_unspecified())
+        .or(certified_address);
+    let named_by_user = nodes
+        .iter()
+        .find(|(_, own)| Some(**own) == address)
+        .map(|(name, _)| name.clone());
+    let name = init
+        .text("nodeRegistration.name")
+        .or(named_by_user)
+        .or(certified_name);
     if let Some((name, address)) = name.clone().zip(address) {
         nodes.entry(name).or_insert(address);
     }
     if nodes.is_empty() {
-        bail!("neither the configuration nor the certificates name a node and its address: add --node NAME=ADDRESS");
+        bail!(
+            "neither the configuration nor the certificates name a node and its address: add --node NAME=ADDRESS"
+        );
     }
     for (name, address) in &nodes {
         draft.set(&["nodes", name, "role"], "control-plane");
         draft.set(&["nodes", name, "address"], address.to_string());
     }
-    let port = init.take("localAPIEndpoint.bindPort", Json::as_i64).filter(|port| *port != 0);
+    let port = init
+        .take("localAPIEndpoint.bindPort", Json::as_i64)
+        .filter(|port| *port != 0);
     if port.is_none() {
-        draft.changes.push("there is no bindPort: set `api-server.port` if the API is not on 6443".into());
+        draft
+            .changes
+            .push("there is no bindPort: set `api-server.port` if the API is not on 6443".into());
     }
     draft.set_some(&["api-server", "port"], port);
     init.take("nodeRegistration.criSocket", |json| {
-        json.as_str().filter(|socket| socket.ends_with("/run/containerd/containerd.sock")).map(drop)
+        json.as_str()
+            .filter(|socket| socket.ends_with("/run/containerd/containerd.sock"))
+            .map(drop)
     });
     match name.filter(|name| nodes.contains_key(name)) {
         Some(name) => registration(draft, init, &name),
-        None => draft.changes.push("no node is known to be the one that kubeadm set up: check `[nodes]`".into()),
+        None => draft
+            .changes
+            .push("no node is known to be the one that kubeadm set up: check `[nodes]`".into()),
     }
-    draft.changes.push("kubeadm records no workers and no architecture: add the workers, and `arch` for arm64".into());
+    draft.changes.push(
+        "kubeadm records no workers and no architecture: add the workers, and `arch` for arm64"
+            .into(),
+    );
     Ok(())
 }
 
 fn registration(draft: &mut Draft, init: &mut Fields, name: &str) {
     let taint = |json: &Json| {
-        let value = json["value"].as_str().filter(|value| !value.is_empty()).map(|value| format!("={value}"));
-        Some(format!("{}{}:{}", json["key"].as_str()?, value.unwrap_or_default(), json["effect"].as_str()?))
+        let value = json["value"]
+            .as_str()
+            .filter(|value| !value.is_empty())
+            .map(|value| format!("={value}"));
+        Some(format!(
+            "{}{}:{}",
+            json["key"].as_str()?,
+            value.unwrap_or_default(),
+            json["effect"].as_str()?
+        ))
     };
-    let list = |json: &Json| json.as_array()?.iter().map(taint).collect::<Option<Vec<_>>>();
+    let list = |json: &Json| {
+        json.as_array()?
+            .iter()
+            .map(taint)
+            .collect::<Option<Vec<_>>>()
+    };
     // A list, even an empty one, replaces kubeadm's default taint.
     if let Some(mut taints) = init.take("nodeRegistration.taints", list) {
-        let default = taints.extract_if(.., |taint| taint == "node-role.kubernetes.io/control-plane:NoSchedule");
+        let default = taints.extract_if(.., |taint| {
+            taint == "node-role.kubernetes.io/control-plane:NoSchedule"
+        });
         draft.set(&["nodes", name, "schedulable"], default.count() == 0);
         draft.set_list(&["nodes", name, "taints"], taints);
     }
@@ -69,9 +107,15 @@ fn registration(draft: &mut Draft, init: &mut Fields, name: &str) {
 /// The name and address that kubeadm put into this node's certificates.
 fn certified(known: &Known, cluster: &Fields) -> (Option<String>, Option<IpAddr>) {
     let read = |pem: &str| Certificate::all_from_pem(pem).ok()?.into_iter().next();
-    let (server, peer) = (read(&known.api_server_certificate), read(&known.etcd_peer_certificate));
+    let (server, peer) = (
+        read(&known.api_server_certificate),
+        read(&known.etcd_peer_certificate),
+    );
     let server_names = server.map(|server| server.names).unwrap_or_default();
-    let endpoint = cluster.get("controlPlaneEndpoint").as_str().and_then(|endpoint| endpoint.split(':').next());
+    let endpoint = cluster
+        .get("controlPlaneEndpoint")
+        .as_str()
+        .and_then(|endpoint| endpoint.split(':').next());
     let is_own = |name: &&String| {
         name.parse::<IpAddr>().is_err()
             && *name != "kubernetes"
@@ -79,8 +123,19 @@ fn certified(known: &Known, cluster: &Fields) -> (Option<String>, Option<IpAddr>
             && Some(name.as_str()) != endpoint
             && !yaml::texts(cluster.get("apiServer.certSANs")).any(|san| san == *name)
     };
-    let name = peer.as_ref().and_then(|peer| peer.common_name.clone()).or(server_names.iter().find(is_own).cloned());
-    let address = |names: &[String], place| names.iter().filter_map(|name| name.parse::<IpAddr>().ok()).nth(place);
+    let name = peer
+        .as_ref()
+        .and_then(|peer| peer.common_name.clone())
+        .or(server_names.iter().find(is_own).cloned());
+    let address = |names: &[String], place| {
+        names
+            .iter()
+            .filter_map(|name| name.parse::<IpAddr>().ok())
+            .nth(place)
+    };
     // The API server's first address is the `kubernetes` Service's.
-    (name, address(&server_names, 1).or(peer.and_then(|peer| address(&peer.names, 0))))
+    (
+        name,
+        address(&server_names, 1).or(peer.and_then(|peer| address(&peer.names, 0))),
+    )
 }

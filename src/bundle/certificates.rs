@@ -25,19 +25,26 @@ fn in_pem(text: &str) -> Vec<Certificate> {
         let body: String = rest.split_once("-----END")?.0.split_whitespace().collect();
         Certificate::from_der(&BASE64_STANDARD.decode(body).ok()?)
     };
-    text.split("-----BEGIN CERTIFICATE-----").skip(1).filter_map(parse).collect()
+    text.split("-----BEGIN CERTIFICATE-----")
+        .skip(1)
+        .filter_map(parse)
+        .collect()
 }
 
 fn in_kubeconfig(text: &str) -> Vec<Certificate> {
-    const PLACES: [[&str; 3]; 2] =
-        [["clusters", "cluster", "certificate-authority-data"], ["users", "user", "client-certificate-data"]];
+    const PLACES: [[&str; 3]; 2] = [
+        ["clusters", "cluster", "certificate-authority-data"],
+        ["users", "user", "client-certificate-data"],
+    ];
     let mut found = Vec::new();
     if !PLACES.iter().any(|[.., field]| text.contains(field)) {
         return found;
     }
     for config in yaml::read(text).unwrap_or_default() {
         for [list, item, field] in PLACES {
-            let embedded = yaml::items(&config[list]).iter().filter_map(|entry| entry[item][field].as_str());
+            let embedded = yaml::items(&config[list])
+                .iter()
+                .filter_map(|entry| entry[item][field].as_str());
             for pem in embedded.filter_map(|data| BASE64_STANDARD.decode(data.trim()).ok()) {
                 found.extend(in_pem(&String::from_utf8_lossy(&pem)));
             }

@@ -28,11 +28,18 @@ impl Difference {
         let mut changes = Vec::new();
         let none = BTreeSet::new();
         for name in before.keys().chain(after.keys()).collect::<BTreeSet<_>>() {
-            let (before, after) = (before.get(name).unwrap_or(&none), after.get(name).unwrap_or(&none));
-            let (gone, come): (Vec<_>, Vec<_>) =
-                (before.difference(after).collect(), after.difference(before).collect());
-            let signed =
-                gone.iter().map(|value| format!("-{value}")).chain(come.iter().map(|value| format!("+{value}")));
+            let (before, after) = (
+                before.get(name).unwrap_or(&none),
+                after.get(name).unwrap_or(&none),
+            );
+            let (gone, come): (Vec<_>, Vec<_>) = (
+                before.difference(after).collect(),
+                after.difference(before).collect(),
+            );
+            let signed = gone
+                .iter()
+                .map(|value| format!("-{value}"))
+                .chain(come.iter().map(|value| format!("+{value}")));
             match (&gone[..], &come[..]) {
                 ([], []) => {}
                 ([gone], [come]) => changes.push(format!("{name}: {gone} -> {come}")),
@@ -40,11 +47,20 @@ impl Difference {
             }
         }
         let files = |bundle: &Bundle| -> BTreeMap<_, _> {
-            bundle.manifest.files.iter().map(|file| (file.path.clone(), file.clone())).collect()
+            bundle
+                .manifest
+                .files
+                .iter()
+                .map(|file| (file.path.clone(), file.clone()))
+                .collect()
         };
         let (had, has) = (files(old), files(new));
-        let paths: BTreeSet<String> =
-            had.keys().chain(has.keys()).filter(|path| had.get(*path) != has.get(*path)).cloned().collect();
+        let paths: BTreeSet<String> = had
+            .keys()
+            .chain(has.keys())
+            .filter(|path| had.get(*path) != has.get(*path))
+            .cloned()
+            .collect();
         changes.extend(paths.iter().map(|path| {
             let how = if !had.contains_key(path) {
                 "added"
@@ -55,17 +71,29 @@ impl Difference {
             };
             format!("{how} /{path}")
         }));
-        let mut dangers = [dangers(&old.manifest, &new.manifest), cluster_dangers(old, new)].concat();
+        let mut dangers = [
+            dangers(&old.manifest, &new.manifest),
+            cluster_dangers(old, new),
+        ]
+        .concat();
         if has_several_servers {
             dangers.extend(dangers_among_peers(&old.manifest, &new.manifest));
         }
-        Self { changes: changes.iter().map(|line| hide_passwords(line)).collect(), dangers, paths }
+        Self {
+            changes: changes.iter().map(|line| hide_passwords(line)).collect(),
+            dangers,
+            paths,
+        }
     }
 }
 
 fn document(bundle: &Bundle, path: &str) -> Json {
-    let text = bundle.files.get(path.trim_start_matches('/')).and_then(|bytes| str::from_utf8(bytes).ok());
-    text.and_then(|text| yaml::read(text).ok()?.into_iter().next()).unwrap_or_default()
+    let text = bundle
+        .files
+        .get(path.trim_start_matches('/'))
+        .and_then(|bytes| str::from_utf8(bytes).ok());
+    text.and_then(|text| yaml::read(text).ok()?.into_iter().next())
+        .unwrap_or_default()
 }
 
 fn flags(container: &Json) -> impl Iterator<Item = (&str, &str)> {
@@ -76,35 +104,71 @@ fn flags(container: &Json) -> impl Iterator<Item = (&str, &str)> {
 
 fn facts(bundle: &Bundle) -> Facts {
     let mut facts = Facts::new();
-    let mut note = |name: String, value: &str| facts.entry(name).or_default().extend([value.to_owned()]);
+    let mut note =
+        |name: String, value: &str| facts.entry(name).or_default().extend([value.to_owned()]);
     note("Kubernetes".into(), &bundle.manifest.kubernetes);
-    bundle.manifest.images.iter().for_each(|image| note("images".into(), image));
+    bundle
+        .manifest
+        .images
+        .iter()
+        .for_each(|image| note("images".into(), image));
     for (path, certificate) in bundle.certificates() {
-        note(format!("{path} expires"), &crate::period::date(certificate.not_after));
+        note(
+            format!("{path} expires"),
+            &crate::period::date(certificate.not_after),
+        );
         note(format!("{path} issuer"), &certificate.issuer);
-        certificate.names.iter().for_each(|name| note(format!("{path} SANs"), name));
+        certificate
+            .names
+            .iter()
+            .for_each(|name| note(format!("{path} SANs"), name));
     }
-    for (path, name) in bundle.files.keys().filter_map(|path| Some((path, below(path, &layout::MANIFESTS[1..])?))) {
+    for (path, name) in bundle
+        .files
+        .keys()
+        .filter_map(|path| Some((path, below(path, &layout::MANIFESTS[1..])?)))
+    {
         let name = name.trim_start_matches('/').trim_end_matches(".yaml");
         for container in items(&document(bundle, path)["spec"]["containers"]) {
-            note(format!("{name} image"), container["image"].as_str().unwrap_or_default());
+            note(
+                format!("{name} image"),
+                container["image"].as_str().unwrap_or_default(),
+            );
             // Only kubebale's own pods are known to keep their secrets in files.
-            let is_own = crate::component::Component::CONFIGURABLE.iter().any(|component| component.program() == name);
+            let is_own = crate::component::Component::CONFIGURABLE
+                .iter()
+                .any(|component| component.program() == name);
             for (flag, value) in flags(container).filter(|_| is_own) {
                 value.split(',').for_each(|item| {
-                    note(format!("{name} --{flag}"), if flag.contains("password") { "(hidden)" } else { item })
+                    note(
+                        format!("{name} --{flag}"),
+                        if flag.contains("password") {
+                            "(hidden)"
+                        } else {
+                            item
+                        },
+                    )
                 });
             }
         }
     }
-    let unit =
-        bundle.files.get(&layout::KUBELET_DROP_IN[1..]).map(|bytes| String::from_utf8_lossy(bytes)).unwrap_or_default();
-    for (flag, value) in
-        unit.lines().filter_map(|line| line.trim_matches([' ', '\\', '"']).strip_prefix("--")?.split_once('='))
-    {
+    let unit = bundle
+        .files
+        .get(&layout::KUBELET_DROP_IN[1..])
+        .map(|bytes| String::from_utf8_lossy(bytes))
+        .unwrap_or_default();
+    for (flag, value) in unit.lines().filter_map(|line| {
+        line.trim_matches([' ', '\\', '"'])
+            .strip_prefix("--")?
+            .split_once('=')
+    }) {
         note(
             format!("kubelet --{flag}"),
-            if flag.contains("password") || flag.contains("header") { "(hidden)" } else { value },
+            if flag.contains("password") || flag.contains("header") {
+                "(hidden)"
+            } else {
+                value
+            },
         );
     }
     for (field, value) in document(bundle, layout::KUBELET_CONFIG)
@@ -129,30 +193,57 @@ fn cluster_dangers(old: &Bundle, new: &Bundle) -> Vec<String> {
     };
     let mut found = Vec::new();
     for (what, program, flag, stranded) in [
-        ("service", "kube-apiserver", "service-cluster-ip-range", "Service"),
-        ("pod", "kube-controller-manager", "cluster-cidr", "Node's part of it"),
+        (
+            "service",
+            "kube-apiserver",
+            "service-cluster-ip-range",
+            "Service",
+        ),
+        (
+            "pod",
+            "kube-controller-manager",
+            "cluster-cidr",
+            "Node's part of it",
+        ),
     ] {
         let [before, after] = values(program, flag).map(|ranges| ranges.join(","));
-        if !before.is_empty() && !after.is_empty() && !format!("{after},").starts_with(&format!("{before},")) {
-            found.push(format!("another {what} range: {before} to {after}, which strands every {stranded}"));
+        if !before.is_empty()
+            && !after.is_empty()
+            && !format!("{after},").starts_with(&format!("{before},"))
+        {
+            found.push(format!(
+                "another {what} range: {before} to {after}, which strands every {stranded}"
+            ));
         }
     }
-    let [before, after] =
-        values("kube-apiserver", "etcd-prefix").map(|mut all| all.pop().unwrap_or("/registry".into()));
+    let [before, after] = values("kube-apiserver", "etcd-prefix")
+        .map(|mut all| all.pop().unwrap_or("/registry".into()));
     if before != after {
-        found.push(format!("another etcd prefix: {before} to {after}, under which the cluster is empty"));
+        found.push(format!(
+            "another etcd prefix: {before} to {after}, under which the cluster is empty"
+        ));
     }
     let [before, after] = values("kube-apiserver", "service-account-issuer");
-    if let Some(issuer) = before.first().filter(|issuer| !after.is_empty() && !after.contains(issuer)) {
+    if let Some(issuer) = before
+        .first()
+        .filter(|issuer| !after.is_empty() && !after.contains(issuer))
+    {
         found.push(format!(
             "another service-account issuer: the tokens of {issuer} stop working, so list it second for a while"
         ));
     }
     let founders = |bundle: &Bundle| {
         let lock = bundle.manifest.identity.as_ref()?.lock.as_ref()?;
-        Some(texts(&lock["etcd"]["founders"]).collect::<Vec<_>>().join(", "))
+        Some(
+            texts(&lock["etcd"]["founders"])
+                .collect::<Vec<_>>()
+                .join(", "),
+        )
     };
-    if let Some((before, after)) = founders(old).zip(founders(new)).filter(|(before, after)| before != after) {
+    if let Some((before, after)) = founders(old)
+        .zip(founders(new))
+        .filter(|(before, after)| before != after)
+    {
         found.push(format!(
             "changed etcd founders: [{before}] to [{after}]. With an empty disk, these start a new cluster"
         ));

@@ -23,7 +23,9 @@ pub struct Examined {
 
 impl Examined {
     pub fn note<T>(&mut self, result: Result<T>) -> Option<T> {
-        result.map_err(|error| self.faults.push(format!("{error:#}"))).ok()
+        result
+            .map_err(|error| self.faults.push(format!("{error:#}")))
+            .ok()
     }
 }
 
@@ -59,39 +61,71 @@ fn read_index(folder: &Path) -> Result<(Index, String)> {
         let bytes = disk::read(&path, limits::FILE_BYTES)?;
         Ok((Index::parse(&bytes)?, hex::encode(Sha256::digest(&bytes))))
     };
-    read().with_context(|| format!("cannot use {} (name a folder that `kubebale build` wrote)", path.display()))
+    read().with_context(|| {
+        format!(
+            "cannot use {} (name a folder that `kubebale build` wrote)",
+            path.display()
+        )
+    })
 }
 
 fn folder(folder: &Path, examined: &mut Examined, visit: &mut dyn FnMut(&Bundle)) {
     let sums = examined.note(Sums::read(folder));
     let (index, index_hash) = examined.note(read_index(folder)).unzip();
     let listings = || index.iter().flat_map(Index::listings);
-    let indexed: std::collections::BTreeMap<&str, &str> =
-        listings().map(|listing| (&*listing.file, &*listing.sha256)).collect();
-    let summed = sums.iter().flat_map(|sums| sums.files.keys().map(String::as_str));
-    let names: BTreeSet<&str> = indexed.keys().copied().chain(summed).chain([INDEX]).collect();
+    let indexed: std::collections::BTreeMap<&str, &str> = listings()
+        .map(|listing| (&*listing.file, &*listing.sha256))
+        .collect();
+    let summed = sums
+        .iter()
+        .flat_map(|sums| sums.files.keys().map(String::as_str));
+    let names: BTreeSet<&str> = indexed
+        .keys()
+        .copied()
+        .chain(summed)
+        .chain([INDEX])
+        .collect();
     for &name in &names {
         let path = folder.join(name);
         let actual = if name == INDEX {
             index_hash.clone()
         } else if name.ends_with(".tar.gz") {
-            examined.note(open(&path)).inspect(|bundle| visit(bundle)).map(|bundle| bundle.sha256)
+            examined
+                .note(open(&path))
+                .inspect(|bundle| visit(bundle))
+                .map(|bundle| bundle.sha256)
         } else {
-            examined.note(sha256_of_file(&path).with_context(|| format!("cannot read {name} ({AGAIN})")))
+            examined.note(
+                sha256_of_file(&path).with_context(|| format!("cannot read {name} ({AGAIN})")),
+            )
         };
-        let in_sums = sums.as_ref().map(|sums| sums.files.get(name).map(String::as_str));
+        let in_sums = sums
+            .as_ref()
+            .map(|sums| sums.files.get(name).map(String::as_str));
         if in_sums == Some(None) {
-            examined.faults.push(format!("{SUMS} does not cover {name}: copy or build the folder again"));
+            examined.faults.push(format!(
+                "{SUMS} does not cover {name}: copy or build the folder again"
+            ));
         }
-        for (list, listed) in [(SUMS, in_sums.flatten()), (INDEX, indexed.get(name).copied())] {
-            if listed.zip(actual.as_deref()).is_some_and(|(listed, actual)| listed != actual) {
-                examined.faults.push(format!("{name} has another hash than {list} lists: {AGAIN}"));
+        for (list, listed) in [
+            (SUMS, in_sums.flatten()),
+            (INDEX, indexed.get(name).copied()),
+        ] {
+            if listed
+                .zip(actual.as_deref())
+                .is_some_and(|(listed, actual)| listed != actual)
+            {
+                examined.faults.push(format!(
+                    "{name} has another hash than {list} lists: {AGAIN}"
+                ));
             }
         }
     }
     let present = folder.read_dir().into_iter().flatten().flatten();
     let present = present.map(|entry| entry.file_name().to_string_lossy().into_owned());
-    examined.unlisted = present.filter(|name| name.ends_with(".tar.gz") && !names.contains(&**name)).collect();
+    examined.unlisted = present
+        .filter(|name| name.ends_with(".tar.gz") && !names.contains(&**name))
+        .collect();
     examined.unlisted.sort();
     examined.sums = sums;
 }

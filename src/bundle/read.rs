@@ -34,81 +34,147 @@ impl Bundle {
     pub fn read(input: impl Read, sink: &mut Sink<'_>) -> Result<Self> {
         let mut raw = BufReader::with_capacity(64 << 10, Hashing::new(input));
         let mut archive = tar::Archive::new(flate2::bufread::GzDecoder::new(&mut raw));
-        let (mut first, mut long_name, mut unseen) = (None::<(Manifest, Vec<u8>)>, None, BTreeMap::new());
+        let (mut first, mut long_name, mut unseen) =
+            (None::<(Manifest, Vec<u8>)>, None, BTreeMap::new());
         let (mut files, mut room) = (BTreeMap::new(), limits::ATTACHED_BYTES * 2);
         // Raw, because the library would read a long name of any size into memory.
         for (count, entry) in archive.entries()?.raw(true).enumerate() {
             // The library's message could quote the archive's bytes.
-            let mut entry = entry.ok().context("it is damaged, cut short or no .tar.gz")?;
-            ensure!(count < limits::ARCHIVE_ENTRIES * 2, "it has too many entries");
+            let mut entry = entry
+                .ok()
+                .context("it is damaged, cut short or no .tar.gz")?;
+            ensure!(
+                count < limits::ARCHIVE_ENTRIES * 2,
+                "it has too many entries"
+            );
             let (kind, size) = (entry.header().entry_type(), entry.size());
             if kind == EntryType::GNULongName {
                 long_name = Some(disk::read_limited(entry, 4096).context("it has a damaged name")?);
                 continue;
             }
-            let name = long_name.take().unwrap_or_else(|| entry.path_bytes().into_owned());
-            let path = String::from_utf8_lossy(&name).trim_end_matches('\0').to_owned();
+            let name = long_name
+                .take()
+                .unwrap_or_else(|| entry.path_bytes().into_owned());
+            let path = String::from_utf8_lossy(&name)
+                .trim_end_matches('\0')
+                .to_owned();
             let Some((manifest, _)) = &first else {
                 ensure!(
                     kind == EntryType::Regular && path.ends_with(".json"),
                     "it does not start with a kubebale manifest"
                 );
-                let bytes = disk::read_limited(entry, limits::FILE_BYTES).context("its manifest is damaged")?;
+                let bytes = disk::read_limited(entry, limits::FILE_BYTES)
+                    .context("its manifest is damaged")?;
                 let manifest = Manifest::parse(&bytes)?;
-                ensure!(path == manifest.kind.path(), "its manifest is in the wrong place");
-                unseen = manifest.files.iter().map(|file| (file.path.clone(), file.clone())).collect();
+                ensure!(
+                    path == manifest.kind.path(),
+                    "its manifest is in the wrong place"
+                );
+                unseen = manifest
+                    .files
+                    .iter()
+                    .map(|file| (file.path.clone(), file.clone()))
+                    .collect();
                 first = Some((manifest, bytes));
                 continue;
             };
-            let holds_files = || unseen.range(path.clone()..).next().is_some_and(|(file, _)| file.starts_with(&path));
+            let holds_files = || {
+                unseen
+                    .range(path.clone()..)
+                    .next()
+                    .is_some_and(|(file, _)| file.starts_with(&path))
+            };
             match kind {
-                EntryType::Directory if path.ends_with('/') && size == 0 && holds_files() => continue,
+                EntryType::Directory if path.ends_with('/') && size == 0 && holds_files() => {
+                    continue;
+                }
                 EntryType::Regular | EntryType::Directory => {}
                 _ => bail!("{path:?} is a link or a special file"),
             }
             let Some(listed) = unseen.remove(&path).filter(|_| kind == EntryType::Regular) else {
                 let is_known = manifest.files.iter().any(|file| file.path == path);
-                bail!("{path:?} is {}", if is_known { "there twice" } else { "not listed in its manifest" });
+                bail!(
+                    "{path:?} is {}",
+                    if is_known {
+                        "there twice"
+                    } else {
+                        "not listed in its manifest"
+                    }
+                );
             };
-            ensure!(size == listed.size, "{path} has another size than its manifest lists");
+            ensure!(
+                size == listed.size,
+                "{path} has another size than its manifest lists"
+            );
             ensure!(
                 entry.header().mode().ok() == Some(listed.mode()),
                 "{path} has another mode than its manifest lists"
             );
             let mut content = Hashing::new(&mut entry);
             if manifest.kind != Kind::Base || size <= (1 << 20).min(room) {
-                room = room.checked_sub(size).context("its files are larger than a node's can be")?;
-                let bytes = disk::read_limited(&mut content, size).context("it is damaged or cut short")?;
+                room = room
+                    .checked_sub(size)
+                    .context("its files are larger than a node's can be")?;
+                let bytes =
+                    disk::read_limited(&mut content, size).context("it is damaged or cut short")?;
                 sink(&listed, &mut &bytes[..])?;
                 files.insert(path.clone(), bytes);
             } else {
                 sink(&listed, &mut content)?;
                 io::copy(&mut content, &mut io::sink()).context("it is damaged or cut short")?;
             }
-            ensure!(content.finish().0 == listed.sha256, "{path} is damaged: its hash is not the one listed");
+            ensure!(
+                content.finish().0 == listed.sha256,
+                "{path} is damaged: its hash is not the one listed"
+            );
         }
         let (manifest, manifest_bytes) = first.context("it is empty")?;
         if let Some(path) = unseen.keys().next() {
             bail!("it is cut short: {path} is missing");
         }
         // Reading to the end checks gzip's own checksum.
-        let rest = disk::read_limited(archive.into_inner(), 1 << 20).context("it is damaged or cut short")?;
-        ensure!(rest.iter().all(|byte| *byte == 0) && raw.fill_buf()?.is_empty(), "something follows its end");
-        Ok(Self { manifest, manifest_bytes, sha256: raw.into_inner().finish().0, files })
+        let rest = disk::read_limited(archive.into_inner(), 1 << 20)
+            .context("it is damaged or cut short")?;
+        ensure!(
+            rest.iter().all(|byte| *byte == 0) && raw.fill_buf()?.is_empty(),
+            "something follows its end"
+        );
+        Ok(Self {
+            manifest,
+            manifest_bytes,
+            sha256: raw.into_inner().finish().0,
+            files,
+        })
     }
 }
 
 impl Manifest {
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         let manifest: Self = serde_json::from_slice(bytes).context("its manifest is damaged")?;
-        ensure!(manifest.format == Self::FORMAT, "its format is {}: use a newer kubebale", manifest.format);
-        ensure!(manifest.identity.is_some() != (manifest.kind == Kind::Base), "its manifest is damaged");
+        ensure!(
+            manifest.format == Self::FORMAT,
+            "its format is {}: use a newer kubebale",
+            manifest.format
+        );
+        ensure!(
+            manifest.identity.is_some() != (manifest.kind == Kind::Base),
+            "its manifest is damaged"
+        );
         let mut paths = std::collections::BTreeSet::from([manifest.kind.path()]);
         let mut size = 0_u64;
         for file in &manifest.files {
-            let is_inside = format!("/{}", file.path).parse::<NodePath>().is_ok() && !file.path.ends_with('/');
-            ensure!(is_inside, "its manifest lists {:?}, which is outside the root", file.path);
-            ensure!(paths.insert(&file.path), "its manifest lists {} twice", file.path);
+            let is_inside =
+                format!("/{}", file.path).parse::<NodePath>().is_ok() && !file.path.ends_with('/');
+            ensure!(
+                is_inside,
+                "its manifest lists {:?}, which is outside the root",
+                file.path
+            );
+            ensure!(
+                paths.insert(&file.path),
+                "its manifest lists {} twice",
+                file.path
+            );
             ensure!(
                 file.mode() <= 0o777 && crate::resolve::is_sha256(&file.sha256),
                 "its manifest is damaged at {}",
@@ -116,8 +182,11 @@ impl Manifest {
             );
             size = size.saturating_add(file.size);
         }
-        let parents =
-            manifest.files.iter().flat_map(|file| file.path.match_indices('/').map(|(end, _)| &file.path[..end]));
+        let parents = manifest.files.iter().flat_map(|file| {
+            file.path
+                .match_indices('/')
+                .map(|(end, _)| &file.path[..end])
+        });
         if let Some(both) = parents.into_iter().find(|parent| paths.contains(parent)) {
             bail!("its manifest lists {both} as a file and as a folder");
         }

@@ -23,12 +23,21 @@ pub fn signer_of(folder: &Path, signers: &Path, sha256: &str, now: Timestamp) ->
     Ok(signer)
 }
 
-pub fn signer_of_sums(folder: &Path, sums: &Sums, signers: &Path, now: Timestamp) -> Result<String> {
+pub fn signer_of_sums(
+    folder: &Path,
+    sums: &Sums,
+    signers: &Path,
+    now: Timestamp,
+) -> Result<String> {
     let key = signing_key(folder, sums)?;
     let allowed = disk::read_text(signers, limits::FILE_BYTES)
         .with_context(|| format!("cannot read the allowed signers in {}", signers.display()))?;
     signers::principal(&allowed, &key, now).with_context(|| {
-        format!("{SUMS} is signed by {}, which {} does not allow", key.fingerprint(HashAlg::Sha256), signers.display())
+        format!(
+            "{SUMS} is signed by {}, which {} does not allow",
+            key.fingerprint(HashAlg::Sha256),
+            signers.display()
+        )
     })
 }
 
@@ -37,9 +46,15 @@ fn signing_key(folder: &Path, sums: &Sums) -> Result<PublicKey> {
     let path = folder.join(SIGNATURE);
     let text = disk::optional(disk::read_text(&path, limits::FILE_BYTES))
         .with_context(|| format!("cannot read {}", path.display()))?
-        .with_context(|| format!("{} is missing: copy it here, or make it with `kubebale sign`", path.display()))?;
-    let signature = SshSig::from_pem(text.trim())
-        .map_err(|error| anyhow!("{SIGNATURE} is not an SSH signature ({error}): copy it again, or sign again"))?;
+        .with_context(|| {
+            format!(
+                "{} is missing: copy it here, or make it with `kubebale sign`",
+                path.display()
+            )
+        })?;
+    let signature = SshSig::from_pem(text.trim()).map_err(|error| {
+        anyhow!("{SIGNATURE} is not an SSH signature ({error}): copy it again, or sign again")
+    })?;
     ensure!(
         signature.namespace() == NAMESPACE,
         "{SIGNATURE} is for the namespace {:?}: sign again with `-n {NAMESPACE}`",
@@ -60,24 +75,47 @@ fn signing_key(folder: &Path, sums: &Sums) -> Result<PublicKey> {
 /// A warning, if `folder` holds a signature over other sums than its own.
 pub fn stale_warning(folder: &Path) -> Option<String> {
     let path = folder.join(SIGNATURE);
-    (path.exists() && Sums::read(folder).and_then(|sums| signing_key(folder, &sums)).is_err())
-        .then(|| format!("{} no longer fits {SUMS}: run `kubebale sign` again, or remove it", path.display()))
+    (path.exists()
+        && Sums::read(folder)
+            .and_then(|sums| signing_key(folder, &sums))
+            .is_err())
+    .then(|| {
+        format!(
+            "{} no longer fits {SUMS}: run `kubebale sign` again, or remove it",
+            path.display()
+        )
+    })
 }
 
 /// Writes the signature, and returns the key's fingerprint.
 pub fn sign(folder: &Path, sums: &Sums, key_file: &Path) -> Result<String> {
     let name = key_file.display();
-    let instead =
-        format!("sign with `ssh-keygen -Y sign -n {NAMESPACE} -f {name} {}` instead", folder.join(SUMS).display());
-    let text = disk::read_text(key_file, limits::FILE_BYTES).with_context(|| format!("cannot read {name}"))?;
+    let instead = format!(
+        "sign with `ssh-keygen -Y sign -n {NAMESPACE} -f {name} {}` instead",
+        folder.join(SUMS).display()
+    );
+    let text = disk::read_text(key_file, limits::FILE_BYTES)
+        .with_context(|| format!("cannot read {name}"))?;
     let text = Zeroizing::new(text);
     let key = PrivateKey::from_openssh(text.trim()).map_err(|_| {
         anyhow!("{name} is not a private key in OpenSSH's format. For a key in an agent or in PEM, {instead}")
     })?;
-    ensure!(!key.is_encrypted(), "{name} is encrypted, and kubebale asks for no passphrase: {instead}");
+    ensure!(
+        !key.is_encrypted(),
+        "{name} is encrypted, and kubebale asks for no passphrase: {instead}"
+    );
     let signature = key
         .sign(NAMESPACE, HashAlg::Sha512, &sums.bytes)
-        .map_err(|_| anyhow!("kubebale cannot sign with this {} key: {instead}", key.algorithm()))?;
-    disk::write_atomic(&folder.join(SIGNATURE), signature.to_pem(LineEnding::LF)?.as_bytes(), 0o644)?;
+        .map_err(|_| {
+            anyhow!(
+                "kubebale cannot sign with this {} key: {instead}",
+                key.algorithm()
+            )
+        })?;
+    disk::write_atomic(
+        &folder.join(SIGNATURE),
+        signature.to_pem(LineEnding::LF)?.as_bytes(),
+        0o644,
+    )?;
     Ok(key.fingerprint(HashAlg::Sha256).to_string())
 }

@@ -19,7 +19,12 @@ impl Sums {
     pub fn read(folder: &Path) -> Result<Self> {
         let path = folder.join(SUMS);
         let read = || Self::parse(disk::read(&path, limits::FILE_BYTES)?);
-        read().with_context(|| format!("cannot use {} (copy it along with the archives)", path.display()))
+        read().with_context(|| {
+            format!(
+                "cannot use {} (copy it along with the archives)",
+                path.display()
+            )
+        })
     }
 
     fn parse(bytes: Vec<u8>) -> Result<Self> {
@@ -27,11 +32,17 @@ impl Sums {
         for (line, number) in disk::text(&bytes)?.lines().zip(1_usize..) {
             let entry = line.split_once("  ").or_else(|| line.split_once(" *"));
             // The files get opened, so none may lie outside the folder.
-            let is_plain = |name: &str| !name.contains(|letter: char| letter == '/' || letter.is_control());
+            let is_plain =
+                |name: &str| !name.contains(|letter: char| letter == '/' || letter.is_control());
             let (sha256, name) = entry
                 .filter(|(sha256, name)| is_sha256(sha256) && is_plain(name))
-                .with_context(|| format!("line {number} is not a SHA-256 and the name of a file beside it"))?;
-            ensure!(files.insert(name.to_owned(), sha256.to_owned()).is_none(), "it lists {name} twice");
+                .with_context(|| {
+                    format!("line {number} is not a SHA-256 and the name of a file beside it")
+                })?;
+            ensure!(
+                files.insert(name.to_owned(), sha256.to_owned()).is_none(),
+                "it lists {name} twice"
+            );
         }
         Ok(Self { bytes, files })
     }

@@ -19,9 +19,16 @@ struct File {
 
 /// The manifest comes first, as in the archive.
 fn files(bundle: &Bundle) -> Result<Vec<File>> {
-    let mut files = vec![encode(bundle.manifest.kind.path(), 0o644, &bundle.manifest_bytes)?];
+    let mut files = vec![encode(
+        bundle.manifest.kind.path(),
+        0o644,
+        &bundle.manifest_bytes,
+    )?];
     for entry in &bundle.manifest.files {
-        let bytes = bundle.files.get(&entry.path).context("only a node or pool archive can be exported")?;
+        let bytes = bundle
+            .files
+            .get(&entry.path)
+            .context("only a node or pool archive can be exported")?;
         files.push(encode(&entry.path, entry.mode(), bytes)?);
     }
     Ok(files)
@@ -34,12 +41,20 @@ fn encode(path: &str, mode: u32, bytes: &[u8]) -> Result<File> {
     let packed = encoder.finish()?;
     let is_gzip = packed.len() < bytes.len();
     let base64 = BASE64_STANDARD.encode(if is_gzip { &packed } else { bytes });
-    Ok(File { path: format!("/{path}"), mode, is_gzip, base64 })
+    Ok(File {
+        path: format!("/{path}"),
+        mode,
+        is_gzip,
+        base64,
+    })
 }
 
 pub fn cloud_init(bundle: &Bundle) -> Result<String> {
     let entry = |file: &File| {
-        let (encoding, permissions) = (if file.is_gzip { "gz+b64" } else { "b64" }, format!("{:04o}", file.mode));
+        let (encoding, permissions) = (
+            if file.is_gzip { "gz+b64" } else { "b64" },
+            format!("{:04o}", file.mode),
+        );
         json!({ "path": file.path, "permissions": permissions, "encoding": encoding, "content": file.base64 })
     };
     let config = json!({
@@ -60,5 +75,8 @@ pub fn ignition(bundle: &Bundle) -> Result<String> {
         json!({ "path": file.path, "mode": file.mode, "overwrite": true, "contents": contents })
     };
     let files: Vec<_> = files(bundle)?.iter().map(entry).collect();
-    Ok(format!("{}\n", json!({ "ignition": { "version": "3.3.0" }, "storage": { "files": files } })))
+    Ok(format!(
+        "{}\n",
+        json!({ "ignition": { "version": "3.3.0" }, "storage": { "files": files } })
+    ))
 }

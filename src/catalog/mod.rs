@@ -91,26 +91,40 @@ impl Catalog {
 
     /// The nearest one, for a minor that has none. Each is parsed when it is first needed.
     pub fn built_in(minor: u16) -> &'static Arc<Self> {
-        static PARSED: [OnceLock<Arc<Catalog>>; BUILT_IN.len()] = [const { OnceLock::new() }; BUILT_IN.len()];
+        static PARSED: [OnceLock<Arc<Catalog>>; BUILT_IN.len()] =
+            [const { OnceLock::new() }; BUILT_IN.len()];
         let index = usize::from(minor.clamp(*MINORS.start(), *MINORS.end()) - MINORS.start());
-        PARSED[index].get_or_init(|| Arc::new(serde_json::from_str(BUILT_IN[index]).unwrap_or_default()))
+        PARSED[index]
+            .get_or_init(|| Arc::new(serde_json::from_str(BUILT_IN[index]).unwrap_or_default()))
     }
 
     pub fn own(text: &str, version: Version) -> Result<Arc<Self>, Invalid> {
-        let fix = format!("make it with `kubebale catalog BIN_DIR`, from the binaries of 1.{}", version.minor);
+        let fix = format!(
+            "make it with `kubebale catalog BIN_DIR`, from the binaries of 1.{}",
+            version.minor
+        );
         match serde_json::from_str::<Self>(text) {
-            Ok(catalog) if catalog.format != Self::FORMAT => Err(Invalid::new("this catalog has another format", fix)),
-            Ok(catalog) if catalog.minor != version.minor => {
-                Err(Invalid::new(format!("this catalog is for 1.{}", catalog.minor), fix))
+            Ok(catalog) if catalog.format != Self::FORMAT => {
+                Err(Invalid::new("this catalog has another format", fix))
             }
+            Ok(catalog) if catalog.minor != version.minor => Err(Invalid::new(
+                format!("this catalog is for 1.{}", catalog.minor),
+                fix,
+            )),
             Ok(catalog) => Ok(catalog.into()),
-            Err(error) => Err(Invalid::new(format!("this is not a catalog (line {})", error.line()), fix)),
+            Err(error) => Err(Invalid::new(
+                format!("this is not a catalog (line {})", error.line()),
+                fix,
+            )),
         }
     }
 
     /// kubeadm's choice for that patch.
     pub fn default_images(&self, version: Version) -> DefaultImages {
-        let own = self.images.clone().filter(|_| version.minor > *MINORS.end());
+        let own = self
+            .images
+            .clone()
+            .filter(|_| version.minor > *MINORS.end());
         own.unwrap_or_else(|| tables::default_images(version))
     }
 }

@@ -9,11 +9,20 @@ fn rows(table: &'static str) -> impl DoubleEndedIterator<Item = &'static str> {
 
 pub fn default_images(version: Version) -> DefaultImages {
     let applies = |row: &&str| {
-        row.split('\t').next().and_then(|from| from.parse().ok()).is_some_and(|from: Version| from <= version)
+        row.split('\t')
+            .next()
+            .and_then(|from| from.parse().ok())
+            .is_some_and(|from: Version| from <= version)
     };
-    let row = rows(include_str!("../../schema/catalog/images.tsv")).rfind(applies).unwrap_or_default();
+    let row = rows(include_str!("../../schema/catalog/images.tsv"))
+        .rfind(applies)
+        .unwrap_or_default();
     let tag = |column| row.split('\t').nth(column).unwrap_or_default().to_owned();
-    DefaultImages { etcd: tag(1), pause: tag(2), coredns: tag(3) }
+    DefaultImages {
+        etcd: tag(1),
+        pause: tag(2),
+        coredns: tag(3),
+    }
 }
 
 const ETCD_FLAGS: &str = include_str!("../../schema/catalog/etcd-flags.tsv");
@@ -25,8 +34,13 @@ pub struct EtcdFlag {
 }
 
 pub fn etcd_flag(name: &str) -> Option<EtcdFlag> {
-    let mut cells = rows(ETCD_FLAGS).find_map(|row| row.strip_prefix(name)?.strip_prefix('\t'))?.split('\t');
-    Some(EtcdFlag { kind: cells.next()?, since: std::array::from_fn(|_| cells.next()?.parse().ok()) })
+    let mut cells = rows(ETCD_FLAGS)
+        .find_map(|row| row.strip_prefix(name)?.strip_prefix('\t'))?
+        .split('\t');
+    Some(EtcdFlag {
+        kind: cells.next()?,
+        since: std::array::from_fn(|_| cells.next()?.parse().ok()),
+    })
 }
 
 pub fn etcd_flag_names() -> impl Iterator<Item = &'static str> {

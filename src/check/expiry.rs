@@ -30,14 +30,36 @@ fn terms(plan: &Plan<'_>, audience: Audience) -> Vec<Term> {
     }
     let mut issued = |what: String, origin, subject: &str, validity: Period, vital| {
         let start = lock.issue_time(subject);
-        terms.push(Term { what, origin, start, end: validity.after(start), fix: RENEW, vital });
+        terms.push(Term {
+            what,
+            origin,
+            start,
+            end: validity.after(start),
+            fix: RENEW,
+            vital,
+        });
     };
     let validity = *cluster.pki.cert_validity;
     let mut seen = std::collections::BTreeSet::new();
-    for (machine, _) in cluster.nodes().filter(|(machine, _)| seen.insert(lock.issue_time(&machine.output()))) {
-        issued(format!("the certificates of {}", machine.name), machine.name.origin, &machine.output(), validity, true);
+    for (machine, _) in cluster
+        .nodes()
+        .filter(|(machine, _)| seen.insert(lock.issue_time(&machine.output())))
+    {
+        issued(
+            format!("the certificates of {}", machine.name),
+            machine.name.origin,
+            &machine.output(),
+            validity,
+            true,
+        );
     }
-    issued("the administrators' certificates".into(), cluster.name.origin, "admin", validity, false);
+    issued(
+        "the administrators' certificates".into(),
+        cluster.name.origin,
+        "admin",
+        validity,
+        false,
+    );
     for (machine, pool) in cluster.pools() {
         issued(
             format!("the token of the pool {}", machine.name),
@@ -66,7 +88,10 @@ fn terms(plan: &Plan<'_>, audience: Audience) -> Vec<Term> {
         );
     }
     if cluster.pki.imported.len() < Ca::ALL.len() {
-        let (what, fix) = ("the cluster's CAs".to_owned(), "run the three steps of `kubebale rotate`");
+        let (what, fix) = (
+            "the cluster's CAs".to_owned(),
+            "run the three steps of `kubebale rotate`",
+        );
         terms.push(Term {
             what,
             origin: cluster.name.origin,
@@ -76,14 +101,21 @@ fn terms(plan: &Plan<'_>, audience: Audience) -> Vec<Term> {
             vital: true,
         });
     }
-    let external = if let Etcd::External { client, .. } = &cluster.etcd { client.as_deref() } else { None };
+    let external = if let Etcd::External { client, .. } = &cluster.etcd {
+        client.as_deref()
+    } else {
+        None
+    };
     let named = cluster
         .control_plane()
         .flat_map(|(machine, _)| &machine.settings.api_server.named_certs)
         .map(|named| &named.pair);
     for pair in cluster.pki.imported.values().chain(external).chain(named) {
         let KeyPair { certificate, .. } = &pair.value;
-        let (what, fix) = (format!("the certificate {}", certificate.subject), "have its issuer renew it");
+        let (what, fix) = (
+            format!("the certificate {}", certificate.subject),
+            "have its issuer renew it",
+        );
         terms.push(Term {
             what,
             origin: pair.origin,
@@ -97,7 +129,10 @@ fn terms(plan: &Plan<'_>, audience: Audience) -> Vec<Term> {
 }
 
 pub fn expired(plan: &Plan<'_>, judge: &Judge<'_>) {
-    for term in terms(plan, judge.audience).into_iter().filter(|term| term.end <= judge.now) {
+    for term in terms(plan, judge.audience)
+        .into_iter()
+        .filter(|term| term.end <= judge.now)
+    {
         let message = format!("{} expired on {}", term.what, date(term.end));
         if term.vital {
             judge.found(&[term.origin], message, term.fix)
@@ -108,15 +143,28 @@ pub fn expired(plan: &Plan<'_>, judge: &Judge<'_>) {
 }
 
 pub fn expiring(plan: &Plan<'_>, judge: &Judge<'_>) {
-    for term in terms(plan, judge.audience).into_iter().filter(|term| term.end > judge.now) {
-        let (left, life) =
-            (term.end.as_second() - judge.now.as_second(), term.end.as_second() - term.start.as_second());
+    for term in terms(plan, judge.audience)
+        .into_iter()
+        .filter(|term| term.end > judge.now)
+    {
+        let (left, life) = (
+            term.end.as_second() - judge.now.as_second(),
+            term.end.as_second() - term.start.as_second(),
+        );
         if left < Period::days(30).seconds().min(life / 4) {
-            judge.found(&[term.origin], format!("{} will expire on {}", term.what, date(term.end)), term.fix);
+            judge.found(
+                &[term.origin],
+                format!("{} will expire on {}", term.what, date(term.end)),
+                term.fix,
+            );
         } else if term.start > Period::days(1).after(judge.now) {
             judge.found(
                 &[term.origin],
-                format!("{} will not be valid before {}", term.what, date(term.start)),
+                format!(
+                    "{} will not be valid before {}",
+                    term.what,
+                    date(term.start)
+                ),
                 "check the clock. If it, or --at, was wrong back then, run `kubebale renew`",
             );
         }

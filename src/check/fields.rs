@@ -13,15 +13,28 @@ use crate::plan::MachinePlan;
 type Fields = fn(&Catalog) -> &BTreeMap<String, FieldType>;
 
 pub fn known(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
-    walk(&plan.kubelet_config, "", ("the kubelet", |catalog| &catalog.kubelet_fields), judge);
+    walk(
+        &plan.kubelet_config,
+        "",
+        ("the kubelet", |catalog| &catalog.kubelet_fields),
+        judge,
+    );
     if let Some(config) = &plan.kube_proxy_config {
-        walk(config, "", ("kube-proxy", |catalog| &catalog.kube_proxy_fields), judge);
+        walk(
+            config,
+            "",
+            ("kube-proxy", |catalog| &catalog.kube_proxy_fields),
+            judge,
+        );
     }
 }
 
 fn is_parent(fields: &BTreeMap<String, FieldType>, path: &str) -> bool {
     let prefix = format!("{path}.");
-    fields.range(prefix.clone()..).next().is_some_and(|(field, _)| field.starts_with(&prefix))
+    fields
+        .range(prefix.clone()..)
+        .next()
+        .is_some_and(|(field, _)| field.starts_with(&prefix))
 }
 
 fn walk(table: &Value, prefix: &str, program: (&str, Fields), judge: &Judge<'_>) {
@@ -30,21 +43,35 @@ fn walk(table: &Value, prefix: &str, program: (&str, Fields), judge: &Judge<'_>)
     for (name, value) in table.entries() {
         let path = format!("{prefix}{name}");
         let wrong = |wanted: &str| {
-            judge.found(&[value.origin], format!("{owner}'s field {path} must be {wanted}"), format!("write {wanted}"))
+            judge.found(
+                &[value.origin],
+                format!("{owner}'s field {path} must be {wanted}"),
+                format!("write {wanted}"),
+            )
         };
         match (fields.get(&path), &value.data) {
             (_, Data::Rejected) => {}
-            _ if name.contains('.') => {
-                judge.found(&[value.key], format!("{owner} has no field {name:?}"), "leave out the quotes")
-            }
+            _ if name.contains('.') => judge.found(
+                &[value.key],
+                format!("{owner} has no field {name:?}"),
+                "leave out the quotes",
+            ),
             (Some(kind), _) => mismatch(*kind, &path, value).map_or((), wrong),
-            (None, Data::Table(_)) if is_parent(fields, &path) => walk(value, &format!("{path}."), program, judge),
+            (None, Data::Table(_)) if is_parent(fields, &path) => {
+                walk(value, &format!("{path}."), program, judge)
+            }
             (None, _) if is_parent(fields, &path) => wrong("a table"),
             (None, _) => {
-                let has =
-                    |catalog: &Catalog| fields_of(catalog).contains_key(&path) || is_parent(fields_of(catalog), &path);
-                let siblings =
-                    fields.keys().filter_map(|field| field.strip_prefix(prefix)?.split('.').next().map(str::to_owned));
+                let has = |catalog: &Catalog| {
+                    fields_of(catalog).contains_key(&path) || is_parent(fields_of(catalog), &path)
+                };
+                let siblings = fields.keys().filter_map(|field| {
+                    field
+                        .strip_prefix(prefix)?
+                        .split('.')
+                        .next()
+                        .map(str::to_owned)
+                });
                 judge.unknown(
                     value.key.of(name),
                     &format!("{owner}'s field {path}"),
@@ -65,33 +92,59 @@ fn mismatch(kind: FieldType, path: &str, value: &Value) -> Option<&'static str> 
         (FieldType::Any, _) => return None,
         (FieldType::Bool, data) => (matches!(data, Data::Bool(_)), "true or false"),
         (FieldType::Int, data) => (matches!(data, Data::Integer(_)), "a whole number"),
-        (FieldType::Float, data) => (matches!(data, Data::Integer(_) | Data::Float(..)), "a number"),
+        (FieldType::Float, data) => (
+            matches!(data, Data::Integer(_) | Data::Float(..)),
+            "a number",
+        ),
         (FieldType::String, data) => (matches!(data, Data::Text(_)), "a text in quotes"),
-        (FieldType::Duration, data) => {
-            (matches!(data, Data::Text(text) if duration(text).is_some()), "a duration such as \"90s\"")
-        }
+        (FieldType::Duration, data) => (
+            matches!(data, Data::Text(text) if duration(text).is_some()),
+            "a duration such as \"90s\"",
+        ),
         (FieldType::List, data) => (matches!(data, Data::List(_)), "a list"),
-        (FieldType::Map, _) if path == "featureGates" => {
-            (all(|data| matches!(data, Data::Bool(_))), "a table of true and false")
-        }
-        (FieldType::Map, _) => {
-            (all(|data| matches!(data, Data::Text(_) | Data::List(_))), "a table of texts in quotes")
-        }
+        (FieldType::Map, _) if path == "featureGates" => (
+            all(|data| matches!(data, Data::Bool(_))),
+            "a table of true and false",
+        ),
+        (FieldType::Map, _) => (
+            all(|data| matches!(data, Data::Text(_) | Data::List(_))),
+            "a table of texts in quotes",
+        ),
     };
     (!fits).then_some(wanted)
 }
 
 pub fn kube_proxy_values(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
     type Fits = fn(&str) -> bool;
-    let is_socket: Fits = |text| text.parse::<SocketAddr>().is_ok() || text.parse::<IpAddr>().is_ok();
+    let is_socket: Fits =
+        |text| text.parse::<SocketAddr>().is_ok() || text.parse::<IpAddr>().is_ok();
     let forms: [(&str, Fits, &str); 6] = [
-        ("mode", |mode| ["iptables", "ipvs", "nftables"].contains(&mode), "iptables, ipvs or nftables"),
-        ("bindAddress", |text| text.parse::<IpAddr>().is_ok(), "an IP address"),
-        ("healthzBindAddress", is_socket, "an address, with or without a port"),
-        ("metricsBindAddress", is_socket, "an address, with or without a port"),
+        (
+            "mode",
+            |mode| ["iptables", "ipvs", "nftables"].contains(&mode),
+            "iptables, ipvs or nftables",
+        ),
+        (
+            "bindAddress",
+            |text| text.parse::<IpAddr>().is_ok(),
+            "an IP address",
+        ),
+        (
+            "healthzBindAddress",
+            is_socket,
+            "an address, with or without a port",
+        ),
+        (
+            "metricsBindAddress",
+            is_socket,
+            "an address, with or without a port",
+        ),
         (
             "clusterCIDR",
-            |text| text.split(',').all(|range| range.parse::<ipnet::IpNet>().is_ok()),
+            |text| {
+                text.split(',')
+                    .all(|range| range.parse::<ipnet::IpNet>().is_ok())
+            },
             "ranges such as 10.244.0.0/16",
         ),
         (
@@ -101,7 +154,13 @@ pub fn kube_proxy_values(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
         ),
     ];
     for (field, fits, wanted) in forms {
-        let Some(value) = plan.kube_proxy_config.as_ref().and_then(|config| config.get(field)) else { continue };
+        let Some(value) = plan
+            .kube_proxy_config
+            .as_ref()
+            .and_then(|config| config.get(field))
+        else {
+            continue;
+        };
         for item in value.items().iter().chain([value]) {
             if let Some(text) = item.text().filter(|text| !text.is_empty() && !fits(text)) {
                 judge.found(

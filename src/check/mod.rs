@@ -64,20 +64,42 @@ impl Judge<'_> {
     fn report(&self, severity: Severity, origins: &[Origin], message: String, fix: String) {
         let mut origins = origins.to_vec();
         if origins.iter().all(|origin| origin.span().is_none()) {
-            origins.push(if self.has_stand_ins { Origin::Rejected } else { self.cluster.name.origin });
+            origins.push(if self.has_stand_ins {
+                Origin::Rejected
+            } else {
+                self.cluster.name.origin
+            });
         }
-        self.plan.context.report.add(Finding { origins, severity, rule: self.rule.name, message, fix });
+        self.plan.context.report.add(Finding {
+            origins,
+            severity,
+            rule: self.rule.name,
+            message,
+            fix,
+        });
     }
 }
 
 pub fn run(plan: &Plan<'_>, now: Timestamp, audience: Audience) {
     let (cluster, report) = (plan.context.cluster, plan.context.report);
     let has_stand_ins = report.has_errors();
-    let is_waived = |rule: &&Rule| cluster.allow.iter().any(|name| name.trim().eq_ignore_ascii_case(rule.name));
+    let is_waived = |rule: &&Rule| {
+        cluster
+            .allow
+            .iter()
+            .any(|name| name.trim().eq_ignore_ascii_case(rule.name))
+    };
     let judges: Vec<Judge<'_>> = RULES
         .iter()
         .filter(|rule| !is_waived(rule))
-        .map(|rule| Judge { rule, plan, cluster, now, audience, has_stand_ins })
+        .map(|rule| Judge {
+            rule,
+            plan,
+            cluster,
+            now,
+            audience,
+            has_stand_ins,
+        })
         .collect();
     for judge in &judges {
         if let Check::Once(check) = judge.rule.check {
@@ -91,13 +113,20 @@ pub fn run(plan: &Plan<'_>, now: Timestamp, audience: Audience) {
             }
         }
     });
-    for name in
-        cluster.allow.iter().filter(|name| !RULES.iter().any(|rule| name.trim().eq_ignore_ascii_case(rule.name)))
-    {
+    for name in cluster.allow.iter().filter(|name| {
+        !RULES
+            .iter()
+            .any(|rule| name.trim().eq_ignore_ascii_case(rule.name))
+    }) {
         let fix = suggestion(name, RULES.iter().map(|rule| rule.name));
-        let fix =
-            fix.unwrap_or("`kubebale schema --rules` lists them; a fault in the spec's form cannot be waived".into());
-        report.invalid(name.origin, Invalid::new(format!("there is no rule {:?}", name.value), fix));
+        let fix = fix.unwrap_or(
+            "`kubebale schema --rules` lists them; a fault in the spec's form cannot be waived"
+                .into(),
+        );
+        report.invalid(
+            name.origin,
+            Invalid::new(format!("there is no rule {:?}", name.value), fix),
+        );
     }
 }
 
@@ -114,7 +143,11 @@ pub fn markdown() -> String {
          | Rule | Severity | Finds |\n| --- | --- | --- |\n",
     );
     for rule in RULES {
-        let severity = if rule.severity == Severity::Error { "error" } else { "warning" };
+        let severity = if rule.severity == Severity::Error {
+            "error"
+        } else {
+            "warning"
+        };
         page += &format!("| `{}` | {severity} | {} |\n", rule.name, rule.summary);
     }
     page

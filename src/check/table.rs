@@ -2,28 +2,50 @@
 
 use super::Check::{EachMachine, Once};
 use super::{
-    Check, Rule, admission, audit, cluster, combinations, containerd, expiry, fields, files, imported, kubelet, names,
-    network, security, serving, values,
+    Check, Rule, admission, audit, cluster, combinations, containerd, expiry, fields, files,
+    imported, kubelet, names, network, security, serving, values,
 };
 use crate::report::Severity;
 
 const fn error(name: &'static str, check: Check, summary: &'static str) -> Rule {
-    Rule { name, severity: Severity::Error, summary, check }
+    Rule {
+        name,
+        severity: Severity::Error,
+        summary,
+        check,
+    }
 }
 
 const fn warning(name: &'static str, check: Check, summary: &'static str) -> Rule {
-    Rule { name, severity: Severity::Warning, summary, check }
+    Rule {
+        name,
+        severity: Severity::Warning,
+        summary,
+        check,
+    }
 }
 
 pub const RULES: &[Rule] = &[
-    error("duplicate-address", Once(cluster::duplicate_address), "Two nodes with one address."),
-    error("bridge-on-several-nodes", Once(cluster::bridge), "The bridge network with more than one node, or a pool."),
+    error(
+        "duplicate-address",
+        Once(cluster::duplicate_address),
+        "Two nodes with one address.",
+    ),
+    error(
+        "bridge-on-several-nodes",
+        Once(cluster::bridge),
+        "The bridge network with more than one node, or a pool.",
+    ),
     error(
         "endpoint-unreachable",
         Once(cluster::endpoint),
         "An endpoint that is a worker, a loopback address that others must use, or a control-plane node on another port.",
     ),
-    warning("nothing-schedulable", Once(cluster::nothing_schedulable), "A cluster in which no node takes workloads."),
+    warning(
+        "nothing-schedulable",
+        Once(cluster::nothing_schedulable),
+        "A cluster in which no node takes workloads.",
+    ),
     warning(
         "etcd-even-members",
         Once(cluster::even_members),
@@ -44,7 +66,11 @@ pub const RULES: &[Rule] = &[
         EachMachine(cluster::pool_label),
         "A pool with a label that a kubelet may not give itself.",
     ),
-    warning("unused-overlay", Once(cluster::unused_overlay), "An overlay whose `when.nodes` matches no node or pool."),
+    warning(
+        "unused-overlay",
+        Once(cluster::unused_overlay),
+        "An overlay whose `when.nodes` matches no node or pool.",
+    ),
     warning(
         "unknown-release",
         Once(names::release),
@@ -55,8 +81,16 @@ pub const RULES: &[Rule] = &[
         EachMachine(names::flags),
         "A flag that the component lacks in this version, or that makes it exit.",
     ),
-    error("flag-value", EachMachine(values::flag_values), "A value outside a flag's type, enumeration or range."),
-    error("flag-repeated", EachMachine(values::repeated_flags), "Several values for a flag that keeps only the last."),
+    error(
+        "flag-value",
+        EachMachine(values::flag_values),
+        "A value outside a flag's type, enumeration or range.",
+    ),
+    error(
+        "flag-repeated",
+        EachMachine(values::repeated_flags),
+        "Several values for a flag that keeps only the last.",
+    ),
     error(
         "flag-missing",
         EachMachine(combinations::companions),
@@ -77,10 +111,26 @@ pub const RULES: &[Rule] = &[
         Once(combinations::agreement),
         "API servers that would not read each other's data or tokens.",
     ),
-    warning("image-version", Once(names::image_versions), "A control-plane image whose tag is of another minor."),
-    error("needed-gate", EachMachine(names::needed_gates), "A gate that is off while a setting needs it."),
-    error("unknown-gate", EachMachine(names::gates), "A feature gate that the component lacks in this version."),
-    error("locked-gate", EachMachine(names::locked_gates), "A gate set against its lock."),
+    warning(
+        "image-version",
+        Once(names::image_versions),
+        "A control-plane image whose tag is of another minor.",
+    ),
+    error(
+        "needed-gate",
+        EachMachine(names::needed_gates),
+        "A gate that is off while a setting needs it.",
+    ),
+    error(
+        "unknown-gate",
+        EachMachine(names::gates),
+        "A feature gate that the component lacks in this version.",
+    ),
+    error(
+        "locked-gate",
+        EachMachine(names::locked_gates),
+        "A gate set against its lock.",
+    ),
     error(
         "gate-dependency",
         EachMachine(names::gate_dependencies),
@@ -91,13 +141,21 @@ pub const RULES: &[Rule] = &[
         EachMachine(names::plugins),
         "An admission plugin that this version lacks, even in the list to disable.",
     ),
-    error("in-tree-cloud", EachMachine(names::in_tree_cloud), "A setting of the in-tree cloud providers."),
+    error(
+        "in-tree-cloud",
+        EachMachine(names::in_tree_cloud),
+        "A setting of the in-tree cloud providers.",
+    ),
     error(
         "config-field",
         EachMachine(fields::known),
         "A kubelet or kube-proxy field that this version lacks, or a value of the wrong type.",
     ),
-    error("kubelet-value", EachMachine(kubelet::values), "A value, label or taint with which the kubelet exits."),
+    error(
+        "kubelet-value",
+        EachMachine(kubelet::values),
+        "A value, label or taint with which the kubelet exits.",
+    ),
     error(
         "kube-proxy-value",
         EachMachine(fields::kube_proxy_values),
@@ -123,7 +181,11 @@ pub const RULES: &[Rule] = &[
         EachMachine(values::ciphers),
         "A cipher suite that Go lacks, or a list that HTTP/2 cannot use.",
     ),
-    error("probes-locked-out", EachMachine(combinations::probes), "Settings under which anonymous health probes fail."),
+    error(
+        "probes-locked-out",
+        EachMachine(combinations::probes),
+        "Settings under which anonymous health probes fail.",
+    ),
     warning(
         "weakened",
         EachMachine(security::weakened),
@@ -144,7 +206,11 @@ pub const RULES: &[Rule] = &[
         EachMachine(files::collisions),
         "One of the user's files at the path of a generated one, or among a node's data.",
     ),
-    error("network-overlap", EachMachine(network::overlap), "Pod and service ranges that overlap."),
+    error(
+        "network-overlap",
+        EachMachine(network::overlap),
+        "Pod and service ranges that overlap.",
+    ),
     error(
         "address-in-cluster-range",
         EachMachine(network::address_in_range),
@@ -165,7 +231,11 @@ pub const RULES: &[Rule] = &[
         EachMachine(network::service_size),
         "A service range that is too large for this version, or too small for DNS.",
     ),
-    error("port-collision", EachMachine(network::ports), "Two components on one port, or one among the node ports."),
+    error(
+        "port-collision",
+        EachMachine(network::ports),
+        "Two components on one port, or one among the node ports.",
+    ),
     error(
         "audit-policy",
         EachMachine(audit::validity),
@@ -236,6 +306,14 @@ pub const RULES: &[Rule] = &[
         EachMachine(imported::constraints),
         "An imported CA whose key usage or name constraints exclude the cluster's certificates.",
     ),
-    warning("ca-shared", Once(imported::shared), "One imported CA in two roles, or below another of the three."),
-    error("ca-chain", Once(imported::chain), "`prefer-local` under an intermediate CA whose file lacks the root."),
+    warning(
+        "ca-shared",
+        Once(imported::shared),
+        "One imported CA in two roles, or below another of the three.",
+    ),
+    error(
+        "ca-chain",
+        Once(imported::chain),
+        "`prefer-local` under an intermediate CA whose file lacks the root.",
+    ),
 ];

@@ -19,20 +19,42 @@ pub(super) fn truth(text: &str) -> Option<bool> {
 }
 
 fn integer(text: &str) -> Option<i128> {
-    let digits = text.strip_prefix(['-', '+']).unwrap_or(text).to_lowercase().replace('_', "");
+    let digits = text
+        .strip_prefix(['-', '+'])
+        .unwrap_or(text)
+        .to_lowercase()
+        .replace('_', "");
     let prefixes = [("0x", 16), ("0o", 8), ("0b", 2), ("0", 8)];
-    let prefixed = prefixes
-        .iter()
-        .find_map(|(prefix, radix)| Some((digits.strip_prefix(prefix).filter(|rest| !rest.is_empty())?, *radix)));
+    let prefixed = prefixes.iter().find_map(|(prefix, radix)| {
+        Some((
+            digits
+                .strip_prefix(prefix)
+                .filter(|rest| !rest.is_empty())?,
+            *radix,
+        ))
+    });
     let (digits, radix) = prefixed.unwrap_or((&digits, 10));
-    let number = i128::from_str_radix(digits, radix).ok().filter(|_| !digits.starts_with(['-', '+']))?;
-    Some(if text.starts_with('-') { -number } else { number })
+    let number = i128::from_str_radix(digits, radix)
+        .ok()
+        .filter(|_| !digits.starts_with(['-', '+']))?;
+    Some(if text.starts_with('-') {
+        -number
+    } else {
+        number
+    })
 }
 
 /// In seconds.
 pub(super) fn duration(text: &str) -> Option<f64> {
-    const UNITS: [(&str, f64); 7] =
-        [("ns", 1e-9), ("us", 1e-6), ("µs", 1e-6), ("ms", 1e-3), ("s", 1.0), ("m", 60.0), ("h", 3600.0)];
+    const UNITS: [(&str, f64); 7] = [
+        ("ns", 1e-9),
+        ("us", 1e-6),
+        ("µs", 1e-6),
+        ("ms", 1e-3),
+        ("s", 1.0),
+        ("m", 60.0),
+        ("h", 3600.0),
+    ];
     let is_digit = |letter: char| letter.is_ascii_digit() || letter == '.';
     let (mut rest, mut seconds) = (text.strip_prefix(['-', '+']).unwrap_or(text), 0.0);
     if rest == "0" || rest.is_empty() {
@@ -44,29 +66,57 @@ pub(super) fn duration(text: &str) -> Option<f64> {
         seconds += number.parse::<f64>().ok()? * UNITS.iter().find(|(name, _)| *name == unit)?.1;
         rest = tail;
     }
-    (seconds < 9.2e9).then_some(if text.starts_with('-') { -seconds } else { seconds })
+    (seconds < 9.2e9).then_some(if text.starts_with('-') {
+        -seconds
+    } else {
+        seconds
+    })
 }
 
 /// What a value of that type looks like, if `text` is not one.
 fn mismatch(kind: &str, text: &str) -> Option<&'static str> {
-    let within = |low: i128, high: i128| integer(text).is_some_and(|number| (low..=high).contains(&number));
-    let items = || text.split(',').map(str::trim).filter(|item| !item.is_empty());
+    let within =
+        |low: i128, high: i128| integer(text).is_some_and(|number| (low..=high).contains(&number));
+    let items = || {
+        text.split(',')
+            .map(str::trim)
+            .filter(|item| !item.is_empty())
+    };
     let (fits, wanted) = match kind {
         "bool" | "boolean" => (truth(text).is_some(), "true or false"),
         "int" | "int64" => (within(i64::MIN.into(), i64::MAX.into()), "a whole number"),
-        "int32" => (within(i32::MIN.into(), i32::MAX.into()), "a whole number that fits in 32 bits"),
+        "int32" => (
+            within(i32::MIN.into(), i32::MAX.into()),
+            "a whole number that fits in 32 bits",
+        ),
         "uint" | "uint64" => (within(0, u64::MAX.into()), "a whole number, 0 or more"),
         "uint32" | "Level" => (within(0, u32::MAX.into()), "a whole number, 0 or more"),
         "float" | "float32" | "float64" => (text.parse::<f64>().is_ok(), "a number"),
-        "duration" => (duration(text).is_some(), "a duration such as 90s or 1h30m, in units up to h"),
-        "ip" => (text.is_empty() || text.trim().parse::<IpAddr>().is_ok(), "an IP address"),
-        "portRange" | "port-range" => (text.is_empty() || parse_ports(text).is_ok(), "a range such as 30000-32767"),
-        "quantity" => (labels::quantity(text.trim_start_matches('-')).is_ok(), "a quantity such as 64Ki"),
-        "urls" => {
-            (items().all(|url| url.parse::<url::Url>().is_ok() && url.contains("://")), "URLs with a scheme and a port")
-        }
+        "duration" => (
+            duration(text).is_some(),
+            "a duration such as 90s or 1h30m, in units up to h",
+        ),
+        "ip" => (
+            text.is_empty() || text.trim().parse::<IpAddr>().is_ok(),
+            "an IP address",
+        ),
+        "portRange" | "port-range" => (
+            text.is_empty() || parse_ports(text).is_ok(),
+            "a range such as 30000-32767",
+        ),
+        "quantity" => (
+            labels::quantity(text.trim_start_matches('-')).is_ok(),
+            "a quantity such as 64Ki",
+        ),
+        "urls" => (
+            items().all(|url| url.parse::<url::Url>().is_ok() && url.contains("://")),
+            "URLs with a scheme and a port",
+        ),
         "mapStringBool" | "colonSeparatedMultimapStringString" => (
-            items().all(|item| item.split_once('=').is_some_and(|(_, on)| truth(on.trim()).is_some())),
+            items().all(|item| {
+                item.split_once('=')
+                    .is_some_and(|(_, on)| truth(on.trim()).is_some())
+            }),
             "Name=true or Name=false",
         ),
         _ => return None,
@@ -74,7 +124,12 @@ fn mismatch(kind: &str, text: &str) -> Option<&'static str> {
     (!fits).then_some(wanted)
 }
 
-const TLS_VERSIONS: &[&str] = &["VersionTLS10", "VersionTLS11", "VersionTLS12", "VersionTLS13"];
+const TLS_VERSIONS: &[&str] = &[
+    "VersionTLS10",
+    "VersionTLS11",
+    "VersionTLS12",
+    "VersionTLS13",
+];
 const AUDIT_MODES: &[&str] = &["batch", "blocking", "blocking-strict"];
 
 /// The values of a flag or a kubelet's field. Each item of a list must be one.
@@ -86,19 +141,36 @@ pub(super) fn choices(component: Component, name: &str) -> Option<&'static [&'st
         (Etcd, "initial-cluster-state") => &["new", "existing"],
         (Etcd, "metrics") => &["basic", "extensive"],
         (Kubelet, "authorization-mode" | "authorization.mode") => &["AlwaysAllow", "Webhook"],
-        (_, "authorization-mode") => &["AlwaysAllow", "AlwaysDeny", "ABAC", "Webhook", "RBAC", "Node"],
+        (_, "authorization-mode") => &[
+            "AlwaysAllow",
+            "AlwaysDeny",
+            "ABAC",
+            "Webhook",
+            "RBAC",
+            "Node",
+        ],
         (_, "tls-min-version" | "tlsMinVersion") => TLS_VERSIONS,
         (_, "logging-format" | "logging.format") => &["text", "json"],
         (_, "audit-log-format") => &["json", "legacy"],
         (_, "audit-log-mode" | "audit-webhook-mode") => AUDIT_MODES,
         (_, "audit-log-version" | "audit-webhook-version") => &["audit.k8s.io/v1"],
-        (_, "authentication-token-webhook-version" | "authorization-webhook-version") => &["v1", "v1beta1"],
+        (_, "authentication-token-webhook-version" | "authorization-webhook-version") => {
+            &["v1", "v1beta1"]
+        }
         (_, "endpoint-reconciler-type") => &["lease", "master-count", "none"],
         (_, "storage-backend") => &["etcd3"],
-        (_, "storage-media-type") => &["application/json", "application/yaml", "application/vnd.kubernetes.protobuf"],
-        (_, "kubelet-preferred-address-types") => {
-            &["Hostname", "InternalDNS", "InternalIP", "ExternalDNS", "ExternalIP"]
-        }
+        (_, "storage-media-type") => &[
+            "application/json",
+            "application/yaml",
+            "application/vnd.kubernetes.protobuf",
+        ],
+        (_, "kubelet-preferred-address-types") => &[
+            "Hostname",
+            "InternalDNS",
+            "InternalIP",
+            "ExternalDNS",
+            "ExternalIP",
+        ],
         (_, "leader-elect-resource-lock") => &["leases"],
         (_, "cidr-allocator-type") => &["RangeAllocator", "CloudAllocator"],
         (_, "cgroup-driver" | "cgroupDriver") => &["systemd", "cgroupfs"],
@@ -120,7 +192,9 @@ pub(super) fn choices(component: Component, name: &str) -> Option<&'static [&'st
 pub(super) fn bounds(component: Component, name: &str) -> Option<RangeInclusive<f64>> {
     Some(match (component, name) {
         (ApiServer, "secure-port") | (Kubelet, "port") => 1.0..=65535.0,
-        (_, "secure-port" | "healthz-port" | "healthzPort" | "read-only-port" | "readOnlyPort") => 0.0..=65535.0,
+        (_, "secure-port" | "healthz-port" | "healthzPort" | "read-only-port" | "readOnlyPort") => {
+            0.0..=65535.0
+        }
         (Kubelet, "container-log-max-files" | "containerLogMaxFiles") => 2.0..=f64::from(i32::MAX),
         (Kubelet, "max-pods" | "maxPods") => 0.0..=f64::from(i32::MAX),
         (_, "goaway-chance") => 0.0..=0.02,
@@ -159,10 +233,15 @@ pub(super) fn bounds(component: Component, name: &str) -> Option<RangeInclusive<
 fn malformed(name: &str, text: &str, minor: u16) -> Option<&'static str> {
     let (fits, wanted) = match name {
         "emulated-version" => {
-            let own =
-                text.split(',').find_map(|item| item.strip_prefix("kube=").or((!item.contains('=')).then_some(item)));
-            let emulated =
-                own?.trim().trim_start_matches('v').strip_prefix("1.").and_then(|rest| rest.parse::<u16>().ok());
+            let own = text.split(',').find_map(|item| {
+                item.strip_prefix("kube=")
+                    .or((!item.contains('=')).then_some(item))
+            });
+            let emulated = own?
+                .trim()
+                .trim_start_matches('v')
+                .strip_prefix("1.")
+                .and_then(|rest| rest.parse::<u16>().ok());
             let range = minor.saturating_sub(3).max(31)..=minor;
             (
                 emulated.is_some_and(|emulated| range.contains(&emulated)),
@@ -172,43 +251,72 @@ fn malformed(name: &str, text: &str, minor: u16) -> Option<&'static str> {
         "runtime-config" => {
             let (key, on) = text.split_once('=').unwrap_or((text, "true"));
             (
-                (key.contains('/') || key.trim() == "v1") && (on.is_empty() || truth(on.trim()).is_some()),
+                (key.contains('/') || key.trim() == "v1")
+                    && (on.is_empty() || truth(on.trim()).is_some()),
                 "group/version=true or false",
             )
         }
-        "service-account-max-token-expiration" => {
-            (duration(text).is_some_and(|seconds| seconds == 0.0 || seconds >= 3600.0), "an hour or more")
-        }
+        "service-account-max-token-expiration" => (
+            duration(text).is_some_and(|seconds| seconds == 0.0 || seconds >= 3600.0),
+            "an hour or more",
+        ),
         "oidc-issuer-url" => (text.starts_with("https://"), "an https URL"),
-        "watch-cache-sizes" => {
-            (text.split_once('#').is_some_and(|(_, size)| size.parse::<u32>().is_ok()), "resource#size")
-        }
-        "auto-compaction-retention" => {
-            (text.parse::<u64>().is_ok() || duration(text).is_some(), "a number, or a duration in units up to h")
-        }
+        "watch-cache-sizes" => (
+            text.split_once('#')
+                .is_some_and(|(_, size)| size.parse::<u32>().is_ok()),
+            "resource#size",
+        ),
+        "auto-compaction-retention" => (
+            text.parse::<u64>().is_ok() || duration(text).is_some(),
+            "a number, or a duration in units up to h",
+        ),
         _ => return None,
     };
     (!fits).then_some(wanted)
 }
 
 impl Judge<'_> {
-    pub(super) fn within_limits(&self, component: Component, name: &str, shown: &str, value: Sourced<&str>) {
+    pub(super) fn within_limits(
+        &self,
+        component: Component,
+        name: &str,
+        shown: &str,
+        value: Sourced<&str>,
+    ) {
         if let Some(wanted) = malformed(name, &value, self.cluster.version.minor) {
-            self.found(&[value.origin], format!("{shown} cannot be {:?}", value.value), format!("give it {wanted}"));
+            self.found(
+                &[value.origin],
+                format!("{shown} cannot be {:?}", value.value),
+                format!("give it {wanted}"),
+            );
         }
-        if let Some(choices) = choices(component, name).filter(|choices| !choices.contains(&value.value)) {
-            let fix =
-                suggestion(&value, choices.iter().copied()).unwrap_or(format!("use one of {}", choices.join(", ")));
-            self.found(&[value.origin], format!("{shown} cannot be {:?}", value.value), fix);
-        }
-        if let Some((range, _)) =
-            bounds(component, name).zip(value.parse::<f64>().ok()).filter(|(range, number)| !range.contains(number))
+        if let Some(choices) =
+            choices(component, name).filter(|choices| !choices.contains(&value.value))
         {
-            let end = if range.end().is_finite() { format!(" to {}", range.end()) } else { " up".into() };
-            let (message, fix) =
-                (format!("{shown} cannot be {value}"), format!("use a number from {}{end}", range.start()));
+            let fix = suggestion(&value, choices.iter().copied())
+                .unwrap_or(format!("use one of {}", choices.join(", ")));
+            self.found(
+                &[value.origin],
+                format!("{shown} cannot be {:?}", value.value),
+                fix,
+            );
+        }
+        if let Some((range, _)) = bounds(component, name)
+            .zip(value.parse::<f64>().ok())
+            .filter(|(range, number)| !range.contains(number))
+        {
+            let end = if range.end().is_finite() {
+                format!(" to {}", range.end())
+            } else {
+                " up".into()
+            };
+            let (message, fix) = (
+                format!("{shown} cannot be {value}"),
+                format!("use a number from {}{end}", range.start()),
+            );
             // Before 1.31 the API server starts without checking these.
-            let is_unchecked = self.cluster.version.minor < 31 && (name.contains("request") || name == "goaway-chance");
+            let is_unchecked = self.cluster.version.minor < 31
+                && (name.contains("request") || name == "goaway-chance");
             if is_unchecked {
                 self.suspect(&[value.origin], message, fix)
             } else {
@@ -235,8 +343,14 @@ fn declared<'a>(judge: &Judge<'a>, component: Component, name: &str) -> Option<(
 pub fn flag_values(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
     for (&component, process) in &plan.processes {
         for (name, flag) in &process.flags {
-            let Some((kind, repeats)) = declared(judge, component, name) else { continue };
-            let kind = if name == "feature-gates" { "mapStringBool" } else { kind };
+            let Some((kind, repeats)) = declared(judge, component, name) else {
+                continue;
+            };
+            let kind = if name == "feature-gates" {
+                "mapStringBool"
+            } else {
+                kind
+            };
             let shown = format!("{}'s --{name}", component.program());
             let values = flag.occurrences();
             for value in &values {
@@ -255,7 +369,8 @@ pub fn flag_values(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
                 }
             }
             if repeats || name == "runtime-config" {
-                flag.items().for_each(|item| judge.within_limits(component, name, &shown, item));
+                flag.items()
+                    .for_each(|item| judge.within_limits(component, name, &shown, item));
             } else if let Some(value) = values.last().filter(|value| !value.is_empty()) {
                 judge.within_limits(component, name, &shown, value.origin.of(value));
             }
@@ -265,14 +380,16 @@ pub fn flag_values(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
 
 pub fn repeated_flags(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
     for (&component, process) in &plan.processes {
-        for (name, flag) in process
-            .flags
-            .iter()
-            .filter(|(name, _)| declared(judge, component, name).is_some_and(|(_, repeats)| !repeats))
-        {
+        for (name, flag) in process.flags.iter().filter(|(name, _)| {
+            declared(judge, component, name).is_some_and(|(_, repeats)| !repeats)
+        }) {
             if flag.occurrences().len() > 1 {
                 let fix = "give one value; if the flag takes a comma list, write that as one text";
-                judge.found(&[flag.origin], format!("{} keeps only the last --{name}", component.program()), fix);
+                judge.found(
+                    &[flag.origin],
+                    format!("{} keeps only the last --{name}", component.program()),
+                    fix,
+                );
             }
         }
     }
@@ -298,22 +415,43 @@ pub fn ciphers(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
             .map(|name| name.map(str::to_owned))
             .collect()
     };
-    let kubelets = plan.kubelet_config.get("tlsCipherSuites").map_or(&[][..], |list| list.items());
-    let kubelets = kubelets.iter().filter_map(|name| Some(name.origin.of(name.text()?))).collect();
+    let kubelets = plan
+        .kubelet_config
+        .get("tlsCipherSuites")
+        .map_or(&[][..], |list| list.items());
+    let kubelets = kubelets
+        .iter()
+        .filter_map(|name| Some(name.origin.of(name.text()?)))
+        .collect();
     for list in plan.processes.values().map(listed).chain([kubelets]) {
         let known = || CIPHERS.into_iter().chain(OTHER_CIPHERS);
-        for name in list.iter().filter(|name| !known().any(|known| known == name.value)) {
-            let fix = suggestion(name, known())
-                .unwrap_or("use IANA's names, as in TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256".into());
-            judge.found(&[name.origin], format!("Go has no cipher suite {name}"), fix);
+        for name in list
+            .iter()
+            .filter(|name| !known().any(|known| known == name.value))
+        {
+            let fix = suggestion(name, known()).unwrap_or(
+                "use IANA's names, as in TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256".into(),
+            );
+            judge.found(
+                &[name.origin],
+                format!("Go has no cipher suite {name}"),
+                fix,
+            );
         }
-        if let Some(first) = list.first().filter(|_| !list.iter().any(|name| CIPHERS[..2].contains(&name.as_str()))) {
+        if let Some(first) = list.first().filter(|_| {
+            !list
+                .iter()
+                .any(|name| CIPHERS[..2].contains(&name.as_str()))
+        }) {
             judge.found(
                 &[first.origin],
                 "HTTP/2 needs a cipher suite that this list lacks",
                 format!("add {}", CIPHERS[0]),
             );
-        } else if let Some(first) = list.first().filter(|_| !list.iter().any(|name| name.contains("ECDSA"))) {
+        } else if let Some(first) = list
+            .first()
+            .filter(|_| !list.iter().any(|name| name.contains("ECDSA")))
+        {
             judge.suspect(
                 &[first.origin],
                 "with these suites, no TLS 1.2 client can use the cluster's ECDSA certificates",

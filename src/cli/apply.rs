@@ -66,20 +66,38 @@ pub struct SwitchArgs {
 pub fn apply(args: &Args, console: &Console) -> Result<()> {
     let root = Root::at(&args.switch.node.root)?;
     let _held = FolderLock::wait_for(root.folder())?;
-    let bundles = args.archives.iter().map(|path| verified(path, args)).collect::<Result<Vec<_>>>()?;
+    let bundles = args
+        .archives
+        .iter()
+        .map(|path| verified(path, args))
+        .collect::<Result<Vec<_>>>()?;
     let generations = Generations::read(&root)?;
     let (current, mut at_hand) = (generations.current(), BTreeSet::new());
-    let unfinished = generations.pending.as_ref().filter(|pending| !pending.is_rollback);
+    let unfinished = generations
+        .pending
+        .as_ref()
+        .filter(|pending| !pending.is_rollback);
     let mut target = unfinished.map_or(current.clone(), |pending| pending.target.clone());
     for bundle in &bundles {
         let kind = bundle.manifest.kind;
-        ensure!(kind != Kind::Admin, "the admin archive is not for nodes: unpack it with tar");
-        ensure!(at_hand.insert(kind.path().to_owned()), "give at most one base archive, and one node or pool archive");
-        *(if kind == Kind::Base { &mut target.base } else { &mut target.node }) =
-            Some(String::from_utf8(bundle.manifest_bytes.clone())?);
+        ensure!(
+            kind != Kind::Admin,
+            "the admin archive is not for nodes: unpack it with tar"
+        );
+        ensure!(
+            at_hand.insert(kind.path().to_owned()),
+            "give at most one base archive, and one node or pool archive"
+        );
+        *(if kind == Kind::Base {
+            &mut target.base
+        } else {
+            &mut target.node
+        }) = Some(String::from_utf8(bundle.manifest_bytes.clone())?);
         at_hand.extend(bundle.manifest.files.iter().map(|file| file.path.clone()));
     }
-    target.number = current.number.saturating_add((!target.has_same_content(&current)).into());
+    target.number = current
+        .number
+        .saturating_add((!target.has_same_content(&current)).into());
 
     let switch = Switch::plan(&root, generations, target, Some(&at_hand))?;
     guard(&switch, &args.switch, args.take_over)?;
@@ -91,11 +109,21 @@ pub fn apply(args: &Args, console: &Console) -> Result<()> {
     for (path, bundle) in args.archives.iter().zip(&bundles) {
         // Read again, and trusted only where it has the hashes of the manifest that was verified.
         let mut keep = |file: &_, content: &mut dyn io::Read| {
-            switch.generations.keep(file, content).map_err(|error| io::Error::other(format!("{error:#}")))
+            switch
+                .generations
+                .keep(file, content)
+                .map_err(|error| io::Error::other(format!("{error:#}")))
         };
-        keep(&files[bundle.manifest.kind.path()], &mut &bundle.manifest_bytes[..])?;
+        keep(
+            &files[bundle.manifest.kind.path()],
+            &mut &bundle.manifest_bytes[..],
+        )?;
         let again = Bundle::read(File::open(path)?, &mut keep)?;
-        ensure!(again.sha256 == bundle.sha256, "{} changed while it was being read", path.display());
+        ensure!(
+            again.sha256 == bundle.sha256,
+            "{} changed while it was being read",
+            path.display()
+        );
     }
     finish(switch, &root, console)
 }
@@ -103,16 +131,24 @@ pub fn apply(args: &Args, console: &Console) -> Result<()> {
 fn verified(path: &Path, args: &Args) -> Result<Bundle> {
     let bundle = Bundle::open(path)?;
     if let Some(signers) = &args.trust.signers {
-        let signer = signature::signer_of(disk::folder_of(path), signers, &bundle.sha256, args.switch.node.clock.now());
+        let signer = signature::signer_of(
+            disk::folder_of(path),
+            signers,
+            &bundle.sha256,
+            args.switch.node.clock.now(),
+        );
         signer.with_context(|| format!("cannot trust {}", path.display()))?;
     } else if !args.trust.unsigned
-        && !args
-            .trust
-            .sha256
-            .iter()
-            .any(|line| line.split_whitespace().any(|hash| hash.eq_ignore_ascii_case(&bundle.sha256)))
+        && !args.trust.sha256.iter().any(|line| {
+            line.split_whitespace()
+                .any(|hash| hash.eq_ignore_ascii_case(&bundle.sha256))
+        })
     {
-        bail!("{} has the SHA-256 {}, which is not among those given", path.display(), bundle.sha256);
+        bail!(
+            "{} has the SHA-256 {}, which is not among those given",
+            path.display(),
+            bundle.sha256
+        );
     }
     Ok(bundle)
 }
@@ -137,7 +173,11 @@ pub fn rollback(args: &SwitchArgs, console: &Console) -> Result<()> {
 fn guard(switch: &Switch<'_>, args: &SwitchArgs, take_over: bool) -> Result<()> {
     let mut objections = switch.objections(args.node.clock.now())?;
     let foreign = switch.foreign.iter().filter(|_| !take_over);
-    objections.extend(foreign.map(|path| format!("kubebale does not own /{path}: `apply --take-over` saves it first")));
+    objections.extend(
+        foreign.map(|path| {
+            format!("kubebale does not own /{path}: `apply --take-over` saves it first")
+        }),
+    );
     ensure!(
         args.force || objections.is_empty(),
         "nothing was changed, because of:\n  {}\nIf this is meant, add --force",
@@ -148,15 +188,31 @@ fn guard(switch: &Switch<'_>, args: &SwitchArgs, take_over: bool) -> Result<()> 
 
 fn finish(switch: Switch<'_>, root: &Root, console: &Console) -> Result<()> {
     let number = switch.target.number;
-    let done =
-        switch.run().context("the switch is unfinished: run `apply` again to complete it, or `rollback` to undo it")?;
-    let saved: Vec<String> = done.saved.iter().map(|path| path.display().to_string()).collect();
+    let done = switch.run().context(
+        "the switch is unfinished: run `apply` again to complete it, or `rollback` to undo it",
+    )?;
+    let saved: Vec<String> = done
+        .saved
+        .iter()
+        .map(|path| path.display().to_string())
+        .collect();
     let restarts: Vec<String> = done.restarts.iter().map(ToString::to_string).collect();
-    let mut text =
-        format!("Generation {number}: {} file(s) written, {} removed\n", done.written.len(), done.removed.len());
+    let mut text = format!(
+        "Generation {number}: {} file(s) written, {} removed\n",
+        done.written.len(),
+        done.removed.len()
+    );
     text.extend(saved.iter().map(|path| format!("Saved {path}\n")));
     if !restarts.is_empty() {
-        text += &format!("{}: {}\n", if root.is_live() { "Restarted" } else { "To restart" }, restarts.join(", "));
+        text += &format!(
+            "{}: {}\n",
+            if root.is_live() {
+                "Restarted"
+            } else {
+                "To restart"
+            },
+            restarts.join(", ")
+        );
     }
     let facts = json!({ "generation": number, "written": done.written, "removed": done.removed, "saved": saved, "restarts": restarts });
     console.verdict(true, &text, facts)

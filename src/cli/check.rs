@@ -22,6 +22,10 @@ pub fn run(args: &Args, console: &Console) -> Result<()> {
     let context = spec.context(&locks);
     Payloads::gather(&spec.plan(&context), Demand::Local, |_| true);
     let warnings = spec.judge(args.strict)?;
-    let text = format!("{}: no errors, {} warning(s)\n", spec.project.spec.display(), warnings.len());
+    let text = format!(
+        "{}: no errors, {} warning(s)\n",
+        spec.project.spec.display(),
+        warnings.len()
+    );
     console.verdict(true, &text, json!({ "findings": warnings }))
 }

@@ -36,7 +36,11 @@ impl Console {
 
     /// The same facts, for a person or for a script.
     pub fn result(&self, text: &str, facts: &Json) -> Result<()> {
-        if self.json { self.print(format!("{facts:#}\n")) } else { self.print(text) }
+        if self.json {
+            self.print(format!("{facts:#}\n"))
+        } else {
+            self.print(text)
+        }
     }
 
     /// A result that also decides the exit code.
@@ -90,10 +94,19 @@ pub enum Unit {
 /// Rows in aligned columns.
 pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> String {
     let rows: Vec<[String; N]> = rows.into_iter().collect();
-    let widths: [usize; N] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0).min(200));
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        rows.iter()
+            .map(|row| row[column].chars().count())
+            .max()
+            .unwrap_or(0)
+            .min(200)
+    });
     let line = |row: &[String; N]| {
-        let cells: String = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
+        let cells: String = row
+            .iter()
+            .zip(widths)
+            .map(|(cell, width)| format!("{cell:width$}  "))
+            .collect();
         format!("{}\n", cells.trim_end())
     };
     rows.iter().map(line).collect()

@@ -19,7 +19,10 @@ fn open<'a>(args: &SpecArgs, console: &'a Console) -> Result<(FolderLock, Spec<'
     let lock = spec.project.need_lock()?;
     spec.locks(Some(lock.clone()), RootId::default());
     spec.judge(false)?;
-    ensure!(!lock.is_unused(), "nothing has been issued yet: run `kubebale build`");
+    ensure!(
+        !lock.is_unused(),
+        "nothing has been issued yet: run `kubebale build`"
+    );
     Ok((held, spec, lock))
 }
 
@@ -38,8 +41,15 @@ pub fn renew(args: &RenewArgs, console: &Console) -> Result<()> {
     let matches = |pattern: &glob::Pattern, subject: &str| {
         pattern.matches(subject) || (subject.starts_with("user-") && pattern.matches("admin"))
     };
-    if let Some(idle) = args.only.iter().find(|pattern| !lock.issued.keys().any(|subject| matches(pattern, subject))) {
-        bail!("--only {idle} matches nothing: the names are under [issued] in {}", spec.project.lock_path().display());
+    if let Some(idle) = args
+        .only
+        .iter()
+        .find(|pattern| !lock.issued.keys().any(|subject| matches(pattern, subject)))
+    {
+        bail!(
+            "--only {idle} matches nothing: the names are under [issued] in {}",
+            spec.project.lock_path().display()
+        );
     }
     let renewed = lock.renew(
         &spec.cluster,
@@ -47,13 +57,23 @@ pub fn renew(args: &RenewArgs, console: &Console) -> Result<()> {
         spec.now,
     );
     spec.project.write_lock(&lock)?;
-    let mut text = format!("Renewed {} name(s). Commit the lock, build, and roll out node by node.\n", renewed.len());
-    if renewed.iter().any(|subject| subject.starts_with("pool-") || subject.starts_with("api-service-")) {
+    let mut text = format!(
+        "Renewed {} name(s). Commit the lock, build, and roll out node by node.\n",
+        renewed.len()
+    );
+    if renewed
+        .iter()
+        .any(|subject| subject.starts_with("pool-") || subject.starts_with("api-service-"))
+    {
         text += "Start with the control plane: it holds the new pool tokens and API services' certificates.\n";
     }
     text += "The old certificates stay valid until they expire. To end trust in them, run `kubebale rotate`.\n";
     text += &imported_note(&lock);
-    console.verdict(true, &text, json!({ "renewed": renewed, "revision": lock.revision }))
+    console.verdict(
+        true,
+        &text,
+        json!({ "renewed": renewed, "revision": lock.revision }),
+    )
 }
 
 #[derive(clap::Args)]
@@ -94,7 +114,11 @@ pub fn rotate(args: &RotateArgs, console: &Console) -> Result<()> {
         lock.forget(&RootId(id.trim().to_lowercase()))?;
         spec.project.write_lock(&lock)?;
         let text = "Commit the lock, build, and roll out to the control plane with `apply --force`.\nWhatever is still stored under that key can then no longer be read, backups included.\n";
-        return console.verdict(true, text, json!({ "forgotten": id, "revision": lock.revision }));
+        return console.verdict(
+            true,
+            text,
+            json!({ "forgotten": id, "revision": lock.revision }),
+        );
     }
     let mut secrets = args.secret.read_for(&spec.project, &lock, console)?;
     let place = match (&args.secret_out, &lock.rotation) {
@@ -104,12 +128,23 @@ pub fn rotate(args: &RotateArgs, console: &Console) -> Result<()> {
     };
     match &place {
         Some(SecretPlace::Stream) => {
-            ensure!(args.secret_out.is_some(), "this step adds to the secret: say where it goes with --secret-out");
+            ensure!(
+                args.secret_out.is_some(),
+                "this step adds to the secret: say where it goes with --secret-out"
+            );
         }
         Some(place @ SecretPlace::File(path)) if path.exists() => {
-            ensure!(path.is_file(), "{place} is not a plain file: say where the secret goes with --secret-out");
-            let is_same = place.read()?.is_some_and(|other| secrets.text().starts_with(other.text()));
-            ensure!(is_same, "{place} holds another secret, which would be lost: name a new file");
+            ensure!(
+                path.is_file(),
+                "{place} is not a plain file: say where the secret goes with --secret-out"
+            );
+            let is_same = place
+                .read()?
+                .is_some_and(|other| secrets.text().starts_with(other.text()));
+            ensure!(
+                is_same,
+                "{place} holds another secret, which would be lost: name a new file"
+            );
         }
         _ => {}
     }
@@ -151,5 +186,8 @@ fn imported_note(lock: &Lock) -> String {
         return String::new();
     }
     let names: Vec<&str> = lock.imported.keys().map(String::as_str).collect();
-    format!("Imported, and so not rotated: {}. What these have signed stays trusted.\n", names.join(", "))
+    format!(
+        "Imported, and so not rotated: {}. What these have signed stays trusted.\n",
+        names.join(", ")
+    )
 }

@@ -31,15 +31,31 @@ pub struct CacheArgs {
 
 impl CacheArgs {
     pub fn open(&self) -> Cache {
-        let folder = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
+        let folder = |name| {
+            std::env::var_os(name)
+                .map(PathBuf::from)
+                .filter(|path| path.is_absolute())
+        };
         let shared = || folder("XDG_CACHE_HOME").or_else(|| Some(folder("HOME")?.join(".cache")));
-        Cache::new(self.cache.clone().or_else(|| Some(shared()?.join("kubebale"))))
+        Cache::new(
+            self.cache
+                .clone()
+                .or_else(|| Some(shared()?.join("kubebale"))),
+        )
     }
 }
 
 pub fn run(args: &Args, console: &Console) -> Result<()> {
     let _held = FolderLock::wait_for(Project::existing(&args.spec.spec)?.folder())?;
-    let spec = Spec::load(&args.spec, if args.locked { Audience::Public } else { Audience::Private }, console)?;
+    let spec = Spec::load(
+        &args.spec,
+        if args.locked {
+            Audience::Public
+        } else {
+            Audience::Private
+        },
+        console,
+    )?;
     // Only the pins change here: issue times are for `build` to record.
     let mut lock = spec.project.need_lock()?;
     let locks = spec.locks(Some(lock.clone()), RootId::default());
@@ -48,18 +64,39 @@ pub fn run(args: &Args, console: &Console) -> Result<()> {
     let warnings = spec.judge(false)?;
 
     // With the manifests open, what only the lock asks for is no longer needed.
-    let is_needed = |want: &&Want| args.locked || !matches!(want, Want::Image { reason: Reason::Lock, .. });
-    let wants: Vec<&Want> = payload.all().flat_map(|(_, contents)| &contents.wants).filter(is_needed).collect();
+    let is_needed = |want: &&Want| {
+        args.locked
+            || !matches!(
+                want,
+                Want::Image {
+                    reason: Reason::Lock,
+                    ..
+                }
+            )
+    };
+    let wants: Vec<&Want> = payload
+        .all()
+        .flat_map(|(_, contents)| &contents.wants)
+        .filter(is_needed)
+        .collect();
     let mut pins = carry_over(&wants, &lock.inputs);
-    let is_whole = pins.binaries.values().chain(pins.images.values().map(|pin| &pin.digest)).all(|pin| !pin.is_empty());
+    let is_whole = pins
+        .binaries
+        .values()
+        .chain(pins.images.values().map(|pin| &pin.digest))
+        .all(|pin| !pin.is_empty());
     ensure!(
         !args.locked || (is_whole && pins == lock.inputs),
         "the lock would change ({}): fetch without --locked, and commit it",
         lock.inputs.changes(&pins).join(", ")
     );
-    let (cache, progress) = (args.cache.open(), |name: &str, size| console.progress(name, size, Unit::Bytes));
+    let (cache, progress) = (args.cache.open(), |name: &str, size| {
+        console.progress(name, size, Unit::Bytes)
+    });
     let fetcher = Fetcher::new(&cache, &progress)?;
-    wants.iter().try_for_each(|want| fetcher.fetch(want, &mut pins))?;
+    wants
+        .iter()
+        .try_for_each(|want| fetcher.fetch(want, &mut pins))?;
 
     let changes = lock.inputs.changes(&pins);
     if !changes.is_empty() {
@@ -72,8 +109,19 @@ pub fn run(args: &Args, console: &Console) -> Result<()> {
         ));
     }
     let (inputs, folder) = (&lock.inputs, cache.folder()?.to_string_lossy());
-    let rows = inputs.binaries.iter().chain(inputs.images.iter().map(|(name, pin)| (name, &pin.digest)));
+    let rows = inputs
+        .binaries
+        .iter()
+        .chain(inputs.images.iter().map(|(name, pin)| (name, &pin.digest)));
     let rows = table(rows.map(|(name, digest)| [format!("  {name}"), digest.clone()]));
-    let text = if inputs.is_empty() { "Nothing to fetch\n".into() } else { format!("{folder} holds:\n{rows}") };
-    console.verdict(true, &text, json!({ "cache": folder, "inputs": inputs, "changes": changes, "findings": warnings }))
+    let text = if inputs.is_empty() {
+        "Nothing to fetch\n".into()
+    } else {
+        format!("{folder} holds:\n{rows}")
+    };
+    console.verdict(
+        true,
+        &text,
+        json!({ "cache": folder, "inputs": inputs, "changes": changes, "findings": warnings }),
+    )
 }

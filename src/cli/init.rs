@@ -19,7 +19,11 @@ macro_rules! bundle {
     };
 }
 
-type Bundle = (&'static str, &'static str, &'static [(&'static str, &'static str)]);
+type Bundle = (
+    &'static str,
+    &'static str,
+    &'static [(&'static str, &'static str)],
+);
 
 const BUNDLES: &[Bundle] = &[
     bundle!("single-node"),
@@ -55,17 +59,29 @@ pub fn run(args: &Args, console: &Console) -> Result<()> {
         return recover(args, manifest, console);
     }
     let project = Project::at(&args.spec.spec);
-    fs::create_dir_all(project.folder()).with_context(|| format!("cannot create {}", project.folder().display()))?;
+    fs::create_dir_all(project.folder())
+        .with_context(|| format!("cannot create {}", project.folder().display()))?;
     let _held = FolderLock::wait_for(project.folder())?;
     let is_new = !project.spec.exists();
     let template = args.template.as_deref().unwrap_or("single-node");
-    let mut written = if is_new { write_template(&project, template)? } else { Vec::new() };
+    let mut written = if is_new {
+        write_template(&project, template)?
+    } else {
+        Vec::new()
+    };
     if is_new && !args.spec.set.is_empty() {
         console.warn("--set is not written into the new spec: edit it, or pass the same --set to each command");
     } else if !is_new && args.template.is_some() {
-        console.warn(format!("{} exists, so the template is not used", project.spec.display()));
+        console.warn(format!(
+            "{} exists, so the template is not used",
+            project.spec.display()
+        ));
     }
-    let place = project.secret_place(args.secret_out.as_deref().or(args.secret.secret_file.as_deref()));
+    let place = project.secret_place(
+        args.secret_out
+            .as_deref()
+            .or(args.secret.secret_file.as_deref()),
+    );
     match project.read_lock()? {
         Some(_) if args.secret_out.is_some() => {
             bail!("this cluster has a secret already, and init makes no second one")
@@ -75,7 +91,15 @@ pub fn run(args: &Args, console: &Console) -> Result<()> {
             let founding = Founding::prepare(&project, &place, args.secret_out.is_some())?;
             if let Founding::New(secrets, root) = founding {
                 // A fresh template is yet to be edited, so the lock records nothing of it, and its files may be missing.
-                let spec = Spec::load(&args.spec, if is_new { Audience::Public } else { Audience::Private }, console)?;
+                let spec = Spec::load(
+                    &args.spec,
+                    if is_new {
+                        Audience::Public
+                    } else {
+                        Audience::Private
+                    },
+                    console,
+                )?;
                 let mut locks = spec.locks(None, root.clone());
                 if is_new {
                     locks.current = Lock::new(&spec.cluster, root, spec.now);
@@ -83,7 +107,11 @@ pub fn run(args: &Args, console: &Console) -> Result<()> {
                     spec.plan(&spec.context(&locks));
                 }
                 spec.judge(false)?;
-                written.extend(project.ignore_in_git(&place)?.then(|| project.spec.with_file_name(".gitignore")));
+                written.extend(
+                    project
+                        .ignore_in_git(&place)?
+                        .then(|| project.spec.with_file_name(".gitignore")),
+                );
                 project.found(&locks.current, &secrets, &place)?;
                 if let SecretPlace::File(path) = &place {
                     written.push(path.clone());
@@ -93,9 +121,19 @@ pub fn run(args: &Args, console: &Console) -> Result<()> {
             written.push(project.lock_path());
         }
     }
-    written.extend(project.ignore_in_git(&place)?.then(|| project.spec.with_file_name(".gitignore")));
-    let mut text: String = written.iter().map(|path| format!("wrote {}\n", path.display())).collect();
-    text += &format!("Edit {0} as you need, then run: kubebale build {0}\n", project.spec.display());
+    written.extend(
+        project
+            .ignore_in_git(&place)?
+            .then(|| project.spec.with_file_name(".gitignore")),
+    );
+    let mut text: String = written
+        .iter()
+        .map(|path| format!("wrote {}\n", path.display()))
+        .collect();
+    text += &format!(
+        "Edit {0} as you need, then run: kubebale build {0}\n",
+        project.spec.display()
+    );
     if place == SecretPlace::Stream && args.secret_out.is_some() {
         console.tell(text.trim_end());
         return Ok(());
@@ -111,14 +149,24 @@ fn recover(args: &Args, manifest: &Path, console: &Console) -> Result<()> {
     let project = Project::existing(&args.spec.spec)?;
     let _held = FolderLock::wait_for(project.folder())?;
     let path = project.lock_path();
-    ensure!(!path.exists(), "{} exists: if it is damaged, move it away first", path.display());
+    ensure!(
+        !path.exists(),
+        "{} exists: if it is damaged, move it away first",
+        path.display()
+    );
     let read = || {
         let bytes = disk::read(manifest, limits::FILE_BYTES)?;
         // The parser's own message would quote the file, which might be a secret.
-        let parsed = disk::text(&bytes).ok().and_then(|text| Manifest::parse(text.as_bytes()).ok());
-        let parsed = parsed.context("name a node's /etc/kubebale/node.json, or unpack it from the node's archive")?;
+        let parsed = disk::text(&bytes)
+            .ok()
+            .and_then(|text| Manifest::parse(text.as_bytes()).ok());
+        let parsed = parsed.context(
+            "name a node's /etc/kubebale/node.json, or unpack it from the node's archive",
+        )?;
         let lock = parsed.identity.and_then(|identity| identity.lock);
-        anyhow::Ok(serde_json::from_value::<Lock>(lock.context("only a control-plane node's holds the lock")?)?)
+        anyhow::Ok(serde_json::from_value::<Lock>(
+            lock.context("only a control-plane node's holds the lock")?,
+        )?)
     };
     let lock = read().with_context(|| format!("cannot recover from {}", manifest.display()))?;
     args.secret.read_for(&project, &lock, console)?;
@@ -128,11 +176,18 @@ fn recover(args: &Args, manifest: &Path, console: &Console) -> Result<()> {
         path.display(),
         lock.revision
     );
-    console.verdict(true, &text, json!({ "written": [path.to_string_lossy()], "revision": lock.revision }))
+    console.verdict(
+        true,
+        &text,
+        json!({ "written": [path.to_string_lossy()], "revision": lock.revision }),
+    )
 }
 
 pub fn backup_advice(secret: &Path) -> String {
-    format!("Back up {}, and keep it out of git: every key of the cluster derives from it.", secret.display())
+    format!(
+        "Back up {}, and keep it out of git: every key of the cluster derives from it.",
+        secret.display()
+    )
 }
 
 /// How a cluster without a lock gets one.
@@ -147,9 +202,14 @@ impl Founding {
     /// `is_output` tells standard output from standard input.
     pub fn prepare(project: &Project, place: &SecretPlace, is_output: bool) -> Result<Self> {
         let beside = project.secret_place(None);
-        let places = [Some(&beside), Some(place).filter(|place| **place != SecretPlace::Stream || !is_output)];
+        let places = [
+            Some(&beside),
+            Some(place).filter(|place| **place != SecretPlace::Stream || !is_output),
+        ];
         for place in places.into_iter().flatten() {
-            let Some(secrets) = place.read()? else { continue };
+            let Some(secrets) = place.read()? else {
+                continue;
+            };
             return match project.finish_founding(&secrets)? {
                 Some(lock) => Ok(Self::Resumed(secrets, lock.into())),
                 None => bail!(
@@ -166,8 +226,10 @@ impl Founding {
 }
 
 fn write_template(project: &Project, name: &str) -> Result<Vec<PathBuf>> {
-    let (_, spec, others) =
-        BUNDLES.iter().find(|bundle| bundle.0.eq_ignore_ascii_case(name)).context("no such template")?;
+    let (_, spec, others) = BUNDLES
+        .iter()
+        .find(|bundle| bundle.0.eq_ignore_ascii_case(name))
+        .context("no such template")?;
     let schema = format!("{:#}\n", reference::json_schema());
     let spec = spec.replacen("../../schema/", "", 1);
     let beside = others
@@ -176,7 +238,10 @@ fn write_template(project: &Project, name: &str) -> Result<Vec<PathBuf>> {
         .chain([(SCHEMA, &*schema)])
         .map(|(name, text)| (project.spec.with_file_name(name), text));
     let mut written = Vec::new();
-    for (path, text) in beside.chain([(project.spec.clone(), &*spec)]).filter(|(path, _)| !path.exists()) {
+    for (path, text) in beside
+        .chain([(project.spec.clone(), &*spec)])
+        .filter(|(path, _)| !path.exists())
+    {
         disk::write_atomic(&path, text.as_bytes(), 0o644)?;
         written.push(path);
     }

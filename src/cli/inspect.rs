@@ -30,14 +30,24 @@ struct Output {
 pub fn run(args: &Args, console: &Console) -> Result<()> {
     let mut outputs = Vec::new();
     let examined = examine(&args.path, &mut |bundle| {
-        outputs.push(Output { manifest: bundle.manifest.clone(), certificates: bundle.certificates() });
+        outputs.push(Output {
+            manifest: bundle.manifest.clone(),
+            certificates: bundle.certificates(),
+        });
     });
     for fault in &examined.faults {
         console.tell(format!("error: {}", printable(fault)));
     }
-    let by_name: BTreeMap<_, _> = outputs.iter().map(|output| (&output.manifest.output, facts(output))).collect();
+    let by_name: BTreeMap<_, _> = outputs
+        .iter()
+        .map(|output| (&output.manifest.output, facts(output)))
+        .collect();
     let mut facts = json!({ "outputs": by_name, "faults": examined.faults });
-    let text = if args.graph { graph(&outputs) } else { outputs.iter().map(describe).collect::<Vec<_>>().join("\n") };
+    let text = if args.graph {
+        graph(&outputs)
+    } else {
+        outputs.iter().map(describe).collect::<Vec<_>>().join("\n")
+    };
     if args.graph {
         facts["graph"] = text.clone().into();
     }
@@ -49,7 +59,12 @@ pub fn printable(text: &str) -> String {
     text.replace(char::is_control, "?")
 }
 
-fn facts(Output { manifest, certificates }: &Output) -> Json {
+fn facts(
+    Output {
+        manifest,
+        certificates,
+    }: &Output,
+) -> Json {
     let certificate = |(path, certificate): &(String, Certificate)| {
         json!({
             "path": path, "subject": certificate.subject, "issuer": certificate.issuer, "names": certificate.names,
@@ -63,21 +78,46 @@ fn facts(Output { manifest, certificates }: &Output) -> Json {
     })
 }
 
-fn describe(Output { manifest, certificates }: &Output) -> String {
-    let mut title = format!("{} of {} (Kubernetes {})", manifest.output, manifest.cluster, manifest.kubernetes);
-    let expires = manifest.identity.as_ref().and_then(|identity| identity.expires);
+fn describe(
+    Output {
+        manifest,
+        certificates,
+    }: &Output,
+) -> String {
+    let mut title = format!(
+        "{} of {} (Kubernetes {})",
+        manifest.output, manifest.cluster, manifest.kubernetes
+    );
+    let expires = manifest
+        .identity
+        .as_ref()
+        .and_then(|identity| identity.expires);
     title.extend(expires.map(|expires| format!(", valid until {}", date(expires))));
-    let files =
-        manifest.files.iter().map(|file| [format!("  {}", file.mode), file.size.to_string(), printable(&file.path)]);
-    let mut text =
-        printable(&title) + "\n" + &table([["  MODE", "BYTES", "FILE"].map(String::from)].into_iter().chain(files));
+    let files = manifest.files.iter().map(|file| {
+        [
+            format!("  {}", file.mode),
+            file.size.to_string(),
+            printable(&file.path),
+        ]
+    });
+    let mut text = printable(&title)
+        + "\n"
+        + &table(
+            [["  MODE", "BYTES", "FILE"].map(String::from)]
+                .into_iter()
+                .chain(files),
+        );
     if !certificates.is_empty() {
         let rows = certificates.iter().map(|(path, certificate)| {
             let expires = format!("  {}", date(certificate.not_after));
             [&expires, path, &certificate.subject, &certificate.issuer].map(|cell| printable(cell))
         });
         text += "\n";
-        text += &table([["  EXPIRES", "FILE", "SUBJECT", "ISSUER"].map(String::from)].into_iter().chain(rows));
+        text += &table(
+            [["  EXPIRES", "FILE", "SUBJECT", "ISSUER"].map(String::from)]
+                .into_iter()
+                .chain(rows),
+        );
     }
     text
 }
@@ -89,30 +129,49 @@ fn graph(outputs: &[Output]) -> String {
         let next = authorities.len();
         *authorities.entry(name.to_owned()).or_insert(next)
     };
-    for (at, output) in outputs.iter().filter(|output| !output.certificates.is_empty()).enumerate() {
+    for (at, output) in outputs
+        .iter()
+        .filter(|output| !output.certificates.is_empty())
+        .enumerate()
+    {
         boxes += &format!("  subgraph out{at} [{}]\n", label(&output.manifest.output));
         for (leaf, (path, certificate)) in output.certificates.iter().enumerate() {
             let issuer = authority(&certificate.issuer);
             if certificate.signs_certificates {
                 let own = authority(&certificate.subject);
                 edges.insert(format!("  out{at} -. trusts .-> ca{own}\n"));
-                edges.extend((own != issuer).then(|| format!("  ca{issuer} -- signs --> ca{own}\n")));
+                edges.extend(
+                    (own != issuer).then(|| format!("  ca{issuer} -- signs --> ca{own}\n")),
+                );
             } else {
-                boxes += &format!("    out{at}_{leaf}[{}]\n", label(&format!("{} in {path}", certificate.subject)));
+                boxes += &format!(
+                    "    out{at}_{leaf}[{}]\n",
+                    label(&format!("{} in {path}", certificate.subject))
+                );
                 edges.insert(format!("  ca{issuer} -- signs --> out{at}_{leaf}\n"));
             }
         }
         boxes += "  end\n";
     }
-    let authorities: String = authorities.iter().map(|(name, id)| format!("  ca{id}([{}])\n", label(name))).collect();
-    format!("flowchart LR\n{authorities}{boxes}{}", String::from_iter(edges))
+    let authorities: String = authorities
+        .iter()
+        .map(|(name, id)| format!("  ca{id}([{}])\n", label(name)))
+        .collect();
+    format!(
+        "flowchart LR\n{authorities}{boxes}{}",
+        String::from_iter(edges)
+    )
 }
 
 /// Quoted, with Mermaid's entity codes for whatever could be markup.
 fn label(text: &str) -> String {
     let escape = |letter: char| {
         let is_plain = letter.is_alphanumeric() || " ,-./:=@_".contains(letter);
-        if is_plain { letter.to_string() } else { format!("#{};", u32::from(letter)) }
+        if is_plain {
+            letter.to_string()
+        } else {
+            format!("#{};", u32::from(letter))
+        }
     };
     format!("\"{}\"", text.chars().map(escape).collect::<String>())
 }

@@ -33,7 +33,11 @@ use console::{Console, Reported};
 
 /// Compiles a TOML cluster spec into reproducible Kubernetes node bundles.
 #[derive(Parser)]
-#[command(name = "kubebale", version, after_help = "Exit codes: 0 done, 1 refused or failed, 2 wrong usage.")]
+#[command(
+    name = "kubebale",
+    version,
+    after_help = "Exit codes: 0 done, 1 refused or failed, 2 wrong usage."
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,

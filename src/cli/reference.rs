@@ -58,7 +58,10 @@ fn commands_markdown() -> String {
             .disable_help_flag(true)
             .mut_args(|argument| argument.hide_env_values(true))
             .render_help();
-        page += &format!("\n## {name}\n\n```text\n{}\n```\n", help.to_string().trim_end());
+        page += &format!(
+            "\n## {name}\n\n```text\n{}\n```\n",
+            help.to_string().trim_end()
+        );
     }
     page
 }

@@ -19,7 +19,11 @@ pub struct Args {
 
 pub fn run(args: &Args, console: &Console) -> Result<()> {
     let folder = &args.result;
-    ensure!(folder.is_dir(), "{} is not a folder: name one that `kubebale build` wrote", folder.display());
+    ensure!(
+        folder.is_dir(),
+        "{} is not a folder: name one that `kubebale build` wrote",
+        folder.display()
+    );
     let _held = FolderLock::wait_for(folder)?;
     let examined = examine(folder, &mut |_| {});
     let (Some(sums), []) = (&examined.sums, &examined.faults[..]) else {

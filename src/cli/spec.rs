@@ -27,7 +27,9 @@ pub struct SpecArgs {
 }
 
 pub fn assignment(text: &str) -> Result<String, &'static str> {
-    text.contains('=').then(|| text.to_owned()).ok_or("write KEY=VALUE")
+    text.contains('=')
+        .then(|| text.to_owned())
+        .ok_or("write KEY=VALUE")
 }
 
 #[derive(clap::Args, Clone, Copy, Default)]
@@ -38,9 +40,14 @@ pub struct Clock {
 }
 
 impl Clock {
-    #[expect(clippy::disallowed_methods, reason = "the one place that reads the clock")]
+    #[expect(
+        clippy::disallowed_methods,
+        reason = "the one place that reads the clock"
+    )]
     pub fn now(self) -> Timestamp {
-        self.at.unwrap_or_else(|| Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default())
+        self.at.unwrap_or_else(|| {
+            Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default()
+        })
     }
 }
 
@@ -89,32 +96,47 @@ impl<'a> Spec<'a> {
         let project = Project::existing(&args.spec)?;
         let (mut sources, report) = (Sources::default(), Report::default());
         let layers = load::load(&project.spec, &args.set, &mut sources, &report)?;
-        let cluster =
-            layers.as_ref().and_then(|layers| resolve::resolve(layers, &Attachments::new(audience, &report), &report));
+        let cluster = layers.as_ref().and_then(|layers| {
+            resolve::resolve(layers, &Attachments::new(audience, &report), &report)
+        });
         match layers.zip(cluster) {
-            Some((layers, cluster)) => {
-                Ok(Self { project, cluster, layers, sources, report, now: args.clock.now(), audience, console })
-            }
+            Some((layers, cluster)) => Ok(Self {
+                project,
+                cluster,
+                layers,
+                sources,
+                report,
+                now: args.clock.now(),
+                audience,
+                console,
+            }),
             None => Err(refuse(&report.take(), &sources, console)),
         }
     }
 
     /// Without a lock, a provisional one under `root` lets the spec be planned all the same.
     pub fn locks(&self, recorded: Option<Lock>, root: RootId) -> Locks {
-        if let Some(lock) =
-            recorded.as_ref().filter(|lock| !lock.is_unused() && *lock.cluster != *self.cluster.name.value)
+        if let Some(lock) = recorded
+            .as_ref()
+            .filter(|lock| !lock.is_unused() && *lock.cluster != *self.cluster.name.value)
         {
             let message = format!("the lock belongs to the cluster {:?}", lock.cluster);
-            let fix =
-                "every key depends on the name, so put it back; for another cluster, use a new folder or spec file";
-            self.report.error("lock", &[self.cluster.name.origin], message, fix);
+            let fix = "every key depends on the name, so put it back; for another cluster, use a new folder or spec file";
+            self.report
+                .error("lock", &[self.cluster.name.origin], message, fix);
         }
-        let mut current = recorded.clone().unwrap_or_else(|| Lock::new(&self.cluster, root, self.now));
+        let mut current = recorded
+            .clone()
+            .unwrap_or_else(|| Lock::new(&self.cluster, root, self.now));
         let changes = current.follow(&self.cluster, self.now);
         if recorded.as_ref() != Some(&current) {
             current.revision = current.revision.saturating_add(1);
         }
-        Locks { recorded, current, changes }
+        Locks {
+            recorded,
+            current,
+            changes,
+        }
     }
 
     pub fn context<'b>(&'b self, locks: &'b Locks) -> Context<'b> {
@@ -136,22 +158,36 @@ impl<'a> Spec<'a> {
     /// Shows the findings, and fails if one is an error, or with `strict` if there is any. Returns the warnings.
     pub fn judge(&self, strict: bool) -> Result<Vec<serde_json::Value>> {
         let findings = self.report.take();
-        if findings.iter().any(|finding| strict || finding.severity == Severity::Error) {
+        if findings
+            .iter()
+            .any(|finding| strict || finding.severity == Severity::Error)
+        {
             return Err(refuse(&findings, &self.sources, self.console));
         }
         if !findings.is_empty() && !self.console.json {
-            self.console.tell(report::to_text(&findings, &self.sources, self.console.has_colour()).trim_end());
+            self.console.tell(
+                report::to_text(&findings, &self.sources, self.console.has_colour()).trim_end(),
+            );
         }
         Ok(report::to_json(&findings, &self.sources))
     }
 }
 
 fn refuse(findings: &[Finding], sources: &Sources, console: &Console) -> anyhow::Error {
-    let errors = findings.iter().filter(|finding| finding.severity == Severity::Error).count();
+    let errors = findings
+        .iter()
+        .filter(|finding| finding.severity == Severity::Error)
+        .count();
     if !console.json {
         let text = report::to_text(findings, sources, console.has_colour());
-        console.tell(format!("{text}refused: {errors} error(s), {} warning(s)", findings.len() - errors));
+        console.tell(format!(
+            "{text}refused: {errors} error(s), {} warning(s)",
+            findings.len() - errors
+        ));
     }
-    let printed = console.result("", &json!({ "ok": false, "findings": report::to_json(findings, sources) }));
+    let printed = console.result(
+        "",
+        &json!({ "ok": false, "findings": report::to_json(findings, sources) }),
+    );
     printed.err().unwrap_or_else(|| Reported.into())
 }

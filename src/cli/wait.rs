@@ -20,11 +20,21 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, console: &Console) -> Result<()> {
-    let own = ["super-admin", "kubelet", "bootstrap-kubelet"].map(|name| PathBuf::from(layout::kubeconfig(name)));
-    let kubeconfig = args.kubeconfig.as_ref().or(own.iter().find(|path| path.exists()));
-    let kubeconfig =
-        kubeconfig.context("this host has no kubeconfig: install a node archive, or name one with --kubeconfig")?;
-    let server = Server::of(kubeconfig).with_context(|| format!("cannot use {}", kubeconfig.display()))?;
+    let own = ["super-admin", "kubelet", "bootstrap-kubelet"]
+        .map(|name| PathBuf::from(layout::kubeconfig(name)));
+    let kubeconfig = args
+        .kubeconfig
+        .as_ref()
+        .or(own.iter().find(|path| path.exists()));
+    let kubeconfig = kubeconfig.context(
+        "this host has no kubeconfig: install a node archive, or name one with --kubeconfig",
+    )?;
+    let server =
+        Server::of(kubeconfig).with_context(|| format!("cannot use {}", kubeconfig.display()))?;
     server.wait(Duration::from_millis(args.timeout.millis().unsigned_abs()))?;
-    console.verdict(true, &format!("{} is ready\n", server.url), json!({ "server": server.url }))
+    console.verdict(
+        true,
+        &format!("{} is ready\n", server.url),
+        json!({ "server": server.url }),
+    )
 }

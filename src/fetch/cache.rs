@@ -22,7 +22,9 @@ impl Cache {
     }
 
     pub fn folder(&self) -> Result<&PathBuf> {
-        self.0.as_ref().context("there is no home folder for the cache: name one with --cache")
+        self.0
+            .as_ref()
+            .context("there is no home folder for the cache: name one with --cache")
     }
 
     /// Digests come from servers and from the lock, so they are checked before they become paths.
@@ -32,8 +34,13 @@ impl Cache {
 
     pub fn get(&self, digest: &str) -> Result<PathBuf> {
         let path = self.path(digest)?;
-        ensure!(path.is_file(), "{digest} is not in the cache {}", self.folder()?.display());
-        let found = sha256_of_file(&path).with_context(|| format!("cannot read {}", path.display()))?;
+        ensure!(
+            path.is_file(),
+            "{digest} is not in the cache {}",
+            self.folder()?.display()
+        );
+        let found =
+            sha256_of_file(&path).with_context(|| format!("cannot read {}", path.display()))?;
         ensure!(found == hex_of(digest)?, "{} is damaged", path.display());
         Ok(path)
     }
@@ -41,18 +48,34 @@ impl Cache {
     /// Stores all of `body` or nothing, and returns its digest. `expected` is a digest and who gave it.
     pub fn put(&self, body: impl Read, expected: Option<(&str, &str)>) -> Result<String> {
         let folder = self.folder()?.join("blobs/sha256");
-        let unwritable = || format!("cannot write to {}: name another cache with --cache", folder.display());
-        let create = || tempfile::Builder::new().prefix(".partial").tempfile_in(&folder);
-        let mut file = fs::create_dir_all(&folder).and_then(|()| create()).with_context(unwritable)?;
+        let unwritable = || {
+            format!(
+                "cannot write to {}: name another cache with --cache",
+                folder.display()
+            )
+        };
+        let create = || {
+            tempfile::Builder::new()
+                .prefix(".partial")
+                .tempfile_in(&folder)
+        };
+        let mut file = fs::create_dir_all(&folder)
+            .and_then(|()| create())
+            .with_context(unwritable)?;
         let (mut body, mut hash, mut size) = (body, Sha256::new(), 0);
         let mut buffer = vec![0; 128 << 10];
         loop {
-            let length = body.read(&mut buffer).map_err(|error| Transient(error.to_string()))?;
+            let length = body
+                .read(&mut buffer)
+                .map_err(|error| Transient(error.to_string()))?;
             if length == 0 {
                 break;
             }
             size += length as u64;
-            ensure!(size <= limits::ARCHIVE_BYTES, "it is larger than a bundle can be");
+            ensure!(
+                size <= limits::ARCHIVE_BYTES,
+                "it is larger than a bundle can be"
+            );
             hash.update(&buffer[..length]);
             file.write_all(&buffer[..length]).with_context(unwritable)?;
         }
@@ -65,7 +88,8 @@ impl Cache {
         }
         let path = self.path(&digest)?;
         let keep = || -> io::Result<()> {
-            file.as_file().set_permissions(Permissions::from_mode(0o644))?;
+            file.as_file()
+                .set_permissions(Permissions::from_mode(0o644))?;
             file.as_file().sync_all()?;
             file.persist(&path)?;
             fs::File::open(disk::folder_of(&path))?.sync_all()

@@ -4,7 +4,10 @@ use anyhow::{Context, Result};
 use der::asn1::{Any, BitStringRef, ObjectIdentifier, UintRef, Utf8StringRef};
 use der::{Decode, Encode};
 use jiff::Timestamp;
-use rcgen::{BasicConstraints, ExtendedKeyUsagePurpose as Purpose, IsCa, KeyIdMethod, KeyUsagePurpose, SanType};
+use rcgen::{
+    BasicConstraints, ExtendedKeyUsagePurpose as Purpose, IsCa, KeyIdMethod, KeyUsagePurpose,
+    SanType,
+};
 use sha2::{Digest, Sha256};
 use x509_cert::attr::AttributeTypeAndValue;
 use x509_cert::name::{RdnSequence, RelativeDistinguishedName};
@@ -32,15 +35,29 @@ pub struct Request<'a> {
 pub fn sign(request: &Request<'_>, issuer: Option<(&Certificate, &PrivateKey)>) -> Result<Vec<u8>> {
     let subject = name(request.common_name, request.groups)?;
     let signer = issuer.map_or(request.key, |(_, key)| key);
-    let draft = draft(request, issuer.and_then(|(certificate, _)| certificate.key_id.clone()), signer)?;
+    let draft = draft(
+        request,
+        issuer.and_then(|(certificate, _)| certificate.key_id.clone()),
+        signer,
+    )?;
 
     // RFC 5280, 4.1: a certificate is [fields, algorithm, signature].
     let mut outer = Vec::<Any>::from_der(&draft)?;
     let mut fields = outer[0].decode_as::<Vec<Any>>()?;
-    let [_version, _serial, _algorithm, issuer_name, _validity, subject_name, ..] = &mut fields[..] else {
+    let [
+        _version,
+        _serial,
+        _algorithm,
+        issuer_name,
+        _validity,
+        subject_name,
+        ..,
+    ] = &mut fields[..]
+    else {
         anyhow::bail!("rcgen wrote a certificate without its names");
     };
-    *issuer_name = Any::from_der(issuer.map_or(&subject, |(certificate, _)| &certificate.subject_der))?;
+    *issuer_name =
+        Any::from_der(issuer.map_or(&subject, |(certificate, _)| &certificate.subject_der))?;
     *subject_name = Any::from_der(&subject)?;
     // RFC 5280, 4.1.2.2: positive, unique for the issuer, and at most 20 bytes.
     let mut serial = Sha256::digest(fields.to_der()?);
@@ -57,17 +74,30 @@ fn name(common_name: &str, groups: &[String]) -> Result<Vec<u8>> {
     const ORGANIZATION: ObjectIdentifier = ObjectIdentifier::new_unwrap("2.5.4.10");
     const COMMON_NAME: ObjectIdentifier = ObjectIdentifier::new_unwrap("2.5.4.3");
     let mut name = RdnSequence::default();
-    for (oid, text) in groups.iter().map(|group| (ORGANIZATION, group.as_str())).chain([(COMMON_NAME, common_name)]) {
+    for (oid, text) in groups
+        .iter()
+        .map(|group| (ORGANIZATION, group.as_str()))
+        .chain([(COMMON_NAME, common_name)])
+    {
         let value = Any::encode_from(&Utf8StringRef::new(text)?)?;
-        name.push(RelativeDistinguishedName::try_from(vec![AttributeTypeAndValue { oid, value }])?);
+        name.push(RelativeDistinguishedName::try_from(vec![
+            AttributeTypeAndValue { oid, value },
+        ])?);
     }
     Ok(name.to_der()?)
 }
 
-fn draft(request: &Request<'_>, issuer_key_id: Option<Vec<u8>>, signer: &PrivateKey) -> Result<Vec<u8>> {
+fn draft(
+    request: &Request<'_>,
+    issuer_key_id: Option<Vec<u8>>,
+    signer: &PrivateKey,
+) -> Result<Vec<u8>> {
     let public_der = request.key.public_der()?;
     let public = SubjectPublicKeyInfoRef::from_der(&public_der)?.subject_public_key;
-    let public = Unsigned { public: public.as_bytes().context("a public key of partial bytes")?, key: request.key };
+    let public = Unsigned {
+        public: public.as_bytes().context("a public key of partial bytes")?,
+        key: request.key,
+    };
     let time = |time: Timestamp| time::OffsetDateTime::from_unix_timestamp(time.as_second().max(0));
     let alternative = |host: &Host| match host {
         Host::Name(name) => name.as_str().try_into().map(SanType::DnsName),
@@ -77,24 +107,39 @@ fn draft(request: &Request<'_>, issuer_key_id: Option<Vec<u8>>, signer: &Private
     let mut params = rcgen::CertificateParams::default();
     params.serial_number = Some(1.into());
     (params.not_before, params.not_after) = (time(request.not_before)?, time(request.not_after)?);
-    params.subject_alt_names = request.hosts.iter().map(alternative).collect::<Result<_, _>>()?;
+    params.subject_alt_names = request
+        .hosts
+        .iter()
+        .map(alternative)
+        .collect::<Result<_, _>>()?;
     // RFC 7093, 2: the first 160 bits of the public key's SHA-256.
-    params.key_identifier_method = KeyIdMethod::PreSpecified(Sha256::digest(public.public)[..20].to_vec());
+    params.key_identifier_method =
+        KeyIdMethod::PreSpecified(Sha256::digest(public.public)[..20].to_vec());
     params.use_authority_key_identifier_extension = issuer_key_id.is_some();
     params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
     params.is_ca = IsCa::ExplicitNoCa;
     match request.usage {
         Some(Usage::Client) => params.extended_key_usages = vec![Purpose::ClientAuth],
         Some(Usage::Server) => params.extended_key_usages = vec![Purpose::ServerAuth],
-        Some(Usage::Both) => params.extended_key_usages = vec![Purpose::ServerAuth, Purpose::ClientAuth],
+        Some(Usage::Both) => {
+            params.extended_key_usages = vec![Purpose::ServerAuth, Purpose::ClientAuth]
+        }
         None => {
             params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-            params.key_usages.extend([KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign]);
+            params
+                .key_usages
+                .extend([KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign]);
         }
     }
     let mut issuer = rcgen::CertificateParams::default();
     issuer.key_identifier_method = KeyIdMethod::PreSpecified(issuer_key_id.unwrap_or_default());
-    let issuer = rcgen::Issuer::new(issuer, Unsigned { public: &[], key: signer });
+    let issuer = rcgen::Issuer::new(
+        issuer,
+        Unsigned {
+            public: &[],
+            key: signer,
+        },
+    );
     Ok(params.signed_by(&public, &issuer)?.der().to_vec())
 }
 

@@ -21,15 +21,28 @@ pub struct Label<'a> {
 }
 
 pub fn bytes(root: &RootSecret, label: Label<'_>, counter: u32) -> Zeroizing<[u8; 32]> {
-    let issued = label.issued.map(|time| time.as_second().to_string()).unwrap_or_default();
+    let issued = label
+        .issued
+        .map(|time| time.as_second().to_string())
+        .unwrap_or_default();
     let mut info = Vec::new();
-    for field in [label.purpose, label.cluster, label.kind, label.name, &issued, &counter.to_string()] {
+    for field in [
+        label.purpose,
+        label.cluster,
+        label.kind,
+        label.name,
+        &issued,
+        &counter.to_string(),
+    ] {
         info.extend((field.len() as u32).to_be_bytes());
         info.extend(field.bytes());
     }
     let mut output = Zeroizing::new([0; 32]);
     let expanded = Hkdf::<Sha256>::new(Some(SALT), root.bytes()).expand(&info, output.as_mut());
-    assert!(expanded.is_ok(), "HKDF refuses only outputs of more than 8,160 bytes");
+    assert!(
+        expanded.is_ok(),
+        "HKDF refuses only outputs of more than 8,160 bytes"
+    );
     output
 }
 
@@ -46,13 +59,26 @@ pub fn key(root: &RootSecret, label: Label<'_>) -> PrivateKey {
 
 /// `length` base-36 digits, lowest first, of the number that the first 16 bytes spell.
 pub fn token(bytes: &[u8; 32], length: usize) -> String {
-    let number = bytes[..16].iter().fold(0_u128, |number, byte| number << 8 | u128::from(*byte));
+    let number = bytes[..16]
+        .iter()
+        .fold(0_u128, |number, byte| number << 8 | u128::from(*byte));
     let digits = std::iter::successors(Some(number), |rest| Some(rest / 36)).take(length);
-    digits.filter_map(|rest| char::from_digit((rest % 36) as u32, 36)).collect()
+    digits
+        .filter_map(|rest| char::from_digit((rest % 36) as u32, 36))
+        .collect()
 }
 
 pub fn root_id(root: &RootSecret) -> RootId {
-    RootId(hex::encode(&bytes(root, Label { purpose: "root-id", ..Label::default() }, 0)[..8]))
+    RootId(hex::encode(
+        &bytes(
+            root,
+            Label {
+                purpose: "root-id",
+                ..Label::default()
+            },
+            0,
+        )[..8],
+    ))
 }
 
 #[cfg(test)]
@@ -62,11 +88,26 @@ mod tests {
 
     /// Computed apart from this code, with Python's `hmac`, for the secret 00 01 … 1f.
     const VECTORS: [([&str; 5], &str); 7] = [
-        (["root-id", "", "", "", ""], "8857a23dc112393cc83266be1c09350f11b08ba84897d8f7d3a709b019b9c54c"),
-        (["ca", "demo", "ca", "kubernetes", ""], "06546a731263da6064eef3897909f4d0ede510ac3a184bdc2d0b46ee4a70a838"),
-        (["service-account", "demo", "", "", ""], "3a636efe4f27aeecc34fd90b70cf8fa86826f35e70668d130c569b2e694fb37d"),
-        (["encryption", "demo", "", "", ""], "35a75a048033c49fdd94219818106a028ba3d1dc9282fe047d2196347b4766c1"),
-        (["checksum", "demo", "", "", ""], "a17dfe2ccbb22447608ea3fbc4b722c6c6a947942707f855889674c1297ba15f"),
+        (
+            ["root-id", "", "", "", ""],
+            "8857a23dc112393cc83266be1c09350f11b08ba84897d8f7d3a709b019b9c54c",
+        ),
+        (
+            ["ca", "demo", "ca", "kubernetes", ""],
+            "06546a731263da6064eef3897909f4d0ede510ac3a184bdc2d0b46ee4a70a838",
+        ),
+        (
+            ["service-account", "demo", "", "", ""],
+            "3a636efe4f27aeecc34fd90b70cf8fa86826f35e70668d130c569b2e694fb37d",
+        ),
+        (
+            ["encryption", "demo", "", "", ""],
+            "35a75a048033c49fdd94219818106a028ba3d1dc9282fe047d2196347b4766c1",
+        ),
+        (
+            ["checksum", "demo", "", "", ""],
+            "a17dfe2ccbb22447608ea3fbc4b722c6c6a947942707f855889674c1297ba15f",
+        ),
         (
             ["apiserver", "demo", "node", "cp-1", "1767225600"],
             "3bfa811bf02d1ae7c484dd9b54aa294a04de22a64f14ac3ad150bd7896f906e7",
@@ -82,10 +123,21 @@ mod tests {
         let secrets = Secrets::parse(hex::encode((0..32).collect::<Vec<u8>>())).unwrap();
         let root = secrets.get(&RootId(VECTORS[0].1[..16].into())).unwrap();
         for ([purpose, cluster, kind, name, issued], expected) in VECTORS {
-            let issued = issued.parse().ok().map(|seconds| Timestamp::from_second(seconds).unwrap());
-            let label = Label { purpose, cluster, kind, name, issued };
+            let issued = issued
+                .parse()
+                .ok()
+                .map(|seconds| Timestamp::from_second(seconds).unwrap());
+            let label = Label {
+                purpose,
+                cluster,
+                kind,
+                name,
+                issued,
+            };
             assert_eq!(hex::encode(*bytes(root, label, 0)), expected);
-            assert!(matches!(key(root, label), PrivateKey::P256(key) if hex::encode(key.to_bytes()) == expected));
+            assert!(
+                matches!(key(root, label), PrivateKey::P256(key) if hex::encode(key.to_bytes()) == expected)
+            );
         }
     }
 }

@@ -47,11 +47,19 @@ impl<'a> Keyring<'a> {
         for ca in Ca::ALL {
             let trusted = match cluster.pki.imported.get(&ca) {
                 Some(imported) => vec![imported.value.clone()],
-                None => lock.trusted_roots().map(|root| keyring.derive_authority(ca, root)).collect::<Result<_>>()?,
+                None => lock
+                    .trusted_roots()
+                    .map(|root| keyring.derive_authority(ca, root))
+                    .collect::<Result<_>>()?,
             };
             keyring.authorities.insert(ca, trusted);
         }
-        let derived = |root: &Root| Ok(derive::key(secrets.get(&root.id)?, keyring.label("service-account")));
+        let derived = |root: &Root| {
+            Ok(derive::key(
+                secrets.get(&root.id)?,
+                keyring.label("service-account"),
+            ))
+        };
         keyring.service_account_keys = match &cluster.pki.service_account_key {
             Some(imported) => vec![imported.value.clone()],
             None => lock.trusted_roots().map(derived).collect::<Result<_>>()?,
@@ -61,11 +69,22 @@ impl<'a> Keyring<'a> {
     }
 
     fn label<'b>(&'b self, purpose: &'b str) -> Label<'b> {
-        Label { purpose, cluster: self.cluster, ..Label::default() }
+        Label {
+            purpose,
+            cluster: self.cluster,
+            ..Label::default()
+        }
     }
 
     fn derive_authority(&self, ca: Ca, root: &Root) -> Result<KeyPair> {
-        let key = derive::key(self.secrets.get(&root.id)?, Label { kind: "ca", name: ca.name(), ..self.label("ca") });
+        let key = derive::key(
+            self.secrets.get(&root.id)?,
+            Label {
+                kind: "ca",
+                name: ca.name(),
+                ..self.label("ca")
+            },
+        );
         let request = Request {
             common_name: &format!("{}-ca-{}", ca.name(), root.id),
             groups: &[],
@@ -75,8 +94,13 @@ impl<'a> Keyring<'a> {
             not_after: root.expires,
             key: &key,
         };
-        let certificate = Certificate::from_der(&certificate::sign(&request, None)?).context("an unreadable CA")?;
-        Ok(KeyPair { certificate, key, parents: Vec::new() })
+        let certificate = Certificate::from_der(&certificate::sign(&request, None)?)
+            .context("an unreadable CA")?;
+        Ok(KeyPair {
+            certificate,
+            key,
+            parents: Vec::new(),
+        })
     }
 
     fn signer(&self, ca: Ca) -> &KeyPair {
@@ -87,7 +111,9 @@ impl<'a> Keyring<'a> {
     pub fn expiry(&self, leaf: &Leaf) -> Timestamp {
         let signer = self.signer(leaf.ca);
         let issuers = signer.parents.iter().chain([&signer.certificate]);
-        issuers.fold(leaf.validity.after(leaf.owner.issued), |end, issuer| end.min(issuer.not_after))
+        issuers.fold(leaf.validity.after(leaf.owner.issued), |end, issuer| {
+            end.min(issuer.not_after)
+        })
     }
 
     /// An HMAC, because mirror pods show their annotations to anyone who can list them.
@@ -98,15 +124,32 @@ impl<'a> Keyring<'a> {
     }
 
     fn ids(&self) -> Result<BTreeMap<String, Trust>> {
-        let keys = self.service_account_keys.iter().map(PrivateKey::id).collect::<Result<_>>()?;
+        let keys = self
+            .service_account_keys
+            .iter()
+            .map(PrivateKey::id)
+            .collect::<Result<_>>()?;
         let authorities = self.authorities.iter().map(|(ca, all)| {
-            (ca.name().to_owned(), Trust::new(all.iter().map(|pair| pair.certificate.authority_id()).collect()))
+            (
+                ca.name().to_owned(),
+                Trust::new(
+                    all.iter()
+                        .map(|pair| pair.certificate.authority_id())
+                        .collect(),
+                ),
+            )
         });
-        Ok(authorities.chain([("service-account".to_owned(), Trust::new(keys))]).collect())
+        Ok(authorities
+            .chain([("service-account".to_owned(), Trust::new(keys))])
+            .collect())
     }
 
     pub fn issuer(&'a self) -> Issuer<'a> {
-        Issuer { keyring: self, keys: BTreeMap::new(), expires: None }
+        Issuer {
+            keyring: self,
+            keys: BTreeMap::new(),
+            expires: None,
+        }
     }
 }
 
@@ -123,8 +166,14 @@ impl Issuer<'_> {
     pub fn issue(&mut self, key: &KeyRef) -> Result<Vec<u8>> {
         let keyring = self.keyring;
         let text = match key {
-            KeyRef::Trust(ca) => keyring.authorities[ca].iter().map(|pair| pair.certificate.to_pem()).collect(),
-            KeyRef::TrustWithParents(ca) => keyring.authorities[ca].iter().map(KeyPair::chain_pem).collect(),
+            KeyRef::Trust(ca) => keyring.authorities[ca]
+                .iter()
+                .map(|pair| pair.certificate.to_pem())
+                .collect(),
+            KeyRef::TrustWithParents(ca) => keyring.authorities[ca]
+                .iter()
+                .map(KeyPair::chain_pem)
+                .collect(),
             KeyRef::Signer(ca) => keyring.signer(*ca).certificate.to_pem(),
             KeyRef::SignerKey(ca) => keyring.signer(*ca).key.to_pem()?,
             KeyRef::Certificate(leaf) => self.certificate(leaf)?,
@@ -132,10 +181,19 @@ impl Issuer<'_> {
             KeyRef::ServiceAccountKey => keyring.service_account_keys[0].to_pem()?,
             KeyRef::ServiceAccountTrust => {
                 let public = |key: &PrivateKey| Ok(to_pem("PUBLIC KEY", &key.public_der()?));
-                keyring.service_account_keys.iter().map(public).collect::<Result<_>>()?
+                keyring
+                    .service_account_keys
+                    .iter()
+                    .map(public)
+                    .collect::<Result<_>>()?
             }
             KeyRef::EncryptionKey(root) => {
-                return Ok(derive::bytes(keyring.secrets.get(root)?, keyring.label("encryption"), 0).to_vec());
+                return Ok(derive::bytes(
+                    keyring.secrets.get(root)?,
+                    keyring.label("encryption"),
+                    0,
+                )
+                .to_vec());
             }
             KeyRef::Token { prefix, root, pool } => {
                 let label = Label {
@@ -144,7 +202,10 @@ impl Issuer<'_> {
                     issued: Some(pool.issued),
                     ..keyring.label("bootstrap-token")
                 };
-                format!("{prefix}{}", derive::token(&derive::bytes(keyring.secrets.get(root)?, label, 0), 16))
+                format!(
+                    "{prefix}{}",
+                    derive::token(&derive::bytes(keyring.secrets.get(root)?, label, 0), 16)
+                )
             }
             KeyRef::Checksum(text) => keyring.checksum(text.as_bytes())?,
         };
@@ -153,9 +214,15 @@ impl Issuer<'_> {
 
     fn key(&mut self, leaf: &Leaf) -> &PrivateKey {
         let (keyring, owner) = (self.keyring, &leaf.owner);
-        let label =
-            Label { kind: owner.kind, name: &owner.name, issued: Some(owner.issued), ..keyring.label(&leaf.purpose) };
-        self.keys.entry((leaf.purpose.clone(), owner.name.clone())).or_insert_with(|| derive::key(keyring.root, label))
+        let label = Label {
+            kind: owner.kind,
+            name: &owner.name,
+            issued: Some(owner.issued),
+            ..keyring.label(&leaf.purpose)
+        };
+        self.keys
+            .entry((leaf.purpose.clone(), owner.name.clone()))
+            .or_insert_with(|| derive::key(keyring.root, label))
     }
 
     fn certificate(&mut self, leaf: &Leaf) -> Result<String> {
@@ -170,6 +237,9 @@ impl Issuer<'_> {
             not_after,
             key: self.key(leaf),
         };
-        Ok(to_pem("CERTIFICATE", &certificate::sign(&request, Some((&signer.certificate, &signer.key)))?))
+        Ok(to_pem(
+            "CERTIFICATE",
+            &certificate::sign(&request, Some((&signer.certificate, &signer.key)))?,
+        ))
     }
 }

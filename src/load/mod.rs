@@ -31,8 +31,14 @@ pub struct Layers {
 }
 
 /// `None` if a layer is unreadable, since any other finding could then be false.
-pub fn load(spec: &Path, overrides: &[String], sources: &mut Sources, report: &Report) -> Result<Option<Layers>> {
-    let text = disk::read_text(spec, limits::SPEC_BYTES).with_context(|| format!("cannot read {}", spec.display()))?;
+pub fn load(
+    spec: &Path,
+    overrides: &[String],
+    sources: &mut Sources,
+    report: &Report,
+) -> Result<Option<Layers>> {
+    let text = disk::read_text(spec, limits::SPEC_BYTES)
+        .with_context(|| format!("cannot read {}", spec.display()))?;
     Ok(load_text(spec, text, overrides, sources, report))
 }
 
@@ -43,19 +49,33 @@ pub fn load_text(
     sources: &mut Sources,
     report: &Report,
 ) -> Option<Layers> {
-    let mut loader =
-        Loader { sources, report, separate: Vec::new(), done: BTreeMap::new(), open: Vec::new(), bytes: 0 };
+    let mut loader = Loader {
+        sources,
+        report,
+        separate: Vec::new(),
+        done: BTreeMap::new(),
+        open: Vec::new(),
+        bytes: 0,
+    };
     let files = loader.file(spec, text);
     let mut merged = Some(Value::empty());
     for assignment in overrides {
-        match (loader.assignment(assignment, disk::folder_of(spec)), &mut merged) {
+        match (
+            loader.assignment(assignment, disk::folder_of(spec)),
+            &mut merged,
+        ) {
             (Some(layer), Some(merged)) => merged.cover(&layer),
             _ => merged = None,
         }
     }
     let mut files = files?;
     files.key = Origin::at(0, 0..0);
-    Some(Layers { files, overrides: merged?, separate: loader.separate, assignments: overrides.len() })
+    Some(Layers {
+        files,
+        overrides: merged?,
+        separate: loader.separate,
+        assignments: overrides.len(),
+    })
 }
 
 struct Loader<'a> {
@@ -77,10 +97,13 @@ impl Loader<'_> {
         for error in &errors {
             let origin = Origin::at(source, error.span().unwrap_or_default());
             // What follows the first error of a line is an echo of it.
-            let Some((place, line, _)) = origin.span().map(|span| self.sources.line(span)) else { continue };
+            let Some((place, line, _)) = origin.span().map(|span| self.sources.line(span)) else {
+                continue;
+            };
             if !lines.contains(&place.line) && lines.len() < 50 {
                 lines.push(place.line);
-                self.report.error("syntax", &[origin], error.message(), syntax_fix(line));
+                self.report
+                    .error("syntax", &[origin], error.message(), syntax_fix(line));
             }
         }
         if !errors.is_empty() {
@@ -96,7 +119,10 @@ impl Loader<'_> {
         self.bytes += text.len() as u64;
         let name = path.strip_prefix(".").unwrap_or(path).display().to_string();
         let own = self.parse(name.clone(), disk::folder_of(path), text)?;
-        self.open.push((path.canonicalize().unwrap_or_else(|_| path.to_owned()), name));
+        self.open.push((
+            path.canonicalize().unwrap_or_else(|_| path.to_owned()),
+            name,
+        ));
         let imports = own.get("imports").map_or(&[][..], Value::items);
         let mut merged = Some(Value::empty());
         for import in imports {
@@ -116,30 +142,49 @@ impl Loader<'_> {
     }
 
     fn import(&mut self, import: &Value) -> Option<Value> {
-        let Data::Path(typed, folder) = &import.data else { return None };
+        let Data::Path(typed, folder) = &import.data else {
+            return None;
+        };
         let path = folder.join(typed);
         let report = self.report;
         let refuse = |message: String, fix: &str| {
             report.error("import", &[import.origin], message, fix);
             None
         };
-        let unreadable =
-            |error| refuse(format!("cannot import {typed}: {error}"), "paths are relative to the file that names them");
+        let unreadable = |error| {
+            refuse(
+                format!("cannot import {typed}: {error}"),
+                "paths are relative to the file that names them",
+            )
+        };
         let real = match path.canonicalize() {
             Ok(real) => real,
             Err(error) => return unreadable(error),
         };
         if let Some(start) = self.open.iter().position(|(open, _)| *open == real) {
-            let chain: Vec<&str> = self.open[start..].iter().map(|(_, name)| name.as_str()).collect();
-            let message = format!("imports form a cycle: {} -> {}", chain.join(" -> "), self.open[start].1);
-            return refuse(message, "move what they share into a file that imports neither");
+            let chain: Vec<&str> = self.open[start..]
+                .iter()
+                .map(|(_, name)| name.as_str())
+                .collect();
+            let message = format!(
+                "imports form a cycle: {} -> {}",
+                chain.join(" -> "),
+                self.open[start].1
+            );
+            return refuse(
+                message,
+                "move what they share into a file that imports neither",
+            );
         }
         if let Some(done) = self.done.get(&real) {
             return done.clone();
         }
         if self.open.len() > limits::IMPORT_DEPTH || self.sources.count() >= limits::SPEC_FILES {
-            let message =
-                format!("imports pass the limit of {} levels or {} files", limits::IMPORT_DEPTH, limits::SPEC_FILES);
+            let message = format!(
+                "imports pass the limit of {} levels or {} files",
+                limits::IMPORT_DEPTH,
+                limits::SPEC_FILES
+            );
             return refuse(message, "merge some of the files");
         }
         let value = match disk::read_text(&path, limits::SPEC_BYTES.saturating_sub(self.bytes)) {
@@ -156,9 +201,18 @@ impl Loader<'_> {
         let typed = format!("{} = {}", key.trim(), value.trim());
         let is_toml = !value.contains(['\n', '#']) && DeTable::parse(&typed).is_ok();
         let quoted = || format!("{} = {}", key.trim(), toml::Value::from(value));
-        let layer = self.parse("--set".into(), folder, if is_toml { typed } else { quoted() })?;
+        let layer = self.parse(
+            "--set".into(),
+            folder,
+            if is_toml { typed } else { quoted() },
+        )?;
         if let Some(imports) = layer.get("imports") {
-            self.report.error("import", &[imports.key], "--set cannot add imports", "list them in the spec");
+            self.report.error(
+                "import",
+                &[imports.key],
+                "--set cannot add imports",
+                "list them in the spec",
+            );
         }
         self.separate.push(layer.clone());
         Some(layer)
@@ -167,9 +221,17 @@ impl Loader<'_> {
 
 fn syntax_fix(line: &str) -> String {
     // Web pages and word processors put these in, and they look like the right ones.
-    match line.chars().find(|letter| "“”‘’".contains(*letter) || (letter.is_whitespace() && !letter.is_ascii()))
+    match line
+        .chars()
+        .find(|letter| "“”‘’".contains(*letter) || (letter.is_whitespace() && !letter.is_ascii()))
     {
-        Some(letter) => format!("this line has U+{:04X}: type a plain space or quote in its place", u32::from(letter)),
-        None => "correct the TOML here: texts need quotes, and a key or table can be given only once".into(),
+        Some(letter) => format!(
+            "this line has U+{:04X}: type a plain space or quote in its place",
+            u32::from(letter)
+        ),
+        None => {
+            "correct the TOML here: texts need quotes, and a key or table can be given only once"
+                .into()
+        }
     }
 }

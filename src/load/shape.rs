@@ -45,7 +45,11 @@ pub struct Key {
 
 impl Shape {
     pub fn keys(self) -> impl Iterator<Item = &'static Key> + Clone {
-        let groups = if let Self::Table(groups) = self { groups } else { &[] };
+        let groups = if let Self::Table(groups) = self {
+            groups
+        } else {
+            &[]
+        };
         groups.iter().copied().flatten()
     }
 
@@ -59,15 +63,27 @@ impl Shape {
             Self::Scalar => "a text, number or truth value".into(),
             Self::List(item) => format!("a list, each {}", item.describe()),
             Self::Named(Self::Table(_)) | Self::Table(_) | Self::Foreign => "a table".into(),
-            Self::Named(entry) | Self::Switches(entry) => format!("a table, each {}", entry.describe()),
+            Self::Named(entry) | Self::Switches(entry) => {
+                format!("a table, each {}", entry.describe())
+            }
         }
     }
 }
 
 fn join(path: &str, name: &str) -> String {
-    let plain = name.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_".contains(letter));
-    let name = if plain { name.to_owned() } else { format!("{name:?}") };
-    if path.is_empty() { name } else { format!("{path}.{name}") }
+    let plain = name
+        .chars()
+        .all(|letter| letter.is_ascii_alphanumeric() || "-_".contains(letter));
+    let name = if plain {
+        name.to_owned()
+    } else {
+        format!("{name:?}")
+    };
+    if path.is_empty() {
+        name
+    } else {
+        format!("{path}.{name}")
+    }
 }
 
 /// The first pass, on one layer: refuses unknown keys and wrong types, and gives each value one spelling.
@@ -79,17 +95,29 @@ pub fn conform(value: &mut Value, shape: Shape, path: &str, folder: &Path, repor
         | (Shape::Bool, Data::Bool(_))
         | (Shape::Scalar, Data::Text(_) | Data::Integer(_) | Data::Float(..) | Data::Bool(_))
         | (Shape::Foreign, Data::Table(_)) => {}
-        (Shape::File, Data::Text(text)) => value.data = Data::Path(text.trim().to_owned(), folder.to_owned()),
-        (Shape::Choice(choices), Data::Text(text)) => match choices.iter().find(|choice| fold(choice) == fold(text)) {
-            Some(choice) => *text = (*choice).to_owned(),
-            None => {
-                let fix = suggestion(text, choices.iter().copied()).unwrap_or(format!("write {}", shape.describe()));
-                report.error("invalid-value", &[value.origin], format!("`{path}` cannot be {text:?}"), fix);
-                value.data = Data::Rejected;
+        (Shape::File, Data::Text(text)) => {
+            value.data = Data::Path(text.trim().to_owned(), folder.to_owned())
+        }
+        (Shape::Choice(choices), Data::Text(text)) => {
+            match choices.iter().find(|choice| fold(choice) == fold(text)) {
+                Some(choice) => *text = (*choice).to_owned(),
+                None => {
+                    let fix = suggestion(text, choices.iter().copied())
+                        .unwrap_or(format!("write {}", shape.describe()));
+                    report.error(
+                        "invalid-value",
+                        &[value.origin],
+                        format!("`{path}` cannot be {text:?}"),
+                        fix,
+                    );
+                    value.data = Data::Rejected;
+                }
             }
-        },
+        }
         (Shape::List(item), Data::List(items)) => {
-            items.iter_mut().for_each(|each| conform(each, *item, path, folder, report));
+            items
+                .iter_mut()
+                .for_each(|each| conform(each, *item, path, folder, report));
         }
         (Shape::List(item), _) => {
             let mut only = value.clone();
@@ -109,21 +137,42 @@ pub fn conform(value: &mut Value, shape: Shape, path: &str, folder: &Path, repor
                 Some(key) => conform(each, key.shape, &join(path, name), folder, report),
                 None => {
                     let names = shape.keys().map(|key| key.name);
-                    let all = || format!("the keys here are {}", names.clone().collect::<Vec<_>>().join(", "));
+                    let all = || {
+                        format!(
+                            "the keys here are {}",
+                            names.clone().collect::<Vec<_>>().join(", ")
+                        )
+                    };
                     let fix = suggestion(name, names.clone()).unwrap_or_else(all);
-                    report.error("unknown-key", &[each.key], format!("unknown key `{}`", join(path, name)), fix);
+                    report.error(
+                        "unknown-key",
+                        &[each.key],
+                        format!("unknown key `{}`", join(path, name)),
+                        fix,
+                    );
                 }
             }
             key.is_some()
         }),
         (_, found) => {
             let fix = match (shape, found) {
-                (Shape::Scalar | Shape::Bool, Data::Table(_)) => "put a name that holds dots in quotes".into(),
-                (Shape::Text | Shape::File, Data::Integer(_) | Data::Float(..)) => "put it in quotes".into(),
-                (Shape::Integer | Shape::Bool, Data::Text(_)) => format!("write {}, without quotes", shape.describe()),
+                (Shape::Scalar | Shape::Bool, Data::Table(_)) => {
+                    "put a name that holds dots in quotes".into()
+                }
+                (Shape::Text | Shape::File, Data::Integer(_) | Data::Float(..)) => {
+                    "put it in quotes".into()
+                }
+                (Shape::Integer | Shape::Bool, Data::Text(_)) => {
+                    format!("write {}, without quotes", shape.describe())
+                }
                 _ => format!("write {}", shape.describe()),
             };
-            report.error("wrong-type", &[value.origin], format!("`{path}` must be {}", shape.describe()), fix);
+            report.error(
+                "wrong-type",
+                &[value.origin],
+                format!("`{path}` must be {}", shape.describe()),
+                fix,
+            );
             value.data = Data::Rejected;
         }
     }
@@ -135,18 +184,28 @@ pub fn complete(value: &mut Value, shape: Shape, path: &str, report: &Report) {
     match &mut value.data {
         Data::Conflict(sides) => {
             let origins: Vec<Origin> = sides.iter().map(|side| side.origin).collect();
-            let fix =
-                "make them agree, or set it in a higher layer: the importing file for imports, --set for overlays";
-            report.error("conflict", &origins, format!("layers of equal rank disagree on `{path}`"), fix);
+            let fix = "make them agree, or set it in a higher layer: the importing file for imports, --set for overlays";
+            report.error(
+                "conflict",
+                &origins,
+                format!("layers of equal rank disagree on `{path}`"),
+                fix,
+            );
             value.data = Data::Rejected;
         }
         Data::Table(table) => match shape {
-            Shape::Table(_) => shape.keys().for_each(|key| complete_key(table, key, owner, path, report)),
+            Shape::Table(_) => shape
+                .keys()
+                .for_each(|key| complete_key(table, key, owner, path, report)),
             Shape::Named(entry) => {
                 table.retain(|_, each| !matches!(each.data, Data::Bool(false)));
-                table.iter_mut().for_each(|(name, each)| complete(each, *entry, &join(path, name), report));
+                table
+                    .iter_mut()
+                    .for_each(|(name, each)| complete(each, *entry, &join(path, name), report));
             }
-            _ => table.iter_mut().for_each(|(name, each)| complete(each, Shape::Foreign, &join(path, name), report)),
+            _ => table
+                .iter_mut()
+                .for_each(|(name, each)| complete(each, Shape::Foreign, &join(path, name), report)),
         },
         _ => {}
     }
@@ -156,12 +215,18 @@ fn complete_key(table: &mut Table, key: &Key, owner: Origin, path: &str, report:
     if !table.contains_key(key.name) {
         let value = match key.presence {
             Presence::Optional => return,
-            Presence::Default(json) => {
-                Value::from_json(&serde_json::from_str(json).unwrap_or_default(), Origin::Default)
-            }
+            Presence::Default(json) => Value::from_json(
+                &serde_json::from_str(json).unwrap_or_default(),
+                Origin::Default,
+            ),
             Presence::Required => {
                 let fix = format!("add `{}`, {}. {}", key.name, key.shape.describe(), key.doc);
-                report.error("missing-key", &[owner], format!("`{}` is missing", join(path, key.name)), fix);
+                report.error(
+                    "missing-key",
+                    &[owner],
+                    format!("`{}` is missing", join(path, key.name)),
+                    fix,
+                );
                 Value::new(Data::Rejected, Origin::Rejected)
             }
         };

@@ -38,14 +38,23 @@ pub enum Data {
 
 impl Value {
     pub fn new(data: Data, origin: Origin) -> Self {
-        Self { data, origin, key: origin }
+        Self {
+            data,
+            origin,
+            key: origin,
+        }
     }
 
     pub fn empty() -> Self {
         Self::new(Data::Table(Table::new()), Origin::Default)
     }
 
-    pub fn from_toml(value: &toml::Spanned<DeValue<'_>>, source: usize, depth: usize, report: &Report) -> Self {
+    pub fn from_toml(
+        value: &toml::Spanned<DeValue<'_>>,
+        source: usize,
+        depth: usize,
+        report: &Report,
+    ) -> Self {
         let origin = Origin::at(source, value.span());
         let reject = |problem: &str, fix: &str| {
             report.error("invalid-value", &[origin], problem, fix);
@@ -53,13 +62,22 @@ impl Value {
         };
         let child = |value| Self::from_toml(value, source, depth + 1, report);
         let data = match value.get_ref() {
-            _ if depth > limits::VALUE_DEPTH => {
-                reject(&format!("values nest deeper than the limit of {}", limits::VALUE_DEPTH), "flatten them")
+            _ if depth > limits::VALUE_DEPTH => reject(
+                &format!(
+                    "values nest deeper than the limit of {}",
+                    limits::VALUE_DEPTH
+                ),
+                "flatten them",
+            ),
+            DeValue::String(text) if text.contains('\0') => {
+                reject("a text holds a NUL character", "remove it")
             }
-            DeValue::String(text) if text.contains('\0') => reject("a text holds a NUL character", "remove it"),
             DeValue::String(text) => Data::Text(text.to_string()),
             DeValue::Integer(number) => i64::from_str_radix(number.as_str(), number.radix())
-                .map_or_else(|_| reject("this number does not fit in 64 bits", "write it in quotes"), Data::Integer),
+                .map_or_else(
+                    |_| reject("this number does not fit in 64 bits", "write it in quotes"),
+                    Data::Integer,
+                ),
             DeValue::Float(number) => match number.as_str().parse::<f64>() {
                 Ok(parsed) if parsed.is_finite() => Data::Float(parsed, number.as_str().to_owned()),
                 _ => reject("this number is not finite", "write a finite number"),
@@ -71,7 +89,13 @@ impl Value {
                 table
                     .iter()
                     .map(|(key, value)| {
-                        (key.get_ref().to_string(), Self { key: Origin::at(source, key.span()), ..child(value) })
+                        (
+                            key.get_ref().to_string(),
+                            Self {
+                                key: Origin::at(source, key.span()),
+                                ..child(value)
+                            },
+                        )
                     })
                     .collect(),
             ),
@@ -84,14 +108,24 @@ impl Value {
         let data = match json {
             Json::Null => Data::Rejected,
             Json::Bool(truth) => Data::Bool(*truth),
-            Json::Number(number) => number
-                .as_i64()
-                .map_or_else(|| Data::Float(number.as_f64().unwrap_or_default(), number.to_string()), Data::Integer),
+            Json::Number(number) => number.as_i64().map_or_else(
+                || Data::Float(number.as_f64().unwrap_or_default(), number.to_string()),
+                Data::Integer,
+            ),
             Json::String(text) => Data::Text(text.clone()),
-            Json::Array(items) => Data::List(items.iter().map(|item| Self::from_json(item, origin)).collect()),
+            Json::Array(items) => Data::List(
+                items
+                    .iter()
+                    .map(|item| Self::from_json(item, origin))
+                    .collect(),
+            ),
             Json::Object(fields) => {
                 let fields = fields.iter().filter(|(_, field)| !field.is_null());
-                Data::Table(fields.map(|(name, field)| (name.clone(), Self::from_json(field, origin))).collect())
+                Data::Table(
+                    fields
+                        .map(|(name, field)| (name.clone(), Self::from_json(field, origin)))
+                        .collect(),
+                )
             }
         };
         Self::new(data, origin)
@@ -104,7 +138,10 @@ impl Value {
             Data::Float(number, _) => (*number).into(),
             Data::Bool(truth) => (*truth).into(),
             Data::List(items) => items.iter().map(Self::to_json).collect(),
-            Data::Table(table) => table.iter().map(|(name, value)| (name.clone(), value.to_json())).collect(),
+            Data::Table(table) => table
+                .iter()
+                .map(|(name, value)| (name.clone(), value.to_json()))
+                .collect(),
             Data::Conflict(_) | Data::Rejected => Json::Null,
         }
     }
@@ -128,12 +165,23 @@ impl Value {
     }
 
     pub fn entries(&self) -> impl Iterator<Item = (&str, &Self)> {
-        let table = if let Data::Table(table) = &self.data { Some(table) } else { None };
-        table.into_iter().flatten().map(|(name, value)| (name.as_str(), value))
+        let table = if let Data::Table(table) = &self.data {
+            Some(table)
+        } else {
+            None
+        };
+        table
+            .into_iter()
+            .flatten()
+            .map(|(name, value)| (name.as_str(), value))
     }
 
     pub fn items(&self) -> &[Self] {
-        if let Data::List(items) = &self.data { items } else { &[] }
+        if let Data::List(items) = &self.data {
+            items
+        } else {
+            &[]
+        }
     }
 
     /// A text, number or truth value, as a command line would spell it.

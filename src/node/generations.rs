@@ -27,7 +27,11 @@ pub struct Generation {
 
 impl Generation {
     pub fn manifests(&self) -> Result<[Option<Manifest>; 2]> {
-        let parse = |text: &Option<String>| text.as_ref().map(|text| Manifest::parse(text.as_bytes())).transpose();
+        let parse = |text: &Option<String>| {
+            text.as_ref()
+                .map(|text| Manifest::parse(text.as_bytes()))
+                .transpose()
+        };
         Ok([parse(&self.base)?, parse(&self.node)?])
     }
 
@@ -36,9 +40,23 @@ impl Generation {
         let mut files = BTreeMap::new();
         for text in self.base.iter().chain(&self.node) {
             let manifest = Manifest::parse(text.as_bytes())?;
-            let (path, sha256) = (manifest.kind.path().to_owned(), hex::encode(Sha256::digest(text)));
-            let own = ManifestEntry { path, mode: "0644".into(), size: text.len() as u64, sha256 };
-            files.extend(manifest.files.into_iter().chain([own]).map(|file| (file.path.clone(), file)));
+            let (path, sha256) = (
+                manifest.kind.path().to_owned(),
+                hex::encode(Sha256::digest(text)),
+            );
+            let own = ManifestEntry {
+                path,
+                mode: "0644".into(),
+                size: text.len() as u64,
+                sha256,
+            };
+            files.extend(
+                manifest
+                    .files
+                    .into_iter()
+                    .chain([own])
+                    .map(|file| (file.path.clone(), file)),
+            );
         }
         Ok(files)
     }
@@ -82,12 +100,26 @@ impl Generations {
         let path = root.path(&format!("{GENERATIONS}/state.json"));
         let read = || {
             anyhow::Ok(
-                disk::optional(fs::read(&path))?.map(|bytes| serde_json::from_slice::<Record>(&bytes)).transpose()?,
+                disk::optional(fs::read(&path))?
+                    .map(|bytes| serde_json::from_slice::<Record>(&bytes))
+                    .transpose()?,
             )
         };
         let record = read().with_context(|| format!("cannot read {}", path.display()))?;
-        let Record { format, history, pending, saved } = record.unwrap_or(Record { format: 1, ..Record::default() });
-        ensure!(format == 1, "{} has the format {format}: use a newer kubebale", path.display());
+        let Record {
+            format,
+            history,
+            pending,
+            saved,
+        } = record.unwrap_or(Record {
+            format: 1,
+            ..Record::default()
+        });
+        ensure!(
+            format == 1,
+            "{} has the format {format}: use a newer kubebale",
+            path.display()
+        );
         let mut generations = Self {
             folder: disk::folder_of(&path).to_owned(),
             history,
@@ -97,9 +129,18 @@ impl Generations {
         };
 
         let current = generations.current();
-        let found = |kind: Kind| Some(root.text(kind.path())).filter(|text| Manifest::parse(text.as_bytes()).is_ok());
-        let (base, node) = (found(Kind::Base).or(current.base.clone()), found(Kind::Node).or(current.node.clone()));
-        let unpacked = Generation { number: current.number.saturating_add(1), base, node };
+        let found = |kind: Kind| {
+            Some(root.text(kind.path())).filter(|text| Manifest::parse(text.as_bytes()).is_ok())
+        };
+        let (base, node) = (
+            found(Kind::Base).or(current.base.clone()),
+            found(Kind::Node).or(current.node.clone()),
+        );
+        let unpacked = Generation {
+            number: current.number.saturating_add(1),
+            base,
+            node,
+        };
         if generations.pending.is_none() && !unpacked.has_same_content(&current) {
             generations.history.push(unpacked);
             generations.overlaid = current;
@@ -118,7 +159,8 @@ impl Generations {
             fs::create_dir_all(&self.folder)
                 .and_then(|()| fs::set_permissions(&self.folder, Permissions::from_mode(0o700)))
         };
-        create().with_context(|| format!("cannot create {}: run this as root", self.folder.display()))
+        create()
+            .with_context(|| format!("cannot create {}: run this as root", self.folder.display()))
     }
 
     pub fn save(&self) -> Result<()> {
@@ -129,7 +171,12 @@ impl Generations {
             saved: self.saved.clone(),
         };
         let bytes = serde_json::to_vec(&record)?;
-        place(&self.folder.join("state.json"), &mut &bytes[..], 0o600, &hex::encode(Sha256::digest(&bytes)))
+        place(
+            &self.folder.join("state.json"),
+            &mut &bytes[..],
+            0o600,
+            &hex::encode(Sha256::digest(&bytes)),
+        )
     }
 
     fn object(&self, sha256: &str) -> PathBuf {
@@ -137,11 +184,16 @@ impl Generations {
     }
 
     pub fn holds(&self, file: &ManifestEntry) -> bool {
-        crate::pack::sha256_of_file(&self.object(&file.sha256)).is_ok_and(|sha256| sha256 == file.sha256)
+        crate::pack::sha256_of_file(&self.object(&file.sha256))
+            .is_ok_and(|sha256| sha256 == file.sha256)
     }
 
     pub fn keep(&self, file: &ManifestEntry, content: &mut dyn Read) -> Result<()> {
-        if self.holds(file) { Ok(()) } else { place(&self.object(&file.sha256), content, 0o600, &file.sha256) }
+        if self.holds(file) {
+            Ok(())
+        } else {
+            place(&self.object(&file.sha256), content, 0o600, &file.sha256)
+        }
     }
 
     pub fn open(&self, file: &ManifestEntry) -> Result<File> {
@@ -150,7 +202,9 @@ impl Generations {
 
     /// Saves a file that kubebale does not own. An earlier copy is never replaced.
     pub fn take_over(&mut self, root: &Root, path: &str) -> Result<PathBuf> {
-        let number = (1..u32::MAX).find(|number| self.copy_of(path, *number).symlink_metadata().is_err()).unwrap_or(0);
+        let number = (1..u32::MAX)
+            .find(|number| self.copy_of(path, *number).symlink_metadata().is_err())
+            .unwrap_or(0);
         duplicate(&root.path(path), &self.copy_of(path, number))?;
         self.saved.insert(path.to_owned(), number);
         Ok(self.copy_of(path, number))
@@ -158,7 +212,8 @@ impl Generations {
 
     /// The host's own file, if the path was taken over and the copy is still there.
     pub fn taken_over(&self, path: &str) -> Option<PathBuf> {
-        Some(self.copy_of(path, *self.saved.get(path)?)).filter(|copy| copy.symlink_metadata().is_ok())
+        Some(self.copy_of(path, *self.saved.get(path)?))
+            .filter(|copy| copy.symlink_metadata().is_ok())
     }
 
     fn copy_of(&self, path: &str, number: u32) -> PathBuf {
@@ -170,19 +225,31 @@ impl Generations {
         if let Some(Pending { target, .. }) = self.pending.take() {
             let files = target.files()?;
             self.saved.retain(|path, _| files.contains_key(path));
-            self.history.retain(|generation| generation.number < target.number);
+            self.history
+                .retain(|generation| generation.number < target.number);
             self.history.extend((target.number > 0).then_some(target));
-            self.history.drain(..self.history.len().saturating_sub(KEPT));
+            self.history
+                .drain(..self.history.len().saturating_sub(KEPT));
         }
         self.save()?;
         let mut needed = BTreeSet::new();
         for generation in &self.history {
-            needed.extend(generation.files()?.into_values().map(|file| self.object(&file.sha256)));
+            needed.extend(
+                generation
+                    .files()?
+                    .into_values()
+                    .map(|file| self.object(&file.sha256)),
+            );
         }
-        let objects =
-            fs::read_dir(self.folder.join("objects")).into_iter().flatten().flatten().map(|entry| entry.path());
+        let objects = fs::read_dir(self.folder.join("objects"))
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path());
         // What cannot be removed now, the next switch removes.
-        objects.filter(|path| !needed.contains(path)).for_each(|path| drop(fs::remove_file(path)));
+        objects
+            .filter(|path| !needed.contains(path))
+            .for_each(|path| drop(fs::remove_file(path)));
         Ok(())
     }
 }

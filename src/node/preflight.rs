@@ -51,17 +51,31 @@ fn swap(host: &Host<'_>) -> Outcome {
 }
 
 fn ports(host: &Host<'_>) -> Outcome {
-    let is_kubelet = |process: &String| host.root.text(&format!("proc/{process}/comm")) == "kubelet\n";
-    let has_node = host.manifest.as_ref().is_some_and(|manifest| manifest.node.is_some());
+    let is_kubelet =
+        |process: &String| host.root.text(&format!("proc/{process}/comm")) == "kubelet\n";
+    let has_node = host
+        .manifest
+        .as_ref()
+        .is_some_and(|manifest| manifest.node.is_some());
     if has_node && host.root.list("proc").iter().any(is_kubelet) {
         return Ok("this node is running, and they are its own".into());
     }
     let server = host.root.text(&layout::static_pod("kube-apiserver"));
-    let api = server.lines().find_map(|line| line.split_once("--secure-port=")?.1.parse().ok()).unwrap_or(6443);
+    let api = server
+        .lines()
+        .find_map(|line| line.split_once("--secure-port=")?.1.parse().ok())
+        .unwrap_or(6443);
     let mut needed: Vec<u16> = vec![10248, 10250];
-    needed.extend([api, 10257, 10259].into_iter().filter(|_| host.role == Role::ControlPlane));
-    let has_etcd =
-        if has_node { host.root.path(&layout::static_pod("etcd")).exists() } else { host.role == Role::ControlPlane };
+    needed.extend(
+        [api, 10257, 10259]
+            .into_iter()
+            .filter(|_| host.role == Role::ControlPlane),
+    );
+    let has_etcd = if has_node {
+        host.root.path(&layout::static_pod("etcd")).exists()
+    } else {
+        host.role == Role::ControlPlane
+    };
     needed.extend([2379, 2380, 2381].into_iter().filter(|_| has_etcd));
     let sockets = host.root.text("proc/net/tcp") + &host.root.text("proc/net/tcp6");
     let listening = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
@@ -73,26 +87,41 @@ fn ports(host: &Host<'_>) -> Outcome {
     if needed.is_empty() {
         Ok("free".into())
     } else {
-        Err(format!("{needed:?} in use: stop what listens there; `ss -ltnp` names it"))
+        Err(format!(
+            "{needed:?} in use: stop what listens there; `ss -ltnp` names it"
+        ))
     }
 }
 
 fn cgroups(host: &Host<'_>) -> Outcome {
-    let unified =
-        host.root.read("sys/fs/cgroup/cgroup.controllers").map(|text| String::from_utf8_lossy(&text).into_owned());
-    let present = unified.clone().unwrap_or_else(|| host.root.list("sys/fs/cgroup").join(" ").replace(',', " "));
+    let unified = host
+        .root
+        .read("sys/fs/cgroup/cgroup.controllers")
+        .map(|text| String::from_utf8_lossy(&text).into_owned());
+    let present = unified
+        .clone()
+        .unwrap_or_else(|| host.root.list("sys/fs/cgroup").join(" ").replace(',', " "));
     let missing: Vec<_> = ["cpu", "cpuset", "memory", "pids"]
         .into_iter()
         .filter(|name| !present.split_whitespace().any(|own| own == *name))
         .collect();
-    let version = host.manifest.as_ref().and_then(|manifest| manifest.kubernetes.parse::<Version>().ok());
+    let version = host
+        .manifest
+        .as_ref()
+        .and_then(|manifest| manifest.kubernetes.parse::<Version>().ok());
     match unified {
-        _ if !missing.is_empty() => {
-            Err(format!("no {} controller: turn it on in the kernel's command line", missing.join(", ")))
-        }
+        _ if !missing.is_empty() => Err(format!(
+            "no {} controller: turn it on in the kernel's command line",
+            missing.join(", ")
+        )),
         Some(_) => Ok("v2".into()),
-        None if version.is_some_and(|version| version.minor >= 35) && !host.kubelet_allows("failCgroupV1") => {
-            Err("this kubelet refuses cgroup v1: boot with systemd.unified_cgroup_hierarchy=1".into())
+        None if version.is_some_and(|version| version.minor >= 35)
+            && !host.kubelet_allows("failCgroupV1") =>
+        {
+            Err(
+                "this kubelet refuses cgroup v1: boot with systemd.unified_cgroup_hierarchy=1"
+                    .into(),
+            )
         }
         None => Ok("v1".into()),
     }
@@ -100,14 +129,27 @@ fn cgroups(host: &Host<'_>) -> Outcome {
 
 fn clock(host: &Host<'_>) -> Outcome {
     let texts = [layout::CA, "var/lib/kubelet/pki/kubelet.crt"].map(|path| host.root.text(path));
-    let certificates: Vec<Certificate> =
-        texts.iter().filter_map(|text| Certificate::all_from_pem(text).ok()?.into_iter().next()).collect();
+    let certificates: Vec<Certificate> = texts
+        .iter()
+        .filter_map(|text| Certificate::all_from_pem(text).ok()?.into_iter().next())
+        .collect();
     // Without certificates, only a clock from before any supported release is surely wrong.
-    let earliest =
-        certificates.iter().map(|certificate| certificate.not_before.as_second()).fold(1_700_000_000, i64::max);
-    let expires = host.manifest.as_ref().and_then(|manifest| manifest.identity.as_ref()?.expires);
-    match (host.now.as_second() < earliest, expires.filter(|expires| *expires <= host.now)) {
-        (true, _) => Err(format!("it says {}, before the certificates are valid: set the time", date(host.now))),
+    let earliest = certificates
+        .iter()
+        .map(|certificate| certificate.not_before.as_second())
+        .fold(1_700_000_000, i64::max);
+    let expires = host
+        .manifest
+        .as_ref()
+        .and_then(|manifest| manifest.identity.as_ref()?.expires);
+    match (
+        host.now.as_second() < earliest,
+        expires.filter(|expires| *expires <= host.now),
+    ) {
+        (true, _) => Err(format!(
+            "it says {}, before the certificates are valid: set the time",
+            date(host.now)
+        )),
         (_, Some(expires)) => Err(format!(
             "it says {}, and the node's credentials ended on {}: set the time, or renew",
             date(host.now),
@@ -118,11 +160,16 @@ fn clock(host: &Host<'_>) -> Outcome {
 }
 
 fn modules(host: &Host<'_>) -> Outcome {
-    let folder = format!("lib/modules/{}", host.root.text("proc/sys/kernel/osrelease").trim());
-    let available =
-        host.root.text(&format!("{folder}/modules.builtin")) + &host.root.text(&format!("{folder}/modules.dep"));
-    let is_working =
-        [host.root.text("proc/filesystems").contains("overlay"), host.root.path("proc/sys/net/bridge").exists()];
+    let folder = format!(
+        "lib/modules/{}",
+        host.root.text("proc/sys/kernel/osrelease").trim()
+    );
+    let available = host.root.text(&format!("{folder}/modules.builtin"))
+        + &host.root.text(&format!("{folder}/modules.dep"));
+    let is_working = [
+        host.root.text("proc/filesystems").contains("overlay"),
+        host.root.path("proc/sys/net/bridge").exists(),
+    ];
     let modules = ["overlay", "br_netfilter"].into_iter().zip(is_working);
     let missing: Vec<_> = modules
         .filter(|(name, works)| !works && !available.contains(&format!("/{name}.ko")))
@@ -131,7 +178,10 @@ fn modules(host: &Host<'_>) -> Outcome {
     if missing.is_empty() {
         Ok("overlay, br_netfilter".into())
     } else {
-        Err(format!("the kernel lacks {}: install its modules", missing.join(", ")))
+        Err(format!(
+            "the kernel lacks {}: install its modules",
+            missing.join(", ")
+        ))
     }
 }
 
@@ -141,8 +191,15 @@ fn containerd(_: &Host<'_>) -> Outcome {
         .output()
         .map_err(|error| format!("cannot run it ({error}): install 1.7 or later"))?;
     let said = String::from_utf8_lossy(&said.stdout);
-    let version = said.split_whitespace().nth(2).unwrap_or_default().trim_start_matches('v');
-    let numbers: Vec<u32> = version.split('.').map_while(|part| part.parse().ok()).collect();
+    let version = said
+        .split_whitespace()
+        .nth(2)
+        .unwrap_or_default()
+        .trim_start_matches('v');
+    let numbers: Vec<u32> = version
+        .split('.')
+        .map_while(|part| part.parse().ok())
+        .collect();
     if numbers >= vec![1, 7] {
         Ok(version.into())
     } else {

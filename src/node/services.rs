@@ -10,8 +10,14 @@ use crate::bundle::change::Restart;
 use crate::layout::UNITS;
 
 fn run(command: &mut Command) -> Result<()> {
-    let done = command.output().with_context(|| format!("cannot run {}", command.get_program().display()))?;
-    ensure!(done.status.success(), "{command:?} failed: {}", String::from_utf8_lossy(&done.stderr).trim());
+    let done = command
+        .output()
+        .with_context(|| format!("cannot run {}", command.get_program().display()))?;
+    ensure!(
+        done.status.success(),
+        "{command:?} failed: {}",
+        String::from_utf8_lossy(&done.stderr).trim()
+    );
     Ok(())
 }
 
@@ -22,21 +28,33 @@ fn has_systemd(root: &Root) -> bool {
 
 pub fn reload(root: &Root, paths: &BTreeSet<String>) -> Result<()> {
     let has_units = paths.iter().any(|path| path.starts_with(&UNITS[1..]));
-    if has_units && has_systemd(root) { run(Command::new("systemctl").arg("daemon-reload")) } else { Ok(()) }
+    if has_units && has_systemd(root) {
+        run(Command::new("systemctl").arg("daemon-reload"))
+    } else {
+        Ok(())
+    }
 }
 
 pub fn restart(root: &Root, restarts: &[&Restart]) -> Result<()> {
-    for (restart, unit) in
-        restarts.iter().filter(|_| has_systemd(root)).filter_map(|restart| Some((restart, restart.unit()?)))
+    for (restart, unit) in restarts
+        .iter()
+        .filter(|_| has_systemd(root))
+        .filter_map(|restart| Some((restart, restart.unit()?)))
     {
         let is_installed = root.path(&format!("{UNITS}/{unit}")).exists();
         match restart {
-            Restart::Unit(_) if is_installed => run(Command::new("systemctl").args(["try-restart", "--", &unit]))?,
+            Restart::Unit(_) if is_installed => {
+                run(Command::new("systemctl").args(["try-restart", "--", &unit]))?
+            }
             _ if is_installed || **restart == Restart::Containerd => {
                 run(Command::new("systemctl").args(["restart", &unit]))?
             }
             // Its file is gone, or only a drop-in is ours, so systemd may not know it.
-            Restart::Unit(_) => drop(run(Command::new("systemctl").args(["try-restart", "--", &unit]))),
+            Restart::Unit(_) => drop(run(Command::new("systemctl").args([
+                "try-restart",
+                "--",
+                &unit,
+            ]))),
             _ => drop(run(Command::new("systemctl").args(["stop", &unit]))),
         }
     }
@@ -56,8 +74,11 @@ pub fn restore_labels(root: &Root, paths: &BTreeSet<String>) -> Result<()> {
         return Ok(());
     }
     // The folders too, since some are new.
-    let with_parents =
-        paths.iter().flat_map(|path| path.match_indices('/').map(|(end, _)| &path[..end]).chain([path.as_str()]));
+    let with_parents = paths.iter().flat_map(|path| {
+        path.match_indices('/')
+            .map(|(end, _)| &path[..end])
+            .chain([path.as_str()])
+    });
     let all: BTreeSet<String> = with_parents.map(|path| format!("/{path}")).collect();
     run(Command::new("restorecon").arg("-i").args(all))
 }

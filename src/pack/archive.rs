@@ -43,9 +43,17 @@ impl Archive {
                 checksum.update(piece);
                 Ok(())
             })?;
-            let (path, mode) = (path.trim_start_matches('/').to_owned(), format!("{:04o}", entry.mode));
+            let (path, mode) = (
+                path.trim_start_matches('/').to_owned(),
+                format!("{:04o}", entry.mode),
+            );
             Ok((
-                ManifestEntry { path, mode, size: entry.size(), sha256: hex::encode(hash.finalize()) },
+                ManifestEntry {
+                    path,
+                    mode,
+                    size: entry.size(),
+                    sha256: hex::encode(hash.finalize()),
+                },
                 checksum.finalize(),
             ))
         };
@@ -57,7 +65,12 @@ impl Archive {
         let checksums;
         (manifest.files, checksums) = described?.into_iter().unzip();
         let manifest_bytes = [serde_json::to_vec_pretty(&manifest)?, b"\n".to_vec()].concat();
-        Ok(Self { manifest, manifest_bytes, tree, checksums })
+        Ok(Self {
+            manifest,
+            manifest_bytes,
+            tree,
+            checksums,
+        })
     }
 
     /// The manifest's hash, which survives a change of compressor.
@@ -72,7 +85,11 @@ impl Archive {
     /// Returns the SHA-256 and the size of what was written.
     pub fn write(&self, out: impl Write + Send, progress: &ProgressBar) -> Result<(String, u64)> {
         let mut out = Gzip::new(Hashing::new(out));
-        out.write_all(&tar::file_header(self.manifest.kind.path(), 0o644, self.manifest_bytes.len() as u64))?;
+        out.write_all(&tar::file_header(
+            self.manifest.kind.path(),
+            0o644,
+            self.manifest_bytes.len() as u64,
+        ))?;
         out.write_all(&self.manifest_bytes)?;
         out.write_all(tar::padding(self.manifest_bytes.len() as u64))?;
 
@@ -88,7 +105,10 @@ impl Archive {
                 progress.inc(piece.len() as u64);
                 out.write_all(piece)
             })?;
-            ensure!(again.finalize() == *checksum, "the source of {path} changed during the build: run it again");
+            ensure!(
+                again.finalize() == *checksum,
+                "the source of {path} changed during the build: run it again"
+            );
             out.write_all(tar::padding(entry.size()))?;
         }
         out.write_all(&tar::END)?;
@@ -97,26 +117,53 @@ impl Archive {
 
     /// Only kubebale's own: an entry for one of the system's would change its mode, or replace a link.
     fn folders(&self) -> BTreeSet<String> {
-        let own = |folder: &&str| [layout::KUBERNETES, layout::KUBEBALE].iter().any(|top| below(folder, top).is_some());
-        let parents = self.tree.0.keys().flat_map(|path| path.match_indices('/').map(|(end, _)| &path[..end]));
-        parents.filter(own).map(|folder| format!("{folder}/")).collect()
+        let own = |folder: &&str| {
+            [layout::KUBERNETES, layout::KUBEBALE]
+                .iter()
+                .any(|top| below(folder, top).is_some())
+        };
+        let parents = self
+            .tree
+            .0
+            .keys()
+            .flat_map(|path| path.match_indices('/').map(|(end, _)| &path[..end]));
+        parents
+            .filter(own)
+            .map(|folder| format!("{folder}/"))
+            .collect()
     }
 }
 
 /// Writes an archive's files, its manifest among them, below a new folder.
 pub fn unpack_into(archive: &Archive, folder: &Path) -> Result<()> {
     let mut tree = archive.tree.clone();
-    tree.put(format!("/{}", archive.manifest.kind.path()), 0o644, &archive.manifest_bytes[..]);
+    tree.put(
+        format!("/{}", archive.manifest.kind.path()),
+        0o644,
+        &archive.manifest_bytes[..],
+    );
     for (path, entry) in &tree.0 {
         let target = folder.join(&path[1..]);
         let write = || -> io::Result<()> {
-            for parent in Path::new(&path[1..]).ancestors().skip(1).collect::<Vec<_>>().iter().rev().skip(1) {
+            for parent in Path::new(&path[1..])
+                .ancestors()
+                .skip(1)
+                .collect::<Vec<_>>()
+                .iter()
+                .rev()
+                .skip(1)
+            {
                 if !folder.join(parent).exists() {
                     fs::create_dir(folder.join(parent))?;
                     fs::set_permissions(folder.join(parent), Permissions::from_mode(0o755))?;
                 }
             }
-            let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&target)?;
+            let mut file = File::options()
+                .write(true)
+                .create(true)
+                .truncate(true)
+                .mode(0o600)
+                .open(&target)?;
             entry.stream(|piece| file.write_all(piece))?;
             file.set_permissions(Permissions::from_mode(entry.mode))
         };
@@ -134,7 +181,11 @@ pub struct Hashing<T> {
 
 impl<T> Hashing<T> {
     pub fn new(inner: T) -> Self {
-        Self { inner, hash: Sha256::new(), size: 0 }
+        Self {
+            inner,
+            hash: Sha256::new(),
+            size: 0,
+        }
     }
 
     /// The SHA-256 and the size.
@@ -169,6 +220,9 @@ impl<R: io::Read> io::Read for Hashing<R> {
 
 pub fn sha256_of_file(path: &Path) -> io::Result<String> {
     let mut hashing = Hashing::new(io::sink());
-    io::copy(&mut io::BufReader::with_capacity(128 << 10, File::open(path)?), &mut hashing)?;
+    io::copy(
+        &mut io::BufReader::with_capacity(128 << 10, File::open(path)?),
+        &mut hashing,
+    )?;
     Ok(hashing.finish().0)
 }

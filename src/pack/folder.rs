@@ -33,7 +33,12 @@ impl Listing {
     pub fn of(archive: &Archive, (sha256, size): (String, u64)) -> Self {
         let manifest = &archive.manifest;
         Self {
-            file: format!("{}-{}-{}.tar.gz", manifest.cluster, manifest.output, &sha256[..12]),
+            file: format!(
+                "{}-{}-{}.tar.gz",
+                manifest.cluster,
+                manifest.output,
+                &sha256[..12]
+            ),
             sha256,
             size,
             secret: manifest.kind != Kind::Base,
@@ -50,8 +55,11 @@ impl Listing {
 impl OutputFolder {
     pub fn open(path: &Path, cluster: &str, held: &FolderLock) -> Result<Self> {
         fs::create_dir_all(path).with_context(|| format!("cannot create {}", path.display()))?;
-        let lock = (!held.covers(path)).then(|| FolderLock::wait_for(path)).transpose()?;
-        let previous = Index::read(path).context("cannot use the output folder: name another with --out")?;
+        let lock = (!held.covers(path))
+            .then(|| FolderLock::wait_for(path))
+            .transpose()?;
+        let previous =
+            Index::read(path).context("cannot use the output folder: name another with --out")?;
         if let Some(other) = previous.as_ref().filter(|index| index.cluster != cluster) {
             bail!(
                 "{} holds the result of the cluster {:?}: name another folder with --out",
@@ -63,12 +71,20 @@ impl OutputFolder {
         disk::optional(fs::remove_dir_all(&staging))
             .and_then(|_| DirBuilder::new().mode(0o700).create(&staging))
             .with_context(|| format!("cannot write to {}", path.display()))?;
-        Ok(Self { path: path.to_owned(), staging, previous, _lock: lock })
+        Ok(Self {
+            path: path.to_owned(),
+            staging,
+            previous,
+            _lock: lock,
+        })
     }
 
     /// Packs an archive, unless the folder has it already. That is decided by content, never by a file's time.
     pub fn stage(&self, archive: &Archive, progress: &ProgressBar) -> Result<Listing> {
-        let known = self.previous.as_ref().and_then(|index| index.outputs.get(&archive.manifest.output));
+        let known = self
+            .previous
+            .as_ref()
+            .and_then(|index| index.outputs.get(&archive.manifest.output));
         if let Some(known) = known.filter(|known| known.identity == Some(archive.identity())) {
             let path = self.path.join(&known.file);
             let intact = sha256_of_file(&path).is_ok_and(|sha256| sha256 == known.sha256);
@@ -83,7 +99,13 @@ impl OutputFolder {
             file.set_permissions(listing.mode())?;
             anyhow::Ok(listing)
         };
-        write().with_context(|| format!("cannot pack {} into {}", archive.manifest.output, self.path.display()))
+        write().with_context(|| {
+            format!(
+                "cannot pack {} into {}",
+                archive.manifest.output,
+                self.path.display()
+            )
+        })
     }
 
     pub fn stage_public(&self, name: &str, bytes: &[u8]) -> Result<()> {
@@ -97,9 +119,16 @@ impl OutputFolder {
 
     /// Stages the index. After this, publishing needs no more space.
     pub fn stage_index(&self, index: &Index) -> Result<()> {
-        let old = self.previous.iter().flat_map(Index::listings).filter(|old| self.path.join(&old.file).exists());
+        let old = self
+            .previous
+            .iter()
+            .flat_map(Index::listings)
+            .filter(|old| self.path.join(&old.file).exists());
         let present = old.chain(index.listings());
-        self.stage_public("both", sum_lines(present.map(|listing| (&*listing.file, &*listing.sha256))).as_bytes())?;
+        self.stage_public(
+            "both",
+            sum_lines(present.map(|listing| (&*listing.file, &*listing.sha256))).as_bytes(),
+        )?;
         self.stage_public(INDEX, &index.to_bytes()?)?;
         self.stage_public(SUMS, index.sums()?.as_bytes())
     }
@@ -112,18 +141,35 @@ impl OutputFolder {
             disk::optional(fs::rename(self.staging.join(staged), self.path.join(name))).map(drop)
         };
         let publish = || -> io::Result<()> {
-            index.outputs.iter().try_for_each(|(output, listing)| place(output, &listing.file))?;
-            index.sbom.iter().try_for_each(|sbom| place(&sbom.file, &sbom.file))?;
+            index
+                .outputs
+                .iter()
+                .try_for_each(|(output, listing)| place(output, &listing.file))?;
+            index
+                .sbom
+                .iter()
+                .try_for_each(|sbom| place(&sbom.file, &sbom.file))?;
             if self.previous.as_ref() != Some(index) {
                 place("both", SUMS)?;
             }
             place(INDEX, INDEX)?;
             place(SUMS, SUMS)?;
-            let current: BTreeSet<&str> = index.listings().map(|listing| listing.file.as_str()).collect();
-            let superseded = |old: &&Listing| scope == Scope::Everything || (scope == Scope::Public && !old.secret);
-            let old = self.previous.iter().flat_map(Index::listings).filter(superseded);
+            let current: BTreeSet<&str> = index
+                .listings()
+                .map(|listing| listing.file.as_str())
+                .collect();
+            let superseded = |old: &&Listing| {
+                scope == Scope::Everything || (scope == Scope::Public && !old.secret)
+            };
+            let old = self
+                .previous
+                .iter()
+                .flat_map(Index::listings)
+                .filter(superseded);
             old.filter(|old| !current.contains(&*old.file))
-                .try_for_each(|old| disk::optional(fs::remove_file(self.path.join(&old.file))).map(drop))
+                .try_for_each(|old| {
+                    disk::optional(fs::remove_file(self.path.join(&old.file))).map(drop)
+                })
         };
         publish().with_context(|| format!("cannot write to {}", self.path.display()))
     }

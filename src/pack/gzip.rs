@@ -26,7 +26,13 @@ pub struct Gzip<W> {
 
 impl<W: Write + Send> Gzip<W> {
     pub fn new(out: W) -> Self {
-        Self { out, pending: Vec::new(), compressed: vec![HEADER.to_vec()], crc: crc32fast::Hasher::new(), size: 0 }
+        Self {
+            out,
+            pending: Vec::new(),
+            compressed: vec![HEADER.to_vec()],
+            crc: crc32fast::Hasher::new(),
+            size: 0,
+        }
     }
 
     fn advance(&mut self) -> io::Result<()> {
@@ -35,8 +41,12 @@ impl<W: Write + Send> Gzip<W> {
             self.crc.update(pending);
             ready.iter().try_for_each(|block| self.out.write_all(block))
         };
-        let (written, compressed) =
-            rayon::join(write, || pending.par_chunks(BLOCK).map(deflate).collect::<io::Result<_>>());
+        let (written, compressed) = rayon::join(write, || {
+            pending
+                .par_chunks(BLOCK)
+                .map(deflate)
+                .collect::<io::Result<_>>()
+        });
         self.size = self.size.wrapping_add(pending.len() as u32);
         self.compressed = compressed?;
         self.pending.clear();
@@ -45,8 +55,17 @@ impl<W: Write + Send> Gzip<W> {
 
     pub fn finish(mut self) -> io::Result<W> {
         self.advance()?;
-        self.compressed.push([&END[..], &self.crc.finalize().to_le_bytes(), &self.size.to_le_bytes()].concat());
-        self.compressed.iter().try_for_each(|block| self.out.write_all(block))?;
+        self.compressed.push(
+            [
+                &END[..],
+                &self.crc.finalize().to_le_bytes(),
+                &self.size.to_le_bytes(),
+            ]
+            .concat(),
+        );
+        self.compressed
+            .iter()
+            .try_for_each(|block| self.out.write_all(block))?;
         Ok(self.out)
     }
 }
@@ -69,7 +88,11 @@ impl<W: Write + Send> Write for Gzip<W> {
 
 /// Deflate blocks that end on a byte boundary, none of them marked as the last.
 fn deflate(block: &[u8]) -> io::Result<Vec<u8>> {
-    let level = if looks_compressed(block) { Compression::none() } else { Compression::new(LEVEL) };
+    let level = if looks_compressed(block) {
+        Compression::none()
+    } else {
+        Compression::new(LEVEL)
+    };
     let mut compressor = Compress::new(level, false);
     let mut out = Vec::with_capacity(block.len() + block.len() / 8 + 1024);
     compressor.compress_vec(block, &mut out, FlushCompress::Sync)?;
@@ -83,7 +106,10 @@ fn deflate(block: &[u8]) -> io::Result<Vec<u8>> {
 /// Whether a sample's bytes are spread almost evenly. Integers only: floats might differ between CPUs.
 fn looks_compressed(block: &[u8]) -> bool {
     let mut counts = [0_u64; 256];
-    block.iter().step_by(31).for_each(|byte| counts[usize::from(*byte)] += 1);
+    block
+        .iter()
+        .step_by(31)
+        .for_each(|byte| counts[usize::from(*byte)] += 1);
     let total: u64 = counts.iter().sum();
     counts.iter().map(|count| count * count).sum::<u64>() * 256 * 10 < total * total * 11
 }

@@ -43,21 +43,38 @@ impl Index {
 
     pub fn read(folder: &Path) -> Result<Option<Self>> {
         let path = folder.join(INDEX);
-        let read =
-            || disk::optional(disk::read(&path, limits::FILE_BYTES))?.map(|bytes| Self::parse(&bytes)).transpose();
-        read().with_context(|| format!("{} is not an index that this kubebale reads", path.display()))
+        let read = || {
+            disk::optional(disk::read(&path, limits::FILE_BYTES))?
+                .map(|bytes| Self::parse(&bytes))
+                .transpose()
+        };
+        read().with_context(|| {
+            format!(
+                "{} is not an index that this kubebale reads",
+                path.display()
+            )
+        })
     }
 
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         let index: Self = serde_json::from_slice(bytes)?;
-        ensure!(index.format == Self::FORMAT, "its format is {}", index.format);
+        ensure!(
+            index.format == Self::FORMAT,
+            "its format is {}",
+            index.format
+        );
         // Its files get opened and removed, so it may name nothing else.
         let own = |file: &str| {
             !file.contains('/')
                 && file.starts_with(&format!("{}-", index.cluster))
-                && [".tar.gz", ".cdx.json"].iter().any(|end| file.ends_with(end))
+                && [".tar.gz", ".cdx.json"]
+                    .iter()
+                    .any(|end| file.ends_with(end))
         };
-        ensure!(index.listings().all(|listing| own(&listing.file)), "it names a file that is no output");
+        ensure!(
+            index.listings().all(|listing| own(&listing.file)),
+            "it names a file that is no output"
+        );
         Ok(index)
     }
 
@@ -67,10 +84,14 @@ impl Index {
 
     /// The cluster's archives in a folder that this index does not name, as `--only` and `--public` leave behind.
     pub fn unlisted_archives(&self, folder: &Path) -> Vec<String> {
-        let names =
-            folder.read_dir().into_iter().flatten().filter_map(|entry| entry.ok()?.file_name().into_string().ok());
-        let mut found: BTreeSet<String> =
-            names.filter(|name| name.starts_with(&self.cluster) && name.ends_with(".tar.gz")).collect();
+        let names = folder
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .filter_map(|entry| entry.ok()?.file_name().into_string().ok());
+        let mut found: BTreeSet<String> = names
+            .filter(|name| name.starts_with(&self.cluster) && name.ends_with(".tar.gz"))
+            .collect();
         for listing in self.listings() {
             found.remove(&listing.file);
         }
@@ -85,10 +106,18 @@ impl Index {
     pub fn sums(&self) -> Result<String> {
         use sha2::Digest;
         let own = hex::encode(sha2::Sha256::digest(self.to_bytes()?));
-        Ok(sum_lines(self.listings().map(|listing| (&*listing.file, &*listing.sha256)).chain([(INDEX, &*own)])))
+        Ok(sum_lines(
+            self.listings()
+                .map(|listing| (&*listing.file, &*listing.sha256))
+                .chain([(INDEX, &*own)]),
+        ))
     }
 }
 
 pub(super) fn sum_lines<'a>(files: impl Iterator<Item = (&'a str, &'a str)>) -> String {
-    files.collect::<BTreeMap<_, _>>().iter().map(|(file, sha256)| format!("{sha256}  {file}\n")).collect()
+    files
+        .collect::<BTreeMap<_, _>>()
+        .iter()
+        .map(|(file, sha256)| format!("{sha256}  {file}\n"))
+        .collect()
 }

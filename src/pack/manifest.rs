@@ -84,12 +84,18 @@ pub struct Trust {
 impl Trust {
     /// The first is the active one.
     pub fn new(accepted: Vec<String>) -> Self {
-        Self { active: accepted.first().cloned(), accepted }
+        Self {
+            active: accepted.first().cloned(),
+            accepted,
+        }
     }
 
     /// Whether what `other` signs or writes works here.
     pub fn accepts(&self, other: &Self) -> bool {
-        other.active.as_ref().is_none_or(|active| self.accepted.contains(active))
+        other
+            .active
+            .as_ref()
+            .is_none_or(|active| self.accepted.contains(active))
     }
 }
 
@@ -99,7 +105,10 @@ pub struct EncryptionKeys(pub BTreeMap<String, Trust>);
 
 impl EncryptionKeys {
     pub fn reads(&self, resource: &str, key: &String) -> bool {
-        let covering = self.0.iter().filter(|(pattern, _)| covers(pattern, resource));
+        let covering = self
+            .0
+            .iter()
+            .filter(|(pattern, _)| covers(pattern, resource));
         let closest = covering.min_by_key(|(pattern, _)| pattern.matches('*').count());
         closest.is_some_and(|(_, keys)| keys.accepted.contains(key))
     }

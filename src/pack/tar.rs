@@ -21,7 +21,12 @@ pub fn padding(size: u64) -> &'static [u8] {
 
 fn header(path: &str, kind: EntryType, mode: u32, size: u64) -> Vec<u8> {
     let mut header = Header::new_gnu();
-    header.as_old_mut().name.iter_mut().zip(path.bytes()).for_each(|(place, byte)| *place = byte);
+    header
+        .as_old_mut()
+        .name
+        .iter_mut()
+        .zip(path.bytes())
+        .for_each(|(place, byte)| *place = byte);
     header.set_entry_type(kind);
     header.set_mode(mode);
     header.set_size(size);
@@ -35,5 +40,12 @@ fn header(path: &str, kind: EntryType, mode: u32, size: u64) -> Vec<u8> {
     // GNU's long names: an entry of its own that holds the next one's path.
     let length = path.len() as u64 + 1;
     let name = self::header("././@LongLink", EntryType::GNULongName, 0o644, length);
-    [&name, path.as_bytes(), &[0], padding(length), header.as_bytes()].concat()
+    [
+        &name,
+        path.as_bytes(),
+        &[0],
+        padding(length),
+        header.as_bytes(),
+    ]
+    .concat()
 }

@@ -12,8 +12,16 @@ use crate::resolve::{Arch, ImageRef, Platform};
 const UNPINNED: &str = "the lock does not pin it";
 
 pub enum Want {
-    Binary { url: String, arch: Arch },
-    Image { name: String, source: ImageRef, platform: Platform, reason: Reason },
+    Binary {
+        url: String,
+        arch: Arch,
+    },
+    Image {
+        name: String,
+        source: ImageRef,
+        platform: Platform,
+        reason: Reason,
+    },
 }
 
 /// Why a base needs an image. The first that applies counts.
@@ -33,17 +41,47 @@ impl Reason {
 }
 
 impl Gatherer<'_> {
-    fn cached<T>(&self, origin: Origin, what: &str, take: impl FnOnce(&Cache) -> Result<T>) -> Option<T> {
-        let Demand::Whole(cache) = self.demand else { return None };
+    fn cached<T>(
+        &self,
+        origin: Origin,
+        what: &str,
+        take: impl FnOnce(&Cache) -> Result<T>,
+    ) -> Option<T> {
+        let Demand::Whole(cache) = self.demand else {
+            return None;
+        };
         let fix = "run `kubebale fetch` on a connected machine and bring its cache, or name a local file in [payload]";
-        let lacks = |error| Invalid::new(format!("the bundle lacks {what} for {}: {error:#}", self.platform.arch), fix);
-        take(cache).map_err(|error| self.refuse(origin, lacks(error))).ok()
+        let lacks = |error| {
+            Invalid::new(
+                format!(
+                    "the bundle lacks {what} for {}: {error:#}",
+                    self.platform.arch
+                ),
+                fix,
+            )
+        };
+        take(cache)
+            .map_err(|error| self.refuse(origin, lacks(error)))
+            .ok()
     }
 
-    pub(super) fn fetched_binary(&mut self, origin: Origin, name: &str, url: &str) -> Option<Result<Entry, Invalid>> {
-        let (arch, pin) = (self.platform.arch, self.plan.context.lock.inputs.binaries.get(url));
-        self.contents.wants.push(Want::Binary { url: url.to_owned(), arch });
-        let path = self.cached(origin, &format!("{name} ({url})"), |cache| cache.get(pin.context(UNPINNED)?))?;
+    pub(super) fn fetched_binary(
+        &mut self,
+        origin: Origin,
+        name: &str,
+        url: &str,
+    ) -> Option<Result<Entry, Invalid>> {
+        let (arch, pin) = (
+            self.platform.arch,
+            self.plan.context.lock.inputs.binaries.get(url),
+        );
+        self.contents.wants.push(Want::Binary {
+            url: url.to_owned(),
+            arch,
+        });
+        let path = self.cached(origin, &format!("{name} ({url})"), |cache| {
+            cache.get(pin.context(UNPINNED)?)
+        })?;
         Some(binary::open(&path, url, arch))
     }
 
@@ -57,11 +95,23 @@ impl Gatherer<'_> {
         let platform = self.platform;
         // Without its role in the pin, a full build would hold an image that a public one lacks.
         let pin = self.plan.context.lock.inputs.images.get(name);
-        let pin = pin.filter(|pin| pin.source == source.to_string() && (!reason.is_private() || pin.lists(platform)));
-        self.contents.wants.push(Want::Image { name: name.to_owned(), source, platform, reason });
+        let pin = pin.filter(|pin| {
+            pin.source == source.to_string() && (!reason.is_private() || pin.lists(platform))
+        });
+        self.contents.wants.push(Want::Image {
+            name: name.to_owned(),
+            source,
+            platform,
+            reason,
+        });
         self.cached(origin, &format!("the image {name}"), |cache| {
-            let blobs = oci::walk(&pin.context(UNPINNED)?.digest, platform.arch, |digest, _| cache.get(digest))?;
-            let mut image = ArchivedImage::oci(&blobs.descriptor, &|path| blobs.files.get(path).cloned())?;
+            let blobs = oci::walk(
+                &pin.context(UNPINNED)?.digest,
+                platform.arch,
+                |digest, _| cache.get(digest),
+            )?;
+            let mut image =
+                ArchivedImage::oci(&blobs.descriptor, &|path| blobs.files.get(path).cloned())?;
             image.names = vec![name.to_owned()];
             Ok(image)
         })

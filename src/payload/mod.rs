@@ -38,16 +38,30 @@ pub struct Payloads(BTreeMap<Platform, Contents>);
 
 impl Payloads {
     /// Faults go to the plan's report.
-    pub fn gather(plan: &Plan<'_>, demand: Demand<'_>, is_wanted: impl Fn(Platform) -> bool) -> Self {
+    pub fn gather(
+        plan: &Plan<'_>,
+        demand: Demand<'_>,
+        is_wanted: impl Fn(Platform) -> bool,
+    ) -> Self {
         let named = plan.images();
         let contents = |platform: Platform| {
-            let mut gatherer = Gatherer { plan, platform, demand, contents: Contents::default() };
+            let mut gatherer = Gatherer {
+                plan,
+                platform,
+                demand,
+                contents: Contents::default(),
+            };
             gatherer.binaries();
             gatherer.images(&named);
             (platform, gatherer.contents)
         };
         Self(
-            plan.bases.iter().map(|base| base.platform).filter(|platform| is_wanted(*platform)).map(contents).collect(),
+            plan.bases
+                .iter()
+                .map(|base| base.platform)
+                .filter(|platform| is_wanted(*platform))
+                .map(contents)
+                .collect(),
         )
     }
 
@@ -69,7 +83,10 @@ struct Gatherer<'a> {
 
 impl Gatherer<'_> {
     fn refuse(&self, origin: Origin, why: Invalid) {
-        self.plan.context.report.error("payload", &[origin], why.problem, why.fix);
+        self.plan
+            .context
+            .report
+            .error("payload", &[origin], why.problem, why.fix);
     }
 
     fn binaries(&mut self) {
@@ -82,7 +99,10 @@ impl Gatherer<'_> {
             };
             match opened {
                 Some(Ok(entry)) => {
-                    self.contents.tree.0.insert(binary::destination(name, &cluster.host), entry.clone());
+                    self.contents
+                        .tree
+                        .0
+                        .insert(binary::destination(name, &cluster.host), entry.clone());
                     self.contents.binaries.insert(name.clone(), entry);
                 }
                 Some(Err(why)) => self.refuse(source.origin, why),

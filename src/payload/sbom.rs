@@ -25,11 +25,16 @@ impl Payloads {
                 found.entry(key).or_default().insert(platform.to_string());
             }
             for (name, sha256) in &contents.image_hashes {
-                found.entry(("container", name, sha256.clone())).or_default().insert(platform.to_string());
+                found
+                    .entry(("container", name, sha256.clone()))
+                    .or_default()
+                    .insert(platform.to_string());
             }
         }
-        let components: Json =
-            found.iter().map(|((kind, name, sha256), bases)| component(kind, name, sha256, bases)).collect();
+        let components: Json = found
+            .iter()
+            .map(|((kind, name, sha256), bases)| component(kind, name, sha256, bases))
+            .collect();
         let name = cluster.name.to_string();
         let document = json!({
             "bomFormat": "CycloneDX",
@@ -44,18 +49,35 @@ impl Payloads {
         let bytes = format!("{document:#}\n").into_bytes();
         let sha256 = hex::encode(Sha256::digest(&bytes));
         let file = format!("{name}-sbom-{}.cdx.json", &sha256[..12]);
-        Ok((Listing { file, sha256, size: bytes.len() as u64, secret: false, base: None, identity: None }, bytes))
+        Ok((
+            Listing {
+                file,
+                sha256,
+                size: bytes.len() as u64,
+                secret: false,
+                base: None,
+                identity: None,
+            },
+            bytes,
+        ))
     }
 }
 
 fn component(kind: &str, name: &str, sha256: &str, bases: &BTreeSet<String>) -> Json {
-    let properties: Json = bases.iter().map(|base| json!({ "name": "kubebale:output", "value": base })).collect();
-    let mut component =
-        json!({ "type": kind, "bom-ref": format!("{name}#{sha256}"), "name": name, "properties": properties });
+    let properties: Json = bases
+        .iter()
+        .map(|base| json!({ "name": "kubebale:output", "value": base }))
+        .collect();
+    let mut component = json!({ "type": kind, "bom-ref": format!("{name}#{sha256}"), "name": name, "properties": properties });
     if is_sha256(sha256) {
         component["hashes"] = json!([{ "alg": "SHA-256", "content": sha256 }]);
     }
-    if let Some(tag) = name.parse::<ImageRef>().ok().filter(|_| kind == "container").and_then(|image| image.tag) {
+    if let Some(tag) = name
+        .parse::<ImageRef>()
+        .ok()
+        .filter(|_| kind == "container")
+        .and_then(|image| image.tag)
+    {
         component["version"] = tag.into();
     }
     component

@@ -27,7 +27,9 @@ impl<'a> BasePlan<'a> {
         let cluster = context.cluster;
         let settings = cluster.settings_of(platform.role);
         let files = settings.files.iter().filter(|file| file.base).map(|file| {
-            let bytes = user_template::body(file, context.report, || user_template::base_variables(cluster, platform));
+            let bytes = user_template::body(file, context.report, || {
+                user_template::base_variables(cluster, platform)
+            });
             (file.path.to_string(), (bytes, file.mode))
         });
         Self {
@@ -36,7 +38,10 @@ impl<'a> BasePlan<'a> {
             platform,
             host: &cluster.host,
             ipv6: cluster.network.has_ipv6(),
-            containerd: settings.containerd.as_ref().map(|own| containerd_config(cluster, own).to_json()),
+            containerd: settings
+                .containerd
+                .as_ref()
+                .map(|own| containerd_config(cluster, own).to_json()),
             files: files.collect(),
         }
     }
@@ -49,7 +54,8 @@ pub fn containerd_config(cluster: &Cluster, own: &Value) -> Value {
         "default_runtime_name": "runc",
         "runtimes": { "runc": { "runtime_type": "io.containerd.runc.v2", "options": { "SystemdCgroup": true } } },
     });
-    let cni = json!({ "bin_dir": cluster.host.cni_bin_dir.to_string(), "conf_dir": "/etc/cni/net.d" });
+    let cni =
+        json!({ "bin_dir": cluster.host.cni_bin_dir.to_string(), "conf_dir": "/etc/cni/net.d" });
     let registry = json!({ "config_path": "/etc/containerd/certs.d" });
     let plugins = if is_containerd_2_only(own) {
         json!({
@@ -59,12 +65,16 @@ pub fn containerd_config(cluster: &Cluster, own: &Value) -> Value {
     } else {
         json!({ "io.containerd.grpc.v1.cri": { "sandbox_image": pause, "containerd": runtime, "cni": cni, "registry": registry } })
     };
-    let config = json!({ "version": 2, "imports": ["/etc/containerd/kubebale/*.toml"], "plugins": plugins });
+    let config =
+        json!({ "version": 2, "imports": ["/etc/containerd/kubebale/*.toml"], "plugins": plugins });
     let mut config = Value::from_json(&config, Origin::Feature("containerd"));
     config.cover(own);
     config
 }
 
 pub fn is_containerd_2_only(config: &Value) -> bool {
-    config.get("version").and_then(|version| version.to_json().as_i64()).is_some_and(|version| version >= 3)
+    config
+        .get("version")
+        .and_then(|version| version.to_json().as_i64())
+        .is_some_and(|version| version >= 3)
 }

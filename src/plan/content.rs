@@ -46,11 +46,18 @@ pub struct Fill {
 
 impl KeyRef {
     pub fn base64_at(self, pointer: impl Into<String>) -> Fill {
-        Fill { pointer: pointer.into(), key: self, base64: true }
+        Fill {
+            pointer: pointer.into(),
+            key: self,
+            base64: true,
+        }
     }
 
     pub fn text_at(self, pointer: impl Into<String>) -> Fill {
-        Fill { base64: false, ..self.base64_at(pointer) }
+        Fill {
+            base64: false,
+            ..self.base64_at(pointer)
+        }
     }
 }
 
@@ -113,20 +120,33 @@ impl Leaf {
     }
 
     pub fn in_groups(self, groups: impl IntoIterator<Item = impl ToString>) -> Self {
-        Self { groups: groups.into_iter().map(|group| group.to_string()).collect(), ..self }
+        Self {
+            groups: groups.into_iter().map(|group| group.to_string()).collect(),
+            ..self
+        }
     }
 
     pub fn serving(self, usage: Usage, hosts: impl IntoIterator<Item = Host>) -> Self {
         let hosts: std::collections::BTreeSet<Host> = hosts.into_iter().collect();
-        Self { usage, hosts: hosts.into_iter().collect(), ..self }
+        Self {
+            usage,
+            hosts: hosts.into_iter().collect(),
+            ..self
+        }
     }
 
     /// A kubeconfig that embeds this certificate.
     pub fn kubeconfig(self, cluster: &str, server: &Endpoint) -> Content {
-        let config = kubeconfig(cluster, &self.common_name, json!({ "server": server.url() }), json!({}));
+        let config = kubeconfig(
+            cluster,
+            &self.common_name,
+            json!({ "server": server.url() }),
+            json!({}),
+        );
         let leaf = Arc::new(self);
         let fills = vec![
-            KeyRef::Trust(Ca::Kubernetes).base64_at("/0/clusters/0/cluster/certificate-authority-data"),
+            KeyRef::Trust(Ca::Kubernetes)
+                .base64_at("/0/clusters/0/cluster/certificate-authority-data"),
             KeyRef::Certificate(leaf.clone()).base64_at("/0/users/0/user/client-certificate-data"),
             KeyRef::PrivateKey(leaf).base64_at("/0/users/0/user/client-key-data"),
         ];

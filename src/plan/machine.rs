@@ -61,55 +61,110 @@ impl<'a> MachinePlan<'a> {
     }
 
     pub(super) fn edit_for(&mut self, component: Component, origin: Origin) -> Editor<'_> {
-        let origin = if origin == Origin::Default { self.feature } else { origin };
+        let origin = if origin == Origin::Default {
+            self.feature
+        } else {
+            origin
+        };
         Editor::new(self.processes.get_mut(&component), origin)
     }
 
     pub(super) fn configure_kubelet(&mut self, fields: &Json) {
-        self.kubelet_config.cover(&Value::from_json(fields, self.feature));
+        self.kubelet_config
+            .cover(&Value::from_json(fields, self.feature));
     }
 
     pub(super) fn put(&mut self, path: &str, mode: u32, content: Content) -> String {
-        self.files.insert(path.to_owned(), File { content, mode, origin: self.feature });
+        self.files.insert(
+            path.to_owned(),
+            File {
+                content,
+                mode,
+                origin: self.feature,
+            },
+        );
         path.to_owned()
     }
 
     /// Puts a key into the PKI folder, readable by others only if it is public.
     pub(super) fn put_key(&mut self, name: &str, key: KeyRef) -> String {
-        self.put(&layout::pki(name), if name.ends_with(".key") { 0o600 } else { 0o644 }, Content::Key(key))
+        self.put(
+            &layout::pki(name),
+            if name.ends_with(".key") { 0o600 } else { 0o644 },
+            Content::Key(key),
+        )
     }
 
     /// Puts `<stem>.crt` and `<stem>.key`, and returns their paths.
     pub(super) fn put_leaf(&mut self, stem: &str, leaf: Leaf) -> (String, String) {
         let leaf = Arc::new(leaf);
-        let certificate = self.put(&format!("{stem}.crt"), 0o644, Content::Key(KeyRef::Certificate(leaf.clone())));
-        (certificate, self.put(&format!("{stem}.key"), 0o600, Content::Key(KeyRef::PrivateKey(leaf))))
+        let certificate = self.put(
+            &format!("{stem}.crt"),
+            0o644,
+            Content::Key(KeyRef::Certificate(leaf.clone())),
+        );
+        (
+            certificate,
+            self.put(
+                &format!("{stem}.key"),
+                0o600,
+                Content::Key(KeyRef::PrivateKey(leaf)),
+            ),
+        )
     }
 
     pub(super) fn put_kubeconfig(&mut self, name: &str, leaf: Leaf, server: &Endpoint) -> String {
-        self.put(&layout::kubeconfig(name), 0o600, leaf.kubeconfig(&self.context.cluster.name, server))
+        self.put(
+            &layout::kubeconfig(name),
+            0o600,
+            leaf.kubeconfig(&self.context.cluster.name, server),
+        )
     }
 
     /// Gives the API server a configuration file through `flag`.
-    pub(super) fn configure_api_server(&mut self, flag: &str, origin: Origin, name: &str, content: Content) {
+    pub(super) fn configure_api_server(
+        &mut self,
+        flag: &str,
+        origin: Origin,
+        name: &str,
+        content: Content,
+    ) {
         let path = self.put(&format!("{}/{name}", layout::API_SERVER), 0o600, content);
-        self.edit(Component::ApiServer).set_from(flag, origin, path).mount("config", layout::API_SERVER, Mount::Folder);
+        self.edit(Component::ApiServer)
+            .set_from(flag, origin, path)
+            .mount("config", layout::API_SERVER, Mount::Folder);
     }
 
     /// Objects for the bootstrap unit. Built-in names start with a number below 50.
     pub(super) fn bootstrap(&mut self, name: &str, mut objects: Vec<Json>, fills: Vec<Fill>) {
         // Pods read the CA once, so each step of a rotation must replace them.
-        let roots: Vec<&str> = self.context.lock.trusted_roots().map(|root| root.id.0.as_str()).collect();
-        for template in objects.iter_mut().filter_map(|object| object.pointer_mut("/spec/template/metadata")) {
+        let roots: Vec<&str> = self
+            .context
+            .lock
+            .trusted_roots()
+            .map(|root| root.id.0.as_str())
+            .collect();
+        for template in objects
+            .iter_mut()
+            .filter_map(|object| object.pointer_mut("/spec/template/metadata"))
+        {
             template["annotations"]["kubebale.io/roots"] = roots.join(",").into();
         }
-        self.put(&format!("{}/{name}.yaml", layout::BOOTSTRAP), 0o600, Content::Objects(objects, fills));
+        self.put(
+            &format!("{}/{name}.yaml", layout::BOOTSTRAP),
+            0o600,
+            Content::Objects(objects, fills),
+        );
     }
 
     /// A client certificate of this machine, under the Kubernetes CA.
     pub(super) fn leaf(&self, purpose: &str, common_name: &str) -> Leaf {
         let issued = self.context.lock.issue_time(&self.machine.output());
-        let owner = Owner { kind: self.machine.kind_name(), name: self.machine.name.to_string(), issued };
+        let owner = Owner {
+            kind: self.machine.kind_name(),
+            name: self.machine.name.to_string(),
+            issued,
+        };
         self.context.leaf(owner, purpose, common_name)
     }
 
@@ -126,7 +181,9 @@ impl<'a> MachinePlan<'a> {
     /// The planned file that a component sees at `path`.
     pub fn file_seen_by(&self, component: Component, path: &str) -> Option<(&String, &File)> {
         match component.pod() {
-            Some(_) => self.files.get_key_value(&self.get(component)?.host_path(path)?.1),
+            Some(_) => self
+                .files
+                .get_key_value(&self.get(component)?.host_path(path)?.1),
             None => self.files.get_key_value(path),
         }
     }
@@ -137,9 +194,10 @@ impl<'a> MachinePlan<'a> {
         match &file.content {
             Content::Document(document) => Some(document.clone()),
             Content::Objects(objects, _) => Some(Value::from_json(objects.first()?, file.origin)),
-            Content::Bytes(bytes) => {
-                Some(Value::from_json(yaml::read(&disk::text(bytes).ok()?).ok()?.first()?, file.origin))
-            }
+            Content::Bytes(bytes) => Some(Value::from_json(
+                yaml::read(&disk::text(bytes).ok()?).ok()?.first()?,
+                file.origin,
+            )),
             Content::Key(_) | Content::Template(..) => None,
         }
     }

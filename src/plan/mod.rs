@@ -57,8 +57,18 @@ pub fn plan<'a>(context: &'a Context<'a>) -> Plan<'a> {
     };
     Plan {
         context,
-        bases: context.cluster.platforms().into_iter().map(|platform| BasePlan::new(context, platform)).collect(),
-        machines: context.cluster.machines.par_iter().map(plan_machine).collect(),
+        bases: context
+            .cluster
+            .platforms()
+            .into_iter()
+            .map(|platform| BasePlan::new(context, platform))
+            .collect(),
+        machines: context
+            .cluster
+            .machines
+            .par_iter()
+            .map(plan_machine)
+            .collect(),
         admin: admin::files(context),
     }
 }
@@ -80,6 +90,10 @@ impl Context<'_> {
 
     /// The owner that the lock lists as `<kind>-<name>`.
     fn owner(&self, kind: &'static str, name: &str) -> Owner {
-        Owner { kind, name: name.to_owned(), issued: self.lock.issue_time(&format!("{kind}-{name}")) }
+        Owner {
+            kind,
+            name: name.to_owned(),
+            issued: self.lock.issue_time(&format!("{kind}-{name}")),
+        }
     }
 }

@@ -30,7 +30,9 @@ impl Subject<'_> {
         match self {
             Self::User(name) => json!({ "apiGroup": RBAC, "kind": "User", "name": name }),
             Self::Group(name) => json!({ "apiGroup": RBAC, "kind": "Group", "name": name }),
-            Self::ServiceAccount(name) => json!({ "kind": "ServiceAccount", "name": name, "namespace": "kube-system" }),
+            Self::ServiceAccount(name) => {
+                json!({ "kind": "ServiceAccount", "name": name, "namespace": "kube-system" })
+            }
         }
     }
 }
@@ -52,16 +54,27 @@ pub fn service_account(name: &str) -> Json {
 /// A DaemonSet or Deployment whose pods carry the label `k8s-app=<app>`.
 pub fn workload(kind: &str, name: &str, app: &str, pod: Json) -> Json {
     let labels = json!({ "k8s-app": app });
-    let spec =
-        json!({ "selector": { "matchLabels": labels }, "template": { "metadata": { "labels": labels }, "spec": pod } });
-    system("apps/v1", kind, name, json!({ "metadata": { "labels": labels }, "spec": spec }))
+    let spec = json!({ "selector": { "matchLabels": labels }, "template": { "metadata": { "labels": labels }, "spec": pod } });
+    system(
+        "apps/v1",
+        kind,
+        name,
+        json!({ "metadata": { "labels": labels }, "spec": spec }),
+    )
 }
 
 /// The kubelet expands `$(NAME)` and `$$` in a container's command and environment. This keeps text as text.
 pub fn unexpanded(text: &str) -> String {
     let followers = text.chars().skip(1).map(Some).chain([None]);
     let escaped = text.chars().zip(followers).flat_map(|(letter, next)| {
-        std::iter::repeat_n(letter, if letter == '$' && matches!(next, Some('$' | '(')) { 2 } else { 1 })
+        std::iter::repeat_n(
+            letter,
+            if letter == '$' && matches!(next, Some('$' | '(')) {
+                2
+            } else {
+                1
+            },
+        )
     });
     escaped.collect()
 }

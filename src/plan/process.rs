@@ -26,7 +26,10 @@ impl Flag {
     }
 
     pub fn items(&self) -> impl Iterator<Item = Sourced<&str>> {
-        let items = self.values.iter().flat_map(|value| value.split(',').map(|item| value.origin.of(item)));
+        let items = self
+            .values
+            .iter()
+            .flat_map(|value| value.split(',').map(|item| value.origin.of(item)));
         items.filter(|item| !item.is_empty())
     }
 }
@@ -72,21 +75,35 @@ impl Process {
 
     /// Who last set or removed the flag.
     pub fn blame(&self, flag: &str) -> Origin {
-        self.history.iter().rfind(|step| step.flag == flag).map_or(Origin::Default, |step| step.origin)
+        self.history
+            .iter()
+            .rfind(|step| step.flag == flag)
+            .map_or(Origin::Default, |step| step.origin)
     }
 
     pub fn arguments(&self) -> Vec<String> {
         let written = |(name, flag): (&String, &Flag)| {
-            flag.occurrences().into_iter().map(|value| format!("--{name}={value}")).collect::<Vec<_>>()
+            flag.occurrences()
+                .into_iter()
+                .map(|value| format!("--{name}={value}"))
+                .collect::<Vec<_>>()
         };
-        self.words.iter().cloned().chain(self.flags.iter().flat_map(written)).collect()
+        self.words
+            .iter()
+            .cloned()
+            .chain(self.flags.iter().flat_map(written))
+            .collect()
     }
 
     /// The volume that shows `path` in the container, and the same place on the node.
     pub fn host_path(&self, path: &str) -> Option<(&Sourced<Volume>, String)> {
-        let holders =
-            self.volumes.values().filter_map(|volume| Some((volume, crate::resolve::below(path, &volume.mount_path)?)));
-        holders.min_by_key(|(_, rest)| rest.len()).map(|(volume, rest)| (volume, format!("{}{rest}", volume.host_path)))
+        let holders = self
+            .volumes
+            .values()
+            .filter_map(|volume| Some((volume, crate::resolve::below(path, &volume.mount_path)?)));
+        holders
+            .min_by_key(|(_, rest)| rest.len())
+            .map(|(volume, rest)| (volume, format!("{}{rest}", volume.host_path)))
     }
 }
 
@@ -108,7 +125,13 @@ impl<'a> Editor<'a> {
         self
     }
 
-    fn step(&mut self, flag: &str, origin: Origin, action: String, edit: impl FnOnce(&mut Flag)) -> &mut Self {
+    fn step(
+        &mut self,
+        flag: &str,
+        origin: Origin,
+        action: String,
+        edit: impl FnOnce(&mut Flag),
+    ) -> &mut Self {
         self.with(|process, _| {
             let mut edited = process.flags.remove(flag).unwrap_or_default();
             edited.origin = origin;
@@ -116,13 +139,21 @@ impl<'a> Editor<'a> {
             if !edited.values.is_empty() {
                 process.flags.insert(flag.to_owned(), edited);
             }
-            process.history.push(Step { flag: flag.to_owned(), origin, action });
+            process.history.push(Step {
+                flag: flag.to_owned(),
+                origin,
+                action,
+            });
         })
     }
 
     /// A value that has no place in the spec is put down to the editor.
     fn credit(&self, origin: Origin) -> Origin {
-        if origin == Origin::Default { self.origin } else { origin }
+        if origin == Origin::Default {
+            self.origin
+        } else {
+            origin
+        }
     }
 
     pub fn set(&mut self, flag: &str, value: impl ToString) -> &mut Self {
@@ -137,8 +168,14 @@ impl<'a> Editor<'a> {
     /// Writes the flag once for each value, in order.
     pub fn repeat(&mut self, flag: Sourced<&str>, values: Vec<Sourced<String>>) -> &mut Self {
         let texts: Vec<&str> = values.iter().map(|value| value.as_str()).collect();
-        let action = if values.is_empty() { "remove".into() } else { format!("set {}", texts.join(" ")) };
-        self.step(&flag, flag.origin, action, |edited| (edited.values, edited.comma_list) = (values, false))
+        let action = if values.is_empty() {
+            "remove".into()
+        } else {
+            format!("set {}", texts.join(" "))
+        };
+        self.step(&flag, flag.origin, action, |edited| {
+            (edited.values, edited.comma_list) = (values, false)
+        })
     }
 
     pub fn remove(&mut self, flag: &str) -> &mut Self {
@@ -152,15 +189,21 @@ impl<'a> Editor<'a> {
 
     pub fn add_item_from(&mut self, flag: &str, origin: Origin, item: impl ToString) -> &mut Self {
         let item = self.credit(origin).of(item.to_string());
-        self.edit_items(flag, item.origin, format!("add {item}"), |items| {
-            match items.iter().position(|known| key_of(known) == key_of(&item)) {
+        self.edit_items(
+            flag,
+            item.origin,
+            format!("add {item}"),
+            |items| match items
+                .iter()
+                .position(|known| key_of(known) == key_of(&item))
+            {
                 Some(first) => {
                     items.retain(|known| key_of(known) != key_of(&item));
                     items.insert(first, item);
                 }
                 None => items.push(item),
-            }
-        })
+            },
+        )
     }
 
     /// A bare key also removes `key=value`.
@@ -192,8 +235,15 @@ impl<'a> Editor<'a> {
         })
     }
 
-    pub fn pair(&mut self, table: fn(&mut Process) -> &mut Pairs, name: &str, value: impl ToString) -> &mut Self {
-        self.with(|process, origin| drop(table(process).insert(name.to_owned(), origin.of(value.to_string()))))
+    pub fn pair(
+        &mut self,
+        table: fn(&mut Process) -> &mut Pairs,
+        name: &str,
+        value: impl ToString,
+    ) -> &mut Self {
+        self.with(|process, origin| {
+            drop(table(process).insert(name.to_owned(), origin.of(value.to_string())))
+        })
     }
 
     pub fn env(&mut self, name: &str, value: impl ToString) -> &mut Self {
@@ -207,16 +257,33 @@ impl<'a> Editor<'a> {
     /// Replaces the volume of that name. The user's volume also displaces a built-in one at its mount path.
     pub fn volume(&mut self, name: &str, volume: Volume) -> &mut Self {
         self.with(|process, origin| {
-            process.volumes.retain(|_, known| known.mount_path != volume.mount_path || known.origin.span().is_some());
+            process.volumes.retain(|_, known| {
+                known.mount_path != volume.mount_path || known.origin.span().is_some()
+            });
             process.volumes.insert(name.to_owned(), origin.of(volume));
         })
     }
 
     /// Shows a path of the node at the same path in the container.
     pub fn mount(&mut self, name: &str, path: &str, access: Mount) -> &mut Self {
-        let kind = Some(if access == Mount::File { "File" } else { "DirectoryOrCreate" }.to_owned());
+        let kind = Some(
+            if access == Mount::File {
+                "File"
+            } else {
+                "DirectoryOrCreate"
+            }
+            .to_owned(),
+        );
         let read_only = access != Mount::WritableFolder;
-        self.volume(name, Volume { host_path: path.to_owned(), mount_path: path.to_owned(), read_only, kind })
+        self.volume(
+            name,
+            Volume {
+                host_path: path.to_owned(),
+                mount_path: path.to_owned(),
+                read_only,
+                kind,
+            },
+        )
     }
 
     pub fn also_reads(&mut self, path: &str) -> &mut Self {
@@ -224,7 +291,9 @@ impl<'a> Editor<'a> {
     }
 
     pub fn words(&mut self, words: &[&str]) -> &mut Self {
-        self.with(|process, _| process.words = words.iter().map(|word| (*word).to_owned()).collect())
+        self.with(|process, _| {
+            process.words = words.iter().map(|word| (*word).to_owned()).collect()
+        })
     }
 }
 

@@ -49,24 +49,42 @@ const SERVICES: &[Service] = &[
 pub fn base(plan: &BasePlan<'_>, payload: FileTree) -> Result<FileTree> {
     let mut tree = payload;
     let mut services = Vec::new();
-    for service in
-        SERVICES.iter().filter(|service| !service.control_plane_only || plan.platform.role == Role::ControlPlane)
+    for service in SERVICES
+        .iter()
+        .filter(|service| !service.control_plane_only || plan.platform.role == Role::ControlPlane)
     {
-        let (unit, program) = (format!("{}.service", service.name), format!("{}/{}", plan.host.bin_dir, service.name));
+        let (unit, program) = (
+            format!("{}.service", service.name),
+            format!("{}/{}", plan.host.bin_dir, service.name),
+        );
         // The CIS benchmark wants the kubelet's unit private.
-        let mode = if service.script.is_some() { 0o644 } else { 0o600 };
-        tree.put(format!("{UNITS}/{unit}"), mode, Template::Unit(service.unit).render(&json!({ "program": program }))?);
-        service.script.inspect(|script| tree.put(program, 0o755, script.as_bytes()));
+        let mode = if service.script.is_some() {
+            0o644
+        } else {
+            0o600
+        };
+        tree.put(
+            format!("{UNITS}/{unit}"),
+            mode,
+            Template::Unit(service.unit).render(&json!({ "program": program }))?,
+        );
+        service
+            .script
+            .inspect(|script| tree.put(program, 0o755, script.as_bytes()));
         services.push(unit);
     }
-    let target = Template::Unit(include_str!("templates/kubebale.target")).render(&json!({ "services": services }))?;
+    let target = Template::Unit(include_str!("templates/kubebale.target"))
+        .render(&json!({ "services": services }))?;
     tree.put(TARGET, 0o644, target);
     // A drop-in and not a link, so that an archive holds only plain files.
     tree.put(BOOT, 0o644, *b"[Unit]\nWants=kubebale.target\n");
 
     tree.put(MODULES, 0o644, *b"overlay\nbr_netfilter\n");
-    let mut sysctls =
-        vec!["net.bridge.bridge-nf-call-iptables", "net.bridge.bridge-nf-call-ip6tables", "net.ipv4.ip_forward"];
+    let mut sysctls = vec![
+        "net.bridge.bridge-nf-call-iptables",
+        "net.bridge.bridge-nf-call-ip6tables",
+        "net.ipv4.ip_forward",
+    ];
     sysctls.extend(plan.ipv6.then_some("net.ipv6.conf.all.forwarding"));
     let sysctls: String = sysctls.iter().map(|name| format!("{name} = 1\n")).collect();
     tree.put(SYSCTLS, 0o644, sysctls.as_bytes());
@@ -82,9 +100,15 @@ pub fn base(plan: &BasePlan<'_>, payload: FileTree) -> Result<FileTree> {
 /// The paths that kubebale itself writes into a base.
 pub fn base_paths(plan: &BasePlan<'_>) -> Vec<String> {
     let services = SERVICES.iter().flat_map(|service| {
-        let script = service.script.map(|_| format!("{}/{}", plan.host.bin_dir, service.name));
-        script.into_iter().chain([format!("{UNITS}/{}.service", service.name)])
+        let script = service
+            .script
+            .map(|_| format!("{}/{}", plan.host.bin_dir, service.name));
+        script
+            .into_iter()
+            .chain([format!("{UNITS}/{}.service", service.name)])
     });
-    let settings = [TARGET, BOOT, MODULES, SYSCTLS].into_iter().chain(plan.containerd.as_ref().map(|_| CONTAINERD));
+    let settings = [TARGET, BOOT, MODULES, SYSCTLS]
+        .into_iter()
+        .chain(plan.containerd.as_ref().map(|_| CONTAINERD));
     services.chain(settings.map(str::to_owned)).collect()
 }

@@ -34,8 +34,15 @@ pub fn pod(
     keyring: &Keyring<'_>,
 ) -> Result<Json> {
     let name = component.pod().unwrap_or_default();
-    let tier = if component == Component::LocalProxy { "node" } else { "control-plane" };
-    let mut labels = Map::from_iter([("component".into(), name.into()), ("tier".into(), tier.into())]);
+    let tier = if component == Component::LocalProxy {
+        "node"
+    } else {
+        "control-plane"
+    };
+    let mut labels = Map::from_iter([
+        ("component".into(), name.into()),
+        ("tier".into(), tier.into()),
+    ]);
     labels.extend(object(&process.labels));
     let mut annotations = checksums(process, files, keyring)?;
     annotations.extend(object(&process.annotations));
@@ -52,14 +59,19 @@ pub fn pod(
         "volumes": volumes.collect::<Json>(),
     });
     if component == Component::ApiServer {
-        spec["terminationGracePeriodSeconds"] = (plan.settings().api_server.shutdown_delay.seconds() + 30).into();
+        spec["terminationGracePeriodSeconds"] =
+            (plan.settings().api_server.shutdown_delay.seconds() + 30).into();
     }
     let metadata = json!({ "name": name, "namespace": "kube-system", "labels": labels, "annotations": annotations });
-    Ok(json!({ "apiVersion": "v1", "kind": "Pod", "metadata": without_empty(metadata), "spec": spec }))
+    Ok(
+        json!({ "apiVersion": "v1", "kind": "Pod", "metadata": without_empty(metadata), "spec": spec }),
+    )
 }
 
 fn container(plan: &MachinePlan<'_>, component: Component, process: &Process) -> Json {
-    let command = [component.program().to_owned()].into_iter().chain(process.arguments());
+    let command = [component.program().to_owned()]
+        .into_iter()
+        .chain(process.arguments());
     let mounts = process
         .volumes
         .iter()
@@ -73,7 +85,14 @@ fn container(plan: &MachinePlan<'_>, component: Component, process: &Process) ->
         "resources": without_empty(json!({ "requests": object(&process.requests), "limits": object(&process.limits) })),
         "volumeMounts": mounts.collect::<Json>(),
     });
-    if let Some(Probes { scheme, host, port, live, ready }) = plan.probes(component) {
+    if let Some(Probes {
+        scheme,
+        host,
+        port,
+        live,
+        ready,
+    }) = plan.probes(component)
+    {
         let probe = |path: &str, period: u32, failures: u32| {
             let request = json!({ "scheme": scheme, "host": host, "port": port, "path": path });
             json!({ "httpGet": request, "periodSeconds": period, "timeoutSeconds": 15, "failureThreshold": failures })
@@ -86,11 +105,22 @@ fn container(plan: &MachinePlan<'_>, component: Component, process: &Process) ->
 }
 
 /// One annotation for each file that the process reads only at start: a change then restarts the pod.
-fn checksums(process: &Process, files: &FileTree, keyring: &Keyring<'_>) -> Result<Map<String, Json>> {
-    let flags = process.flags.iter().filter(|(name, _)| !RELOADED.contains(&name.as_str()));
-    let named = flags.flat_map(|(_, flag)| flag.items()).map(|item| item.value);
+fn checksums(
+    process: &Process,
+    files: &FileTree,
+    keyring: &Keyring<'_>,
+) -> Result<Map<String, Json>> {
+    let flags = process
+        .flags
+        .iter()
+        .filter(|(name, _)| !RELOADED.contains(&name.as_str()));
+    let named = flags
+        .flat_map(|(_, flag)| flag.items())
+        .map(|item| item.value);
     let paths = named.chain(process.also_reads.iter().map(String::as_str));
-    let paths: BTreeSet<String> = paths.filter_map(|path| Some(process.host_path(path)?.1)).collect();
+    let paths: BTreeSet<String> = paths
+        .filter_map(|path| Some(process.host_path(path)?.1))
+        .collect();
     let mut annotations = Map::new();
     for (path, entry) in paths.iter().filter_map(|path| files.0.get_key_value(path)) {
         let mut bytes = Vec::new();
@@ -98,7 +128,9 @@ fn checksums(process: &Process, files: &FileTree, keyring: &Keyring<'_>) -> Resu
         let words = path
             .split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '.')
             .map(|word| word.trim_matches('.'));
-        let words: Vec<&str> = words.filter(|word| !["", "etc", "kubernetes"].contains(word)).collect();
+        let words: Vec<&str> = words
+            .filter(|word| !["", "etc", "kubernetes"].contains(word))
+            .collect();
         let mut key = words.join("-");
         if !(1..=63).contains(&key.len()) || annotations.contains_key(&format!("checksum/{key}")) {
             key = keyring.checksum(path.as_bytes())?;
@@ -109,7 +141,10 @@ fn checksums(process: &Process, files: &FileTree, keyring: &Keyring<'_>) -> Resu
 }
 
 fn object(pairs: &Pairs) -> Map<String, Json> {
-    pairs.iter().map(|(name, value)| (name.clone(), value.as_str().into())).collect()
+    pairs
+        .iter()
+        .map(|(name, value)| (name.clone(), value.as_str().into()))
+        .collect()
 }
 
 fn without_empty(mut object: Json) -> Json {

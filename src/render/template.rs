@@ -38,13 +38,18 @@ impl Template {
             }
         };
         let wrapped = matches!(self, Self::ShellVariables).then(|| json!({ "all": variables }));
-        Ok(BUILT_IN.render_str(source, Serde(wrapped.as_ref().unwrap_or(variables)))?.into_bytes())
+        Ok(BUILT_IN
+            .render_str(source, Serde(wrapped.as_ref().unwrap_or(variables)))?
+            .into_bytes())
     }
 }
 
 fn environment(trim_blocks: bool) -> Environment<'static> {
     let mut environment = Environment::new();
-    let syntax = SyntaxConfig::builder().keep_trailing_newline(true).trim_blocks(trim_blocks).build();
+    let syntax = SyntaxConfig::builder()
+        .keep_trailing_newline(true)
+        .trim_blocks(trim_blocks)
+        .build();
     environment.set_syntax(syntax.unwrap_or_default());
     environment.set_undefined_behavior(UndefinedBehavior::Strict);
     environment
@@ -54,14 +59,20 @@ static BUILT_IN: LazyLock<Environment<'static>> = LazyLock::new(|| {
     let mut environment = environment(true);
     environment.add_filter("unit_value", |text: &str| unit_value(text));
     // Only command lines expand variables.
-    environment.add_filter("unit_word", |text: &str| unit_value(&text.replace('$', "$$")));
+    environment.add_filter("unit_word", |text: &str| {
+        unit_value(&text.replace('$', "$$"))
+    });
     environment.add_filter("shell_word", |text: &str| shell_word(text));
     environment
 });
 
 /// One word of a systemd setting: systemd.syntax(7), "Quoting".
 fn unit_value(text: &str) -> String {
-    if !text.is_empty() && text.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_=/.,:".contains(letter)) {
+    if !text.is_empty()
+        && text
+            .chars()
+            .all(|letter| letter.is_ascii_alphanumeric() || "-_=/.,:".contains(letter))
+    {
         return text.to_owned();
     }
     let escape = |letter: char| match letter {
@@ -83,7 +94,9 @@ static USERS: LazyLock<Environment<'static>> = LazyLock::new(|| {
     environment.set_recursion_limit(64);
     // The built-in filter would turn a misspelt variable into `null`.
     environment.add_filter("tojson", |value: minijinja::Value| {
-        let json = serde_json::to_string(&value).ok().filter(|_| !value.is_undefined());
+        let json = serde_json::to_string(&value)
+            .ok()
+            .filter(|_| !value.is_undefined());
         json.ok_or(minijinja::Error::from(minijinja::ErrorKind::UndefinedError))
     });
     environment.add_filter("shell_word", |text: &str| shell_word(text));
@@ -94,17 +107,31 @@ pub fn render_user_template(source: &str, variables: &Json) -> Result<String, St
     let mut output = Capped(Vec::new());
     let rendered = USERS
         .template_from_named_str("template", source)
-        .and_then(|template| template.render_captured_to(Serde(variables), &mut output).map(drop));
+        .and_then(|template| {
+            template
+                .render_captured_to(Serde(variables), &mut output)
+                .map(drop)
+        });
     rendered.map_err(|error| {
         let problem = match error.kind() {
-            minijinja::ErrorKind::OutOfFuel => format!("passes the limit of {} steps", limits::TEMPLATE_STEPS),
-            minijinja::ErrorKind::WriteFailure => format!("passes the limit of {} KiB", limits::TEMPLATE_BYTES >> 10),
+            minijinja::ErrorKind::OutOfFuel => {
+                format!("passes the limit of {} steps", limits::TEMPLATE_STEPS)
+            }
+            minijinja::ErrorKind::WriteFailure => {
+                format!("passes the limit of {} KiB", limits::TEMPLATE_BYTES >> 10)
+            }
             kind => {
-                let expression = error.range().and_then(|range| source.get(range)).filter(|text| text.len() < 80);
+                let expression = error
+                    .range()
+                    .and_then(|range| source.get(range))
+                    .filter(|text| text.len() < 80);
                 format!("fails: {kind} at `{}`", expression.unwrap_or("…"))
             }
         };
-        format!("line {} of the template {problem}", error.line().unwrap_or(1))
+        format!(
+            "line {} of the template {problem}",
+            error.line().unwrap_or(1)
+        )
     })?;
     String::from_utf8(output.0).map_err(|error| error.to_string())
 }

@@ -27,7 +27,13 @@ pub enum Part {
 
 impl FileTree {
     pub fn put(&mut self, path: impl Into<String>, mode: u32, bytes: impl Into<Arc<[u8]>>) {
-        self.0.insert(path.into(), Entry { mode, parts: vec![Part::Bytes(bytes.into())] });
+        self.0.insert(
+            path.into(),
+            Entry {
+                mode,
+                parts: vec![Part::Bytes(bytes.into())],
+            },
+        );
     }
 }
 
@@ -43,7 +49,9 @@ impl Part {
         match self {
             Self::Bytes(bytes) => Ok(Box::new(&bytes[..])),
             Self::File { path, offset, size } => {
-                let named = |error: io::Error| io::Error::new(error.kind(), format!("{}: {error}", path.display()));
+                let named = |error: io::Error| {
+                    io::Error::new(error.kind(), format!("{}: {error}", path.display()))
+                };
                 let mut file = File::open(path).map_err(named)?;
                 file.seek(SeekFrom::Start(*offset))?;
                 Ok(Box::new(file.take(*size)))

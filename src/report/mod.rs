@@ -36,7 +36,10 @@ pub struct Invalid {
 
 impl Invalid {
     pub fn new(problem: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { problem: problem.into(), fix: fix.into() }
+        Self {
+            problem: problem.into(),
+            fix: fix.into(),
+        }
     }
 }
 
@@ -59,13 +62,28 @@ impl Report {
         }
         finding.origins.retain(|origin| origin.span().is_some());
         finding.origins.dedup();
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).insert(finding);
+        self.0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .insert(finding);
     }
 
     /// A fault in the spec's form. Unlike a rule's finding, it cannot be waived.
-    pub fn error(&self, code: &'static str, origins: &[Origin], message: impl Into<String>, fix: impl Into<String>) {
+    pub fn error(
+        &self,
+        code: &'static str,
+        origins: &[Origin],
+        message: impl Into<String>,
+        fix: impl Into<String>,
+    ) {
         let (origins, severity) = (origins.to_vec(), Severity::Error);
-        self.add(Finding { origins, severity, rule: code, message: message.into(), fix: fix.into() });
+        self.add(Finding {
+            origins,
+            severity,
+            rule: code,
+            message: message.into(),
+            fix: fix.into(),
+        });
     }
 
     pub fn invalid(&self, origin: Origin, why: Invalid) {
@@ -73,15 +91,25 @@ impl Report {
     }
 
     pub fn has_errors(&self) -> bool {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).iter().any(|found| found.severity == Severity::Error)
+        self.0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .iter()
+            .any(|found| found.severity == Severity::Error)
     }
 
     pub fn has_error_at(&self, origin: Origin) -> bool {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).iter().any(|found| found.origins == [origin])
+        self.0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .iter()
+            .any(|found| found.origins == [origin])
     }
 
     pub fn take(&self) -> Vec<Finding> {
-        std::mem::take(&mut *self.0.lock().unwrap_or_else(PoisonError::into_inner)).into_iter().collect()
+        std::mem::take(&mut *self.0.lock().unwrap_or_else(PoisonError::into_inner))
+            .into_iter()
+            .collect()
     }
 }
 
@@ -91,7 +119,9 @@ pub fn suggestion<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> 
         return None;
     }
     let typed = fold(typed);
-    let distances = known.into_iter().map(|name| (strsim::osa_distance(&typed, &fold(name)), name));
+    let distances = known
+        .into_iter()
+        .map(|name| (strsim::osa_distance(&typed, &fold(name)), name));
     let (distance, name) = distances.min()?;
     (distance <= (typed.len() / 4).clamp(1, 4)).then(|| format!("did you mean `{name}`?"))
 }

@@ -22,7 +22,11 @@ pub enum Origin {
 
 impl Origin {
     pub fn at(source: usize, range: Range<usize>) -> Self {
-        Self::Spec(Span { source, start: range.start, end: range.end })
+        Self::Spec(Span {
+            source,
+            start: range.start,
+            end: range.end,
+        })
     }
 
     pub fn span(self) -> Option<Span> {
@@ -33,7 +37,10 @@ impl Origin {
     }
 
     pub fn of<T>(self, value: T) -> Sourced<T> {
-        Sourced { value, origin: self }
+        Sourced {
+            value,
+            origin: self,
+        }
     }
 }
 
@@ -89,8 +96,14 @@ pub struct Sources(Vec<Source>);
 
 impl Sources {
     pub fn add(&mut self, name: String, text: String) -> usize {
-        let line_starts = std::iter::once(0).chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
-        self.0.push(Source { name, text, line_starts });
+        let line_starts = std::iter::once(0)
+            .chain(text.match_indices('\n').map(|(at, _)| at + 1))
+            .collect();
+        self.0.push(Source {
+            name,
+            text,
+            line_starts,
+        });
         self.0.len() - 1
     }
 
@@ -110,8 +123,18 @@ impl Sources {
         let line_start = source.line_starts[line - 1];
         let text = source.text[line_start..].lines().next().unwrap_or_default();
         let from = text.floor_char_boundary(start - line_start);
-        let to = text.floor_char_boundary(span.end.saturating_sub(line_start)).max(from);
-        (Place { file: source.name.clone(), line, column: text[..from].chars().count() + 1 }, text, from..to)
+        let to = text
+            .floor_char_boundary(span.end.saturating_sub(line_start))
+            .max(from);
+        (
+            Place {
+                file: source.name.clone(),
+                line,
+                column: text[..from].chars().count() + 1,
+            },
+            text,
+            from..to,
+        )
     }
 
     pub fn describe(&self, origin: Origin) -> String {

@@ -9,31 +9,60 @@ use super::{Finding, Severity, Sources};
 const MOST_SHOWN: usize = 200;
 
 pub fn to_text(findings: &[Finding], sources: &Sources, colour: bool) -> String {
-    let renderer = if colour { Renderer::styled() } else { Renderer::plain() };
+    let renderer = if colour {
+        Renderer::styled()
+    } else {
+        Renderer::plain()
+    };
     let mut text = String::new();
     for finding in findings.iter().take(MOST_SHOWN) {
-        let level = if finding.severity == Severity::Error { Level::ERROR } else { Level::WARNING };
+        let level = if finding.severity == Severity::Error {
+            Level::ERROR
+        } else {
+            Level::WARNING
+        };
         let mut group = annotate_snippets::Group::with_title(
-            level.primary_title(hide_passwords(&finding.message)).id(finding.rule),
+            level
+                .primary_title(hide_passwords(&finding.message))
+                .id(finding.rule),
         );
-        for (index, span) in finding.origins.iter().filter_map(|origin| origin.span()).enumerate() {
+        for (index, span) in finding
+            .origins
+            .iter()
+            .filter_map(|origin| origin.span())
+            .enumerate()
+        {
             let (place, line, range) = sources.line(span);
-            let kind = if index == 0 { AnnotationKind::Primary } else { AnnotationKind::Context };
-            let snippet = Snippet::source(hide_passwords(line)).path(place.file).line_start(place.line);
+            let kind = if index == 0 {
+                AnnotationKind::Primary
+            } else {
+                AnnotationKind::Context
+            };
+            let snippet = Snippet::source(hide_passwords(line))
+                .path(place.file)
+                .line_start(place.line);
             group = group.element(snippet.annotation(kind.span(range)));
         }
-        text += &renderer.render(&[group.element(Level::HELP.message(hide_passwords(&finding.fix)))]);
+        text +=
+            &renderer.render(&[group.element(Level::HELP.message(hide_passwords(&finding.fix)))]);
         text += "\n\n";
     }
     if findings.len() > MOST_SHOWN {
-        text += &format!("and {} more: `check --json` lists them all\n", findings.len() - MOST_SHOWN);
+        text += &format!(
+            "and {} more: `check --json` lists them all\n",
+            findings.len() - MOST_SHOWN
+        );
     }
     text
 }
 
 pub fn to_json(findings: &[Finding], sources: &Sources) -> Vec<Json> {
     let one = |finding: &Finding| {
-        let mut lines = finding.origins.iter().filter_map(|origin| origin.span()).map(|span| sources.line(span));
+        let mut lines = finding
+            .origins
+            .iter()
+            .filter_map(|origin| origin.span())
+            .map(|span| sources.line(span));
         let first = lines.next();
         json!({
             "rule": finding.rule,
@@ -53,12 +82,23 @@ pub fn to_json(findings: &[Finding], sources: &Sources) -> Vec<Json> {
 /// Stars out the password of each URL in `text`, keeping every offset.
 pub fn hide_passwords(text: &str) -> String {
     let hide = |part: &str| {
-        let word = part.split(|letter: char| letter.is_whitespace() || "\"'`".contains(letter)).next()?;
+        let word = part
+            .split(|letter: char| letter.is_whitespace() || "\"'`".contains(letter))
+            .next()?;
         let at = word.rfind('@')?;
         let colon = word[..at].find(':')? + 1;
-        Some(format!("{}{}{}", &part[..colon], "*".repeat(at - colon), &part[at..]))
+        Some(format!(
+            "{}{}{}",
+            &part[..colon],
+            "*".repeat(at - colon),
+            &part[at..]
+        ))
     };
     let parts = text.split("://").enumerate();
-    let parts = parts.map(|(index, part)| hide(part).filter(|_| index > 0).unwrap_or_else(|| part.to_owned()));
+    let parts = parts.map(|(index, part)| {
+        hide(part)
+            .filter(|_| index > 0)
+            .unwrap_or_else(|| part.to_owned())
+    });
     parts.collect::<Vec<_>>().join("://")
 }

@@ -26,8 +26,17 @@ pub struct UserFile {
 pub(super) fn user_files(at: At<'_>) -> Vec<UserFile> {
     let file = |(path, at): (Sourced<&str>, At<'_>)| {
         let base = at.get("base").truth();
-        let (path, body, mode) = (at.accept(path.origin, path.parse()), body(at, base), mode(at.get("mode")));
-        Some(UserFile { path: path?, body: body?, mode: mode?, base })
+        let (path, body, mode) = (
+            at.accept(path.origin, path.parse()),
+            body(at, base),
+            mode(at.get("mode")),
+        );
+        Some(UserFile {
+            path: path?,
+            body: body?,
+            mode: mode?,
+            base,
+        })
     };
     at.entries().filter_map(file).collect()
 }
@@ -37,12 +46,23 @@ fn body(at: At<'_>, base: bool) -> Option<Body> {
     let file = match (content.text(), source.value()) {
         _ if content.is_rejected() || source.is_rejected() => return None,
         (Some(_), Some(_)) | (None, None) => {
-            at.report
-                .invalid(at.key(), Invalid::new("a file needs either `content` or `source`", "give one of the two"));
+            at.report.invalid(
+                at.key(),
+                Invalid::new(
+                    "a file needs either `content` or `source`",
+                    "give one of the two",
+                ),
+            );
             return None;
         }
-        _ if !base && at.files.audience() == Audience::Public => return Some(Body::Bytes(Arc::default())),
-        (Some(text), None) => Attachment { name: "content".into(), bytes: text.as_bytes().into(), origin: text.origin },
+        _ if !base && at.files.audience() == Audience::Public => {
+            return Some(Body::Bytes(Arc::default()));
+        }
+        (Some(text), None) => Attachment {
+            name: "content".into(),
+            bytes: text.as_bytes().into(),
+            origin: text.origin,
+        },
         (None, Some(source)) => at.files.public(source)?,
     };
     if at.get("template").truth() {
@@ -54,9 +74,14 @@ fn body(at: At<'_>, base: bool) -> Option<Body> {
 
 fn mode(at: At<'_>) -> Option<u32> {
     let text = at.text()?;
-    let mode = u32::from_str_radix(text.trim().trim_start_matches("0o"), 8).ok().filter(|mode| *mode <= 0o777);
+    let mode = u32::from_str_radix(text.trim().trim_start_matches("0o"), 8)
+        .ok()
+        .filter(|mode| *mode <= 0o777);
     if mode.is_none() {
-        at.refuse(format!("{:?} is not a file mode", *text), "write octal from \"0000\" to \"0777\", as in \"0644\"");
+        at.refuse(
+            format!("{:?} is not a file mode", *text),
+            "write octal from \"0000\" to \"0777\", as in \"0644\"",
+        );
     }
     mode
 }
@@ -70,8 +95,15 @@ pub struct StaticPod {
 
 pub(super) fn static_pods(at: At<'_>) -> Vec<StaticPod> {
     let pod = |(name, at): (Sourced<&str>, At<'_>)| {
-        let (name, groups) = (at.accept(name.origin, name.parse()), at.get("kubeconfig-groups").present().map(groups));
-        Some(StaticPod { template: at.get("source").parse_file(|text| Ok(text.to_owned()))?, name: name?, groups })
+        let (name, groups) = (
+            at.accept(name.origin, name.parse()),
+            at.get("kubeconfig-groups").present().map(groups),
+        );
+        Some(StaticPod {
+            template: at.get("source").parse_file(|text| Ok(text.to_owned()))?,
+            name: name?,
+            groups,
+        })
     };
     at.entries().filter_map(pod).collect()
 }
@@ -87,18 +119,36 @@ pub struct Manifest {
 pub(super) fn manifests(at: At<'_>) -> Vec<Manifest> {
     let mut manifests = Vec::new();
     for (name, patterns) in at.entries() {
-        let plain = name.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_.".contains(letter));
+        let plain = name
+            .chars()
+            .all(|letter| letter.is_ascii_alphanumeric() || "-_.".contains(letter));
         if !plain || !(1..=63).contains(&name.len()) {
-            let why = Invalid::new(format!("{:?} cannot name a file", *name), "use letters, digits, `-`, `_` and `.`");
+            let why = Invalid::new(
+                format!("{:?} cannot name a file", *name),
+                "use letters, digits, `-`, `_` and `.`",
+            );
             at.report.invalid(name.origin, why);
         }
-        let files = patterns.items().filter_map(At::value).flat_map(|pattern| at.files.private_matches(pattern));
+        let files = patterns
+            .items()
+            .filter_map(At::value)
+            .flat_map(|pattern| at.files.private_matches(pattern));
         for (number, file) in (1..).zip(files) {
-            let read = file.text().and_then(|text| Ok((objects(&file.name, &text)?, text)));
-            if let Some(Sourced { value: (objects, text), origin }) = at.accept(file.origin, read) {
+            let read = file
+                .text()
+                .and_then(|text| Ok((objects(&file.name, &text)?, text)));
+            if let Some(Sourced {
+                value: (objects, text),
+                origin,
+            }) = at.accept(file.origin, read)
+            {
                 // `+` sorts before all that a name can hold.
                 let name = format!("{name}+{number:04}");
-                manifests.push(Manifest { name, text: origin.of(text.as_bytes().into()), objects });
+                manifests.push(Manifest {
+                    name,
+                    text: origin.of(text.as_bytes().into()),
+                    objects,
+                });
             }
         }
     }
@@ -108,12 +158,13 @@ pub(super) fn manifests(at: At<'_>) -> Vec<Manifest> {
 }
 
 fn objects(file: &str, text: &str) -> Result<Vec<Json>, Invalid> {
-    let objects = yaml::read(text).map_err(|why| Invalid::new(format!("{file}: {why}"), "correct the file"))?;
-    let named = |object: &Json| object["metadata"]["name"].is_string() || object["items"].is_array();
-    match objects
-        .iter()
-        .position(|object| !(object["apiVersion"].is_string() && object["kind"].is_string() && named(object)))
-    {
+    let objects = yaml::read(text)
+        .map_err(|why| Invalid::new(format!("{file}: {why}"), "correct the file"))?;
+    let named =
+        |object: &Json| object["metadata"]["name"].is_string() || object["items"].is_array();
+    match objects.iter().position(|object| {
+        !(object["apiVersion"].is_string() && object["kind"].is_string() && named(object))
+    }) {
         None => Ok(objects),
         Some(index) => Err(Invalid::new(
             format!("{file}: document {} is not a Kubernetes object", index + 1),
@@ -134,20 +185,35 @@ pub struct ApiService {
 pub(super) fn api_services(at: At<'_>) -> Vec<ApiService> {
     let api_service = |(name, at): (Sourced<&str>, At<'_>)| {
         let parts = name.split_once('.').filter(|_| is_dns_name(&name));
-        let why =
-            Invalid::new(format!("{:?} is not `version.group`", *name), "write it as in \"v1beta1.metrics.k8s.io\"");
+        let why = Invalid::new(
+            format!("{:?} is not `version.group`", *name),
+            "write it as in \"v1beta1.metrics.k8s.io\"",
+        );
         let parts = at.accept(name.origin, parts.ok_or(why));
         let text = at.get("service").text()?;
         let (service, port) = text.trim().split_once(':').unwrap_or((text.trim(), "443"));
-        let service = service.split_once('/').filter(|(namespace, name)| is_dns_label(namespace) && is_dns_label(name));
-        let Some(((namespace, service), port)) = service.zip(port.parse().ok().filter(|port| *port != 0)) else {
+        let service = service
+            .split_once('/')
+            .filter(|(namespace, name)| is_dns_label(namespace) && is_dns_label(name));
+        let Some(((namespace, service), port)) =
+            service.zip(port.parse().ok().filter(|port| *port != 0))
+        else {
             let fix = "write it as in \"kube-system/metrics-server:443\"";
-            at.get("service").refuse(format!("{:?} is not `namespace/name[:port]`", *text), fix);
+            at.get("service")
+                .refuse(format!("{:?} is not `namespace/name[:port]`", *text), fix);
             return None;
         };
         let (version, group) = *parts?;
-        let [version, group, namespace, service] = [version, group, namespace, service].map(str::to_owned);
-        Some(ApiService { name: name.map(str::to_owned), version, group, namespace, service, port })
+        let [version, group, namespace, service] =
+            [version, group, namespace, service].map(str::to_owned);
+        Some(ApiService {
+            name: name.map(str::to_owned),
+            version,
+            group,
+            namespace,
+            service,
+            port,
+        })
     };
     at.entries().filter_map(api_service).collect()
 }

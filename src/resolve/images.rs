@@ -19,7 +19,10 @@ pub struct ImageRef {
 }
 
 pub fn is_sha256(text: &str) -> bool {
-    text.len() == 64 && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
+    text.len() == 64
+        && text
+            .bytes()
+            .all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
 }
 
 fn is_host(text: &str) -> bool {
@@ -30,13 +33,17 @@ fn is_path(text: &str) -> bool {
     let edge = |letter: char| letter.is_ascii_lowercase() || letter.is_ascii_digit();
     let inner = |letter: char| edge(letter) || "._-".contains(letter);
     text.len() <= 255
-        && text.split('/').all(|part| part.starts_with(edge) && part.ends_with(edge) && part.chars().all(inner))
+        && text
+            .split('/')
+            .all(|part| part.starts_with(edge) && part.ends_with(edge) && part.chars().all(inner))
 }
 
 impl FromStr for ImageRef {
     type Err = Invalid;
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let (name, digest) = text.split_once('@').map_or((text, None), |(name, digest)| (name, Some(digest)));
+        let (name, digest) = text
+            .split_once('@')
+            .map_or((text, None), |(name, digest)| (name, Some(digest)));
         let (name, tag) = match name.rsplit_once(':') {
             Some((name, tag)) if !tag.contains('/') => (name, Some(tag)),
             _ => (name, digest.is_none().then_some("latest")),
@@ -48,16 +55,34 @@ impl FromStr for ImageRef {
         };
         let is_tag = |tag: &str| {
             (1..=128).contains(&tag.len())
-                && tag.chars().all(|letter| letter.is_ascii_alphanumeric() || "._-".contains(letter))
+                && tag
+                    .chars()
+                    .all(|letter| letter.is_ascii_alphanumeric() || "._-".contains(letter))
         };
         let is_digest = |digest: &str| digest.strip_prefix("sha256:").is_some_and(is_sha256);
-        if !(is_host(host) && is_path(path) && tag.is_none_or(is_tag) && digest.is_none_or(is_digest)) {
+        if !(is_host(host)
+            && is_path(path)
+            && tag.is_none_or(is_tag)
+            && digest.is_none_or(is_digest))
+        {
             let fix = "write `host/path:tag`, with the path in lower case, and `@sha256:…` after it if you wish";
-            return Err(Invalid::new(format!("{text:?} is not an image reference"), fix));
+            return Err(Invalid::new(
+                format!("{text:?} is not an image reference"),
+                fix,
+            ));
         }
-        let library = if host == "docker.io" && !path.contains('/') { "library/" } else { "" };
+        let library = if host == "docker.io" && !path.contains('/') {
+            "library/"
+        } else {
+            ""
+        };
         let (tag, digest) = (tag.map(str::to_owned), digest.map(str::to_owned));
-        Ok(Self { host: host.to_lowercase(), path: format!("{library}{path}"), tag, digest })
+        Ok(Self {
+            host: host.to_lowercase(),
+            path: format!("{library}{path}"),
+            tag,
+            digest,
+        })
     }
 }
 
@@ -68,7 +93,10 @@ impl ImageRef {
 
     /// The name that containerd looks up: a digest makes it ignore the tag.
     pub fn stored(&self) -> Self {
-        Self { tag: self.tag.clone().filter(|_| self.digest.is_none()), ..self.clone() }
+        Self {
+            tag: self.tag.clone().filter(|_| self.digest.is_none()),
+            ..self.clone()
+        }
     }
 }
 
@@ -76,7 +104,9 @@ impl fmt::Display for ImageRef {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str(&self.repository())?;
         self.tag.iter().try_for_each(|tag| write!(out, ":{tag}"))?;
-        self.digest.iter().try_for_each(|digest| write!(out, "@{digest}"))
+        self.digest
+            .iter()
+            .try_for_each(|digest| write!(out, "@{digest}"))
     }
 }
 
@@ -88,12 +118,21 @@ impl FromStr for Prefix {
     type Err = Invalid;
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let lower = text.to_lowercase();
-        let prefix = lower.strip_prefix("https://").unwrap_or(&lower).trim_end_matches('/');
-        let (host, path) = prefix.split_once('/').map_or((prefix, None), |(host, path)| (host, Some(path)));
-        if is_host(host) && (host.contains(['.', ':']) || host == "localhost") && path.is_none_or(is_path) {
+        let prefix = lower
+            .strip_prefix("https://")
+            .unwrap_or(&lower)
+            .trim_end_matches('/');
+        let (host, path) = prefix
+            .split_once('/')
+            .map_or((prefix, None), |(host, path)| (host, Some(path)));
+        if is_host(host)
+            && (host.contains(['.', ':']) || host == "localhost")
+            && path.is_none_or(is_path)
+        {
             return Ok(Self(prefix.to_owned()));
         }
-        let fix = "write `host[:port][/path]`; a host without a dot or a port would mean Docker Hub";
+        let fix =
+            "write `host[:port][/path]`; a host without a dot or a port would mean Docker Hub";
         Err(Invalid::new(format!("{text:?} is not a registry"), fix))
     }
 }
@@ -150,21 +189,35 @@ impl Images {
     pub(super) fn read(at: At<'_>, version: Version, defaults: &DefaultImages) -> Self {
         let registry = at.get("registry").need::<Prefix>().value.0;
         let names = |(image, key): (Image, &str)| {
-            let default =
-                || Origin::Default.of(default_reference(image, version, defaults).parse().unwrap_or_default());
+            let default = || {
+                Origin::Default.of(default_reference(image, version, defaults)
+                    .parse()
+                    .unwrap_or_default())
+            };
             let upstream: Sourced<ImageRef> = at.get(key).parse().unwrap_or_else(default);
             let mut on_node = upstream.value.clone();
             if registry != UPSTREAM && below(&on_node.repository(), &registry).is_none() {
                 let moved = format!("{registry}/{}", on_node.path);
-                (on_node.host, on_node.path) =
-                    moved.split_once('/').map(|(host, path)| (host.into(), path.into())).unwrap_or_default();
+                (on_node.host, on_node.path) = moved
+                    .split_once('/')
+                    .map(|(host, path)| (host.into(), path.into()))
+                    .unwrap_or_default();
             }
-            (image, upstream.map(|upstream| ImageNames { upstream, on_node }))
+            (
+                image,
+                upstream.map(|upstream| ImageNames { upstream, on_node }),
+            )
         };
         let names: BTreeMap<_, _> = Image::ALL.map(names).into();
         let etcd = &names[&Image::Etcd];
-        let etcd = at.accept(etcd.origin, etcd_version(&etcd.upstream)).unwrap_or(Origin::Rejected.of((5, 16)));
-        Self { names, etcd, allowed: at.get("allowed-registries").parse_all() }
+        let etcd = at
+            .accept(etcd.origin, etcd_version(&etcd.upstream))
+            .unwrap_or(Origin::Rejected.of((5, 16)));
+        Self {
+            names,
+            etcd,
+            allowed: at.get("allowed-registries").parse_all(),
+        }
     }
 
     pub fn names(&self, image: Image) -> &Sourced<ImageNames> {
@@ -191,8 +244,15 @@ fn default_reference(image: Image, version: Version, defaults: &DefaultImages) -
 }
 
 fn etcd_version(image: &ImageRef) -> Result<(u16, u16), Invalid> {
-    let tag = image.tag.as_deref().unwrap_or_default().trim_start_matches('v');
-    let numbers: Vec<u16> = tag.split(['.', '-', '_']).map_while(|part| part.parse().ok()).collect();
+    let tag = image
+        .tag
+        .as_deref()
+        .unwrap_or_default()
+        .trim_start_matches('v');
+    let numbers: Vec<u16> = tag
+        .split(['.', '-', '_'])
+        .map_while(|part| part.parse().ok())
+        .collect();
     match numbers[..] {
         [3, minor @ 5..=u16::MAX, patch, ..] => Ok((minor, patch)),
         _ => Err(Invalid::new(

@@ -10,12 +10,16 @@ pub type Pairs = Vec<(String, Sourced<String>)>;
 
 fn is_value(text: &str) -> bool {
     let edge = |letter: char| letter.is_ascii_alphanumeric();
-    let inner = text.chars().all(|letter| edge(letter) || "-_.".contains(letter));
+    let inner = text
+        .chars()
+        .all(|letter| edge(letter) || "-_.".contains(letter));
     text.len() <= 63 && inner && text.starts_with(edge) && text.ends_with(edge)
 }
 
 pub fn check_key(key: &str) -> Result<(), Invalid> {
-    if key.split_once('/').map_or(is_value(key), |(prefix, name)| is_dns_name(prefix) && is_value(name)) {
+    if key.split_once('/').map_or(is_value(key), |(prefix, name)| {
+        is_dns_name(prefix) && is_value(name)
+    }) {
         return Ok(());
     }
     let fix = "write `name` or `example.com/name`, where the name has at most 63 letters, digits, `-`, `_` and `.`";
@@ -26,8 +30,12 @@ pub fn check_value(value: &str) -> Result<(), Invalid> {
     if value.is_empty() || is_value(value) {
         return Ok(());
     }
-    let fix = "use at most 63 letters, digits, `-`, `_` and `.`, with a letter or digit at each end";
-    Err(Invalid::new(format!("{value:?} is not a valid label value"), fix))
+    let fix =
+        "use at most 63 letters, digits, `-`, `_` and `.`, with a letter or digit at each end";
+    Err(Invalid::new(
+        format!("{value:?} is not a valid label value"),
+        fix,
+    ))
 }
 
 /// Whether a kubelet may give its own Node this label.
@@ -45,7 +53,11 @@ pub fn kubelet_may_set(key: &str) -> bool {
         "topology.kubernetes.io/zone",
     ];
     let prefix = key.split_once('/').map_or("", |(prefix, _)| prefix);
-    let under = |domain: &str| prefix.strip_suffix(domain).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'));
+    let under = |domain: &str| {
+        prefix
+            .strip_suffix(domain)
+            .is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
+    };
     let reserved = under("kubernetes.io") || under("k8s.io");
     !reserved || under("kubelet.kubernetes.io") || under("node.kubernetes.io") || OWN.contains(&key)
 }
@@ -55,7 +67,8 @@ type Check = fn(&str) -> Result<(), Invalid>;
 pub(super) fn pairs(at: At<'_>, key_check: Check, value_check: Check) -> Pairs {
     let pair = |(key, value): (Sourced<&str>, At<'_>)| {
         let value = value.text()?;
-        at.accept(key.origin, key_check(&key)).and(at.accept(value.origin, value_check(&value)))?;
+        at.accept(key.origin, key_check(&key))
+            .and(at.accept(value.origin, value_check(&value)))?;
         Some((key.to_string(), value))
     };
     at.entries().filter_map(pair).collect()
@@ -86,11 +99,22 @@ pub fn quantity(text: &str) -> Result<f64, Invalid> {
         ("Ei", 2.0, 60),
     ];
     let number = text.trim_end_matches(|letter: char| letter.is_ascii_alphabetic());
-    let scale = SUFFIXES.iter().find(|(suffix, ..)| *suffix == &text[number.len()..]);
-    let value = number.parse::<f64>().ok().zip(scale).map(|(number, (_, base, power))| number * base.powi(*power));
-    value.filter(|value| value.is_finite() && *value >= 0.0).ok_or_else(|| {
-        Invalid::new(format!("{text:?} is not a quantity"), "write one like `500m`, `2`, `256Mi` or `1G`")
-    })
+    let scale = SUFFIXES
+        .iter()
+        .find(|(suffix, ..)| *suffix == &text[number.len()..]);
+    let value = number
+        .parse::<f64>()
+        .ok()
+        .zip(scale)
+        .map(|(number, (_, base, power))| number * base.powi(*power));
+    value
+        .filter(|value| value.is_finite() && *value >= 0.0)
+        .ok_or_else(|| {
+            Invalid::new(
+                format!("{text:?} is not a quantity"),
+                "write one like `500m`, `2`, `256Mi` or `1G`",
+            )
+        })
 }
 
 #[derive(Clone, Debug, serde::Serialize)]
@@ -105,8 +129,9 @@ impl FromStr for Taint {
     type Err = Invalid;
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let (pair, effect) = text.rsplit_once(':').unwrap_or((text, ""));
-        let known =
-            ["NoSchedule", "PreferNoSchedule", "NoExecute"].into_iter().find(|known| fold(known) == fold(effect));
+        let known = ["NoSchedule", "PreferNoSchedule", "NoExecute"]
+            .into_iter()
+            .find(|known| fold(known) == fold(effect));
         let effect = known.ok_or_else(|| {
             let fix = "write `key[=value]:Effect`, with NoSchedule, PreferNoSchedule or NoExecute";
             Invalid::new(format!("the taint {text:?} has no valid effect"), fix)
@@ -114,6 +139,10 @@ impl FromStr for Taint {
         let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
         let (key, value) = (key.trim(), value.trim());
         check_key(key).and(check_value(value))?;
-        Ok(Self { key: key.to_owned(), value: value.to_owned(), effect })
+        Ok(Self {
+            key: key.to_owned(),
+            value: value.to_owned(),
+            effect,
+        })
     }
 }

@@ -18,7 +18,9 @@ use crate::limits;
 use crate::period::Period;
 use crate::report::{Invalid, Origin, Sourced};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
 #[serde(rename_all = "kebab-case")]
 pub enum Role {
     ControlPlane,
@@ -26,16 +28,25 @@ pub enum Role {
 }
 
 impl Role {
-    pub(super) const CHOICES: [(&str, Self); 2] = [("worker", Self::Worker), ("control-plane", Self::ControlPlane)];
+    pub(super) const CHOICES: [(&str, Self); 2] = [
+        ("worker", Self::Worker),
+        ("control-plane", Self::ControlPlane),
+    ];
 }
 
 impl fmt::Display for Role {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(if *self == Self::Worker { "worker" } else { "control-plane" })
+        out.write_str(if *self == Self::Worker {
+            "worker"
+        } else {
+            "control-plane"
+        })
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Arch {
     Amd64,
@@ -44,7 +55,11 @@ pub enum Arch {
 
 impl fmt::Display for Arch {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(if *self == Self::Amd64 { "amd64" } else { "arm64" })
+        out.write_str(if *self == Self::Amd64 {
+            "amd64"
+        } else {
+            "arm64"
+        })
     }
 }
 
@@ -91,20 +106,33 @@ pub struct Pool {
 
 impl Machine {
     pub fn node(&self) -> Option<&Node> {
-        if let Kind::Node(node) = &self.kind { Some(node) } else { None }
+        if let Kind::Node(node) = &self.kind {
+            Some(node)
+        } else {
+            None
+        }
     }
 
     pub fn pool(&self) -> Option<&Pool> {
-        if let Kind::Pool(pool) = &self.kind { Some(pool) } else { None }
+        if let Kind::Pool(pool) = &self.kind {
+            Some(pool)
+        } else {
+            None
+        }
     }
 
     /// The node, if it is of the control plane.
     pub fn control_plane(&self) -> Option<&Node> {
-        self.node().filter(|_| self.platform.role == Role::ControlPlane)
+        self.node()
+            .filter(|_| self.platform.role == Role::ControlPlane)
     }
 
     pub fn kind_name(&self) -> &'static str {
-        if self.node().is_some() { "node" } else { "pool" }
+        if self.node().is_some() {
+            "node"
+        } else {
+            "pool"
+        }
     }
 
     /// The name of its output.
@@ -123,19 +151,38 @@ impl Node {
 const STAND_IN: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1));
 
 pub(super) fn read(root: At<'_>, overlays: &mut Overlays<'_>) -> Vec<Machine> {
-    let nodes = root.get("nodes").entries().map(|(name, at)| (name, at, Kind::Node(node(at))));
-    let pools = root.get("pools").entries().map(|(name, at)| (name, at, Kind::Pool(pool(at))));
+    let nodes = root
+        .get("nodes")
+        .entries()
+        .map(|(name, at)| (name, at, Kind::Node(node(at))));
+    let pools = root
+        .get("pools")
+        .entries()
+        .map(|(name, at)| (name, at, Kind::Pool(pool(at))));
     let mut machines = Vec::new();
     for (name, at, kind) in nodes.chain(pools) {
         if machines.len() == limits::MACHINES {
-            let problem = format!("the spec passes the limit of {} nodes and pools", limits::MACHINES);
-            at.report.invalid(name.origin, Invalid::new(problem, "use a pool for workers that are alike"));
+            let problem = format!(
+                "the spec passes the limit of {} nodes and pools",
+                limits::MACHINES
+            );
+            at.report.invalid(
+                name.origin,
+                Invalid::new(problem, "use a pool for workers that are alike"),
+            );
             return Vec::new();
         }
         let role = *at.get("role").choice(Role::CHOICES);
         machines.push(Machine {
-            name: at.accept(name.origin, Name::from_str(&name)).unwrap_or(Origin::Rejected.of(Name::default())),
-            platform: Platform { role, arch: *at.get("arch").choice([("amd64", Arch::Amd64), ("arm64", Arch::Arm64)]) },
+            name: at
+                .accept(name.origin, Name::from_str(&name))
+                .unwrap_or(Origin::Rejected.of(Name::default())),
+            platform: Platform {
+                role,
+                arch: *at
+                    .get("arch")
+                    .choice([("amd64", Arch::Amd64), ("arm64", Arch::Arm64)]),
+            },
             kind,
             labels: labels::labels(at.get("labels")),
             taints: at.get("taints").parse_all(),
@@ -144,9 +191,18 @@ pub(super) fn read(root: At<'_>, overlays: &mut Overlays<'_>) -> Vec<Machine> {
         });
     }
     let nodes = root.get("nodes");
-    let roles_known = nodes.entries().all(|(_, node)| node.get("role").present().is_some());
-    if roles_known && !machines.iter().any(|machine| machine.control_plane().is_some()) {
-        let why = Invalid::new("the cluster has no control-plane node", "give a node `role = \"control-plane\"`");
+    let roles_known = nodes
+        .entries()
+        .all(|(_, node)| node.get("role").present().is_some());
+    if roles_known
+        && !machines
+            .iter()
+            .any(|machine| machine.control_plane().is_some())
+    {
+        let why = Invalid::new(
+            "the cluster has no control-plane node",
+            "give a node `role = \"control-plane\"`",
+        );
         root.report.invalid(nodes.key(), why);
     }
     machines
@@ -154,18 +210,26 @@ pub(super) fn read(root: At<'_>, overlays: &mut Overlays<'_>) -> Vec<Machine> {
 
 fn node(at: At<'_>) -> Node {
     let address = at.get("address");
-    let automatic = matches!(&address.texts()[..], [only] if only.trim().eq_ignore_ascii_case("auto"));
+    let automatic =
+        matches!(&address.texts()[..], [only] if only.trim().eq_ignore_ascii_case("auto"));
     let addresses = if automatic {
         Families::one(address.origin().of(STAND_IN))
     } else {
         Families::read(address, parse_address, |address| address.is_ipv4())
             .unwrap_or(Families::one(Origin::Rejected.of(STAND_IN)))
     };
-    Node { addresses, automatic, schedulable: at.get("schedulable").truth() }
+    Node {
+        addresses,
+        automatic,
+        schedulable: at.get("schedulable").truth(),
+    }
 }
 
 fn pool(at: At<'_>) -> Pool {
-    Pool { token_validity: *validity(at.get("token-validity")), verified: !at.get("serving-certs").is("unverified") }
+    Pool {
+        token_validity: *validity(at.get("token-validity")),
+        verified: !at.get("serving-certs").is("unverified"),
+    }
 }
 
 fn parse_address(text: &str) -> Result<IpAddr, Invalid> {
@@ -181,7 +245,10 @@ fn parse_address(text: &str) -> Result<IpAddr, Invalid> {
     };
     if local || address.is_loopback() || address.is_unspecified() || address.is_multicast() {
         let fix = "Kubernetes refuses loopback, link-local and multicast addresses: use one that pods can reach";
-        return Err(Invalid::new(format!("{address} cannot be a node's address"), fix));
+        return Err(Invalid::new(
+            format!("{address} cannot be a node's address"),
+            fix,
+        ));
     }
     Ok(address)
 }

@@ -102,15 +102,22 @@ impl Cluster {
     }
 
     pub fn nodes(&self) -> impl Iterator<Item = (&Machine, &Node)> {
-        self.machines.iter().filter_map(|machine| Some((machine, machine.node()?)))
+        self.machines
+            .iter()
+            .filter_map(|machine| Some((machine, machine.node()?)))
     }
 
     pub fn pools(&self) -> impl Iterator<Item = (&Machine, &Pool)> {
-        self.machines.iter().filter_map(|machine| Some((machine, machine.pool()?)))
+        self.machines
+            .iter()
+            .filter_map(|machine| Some((machine, machine.pool()?)))
     }
 
     pub fn platforms(&self) -> BTreeSet<Platform> {
-        self.machines.iter().map(|machine| machine.platform).collect()
+        self.machines
+            .iter()
+            .map(|machine| machine.platform)
+            .collect()
     }
 
     pub fn settings_of(&self, role: Role) -> &Settings {
@@ -118,7 +125,11 @@ impl Cluster {
     }
 
     pub fn local_proxy(&self) -> Option<LocalProxy> {
-        if let ApiAccess::PreferLocal(proxy) = *self.api_access { Some(proxy) } else { None }
+        if let ApiAccess::PreferLocal(proxy) = *self.api_access {
+            Some(proxy)
+        } else {
+            None
+        }
     }
 
     pub fn has_stacked_etcd(&self) -> bool {
@@ -127,14 +138,22 @@ impl Cluster {
 
     /// The built-in images that this cluster runs.
     pub fn images_in_use(&self) -> impl Iterator<Item = Image> {
-        Image::ALL.into_iter().map(|(image, _)| image).filter(|image| match image {
-            Image::Etcd => self.has_stacked_etcd(),
-            Image::CloudController => self.cloud.as_ref().is_some_and(|cloud| cloud.provider.is_some()),
-            Image::KubeProxy => self.network.kube_proxy.is_some(),
-            Image::Coredns => self.network.coredns,
-            Image::Haproxy => self.local_proxy().is_some(),
-            Image::ApiServer | Image::ControllerManager | Image::Scheduler | Image::Pause => true,
-        })
+        Image::ALL
+            .into_iter()
+            .map(|(image, _)| image)
+            .filter(|image| match image {
+                Image::Etcd => self.has_stacked_etcd(),
+                Image::CloudController => self
+                    .cloud
+                    .as_ref()
+                    .is_some_and(|cloud| cloud.provider.is_some()),
+                Image::KubeProxy => self.network.kube_proxy.is_some(),
+                Image::Coredns => self.network.coredns,
+                Image::Haproxy => self.local_proxy().is_some(),
+                Image::ApiServer | Image::ControllerManager | Image::Scheduler | Image::Pause => {
+                    true
+                }
+            })
     }
 }
 
@@ -144,27 +163,42 @@ pub fn resolve(layers: &Layers, files: &Attachments<'_>, report: &Report) -> Opt
     tree.cover(&layers.overrides);
     shape::complete(&mut tree, keys::CLUSTER_WIDE, "", report);
     let root = At::new(&tree, report, files);
-    if root.get("schema").text().is_some_and(|schema| *schema != "1") {
-        root.get("schema").refuse("this kubebale reads only `schema = 1`", "write 1, or use a newer kubebale");
+    if root
+        .get("schema")
+        .text()
+        .is_some_and(|schema| *schema != "1")
+    {
+        root.get("schema").refuse(
+            "this kubebale reads only `schema = 1`",
+            "write 1, or use a newer kubebale",
+        );
     }
 
     let version = root.get("cluster.kubernetes").need::<Version>();
     let catalog = catalog(root.get("cluster.catalog"), *version);
     let mut overlays = overlays::Overlays::read(root, layers, *version);
     let machines = machines::read(root, &mut overlays);
-    let control_plane: Vec<usize> =
-        (0..machines.len()).filter(|index| machines[*index].control_plane().is_some()).collect();
-    let role_settings =
-        BTreeMap::from([Role::ControlPlane, Role::Worker].map(|role| (role, overlays.settings(role, None))));
+    let control_plane: Vec<usize> = (0..machines.len())
+        .filter(|index| machines[*index].control_plane().is_some())
+        .collect();
+    let role_settings = BTreeMap::from(
+        [Role::ControlPlane, Role::Worker].map(|role| (role, overlays.settings(role, None))),
+    );
     let shared = At::new(&role_settings[&Role::ControlPlane].tree, report, files);
 
     let api_port = shared.get("api-server.port").number(1..=u16::MAX);
     let api_access = root.get("cluster.api-access").choice([
-        ("prefer-local", ApiAccess::PreferLocal(LocalProxy::read(root.get("local-proxy")))),
+        (
+            "prefer-local",
+            ApiAccess::PreferLocal(LocalProxy::read(root.get("local-proxy"))),
+        ),
         ("direct", ApiAccess::Direct),
         ("endpoint", ApiAccess::Endpoint),
     ]);
-    let servers: Vec<&Machine> = control_plane.iter().map(|index| &machines[*index]).collect();
+    let servers: Vec<&Machine> = control_plane
+        .iter()
+        .map(|index| &machines[*index])
+        .collect();
     let endpoint = endpoint(root, &servers, *api_port, *api_access);
     let pki = Pki::read(root.get("pki"));
     Some(Cluster {
@@ -174,7 +208,11 @@ pub fn resolve(layers: &Layers, files: &Attachments<'_>, report: &Report) -> Opt
         users: pki::users(root.get("users"), &pki),
         encryption: Encryption::read(shared.get("api-server")),
         etcd: etcd(shared.get("etcd"), &servers),
-        images: Images::read(root.get("images"), *version, &catalog.default_images(*version)),
+        images: Images::read(
+            root.get("images"),
+            *version,
+            &catalog.default_images(*version),
+        ),
         host: HostLayout::read(root.get("host")),
         proxy: root.get("proxy").present().map(Proxy::read),
         cloud: root.get("cloud").present().map(cloud::Cloud::read),
@@ -199,22 +237,45 @@ pub fn resolve(layers: &Layers, files: &Attachments<'_>, report: &Report) -> Opt
 
 fn catalog(at: At<'_>, version: Version) -> Arc<Catalog> {
     let own = at.value().and_then(|value| at.files.public(value));
-    let own = own.and_then(|file| at.accept(file.origin, file.text().and_then(|text| Catalog::own(&text, version))));
+    let own = own.and_then(|file| {
+        at.accept(
+            file.origin,
+            file.text().and_then(|text| Catalog::own(&text, version)),
+        )
+    });
     own.map_or_else(|| Catalog::built_in(version.minor).clone(), |own| own.value)
 }
 
-fn endpoint(root: At<'_>, servers: &[&Machine], port: u16, access: ApiAccess) -> Option<Sourced<Endpoint>> {
+fn endpoint(
+    root: At<'_>,
+    servers: &[&Machine],
+    port: u16,
+    access: ApiAccess,
+) -> Option<Sourced<Endpoint>> {
     let at = root.get("cluster.endpoint");
-    let given = at.text().map(|text| at.accept(text.origin, Endpoint::parse(&text, port)));
+    let given = at
+        .text()
+        .map(|text| at.accept(text.origin, Endpoint::parse(&text, port)));
     let first = Endpoint::at(servers.first()?.node()?.address(), port);
-    if let (None, [_, second, ..], false) =
-        (&given, servers, matches!(access, ApiAccess::PreferLocal(_)) || at.is_rejected())
-    {
+    if let (None, [_, second, ..], false) = (
+        &given,
+        servers,
+        matches!(access, ApiAccess::PreferLocal(_)) || at.is_rejected(),
+    ) {
         let fix = "set `endpoint` to their load balancer in [cluster], or `api-access = \"prefer-local\"` to need none";
         let why = Invalid::new("several control-plane nodes need an endpoint", fix);
-        root.report.error("missing-key", &[root.get("cluster").key(), second.name.origin], why.problem, why.fix);
+        root.report.error(
+            "missing-key",
+            &[root.get("cluster").key(), second.name.origin],
+            why.problem,
+            why.fix,
+        );
     }
-    Some(given.map_or(Some(Origin::Default.of(first.clone())), |given| given).unwrap_or(Origin::Rejected.of(first)))
+    Some(
+        given
+            .map_or(Some(Origin::Default.of(first.clone())), |given| given)
+            .unwrap_or(Origin::Rejected.of(first)),
+    )
 }
 
 fn etcd(at: At<'_>, servers: &[&Machine]) -> Etcd {
@@ -222,22 +283,39 @@ fn etcd(at: At<'_>, servers: &[&Machine]) -> Etcd {
     if external.present().is_none() {
         let names = founders.present().map(At::texts);
         let fix = "list control-plane nodes of this spec, at least one";
-        for name in names.iter().flatten().filter(|name| !servers.iter().any(|server| *server.name.value == name.value))
-        {
-            at.report.invalid(name.origin, Invalid::new(format!("{name} is not a control-plane node"), fix));
+        for name in names.iter().flatten().filter(|name| {
+            !servers
+                .iter()
+                .any(|server| *server.name.value == name.value)
+        }) {
+            at.report.invalid(
+                name.origin,
+                Invalid::new(format!("{name} is not a control-plane node"), fix),
+            );
         }
         if founders.items().next().is_none() {
             founders.refuse("etcd needs a founder", fix);
         }
         return Etcd::Stacked { founders: names };
     }
-    for (name, unused) in at.entries().filter(|(name, value)| **name != "external" && value.is_set_by_user()) {
+    for (name, unused) in at
+        .entries()
+        .filter(|(name, value)| **name != "external" && value.is_set_by_user())
+    {
         let message = format!("`etcd.{name}` has no effect on an external etcd");
-        at.report.error("conflict", &[unused.key(), external.key()], message, "remove it");
+        at.report.error(
+            "conflict",
+            &[unused.key(), external.key()],
+            message,
+            "remove it",
+        );
     }
     let endpoints = external.get("endpoints");
     if endpoints.items().next().is_none() {
-        endpoints.refuse("an external etcd needs an endpoint", "list its members, as in \"https://10.0.0.5:2379\"");
+        endpoints.refuse(
+            "an external etcd needs an endpoint",
+            "list its members, as in \"https://10.0.0.5:2379\"",
+        );
     }
     let parse = |text: &Sourced<String>| at.accept(text.origin, Endpoint::parse(text, 2379));
     Etcd::External {

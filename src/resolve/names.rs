@@ -29,7 +29,10 @@ macro_rules! text_type {
 
 pub fn is_dns_label(text: &str) -> bool {
     let inner = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
-    (1..=63).contains(&text.len()) && text.bytes().all(inner) && !text.starts_with('-') && !text.ends_with('-')
+    (1..=63).contains(&text.len())
+        && text.bytes().all(inner)
+        && !text.starts_with('-')
+        && !text.ends_with('-')
 }
 
 pub fn is_dns_name(text: &str) -> bool {
@@ -67,12 +70,18 @@ impl FromStr for DnsName {
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let name = text.strip_suffix('.').unwrap_or(text).to_lowercase();
         // A name that ends in a number is a mistyped address.
-        let numeric = name.rsplit('.').next().is_some_and(|last| last.bytes().all(|byte| byte.is_ascii_digit()));
+        let numeric = name
+            .rsplit('.')
+            .next()
+            .is_some_and(|last| last.bytes().all(|byte| byte.is_ascii_digit()));
         if is_dns_name(&name) && !numeric {
             return Ok(Self(name));
         }
         let fix = "a DNS name has letters, digits, `-` and `.`, and no scheme or port";
-        Err(Invalid::new(format!("{text:?} is not a valid DNS name or address"), fix))
+        Err(Invalid::new(
+            format!("{text:?} is not a valid DNS name or address"),
+            fix,
+        ))
     }
 }
 
@@ -86,7 +95,10 @@ pub enum Host {
 impl FromStr for Host {
     type Err = Invalid;
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        match (text.trim_matches(['[', ']']).parse(), text.strip_prefix("*.")) {
+        match (
+            text.trim_matches(['[', ']']).parse(),
+            text.strip_prefix("*."),
+        ) {
             (Ok(address), _) => Ok(Self::Address(address)),
             (_, Some(rest)) => Ok(Self::Name(format!("*.{}", rest.parse::<DnsName>()?))),
             (_, None) => Ok(Self::Name(text.parse::<DnsName>()?.0)),
@@ -111,15 +123,23 @@ pub struct Endpoint {
 
 impl Endpoint {
     pub fn at(address: impl Into<IpAddr>, port: u16) -> Self {
-        Self { host: Host::Address(address.into()), port }
+        Self {
+            host: Host::Address(address.into()),
+            port,
+        }
     }
 
     /// `host[:port]`, with or without `https://`.
     pub fn parse(text: &str, default_port: u16) -> Result<Self, Invalid> {
         let lower = text.trim().to_lowercase();
-        let bare = lower.strip_prefix("https://").unwrap_or(&lower).trim_end_matches('/');
+        let bare = lower
+            .strip_prefix("https://")
+            .unwrap_or(&lower)
+            .trim_end_matches('/');
         let (host, port) = match bare.rsplit_once(':') {
-            Some((host, port)) if host.ends_with(']') || !host.contains(':') => (host, port.parse().unwrap_or(0)),
+            Some((host, port)) if host.ends_with(']') || !host.contains(':') => {
+                (host, port.parse().unwrap_or(0))
+            }
             _ => (bare, default_port),
         };
         match host.parse() {
@@ -158,17 +178,25 @@ impl FromStr for NodePath {
         let path = text.strip_suffix('/').unwrap_or(text);
         let normal = |part: &str| !matches!(part, "" | "." | "..") && part.len() <= 255;
         let printable = !path.contains(char::is_control) && path.len() < 4096;
-        if printable && path.strip_prefix('/').is_some_and(|rest| rest.split('/').all(normal)) {
+        if printable
+            && path
+                .strip_prefix('/')
+                .is_some_and(|rest| rest.split('/').all(normal))
+        {
             return Ok(Self(path.to_owned()));
         }
         let fix = "start it with `/`, and leave out `.`, `..`, `//` and control characters";
-        Err(Invalid::new(format!("{text:?} is not an absolute, normal path below `/`"), fix))
+        Err(Invalid::new(
+            format!("{text:?} is not an absolute, normal path below `/`"),
+            fix,
+        ))
     }
 }
 
 /// The part of `path` below `folder`: empty if the two are equal, and otherwise starting with `/`.
 pub fn below<'a>(path: &'a str, folder: &str) -> Option<&'a str> {
-    path.strip_prefix(folder).filter(|rest| rest.is_empty() || rest.starts_with('/'))
+    path.strip_prefix(folder)
+        .filter(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
 /// A release of Kubernetes: 1.`minor`.`patch`.
@@ -180,22 +208,37 @@ pub struct Version {
 
 impl Default for Version {
     fn default() -> Self {
-        Self { minor: 34, patch: 3 }
+        Self {
+            minor: 34,
+            patch: 3,
+        }
     }
 }
 
 impl FromStr for Version {
     type Err = Invalid;
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let parts: Result<Vec<u16>, _> = text.trim_start_matches(['v', 'V']).split('.').map(str::parse).collect();
+        let parts: Result<Vec<u16>, _> = text
+            .trim_start_matches(['v', 'V'])
+            .split('.')
+            .map(str::parse)
+            .collect();
         match parts.as_deref() {
             Ok(&[1, minor @ 29..=999, patch]) => Ok(Self { minor, patch }),
-            Ok(&[1, ..29, ..]) => Err(Invalid::new(format!("Kubernetes {text} is too old"), "use 1.29.0 or later")),
+            Ok(&[1, ..29, ..]) => Err(Invalid::new(
+                format!("Kubernetes {text} is too old"),
+                "use 1.29.0 or later",
+            )),
             Ok(&[1, minor]) => Err(Invalid::new(
                 format!("{text:?} names no exact version"),
-                format!("add the patch number, as in \"1.{minor}.3\": the same spec must always give the same bytes"),
+                format!(
+                    "add the patch number, as in \"1.{minor}.3\": the same spec must always give the same bytes"
+                ),
             )),
-            _ => Err(Invalid::new(format!("{text:?} is not a Kubernetes version"), "write one like \"1.34.3\"")),
+            _ => Err(Invalid::new(
+                format!("{text:?} is not a Kubernetes version"),
+                "write one like \"1.34.3\"",
+            )),
         }
     }
 }

@@ -18,7 +18,10 @@ pub struct Families<T> {
 
 impl<T: Copy> Families<T> {
     pub fn one(first: Sourced<T>) -> Self {
-        Self { first, second: None }
+        Self {
+            first,
+            second: None,
+        }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Sourced<T>> + use<T> {
@@ -29,11 +32,18 @@ impl<T: Copy> Families<T> {
     where
         T: ToString,
     {
-        self.iter().map(|each| each.value.to_string()).collect::<Vec<_>>().join(",")
+        self.iter()
+            .map(|each| each.value.to_string())
+            .collect::<Vec<_>>()
+            .join(",")
     }
 
     /// Takes a list, or one text with a comma, as Kubernetes' flags have it.
-    pub(super) fn read(at: At<'_>, parse: fn(&str) -> Result<T, Invalid>, is_ipv4: fn(T) -> bool) -> Option<Self> {
+    pub(super) fn read(
+        at: At<'_>,
+        parse: fn(&str) -> Result<T, Invalid>,
+        is_ipv4: fn(T) -> bool,
+    ) -> Option<Self> {
         let mut all = Vec::new();
         for item in at.present()?.items() {
             let text = item.text();
@@ -43,9 +53,15 @@ impl<T: Copy> Families<T> {
         }
         match all.into_iter().collect::<Option<Vec<_>>>()?[..] {
             [first] => Some(Self::one(first)),
-            [first, second] if is_ipv4(*first) != is_ipv4(*second) => Some(Self { first, second: Some(second) }),
+            [first, second] if is_ipv4(*first) != is_ipv4(*second) => Some(Self {
+                first,
+                second: Some(second),
+            }),
             _ => {
-                at.refuse("this must be one value, or one of each IP family", "give one IPv4 value, one IPv6, or both");
+                at.refuse(
+                    "this must be one value, or one of each IP family",
+                    "give one IPv4 value, one IPv6, or both",
+                );
                 None
             }
         }
@@ -54,9 +70,14 @@ impl<T: Copy> Families<T> {
 
 pub fn parse_range(text: &str) -> Result<IpNet, Invalid> {
     let fix = "write an address and a prefix length, as in 10.244.0.0/16 or fd00:244::/56";
-    let range: IpNet = text.parse().map_err(|_| Invalid::new(format!("{text:?} is not an address range"), fix))?;
+    let range: IpNet = text
+        .parse()
+        .map_err(|_| Invalid::new(format!("{text:?} is not an address range"), fix))?;
     if range.trunc() != range {
-        return Err(Invalid::new(format!("{text} has bits set beyond its prefix"), format!("write {}", range.trunc())));
+        return Err(Invalid::new(
+            format!("{text} has bits set beyond its prefix"),
+            format!("write {}", range.trunc()),
+        ));
     }
     Ok(range)
 }
@@ -64,8 +85,12 @@ pub fn parse_range(text: &str) -> Result<IpNet, Invalid> {
 /// The address `offset` places into `range`.
 pub fn nth_address(range: IpNet, offset: u8) -> IpAddr {
     match range.network() {
-        IpAddr::V4(start) => Ipv4Addr::from_bits(start.to_bits().saturating_add(offset.into())).into(),
-        IpAddr::V6(start) => Ipv6Addr::from_bits(start.to_bits().saturating_add(offset.into())).into(),
+        IpAddr::V4(start) => {
+            Ipv4Addr::from_bits(start.to_bits().saturating_add(offset.into())).into()
+        }
+        IpAddr::V6(start) => {
+            Ipv6Addr::from_bits(start.to_bits().saturating_add(offset.into())).into()
+        }
     }
 }
 
@@ -73,11 +98,20 @@ pub fn parse_ports(text: &str) -> Result<RangeInclusive<u16>, Invalid> {
     let number = |text: &str| text.trim().parse::<u16>().ok();
     let ends = match (text.split_once('-'), text.split_once('+')) {
         (Some((first, last)), _) => number(first).zip(number(last)),
-        (_, Some((first, more))) => number(first).and_then(|first| Some((first, first.checked_add(number(more)?)?))),
+        (_, Some((first, more))) => {
+            number(first).and_then(|first| Some((first, first.checked_add(number(more)?)?)))
+        }
         _ => number(text).zip(number(text)),
     };
-    let range = ends.filter(|(first, last)| 0 < *first && first <= last).map(|(first, last)| first..=last);
-    range.ok_or_else(|| Invalid::new(format!("{text:?} is not a range of ports"), "write it as in \"30000-32767\""))
+    let range = ends
+        .filter(|(first, last)| 0 < *first && first <= last)
+        .map(|(first, last)| first..=last);
+    range.ok_or_else(|| {
+        Invalid::new(
+            format!("{text:?} is not a range of ports"),
+            "write it as in \"30000-32767\"",
+        )
+    })
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -103,13 +137,23 @@ impl Network {
             Families::read(at.get(key), parse_range, |range| range.addr().is_ipv4())
                 .unwrap_or(Families::one(Origin::Rejected.of(IpNet::default())))
         };
-        let node_ports = at.get("node-ports").text().and_then(|text| at.accept(text.origin, parse_ports(&text)));
-        let modes = [("none", None), ("iptables", Some(ProxyMode::Iptables)), ("nftables", Some(ProxyMode::Nftables))];
+        let node_ports = at
+            .get("node-ports")
+            .text()
+            .and_then(|text| at.accept(text.origin, parse_ports(&text)));
+        let modes = [
+            ("none", None),
+            ("iptables", Some(ProxyMode::Iptables)),
+            ("nftables", Some(ProxyMode::Nftables)),
+        ];
         Self {
             pods: ranges("pods"),
             services: ranges("services"),
             mask_ipv4: at.get("node-mask-ipv4").number(1..=30),
-            mask_ipv6: at.get("node-mask-ipv6").present().map(|mask| mask.number(1..=126)),
+            mask_ipv6: at
+                .get("node-mask-ipv6")
+                .present()
+                .map(|mask| mask.number(1..=126)),
             node_ports: node_ports.unwrap_or(Origin::Rejected.of(30000..=32767)),
             bridge: at.get("cni").choice([("none", false), ("bridge", true)]),
             kube_proxy: at.get("kube-proxy").choice(modes),
@@ -125,7 +169,11 @@ impl Network {
             112.. => 120,
             prefix => prefix / 8 * 8 + 16,
         };
-        if pods.addr().is_ipv4() { self.mask_ipv4 } else { self.mask_ipv6.unwrap_or(Origin::Default.of(computed)) }
+        if pods.addr().is_ipv4() {
+            self.mask_ipv4
+        } else {
+            self.mask_ipv6.unwrap_or(Origin::Default.of(computed))
+        }
     }
 
     pub fn dns_address(&self) -> IpAddr {
@@ -151,7 +199,10 @@ impl LocalProxy {
         let period = |key| {
             let period = at.get(key).need::<Period>();
             if !(1..=Period::HOUR.millis()).contains(&period.millis()) {
-                at.report.invalid(period.origin, Invalid::new("this time is out of range", "write one from 1ms to 1h"));
+                at.report.invalid(
+                    period.origin,
+                    Invalid::new("this time is out of range", "write one from 1ms to 1h"),
+                );
             }
             *period
         };

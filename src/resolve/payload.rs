@@ -18,7 +18,10 @@ pub struct Pattern {
 
 impl Pattern {
     pub fn url(text: String) -> Self {
-        Self { text, folder: PathBuf::new() }
+        Self {
+            text,
+            folder: PathBuf::new(),
+        }
     }
 
     pub fn is_url(&self) -> bool {
@@ -26,7 +29,9 @@ impl Pattern {
     }
 
     pub fn expand(&self, arch: Arch, version: Version) -> String {
-        self.text.replace("{arch}", &arch.to_string()).replace("{version}", &version.to_string())
+        self.text
+            .replace("{arch}", &arch.to_string())
+            .replace("{version}", &version.to_string())
     }
 }
 
@@ -40,25 +45,49 @@ pub struct Payload {
 impl Payload {
     pub(super) fn read(at: At<'_>) -> Self {
         let airgap = at.get("airgap").origin().of(at.get("airgap").truth());
-        let mut payload = Self { airgap, binaries: Vec::new(), archives: Vec::new(), references: Vec::new() };
+        let mut payload = Self {
+            airgap,
+            binaries: Vec::new(),
+            archives: Vec::new(),
+            references: Vec::new(),
+        };
         for (name, source) in at.get("binaries").entries() {
-            let plain = name.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_.+".contains(letter));
+            let plain = name
+                .chars()
+                .all(|letter| letter.is_ascii_alphanumeric() || "-_.+".contains(letter));
             if !plain || name.starts_with('.') || !(1..=128).contains(&name.len()) {
-                let why =
-                    Invalid::new(format!("{:?} cannot name a program", *name), "use letters, digits, `-`, `_` and `.`");
+                let why = Invalid::new(
+                    format!("{:?} cannot name a program", *name),
+                    "use letters, digits, `-`, `_` and `.`",
+                );
                 at.report.invalid(name.origin, why);
             }
-            payload.binaries.extend(pattern(source).map(|source| (name.to_string(), source)));
+            payload
+                .binaries
+                .extend(pattern(source).map(|source| (name.to_string(), source)));
         }
-        for source in at.get("images").entries().flat_map(|(_, list)| list.items()).filter_map(pattern) {
+        for source in at
+            .get("images")
+            .entries()
+            .flat_map(|(_, list)| list.items())
+            .filter_map(pattern)
+        {
             // Only the spelling decides, so that the meaning does not depend on which files exist.
             if source.is_url() {
-                let why = Invalid::new("images are not fetched by URL", "give a reference such as example.com/app:1.2");
+                let why = Invalid::new(
+                    "images are not fetched by URL",
+                    "give a reference such as example.com/app:1.2",
+                );
                 at.report.invalid(source.origin, why);
             } else if !source.text.contains([':', '@']) || source.text.ends_with(".tar") {
                 payload.archives.push(source);
             } else if at
-                .accept(source.origin, source.expand(Arch::Amd64, Version::default()).parse::<ImageRef>())
+                .accept(
+                    source.origin,
+                    source
+                        .expand(Arch::Amd64, Version::default())
+                        .parse::<ImageRef>(),
+                )
                 .is_some()
             {
                 payload.references.push(source);
@@ -66,8 +95,11 @@ impl Payload {
         }
         for name in ["kubelet", "kubectl"].into_iter().filter(|_| *airgap) {
             if !payload.binaries.iter().any(|(given, _)| given == name) {
-                let url = format!("https://dl.k8s.io/release/v{{version}}/bin/linux/{{arch}}/{name}");
-                payload.binaries.push((name.to_owned(), airgap.origin.of(Pattern::url(url))));
+                let url =
+                    format!("https://dl.k8s.io/release/v{{version}}/bin/linux/{{arch}}/{name}");
+                payload
+                    .binaries
+                    .push((name.to_owned(), airgap.origin.of(Pattern::url(url))));
             }
         }
         payload
@@ -75,15 +107,27 @@ impl Payload {
 }
 
 fn pattern(at: At<'_>) -> Option<Sourced<Pattern>> {
-    let Data::Path(text, folder) = &at.value()?.data else { return None };
-    let pattern = Pattern { text: text.clone(), folder: folder.clone() };
+    let Data::Path(text, folder) = &at.value()?.data else {
+        return None;
+    };
+    let pattern = Pattern {
+        text: text.clone(),
+        folder: folder.clone(),
+    };
     let sample = pattern.expand(Arch::Amd64, Version::default());
     let origin: Origin = at.origin();
-    let fetchable = |url: url::Url| ["http", "https"].contains(&url.scheme()) && url.username().is_empty();
+    let fetchable =
+        |url: url::Url| ["http", "https"].contains(&url.scheme()) && url.username().is_empty();
     if sample.contains(['{', '}']) {
-        at.refuse(format!("{text} has an unknown placeholder"), "only {arch} and {version} are replaced");
+        at.refuse(
+            format!("{text} has an unknown placeholder"),
+            "only {arch} and {version} are replaced",
+        );
     } else if pattern.is_url() && !sample.parse().is_ok_and(fetchable) {
-        at.refuse("this URL cannot be fetched", "use http or https, and no credentials: the lock records the URL");
+        at.refuse(
+            "this URL cannot be fetched",
+            "use http or https, and no credentials: the lock records the URL",
+        );
     } else {
         return Some(origin.of(pattern));
     }

@@ -16,15 +16,23 @@ pub struct At<'a> {
 
 impl<'a> At<'a> {
     pub fn new(value: &'a Value, report: &'a Report, files: &'a Attachments<'a>) -> Self {
-        Self { value: Some(value), report, files }
+        Self {
+            value: Some(value),
+            report,
+            files,
+        }
     }
 
     pub fn get(self, dotted: &str) -> Self {
-        Self { value: self.value().and_then(|value| value.find(dotted)), ..self }
+        Self {
+            value: self.value().and_then(|value| value.find(dotted)),
+            ..self
+        }
     }
 
     pub fn value(self) -> Option<&'a Value> {
-        self.value.filter(|value| !matches!(value.data, Data::Rejected))
+        self.value
+            .filter(|value| !matches!(value.data, Data::Rejected))
     }
 
     pub fn present(self) -> Option<Self> {
@@ -50,20 +58,38 @@ impl<'a> At<'a> {
 
     pub fn entries(self) -> impl Iterator<Item = (Sourced<&'a str>, Self)> {
         let entries = self.value().into_iter().flat_map(Value::entries);
-        entries.map(move |(name, value)| (value.key.of(name), Self { value: Some(value), ..self }))
+        entries.map(move |(name, value)| {
+            (
+                value.key.of(name),
+                Self {
+                    value: Some(value),
+                    ..self
+                },
+            )
+        })
     }
 
     pub fn items(self) -> impl Iterator<Item = Self> {
-        self.value().map_or(&[][..], Value::items).iter().map(move |value| Self { value: Some(value), ..self })
+        self.value()
+            .map_or(&[][..], Value::items)
+            .iter()
+            .map(move |value| Self {
+                value: Some(value),
+                ..self
+            })
     }
 
     pub fn refuse(self, problem: impl Into<String>, fix: impl Into<String>) {
-        self.report.invalid(self.origin(), Invalid::new(problem, fix));
+        self.report
+            .invalid(self.origin(), Invalid::new(problem, fix));
     }
 
     /// Reports the error of `result` at `origin`.
     pub fn accept<T>(self, origin: Origin, result: Result<T, Invalid>) -> Option<Sourced<T>> {
-        result.map(|value| origin.of(value)).map_err(|why| self.report.invalid(origin, why)).ok()
+        result
+            .map(|value| origin.of(value))
+            .map_err(|why| self.report.invalid(origin, why))
+            .ok()
     }
 
     pub fn text(self) -> Option<Sourced<String>> {
@@ -75,16 +101,22 @@ impl<'a> At<'a> {
     }
 
     pub fn is(self, choice: &str) -> bool {
-        self.value().is_some_and(|value| matches!(&value.data, Data::Text(text) if text == choice))
+        self.value()
+            .is_some_and(|value| matches!(&value.data, Data::Text(text) if text == choice))
     }
 
     /// The variant that a choice names, or else the first.
     pub fn choice<T: Copy, const N: usize>(self, variants: [(&str, T); N]) -> Sourced<T> {
-        self.origin().of(variants.iter().find(|(name, _)| self.is(name)).unwrap_or(&variants[0]).1)
+        self.origin().of(variants
+            .iter()
+            .find(|(name, _)| self.is(name))
+            .unwrap_or(&variants[0])
+            .1)
     }
 
     pub fn truth(self) -> bool {
-        self.value().is_some_and(|value| matches!(value.data, Data::Bool(true)))
+        self.value()
+            .is_some_and(|value| matches!(value.data, Data::Bool(true)))
     }
 
     pub fn parse<T: FromStr<Err = Invalid>>(self) -> Option<Sourced<T>> {
@@ -97,7 +129,8 @@ impl<'a> At<'a> {
 
     /// For a key that is required or has a default.
     pub fn need<T: FromStr<Err = Invalid> + Default>(self) -> Sourced<T> {
-        self.parse().unwrap_or_else(|| Origin::Rejected.of(T::default()))
+        self.parse()
+            .unwrap_or_else(|| Origin::Rejected.of(T::default()))
     }
 
     pub fn number<T>(self, range: RangeInclusive<T>) -> Sourced<T>
@@ -125,9 +158,15 @@ impl<'a> At<'a> {
     }
 
     /// Parses the text of a private file. `read` words its problem to follow the file's name.
-    pub fn parse_file<T>(self, read: impl FnOnce(&str) -> Result<T, Invalid>) -> Option<Sourced<T>> {
+    pub fn parse_file<T>(
+        self,
+        read: impl FnOnce(&str) -> Result<T, Invalid>,
+    ) -> Option<Sourced<T>> {
         let file = self.private_file()?;
         let named = |why: Invalid| Invalid::new(format!("{} {}", file.name, why.problem), why.fix);
-        self.accept(file.origin, file.text().and_then(|text| read(&text).map_err(named)))
+        self.accept(
+            file.origin,
+            file.text().and_then(|text| read(&text).map_err(named)),
+        )
     }
 }

@@ -34,24 +34,54 @@ pub struct Tls {
 
 impl Tls {
     pub(super) fn read(at: At<'_>) -> Self {
-        let profile = at.get("profile").choice([("intermediate", 2), ("old", 0), ("modern", 3)]);
+        let profile = at
+            .get("profile")
+            .choice([("intermediate", 2), ("old", 0), ("modern", 3)]);
         let version = |text: Sourced<String>| {
-            let digits = fold(&text).replace("version", "").replace("tls", "").replace(['v', '.'], "");
+            let digits = fold(&text)
+                .replace("version", "")
+                .replace("tls", "")
+                .replace(['v', '.'], "");
             let minor = (0..=3).find(|minor| digits == format!("1{minor}"));
             if minor.is_none() {
-                at.get("min-version").refuse(format!("{:?} is not a TLS version", *text), "write 1.0, 1.1, 1.2 or 1.3");
+                at.get("min-version").refuse(
+                    format!("{:?} is not a TLS version", *text),
+                    "write 1.0, 1.1, 1.2 or 1.3",
+                );
             }
             Some(text.origin.of(minor?))
         };
-        let minimum = at.get("min-version").text().and_then(version).unwrap_or(profile);
-        let own = at.get("ciphers").texts().into_iter().map(|name| name.map(|name| name.trim().to_uppercase()));
+        let minimum = at
+            .get("min-version")
+            .text()
+            .and_then(version)
+            .unwrap_or(profile);
+        let own = at
+            .get("ciphers")
+            .texts()
+            .into_iter()
+            .map(|name| name.map(|name| name.trim().to_uppercase()));
         let mut ciphers: Vec<Sourced<String>> = own.collect();
         if *minimum == 3 && !ciphers.is_empty() {
-            at.get("ciphers").refuse("TLS 1.3's ciphers cannot be chosen", "remove `ciphers`, or allow TLS 1.2");
+            at.get("ciphers").refuse(
+                "TLS 1.3's ciphers cannot be chosen",
+                "remove `ciphers`, or allow TLS 1.2",
+            );
         } else if *minimum < 3 && ciphers.is_empty() {
-            let suites = &CIPHERS[..if *minimum < 2 || *profile == 0 { CIPHERS.len() } else { 6 }];
-            let origin = if profile.origin == Origin::Default { Origin::Feature("tls") } else { profile.origin };
-            ciphers = suites.iter().map(|name| origin.of((*name).to_owned())).collect();
+            let suites = &CIPHERS[..if *minimum < 2 || *profile == 0 {
+                CIPHERS.len()
+            } else {
+                6
+            }];
+            let origin = if profile.origin == Origin::Default {
+                Origin::Feature("tls")
+            } else {
+                profile.origin
+            };
+            ciphers = suites
+                .iter()
+                .map(|name| origin.of((*name).to_owned()))
+                .collect();
         }
         Self { minimum, ciphers }
     }

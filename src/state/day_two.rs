@@ -29,9 +29,19 @@ pub struct Rotation {
 
 impl Lock {
     /// Gives the chosen subjects a new issue time, and so new keys. Returns their names.
-    pub fn renew(&mut self, cluster: &Cluster, is_chosen: impl Fn(&str) -> bool, now: Timestamp) -> Vec<String> {
-        for (machine, pool) in cluster.pools().filter(|(machine, _)| is_chosen(&machine.output())) {
-            let Some(&issued) = self.issued.get(&machine.output()) else { continue };
+    pub fn renew(
+        &mut self,
+        cluster: &Cluster,
+        is_chosen: impl Fn(&str) -> bool,
+        now: Timestamp,
+    ) -> Vec<String> {
+        for (machine, pool) in cluster
+            .pools()
+            .filter(|(machine, _)| is_chosen(&machine.output()))
+        {
+            let Some(&issued) = self.issued.get(&machine.output()) else {
+                continue;
+            };
             let (name, root) = (machine.name.to_string(), self.root.id.clone());
             self.previous_tokens.push(PreviousToken {
                 pool: name,
@@ -42,11 +52,18 @@ impl Lock {
         }
         self.previous_tokens.retain(|token| token.expires > now);
         self.revision = self.revision.saturating_add(1);
-        let chosen = self.issued.iter_mut().filter(|(subject, _)| is_chosen(subject));
+        let chosen = self
+            .issued
+            .iter_mut()
+            .filter(|(subject, _)| is_chosen(subject));
         let renew = |(subject, issued): (&String, &mut Timestamp)| {
             // An issue time from a clock that ran ahead must not hold back every later one.
             let was_ahead = self.root.created < now && Period::days(1).after(now) < *issued;
-            *issued = if was_ahead { now } else { later_than(*issued, now) };
+            *issued = if was_ahead {
+                now
+            } else {
+                later_than(*issued, now)
+            };
             subject.clone()
         };
         chosen.map(renew).collect()
@@ -54,7 +71,10 @@ impl Lock {
 
     /// The first step of a rotation.
     pub fn trust(&mut self, next: RootId, cluster: &Cluster, now: Timestamp) {
-        self.rotation = Some(Rotation { step: 1, other: Root::new(next, now, *cluster.pki.ca_validity) });
+        self.rotation = Some(Rotation {
+            step: 1,
+            other: Root::new(next, now, *cluster.pki.ca_validity),
+        });
         self.revision = self.revision.saturating_add(1);
     }
 
@@ -69,8 +89,10 @@ impl Lock {
 
     /// The third step. It drops trust, and never the means to decrypt.
     pub fn drop_previous(&mut self) {
-        self.retired.extend(self.rotation.take().map(|rotation| rotation.other.id));
-        self.previous_tokens.retain(|token| token.root == self.root.id);
+        self.retired
+            .extend(self.rotation.take().map(|rotation| rotation.other.id));
+        self.previous_tokens
+            .retain(|token| token.root == self.root.id);
         self.revision = self.revision.saturating_add(1);
     }
 

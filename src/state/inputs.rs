@@ -31,7 +31,9 @@ pub struct ImagePin {
 
 impl ImagePin {
     pub fn lists(&self, platform: Platform) -> bool {
-        self.roles.get(&platform.arch.to_string()).is_some_and(|roles| roles.contains(&platform.role))
+        self.roles
+            .get(&platform.arch.to_string())
+            .is_some_and(|roles| roles.contains(&platform.role))
     }
 }
 
@@ -42,11 +44,24 @@ impl Inputs {
 
     /// How `new` differs, in words.
     pub fn changes(&self, new: &Self) -> Vec<String> {
-        [changes(&self.binaries, &new.binaries), changes(&self.images, &new.images)].concat()
+        [
+            changes(&self.binaries, &new.binaries),
+            changes(&self.images, &new.images),
+        ]
+        .concat()
     }
 }
 
 fn changes<T: PartialEq>(old: &BTreeMap<String, T>, new: &BTreeMap<String, T>) -> Vec<String> {
-    let pinned = new.iter().filter(|(name, pin)| old.get(*name) != Some(pin)).map(|(name, _)| format!("pin {name}"));
-    pinned.chain(old.keys().filter(|name| !new.contains_key(*name)).map(|name| format!("drop {name}"))).collect()
+    let pinned = new
+        .iter()
+        .filter(|(name, pin)| old.get(*name) != Some(pin))
+        .map(|(name, _)| format!("pin {name}"));
+    pinned
+        .chain(
+            old.keys()
+                .filter(|name| !new.contains_key(*name))
+                .map(|name| format!("drop {name}")),
+        )
+        .collect()
 }

@@ -12,8 +12,7 @@ use crate::period::Period;
 use crate::resolve::{Cluster, Encryption, Etcd};
 
 const FORMAT: i64 = 1;
-const HEADER: &str =
-    "# Written by kubebale. Keep it in git: it holds no secret, and no build can be repeated without it.\n";
+const HEADER: &str = "# Written by kubebale. Keep it in git: it holds no secret, and no build can be repeated without it.\n";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
@@ -56,7 +55,11 @@ pub struct Root {
 
 impl Root {
     pub fn new(id: RootId, now: Timestamp, validity: Period) -> Self {
-        Self { id, created: now, expires: validity.after(now) }
+        Self {
+            id,
+            created: now,
+            expires: validity.after(now),
+        }
     }
 }
 
@@ -99,13 +102,25 @@ impl Lock {
             Err(error) => Some(error),
         };
         match (toml::from_str(text), error) {
-            (Ok(Versioned { format: format @ 2.. }), _) => bail!("its format is {format}: use a newer kubebale"),
+            (
+                Ok(Versioned {
+                    format: format @ 2..,
+                }),
+                _,
+            ) => bail!("its format is {format}: use a newer kubebale"),
             (_, error) => {
                 // Never the line itself: the file named as the lock might be a secret.
-                let at = error.as_ref().and_then(|error| error.span()).map_or(0, |span| span.start);
+                let at = error
+                    .as_ref()
+                    .and_then(|error| error.span())
+                    .map_or(0, |span| span.start);
                 let line = text.bytes().take(at).filter(|byte| *byte == b'\n').count() + 1;
-                let why = error.as_ref().map_or("unknown format", |error| error.message());
-                bail!("line {line} is damaged ({why}): restore the lock from git, or with `kubebale init --recover`")
+                let why = error
+                    .as_ref()
+                    .map_or("unknown format", |error| error.message());
+                bail!(
+                    "line {line} is damaged ({why}): restore the lock from git, or with `kubebale init --recover`"
+                )
             }
         }
     }
@@ -126,8 +141,11 @@ impl Lock {
             self.cluster = cluster.name.to_string();
             self.root.expires = cluster.pki.ca_validity.after(self.root.created);
         }
-        let authorities =
-            cluster.pki.imported.iter().map(|(ca, pair)| (ca.name().to_owned(), pair.certificate.authority_id()));
+        let authorities = cluster
+            .pki
+            .imported
+            .iter()
+            .map(|(ca, pair)| (ca.name().to_owned(), pair.certificate.authority_id()));
         let key = cluster
             .pki
             .service_account_key
@@ -141,7 +159,9 @@ impl Lock {
         self.follow_subjects(cluster, now, &mut changes);
         self.follow_etcd(cluster, &mut changes);
         if let Encryption::Derived(resources) = &cluster.encryption {
-            let new = resources.iter().filter(|resource| self.encrypted.insert((*resource).clone()));
+            let new = resources
+                .iter()
+                .filter(|resource| self.encrypted.insert((*resource).clone()));
             changes.extend(new.map(|resource| format!("encrypt {resource}")));
         }
         changes
@@ -149,16 +169,32 @@ impl Lock {
 
     fn follow_subjects(&mut self, cluster: &Cluster, now: Timestamp, changes: &mut Vec<String>) {
         let subjects: BTreeSet<String> = (cluster.machines.iter().map(|machine| machine.output()))
-            .chain(cluster.users.iter().map(|user| format!("user-{}", user.name)))
-            .chain(cluster.api_services.iter().map(|service| format!("api-service-{}", service.name)))
+            .chain(
+                cluster
+                    .users
+                    .iter()
+                    .map(|user| format!("user-{}", user.name)),
+            )
+            .chain(
+                cluster
+                    .api_services
+                    .iter()
+                    .map(|service| format!("api-service-{}", service.name)),
+            )
             .chain(["admin".to_owned()])
             .collect();
-        let time = self.last_dropped.map_or(now, |dropped| later_than(dropped, now));
-        for (subject, issued) in self.issued.extract_if(.., |subject, _| !subjects.contains(subject)) {
+        let time = self
+            .last_dropped
+            .map_or(now, |dropped| later_than(dropped, now));
+        for (subject, issued) in self
+            .issued
+            .extract_if(.., |subject, _| !subjects.contains(subject))
+        {
             self.last_dropped = self.last_dropped.max(Some(issued));
             changes.push(format!("drop {subject}"));
         }
-        self.previous_tokens.retain(|token| subjects.contains(&format!("pool-{}", token.pool)));
+        self.previous_tokens
+            .retain(|token| subjects.contains(&format!("pool-{}", token.pool)));
         for subject in subjects {
             self.issued.entry(subject).or_insert_with_key(|subject| {
                 changes.push(format!("add {subject}"));
@@ -168,19 +204,32 @@ impl Lock {
     }
 
     fn follow_etcd(&mut self, cluster: &Cluster, changes: &mut Vec<String>) {
-        let Etcd::Stacked { founders } = &cluster.etcd else { return };
-        let servers: BTreeSet<String> = cluster.control_plane().map(|(machine, _)| machine.name.to_string()).collect();
-        let mut members = self.etcd.clone().unwrap_or(EtcdMembers { founders: servers.clone(), joiners: Vec::new() });
+        let Etcd::Stacked { founders } = &cluster.etcd else {
+            return;
+        };
+        let servers: BTreeSet<String> = cluster
+            .control_plane()
+            .map(|(machine, _)| machine.name.to_string())
+            .collect();
+        let mut members = self.etcd.clone().unwrap_or(EtcdMembers {
+            founders: servers.clone(),
+            joiners: Vec::new(),
+        });
         if let Some(founders) = founders {
             members.founders = founders.iter().map(|name| name.value.clone()).collect();
         }
         members.founders.retain(|name| servers.contains(name));
-        members.joiners.retain(|name| servers.contains(name) && !members.founders.contains(name));
+        members
+            .joiners
+            .retain(|name| servers.contains(name) && !members.founders.contains(name));
         let new: Vec<String> = servers
             .into_iter()
             .filter(|name| !members.founders.contains(name) && !members.joiners.contains(name))
             .collect();
-        changes.extend(new.iter().map(|name| format!("{name} joins the running etcd")));
+        changes.extend(
+            new.iter()
+                .map(|name| format!("{name} joins the running etcd")),
+        );
         members.joiners.extend(new);
         if self.etcd.as_ref() != Some(&members) {
             let founders: Vec<&str> = members.founders.iter().map(String::as_str).collect();
@@ -190,7 +239,10 @@ impl Lock {
     }
 
     pub fn issue_time(&self, subject: &str) -> Timestamp {
-        self.issued.get(subject).copied().unwrap_or(self.root.created)
+        self.issued
+            .get(subject)
+            .copied()
+            .unwrap_or(self.root.created)
     }
 
     /// The roots whose CAs and service-account keys are trusted, the issuing one first.
@@ -200,7 +252,9 @@ impl Lock {
 
     /// The roots whose encryption keys can read, the writing one first.
     pub fn reading_roots(&self) -> impl Iterator<Item = &RootId> {
-        self.trusted_roots().map(|root| &root.id).chain(self.retired.iter().rev())
+        self.trusted_roots()
+            .map(|root| &root.id)
+            .chain(self.retired.iter().rev())
     }
 }
 

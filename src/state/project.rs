@@ -26,19 +26,38 @@ pub enum SecretPlace {
 impl Project {
     /// `path` is a spec, or a folder with a `cluster.toml`. Neither needs to exist.
     pub fn at(path: &Path) -> Self {
-        let is_spec =
-            path.is_file() || (!path.is_dir() && path.extension().is_some_and(|end| end.eq_ignore_ascii_case("toml")));
-        let spec = if is_spec { path.to_owned() } else { path.join("cluster.toml") };
-        Self { spec: spec.strip_prefix(".").map_or(spec.clone(), Path::to_owned) }
+        let is_spec = path.is_file()
+            || (!path.is_dir()
+                && path
+                    .extension()
+                    .is_some_and(|end| end.eq_ignore_ascii_case("toml")));
+        let spec = if is_spec {
+            path.to_owned()
+        } else {
+            path.join("cluster.toml")
+        };
+        Self {
+            spec: spec.strip_prefix(".").map_or(spec.clone(), Path::to_owned),
+        }
     }
 
     pub fn existing(path: &Path) -> Result<Self> {
         let project = Self::at(path);
         if !project.spec.exists() {
-            bail!("{} does not exist: name a spec, or write one with `kubebale init`", project.spec.display());
+            bail!(
+                "{} does not exist: name a spec, or write one with `kubebale init`",
+                project.spec.display()
+            );
         }
-        if project.spec.extension().is_some_and(|end| end == "secret" || end == "lock") {
-            bail!("{} is not a spec: name the .toml file beside it", project.spec.display());
+        if project
+            .spec
+            .extension()
+            .is_some_and(|end| end == "secret" || end == "lock")
+        {
+            bail!(
+                "{} is not a spec: name the .toml file beside it",
+                project.spec.display()
+            );
         }
         Ok(project)
     }
@@ -52,7 +71,13 @@ impl Project {
     }
 
     pub fn result_folder(&self) -> PathBuf {
-        match self.spec.file_stem().unwrap_or_default().to_string_lossy().as_ref() {
+        match self
+            .spec
+            .file_stem()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .as_ref()
+        {
             "cluster" => self.spec.with_file_name("result"),
             stem => self.spec.with_file_name(format!("result-{stem}")),
         }
@@ -89,12 +114,16 @@ impl Project {
     pub fn found(&self, lock: &Lock, secrets: &Secrets, place: &SecretPlace) -> Result<()> {
         let pending = self.pending_lock();
         disk::write_atomic(&pending, lock.to_text()?.as_bytes(), 0o644)?;
-        place.write(secrets).inspect_err(|_| drop(fs::remove_file(&pending)))?;
-        fs::rename(&pending, self.lock_path()).with_context(|| format!("cannot write {}", self.lock_path().display()))
+        place
+            .write(secrets)
+            .inspect_err(|_| drop(fs::remove_file(&pending)))?;
+        fs::rename(&pending, self.lock_path())
+            .with_context(|| format!("cannot write {}", self.lock_path().display()))
     }
 
     pub fn finish_founding(&self, secrets: &Secrets) -> Result<Option<Lock>> {
-        let lock = read_lock(&self.pending_lock())?.filter(|lock| secrets.get(&lock.root.id).is_ok());
+        let lock =
+            read_lock(&self.pending_lock())?.filter(|lock| secrets.get(&lock.root.id).is_ok());
         if lock.is_some() {
             fs::rename(self.pending_lock(), self.lock_path())?;
         }
@@ -110,7 +139,10 @@ impl Project {
         let path = self.spec.with_file_name(".gitignore");
         let mut bytes = disk::optional(disk::read(&path, limits::FILE_BYTES))?.unwrap_or_default();
         let known = String::from_utf8_lossy(&bytes).into_owned();
-        let own_name = self.relative(secret).filter(|path| !path.ends_with(".secret")).map(|path| format!("/{path}"));
+        let own_name = self
+            .relative(secret)
+            .filter(|path| !path.ends_with(".secret"))
+            .map(|path| format!("/{path}"));
         let missing: Vec<&str> = ["*.secret", "result/", "result-*/"]
             .into_iter()
             .chain(own_name.as_deref())
@@ -119,21 +151,40 @@ impl Project {
         if missing.is_empty() {
             return Ok(false);
         }
-        bytes.extend(bytes.last().is_some_and(|last| *last != b'\n').then_some(b'\n'));
+        bytes.extend(
+            bytes
+                .last()
+                .is_some_and(|last| *last != b'\n')
+                .then_some(b'\n'),
+        );
         bytes.extend(format!("{}\n", missing.join("\n")).bytes());
         disk::write_atomic(&path, &bytes, 0o644).map(|()| true)
     }
 
     /// The path of a secret from the spec's folder, if it lies below that.
     fn relative(&self, secret: &SecretPlace) -> Option<String> {
-        let SecretPlace::File(path) = secret else { return None };
-        let real = disk::folder_of(path).canonicalize().ok()?.join(path.file_name()?);
-        Some(real.strip_prefix(self.folder().canonicalize().ok()?).ok()?.to_str()?.to_owned())
+        let SecretPlace::File(path) = secret else {
+            return None;
+        };
+        let real = disk::folder_of(path)
+            .canonicalize()
+            .ok()?
+            .join(path.file_name()?);
+        Some(
+            real.strip_prefix(self.folder().canonicalize().ok()?)
+                .ok()?
+                .to_str()?
+                .to_owned(),
+        )
     }
 }
 
 fn read_lock(path: &Path) -> Result<Option<Lock>> {
-    let read = || disk::optional(disk::read_text(path, limits::FILE_BYTES))?.map(|text| Lock::parse(&text)).transpose();
+    let read = || {
+        disk::optional(disk::read_text(path, limits::FILE_BYTES))?
+            .map(|text| Lock::parse(&text))
+            .transpose()
+    };
     read().with_context(|| format!("cannot read {}", path.display()))
 }
 
@@ -143,7 +194,12 @@ impl SecretPlace {
             Self::File(path) => disk::optional(disk::read(path, SECRET_BYTES)),
             Self::Stream => disk::read_limited(io::stdin(), SECRET_BYTES).map(Some),
         };
-        let parse = || bytes?.map(zeroize::Zeroizing::new).map(|bytes| Secrets::parse(disk::text(&bytes)?)).transpose();
+        let parse = || {
+            bytes?
+                .map(zeroize::Zeroizing::new)
+                .map(|bytes| Secrets::parse(disk::text(&bytes)?))
+                .transpose()
+        };
         parse().with_context(|| format!("cannot read the secret in {self}"))
     }
 
@@ -155,7 +211,8 @@ impl SecretPlace {
                  with --secret-file; `build --public` needs none. To start another cluster, delete the lock"
             )
         })?;
-        lock.reading_roots().try_for_each(|id| secrets.get(id).map(drop))?;
+        lock.reading_roots()
+            .try_for_each(|id| secrets.get(id).map(drop))?;
         Ok(secrets)
     }
 
@@ -164,9 +221,13 @@ impl SecretPlace {
             Self::File(path) => disk::write_atomic(path, secrets.text().as_bytes(), 0o600),
             Self::Stream => {
                 let mut out = io::stdout();
-                let written = out.write_all(secrets.text().as_bytes()).and_then(|()| out.flush());
+                let written = out
+                    .write_all(secrets.text().as_bytes())
+                    .and_then(|()| out.flush());
                 written.map_err(|error| {
-                    anyhow::anyhow!("the secret could not be written out, so nothing changed: {error}")
+                    anyhow::anyhow!(
+                        "the secret could not be written out, so nothing changed: {error}"
+                    )
                 })
             }
         }
@@ -174,7 +235,8 @@ impl SecretPlace {
 
     pub fn others_can_read(&self) -> bool {
         let Self::File(path) = self else { return false };
-        fs::metadata(path).is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o044 != 0)
+        fs::metadata(path)
+            .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o044 != 0)
     }
 }
 

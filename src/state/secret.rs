@@ -8,7 +8,9 @@ use zeroize::Zeroizing;
 use crate::issue::derive;
 
 /// The public name of a root secret.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+#[derive(
+    Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
 #[serde(transparent)]
 pub struct RootId(pub String);
 
@@ -24,7 +26,8 @@ pub struct RootSecret(Zeroizing<[u8; 32]>);
 impl RootSecret {
     pub fn random() -> Result<Self> {
         let mut bytes = Zeroizing::new([0; 32]);
-        getrandom::fill(bytes.as_mut()).map_err(|error| anyhow::anyhow!("the system gave no random bytes: {error}"))?;
+        getrandom::fill(bytes.as_mut())
+            .map_err(|error| anyhow::anyhow!("the system gave no random bytes: {error}"))?;
         Ok(Self(bytes))
     }
 
@@ -69,7 +72,8 @@ impl Secrets {
         if !self.text.is_empty() && !self.text.ends_with('\n') {
             self.text.push('\n');
         }
-        self.text.push_str(&Zeroizing::new(hex::encode(secret.bytes())));
+        self.text
+            .push_str(&Zeroizing::new(hex::encode(secret.bytes())));
         self.text.push('\n');
         self.roots.insert(id.clone(), secret);
         id

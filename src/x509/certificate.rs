@@ -31,20 +31,30 @@ impl Certificate {
     /// At least one, in the file's order. The problem is worded to follow a file's name.
     pub fn all_from_pem(text: &str) -> Result<Vec<Self>, Invalid> {
         let blocks = pem_blocks(text)?;
-        let parsed =
-            blocks.iter().filter(|block| block.tag() == "CERTIFICATE").map(|block| Self::from_der(block.contents()));
+        let parsed = blocks
+            .iter()
+            .filter(|block| block.tag() == "CERTIFICATE")
+            .map(|block| Self::from_der(block.contents()));
         match parsed.collect::<Option<Vec<Self>>>() {
-            Some(all) if all.is_empty() => {
-                Err(Invalid::new("holds no certificate in PEM", "convert DER with `openssl x509 -inform der -in FILE`"))
-            }
+            Some(all) if all.is_empty() => Err(Invalid::new(
+                "holds no certificate in PEM",
+                "convert DER with `openssl x509 -inform der -in FILE`",
+            )),
             Some(all) => Ok(all),
-            None => Err(Invalid::new("holds a damaged certificate", "export it again")),
+            None => Err(Invalid::new(
+                "holds a damaged certificate",
+                "export it again",
+            )),
         }
     }
 
     pub fn from_der(der: &[u8]) -> Option<Self> {
         let (_, parsed) = x509_parser::parse_x509_certificate(der).ok()?;
-        let common_name = parsed.subject().iter_common_name().next().and_then(|name| name.as_str().ok());
+        let common_name = parsed
+            .subject()
+            .iter_common_name()
+            .next()
+            .and_then(|name| name.as_str().ok());
         let mut certificate = Self {
             der: der.to_vec(),
             public_der: parsed.public_key().raw.to_vec(),
@@ -56,7 +66,8 @@ impl Certificate {
             key_id: None,
             not_before: Timestamp::from_second(parsed.validity().not_before.timestamp()).ok()?,
             // RFC 5280's "no expiry", the last second of 9999, is a little past what a Timestamp holds.
-            not_after: Timestamp::from_second(parsed.validity().not_after.timestamp()).unwrap_or(Timestamp::MAX),
+            not_after: Timestamp::from_second(parsed.validity().not_after.timestamp())
+                .unwrap_or(Timestamp::MAX),
             signs_certificates: parsed.is_ca(),
             serves_tls: true,
             identifies_clients: true,
@@ -64,13 +75,19 @@ impl Certificate {
         };
         for extension in parsed.extensions() {
             match extension.parsed_extension() {
-                ParsedExtension::SubjectKeyIdentifier(id) => certificate.key_id = Some(id.0.to_vec()),
-                ParsedExtension::KeyUsage(usage) => certificate.signs_certificates &= usage.key_cert_sign(),
+                ParsedExtension::SubjectKeyIdentifier(id) => {
+                    certificate.key_id = Some(id.0.to_vec())
+                }
+                ParsedExtension::KeyUsage(usage) => {
+                    certificate.signs_certificates &= usage.key_cert_sign()
+                }
                 ParsedExtension::ExtendedKeyUsage(usage) => {
                     certificate.serves_tls = usage.server_auth || usage.any;
                     certificate.identifies_clients = usage.client_auth || usage.any;
                 }
-                ParsedExtension::NameConstraints(parsed) => certificate.constraints = Constraints::of(parsed),
+                ParsedExtension::NameConstraints(parsed) => {
+                    certificate.constraints = Constraints::of(parsed)
+                }
                 ParsedExtension::SubjectAlternativeName(names) => {
                     certificate.names = names.general_names.iter().filter_map(name_text).collect();
                 }
@@ -94,7 +111,12 @@ impl Certificate {
 
     /// Names a CA by what its leaves depend on, so it survives a renewal of the CA's own certificate.
     pub fn authority_id(&self) -> String {
-        hex::encode(&Sha256::new().chain_update(&self.subject_der).chain_update(&self.public_der).finalize()[..8])
+        hex::encode(
+            &Sha256::new()
+                .chain_update(&self.subject_der)
+                .chain_update(&self.public_der)
+                .finalize()[..8],
+        )
     }
 }
 
@@ -107,5 +129,8 @@ fn name_text(name: &GeneralName<'_>) -> Option<String> {
 }
 
 pub(super) fn address(bytes: &[u8]) -> Option<IpAddr> {
-    <[u8; 4]>::try_from(bytes).map(IpAddr::from).or(<[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok()
+    <[u8; 4]>::try_from(bytes)
+        .map(IpAddr::from)
+        .or(<[u8; 16]>::try_from(bytes).map(IpAddr::from))
+        .ok()
 }

@@ -23,18 +23,25 @@ impl Constraints {
     pub(super) fn of(parsed: &NameConstraints<'_>) -> Self {
         let [permitted, excluded] = [&parsed.permitted_subtrees, &parsed.excluded_subtrees]
             .map(|all| Subtrees::of(all.as_deref().unwrap_or_default()));
-        Self { permitted, excluded }
+        Self {
+            permitted,
+            excluded,
+        }
     }
 
     pub fn allow_name(&self, name: &str) -> bool {
         let covers = |domain: &String| {
-            domain.is_empty() || domain == name || name.ends_with(&format!(".{}", domain.trim_start_matches('.')))
+            domain.is_empty()
+                || domain == name
+                || name.ends_with(&format!(".{}", domain.trim_start_matches('.')))
         };
         allows(&self.permitted.domains, &self.excluded.domains, covers)
     }
 
     pub fn allow_address(&self, address: IpAddr) -> bool {
-        allows(&self.permitted.ranges, &self.excluded.ranges, |range| range.contains(&address))
+        allows(&self.permitted.ranges, &self.excluded.ranges, |range| {
+            range.contains(&address)
+        })
     }
 }
 
@@ -51,7 +58,9 @@ impl Subtrees {
                 GeneralName::IPAddress(bytes) => {
                     let (network, mask) = bytes.split_at(bytes.len() / 2);
                     let range = address(network).zip(address(mask));
-                    subtrees.ranges.extend(range.and_then(|(network, mask)| IpNet::with_netmask(network, mask).ok()));
+                    subtrees.ranges.extend(
+                        range.and_then(|(network, mask)| IpNet::with_netmask(network, mask).ok()),
+                    );
                 }
                 _ => {}
             }

@@ -19,19 +19,40 @@ impl PrivateKey {
     /// Reads PKCS#1, SEC1 or PKCS#8. The problem is worded to follow a file's name.
     pub fn from_pem(text: &str) -> Result<Self, Invalid> {
         if text.contains("BEGIN ENCRYPTED") || text.contains("Proc-Type: 4,ENCRYPTED") {
-            return Err(Invalid::new("is encrypted", "decrypt it with `openssl pkey -in FILE -out NEW`"));
+            return Err(Invalid::new(
+                "is encrypted",
+                "decrypt it with `openssl pkey -in FILE -out NEW`",
+            ));
         }
         let blocks = pem_blocks(text)?;
-        let block = blocks.iter().find(|block| block.tag().ends_with("PRIVATE KEY"));
-        let der = block.ok_or_else(|| Invalid::new("holds no private key in PEM", "name the key's file"))?.contents();
-        let p256 = || p256::SecretKey::from_der(der).ok().map(|key| Self::P256(key.into()));
-        let p384 = || p384::SecretKey::from_der(der).ok().map(|key| Self::P384(key.into()));
+        let block = blocks
+            .iter()
+            .find(|block| block.tag().ends_with("PRIVATE KEY"));
+        let der = block
+            .ok_or_else(|| Invalid::new("holds no private key in PEM", "name the key's file"))?
+            .contents();
+        let p256 = || {
+            p256::SecretKey::from_der(der)
+                .ok()
+                .map(|key| Self::P256(key.into()))
+        };
+        let p384 = || {
+            p384::SecretKey::from_der(der)
+                .ok()
+                .map(|key| Self::P384(key.into()))
+        };
         let rsa = || {
-            let key = rsa::PrivateKey::from_pkcs8_der(der).ok().or(rsa::PrivateKey::from_pkcs1_der(der).ok());
-            key.filter(|key| key.size() >= 2048 / 8).map(|key| Self::Rsa(key.into()))
+            let key = rsa::PrivateKey::from_pkcs8_der(der)
+                .ok()
+                .or(rsa::PrivateKey::from_pkcs1_der(der).ok());
+            key.filter(|key| key.size() >= 2048 / 8)
+                .map(|key| Self::Rsa(key.into()))
         };
         p256().or_else(p384).or_else(rsa).ok_or_else(|| {
-            Invalid::new("holds a kind of key that is not supported", "use RSA of 2048 bits or more, P-256 or P-384")
+            Invalid::new(
+                "holds a kind of key that is not supported",
+                "use RSA of 2048 bits or more, P-256 or P-384",
+            )
         })
     }
 
@@ -69,8 +90,12 @@ impl PrivateKey {
 
     pub fn sign(&self, message: &[u8]) -> anyhow::Result<Vec<u8>> {
         Ok(match self {
-            Self::P256(key) => Signer::<p256::ecdsa::DerSignature>::try_sign(key, message)?.as_bytes().to_vec(),
-            Self::P384(key) => Signer::<p384::ecdsa::DerSignature>::try_sign(key, message)?.as_bytes().to_vec(),
+            Self::P256(key) => Signer::<p256::ecdsa::DerSignature>::try_sign(key, message)?
+                .as_bytes()
+                .to_vec(),
+            Self::P384(key) => Signer::<p384::ecdsa::DerSignature>::try_sign(key, message)?
+                .as_bytes()
+                .to_vec(),
             Self::Rsa(key) => key.pkcs1v15_sign::<Sha256>(message)?,
         })
     }

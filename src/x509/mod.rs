@@ -10,7 +10,10 @@ pub use key::PrivateKey;
 use crate::report::Invalid;
 
 pub fn to_pem(label: &str, der: &[u8]) -> String {
-    pem::encode_config(&pem::Pem::new(label, der), pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF))
+    pem::encode_config(
+        &pem::Pem::new(label, der),
+        pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF),
+    )
 }
 
 fn pem_blocks(text: &str) -> Result<Vec<pem::Pem>, Invalid> {

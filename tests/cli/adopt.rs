@@ -12,9 +12,14 @@ fn kubeadm(version: &str, cluster: &str) -> Project {
     for stem in ["ca", "front-proxy-ca", "etcd/ca", "sa"] {
         project.certificate(&format!("old/{stem}"), &[], 2090);
     }
-    project.certificate("old/apiserver", &["kubernetes", "cp-1", "10.96.0.1", "10.0.0.11"], 2090);
-    let header =
-        format!("apiVersion: kubeadm.k8s.io/{version}\nkind: ClusterConfiguration\nkubernetesVersion: v1.34.3");
+    project.certificate(
+        "old/apiserver",
+        &["kubernetes", "cp-1", "10.96.0.1", "10.0.0.11"],
+        2090,
+    );
+    let header = format!(
+        "apiVersion: kubeadm.k8s.io/{version}\nkind: ClusterConfiguration\nkubernetesVersion: v1.34.3"
+    );
     project.write("kubeadm.yaml", format!("{header}\n{cluster}\n"));
     project
 }
@@ -26,15 +31,43 @@ fn built(project: &Project) -> Tree {
 
 #[test]
 fn v1beta3_keeps_keys_and_behaviour() {
-    let project = kubeadm("v1beta3", "apiServer: {certSANs: [api.example], extraArgs: {event-ttl: 2h}}");
+    let project = kubeadm(
+        "v1beta3",
+        "apiServer: {certSANs: [api.example], extraArgs: {event-ttl: 2h}}",
+    );
     project.run(ADOPT).ok();
     assert_eq!(project.files("new"), [".gitignore", "cluster.toml", "pki"]);
-    assert_eq!(project.path("new/pki/sa.key").metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    assert_eq!(
+        project
+            .path("new/pki/sa.key")
+            .metadata()
+            .unwrap()
+            .permissions()
+            .mode()
+            & 0o777,
+        0o600
+    );
     let node = built(&project);
-    assert_eq!(pem::parse(node.text("etc/kubernetes/pki/ca.crt")), pem::parse(project.read("old/ca.crt")));
-    assert!(node.sans("etc/kubernetes/pki/apiserver.crt").contains(&"api.example".into()));
-    assert_eq!([node.flag(API, "event-ttl"), node.flag(API, "advertise-address")], ["2h", "10.0.0.11"]);
-    for flag in ["encryption-provider-config", "kubelet-certificate-authority", "authentication-config"] {
+    assert_eq!(
+        pem::parse(node.text("etc/kubernetes/pki/ca.crt")),
+        pem::parse(project.read("old/ca.crt"))
+    );
+    assert!(
+        node.sans("etc/kubernetes/pki/apiserver.crt")
+            .contains(&"api.example".into())
+    );
+    assert_eq!(
+        [
+            node.flag(API, "event-ttl"),
+            node.flag(API, "advertise-address")
+        ],
+        ["2h", "10.0.0.11"]
+    );
+    for flag in [
+        "encryption-provider-config",
+        "kubelet-certificate-authority",
+        "authentication-config",
+    ] {
         assert_eq!(node.flag(API, flag), "", "{flag}");
     }
 }
@@ -59,21 +92,43 @@ nodeRegistration: {name: cp-1, taints: [], kubeletExtraArgs: [{name: node-ip, va
     );
     let said = project.run(&format!("{ADOPT} --json")).json()["not_carried"].to_string();
     let spec = project.read("new/cluster.toml");
-    for field in ["bootstrapTokens[0].token", "extraEnvs[1].valueFrom", "rotateCertificates", "key = 1"] {
-        assert!(said.contains(field) && spec.contains(field), "{field}: {said}");
+    for field in [
+        "bootstrapTokens[0].token",
+        "extraEnvs[1].valueFrom",
+        "rotateCertificates",
+        "key = 1",
+    ] {
+        assert!(
+            said.contains(field) && spec.contains(field),
+            "{field}: {said}"
+        );
     }
     assert!(!said.contains("GOGC") && !format!("{said}{spec}").contains("0123456789abcdef"));
     let node = built(&project);
-    assert_eq!(node.flags(API, "service-account-issuer"), ["https://a", "https://b"]);
-    assert_eq!([node.flag(API, "secure-port"), node.flag(API, "advertise-address")], ["8443", "10.0.0.5"]);
+    assert_eq!(
+        node.flags(API, "service-account-issuer"),
+        ["https://a", "https://b"]
+    );
+    assert_eq!(
+        [
+            node.flag(API, "secure-port"),
+            node.flag(API, "advertise-address")
+        ],
+        ["8443", "10.0.0.5"]
+    );
     let kubelet = node.yaml("var/lib/kubelet/config.yaml");
-    assert_eq!((&kubelet["maxPods"], &kubelet["registerWithTaints"]), (&json!(50), &Json::Null));
+    assert_eq!(
+        (&kubelet["maxPods"], &kubelet["registerWithTaints"]),
+        (&json!(50), &Json::Null)
+    );
 }
 
 #[test]
 fn a_spec_with_errors_is_still_written() {
     let project = kubeadm("v1beta4", "networking: {podSubnet: nonsense}");
-    project.run(&format!("{ADOPT} --node cp-2=10.0.0.12")).refused("does not pass");
+    project
+        .run(&format!("{ADOPT} --node cp-2=10.0.0.12"))
+        .refused("does not pass");
     assert!(project.read("new/cluster.toml").contains("[nodes.cp-2]"));
     project.run(ADOPT).refused("not empty");
 }
@@ -89,9 +144,15 @@ fn bad_input_writes_nothing() {
         (good.replace("v1beta4", "v1beta2"), "config migrate"),
         (good.replace("v1.34.3", "stable"), "exact version"),
         (format!("{good}---\n{good}"), "more than one"),
-        (json!({ "kind": "ConfigMap", "data": { "ClusterConfiguration": good } }).to_string(), "sa.key"),
+        (
+            json!({ "kind": "ConfigMap", "data": { "ClusterConfiguration": good } }).to_string(),
+            "sa.key",
+        ),
     ] {
-        project.write("kubeadm.yaml", text).run(ADOPT).refused(mention);
+        project
+            .write("kubeadm.yaml", text)
+            .run(ADOPT)
+            .refused(mention);
         assert_eq!(project.files("."), ["kubeadm.yaml", "old"]);
     }
 }
@@ -114,12 +175,25 @@ apiServer:
   extraArgs: {{encryption-provider-config: /in/keys.yaml, audit-policy-file: /in/audit.yaml, oidc-client-id: k8s, oidc-issuer-url: 'https://id.example'}}
   extraVolumes: [{{name: own, hostPath: {host}, mountPath: /in}}]"
     );
-    project.write("kubeadm.yaml", project.read("kubeadm.yaml") + &more).certificate("host/client", &["client"], 2090);
+    project
+        .write("kubeadm.yaml", project.read("kubeadm.yaml") + &more)
+        .certificate("host/client", &["client"], 2090);
     assert!(project.run(ADOPT).ok().contains("was not found"));
     let node = built(&project);
     assert_eq!(node.flag(API, "etcd-servers"), "https://10.0.0.9:2379");
-    assert_eq!(node.flag(API, "encryption-provider-config"), "/in/keys.yaml");
+    assert_eq!(
+        node.flag(API, "encryption-provider-config"),
+        "/in/keys.yaml"
+    );
     assert_eq!(node.flag(API, "audit-policy-file"), "/in/audit.yaml");
-    assert_eq!(node.container(API)["image"], "mirror.example/k8s/kube-apiserver:v1.34.3");
-    assert!(project.run("images new").ok().contains("mirror.example/k8s/coredns:v1.11.9"));
+    assert_eq!(
+        node.container(API)["image"],
+        "mirror.example/k8s/kube-apiserver:v1.34.3"
+    );
+    assert!(
+        project
+            .run("images new")
+            .ok()
+            .contains("mirror.example/k8s/coredns:v1.11.9")
+    );
 }

@@ -6,9 +6,9 @@ use sha2::{Digest, Sha256};
 
 use crate::common::*;
 
-const APPLY: &str = "kubebale apply --root root --unsigned result/*-base-control* result/*-node-cp-1-*";
-const SNAPSHOT: &str =
-    "cd root; find . -path ./var/lib/kubebale -prune -o -type f -printf '%m ' -exec sha256sum {} \\; | sort";
+const APPLY: &str =
+    "kubebale apply --root root --unsigned result/*-base-control* result/*-node-cp-1-*";
+const SNAPSHOT: &str = "cd root; find . -path ./var/lib/kubebale -prune -o -type f -printf '%m ' -exec sha256sum {} \\; | sort";
 
 fn installed(more: &str) -> Project {
     let project = Project::with(more);
@@ -30,11 +30,21 @@ fn a_generation_replaces_the_last_and_rollback_restores_it() {
         .build()
         .sh(&format!("{APPLY} --json"))
         .json();
-    assert_eq!((&done["removed"], &done["restarts"]), (&json!(["etc/old"]), &json!(["kube-apiserver"])));
-    assert_eq!(project.sh("stat -c %a root/var/lib/kubebale/generations").ok(), "700\n");
+    assert_eq!(
+        (&done["removed"], &done["restarts"]),
+        (&json!(["etc/old"]), &json!(["kube-apiserver"]))
+    );
+    assert_eq!(
+        project
+            .sh("stat -c %a root/var/lib/kubebale/generations")
+            .ok(),
+        "700\n"
+    );
     project.run("rollback --root root").ok();
     assert_eq!(project.sh(SNAPSHOT).ok(), first);
-    project.run("rollback --root root").refused("no earlier generation");
+    project
+        .run("rollback --root root")
+        .refused("no earlier generation");
 }
 
 #[test]
@@ -58,22 +68,36 @@ fn what_plain_tar_installed_is_a_generation_too() {
 fn status_reports_drift_strays_and_expiry() {
     let project = installed("");
     project.run("status --root root").ok();
-    project.run("status --root root --at 2999-01-01").refused("expired");
+    project
+        .run("status --root root --at 2999-01-01")
+        .refused("expired");
     project.sh("cd root/etc/kubernetes; cp manifests/etcd.yaml manifests/etcd.bak; chmod 644 admin.conf; rm pki/sa.pub; echo >> scheduler.conf").ok();
-    let said = project.run("status --root root").refused("stray: /etc/kubernetes/manifests/etcd.bak");
+    let said = project
+        .run("status --root root")
+        .refused("stray: /etc/kubernetes/manifests/etcd.bak");
     assert!(
-        ["admin.conf: mode changed", "sa.pub: missing", "scheduler.conf: changed"]
-            .iter()
-            .all(|line| said.contains(line)),
+        [
+            "admin.conf: mode changed",
+            "sa.pub: missing",
+            "scheduler.conf: changed"
+        ]
+        .iter()
+        .all(|line| said.contains(line)),
         "{said}"
     );
-    project.sh(&format!("rm root/etc/kubernetes/manifests/etcd.bak; {APPLY}; kubebale status --root root")).ok();
+    project
+        .sh(&format!(
+            "rm root/etc/kubernetes/manifests/etcd.bak; {APPLY}; kubebale status --root root"
+        ))
+        .ok();
 }
 
 #[test]
 fn each_dangerous_switch_needs_force() {
     let project = installed(WORKER);
-    project.sh("cp -r result first; cp cluster.lock first.lock").ok();
+    project
+        .sh("cp -r result first; cp cluster.lock first.lock")
+        .ok();
     let before = project.sh(SNAPSHOT).ok();
     for (script, mention) in [
         ("kubebale apply --root root --unsigned result/*-base-worker* result/*-node-w-1-*".to_owned(), "another node"),
@@ -95,7 +119,9 @@ fn each_dangerous_switch_needs_force() {
     project
         .append("[users.new]")
         .build()
-        .sh(&format!("{APPLY}; kubebale apply --root root --unsigned first/*-node-cp-1-*"))
+        .sh(&format!(
+            "{APPLY}; kubebale apply --root root --unsigned first/*-node-cp-1-*"
+        ))
         .refused("older lock revision");
 }
 
@@ -109,39 +135,61 @@ fn foreign_files_are_saved_and_links_never_lead_out_of_the_root() {
         .ok();
     project.sh(APPLY).refused("--take-over");
     project.sh(&format!("{APPLY} --take-over")).ok();
-    assert_eq!(project.read("root/var/lib/kubebale/generations/taken-over/1/etc/containerd/config.toml"), "the host's");
+    assert_eq!(
+        project.read("root/var/lib/kubebale/generations/taken-over/1/etc/containerd/config.toml"),
+        "the host's"
+    );
     assert_eq!(project.files("outside"), [""; 0]);
 }
 
 #[test]
 fn rollback_gives_back_what_was_taken_over_and_no_saved_copy_is_lost() {
     let project = installed("");
-    project.append("[files.\"/etc/motd\"]\ncontent = \"ours\"").build();
+    project
+        .append("[files.\"/etc/motd\"]\ncontent = \"ours\"")
+        .build();
     for text in ["first", "second"] {
-        project.write("root/etc/motd", text).sh(&format!("chmod 640 root/etc/motd; {APPLY} --take-over")).ok();
+        project
+            .write("root/etc/motd", text)
+            .sh(&format!("chmod 640 root/etc/motd; {APPLY} --take-over"))
+            .ok();
         assert_eq!(project.read("root/etc/motd"), "ours");
         assert_eq!(
-            project.sh("kubebale rollback --root root >&2; stat -c %a root/etc/motd; cat root/etc/motd").ok(),
+            project
+                .sh(
+                    "kubebale rollback --root root >&2; stat -c %a root/etc/motd; cat root/etc/motd"
+                )
+                .ok(),
             format!("640\n{text}")
         );
     }
-    assert_eq!(project.sh("cat root/var/lib/kubebale/generations/taken-over/*/etc/motd").ok(), "firstsecond");
+    assert_eq!(
+        project
+            .sh("cat root/var/lib/kubebale/generations/taken-over/*/etc/motd")
+            .ok(),
+        "firstsecond"
+    );
 }
 
 #[test]
 fn rollback_keeps_the_means_to_read_each_resource() {
     let project = installed("");
-    project.append("[api-server]\nencrypt = [\"secrets\", \"configmaps\"]").build().sh(APPLY).ok();
-    project.run("rollback --root root").refused("the configmaps that");
+    project
+        .append("[api-server]\nencrypt = [\"secrets\", \"configmaps\"]")
+        .build()
+        .sh(APPLY)
+        .ok();
+    project
+        .run("rollback --root root")
+        .refused("the configmaps that");
 }
 
 #[test]
 fn apply_removes_what_an_upgrade_by_tar_left_behind() {
     let project = installed("[files.\"/etc/old\"]\ncontent = \"old\"");
-    let done = project
-        .replace("/etc/old", "/etc/new")
-        .build()
-        .sh(&format!("tar -xpzf result/*-node-* -C root; {APPLY} --json"));
+    let done = project.replace("/etc/old", "/etc/new").build().sh(&format!(
+        "tar -xpzf result/*-node-* -C root; {APPLY} --json"
+    ));
     assert_eq!(done.json()["removed"], json!(["etc/old"]));
 }
 
@@ -149,7 +197,11 @@ type Entry = (tar::EntryType, String, Vec<u8>);
 
 fn forge(manifest: &Json, entries: &[Entry]) -> Vec<u8> {
     let mut out = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-    let first = (tar::EntryType::Regular, "etc/kubebale/base.json".to_owned(), manifest.to_string().into_bytes());
+    let first = (
+        tar::EntryType::Regular,
+        "etc/kubebale/base.json".to_owned(),
+        manifest.to_string().into_bytes(),
+    );
     for (kind, path, bytes) in [&[first], entries].concat() {
         let mut header = tar::Header::new_gnu();
         header.as_old_mut().name[..path.len()].copy_from_slice(path.as_bytes());
@@ -158,7 +210,12 @@ fn forge(manifest: &Json, entries: &[Entry]) -> Vec<u8> {
         header.set_size(bytes.len() as u64);
         header.set_cksum();
         out.write_all(
-            &[header.as_bytes(), &bytes[..], &vec![0; bytes.len().next_multiple_of(512) - bytes.len()]].concat(),
+            &[
+                header.as_bytes(),
+                &bytes[..],
+                &vec![0; bytes.len().next_multiple_of(512) - bytes.len()],
+            ]
+            .concat(),
         )
         .unwrap();
     }
@@ -173,7 +230,13 @@ fn a_bad_archive_is_refused_before_anything_is_written() {
         let file = json!({ "path": path, "mode": "0644", "size": size, "sha256": hex::encode(Sha256::digest("a")) });
         json!({ "format": 1, "kubebale": "0", "cluster": "c", "kubernetes": "1.34.3", "output": "base", "kind": "base", "files": [file] })
     };
-    let file = |path: &str, text: &str| (tar::EntryType::Regular, path.to_owned(), text.as_bytes().to_vec());
+    let file = |path: &str, text: &str| {
+        (
+            tar::EntryType::Regular,
+            path.to_owned(),
+            text.as_bytes().to_vec(),
+        )
+    };
     let (good, mut flipped) = (listing("a", 1), real.clone());
     flipped[real.len() / 2] ^= 1;
     project.sh("mkdir root").ok();
@@ -183,23 +246,63 @@ fn a_bad_archive_is_refused_before_anything_is_written() {
         ([&real[..], b"more"].concat(), "follows its end"),
         (forge(&good, &[]), "a is missing"),
         (forge(&good, &[file("a", "b")]), "its hash"),
-        (forge(&good, &[file("a", "a"), file("b", "a")]), "not listed"),
+        (
+            forge(&good, &[file("a", "a"), file("b", "a")]),
+            "not listed",
+        ),
         (forge(&good, &[file("a", "a"), file("a", "a")]), "twice"),
         (forge(&good, &[file("a", "aaaa")]), "another size"),
         (forge(&listing("a", 1 << 50), &[]), "more than the limit"),
-        (forge(&good, &[(tar::EntryType::Symlink, "a".into(), Vec::new())]), "a link"),
-        (forge(&good, &[(tar::EntryType::Link, "a".into(), Vec::new())]), "a link"),
-        (forge(&listing("../a", 1), &[file("../a", "a")]), "outside the root"),
-        (forge(&listing("/a", 1), &[file("/a", "a")]), "outside the root"),
-        (forge(&listing("var/lib/etcd/a", 1), &[file("var/lib/etcd/a", "a")]), "no archive may write"),
+        (
+            forge(&good, &[(tar::EntryType::Symlink, "a".into(), Vec::new())]),
+            "a link",
+        ),
+        (
+            forge(&good, &[(tar::EntryType::Link, "a".into(), Vec::new())]),
+            "a link",
+        ),
+        (
+            forge(&listing("../a", 1), &[file("../a", "a")]),
+            "outside the root",
+        ),
+        (
+            forge(&listing("/a", 1), &[file("/a", "a")]),
+            "outside the root",
+        ),
+        (
+            forge(
+                &listing("var/lib/etcd/a", 1),
+                &[file("var/lib/etcd/a", "a")],
+            ),
+            "no archive may write",
+        ),
     ] {
-        project.write("bad.tar.gz", bytes).run("apply --root root --unsigned --force bad.tar.gz").refused(mention);
+        project
+            .write("bad.tar.gz", bytes)
+            .run("apply --root root --unsigned --force bad.tar.gz")
+            .refused(mention);
         assert_eq!(project.files("root"), [""; 0], "{mention}");
     }
     let whole = forge(&good, &[file("a", "a")]);
-    assert_eq!(project.write("good.tar.gz", &whole).run("apply --root root good.tar.gz").code, Some(2));
-    project.run(&format!("apply --root root good.tar.gz --sha256 {}", "0".repeat(64))).refused("not among those given");
-    project.run(&format!("apply --root root good.tar.gz --sha256 {}", hex::encode(Sha256::digest(whole)))).ok();
+    assert_eq!(
+        project
+            .write("good.tar.gz", &whole)
+            .run("apply --root root good.tar.gz")
+            .code,
+        Some(2)
+    );
+    project
+        .run(&format!(
+            "apply --root root good.tar.gz --sha256 {}",
+            "0".repeat(64)
+        ))
+        .refused("not among those given");
+    project
+        .run(&format!(
+            "apply --root root good.tar.gz --sha256 {}",
+            hex::encode(Sha256::digest(whole))
+        ))
+        .ok();
 }
 
 #[test]
@@ -207,7 +310,10 @@ fn preflight_names_each_fault() {
     let project = Project::empty();
     let preflight = "chmod +x containerd; PATH=$PWD:$PATH kubebale preflight --root root";
     project
-        .write("containerd", "#!/bin/sh\necho containerd example.com/containerd v1.6.20 abc")
+        .write(
+            "containerd",
+            "#!/bin/sh\necho containerd example.com/containerd v1.6.20 abc",
+        )
         .write("root/proc/swaps", "Filename\n/swap file");
     let said = project
         .write("root/proc/net/tcp6", "0: 0000:192B 0000:0000 0A 0")
@@ -215,11 +321,20 @@ fn preflight_names_each_fault() {
         .refused("[6443] in use");
     assert_eq!(said.matches("FAIL").count(), 6, "{said}");
     project
-        .write("containerd", "#!/bin/sh\necho containerd example.com/containerd 2.1.0 abc")
+        .write(
+            "containerd",
+            "#!/bin/sh\necho containerd example.com/containerd 2.1.0 abc",
+        )
         .write("root/proc/swaps", "Filename");
     project
-        .write("root/sys/fs/cgroup/cgroup.controllers", "cpuset cpu io memory pids")
-        .write("root/lib/modules/modules.dep", "fs/overlay.ko.xz:\nnet/br_netfilter.ko:");
+        .write(
+            "root/sys/fs/cgroup/cgroup.controllers",
+            "cpuset cpu io memory pids",
+        )
+        .write(
+            "root/lib/modules/modules.dep",
+            "fs/overlay.ko.xz:\nnet/br_netfilter.ko:",
+        );
     project.sh(&format!("{preflight} --worker")).ok();
 }
 
@@ -227,7 +342,9 @@ fn preflight_names_each_fault() {
 fn an_appliance_makes_its_secret_once_and_reissues_when_it_must() {
     let image = Project::bundle("edge");
     image.run("build --init").refused("firstboot");
-    image.sh("kubebale build --public; mkdir root; tar -xpzf result/*-base-* -C root").ok();
+    image
+        .sh("kubebale build --public; mkdir root; tar -xpzf result/*-base-* -C root")
+        .ok();
     let boot = |clone: &Project, address: &str, time: &str| {
         clone
             .run(&format!("firstboot root/etc/kubebale/cluster.toml --root root --address {address} --at {time}"))
@@ -240,6 +357,10 @@ fn an_appliance_makes_its_secret_once_and_reissues_when_it_must() {
     assert_eq!(boot(&clone, "10.0.0.5", "2030-03-01"), first);
     let [moved, renewed, long_off] =
         ["2030-03-02", "2031-01-15", "2035-01-01"].map(|time| boot(&clone, "10.0.0.6", time));
-    assert!([&moved, &renewed, &long_off].iter().all(|later| later[0] == first[0]));
+    assert!(
+        [&moved, &renewed, &long_off]
+            .iter()
+            .all(|later| later[0] == first[0])
+    );
     assert!(moved[1] != first[1] && renewed[1] != moved[1] && long_off[1] != renewed[1]);
 }

@@ -21,11 +21,18 @@ fn status(code: u16) -> Reply {
 }
 
 fn tool(path: &str, _: &str) -> Reply {
-    if path.ends_with("/tool") { found(program("amd64")) } else { status(404) }
+    if path.ends_with("/tool") {
+        found(program("amd64"))
+    } else {
+        status(404)
+    }
 }
 
 fn with_tool(server: &Server) -> Project {
-    let project = Project::with(&format!("[payload.binaries]\ntool = \"http://{}/{{arch}}/tool\"", server.host));
+    let project = Project::with(&format!(
+        "[payload.binaries]\ntool = \"http://{}/{{arch}}/tool\"",
+        server.host
+    ));
     project.run("init").ok();
     project
 }
@@ -49,18 +56,31 @@ fn registry() -> (Server, Server) {
     let store = Server::start(move |path, _| found(blobs[&path[1..]].clone()));
     let elsewhere = store.host.clone();
     let registry = Server::start(move |path, head| {
-        let (last, host) =
-            (path.rsplit('/').next().unwrap(), head.lines().find_map(|line| line.strip_prefix("host: ")));
+        let (last, host) = (
+            path.rsplit('/').next().unwrap(),
+            head.lines().find_map(|line| line.strip_prefix("host: ")),
+        );
         if path.starts_with("/token?scope=repository") {
-            if head.contains("Basic dTpw") { found(r#"{"token":"granted"}"#) } else { status(401) }
+            if head.contains("Basic dTpw") {
+                found(r#"{"token":"granted"}"#)
+            } else {
+                status(401)
+            }
         } else if !head.contains("Bearer granted") {
             (
                 401,
-                format!("WWW-Authenticate: Bearer realm=\"http://{}/token\",service=\"a,b\"\r\n", host.unwrap()),
+                format!(
+                    "WWW-Authenticate: Bearer realm=\"http://{}/token\",service=\"a,b\"\r\n",
+                    host.unwrap()
+                ),
                 vec![],
             )
         } else if last.starts_with("sha256:") {
-            (307, format!("Location: http://{elsewhere}/{last}\r\n"), vec![])
+            (
+                307,
+                format!("Location: http://{elsewhere}/{last}\r\n"),
+                vec![],
+            )
         } else {
             found(index.clone())
         }
@@ -69,36 +89,61 @@ fn registry() -> (Server, Server) {
 }
 
 fn log_in(project: &Project, registry: &Server) {
-    project.write("docker/config.json", json!({ "auths": { &registry.host: { "auth": "dTpw" } } }).to_string());
+    project.write(
+        "docker/config.json",
+        json!({ "auths": { &registry.host: { "auth": "dTpw" } } }).to_string(),
+    );
 }
 
 #[test]
 fn a_binary_is_retried_pinned_built_offline_and_dropped() {
     let mut failures = 0..2;
-    let server = Server::start(move |path, head| match path.ends_with("/tool") && failures.next().is_some() {
-        true => status(503),
-        false => tool(path, head),
+    let server = Server::start(move |path, head| {
+        match path.ends_with("/tool") && failures.next().is_some() {
+            true => status(503),
+            false => tool(path, head),
+        }
     });
     let project = with_tool(&server);
     project.run("check").ok();
     project.run("build").refused("kubebale fetch");
-    project.fetch("--locked", &[]).refused("the lock would change");
+    project
+        .fetch("--locked", &[])
+        .refused("the lock would change");
     assert_eq!(server.saw("GET"), 0);
-    let revision = || project.read("cluster.lock").parse::<toml::Table>().unwrap()["revision"].as_integer().unwrap();
+    let revision = || {
+        project.read("cluster.lock").parse::<toml::Table>().unwrap()["revision"]
+            .as_integer()
+            .unwrap()
+    };
     let (before, pin) = (revision(), digest(&program("amd64")));
     project.fetch("", &[]).ok();
     project.fetch("", &[]).ok();
     assert!(project.read("cluster.lock").contains(&pin));
     assert_eq!(revision(), before + 1);
-    assert_eq!(project.build().output("base-control-plane-amd64").0["usr/local/bin/tool"], (0o755, program("amd64")));
+    assert_eq!(
+        project.build().output("base-control-plane-amd64").0["usr/local/bin/tool"],
+        (0o755, program("amd64"))
+    );
     project.run("build --cache empty").refused("kubebale fetch");
-    project.run("render --node cp-1 --out tree --cache empty").refused("kubebale fetch");
+    project
+        .run("render --node cp-1 --out tree --cache empty")
+        .refused("kubebale fetch");
     assert_eq!(server.saw("/amd64/tool "), 3);
 
-    project.write(&format!("cache/blobs/{}", pin.replace(':', "/")), "#!changed").run("build").refused("damaged");
+    project
+        .write(
+            &format!("cache/blobs/{}", pin.replace(':', "/")),
+            "#!changed",
+        )
+        .run("build")
+        .refused("damaged");
     project.fetch("--locked", &[]).ok();
     project.run("build --check").ok();
-    project.write("cluster.toml", MINIMAL).fetch("--locked", &[]).refused("drop http");
+    project
+        .write("cluster.toml", MINIMAL)
+        .fetch("--locked", &[])
+        .refused("drop http");
     project.fetch("", &[]).ok();
     assert!(!project.read("cluster.lock").contains("inputs"));
 }
@@ -113,19 +158,36 @@ fn bytes_must_match_the_lock_the_checksum_and_the_architecture() {
     project.fetch("", &[]).ok();
     let lock = project.read("cluster.lock");
     project.fetch("--cache other", &[]).refused("in the lock");
-    assert_eq!((project.read("cluster.lock"), project.files("other/blobs/sha256")), (lock, vec![]));
+    assert_eq!(
+        (
+            project.read("cluster.lock"),
+            project.files("other/blobs/sha256")
+        ),
+        (lock, vec![])
+    );
 
-    let wrong =
-        Server::start(|path, head| if path.ends_with(".sha256") { found("0".repeat(64)) } else { tool(path, head) });
-    with_tool(&wrong).fetch("", &[]).refused("published .sha256");
-    with_tool(&Server::start(|_, _| found(program("arm64")))).fetch("", &[]).refused("wrong architecture");
+    let wrong = Server::start(|path, head| {
+        if path.ends_with(".sha256") {
+            found("0".repeat(64))
+        } else {
+            tool(path, head)
+        }
+    });
+    with_tool(&wrong)
+        .fetch("", &[])
+        .refused("published .sha256");
+    with_tool(&Server::start(|_, _| found(program("arm64"))))
+        .fetch("", &[])
+        .refused("wrong architecture");
 }
 
 #[test]
 fn the_proxy_is_honoured() {
     let (origin, proxy) = (Server::start(|_, _| status(404)), Server::start(tool));
     let (project, url) = (with_tool(&origin), format!("http://{}", proxy.host));
-    project.fetch("", &[("HTTP_PROXY", &url), ("NO_PROXY", "127.0.0.1")]).refused("404");
+    project
+        .fetch("", &[("HTTP_PROXY", &url), ("NO_PROXY", "127.0.0.1")])
+        .refused("404");
     assert_eq!(proxy.saw(""), 0);
     project.fetch("", &[("HTTP_PROXY", &url)]).ok();
     assert_eq!(proxy.saw("/amd64/tool "), 1);
@@ -134,13 +196,19 @@ fn the_proxy_is_honoured() {
 #[test]
 fn a_token_is_earned_and_stays_with_its_host() {
     let (registry, store) = registry();
-    let project = Project::with(&format!("[payload.images]\napp = \"{}/app:1\"", registry.host));
+    let project = Project::with(&format!(
+        "[payload.images]\napp = \"{}/app:1\"",
+        registry.host
+    ));
     project.fetch("", &[]).refused("kubebale init");
     project.run("init").ok();
     project.fetch("", &[]).refused("docker login");
     log_in(&project, &registry);
     project.fetch("", &[]).ok();
-    assert_eq!((store.saw("GET"), store.saw("granted"), store.saw("dTpw")), (3, 0, 0));
+    assert_eq!(
+        (store.saw("GET"), store.saw("granted"), store.saw("dTpw")),
+        (3, 0, 0)
+    );
     project.run("build --cache empty").refused("kubebale fetch");
 }
 
@@ -148,8 +216,19 @@ fn a_token_is_earned_and_stays_with_its_host() {
 fn a_public_build_takes_the_manifests_images_from_the_lock() {
     let ((registry, _store), files) = (registry(), Server::start(tool));
     let host = &registry.host;
-    let keys = ["api-server", "controller-manager", "scheduler", "etcd", "kube-proxy", "pause", "coredns"];
-    let images: String = keys.iter().map(|key| format!("{key} = \"{host}/{key}:3.5.16\"\n")).collect();
+    let keys = [
+        "api-server",
+        "controller-manager",
+        "scheduler",
+        "etcd",
+        "kube-proxy",
+        "pause",
+        "coredns",
+    ];
+    let images: String = keys
+        .iter()
+        .map(|key| format!("{key} = \"{host}/{key}:3.5.16\"\n"))
+        .collect();
     let project = Project::with(&format!(
         "{WORKER}[images]\nregistry = \"mirror.example.com\"\n{images}[bootstrap.manifests]\napp = \"app.yaml\"\n\
          [payload]\nairgap = true\nbinaries = {{ kubelet = \"http://{0}/tool\", kubectl = \"http://{0}/tool\" }}",
@@ -162,19 +241,39 @@ fn a_public_build_takes_the_manifests_images_from_the_lock() {
     project.fetch("", &[]).ok();
     let worker = project.build().output("base-worker-amd64");
     let list = worker.text("var/lib/kubebale/images/list");
-    assert!(list.contains("/app:1") && list.contains("mirror.example.com/pause") && !list.contains("etcd"), "{list}");
+    assert!(
+        list.contains("/app:1")
+            && list.contains("mirror.example.com/pause")
+            && !list.contains("etcd"),
+        "{list}"
+    );
 
     let clone = project.copy();
     clone.sh("rm -r app.yaml cluster.secret cache").ok();
     clone.fetch("--locked", &[]).ok();
     clone.run("build --public --check").ok();
-    clone.sh("rm -r result; kubebale build --public; kubebale build --public --check").ok();
-    assert_eq!(clone.index()["outputs"]["base-worker-amd64"], project.index()["outputs"]["base-worker-amd64"]);
+    clone
+        .sh("rm -r result; kubebale build --public; kubebale build --public --check")
+        .ok();
+    assert_eq!(
+        clone.index()["outputs"]["base-worker-amd64"],
+        project.index()["outputs"]["base-worker-amd64"]
+    );
     let file = clone.index()["sbom"]["file"].as_str().unwrap().to_owned();
     let sbom = clone.read(&format!("result/{file}"));
-    assert!(clone.read("result/SHA256SUMS").contains(&format!("{}  {file}", &digest(sbom.as_bytes())[7..])));
-    assert!(sbom.contains(&digest(&program("amd64"))[7..]) && sbom.contains("/app:1"), "{sbom}");
-    clone.write(&format!("result/{file}"), "{}").run("build --public --check").refused(&file);
+    assert!(
+        clone
+            .read("result/SHA256SUMS")
+            .contains(&format!("{}  {file}", &digest(sbom.as_bytes())[7..]))
+    );
+    assert!(
+        sbom.contains(&digest(&program("amd64"))[7..]) && sbom.contains("/app:1"),
+        "{sbom}"
+    );
+    clone
+        .write(&format!("result/{file}"), "{}")
+        .run("build --public --check")
+        .refused(&file);
 }
 
 #[test]
@@ -184,7 +283,13 @@ fn the_index_records_assignments_without_leaks() {
                --set proxy.http=http://me:hunter2@proxy.example.com --set kubelet.env.WORD=hunter2";
     project.run(&format!("build --init {set}")).ok();
     let recorded = project.index()["set"].to_string();
-    assert!(recorded.contains("10.0.0.9") && recorded.contains("me:*") && !recorded.contains("hunter2"), "{recorded}");
+    assert!(
+        recorded.contains("10.0.0.9") && recorded.contains("me:*") && !recorded.contains("hunter2"),
+        "{recorded}"
+    );
     project.run(&format!("build --public {set}")).ok();
-    assert_eq!(project.index()["set"], json!([r#""cluster"."domain"="a.local""#]));
+    assert_eq!(
+        project.index()["set"],
+        json!([r#""cluster"."domain"="a.local""#])
+    );
 }

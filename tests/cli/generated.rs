@@ -11,13 +11,28 @@ fn generated_files_have_not_drifted() {
         ("man --markdown", "docs/commands.md"),
     ] {
         let committed = std::fs::read_to_string(format!("{ROOT}/{file}")).unwrap();
-        assert!(Project::empty().run(command).ok() == committed, "{file} is stale: run `just generate`");
+        assert!(
+            Project::empty().run(command).ok() == committed,
+            "{file} is stale: run `just generate`"
+        );
     }
 }
 
 #[test]
 fn completions_and_the_manual_know_the_flags() {
-    for command in ["completions bash", "completions zsh", "completions fish", "man"] {
-        assert!(Project::empty().run(command).ok().replace("\\-", "-").contains("secret-file"), "{command}");
+    for command in [
+        "completions bash",
+        "completions zsh",
+        "completions fish",
+        "man",
+    ] {
+        assert!(
+            Project::empty()
+                .run(command)
+                .ok()
+                .replace("\\-", "-")
+                .contains("secret-file"),
+            "{command}"
+        );
     }
 }

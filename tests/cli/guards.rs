@@ -22,12 +22,18 @@ fn a_fresh_template_can_be_renamed_and_grown_before_its_first_build() {
     let project = Project::empty();
     project.run("init --template ha").ok();
     assert!(
-        project.read("cluster.toml").starts_with("#:schema cluster.schema.json")
+        project
+            .read("cluster.toml")
+            .starts_with("#:schema cluster.schema.json")
             && project.path("cluster.schema.json").exists()
     );
-    let node = project.replace("name = \"ha\"", "name = \"mine\"").replace("cp-3", "third").node();
+    let node = project
+        .replace("name = \"ha\"", "name = \"mine\"")
+        .replace("cp-3", "third")
+        .node();
     assert!(
-        node.flag("etcd", "initial-cluster").contains("third=") && node.flag("etcd", "initial-cluster-state") == "new"
+        node.flag("etcd", "initial-cluster").contains("third=")
+            && node.flag("etcd", "initial-cluster-state") == "new"
     );
 }
 
@@ -35,22 +41,50 @@ fn a_fresh_template_can_be_renamed_and_grown_before_its_first_build() {
 fn each_missing_or_foreign_piece_says_what_to_do() {
     let project = Project::with("");
     project.build();
-    for command in ["build", "build --init", "init", "render --node cp-1 --out tree"] {
+    for command in [
+        "build",
+        "build --init",
+        "init",
+        "render --node cp-1 --out tree",
+    ] {
         let lost = project.copy();
         lost.sh("rm cluster.secret").ok();
         lost.run(command).refused("is missing");
         assert!(!lost.path("cluster.secret").exists());
         let foreign = "ab".repeat(32);
-        assert!(!lost.write("cluster.secret", &foreign).run(command).refused("not this cluster's").contains(&foreign));
+        assert!(
+            !lost
+                .write("cluster.secret", &foreign)
+                .run(command)
+                .refused("not this cluster's")
+                .contains(&foreign)
+        );
         let unlocked = project.copy();
         unlocked.sh("rm cluster.lock").ok();
         unlocked.run(command).refused("--recover");
     }
-    project.copy().replace("\"demo\"", "\"other\"").run("build").refused("the lock belongs to");
-    project.copy().write("cluster.lock", "format = 2").run("build").refused("newer kubebale");
-    project.copy().write("cluster.lock", "<<<<<<< HEAD").run("build").refused("restore the lock");
+    project
+        .copy()
+        .replace("\"demo\"", "\"other\"")
+        .run("build")
+        .refused("the lock belongs to");
+    project
+        .copy()
+        .write("cluster.lock", "format = 2")
+        .run("build")
+        .refused("newer kubebale");
+    project
+        .copy()
+        .write("cluster.lock", "<<<<<<< HEAD")
+        .run("build")
+        .refused("restore the lock");
     let other = Project::new(&MINIMAL.replace("demo", "other"));
-    other.run(&format!("build --init --out {}", project.path("result").display())).refused("\"demo\"");
+    other
+        .run(&format!(
+            "build --init --out {}",
+            project.path("result").display()
+        ))
+        .refused("\"demo\"");
 }
 
 #[test]
@@ -59,15 +93,23 @@ fn the_secret_can_live_elsewhere() {
     project
         .sh("kubebale init --secret-out - > vault; test ! -e cluster.secret; kubebale build --secret-file - < vault")
         .ok();
-    project.sh("KUBEBALE_SECRET_FILE=vault kubebale build --check").ok();
     project
-        .write("two", format!("{}\n# ours:\n{}", "cd".repeat(32), project.read("vault")))
+        .sh("KUBEBALE_SECRET_FILE=vault kubebale build --check")
+        .ok();
+    project
+        .write(
+            "two",
+            format!("{}\n# ours:\n{}", "cd".repeat(32), project.read("vault")),
+        )
         .run("build --check --secret-file two")
         .ok();
     project
         .sh("mv cluster.toml prod.toml; mv cluster.lock prod.lock; mv vault prod.secret; kubebale build prod.toml")
         .ok();
-    assert_eq!(project.read("result/SHA256SUMS"), project.read("result-prod/SHA256SUMS"));
+    assert_eq!(
+        project.read("result/SHA256SUMS"),
+        project.read("result-prod/SHA256SUMS")
+    );
 }
 
 #[test]
@@ -78,24 +120,62 @@ fn a_worker_comes_and_goes_without_touching_other_nodes() {
     project.run("build --locked").refused("add node-w-1");
     assert_eq!(project.node().changed(&before), [""; 0]);
     let (grown, worker) = (project.read("cluster.toml"), project.output("node-w-1"));
-    assert_eq!(worker.0.keys().filter(|path| path.contains("kubernetes/pki")).collect::<Vec<_>>(), [CA]);
+    assert_eq!(
+        worker
+            .0
+            .keys()
+            .filter(|path| path.contains("kubernetes/pki"))
+            .collect::<Vec<_>>(),
+        [CA]
+    );
 
-    project.write("cluster.toml", alone).run("build --locked").refused("drop node-w-1");
-    let reused = project.build().write("cluster.toml", grown).build().output("node-w-1");
-    assert_ne!(reused.text("var/lib/kubelet/pki/kubelet.key"), worker.text("var/lib/kubelet/pki/kubelet.key"));
+    project
+        .write("cluster.toml", alone)
+        .run("build --locked")
+        .refused("drop node-w-1");
+    let reused = project
+        .build()
+        .write("cluster.toml", grown)
+        .build()
+        .output("node-w-1");
+    assert_ne!(
+        reused.text("var/lib/kubelet/pki/kubelet.key"),
+        worker.text("var/lib/kubelet/pki/kubelet.key")
+    );
     assert_eq!(reused.text(CA), worker.text(CA));
 }
 
 #[test]
 fn a_later_control_plane_node_never_founds_a_cluster() {
     let project = Project::bundle("ha");
-    project.build().append("[nodes.cp-0]\nrole = \"control-plane\"\naddress = \"10.0.0.10\"").build();
-    assert_eq!(project.output("node-cp-0").flag("etcd", "initial-cluster-state"), "existing");
-    assert!(!project.output("node-cp-1").flag("etcd", "initial-cluster").contains("cp-0"));
-    let renamed = Project::with("");
-    renamed.build().replace("cp-1", "box").run("build").refused("etcd.founders");
+    project
+        .build()
+        .append("[nodes.cp-0]\nrole = \"control-plane\"\naddress = \"10.0.0.10\"")
+        .build();
     assert_eq!(
-        renamed.append("[etcd]\nfounders = \"box\"").build().output("node-box").flag("etcd", "initial-cluster-state"),
+        project
+            .output("node-cp-0")
+            .flag("etcd", "initial-cluster-state"),
+        "existing"
+    );
+    assert!(
+        !project
+            .output("node-cp-1")
+            .flag("etcd", "initial-cluster")
+            .contains("cp-0")
+    );
+    let renamed = Project::with("");
+    renamed
+        .build()
+        .replace("cp-1", "box")
+        .run("build")
+        .refused("etcd.founders");
+    assert_eq!(
+        renamed
+            .append("[etcd]\nfounders = \"box\"")
+            .build()
+            .output("node-box")
+            .flag("etcd", "initial-cluster-state"),
         "new"
     );
 }

@@ -4,39 +4,77 @@ use crate::common::*;
 
 #[test]
 fn each_limit_is_a_refusal_under_a_memory_cap() {
-    let template = |text: &str| Project::with(&format!("[files.\"/a\"]\ntemplate = true\ncontent = '''{text}'''"));
+    let template = |text: &str| {
+        Project::with(&format!(
+            "[files.\"/a\"]\ntemplate = true\ncontent = '''{text}'''"
+        ))
+    };
     let chain = Project::new(&format!("imports = \"1.toml\"\n{MINIMAL}"));
     for level in 1..40 {
-        chain.write(&format!("{level}.toml"), format!("imports = [\"{0}.toml\", \"{0}.toml\"]", level + 1));
+        chain.write(
+            &format!("{level}.toml"),
+            format!("imports = [\"{0}.toml\", \"{0}.toml\"]", level + 1),
+        );
     }
     let nodes: String = (0..10_001)
         .map(|node| {
-            format!("n{node} = {{ role = \"worker\", address = \"10.1.{}.{}\" }}\n", node / 250, node % 250 + 1)
+            format!(
+                "n{node} = {{ role = \"worker\", address = \"10.1.{}.{}\" }}\n",
+                node / 250,
+                node % 250 + 1
+            )
         })
         .collect();
-    let laughs: String =
-        (1..30).map(|level| format!("a{level}: &a{level} [*a{0}, *a{0}, *a{0}]\n", level - 1)).collect();
+    let laughs: String = (1..30)
+        .map(|level| format!("a{level}: &a{level} [*a{0}, *a{0}, *a{0}]\n", level - 1))
+        .collect();
     let aliases = Project::with("[bootstrap.manifests]\na = \"a.yaml\"");
     aliases.write("a.yaml", format!("a0: &a0 x\n{laughs}"));
     let sparse = Project::with("[payload.binaries]\nhuge = \"huge\"");
     sparse.sh("echo '#!' > huge; truncate -s 65G huge").ok();
     for (project, mention) in [
         (Project::with(&"#".repeat(5 << 20)), "limit of 4096 KiB"),
-        (Project::with(&format!("[kubelet.config]\n{}b = 1", "a.".repeat(40))), "limit of 32"),
-        (Project::with(&format!("[kubelet.config]\na = {}", "[".repeat(100_000))), "cluster.toml:"),
-        (chain, "limit of 16 levels"),
-        (Project::with(&format!("[nodes]\n{nodes}")), "limit of 10000"),
         (
-            Project::with(&(0..300).map(|overlay| format!("[overlays.o{overlay}]\n")).collect::<String>()),
+            Project::with(&format!("[kubelet.config]\n{}b = 1", "a.".repeat(40))),
+            "limit of 32",
+        ),
+        (
+            Project::with(&format!("[kubelet.config]\na = {}", "[".repeat(100_000))),
+            "cluster.toml:",
+        ),
+        (chain, "limit of 16 levels"),
+        (
+            Project::with(&format!("[nodes]\n{nodes}")),
+            "limit of 10000",
+        ),
+        (
+            Project::with(
+                &(0..300)
+                    .map(|overlay| format!("[overlays.o{overlay}]\n"))
+                    .collect::<String>(),
+            ),
             "limit of 256",
         ),
-        (Project::with("[files.\"/a\"]\nsource = \"/dev/zero\""), "limit of 16384 KiB"),
-        (template("{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}"), "steps"),
-        (template("{% for a in range(9999) %}{{ 'x' * 9999 }}{% endfor %}"), "limit of 4096 KiB"),
+        (
+            Project::with("[files.\"/a\"]\nsource = \"/dev/zero\""),
+            "limit of 16384 KiB",
+        ),
+        (
+            template(
+                "{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}",
+            ),
+            "steps",
+        ),
+        (
+            template("{% for a in range(9999) %}{{ 'x' * 9999 }}{% endfor %}"),
+            "limit of 4096 KiB",
+        ),
         (aliases, "a.yaml"),
         (sparse, "limit of 64 GiB"),
     ] {
-        project.sh("ulimit -d 500000; ulimit -t 30; RAYON_NUM_THREADS=2 kubebale build --init").refused(mention);
+        project
+            .sh("ulimit -d 500000; ulimit -t 30; RAYON_NUM_THREADS=2 kubebale build --init")
+            .refused(mention);
         assert!(!project.path("cluster.secret").exists());
     }
 }
@@ -45,8 +83,16 @@ fn each_limit_is_a_refusal_under_a_memory_cap() {
 fn commands_at_once_on_one_folder_take_turns() {
     let project = Project::with(WORKER);
     project.sh("for turn in 1 2 3 4; do (kubebale build --init && kubebale renew && kubebale build || touch failed) & done; wait").ok();
-    assert!(!project.path("failed").exists() && project.read("cluster.lock").contains("revision = 5"));
-    assert_eq!((project.read("cluster.secret").lines().count(), project.files("result").len()), (1, 7));
+    assert!(
+        !project.path("failed").exists() && project.read("cluster.lock").contains("revision = 5")
+    );
+    assert_eq!(
+        (
+            project.read("cluster.secret").lines().count(),
+            project.files("result").len()
+        ),
+        (1, 7)
+    );
     project.run("build --check").ok();
 }
 
@@ -66,37 +112,61 @@ fn a_closed_pipe_or_a_full_disk_damages_nothing() {
             .code()
     };
     assert_eq!(closed("init --secret-out -"), Some(1));
-    assert!(!project.path("cluster.lock").exists(), "a lock whose secret nobody received");
+    assert!(
+        !project.path("cluster.lock").exists(),
+        "a lock whose secret nobody received"
+    );
     assert_eq!([closed("build --init"), closed("schema")], [Some(0); 2]);
     let before = (project.read("cluster.lock"), project.files("result"));
-    project.append("[users.new]").sh("trap '' XFSZ; ulimit -f 8; kubebale build").refused("cannot pack");
-    assert_eq!((project.read("cluster.lock"), project.files("result")), before);
+    project
+        .append("[users.new]")
+        .sh("trap '' XFSZ; ulimit -f 8; kubebale build")
+        .refused("cannot pack");
+    assert_eq!(
+        (project.read("cluster.lock"), project.files("result")),
+        before
+    );
 }
 
 #[test]
 fn no_secret_reaches_a_message_or_a_file_that_others_can_read() {
-    let project = Project::with("[network]\ncni = \"none\"\n[pools.p]\nserving-certs = \"approver\"");
+    let project =
+        Project::with("[network]\ncni = \"none\"\n[pools.p]\nserving-certs = \"approver\"");
     let commands = "init; build; check; images; explain api-server; render --node cp-1 --out tree; inspect result; verify result; renew; rotate; \
                     build --out new; diff result new; apply --root root --unsigned result/*-node-*; status --root root; check cluster.secret";
     let script: String = commands
         .split("; ")
-        .map(|command| format!("kubebale {command} --json 2>&1 || true; kubebale {command} 2>&1 || true\n"))
+        .map(|command| {
+            format!("kubebale {command} --json 2>&1 || true; kubebale {command} 2>&1 || true\n")
+        })
         .collect();
     let said = project.sh(&format!("umask 000; mkdir root\n{script}")).ok();
     let (node, pool) = (project.output("node-cp-1"), project.output("pool-p"));
     let text = |json: &Json| json.as_str().unwrap().to_owned();
     for secret in [
         project.read("cluster.secret")[..64].to_owned(),
-        node.text("etc/kubernetes/pki/ca.key").lines().nth(2).unwrap().to_owned(),
-        text(&node.yaml("etc/kubernetes/admin.conf")["users"][0]["user"]["client-key-data"])[100..160].to_owned(),
+        node.text("etc/kubernetes/pki/ca.key")
+            .lines()
+            .nth(2)
+            .unwrap()
+            .to_owned(),
+        text(&node.yaml("etc/kubernetes/admin.conf")["users"][0]["user"]["client-key-data"])
+            [100..160]
+            .to_owned(),
         text(
-            &node.yaml("etc/kubernetes/api-server/encryption.yaml")["resources"][0]["providers"][0]["secretbox"]["keys"]
-                [0]["secret"],
+            &node.yaml("etc/kubernetes/api-server/encryption.yaml")["resources"][0]["providers"][0]
+                ["secretbox"]["keys"][0]["secret"],
         ),
-        text(&pool.yaml("etc/kubernetes/bootstrap-kubelet.conf")["users"][0]["user"]["token"])[7..].to_owned(),
+        text(&pool.yaml("etc/kubernetes/bootstrap-kubelet.conf")["users"][0]["user"]["token"])[7..]
+            .to_owned(),
     ] {
-        let holders =
-            |test: &str| project.sh(&format!("find . -type f {test} -exec grep -lF -e '{secret}' {{}} + || true")).ok();
+        let holders = |test: &str| {
+            project
+                .sh(&format!(
+                    "find . -type f {test} -exec grep -lF -e '{secret}' {{}} + || true"
+                ))
+                .ok()
+        };
         assert!(!said.contains(&secret) && !holders("").is_empty());
         assert_eq!(holders("-perm /044"), "");
     }

@@ -4,15 +4,19 @@ use crate::common::*;
 
 /// Each fenced block of a language, with its page.
 fn blocks(language: &str) -> Vec<(String, String)> {
-    let pages = Project::empty().sh(&format!("ls {ROOT}/README.md {ROOT}/docs/*.md")).ok();
+    let pages = Project::empty()
+        .sh(&format!("ls {ROOT}/README.md {ROOT}/docs/*.md"))
+        .ok();
     let of_page = |page: &str| {
         let text = std::fs::read_to_string(page).unwrap();
-        let fenced = text
-            .split("```")
-            .skip(1)
-            .step_by(2)
-            .filter_map(|block| block.strip_prefix(&format!("{language}\n")).map(str::to_owned));
-        fenced.map(|block| (page.rsplit('/').next().unwrap().to_owned(), block)).collect::<Vec<_>>()
+        let fenced = text.split("```").skip(1).step_by(2).filter_map(|block| {
+            block
+                .strip_prefix(&format!("{language}\n"))
+                .map(str::to_owned)
+        });
+        fenced
+            .map(|block| (page.rsplit('/').next().unwrap().to_owned(), block))
+            .collect::<Vec<_>>()
     };
     pages.lines().flat_map(of_page).collect()
 }
@@ -27,7 +31,14 @@ fn the_tutorial_and_the_day_two_examples_run() {
             .collect();
         assert!(script.lines().count() > 3);
         Project::empty()
-            .sh(&format!("{}\n{script}", if page == "tutorial.md" { "" } else { "kubebale init; kubebale build" }))
+            .sh(&format!(
+                "{}\n{script}",
+                if page == "tutorial.md" {
+                    ""
+                } else {
+                    "kubebale init; kubebale build"
+                }
+            ))
             .ok();
     }
 }
@@ -38,17 +49,29 @@ fn every_spec_example_has_only_real_keys_and_values() {
         let project = Project::new(&format!("imports = \"example.toml\"\n{MINIMAL}"));
         let found = crate::rules::broken(project.write("example.toml", block), "");
         // Examples name files that only their reader has.
-        assert!(found.iter().all(|rule| ["payload", "unreadable-file"].contains(&rule.as_str())), "{page}: {found:?}");
+        assert!(
+            found
+                .iter()
+                .all(|rule| ["payload", "unreadable-file"].contains(&rule.as_str())),
+            "{page}: {found:?}"
+        );
     }
 }
 
 #[test]
 fn every_command_in_the_manual_has_the_flags_that_it_is_given() {
     for (page, block) in blocks("sh") {
-        for line in block.lines().filter_map(|line| line.split('#').next()?.strip_prefix("kubebale ")) {
-            let help = Project::empty().run(&format!("{} --help", line.split(' ').next().unwrap())).ok();
+        for line in block
+            .lines()
+            .filter_map(|line| line.split('#').next()?.strip_prefix("kubebale "))
+        {
+            let help = Project::empty()
+                .run(&format!("{} --help", line.split(' ').next().unwrap()))
+                .ok();
             assert!(
-                line.split(' ').filter(|word| word.starts_with("--")).all(|flag| help.contains(flag)),
+                line.split(' ')
+                    .filter(|word| word.starts_with("--"))
+                    .all(|flag| help.contains(flag)),
                 "{page}: {line}"
             );
         }

@@ -20,13 +20,19 @@ fn everything(tree: &Tree) -> String {
 
 #[test]
 fn an_air_gapped_build_lists_what_is_absent() {
-    let project = Project::with("[payload]\nairgap = true\n[bootstrap.manifests]\napp = \"app.yaml\"");
+    let project =
+        Project::with("[payload]\nairgap = true\n[bootstrap.manifests]\napp = \"app.yaml\"");
     project.write("app.yaml", "apiVersion: batch/v1\nkind: Job\nmetadata: {name: a}\nspec: {template: {spec: {initContainers: [{image: 'busybox:1'}]}}}");
     let names = upstream_names(&project);
-    assert_eq!((names.len(), &*names[0]), (8, "docker.io/library/busybox:1"));
+    assert_eq!(
+        (names.len(), &*names[0]),
+        (8, "docker.io/library/busybox:1")
+    );
     let said = project.run("build --init").refused("kubelet");
     assert!(
-        names.iter().all(|name| said.contains(name)) && said.contains("kubectl") && said.contains("kubebale fetch"),
+        names.iter().all(|name| said.contains(name))
+            && said.contains("kubectl")
+            && said.contains("kubebale fetch"),
         "{said}"
     );
 
@@ -34,23 +40,43 @@ fn an_air_gapped_build_lists_what_is_absent() {
     project
         .append("[payload.binaries]\nkubelet = \"k\"\nkubectl = \"k\"\n[payload.images]\nall = \"*.tar\"")
         .write("k", program("amd64"));
-    project.write("most.tar", images("amd64", &names[1..])).run("build --init").refused("busybox:1");
-    let base = project.write("last.tar", images("amd64", &["busybox:1"])).build().output(SERVERS);
+    project
+        .write("most.tar", images("amd64", &names[1..]))
+        .run("build --init")
+        .refused("busybox:1");
+    let base = project
+        .write("last.tar", images("amd64", &["busybox:1"]))
+        .build()
+        .output(SERVERS);
     assert_eq!(
-        (base.mode("usr/local/bin/kubelet"), base.text("var/lib/kubebale/images/list").lines().count()),
+        (
+            base.mode("usr/local/bin/kubelet"),
+            base.text("var/lib/kubebale/images/list").lines().count()
+        ),
         (0o755, 2)
     );
 }
 
 #[test]
 fn a_worker_gets_its_own_part_of_an_archive_under_the_mirrors_names() {
-    let project = Project::with(&format!("{WORKER}[images]\nregistry = \"mirror.example/k8s\""));
+    let project = Project::with(&format!(
+        "{WORKER}[images]\nregistry = \"mirror.example/k8s\""
+    ));
     let names = upstream_names(&project);
     project
-        .write("all.tar", images("amd64", &names.iter().map(String::as_str).collect::<Vec<_>>()))
+        .write(
+            "all.tar",
+            images(
+                "amd64",
+                &names.iter().map(String::as_str).collect::<Vec<_>>(),
+            ),
+        )
         .append("[payload.images]\nall = \"all.tar\"")
         .build();
-    let (servers, workers) = (everything(&project.output(SERVERS)), everything(&project.output("base-worker-amd64")));
+    let (servers, workers) = (
+        everything(&project.output(SERVERS)),
+        everything(&project.output("base-worker-amd64")),
+    );
     assert!(
         servers.contains("layer of registry.k8s.io/kube-apiserver")
             && servers.contains("\"mirror.example/k8s/etcd:3.6.5-0\"")
@@ -74,8 +100,17 @@ fn each_architecture_gets_its_own_programs() {
         .write("1.34.3/arm64", program("amd64"))
         .run("check")
         .refused("wrong architecture");
-    let base = project.write("1.34.3/arm64", program("arm64")).build().output("base-worker-arm64");
-    assert_eq!((&base.0["usr/local/bin/kubelet"].1, base.has("opt/cni/bin/bridge")), (&program("arm64"), true));
+    let base = project
+        .write("1.34.3/arm64", program("arm64"))
+        .build()
+        .output("base-worker-arm64");
+    assert_eq!(
+        (
+            &base.0["usr/local/bin/kubelet"].1,
+            base.has("opt/cni/bin/bridge")
+        ),
+        (&program("arm64"), true)
+    );
 }
 
 #[test]
@@ -87,7 +122,10 @@ fn bad_archives_each_get_their_own_message() {
         (&[b'x'; 2000], "not a whole tar"),
         (&images("arm64", &["a:1"]), "architecture amd64"),
     ] {
-        Project::with("[payload.images]\na = \"a.tar\"").write("a.tar", bytes).run("check").refused(mention);
+        Project::with("[payload.images]\na = \"a.tar\"")
+            .write("a.tar", bytes)
+            .run("check")
+            .refused(mention);
     }
 }
 
@@ -99,12 +137,34 @@ fn a_pools_archive_names_no_node_and_its_token_is_the_control_planes() {
         ));
         project.run("build --init --at 2026-05-01").ok();
         let (pool, server) = (project.output("pool-general"), project.output("node-cp-1"));
-        let secret = server.objects("etc/kubernetes/bootstrap/20-pools.yaml").pop().unwrap()["stringData"].clone();
-        let token = format!("{}.{}", secret["token-id"].as_str().unwrap(), secret["token-secret"].as_str().unwrap());
-        assert_eq!((token.len(), &secret["expiration"]), (23, &json!("2026-05-03T00:00:00Z")));
-        assert_eq!(pool.yaml("etc/kubernetes/bootstrap-kubelet.conf")["users"][0]["user"]["token"], token);
-        assert_eq!(pool.yaml("var/lib/kubelet/config.yaml")["serverTLSBootstrap"], verified);
-        assert_eq!(server.flag("kube-apiserver", "kubelet-certificate-authority").is_empty(), !verified);
+        let secret = server
+            .objects("etc/kubernetes/bootstrap/20-pools.yaml")
+            .pop()
+            .unwrap()["stringData"]
+            .clone();
+        let token = format!(
+            "{}.{}",
+            secret["token-id"].as_str().unwrap(),
+            secret["token-secret"].as_str().unwrap()
+        );
+        assert_eq!(
+            (token.len(), &secret["expiration"]),
+            (23, &json!("2026-05-03T00:00:00Z"))
+        );
+        assert_eq!(
+            pool.yaml("etc/kubernetes/bootstrap-kubelet.conf")["users"][0]["user"]["token"],
+            token
+        );
+        assert_eq!(
+            pool.yaml("var/lib/kubelet/config.yaml")["serverTLSBootstrap"],
+            verified
+        );
+        assert_eq!(
+            server
+                .flag("kube-apiserver", "kubelet-certificate-authority")
+                .is_empty(),
+            !verified
+        );
         assert!(!everything(&pool).contains("PRIVATE"));
     }
 }
@@ -116,13 +176,33 @@ fn host_settings_reach_their_files() {
          [local-proxy]\nport = 7445\ninterval = \"3s\"\ntimeout = \"500ms\"\nhealthy-after = 4\nunhealthy-after = 5\n\
          [network]\nkube-proxy = \"nftables\"\ndns = \"none\"\nnode-ports = \"20000-20100\"",
     );
-    let node = project.replace("[cluster]", "[cluster]\napi-access = \"prefer-local\"").node();
-    let (base, proxy) = (project.output(SERVERS), node.text("etc/kubernetes/local-proxy/haproxy.cfg"));
-    assert!(base.text("etc/systemd/system/kubelet.service").contains("ExecStart=\"/opt/my bin/kubelet\""));
-    assert!(base.text("etc/containerd/config.toml").contains("io.containerd.cri.v1.images\".pinned_images]"));
-    assert_eq!(node.text("etc/systemd/system/kubebale.target.d/units.conf"), "[Unit]\nWants=keepalived.service\n");
+    let node = project
+        .replace("[cluster]", "[cluster]\napi-access = \"prefer-local\"")
+        .node();
+    let (base, proxy) = (
+        project.output(SERVERS),
+        node.text("etc/kubernetes/local-proxy/haproxy.cfg"),
+    );
     assert!(
-        ["127.0.0.1:7445", "inter 3000ms rise 4 fall 5", "timeout check 500ms"].iter().all(|text| proxy.contains(text)),
+        base.text("etc/systemd/system/kubelet.service")
+            .contains("ExecStart=\"/opt/my bin/kubelet\"")
+    );
+    assert!(
+        base.text("etc/containerd/config.toml")
+            .contains("io.containerd.cri.v1.images\".pinned_images]")
+    );
+    assert_eq!(
+        node.text("etc/systemd/system/kubebale.target.d/units.conf"),
+        "[Unit]\nWants=keepalived.service\n"
+    );
+    assert!(
+        [
+            "127.0.0.1:7445",
+            "inter 3000ms rise 4 fall 5",
+            "timeout check 500ms"
+        ]
+        .iter()
+        .all(|text| proxy.contains(text)),
         "{proxy}"
     );
     let kube_proxy = node.text("etc/kubernetes/bootstrap/30-kube-proxy.yaml");
@@ -134,5 +214,10 @@ fn host_settings_reach_their_files() {
         ),
         (false, "20000-20100")
     );
-    assert!(!Project::with("[containerd]\nmanage = false").build().output(SERVERS).has("etc/containerd/config.toml"));
+    assert!(
+        !Project::with("[containerd]\nmanage = false")
+            .build()
+            .output(SERVERS)
+            .has("etc/containerd/config.toml")
+    );
 }

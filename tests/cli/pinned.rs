@@ -11,7 +11,11 @@ fn the_pinned_digest_holds_on_any_number_of_threads() {
 #[test]
 fn a_second_build_notices_a_change_of_the_same_size_and_time() {
     let project = pinned::project();
-    let build = || project.sh("kubebale build --public > /dev/null; stat -c '%n %i' result/*-base-*").ok();
+    let build = || {
+        project
+            .sh("kubebale build --public > /dev/null; stat -c '%n %i' result/*-base-*")
+            .ok()
+    };
     let first = build();
     assert_eq!(build(), first, "an unchanged archive is kept");
     project.sh("cp -p tool before; printf X | dd of=tool bs=1 seek=99999 conv=notrunc; touch -r before tool").ok();

@@ -33,8 +33,13 @@ const LINES: &[&str] = &[
 ];
 
 fn layered(imports: &str, lines: &[&str], minor: u8) -> Project {
-    let project = Project::new(&format!("imports = {imports}\n{}", MINIMAL.replace("1.34.3", &format!("1.{minor}.1"))));
-    project.write("a.toml", lines.join("\n")).write("b.toml", lines.join("\n"));
+    let project = Project::new(&format!(
+        "imports = {imports}\n{}",
+        MINIMAL.replace("1.34.3", &format!("1.{minor}.1"))
+    ));
+    project
+        .write("a.toml", lines.join("\n"))
+        .write("b.toml", lines.join("\n"));
     project
 }
 
@@ -86,15 +91,24 @@ fn awkward_text() -> impl Strategy<Value = String> {
         "é",
         "{{ 1 }}",
     ];
-    proptest::collection::vec(prop_oneof![4 => select(words.to_vec()).prop_map(String::from), 1 => "\\PC{0,4}"], 1..4)
-        .prop_map(|parts| parts.concat())
+    proptest::collection::vec(
+        prop_oneof![4 => select(words.to_vec()).prop_map(String::from), 1 => "\\PC{0,4}"],
+        1..4,
+    )
+    .prop_map(|parts| parts.concat())
 }
 
 /// Undoes systemd's quoting, as systemd.syntax(7) describes it.
 fn unit_word(word: &str) -> String {
-    let Some(inner) = word.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) else { return word.to_owned() };
+    let Some(inner) = word
+        .strip_prefix('"')
+        .and_then(|rest| rest.strip_suffix('"'))
+    else {
+        return word.to_owned();
+    };
     let escape = regex::Regex::new(r#"\\x([0-9a-f]{2})|\\(.)|%(%)|([%"\\\n])"#).unwrap();
-    let unescape = |found: &regex::Captures<'_>| match (found.get(1), found.get(2).or(found.get(3))) {
+    let unescape = |found: &regex::Captures<'_>| match (found.get(1), found.get(2).or(found.get(3)))
+    {
         (Some(code), _) => char::from(u8::from_str_radix(code.as_str(), 16).unwrap()).to_string(),
         (_, Some(letter)) => letter.as_str().to_owned(),
         _ => panic!("bare syntax in {word}"),

@@ -19,7 +19,9 @@ impl rcgen::PublicKeyData for Key {
 
 impl rcgen::SigningKey for Key {
     fn sign(&self, message: &[u8]) -> Result<Vec<u8>, rcgen::Error> {
-        Ok(Signer::<p256::ecdsa::DerSignature>::sign(&self.0, message).as_bytes().to_vec())
+        Ok(Signer::<p256::ecdsa::DerSignature>::sign(&self.0, message)
+            .as_bytes()
+            .to_vec())
     }
 }
 
@@ -30,16 +32,30 @@ impl Project {
         getrandom::fill(&mut scalar[1..]).unwrap();
         let key = p256::ecdsa::SigningKey::from_slice(&scalar).unwrap();
         let key = Key(key.clone(), key.verifying_key().to_sec1_bytes().to_vec());
-        let mut params =
-            rcgen::CertificateParams::new(names.iter().map(|name| (*name).to_owned()).collect::<Vec<_>>()).unwrap();
-        params.distinguished_name.push(rcgen::DnType::CommonName, format!("Test {stem}"));
-        (params.serial_number, params.not_after) = (Some(1.into()), rcgen::date_time_ymd(last_year, 1, 1));
+        let mut params = rcgen::CertificateParams::new(
+            names
+                .iter()
+                .map(|name| (*name).to_owned())
+                .collect::<Vec<_>>(),
+        )
+        .unwrap();
+        params
+            .distinguished_name
+            .push(rcgen::DnType::CommonName, format!("Test {stem}"));
+        (params.serial_number, params.not_after) =
+            (Some(1.into()), rcgen::date_time_ymd(last_year, 1, 1));
         params.key_identifier_method = rcgen::KeyIdMethod::PreSpecified(key.1[1..21].to_vec());
         if names.is_empty() {
             params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
         }
         let der = params.self_signed(&key).unwrap().der().to_vec();
-        self.write(&format!("{stem}.crt"), pem::encode(&pem::Pem::new("CERTIFICATE", der)));
-        self.write(&format!("{stem}.key"), key.0.to_pkcs8_pem(LineEnding::LF).unwrap())
+        self.write(
+            &format!("{stem}.crt"),
+            pem::encode(&pem::Pem::new("CERTIFICATE", der)),
+        );
+        self.write(
+            &format!("{stem}.key"),
+            key.0.to_pkcs8_pem(LineEnding::LF).unwrap(),
+        )
     }
 }

@@ -17,7 +17,8 @@ pub use serde_json::{Value as Json, json};
 pub const KUBEBALE: &str = env!("CARGO_BIN_EXE_kubebale");
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 pub const MINIMAL: &str = "[cluster]\nname = \"demo\"\nkubernetes = \"1.34.3\"\n\n[nodes.cp-1]\nrole = \"control-plane\"\nschedulable = true\naddress = \"10.0.0.11\"\n";
-pub const WORKER: &str = "[network]\ncni = \"none\"\n[nodes.w-1]\nrole = \"worker\"\naddress = \"10.0.0.21\"\n";
+pub const WORKER: &str =
+    "[network]\ncni = \"none\"\n[nodes.w-1]\nrole = \"worker\"\naddress = \"10.0.0.21\"\n";
 
 #[derive(Debug)]
 pub struct Done {
@@ -45,14 +46,22 @@ impl Done {
     #[track_caller]
     pub fn refused(self, mention: &str) -> String {
         let said = format!("{}{}", self.out, self.err);
-        assert_eq!(self.code, Some(1), "expected a refusal with {mention:?}:\n{said}");
+        assert_eq!(
+            self.code,
+            Some(1),
+            "expected a refusal with {mention:?}:\n{said}"
+        );
         assert!(said.contains(mention), "no {mention:?} in:\n{said}");
         said
     }
 }
 
 pub fn feed(command: &mut Command, input: &[u8]) -> Done {
-    let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+    let child = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn();
     let mut child = child.unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
     let mut stdin = child.stdin.take().unwrap();
     let output = std::thread::scope(|scope| {
@@ -60,7 +69,11 @@ pub fn feed(command: &mut Command, input: &[u8]) -> Done {
         child.wait_with_output().unwrap()
     });
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-    Done { code: output.status.code(), out: text(&output.stdout), err: text(&output.stderr) }
+    Done {
+        code: output.status.code(),
+        out: text(&output.stdout),
+        err: text(&output.stderr),
+    }
 }
 
 pub fn run(command: &mut Command) -> Done {
@@ -87,13 +100,19 @@ impl Project {
 
     pub fn bundle(name: &str) -> Self {
         let project = Self::empty();
-        project.sh(&format!("cp -r {ROOT}/bundles/{name}/. . && rm -rf result *.lock *.secret")).ok();
+        project
+            .sh(&format!(
+                "cp -r {ROOT}/bundles/{name}/. . && rm -rf result *.lock *.secret"
+            ))
+            .ok();
         project
     }
 
     pub fn copy(&self) -> Self {
         let project = Self::empty();
-        project.sh(&format!("cp -a {}/. .", self.root().display())).ok();
+        project
+            .sh(&format!("cp -a {}/. .", self.root().display()))
+            .ok();
         project
     }
 
@@ -117,12 +136,18 @@ impl Project {
     }
 
     pub fn append(&self, more: &str) -> &Self {
-        self.write("cluster.toml", format!("{}\n{more}\n", self.read("cluster.toml")))
+        self.write(
+            "cluster.toml",
+            format!("{}\n{more}\n", self.read("cluster.toml")),
+        )
     }
 
     #[track_caller]
     pub fn replace(&self, old: &str, new: &str) -> &Self {
-        assert!(self.read("cluster.toml").contains(old), "the spec has no {old:?}");
+        assert!(
+            self.read("cluster.toml").contains(old),
+            "the spec has no {old:?}"
+        );
         self.write("cluster.toml", self.read("cluster.toml").replace(old, new))
     }
 
@@ -163,7 +188,11 @@ impl Project {
 
     #[track_caller]
     pub fn archive(&self, output: &str) -> PathBuf {
-        self.path("result").join(self.index()["outputs"][output]["file"].as_str().expect(output))
+        self.path("result").join(
+            self.index()["outputs"][output]["file"]
+                .as_str()
+                .expect(output),
+        )
     }
 
     #[track_caller]
@@ -193,13 +222,21 @@ pub struct Tree(pub BTreeMap<String, (u32, Vec<u8>)>);
 
 impl Tree {
     pub fn of(archive: &Path) -> Self {
-        let mut archive = tar::Archive::new(flate2::read::GzDecoder::new(fs::File::open(archive).unwrap()));
-        let files =
-            archive.entries().unwrap().map(Result::unwrap).filter(|entry| entry.header().entry_type().is_file());
+        let mut archive = tar::Archive::new(flate2::read::GzDecoder::new(
+            fs::File::open(archive).unwrap(),
+        ));
+        let files = archive
+            .entries()
+            .unwrap()
+            .map(Result::unwrap)
+            .filter(|entry| entry.header().entry_type().is_file());
         let read = |mut entry: tar::Entry<'_, _>| {
             let mut bytes = Vec::new();
             entry.read_to_end(&mut bytes).unwrap();
-            (entry.path().unwrap().display().to_string(), (entry.header().mode().unwrap(), bytes))
+            (
+                entry.path().unwrap().display().to_string(),
+                (entry.header().mode().unwrap(), bytes),
+            )
         };
         Self(files.map(read).collect())
     }
@@ -210,7 +247,9 @@ impl Tree {
 
     #[track_caller]
     fn get(&self, path: &str) -> &(u32, Vec<u8>) {
-        self.0.get(path.trim_start_matches('/')).unwrap_or_else(|| panic!("no {path} among {:?}", self.0.keys()))
+        self.0
+            .get(path.trim_start_matches('/'))
+            .unwrap_or_else(|| panic!("no {path} among {:?}", self.0.keys()))
     }
 
     #[track_caller]
@@ -268,10 +307,13 @@ impl Tree {
 
     /// The paths at which two trees differ, besides the manifest.
     pub fn changed(&self, other: &Self) -> Vec<String> {
-        let paths: std::collections::BTreeSet<&String> = self.0.keys().chain(other.0.keys()).collect();
+        let paths: std::collections::BTreeSet<&String> =
+            self.0.keys().chain(other.0.keys()).collect();
         paths
             .into_iter()
-            .filter(|path| self.0.get(*path) != other.0.get(*path) && !path.starts_with("etc/kubebale/"))
+            .filter(|path| {
+                self.0.get(*path) != other.0.get(*path) && !path.starts_with("etc/kubebale/")
+            })
             .cloned()
             .collect()
     }
@@ -289,6 +331,14 @@ impl Tree {
             }
             other => panic!("{other:?}"),
         };
-        certificate.subject_alternative_name().unwrap().unwrap().value.general_names.iter().map(text).collect()
+        certificate
+            .subject_alternative_name()
+            .unwrap()
+            .unwrap()
+            .value
+            .general_names
+            .iter()
+            .map(text)
+            .collect()
     }
 }

@@ -18,9 +18,15 @@ issued = { admin = "2026-01-01T00:00:00Z", node-cp-1 = "2026-01-01T00:00:00Z" }
 pub fn project() -> Project {
     let project = Project::with("[payload.binaries]\ntool = \"tool\"");
     // Several blocks of text, and then some that look compressed already.
-    let text = (0..120_000_u64).flat_map(|line| format!("# line {}\n", line * line % 9973).into_bytes());
-    let noise =
-        std::iter::successors(Some(1_u64), |state| Some(state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1)));
+    let text =
+        (0..120_000_u64).flat_map(|line| format!("# line {}\n", line * line % 9973).into_bytes());
+    let noise = std::iter::successors(Some(1_u64), |state| {
+        Some(
+            state
+                .wrapping_mul(6_364_136_223_846_793_005)
+                .wrapping_add(1),
+        )
+    });
     let tool: Vec<u8> = b"#!/bin/sh\n"
         .iter()
         .copied()
@@ -36,7 +42,9 @@ pub fn project() -> Project {
 
 pub fn holds(command: &str) {
     let said = project()
-        .sh(&format!("{command} build --locked --at 2026-01-02 > /dev/null; sha256sum < result/SHA256SUMS"))
+        .sh(&format!(
+            "{command} build --locked --at 2026-01-02 > /dev/null; sha256sum < result/SHA256SUMS"
+        ))
         .ok();
     assert_eq!(&said[..64], DIGEST);
 }

@@ -19,7 +19,10 @@ impl Server {
     /// `reply` gets a request's path and its head. As a proxy, the server answers in the target's place.
     pub fn start(mut reply: impl FnMut(&str, &str) -> Reply + Send + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let server = Self { host: listener.local_addr().unwrap().to_string(), seen: Arc::default() };
+        let server = Self {
+            host: listener.local_addr().unwrap().to_string(),
+            seen: Arc::default(),
+        };
         let seen = server.seen.clone();
         std::thread::spawn(move || {
             for mut stream in listener.incoming().flatten() {
@@ -43,21 +46,43 @@ impl Server {
     }
 
     pub fn saw(&self, text: &str) -> usize {
-        self.seen.lock().unwrap().iter().filter(|head| head.contains(text)).count()
+        self.seen
+            .lock()
+            .unwrap()
+            .iter()
+            .filter(|head| head.contains(text))
+            .count()
     }
 }
 
 /// `None` for a TLS handshake.
 fn head(stream: &TcpStream) -> Option<String> {
     let mut reader = BufReader::new(stream);
-    reader.fill_buf().ok()?.first().filter(|byte| byte.is_ascii_uppercase())?;
-    Some(reader.lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect::<Vec<_>>().join("\n"))
+    reader
+        .fill_buf()
+        .ok()?
+        .first()
+        .filter(|byte| byte.is_ascii_uppercase())?;
+    Some(
+        reader
+            .lines()
+            .map_while(Result::ok)
+            .take_while(|line| !line.is_empty())
+            .collect::<Vec<_>>()
+            .join("\n"),
+    )
 }
 
 impl Project {
     pub fn fetch(&self, words: &str, env: &[(&str, &str)]) -> Done {
         let mut command = self.command(KUBEBALE);
-        command.env_clear().env("KUBEBALE_CACHE", self.path("cache")).env("DOCKER_CONFIG", self.path("docker"));
-        run(command.envs(env.iter().copied()).arg("fetch").args(words.split_whitespace()))
+        command
+            .env_clear()
+            .env("KUBEBALE_CACHE", self.path("cache"))
+            .env("DOCKER_CONFIG", self.path("docker"));
+        run(command
+            .envs(env.iter().copied())
+            .arg("fetch")
+            .args(words.split_whitespace()))
     }
 }

@@ -27,7 +27,9 @@ resources:
 
 fn start(cluster: &mut Sandbox<'_>) {
     for pod in &PODS[..2] {
-        let manifest = cluster.sh(&format!("cat /etc/kubernetes/manifests/{pod}.yaml")).ok();
+        let manifest = cluster
+            .sh(&format!("cat /etc/kubernetes/manifests/{pod}.yaml"))
+            .ok();
         let manifest: Json = serde_saphyr::from_str(&manifest).unwrap();
         let command: Vec<String> =
             serde_json::from_value(manifest["spec"]["containers"][0]["command"].clone()).unwrap();
@@ -39,33 +41,64 @@ fn start(cluster: &mut Sandbox<'_>) {
 #[test]
 fn data_and_credentials_survive() {
     let project = Project::empty();
-    project.write("kubeadm.yaml", CONFIG.replace("RELEASE", LATEST)).write("tree/etc/keys/config.yaml", ENCRYPTION);
+    project
+        .write("kubeadm.yaml", CONFIG.replace("RELEASE", LATEST))
+        .write("tree/etc/keys/config.yaml", ENCRYPTION);
     let mut cluster = Sandbox::new(&project, LATEST, &["10.0.0.11"]);
     // kubeadm looks for a default route even when it is given an address.
     cluster.sh("ip route add default dev lo").ok();
-    for phase in ["certs all", "kubeconfig all", "etcd local", "control-plane all"] {
-        cluster.sh(&format!("kubeadm init phase {phase} --config kubeadm.yaml")).ok();
+    for phase in [
+        "certs all",
+        "kubeconfig all",
+        "etcd local",
+        "control-plane all",
+    ] {
+        cluster
+            .sh(&format!("kubeadm init phase {phase} --config kubeadm.yaml"))
+            .ok();
     }
     start(&mut cluster);
     cluster.sh("kubectl create clusterrolebinding old --clusterrole cluster-admin --group kubeadm:cluster-admins").ok();
     cluster.sh("cp /etc/kubernetes/admin.conf old.conf").ok();
     let old = "kubectl --kubeconfig old.conf -n kube-system";
-    cluster.eventually(&format!("{old} create secret generic canary --from-literal=word=kept"));
-    cluster.sh(&format!("{old} create configmap canary --from-literal=word=plain; {old} create sa robot")).ok();
+    cluster.eventually(&format!(
+        "{old} create secret generic canary --from-literal=word=kept"
+    ));
+    cluster
+        .sh(&format!(
+            "{old} create configmap canary --from-literal=word=plain; {old} create sa robot"
+        ))
+        .ok();
     let token = cluster.sh(&format!("{old} create token robot")).ok();
     cluster.stop();
 
-    cluster.sh(&format!("{KUBEBALE} adopt kubeadm.yaml --pki /etc/kubernetes/pki --out new")).ok();
+    cluster
+        .sh(&format!(
+            "{KUBEBALE} adopt kubeadm.yaml --pki /etc/kubernetes/pki --out new"
+        ))
+        .ok();
     project.run("build new --init --out result").ok();
     assert_eq!(project.output("node-cp-1").flag(PODS[1], "event-ttl"), "2h");
     // Nothing of kubeadm's is left to lean on, but etcd's data.
     cluster.sh("rm -r /etc/kubernetes /etc/keys/config.yaml; tar -xzf result/*-node-cp-1-* -C / etc/kubernetes").ok();
     start(&mut cluster);
-    let word = |kind: &str| cluster.eventually(&format!("{old} get {kind} canary -o 'jsonpath={{.data.word}}'"));
+    let word = |kind: &str| {
+        cluster.eventually(&format!(
+            "{old} get {kind} canary -o 'jsonpath={{.data.word}}'"
+        ))
+    };
     assert_eq!([word("secret"), word("configmap")], ["a2VwdA==", "plain"]);
     let robot = "kubectl --kubeconfig /dev/null -s https://10.0.0.11:6443 --certificate-authority new/pki/ca.crt";
-    let seen = cluster.sh(&format!("{robot} --token {} auth whoami -o json", token.trim())).json();
-    assert_eq!(seen["status"]["userInfo"]["username"], "system:serviceaccount:kube-system:robot");
+    let seen = cluster
+        .sh(&format!(
+            "{robot} --token {} auth whoami -o json",
+            token.trim()
+        ))
+        .json();
+    assert_eq!(
+        seen["status"]["userInfo"]["username"],
+        "system:serviceaccount:kube-system:robot"
+    );
 }
 
 #[test]
@@ -74,10 +107,21 @@ fn kubeadms_full_defaults_pass_check() {
     let cluster = Sandbox::new(&project, LATEST, &["10.0.0.11"]);
     cluster.sh("ip route add default dev lo").ok();
     let components = "--component-configs KubeletConfiguration,KubeProxyConfiguration";
-    let config = cluster.sh(&format!("kubeadm config print init-defaults {components}")).ok();
+    let config = cluster
+        .sh(&format!("kubeadm config print init-defaults {components}"))
+        .ok();
     project.write("kubeadm.yaml", config.replace("1.2.3.4", "10.0.0.11"));
-    cluster.sh("kubeadm init phase certs all --config kubeadm.yaml").ok();
-    let said = cluster.sh(&format!("{KUBEBALE} adopt kubeadm.yaml --pki /etc/kubernetes/pki --out new")).ok();
-    assert!(said.contains("InitConfiguration.bootstrapTokens[0].token"), "{said}");
+    cluster
+        .sh("kubeadm init phase certs all --config kubeadm.yaml")
+        .ok();
+    let said = cluster
+        .sh(&format!(
+            "{KUBEBALE} adopt kubeadm.yaml --pki /etc/kubernetes/pki --out new"
+        ))
+        .ok();
+    assert!(
+        said.contains("InitConfiguration.bootstrapTokens[0].token"),
+        "{said}"
+    );
     project.run("check new").ok();
 }

@@ -8,7 +8,10 @@ use crate::lab::{self, LATEST, PODS};
 fn packer_bakes_a_base_and_apply_makes_it_a_node() {
     let hosts = Hosts::new();
     let project = Project::bundle("packer");
-    project.write("cluster.toml", spec(LATEST, &node("cp-1", "control-plane", 11)));
+    project.write(
+        "cluster.toml",
+        spec(LATEST, &node("cp-1", "control-plane", 11)),
+    );
     project.sh("kubebale build --public --out public; ssh-keygen -q -t ed25519 -N '' -f key; ssh-keygen -q -t ed25519 -N '' -f other").ok();
     hosts.up("cp-1", 11);
     hosts.pipe(
@@ -33,17 +36,31 @@ fn packer_bakes_a_base_and_apply_makes_it_a_node() {
 
     let apply = |signer: &str| {
         project.build().sh(&format!("kubebale sign result --key key; echo \"me $(cat {signer}.pub)\" > signers; tar -cf parcel.tar signers result/SHA256SUMS* result/*-node-*")).ok();
-        hosts.pipe("cp-1", "cd /root; rm -rf result; tar -xf -", &project.path("parcel.tar"));
-        hosts.sh("cp-1", "cd /root; kubebale apply --signers signers result/*-node-*")
+        hosts.pipe(
+            "cp-1",
+            "cd /root; rm -rf result; tar -xf -",
+            &project.path("parcel.tar"),
+        );
+        hosts.sh(
+            "cp-1",
+            "cd /root; kubebale apply --signers signers result/*-node-*",
+        )
     };
     apply("other").refused("cannot trust");
-    hosts.sh("cp-1", "test ! -e /var/lib/kubebale/generations").ok();
+    hosts
+        .sh("cp-1", "test ! -e /var/lib/kubebale/generations")
+        .ok();
     apply("key").ok();
     hosts.ready("cp-1", "cp-1");
 
     // A controller that has lost its lease starts again by itself, so the others are compared by their pods.
     let others = || {
-        let pods = hosts.sh("cp-1", "ls /var/log/pods | grep -E 'etcd|controller|scheduler'").ok();
+        let pods = hosts
+            .sh(
+                "cp-1",
+                "ls /var/log/pods | grep -E 'etcd|controller|scheduler'",
+            )
+            .ok();
         (
             pods,
             ["kubelet", "etcd"].map(|program| hosts.process("cp-1", program)),
@@ -51,8 +68,13 @@ fn packer_bakes_a_base_and_apply_makes_it_a_node() {
         )
     };
     let audited = |old_server: &str, level: &str| {
-        hosts.eventually("cp-1", &format!("test ! -e /proc/{old_server}; kubebale wait --timeout 0s"));
-        hosts.sh("cp-1", &format!("kubectl create configmap c{old_server}")).ok();
+        hosts.eventually(
+            "cp-1",
+            &format!("test ! -e /proc/{old_server}; kubebale wait --timeout 0s"),
+        );
+        hosts
+            .sh("cp-1", &format!("kubectl create configmap c{old_server}"))
+            .ok();
         hosts.eventually(
             "cp-1",
             &format!(
@@ -74,14 +96,19 @@ fn packer_bakes_a_base_and_apply_makes_it_a_node() {
 fn clones_of_the_edge_image_have_different_cas_and_follow_their_address() {
     let hosts = Hosts::new();
     let project = Project::bundle("edge");
-    let settings = spec(LATEST, "").replace("[cluster]\nname = \"lab\"\nkubernetes = \"1.34.3\"", "");
+    let settings =
+        spec(LATEST, "").replace("[cluster]\nname = \"lab\"\nkubernetes = \"1.34.3\"", "");
     // The payload's paths are the build machine's, and mean nothing on the appliance.
     project
         .append(&settings.replace("binaries = {", "binaries = { kubebale = \"kubebale\","))
         .sh("cp $(command -v kubebale) .; kubebale build --public")
         .ok();
     hosts.up("image", 30);
-    hosts.pipe("image", "tar -xzf - -C /", &project.archive("base-control-plane-amd64"));
+    hosts.pipe(
+        "image",
+        "tar -xzf - -C /",
+        &project.archive("base-control-plane-amd64"),
+    );
     hosts.control(&["stop", "image"]);
     hosts.boot("one", &["10.77.0.31", "image"]);
     hosts.boot("two", &["10.77.0.32", "image"]);

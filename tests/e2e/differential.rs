@@ -16,33 +16,66 @@ const TABLES: [(&str, &str); 4] = [
 
 /// Values of the API server's that its own validation judges, right and wrong.
 const VALUES: &[(&str, &[&str])] = &[
-    ("audit-log-mode", &["batch", "blocking-strict", "Batch", "async"]),
+    (
+        "audit-log-mode",
+        &["batch", "blocking-strict", "Batch", "async"],
+    ),
     ("audit-log-format", &["json", "legacy", "text"]),
-    ("authorization-mode", &["Node,RBAC", "RBAC,AlwaysDeny", "RBAC,Scope", "RBAC,RBAC", "RBAC,Webhook", "RBAC,ABAC"]),
+    (
+        "authorization-mode",
+        &[
+            "Node,RBAC",
+            "RBAC,AlwaysDeny",
+            "RBAC,Scope",
+            "RBAC,RBAC",
+            "RBAC,Webhook",
+            "RBAC,ABAC",
+        ],
+    ),
     ("storage-backend", &["etcd3", "etcd2"]),
     ("logging-format", &["text", "yaml"]),
     ("goaway-chance", &["0.02", "0.021", "1e-3"]),
-    ("max-requests-inflight", &["0", "-1", "0x20", "1_000", "08", "1.5"]),
+    (
+        "max-requests-inflight",
+        &["0", "-1", "0x20", "1_000", "08", "1.5"],
+    ),
     ("event-ttl", &["1.5h", "1h30m", "1d", "0", "5"]),
-    ("service-node-port-range", &["20000-22767", "30000+100", "32767-30000", "30000-70000"]),
+    (
+        "service-node-port-range",
+        &["20000-22767", "30000+100", "32767-30000", "30000-70000"],
+    ),
     ("audit-log-maxage", &["0", "-1"]),
 ];
 
 /// Names from every minor and every program, so that many are wrong for the one at hand.
 fn names(part: impl Fn(&Json) -> Vec<String>) -> Vec<String> {
     let catalog = |minor| {
-        serde_json::from_str(&std::fs::read_to_string(format!("{ROOT}/schema/catalog/1.{minor}.json")).unwrap())
-            .unwrap()
+        serde_json::from_str(
+            &std::fs::read_to_string(format!("{ROOT}/schema/catalog/1.{minor}.json")).unwrap(),
+        )
+        .unwrap()
     };
-    (29..=34).flat_map(|minor| part(&catalog(minor))).collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+    (29..=34)
+        .flat_map(|minor| part(&catalog(minor)))
+        .collect::<std::collections::BTreeSet<_>>()
+        .into_iter()
+        .collect()
 }
 
 fn agree(index: usize) {
     let mut random = TestRng::from_seed(RngAlgorithm::ChaCha, &[index as u8; 32]);
     let mut pick = |count: usize| random.random_range(0..count);
-    let keys = |object: &Json| object.as_object().unwrap().keys().cloned().collect::<Vec<_>>();
+    let keys = |object: &Json| {
+        object
+            .as_object()
+            .unwrap()
+            .keys()
+            .cloned()
+            .collect::<Vec<_>>()
+    };
     let gates = names(|catalog| keys(&catalog["gates"]));
-    let plugins = names(|catalog| serde_json::from_value(catalog["admission-plugins"].clone()).unwrap());
+    let plugins =
+        names(|catalog| serde_json::from_value(catalog["admission-plugins"].clone()).unwrap());
 
     let project = lab::project(RELEASES[index], "");
     let (node, spec) = (project.node(), project.read("cluster.toml"));
@@ -58,14 +91,28 @@ fn agree(index: usize) {
                 "/missing",
             ),
         };
-        let mut words = if program == "kubelet" { vec![program.to_owned()] } else { node.command(program) };
-        words.retain(|word| !word.starts_with(&format!("--{flag}=")) && !word.starts_with("--etcd-servers="));
-        let said = sandbox.sh(&format!("timeout 20 '{}' '--{flag}={value}' {stop} 2>&1", words.join("' '"))).out;
+        let mut words = if program == "kubelet" {
+            vec![program.to_owned()]
+        } else {
+            node.command(program)
+        };
+        words.retain(|word| {
+            !word.starts_with(&format!("--{flag}=")) && !word.starts_with("--etcd-servers=")
+        });
+        let said = sandbox
+            .sh(&format!(
+                "timeout 20 '{}' '--{flag}={value}' {stop} 2>&1",
+                words.join("' '")
+            ))
+            .out;
         let last = said
             .lines()
             .rfind(|line| !line.trim().is_empty())
             .unwrap_or_default()
-            .replace("Error: --etcd-servers must be specified", "\"--etcd-servers must be specified\"");
+            .replace(
+                "Error: --etcd-servers must be specified",
+                "\"--etcd-servers must be specified\"",
+            );
         (last.contains(message), last)
     };
 
@@ -76,36 +123,85 @@ fn agree(index: usize) {
         let (table, program, flag, value) = match sample % 4 {
             0 => {
                 let (table, program) = TABLES[pick(4)];
-                let owner = if pick(4) == 0 { TABLES[pick(4)].1 } else { program };
+                let owner = if pick(4) == 0 {
+                    TABLES[pick(4)].1
+                } else {
+                    program
+                };
                 let help = sandbox.sh(&format!("{owner} --help")).ok();
-                let flags: Vec<_> = typed.captures_iter(&help).filter(|found| !found[1].ends_with("port")).collect();
+                let flags: Vec<_> = typed
+                    .captures_iter(&help)
+                    .filter(|found| !found[1].ends_with("port"))
+                    .collect();
                 let found = &flags[pick(flags.len())];
-                let flag = if pick(6) == 0 { format!("{}s", &found[1]) } else { found[1].to_owned() };
-                (table, program, flag, [&found[2], &found[2], "soon", "2 "][pick(4)].to_owned())
+                let flag = if pick(6) == 0 {
+                    format!("{}s", &found[1])
+                } else {
+                    found[1].to_owned()
+                };
+                (
+                    table,
+                    program,
+                    flag,
+                    [&found[2], &found[2], "soon", "2 "][pick(4)].to_owned(),
+                )
             }
             1 => {
                 let (flag, values) = VALUES[pick(VALUES.len())];
-                (TABLES[0].0, TABLES[0].1, flag.to_owned(), values[pick(values.len())].to_owned())
+                (
+                    TABLES[0].0,
+                    TABLES[0].1,
+                    flag.to_owned(),
+                    values[pick(values.len())].to_owned(),
+                )
             }
             2 => {
                 let (table, program) = TABLES[pick(3)];
-                (table, program, "feature-gates".to_owned(), format!("{}={}", gates[pick(gates.len())], pick(2) == 0))
+                (
+                    table,
+                    program,
+                    "feature-gates".to_owned(),
+                    format!("{}={}", gates[pick(gates.len())], pick(2) == 0),
+                )
             }
             _ => {
-                let plugin = format!("{}{}", plugins[pick(plugins.len())], ["", "", "", "s"][pick(4)]);
-                (TABLES[0].0, TABLES[0].1, "disable-admission-plugins".to_owned(), plugin)
+                let plugin = format!(
+                    "{}{}",
+                    plugins[pick(plugins.len())],
+                    ["", "", "", "s"][pick(4)]
+                );
+                (
+                    TABLES[0].0,
+                    TABLES[0].1,
+                    "disable-admission-plugins".to_owned(),
+                    plugin,
+                )
             }
         };
-        let ours = project.write("cluster.toml", format!("{spec}[{table}.args]\n{flag} = {value:?}\n")).run("check");
+        let ours = project
+            .write(
+                "cluster.toml",
+                format!("{spec}[{table}.args]\n{flag} = {value:?}\n"),
+            )
+            .run("check");
         let (valid, said) = real(program, &flag, &value);
         accepted += usize::from(valid);
         if valid != ours.passed() {
-            disagreements.push(format!("{program} --{flag}={value}\n  it says: {said}\n  check says: {}", ours.err));
+            disagreements.push(format!(
+                "{program} --{flag}={value}\n  it says: {said}\n  check says: {}",
+                ours.err
+            ));
         }
     }
-    eprintln!("{}: {accepted} of {SAMPLES_PER_MINOR} samples are valid", RELEASES[index]);
+    eprintln!(
+        "{}: {accepted} of {SAMPLES_PER_MINOR} samples are valid",
+        RELEASES[index]
+    );
     assert!(disagreements.is_empty(), "{}", disagreements.join("\n"));
-    assert!((12..=36).contains(&accepted), "the sample must hold both kinds");
+    assert!(
+        (12..=36).contains(&accepted),
+        "the sample must hold both kinds"
+    );
 }
 
 crate::each_minor!(agree);

@@ -10,8 +10,18 @@ fn each_audit_profile_logs_what_its_table_says() {
     let table = [
         ("none", [None, None, None]),
         ("default", [Some("Metadata"); 3]),
-        ("write-request-bodies", [Some("Metadata"), Some("RequestResponse"), Some("Metadata")]),
-        ("all-request-bodies", [Some("RequestResponse"), Some("RequestResponse"), Some("Metadata")]),
+        (
+            "write-request-bodies",
+            [Some("Metadata"), Some("RequestResponse"), Some("Metadata")],
+        ),
+        (
+            "all-request-bodies",
+            [
+                Some("RequestResponse"),
+                Some("RequestResponse"),
+                Some("Metadata"),
+            ],
+        ),
     ];
     for (index, (profile, _)) in table.iter().enumerate() {
         // The next profile is tried at the same time, as a group's.
@@ -23,7 +33,10 @@ fn each_audit_profile_logs_what_its_table_says() {
         let project = lab::project(LATEST, &audit);
         let cluster = Sandbox::boot(&project, SERVER);
         cluster.bootstrap();
-        for (user, name, (profile, levels)) in [("admin", "plain", table[index]), ("users/u", "grouped", for_group)] {
+        for (user, name, (profile, levels)) in [
+            ("admin", "plain", table[index]),
+            ("users/u", "grouped", for_group),
+        ] {
             let kubectl = format!("kubectl --kubeconfig {user}.conf");
             cluster.sh(&format!("{kubectl} create configmap {name}; {kubectl} get configmap {name}; {kubectl} create secret generic {name} --from-literal=a=sesame; {kubectl} delete configmap {name} --wait=false")).ok();
             cluster.eventually(&format!(
@@ -33,11 +46,17 @@ fn each_audit_profile_logs_what_its_table_says() {
             let level = |verb: &str, resource: &str| {
                 events
                     .iter()
-                    .find(|event| event["verb"] == verb && event["objectRef"]["resource"] == resource)
+                    .find(|event| {
+                        event["verb"] == verb && event["objectRef"]["resource"] == resource
+                    })
                     .and_then(|event| event["level"].as_str())
             };
             assert_eq!(
-                [level("get", "configmaps"), level("create", "configmaps"), level("create", "secrets")],
+                [
+                    level("get", "configmaps"),
+                    level("create", "configmaps"),
+                    level("create", "secrets")
+                ],
                 levels,
                 "{profile}"
             );
@@ -51,14 +70,26 @@ fn each_name_gets_its_certificate_and_modern_refuses_tls_1_2() {
     let serving = "[api-server]\nserving-certs = \"split\"\nsans = \"api.example.com\"\ncors-origins = ['//a{1,2}\\.example$']\n\
                    named-certs.public = { cert = \"public.crt\", key = \"public.key\" }\n[tls]\nprofile = \"modern\"";
     let project = lab::project(LATEST, serving);
-    let cluster = Sandbox::boot(project.certificate("public", &["*.example.org"], 2999), &PODS);
+    let cluster = Sandbox::boot(
+        project.certificate("public", &["*.example.org"], 2999),
+        &PODS,
+    );
     let pki = "/etc/kubernetes/pki";
     for (dial, expected) in [
         ("10.0.0.11:6443 -noservername", "apiserver"),
-        ("10.0.0.11:6443 -servername kubernetes.default.svc", "apiserver"),
-        ("10.0.0.11:6443 -servername api.example.com", "apiserver-external"),
+        (
+            "10.0.0.11:6443 -servername kubernetes.default.svc",
+            "apiserver",
+        ),
+        (
+            "10.0.0.11:6443 -servername api.example.com",
+            "apiserver-external",
+        ),
         ("10.0.0.11:6443 -servername cp-1", "apiserver-external"),
-        ("10.0.0.11:6443 -servername localhost", "apiserver-localhost"),
+        (
+            "10.0.0.11:6443 -servername localhost",
+            "apiserver-localhost",
+        ),
         ("127.0.0.1:6443 -noservername", "apiserver-localhost"),
         ("10.0.0.11:6443 -servername k8s.example.org", "named/public"),
     ] {
@@ -84,12 +115,18 @@ fn each_name_gets_its_certificate_and_modern_refuses_tls_1_2() {
 fn a_request_reaches_an_extension_server_with_its_callers_identity() {
     let more = "[network]\nkube-proxy = \"none\"\n[api-services.\"v1.echo.example.com\"]\nservice = \"echo/server:443\"\n[bootstrap.manifests]\nall = \"manifests/*.yaml\"";
     let project = lab::project(LATEST, more);
-    project.sh(&format!("cp -r {ROOT}/tests/e2e/extension manifests")).ok();
+    project
+        .sh(&format!("cp -r {ROOT}/tests/e2e/extension manifests"))
+        .ok();
     let mut cluster = Sandbox::boot(&project, SERVER);
     cluster.bootstrap();
     cluster.sh("for part in crt key; do kubectl -n echo get secret server-serving-cert -o \"jsonpath={.data.tls\\.$part}\" | base64 -d > tls.$part; done").ok();
-    cluster.start("extension", &["python3".into(), "manifests/server.py".into()]);
-    let seen = cluster.eventually("kubectl --kubeconfig admin.conf get --raw /apis/echo.example.com/v1/me");
+    cluster.start(
+        "extension",
+        &["python3".into(), "manifests/server.py".into()],
+    );
+    let seen = cluster
+        .eventually("kubectl --kubeconfig admin.conf get --raw /apis/echo.example.com/v1/me");
     assert_eq!(
         serde_json::from_str::<Json>(&seen).unwrap(),
         json!({ "proxy": "front-proxy-client", "user": "kubernetes-admin", "groups": ["kubeadm:cluster-admins", "system:authenticated"] })
@@ -112,12 +149,21 @@ fn admission_refuses_other_registries_and_follows_its_configuration() {
             "{} 2>&1 | grep 'bad.example/a:1 is not from an allowed registry'",
             run("bad.example/a:1")
         ));
-        for image in
-            ["good.example.evil.com/a", "good.example:5000/a", "busybox-evil", "nginx:1", "registry.k8s.io/other:1"]
-        {
+        for image in [
+            "good.example.evil.com/a",
+            "good.example:5000/a",
+            "busybox-evil",
+            "nginx:1",
+            "registry.k8s.io/other:1",
+        ] {
             cluster.sh(&run(image)).refused("allowed registry");
         }
-        for image in ["good.example/a/b:1", "busybox", "library/busybox:1", "registry.k8s.io/pause:3.10"] {
+        for image in [
+            "good.example/a/b:1",
+            "busybox",
+            "library/busybox:1",
+            "registry.k8s.io/pause:3.10",
+        ] {
             cluster.sh(&run(image)).ok();
         }
         cluster.sh(&run("busybox --privileged")).refused("baseline");
@@ -129,7 +175,9 @@ fn the_openstack_bundle_boots_and_its_objects_are_accepted() {
     for release in [RELEASES[0], LATEST] {
         let project = Project::bundle("openstack");
         let cluster = Sandbox::boot(
-            project.replace(LATEST, release).append("[images]\netcd = \"registry.k8s.io/etcd:3.5.16-0\""),
+            project
+                .replace(LATEST, release)
+                .append("[images]\netcd = \"registry.k8s.io/etcd:3.5.16-0\""),
             &PODS,
         );
         cluster.bootstrap();

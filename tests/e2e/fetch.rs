@@ -18,32 +18,65 @@ impl Drop for Daemon {
 
 fn start(project: &Project, line: &str) -> Daemon {
     let mut command = project.command("sh");
-    Daemon(command.args(["-c", &format!("exec {line}")]).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap())
+    Daemon(
+        command
+            .args(["-c", &format!("exec {line}")])
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap(),
+    )
 }
 
 #[test]
 fn a_clean_clone_reproduces_what_was_published() {
     let lab = lab::folder().display().to_string();
-    let (crane, host) =
-        (format!("{lab}/tools/bin/crane"), TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap());
+    let (crane, host) = (
+        format!("{lab}/tools/bin/crane"),
+        TcpListener::bind("127.0.0.1:0")
+            .unwrap()
+            .local_addr()
+            .unwrap(),
+    );
     let files = Server::start(|_, _| (200, String::new(), b"#!/bin/sh\n".into()));
     let project = Project::with(&format!(
         "[payload]\nbinaries.tool = \"http://{}/tool\"\nimages.both = [\"{host}/pause:1\", \"{host}/index:1\"]",
         files.host
     ));
-    let _registry = start(&project, &format!("{crane} registry serve --address {host}"));
-    lab::eventually("push", 20, || project.sh(&format!("{crane} push {lab}/images/1.34/pause.tar {host}/pause:1")));
-    project.sh(&format!("{crane} index append -m {host}/pause:1 -t {host}/index:1; kubebale init")).ok();
+    let _registry = start(
+        &project,
+        &format!("{crane} registry serve --address {host}"),
+    );
+    lab::eventually("push", 20, || {
+        project.sh(&format!(
+            "{crane} push {lab}/images/1.34/pause.tar {host}/pause:1"
+        ))
+    });
+    project
+        .sh(&format!(
+            "{crane} index append -m {host}/pause:1 -t {host}/index:1; kubebale init"
+        ))
+        .ok();
     let digest = project.sh(&format!("{crane} digest {host}/index:1")).ok();
     project.fetch("", &[]).ok();
     project.run("build --public").ok();
     // A tag that moves must not matter.
-    project.sh(&format!("{crane} mutate --label moved=yes {host}/pause:1")).ok();
+    project
+        .sh(&format!("{crane} mutate --label moved=yes {host}/pause:1"))
+        .ok();
 
     let clone = Project::new(&project.read("cluster.toml"));
-    clone.write("cluster.lock", project.read("cluster.lock")).fetch("--locked", &[]).ok();
-    clone.sh("kubebale build --public; tar -xzf result/*-base-*; cd result; sha256sum -c SHA256SUMS").ok();
-    assert_eq!(clone.read("result/SHA256SUMS"), project.read("result/SHA256SUMS"));
+    clone
+        .write("cluster.lock", project.read("cluster.lock"))
+        .fetch("--locked", &[])
+        .ok();
+    clone
+        .sh("kubebale build --public; tar -xzf result/*-base-*; cd result; sha256sum -c SHA256SUMS")
+        .ok();
+    assert_eq!(
+        clone.read("result/SHA256SUMS"),
+        project.read("result/SHA256SUMS")
+    );
 
     let here = clone.root().display();
     clone.write(
@@ -53,13 +86,24 @@ fn a_clean_clone_reproduces_what_was_published() {
          disabled_plugins = [\"io.containerd.grpc.v1.cri\", \"io.containerd.internal.v1.opt\"]\n"
         ),
     );
-    let _containerd = start(&clone, &format!("unshare -mn {lab}/rootfs/usr/bin/containerd --config containerd.toml"));
+    let _containerd = start(
+        &clone,
+        &format!("unshare -mn {lab}/rootfs/usr/bin/containerd --config containerd.toml"),
+    );
     let ctr = format!("{lab}/rootfs/usr/bin/ctr --address {here}/socket");
-    lab::eventually("containerd", 20, || clone.sh(&format!("test -S socket; {ctr} version")));
-    let import =
-        format!("for file in var/lib/kubebale/images/*.tar; do {ctr} images import --snapshotter native $file; done");
+    lab::eventually("containerd", 20, || {
+        clone.sh(&format!("test -S socket; {ctr} version"))
+    });
+    let import = format!(
+        "for file in var/lib/kubebale/images/*.tar; do {ctr} images import --snapshotter native $file; done"
+    );
     clone.sh(&import).ok();
-    let held = clone.sh(&format!("{ctr} images check --snapshotter native")).ok();
+    let held = clone
+        .sh(&format!("{ctr} images check --snapshotter native"))
+        .ok();
     assert_eq!(held.matches(" complete ").count(), 2, "{held}");
-    assert!(held.contains(&format!("{host}/index:1")) && held.contains(digest.trim()), "{held}");
+    assert!(
+        held.contains(&format!("{host}/index:1")) && held.contains(digest.trim()),
+        "{held}"
+    );
 }

@@ -19,8 +19,9 @@ fn every_key_type_and_encoding_signs_reproducibly() {
         "EC -pkeyopt ec_paramgen_curve:P-256",
         "EC -pkeyopt ec_paramgen_curve:P-384",
     ] {
-        let project =
-            Project::with("[pki]\nservice-account-key = \"ca.key\"\nca.etcd = { cert = \"ca.crt\", key = \"ca.key\" }");
+        let project = Project::with(
+            "[pki]\nservice-account-key = \"ca.key\"\nca.etcd = { cert = \"ca.crt\", key = \"ca.key\" }",
+        );
         let script = format!(
             "openssl genpkey -algorithm {kind} -out ca.key
              openssl req -x509 -key ca.key -subj /DC=corp/DC=example -addext keyUsage=critical,keyCertSign -days 900 -out ca.crt
@@ -65,9 +66,18 @@ fn check_refuses_a_ca_exactly_when_openssl_refuses_its_leaves() {
         ("extendedKeyUsage=clientAuth".into(), false),
         ("extendedKeyUsage=serverAuth,clientAuth".into(), true),
         ("nameConstraints=permitted;DNS:.corp.example".into(), false),
-        ("nameConstraints=excluded;IP:10.0.0.0/255.255.255.0".into(), false),
-        (format!("nameConstraints={names},permitted;IP:10.0.0.0/255.0.0.0"), false),
-        (format!("nameConstraints={names},excluded;IP:10.0.1.0/255.255.255.0"), true),
+        (
+            "nameConstraints=excluded;IP:10.0.0.0/255.255.255.0".into(),
+            false,
+        ),
+        (
+            format!("nameConstraints={names},permitted;IP:10.0.0.0/255.0.0.0"),
+            false,
+        ),
+        (
+            format!("nameConstraints={names},excluded;IP:10.0.1.0/255.255.255.0"),
+            true,
+        ),
     ] {
         let project = Project::with("[pki]\nca.etcd = { cert = \"ca.crt\", key = \"ca.key\" }");
         let waived = "--set allow=ca-constraints";
@@ -77,7 +87,11 @@ fn check_refuses_a_ca_exactly_when_openssl_refuses_its_leaves() {
         );
         project.sh(&script).ok();
         let verify = "for use in sslserver sslclient; do openssl verify -purpose $use -CAfile ca.crt tree/etc/kubernetes/pki/etcd/peer.crt; done";
-        assert_eq!((project.sh(verify).passed(), project.run("check").passed()), (works, works), "{extension}");
+        assert_eq!(
+            (project.sh(verify).passed(), project.run("check").passed()),
+            (works, works),
+            "{extension}"
+        );
     }
 }
 
@@ -86,6 +100,10 @@ fn siblings_may_share_a_root_but_none_may_be_below_another() {
     let project = Project::with(
         "[pki.ca]\nkubernetes = { cert = \"ca.crt\", key = \"ca.key\" }\netcd = { cert = \"sibling.crt\", key = \"sibling.key\" }",
     );
-    project.sh(&format!("{FAMILY}; kubebale check --strict")).ok();
-    project.sh("sed -i s/sibling/root/g cluster.toml; kubebale check --strict").refused("ca-shared");
+    project
+        .sh(&format!("{FAMILY}; kubebale check --strict"))
+        .ok();
+    project
+        .sh("sed -i s/sibling/root/g cluster.toml; kubebale check --strict")
+        .refused("ca-shared");
 }

@@ -17,7 +17,10 @@ fn at_each_step(project: &Project, command: &str, recover: impl Fn(&Project)) {
         for step in 1.. {
             let copy = project.copy();
             copy.sh(&format!("RAYON_NUM_THREADS=1 strace -f -o trace -e trace={calls} -e inject={calls}:{fault}:when={step} {command}"));
-            if !["INJECTED", "SIGKILL"].iter().any(|mark| copy.read("trace").contains(mark)) {
+            if !["INJECTED", "SIGKILL"]
+                .iter()
+                .any(|mark| copy.read("trace").contains(mark))
+            {
                 break;
             }
             interruptions += 1;
@@ -59,7 +62,11 @@ fn apply_and_rollback_recover_every_time() {
     let apply = "kubebale apply --root root --unsigned result/*-base-* result/*-node-*";
     let snapshot = |project: &Project, script: &str| {
         let files = "find . -path ./var/lib/kubebale -prune -o -type f ! -name .kubebale-partial -printf '%m ' -exec sha256sum {} \\; | sort";
-        project.sh(&format!("({script}) > /dev/null; kubebale status --root root > /dev/null; cd root; {files}")).ok()
+        project
+            .sh(&format!(
+                "({script}) > /dev/null; kubebale status --root root > /dev/null; cd root; {files}"
+            ))
+            .ok()
     };
     let project = Project::with("[files.\"/etc/old\"]\ncontent = \"old\"");
     let old = snapshot(project.build(), &format!("mkdir root; {apply}"));

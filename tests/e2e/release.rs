@@ -19,10 +19,19 @@ fn openssh_and_kubebale_accept_each_others_signatures() {
         );
         assert!(project.sh(&script).ok().contains("Signed by ann"), "{kind}");
     }
-    project.sh("ssh-keygen -q -N passphrase -f locked -t ed25519").ok();
-    let said = project.run("sign result --key locked").refused("is encrypted");
-    assert!(said.contains("ssh-keygen -Y sign -n kubebale -f locked result/SHA256SUMS"), "{said}");
-    project.run("sign result --key key.pub").refused("not a private key");
+    project
+        .sh("ssh-keygen -q -N passphrase -f locked -t ed25519")
+        .ok();
+    let said = project
+        .run("sign result --key locked")
+        .refused("is encrypted");
+    assert!(
+        said.contains("ssh-keygen -Y sign -n kubebale -f locked result/SHA256SUMS"),
+        "{said}"
+    );
+    project
+        .run("sign result --key key.pub")
+        .refused("not a private key");
 }
 
 /// Decodes cloud-init's files with its own code.
@@ -52,15 +61,32 @@ fn user_data_is_valid_and_holds_the_archives_files() {
     let schema = format!("{python} {tools}/bin/cloud-init schema --config-file cloud-init");
     let validate = format!("{tools}/bin/ignition-validate ignition");
     let project = Project::bundle("ha");
-    project.append("[pools.general]\nserving-certs = \"unverified\"").write("compare.py", COMPARE).build();
+    project
+        .append("[pools.general]\nserving-certs = \"unverified\"")
+        .write("compare.py", COMPARE)
+        .build();
     for (kind, name) in [("node", "cp-1"), ("node", "worker-1"), ("pool", "general")] {
         for format in ["cloud-init", "ignition"] {
-            let said = project.run(&format!("export result --{kind} {name} --format {format} --out {format}")).ok();
+            let said = project
+                .run(&format!(
+                    "export result --{kind} {name} --format {format} --out {format}"
+                ))
+                .ok();
             eprint!("{name}: {said}");
         }
         let archive = project.archive(&format!("{kind}-{name}"));
-        project.sh(&format!("{schema}; {validate}; {python} compare.py {}", archive.display())).ok();
+        project
+            .sh(&format!(
+                "{schema}; {validate}; {python} compare.py {}",
+                archive.display()
+            ))
+            .ok();
     }
-    project.sh("sed -i 's/permissions:/nonsense:/' cloud-init; sed -i 's,\"/etc,\"etc,' ignition").ok();
-    assert!(!project.sh(&schema).passed() && !project.sh(&validate).passed(), "the checks must be able to fail");
+    project
+        .sh("sed -i 's/permissions:/nonsense:/' cloud-init; sed -i 's,\"/etc,\"etc,' ignition")
+        .ok();
+    assert!(
+        !project.sh(&schema).passed() && !project.sh(&validate).passed(),
+        "the checks must be able to fail"
+    );
 }

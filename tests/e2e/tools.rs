@@ -36,14 +36,25 @@ fn systemd_accepts_each_unit() {
     // The host's own units and the kubelet, which this bundle does not bring.
     let rootfs = lab::folder().join("rootfs");
     project.sh(&format!("mkdir -p tree/usr/lib/systemd; cp -a {}/usr/lib/systemd/system tree/usr/lib/systemd; cp -a tree/usr/lib tree; cp /bin/true tree/usr/local/bin/kubelet", rootfs.display())).ok();
-    let units: Vec<String> =
-        project.files("tree/etc/systemd/system").into_iter().filter(|name| !name.ends_with(".d")).collect();
+    let units: Vec<String> = project
+        .files("tree/etc/systemd/system")
+        .into_iter()
+        .filter(|name| !name.ends_with(".d"))
+        .collect();
     assert!(units.len() >= 4);
-    let verify =
-        |unit: &str| project.sh(&format!("systemd-analyze verify --recursive-errors=no --root=$PWD/tree {unit}"));
+    let verify = |unit: &str| {
+        project.sh(&format!(
+            "systemd-analyze verify --recursive-errors=no --root=$PWD/tree {unit}"
+        ))
+    };
     units.iter().for_each(|unit| drop(verify(unit).ok()));
-    project.sh("echo 'Nonsense=1' >> tree/etc/systemd/system/kubelet.service").ok();
-    assert!(!verify("kubelet.service").passed(), "the check must be able to fail");
+    project
+        .sh("echo 'Nonsense=1' >> tree/etc/systemd/system/kubelet.service")
+        .ok();
+    assert!(
+        !verify("kubelet.service").passed(),
+        "the check must be able to fail"
+    );
 }
 
 #[test]
@@ -54,7 +65,9 @@ fn the_pinned_digest_holds_on_a_processor_without_extensions() {
 #[test]
 fn gnu_tar_busybox_and_python_read_an_archive_of_many_blocks() {
     let project = pinned::project();
-    project.sh("kubebale build --public; mkdir gnu busybox python").ok();
+    project
+        .sh("kubebale build --public; mkdir gnu busybox python")
+        .ok();
     let script = "archive=$(ls result/*-base-*); gzip -t $archive; tar -xzf $archive -C gnu; busybox tar -xzf $archive -C busybox
                   python3 -m tarfile -e $archive python; for tool in gnu busybox python; do cmp $tool/usr/local/bin/tool tool; done";
     project.sh(script).ok();
@@ -63,8 +76,11 @@ fn gnu_tar_busybox_and_python_read_an_archive_of_many_blocks() {
 /// `just installs` passes its binaries through this too.
 #[test]
 fn a_given_binary_works_in_an_empty_folder_and_gives_the_pinned_digest() {
-    let binary = std::env::var_os("KUBEBALE_BINARY").map_or(KUBEBALE.into(), |path| path.into_string().unwrap());
-    Project::empty().sh(&format!("{binary} init; {binary} build")).ok();
+    let binary = std::env::var_os("KUBEBALE_BINARY")
+        .map_or(KUBEBALE.into(), |path| path.into_string().unwrap());
+    Project::empty()
+        .sh(&format!("{binary} init; {binary} build"))
+        .ok();
     pinned::holds(&binary);
 }
 
@@ -72,9 +88,15 @@ fn a_given_binary_works_in_an_empty_folder_and_gives_the_pinned_digest() {
 #[test]
 fn kubectl_reads_awkward_text_as_text() {
     let words = "on No y N ~ null 0644 0o17 1e3 0x1F 0b1 1_000 12:30 1:20:30 2001-01-01 2001-01-01T00:00:00Z .inf .NaN = << +1 1. - ? ! & * @ ` % a: \u{85} a\u{2028}b \u{feff} \u{1b} \u{7f} \u{9f} \u{ffff} \n a\n \r \t";
-    let texts: Vec<&str> = words.split(' ').chain(["", " ", "a #b", "a ", "---", "..."]).collect();
-    let lines: String =
-        texts.iter().enumerate().map(|(index, text)| format!("a{index} = {}\n", toml::Value::from(*text))).collect();
+    let texts: Vec<&str> = words
+        .split(' ')
+        .chain(["", " ", "a #b", "a ", "---", "..."])
+        .collect();
+    let lines: String = texts
+        .iter()
+        .enumerate()
+        .map(|(index, text)| format!("a{index} = {}\n", toml::Value::from(*text)))
+        .collect();
     let project = Project::with(&format!("[scheduler.annotations]\n{lines}"));
     project.build().run("render --node cp-1 --out tree").ok();
     let kubectl = lab::binaries(lab::LATEST).join("kubectl");

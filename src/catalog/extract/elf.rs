@@ -19,21 +19,31 @@ pub struct Elf {
 impl Elf {
     pub fn read(path: &Path) -> Result<Self> {
         let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-        let (segments, code) =
-            segments(&bytes).with_context(|| format!("{} is not a 64-bit little-endian ELF file", path.display()))?;
-        Ok(Self { bytes, segments, code })
+        let (segments, code) = segments(&bytes).with_context(|| {
+            format!("{} is not a 64-bit little-endian ELF file", path.display())
+        })?;
+        Ok(Self {
+            bytes,
+            segments,
+            code,
+        })
     }
 
     /// From that address to the end of its segment.
     pub fn at(&self, address: u64) -> Option<&[u8]> {
         self.segments.iter().find_map(|(start, range)| {
             let offset = usize::try_from(address.checked_sub(*start)?).ok()?;
-            self.bytes.get(range.clone())?.get(offset..).filter(|rest| !rest.is_empty())
+            self.bytes
+                .get(range.clone())?
+                .get(offset..)
+                .filter(|rest| !rest.is_empty())
         })
     }
 
     pub fn code(&self) -> impl Iterator<Item = (u64, &[u8])> {
-        self.code.iter().filter_map(|(start, range)| Some((*start, self.bytes.get(range.clone())?)))
+        self.code
+            .iter()
+            .filter_map(|(start, range)| Some((*start, self.bytes.get(range.clone())?)))
     }
 
     pub fn word(&self, address: u64) -> Option<u64> {
@@ -50,7 +60,10 @@ impl Elf {
         for (start, range) in &self.segments {
             let padding = start.wrapping_neg() % 8;
             let mut address = start.wrapping_add(padding);
-            let bytes = self.bytes.get(range.clone()).and_then(|bytes| bytes.get(padding as usize..));
+            let bytes = self
+                .bytes
+                .get(range.clone())
+                .and_then(|bytes| bytes.get(padding as usize..));
             for word in bytes.unwrap_or_default().as_chunks().0 {
                 if wanted(address, u64::from_le_bytes(*word)) {
                     found.push(address);
@@ -72,12 +85,23 @@ fn segments(bytes: &[u8]) -> Option<(Segments, Segments)> {
     bytes.strip_prefix(b"\x7fELF\x02\x01")?;
     let size = |bytes, offset| usize::try_from(number(bytes, offset)?).ok();
     let (mut data, mut code) = (Vec::new(), Vec::new());
-    for header in bytes.get(size(bytes, 32)?..)?.chunks(56).take(size(bytes, 56)? & 0xffff) {
+    for header in bytes
+        .get(size(bytes, 32)?..)?
+        .chunks(56)
+        .take(size(bytes, 56)? & 0xffff)
+    {
         let kind_and_flags = number(header, 0)?;
         if kind_and_flags & 0xffff_ffff == LOAD {
-            let segments = if kind_and_flags & EXECUTABLE == 0 { &mut data } else { &mut code };
+            let segments = if kind_and_flags & EXECUTABLE == 0 {
+                &mut data
+            } else {
+                &mut code
+            };
             let start = size(header, 8)?;
-            segments.push((number(header, 16)?, start..start.checked_add(size(header, 32)?)?));
+            segments.push((
+                number(header, 16)?,
+                start..start.checked_add(size(header, 32)?)?,
+            ));
         }
     }
     Some((data, code))

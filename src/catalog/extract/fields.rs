@@ -28,15 +28,23 @@ struct Field<'a> {
 pub fn read(binary: &Path, landmark: &str) -> Result<BTreeMap<String, FieldType>> {
     let elf = Elf::read(binary)?;
     // A named struct's record points to its fields, which follow it at a fixed distance.
-    let slices = elf.find(|address, word| word.wrapping_sub(address) == FIELD_ARRAY - FIELD_SLICE as u64);
+    let slices =
+        elf.find(|address, word| word.wrapping_sub(address) == FIELD_ARRAY - FIELD_SLICE as u64);
     let found = slices.into_iter().find_map(|slice| {
         let record = slice.checked_sub(FIELD_SLICE as u64)?;
-        fields(&elf, record)?.iter().find(|field| field.json == Some(landmark))?;
+        fields(&elf, record)?
+            .iter()
+            .find(|field| field.json == Some(landmark))?;
         let mut leaves = BTreeMap::new();
         walk(&elf, record, "", &mut Vec::new(), &mut leaves)?;
         leaves.contains_key("apiVersion").then_some(leaves)
     });
-    found.with_context(|| format!("cannot find the configuration's type in {}", binary.display()))
+    found.with_context(|| {
+        format!(
+            "cannot find the configuration's type in {}",
+            binary.display()
+        )
+    })
 }
 
 fn walk(
@@ -59,7 +67,13 @@ fn walk(
         21 => Some(FieldType::Map),
         24 => Some(FieldType::String),
         POINTER => {
-            walk(elf, number(elf.at(record)?, POINTEE)?, path, parents, leaves)?;
+            walk(
+                elf,
+                number(elf.at(record)?, POINTEE)?,
+                path,
+                parents,
+                leaves,
+            )?;
             None
         }
         STRUCT => {
@@ -69,11 +83,21 @@ fn walk(
                 .filter_map(|field| Some((field.json.filter(|json| *json != "-")?, field.record)))
                 .collect();
             for (json, record) in &tagged {
-                walk(elf, *record, format!("{path}.{json}").trim_matches('.'), parents, leaves)?;
+                walk(
+                    elf,
+                    *record,
+                    format!("{path}.{json}").trim_matches('.'),
+                    parents,
+                    leaves,
+                )?;
             }
             // A struct without JSON names has a decoder of its own.
             tagged.is_empty().then_some(match fields[..] {
-                [Field { name: "Duration", .. }] => FieldType::Duration,
+                [
+                    Field {
+                        name: "Duration", ..
+                    },
+                ] => FieldType::Duration,
                 _ => FieldType::Any,
             })
         }
@@ -92,7 +116,9 @@ fn fields(elf: &Elf, record: u64) -> Option<Vec<Field<'_>>> {
     kind(elf, record).filter(|kind| *kind == STRUCT)?;
     let header = elf.at(record)?;
     let count = usize::try_from(number(header, FIELD_SLICE + 8)?).ok()?;
-    let array = elf.at(number(header, FIELD_SLICE)?)?.get(..count.checked_mul(24)?)?;
+    let array = elf
+        .at(number(header, FIELD_SLICE)?)?
+        .get(..count.checked_mul(24)?)?;
     array.chunks(24).map(|entry| field(elf, entry)).collect()
 }
 
@@ -100,9 +126,19 @@ fn field<'a>(elf: &'a Elf, entry: &[u8]) -> Option<Field<'a>> {
     const HAS_TAG: u8 = 2;
     let (flags, rest) = elf.at(number(entry, 0)?)?.split_first()?;
     let (name, rest) = counted(rest)?;
-    let tag = if flags & HAS_TAG == 0 { "" } else { counted(rest)?.0 };
-    let json = tag.split_once("json:\"").and_then(|(_, rest)| rest.split([',', '"']).next());
-    Some(Field { name, json, record: number(entry, 8)? })
+    let tag = if flags & HAS_TAG == 0 {
+        ""
+    } else {
+        counted(rest)?.0
+    };
+    let json = tag
+        .split_once("json:\"")
+        .and_then(|(_, rest)| rest.split([',', '"']).next());
+    Some(Field {
+        name,
+        json,
+        record: number(entry, 8)?,
+    })
 }
 
 /// Text that follows its length, a varint; and what comes after it.

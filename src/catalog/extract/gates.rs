@@ -17,9 +17,16 @@ const CANARY: &str = "NoSuchGate";
 
 pub fn read(release: &Release, helps: &BTreeMap<&str, String>, minor: u16) -> Result<Gates> {
     let mut gates = listed(helps)?;
-    let mut candidates = map_keys::beside(&Elf::read(&release.path(SCHEDULER))?, |name| gates.contains_key(name));
+    let mut candidates = map_keys::beside(&Elf::read(&release.path(SCHEDULER))?, |name| {
+        gates.contains_key(name)
+    });
     // That misses a map with too few listed gates. The previous minor knows those.
-    candidates.extend(Catalog::built_in(minor.saturating_sub(1)).gates.keys().cloned());
+    candidates.extend(
+        Catalog::built_in(minor.saturating_sub(1))
+            .gates
+            .keys()
+            .cloned(),
+    );
     candidates.insert(CANARY.into());
     for name in candidates {
         gates.entry(name).or_default();
@@ -27,7 +34,10 @@ pub fn read(release: &Release, helps: &BTreeMap<&str, String>, minor: u16) -> Re
     for value in [false, true] {
         try_all(release, &mut gates, value)?;
     }
-    ensure!(!gates.contains_key(CANARY), "{SCHEDULER} did not refuse an unknown feature gate");
+    ensure!(
+        !gates.contains_key(CANARY),
+        "{SCHEDULER} did not refuse an unknown feature gate"
+    );
     find_requirements(release, &mut gates)?;
     Ok(gates)
 }
@@ -35,29 +45,47 @@ pub fn read(release: &Release, helps: &BTreeMap<&str, String>, minor: u16) -> Re
 fn listed(helps: &BTreeMap<&str, String>) -> Result<Gates> {
     let parse = |line: &str| {
         let (name, rest) = line.trim_start().split_once("=true|false (")?;
-        Some((name.strip_prefix("kube:").unwrap_or(name).to_owned(), rest.contains("default=true")))
+        Some((
+            name.strip_prefix("kube:").unwrap_or(name).to_owned(),
+            rest.contains("default=true"),
+        ))
     };
-    let lists: Vec<(&str, BTreeMap<_, _>)> =
-        helps.iter().map(|(program, help)| (*program, help.lines().filter_map(parse).collect())).collect();
+    let lists: Vec<(&str, BTreeMap<_, _>)> = helps
+        .iter()
+        .map(|(program, help)| (*program, help.lines().filter_map(parse).collect()))
+        .collect();
     let mut gates = Gates::new();
     for (program, list) in &lists {
         ensure!(!list.is_empty(), "{program} --help lists no feature gates");
         for (name, default) in list {
             let lacking = lists.iter().filter(|(_, list)| !list.contains_key(name));
             let unknown_to = lacking.map(|(program, _)| (*program).to_owned()).collect();
-            gates.entry(name.clone()).or_insert(Gate { default: Some(*default), unknown_to, ..Gate::default() });
+            gates.entry(name.clone()).or_insert(Gate {
+                default: Some(*default),
+                unknown_to,
+                ..Gate::default()
+            });
         }
     }
     Ok(gates)
 }
 
 fn settable(gates: &Gates) -> Vec<String> {
-    let open = |gate: &Gate| !gate.locked && !gate.unknown_to.iter().any(|program| program == SCHEDULER);
-    gates.iter().filter(|(_, gate)| open(gate)).map(|(name, _)| name.clone()).collect()
+    let open =
+        |gate: &Gate| !gate.locked && !gate.unknown_to.iter().any(|program| program == SCHEDULER);
+    gates
+        .iter()
+        .filter(|(_, gate)| open(gate))
+        .map(|(name, _)| name.clone())
+        .collect()
 }
 
 fn set(release: &Release, names: &[String], value: impl Fn(usize) -> bool) -> Result<String> {
-    let pairs: Vec<_> = names.iter().enumerate().map(|(index, name)| format!("{name}={}", value(index))).collect();
+    let pairs: Vec<_> = names
+        .iter()
+        .enumerate()
+        .map(|(index, name)| format!("{name}={}", value(index)))
+        .collect();
     release.run_until_validation(SCHEDULER, &format!("--feature-gates={}", pairs.join(",")))
 }
 
@@ -83,20 +111,28 @@ fn try_all(release: &Release, gates: &mut Gates, value: bool) -> Result<()> {
 }
 
 fn names_after<'a>(output: &'a str, words: &'a str) -> impl Iterator<Item = &'a str> {
-    output.split(words).skip(1).filter_map(|rest| rest.split(|c: char| !c.is_ascii_alphanumeric()).next())
+    output
+        .split(words)
+        .skip(1)
+        .filter_map(|rest| rest.split(|c: char| !c.is_ascii_alphanumeric()).next())
 }
 
 /// Two indices differ in some bit, so two runs for each bit have every gate on while any other is off.
 fn find_requirements(release: &Release, gates: &mut Gates) -> Result<()> {
-    let complaint =
-        Regex::new(r"([A-Za-z0-9]+) is enabled, but depends on features that are disabled: \[([A-Za-z0-9 ]+)\]")?;
+    let complaint = Regex::new(
+        r"([A-Za-z0-9]+) is enabled, but depends on features that are disabled: \[([A-Za-z0-9 ]+)\]",
+    )?;
     let names = settable(gates);
     for bit in 0..usize::BITS - names.len().leading_zeros() {
         for side in [0, 1] {
             let output = set(release, &names, |index| (index >> bit) & 1 == side)?;
-            for (_, [name, required]) in complaint.captures_iter(&output).map(|found| found.extract()) {
+            for (_, [name, required]) in complaint
+                .captures_iter(&output)
+                .map(|found| found.extract())
+            {
                 if let Some(gate) = gates.get_mut(name) {
-                    gate.requires.extend(required.split_whitespace().map(String::from));
+                    gate.requires
+                        .extend(required.split_whitespace().map(String::from));
                     gate.requires.sort();
                     gate.requires.dedup();
                 }

@@ -21,13 +21,23 @@ pub use text::to_text;
 pub fn extract(folder: &Path) -> Result<Catalog> {
     let release = Release::new(folder)?;
     let (minor, patch) = version(&release, API_SERVER)?;
-    let mut catalog = Catalog { format: Catalog::FORMAT, minor, verified: true, ..Catalog::default() };
+    let mut catalog = Catalog {
+        format: Catalog::FORMAT,
+        minor,
+        verified: true,
+        ..Catalog::default()
+    };
     let mut helps = BTreeMap::new();
     for program in PROGRAMS {
         let (own, _) = version(&release, program)?;
-        ensure!(own == minor, "{program} is of 1.{own} and {API_SERVER} of 1.{minor}: use the binaries of one release");
+        ensure!(
+            own == minor,
+            "{program} is of 1.{own} and {API_SERVER} of 1.{minor}: use the binaries of one release"
+        );
         let help = release.run(program, &["--help"])?;
-        catalog.flags.insert(program.into(), flags::read(&release, program, &help)?);
+        catalog
+            .flags
+            .insert(program.into(), flags::read(&release, program, &help)?);
         if program == API_SERVER {
             catalog.admission_plugins = admission_plugins(&help)?;
         }
@@ -45,23 +55,37 @@ pub fn extract(folder: &Path) -> Result<Catalog> {
 fn version(release: &Release, program: &str) -> Result<(u16, u16)> {
     let output = release.run(program, &["--version"])?;
     let found = Regex::new(r"Kubernetes v1\.([0-9]{1,4})\.([0-9]{1,4})")?.captures(&output);
-    let (_, [minor, patch]) =
-        found.with_context(|| format!("{program} --version names no Kubernetes release"))?.extract();
+    let (_, [minor, patch]) = found
+        .with_context(|| format!("{program} --version names no Kubernetes release"))?
+        .extract();
     Ok((minor.parse()?, patch.parse()?))
 }
 
 fn admission_plugins(help: &str) -> Result<BTreeSet<String>> {
     let found = Regex::new(r"list of admission plugins: ([A-Za-z0-9,\s]+)\.")?.captures(help);
-    let (_, [names]) = found.context("kube-apiserver --help lists no admission plugins")?.extract();
+    let (_, [names]) = found
+        .context("kube-apiserver --help lists no admission plugins")?
+        .extract();
     Ok(names.split(',').map(|name| name.trim().into()).collect())
 }
 
 fn images(release: &Release, version: &str) -> Result<DefaultImages> {
     // Without an exact version, kubeadm would ask the internet for the latest.
-    let output = release.run("kubeadm", &["config", "images", "list", "--kubernetes-version", version])?;
+    let output = release.run(
+        "kubeadm",
+        &["config", "images", "list", "--kubernetes-version", version],
+    )?;
     let tag = |name: &str| {
-        let found = output.lines().find_map(|line| line.split_once(&format!("/{name}:")));
-        found.map(|(_, tag)| tag.to_owned()).with_context(|| format!("kubeadm lists no {name} image"))
+        let found = output
+            .lines()
+            .find_map(|line| line.split_once(&format!("/{name}:")));
+        found
+            .map(|(_, tag)| tag.to_owned())
+            .with_context(|| format!("kubeadm lists no {name} image"))
     };
-    Ok(DefaultImages { etcd: tag("etcd")?, pause: tag("pause")?, coredns: tag("coredns")? })
+    Ok(DefaultImages {
+        etcd: tag("etcd")?,
+        pause: tag("pause")?,
+        coredns: tag("coredns")?,
+    })
 }

@@ -13,7 +13,13 @@ pub const API_SERVER: &str = "kube-apiserver";
 pub const SCHEDULER: &str = "kube-scheduler";
 pub const KUBELET: &str = "kubelet";
 pub const KUBE_PROXY: &str = "kube-proxy";
-pub const PROGRAMS: [&str; 5] = [API_SERVER, "kube-controller-manager", SCHEDULER, KUBELET, KUBE_PROXY];
+pub const PROGRAMS: [&str; 5] = [
+    API_SERVER,
+    "kube-controller-manager",
+    SCHEDULER,
+    KUBELET,
+    KUBE_PROXY,
+];
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -24,9 +30,20 @@ pub struct Release {
 
 impl Release {
     pub fn new(folder: &Path) -> Result<Self> {
-        let missing: Vec<_> = PROGRAMS.into_iter().filter(|program| !folder.join(program).is_file()).collect();
-        ensure!(missing.is_empty(), "{} lacks {}", folder.display(), missing.join(", "));
-        Ok(Self { folder: path::absolute(folder)?, scratch: TempDir::new().context("cannot make a temporary folder")? })
+        let missing: Vec<_> = PROGRAMS
+            .into_iter()
+            .filter(|program| !folder.join(program).is_file())
+            .collect();
+        ensure!(
+            missing.is_empty(),
+            "{} lacks {}",
+            folder.display(),
+            missing.join(", ")
+        );
+        Ok(Self {
+            folder: path::absolute(folder)?,
+            scratch: TempDir::new().context("cannot make a temporary folder")?,
+        })
     }
 
     pub fn path(&self, program: &str) -> PathBuf {
@@ -66,7 +83,10 @@ impl Release {
             if start.elapsed() > TIMEOUT {
                 child.kill()?;
                 child.wait()?;
-                bail!("{program} did not exit within {} seconds", TIMEOUT.as_secs());
+                bail!(
+                    "{program} did not exit within {} seconds",
+                    TIMEOUT.as_secs()
+                );
             }
             sleep(Duration::from_millis(3));
         }

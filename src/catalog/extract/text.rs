@@ -18,12 +18,24 @@ fn spread(json: &Json, levels: usize, indent: &str) -> String {
         Json::Object(entries) if levels > 0 => {
             let line = |(key, value): (&String, &Json)| {
                 // Flags are grouped by program, so they lie one level deeper.
-                let levels = if indent.is_empty() && key == "flags" { levels } else { levels - 1 };
-                format!("{inner}{}: {}", Json::from(key.as_str()), spread(value, levels, &inner))
+                let levels = if indent.is_empty() && key == "flags" {
+                    levels
+                } else {
+                    levels - 1
+                };
+                format!(
+                    "{inner}{}: {}",
+                    Json::from(key.as_str()),
+                    spread(value, levels, &inner)
+                )
             };
             ('{', entries.iter().map(line).collect(), '}')
         }
-        Json::Array(items) if levels > 0 => ('[', items.iter().map(|item| format!("{inner}{item}")).collect(), ']'),
+        Json::Array(items) if levels > 0 => (
+            '[',
+            items.iter().map(|item| format!("{inner}{item}")).collect(),
+            ']',
+        ),
         _ => return json.to_string(),
     };
     format!("{open}\n{}\n{indent}{close}", lines.join(",\n"))

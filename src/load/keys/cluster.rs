@@ -2,70 +2,156 @@
 
 use super::{ROLE, TEXTS, default, optional, required, section};
 use crate::load::shape::Key;
-use crate::load::shape::Shape::{self, Bool, Choice, File, Foreign, Integer, List, Named, Scalar, Table, Text};
+use crate::load::shape::Shape::{
+    self, Bool, Choice, File, Foreign, Integer, List, Named, Scalar, Table, Text,
+};
 
 const CLUSTER: &[Key] = &[
-    required("name", Text, "Names the archives, and takes part in every key. It cannot change."),
-    required("kubernetes", Text, "An exact version from 1.29.0 on, such as `1.34.3`."),
+    required(
+        "name",
+        Text,
+        "Names the archives, and takes part in every key. It cannot change.",
+    ),
+    required(
+        "kubernetes",
+        Text,
+        "An exact version from 1.29.0 on, such as `1.34.3`.",
+    ),
     optional(
         "endpoint",
         Text,
         "`host[:port]` of the API. The default is the only control-plane node; the default port is `api-server.port`.",
     ),
-    default("domain", Text, r#""cluster.local""#, "The DNS domain of Services."),
+    default(
+        "domain",
+        Text,
+        r#""cluster.local""#,
+        "The DNS domain of Services.",
+    ),
     default(
         "api-access",
         Choice(&["direct", "prefer-local", "endpoint"]),
         r#""direct""#,
         "How nodes reach the API. `direct`: control-plane nodes use their own server, workers the endpoint. `prefer-local`: a loopback HAProxy on each node. `endpoint`: everything uses the endpoint.",
     ),
-    optional("catalog", File, "The output of `kubebale catalog`, used in place of the built-in one."),
+    optional(
+        "catalog",
+        File,
+        "The output of `kubebale catalog`, used in place of the built-in one.",
+    ),
 ];
 
 const LOCAL_PROXY: &[Key] = &[
     default("port", Integer, "6445", "The proxy's port on 127.0.0.1."),
-    default("interval", Text, r#""1s""#, "The time between checks of `/readyz`."),
-    default("timeout", Text, r#""2s""#, "The time allowed to connect, and to answer a check."),
-    default("healthy-after", Integer, "3", "Passed checks in a row before a server gets traffic again."),
-    default("unhealthy-after", Integer, "2", "Failed checks in a row before a server loses its traffic."),
+    default(
+        "interval",
+        Text,
+        r#""1s""#,
+        "The time between checks of `/readyz`.",
+    ),
+    default(
+        "timeout",
+        Text,
+        r#""2s""#,
+        "The time allowed to connect, and to answer a check.",
+    ),
+    default(
+        "healthy-after",
+        Integer,
+        "3",
+        "Passed checks in a row before a server gets traffic again.",
+    ),
+    default(
+        "unhealthy-after",
+        Integer,
+        "2",
+        "Failed checks in a row before a server loses its traffic.",
+    ),
 ];
 
 const NETWORK: &[Key] = &[
-    default("pods", TEXTS, r#"["10.244.0.0/16"]"#, "The pod range; one of each family for dual stack."),
+    default(
+        "pods",
+        TEXTS,
+        r#"["10.244.0.0/16"]"#,
+        "The pod range; one of each family for dual stack.",
+    ),
     default(
         "services",
         TEXTS,
         r#"["10.96.0.0/12"]"#,
         "The service range; one of each family for dual stack. The first is the primary family.",
     ),
-    default("node-mask-ipv4", Integer, "24", "The prefix length of each node's IPv4 pod range."),
+    default(
+        "node-mask-ipv4",
+        Integer,
+        "24",
+        "The prefix length of each node's IPv4 pod range.",
+    ),
     optional(
         "node-mask-ipv6",
         Integer,
         "The same for IPv6. The default is 64 where the range allows it, and otherwise the whole byte that gives at most 65,536 nodes.",
     ),
-    default("node-ports", Text, r#""30000-32767""#, "The ports of NodePort Services."),
+    default(
+        "node-ports",
+        Text,
+        r#""30000-32767""#,
+        "The ports of NodePort Services.",
+    ),
     default(
         "cni",
         Choice(&["bridge", "none"]),
         r#""bridge""#,
         "`bridge` serves one node only. With `none`, bring a network plugin in `bootstrap.manifests`.",
     ),
-    default("kube-proxy", Choice(&["iptables", "nftables", "none"]), r#""iptables""#, "kube-proxy's mode."),
-    default("dns", Choice(&["coredns", "none"]), r#""coredns""#, "Whether CoreDNS is installed."),
+    default(
+        "kube-proxy",
+        Choice(&["iptables", "nftables", "none"]),
+        r#""iptables""#,
+        "kube-proxy's mode.",
+    ),
+    default(
+        "dns",
+        Choice(&["coredns", "none"]),
+        r#""coredns""#,
+        "Whether CoreDNS is installed.",
+    ),
 ];
 
 const MACHINE: &[Key] = &[
-    default("arch", Choice(&["amd64", "arm64"]), r#""amd64""#, "The processor architecture."),
-    optional("labels", Named(&Scalar), "Node labels. The control plane sets those that a kubelet may not."),
-    optional("taints", TEXTS, "Taints to register with, as `key[=value]:Effect`."),
+    default(
+        "arch",
+        Choice(&["amd64", "arm64"]),
+        r#""amd64""#,
+        "The processor architecture.",
+    ),
+    optional(
+        "labels",
+        Named(&Scalar),
+        "Node labels. The control plane sets those that a kubelet may not.",
+    ),
+    optional(
+        "taints",
+        TEXTS,
+        "Taints to register with, as `key[=value]:Effect`.",
+    ),
     optional("vars", Foreign, "Values for templates, as `node.vars`."),
 ];
 
 const NODE: &[Key] = &[
     required("role", ROLE, "What the node runs."),
-    required("address", TEXTS, "The node's IP address; one of each family for dual stack; or `auto`, for `firstboot`."),
-    default("schedulable", Bool, "false", "Lets a control-plane node run workloads."),
+    required(
+        "address",
+        TEXTS,
+        "The node's IP address; one of each family for dual stack; or `auto`, for `firstboot`.",
+    ),
+    default(
+        "schedulable",
+        Bool,
+        "false",
+        "Lets a control-plane node run workloads.",
+    ),
 ];
 
 const POOL: &[Key] = &[
@@ -84,18 +170,42 @@ const POOL: &[Key] = &[
 
 const USER: &[Key] = &[
     optional("groups", TEXTS, "The user's groups."),
-    optional("validity", Text, "How long the user's certificate lasts. The default is `pki.cert-validity`."),
+    optional(
+        "validity",
+        Text,
+        "How long the user's certificate lasts. The default is `pki.cert-validity`.",
+    ),
 ];
 
 const IMPORTED_CA: Shape = Table(&[&[
-    required("cert", File, "The CA's certificate in PEM, optionally with its parents."),
-    required("key", File, "Its RSA, P-256 or P-384 key in PEM, not encrypted."),
+    required(
+        "cert",
+        File,
+        "The CA's certificate in PEM, optionally with its parents.",
+    ),
+    required(
+        "key",
+        File,
+        "Its RSA, P-256 or P-384 key in PEM, not encrypted.",
+    ),
 ]]);
 
 const AUTHORITIES: &[Key] = &[
-    optional("kubernetes", IMPORTED_CA, "Signs the certificates of the API server, kubelets and users."),
-    optional("etcd", IMPORTED_CA, "Signs the certificates of etcd and its clients."),
-    optional("front-proxy", IMPORTED_CA, "Signs the aggregator's client certificate."),
+    optional(
+        "kubernetes",
+        IMPORTED_CA,
+        "Signs the certificates of the API server, kubelets and users.",
+    ),
+    optional(
+        "etcd",
+        IMPORTED_CA,
+        "Signs the certificates of etcd and its clients.",
+    ),
+    optional(
+        "front-proxy",
+        IMPORTED_CA,
+        "Signs the aggregator's client certificate.",
+    ),
 ];
 
 const PKI: &[Key] = &[
@@ -105,15 +215,42 @@ const PKI: &[Key] = &[
         r#""10y""#,
         "How long new CAs last. The lock fixes it at the first build and at `rotate`.",
     ),
-    default("cert-validity", Text, r#""1y""#, "How long other certificates last, from their issue time in the lock."),
-    optional("service-account-key", File, "An existing RSA or ECDSA key that signs service-account tokens."),
-    optional("ca", Table(&[AUTHORITIES]), "Existing root or intermediate CAs, used in place of derived ones."),
+    default(
+        "cert-validity",
+        Text,
+        r#""1y""#,
+        "How long other certificates last, from their issue time in the lock.",
+    ),
+    optional(
+        "service-account-key",
+        File,
+        "An existing RSA or ECDSA key that signs service-account tokens.",
+    ),
+    optional(
+        "ca",
+        Table(&[AUTHORITIES]),
+        "Existing root or intermediate CAs, used in place of derived ones.",
+    ),
 ];
 
 const HOST: &[Key] = &[
-    default("bin-dir", Text, r#""/usr/local/bin""#, "Where nodes keep the kubelet, kubectl and kubebale's scripts."),
-    default("cni-bin-dir", Text, r#""/opt/cni/bin""#, "Where nodes keep CNI plugins."),
-    optional("units", Named(&Bool), "Units of the host, or of `files`, that start with `kubebale.target`."),
+    default(
+        "bin-dir",
+        Text,
+        r#""/usr/local/bin""#,
+        "Where nodes keep the kubelet, kubectl and kubebale's scripts.",
+    ),
+    default(
+        "cni-bin-dir",
+        Text,
+        r#""/opt/cni/bin""#,
+        "Where nodes keep CNI plugins.",
+    ),
+    optional(
+        "units",
+        Named(&Bool),
+        "Units of the host, or of `files`, that start with `kubebale.target`.",
+    ),
     default(
         "ca-dirs",
         TEXTS,
@@ -125,7 +262,11 @@ const HOST: &[Key] = &[
 const PROXY: &[Key] = &[
     optional("http", Text, "The URL for `HTTP_PROXY`."),
     optional("https", Text, "The URL for `HTTPS_PROXY`."),
-    optional("no-proxy", TEXTS, "More for `NO_PROXY`, which always holds the cluster's ranges and names."),
+    optional(
+        "no-proxy",
+        TEXTS,
+        "More for `NO_PROXY`, which always holds the cluster's ranges and names.",
+    ),
 ];
 
 const CLOUD: &[Key] = &[
@@ -134,7 +275,11 @@ const CLOUD: &[Key] = &[
         Choice(&["openstack", "external"]),
         "`openstack` installs its cloud controller. With `external`, bring one in `bootstrap.manifests`.",
     ),
-    optional("config", File, "The provider's `cloud.conf`. It becomes the Secret `kube-system/cloud-config`."),
+    optional(
+        "config",
+        File,
+        "The provider's `cloud.conf`. It becomes the Secret `kube-system/cloud-config`.",
+    ),
 ];
 
 const IMAGES: &[Key] = &[
@@ -145,14 +290,26 @@ const IMAGES: &[Key] = &[
         "`host[/prefix]` that nodes pull kubebale's images from. Each image keeps its path.",
     ),
     optional("api-server", Text, "The image of kube-apiserver."),
-    optional("controller-manager", Text, "The image of kube-controller-manager."),
+    optional(
+        "controller-manager",
+        Text,
+        "The image of kube-controller-manager.",
+    ),
     optional("scheduler", Text, "The image of kube-scheduler."),
-    optional("etcd", Text, "The image of etcd. Its flags follow the tag's version."),
+    optional(
+        "etcd",
+        Text,
+        "The image of etcd. Its flags follow the tag's version.",
+    ),
     optional("kube-proxy", Text, "The image of kube-proxy."),
     optional("pause", Text, "The sandbox image."),
     optional("coredns", Text, "The image of CoreDNS."),
     optional("haproxy", Text, "The image of `prefer-local`'s proxy."),
-    optional("cloud-controller", Text, "The image of the provider's cloud controller."),
+    optional(
+        "cloud-controller",
+        Text,
+        "The image of the provider's cloud controller.",
+    ),
     optional(
         "allowed-registries",
         TEXTS,
@@ -161,9 +318,21 @@ const IMAGES: &[Key] = &[
 ];
 
 const REGISTRY: &[Key] = &[
-    optional("ca", File, "A CA that containerd also trusts for this registry."),
-    optional("auth-file", File, "Credentials, in the form of docker's `config.json`."),
-    optional("mirrors", Named(&Text), "Upstream hosts that this registry mirrors, each with its path here, or `\"\"`."),
+    optional(
+        "ca",
+        File,
+        "A CA that containerd also trusts for this registry.",
+    ),
+    optional(
+        "auth-file",
+        File,
+        "Credentials, in the form of docker's `config.json`.",
+    ),
+    optional(
+        "mirrors",
+        Named(&Text),
+        "Upstream hosts that this registry mirrors, each with its path here, or `\"\"`.",
+    ),
 ];
 
 const BOOTSTRAP: &[Key] = &[optional(
@@ -185,7 +354,11 @@ const PAYLOAD: &[Key] = &[
         "false",
         "The build fails unless the bases hold the kubelet, kubectl and every image in use. `fetch` gets those not given here.",
     ),
-    optional("binaries", Named(&File), "Programs by name: a path or a URL. `{arch}` and `{version}` are replaced."),
+    optional(
+        "binaries",
+        Named(&File),
+        "Programs by name: a path or a URL. `{arch}` and `{version}` are replaced.",
+    ),
     optional(
         "images",
         Named(&List(&File)),
@@ -194,15 +367,43 @@ const PAYLOAD: &[Key] = &[
 ];
 
 pub const KEYS: &[Key] = &[
-    required("cluster", Table(&[CLUSTER]), "It holds `name` and `kubernetes`."),
-    section("local-proxy", &[LOCAL_PROXY], "The proxy of `api-access = \"prefer-local\"`."),
+    required(
+        "cluster",
+        Table(&[CLUSTER]),
+        "It holds `name` and `kubernetes`.",
+    ),
+    section(
+        "local-proxy",
+        &[LOCAL_PROXY],
+        "The proxy of `api-access = \"prefer-local\"`.",
+    ),
     section("network", &[NETWORK], "Address ranges and network add-ons."),
-    required("nodes", Named(&Table(&[NODE, MACHINE])), "Nodes by name, each with a `role` and an `address`."),
-    optional("pools", Named(&Table(&[POOL, MACHINE])), "Groups of unnamed workers that join by TLS bootstrap."),
-    optional("users", Named(&Table(&[USER])), "People and programs that get a kubeconfig in the admin archive."),
+    required(
+        "nodes",
+        Named(&Table(&[NODE, MACHINE])),
+        "Nodes by name, each with a `role` and an `address`.",
+    ),
+    optional(
+        "pools",
+        Named(&Table(&[POOL, MACHINE])),
+        "Groups of unnamed workers that join by TLS bootstrap.",
+    ),
+    optional(
+        "users",
+        Named(&Table(&[USER])),
+        "People and programs that get a kubeconfig in the admin archive.",
+    ),
     section("pki", &[PKI], "Certificates and keys."),
-    section("host", &[HOST], "The layout of the nodes' operating system."),
-    optional("proxy", Table(&[PROXY]), "An HTTP proxy for containerd, the kubelet and the control plane."),
+    section(
+        "host",
+        &[HOST],
+        "The layout of the nodes' operating system.",
+    ),
+    optional(
+        "proxy",
+        Table(&[PROXY]),
+        "An HTTP proxy for containerd, the kubelet and the control plane.",
+    ),
     optional("cloud", Table(&[CLOUD]), "An external cloud provider."),
     section("images", &[IMAGES], "Container images."),
     optional(
@@ -210,7 +411,19 @@ pub const KEYS: &[Key] = &[
         Named(&Table(&[REGISTRY])),
         "containerd's settings for each registry host. They go into secret outputs only.",
     ),
-    optional("bootstrap", Table(&[BOOTSTRAP]), "What the control plane applies once it is ready."),
-    optional("api-services", Named(&Table(&[API_SERVICE])), "Extension API servers, by `version.group`."),
-    section("payload", &[PAYLOAD], "Binaries and images for the base outputs."),
+    optional(
+        "bootstrap",
+        Table(&[BOOTSTRAP]),
+        "What the control plane applies once it is ready.",
+    ),
+    optional(
+        "api-services",
+        Named(&Table(&[API_SERVICE])),
+        "Extension API servers, by `version.group`.",
+    ),
+    section(
+        "payload",
+        &[PAYLOAD],
+        "Binaries and images for the base outputs.",
+    ),
 ];

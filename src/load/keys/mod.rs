@@ -7,15 +7,30 @@ use super::shape::Shape::{Choice, File, Integer, List, Named, Table, Text};
 use super::shape::{Key, Presence, Shape};
 
 const fn optional(name: &'static str, shape: Shape, doc: &'static str) -> Key {
-    Key { name, shape, presence: Presence::Optional, doc }
+    Key {
+        name,
+        shape,
+        presence: Presence::Optional,
+        doc,
+    }
 }
 
 const fn required(name: &'static str, shape: Shape, doc: &'static str) -> Key {
-    Key { name, shape, presence: Presence::Required, doc }
+    Key {
+        name,
+        shape,
+        presence: Presence::Required,
+        doc,
+    }
 }
 
 const fn default(name: &'static str, shape: Shape, json: &'static str, doc: &'static str) -> Key {
-    Key { name, shape, presence: Presence::Default(json), doc }
+    Key {
+        name,
+        shape,
+        presence: Presence::Default(json),
+        doc,
+    }
 }
 
 /// A table whose defaults hold even when the spec leaves it out.
@@ -29,9 +44,17 @@ const ROLE: Shape = Choice(&["control-plane", "worker"]);
 const WHEN: &[Key] = &[optional(
     "when",
     Table(&[&[
-        optional("kubernetes", Text, "A version requirement, such as `>=1.31` or `>=1.30, <1.33`."),
+        optional(
+            "kubernetes",
+            Text,
+            "A version requirement, such as `>=1.31` or `>=1.30, <1.33`.",
+        ),
         optional("role", ROLE, "The role of the node. Pools are workers."),
-        optional("nodes", TEXTS, "Glob patterns for the names of nodes and pools."),
+        optional(
+            "nodes",
+            TEXTS,
+            "Glob patterns for the names of nodes and pools.",
+        ),
     ]]),
     "The overlay applies where all of these hold.",
 )];
@@ -53,5 +76,9 @@ pub const SETTINGS: Shape = Table(&[components::KEYS]);
 /// The rest. An overlay's settings are only a part: they are completed once they lie over the spec's.
 pub const CLUSTER_WIDE: Shape = Table(&[
     cluster::KEYS,
-    &[optional("schema", Integer, ""), optional("allow", TEXTS, ""), optional("overlays", Named(&Table(&[WHEN])), "")],
+    &[
+        optional("schema", Integer, ""),
+        optional("allow", TEXTS, ""),
+        optional("overlays", Named(&Table(&[WHEN])), ""),
+    ],
 ]);

@@ -10,11 +10,19 @@ use crate::resolve::Cluster;
 pub fn plugins(plan: &mut MachinePlan<'_>) {
     let settings = &plan.settings().api_server;
     for (name, on) in &settings.plugins {
-        let [add, remove] = if on.value { ["enable", "disable"] } else { ["disable", "enable"] }
-            .map(|list| format!("{list}-admission-plugins"));
-        plan.edit_for(ApiServer, on.origin).remove_item(&remove, name).add_item(&add, name);
+        let [add, remove] = if on.value {
+            ["enable", "disable"]
+        } else {
+            ["disable", "enable"]
+        }
+        .map(|list| format!("{list}-admission-plugins"));
+        plan.edit_for(ApiServer, on.origin)
+            .remove_item(&remove, name)
+            .add_item(&add, name);
     }
-    let (Some((first, _)), Some(_)) = (settings.plugin_configs.first(), plan.get(ApiServer)) else { return };
+    let (Some((first, _)), Some(_)) = (settings.plugin_configs.first(), plan.get(ApiServer)) else {
+        return;
+    };
     let entries = settings.plugin_configs.iter().map(|(name, own)| {
         let mut entry = Value::from_json(&json!({ "name": name.value }), name.origin);
         let mut configuration = Value::from_json(&header(name), name.origin);
@@ -26,7 +34,10 @@ pub fn plugins(plan: &mut MachinePlan<'_>) {
         &json!({ "apiVersion": "apiserver.config.k8s.io/v1", "kind": "AdmissionConfiguration" }),
         plan.feature,
     );
-    config.set("plugins", Value::new(Data::List(entries.collect()), first.origin));
+    config.set(
+        "plugins",
+        Value::new(Data::List(entries.collect()), first.origin),
+    );
     plan.configure_api_server(
         "admission-control-config-file",
         first.origin,
@@ -38,13 +49,20 @@ pub fn plugins(plan: &mut MachinePlan<'_>) {
 /// The type of a plugin's configuration, which the user may then leave out.
 fn header(plugin: &str) -> Json {
     let (version, kind) = match plugin {
-        "PodSecurity" => ("pod-security.admission.config.k8s.io/v1", "PodSecurityConfiguration"),
+        "PodSecurity" => (
+            "pod-security.admission.config.k8s.io/v1",
+            "PodSecurityConfiguration",
+        ),
         "EventRateLimit" => ("eventratelimit.admission.k8s.io/v1alpha1", "Configuration"),
-        "PodTolerationRestriction" => ("podtolerationrestriction.admission.k8s.io/v1alpha1", "Configuration"),
+        "PodTolerationRestriction" => (
+            "podtolerationrestriction.admission.k8s.io/v1alpha1",
+            "Configuration",
+        ),
         "ResourceQuota" => ("apiserver.config.k8s.io/v1", "ResourceQuotaConfiguration"),
-        "ValidatingAdmissionWebhook" | "MutatingAdmissionWebhook" => {
-            ("apiserver.config.k8s.io/v1", "WebhookAdmissionConfiguration")
-        }
+        "ValidatingAdmissionWebhook" | "MutatingAdmissionWebhook" => (
+            "apiserver.config.k8s.io/v1",
+            "WebhookAdmissionConfiguration",
+        ),
         _ => return json!({}),
     };
     json!({ "apiVersion": version, "kind": kind })
@@ -52,8 +70,16 @@ fn header(plugin: &str) -> Json {
 
 /// The user's prefixes, and the repositories of the cluster's own images.
 pub fn allowed_prefixes(cluster: &Cluster) -> Vec<String> {
-    let own = cluster.images_in_use().map(|image| cluster.images.names(image).on_node.repository());
-    cluster.images.allowed.iter().map(|prefix| prefix.0.clone()).chain(own).collect()
+    let own = cluster
+        .images_in_use()
+        .map(|image| cluster.images.names(image).on_node.repository());
+    cluster
+        .images
+        .allowed
+        .iter()
+        .map(|prefix| prefix.0.clone())
+        .chain(own)
+        .collect()
 }
 
 pub fn allowed_registries(plan: &mut MachinePlan<'_>) {
@@ -74,7 +100,11 @@ pub fn allowed_registries(plan: &mut MachinePlan<'_>) {
     }
     let images = |pod: &str| {
         let lists = ["containers", "initContainers", "ephemeralContainers"];
-        lists.map(|list| format!("(has({pod}.spec.{list}) ? {pod}.spec.{list}.map(c, c.image) : [])")).join(" + ")
+        lists
+            .map(|list| {
+                format!("(has({pod}.spec.{list}) ? {pod}.spec.{list}.map(c, c.image) : [])")
+            })
+            .join(" + ")
     };
     // A colon after a bare host would start a port, and so name another registry.
     let starts = allowed_prefixes(cluster).into_iter().flat_map(|prefix| {
@@ -100,7 +130,13 @@ pub fn allowed_registries(plan: &mut MachinePlan<'_>) {
         }],
     });
     let object = |kind: &str, spec: Json| json!({ "apiVersion": version, "kind": kind, "metadata": { "name": NAME }, "spec": spec });
-    let binding =
-        object("ValidatingAdmissionPolicyBinding", json!({ "policyName": NAME, "validationActions": ["Deny"] }));
-    plan.bootstrap("15-allowed-registries", vec![object("ValidatingAdmissionPolicy", spec), binding], Vec::new());
+    let binding = object(
+        "ValidatingAdmissionPolicyBinding",
+        json!({ "policyName": NAME, "validationActions": ["Deny"] }),
+    );
+    plan.bootstrap(
+        "15-allowed-registries",
+        vec![object("ValidatingAdmissionPolicy", spec), binding],
+        Vec::new(),
+    );
 }

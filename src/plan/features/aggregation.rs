@@ -21,7 +21,9 @@ pub fn edit(plan: &mut MachinePlan<'_>) {
             let name = format!("{service}.{namespace}.svc");
             let hosts = [format!("{name}.{}", cluster.domain), name.clone()].map(Host::Name);
             let leaf = Arc::new(
-                context.leaf(context.owner("api-service", &api.name), "serving", &name).serving(Usage::Server, hosts),
+                context
+                    .leaf(context.owner("api-service", &api.name), "serving", &name)
+                    .serving(Usage::Server, hosts),
             );
             all.push(json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": { "name": namespace } }));
             let place = |file: &str| format!("/{}/data/{file}", all.len());
@@ -29,10 +31,12 @@ pub fn edit(plan: &mut MachinePlan<'_>) {
                 KeyRef::Certificate(leaf.clone()).base64_at(place("tls.crt")),
                 KeyRef::PrivateKey(leaf).base64_at(place("tls.key")),
             ]);
-            let metadata = json!({ "name": format!("{service}-serving-cert"), "namespace": namespace });
+            let metadata =
+                json!({ "name": format!("{service}-serving-cert"), "namespace": namespace });
             all.push(json!({ "apiVersion": "v1", "kind": "Secret", "metadata": metadata, "type": "kubernetes.io/tls", "data": {} }));
         }
-        fills.push(KeyRef::Trust(Ca::Kubernetes).base64_at(format!("/{}/spec/caBundle", all.len())));
+        fills
+            .push(KeyRef::Trust(Ca::Kubernetes).base64_at(format!("/{}/spec/caBundle", all.len())));
         all.push(json!({
             "apiVersion": "apiregistration.k8s.io/v1",
             "kind": "APIService",

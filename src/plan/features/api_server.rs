@@ -9,11 +9,15 @@ use crate::resolve::{Ca, Image};
 pub const KUBELET_CLIENT: &str = "kube-apiserver-kubelet-client";
 
 pub fn edit(plan: &mut MachinePlan<'_>) {
-    let Some(node) = plan.machine.control_plane() else { return };
+    let Some(node) = plan.machine.control_plane() else {
+        return;
+    };
     let (cluster, network) = (plan.context.cluster, &plan.context.cluster.network);
     let kubelet_client = plan.leaf("apiserver-kubelet-client", KUBELET_CLIENT);
     let kubelet_client = plan.put_leaf(&layout::pki("apiserver-kubelet-client"), kubelet_client);
-    let proxy_client = plan.leaf("front-proxy-client", "front-proxy-client").under(Ca::FrontProxy);
+    let proxy_client = plan
+        .leaf("front-proxy-client", "front-proxy-client")
+        .under(Ca::FrontProxy);
     let proxy_client = plan.put_leaf(&layout::pki("front-proxy-client"), proxy_client);
     let proxy_ca = plan.put_key("front-proxy-ca.crt", KeyRef::Trust(Ca::FrontProxy));
     let signing_key = plan.put_key("sa.key", KeyRef::ServiceAccountKey);
@@ -22,9 +26,17 @@ pub fn edit(plan: &mut MachinePlan<'_>) {
     let ports = &network.node_ports;
     let mut server = plan.run(ApiServer, cluster.images.on_node(Image::ApiServer));
     server
-        .set_from("advertise-address", node.addresses.first.origin, node.address())
+        .set_from(
+            "advertise-address",
+            node.addresses.first.origin,
+            node.address(),
+        )
         .set_from("secure-port", cluster.api_port.origin, *cluster.api_port)
-        .set_from("service-node-port-range", ports.origin, format!("{}-{}", ports.start(), ports.end()))
+        .set_from(
+            "service-node-port-range",
+            ports.origin,
+            format!("{}-{}", ports.start(), ports.end()),
+        )
         .set("allow-privileged", true)
         .set("authorization-mode", "Node,RBAC")
         .set("client-ca-file", layout::CA)
@@ -34,8 +46,14 @@ pub fn edit(plan: &mut MachinePlan<'_>) {
         .set("kubelet-client-certificate", kubelet_client.0)
         .set("kubelet-client-key", kubelet_client.1)
         // Node names need not resolve.
-        .set("kubelet-preferred-address-types", "InternalIP,ExternalIP,Hostname")
-        .set("service-account-issuer", format!("https://kubernetes.default.svc.{}", cluster.domain))
+        .set(
+            "kubelet-preferred-address-types",
+            "InternalIP,ExternalIP,Hostname",
+        )
+        .set(
+            "service-account-issuer",
+            format!("https://kubernetes.default.svc.{}", cluster.domain),
+        )
         .set("service-account-key-file", verifying_keys)
         .set("service-account-signing-key-file", signing_key)
         .set("service-account-extend-token-expiration", false)

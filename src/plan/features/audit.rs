@@ -18,25 +18,62 @@ pub fn edit(plan: &mut MachinePlan<'_>) {
     let (audit, feature) = (&plan.settings().audit, plan.feature);
     let policy = match &audit.policy {
         AuditPolicy::Whole(policy) => Value::from_json(policy, policy.origin),
-        AuditPolicy::Composed { profile, groups, rules } => compose(*profile, groups, rules, feature),
+        AuditPolicy::Composed {
+            profile,
+            groups,
+            rules,
+        } => compose(*profile, groups, rules, feature),
     };
-    plan.configure_api_server("audit-policy-file", feature, "audit-policy.yaml", Content::Document(policy));
+    plan.configure_api_server(
+        "audit-policy-file",
+        feature,
+        "audit-policy.yaml",
+        Content::Document(policy),
+    );
     if let Some(webhook) = &audit.webhook {
         let content = Content::Document(Value::from_json(webhook, webhook.origin));
-        plan.configure_api_server("audit-webhook-config-file", webhook.origin, "audit-webhook.conf", content);
+        plan.configure_api_server(
+            "audit-webhook-config-file",
+            webhook.origin,
+            "audit-webhook.conf",
+            content,
+        );
     }
 
     let mut server = plan.edit(ApiServer);
     server
-        .set_from("audit-log-path", audit.path.origin, audit.path.as_deref().unwrap_or("-"))
-        .set_from("audit-log-maxage", audit.max_age_days.origin, audit.max_age_days)
-        .set_from("audit-log-maxbackup", audit.max_files.origin, audit.max_files)
-        .set_from("audit-log-maxsize", audit.max_size_mb.origin, audit.max_size_mb);
+        .set_from(
+            "audit-log-path",
+            audit.path.origin,
+            audit.path.as_deref().unwrap_or("-"),
+        )
+        .set_from(
+            "audit-log-maxage",
+            audit.max_age_days.origin,
+            audit.max_age_days,
+        )
+        .set_from(
+            "audit-log-maxbackup",
+            audit.max_files.origin,
+            audit.max_files,
+        )
+        .set_from(
+            "audit-log-maxsize",
+            audit.max_size_mb.origin,
+            audit.max_size_mb,
+        );
     // The folder, because rotation renames the file.
-    if let Some((folder, _)) =
-        audit.path.as_deref().and_then(|path| path.rsplit_once('/')).filter(|(folder, _)| !folder.is_empty())
+    if let Some((folder, _)) = audit
+        .path
+        .as_deref()
+        .and_then(|path| path.rsplit_once('/'))
+        .filter(|(folder, _)| !folder.is_empty())
     {
-        plan.edit_for(ApiServer, audit.path.origin).mount("audit-log", folder, Mount::WritableFolder);
+        plan.edit_for(ApiServer, audit.path.origin).mount(
+            "audit-log",
+            folder,
+            Mount::WritableFolder,
+        );
     }
 }
 
@@ -65,7 +102,11 @@ fn compose(
             rules.push(Value::from_json(&rule, profile.origin));
         }
     }
-    rules.extend(profile_rules(*profile).iter().map(|rule| Value::from_json(rule, profile.origin)));
+    rules.extend(
+        profile_rules(*profile)
+            .iter()
+            .map(|rule| Value::from_json(rule, profile.origin)),
+    );
 
     let header = json!({
         "apiVersion": "audit.k8s.io/v1",
@@ -87,8 +128,7 @@ fn profile_rules(profile: AuditProfile) -> Vec<Json> {
             { "group": "authentication.k8s.io", "resources": ["tokenreviews"] },
         ],
     });
-    let writes =
-        json!({ "level": "RequestResponse", "verbs": ["update", "patch", "create", "delete", "deletecollection"] });
+    let writes = json!({ "level": "RequestResponse", "verbs": ["update", "patch", "create", "delete", "deletecollection"] });
     let rest = |level: &str| json!({ "level": level });
     match profile {
         AuditProfile::None => vec![rest("None")],

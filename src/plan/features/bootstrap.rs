@@ -12,7 +12,9 @@ use crate::resolve::labels::kubelet_may_set;
 use crate::resolve::{ApiAccess, Endpoint, Machine};
 
 pub fn edit(plan: &mut MachinePlan<'_>) {
-    let Some(node) = plan.machine.control_plane() else { return };
+    let Some(node) = plan.machine.control_plane() else {
+        return;
+    };
     let (cluster, lock) = (plan.context.cluster, plan.context.lock);
     // Not through the local proxy: these must work when the kubelet does not.
     let server = match *cluster.api_access {
@@ -24,13 +26,23 @@ pub fn edit(plan: &mut MachinePlan<'_>) {
     }
     let rights = vec![
         objects::binding(ADMINS, "cluster-admin", &Subject::Group(ADMINS)),
-        objects::binding("kubebale:kubelet-api-admin", "system:kubelet-api-admin", &Subject::User(KUBELET_CLIENT)),
+        objects::binding(
+            "kubebale:kubelet-api-admin",
+            "system:kubelet-api-admin",
+            &Subject::User(KUBELET_CLIENT),
+        ),
     ];
     plan.bootstrap("10-rbac", rights, Vec::new());
     for manifest in &cluster.manifests {
-        let file =
-            File { content: Content::Bytes(manifest.text.value.clone()), mode: 0o600, origin: manifest.text.origin };
-        plan.files.insert(format!("{}/50-{}.yaml", layout::BOOTSTRAP, manifest.name), file);
+        let file = File {
+            content: Content::Bytes(manifest.text.value.clone()),
+            mode: 0o600,
+            origin: manifest.text.origin,
+        };
+        plan.files.insert(
+            format!("{}/50-{}.yaml", layout::BOOTSTRAP, manifest.name),
+            file,
+        );
     }
     for (machine, _) in cluster.nodes() {
         let labels = reserved_labels(machine);
@@ -41,8 +53,11 @@ pub fn edit(plan: &mut MachinePlan<'_>) {
         }
     }
     let release = u32::from(cluster.version.minor) * 10_000 + u32::from(cluster.version.patch);
-    let tokens: Vec<String> = super::pools::tokens(plan.context).map(|token| token.id()).collect();
-    let variables = json!({ "REVISION": lock.revision, "RELEASE": release, "TOKENS": tokens.join(" ") });
+    let tokens: Vec<String> = super::pools::tokens(plan.context)
+        .map(|token| token.id())
+        .collect();
+    let variables =
+        json!({ "REVISION": lock.revision, "RELEASE": release, "TOKENS": tokens.join(" ") });
     plan.put(
         &format!("{}/bootstrap.env", layout::KUBEBALE),
         0o644,
@@ -52,7 +67,14 @@ pub fn edit(plan: &mut MachinePlan<'_>) {
 
 /// The labels that a kubelet may not give itself.
 fn reserved_labels(machine: &Machine) -> Map<String, Json> {
-    let own = machine.labels.iter().filter(|(key, _)| !kubelet_may_set(key));
-    let role = machine.control_plane().map(|_| (CONTROL_PLANE.to_owned(), "".into()));
-    role.into_iter().chain(own.map(|(key, value)| (key.clone(), value.as_str().into()))).collect()
+    let own = machine
+        .labels
+        .iter()
+        .filter(|(key, _)| !kubelet_may_set(key));
+    let role = machine
+        .control_plane()
+        .map(|_| (CONTROL_PLANE.to_owned(), "".into()));
+    role.into_iter()
+        .chain(own.map(|(key, value)| (key.clone(), value.as_str().into())))
+        .collect()
 }

@@ -13,15 +13,31 @@ use crate::resolve::cloud::Provider;
 const NAME: &str = "cloud-controller-manager";
 
 pub fn edit(plan: &mut MachinePlan<'_>) {
-    let Some(cloud) = &plan.context.cluster.cloud else { return };
-    plan.edit_for(Kubelet, cloud.origin).set("cloud-provider", "external");
+    let Some(cloud) = &plan.context.cluster.cloud else {
+        return;
+    };
+    plan.edit_for(Kubelet, cloud.origin)
+        .set("cloud-provider", "external");
     plan.edit_for(ControllerManager, cloud.origin)
         .set("cloud-provider", "external")
         .set("configure-cloud-routes", false);
-    if cloud.provider.is_some_and(|provider| provider.short_hostname) {
-        let script = format!("{}/kubebale-short-hostname", plan.context.cluster.host.bin_dir);
-        plan.put(&script, 0o755, Content::text(include_str!("short-hostname.sh")));
-        let drop_in = format!("{}/kubelet.service.d/05-short-hostname.conf", crate::layout::UNITS);
+    if cloud
+        .provider
+        .is_some_and(|provider| provider.short_hostname)
+    {
+        let script = format!(
+            "{}/kubebale-short-hostname",
+            plan.context.cluster.host.bin_dir
+        );
+        plan.put(
+            &script,
+            0o755,
+            Content::text(include_str!("short-hostname.sh")),
+        );
+        let drop_in = format!(
+            "{}/kubelet.service.d/05-short-hostname.conf",
+            crate::layout::UNITS
+        );
         plan.put(
             &drop_in,
             0o600,
@@ -31,13 +47,22 @@ pub fn edit(plan: &mut MachinePlan<'_>) {
             ),
         );
     }
-    let (Some(config), Some(_)) = (&cloud.config, plan.machine.control_plane()) else { return };
+    let (Some(config), Some(_)) = (&cloud.config, plan.machine.control_plane()) else {
+        return;
+    };
     let data = json!({ "data": { "cloud.conf": BASE64_STANDARD.encode(&config.value) } });
-    let (mut all, mut fills) = (vec![objects::system("v1", "Secret", "cloud-config", data)], Vec::new());
+    let (mut all, mut fills) = (
+        vec![objects::system("v1", "Secret", "cloud-config", data)],
+        Vec::new(),
+    );
     if let Some(provider) = cloud.provider {
         let role = format!("system:{NAME}");
-        let mut daemons =
-            objects::workload("DaemonSet", &format!("{}-{NAME}", provider.name), NAME, pod(plan, provider));
+        let mut daemons = objects::workload(
+            "DaemonSet",
+            &format!("{}-{NAME}", provider.name),
+            NAME,
+            pod(plan, provider),
+        );
         daemons["spec"]["template"]["metadata"]["annotations"] = json!({});
         fills.push(
             KeyRef::Checksum(config.value.clone())
@@ -55,9 +80,13 @@ pub fn edit(plan: &mut MachinePlan<'_>) {
 
 fn pod(plan: &MachinePlan<'_>, provider: &Provider) -> Json {
     let cluster = plan.context.cluster;
-    let proxy = cluster.proxy.iter().flat_map(|proxy| super::proxy::variables(plan, proxy));
+    let proxy = cluster
+        .proxy
+        .iter()
+        .flat_map(|proxy| super::proxy::variables(plan, proxy));
     let mut volumes = vec![json!({ "name": "config", "secret": { "secretName": "cloud-config" } })];
-    let mut mounts = vec![json!({ "name": "config", "mountPath": "/etc/config", "readOnly": true })];
+    let mut mounts =
+        vec![json!({ "name": "config", "mountPath": "/etc/config", "readOnly": true })];
     for (index, folder) in cluster.host.ca_dirs.iter().enumerate() {
         volumes.push(json!({ "name": format!("host-ca-{index}"), "hostPath": { "path": folder.to_string(), "type": "DirectoryOrCreate" } }));
         mounts.push(json!({ "name": format!("host-ca-{index}"), "mountPath": folder.to_string(), "readOnly": true }));

@@ -27,7 +27,10 @@ pub fn controller_manager(plan: &mut MachinePlan<'_>) {
         .set("cluster-signing-cert-file", signer)
         .set("cluster-signing-key-file", signer_key)
         .set("controllers", "*,bootstrapsigner,tokencleaner")
-        .set("requestheader-client-ca-file", layout::pki("front-proxy-ca.crt"))
+        .set(
+            "requestheader-client-ca-file",
+            layout::pki("front-proxy-ca.crt"),
+        )
         .set("root-ca-file", layout::CA)
         .set("service-account-private-key-file", layout::pki("sa.key"))
         .set("use-service-account-credentials", true);
@@ -46,11 +49,9 @@ pub fn controller_manager(plan: &mut MachinePlan<'_>) {
         manager.set_from(&format!("node-cidr-mask-size{family}"), mask.origin, mask);
     }
     if let Some(folder) = flex_volumes {
-        manager.set_from("flex-volume-plugin-dir", folder.origin, folder).mount(
-            "flex-volumes",
-            folder,
-            Mount::WritableFolder,
-        );
+        manager
+            .set_from("flex-volume-plugin-dir", folder.origin, folder)
+            .mount("flex-volumes", folder, Mount::WritableFolder);
     }
 }
 

@@ -16,10 +16,15 @@ pub fn edit(plan: &mut MachinePlan<'_>) {
         { "apiGroups": ["discovery.k8s.io"], "resources": ["endpointslices"], "verbs": ["list", "watch"] },
     ]);
     let corefile = include_str!("Corefile").replace("CLUSTER_DOMAIN", &cluster.domain);
-    let mut deployment =
-        objects::workload("Deployment", "coredns", "kube-dns", pod(&cluster.images.on_node(Image::Coredns)));
+    let mut deployment = objects::workload(
+        "Deployment",
+        "coredns",
+        "kube-dns",
+        pod(&cluster.images.on_node(Image::Coredns)),
+    );
     deployment["spec"]["replicas"] = 2.into();
-    deployment["spec"]["strategy"] = json!({ "type": "RollingUpdate", "rollingUpdate": { "maxUnavailable": 1 } });
+    deployment["spec"]["strategy"] =
+        json!({ "type": "RollingUpdate", "rollingUpdate": { "maxUnavailable": 1 } });
     let service = json!({
         "metadata": { "labels": { "k8s-app": "kube-dns", "kubernetes.io/name": "CoreDNS" } },
         "spec": { "clusterIP": cluster.network.dns_address(), "selector": { "k8s-app": "kube-dns" }, "ports": ports("port") },
@@ -27,8 +32,17 @@ pub fn edit(plan: &mut MachinePlan<'_>) {
     let all = vec![
         objects::service_account("coredns"),
         objects::cluster_role("system:coredns", reads),
-        objects::binding("system:coredns", "system:coredns", &Subject::ServiceAccount("coredns")),
-        objects::system("v1", "ConfigMap", "coredns", json!({ "data": { "Corefile": corefile } })),
+        objects::binding(
+            "system:coredns",
+            "system:coredns",
+            &Subject::ServiceAccount("coredns"),
+        ),
+        objects::system(
+            "v1",
+            "ConfigMap",
+            "coredns",
+            json!({ "data": { "Corefile": corefile } }),
+        ),
         deployment,
         objects::system("v1", "Service", "kube-dns", service),
     ];
@@ -36,8 +50,14 @@ pub fn edit(plan: &mut MachinePlan<'_>) {
 }
 
 fn ports(field: &str) -> Json {
-    let ports = [("dns", 53, "UDP"), ("dns-tcp", 53, "TCP"), ("metrics", 9153, "TCP")];
-    ports.map(|(name, port, protocol)| json!({ "name": name, field: port, "protocol": protocol })).into()
+    let ports = [
+        ("dns", 53, "UDP"),
+        ("dns-tcp", 53, "TCP"),
+        ("metrics", 9153, "TCP"),
+    ];
+    ports
+        .map(|(name, port, protocol)| json!({ "name": name, field: port, "protocol": protocol }))
+        .into()
 }
 
 fn pod(image: &str) -> Json {

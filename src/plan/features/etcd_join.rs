@@ -10,7 +10,11 @@ use crate::render::Template;
 use crate::resolve::Endpoint;
 
 pub fn edit(plan: &mut MachinePlan<'_>) {
-    let Some(((members, true), node)) = plan.get(Etcd).map(|_| initial_cluster(plan)).zip(plan.machine.node()) else {
+    let Some(((members, true), node)) = plan
+        .get(Etcd)
+        .map(|_| initial_cluster(plan))
+        .zip(plan.machine.node())
+    else {
         return;
     };
     let mut earlier: Vec<String> = members
@@ -19,7 +23,10 @@ pub fn edit(plan: &mut MachinePlan<'_>) {
         .map(|(_, address)| peer_url(*address))
         .collect();
     earlier.sort();
-    let servers: Vec<String> = members.iter().map(|(_, address)| Endpoint::at(*address, 2379).url()).collect();
+    let servers: Vec<String> = members
+        .iter()
+        .map(|(_, address)| Endpoint::at(*address, 2379).url())
+        .collect();
     let variables = json!({
         "PEER": peer_url(node.address()),
         "EARLIER": earlier.join(" "),

@@ -12,22 +12,39 @@ const FOLDER: &str = "/etc/kubernetes/local-proxy";
 
 pub fn edit(plan: &mut MachinePlan<'_>) {
     let cluster = plan.context.cluster;
-    let Some(proxy) = cluster.local_proxy() else { return };
+    let Some(proxy) = cluster.local_proxy() else {
+        return;
+    };
     let at = |node: &crate::resolve::Node| Endpoint::at(node.address(), *cluster.api_port);
-    let mut servers: Vec<(String, Endpoint)> =
-        cluster.control_plane().map(|(machine, node)| (machine.output(), at(node))).collect();
+    let mut servers: Vec<(String, Endpoint)> = cluster
+        .control_plane()
+        .map(|(machine, node)| (machine.output(), at(node)))
+        .collect();
     let own = plan.machine.control_plane().map(at);
     let is_preferred = |server: &Endpoint| own.as_ref().is_none_or(|own| own == server);
-    let mut backups: Vec<_> = servers.extract_if(.., |(_, server)| !is_preferred(server)).collect();
-    if !servers.iter().chain(&backups).any(|(_, server)| *server == *cluster.endpoint) {
+    let mut backups: Vec<_> = servers
+        .extract_if(.., |(_, server)| !is_preferred(server))
+        .collect();
+    if !servers
+        .iter()
+        .chain(&backups)
+        .any(|(_, server)| *server == *cluster.endpoint)
+    {
         backups.push(("endpoint".into(), cluster.endpoint.value.clone()));
     }
     let list = |servers: &[(String, Endpoint)]| -> Json {
-        servers.iter().map(|(name, server)| json!({ "name": name, "address": server.to_string() })).collect()
+        servers
+            .iter()
+            .map(|(name, server)| json!({ "name": name, "address": server.to_string() }))
+            .collect()
     };
 
     // Readable by all, because HAProxy's image does not run as root.
-    let ca = plan.put(&format!("{FOLDER}/ca.crt"), 0o644, Content::Key(KeyRef::TrustWithParents(Ca::Kubernetes)));
+    let ca = plan.put(
+        &format!("{FOLDER}/ca.crt"),
+        0o644,
+        Content::Key(KeyRef::TrustWithParents(Ca::Kubernetes)),
+    );
     let variables = json!({
         "port": *proxy.port,
         "interval": proxy.interval.millis(),
@@ -38,7 +55,11 @@ pub fn edit(plan: &mut MachinePlan<'_>) {
         "preferred": list(&servers),
         "backups": list(&backups),
     });
-    let config = plan.put(&format!("{FOLDER}/haproxy.cfg"), 0o644, Content::Template(Template::Haproxy, variables));
+    let config = plan.put(
+        &format!("{FOLDER}/haproxy.cfg"),
+        0o644,
+        Content::Template(Template::Haproxy, variables),
+    );
     plan.run(LocalProxy, cluster.images.on_node(Image::Haproxy))
         .words(&["-W", "-db", "-f", &config])
         .mount("config", FOLDER, Mount::Folder)

@@ -17,10 +17,28 @@ pub fn bridge(plan: &mut MachinePlan<'_>) {
         return;
     }
     // The controller manager gives the only node the first part of each range.
-    let own = |range: IpNet| IpNet::new(range.addr(), *network.node_mask(range)).unwrap_or(range).to_string();
-    let ranges: Vec<Json> = network.pods.iter().map(|range| json!([{ "subnet": own(*range) }])).collect();
-    let everywhere = |range: IpNet| if range.addr().is_ipv4() { "0.0.0.0/0" } else { "::/0" };
-    let routes: Vec<Json> = network.pods.iter().map(|range| json!({ "dst": everywhere(*range) })).collect();
+    let own = |range: IpNet| {
+        IpNet::new(range.addr(), *network.node_mask(range))
+            .unwrap_or(range)
+            .to_string()
+    };
+    let ranges: Vec<Json> = network
+        .pods
+        .iter()
+        .map(|range| json!([{ "subnet": own(*range) }]))
+        .collect();
+    let everywhere = |range: IpNet| {
+        if range.addr().is_ipv4() {
+            "0.0.0.0/0"
+        } else {
+            "::/0"
+        }
+    };
+    let routes: Vec<Json> = network
+        .pods
+        .iter()
+        .map(|range| json!({ "dst": everywhere(*range) }))
+        .collect();
     let config = json!({
         "cniVersion": "1.0.0",
         "name": "kubebale",
@@ -33,19 +51,34 @@ pub fn bridge(plan: &mut MachinePlan<'_>) {
             { "type": "portmap", "capabilities": { "portMappings": true } },
         ],
     });
-    plan.put("/etc/cni/net.d/10-kubebale.conflist", 0o600, Content::text(format!("{config:#}\n")));
+    plan.put(
+        "/etc/cni/net.d/10-kubebale.conflist",
+        0o600,
+        Content::text(format!("{config:#}\n")),
+    );
 }
 
 pub fn kube_proxy(plan: &mut MachinePlan<'_>) {
     let cluster = plan.context.cluster;
-    let (Some(mode), Some(_)) = (*cluster.network.kube_proxy, plan.machine.control_plane()) else { return };
+    let (Some(mode), Some(_)) = (*cluster.network.kube_proxy, plan.machine.control_plane()) else {
+        return;
+    };
     let config = kube_proxy_config(plan, mode);
     // It runs on every node, and cannot use the Service that it has yet to make work.
-    let server =
-        cluster.local_proxy().map_or(cluster.endpoint.value.clone(), |proxy| Endpoint::at([127, 0, 0, 1], *proxy.port));
+    let server = cluster
+        .local_proxy()
+        .map_or(cluster.endpoint.value.clone(), |proxy| {
+            Endpoint::at([127, 0, 0, 1], *proxy.port)
+        });
     let account = "/var/run/secrets/kubernetes.io/serviceaccount";
-    let trust = json!({ "server": server.url(), "certificate-authority": format!("{account}/ca.crt") });
-    let access = kubeconfig(&cluster.name, "kube-proxy", trust, json!({ "tokenFile": format!("{account}/token") }));
+    let trust =
+        json!({ "server": server.url(), "certificate-authority": format!("{account}/ca.crt") });
+    let access = kubeconfig(
+        &cluster.name,
+        "kube-proxy",
+        trust,
+        json!({ "tokenFile": format!("{account}/token") }),
+    );
     let text = |object: Json| yaml::write(&[object]).unwrap_or_default();
     let data = json!({ "config.conf": text(config.to_json()), "kubeconfig.conf": text(access) });
 
@@ -59,7 +92,11 @@ pub fn kube_proxy(plan: &mut MachinePlan<'_>) {
         json!({ "checksum/config": hex::encode(Sha256::digest(data.to_string())) });
     let all = vec![
         objects::service_account("kube-proxy"),
-        objects::binding("kubebale:node-proxier", "system:node-proxier", &Subject::ServiceAccount("kube-proxy")),
+        objects::binding(
+            "kubebale:node-proxier",
+            "system:node-proxier",
+            &Subject::ServiceAccount("kube-proxy"),
+        ),
         objects::system("v1", "ConfigMap", "kube-proxy", json!({ "data": data })),
         daemons,
     ];

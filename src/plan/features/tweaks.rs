@@ -20,7 +20,8 @@ pub fn edit(plan: &mut MachinePlan<'_>) {
             }
         }
         if *tweaks.verbosity > 0 {
-            plan.edit(component).set_from("v", tweaks.verbosity.origin, tweaks.verbosity);
+            plan.edit(component)
+                .set_from("v", tweaks.verbosity.origin, tweaks.verbosity);
         }
         arguments(plan, component);
         type Table = fn(&mut Process) -> &mut Pairs;
@@ -33,22 +34,28 @@ pub fn edit(plan: &mut MachinePlan<'_>) {
         ];
         for (pairs, table) in tables {
             for (name, value) in pairs {
-                plan.edit_for(component, value.origin).pair(table, name, value);
+                plan.edit_for(component, value.origin)
+                    .pair(table, name, value);
             }
         }
         for (name, volume) in &tweaks.volumes {
-            plan.edit_for(component, volume.origin).volume(name, volume.value.clone());
+            plan.edit_for(component, volume.origin)
+                .volume(name, volume.value.clone());
         }
     }
     plan.kubelet_config.cover(&settings.kubelet_config);
-    plan.kubelet_unit.extend(settings.kubelet_unit.iter().cloned());
+    plan.kubelet_unit
+        .extend(settings.kubelet_unit.iter().cloned());
 }
 
 fn arguments(plan: &mut MachinePlan<'_>, component: Component) {
     let tweaks = &plan.settings().tweaks[&component];
     let items = |values: &'_ [Sourced<String>]| -> Vec<Sourced<String>> {
-        let split =
-            values.iter().flat_map(|value| value.split(',').map(|item| value.origin.of(item.trim().to_owned())));
+        let split = values.iter().flat_map(|value| {
+            value
+                .split(',')
+                .map(|item| value.origin.of(item.trim().to_owned()))
+        });
         split.filter(|item| !item.is_empty()).collect()
     };
     for (flag, values) in &tweaks.args {
@@ -58,7 +65,8 @@ fn arguments(plan: &mut MachinePlan<'_>, component: Component) {
                 plan.edit_for(component, gate.origin).add_item(flag, gate);
             }
         } else {
-            plan.edit(component).repeat(flag.origin.of(flag), values.clone());
+            plan.edit(component)
+                .repeat(flag.origin.of(flag), values.clone());
         }
     }
     for (flag, values) in &tweaks.add_items {
@@ -68,7 +76,8 @@ fn arguments(plan: &mut MachinePlan<'_>, component: Component) {
     }
     for (flag, values) in &tweaks.remove_items {
         for item in items(values) {
-            plan.edit_for(component, item.origin).remove_item(flag, &item);
+            plan.edit_for(component, item.origin)
+                .remove_item(flag, &item);
         }
     }
     for flag in &tweaks.remove_args {
@@ -80,8 +89,13 @@ fn arguments(plan: &mut MachinePlan<'_>, component: Component) {
 pub(super) fn gate_fields(gates: &[(String, Sourced<bool>)]) -> Value {
     let mut fields = Value::empty();
     if let Some((_, first)) = gates.first() {
-        let table = gates.iter().map(|(name, on)| (name.clone(), Value::new(Data::Bool(on.value), on.origin)));
-        fields.set("featureGates", Value::new(Data::Table(table.collect()), first.origin));
+        let table = gates
+            .iter()
+            .map(|(name, on)| (name.clone(), Value::new(Data::Bool(on.value), on.origin)));
+        fields.set(
+            "featureGates",
+            Value::new(Data::Table(table.collect()), first.origin),
+        );
     }
     fields
 }

@@ -29,13 +29,25 @@ pub struct Cloud {
 
 impl Cloud {
     pub(super) fn read(at: At<'_>) -> Self {
-        let provider = PROVIDERS.into_iter().find(|provider| at.get("provider").is(provider.name));
+        let provider = PROVIDERS
+            .into_iter()
+            .find(|provider| at.get("provider").is(provider.name));
         let config = at.get("config");
         if provider.is_some() && config.present().is_none() && !config.is_rejected() {
-            at.get("provider").refuse("this provider needs its configuration", "add `config = \"cloud.conf\"`");
+            at.get("provider").refuse(
+                "this provider needs its configuration",
+                "add `config = \"cloud.conf\"`",
+            );
         }
-        let checked =
-            |text: &str| provider.map_or(Ok(()), |provider| (provider.check_config)(text)).map(|()| text.to_owned());
-        Self { origin: at.get("provider").origin(), provider, config: config.parse_file(checked) }
+        let checked = |text: &str| {
+            provider
+                .map_or(Ok(()), |provider| (provider.check_config)(text))
+                .map(|()| text.to_owned())
+        };
+        Self {
+            origin: at.get("provider").origin(),
+            provider,
+            config: config.parse_file(checked),
+        }
     }
 }

@@ -24,12 +24,14 @@ pub fn controller_image(version: Version) -> String {
         31 => 4,
         _ => 0,
     };
-    format!("registry.k8s.io/provider-os/openstack-cloud-controller-manager:v1.{}.{patch}", version.minor)
+    format!(
+        "registry.k8s.io/provider-os/openstack-cloud-controller-manager:v1.{}.{patch}",
+        version.minor
+    )
 }
 
 fn permissions() -> Json {
-    let allow =
-        |resources: &[&str], verbs: &[&str]| json!({ "apiGroups": [""], "resources": resources, "verbs": verbs });
+    let allow = |resources: &[&str], verbs: &[&str]| json!({ "apiGroups": [""], "resources": resources, "verbs": verbs });
     json!([
         allow(&["nodes", "persistentvolumes"], &["*"]),
         allow(&["nodes/status", "services/status"], &["patch"]),
@@ -49,7 +51,11 @@ fn check_config(text: &str) -> Result<(), Invalid> {
     let has = |choices: &[&str]| choices.iter().any(|key| keys.contains(*key));
     let needed: &[&[&str]] = if has(&["use-clouds"]) {
         &[]
-    } else if has(&["application-credential-id", "application-credential-name", "application-credential-secret"]) {
+    } else if has(&[
+        "application-credential-id",
+        "application-credential-name",
+        "application-credential-secret",
+    ]) {
         &[
             &["auth-url"],
             &["region"],
@@ -57,18 +63,48 @@ fn check_config(text: &str) -> Result<(), Invalid> {
             &["application-credential-secret"],
         ]
     } else if has(&["trust-id"]) {
-        &[&["auth-url"], &["region"], &["password", "trustee-password"]]
+        &[
+            &["auth-url"],
+            &["region"],
+            &["password", "trustee-password"],
+        ]
     } else {
-        &[&["auth-url"], &["region"], &["username", "user-id"], &["password"], &["tenant-id", "tenant-name"]]
+        &[
+            &["auth-url"],
+            &["region"],
+            &["username", "user-id"],
+            &["password"],
+            &["tenant-id", "tenant-name"],
+        ]
     };
-    let domain: &[&str] = &["domain-id", "domain-name", "user-domain-id", "user-domain-name"];
-    let by_name = has(&["username"]) && !has(&["user-id", "application-credential-id", "use-clouds"]);
-    match needed.iter().copied().chain(by_name.then_some(domain)).find(|choices| !has(choices)) {
+    let domain: &[&str] = &[
+        "domain-id",
+        "domain-name",
+        "user-domain-id",
+        "user-domain-name",
+    ];
+    let by_name =
+        has(&["username"]) && !has(&["user-id", "application-credential-id", "use-clouds"]);
+    match needed
+        .iter()
+        .copied()
+        .chain(by_name.then_some(domain))
+        .find(|choices| !has(choices))
+    {
         None => Ok(()),
         Some(missing) => {
-            let near = keys.iter().any(|key| suggestion(key, missing.iter().copied()).is_some());
-            let fix = if near { "a key there is spelt almost like it: correct that" } else { "add it" };
-            Err(Invalid::new(format!("has no `{}` in [Global]", missing.join("` or `")), fix))
+            let near = keys
+                .iter()
+                .any(|key| suggestion(key, missing.iter().copied()).is_some());
+            let fix = if near {
+                "a key there is spelt almost like it: correct that"
+            } else {
+                "add it"
+            };
+            Err(Invalid::new(
+                format!("has no `{}` in [Global]", missing.join("` or `")),
+                fix,
+            ))
         }
     }
 }
@@ -77,7 +113,9 @@ fn check_config(text: &str) -> Result<(), Invalid> {
 fn global_keys(text: &str) -> Result<BTreeSet<String>, Invalid> {
     let (mut section, mut keys) = (None, BTreeSet::new());
     for (number, line) in (1..).zip(text.lines().map(str::trim)) {
-        let refuse = |problem: &str, fix: &str| Err(Invalid::new(format!("{problem} in line {number}"), fix));
+        let refuse = |problem: &str, fix: &str| {
+            Err(Invalid::new(format!("{problem} in line {number}"), fix))
+        };
         if line.is_empty() || line.starts_with(['#', ';']) {
             continue;
         }
@@ -85,20 +123,37 @@ fn global_keys(text: &str) -> Result<BTreeSet<String>, Invalid> {
             section = Some(name.trim().to_lowercase());
             continue;
         }
-        let (key, value) = line.split_once('=').map_or((line, "true"), |(key, value)| (key.trim(), value.trim()));
-        if section.is_none() || key.is_empty() || !key.chars().all(|letter| letter.is_alphanumeric() || letter == '-') {
-            return refuse("has a fault", "write `key = value` below a `[Section]`, with `-` and not `_` in the key");
+        let (key, value) = line
+            .split_once('=')
+            .map_or((line, "true"), |(key, value)| (key.trim(), value.trim()));
+        if section.is_none()
+            || key.is_empty()
+            || !key
+                .chars()
+                .all(|letter| letter.is_alphanumeric() || letter == '-')
+        {
+            return refuse(
+                "has a fault",
+                "write `key = value` below a `[Section]`, with `-` and not `_` in the key",
+            );
         }
         let bare = value.replace("\\\\", "").replace("\\\"", "");
         let unquoted = bare.split('"').step_by(2).collect::<Vec<_>>().join("q");
-        let code = unquoted.split(" #").next().and_then(|rest| rest.split(" ;").next()).unwrap_or_default();
-        if code.contains(['#', ';', '\\']) || (code == unquoted && bare.matches('"').count() % 2 == 1) {
+        let code = unquoted
+            .split(" #")
+            .next()
+            .and_then(|rest| rest.split(" ;").next())
+            .unwrap_or_default();
+        if code.contains(['#', ';', '\\'])
+            || (code == unquoted && bare.matches('"').count() % 2 == 1)
+        {
             return refuse(
                 "has a value that would be cut short",
                 "put it in double quotes, with `\\` before `\"` and `\\`",
             );
         }
-        let empty = ["", "\"\""].contains(&value) || (key == "use-clouds" && value.contains("false"));
+        let empty =
+            ["", "\"\""].contains(&value) || (key == "use-clouds" && value.contains("false"));
         if section.as_deref() == Some("global") && !empty {
             keys.insert(key.to_lowercase());
         }

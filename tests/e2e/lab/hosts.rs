@@ -43,18 +43,27 @@ restrict_oom_score_adj = true
 maxPerCore = 0
 "#,
         bin = bin.display(),
-        images = folder().join("images").join(release.rsplit_once('.').unwrap().0).display(),
+        images = folder()
+            .join("images")
+            .join(release.rsplit_once('.').unwrap().0)
+            .display(),
     )
 }
 
 pub fn node(name: &str, role: &str, number: u8) -> String {
-    format!("[nodes.{name}]\nrole = \"{role}\"\naddress = \"10.77.0.{number}\"\nschedulable = true\n")
+    format!(
+        "[nodes.{name}]\nrole = \"{role}\"\naddress = \"10.77.0.{number}\"\nschedulable = true\n"
+    )
 }
 
 impl Hosts {
     pub fn new() -> Self {
         let turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
-        Self { network: format!("kb{}", std::process::id()), names: RefCell::default(), _turn: turn }
+        Self {
+            network: format!("kb{}", std::process::id()),
+            names: RefCell::default(),
+            _turn: turn,
+        }
     }
 
     fn script(&self, words: &[&str]) -> Command {
@@ -82,7 +91,11 @@ impl Hosts {
     pub fn route_pods(&self, name: &str, number: u8) {
         let ipam = json!({ "type": "host-local", "subnet": format!("10.244.{number}.0/24"), "routes": [{ "dst": "0.0.0.0/0" }] });
         let config = json!({ "cniVersion": "1.0.0", "name": "lab", "plugins": [{ "type": "bridge", "isGateway": true, "ipam": ipam }] });
-        self.sh(name, &format!("mkdir -p /etc/cni/net.d; echo '{config}' > /etc/cni/net.d/lab.conflist")).ok();
+        self.sh(
+            name,
+            &format!("mkdir -p /etc/cni/net.d; echo '{config}' > /etc/cni/net.d/lab.conflist"),
+        )
+        .ok();
     }
 
     pub fn sh(&self, name: &str, script: &str) -> Done {
@@ -102,23 +115,38 @@ impl Hosts {
     /// Runs a script on this machine, in the hosts' network.
     pub fn beside(&self, project: &Project, script: &str) -> Command {
         let mut command = project.command("nsenter");
-        command.arg(format!("--net=/run/netns/{}", self.network)).args(["sh", "-ec", script]);
+        command
+            .arg(format!("--net=/run/netns/{}", self.network))
+            .args(["sh", "-ec", script]);
         for variable in ["http_proxy", "https_proxy", "all_proxy"] {
-            command.env_remove(variable).env_remove(variable.to_uppercase());
+            command
+                .env_remove(variable)
+                .env_remove(variable.to_uppercase());
         }
         command
     }
 
     /// The three lines of the manual.
     pub fn install(&self, name: &str, project: &Project, output: &str) {
-        let base = project.index()["outputs"][output]["base"].as_str().unwrap().to_owned();
+        let base = project.index()["outputs"][output]["base"]
+            .as_str()
+            .unwrap()
+            .to_owned();
         self.pipe(name, "tar -xzf - -C /", &project.archive(&base));
         self.pipe(name, "tar -xzf - -C /", &project.archive(output));
-        self.sh(name, "systemctl daemon-reload && systemctl restart containerd kubebale.target").ok();
+        self.sh(
+            name,
+            "systemctl daemon-reload && systemctl restart containerd kubebale.target",
+        )
+        .ok();
     }
 
     pub fn install_kubebale(&self, name: &str) {
-        self.pipe(name, "cat > /usr/local/bin/kubebale; chmod +x /usr/local/bin/kubebale", Path::new(KUBEBALE));
+        self.pipe(
+            name,
+            "cat > /usr/local/bin/kubebale; chmod +x /usr/local/bin/kubebale",
+            Path::new(KUBEBALE),
+        );
     }
 
     #[track_caller]
@@ -136,7 +164,10 @@ impl Hosts {
 
     /// The process of a static pod, by the host's own numbering.
     pub fn process(&self, name: &str, program: &str) -> String {
-        self.sh(name, &format!("pgrep -f '^[a-z/]*{program} ' | head -n 1")).ok().trim().to_owned()
+        self.sh(name, &format!("pgrep -f '^[a-z/]*{program} ' | head -n 1"))
+            .ok()
+            .trim()
+            .to_owned()
     }
 }
 
@@ -145,7 +176,11 @@ impl Drop for Hosts {
         for name in self.names.borrow().iter() {
             if std::thread::panicking() {
                 let logs = "journalctl -n 15 -u kubelet; journalctl -n 15 -u 'kubebale-*'; kubectl --request-timeout 3s get pods -A -o wide; tail -n 4 /var/log/pods/*/*/*.log";
-                eprintln!("=== {name}\n{}", self.sh(name, &format!("set +e; ({logs}) 2>&1 | cut -c -330")).out);
+                eprintln!(
+                    "=== {name}\n{}",
+                    self.sh(name, &format!("set +e; ({logs}) 2>&1 | cut -c -330"))
+                        .out
+                );
             }
             run(&mut self.script(&["down", name]));
         }

@@ -15,17 +15,25 @@ pub const LATEST: &str = RELEASES[5];
 
 pub fn folder() -> PathBuf {
     let folder = PathBuf::from(std::env::var_os("LAB").unwrap_or("/var/tmp/kubebale-lab".into()));
-    assert!(folder.join("rootfs.done").exists(), "the lab is missing: run tests/lab/setup.sh as root");
+    assert!(
+        folder.join("rootfs.done").exists(),
+        "the lab is missing: run tests/lab/setup.sh as root"
+    );
     folder
 }
 
 pub fn binaries(release: &str) -> PathBuf {
-    folder().join("k8s").join(release.rsplit_once('.').unwrap().0).join("bin")
+    folder()
+        .join("k8s")
+        .join(release.rsplit_once('.').unwrap().0)
+        .join("bin")
 }
 
 /// The minimal spec and `more`, with the etcd that the lab has.
 pub fn project(release: &str, more: &str) -> Project {
-    let project = Project::with(&format!("{more}\n[images]\netcd = \"registry.k8s.io/etcd:3.5.16-0\"\n"));
+    let project = Project::with(&format!(
+        "{more}\n[images]\netcd = \"registry.k8s.io/etcd:3.5.16-0\"\n"
+    ));
     project.replace("1.34.3", release);
     project
 }
@@ -40,7 +48,12 @@ pub fn eventually(what: &str, seconds: u64, mut attempt: impl FnMut() -> Done) -
             eprintln!("{what}: {:.0?}", start.elapsed());
             return done.out;
         }
-        assert!(start.elapsed().as_secs() < seconds, "timed out: {what}\n{}\n{}", done.out, done.err);
+        assert!(
+            start.elapsed().as_secs() < seconds,
+            "timed out: {what}\n{}\n{}",
+            done.out,
+            done.err
+        );
         std::thread::sleep(Duration::from_millis(500).max(start.elapsed() / 20));
     }
 }

@@ -6,7 +6,12 @@ use std::process::{Child, Command, Stdio};
 use super::{binaries, eventually, folder};
 use crate::common::*;
 
-pub const PODS: [&str; 4] = ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"];
+pub const PODS: [&str; 4] = [
+    "etcd",
+    "kube-apiserver",
+    "kube-controller-manager",
+    "kube-scheduler",
+];
 
 pub struct Sandbox<'a> {
     project: &'a Project,
@@ -28,7 +33,12 @@ impl<'a> Sandbox<'a> {
             .unwrap();
         let said = BufReader::new(holder.stdout.take().unwrap()).lines().next();
         assert_eq!(said.map(Result::unwrap).as_deref(), Some("ready"));
-        Self { project, release: release.into(), holder, processes: Vec::new() }
+        Self {
+            project,
+            release: release.into(),
+            holder,
+            processes: Vec::new(),
+        }
     }
 
     /// Builds the project, unpacks cp-1 with GNU tar, and starts `pods`.
@@ -36,8 +46,13 @@ impl<'a> Sandbox<'a> {
         let node = project.node();
         project.sh("rm -rf tree; mkdir tree; for archive in result/*-base-control-* result/*-node-cp-1-*; do tar -xzf $archive -C tree; done; tar -xzf result/*-admin-*").ok();
         let release = project.index()["kubernetes"].as_str().unwrap().to_owned();
-        let mut sandbox = Self::new(project, &release, &[&node.flag("kube-apiserver", "advertise-address")]);
-        pods.iter().for_each(|pod| sandbox.start(pod, &node.command(pod)));
+        let mut sandbox = Self::new(
+            project,
+            &release,
+            &[&node.flag("kube-apiserver", "advertise-address")],
+        );
+        pods.iter()
+            .for_each(|pod| sandbox.start(pod, &node.command(pod)));
         sandbox.ready();
         sandbox
     }
@@ -47,11 +62,19 @@ impl<'a> Sandbox<'a> {
     }
 
     fn enter(&self) -> Command {
-        let namespace = |kind: &str, file: &str| format!("--{kind}=/proc/{}/ns/{file}", self.holder.id());
-        let path =
-            format!("{}:{}:/usr/sbin:/usr/bin", binaries(&self.release).display(), folder().join("etcd").display());
+        let namespace =
+            |kind: &str, file: &str| format!("--{kind}=/proc/{}/ns/{file}", self.holder.id());
+        let path = format!(
+            "{}:{}:/usr/sbin:/usr/bin",
+            binaries(&self.release).display(),
+            folder().join("etcd").display()
+        );
         let mut command = Command::new("nsenter");
-        command.args([namespace("net", "net"), namespace("mount", "mnt"), namespace("pid", "pid_for_children")]);
+        command.args([
+            namespace("net", "net"),
+            namespace("mount", "mnt"),
+            namespace("pid", "pid_for_children"),
+        ]);
         command.args(["env", "-C"]).arg(self.project.root());
         command
             .env_clear()
@@ -78,7 +101,12 @@ impl<'a> Sandbox<'a> {
     pub fn stop(&mut self) {
         while let Some(mut process) = self.processes.pop() {
             // nsenter forks, and passes no signal on.
-            self.project.sh(&format!("kill $(cat /proc/{0}/task/{0}/children)", process.id())).ok();
+            self.project
+                .sh(&format!(
+                    "kill $(cat /proc/{0}/task/{0}/children)",
+                    process.id()
+                ))
+                .ok();
             process.wait().unwrap();
         }
     }
@@ -101,8 +129,14 @@ impl<'a> Sandbox<'a> {
 
     /// The events for objects named `name`.
     pub fn audit_events(&self, name: &str) -> Vec<Json> {
-        let log = self.sh(&format!("grep -F '\"name\":\"{name}\"' /var/log/kubernetes/audit/audit.log || true")).ok();
-        log.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+        let log = self
+            .sh(&format!(
+                "grep -F '\"name\":\"{name}\"' /var/log/kubernetes/audit/audit.log || true"
+            ))
+            .ok();
+        log.lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
     }
 }
 
@@ -113,6 +147,8 @@ impl Drop for Sandbox<'_> {
         }
         drop(self.holder.stdin.take());
         self.holder.wait().unwrap();
-        self.processes.iter_mut().for_each(|process| drop(process.wait()));
+        self.processes
+            .iter_mut()
+            .for_each(|process| drop(process.wait()));
     }
 }
