@@ -53,3 +53,4 @@ generate:
     cargo run -q -- schema --markdown > docs/keys.md
     cargo run -q -- schema --rules > docs/rules.md
     cargo run -q -- man --markdown > docs/commands.md
+    UPDATE_SNAPSHOTS=1 cargo test -q --test cli snapshot_

@@ -22,3 +22,5 @@ mod plan;
 mod properties;
 mod release;
 mod rules;
+mod snapshot_bundles;
+mod snapshot_json;

@@ -5,6 +5,7 @@ pub mod certificates;
 pub mod payload;
 pub mod pinned;
 pub mod server;
+pub mod snapshot;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -13,12 +14,23 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 pub use serde_json::{Value as Json, json};
+use sha2::{Digest, Sha256};
 
 pub const KUBEBALE: &str = env!("CARGO_BIN_EXE_kubebale");
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 pub const MINIMAL: &str = "[cluster]\nname = \"demo\"\nkubernetes = \"1.34.3\"\n\n[nodes.cp-1]\nrole = \"control-plane\"\nschedulable = true\naddress = \"10.0.0.11\"\n";
 pub const WORKER: &str =
     "[network]\ncni = \"none\"\n[nodes.w-1]\nrole = \"worker\"\naddress = \"10.0.0.21\"\n";
+
+/// The one place where tests read their environment.
+#[allow(clippy::disallowed_methods, reason = "a test is not a build")]
+pub fn environment(name: &str) -> Option<String> {
+    std::env::var(name).ok()
+}
+
+pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
+    hex::encode(Sha256::digest(bytes))
+}
 
 #[derive(Debug)]
 pub struct Done {
@@ -156,7 +168,7 @@ impl Project {
         let path = format!(
             "{}:{}",
             Path::new(KUBEBALE).parent().unwrap().display(),
-            std::env::var_os("PATH").unwrap().display()
+            environment("PATH").unwrap()
         );
         command
             .current_dir(self.root())

@@ -1,6 +1,6 @@
 //! Small stand-ins for programs and images.
 
-use super::json;
+use super::{json, sha256};
 
 pub fn program(arch: &str) -> Vec<u8> {
     [
@@ -23,19 +23,29 @@ pub fn tar(files: &[(String, Vec<u8>)]) -> Vec<u8> {
     builder.into_inner().unwrap()
 }
 
-/// A docker archive in which each image's only layer says `layer of NAME`.
+/// A layer with one file, which says `layer of NAME`.
+fn layer(name: &str) -> Vec<u8> {
+    tar(&[("note".into(), format!("layer of {name}").into_bytes())])
+}
+
+fn config(arch: &str, layer: &[u8]) -> Vec<u8> {
+    let rootfs = json!({ "type": "layers", "diff_ids": [format!("sha256:{}", sha256(layer))] });
+    let config = json!({ "architecture": arch, "os": "linux", "rootfs": rootfs });
+    config.to_string().into_bytes()
+}
+
+/// A docker archive in which each image has one layer.
 pub fn images(arch: &str, names: &[&str]) -> Vec<u8> {
-    let (mut files, mut manifest) = (Vec::new(), Vec::new());
-    for (index, name) in names.iter().enumerate() {
-        let (config, layer) = (format!("{index}.json"), format!("{index}/layer.tar"));
-        manifest.push(json!({ "Config": config, "RepoTags": [name], "Layers": [layer] }));
-        files.push((
-            config,
-            json!({ "architecture": arch, "os": "linux", "comment": name })
-                .to_string()
-                .into_bytes(),
-        ));
-        files.push((layer, format!("layer of {name}").into_bytes()));
+    let mut files = Vec::new();
+    let mut manifest = Vec::new();
+    for name in names {
+        let layer = layer(name);
+        let config = config(arch, &layer);
+        let layer_path = format!("{}/layer.tar", sha256(&layer));
+        let config_path = format!("{}.json", sha256(&config));
+        manifest.push(json!({ "Config": config_path, "RepoTags": [name], "Layers": [layer_path] }));
+        files.push((config_path, config));
+        files.push((layer_path, layer));
     }
     files.push((
         "manifest.json".into(),

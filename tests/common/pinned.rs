@@ -15,6 +15,20 @@ etcd = { founders = ["cp-1"] }
 issued = { admin = "2026-01-01T00:00:00Z", node-cp-1 = "2026-01-01T00:00:00Z" }
 "#;
 
+fn secret() -> String {
+    hex::encode((0..32).collect::<Vec<u8>>())
+}
+
+impl Project {
+    /// Writes a fixed secret, and a lock in which nothing is issued yet, so that a build at a given time is fixed too.
+    pub fn fix_secret(&self, folder: &str, cluster: &str) -> &Self {
+        let root = LOCK.lines().find(|line| line.starts_with("root")).unwrap();
+        let lock = format!("format = 1\nrevision = 0\ncluster = \"{cluster}\"\n{root}\n");
+        self.write(&format!("{folder}/cluster.lock"), lock)
+            .write(&format!("{folder}/cluster.secret"), secret())
+    }
+}
+
 pub fn project() -> Project {
     let project = Project::with("[payload.binaries]\ntool = \"tool\"");
     // Several blocks of text, and then some that look compressed already.
@@ -36,7 +50,7 @@ pub fn project() -> Project {
     project
         .write("tool", tool)
         .write("cluster.lock", LOCK)
-        .write("cluster.secret", hex::encode((0..32).collect::<Vec<u8>>()));
+        .write("cluster.secret", secret());
     project
 }
 
