@@ -8,13 +8,15 @@ use proptest::prelude::RngExt;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 
 use crate::bundle::Bundle;
-use crate::issue::Keyring;
-use crate::load::{self, Attachments, Audience};
-use crate::pack::{Archive, Index, Manifest};
-use crate::plan::{self, Context};
+use crate::compile::issue::Keyring;
+use crate::compile::plan::{self, Context};
+use crate::compile::{check, outputs};
+use crate::model::{Index, Manifest};
+use crate::pack::Archive;
+use crate::pki::RootSecret;
 use crate::report::{self, Report, Sources};
-use crate::state::{Lock, RootSecret, Secrets};
-use crate::{check, outputs, resolve};
+use crate::spec::{self, Attachments, Audience};
+use crate::store::{Lock, Secrets};
 
 const SPEC: &str = include_str!("../bundles/single-node/cluster.toml");
 const WORDS: [&str; 24] = [
@@ -45,7 +47,7 @@ const WORDS: [&str; 24] = [
 ];
 
 fn setting(name: &str, default: u64) -> u64 {
-    std::env::var_os(name)
+    crate::sys::environment::variable(name)
         .and_then(|value| value.to_str()?.parse().ok())
         .unwrap_or(default)
 }
@@ -110,7 +112,7 @@ fn build(spec: &str, lock: Option<Lock>) -> Option<(Archive, Lock)> {
         Report::default(),
         jiff::Timestamp::from_second(1_800_000_000).ok()?,
     );
-    let layers = load::load_text(
+    let layers = spec::load_text(
         Path::new("/nonexistent/cluster.toml"),
         spec.into(),
         &[],
@@ -118,7 +120,7 @@ fn build(spec: &str, lock: Option<Lock>) -> Option<(Archive, Lock)> {
         &report,
     );
     let cluster = layers.and_then(|layers| {
-        resolve::resolve(
+        spec::resolve(
             &layers,
             &Attachments::new(Audience::Private, &report),
             &report,

@@ -1,36 +1,37 @@
 //! kubebale compiles a TOML cluster spec into reproducible Kubernetes node bundles.
 //!
-//! The command line is the interface, and [`run`] is all that the library exposes. The modules follow
-//! the pipeline, which docs/architecture.md draws: `load`, `resolve`, `plan`, `check`, `issue`,
-//! `render` and `pack`.
+//! The command line is the interface, and [`run`] is all that the library exposes. The modules lie in
+//! layers, which docs/architecture.md describes: each imports only from those above it in this file.
 
-mod adopt;
-mod bundle;
+// Layer 0
+mod model;
+mod report;
+mod sys;
+
+// Layer 1
 mod catalog;
-mod check;
+mod format;
+mod pki;
+
+// Layer 2
+mod bundle;
+mod change;
+mod pack;
+mod spec;
+mod store;
+
+// Layer 3
+mod adopt;
+mod compile;
+mod node;
+
+// Layer 4
+mod workspace;
+
+// Layer 5
 mod cli;
-mod component;
-mod disk;
-mod fetch;
 #[cfg(test)]
 mod fuzz;
-mod http;
-mod issue;
-mod layout;
-mod limits;
-mod load;
-mod node;
-mod outputs;
-mod pack;
-mod payload;
-mod period;
-mod plan;
-mod render;
-mod report;
-mod resolve;
-mod state;
-mod x509;
-mod yaml;
 
 pub use cli::run;
 

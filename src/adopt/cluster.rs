@@ -9,7 +9,7 @@ use super::Source;
 use super::draft::Draft;
 use super::fields::Fields;
 use crate::catalog::Catalog;
-use crate::resolve::Version;
+use crate::model::Version;
 
 const UPSTREAM: &str = "registry.k8s.io";
 

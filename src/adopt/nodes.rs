@@ -10,8 +10,8 @@ use super::Known;
 use super::components::{arguments, set_arguments};
 use super::draft::Draft;
 use super::fields::Fields;
-use crate::x509::Certificate;
-use crate::yaml;
+use crate::format::yaml;
+use crate::pki::Certificate;
 
 pub fn carry(draft: &mut Draft, init: &mut Fields, cluster: &Fields, known: &Known) -> Result<()> {
     let mut nodes: BTreeMap<String, IpAddr> = known.nodes.iter().cloned().collect();

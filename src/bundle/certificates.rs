@@ -3,8 +3,8 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::Bundle;
-use crate::x509::Certificate;
-use crate::yaml;
+use crate::format::yaml;
+use crate::pki::Certificate;
 
 impl Bundle {
     /// Those in PEM and those embedded in kubeconfigs, each with its file's path, in path order.

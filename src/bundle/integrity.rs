@@ -7,8 +7,8 @@ use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
 
 use super::{Bundle, Sums};
-use crate::pack::{INDEX, Index, SUMS, sha256_of_file};
-use crate::{disk, limits};
+use crate::model::{INDEX, Index, SUMS, limits};
+use crate::sys::{disk, sha256_of_file};
 
 const AGAIN: &str = "copy or build it again";
 

@@ -1,8 +1,7 @@
 //! Finished archives, read back. An archive is untrusted input.
 
 mod certificates;
-pub mod change;
-pub mod difference;
+
 pub mod integrity;
 mod read;
 pub mod signature;

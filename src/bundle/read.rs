@@ -8,9 +8,8 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use tar::EntryType;
 
-use crate::pack::{Hashing, Kind, Manifest, ManifestEntry};
-use crate::resolve::NodePath;
-use crate::{disk, limits};
+use crate::model::{Kind, Manifest, ManifestEntry, limits};
+use crate::sys::{Hashing, disk};
 
 /// An archive whose every byte has been checked against its manifest.
 pub struct Bundle {
@@ -145,62 +144,5 @@ impl Bundle {
             sha256: raw.into_inner().finish().0,
             files,
         })
-    }
-}
-
-impl Manifest {
-    pub fn parse(bytes: &[u8]) -> Result<Self> {
-        let manifest: Self = serde_json::from_slice(bytes).context("its manifest is damaged")?;
-        ensure!(
-            manifest.format == Self::FORMAT,
-            "its format is {}: use a newer kubebale",
-            manifest.format
-        );
-        ensure!(
-            manifest.identity.is_some() != (manifest.kind == Kind::Base),
-            "its manifest is damaged"
-        );
-        let mut paths = std::collections::BTreeSet::from([manifest.kind.path()]);
-        let mut size = 0_u64;
-        for file in &manifest.files {
-            let is_inside =
-                format!("/{}", file.path).parse::<NodePath>().is_ok() && !file.path.ends_with('/');
-            ensure!(
-                is_inside,
-                "its manifest lists {:?}, which is outside the root",
-                file.path
-            );
-            ensure!(
-                paths.insert(&file.path),
-                "its manifest lists {} twice",
-                file.path
-            );
-            ensure!(
-                file.mode() <= 0o777 && crate::resolve::is_sha256(&file.sha256),
-                "its manifest is damaged at {}",
-                file.path
-            );
-            size = size.saturating_add(file.size);
-        }
-        let parents = manifest.files.iter().flat_map(|file| {
-            file.path
-                .match_indices('/')
-                .map(|(end, _)| &file.path[..end])
-        });
-        if let Some(both) = parents.into_iter().find(|parent| paths.contains(parent)) {
-            bail!("its manifest lists {both} as a file and as a folder");
-        }
-        ensure!(
-            size <= limits::ARCHIVE_BYTES,
-            "it unpacks to more than the limit of {} GiB",
-            limits::ARCHIVE_BYTES >> 30
-        );
-        Ok(manifest)
-    }
-}
-
-impl ManifestEntry {
-    pub fn mode(&self) -> u32 {
-        u32::from_str_radix(&self.mode, 8).unwrap_or(u32::MAX)
     }
 }

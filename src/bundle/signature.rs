@@ -8,8 +8,8 @@ use ssh_key::{HashAlg, LineEnding, PrivateKey, PublicKey, SshSig};
 use zeroize::Zeroizing;
 
 use super::{Sums, signers};
-use crate::pack::SUMS;
-use crate::{disk, limits};
+use crate::model::{SUMS, limits};
+use crate::sys::disk;
 
 pub const SIGNATURE: &str = "SHA256SUMS.sig";
 pub const NAMESPACE: &str = "kubebale";

@@ -5,9 +5,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::pack::SUMS;
-use crate::resolve::is_sha256;
-use crate::{disk, limits};
+use crate::model::{SUMS, is_sha256, limits};
+use crate::sys::disk;
 
 pub struct Sums {
     pub bytes: Vec<u8>,

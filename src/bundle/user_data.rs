@@ -62,7 +62,10 @@ pub fn cloud_init(bundle: &Bundle) -> Result<String> {
         // This runs inside cloud-final.service, so waiting for a unit that is ordered after it would never end.
         "runcmd": [["systemctl", "daemon-reload"], ["systemctl", "--no-block", "restart", "containerd", "kubebale.target"]],
     });
-    Ok(format!("#cloud-config\n{}", crate::yaml::write(&[config])?))
+    Ok(format!(
+        "#cloud-config\n{}",
+        crate::format::yaml::write(&[config])?
+    ))
 }
 
 /// Ignition runs before systemd reads any unit, so the base starts the node unaided.

@@ -9,8 +9,8 @@ use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 
+use crate::model::Version;
 use crate::report::Invalid;
-use crate::resolve::Version;
 pub use tables::{etcd_flag, etcd_flag_names};
 
 pub const MINORS: RangeInclusive<u16> = 29..=37;

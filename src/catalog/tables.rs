@@ -1,7 +1,7 @@
 //! What changes from patch to patch, and so lies outside a minor's catalog.
 
 use super::DefaultImages;
-use crate::resolve::Version;
+use crate::model::Version;
 
 fn rows(table: &'static str) -> impl DoubleEndedIterator<Item = &'static str> {
     table.split_once('\n').unwrap_or_default().1.lines()

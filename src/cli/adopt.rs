@@ -8,10 +8,11 @@ use serde_json::{Value as Json, json};
 use super::console::Console;
 use super::spec::{Spec, SpecArgs};
 use crate::adopt::{self, Adoption, Known, Source};
-use crate::load::{self, Attachments, Audience};
+use crate::model::limits;
+use crate::pki::RootId;
 use crate::report::{self, Report, Severity, Sources};
-use crate::state::RootId;
-use crate::{disk, limits, resolve};
+use crate::spec::{self, Attachments, Audience};
+use crate::sys::disk;
 
 const IGNORED: &str = "*.key\n/encryption.yaml\n*.secret\nresult/\nresult-*/\n";
 
@@ -148,10 +149,10 @@ fn check(folder: &Path, console: &Console) -> Result<(bool, Vec<Json>)> {
     };
     // `Spec::load` would print its refusal as a second result.
     let (mut sources, report) = (Sources::default(), Report::default());
-    let layers = load::load(&folder.join("cluster.toml"), &[], &mut sources, &report)?;
+    let layers = spec::load(&folder.join("cluster.toml"), &[], &mut sources, &report)?;
     let attachments = Attachments::new(Audience::Private, &report);
     if layers
-        .and_then(|layers| resolve::resolve(&layers, &attachments, &report))
+        .and_then(|layers| spec::resolve(&layers, &attachments, &report))
         .is_none()
     {
         return Ok(show(&report, &sources));

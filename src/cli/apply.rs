@@ -11,11 +11,11 @@ use serde_json::json;
 use super::console::Console;
 use super::spec::Clock;
 use crate::bundle::{Bundle, signature};
-use crate::disk::{self, FolderLock};
+use crate::model::Kind;
 use crate::node::generations::{Generation, Generations};
 use crate::node::root::Root;
 use crate::node::switch::Switch;
-use crate::pack::Kind;
+use crate::sys::disk::{self, FolderLock};
 
 #[derive(clap::Args, Clone)]
 pub struct NodeArgs {

@@ -10,15 +10,17 @@ use super::console::{Console, Unit, table};
 use super::fetch::CacheArgs;
 use super::init::{Founding, backup_advice};
 use super::spec::{Locks, SecretArgs, Spec, SpecArgs};
-use crate::disk::{self, FolderLock};
-use crate::issue::Keyring;
-use crate::load::Audience;
-use crate::pack::{Archive, INDEX, Index, Listing, OutputFolder, SUMS, Scope, sha256_of_file};
-use crate::payload::{Demand, Payloads};
-use crate::plan::{BasePlan, Plan};
-use crate::resolve::parse_glob;
-use crate::state::{Project, RootId, SecretPlace, Secrets};
-use crate::{limits, outputs};
+use crate::compile::issue::Keyring;
+use crate::compile::outputs;
+use crate::compile::payload::{Demand, Payloads};
+use crate::compile::plan::{BasePlan, Plan};
+use crate::model::{INDEX, Index, Listing, SUMS, limits};
+use crate::pack::{Archive, OutputFolder, Scope};
+use crate::pki::RootId;
+use crate::spec::{Audience, parse_glob};
+use crate::store::{Project, SecretPlace, Secrets};
+use crate::sys::disk::{self, FolderLock};
+use crate::sys::sha256_of_file;
 
 #[derive(clap::Args, Default)]
 pub struct Args {

@@ -3,9 +3,9 @@ use serde_json::json;
 
 use super::console::Console;
 use super::spec::{Spec, SpecArgs};
-use crate::load::Audience;
-use crate::payload::{Demand, Payloads};
-use crate::state::RootId;
+use crate::compile::payload::{Demand, Payloads};
+use crate::pki::RootId;
+use crate::spec::Audience;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -20,6 +20,16 @@ impl std::fmt::Display for Reported {
 
 impl std::error::Error for Reported {}
 
+/// What a command found or did. Its fields are its `--json`, and its text is made from them.
+pub trait Outcome: serde::Serialize {
+    fn text(&self) -> String;
+
+    /// Decides the exit code.
+    fn is_ok(&self) -> bool {
+        true
+    }
+}
+
 pub struct Console {
     pub json: bool,
 }
@@ -41,6 +51,14 @@ impl Console {
         } else {
             self.print(text)
         }
+    }
+
+    pub fn show(&self, outcome: &impl Outcome) -> Result<()> {
+        self.verdict(
+            outcome.is_ok(),
+            &outcome.text(),
+            serde_json::to_value(outcome)?,
+        )
     }
 
     /// A result that also decides the exit code.
@@ -65,7 +83,7 @@ impl Console {
     }
 
     pub fn has_colour(&self) -> bool {
-        io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none()
+        io::stderr().is_terminal() && crate::sys::environment::variable("NO_COLOR").is_none()
     }
 
     /// A bar on a terminal, for work of more than a moment.

@@ -7,10 +7,10 @@ use serde_json::json;
 
 use super::console::Console;
 use super::spec::{SecretArgs, Spec, SpecArgs};
-use crate::disk::FolderLock;
-use crate::load::Audience;
-use crate::resolve::parse_glob;
-use crate::state::{Lock, Project, RootId, RootSecret, SecretPlace};
+use crate::pki::{RootId, RootSecret};
+use crate::spec::{Audience, parse_glob};
+use crate::store::{Lock, Project, SecretPlace};
+use crate::sys::disk::FolderLock;
 
 /// No rule runs here: an expired certificate must not stand in the way of its renewal.
 fn open<'a>(args: &SpecArgs, console: &'a Console) -> Result<(FolderLock, Spec<'a>, Lock)> {

@@ -7,9 +7,9 @@ use serde_json::{Value as Json, json};
 
 use super::console::Console;
 use crate::bundle::Bundle;
-use crate::bundle::change::Restart;
-use crate::bundle::difference::Difference;
-use crate::pack::Index;
+use crate::change::difference::Difference;
+use crate::change::hazard::Restart;
+use crate::model::Index;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -3,12 +3,12 @@ use serde_json::{Value as Json, json};
 
 use super::console::{Console, table};
 use super::spec::{Clock, Spec, SpecArgs};
-use crate::component::Component;
-use crate::load::{Audience, Value, keys, shape::Shape};
-use crate::plan::{MachinePlan, Pairs, containerd_config};
+use crate::compile::plan::{MachinePlan, Pairs, containerd_config};
+use crate::model::Component;
+use crate::pki::RootId;
 use crate::report::{Origin, hide_passwords, suggestion};
-use crate::resolve::Image;
-use crate::state::RootId;
+use crate::spec::shape::Shape;
+use crate::spec::{Audience, Image, Value, keys};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -38,7 +38,7 @@ pub fn run(args: &Args, console: &Console) -> Result<()> {
     spec.judge(false)?;
     let locks = spec.locks(spec.project.read_lock()?, RootId::default());
     let context = spec.context(&locks);
-    let plan = crate::plan::plan(&context);
+    let plan = crate::compile::plan::plan(&context);
     let chosen = |plan: &&MachinePlan<'_>| {
         args.node
             .as_ref()
@@ -129,8 +129,9 @@ fn flag(spec: &Spec<'_>, plan: &MachinePlan<'_>, path: &[&str]) -> Option<(Json,
     if is_key || (history.is_empty() && !known) {
         return None;
     }
-    let describe =
-        |step: &&crate::plan::Step| (spec.sources.describe(step.origin), step.action.clone());
+    let describe = |step: &&crate::compile::plan::Step| {
+        (spec.sources.describe(step.origin), step.action.clone())
+    };
     let mut steps: Steps = history
         .iter()
         .filter(|step| step.origin.span().is_none())
@@ -284,7 +285,7 @@ fn shape_at(path: &[&str]) -> Result<Option<&'static str>> {
         (shape, default) = match (shape, shape.keys().find(|key| key.name == *name)) {
             (_, Some(key)) => (
                 key.shape,
-                if let crate::load::shape::Presence::Default(json) = key.presence {
+                if let crate::spec::shape::Presence::Default(json) = key.presence {
                     Some(json)
                 } else {
                     None

@@ -5,10 +5,9 @@ use serde_json::json;
 
 use super::console::Console;
 use crate::bundle::{Bundle, user_data};
-use crate::pack::{INDEX, Index};
-use crate::resolve::Role;
-use crate::state::{Lock, Secrets};
-use crate::{disk, limits};
+use crate::model::{INDEX, Index, Role, limits};
+use crate::store::{Lock, Secrets};
+use crate::sys::disk;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("machine").required(true))]

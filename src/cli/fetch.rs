@@ -5,11 +5,12 @@ use serde_json::json;
 
 use super::console::{Console, Unit, table};
 use super::spec::{Spec, SpecArgs};
-use crate::disk::FolderLock;
-use crate::fetch::{Cache, Fetcher, carry_over};
-use crate::load::Audience;
-use crate::payload::{Demand, Payloads, Reason, Want};
-use crate::state::{Project, RootId};
+use crate::compile::payload::{Demand, Payloads, Reason, Want};
+use crate::pki::RootId;
+use crate::spec::Audience;
+use crate::store::{Cache, Project};
+use crate::sys::disk::FolderLock;
+use crate::workspace::fetch::{Fetcher, carry_over};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -32,7 +33,7 @@ pub struct CacheArgs {
 impl CacheArgs {
     pub fn open(&self) -> Cache {
         let folder = |name| {
-            std::env::var_os(name)
+            crate::sys::environment::variable(name)
                 .map(PathBuf::from)
                 .filter(|path| path.is_absolute())
         };

@@ -14,11 +14,11 @@ use super::apply::{self, NodeArgs, SwitchArgs, Trust};
 use super::build;
 use super::console::Console;
 use super::spec::{Spec, SpecArgs};
-use crate::load::Audience;
+use crate::format::yaml;
 use crate::node::root::Root;
-use crate::resolve::{Cluster, parse_glob};
-use crate::state::Project;
-use crate::{disk, yaml};
+use crate::spec::{Audience, Cluster, parse_glob};
+use crate::store::Project;
+use crate::sys::disk;
 
 #[derive(clap::Args)]
 pub struct Args {

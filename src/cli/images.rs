@@ -3,9 +3,9 @@ use serde_json::{Value as Json, json};
 
 use super::console::{Console, table};
 use super::spec::{Spec, SpecArgs};
-use crate::load::Audience;
-use crate::resolve::ImageRef;
-use crate::state::RootId;
+use crate::model::ImageRef;
+use crate::pki::RootId;
+use crate::spec::Audience;
 
 #[derive(clap::Args)]
 pub struct Args {

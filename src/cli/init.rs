@@ -6,11 +6,11 @@ use serde_json::json;
 
 use super::console::Console;
 use super::spec::{SecretArgs, Spec, SpecArgs};
-use crate::disk::{self, FolderLock};
-use crate::limits;
-use crate::load::{Audience, reference};
-use crate::pack::Manifest;
-use crate::state::{Lock, Project, RootId, RootSecret, SecretPlace, Secrets};
+use crate::model::{Manifest, limits};
+use crate::pki::{RootId, RootSecret};
+use crate::spec::{Audience, reference};
+use crate::store::{Lock, Project, SecretPlace, Secrets};
+use crate::sys::disk::{self, FolderLock};
 
 macro_rules! bundle {
     ($name:literal $(, $file:literal)*) => {

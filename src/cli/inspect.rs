@@ -8,9 +8,8 @@ use serde_json::{Value as Json, json};
 
 use super::console::{Console, table};
 use crate::bundle::integrity::examine;
-use crate::pack::Manifest;
-use crate::period::date;
-use crate::x509::Certificate;
+use crate::model::{Manifest, date};
+use crate::pki::Certificate;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -5,7 +5,7 @@ use clap::CommandFactory;
 
 use super::Cli;
 use super::console::Console;
-use crate::load::reference;
+use crate::spec::reference;
 
 #[derive(clap::Args)]
 pub struct SchemaArgs {
@@ -20,7 +20,7 @@ pub struct SchemaArgs {
 pub fn schema(args: &SchemaArgs, console: &Console) -> Result<()> {
     console.print(match (args.markdown, args.rules) {
         (true, _) => reference::markdown(),
-        (_, true) => crate::check::markdown(),
+        (_, true) => crate::compile::check::markdown(),
         _ => format!("{:#}\n", reference::json_schema()),
     })
 }

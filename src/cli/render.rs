@@ -7,12 +7,14 @@ use serde_json::json;
 use super::console::Console;
 use super::fetch::CacheArgs;
 use super::spec::{SecretArgs, Spec, SpecArgs};
-use crate::issue::Keyring;
-use crate::load::Audience;
-use crate::payload::{Demand, Payloads};
+use crate::compile::issue::Keyring;
+use crate::compile::outputs;
+use crate::compile::payload::{Demand, Payloads};
+use crate::pack;
+use crate::pki::RootId;
 use crate::report::suggestion;
-use crate::state::RootId;
-use crate::{disk, outputs, pack};
+use crate::spec::Audience;
+use crate::sys::disk;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -32,7 +34,7 @@ pub struct Args {
 
 pub fn run(args: &Args, console: &Console) -> Result<()> {
     let _held =
-        disk::FolderLock::wait_for(crate::state::Project::existing(&args.spec.spec)?.folder())?;
+        disk::FolderLock::wait_for(crate::store::Project::existing(&args.spec.spec)?.folder())?;
     let spec = Spec::load(&args.spec, Audience::Private, console)?;
     let locks = spec.locks(spec.project.read_lock()?, RootId::default());
     let context = spec.context(&locks);

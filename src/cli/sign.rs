@@ -6,7 +6,7 @@ use serde_json::json;
 use super::console::Console;
 use crate::bundle::integrity::examine;
 use crate::bundle::signature::{self, SIGNATURE};
-use crate::disk::FolderLock;
+use crate::sys::disk::FolderLock;
 
 #[derive(clap::Args)]
 pub struct Args {

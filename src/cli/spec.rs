@@ -7,12 +7,12 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::console::{Console, Reported};
-use crate::load::{self, Attachments, Audience, Layers};
-use crate::period::parse_time;
-use crate::plan::{self, Context, Plan};
+use crate::compile::plan::{self, Context, Plan};
+use crate::model::parse_time;
+use crate::pki::RootId;
 use crate::report::{self, Finding, Report, Severity, Sources};
-use crate::resolve::{self, Cluster};
-use crate::state::{Lock, Project, RootId, SecretPlace, Secrets};
+use crate::spec::{self, Attachments, Audience, Cluster, Layers};
+use crate::store::{Lock, Project, SecretPlace, Secrets};
 
 #[derive(clap::Args, Default)]
 pub struct SpecArgs {
@@ -45,9 +45,7 @@ impl Clock {
         reason = "the one place that reads the clock"
     )]
     pub fn now(self) -> Timestamp {
-        self.at.unwrap_or_else(|| {
-            Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default()
-        })
+        self.at.unwrap_or_else(crate::sys::environment::now)
     }
 }
 
@@ -95,9 +93,9 @@ impl<'a> Spec<'a> {
     pub fn load(args: &SpecArgs, audience: Audience, console: &'a Console) -> Result<Self> {
         let project = Project::existing(&args.spec)?;
         let (mut sources, report) = (Sources::default(), Report::default());
-        let layers = load::load(&project.spec, &args.set, &mut sources, &report)?;
+        let layers = spec::load(&project.spec, &args.set, &mut sources, &report)?;
         let cluster = layers.as_ref().and_then(|layers| {
-            resolve::resolve(layers, &Attachments::new(audience, &report), &report)
+            spec::resolve(layers, &Attachments::new(audience, &report), &report)
         });
         match layers.zip(cluster) {
             Some((layers, cluster)) => Ok(Self {
@@ -151,7 +149,7 @@ impl<'a> Spec<'a> {
     /// Plans and runs every rule. The findings wait in the report.
     pub fn plan<'b>(&self, context: &'b Context<'b>) -> Plan<'b> {
         let plan = plan::plan(context);
-        crate::check::run(&plan, self.now, self.audience);
+        crate::compile::check::run(&plan, self.now, self.audience);
         plan
     }
 

@@ -5,13 +5,11 @@ use serde_json::{Value as Json, json};
 
 use super::apply::NodeArgs;
 use super::console::{Console, table};
-use crate::layout::MANIFESTS;
+use crate::model::layout::MANIFESTS;
+use crate::model::{Kind, Manifest, Period, Role, date};
 use crate::node::generations::Generations;
 use crate::node::preflight::{CHECKS, Host};
 use crate::node::root::{Found, Root};
-use crate::pack::{Kind, Manifest};
-use crate::period::{Period, date};
-use crate::resolve::Role;
 
 pub fn status(args: &NodeArgs, console: &Console) -> Result<()> {
     let (root, now) = (Root::at(&args.root)?, args.clock.now());

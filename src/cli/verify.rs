@@ -9,8 +9,8 @@ use super::inspect::printable;
 use super::spec::Clock;
 use crate::bundle::integrity::examine;
 use crate::bundle::{Bundle, signature};
-use crate::disk;
-use crate::period::{Period, date};
+use crate::model::{Period, date};
+use crate::sys::disk;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -5,9 +5,8 @@ use anyhow::{Context, Result};
 use serde_json::json;
 
 use super::console::Console;
-use crate::layout;
+use crate::model::{Period, layout};
 use crate::node::readiness::Server;
-use crate::period::Period;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -11,9 +11,9 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::root::{Root, duplicate, place};
-use crate::disk;
-use crate::layout::GENERATIONS;
-use crate::pack::{Kind, Manifest, ManifestEntry};
+use crate::model::layout::GENERATIONS;
+use crate::model::{Kind, Manifest, ManifestEntry};
+use crate::sys::disk;
 
 const KEPT: usize = 5;
 
@@ -184,7 +184,7 @@ impl Generations {
     }
 
     pub fn holds(&self, file: &ManifestEntry) -> bool {
-        crate::pack::sha256_of_file(&self.object(&file.sha256))
+        crate::sys::sha256_of_file(&self.object(&file.sha256))
             .is_ok_and(|sha256| sha256 == file.sha256)
     }
 

@@ -5,11 +5,9 @@ use std::process::Command;
 use jiff::Timestamp;
 
 use super::root::Root;
-use crate::pack::Manifest;
-use crate::period::date;
-use crate::resolve::{Role, Version};
-use crate::x509::Certificate;
-use crate::{layout, yaml};
+use crate::format::yaml;
+use crate::model::{Manifest, Role, Version, date, layout};
+use crate::pki::Certificate;
 
 pub struct Host<'a> {
     pub root: &'a Root,

@@ -8,7 +8,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value as Json;
 use ureq::tls::{ClientCert, PrivateKey, RootCerts};
 
-use crate::{disk, http, limits, yaml};
+use crate::format::yaml;
+use crate::model::limits;
+use crate::sys::{disk, http};
 
 pub struct Server {
     pub url: String,

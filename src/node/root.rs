@@ -10,8 +10,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::pack::{Hashing, ManifestEntry, sha256_of_file};
-use crate::{disk, limits};
+use crate::model::{ManifestEntry, limits};
+use crate::sys::{Hashing, disk, sha256_of_file};
 
 pub struct Root(PathBuf);
 

@@ -6,8 +6,8 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 use super::root::Root;
-use crate::bundle::change::Restart;
-use crate::layout::UNITS;
+use crate::change::hazard::Restart;
+use crate::model::layout::UNITS;
 
 fn run(command: &mut Command) -> Result<()> {
     let done = command

@@ -11,11 +11,9 @@ use jiff::Timestamp;
 use super::generations::{Generation, Generations, Pending};
 use super::root::{Found, Root, duplicate, place};
 use super::services;
-use crate::bundle::change::{Restart, dangers};
-use crate::pack::{Kind, ManifestEntry};
-use crate::period::date;
-use crate::resolve::below;
-use crate::{disk, layout};
+use crate::change::hazard::{Restart, dangers};
+use crate::model::{Kind, ManifestEntry, below, date, layout};
+use crate::sys::disk;
 
 pub struct Switch<'a> {
     root: &'a Root,

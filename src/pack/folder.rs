@@ -10,9 +10,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use indicatif::ProgressBar;
 
-use super::index::sum_lines;
-use super::{Archive, INDEX, Index, Kind, Listing, SUMS, sha256_of_file};
-use crate::disk::{self, FolderLock};
+use super::Archive;
+use crate::model::{INDEX, Index, Kind, Listing, SUMS, sum_lines};
+use crate::sys::disk::{self, FolderLock};
+use crate::sys::sha256_of_file;
 
 /// Which archives of the previous index a build supersedes.
 #[derive(Clone, Copy, PartialEq, Eq)]

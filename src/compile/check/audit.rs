@@ -1,0 +1,285 @@
+//! Rules on the finished audit policy.
+
+use serde_json::Value as Json;
+
+use super::Judge;
+use crate::compile::plan::MachinePlan;
+use crate::format::yaml::{items, texts};
+use crate::model::Component::ApiServer;
+use crate::report::suggestion;
+use crate::spec::{Data, Value};
+
+const LEVELS: [&str; 4] = ["None", "Metadata", "Request", "RequestResponse"];
+const STAGES: [&str; 4] = [
+    "RequestReceived",
+    "ResponseStarted",
+    "ResponseComplete",
+    "Panic",
+];
+const LISTS: [&str; 7] = [
+    "users",
+    "userGroups",
+    "verbs",
+    "namespaces",
+    "nonResourceURLs",
+    "omitStages",
+    "resources",
+];
+
+impl Judge<'_> {
+    /// Reports each field of `table` that is not among `known`.
+    pub(super) fn only_fields(&self, table: &Value, what: &str, known: &[&str]) {
+        for (name, value) in table.entries().filter(|(name, _)| !known.contains(name)) {
+            let fix = suggestion(name, known.iter().copied())
+                .unwrap_or(format!("its fields are {}", known.join(", ")));
+            self.found(&[value.key], format!("{what} has no field `{name}`"), fix);
+        }
+    }
+
+    pub(super) fn only_lists(&self, table: &Value, names: &[&str]) {
+        for (name, value) in table
+            .entries()
+            .filter(|(name, value)| names.contains(name) && !matches!(value.data, Data::List(_)))
+        {
+            self.found(
+                &[value.origin],
+                format!("`{name}` must be a list"),
+                "put it in square brackets",
+            );
+        }
+    }
+}
+
+/// The server only warns of an unknown field, and a rule without it matches more than was meant.
+pub fn validity(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+    let Some(policy) = plan.document(ApiServer, "audit-policy-file") else {
+        return;
+    };
+    judge.only_fields(
+        &policy,
+        "an audit policy",
+        &[
+            "apiVersion",
+            "kind",
+            "metadata",
+            "rules",
+            "omitStages",
+            "omitManagedFields",
+        ],
+    );
+    let rules = policy.get("rules").map_or(&[][..], Value::items);
+    if rules.is_empty() || policy.to_json()["apiVersion"] != "audit.k8s.io/v1" {
+        judge.found(
+            &[policy.origin],
+            "an audit policy needs `apiVersion: audit.k8s.io/v1` and a rule",
+            "to log nothing, use `profile = \"none\"`",
+        );
+    }
+    for table in rules.iter().chain([&policy]) {
+        for stage in texts(&table.to_json()["omitStages"]).filter(|stage| !STAGES.contains(stage)) {
+            judge.found(
+                &[table.origin],
+                format!("{stage:?} is not an audit stage"),
+                format!("use {}", STAGES.join(", ")),
+            );
+        }
+    }
+    for rule in rules {
+        let json = rule.to_json();
+        judge.only_fields(
+            rule,
+            "an audit rule",
+            &[&LISTS[..], &["level", "omitManagedFields"]].concat(),
+        );
+        judge.only_lists(rule, &LISTS);
+        if !LEVELS.iter().any(|level| json["level"] == *level) {
+            judge.found(
+                &[rule.get("level").unwrap_or(rule).origin],
+                "an audit rule needs a valid `level`",
+                format!("use {}", LEVELS.join(", ")),
+            );
+        }
+        let urls: Vec<&str> = texts(&json["nonResourceURLs"]).collect();
+        if !urls.is_empty()
+            && ["resources", "namespaces"]
+                .iter()
+                .any(|field| !items(&json[field]).is_empty())
+        {
+            judge.found(
+                &[rule.origin],
+                "an audit rule cannot match both resources and other URLs",
+                "make it two rules",
+            );
+        }
+        for url in urls.iter().filter(|url| {
+            **url != "*" && (!url.starts_with('/') || url.trim_end_matches('*').contains('*'))
+        }) {
+            judge.found(
+                &[rule.origin],
+                format!("{url:?} is not a path that an audit rule can match"),
+                "start it with `/`, and use `*` only at its end",
+            );
+        }
+        for group in rule.get("resources").map_or(&[][..], Value::items) {
+            judge.only_fields(
+                group,
+                "an audit rule's resource",
+                &["group", "resources", "resourceNames"],
+            );
+            judge.only_lists(group, &["resources", "resourceNames"]);
+            let named = group.get("resourceNames").is_some() && group.get("resources").is_none();
+            if named
+                || !matches!(group.data, Data::Table(_))
+                || group.to_json()["group"]
+                    .as_str()
+                    .is_some_and(|name| name.contains('/'))
+            {
+                judge.found(
+                    &[group.origin],
+                    "this is not a group with its resources",
+                    "write it as in { group = \"apps\", resources = [\"deployments\"] }",
+                );
+            }
+        }
+    }
+}
+
+struct Request {
+    group: &'static str,
+    resource: &'static str,
+    verb: &'static str,
+    /// The lowest level that logs the sensitive body.
+    level: usize,
+}
+
+fn sensitive_requests() -> impl Iterator<Item = Request> {
+    let secrets = [
+        ("create", 2),
+        ("update", 2),
+        ("patch", 2),
+        ("get", 3),
+        ("list", 3),
+        ("deletecollection", 3),
+    ];
+    secrets
+        .into_iter()
+        .map(|(verb, level)| Request {
+            group: "",
+            resource: "secrets",
+            verb,
+            level,
+        })
+        .chain([
+            Request {
+                group: "",
+                resource: "serviceaccounts/token",
+                verb: "create",
+                level: 3,
+            },
+            Request {
+                group: "authentication.k8s.io",
+                resource: "tokenreviews",
+                verb: "create",
+                level: 2,
+            },
+        ])
+}
+
+/// `None` if a rule never matches such a request. Otherwise the names that it is limited to, if any.
+fn matched_names<'a>(rule: &'a Json, request: &Request) -> Option<Vec<&'a str>> {
+    let allows = |field: &str, value: &str| {
+        items(&rule[field]).is_empty() || texts(&rule[field]).any(|own| own == value)
+    };
+    let is_namespaced = request.group.is_empty();
+    if !allows("verbs", request.verb)
+        || !items(&rule["nonResourceURLs"]).is_empty()
+        || !(is_namespaced || allows("namespaces", ""))
+    {
+        return None;
+    }
+    let (resource, part) = request
+        .resource
+        .split_once('/')
+        .unwrap_or((request.resource, ""));
+    let patterns = [
+        "*".to_owned(),
+        request.resource.to_owned(),
+        format!("{resource}/*"),
+        format!("*/{part}"),
+    ];
+    let fits = |entry: &&Json| {
+        let group = entry["group"].as_str().unwrap_or_default();
+        let listed = items(&entry["resources"]).is_empty()
+            || texts(&entry["resources"]).any(|own| patterns.iter().any(|pattern| pattern == own));
+        (group == request.group || group == "*") && listed
+    };
+    let names: Vec<Vec<&str>> = items(&rule["resources"])
+        .iter()
+        .filter(fits)
+        .map(|entry| texts(&entry["resourceNames"]).collect())
+        .collect();
+    let is_unlimited = items(&rule["resources"]).is_empty() || names.iter().any(Vec::is_empty);
+    if is_unlimited {
+        Some(Vec::new())
+    } else {
+        (!names.is_empty()).then(|| names.concat())
+    }
+}
+
+/// The first rule that matches decides, so a rule that logs bodies is safe only behind one that takes
+/// all of its sensitive requests.
+pub fn secrets(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+    let Some(policy) = plan.document(ApiServer, "audit-policy-file") else {
+        return;
+    };
+    let rules: Vec<_> = policy
+        .get("rules")
+        .map_or(&[][..], Value::items)
+        .iter()
+        .map(|rule| rule.origin.of(rule.to_json()))
+        .collect();
+    let covers = |earlier: &[&str], later: &[&str]| {
+        earlier.is_empty() || (!later.is_empty() && later.iter().all(|own| earlier.contains(own)))
+    };
+    for (index, rule) in rules.iter().enumerate() {
+        let level = LEVELS
+            .iter()
+            .position(|level| rule["level"] == *level)
+            .unwrap_or(0);
+        let leaks = |request: &Request| {
+            let Some(names) = matched_names(rule, request).filter(|_| level >= request.level)
+            else {
+                return false;
+            };
+            !rules[..index].iter().any(|earlier| {
+                let wider = |field: &&str| {
+                    let (own, later): (Vec<_>, Vec<_>) = (
+                        texts(&earlier[*field]).collect(),
+                        texts(&rule[*field]).collect(),
+                    );
+                    covers(&own, &later)
+                        || (*field == "userGroups" && own.contains(&"system:authenticated"))
+                };
+                matched_names(earlier, request).is_some_and(|own| covers(&own, &names))
+                    && ["users", "userGroups", "namespaces"].iter().all(wider)
+            })
+        };
+        let mut leaked: Vec<&str> = sensitive_requests()
+            .filter(leaks)
+            .map(|request| request.resource)
+            .collect();
+        leaked.dedup();
+        if !leaked.is_empty() {
+            let message = format!(
+                "audit rule {} writes the bodies of {} into the log",
+                index + 1,
+                leaked.join(", ")
+            );
+            judge.found(
+                &[rule.origin],
+                message,
+                "put a rule with `level = \"Metadata\"` for those resources before it",
+            );
+        }
+    }
+}

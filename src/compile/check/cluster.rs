@@ -1,0 +1,260 @@
+//! Rules about the cluster's shape: its nodes, its endpoint and its etcd members.
+
+use std::collections::BTreeMap;
+
+use super::Judge;
+use crate::compile::plan::{MachinePlan, Plan};
+use crate::model::Component::ApiServer;
+use crate::model::{Host, Role};
+use crate::spec::ApiAccess;
+use crate::spec::labels::kubelet_may_set;
+
+pub fn duplicate_address(_: &Plan<'_>, judge: &Judge<'_>) {
+    let mut owners = BTreeMap::new();
+    for (machine, node) in judge.cluster.nodes() {
+        for address in node.addresses.iter() {
+            if let Some((other, origin)) = owners.insert(*address, (&machine.name, address.origin))
+            {
+                let message = format!(
+                    "{} and {other} both have the address {address}",
+                    machine.name
+                );
+                judge.found(
+                    &[address.origin, origin],
+                    message,
+                    "give each node its own address",
+                );
+            }
+        }
+    }
+}
+
+pub fn bridge(_: &Plan<'_>, judge: &Judge<'_>) {
+    if let (true, [_, second, ..]) = (*judge.cluster.network.bridge, &judge.cluster.machines[..]) {
+        let fix = "set `cni = \"none\"` in [network], and bring a network plugin in [bootstrap.manifests]";
+        let origins = [judge.cluster.network.bridge.origin, second.name.origin];
+        judge.found(
+            &origins,
+            "the bridge network connects the pods of one node only",
+            fix,
+        );
+    }
+}
+
+pub fn endpoint(_: &Plan<'_>, judge: &Judge<'_>) {
+    let (cluster, endpoint) = (judge.cluster, &judge.cluster.endpoint);
+    let address = match &endpoint.host {
+        Host::Address(address) => *address,
+        Host::Name(name) if name == "localhost" => [127, 0, 0, 1].into(),
+        Host::Name(_) => return,
+    };
+    let has_workers = cluster
+        .machines
+        .iter()
+        .any(|machine| machine.platform.role == Role::Worker);
+    // A proxy that the user's own pods or units run could answer there.
+    let own_proxy = !cluster.host.units.is_empty()
+        || !cluster
+            .settings_of(Role::ControlPlane)
+            .static_pods
+            .is_empty();
+    let owner = cluster
+        .nodes()
+        .find(|(_, node)| node.addresses.iter().any(|own| *own == address));
+    let fix = "name a control-plane node or their load balancer";
+    match owner {
+        _ if own_proxy => {}
+        Some((machine, _)) if machine.platform.role == Role::Worker => {
+            judge.suspect(
+                &[endpoint.origin],
+                format!("the endpoint is the worker {}", machine.name),
+                fix,
+            );
+        }
+        Some((machine, _)) if endpoint.port != *cluster.api_port => {
+            let message = format!(
+                "{} serves the API on port {}, and not on {}",
+                machine.name, cluster.api_port, endpoint.port
+            );
+            judge.found(
+                &[endpoint.origin, cluster.api_port.origin],
+                message,
+                "make `api-server.port` and the endpoint agree",
+            );
+        }
+        None if address.is_loopback()
+            && has_workers
+            && !matches!(*cluster.api_access, ApiAccess::PreferLocal(_)) =>
+        {
+            judge.found(
+                &[endpoint.origin],
+                "workers cannot reach the API at a loopback address",
+                fix,
+            );
+        }
+        _ => {}
+    }
+}
+
+pub fn nothing_schedulable(_: &Plan<'_>, judge: &Judge<'_>) {
+    let machines = &judge.cluster.machines;
+    if machines.iter().all(|machine| {
+        machine
+            .control_plane()
+            .is_some_and(|node| !node.schedulable)
+    }) {
+        let origins: Vec<_> = machines
+            .iter()
+            .take(1)
+            .map(|machine| machine.name.origin)
+            .collect();
+        judge.found(
+            &origins,
+            "no node takes workloads",
+            "set `schedulable = true` on this node, or add a worker",
+        );
+    }
+}
+
+pub fn even_members(_: &Plan<'_>, judge: &Judge<'_>) {
+    let members: Vec<_> = judge
+        .cluster
+        .control_plane()
+        .map(|(machine, _)| machine.name.origin)
+        .collect();
+    if judge.cluster.has_stacked_etcd() && members.len() % 2 == 0 {
+        let message = format!(
+            "{} etcd members survive no more failures than {}",
+            members.len(),
+            members.len() - 1
+        );
+        judge.found(
+            &members[members.len() - 1..],
+            message,
+            "use 1, 3 or 5 control-plane nodes",
+        );
+    }
+}
+
+pub fn no_founder(plan: &Plan<'_>, judge: &Judge<'_>) {
+    let Some(members) = plan
+        .context
+        .lock
+        .etcd
+        .as_ref()
+        .filter(|_| judge.cluster.has_stacked_etcd())
+    else {
+        return;
+    };
+    let recorded = plan.context.recorded.and_then(|lock| lock.etcd.as_ref());
+    // A running cluster can outlive its founders, as long as some member stays through each change.
+    let stays = |name: &String| {
+        recorded.is_some_and(|old| old.founders.contains(name) || old.joiners.contains(name))
+    };
+    if members.founders.is_empty() && !members.joiners.iter().any(stays) {
+        let origins: Vec<_> = judge
+            .cluster
+            .control_plane()
+            .take(1)
+            .map(|(machine, _)| machine.name.origin)
+            .collect();
+        let fix = "if the cluster has never run, or is restored from a snapshot, name its first members in `etcd.founders`";
+        judge.found(
+            &origins,
+            "no control-plane node of the lock is left, so these would have no etcd to join",
+            fix,
+        );
+    }
+}
+
+pub fn duplicate_taint(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+    let mut seen = BTreeMap::new();
+    for taint in &plan.machine.taints {
+        if let Some(first) = seen.insert((&taint.key, taint.effect), taint.origin) {
+            judge.found(
+                &[taint.origin, first],
+                format!("the taint {}:{} is given twice", taint.key, taint.effect),
+                "keep one",
+            );
+        }
+    }
+}
+
+pub fn pool_label(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+    for (key, value) in plan
+        .machine
+        .labels
+        .iter()
+        .filter(|(key, _)| plan.machine.pool().is_some() && !kubelet_may_set(key))
+    {
+        let fix = "a pool's nodes have no names for the control plane to label: use a key in your own domain";
+        judge.found(
+            &[value.origin],
+            format!("a kubelet may not give itself the label {key}"),
+            fix,
+        );
+    }
+}
+
+pub fn unused_overlay(_: &Plan<'_>, judge: &Judge<'_>) {
+    for overlay in judge
+        .cluster
+        .overlays
+        .iter()
+        .filter(|overlay| overlay.version_holds && overlay.nodes.is_some())
+    {
+        if !judge
+            .cluster
+            .machines
+            .iter()
+            .any(|machine| overlay.applies_to(machine.platform.role, Some(&machine.name)))
+        {
+            judge.found(
+                &[overlay.name.origin],
+                format!("the overlay {} applies to no node or pool", overlay.name),
+                "correct its `when`",
+            );
+        }
+    }
+}
+
+pub fn airgap_pull(plan: &Plan<'_>, judge: &Judge<'_>) {
+    // A mirror inside the gap can answer a pull.
+    if !*judge.cluster.payload.airgap || !judge.cluster.registries.is_empty() {
+        return;
+    }
+    for image in plan.images().iter().filter(|image| image.always_pulled) {
+        let fix = "set `imagePullPolicy: IfNotPresent`; the tag `latest` implies Always";
+        judge.found(
+            &[image.names.origin],
+            format!("{} is pulled at every start", image.names.on_node),
+            fix,
+        );
+    }
+    let enabled = plan
+        .machines
+        .iter()
+        .filter_map(|plan| plan.get(ApiServer))
+        .flat_map(|server| server.items("enable-admission-plugins"));
+    for plugin in enabled.filter(|plugin| plugin.value == "AlwaysPullImages") {
+        judge.found(
+            &[plugin.origin],
+            "AlwaysPullImages makes nodes pass over the bundle's images",
+            "turn it off, or add a mirror in [registries]",
+        );
+    }
+}
+
+pub fn automatic_address(_: &Plan<'_>, judge: &Judge<'_>) {
+    for (_, node) in judge
+        .cluster
+        .nodes()
+        .filter(|(_, node)| node.automatic && judge.cluster.machines.len() > 1)
+    {
+        judge.found(
+            &[node.addresses.first.origin],
+            "only a single node can find its own address",
+            "write the address",
+        );
+    }
+}

@@ -1,0 +1,172 @@
+//! Rules on time: what has expired, and what soon will.
+
+use jiff::Timestamp;
+
+use super::Judge;
+use crate::compile::plan::Plan;
+use crate::model::{Period, date};
+use crate::pki::{Ca, KeyPair};
+use crate::report::Origin;
+use crate::spec::{Audience, Etcd};
+
+struct Term {
+    what: String,
+    origin: Origin,
+    start: Timestamp,
+    end: Timestamp,
+    fix: &'static str,
+    /// Whether the cluster stops without it.
+    vital: bool,
+}
+
+const RENEW: &str = "run `kubebale renew`, then build and roll out";
+
+/// Issue times that are equal are named once, so that 5,000 nodes give one finding.
+fn terms(plan: &Plan<'_>, audience: Audience) -> Vec<Term> {
+    let (cluster, lock) = (plan.context.cluster, plan.context.lock);
+    let mut terms = Vec::new();
+    if audience == Audience::Public {
+        return terms;
+    }
+    let mut issued = |what: String, origin, subject: &str, validity: Period, vital| {
+        let start = lock.issue_time(subject);
+        terms.push(Term {
+            what,
+            origin,
+            start,
+            end: validity.after(start),
+            fix: RENEW,
+            vital,
+        });
+    };
+    let validity = *cluster.pki.cert_validity;
+    let mut seen = std::collections::BTreeSet::new();
+    for (machine, _) in cluster
+        .nodes()
+        .filter(|(machine, _)| seen.insert(lock.issue_time(&machine.output())))
+    {
+        issued(
+            format!("the certificates of {}", machine.name),
+            machine.name.origin,
+            &machine.output(),
+            validity,
+            true,
+        );
+    }
+    issued(
+        "the administrators' certificates".into(),
+        cluster.name.origin,
+        "admin",
+        validity,
+        false,
+    );
+    for (machine, pool) in cluster.pools() {
+        issued(
+            format!("the token of the pool {}", machine.name),
+            machine.name.origin,
+            &machine.output(),
+            pool.token_validity,
+            false,
+        );
+    }
+    for user in &cluster.users {
+        issued(
+            format!("the certificate of {}", user.name),
+            user.name.origin,
+            &format!("user-{}", user.name),
+            *user.validity,
+            false,
+        );
+    }
+    for service in &cluster.api_services {
+        issued(
+            format!("the certificate of {}", service.name),
+            service.name.origin,
+            &format!("api-service-{}", service.name),
+            validity,
+            true,
+        );
+    }
+    if cluster.pki.imported.len() < Ca::ALL.len() {
+        let (what, fix) = (
+            "the cluster's CAs".to_owned(),
+            "run the three steps of `kubebale rotate`",
+        );
+        terms.push(Term {
+            what,
+            origin: cluster.name.origin,
+            start: lock.root.created,
+            end: lock.root.expires,
+            fix,
+            vital: true,
+        });
+    }
+    let external = if let Etcd::External { client, .. } = &cluster.etcd {
+        client.as_deref()
+    } else {
+        None
+    };
+    let named = cluster
+        .control_plane()
+        .flat_map(|(machine, _)| &machine.settings.api_server.named_certs)
+        .map(|named| &named.pair);
+    for pair in cluster.pki.imported.values().chain(external).chain(named) {
+        let KeyPair { certificate, .. } = &pair.value;
+        let (what, fix) = (
+            format!("the certificate {}", certificate.subject),
+            "have its issuer renew it",
+        );
+        terms.push(Term {
+            what,
+            origin: pair.origin,
+            start: certificate.not_before,
+            end: certificate.not_after,
+            fix,
+            vital: true,
+        });
+    }
+    terms
+}
+
+pub fn expired(plan: &Plan<'_>, judge: &Judge<'_>) {
+    for term in terms(plan, judge.audience)
+        .into_iter()
+        .filter(|term| term.end <= judge.now)
+    {
+        let message = format!("{} expired on {}", term.what, date(term.end));
+        if term.vital {
+            judge.found(&[term.origin], message, term.fix)
+        } else {
+            judge.suspect(&[term.origin], message, term.fix)
+        }
+    }
+}
+
+pub fn expiring(plan: &Plan<'_>, judge: &Judge<'_>) {
+    for term in terms(plan, judge.audience)
+        .into_iter()
+        .filter(|term| term.end > judge.now)
+    {
+        let (left, life) = (
+            term.end.as_second() - judge.now.as_second(),
+            term.end.as_second() - term.start.as_second(),
+        );
+        if left < Period::days(30).seconds().min(life / 4) {
+            judge.found(
+                &[term.origin],
+                format!("{} will expire on {}", term.what, date(term.end)),
+                term.fix,
+            );
+        } else if term.start > Period::days(1).after(judge.now) {
+            judge.found(
+                &[term.origin],
+                format!(
+                    "{} will not be valid before {}",
+                    term.what,
+                    date(term.start)
+                ),
+                "check the clock. If it, or --at, was wrong back then, run `kubebale renew`",
+            );
+        }
+    }
+}

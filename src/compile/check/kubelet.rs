@@ -1,0 +1,327 @@
+//! Rules on values with which the kubelet exits, or stops following the cluster.
+
+use super::Judge;
+use super::values::{duration, truth};
+use crate::compile::plan::MachinePlan;
+use crate::model::Component::Kubelet;
+use crate::report::{Origin, Sourced, suggestion};
+use crate::spec::{Data, Value, labels};
+
+pub fn values(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+    [
+        fields,
+        pairs,
+        reservations,
+        evictions,
+        registration,
+        renewal,
+    ]
+    .iter()
+    .for_each(|check| check(plan, judge));
+}
+
+/// A flag wins over its field.
+pub(super) fn setting(plan: &MachinePlan<'_>, flag: &str, field: &str) -> Option<Sourced<String>> {
+    let field = || {
+        plan.kubelet_config
+            .find(field)
+            .and_then(|value| Some(value.origin.of(value.text()?)))
+    };
+    plan.get(Kubelet)?.value(flag).or_else(field)
+}
+
+fn fields(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+    let config = &plan.kubelet_config;
+    let nested = [
+        "authorization.mode",
+        "logging.format",
+        "memorySwap.swapBehavior",
+    ]
+    .map(|path| Some((path, config.find(path)?)));
+    for (path, value) in config
+        .entries()
+        .chain(nested.into_iter().flatten())
+        .filter(|(_, value)| value.origin.span().is_some())
+    {
+        if let Some(text) = value.text().filter(|text| !text.is_empty()) {
+            judge.within_limits(
+                Kubelet,
+                path,
+                &format!("the kubelet's {path}"),
+                value.origin.of(&text),
+            );
+        }
+    }
+    let is_cpu_list = |text: &str| {
+        text.split([',', '-'])
+            .all(|number| number.trim().parse::<u32>().is_ok())
+    };
+    if let Some(cpus) = setting(plan, "reserved-cpus", "reservedSystemCPUs")
+        .filter(|cpus| !cpus.is_empty() && !is_cpu_list(cpus))
+    {
+        judge.found(
+            &[cpus.origin],
+            format!("{:?} is not a list of CPUs", cpus.value),
+            "write it as in \"0-1,8\"",
+        );
+    }
+    if let Some(size) = setting(plan, "container-log-max-size", "containerLogMaxSize")
+        && let Err(why) = labels::quantity(&size)
+    {
+        judge.found(&[size.origin], why.problem, why.fix);
+    }
+    if let Some(swap) = config
+        .find("memorySwap.swapBehavior")
+        .filter(|swap| swap.to_json() == "UnlimitedSwap")
+        && judge.cluster.version.minor >= 30
+    {
+        judge.found(
+            &[swap.origin],
+            "UnlimitedSwap was removed in 1.30",
+            "use LimitedSwap or NoSwap",
+        );
+    }
+}
+
+/// Fields that limit each other.
+fn pairs(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+    let config = &plan.kubelet_config;
+    let [high, low] = [
+        ("imageGCHighThresholdPercent", 85),
+        ("imageGCLowThresholdPercent", 80),
+    ]
+    .map(|(field, default)| {
+        config
+            .get(field)
+            .map(|value| value.origin.of(value.to_json().as_i64().unwrap_or(default)))
+            .unwrap_or(Origin::Default.of(default))
+    });
+    if *low >= *high {
+        let message = format!(
+            "imageGCLowThresholdPercent ({low}) must be below imageGCHighThresholdPercent ({high})"
+        );
+        judge.found(&[high.origin, low.origin], message, "set both");
+    }
+    let seconds = |field: &str| {
+        config
+            .get(field)
+            .and_then(|value| duration(&value.text()?))
+            .unwrap_or(0.0)
+    };
+    if let Some(critical) = config.get("shutdownGracePeriodCriticalPods")
+        && seconds("shutdownGracePeriodCriticalPods") > seconds("shutdownGracePeriod")
+    {
+        judge.found(
+            &[critical.origin],
+            "this period is a part of shutdownGracePeriod",
+            "make that at least as long",
+        );
+    }
+    if let Some(pulls) = config
+        .get("maxParallelImagePulls")
+        .filter(|pulls| pulls.to_json().as_i64() > Some(1))
+        && setting(plan, "serialize-image-pulls", "serializeImagePulls")
+            .is_some_and(|on| truth(&on) == Some(true))
+    {
+        judge.found(
+            &[pulls.origin],
+            "pulls cannot be both parallel and serial",
+            "remove serializeImagePulls",
+        );
+    }
+}
+
+fn reservations(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+    let config = &plan.kubelet_config;
+    for (resource, amount) in ["kubeReserved", "systemReserved"]
+        .into_iter()
+        .filter_map(|field| config.get(field))
+        .flat_map(Value::entries)
+    {
+        if let Err(why) = labels::quantity(&amount.text().unwrap_or_default()) {
+            judge.found(&[amount.origin], why.problem, why.fix);
+        } else if !["cpu", "memory", "ephemeral-storage", "pid"].contains(&resource) {
+            judge.found(
+                &[amount.key],
+                format!("the kubelet cannot reserve {resource}"),
+                "use cpu, memory, ephemeral-storage or pid",
+            );
+        }
+    }
+    let is_given =
+        |flag: &str, field: &str| setting(plan, flag, field).is_some_and(|value| !value.is_empty());
+    let reserves_cpus = || {
+        is_given("reserved-cpus", "reservedSystemCPUs")
+            || is_given("kube-reserved", "kubeReserved.cpu")
+            || is_given("system-reserved", "systemReserved.cpu")
+    };
+    if let Some(policy) = setting(plan, "cpu-manager-policy", "cpuManagerPolicy")
+        .filter(|policy| **policy == "static")
+        && !reserves_cpus()
+    {
+        judge.found(
+            &[policy.origin],
+            "the static CPU policy needs a reserved CPU",
+            "set reservedSystemCPUs, or cpu in kubeReserved",
+        );
+    }
+    for item in config
+        .get("enforceNodeAllocatable")
+        .map_or(&[][..], Value::items)
+    {
+        let name = item.text().unwrap_or_default();
+        match name
+            .trim_end_matches("-compressible")
+            .strip_suffix("-reserved")
+        {
+            Some(owner @ ("kube" | "system")) => {
+                let field = format!("{owner}ReservedCgroup");
+                if !is_given(&format!("{owner}-reserved-cgroup"), &field) {
+                    judge.found(
+                        &[item.origin],
+                        format!("{name} cannot be enforced without its cgroup"),
+                        format!("set {field}"),
+                    );
+                }
+            }
+            _ if name == "pods" || name == "none" => {}
+            _ => judge.found(
+                &[item.origin],
+                format!("the kubelet cannot enforce {name:?}"),
+                "use pods, kube-reserved, system-reserved or none",
+            ),
+        }
+    }
+}
+
+const SIGNALS: [&str; 9] = [
+    "memory.available",
+    "allocatableMemory.available",
+    "nodefs.available",
+    "nodefs.inodesFree",
+    "imagefs.available",
+    "imagefs.inodesFree",
+    "containerfs.available",
+    "containerfs.inodesFree",
+    "pid.available",
+];
+
+fn evictions(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+    let config = &plan.kubelet_config;
+    let tables = ["evictionHard", "evictionSoft", "evictionMinimumReclaim"]
+        .into_iter()
+        .filter_map(|field| config.get(field));
+    for (signal, threshold) in tables.flat_map(Value::entries) {
+        let Data::Text(text) = &threshold.data else {
+            continue;
+        };
+        let is_share = text
+            .strip_suffix('%')
+            .and_then(|share| share.parse().ok())
+            .is_some_and(|share| (0.0..=100.0).contains(&share));
+        if !SIGNALS.contains(&signal) {
+            let fix =
+                suggestion(signal, SIGNALS).unwrap_or(format!("use one of {}", SIGNALS.join(", ")));
+            judge.found(
+                &[threshold.key],
+                format!("the kubelet has no eviction signal {signal}"),
+                fix,
+            );
+        } else if !is_share && labels::quantity(text).is_err() {
+            judge.found(
+                &[threshold.origin],
+                format!("{text:?} is not a threshold"),
+                "write it as in \"100Mi\" or \"10%\"",
+            );
+        }
+    }
+    let Some(soft) = config.get("evictionSoft") else {
+        return;
+    };
+    for (signal, _) in soft.entries() {
+        if config
+            .get("evictionSoftGracePeriod")
+            .and_then(|periods| periods.get(signal))
+            .is_none()
+        {
+            judge.found(
+                &[soft.key],
+                format!("the soft eviction of {signal} has no grace period"),
+                "add it to evictionSoftGracePeriod",
+            );
+        }
+    }
+}
+
+/// The labels and taints that the Node starts with.
+fn registration(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+    for label in plan
+        .get(Kubelet)
+        .into_iter()
+        .flat_map(|kubelet| kubelet.items("node-labels"))
+    {
+        let (key, value) = label.split_once('=').unwrap_or((&label, ""));
+        if let Err(why) = labels::check_key(key).and(labels::check_value(value)) {
+            judge.found(&[label.origin], why.problem, why.fix);
+        } else if !labels::kubelet_may_set(key) {
+            judge.found(
+                &[label.origin],
+                format!("the kubelet exits if it is given the label {key}"),
+                "put it in the node's `labels`",
+            );
+        }
+    }
+    let taints = plan
+        .get(Kubelet)
+        .into_iter()
+        .flat_map(|kubelet| kubelet.items("register-with-taints"));
+    for (origin, why) in
+        taints.filter_map(|taint| Some((taint.origin, taint.parse::<labels::Taint>().err()?)))
+    {
+        judge.found(&[origin], why.problem, why.fix);
+    }
+    let Some(listed) = plan
+        .kubelet_config
+        .get("registerWithTaints")
+        .filter(|list| list.origin.span().is_some())
+    else {
+        return;
+    };
+    let fix = "use the node's `taints`";
+    if let Some(item) = listed.items().iter().find(|item| item.get("key").is_none()) {
+        judge.found(
+            &[item.origin],
+            "the kubelet takes a table with `key` and `effect` here",
+            fix,
+        );
+    } else if !plan.machine.taints.is_empty()
+        || plan
+            .machine
+            .control_plane()
+            .is_some_and(|node| !node.schedulable)
+    {
+        judge.suspect(
+            &[listed.key],
+            "this replaces the taints that the node has by `taints` or `schedulable`",
+            fix,
+        );
+    }
+}
+
+fn renewal(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+    let Some(rotates) = setting(plan, "rotate-certificates", "rotateCertificates") else {
+        return;
+    };
+    let message = match (truth(&rotates), plan.machine.pool()) {
+        (Some(true), None) => {
+            "a kubelet that rotates ignores the kubelet.conf that `renew` and `rotate` give it"
+        }
+        (Some(false), Some(_)) => "nothing else renews the certificate of a pool's kubelet",
+        _ => return,
+    };
+    judge.suspect(
+        &[rotates.origin],
+        message,
+        "remove it: kubebale sets it for pools alone",
+    );
+}

@@ -1,0 +1,517 @@
+//! Rules that hold flags, gates and admission plugins to the release's catalog.
+
+use std::collections::BTreeMap;
+
+use super::Judge;
+use crate::catalog::{self, Catalog, MINORS};
+use crate::compile::plan::{MachinePlan, Plan};
+use crate::model::Component::{self, ApiServer, Etcd, Kubelet};
+use crate::report::{Origin, Sourced, suggestion};
+use crate::spec::{Data, Image, Value};
+
+impl Judge<'_> {
+    /// Reports a name that the catalog lacks, with the best explanation at hand.
+    pub(super) fn unknown<'a>(
+        &self,
+        name: Sourced<&str>,
+        what: &str,
+        has: impl Fn(&Catalog) -> bool,
+        known: impl Iterator<Item = &'a String>,
+    ) {
+        let (catalog, minor) = (&self.cluster.catalog, self.cluster.version.minor);
+        let origins = [name.origin, self.cluster.version.origin];
+        let last = MINORS
+            .rev()
+            .find(|older| *older < minor && has(Catalog::built_in(*older)));
+        let first = MINORS
+            .into_iter()
+            .find(|newer| *newer > minor && has(Catalog::built_in(*newer)));
+        let scope =
+            |fix: &str| format!("{fix}, or move it into an overlay whose `when.kubernetes` fits");
+        match (last, first) {
+            (Some(last), _) => self.found(
+                &origins,
+                format!("{what} was removed in 1.{}", last + 1),
+                scope("remove it"),
+            ),
+            (_, Some(first)) => self.found(
+                &origins,
+                format!("{what} exists only from 1.{first}"),
+                scope("upgrade, remove it"),
+            ),
+            _ => {
+                let fix =
+                    suggestion(&name, known.map(String::as_str)).unwrap_or("remove it".into());
+                // The version's origin matters only if it was refused.
+                let origins = if origins[1] == Origin::Rejected {
+                    &origins[..]
+                } else {
+                    &origins[..1]
+                };
+                if catalog.verified {
+                    self.found(origins, format!("{what} does not exist in 1.{minor}"), fix);
+                } else {
+                    self.suspect(
+                        origins,
+                        format!("{what} is not in the catalog of 1.{minor}, which is unverified"),
+                        fix,
+                    );
+                }
+            }
+        }
+    }
+}
+
+pub fn release(_: &Plan<'_>, judge: &Judge<'_>) {
+    let (version, catalog) = (&judge.cluster.version, &judge.cluster.catalog);
+    if version.minor > catalog.minor {
+        let message = format!(
+            "{version} is newer than this kubebale, so it gets the checks and default images of 1.{}",
+            catalog.minor
+        );
+        judge.found(
+            &[version.origin],
+            message,
+            "run `kubebale catalog BIN_DIR > catalog.json`, and set `cluster.catalog`",
+        );
+    }
+}
+
+pub fn flags(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+    for (&component, process) in plan
+        .processes
+        .iter()
+        .filter(|(component, _)| Component::CONFIGURABLE.contains(component))
+    {
+        let program = component.program();
+        let has = |catalog: &Catalog, name: &str| {
+            catalog
+                .flags
+                .get(program)
+                .is_some_and(|flags| flags.contains_key(name))
+        };
+        let ever_existed = |name: &str| match component {
+            Etcd => catalog::etcd_flag(name).is_some(),
+            _ => {
+                has(&judge.cluster.catalog, name)
+                    || MINORS
+                        .into_iter()
+                        .any(|minor| has(Catalog::built_in(minor), name))
+            }
+        };
+        for name in plan.settings().tweaks[&component]
+            .remove_args
+            .iter()
+            .filter(|name| !ever_existed(name))
+        {
+            let fix = suggestion(name, process.flags.keys().map(String::as_str))
+                .unwrap_or("take it out of the list".into());
+            judge.suspect(
+                &[name.origin],
+                format!("{program} has no flag --{name} to remove"),
+                fix,
+            );
+        }
+        for (name, flag) in &process.flags {
+            if component == Etcd {
+                etcd_flag(flag.origin.of(name), judge);
+            } else if !has(&judge.cluster.catalog, name) {
+                let known = judge
+                    .cluster
+                    .catalog
+                    .flags
+                    .get(program)
+                    .into_iter()
+                    .flat_map(BTreeMap::keys);
+                judge.unknown(
+                    flag.origin.of(name),
+                    &format!("{program}'s flag --{name}"),
+                    |catalog| has(catalog, name),
+                    known,
+                );
+            } else if ["help", "version", "write-config-to"].contains(&name.as_str())
+                && process.value(name).is_some_and(|value| *value != "false")
+            {
+                judge.found(
+                    &[flag.origin],
+                    format!("--{name} makes {program} exit at once"),
+                    "remove it",
+                );
+            }
+        }
+    }
+}
+
+fn etcd_flag(name: Sourced<&str>, judge: &Judge<'_>) {
+    let version = judge.cluster.images.etcd;
+    let (minor, patch) = *version;
+    let (origins, column) = (
+        [name.origin, version.origin],
+        usize::from(minor.clamp(5, 7) - 5),
+    );
+    let message = format!("etcd 3.{minor}.{patch} has no flag --{name}");
+    match catalog::etcd_flag(&name) {
+        Some(flag) if flag.since[column].is_some_and(|since| since <= patch || minor > 7) => {}
+        Some(flag) => {
+            let fix = match (0..3).find_map(|other| Some((other, flag.since[other]?))) {
+                Some((other, since)) if other >= column => {
+                    format!("it exists from 3.{}.{since}: set `images.etcd`", other + 5)
+                }
+                _ => format!(
+                    "it was removed in 3.{minor} or earlier: many `experimental-` flags lost that prefix, or became gates"
+                ),
+            };
+            judge.found(&origins, message, fix);
+        }
+        None => {
+            let fix = suggestion(&name, catalog::etcd_flag_names()).unwrap_or("remove it".into());
+            if minor > 7 {
+                judge.suspect(&origins, message, fix)
+            } else {
+                judge.found(&origins, message, fix)
+            }
+        }
+    }
+}
+
+/// A component's gates, from its flag and from its configuration file.
+pub(super) fn gates_of(
+    plan: &MachinePlan<'_>,
+    component: Component,
+) -> BTreeMap<String, Sourced<bool>> {
+    let mut gates = if component == Kubelet {
+        gates_in(&plan.kubelet_config)
+    } else {
+        BTreeMap::new()
+    };
+    for item in plan
+        .get(component)
+        .into_iter()
+        .flat_map(|process| process.items("feature-gates"))
+    {
+        if let Some((name, Some(on))) = item
+            .split_once('=')
+            .map(|(name, on)| (name.trim(), super::values::truth(on.trim())))
+        {
+            // From 1.31 a gate may name its component.
+            let bare = name
+                .strip_prefix("kube:")
+                .filter(|_| component != Kubelet && plan.context.cluster.version.minor >= 31);
+            gates.insert(bare.unwrap_or(name).to_owned(), item.origin.of(on));
+        }
+    }
+    gates
+}
+
+fn gates_in(config: &Value) -> BTreeMap<String, Sourced<bool>> {
+    let gates = config
+        .get("featureGates")
+        .into_iter()
+        .flat_map(Value::entries);
+    gates
+        .map(|(name, on)| {
+            (
+                name.to_owned(),
+                on.key.of(matches!(on.data, Data::Bool(true))),
+            )
+        })
+        .collect()
+}
+
+fn all_gates(plan: &MachinePlan<'_>) -> Vec<(&'static str, BTreeMap<String, Sourced<bool>>)> {
+    let components = Component::CONFIGURABLE
+        .into_iter()
+        .filter(|component| *component != Etcd);
+    let proxy = plan
+        .kube_proxy_config
+        .iter()
+        .map(|config| ("kube-proxy", gates_in(config)));
+    components
+        .map(|component| (component.program(), gates_of(plan, component)))
+        .chain(proxy)
+        .collect()
+}
+
+pub(super) fn is_on(
+    gate: &str,
+    set: &BTreeMap<String, Sourced<bool>>,
+    catalog: &Catalog,
+) -> Option<bool> {
+    let everything = ["AllAlpha", "AllBeta"]
+        .iter()
+        .any(|all| set.contains_key(*all));
+    set.get(gate).map(|on| on.value).or(catalog
+        .gates
+        .get(gate)
+        .filter(|_| !everything)
+        .and_then(|gate| gate.default))
+}
+
+fn is_migration(gate: &str) -> bool {
+    gate.starts_with("CSIMigration") || gate.starts_with("InTreePlugin")
+}
+
+pub fn gates(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+    let catalog = &judge.cluster.catalog;
+    for (program, gates) in all_gates(plan) {
+        for (name, on) in &gates {
+            match catalog.gates.get(name) {
+                None if is_migration(name) => {
+                    let fix = "remove it: volumes need the provider's CSI driver, and [cloud] sets up an external provider";
+                    judge.found(
+                        &[on.origin],
+                        format!("the gate {name} went with the in-tree volume plugins"),
+                        fix,
+                    );
+                }
+                None => judge.unknown(
+                    on.origin.of(name),
+                    &format!("the gate {name}"),
+                    |other| other.gates.contains_key(name),
+                    catalog.gates.keys(),
+                ),
+                Some(gate) if gate.unknown_to.iter().any(|other| other == program) => {
+                    judge.found(
+                        &[on.origin],
+                        format!("{program} has no gate {name}"),
+                        "set it in the `feature-gates` of the components that have it",
+                    );
+                }
+                Some(_) => {}
+            }
+        }
+    }
+}
+
+pub fn locked_gates(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+    // An emulated version has other locks, which no catalog holds.
+    let emulates = plan
+        .processes
+        .values()
+        .any(|process| process.has("emulated-version"));
+    for (name, on) in all_gates(plan).iter().flat_map(|(_, gates)| gates) {
+        if judge
+            .cluster
+            .catalog
+            .gates
+            .get(name)
+            .is_some_and(|gate| gate.locked && gate.default != Some(on.value))
+        {
+            let (origins, version) = (
+                [on.origin, judge.cluster.version.origin],
+                judge.cluster.version.minor,
+            );
+            let message = format!("the gate {name} is locked to {} in 1.{version}", !on.value);
+            if emulates {
+                judge.suspect(&origins, message, "remove it")
+            } else {
+                judge.found(&origins, message, "remove it")
+            }
+        }
+    }
+}
+
+pub fn gate_dependencies(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+    let catalog = &judge.cluster.catalog;
+    for (_, set) in all_gates(plan)
+        .into_iter()
+        .filter(|(_, set)| !set.is_empty())
+    {
+        let origin = |name: &str| set.get(name).map_or(Origin::Default, |on| on.origin);
+        for (name, gate) in catalog
+            .gates
+            .iter()
+            .filter(|(name, _)| is_on(name, &set, catalog) == Some(true))
+        {
+            for needed in gate
+                .requires
+                .iter()
+                .filter(|needed| is_on(needed, &set, catalog) == Some(false))
+            {
+                if set.contains_key(name) || set.contains_key(needed) {
+                    let fix = format!("turn {needed} on, or {name} off");
+                    judge.found(
+                        &[origin(name), origin(needed)],
+                        format!("the gate {name} needs {needed}"),
+                        fix,
+                    );
+                }
+            }
+        }
+    }
+}
+
+pub fn plugins(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+    let Some(server) = plan.get(ApiServer) else {
+        return;
+    };
+    let known = &judge.cluster.catalog.admission_plugins;
+    let listed = [
+        "enable-admission-plugins",
+        "disable-admission-plugins",
+        "admission-control",
+    ]
+    .into_iter()
+    .flat_map(|flag| server.items(flag));
+    let configured = plan
+        .settings()
+        .api_server
+        .plugin_configs
+        .iter()
+        .map(|(name, _)| name.origin.of(name.as_str()));
+    for name in listed
+        .chain(configured)
+        .filter(|name| !known.contains(name.value))
+    {
+        judge.unknown(
+            name,
+            &format!("the admission plugin {name}"),
+            |other| other.admission_plugins.contains(name.value),
+            known.iter(),
+        );
+    }
+}
+
+pub fn in_tree_cloud(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+    let fix =
+        "remove it, and use [cloud] with `provider = \"openstack\"` or `provider = \"external\"`";
+    for process in plan.processes.values() {
+        if let Some(provider) = process
+            .value("cloud-provider")
+            .filter(|name| !["", "external"].contains(&name.as_str()))
+        {
+            judge.found(
+                &[provider.origin],
+                format!(
+                    "Kubernetes has no in-tree provider {:?}, only `external`",
+                    provider.value
+                ),
+                fix,
+            );
+        }
+        for flag in ["cloud-config", "external-cloud-volume-plugin"]
+            .into_iter()
+            .filter(|flag| process.has(flag))
+        {
+            judge.found(
+                &[process.blame(flag)],
+                format!("--{flag} belongs to the in-tree cloud providers, which are gone"),
+                fix,
+            );
+        }
+    }
+}
+
+/// Gates without which a program refuses its own configuration.
+pub fn needed_gates(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+    let need = |set: &BTreeMap<String, Sourced<bool>>, gate: &str, origin: Origin, what: &str| {
+        let Some(known) = judge
+            .cluster
+            .catalog
+            .gates
+            .get(gate)
+            .filter(|known| !known.locked)
+        else {
+            return;
+        };
+        // A gate that is on by default, and not yet locked, is in beta.
+        let group = if known.default == Some(true) {
+            "AllBeta"
+        } else {
+            "AllAlpha"
+        };
+        let on = set
+            .get(gate)
+            .or(set.get(group))
+            .copied()
+            .unwrap_or(Origin::Default.of(known.default != Some(false)));
+        if !on.value {
+            judge.found(
+                &[on.origin, origin],
+                format!("{what} needs the gate {gate}"),
+                "turn the gate on",
+            );
+        }
+    };
+    let server = gates_of(plan, ApiServer);
+    if let Some(config) = plan.document(ApiServer, "authentication-config") {
+        need(
+            &server,
+            "StructuredAuthenticationConfiguration",
+            config.origin,
+            "the authentication file",
+        );
+        if let Some(anonymous) = config.get("anonymous") {
+            need(
+                &server,
+                "AnonymousAuthConfigurableEndpoints",
+                anonymous.origin,
+                "`anonymous = \"health\"`",
+            );
+        }
+    }
+    if let Some(allowed) = judge
+        .cluster
+        .images
+        .allowed
+        .first()
+        .filter(|_| plan.get(ApiServer).is_some())
+    {
+        need(
+            &server,
+            "ValidatingAdmissionPolicy",
+            allowed.origin,
+            "`allowed-registries`",
+        );
+    }
+    if let Some(asks) = plan
+        .kubelet_config
+        .get("serverTLSBootstrap")
+        .filter(|asks| asks.to_json() == true)
+    {
+        need(
+            &gates_of(plan, Kubelet),
+            "RotateKubeletServerCertificate",
+            asks.origin,
+            "serverTLSBootstrap",
+        );
+    }
+    if let Some(config) = &plan.kube_proxy_config
+        && let Some(mode) = config
+            .get("mode")
+            .filter(|mode| mode.to_json() == "nftables")
+    {
+        need(
+            &gates_in(config),
+            "NFTablesProxyMode",
+            mode.origin,
+            "the nftables mode",
+        );
+    }
+}
+
+/// Flags and gates are checked for `cluster.kubernetes`, so the images must be of that minor.
+pub fn image_versions(_: &Plan<'_>, judge: &Judge<'_>) {
+    let own = judge.cluster.version.minor;
+    for image in [Image::ApiServer, Image::ControllerManager, Image::Scheduler] {
+        let names = judge.cluster.images.names(image);
+        let minor = names.upstream.tag.as_ref().and_then(|tag| {
+            tag.strip_prefix("v1.")?
+                .split_once('.')?
+                .0
+                .parse::<u16>()
+                .ok()
+        });
+        if let Some(minor) = minor.filter(|minor| *minor != own) {
+            let (origins, fix) = (
+                [names.origin, judge.cluster.version.origin],
+                "change `cluster.kubernetes` instead",
+            );
+            judge.found(
+                &origins,
+                format!("this image is of 1.{minor}, and gets the flags of 1.{own}"),
+                fix,
+            );
+        }
+    }
+}

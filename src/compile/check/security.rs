@@ -1,0 +1,185 @@
+//! Rules on settings that weaken the cluster, or give a secret away.
+
+use super::Judge;
+use super::kubelet::setting;
+use super::values::truth;
+use crate::compile::plan::{MachinePlan, Plan, Process};
+use crate::model::Component::{ApiServer, ControllerManager, Etcd, Kubelet};
+use crate::report::Origin;
+use crate::spec::{Body, Settings, Value};
+use crate::store::Secrets;
+use crate::sys::disk;
+
+pub fn weakened(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+    let warn = |origin: Origin, what: &str| {
+        judge.found(
+            &[origin],
+            what,
+            "undo it, or waive `weakened` if it is meant",
+        )
+    };
+    let is = |process: &Process, flag: &str, wanted: bool| {
+        process
+            .value(flag)
+            .is_some_and(|value| truth(&value) == Some(wanted))
+    };
+    for (&component, process) in &plan.processes {
+        let has_item = |flag: &str, item: &str| process.items(flag).any(|own| own.value == item);
+        let mut cases = vec![(
+            "authorization-mode",
+            has_item("authorization-mode", "AlwaysAllow"),
+            "AlwaysAllow lets anyone do anything",
+        )];
+        match component {
+            ApiServer => cases.extend([
+                (
+                    "enable-admission-plugins",
+                    !has_item("enable-admission-plugins", "NodeRestriction"),
+                    "without NodeRestriction, a kubelet can change any node",
+                ),
+                (
+                    "authorization-mode",
+                    process.has("authorization-mode") && !has_item("authorization-mode", "Node"),
+                    "without the Node authorizer, kubelets have only the rights that you give them",
+                ),
+                (
+                    "disable-admission-plugins",
+                    has_item("disable-admission-plugins", "ServiceAccount"),
+                    "without the plugin ServiceAccount, no pod gets a token",
+                ),
+                (
+                    "encryption-provider-config",
+                    !process.has("encryption-provider-config")
+                        && process.blame("encryption-provider-config").span().is_some(),
+                    "nothing is then encrypted at rest, and what was can no longer be read",
+                ),
+                (
+                    "token-auth-file",
+                    process.has("token-auth-file"),
+                    "static tokens never expire",
+                ),
+                (
+                    "requestheader-allowed-names",
+                    !process.has("requestheader-allowed-names"),
+                    "any front-proxy certificate can then act as any user",
+                ),
+            ]),
+            ControllerManager => cases.push((
+                "use-service-account-credentials",
+                !is(process, "use-service-account-credentials", true),
+                "the controllers then share one identity, which lacks most of their rights",
+            )),
+            Etcd => cases.extend(["client-cert-auth", "peer-client-cert-auth"].map(|flag| {
+                (
+                    flag,
+                    !is(process, flag, true),
+                    "etcd then takes clients without a certificate",
+                )
+            })),
+            Kubelet => cases.push((
+                "anonymous-auth",
+                is(process, "anonymous-auth", true),
+                "the kubelet then takes anonymous requests",
+            )),
+            _ => {}
+        }
+        cases
+            .into_iter()
+            .filter(|case| case.1)
+            .for_each(|(flag, _, what)| warn(process.blame(flag), what));
+    }
+    for (path, bad, what) in [
+        (
+            "authentication.anonymous.enabled",
+            "true",
+            "the kubelet then takes anonymous requests",
+        ),
+        (
+            "authorization.mode",
+            "AlwaysAllow",
+            "AlwaysAllow lets anyone do anything",
+        ),
+    ] {
+        plan.kubelet_config
+            .find(path)
+            .filter(|value| value.text().as_deref() == Some(bad))
+            .inspect(|value| warn(value.origin, what));
+    }
+    if let Some(port) = setting(plan, "read-only-port", "readOnlyPort").filter(|port| **port != "0")
+    {
+        warn(port.origin, "the kubelet then shows its pods to anyone");
+    }
+    for group in judge
+        .cluster
+        .users
+        .iter()
+        .flat_map(|user| &user.groups)
+        .filter(|group| group.value == "system:masters")
+    {
+        warn(
+            group.origin,
+            "nothing can take away the rights of a certificate in system:masters",
+        );
+    }
+}
+
+pub fn exposed(plan: &Plan<'_>, judge: &Judge<'_>) {
+    // Machines with the same overlays share their settings.
+    let mut seen = std::collections::BTreeSet::new();
+    let all = judge
+        .cluster
+        .machines
+        .iter()
+        .map(|machine| &*machine.settings);
+    for settings in all.filter(|settings| seen.insert(std::ptr::from_ref::<Settings>(settings))) {
+        for file in &settings.files {
+            let text = match &file.body {
+                Body::Bytes(bytes) => disk::text(bytes).unwrap_or_default(),
+                Body::Template(template) => template.value.clone(),
+            };
+            let is_key = |line: &str| {
+                line.contains("-----BEGIN") && line.contains("PRIVATE KEY-----")
+                    || line.contains("client-key-data")
+            };
+            let has_key = file.base && text.lines().any(is_key);
+            let origins = [file.path.origin];
+            if has_key {
+                judge.found(
+                    &origins,
+                    "this puts a private key into a public base",
+                    "take out `base = true`",
+                );
+            } else if Secrets::parse(text).is_ok_and(|secrets| {
+                plan.context
+                    .lock
+                    .reading_roots()
+                    .any(|id| secrets.get(id).is_ok())
+            }) {
+                judge.found(
+                    &origins,
+                    "this is the cluster's root secret, which no node may hold",
+                    "remove the file",
+                );
+            }
+        }
+        let plugins = settings
+            .containerd
+            .iter()
+            .filter_map(|config| config.get("plugins"))
+            .flat_map(Value::entries);
+        for registry in plugins.filter_map(|(_, plugin)| plugin.get("registry")) {
+            let hosts = registry.get("configs").into_iter().flat_map(Value::entries);
+            for login in hosts
+                .filter_map(|(_, host)| host.get("auth"))
+                .chain(registry.get("auths"))
+            {
+                let fix = "use `auth-file` in [registries], which reaches secret outputs only";
+                judge.found(
+                    &[login.key],
+                    "[containerd.config] goes into the public base, and this login with it",
+                    fix,
+                );
+            }
+        }
+    }
+}

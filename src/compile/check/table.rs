@@ -1,0 +1,319 @@
+//! Every rule. docs/rules.md is generated from here.
+
+use super::Check::{self, EachMachine, Once};
+use super::{
+    Rule, admission, audit, cluster, combinations, containerd, expiry, fields, files, imported,
+    kubelet, names, network, security, serving, values,
+};
+use crate::report::Severity;
+
+const fn error(name: &'static str, check: Check, summary: &'static str) -> Rule {
+    Rule {
+        name,
+        severity: Severity::Error,
+        summary,
+        check,
+    }
+}
+
+const fn warning(name: &'static str, check: Check, summary: &'static str) -> Rule {
+    Rule {
+        name,
+        severity: Severity::Warning,
+        summary,
+        check,
+    }
+}
+
+pub const RULES: &[Rule] = &[
+    error(
+        "duplicate-address",
+        Once(cluster::duplicate_address),
+        "Two nodes with one address.",
+    ),
+    error(
+        "bridge-on-several-nodes",
+        Once(cluster::bridge),
+        "The bridge network with more than one node, or a pool.",
+    ),
+    error(
+        "endpoint-unreachable",
+        Once(cluster::endpoint),
+        "An endpoint that is a worker, a loopback address that others must use, or a control-plane node on another port.",
+    ),
+    warning(
+        "nothing-schedulable",
+        Once(cluster::nothing_schedulable),
+        "A cluster in which no node takes workloads.",
+    ),
+    warning(
+        "etcd-even-members",
+        Once(cluster::even_members),
+        "An even number of etcd members, which survives no more failures than one fewer.",
+    ),
+    error(
+        "etcd-no-founder",
+        Once(cluster::no_founder),
+        "Control-plane nodes that all wait to join an etcd that nobody founds.",
+    ),
+    error(
+        "duplicate-taint",
+        EachMachine(cluster::duplicate_taint),
+        "Two taints with one key and effect, with which a node cannot register.",
+    ),
+    error(
+        "pool-reserved-label",
+        EachMachine(cluster::pool_label),
+        "A pool with a label that a kubelet may not give itself.",
+    ),
+    warning(
+        "unused-overlay",
+        Once(cluster::unused_overlay),
+        "An overlay whose `when.nodes` matches no node or pool.",
+    ),
+    warning(
+        "unknown-release",
+        Once(names::release),
+        "A release newer than the built-in catalogs, without `cluster.catalog`.",
+    ),
+    error(
+        "unknown-flag",
+        EachMachine(names::flags),
+        "A flag that the component lacks in this version, or that makes it exit.",
+    ),
+    error(
+        "flag-value",
+        EachMachine(values::flag_values),
+        "A value outside a flag's type, enumeration or range.",
+    ),
+    error(
+        "flag-repeated",
+        EachMachine(values::repeated_flags),
+        "Several values for a flag that keeps only the last.",
+    ),
+    error(
+        "flag-missing",
+        EachMachine(combinations::companions),
+        "A flag that a component, or another flag or plugin, cannot do without.",
+    ),
+    error(
+        "flag-conflict",
+        EachMachine(combinations::conflicts),
+        "Flags that exclude each other, and requests above their limits.",
+    ),
+    error(
+        "flag-contradicts-spec",
+        EachMachine(network::contradictions),
+        "A raw port, range, address or name that the certificates and kubeconfigs do not follow.",
+    ),
+    error(
+        "servers-disagree",
+        Once(combinations::agreement),
+        "API servers that would not read each other's data or tokens.",
+    ),
+    warning(
+        "image-version",
+        Once(names::image_versions),
+        "A control-plane image whose tag is of another minor.",
+    ),
+    error(
+        "needed-gate",
+        EachMachine(names::needed_gates),
+        "A gate that is off while a setting needs it.",
+    ),
+    error(
+        "unknown-gate",
+        EachMachine(names::gates),
+        "A feature gate that the component lacks in this version.",
+    ),
+    error(
+        "locked-gate",
+        EachMachine(names::locked_gates),
+        "A gate set against its lock.",
+    ),
+    error(
+        "gate-dependency",
+        EachMachine(names::gate_dependencies),
+        "A gate that is on while one that it needs is off.",
+    ),
+    error(
+        "unknown-plugin",
+        EachMachine(names::plugins),
+        "An admission plugin that this version lacks, even in the list to disable.",
+    ),
+    error(
+        "in-tree-cloud",
+        EachMachine(names::in_tree_cloud),
+        "A setting of the in-tree cloud providers.",
+    ),
+    error(
+        "config-field",
+        EachMachine(fields::known),
+        "A kubelet or kube-proxy field that this version lacks, or a value of the wrong type.",
+    ),
+    error(
+        "kubelet-value",
+        EachMachine(kubelet::values),
+        "A value, label or taint with which the kubelet exits.",
+    ),
+    error(
+        "kube-proxy-value",
+        EachMachine(fields::kube_proxy_values),
+        "A mode, address or range with which kube-proxy exits.",
+    ),
+    error(
+        "containerd-config",
+        EachMachine(containerd::config),
+        "A setting that containerd would ignore or refuse, or that the kubelet cannot work with.",
+    ),
+    error(
+        "admission-config",
+        EachMachine(admission::config),
+        "A plugin's configuration that is missing, invalid or without effect.",
+    ),
+    error(
+        "secret-exposed",
+        Once(security::exposed),
+        "A private key or a registry's login in a public base, or the root secret in any output.",
+    ),
+    error(
+        "tls-ciphers",
+        EachMachine(values::ciphers),
+        "A cipher suite that Go lacks, or a list that HTTP/2 cannot use.",
+    ),
+    error(
+        "probes-locked-out",
+        EachMachine(combinations::probes),
+        "Settings under which anonymous health probes fail.",
+    ),
+    warning(
+        "weakened",
+        EachMachine(security::weakened),
+        "A setting that turns off authentication, authorization, encryption or NodeRestriction.",
+    ),
+    error(
+        "path-not-mounted",
+        EachMachine(files::mounts),
+        "A path that a flag names and the pod cannot see, or cannot write.",
+    ),
+    error(
+        "stray-manifest",
+        EachMachine(files::stray_manifests),
+        "A backup or other stray file in the kubelet's manifest folder.",
+    ),
+    error(
+        "file-collision",
+        EachMachine(files::collisions),
+        "One of the user's files at the path of a generated one, or among a node's data.",
+    ),
+    error(
+        "network-overlap",
+        EachMachine(network::overlap),
+        "Pod and service ranges that overlap.",
+    ),
+    error(
+        "address-in-cluster-range",
+        EachMachine(network::address_in_range),
+        "A node or endpoint inside the pod or service range.",
+    ),
+    error(
+        "ip-family",
+        EachMachine(network::families),
+        "Ranges and addresses whose families, or first families, differ.",
+    ),
+    error(
+        "node-mask",
+        EachMachine(network::node_masks),
+        "A node mask that does not fit the pod range, or leaves too few parts.",
+    ),
+    error(
+        "service-range-size",
+        EachMachine(network::service_size),
+        "A service range that is too large for this version, or too small for DNS.",
+    ),
+    error(
+        "port-collision",
+        EachMachine(network::ports),
+        "Two components on one port, or one among the node ports.",
+    ),
+    error(
+        "audit-policy",
+        EachMachine(audit::validity),
+        "An audit policy that the server refuses, or reads more widely than was meant.",
+    ),
+    error(
+        "audit-logs-secrets",
+        EachMachine(audit::secrets),
+        "An audit rule that is the first to match a Secret or a token, and logs its body.",
+    ),
+    error(
+        "certificate-expired",
+        Once(expiry::expired),
+        "An expired CA or certificate. For users and pool tokens it is a warning.",
+    ),
+    warning(
+        "certificate-expiring",
+        Once(expiry::expiring),
+        "One in its last 30 days (or last quarter, if that is shorter), or not yet valid.",
+    ),
+    error(
+        "airgap-pull",
+        Once(cluster::airgap_pull),
+        "An image that an air-gapped node would try to pull although it has it.",
+    ),
+    error(
+        "named-cert-internal",
+        EachMachine(serving::internal_names),
+        "A named certificate that covers the endpoint, or a name or address inside the cluster.",
+    ),
+    error(
+        "named-cert-unusable",
+        EachMachine(serving::unusable),
+        "A named certificate that is no server's, or not valid for its `names`.",
+    ),
+    error(
+        "cors-origin",
+        EachMachine(serving::cors),
+        "A CORS origin that is no regular expression, or does not pin its host.",
+    ),
+    error(
+        "jwt-authenticator",
+        EachMachine(serving::jwt),
+        "An OIDC authenticator with which the API server would not start.",
+    ),
+    error(
+        "image-not-allowed",
+        Once(serving::allowed_images),
+        "An image in the spec's own manifests that `allowed-registries` refuses.",
+    ),
+    warning(
+        "proxy",
+        Once(serving::proxy),
+        "A proxy password that mirror pods would show, or nodes that NO_PROXY cannot list.",
+    ),
+    error(
+        "automatic-address",
+        Once(cluster::automatic_address),
+        "`address = \"auto\"` in a cluster of more than one machine.",
+    ),
+    error(
+        "ca-changed",
+        Once(imported::changed),
+        "An imported CA or service-account key that differs from the one that the cluster was built with.",
+    ),
+    error(
+        "ca-constraints",
+        EachMachine(imported::constraints),
+        "An imported CA whose key usage or name constraints exclude the cluster's certificates.",
+    ),
+    warning(
+        "ca-shared",
+        Once(imported::shared),
+        "One imported CA in two roles, or below another of the three.",
+    ),
+    error(
+        "ca-chain",
+        Once(imported::chain),
+        "`prefer-local` under an intermediate CA whose file lacks the root.",
+    ),
+];

@@ -1,0 +1,87 @@
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use crate::model::{Arch, Entry, Part};
+use crate::report::Invalid;
+use crate::spec::HostLayout;
+
+/// The reference plugins of the CNI project.
+const CNI_PLUGINS: [&str; 19] = [
+    "bandwidth",
+    "bridge",
+    "dhcp",
+    "dummy",
+    "firewall",
+    "flannel",
+    "host-device",
+    "host-local",
+    "ipvlan",
+    "loopback",
+    "macvlan",
+    "portmap",
+    "ptp",
+    "sbr",
+    "static",
+    "tap",
+    "tuning",
+    "vlan",
+    "vrf",
+];
+
+pub fn destination(name: &str, host: &HostLayout) -> String {
+    format!(
+        "{}/{name}",
+        if CNI_PLUGINS.contains(&name) {
+            &host.cni_bin_dir
+        } else {
+            &host.bin_dir
+        }
+    )
+}
+
+/// A script, or an ELF program for `arch`. Messages call it `shown`.
+pub fn open(path: &Path, shown: &str, arch: Arch) -> Result<Entry, Invalid> {
+    let mut head = Vec::new();
+    let size = File::open(path)
+        .and_then(|file| (&file).take(20).read_to_end(&mut head).and(file.metadata()))
+        .map_err(|error| {
+            Invalid::new(
+                format!("cannot read {shown}: {error}"),
+                "paths are relative to the file that names them",
+            )
+        })?;
+    let built_for = match head[..] {
+        [b'#', b'!', ..] => arch.to_string(),
+        [0x7f, b'E', b'L', b'F', .., low, high] if head.len() == 20 => {
+            match u16::from_le_bytes([low, high]) {
+                62 => "amd64".into(),
+                183 => "arm64".into(),
+                other => format!("ELF machine {other}"),
+            }
+        }
+        _ => {
+            return Err(Invalid::new(
+                format!("{shown} is not a Linux program or a script"),
+                "unpack it first, or put it in [files]",
+            ));
+        }
+    };
+    if built_for != arch.to_string() {
+        let problem = format!(
+            "{shown} has the wrong architecture: it is for {built_for}, and nodes need {arch}"
+        );
+        return Err(Invalid::new(
+            problem,
+            "name one for each architecture, with {arch} in the path",
+        ));
+    }
+    Ok(Entry {
+        mode: 0o755,
+        parts: vec![Part::File {
+            path: path.to_owned(),
+            offset: 0,
+            size: size.len(),
+        }],
+    })
+}

@@ -1,0 +1,118 @@
+//! What no local file provides: noted for `fetch`, and taken from its cache by the lock's pins.
+
+use anyhow::{Context, Result};
+
+use super::image_archive::ArchivedImage;
+use super::{Demand, Gatherer, binary};
+use crate::model::{Arch, Entry, ImageRef, Platform};
+use crate::report::{Invalid, Origin};
+use crate::store::{Cache, oci};
+
+const UNPINNED: &str = "the lock does not pin it";
+
+pub enum Want {
+    Binary {
+        url: String,
+        arch: Arch,
+    },
+    Image {
+        name: String,
+        source: ImageRef,
+        platform: Platform,
+        reason: Reason,
+    },
+}
+
+/// Why a base needs an image. The first that applies counts.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reason {
+    Spec,
+    UserFile,
+    /// A user's file named it when `fetch` last ran.
+    Lock,
+}
+
+impl Reason {
+    /// Whether a public build has only the lock to learn it from.
+    pub fn is_private(self) -> bool {
+        self != Self::Spec
+    }
+}
+
+impl Gatherer<'_> {
+    fn cached<T>(
+        &self,
+        origin: Origin,
+        what: &str,
+        take: impl FnOnce(&Cache) -> Result<T>,
+    ) -> Option<T> {
+        let Demand::Whole(cache) = self.demand else {
+            return None;
+        };
+        let fix = "run `kubebale fetch` on a connected machine and bring its cache, or name a local file in [payload]";
+        let lacks = |error| {
+            Invalid::new(
+                format!(
+                    "the bundle lacks {what} for {}: {error:#}",
+                    self.platform.arch
+                ),
+                fix,
+            )
+        };
+        take(cache)
+            .map_err(|error| self.refuse(origin, lacks(error)))
+            .ok()
+    }
+
+    pub(super) fn fetched_binary(
+        &mut self,
+        origin: Origin,
+        name: &str,
+        url: &str,
+    ) -> Option<Result<Entry, Invalid>> {
+        let (arch, pin) = (
+            self.platform.arch,
+            self.plan.context.lock.inputs.binaries.get(url),
+        );
+        self.contents.wants.push(Want::Binary {
+            url: url.to_owned(),
+            arch,
+        });
+        let path = self.cached(origin, &format!("{name} ({url})"), |cache| {
+            cache.get(pin.context(UNPINNED)?)
+        })?;
+        Some(binary::open(&path, url, arch))
+    }
+
+    pub(super) fn fetched_image(
+        &mut self,
+        origin: Origin,
+        name: &str,
+        source: ImageRef,
+        reason: Reason,
+    ) -> Option<ArchivedImage> {
+        let platform = self.platform;
+        // Without its role in the pin, a full build would hold an image that a public one lacks.
+        let pin = self.plan.context.lock.inputs.images.get(name);
+        let pin = pin.filter(|pin| {
+            pin.source == source.to_string() && (!reason.is_private() || pin.lists(platform))
+        });
+        self.contents.wants.push(Want::Image {
+            name: name.to_owned(),
+            source,
+            platform,
+            reason,
+        });
+        self.cached(origin, &format!("the image {name}"), |cache| {
+            let blobs = oci::walk(
+                &pin.context(UNPINNED)?.digest,
+                platform.arch,
+                |digest, _| cache.get(digest),
+            )?;
+            let mut image =
+                ArchivedImage::oci(&blobs.descriptor, &|path| blobs.files.get(path).cloned())?;
+            image.names = vec![name.to_owned()];
+            Ok(image)
+        })
+    }
+}

@@ -1,0 +1,302 @@
+//! OCI and docker image archives: which images one holds, and an archive of some of them. Layers are
+//! only ever referred to by their place in a file.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io::Read;
+use std::path::{Component, Path};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::{Value as Json, json};
+use sha2::{Digest, Sha256};
+
+use crate::format::yaml;
+use crate::model::{Entry, ImageRef, Part, limits};
+use crate::pack::tar::{END, file_header, padding};
+use crate::sys::disk;
+
+const NAME: &str = "io.containerd.image.name";
+const OCI_NAME: &str = "org.opencontainers.image.ref.name";
+
+pub struct ImageArchive {
+    pub images: Vec<ArchivedImage>,
+    pub whole: Entry,
+}
+
+#[derive(Clone)]
+pub struct ArchivedImage {
+    /// As containerd would name it on import.
+    pub names: Vec<String>,
+    /// Those for which all its layers are present.
+    pub architectures: BTreeSet<String>,
+    /// Changes whenever its content does.
+    pub id: String,
+    /// Of its manifest or index, or in a docker archive, which has neither, of its configuration.
+    pub sha256: String,
+    record: Record,
+    files: BTreeMap<String, Part>,
+}
+
+#[derive(Clone)]
+enum Record {
+    /// A descriptor of index.json.
+    Oci(Json),
+    /// An item of manifest.json.
+    Docker(Json),
+}
+
+/// The files of an archive, or of a cache, by their path in an archive.
+pub type Lookup<'a> = dyn Fn(&str) -> Option<Part> + 'a;
+
+impl ImageArchive {
+    pub fn open(path: &Path) -> Result<Self> {
+        let mut magic = Vec::new();
+        File::open(path)?.take(4).read_to_end(&mut magic)?;
+        let compressed = [&[0x1f, 0x8b][..], &[0x28, 0xb5, 0x2f, 0xfd], b"\xfd7zX"]
+            .iter()
+            .any(|start| magic.starts_with(start));
+        ensure!(
+            !compressed,
+            "it is compressed: decompress it, as kubebale compresses the whole bundle"
+        );
+        let size = path.metadata()?.len();
+        let files = list_files(path, size)?;
+        let lookup = |name: &str| files.get(&normal(Path::new(name))).cloned();
+        let images: Vec<ArchivedImage> = if files.contains_key("oci-layout") {
+            let index = read_json(&lookup, "index.json")?;
+            yaml::items(&index["manifests"])
+                .iter()
+                .map(|descriptor| ArchivedImage::oci(descriptor, &lookup))
+                .collect::<Result<_>>()?
+        } else {
+            let manifest = read_json(&lookup, "manifest.json")
+                .context("it is neither an OCI nor a docker archive")?;
+            yaml::items(&manifest)
+                .iter()
+                .map(|record| ArchivedImage::docker(record, &lookup))
+                .collect::<Result<_>>()?
+        };
+        Ok(Self {
+            images,
+            whole: Entry {
+                mode: 0o644,
+                parts: vec![Part::File {
+                    path: path.to_owned(),
+                    offset: 0,
+                    size,
+                }],
+            },
+        })
+    }
+}
+
+fn list_files(path: &Path, length: u64) -> Result<BTreeMap<String, Part>> {
+    let (mut files, mut links) = (BTreeMap::new(), Vec::new());
+    for entry in tar::Archive::new(File::open(path)?)
+        .entries_with_seek()?
+        .take(limits::ARCHIVE_ENTRIES)
+    {
+        // The library's message would quote the file's bytes.
+        let entry = entry.ok().context("it is not a whole tar archive")?;
+        let (name, offset, size) = (
+            normal(&entry.path()?),
+            entry.raw_file_position(),
+            entry.size(),
+        );
+        ensure!(offset.saturating_add(size) <= length, "it is cut short");
+        match (entry.header().entry_type(), entry.link_name()?) {
+            // `docker save` links the layers that images share.
+            (tar::EntryType::Symlink, Some(target)) => {
+                links.push((normal(&Path::new(&name).with_file_name(&*target)), name))
+            }
+            (tar::EntryType::Link, Some(target)) => links.push((normal(&target), name)),
+            (tar::EntryType::Regular, _) => drop(files.insert(
+                name,
+                Part::File {
+                    path: path.to_owned(),
+                    offset,
+                    size,
+                },
+            )),
+            _ => {}
+        }
+    }
+    let linked: Vec<_> = links
+        .into_iter()
+        .filter_map(|(target, name)| Some((name, files.get(&target)?.clone())))
+        .collect();
+    files.extend(linked);
+    Ok(files)
+}
+
+fn normal(path: &Path) -> String {
+    let mut parts = Vec::new();
+    for component in path.components() {
+        match component {
+            Component::Normal(part) => parts.push(part.to_string_lossy()),
+            Component::ParentDir => drop(parts.pop()),
+            _ => {}
+        }
+    }
+    parts.join("/")
+}
+
+fn read_json(lookup: &Lookup<'_>, name: &str) -> Result<Json> {
+    let part = lookup(name).with_context(|| format!("it lacks {name}"))?;
+    serde_json::from_slice(&disk::read_limited(part.open()?, 4 << 20)?)
+        .with_context(|| format!("its {name} is damaged"))
+}
+
+fn blob(descriptor: &Json) -> String {
+    format!(
+        "blobs/{}",
+        descriptor["digest"]
+            .as_str()
+            .unwrap_or_default()
+            .replacen(':', "/", 1)
+    )
+}
+
+impl ArchivedImage {
+    fn docker(record: &Json, lookup: &Lookup<'_>) -> Result<Self> {
+        let config_path = record["Config"]
+            .as_str()
+            .context("its manifest.json names no configuration")?;
+        let config = read_json(lookup, config_path)?;
+        let file = |name: &str| {
+            anyhow::Ok((
+                normal(Path::new(name)),
+                lookup(name).with_context(|| format!("it lacks {name}"))?,
+            ))
+        };
+        let names = yaml::texts(&record["RepoTags"])
+            .filter_map(|name| Some(name.parse::<ImageRef>().ok()?.stored().to_string()));
+        let (_, config_file): (String, Part) = file(config_path)?;
+        Ok(Self {
+            sha256: hex::encode(Sha256::digest(disk::read_limited(
+                config_file.open()?,
+                4 << 20,
+            )?)),
+            names: names.collect(),
+            architectures: config["architecture"]
+                .as_str()
+                .map(str::to_owned)
+                .into_iter()
+                .collect(),
+            id: hex::encode(Sha256::digest(config.to_string())),
+            files: yaml::texts(&record["Layers"])
+                .chain([config_path])
+                .map(file)
+                .collect::<Result<_>>()?,
+            record: Record::Docker(json!({ "Config": config_path, "Layers": record["Layers"] })),
+        })
+    }
+
+    pub fn oci(descriptor: &Json, lookup: &Lookup<'_>) -> Result<Self> {
+        let annotation = |key: &str| descriptor["annotations"][key].as_str();
+        // OCI's own name is often a bare tag, which names no image.
+        let name =
+            annotation(NAME).or(annotation(OCI_NAME).filter(|name| name.contains(['/', ':', '@'])));
+        let id = descriptor["digest"]
+            .as_str()
+            .unwrap_or_default()
+            .replace("sha256:", "");
+        let mut image = Self {
+            names: name.map(str::to_owned).into_iter().collect(),
+            architectures: BTreeSet::new(),
+            sha256: id.clone(),
+            id,
+            record: Record::Oci(
+                json!({ "mediaType": descriptor["mediaType"], "digest": descriptor["digest"], "size": descriptor["size"] }),
+            ),
+            files: BTreeMap::new(),
+        };
+        // An index lists every platform, whether or not the archive holds it.
+        let mut pending = vec![blob(descriptor)];
+        while let Some(path) = pending.pop() {
+            let Some(part) = lookup(&path).filter(|_| !image.files.contains_key(&path)) else {
+                continue;
+            };
+            let document = read_json(lookup, &path)?;
+            image.files.insert(path, part);
+            pending.extend(yaml::items(&document["manifests"]).iter().map(blob));
+            let blobs = yaml::items(&document["layers"])
+                .iter()
+                .chain([&document["config"]])
+                .map(blob);
+            if let Some(parts) = blobs
+                .map(|path| Some((path.clone(), lookup(&path)?)))
+                .collect::<Option<Vec<_>>>()
+            {
+                image.files.extend(parts);
+                let config = read_json(lookup, &blob(&document["config"]))?;
+                image
+                    .architectures
+                    .extend(config["architecture"].as_str().map(str::to_owned));
+            }
+        }
+        if image.architectures.is_empty() && !image.names.is_empty() {
+            bail!("it lacks some of the layers of {}", image.names.join(", "));
+        }
+        Ok(image)
+    }
+
+    pub fn has_manifest(&self, digest: &str) -> bool {
+        self.files.contains_key(&blob(&json!({ "digest": digest })))
+    }
+}
+
+/// An archive of `images`, which are all of one format, under the names that they now have.
+pub fn assemble(images: &[ArchivedImage]) -> Entry {
+    let (mut descriptors, mut records) = (Vec::new(), Vec::new());
+    for image in images {
+        match &image.record {
+            Record::Oci(descriptor) => descriptors.extend(
+                image
+                    .names
+                    .iter()
+                    .map(|name| with(descriptor, "annotations", json!({ NAME: name }))),
+            ),
+            Record::Docker(record) => records.push(with(record, "RepoTags", json!(image.names))),
+        }
+    }
+    let metadata = match records.is_empty() {
+        true => vec![
+            ("oci-layout", json!({ "imageLayoutVersion": "1.0.0" })),
+            (
+                "index.json",
+                json!({ "schemaVersion": 2, "manifests": descriptors }),
+            ),
+        ],
+        false => vec![("manifest.json", records.into())],
+    };
+    let mut files: BTreeMap<String, Part> = images
+        .iter()
+        .flat_map(|image| image.files.clone())
+        .collect();
+    files.extend(metadata.into_iter().map(|(name, json)| {
+        (
+            name.to_owned(),
+            Part::Bytes(json.to_string().as_bytes().into()),
+        )
+    }));
+    let bytes = |bytes: &[u8]| Part::Bytes(bytes.into());
+    let parts = files.into_iter().flat_map(|(name, part)| {
+        let size = part.size();
+        [
+            bytes(&file_header(&name, 0o644, size)),
+            part,
+            bytes(padding(size)),
+        ]
+    });
+    Entry {
+        mode: 0o644,
+        parts: parts.chain([bytes(&END)]).collect(),
+    }
+}
+
+fn with(object: &Json, field: &str, value: Json) -> Json {
+    let mut object = object.clone();
+    object[field] = value;
+    object
+}

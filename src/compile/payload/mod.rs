@@ -1,0 +1,112 @@
+//! What `[payload]` puts into each base output: binaries and images, found and checked but not yet read.
+
+pub mod binary;
+mod fetched;
+mod image_archive;
+mod images;
+mod sbom;
+
+use std::collections::BTreeMap;
+
+pub use fetched::{Reason, Want};
+
+use super::plan::Plan;
+use crate::model::{Entry, FileTree, Platform};
+use crate::report::{Invalid, Origin};
+use crate::store::Cache;
+
+#[derive(Default)]
+pub struct Contents {
+    pub tree: FileTree,
+    /// By the names that nodes use.
+    pub images: Vec<String>,
+    /// What no local file provides.
+    pub wants: Vec<Want>,
+    binaries: BTreeMap<String, Entry>,
+    image_hashes: BTreeMap<String, String>,
+}
+
+/// Whether what `fetch` brings must be there.
+#[derive(Clone, Copy)]
+pub enum Demand<'a> {
+    Local,
+    Whole(&'a Cache),
+}
+
+pub struct Payloads(BTreeMap<Platform, Contents>);
+
+impl Payloads {
+    /// Faults go to the plan's report.
+    pub fn gather(
+        plan: &Plan<'_>,
+        demand: Demand<'_>,
+        is_wanted: impl Fn(Platform) -> bool,
+    ) -> Self {
+        let named = plan.images();
+        let contents = |platform: Platform| {
+            let mut gatherer = Gatherer {
+                plan,
+                platform,
+                demand,
+                contents: Contents::default(),
+            };
+            gatherer.binaries();
+            gatherer.images(&named);
+            (platform, gatherer.contents)
+        };
+        Self(
+            plan.bases
+                .iter()
+                .map(|base| base.platform)
+                .filter(|platform| is_wanted(*platform))
+                .map(contents)
+                .collect(),
+        )
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = (&Platform, &Contents)> {
+        self.0.iter()
+    }
+
+    pub fn of(&self, platform: Platform) -> &Contents {
+        &self.0[&platform]
+    }
+}
+
+struct Gatherer<'a> {
+    plan: &'a Plan<'a>,
+    platform: Platform,
+    demand: Demand<'a>,
+    contents: Contents,
+}
+
+impl Gatherer<'_> {
+    fn refuse(&self, origin: Origin, why: Invalid) {
+        self.plan
+            .context
+            .report
+            .error("payload", &[origin], why.problem, why.fix);
+    }
+
+    fn binaries(&mut self) {
+        let (cluster, arch) = (self.plan.context.cluster, self.platform.arch);
+        for (name, source) in &cluster.payload.binaries {
+            let place = source.expand(arch, *cluster.version);
+            let opened = match source.is_url() {
+                true => self.fetched_binary(source.origin, name, &place),
+                false => Some(binary::open(&source.folder.join(&place), &place, arch)),
+            };
+            match opened {
+                Some(Ok(entry)) => {
+                    self.contents
+                        .tree
+                        .0
+                        .insert(binary::destination(name, &cluster.host), entry.clone());
+                    self.contents.binaries.insert(name.clone(), entry);
+                }
+                Some(Err(why)) => self.refuse(source.origin, why),
+                None => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! The kubelet, and a named node's own identity.
+
+use serde_json::json;
+
+use crate::compile::plan::objects::CONTROL_PLANE;
+use crate::compile::plan::{KeyRef, MachinePlan};
+use crate::model::Component::Kubelet;
+use crate::model::{Host, layout};
+use crate::pki::{Ca, Usage};
+use crate::spec::Node;
+use crate::spec::labels::{Taint, kubelet_may_set};
+
+pub fn edit(plan: &mut MachinePlan<'_>) {
+    let (cluster, machine) = (plan.context.cluster, plan.machine);
+    plan.put_key("ca.crt", KeyRef::Trust(Ca::Kubernetes));
+    let mut kubelet = plan.run(Kubelet, String::new());
+    kubelet
+        .set("config", layout::KUBELET_CONFIG)
+        .set("kubeconfig", layout::kubeconfig("kubelet"));
+    for (key, value) in machine
+        .labels
+        .iter()
+        .filter(|(key, _)| kubelet_may_set(key))
+    {
+        kubelet.add_item_from("node-labels", value.origin, format!("{key}={value}"));
+    }
+    plan.configure_kubelet(&json!({
+        "apiVersion": "kubelet.config.k8s.io/v1beta1",
+        "kind": "KubeletConfiguration",
+        "authentication": { "anonymous": { "enabled": false }, "webhook": { "enabled": true }, "x509": { "clientCAFile": layout::CA } },
+        "authorization": { "mode": "Webhook" },
+        "cgroupDriver": "systemd",
+        "clusterDNS": [cluster.network.dns_address()],
+        "clusterDomain": cluster.domain.to_string(),
+        "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
+        "readOnlyPort": 0,
+        // kubebale-host points this past systemd-resolved's stub, which pods cannot reach.
+        "resolvConf": "/run/kubebale/resolv.conf",
+        "staticPodPath": layout::MANIFESTS,
+    }));
+
+    let mut taints: Vec<Taint> = machine
+        .taints
+        .iter()
+        .map(|taint| taint.value.clone())
+        .collect();
+    if machine
+        .control_plane()
+        .is_some_and(|node| !node.schedulable)
+        && !taints.iter().any(|own| own.key == CONTROL_PLANE)
+    {
+        taints.push(Taint {
+            key: CONTROL_PLANE.into(),
+            value: String::new(),
+            effect: "NoSchedule",
+        });
+    }
+    if !taints.is_empty() {
+        plan.configure_kubelet(&json!({ "registerWithTaints": taints }));
+    }
+    if let Some(node) = machine.node() {
+        identity(plan, node);
+    }
+}
+
+/// `rotateCertificates` stays off: with it, the kubelet would ignore a renewed kubelet.conf.
+fn identity(plan: &mut MachinePlan<'_>, node: &Node) {
+    let name = &plan.machine.name;
+    let leaf = |purpose| {
+        plan.leaf(purpose, &format!("system:node:{name}"))
+            .in_groups(["system:nodes"])
+    };
+    let (client, serving) = (
+        leaf("kubelet-client"),
+        leaf("kubelet").serving(Usage::Server, own_hosts(plan, node)),
+    );
+    plan.put_kubeconfig("kubelet", client, &plan.server());
+    let (certificate, key) = plan.put_leaf("/var/lib/kubelet/pki/kubelet", serving);
+    plan.configure_kubelet(&json!({ "tlsCertFile": certificate, "tlsPrivateKeyFile": key }));
+    let mut kubelet = plan.edit(Kubelet);
+    kubelet.set_from("hostname-override", name.origin, name);
+    kubelet.set_from(
+        "node-ip",
+        node.addresses.first.origin,
+        node.addresses.joined(),
+    );
+}
+
+/// The node's name and addresses.
+pub(super) fn own_hosts(plan: &MachinePlan<'_>, node: &Node) -> Vec<Host> {
+    let addresses = node.addresses.iter().map(|address| Host::Address(*address));
+    addresses
+        .chain([Host::Name(plan.machine.name.to_string())])
+        .collect()
+}

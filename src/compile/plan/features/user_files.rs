@@ -1,0 +1,169 @@
+//! `[files]` and `[static-pods]`.
+
+use serde_json::Value as Json;
+
+use crate::compile::plan::{Content, File, KeyRef, MachinePlan, user_template};
+use crate::format::yaml;
+use crate::model::{Endpoint, below, layout};
+use crate::report::{Invalid, Origin};
+use crate::spec::StaticPod;
+
+pub fn files(plan: &mut MachinePlan<'_>) {
+    for file in plan.settings().files.iter().filter(|file| !file.base) {
+        let bytes = user_template::body(file, plan.context.report, || {
+            user_template::machine_variables(plan)
+        });
+        put(
+            plan,
+            &file.path,
+            file.mode,
+            Content::Bytes(bytes),
+            file.path.origin,
+        );
+    }
+    // No archive can hold a path both as a file and as a folder.
+    for file in &plan.settings().files {
+        let own = plan.settings().files.iter().map(|other| &*other.path.value);
+        let fixed = [
+            layout::KUBELET_CONFIG,
+            layout::KUBELET_DROP_IN,
+            "/etc/kubernetes/manifests/.",
+            "/etc/kubebale/node.json",
+            "/etc/kubebale/base.json",
+        ];
+        let nests = |other: &&str| {
+            [below(other, &file.path), below(&file.path, other)]
+                .iter()
+                .any(|rest| rest.is_some_and(|rest| !rest.is_empty()))
+        };
+        let is_manifest = fixed[3..].contains(&&*file.path.value);
+        if let Some(other) = own
+            .chain(plan.files.keys().map(String::as_str))
+            .chain(fixed)
+            .find(nests)
+            .or(is_manifest.then_some("its own manifest"))
+        {
+            plan.context.report.invalid(
+                file.path.origin,
+                Invalid::new(
+                    format!("{} is in the way of {other}", file.path),
+                    "choose another path",
+                ),
+            );
+        }
+    }
+}
+
+fn put(plan: &mut MachinePlan<'_>, path: &str, mode: u32, content: Content, origin: Origin) {
+    if plan
+        .files
+        .insert(
+            path.to_owned(),
+            File {
+                content,
+                mode,
+                origin,
+            },
+        )
+        .is_some()
+    {
+        plan.displaced.push((path.to_owned(), origin));
+    }
+}
+
+pub fn static_pods(plan: &mut MachinePlan<'_>) {
+    let Some(node) = plan.machine.control_plane() else {
+        return;
+    };
+    for own in &plan.settings().static_pods {
+        let Some(mut pod) = render(plan, own) else {
+            continue;
+        };
+        let mut fills = Vec::new();
+        if let Some(groups) = &own.groups {
+            let leaf = plan
+                .leaf(&format!("static-pod-{}", own.name), &own.name)
+                .in_groups(groups);
+            // Its own server, because such a pod is often what provides the endpoint.
+            let (cluster, issued) = (plan.context.cluster, leaf.owner.issued);
+            let server = Endpoint::at(node.address(), *cluster.api_port);
+            let roots: String = plan
+                .context
+                .lock
+                .trusted_roots()
+                .map(|root| root.id.to_string())
+                .collect();
+            let inputs = format!(
+                "{issued} {server} {roots} {} {}",
+                leaf.groups.join("\n"),
+                leaf.validity.seconds()
+            );
+            put(
+                plan,
+                &layout::kubeconfig(&own.name),
+                0o600,
+                leaf.kubeconfig(&cluster.name, &server),
+                own.name.origin,
+            );
+            if !pod["metadata"]["annotations"].is_object() {
+                pod["metadata"]["annotations"] = serde_json::json!({});
+            }
+            fills.push(
+                KeyRef::Checksum(inputs).text_at("/0/metadata/annotations/checksum~1kubeconfig"),
+            );
+        }
+        put(
+            plan,
+            &layout::static_pod(&own.name),
+            0o600,
+            Content::Objects(vec![pod], fills),
+            own.name.origin,
+        );
+    }
+}
+
+fn render(plan: &MachinePlan<'_>, own: &StaticPod) -> Option<Json> {
+    let report = plan.context.report;
+    let text = user_template::render(
+        &own.template,
+        &user_template::machine_variables(plan),
+        report,
+    )?;
+    let is_pod = |pod: &Json| {
+        pod["kind"] == "Pod"
+            && pod["metadata"]["name"].is_string()
+            && !yaml::items(&pod["spec"]["containers"]).is_empty()
+    };
+    // The kubelet refuses a static pod that refers to API objects.
+    let refers = |pod: &Json| {
+        let spec = pod["spec"].to_string();
+        [
+            "serviceAccountName",
+            "secretName",
+            "configMap",
+            "secretKeyRef",
+            "configMapKeyRef",
+        ]
+        .iter()
+        .any(|field| spec.contains(&format!("\"{field}\":")))
+    };
+    let problem = match yaml::read(&text).as_deref() {
+        Ok([pod]) if is_pod(pod) && !refers(pod) => return Some(pod.clone()),
+        Ok([pod]) if is_pod(pod) => {
+            "it uses a service account, Secret or ConfigMap, which a static pod cannot".to_owned()
+        }
+        Ok(_) => "it is not one Pod with a name and containers".to_owned(),
+        Err(why) => why.clone(),
+    };
+    let message = format!(
+        "the static pod {} is wrong once rendered: {problem}",
+        own.name
+    );
+    report.error(
+        "template",
+        &[own.template.origin],
+        message,
+        "correct the template; `| tojson` keeps a value as text",
+    );
+    None
+}

@@ -1,0 +1,141 @@
+//! Every image that a plan names.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value as Json;
+
+use super::{Content, Plan};
+use crate::format::yaml;
+use crate::model::{ImageRef, Platform, Role, below, layout};
+use crate::report::{Origin, Sourced};
+use crate::spec::{Image, ImageNames};
+use crate::sys::disk;
+
+pub struct NamedImage {
+    pub names: Sourced<ImageNames>,
+    /// The machines that may run it.
+    pub platforms: BTreeSet<Platform>,
+    /// `None` if one of the user's files or settings names it.
+    pub built_in: Option<Image>,
+    pub always_pulled: bool,
+}
+
+impl Plan<'_> {
+    /// In the order of the names that nodes use.
+    pub fn images(&self) -> Vec<NamedImage> {
+        let cluster = self.context.cluster;
+        let everywhere: BTreeSet<Platform> = self.bases.iter().map(|base| base.platform).collect();
+        let mut all = BTreeMap::new();
+        for image in cluster.images_in_use() {
+            let runs = |platform: &Platform| {
+                !image.control_plane_only() || platform.role == Role::ControlPlane
+            };
+            let (names, platforms) = (
+                cluster.images.names(image).clone(),
+                everywhere.iter().copied().filter(runs).collect(),
+            );
+            all.insert(
+                names.on_node.clone(),
+                NamedImage {
+                    names,
+                    platforms,
+                    built_in: Some(image),
+                    always_pulled: false,
+                },
+            );
+        }
+        let mut add =
+            |name: &str, policy: &Json, origin: Origin, platforms: &BTreeSet<Platform>| {
+                match name.parse::<ImageRef>() {
+                    Ok(image) => {
+                        let names = origin.of(ImageNames {
+                            upstream: image.clone(),
+                            on_node: image.clone(),
+                        });
+                        let always = *policy == "Always"
+                            || (policy.is_null() && image.tag.as_deref() == Some("latest"));
+                        let known = all.entry(image).or_insert(NamedImage {
+                            names,
+                            platforms: BTreeSet::new(),
+                            built_in: None,
+                            always_pulled: false,
+                        });
+                        known.platforms.extend(platforms);
+                        known.always_pulled |= always;
+                    }
+                    Err(why) => self.context.report.invalid(origin, why),
+                }
+            };
+        for manifest in &cluster.manifests {
+            for (name, policy) in manifest.objects.iter().flat_map(container_images) {
+                add(name, policy, manifest.text.origin, &everywhere);
+            }
+        }
+        for (plan, (path, file)) in self
+            .machines
+            .iter()
+            .flat_map(|plan| plan.files.iter().map(move |file| (plan, file)))
+        {
+            let platforms = match (
+                below(path, layout::MANIFESTS),
+                below(path, layout::BOOTSTRAP),
+            ) {
+                (Some(_), _) => BTreeSet::from([plan.machine.platform]),
+                (_, Some(name)) if !name.contains('+') => everywhere.clone(),
+                _ => continue,
+            };
+            let objects = match &file.content {
+                _ if file.origin.span().is_none() => continue,
+                Content::Objects(objects, _) => objects.clone(),
+                Content::Bytes(bytes) => disk::text(bytes)
+                    .ok()
+                    .and_then(|text| yaml::read(&text).ok())
+                    .unwrap_or_default(),
+                _ => continue,
+            };
+            objects
+                .iter()
+                .flat_map(container_images)
+                .for_each(|(name, policy)| add(name, policy, file.origin, &platforms));
+        }
+        for base in &self.bases {
+            let plugins = cluster
+                .settings_of(base.platform.role)
+                .containerd
+                .iter()
+                .filter_map(|config| config.get("plugins"));
+            let plugins = plugins.flat_map(|plugins| plugins.entries());
+            for sandbox in plugins.filter_map(|(_, plugin)| {
+                plugin
+                    .get("sandbox_image")
+                    .or(plugin.find("pinned_images.sandbox"))
+            }) {
+                add(
+                    &sandbox.text().unwrap_or_default(),
+                    &"IfNotPresent".into(),
+                    sandbox.origin,
+                    &[base.platform].into(),
+                );
+            }
+        }
+        all.into_values().collect()
+    }
+}
+
+/// The image and pull policy of every container, at any depth, so that lists and custom workloads count too.
+fn container_images(json: &Json) -> Vec<(&str, &Json)> {
+    let Some(fields) = json.as_object() else {
+        return yaml::items(json)
+            .iter()
+            .flat_map(container_images)
+            .collect();
+    };
+    let lists = ["containers", "initContainers", "ephemeralContainers"]
+        .into_iter()
+        .flat_map(|list| yaml::items(&json[list]));
+    let own = lists.filter_map(|container| {
+        Some((container["image"].as_str()?, &container["imagePullPolicy"]))
+    });
+    own.chain(fields.values().flat_map(container_images))
+        .collect()
+}

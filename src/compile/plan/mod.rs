@@ -1,0 +1,101 @@
+//! The third stage: describes each output as data. Nothing here holds a key, and nothing edits rendered text.
+
+mod admin;
+mod base;
+mod content;
+mod features;
+mod images;
+mod machine;
+pub mod objects;
+mod probes;
+mod process;
+mod user_template;
+
+use std::collections::BTreeMap;
+
+use rayon::prelude::*;
+
+pub use base::{BasePlan, containerd_config, is_containerd_2_only};
+pub use content::{Content, File, KeyRef, Leaf, Owner};
+pub use features::{allowed_prefixes, service_hosts};
+pub use images::NamedImage;
+pub use machine::MachinePlan;
+pub use probes::Probes;
+pub use process::{Pairs, Process, Step};
+
+use crate::pki::Ca;
+use crate::pki::Usage;
+use crate::report::{Origin, Report};
+use crate::spec::Cluster;
+use crate::store::Lock;
+
+/// By path.
+pub type Files = BTreeMap<String, File>;
+
+pub struct Context<'a> {
+    pub cluster: &'a Cluster,
+    /// The lock as it will be once it follows the spec.
+    pub lock: &'a Lock,
+    /// The lock as it was read.
+    pub recorded: Option<&'a Lock>,
+    pub report: &'a Report,
+}
+
+pub struct Plan<'a> {
+    pub context: &'a Context<'a>,
+    pub bases: Vec<BasePlan<'a>>,
+    pub machines: Vec<MachinePlan<'a>>,
+    pub admin: Files,
+}
+
+pub fn plan<'a>(context: &'a Context<'a>) -> Plan<'a> {
+    let plan_machine = |machine| {
+        let mut plan = MachinePlan::new(context, machine);
+        for (name, edit) in features::ALL {
+            plan.feature = Origin::Feature(name);
+            edit(&mut plan);
+        }
+        plan
+    };
+    Plan {
+        context,
+        bases: context
+            .cluster
+            .platforms()
+            .into_iter()
+            .map(|platform| BasePlan::new(context, platform))
+            .collect(),
+        machines: context
+            .cluster
+            .machines
+            .par_iter()
+            .map(plan_machine)
+            .collect(),
+        admin: admin::files(context),
+    }
+}
+
+impl Context<'_> {
+    /// A client certificate under the Kubernetes CA.
+    fn leaf(&self, owner: Owner, purpose: &str, common_name: &str) -> Leaf {
+        Leaf {
+            purpose: purpose.to_owned(),
+            owner,
+            validity: *self.cluster.pki.cert_validity,
+            ca: Ca::Kubernetes,
+            usage: Usage::Client,
+            common_name: common_name.to_owned(),
+            groups: Vec::new(),
+            hosts: Vec::new(),
+        }
+    }
+
+    /// The owner that the lock lists as `<kind>-<name>`.
+    fn owner(&self, kind: &'static str, name: &str) -> Owner {
+        Owner {
+            kind,
+            name: name.to_owned(),
+            issued: self.lock.issue_time(&format!("{kind}-{name}")),
+        }
+    }
+}

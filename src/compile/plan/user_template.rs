@@ -1,0 +1,90 @@
+//! What the user's templates can see. docs/spec.md lists it.
+
+use std::sync::Arc;
+
+use serde_json::{Map, Value as Json, json};
+
+use super::MachinePlan;
+use crate::format::render_user_template;
+use crate::model::Platform;
+use crate::report::{Report, Sourced};
+use crate::spec::{Body, Cluster, Image, Node, UserFile};
+
+pub fn base_variables(cluster: &Cluster, platform: Platform) -> Json {
+    let network = &cluster.network;
+    let images: Map<String, Json> = Image::ALL
+        .iter()
+        .map(|(image, name)| {
+            (
+                name.replace('-', "_"),
+                cluster.images.on_node(*image).into(),
+            )
+        })
+        .collect();
+    json!({
+        "cluster": {
+            "name": cluster.name.to_string(),
+            "kubernetes": cluster.version.to_string(),
+            "domain": cluster.domain.to_string(),
+            "api_port": *cluster.api_port,
+        },
+        "network": {
+            "pods": network.pods.iter().map(|range| range.to_string()).collect::<Vec<_>>(),
+            "services": network.services.iter().map(|range| range.to_string()).collect::<Vec<_>>(),
+            "dns": network.dns_address(),
+        },
+        "images": images,
+        "role": platform.role,
+        "arch": platform.arch,
+    })
+}
+
+pub fn machine_variables(plan: &MachinePlan<'_>) -> Json {
+    let (cluster, machine) = (plan.context.cluster, plan.machine);
+    let named = |name: &str, node: &Node| {
+        let addresses: Vec<_> = node.addresses.iter().map(|address| *address).collect();
+        json!({ "name": name, "address": node.address(), "addresses": addresses })
+    };
+    let mut node = machine.node().map_or_else(
+        || json!({ "pool": machine.name.to_string() }),
+        |node| named(&machine.name, node),
+    );
+    node["role"] = json!(machine.platform.role);
+    node["arch"] = json!(machine.platform.arch);
+    node["labels"] = machine
+        .labels
+        .iter()
+        .map(|(key, value)| (key.clone(), value.value.clone()))
+        .collect();
+    node["vars"] = machine.vars.clone();
+
+    let mut variables = base_variables(cluster, machine.platform);
+    variables["node"] = node;
+    variables["control_plane"] = cluster
+        .control_plane()
+        .map(|(machine, node)| named(&machine.name, node))
+        .collect();
+    variables["cluster"]["endpoint"] = cluster.endpoint.to_string().into();
+    variables["cluster"]["endpoint_host"] = cluster.endpoint.host.to_string().into();
+    variables["cluster"]["endpoint_port"] = cluster.endpoint.port.into();
+    variables
+}
+
+pub fn render(template: &Sourced<String>, variables: &Json, report: &Report) -> Option<String> {
+    let fix = "docs/spec.md lists the variables; a base file sees no node or endpoint, and a pool has no name or address";
+    render_user_template(template, variables)
+        .map_err(|why| report.error("template", &[template.origin], why, fix))
+        .ok()
+}
+
+pub fn body(file: &UserFile, report: &Report, variables: impl FnOnce() -> Json) -> Arc<[u8]> {
+    match &file.body {
+        Body::Bytes(bytes) => bytes.clone(),
+        // One bad template is enough: rendering it for thousands of nodes could take minutes.
+        Body::Template(template) if report.has_error_at(template.origin) => Arc::default(),
+        Body::Template(template) => render(template, &variables(), report)
+            .unwrap_or_default()
+            .into_bytes()
+            .into(),
+    }
+}

@@ -1,0 +1,124 @@
+//! `index.json` and `SHA256SUMS`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::limits;
+use crate::sys::disk;
+
+pub const INDEX: &str = "index.json";
+pub const SUMS: &str = "SHA256SUMS";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Index {
+    pub format: u32,
+    pub kubebale: String,
+    pub cluster: String,
+    pub kubernetes: String,
+    /// The `--set` arguments that a rebuild needs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub set: Vec<String>,
+    pub outputs: BTreeMap<String, Listing>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sbom: Option<Listing>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Listing {
+    pub file: String,
+    pub sha256: String,
+    pub size: u64,
+    pub secret: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub base: Option<String>,
+    /// The SHA-256 of the archive's manifest.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub identity: Option<String>,
+}
+
+impl Index {
+    pub const FORMAT: u32 = 1;
+
+    pub fn read(folder: &Path) -> Result<Option<Self>> {
+        let path = folder.join(INDEX);
+        let read = || {
+            disk::optional(disk::read(&path, limits::FILE_BYTES))?
+                .map(|bytes| Self::parse(&bytes))
+                .transpose()
+        };
+        read().with_context(|| {
+            format!(
+                "{} is not an index that this kubebale reads",
+                path.display()
+            )
+        })
+    }
+
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
+        let index: Self = serde_json::from_slice(bytes)?;
+        ensure!(
+            index.format == Self::FORMAT,
+            "its format is {}",
+            index.format
+        );
+        // Its files get opened and removed, so it may name nothing else.
+        let own = |file: &str| {
+            !file.contains('/')
+                && file.starts_with(&format!("{}-", index.cluster))
+                && [".tar.gz", ".cdx.json"]
+                    .iter()
+                    .any(|end| file.ends_with(end))
+        };
+        ensure!(
+            index.listings().all(|listing| own(&listing.file)),
+            "it names a file that is no output"
+        );
+        Ok(index)
+    }
+
+    pub fn listings(&self) -> impl Iterator<Item = &Listing> {
+        self.outputs.values().chain(&self.sbom)
+    }
+
+    /// The cluster's archives in a folder that this index does not name, as `--only` and `--public` leave behind.
+    pub fn unlisted_archives(&self, folder: &Path) -> Vec<String> {
+        let names = folder
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .filter_map(|entry| entry.ok()?.file_name().into_string().ok());
+        let mut found: BTreeSet<String> = names
+            .filter(|name| name.starts_with(&self.cluster) && name.ends_with(".tar.gz"))
+            .collect();
+        for listing in self.listings() {
+            found.remove(&listing.file);
+        }
+        found.into_iter().collect()
+    }
+
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        Ok([serde_json::to_vec_pretty(self)?, b"\n".to_vec()].concat())
+    }
+
+    /// The text of `SHA256SUMS`.
+    pub fn sums(&self) -> Result<String> {
+        use sha2::Digest;
+        let own = hex::encode(sha2::Sha256::digest(self.to_bytes()?));
+        Ok(sum_lines(
+            self.listings()
+                .map(|listing| (&*listing.file, &*listing.sha256))
+                .chain([(INDEX, &*own)]),
+        ))
+    }
+}
+
+pub fn sum_lines<'a>(files: impl Iterator<Item = (&'a str, &'a str)>) -> String {
+    files
+        .collect::<BTreeMap<_, _>>()
+        .iter()
+        .map(|(file, sha256)| format!("{sha256}  {file}\n"))
+        .collect()
+}

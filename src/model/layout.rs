@@ -1,0 +1,33 @@
+//! Paths on a node. They follow kubeadm's, so that runbooks and scanners work.
+
+pub const KUBERNETES: &str = "/etc/kubernetes";
+pub const PKI: &str = "/etc/kubernetes/pki";
+pub const CA: &str = "/etc/kubernetes/pki/ca.crt";
+pub const MANIFESTS: &str = "/etc/kubernetes/manifests";
+pub const BOOTSTRAP: &str = "/etc/kubernetes/bootstrap";
+/// The API server's policies and configuration files.
+pub const API_SERVER: &str = "/etc/kubernetes/api-server";
+pub const KUBEBALE: &str = "/etc/kubebale";
+pub const UNITS: &str = "/etc/systemd/system";
+pub const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
+pub const KUBELET_DROP_IN: &str = "/etc/systemd/system/kubelet.service.d/10-kubebale.conf";
+pub const GENERATIONS: &str = "/var/lib/kubebale/generations";
+
+/// Whether a path is part of what a node makes by itself, and no archive may write.
+pub fn is_state(path: &str) -> bool {
+    [GENERATIONS, "/var/lib/etcd"]
+        .iter()
+        .any(|folder| crate::model::below(path, folder).is_some())
+}
+
+pub fn pki(name: &str) -> String {
+    format!("{PKI}/{name}")
+}
+
+pub fn kubeconfig(name: &str) -> String {
+    format!("{KUBERNETES}/{name}.conf")
+}
+
+pub fn static_pod(name: &str) -> String {
+    format!("{MANIFESTS}/{name}.yaml")
+}

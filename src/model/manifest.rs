@@ -1,0 +1,213 @@
+//! The first entry of every archive: what it is, and each of its files. docs/formats.md describes it.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::NodePath;
+use super::limits;
+use super::{Arch, Role};
+use anyhow::{Context, Result, bail, ensure};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Manifest {
+    pub format: u32,
+    pub kubebale: String,
+    pub cluster: String,
+    pub kubernetes: String,
+    pub output: String,
+    pub kind: Kind,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub role: Option<Role>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub arch: Option<Arch>,
+    /// The name of the node or pool.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub base: Option<String>,
+    /// Absent from a base, which is the same for any secret and lock.
+    #[serde(flatten)]
+    pub identity: Option<Identity>,
+    /// The images that a base holds, by the names that nodes use.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub images: Vec<String>,
+    pub files: Vec<ManifestEntry>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    Base,
+    Node,
+    Pool,
+    Admin,
+}
+
+impl Kind {
+    /// Where the manifest itself lies.
+    pub fn path(self) -> &'static str {
+        match self {
+            Self::Base => "etc/kubebale/base.json",
+            Self::Node | Self::Pool => "etc/kubebale/node.json",
+            Self::Admin => "admin.json",
+        }
+    }
+}
+
+/// The public facts about a secret output's keys.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Identity {
+    /// The lock's.
+    pub revision: u32,
+    /// When the first of its own certificates or tokens expires.
+    pub expires: Option<Timestamp>,
+    /// By CA, and for `service-account`.
+    pub trust: BTreeMap<String, Trust>,
+    /// On the control plane.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub encryption: Option<EncryptionKeys>,
+    /// The host's folder, where the node runs etcd.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub etcd_data: Option<String>,
+    /// The lock, for `init --recover`: whole on the control plane, and absent elsewhere.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lock: Option<serde_json::Value>,
+}
+
+/// The id of what signs or writes, and of all that is accepted.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Trust {
+    pub active: Option<String>,
+    pub accepted: Vec<String>,
+}
+
+impl Trust {
+    /// The first is the active one.
+    pub fn new(accepted: Vec<String>) -> Self {
+        Self {
+            active: accepted.first().cloned(),
+            accepted,
+        }
+    }
+
+    /// Whether what `other` signs or writes works here.
+    pub fn accepts(&self, other: &Self) -> bool {
+        other
+            .active
+            .as_ref()
+            .is_none_or(|active| self.accepted.contains(active))
+    }
+}
+
+/// By resource, or by a wildcard for several.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct EncryptionKeys(pub BTreeMap<String, Trust>);
+
+impl EncryptionKeys {
+    pub fn reads(&self, resource: &str, key: &String) -> bool {
+        let covering = self
+            .0
+            .iter()
+            .filter(|(pattern, _)| covers(pattern, resource));
+        let closest = covering.min_by_key(|(pattern, _)| pattern.matches('*').count());
+        closest.is_some_and(|(_, keys)| keys.accepted.contains(key))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ManifestEntry {
+    /// As in the archive: with no leading `/`.
+    pub path: String,
+    /// In octal.
+    pub mode: String,
+    pub size: u64,
+    pub sha256: String,
+}
+
+impl Manifest {
+    pub const FORMAT: u32 = 1;
+
+    pub fn new(kind: Kind, output: String, cluster: &str, kubernetes: String) -> Self {
+        Self {
+            format: Self::FORMAT,
+            kubebale: crate::VERSION.into(),
+            cluster: cluster.into(),
+            kubernetes,
+            output,
+            kind,
+            role: None,
+            arch: None,
+            node: None,
+            base: None,
+            identity: None,
+            images: Vec::new(),
+            files: Vec::new(),
+        }
+    }
+}
+
+impl Manifest {
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
+        let manifest: Self = serde_json::from_slice(bytes).context("its manifest is damaged")?;
+        ensure!(
+            manifest.format == Self::FORMAT,
+            "its format is {}: use a newer kubebale",
+            manifest.format
+        );
+        ensure!(
+            manifest.identity.is_some() != (manifest.kind == Kind::Base),
+            "its manifest is damaged"
+        );
+        let mut paths = std::collections::BTreeSet::from([manifest.kind.path()]);
+        let mut size = 0_u64;
+        for file in &manifest.files {
+            let is_inside =
+                format!("/{}", file.path).parse::<NodePath>().is_ok() && !file.path.ends_with('/');
+            ensure!(
+                is_inside,
+                "its manifest lists {:?}, which is outside the root",
+                file.path
+            );
+            ensure!(
+                paths.insert(&file.path),
+                "its manifest lists {} twice",
+                file.path
+            );
+            ensure!(
+                file.mode() <= 0o777 && crate::model::is_sha256(&file.sha256),
+                "its manifest is damaged at {}",
+                file.path
+            );
+            size = size.saturating_add(file.size);
+        }
+        let parents = manifest.files.iter().flat_map(|file| {
+            file.path
+                .match_indices('/')
+                .map(|(end, _)| &file.path[..end])
+        });
+        if let Some(both) = parents.into_iter().find(|parent| paths.contains(parent)) {
+            bail!("its manifest lists {both} as a file and as a folder");
+        }
+        ensure!(
+            size <= limits::ARCHIVE_BYTES,
+            "it unpacks to more than the limit of {} GiB",
+            limits::ARCHIVE_BYTES >> 30
+        );
+        Ok(manifest)
+    }
+}
+
+impl ManifestEntry {
+    pub fn mode(&self) -> u32 {
+        u32::from_str_radix(&self.mode, 8).unwrap_or(u32::MAX)
+    }
+}
+
+/// Whether a name in `encrypt`, which may be a wildcard, includes a resource.
+pub fn covers(pattern: &str, resource: &str) -> bool {
+    let group = resource.split_once('.').map_or("", |(_, group)| group);
+    pattern == resource || pattern == "*.*" || pattern.strip_prefix("*.") == Some(group)
+}

@@ -1,0 +1,61 @@
+//! What a machine is for, and what it runs on.
+
+use std::fmt;
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
+#[serde(rename_all = "kebab-case")]
+pub enum Role {
+    ControlPlane,
+    Worker,
+}
+
+impl Role {
+    pub const CHOICES: [(&str, Self); 2] = [
+        ("worker", Self::Worker),
+        ("control-plane", Self::ControlPlane),
+    ];
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(if *self == Self::Worker {
+            "worker"
+        } else {
+            "control-plane"
+        })
+    }
+}
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum Arch {
+    Amd64,
+    Arm64,
+}
+
+impl fmt::Display for Arch {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(if *self == Self::Amd64 {
+            "amd64"
+        } else {
+            "arm64"
+        })
+    }
+}
+
+/// Machines of one role and architecture share a base output.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Platform {
+    pub role: Role,
+    pub arch: Arch,
+}
+
+impl fmt::Display for Platform {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "base-{}-{}", self.role, self.arch)
+    }
+}

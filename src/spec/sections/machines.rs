@@ -1,0 +1,194 @@
+//! `[nodes]` and `[pools]`.
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::str::FromStr;
+use std::sync::Arc;
+
+use serde_json::Value as Json;
+
+use super::labels::{self, Pairs, Taint};
+use super::network::Families;
+use super::overlays::Overlays;
+use super::pki::validity;
+use super::reader::At;
+use super::settings::Settings;
+use crate::model::{Arch, Platform, Role};
+use crate::model::{Name, Period, limits};
+use crate::report::{Invalid, Origin, Sourced};
+
+/// A named node, or a pool of unnamed ones.
+pub struct Machine {
+    pub name: Sourced<Name>,
+    pub platform: Platform,
+    pub kind: Kind,
+    pub labels: Pairs,
+    pub taints: Vec<Sourced<Taint>>,
+    pub vars: Json,
+    pub settings: Arc<Settings>,
+}
+
+pub enum Kind {
+    Node(Node),
+    Pool(Pool),
+}
+
+pub struct Node {
+    pub addresses: Families<IpAddr>,
+    /// `address = "auto"`: `addresses` is a stand-in until `firstboot` finds the real one.
+    pub automatic: bool,
+    pub schedulable: bool,
+}
+
+pub struct Pool {
+    pub token_validity: Period,
+    pub verified: bool,
+}
+
+impl Machine {
+    pub fn node(&self) -> Option<&Node> {
+        if let Kind::Node(node) = &self.kind {
+            Some(node)
+        } else {
+            None
+        }
+    }
+
+    pub fn pool(&self) -> Option<&Pool> {
+        if let Kind::Pool(pool) = &self.kind {
+            Some(pool)
+        } else {
+            None
+        }
+    }
+
+    /// The node, if it is of the control plane.
+    pub fn control_plane(&self) -> Option<&Node> {
+        self.node()
+            .filter(|_| self.platform.role == Role::ControlPlane)
+    }
+
+    pub fn kind_name(&self) -> &'static str {
+        if self.node().is_some() {
+            "node"
+        } else {
+            "pool"
+        }
+    }
+
+    /// The name of its output.
+    pub fn output(&self) -> String {
+        format!("{}-{}", self.kind_name(), self.name)
+    }
+}
+
+impl Node {
+    pub fn address(&self) -> IpAddr {
+        *self.addresses.first
+    }
+}
+
+/// Reserved for documentation (RFC 5737), so it lies in no cluster's ranges.
+const STAND_IN: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1));
+
+pub(super) fn read(root: At<'_>, overlays: &mut Overlays<'_>) -> Vec<Machine> {
+    let nodes = root
+        .get("nodes")
+        .entries()
+        .map(|(name, at)| (name, at, Kind::Node(node(at))));
+    let pools = root
+        .get("pools")
+        .entries()
+        .map(|(name, at)| (name, at, Kind::Pool(pool(at))));
+    let mut machines = Vec::new();
+    for (name, at, kind) in nodes.chain(pools) {
+        if machines.len() == limits::MACHINES {
+            let problem = format!(
+                "the spec passes the limit of {} nodes and pools",
+                limits::MACHINES
+            );
+            at.report.invalid(
+                name.origin,
+                Invalid::new(problem, "use a pool for workers that are alike"),
+            );
+            return Vec::new();
+        }
+        let role = *at.get("role").choice(Role::CHOICES);
+        machines.push(Machine {
+            name: at
+                .accept(name.origin, Name::from_str(&name))
+                .unwrap_or(Origin::Rejected.of(Name::default())),
+            platform: Platform {
+                role,
+                arch: *at
+                    .get("arch")
+                    .choice([("amd64", Arch::Amd64), ("arm64", Arch::Arm64)]),
+            },
+            kind,
+            labels: labels::labels(at.get("labels")),
+            taints: at.get("taints").parse_all(),
+            vars: at.get("vars").document().to_json(),
+            settings: overlays.settings(role, Some(&name)),
+        });
+    }
+    let nodes = root.get("nodes");
+    let roles_known = nodes
+        .entries()
+        .all(|(_, node)| node.get("role").present().is_some());
+    if roles_known
+        && !machines
+            .iter()
+            .any(|machine| machine.control_plane().is_some())
+    {
+        let why = Invalid::new(
+            "the cluster has no control-plane node",
+            "give a node `role = \"control-plane\"`",
+        );
+        root.report.invalid(nodes.key(), why);
+    }
+    machines
+}
+
+fn node(at: At<'_>) -> Node {
+    let address = at.get("address");
+    let automatic =
+        matches!(&address.texts()[..], [only] if only.trim().eq_ignore_ascii_case("auto"));
+    let addresses = if automatic {
+        Families::one(address.origin().of(STAND_IN))
+    } else {
+        Families::read(address, parse_address, |address| address.is_ipv4())
+            .unwrap_or(Families::one(Origin::Rejected.of(STAND_IN)))
+    };
+    Node {
+        addresses,
+        automatic,
+        schedulable: at.get("schedulable").truth(),
+    }
+}
+
+fn pool(at: At<'_>) -> Pool {
+    Pool {
+        token_validity: *validity(at.get("token-validity")),
+        verified: !at.get("serving-certs").is("unverified"),
+    }
+}
+
+fn parse_address(text: &str) -> Result<IpAddr, Invalid> {
+    let fix = "write the node's own IP address, without a prefix length, port or leading zeros";
+    let address: IpAddr = text
+        .trim_matches(['[', ']'])
+        .parse()
+        .map_err(|_| Invalid::new(format!("{text:?} is not an IP address"), fix))?;
+    let address = address.to_canonical();
+    let local = match address {
+        IpAddr::V4(address) => address.is_link_local() || address.is_broadcast(),
+        IpAddr::V6(address) => address.is_unicast_link_local(),
+    };
+    if local || address.is_loopback() || address.is_unspecified() || address.is_multicast() {
+        let fix = "Kubernetes refuses loopback, link-local and multicast addresses: use one that pods can reach";
+        return Err(Invalid::new(
+            format!("{address} cannot be a node's address"),
+            fix,
+        ));
+    }
+    Ok(address)
+}

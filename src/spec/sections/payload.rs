@@ -1,0 +1,133 @@
+//! `[payload]`, as far as it can be known without opening its files.
+
+use std::path::PathBuf;
+
+use super::reader::At;
+use crate::model::{Arch, ImageRef, Version};
+use crate::report::{Invalid, Origin, Sourced};
+use crate::spec::load::Data;
+
+/// A path or URL in which `{arch}` and `{version}` are still to be replaced.
+#[derive(Clone)]
+pub struct Pattern {
+    text: String,
+    pub folder: PathBuf,
+}
+
+impl Pattern {
+    pub fn url(text: String) -> Self {
+        Self {
+            text,
+            folder: PathBuf::new(),
+        }
+    }
+
+    pub fn is_url(&self) -> bool {
+        self.text.contains("://")
+    }
+
+    pub fn expand(&self, arch: Arch, version: Version) -> String {
+        self.text
+            .replace("{arch}", &arch.to_string())
+            .replace("{version}", &version.to_string())
+    }
+}
+
+pub struct Payload {
+    pub airgap: Sourced<bool>,
+    pub binaries: Vec<(String, Sourced<Pattern>)>,
+    pub archives: Vec<Sourced<Pattern>>,
+    pub references: Vec<Sourced<Pattern>>,
+}
+
+impl Payload {
+    pub(super) fn read(at: At<'_>) -> Self {
+        let airgap = at.get("airgap").origin().of(at.get("airgap").truth());
+        let mut payload = Self {
+            airgap,
+            binaries: Vec::new(),
+            archives: Vec::new(),
+            references: Vec::new(),
+        };
+        for (name, source) in at.get("binaries").entries() {
+            let plain = name
+                .chars()
+                .all(|letter| letter.is_ascii_alphanumeric() || "-_.+".contains(letter));
+            if !plain || name.starts_with('.') || !(1..=128).contains(&name.len()) {
+                let why = Invalid::new(
+                    format!("{:?} cannot name a program", *name),
+                    "use letters, digits, `-`, `_` and `.`",
+                );
+                at.report.invalid(name.origin, why);
+            }
+            payload
+                .binaries
+                .extend(pattern(source).map(|source| (name.to_string(), source)));
+        }
+        for source in at
+            .get("images")
+            .entries()
+            .flat_map(|(_, list)| list.items())
+            .filter_map(pattern)
+        {
+            // Only the spelling decides, so that the meaning does not depend on which files exist.
+            if source.is_url() {
+                let why = Invalid::new(
+                    "images are not fetched by URL",
+                    "give a reference such as example.com/app:1.2",
+                );
+                at.report.invalid(source.origin, why);
+            } else if !source.text.contains([':', '@']) || source.text.ends_with(".tar") {
+                payload.archives.push(source);
+            } else if at
+                .accept(
+                    source.origin,
+                    source
+                        .expand(Arch::Amd64, Version::default())
+                        .parse::<ImageRef>(),
+                )
+                .is_some()
+            {
+                payload.references.push(source);
+            }
+        }
+        for name in ["kubelet", "kubectl"].into_iter().filter(|_| *airgap) {
+            if !payload.binaries.iter().any(|(given, _)| given == name) {
+                let url =
+                    format!("https://dl.k8s.io/release/v{{version}}/bin/linux/{{arch}}/{name}");
+                payload
+                    .binaries
+                    .push((name.to_owned(), airgap.origin.of(Pattern::url(url))));
+            }
+        }
+        payload
+    }
+}
+
+fn pattern(at: At<'_>) -> Option<Sourced<Pattern>> {
+    let Data::Path(text, folder) = &at.value()?.data else {
+        return None;
+    };
+    let pattern = Pattern {
+        text: text.clone(),
+        folder: folder.clone(),
+    };
+    let sample = pattern.expand(Arch::Amd64, Version::default());
+    let origin: Origin = at.origin();
+    let fetchable =
+        |url: url::Url| ["http", "https"].contains(&url.scheme()) && url.username().is_empty();
+    if sample.contains(['{', '}']) {
+        at.refuse(
+            format!("{text} has an unknown placeholder"),
+            "only {arch} and {version} are replaced",
+        );
+    } else if pattern.is_url() && !sample.parse().is_ok_and(fetchable) {
+        at.refuse(
+            "this URL cannot be fetched",
+            "use http or https, and no credentials: the lock records the URL",
+        );
+    } else {
+        return Some(origin.of(pattern));
+    }
+    None
+}

@@ -1,0 +1,164 @@
+//! The keys that every component takes: arguments, gates, environment, metadata and volumes.
+
+use super::labels::{self, Pairs};
+use super::reader::At;
+use crate::model::{NodePath, is_dns_label};
+use crate::report::{Invalid, Origin, Sourced};
+
+/// Names that are switched on or off, each with the origin of its key.
+pub type Gates = Vec<(String, Sourced<bool>)>;
+pub type Arguments = Vec<(Sourced<String>, Vec<Sourced<String>>)>;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Volume {
+    pub host_path: String,
+    pub mount_path: String,
+    pub read_only: bool,
+    pub kind: Option<String>,
+}
+
+pub struct Tweaks {
+    pub args: Arguments,
+    pub remove_args: Vec<Sourced<String>>,
+    pub add_items: Arguments,
+    pub remove_items: Arguments,
+    pub gates: Gates,
+    pub verbosity: Sourced<u8>,
+    pub env: Pairs,
+    pub labels: Pairs,
+    pub annotations: Pairs,
+    pub requests: Pairs,
+    pub limits: Pairs,
+    pub volumes: Vec<(String, Sourced<Volume>)>,
+}
+
+impl Tweaks {
+    pub(super) fn read(at: At<'_>) -> Self {
+        let quantities = |key| {
+            labels::pairs(at.get(key), check_resource, |text| {
+                labels::quantity(text).map(drop)
+            })
+        };
+        let tweaks = Self {
+            args: arguments(at.get("args")),
+            remove_args: at
+                .get("remove-args")
+                .texts()
+                .iter()
+                .filter_map(|name| flag(at, name.origin, name))
+                .collect(),
+            add_items: arguments(at.get("add-arg-items")),
+            remove_items: arguments(at.get("remove-arg-items")),
+            gates: switches(at.get("feature-gates")),
+            verbosity: at.get("verbosity").number(0..=10),
+            env: labels::pairs(at.get("env"), check_variable, |_| Ok(())),
+            labels: labels::labels(at.get("labels")),
+            annotations: labels::pairs(at.get("annotations"), labels::check_key, |_| Ok(())),
+            requests: quantities("resources.requests"),
+            limits: quantities("resources.limits"),
+            volumes: at
+                .get("volumes")
+                .entries()
+                .filter_map(|(name, at)| volume(name, at))
+                .collect(),
+        };
+        for (index, (name, _)) in tweaks.args.iter().enumerate() {
+            if let Some((twin, _)) = tweaks.args[..index]
+                .iter()
+                .find(|(other, _)| other.value == name.value)
+            {
+                let message = format!("--{name} is given in two spellings");
+                at.report.error(
+                    "conflict",
+                    &[name.origin, twin.origin],
+                    message,
+                    format!("spell both `{name}`"),
+                );
+            }
+        }
+        tweaks
+    }
+}
+
+pub(super) fn switches(at: At<'_>) -> Gates {
+    let switch = |(name, value): (Sourced<&str>, At<'_>)| {
+        Some((name.to_string(), name.origin.of(value.present()?.truth())))
+    };
+    at.entries().filter_map(switch).collect()
+}
+
+fn arguments(at: At<'_>) -> Arguments {
+    let argument = |(name, values): (Sourced<&str>, At<'_>)| {
+        let refused = values.is_rejected() || values.items().any(At::is_rejected);
+        Some((
+            flag(at, name.origin, &name).filter(|_| !refused)?,
+            values.texts(),
+        ))
+    };
+    at.entries().filter_map(argument).collect()
+}
+
+/// Kubernetes reads `_` in a flag's name as `-`.
+fn flag(at: At<'_>, origin: Origin, typed: &str) -> Option<Sourced<String>> {
+    let name = typed.trim().trim_start_matches('-').replace('_', "-");
+    let valid = !name.is_empty()
+        && name
+            .chars()
+            .all(|letter| letter.is_ascii_alphanumeric() || letter == '-');
+    let why = || {
+        Invalid::new(
+            format!("{typed:?} is not a flag's name"),
+            "give the name alone, as in `max-pods`",
+        )
+    };
+    at.accept(origin, if valid { Ok(name) } else { Err(why()) })
+}
+
+fn check_variable(name: &str) -> Result<(), Invalid> {
+    let word = name
+        .chars()
+        .all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
+    if word && name.starts_with(|first: char| !first.is_ascii_digit()) {
+        return Ok(());
+    }
+    Err(Invalid::new(
+        format!("{name:?} is not a variable's name"),
+        "use letters, digits and `_`, and no digit first",
+    ))
+}
+
+fn check_resource(name: &str) -> Result<(), Invalid> {
+    if ["cpu", "memory", "ephemeral-storage"].contains(&name)
+        || name.starts_with("hugepages-")
+        || name.contains('/')
+    {
+        return labels::check_key(name);
+    }
+    Err(Invalid::new(
+        format!("{name:?} is not a resource"),
+        "use cpu, memory, ephemeral-storage or `example.com/name`",
+    ))
+}
+
+fn volume(name: Sourced<&str>, at: At<'_>) -> Option<(String, Sourced<Volume>)> {
+    if !is_dns_label(&name) {
+        let fix = "use at most 63 lower-case letters, digits and `-`";
+        at.report.invalid(
+            name.origin,
+            Invalid::new(format!("{:?} is not a volume's name", *name), fix),
+        );
+    }
+    let host_path = at.get("host-path").parse::<NodePath>()?.to_string();
+    let mount_path = at
+        .get("mount-path")
+        .parse::<NodePath>()
+        .map_or(host_path.clone(), |path| path.to_string());
+    let kind = at.get("type").text().map(|kind| kind.value);
+    let volume = Volume {
+        host_path,
+        mount_path,
+        read_only: at.get("read-only").truth(),
+        kind,
+    };
+    Some((name.to_string(), name.origin.of(volume)))
+}

@@ -1,0 +1,111 @@
+//! The changes to a lock that a running cluster needs.
+
+use anyhow::{Result, ensure};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::lock::later_than;
+use super::{Lock, Root};
+use crate::model::Period;
+use crate::pki::RootId;
+use crate::spec::Cluster;
+
+/// A pool's token from before a renewal. It stays valid until it expires, for hosts that are on their way.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PreviousToken {
+    pub pool: String,
+    pub root: RootId,
+    pub issued: Timestamp,
+    pub expires: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Rotation {
+    /// The last step taken: after 1, `other` is the next root, and after 2 the previous one.
+    pub step: u8,
+    pub other: Root,
+}
+
+impl Lock {
+    /// Gives the chosen subjects a new issue time, and so new keys. Returns their names.
+    pub fn renew(
+        &mut self,
+        cluster: &Cluster,
+        is_chosen: impl Fn(&str) -> bool,
+        now: Timestamp,
+    ) -> Vec<String> {
+        for (machine, pool) in cluster
+            .pools()
+            .filter(|(machine, _)| is_chosen(&machine.output()))
+        {
+            let Some(&issued) = self.issued.get(&machine.output()) else {
+                continue;
+            };
+            let (name, root) = (machine.name.to_string(), self.root.id.clone());
+            self.previous_tokens.push(PreviousToken {
+                pool: name,
+                root,
+                issued,
+                expires: pool.token_validity.after(issued),
+            });
+        }
+        self.previous_tokens.retain(|token| token.expires > now);
+        self.revision = self.revision.saturating_add(1);
+        let chosen = self
+            .issued
+            .iter_mut()
+            .filter(|(subject, _)| is_chosen(subject));
+        let renew = |(subject, issued): (&String, &mut Timestamp)| {
+            // An issue time from a clock that ran ahead must not hold back every later one.
+            let was_ahead = self.root.created < now && Period::days(1).after(now) < *issued;
+            *issued = if was_ahead {
+                now
+            } else {
+                later_than(*issued, now)
+            };
+            subject.clone()
+        };
+        chosen.map(renew).collect()
+    }
+
+    /// The first step of a rotation.
+    pub fn trust(&mut self, next: RootId, cluster: &Cluster, now: Timestamp) {
+        self.rotation = Some(Rotation {
+            step: 1,
+            other: Root::new(next, now, *cluster.pki.ca_validity),
+        });
+        self.revision = self.revision.saturating_add(1);
+    }
+
+    /// The second step.
+    pub fn issue_from_next(&mut self, cluster: &Cluster, now: Timestamp) {
+        self.renew(cluster, |_| true, now);
+        if let Some(rotation) = &mut self.rotation {
+            rotation.step = 2;
+            std::mem::swap(&mut self.root, &mut rotation.other);
+        }
+    }
+
+    /// The third step. It drops trust, and never the means to decrypt.
+    pub fn drop_previous(&mut self) {
+        self.retired
+            .extend(self.rotation.take().map(|rotation| rotation.other.id));
+        self.previous_tokens
+            .retain(|token| token.root == self.root.id);
+        self.revision = self.revision.saturating_add(1);
+    }
+
+    pub fn forget(&mut self, id: &RootId) -> Result<()> {
+        let retired: Vec<&str> = self.retired.iter().map(|id| id.0.as_str()).collect();
+        ensure!(
+            self.retired.contains(id),
+            "only a root that a finished rotation has retired can be forgotten: [{}]",
+            retired.join(", ")
+        );
+        self.retired.retain(|other| other != id);
+        self.revision = self.revision.saturating_add(1);
+        Ok(())
+    }
+}

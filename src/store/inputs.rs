@@ -1,0 +1,67 @@
+//! The lock's `inputs` table: what `fetch` has pinned.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Platform, Role};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Inputs {
+    /// `sha256:…`, by URL.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub binaries: BTreeMap<String, String>,
+    /// By the name that nodes use.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub images: BTreeMap<String, ImagePin>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ImagePin {
+    /// The upstream name.
+    pub source: String,
+    /// What that name stood for. An index pins every architecture at once.
+    pub digest: String,
+    /// By architecture, the roles that need it only because of the user's files, which a public build cannot open.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub roles: BTreeMap<String, BTreeSet<Role>>,
+}
+
+impl ImagePin {
+    pub fn lists(&self, platform: Platform) -> bool {
+        self.roles
+            .get(&platform.arch.to_string())
+            .is_some_and(|roles| roles.contains(&platform.role))
+    }
+}
+
+impl Inputs {
+    pub fn is_empty(&self) -> bool {
+        self.binaries.is_empty() && self.images.is_empty()
+    }
+
+    /// How `new` differs, in words.
+    pub fn changes(&self, new: &Self) -> Vec<String> {
+        [
+            changes(&self.binaries, &new.binaries),
+            changes(&self.images, &new.images),
+        ]
+        .concat()
+    }
+}
+
+fn changes<T: PartialEq>(old: &BTreeMap<String, T>, new: &BTreeMap<String, T>) -> Vec<String> {
+    let pinned = new
+        .iter()
+        .filter(|(name, pin)| old.get(*name) != Some(pin))
+        .map(|(name, _)| format!("pin {name}"));
+    pinned
+        .chain(
+            old.keys()
+                .filter(|name| !new.contains_key(*name))
+                .map(|name| format!("drop {name}")),
+        )
+        .collect()
+}

@@ -1,0 +1,265 @@
+//! The lock: the public facts that make builds repeatable. docs/formats.md describes the file.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Result, bail};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::Inputs;
+use super::day_two::{PreviousToken, Rotation};
+use crate::model::Period;
+use crate::pki::RootId;
+use crate::spec::{Cluster, Encryption, Etcd};
+
+const FORMAT: i64 = 1;
+const HEADER: &str = "# Written by kubebale. Keep it in git: it holds no secret, and no build can be repeated without it.\n";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+pub struct Lock {
+    format: i64,
+    pub revision: u32,
+    pub cluster: String,
+    /// Every resource ever encrypted.
+    #[serde(default)]
+    pub encrypted: BTreeSet<String>,
+    /// The latest issue time of any name that has left, so that a name that returns gets new keys.
+    pub last_dropped: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub previous_tokens: Vec<PreviousToken>,
+    /// The root that issues.
+    pub root: Root,
+    pub rotation: Option<Rotation>,
+    /// Roots that are no longer trusted, and whose encryption keys still read.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub retired: Vec<RootId>,
+    /// The ids of imported CAs, and of an imported `service-account` key.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub imported: BTreeMap<String, String>,
+    pub etcd: Option<EtcdMembers>,
+    #[serde(default, skip_serializing_if = "Inputs::is_empty")]
+    pub inputs: Inputs,
+    /// By subject: `admin`, `node-NAME`, `pool-NAME`, `user-NAME` or `api-service-NAME`.
+    #[serde(default)]
+    pub issued: BTreeMap<String, Timestamp>,
+}
+
+/// A root secret, and the validity of the three CAs that derive from it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Root {
+    pub id: RootId,
+    pub created: Timestamp,
+    pub expires: Timestamp,
+}
+
+impl Root {
+    pub fn new(id: RootId, now: Timestamp, validity: Period) -> Self {
+        Self {
+            id,
+            created: now,
+            expires: validity.after(now),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct EtcdMembers {
+    pub founders: BTreeSet<String>,
+    /// In the order in which they join.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub joiners: Vec<String>,
+}
+
+impl Lock {
+    pub fn new(cluster: &Cluster, root: RootId, now: Timestamp) -> Self {
+        Self {
+            format: FORMAT,
+            revision: 0,
+            cluster: cluster.name.to_string(),
+            encrypted: BTreeSet::new(),
+            last_dropped: None,
+            previous_tokens: Vec::new(),
+            root: Root::new(root, now, *cluster.pki.ca_validity),
+            rotation: None,
+            retired: Vec::new(),
+            imported: BTreeMap::new(),
+            etcd: None,
+            inputs: Inputs::default(),
+            issued: BTreeMap::new(),
+        }
+    }
+
+    pub fn parse(text: &str) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            format: i64,
+        }
+        let error = match toml::from_str::<Self>(text) {
+            Ok(lock) if lock.format == FORMAT => return Ok(lock),
+            Ok(_) => None,
+            Err(error) => Some(error),
+        };
+        match (toml::from_str(text), error) {
+            (
+                Ok(Versioned {
+                    format: format @ 2..,
+                }),
+                _,
+            ) => bail!("its format is {format}: use a newer kubebale"),
+            (_, error) => {
+                // Never the line itself: the file named as the lock might be a secret.
+                let at = error
+                    .as_ref()
+                    .and_then(|error| error.span())
+                    .map_or(0, |span| span.start);
+                let line = text.bytes().take(at).filter(|byte| *byte == b'\n').count() + 1;
+                let why = error
+                    .as_ref()
+                    .map_or("unknown format", |error| error.message());
+                bail!(
+                    "line {line} is damaged ({why}): restore the lock from git, or with `kubebale init --recover`"
+                )
+            }
+        }
+    }
+
+    pub fn to_text(&self) -> Result<String> {
+        Ok(format!("{HEADER}{}", toml::to_string(self)?))
+    }
+
+    /// Until something is issued, no key depends on the cluster's name or the CAs' validity.
+    pub fn is_unused(&self) -> bool {
+        self.issued.is_empty()
+    }
+
+    /// Adds what is new in the spec and drops what has left it. Returns the changes, in words.
+    pub fn follow(&mut self, cluster: &Cluster, now: Timestamp) -> Vec<String> {
+        let mut changes = Vec::new();
+        if self.is_unused() {
+            self.cluster = cluster.name.to_string();
+            self.root.expires = cluster.pki.ca_validity.after(self.root.created);
+        }
+        let authorities = cluster
+            .pki
+            .imported
+            .iter()
+            .map(|(ca, pair)| (ca.name().to_owned(), pair.certificate.authority_id()));
+        let key = cluster
+            .pki
+            .service_account_key
+            .iter()
+            .filter_map(|key| Some(("service-account".to_owned(), key.id().ok()?)));
+        let imported = authorities.chain(key).collect();
+        if self.imported != imported {
+            self.imported = imported;
+            changes.push("other imported keys".into());
+        }
+        self.follow_subjects(cluster, now, &mut changes);
+        self.follow_etcd(cluster, &mut changes);
+        if let Encryption::Derived(resources) = &cluster.encryption {
+            let new = resources
+                .iter()
+                .filter(|resource| self.encrypted.insert((*resource).clone()));
+            changes.extend(new.map(|resource| format!("encrypt {resource}")));
+        }
+        changes
+    }
+
+    fn follow_subjects(&mut self, cluster: &Cluster, now: Timestamp, changes: &mut Vec<String>) {
+        let subjects: BTreeSet<String> = (cluster.machines.iter().map(|machine| machine.output()))
+            .chain(
+                cluster
+                    .users
+                    .iter()
+                    .map(|user| format!("user-{}", user.name)),
+            )
+            .chain(
+                cluster
+                    .api_services
+                    .iter()
+                    .map(|service| format!("api-service-{}", service.name)),
+            )
+            .chain(["admin".to_owned()])
+            .collect();
+        let time = self
+            .last_dropped
+            .map_or(now, |dropped| later_than(dropped, now));
+        for (subject, issued) in self
+            .issued
+            .extract_if(.., |subject, _| !subjects.contains(subject))
+        {
+            self.last_dropped = self.last_dropped.max(Some(issued));
+            changes.push(format!("drop {subject}"));
+        }
+        self.previous_tokens
+            .retain(|token| subjects.contains(&format!("pool-{}", token.pool)));
+        for subject in subjects {
+            self.issued.entry(subject).or_insert_with_key(|subject| {
+                changes.push(format!("add {subject}"));
+                time
+            });
+        }
+    }
+
+    fn follow_etcd(&mut self, cluster: &Cluster, changes: &mut Vec<String>) {
+        let Etcd::Stacked { founders } = &cluster.etcd else {
+            return;
+        };
+        let servers: BTreeSet<String> = cluster
+            .control_plane()
+            .map(|(machine, _)| machine.name.to_string())
+            .collect();
+        let mut members = self.etcd.clone().unwrap_or(EtcdMembers {
+            founders: servers.clone(),
+            joiners: Vec::new(),
+        });
+        if let Some(founders) = founders {
+            members.founders = founders.iter().map(|name| name.value.clone()).collect();
+        }
+        members.founders.retain(|name| servers.contains(name));
+        members
+            .joiners
+            .retain(|name| servers.contains(name) && !members.founders.contains(name));
+        let new: Vec<String> = servers
+            .into_iter()
+            .filter(|name| !members.founders.contains(name) && !members.joiners.contains(name))
+            .collect();
+        changes.extend(
+            new.iter()
+                .map(|name| format!("{name} joins the running etcd")),
+        );
+        members.joiners.extend(new);
+        if self.etcd.as_ref() != Some(&members) {
+            let founders: Vec<&str> = members.founders.iter().map(String::as_str).collect();
+            changes.push(format!("etcd's founders are [{}]", founders.join(", ")));
+            self.etcd = Some(members);
+        }
+    }
+
+    pub fn issue_time(&self, subject: &str) -> Timestamp {
+        self.issued
+            .get(subject)
+            .copied()
+            .unwrap_or(self.root.created)
+    }
+
+    /// The roots whose CAs and service-account keys are trusted, the issuing one first.
+    pub fn trusted_roots(&self) -> impl Iterator<Item = &Root> {
+        std::iter::once(&self.root).chain(self.rotation.iter().map(|rotation| &rotation.other))
+    }
+
+    /// The roots whose encryption keys can read, the writing one first.
+    pub fn reading_roots(&self) -> impl Iterator<Item = &RootId> {
+        self.trusted_roots()
+            .map(|root| &root.id)
+            .chain(self.retired.iter().rev())
+    }
+}
+
+/// `now`, unless that would not be after `earlier`: an issue time that is used twice gives the same keys.
+pub(super) fn later_than(earlier: Timestamp, now: Timestamp) -> Timestamp {
+    now.max(Timestamp::from_second(earlier.as_second() + 1).unwrap_or(now))
+}

@@ -1,0 +1,16 @@
+//! What a cluster keeps between builds: its lock and its secret, beside its spec, and the cache of
+//! fetched inputs.
+
+mod cache;
+mod day_two;
+mod inputs;
+mod lock;
+pub mod oci;
+mod project;
+mod secret;
+
+pub use cache::Cache;
+pub use inputs::{ImagePin, Inputs};
+pub use lock::{Lock, Root};
+pub use project::{Project, SecretPlace};
+pub use secret::Secrets;

@@ -1,0 +1,251 @@
+//! Where a spec's lock, secret and result are, and the guards on reading and writing them.
+
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use anyhow::{Context, Result, bail};
+
+use super::{Lock, Secrets};
+use crate::model::limits;
+use crate::sys::disk;
+
+const SECRET_BYTES: u64 = 1 << 20;
+
+pub struct Project {
+    pub spec: PathBuf,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub enum SecretPlace {
+    File(PathBuf),
+    /// Standard input or output.
+    Stream,
+}
+
+impl Project {
+    /// `path` is a spec, or a folder with a `cluster.toml`. Neither needs to exist.
+    pub fn at(path: &Path) -> Self {
+        let is_spec = path.is_file()
+            || (!path.is_dir()
+                && path
+                    .extension()
+                    .is_some_and(|end| end.eq_ignore_ascii_case("toml")));
+        let spec = if is_spec {
+            path.to_owned()
+        } else {
+            path.join("cluster.toml")
+        };
+        Self {
+            spec: spec.strip_prefix(".").map_or(spec.clone(), Path::to_owned),
+        }
+    }
+
+    pub fn existing(path: &Path) -> Result<Self> {
+        let project = Self::at(path);
+        if !project.spec.exists() {
+            bail!(
+                "{} does not exist: name a spec, or write one with `kubebale init`",
+                project.spec.display()
+            );
+        }
+        if project
+            .spec
+            .extension()
+            .is_some_and(|end| end == "secret" || end == "lock")
+        {
+            bail!(
+                "{} is not a spec: name the .toml file beside it",
+                project.spec.display()
+            );
+        }
+        Ok(project)
+    }
+
+    pub fn folder(&self) -> &Path {
+        disk::folder_of(&self.spec)
+    }
+
+    pub fn lock_path(&self) -> PathBuf {
+        self.spec.with_extension("lock")
+    }
+
+    pub fn result_folder(&self) -> PathBuf {
+        match self
+            .spec
+            .file_stem()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .as_ref()
+        {
+            "cluster" => self.spec.with_file_name("result"),
+            stem => self.spec.with_file_name(format!("result-{stem}")),
+        }
+    }
+
+    pub fn secret_place(&self, named: Option<&Path>) -> SecretPlace {
+        match named {
+            Some(path) if path == "-" => SecretPlace::Stream,
+            Some(path) => SecretPlace::File(path.to_owned()),
+            None => SecretPlace::File(self.spec.with_extension("secret")),
+        }
+    }
+
+    pub fn read_lock(&self) -> Result<Option<Lock>> {
+        read_lock(&self.lock_path())
+    }
+
+    pub fn need_lock(&self) -> Result<Lock> {
+        self.read_lock()?.with_context(|| {
+            format!(
+                "{} does not exist. For a new cluster, run `kubebale init` or `kubebale build --init`. \
+                 For an existing one, restore the lock from git, or with `kubebale init --recover NODE_JSON`",
+                self.lock_path().display()
+            )
+        })
+    }
+
+    pub fn write_lock(&self, lock: &Lock) -> Result<()> {
+        disk::write_atomic(&self.lock_path(), lock.to_text()?.as_bytes(), 0o644)
+    }
+
+    /// Writes a new cluster's secret and lock. The lock is written aside first, so that a kill between
+    /// the two leaves what [`Self::finish_founding`] needs.
+    pub fn found(&self, lock: &Lock, secrets: &Secrets, place: &SecretPlace) -> Result<()> {
+        let pending = self.pending_lock();
+        disk::write_atomic(&pending, lock.to_text()?.as_bytes(), 0o644)?;
+        place
+            .write(secrets)
+            .inspect_err(|_| drop(fs::remove_file(&pending)))?;
+        fs::rename(&pending, self.lock_path())
+            .with_context(|| format!("cannot write {}", self.lock_path().display()))
+    }
+
+    pub fn finish_founding(&self, secrets: &Secrets) -> Result<Option<Lock>> {
+        let lock =
+            read_lock(&self.pending_lock())?.filter(|lock| secrets.get(&lock.root.id).is_ok());
+        if lock.is_some() {
+            fs::rename(self.pending_lock(), self.lock_path())?;
+        }
+        Ok(lock)
+    }
+
+    fn pending_lock(&self) -> PathBuf {
+        self.spec.with_extension("lock.pending")
+    }
+
+    /// Adds what is missing to the folder's `.gitignore`. Returns whether it wrote.
+    pub fn ignore_in_git(&self, secret: &SecretPlace) -> Result<bool> {
+        let path = self.spec.with_file_name(".gitignore");
+        let mut bytes = disk::optional(disk::read(&path, limits::FILE_BYTES))?.unwrap_or_default();
+        let known = String::from_utf8_lossy(&bytes).into_owned();
+        let own_name = self
+            .relative(secret)
+            .filter(|path| !path.ends_with(".secret"))
+            .map(|path| format!("/{path}"));
+        let missing: Vec<&str> = ["*.secret", "result/", "result-*/"]
+            .into_iter()
+            .chain(own_name.as_deref())
+            .filter(|line| !known.lines().any(|own| own == *line))
+            .collect();
+        if missing.is_empty() {
+            return Ok(false);
+        }
+        bytes.extend(
+            bytes
+                .last()
+                .is_some_and(|last| *last != b'\n')
+                .then_some(b'\n'),
+        );
+        bytes.extend(format!("{}\n", missing.join("\n")).bytes());
+        disk::write_atomic(&path, &bytes, 0o644).map(|()| true)
+    }
+
+    /// The path of a secret from the spec's folder, if it lies below that.
+    fn relative(&self, secret: &SecretPlace) -> Option<String> {
+        let SecretPlace::File(path) = secret else {
+            return None;
+        };
+        let real = disk::folder_of(path)
+            .canonicalize()
+            .ok()?
+            .join(path.file_name()?);
+        Some(
+            real.strip_prefix(self.folder().canonicalize().ok()?)
+                .ok()?
+                .to_str()?
+                .to_owned(),
+        )
+    }
+}
+
+fn read_lock(path: &Path) -> Result<Option<Lock>> {
+    let read = || {
+        disk::optional(disk::read_text(path, limits::FILE_BYTES))?
+            .map(|text| Lock::parse(&text))
+            .transpose()
+    };
+    read().with_context(|| format!("cannot read {}", path.display()))
+}
+
+impl SecretPlace {
+    pub fn read(&self) -> Result<Option<Secrets>> {
+        let bytes = match self {
+            Self::File(path) => disk::optional(disk::read(path, SECRET_BYTES)),
+            Self::Stream => disk::read_limited(io::stdin(), SECRET_BYTES).map(Some),
+        };
+        let parse = || {
+            bytes?
+                .map(zeroize::Zeroizing::new)
+                .map(|bytes| Secrets::parse(disk::text(&bytes)?))
+                .transpose()
+        };
+        parse().with_context(|| format!("cannot read the secret in {self}"))
+    }
+
+    /// The secret, with every root that `lock` uses.
+    pub fn read_for(&self, lock: &Lock) -> Result<Secrets> {
+        let secrets = self.read()?.with_context(|| {
+            format!(
+                "the secret {self} is missing, and a new one would replace this cluster's CAs. Restore it, or name it \
+                 with --secret-file; `build --public` needs none. To start another cluster, delete the lock"
+            )
+        })?;
+        lock.reading_roots()
+            .try_for_each(|id| secrets.get(id).map(drop))?;
+        Ok(secrets)
+    }
+
+    pub fn write(&self, secrets: &Secrets) -> Result<()> {
+        match self {
+            Self::File(path) => disk::write_atomic(path, secrets.text().as_bytes(), 0o600),
+            Self::Stream => {
+                let mut out = io::stdout();
+                let written = out
+                    .write_all(secrets.text().as_bytes())
+                    .and_then(|()| out.flush());
+                written.map_err(|error| {
+                    anyhow::anyhow!(
+                        "the secret could not be written out, so nothing changed: {error}"
+                    )
+                })
+            }
+        }
+    }
+
+    pub fn others_can_read(&self) -> bool {
+        let Self::File(path) = self else { return false };
+        fs::metadata(path)
+            .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o044 != 0)
+    }
+}
+
+impl std::fmt::Display for SecretPlace {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::File(path) => path.display().fmt(out),
+            Self::Stream => out.write_str("standard input"),
+        }
+    }
+}

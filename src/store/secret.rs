@@ -1,0 +1,67 @@
+//! The secret file: one 256-bit root secret a line, in hexadecimal.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, bail};
+use zeroize::Zeroizing;
+
+use crate::pki::derive;
+use crate::pki::{RootId, RootSecret};
+
+#[derive(Default)]
+pub struct Secrets {
+    /// As the user keeps it, comments included.
+    text: Zeroizing<String>,
+    roots: BTreeMap<RootId, RootSecret>,
+}
+
+impl Secrets {
+    pub fn parse(text: String) -> Result<Self> {
+        let text = Zeroizing::new(text);
+        let mut roots = BTreeMap::new();
+        for (number, line) in (1_usize..).zip(text.lines()) {
+            let digits = line.split('#').next().unwrap_or_default().trim();
+            if digits.is_empty() {
+                continue;
+            }
+            let Some(secret) = RootSecret::from_hex(digits) else {
+                bail!(
+                    "line {number} is not 64 hexadecimal digits: restore the file from its backup, or decrypt it first"
+                );
+            };
+            roots.insert(derive::root_id(&secret), secret);
+        }
+        Ok(Self { text, roots })
+    }
+
+    pub fn add(&mut self, secret: RootSecret) -> RootId {
+        let id = derive::root_id(&secret);
+        if !self.text.is_empty() && !self.text.ends_with('\n') {
+            self.text.push('\n');
+        }
+        self.text
+            .push_str(&Zeroizing::new(hex::encode(secret.bytes())));
+        self.text.push('\n');
+        self.roots.insert(id.clone(), secret);
+        id
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.roots.is_empty()
+    }
+
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    pub fn get(&self, id: &RootId) -> Result<&RootSecret> {
+        self.roots.get(id).with_context(|| {
+            let held: Vec<&str> = self.roots.keys().map(|id| id.0.as_str()).collect();
+            format!(
+                "the secret is not this cluster's: the lock needs the root {id}, and the secret holds [{}]. \
+                 Restore the right secret, or name it with --secret-file",
+                held.join(", ")
+            )
+        })
+    }
+}

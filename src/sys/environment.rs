@@ -1,0 +1,24 @@
+//! The clock and environment variables. `clippy.toml` bans both elsewhere, so that none can reach a build unseen.
+
+use std::ffi::OsString;
+
+use jiff::Timestamp;
+
+/// An empty variable counts as an unset one.
+#[expect(
+    clippy::disallowed_methods,
+    reason = "the one place that reads the environment"
+)]
+pub fn variable(name: &str) -> Option<OsString> {
+    std::env::var_os(name).filter(|value| !value.is_empty())
+}
+
+/// In whole seconds.
+#[expect(
+    clippy::disallowed_methods,
+    reason = "the one place that reads the clock"
+)]
+pub fn now() -> Timestamp {
+    let now = Timestamp::now();
+    Timestamp::from_second(now.as_second()).unwrap_or(now)
+}

@@ -1,0 +1,44 @@
+//! The one HTTP client, for `fetch` and `wait`.
+
+use std::sync::Arc;
+
+use ureq::config::ConfigBuilder;
+use ureq::tls::{Certificate, PemItem, TlsConfig, TlsConfigBuilder};
+use ureq::typestate::AgentScope;
+
+/// Any status is an answer, and not an error.
+pub fn agent(tls: impl FnOnce(TlsConfigBuilder) -> TlsConfigBuilder) -> ConfigBuilder<AgentScope> {
+    #[expect(
+        deprecated,
+        reason = "ring lacks post-quantum algorithms, but builds far faster than the other provider"
+    )]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let tls = tls(TlsConfig::builder().unversioned_rustls_crypto_provider(provider)).build();
+    ureq::Agent::config_builder()
+        .tls_config(tls)
+        .http_status_as_error(false)
+        .user_agent(format!("kubebale/{}", crate::VERSION))
+}
+
+pub fn certificates(pem: &[u8]) -> Vec<Certificate<'static>> {
+    let certificate = |item| {
+        if let Ok(PemItem::Certificate(certificate)) = item {
+            Some(certificate)
+        } else {
+            None
+        }
+    };
+    ureq::tls::parse_pem(pem).filter_map(certificate).collect()
+}
+
+/// A failure that another attempt may not meet.
+#[derive(Debug)]
+pub struct Transient(pub String);
+
+impl std::fmt::Display for Transient {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Transient {}

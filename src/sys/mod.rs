@@ -1,0 +1,8 @@
+//! The operating system: files, the environment and HTTP.
+
+pub mod disk;
+pub mod environment;
+mod hashing;
+pub mod http;
+
+pub use hashing::{Hashing, sha256, sha256_of_file};

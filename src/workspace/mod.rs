@@ -1,0 +1,3 @@
+//! A spec folder's life: init, fetch, build, renew and rotate.
+
+pub mod fetch;
