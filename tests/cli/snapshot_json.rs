@@ -324,6 +324,10 @@ fn firstboot() {
 fn ready_server(node: &Tree) -> String {
     let certificate = node.text("etc/kubernetes/pki/apiserver.crt");
     let key = node.text("etc/kubernetes/pki/apiserver.key");
+    #[expect(
+        deprecated,
+        reason = "ring is the provider that kubebale is built with"
+    )]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let config = rustls::ServerConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()
