@@ -3,10 +3,12 @@
 #[path = "../common/mod.rs"]
 mod common;
 mod lab;
+mod released;
 
 mod adopt;
 mod baking;
 mod catalogs;
+mod compatibility;
 mod control_plane;
 mod differential;
 mod features;

@@ -76,8 +76,7 @@ fn gnu_tar_busybox_and_python_read_an_archive_of_many_blocks() {
 /// `just installs` passes its binaries through this too.
 #[test]
 fn a_given_binary_works_in_an_empty_folder_and_gives_the_pinned_digest() {
-    let binary = std::env::var_os("KUBEBALE_BINARY")
-        .map_or(KUBEBALE.into(), |path| path.into_string().unwrap());
+    let binary = environment("KUBEBALE_BINARY").unwrap_or(KUBEBALE.into());
     Project::empty()
         .sh(&format!("{binary} init; {binary} build"))
         .ok();

@@ -8,13 +8,13 @@ use std::time::{Duration, Instant};
 
 pub use sandbox::{PODS, Sandbox};
 
-use crate::common::{Done, Project};
+use crate::common::{Done, Project, environment};
 
 pub const RELEASES: [&str; 6] = ["1.29.4", "1.30.3", "1.31.4", "1.32.3", "1.33.4", "1.34.3"];
 pub const LATEST: &str = RELEASES[5];
 
 pub fn folder() -> PathBuf {
-    let folder = PathBuf::from(std::env::var_os("LAB").unwrap_or("/var/tmp/kubebale-lab".into()));
+    let folder = PathBuf::from(environment("LAB").unwrap_or("/var/tmp/kubebale-lab".into()));
     assert!(
         folder.join("rootfs.done").exists(),
         "the lab is missing: run tests/lab/setup.sh as root"
