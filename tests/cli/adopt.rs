@@ -68,7 +68,7 @@ fn v1beta3_keeps_keys_and_behaviour() {
         "kubelet-certificate-authority",
         "authentication-config",
     ] {
-        assert_eq!(node.flag(API, flag), "", "{flag}");
+        assert_eq!(node.optional_flag(API, flag), None, "{flag}");
     }
 }
 

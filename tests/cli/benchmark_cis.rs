@@ -2,6 +2,11 @@
 
 use crate::common::*;
 
+fn field(config: &Json, dotted: &str) -> Option<String> {
+    let value = config.pointer(&format!("/{}", dotted.replace('.', "/")))?;
+    Some(value.to_string().replace('"', ""))
+}
+
 #[test]
 fn a_default_build_meets_each_scored_check() {
     for version in ["1.29.4", "1.34.3"] {
@@ -22,40 +27,33 @@ fn a_default_build_meets_each_scored_check() {
                 .collect();
             let (id, place, wanted) = (&cells[1], &*cells[2], &*cells[3]);
             let (subject, test) = wanted.split_once(' ').unwrap();
-            let value =
-                match place {
-                    "file" => format!(
-                        "{:04o}",
-                        if node.has(subject) { &node } else { &base }.mode(subject)
-                    ),
-                    "tmpfiles.d" => node
-                        .text("etc/tmpfiles.d/kubebale-etcd.conf")
+            let value = match place {
+                "file" => {
+                    let tree = if node.has(subject) { &node } else { &base };
+                    Some(format!("{:04o}", tree.mode(subject)))
+                }
+                "tmpfiles.d" => Some(
+                    node.text("etc/tmpfiles.d/kubebale-etcd.conf")
                         .replace(' ', ","),
-                    "kubelet" => kubelet
-                        .pointer(&format!("/{}", subject.replace('.', "/")))
-                        .map(|value| value.to_string().replace('"', ""))
-                        .unwrap_or_default(),
-                    "kube-proxy" => {
-                        serde_saphyr::from_str::<Json>(
-                            node.objects("etc/kubernetes/bootstrap/30-kube-proxy.yaml")[2]["data"]
-                                ["config.conf"]
-                                .as_str()
-                                .unwrap(),
-                        )
-                        .unwrap()[subject]
-                            .as_str()
-                            .unwrap()
-                            .into()
-                    }
-                    pod => node.flag(pod, subject.trim_start_matches("--")),
-                };
-            let holds = match test.split_once(' ').unwrap() {
-                ("is", "set") => !value.is_empty(),
-                ("is", "absent") => value.is_empty(),
-                ("is", exact) => value == exact,
-                ("has", item) => value.split(',').any(|own| own == item),
-                ("lacks", item) => !value.contains(item),
-                ("≥", least) => value.parse::<u32>().unwrap() >= least.parse().unwrap(),
+                ),
+                "kubelet" => field(&kubelet, subject),
+                "kube-proxy" => {
+                    let objects = node.objects("etc/kubernetes/bootstrap/30-kube-proxy.yaml");
+                    let config = objects[2]["data"]["config.conf"].as_str().unwrap();
+                    field(&serde_saphyr::from_str(config).unwrap(), subject)
+                }
+                pod => node.optional_flag(pod, subject.trim_start_matches("--")),
+            };
+            let holds = match (test.split_once(' ').unwrap(), value.as_deref()) {
+                (("is", "absent"), value) => value.is_none(),
+                (("lacks", item), value) => !value.is_some_and(|value| value.contains(item)),
+                (_, None) => false,
+                (("is", "set"), Some(value)) => !value.is_empty(),
+                (("is", exact), Some(value)) => value == exact,
+                (("has", item), Some(value)) => value.split(',').any(|own| own == item),
+                (("≥", least), Some(value)) => {
+                    value.parse::<u32>().unwrap() >= least.parse().unwrap()
+                }
                 other => panic!("{other:?}"),
             };
             assert!(holds, "{id} on {version}: {wanted}, and it is {value:?}");

@@ -103,7 +103,10 @@ fn renew_changes_only_the_chosen_leaves_and_keeps_a_pools_last_token() {
     project
         .sh("kubebale renew --only 'node-w-*' --at 2030-01-01; kubebale build --locked")
         .ok();
-    assert_eq!(project.output("node-cp-1").changed(&server), [""; 0]);
+    assert_eq!(
+        project.output("node-cp-1").changed(&server),
+        [REVISION_FILE]
+    );
     assert_eq!(
         project.output("node-w-1").changed(&worker),
         [

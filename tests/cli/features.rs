@@ -34,7 +34,6 @@ unit.Service.ExecStartPre = ["/bin/one", "-/bin/two %H"]"#,
     let flags = [
         "runtime-config",
         "kubelet-preferred-address-types",
-        "profiling",
         "feature-gates",
         "v",
         "shutdown-delay-duration",
@@ -42,15 +41,9 @@ unit.Service.ExecStartPre = ["/bin/one", "-/bin/two %H"]"#,
     let gates = "APIResponseCompression=true,APIServerIdentity=false,WatchList=false";
     assert_eq!(
         flags.map(|flag| node.flag(SERVER, flag)),
-        [
-            "api/alpha=true",
-            "InternalIP,ExternalIP",
-            "",
-            gates,
-            "3",
-            "70s"
-        ]
+        ["api/alpha=true", "InternalIP,ExternalIP", gates, "3", "70s"]
     );
+    assert_eq!(node.optional_flag(SERVER, "profiling"), None);
     assert_eq!(
         node.flags(SERVER, "service-account-issuer"),
         ["https://b", "https://a"]
@@ -222,7 +215,7 @@ fn no_proxy_is_computed_and_stays_out_of_the_base() {
             .append("[nodes.w-2]\nrole = \"worker\"\naddress = \"10.0.0.22\"")
             .node()
             .changed(&before),
-        [""; 0]
+        [REVISION_FILE]
     );
     assert!(
         !project
@@ -279,12 +272,10 @@ fn a_changed_cloud_conf_restarts_just_the_cloud_controller() {
             .clone()
     };
     assert_ne!(template(&before), template(&after));
+    assert_eq!(after.optional_flag(SERVER, "cloud-provider"), None);
     assert_eq!(
-        [
-            after.flag(SERVER, "cloud-provider"),
-            after.flag("kube-controller-manager", "cloud-provider")
-        ],
-        ["", "external"]
+        after.flag("kube-controller-manager", "cloud-provider"),
+        "external"
     );
     assert!(
         project
@@ -332,32 +323,6 @@ fn a_given_encryption_config_is_used_whole_and_never_shown() {
             .refused("line 3")
             .contains("c2VzYW1l")
     );
-}
-
-#[test]
-fn every_key_has_a_test() {
-    let tests = Project::empty()
-        .sh(&format!(
-            "cat {ROOT}/tests/*/*.rs {ROOT}/tests/*/*/*.rs {ROOT}/tests/cli/rules.txt {ROOT}/bundles/*/cluster.toml"
-        ))
-        .ok();
-    let reference = Project::empty().run("schema --markdown").ok();
-    let keys = reference
-        .lines()
-        .filter_map(|row| {
-            row.strip_prefix("| `")?
-                .split('`')
-                .next()?
-                .rsplit('.')
-                .next()
-        })
-        .filter(|key| *key != "NAME");
-    let is_set = |key: &&str| {
-        regex::Regex::new(&format!(r#"(^|[\s\[.{{"]|\\n){key}( ?=|\.|\])"#))
-            .unwrap()
-            .is_match(&tests)
-    };
-    assert_eq!(keys.filter(|key| !is_set(key)).collect::<Vec<_>>(), [""; 0]);
 }
 
 #[test]

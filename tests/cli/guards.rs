@@ -118,7 +118,7 @@ fn a_worker_comes_and_goes_without_touching_other_nodes() {
     let (alone, before) = (project.read("cluster.toml"), project.node());
     project.append("[nodes.w-1]\nrole = \"worker\"\naddress = \"10.0.0.21\"");
     project.run("build --locked").refused("add node-w-1");
-    assert_eq!(project.node().changed(&before), [""; 0]);
+    assert_eq!(project.node().changed(&before), [REVISION_FILE]);
     let (grown, worker) = (project.read("cluster.toml"), project.output("node-w-1"));
     assert_eq!(
         worker

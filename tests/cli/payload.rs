@@ -161,9 +161,9 @@ fn a_pools_archive_names_no_node_and_its_token_is_the_control_planes() {
         );
         assert_eq!(
             server
-                .flag("kube-apiserver", "kubelet-certificate-authority")
-                .is_empty(),
-            !verified
+                .optional_flag("kube-apiserver", "kubelet-certificate-authority")
+                .is_some(),
+            verified
         );
         assert!(!everything(&pool).contains("PRIVATE"));
     }

@@ -83,10 +83,11 @@ fn the_node_mask_is_computed_for_each_family() {
         .replace("\"10.0.0.11\"", "[\"10.0.0.11\", \"fd02::11\"]")
         .node();
     assert_eq!(
-        ["", "-ipv4", "-ipv6"]
+        ["-ipv4", "-ipv6"]
             .map(|family| node.flag(MANAGER, &format!("node-cidr-mask-size{family}"))),
-        ["", "25", "66"]
+        ["25", "66"]
     );
+    assert_eq!(node.optional_flag(MANAGER, "node-cidr-mask-size"), None);
     assert!(
         node.text("etc/cni/net.d/10-kubebale.conflist")
             .contains("10.244.0.0/25")
@@ -120,14 +121,10 @@ fn etcds_flags_follow_its_image() {
     )
     .node();
     assert_eq!(
-        [
-            "experimental-initial-corrupt-check",
-            "feature-gates",
-            "data-dir"
-        ]
-        .map(|flag| old.flag("etcd", flag)),
-        ["true", "", "/srv/etcd"]
+        ["experimental-initial-corrupt-check", "data-dir"].map(|flag| old.flag("etcd", flag)),
+        ["true", "/srv/etcd"]
     );
+    assert_eq!(old.optional_flag("etcd", "feature-gates"), None);
     assert!(
         old.container("etcd")["livenessProbe"]["httpGet"]["path"]
             .as_str()

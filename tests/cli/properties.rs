@@ -1,8 +1,10 @@
 //! Seeded properties of any spec, and of any text in one.
 
+use std::cell::Cell;
+
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
-use proptest::test_runner::{Config, RngSeed};
+use proptest::test_runner::{Config, RngSeed, TestRunner};
 
 use crate::common::*;
 
@@ -116,44 +118,130 @@ fn unit_word(word: &str) -> String {
     escape.replace_all(inner, unescape).into_owned()
 }
 
-proptest! {
-    #![proptest_config(Config { cases: 40, rng_seed: RngSeed::Fixed(1), failure_persistence: None, max_shrink_iters: 40, ..Config::default() })]
+const CASES: u32 = 40;
 
-    #[test]
-    fn a_spec_is_refused_with_a_place_or_builds_the_same_twice_and_a_layer_counts_once(lines in subsequence(LINES, 0..8), minor in 29..38_u8) {
-        let once = layered("'a.toml'", &lines, minor);
-        if builds(&once) {
-            once.sh("kubebale build --out again; cmp again/SHA256SUMS result/SHA256SUMS").ok();
-            once.replace("imports = 'a.toml'", "imports = ['a.toml', 'b.toml', 'a.toml']").run("build --check").ok();
-            once.write("b.toml", format!("imports = 'a.toml'\n{}", lines.join("\n"))).run("build --check").ok();
-        }
-    }
+/// Tries a property on seeded cases. It says whether its spec built, since a refusal proves little.
+#[track_caller]
+fn holds<S: Strategy>(cases: S, least_built: u32, property: impl Fn(S::Value) -> bool) {
+    let mut runner = TestRunner::new(Config {
+        cases: CASES,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        max_shrink_iters: 40,
+        ..Config::default()
+    });
+    let built = Cell::new(0);
+    let outcome = runner.run(&cases, |case| {
+        built.set(built.get() + u32::from(property(case)));
+        Ok(())
+    });
+    outcome.unwrap();
+    let built = built.get();
+    eprintln!("{built} of {CASES} specs built");
+    assert!(built >= least_built, "fewer than {least_built} specs built");
+}
 
-    #[test]
-    fn text_reads_back_unchanged_or_is_refused(text in awkward_text()) {
-        let (value, path) = (toml::Value::from(text.as_str()), toml::Value::from(format!("/srv/a{text}z")));
+#[test]
+fn a_spec_is_refused_with_a_place_or_builds_the_same_twice_and_a_layer_counts_once() {
+    holds(
+        (subsequence(LINES, 0..8), 29..38_u8),
+        15,
+        |(lines, minor)| {
+            let project = layered("'a.toml'", &lines, minor);
+            if !builds(&project) {
+                return false;
+            }
+            project
+                .sh("kubebale build --out again; cmp again/SHA256SUMS result/SHA256SUMS")
+                .ok();
+            project.replace(
+                "imports = 'a.toml'",
+                "imports = ['a.toml', 'b.toml', 'a.toml']",
+            );
+            project.run("build --check").ok();
+            project.write(
+                "b.toml",
+                format!("imports = 'a.toml'\n{}", lines.join("\n")),
+            );
+            project.run("build --check").ok();
+            true
+        },
+    );
+}
+
+#[test]
+fn text_reads_back_unchanged() {
+    holds(awkward_text(), CASES, |text| {
+        let value = toml::Value::from(text.as_str());
         let project = Project::with(&format!(
-            "[api-server]\nargs.etcd-prefix = {value}\nenv.A = {value}\nannotations.a = {value}\n[kubelet]\nargs.provider-id = {value}\nenv.A = {value}\nconfig.providerID = {value}"
+            "[api-server]\nargs.etcd-prefix = {value}\nenv.A = {value}\nannotations.a = {value}\n\
+             [kubelet]\nargs.provider-id = {value}\nenv.A = {value}\nconfig.providerID = {value}"
         ));
         let node = project.node();
-        prop_assert_eq!(&node.flag("kube-apiserver", "etcd-prefix"), &text);
-        prop_assert_eq!(&node.container("kube-apiserver")["env"][0]["value"].as_str().unwrap().replace("$$", "$"), &text);
-        prop_assert_eq!(&node.pod("kube-apiserver")["metadata"]["annotations"]["a"], &json!(text));
-        prop_assert_eq!(&node.yaml("var/lib/kubelet/config.yaml")["providerID"], &json!(text));
+        assert_eq!(node.flag("kube-apiserver", "etcd-prefix"), text);
+        let variable = &node.container("kube-apiserver")["env"][0]["value"];
+        assert_eq!(variable.as_str().unwrap().replace("$$", "$"), text);
+        assert_eq!(
+            node.pod("kube-apiserver")["metadata"]["annotations"]["a"],
+            text
+        );
+        assert_eq!(node.yaml("var/lib/kubelet/config.yaml")["providerID"], text);
+
         let unit = node.text("etc/systemd/system/kubelet.service.d/10-kubebale.conf");
         let lines: Vec<&str> = unit.split('\n').collect();
-        prop_assert_eq!(unit_word(lines[1].strip_prefix("Environment=").unwrap()), format!("A={text}"));
-        prop_assert_eq!((lines.len(), unit_word(&lines[8][2..]).replace("$$", "$")), (10, format!("--provider-id={text}")));
+        assert_eq!(lines.len(), 10);
+        let assignment = unit_word(lines[1].strip_prefix("Environment=").unwrap());
+        assert_eq!(assignment, format!("A={text}"));
+        let flag = unit_word(&lines[8][2..]).replace("$$", "$");
+        assert_eq!(flag, format!("--provider-id={text}"));
+        true
+    });
+}
 
-        let labelled = Project::with(&format!("[scheduler.labels]\na = {value}"));
-        if builds(&labelled) {
-            prop_assert_eq!(&labelled.output("node-cp-1").pod("kube-scheduler")["metadata"]["labels"]["a"], &json!(text));
+#[test]
+fn a_label_reads_back_unchanged_or_is_refused() {
+    // Few awkward texts are labels. These are, and YAML would read them as something else.
+    let labels = select(vec![
+        "on",
+        "No",
+        "y",
+        "null",
+        "0644",
+        "1e3",
+        "0x1F",
+        "1_000",
+        "2001-01-01",
+    ]);
+    let texts = prop_oneof![awkward_text(), labels.prop_map(String::from)];
+    holds(texts, 15, |text| {
+        let value = toml::Value::from(text.as_str());
+        let project = Project::with(&format!("[scheduler.labels]\na = {value}"));
+        if !builds(&project) {
+            return false;
         }
-        let pathed = Project::with(&format!("[etcd]\ndata-dir = {path}\n[files.{path}]\ncontent = ''"));
-        if builds(&pathed) {
-            let (node, path) = (pathed.output("node-cp-1"), path.as_str().unwrap());
-            prop_assert!(node.has(path) && node.flag("etcd", "data-dir") == path);
-            prop_assert_eq!(unit_word(node.text("etc/tmpfiles.d/kubebale-etcd.conf")[2..].strip_suffix(" 0700 etcd etcd -\n").unwrap()), path);
+        let pod = project.output("node-cp-1").pod("kube-scheduler");
+        assert_eq!(pod["metadata"]["labels"]["a"], text);
+        true
+    });
+}
+
+#[test]
+fn a_path_reads_back_unchanged_or_is_refused() {
+    holds(awkward_text(), 20, |text| {
+        let path = format!("/srv/a{text}z");
+        let value = toml::Value::from(path.as_str());
+        let project = Project::with(&format!(
+            "[etcd]\ndata-dir = {value}\n[files.{value}]\ncontent = ''"
+        ));
+        if !builds(&project) {
+            return false;
         }
-    }
+        let node = project.output("node-cp-1");
+        assert!(node.has(&path));
+        assert_eq!(node.flag("etcd", "data-dir"), path);
+        let line = node.text("etc/tmpfiles.d/kubebale-etcd.conf");
+        let word = line[2..].strip_suffix(" 0700 etcd etcd -\n").unwrap();
+        assert_eq!(unit_word(word), path);
+        true
+    });
 }

@@ -7,7 +7,7 @@ pub mod pinned;
 pub mod server;
 pub mod snapshot;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
@@ -21,6 +21,9 @@ pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 pub const MINIMAL: &str = "[cluster]\nname = \"demo\"\nkubernetes = \"1.34.3\"\n\n[nodes.cp-1]\nrole = \"control-plane\"\nschedulable = true\naddress = \"10.0.0.11\"\n";
 pub const WORKER: &str =
     "[network]\ncni = \"none\"\n[nodes.w-1]\nrole = \"worker\"\naddress = \"10.0.0.21\"\n";
+
+/// It holds the lock's revision, so on the control plane it changes whenever the lock does.
+pub const REVISION_FILE: &str = "etc/kubebale/bootstrap.env";
 
 /// The one place where tests read their environment.
 #[allow(clippy::disallowed_methods, reason = "a test is not a build")]
@@ -312,20 +315,25 @@ impl Tree {
             .collect()
     }
 
-    /// Empty if the flag is absent.
+    /// The value that a flag ends up with, if it is given.
+    pub fn optional_flag(&self, pod: &str, flag: &str) -> Option<String> {
+        self.flags(pod, flag).pop()
+    }
+
+    #[track_caller]
     pub fn flag(&self, pod: &str, flag: &str) -> String {
-        self.flags(pod, flag).pop().unwrap_or_default()
+        let value = self.optional_flag(pod, flag);
+        value.unwrap_or_else(|| panic!("no --{flag} in {:?}", self.command(pod)))
     }
 
     /// The paths at which two trees differ, besides the manifest.
     pub fn changed(&self, other: &Self) -> Vec<String> {
-        let paths: std::collections::BTreeSet<&String> =
-            self.0.keys().chain(other.0.keys()).collect();
+        const MANIFESTS: [&str; 2] = ["etc/kubebale/base.json", "etc/kubebale/node.json"];
+        let paths: BTreeSet<&String> = self.0.keys().chain(other.0.keys()).collect();
         paths
             .into_iter()
-            .filter(|path| {
-                self.0.get(*path) != other.0.get(*path) && !path.starts_with("etc/kubebale/")
-            })
+            .filter(|path| !MANIFESTS.contains(&path.as_str()))
+            .filter(|path| self.0.get(*path) != other.0.get(*path))
             .cloned()
             .collect()
     }

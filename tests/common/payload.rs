@@ -1,5 +1,7 @@
 //! Small stand-ins for programs and images.
 
+use std::io::Read;
+
 use super::{json, sha256};
 
 pub fn program(arch: &str) -> Vec<u8> {
@@ -52,4 +54,58 @@ pub fn images(arch: &str, names: &[&str]) -> Vec<u8> {
         json!(manifest).to_string().into_bytes(),
     ));
     tar(&files)
+}
+
+/// An OCI archive in which each image is an index of these architectures, each with one layer.
+pub fn oci_images(arches: &[&str], names: &[&str]) -> Vec<u8> {
+    let mut files = Vec::new();
+    let mut add_blob = |kind: &str, bytes: Vec<u8>| {
+        let descriptor = json!({
+            "mediaType": format!("application/vnd.oci.image.{kind}"),
+            "digest": format!("sha256:{}", sha256(&bytes)),
+            "size": bytes.len(),
+        });
+        files.push((format!("blobs/sha256/{}", sha256(&bytes)), bytes));
+        descriptor
+    };
+    let mut images = Vec::new();
+    for name in names {
+        let mut platforms = Vec::new();
+        for arch in arches {
+            let layer = layer(&format!("{name} for {arch}"));
+            let manifest = json!({
+                "schemaVersion": 2,
+                "config": add_blob("config.v1+json", config(arch, &layer)),
+                "layers": [add_blob("layer.v1.tar", layer)],
+            });
+            let mut platform = add_blob("manifest.v1+json", manifest.to_string().into_bytes());
+            platform["platform"] = json!({ "os": "linux", "architecture": arch });
+            platforms.push(platform);
+        }
+        let index = json!({ "schemaVersion": 2, "manifests": platforms });
+        let mut image = add_blob("index.v1+json", index.to_string().into_bytes());
+        image["annotations"] = json!({ "io.containerd.image.name": name });
+        images.push(image);
+    }
+    for (name, content) in [
+        ("oci-layout", json!({ "imageLayoutVersion": "1.0.0" })),
+        (
+            "index.json",
+            json!({ "schemaVersion": 2, "manifests": images }),
+        ),
+    ] {
+        files.push((name.into(), content.to_string().into_bytes()));
+    }
+    tar(&files)
+}
+
+pub fn untar(archive: &[u8]) -> Vec<(String, Vec<u8>)> {
+    let mut files = Vec::new();
+    for entry in tar::Archive::new(archive).entries().unwrap() {
+        let mut entry = entry.unwrap();
+        let mut bytes = Vec::new();
+        entry.read_to_end(&mut bytes).unwrap();
+        files.push((entry.path().unwrap().display().to_string(), bytes));
+    }
+    files
 }
