@@ -13,8 +13,8 @@ pub enum Role {
 
 impl Role {
     pub const CHOICES: [(&str, Self); 2] = [
-        ("worker", Self::Worker),
         ("control-plane", Self::ControlPlane),
+        ("worker", Self::Worker),
     ];
 }
 

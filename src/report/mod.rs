@@ -115,6 +115,11 @@ impl Report {
 
 /// "did you mean `x`?", if one of `known` is close to `typed`.
 pub fn suggestion<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<String> {
+    closest(typed, known).map(|name| format!("did you mean `{name}`?"))
+}
+
+/// The one of `known` that `typed` may be a misspelling of.
+pub fn closest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     if typed.len() > 100 {
         return None;
     }
@@ -123,7 +128,7 @@ pub fn suggestion<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> 
         .into_iter()
         .map(|name| (strsim::osa_distance(&typed, &fold(name)), name));
     let (distance, name) = distances.min()?;
-    (distance <= (typed.len() / 4).clamp(1, 4)).then(|| format!("did you mean `{name}`?"))
+    (distance <= (typed.len() / 4).clamp(1, 4)).then_some(name)
 }
 
 /// A name without its letter case and separators.

@@ -1,7 +1,9 @@
 //! A spec: its layers, its keys, and the typed [`Cluster`] that they give.
 
 mod load;
+mod recorded;
 mod sections;
 
 pub use load::*;
+pub use recorded::recorded_assignments;
 pub use sections::*;

@@ -84,3 +84,86 @@ fn strict_fails_on_warnings_unless_they_are_waived() {
         .run("check --set allow=nothing-schedulabel")
         .refused("did you mean `nothing-schedulable`");
 }
+
+#[test]
+fn a_fault_mutes_no_rule_that_does_not_read_it() {
+    let project = Project::with("[pki]\nservice-account-key = \"tokens.key\"");
+    let key = Project::with("")
+        .build()
+        .node()
+        .text("etc/kubernetes/pki/sa.key");
+    project.write("tokens.key", key).build();
+    let rules = |more: &str| -> Vec<String> {
+        let changed = project.copy();
+        changed.write("cluster.toml", format!("{MINIMAL}\n{more}"));
+        crate::rules::broken(&changed, "").into_iter().collect()
+    };
+    assert_eq!(
+        rules("[audit]\nmax-fiels = 3"),
+        ["ca-changed", "unknown-key"]
+    );
+    assert_eq!(
+        rules("[audit]\nmax-files = \"3\""),
+        ["ca-changed", "wrong-type"]
+    );
+    // The key is still wanted in each of these, so nothing has changed.
+    assert_eq!(
+        rules("[pki]\nservice-acount-key = \"tokens.key\""),
+        ["unknown-key"]
+    );
+    assert_eq!(
+        rules("[pik]\nservice-account-key = \"tokens.key\""),
+        ["unknown-key"]
+    );
+    assert_eq!(rules("[pki]\nservice-account-key = 1"), ["wrong-type"]);
+    assert_eq!(
+        rules("[pki]\nservice-account-key = \"lost.key\""),
+        ["unreadable-file"]
+    );
+}
+
+#[test]
+fn a_finding_about_defaults_outlives_a_misspelt_key() {
+    let project = Project::with("");
+    project.run("build --init --at 2030-01-01").ok();
+    project.append("[audit]\nmax-fiels = 3");
+    let rules = crate::rules::broken(&project, "--at 2032-01-01");
+    assert_eq!(
+        Vec::from_iter(rules),
+        ["certificate-expired", "unknown-key"]
+    );
+}
+
+/// The dotted path of each key and table below `schema`, with `entry` for the name of an entry.
+fn key_paths(schema: &Json, path: &str, entry: &str, paths: &mut Vec<String>) {
+    for (name, key) in schema["properties"].as_object().into_iter().flatten() {
+        let path = format!("{path}{name}");
+        key_paths(key, &format!("{path}."), entry, paths);
+        if path == "nodes" {
+            let node = &key["additionalProperties"]["anyOf"][0];
+            key_paths(node, &format!("nodes.{entry}."), entry, paths);
+        }
+        paths.push(path);
+    }
+}
+
+#[test]
+fn the_stand_in_for_a_rejected_value_breaks_no_rule() {
+    let project = Project::bundle("ha");
+    let schema = serde_json::from_str(include_str!("../../schema/cluster.schema.json")).unwrap();
+    let mut paths = Vec::new();
+    key_paths(&schema, "", "cp-1", &mut paths);
+    assert!(paths.len() > 100);
+    let mut false_findings = Vec::new();
+    for path in paths {
+        // No key takes a list of lists.
+        let mut rules = crate::rules::broken(&project, &format!("--set {path}=[[]]"));
+        assert!(rules.remove("wrong-type"), "{path}");
+        // Setting one key of a table can leave its required neighbours missing.
+        rules.remove("missing-key");
+        if !rules.is_empty() {
+            false_findings.push(format!("{path}: {rules:?}"));
+        }
+    }
+    assert!(false_findings.is_empty(), "{false_findings:#?}");
+}

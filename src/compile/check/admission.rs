@@ -91,7 +91,7 @@ fn pod_security(config: &Value, judge: &Judge<'_>) {
         ],
     );
     for (name, value) in defaults.entries() {
-        let text = value.text().unwrap_or_default();
+        let text = value.text().unwrap_or_else(|| value.to_json().to_string());
         let (fits, wanted) = if name.ends_with("-version") {
             (
                 text == "latest"

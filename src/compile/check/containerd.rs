@@ -65,7 +65,9 @@ pub fn config(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
         let Some(default) = plugin.find("containerd.default_runtime_name") else {
             continue;
         };
-        let name = default.text().unwrap_or_default();
+        let name = default
+            .text()
+            .unwrap_or_else(|| default.to_json().to_string());
         let Some(runtime) = plugin
             .find("containerd.runtimes")
             .and_then(|runtimes| runtimes.get(&name))

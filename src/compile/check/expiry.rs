@@ -102,7 +102,7 @@ fn terms(plan: &Plan<'_>, audience: Audience) -> Vec<Term> {
         });
     }
     let external = if let Etcd::External { client, .. } = &cluster.etcd {
-        client.as_deref()
+        client.given().map(Box::as_ref)
     } else {
         None
     };

@@ -4,11 +4,12 @@ use super::Judge;
 use crate::compile::plan::{Content, KeyRef, MachinePlan, Plan};
 use crate::model::Host;
 use crate::pki::{Ca, Usage};
+use crate::report::Origin;
 use crate::spec::Audience;
 
 pub fn changed(plan: &Plan<'_>, judge: &Judge<'_>) {
-    // A key that was not read would look like one that was taken out of the spec.
-    let is_known = judge.audience == Audience::Private && !judge.has_stand_ins;
+    // A public build holds no keys.
+    let is_known = judge.audience == Audience::Private;
     let Some(recorded) = plan
         .context
         .recorded
@@ -29,10 +30,14 @@ pub fn changed(plan: &Plan<'_>, judge: &Judge<'_>) {
         "key",
         pki.service_account_key.as_ref().map(|key| key.origin),
     )]) {
+        // A key that was not read would look like one that was taken out of the spec.
+        if pki.withheld.contains(name) {
+            continue;
+        }
         if recorded.imported.get(name) != plan.context.lock.imported.get(name) {
             let fix = "a running cluster would stop trusting itself: put it back, or waive `ca-changed` for one build";
             judge.found(
-                &[origin.unwrap_or_default()],
+                &[origin.unwrap_or(Origin::Default)],
                 format!("this replaces the {name} {what} that the lock records"),
                 fix,
             );
@@ -119,9 +124,8 @@ pub fn constraints(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
             Host::Name(name) => ca.constraints.allow_name(name),
             Host::Address(address) => ca.constraints.allow_address(*address),
         };
-        leaf.hosts
-            .iter()
-            .find(|host| !is_allowed(host))
-            .inspect(|host| refuse(format!("for {host}")));
+        if let Some(host) = leaf.hosts.iter().find(|host| !is_allowed(host)) {
+            refuse(format!("for {host}"));
+        }
     }
 }

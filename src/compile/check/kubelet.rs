@@ -138,7 +138,11 @@ fn reservations(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
         .filter_map(|field| config.get(field))
         .flat_map(Value::entries)
     {
-        if let Err(why) = labels::quantity(&amount.text().unwrap_or_default()) {
+        if let Err(why) = labels::quantity(
+            &amount
+                .text()
+                .unwrap_or_else(|| amount.to_json().to_string()),
+        ) {
             judge.found(&[amount.origin], why.problem, why.fix);
         } else if !["cpu", "memory", "ephemeral-storage", "pid"].contains(&resource) {
             judge.found(
@@ -169,7 +173,7 @@ fn reservations(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
         .get("enforceNodeAllocatable")
         .map_or(&[][..], Value::items)
     {
-        let name = item.text().unwrap_or_default();
+        let name = item.text().unwrap_or_else(|| item.to_json().to_string());
         match name
             .trim_end_matches("-compressible")
             .strip_suffix("-reserved")

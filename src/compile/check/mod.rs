@@ -46,8 +46,6 @@ pub struct Judge<'a> {
     /// The clock decides findings, and never bytes.
     now: Timestamp,
     audience: Audience,
-    /// The plan holds stand-ins, so a finding that points at nothing in the spec may be about those.
-    has_stand_ins: bool,
 }
 
 impl Judge<'_> {
@@ -63,10 +61,12 @@ impl Judge<'_> {
     fn report(&self, severity: Severity, origins: &[Origin], message: String, fix: String) {
         let mut origins = origins.to_vec();
         if origins.iter().all(|origin| origin.span().is_none()) {
-            origins.push(if self.has_stand_ins {
-                Origin::Rejected
+            // A finding about defaults still needs a place in the spec.
+            let name = self.cluster.name.origin;
+            origins.push(if name == Origin::Rejected {
+                self.cluster.tree.key
             } else {
-                self.cluster.name.origin
+                name
             });
         }
         self.plan.context.report.add(Finding {
@@ -81,7 +81,6 @@ impl Judge<'_> {
 
 pub fn run(plan: &Plan<'_>, now: Timestamp, audience: Audience) {
     let (cluster, report) = (plan.context.cluster, plan.context.report);
-    let has_stand_ins = report.has_errors();
     let is_waived = |rule: &&Rule| {
         cluster
             .allow
@@ -97,7 +96,6 @@ pub fn run(plan: &Plan<'_>, now: Timestamp, audience: Audience) {
             cluster,
             now,
             audience,
-            has_stand_ins,
         })
         .collect();
     for judge in &judges {

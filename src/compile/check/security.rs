@@ -133,10 +133,12 @@ pub fn exposed(plan: &Plan<'_>, judge: &Judge<'_>) {
         .map(|machine| &*machine.settings);
     for settings in all.filter(|settings| seen.insert(std::ptr::from_ref::<Settings>(settings))) {
         for file in &settings.files {
-            let text = match &file.body {
-                Body::Bytes(bytes) => disk::text(bytes).unwrap_or_default(),
-                Body::Template(template) => template.value.clone(),
+            let text = match file.body.given() {
+                Some(Body::Bytes(bytes)) => disk::text(bytes).ok(),
+                Some(Body::Template(template)) => Some(template.value.clone()),
+                None => None,
             };
+            let Some(text) = text else { continue };
             let is_key = |line: &str| {
                 line.contains("-----BEGIN") && line.contains("PRIVATE KEY-----")
                     || line.contains("client-key-data")

@@ -78,7 +78,10 @@ pub fn render(template: &Sourced<String>, variables: &Json, report: &Report) -> 
 }
 
 pub fn body(file: &UserFile, report: &Report, variables: impl FnOnce() -> Json) -> Arc<[u8]> {
-    match &file.body {
+    let Some(body) = file.body.given() else {
+        return Arc::default();
+    };
+    match body {
         Body::Bytes(bytes) => bytes.clone(),
         // One bad template is enough: rendering it for thousands of nodes could take minutes.
         Body::Template(template) if report.has_error_at(template.origin) => Arc::default(),

@@ -16,6 +16,24 @@ pub enum Audience {
     Private,
 }
 
+/// What comes from a file that may hold a secret.
+#[derive(Clone, Debug)]
+pub enum Private<T> {
+    Given(T),
+    /// The spec names it, but it was not read: the build is public, or its fault has been reported.
+    /// Planning and checking go on without it. Nothing may render it.
+    Withheld,
+}
+
+impl<T> Private<T> {
+    pub fn given(&self) -> Option<&T> {
+        match self {
+            Self::Given(value) => Some(value),
+            Self::Withheld => None,
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Attachment {
     pub name: String,
@@ -74,7 +92,7 @@ impl<'a> Attachments<'a> {
             Self::matches(folder, pattern).map_err(|why| self.report.invalid(value.origin, why));
         let read =
             |path: &PathBuf| self.read(path, &path.file_name()?.to_string_lossy(), value.origin);
-        paths.unwrap_or_default().iter().filter_map(read).collect()
+        paths.iter().flatten().filter_map(read).collect()
     }
 
     pub fn matches(folder: &Path, pattern: &str) -> Result<Vec<PathBuf>, Invalid> {

@@ -1,7 +1,7 @@
 //! The first stage: reads a spec with its imports and `--set` values, remembering where each value came from.
 
 mod attachments;
-pub mod keys;
+pub(super) mod key;
 pub mod reference;
 pub mod shape;
 mod value;
@@ -12,11 +12,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use toml::de::{DeTable, DeValue};
 
-pub use attachments::{Attachment, Attachments, Audience};
+pub use attachments::{Attachment, Attachments, Audience, Private};
 pub use value::{Data, Value};
 
 use crate::model::limits;
 use crate::report::{Origin, Report, Sources};
+use crate::spec::keys;
 use crate::sys::disk;
 
 /// A spec's layers, each checked against the table of keys.
@@ -96,7 +97,7 @@ impl Loader<'_> {
         let (table, errors) = DeTable::parse_recoverable(&self.sources.get(source).text);
         let mut lines = Vec::new();
         for error in &errors {
-            let origin = Origin::at(source, error.span().unwrap_or_default());
+            let origin = Origin::at(source, error.span().unwrap_or(0..0));
             // What follows the first error of a line is an echo of it.
             let Some((place, line, _)) = origin.span().map(|span| self.sources.line(span)) else {
                 continue;

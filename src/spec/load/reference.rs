@@ -2,8 +2,9 @@
 
 use serde_json::{Map, Value as Json, json};
 
-use super::keys::SPEC;
-use super::shape::{Key, Presence, Shape};
+use super::key::{Key, Presence, parse_default};
+use super::shape::Shape;
+use crate::spec::keys::SPEC;
 
 /// No key is required here, because any file may leave it to another layer.
 pub fn json_schema() -> Json {
@@ -43,8 +44,10 @@ fn schema_of(shape: Shape) -> Json {
 fn property(key: &Key) -> Json {
     let mut schema = schema_of(key.shape);
     schema["description"] = key.doc.into();
-    if let Presence::Default(json) = key.presence {
-        schema["default"] = serde_json::from_str(json).unwrap_or_default();
+    if let Presence::Default(json) = key.presence
+        && let Some(default) = parse_default(json)
+    {
+        schema["default"] = default;
     }
     schema
 }

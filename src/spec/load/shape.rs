@@ -2,8 +2,10 @@
 
 use std::path::Path;
 
+pub use super::key::Presence;
+use super::key::{Key, parse_default};
 use super::value::{Data, Table, Value};
-use crate::report::{Origin, Report, fold, suggestion};
+use crate::report::{Origin, Report, closest, fold, suggestion};
 
 #[derive(Clone, Copy)]
 pub enum Shape {
@@ -27,22 +29,6 @@ pub enum Shape {
     Foreign,
 }
 
-#[derive(Clone, Copy)]
-pub enum Presence {
-    Optional,
-    Required,
-    /// In JSON.
-    Default(&'static str),
-}
-
-#[derive(Clone, Copy)]
-pub struct Key {
-    pub name: &'static str,
-    pub shape: Shape,
-    pub presence: Presence,
-    pub doc: &'static str,
-}
-
 impl Shape {
     pub fn keys(self) -> impl Iterator<Item = &'static Key> + Clone {
         let groups = if let Self::Table(groups) = self {
@@ -51,6 +37,19 @@ impl Shape {
             &[]
         };
         groups.iter().copied().flatten()
+    }
+
+    pub fn key(self, name: &str) -> Option<&'static Key> {
+        self.keys().find(|key| key.name == name)
+    }
+
+    /// The shape of the entry `name`, if a value of this shape can have one.
+    pub fn entry(self, name: &str) -> Option<Self> {
+        match self {
+            Self::Named(entry) | Self::Switches(entry) => Some(*entry),
+            Self::Foreign => Some(self),
+            _ => self.key(name).map(|key| key.shape),
+        }
     }
 
     pub fn describe(self) -> String {
@@ -131,29 +130,7 @@ pub fn conform(value: &mut Value, shape: Shape, path: &str, folder: &Path, repor
                 }
             }
         }
-        (Shape::Table(_), Data::Table(table)) => table.retain(|name, each| {
-            let key = shape.keys().find(|key| key.name == name);
-            match key {
-                Some(key) => conform(each, key.shape, &join(path, name), folder, report),
-                None => {
-                    let names = shape.keys().map(|key| key.name);
-                    let all = || {
-                        format!(
-                            "the keys here are {}",
-                            names.clone().collect::<Vec<_>>().join(", ")
-                        )
-                    };
-                    let fix = suggestion(name, names.clone()).unwrap_or_else(all);
-                    report.error(
-                        "unknown-key",
-                        &[each.key],
-                        format!("unknown key `{}`", join(path, name)),
-                        fix,
-                    );
-                }
-            }
-            key.is_some()
-        }),
+        (Shape::Table(_), Data::Table(table)) => conform_table(table, shape, path, folder, report),
         (_, found) => {
             let fix = match (shape, found) {
                 (Shape::Scalar | Shape::Bool, Data::Table(_)) => {
@@ -174,6 +151,33 @@ pub fn conform(value: &mut Value, shape: Shape, path: &str, folder: &Path, repor
                 fix,
             );
             value.data = Data::Rejected;
+        }
+    }
+}
+
+fn conform_table(table: &mut Table, shape: Shape, path: &str, folder: &Path, report: &Report) {
+    let names = shape.keys().map(|key| key.name);
+    let mut misspelt: Vec<&Key> = Vec::new();
+    table.retain(|name, each| {
+        if let Some(key) = shape.key(name) {
+            conform(each, key.shape, &join(path, name), folder, report);
+            return true;
+        }
+        let fix = suggestion(name, names.clone()).unwrap_or_else(|| {
+            let all: Vec<_> = names.clone().collect();
+            format!("the keys here are {}", all.join(", "))
+        });
+        let message = format!("unknown key `{}`", join(path, name));
+        report.error("unknown-key", &[each.key], message, fix);
+        misspelt.extend(closest(name, names.clone()).and_then(|meant| shape.key(meant)));
+        false
+    });
+    // The key that was meant is rejected, not absent, so that no rule judges its default.
+    // A required one is also reported as missing.
+    for meant in misspelt {
+        if !matches!(meant.presence, Presence::Required) {
+            let rejected = Value::new(Data::Rejected, Origin::Rejected);
+            table.entry(meant.name.to_owned()).or_insert(rejected);
         }
     }
 }
@@ -215,10 +219,10 @@ fn complete_key(table: &mut Table, key: &Key, owner: Origin, path: &str, report:
     if !table.contains_key(key.name) {
         let value = match key.presence {
             Presence::Optional => return,
-            Presence::Default(json) => Value::from_json(
-                &serde_json::from_str(json).unwrap_or_default(),
-                Origin::Default,
-            ),
+            Presence::Default(json) => match parse_default(json) {
+                Some(default) => Value::from_json(&default, Origin::Default),
+                None => return,
+            },
             Presence::Required => {
                 let fix = format!("add `{}`, {}. {}", key.name, key.shape.describe(), key.doc);
                 report.error(

@@ -108,10 +108,11 @@ impl Value {
         let data = match json {
             Json::Null => Data::Rejected,
             Json::Bool(truth) => Data::Bool(*truth),
-            Json::Number(number) => number.as_i64().map_or_else(
-                || Data::Float(number.as_f64().unwrap_or_default(), number.to_string()),
-                Data::Integer,
-            ),
+            Json::Number(number) => match (number.as_i64(), number.as_f64()) {
+                (Some(whole), _) => Data::Integer(whole),
+                (None, Some(float)) => Data::Float(float, number.to_string()),
+                (None, None) => Data::Text(number.to_string()),
+            },
             Json::String(text) => Data::Text(text.clone()),
             Json::Array(items) => Data::List(
                 items

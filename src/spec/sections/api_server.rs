@@ -1,14 +1,113 @@
-//! `[api-server]` and `[audit]`.
+//! `[api-server]`.
 
 use serde_json::Value as Json;
 
+use super::documents::object;
+use super::pki::key_pair;
 use super::reader::At;
-use super::tweaks::{self, Gates};
-use crate::format::yaml;
-use crate::model::{Host, Name, NodePath, Period};
+use super::tweaks::{Gates, KUBERNETES, POD, PROCESS, switches};
+use crate::model::{Host, Name, Period, is_dns_name};
 use crate::pki::KeyPair;
 use crate::report::{Invalid, Sourced};
 use crate::spec::load::Value;
+use crate::spec::load::key::{Key, Scope, TEXTS, default, names, optional, required, section};
+use crate::spec::load::shape::Shape::{
+    Bool, Choice, File, Foreign, Integer, List, Named, Switches, Table, Text,
+};
+
+pub const SECTION: Key = section(
+    "api-server",
+    &[API_SERVER, PROCESS, KUBERNETES, POD],
+    "kube-apiserver.",
+);
+
+const API_SERVER: &[Key] = &[
+    default("port", Integer, "6443", "The port that it serves on.")
+        .scope(Scope::Role)
+        .in_base(),
+    optional(
+        "sans",
+        TEXTS,
+        "More names and addresses for its certificate.",
+    ),
+    default(
+        "serving-certs",
+        Choice(&names(&IS_SPLIT)),
+        r#""single""#,
+        "`split` gives external, localhost and service-network certificates, chosen by SNI.",
+    ),
+    optional(
+        "cors-origins",
+        TEXTS,
+        "Regular expressions for the origins that browsers may call from.",
+    ),
+    default(
+        "shutdown-delay",
+        Text,
+        r#""5s""#,
+        "How long it goes on serving after `/readyz` starts to fail.",
+    ),
+    optional(
+        "anonymous",
+        Choice(&names(&IS_HEALTH_ONLY)),
+        "The paths open to anonymous requests. The default is `health` from 1.32, and `all` before.",
+    ),
+    optional(
+        "jwt",
+        List(&Foreign),
+        "OIDC authenticators, in upstream's field names.",
+    ),
+    default(
+        "encrypt",
+        TEXTS,
+        r#"["secrets"]"#,
+        "The resources that are encrypted at rest.",
+    )
+    .scope(Scope::Role),
+    optional(
+        "encryption-config",
+        File,
+        "An EncryptionConfiguration to use instead of the generated one.",
+    )
+    .scope(Scope::Role),
+    optional("admission", Table(&[ADMISSION]), "Admission plugins."),
+    optional(
+        "named-certs",
+        Named(&Table(&[NAMED_CERT])),
+        "Other CAs' certificates, served by SNI name.",
+    ),
+];
+
+const ADMISSION: &[Key] = &[
+    optional(
+        "plugins",
+        Switches(&Bool),
+        "Plugins to turn on or off, over the defaults.",
+    ),
+    optional(
+        "config",
+        Named(&Foreign),
+        "Each plugin's configuration, in upstream's field names.",
+    ),
+];
+
+const NAMED_CERT: &[Key] = &[
+    required(
+        "cert",
+        File,
+        "The certificate in PEM, followed by its chain.",
+    ),
+    required("key", File, "Its key in PEM."),
+    optional(
+        "names",
+        TEXTS,
+        "The names to serve it for. The default is the certificate's own.",
+    ),
+];
+
+const IS_SPLIT: [(&str, bool); 2] = [("single", false), ("split", true)];
+
+const IS_HEALTH_ONLY: [(&str, bool); 2] = [("health", true), ("all", false)];
 
 pub struct ApiServer {
     pub sans: Vec<Sourced<Host>>,
@@ -21,6 +120,42 @@ pub struct ApiServer {
     pub plugins: Gates,
     pub plugin_configs: Vec<(Sourced<String>, Value)>,
     pub named_certs: Vec<NamedCert>,
+}
+
+impl ApiServer {
+    pub(super) fn read(at: At<'_>) -> Self {
+        let named_cert = |(name, at): (Sourced<&str>, At<'_>)| {
+            let name = at.accept(name.origin, name.parse());
+            let names = at.get("names").parse_all();
+            Some(NamedCert {
+                pair: key_pair(at)?,
+                name: name?,
+                names,
+            })
+        };
+        let config =
+            |(name, config): (Sourced<&str>, At<'_>)| (name.map(str::to_owned), config.document());
+        Self {
+            sans: at.get("sans").parse_all(),
+            split_certs: *at.get("serving-certs").choice_or(&IS_SPLIT, false),
+            cors_origins: at.get("cors-origins").texts(),
+            shutdown_delay: at.get("shutdown-delay").need(),
+            health_only: at.get("anonymous").choice(&IS_HEALTH_ONLY),
+            jwt: at
+                .get("jwt")
+                .items()
+                .filter_map(At::value)
+                .cloned()
+                .collect(),
+            plugins: switches(at.get("admission.plugins")),
+            plugin_configs: at.get("admission.config").entries().map(config).collect(),
+            named_certs: at
+                .get("named-certs")
+                .entries()
+                .filter_map(named_cert)
+                .collect(),
+        }
+    }
 }
 
 pub struct NamedCert {
@@ -46,174 +181,58 @@ impl NamedCert {
     }
 }
 
-impl ApiServer {
+pub enum Encryption {
+    /// The resources to encrypt under derived keys.
+    Derived(Vec<String>),
+    Given(Sourced<Json>),
+}
+
+impl Encryption {
     pub(super) fn read(at: At<'_>) -> Self {
-        let named_cert = |(name, at): (Sourced<&str>, At<'_>)| {
-            let (name, names) = (
-                at.accept(name.origin, name.parse()),
-                at.get("names").parse_all(),
-            );
-            Some(NamedCert {
-                pair: super::pki::key_pair(at)?,
-                name: name?,
-                names,
-            })
-        };
-        let config =
-            |(name, config): (Sourced<&str>, At<'_>)| (name.map(str::to_owned), config.document());
-        Self {
-            sans: at.get("sans").parse_all(),
-            split_certs: at.get("serving-certs").is("split"),
-            cors_origins: at.get("cors-origins").texts(),
-            shutdown_delay: at.get("shutdown-delay").need(),
-            health_only: at
-                .get("anonymous")
-                .present()
-                .map(|at| at.choice([("all", false), ("health", true)])),
-            jwt: at
-                .get("jwt")
-                .items()
-                .filter_map(At::value)
-                .cloned()
-                .collect(),
-            plugins: tweaks::switches(at.get("admission.plugins")),
-            plugin_configs: at.get("admission.config").entries().map(config).collect(),
-            named_certs: at
-                .get("named-certs")
-                .entries()
-                .filter_map(named_cert)
-                .collect(),
-        }
-    }
-}
-
-/// Ordered by how much is logged.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum AuditProfile {
-    None,
-    Default,
-    WriteRequestBodies,
-    AllRequestBodies,
-}
-
-pub enum AuditPolicy {
-    Whole(Sourced<Json>),
-    Composed {
-        profile: Sourced<AuditProfile>,
-        groups: Vec<(String, Sourced<AuditProfile>)>,
-        rules: Vec<Value>,
-    },
-}
-
-pub struct Audit {
-    pub policy: AuditPolicy,
-    /// `None` is standard output.
-    pub path: Sourced<Option<NodePath>>,
-    pub max_age_days: Sourced<i32>,
-    pub max_files: Sourced<i32>,
-    pub max_size_mb: Sourced<i32>,
-    pub webhook: Option<Sourced<Json>>,
-}
-
-impl Audit {
-    pub(super) fn read(at: At<'_>) -> Self {
-        let profile = |at: At<'_>| {
-            at.choice([
-                ("default", AuditProfile::Default),
-                ("write-request-bodies", AuditProfile::WriteRequestBodies),
-                ("all-request-bodies", AuditProfile::AllRequestBodies),
-                ("none", AuditProfile::None),
-            ])
-        };
-        for part in ["profile", "groups", "rules"]
-            .map(|key| at.get(key))
-            .into_iter()
-            .filter(|part| part.is_set_by_user())
-        {
-            let (message, fix) = (
-                "`audit.policy` replaces this setting",
-                "keep either the policy file or this",
-            );
+        let resources = at.get("encrypt");
+        let given = at.get("encryption-config");
+        if resources.is_set_by_user() && given.present().is_some() {
             at.report.error(
                 "conflict",
-                &[part.key(), at.get("policy").key()],
-                message,
-                fix,
+                &[resources.key(), given.key()],
+                "`encryption-config` replaces this setting",
+                "list the resources in that file",
             );
         }
-        let composed = || AuditPolicy::Composed {
-            profile: profile(at.get("profile")),
-            groups: at
-                .get("groups")
-                .entries()
-                .map(|(group, at)| (group.to_string(), profile(at)))
-                .collect(),
-            rules: at
-                .get("rules")
-                .items()
-                .filter_map(At::value)
-                .cloned()
-                .collect(),
+        let resource = |text: &Sourced<String>| {
+            at.accept(text.origin, parse_resource(text))
+                .map(|name| name.value)
         };
-        let path = at.get("path");
-        Self {
-            policy: at
-                .get("policy")
-                .parse_file(|text| object(text, "Policy"))
-                .map_or_else(composed, AuditPolicy::Whole),
-            path: if path.is("-") {
-                path.origin().of(None)
-            } else {
-                path.need::<NodePath>().map(Some)
-            },
-            max_age_days: at.get("max-age-days").number(0..=i32::MAX),
-            max_files: at.get("max-files").number(0..=i32::MAX),
-            max_size_mb: at.get("max-size-mb").number(1..=i32::MAX),
-            webhook: at.get("webhook").parse_file(kubeconfig),
-        }
+        let derived = Self::Derived(resources.texts().iter().filter_map(resource).collect());
+        given
+            .parse_file(|text| object(text, "EncryptionConfiguration"))
+            .map_or(derived, Self::Given)
     }
 }
 
-fn document(text: &str) -> Result<Json, Invalid> {
-    let mut documents = yaml::read(text)
-        .map_err(|why| Invalid::new(format!("cannot be read: {why}"), "correct it"))?;
-    let only = documents
-        .pop()
-        .filter(|last| last.is_object() && documents.is_empty());
-    only.ok_or_else(|| Invalid::new("must hold one YAML object", "name the right file"))
-}
-
-/// One YAML object of the given kind.
-pub(super) fn object(text: &str, kind: &str) -> Result<Json, Invalid> {
-    let object = document(text)?;
-    if object["kind"] != kind || !object["apiVersion"].is_string() {
-        return Err(Invalid::new(
-            format!("holds no {kind}"),
-            format!("give it an `apiVersion` and `kind: {kind}`"),
-        ));
-    }
-    Ok(object)
-}
-
-fn kubeconfig(text: &str) -> Result<Json, Invalid> {
-    let config = document(text)?;
-    // The API server takes the context named "" when there is no current one.
-    let current = config["current-context"].as_str().unwrap_or_default();
-    let named = |list: &str, name: &str| {
-        yaml::items(&config[list])
-            .iter()
-            .find(|each| each["name"].as_str().unwrap_or_default() == name)
-            .cloned()
+fn parse_resource(text: &str) -> Result<String, Invalid> {
+    const UNSTORED: [&str; 3] = [
+        "apiserveripinfo",
+        "serviceipallocations",
+        "servicenodeportallocations",
+    ];
+    let name = text.trim().to_lowercase();
+    let (resource, group) = name.split_once('.').unwrap_or((&name, ""));
+    let valid = match (resource, group) {
+        (_, "extensions" | "events.k8s.io") => false,
+        ("*", "" | "*") => name != "*",
+        // The API server takes any name, so a singular would leave the resource in plain text.
+        ("secret" | "configmap", "") => false,
+        _ => is_dns_name(name.strip_prefix("*.").unwrap_or(&name)) && !UNSTORED.contains(&resource),
     };
-    let context = named("contexts", current).unwrap_or_default();
-    match named(
-        "clusters",
-        context["context"]["cluster"].as_str().unwrap_or_default(),
-    ) {
-        Some(cluster) if cluster["cluster"]["server"].is_string() => Ok(config),
-        _ => Err(Invalid::new(
-            "leads to no server",
-            "give it a `current-context` whose cluster has a `server`",
-        )),
+    let fix =
+        "write a plural with its group, as in `secrets`, `deployments.apps`, `*.apps` or `*.*`";
+    if valid {
+        Ok(name)
+    } else {
+        Err(Invalid::new(
+            format!("{text:?} is not a resource that can be encrypted"),
+            fix,
+        ))
     }
 }

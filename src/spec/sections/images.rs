@@ -1,12 +1,56 @@
-//! Image references, and `[images]`: the one source of every image's name.
+//! `[images]`: the one source of every image's name.
 
 use std::collections::BTreeMap;
 
 use super::reader::At;
 use crate::catalog::DefaultImages;
-use crate::model::{ImageRef, Prefix};
-use crate::model::{Version, below};
+use crate::model::{ImageRef, Prefix, Version, below};
 use crate::report::{Invalid, Origin, Sourced};
+use crate::spec::load::key::{Key, Scope, TEXTS, default, optional, section};
+use crate::spec::load::shape::Shape::Text;
+
+pub const SECTION: Key = section("images", &[IMAGES], "Container images.")
+    .scope(Scope::Cluster)
+    .in_base();
+
+const IMAGES: &[Key] = &[
+    default(
+        "registry",
+        Text,
+        r#""registry.k8s.io""#,
+        "`host[/prefix]` that nodes pull kubebale's images from. Each image keeps its path.",
+    ),
+    optional(Image::ApiServer.key(), Text, "The image of kube-apiserver."),
+    optional(
+        Image::ControllerManager.key(),
+        Text,
+        "The image of kube-controller-manager.",
+    ),
+    optional(Image::Scheduler.key(), Text, "The image of kube-scheduler."),
+    optional(
+        Image::Etcd.key(),
+        Text,
+        "The image of etcd. Its flags follow the tag's version.",
+    ),
+    optional(Image::KubeProxy.key(), Text, "The image of kube-proxy."),
+    optional(Image::Pause.key(), Text, "The sandbox image."),
+    optional(Image::Coredns.key(), Text, "The image of CoreDNS."),
+    optional(
+        Image::Haproxy.key(),
+        Text,
+        "The image of `prefer-local`'s proxy.",
+    ),
+    optional(
+        Image::CloudController.key(),
+        Text,
+        "The image of the provider's cloud controller.",
+    ),
+    optional(
+        "allowed-registries",
+        TEXTS,
+        "If not empty, pods may use only images under these `host[/prefix]`es, and kubebale's own.",
+    ),
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Image {
@@ -23,16 +67,35 @@ pub enum Image {
 
 impl Image {
     pub const ALL: [(Self, &str); 9] = [
-        (Self::ApiServer, "api-server"),
-        (Self::ControllerManager, "controller-manager"),
-        (Self::Scheduler, "scheduler"),
-        (Self::Etcd, "etcd"),
-        (Self::CloudController, "cloud-controller"),
-        (Self::KubeProxy, "kube-proxy"),
-        (Self::Pause, "pause"),
-        (Self::Coredns, "coredns"),
-        (Self::Haproxy, "haproxy"),
+        Self::ApiServer.with_key(),
+        Self::ControllerManager.with_key(),
+        Self::Scheduler.with_key(),
+        Self::Etcd.with_key(),
+        Self::CloudController.with_key(),
+        Self::KubeProxy.with_key(),
+        Self::Pause.with_key(),
+        Self::Coredns.with_key(),
+        Self::Haproxy.with_key(),
     ];
+
+    /// Its key in `[images]`.
+    const fn key(self) -> &'static str {
+        match self {
+            Self::ApiServer => "api-server",
+            Self::ControllerManager => "controller-manager",
+            Self::Scheduler => "scheduler",
+            Self::Etcd => "etcd",
+            Self::CloudController => "cloud-controller",
+            Self::KubeProxy => "kube-proxy",
+            Self::Pause => "pause",
+            Self::Coredns => "coredns",
+            Self::Haproxy => "haproxy",
+        }
+    }
+
+    const fn with_key(self) -> (Self, &'static str) {
+        (self, self.key())
+    }
 
     pub fn control_plane_only(self) -> bool {
         self <= Self::CloudController
@@ -60,19 +123,24 @@ impl Images {
     pub(super) fn read(at: At<'_>, version: Version, defaults: &DefaultImages) -> Self {
         let registry = at.get("registry").need::<Prefix>().value.0;
         let names = |(image, key): (Image, &str)| {
-            let default = || {
-                Origin::Default.of(default_reference(image, version, defaults)
-                    .parse()
-                    .unwrap_or_default())
-            };
-            let upstream: Sourced<ImageRef> = at.get(key).parse().unwrap_or_else(default);
+            let upstream: Sourced<ImageRef> = at.get(key).parse().unwrap_or_else(|| {
+                // A catalog of the user's own can name a tag that is none.
+                let default = default_reference(image, version, defaults).parse();
+                let origin = if at.get(key).is_absent() {
+                    Origin::Default
+                } else {
+                    Origin::Rejected
+                };
+                at.accept(origin, default)
+                    .unwrap_or(Origin::Rejected.of(ImageRef::default()))
+            });
             let mut on_node = upstream.value.clone();
             if registry != UPSTREAM && below(&on_node.repository(), &registry).is_none() {
                 let moved = format!("{registry}/{}", on_node.path);
-                (on_node.host, on_node.path) = moved
-                    .split_once('/')
-                    .map(|(host, path)| (host.into(), path.into()))
-                    .unwrap_or_default();
+                if let Some((host, path)) = moved.split_once('/') {
+                    on_node.host = host.into();
+                    on_node.path = path.into();
+                }
             }
             (
                 image,
@@ -115,13 +183,9 @@ fn default_reference(image: Image, version: Version, defaults: &DefaultImages) -
 }
 
 fn etcd_version(image: &ImageRef) -> Result<(u16, u16), Invalid> {
-    let tag = image
-        .tag
-        .as_deref()
-        .unwrap_or_default()
-        .trim_start_matches('v');
+    let tag = image.tag.iter().map(|tag| tag.trim_start_matches('v'));
     let numbers: Vec<u16> = tag
-        .split(['.', '-', '_'])
+        .flat_map(|tag| tag.split(['.', '-', '_']))
         .map_while(|part| part.parse().ok())
         .collect();
     match numbers[..] {

@@ -1,20 +1,92 @@
-//! `[nodes]` and `[pools]`.
+//! `[nodes]` and `[pools]`, which share most of their keys.
 
 use std::net::{IpAddr, Ipv4Addr};
-use std::str::FromStr;
 use std::sync::Arc;
 
 use serde_json::Value as Json;
 
-use super::labels::{self, Pairs, Taint};
+use super::labels;
+use super::labels::{Pairs, Taint};
 use super::network::Families;
 use super::overlays::Overlays;
 use super::pki::validity;
 use super::reader::At;
 use super::settings::Settings;
-use crate::model::{Arch, Platform, Role};
-use crate::model::{Name, Period, limits};
+use crate::model::{Arch, Name, Period, Platform, Role, limits};
 use crate::report::{Invalid, Origin, Sourced};
+use crate::spec::load::key::{Key, Scope, TEXTS, default, names, optional, required};
+use crate::spec::load::shape::Shape;
+use crate::spec::load::shape::Shape::{Bool, Choice, Foreign, Named, Scalar, Table, Text};
+
+pub const NODES: Key = required(
+    "nodes",
+    Named(&Table(&[NODE, MACHINE])),
+    "Nodes by name, each with a `role` and an `address`.",
+)
+.scope(Scope::Cluster);
+
+pub const POOLS: Key = optional(
+    "pools",
+    Named(&Table(&[POOL, MACHINE])),
+    "Groups of unnamed workers that join by TLS bootstrap.",
+)
+.scope(Scope::Cluster);
+
+const MACHINE: &[Key] = &[
+    default(
+        "arch",
+        Choice(&names(&ARCHES)),
+        r#""amd64""#,
+        "The processor architecture.",
+    )
+    .in_base(),
+    optional(
+        "labels",
+        Named(&Scalar),
+        "Node labels. The control plane sets those that a kubelet may not.",
+    ),
+    optional(
+        "taints",
+        TEXTS,
+        "Taints to register with, as `key[=value]:Effect`.",
+    ),
+    optional("vars", Foreign, "Values for templates, as `node.vars`.").sensitive(),
+];
+
+const NODE: &[Key] = &[
+    required("role", ROLE, "What the node runs.").in_base(),
+    required(
+        "address",
+        TEXTS,
+        "The node's IP address; one of each family for dual stack; or `auto`, for `firstboot`.",
+    ),
+    default(
+        "schedulable",
+        Bool,
+        "false",
+        "Lets a control-plane node run workloads.",
+    ),
+];
+
+const POOL: &[Key] = &[
+    default(
+        "token-validity",
+        Text,
+        r#""7d""#,
+        "How long the pool's archive can join nodes. Its token can join under any node name.",
+    ),
+    required(
+        "serving-certs",
+        Choice(&names(&IS_VERIFIED)),
+        "`approver`: the cluster runs an approver of kubelet serving certificates. `unverified`: the API server verifies no kubelet.",
+    ),
+];
+
+pub(super) const ROLE: Shape = Choice(&names(&Role::CHOICES));
+
+const ARCHES: [(&str, Arch); 2] = [("amd64", Arch::Amd64), ("arm64", Arch::Arm64)];
+
+const IS_VERIFIED: [(&str, bool); 2] = [("approver", true), ("unverified", false)];
 
 /// A named node, or a pool of unnamed ones.
 pub struct Machine {
@@ -112,16 +184,17 @@ pub(super) fn read(root: At<'_>, overlays: &mut Overlays<'_>) -> Vec<Machine> {
             );
             return Vec::new();
         }
-        let role = *at.get("role").choice(Role::CHOICES);
+        let role = match kind {
+            Kind::Node(_) => *at.get("role").choice_or(&Role::CHOICES, Role::Worker),
+            Kind::Pool(_) => Role::Worker,
+        };
         machines.push(Machine {
             name: at
-                .accept(name.origin, Name::from_str(&name))
+                .accept(name.origin, name.parse())
                 .unwrap_or(Origin::Rejected.of(Name::default())),
             platform: Platform {
                 role,
-                arch: *at
-                    .get("arch")
-                    .choice([("amd64", Arch::Amd64), ("arm64", Arch::Arm64)]),
+                arch: *at.get("arch").choice_or(&ARCHES, Arch::Amd64),
             },
             kind,
             labels: labels::labels(at.get("labels")),
@@ -168,7 +241,7 @@ fn node(at: At<'_>) -> Node {
 fn pool(at: At<'_>) -> Pool {
     Pool {
         token_validity: *validity(at.get("token-validity")),
-        verified: !at.get("serving-certs").is("unverified"),
+        verified: *at.get("serving-certs").choice_or(&IS_VERIFIED, true),
     }
 }
 

@@ -1,4 +1,4 @@
-//! `[network]` and `[local-proxy]`.
+//! `[network]`.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::ops::RangeInclusive;
@@ -6,8 +6,139 @@ use std::ops::RangeInclusive;
 use ipnet::IpNet;
 
 use super::reader::At;
-use crate::model::Period;
 use crate::report::{Invalid, Origin, Sourced};
+use crate::spec::load::key::{Key, Scope, TEXTS, default, names, optional, section};
+use crate::spec::load::shape::Shape::{Choice, Integer, Text};
+
+pub const SECTION: Key = section("network", &[NETWORK], "Address ranges and network add-ons.")
+    .scope(Scope::Cluster)
+    .in_base();
+
+const NETWORK: &[Key] = &[
+    default(
+        "pods",
+        TEXTS,
+        r#"["10.244.0.0/16"]"#,
+        "The pod range; one of each family for dual stack.",
+    ),
+    default(
+        "services",
+        TEXTS,
+        r#"["10.96.0.0/12"]"#,
+        "The service range; one of each family for dual stack. The first is the primary family.",
+    ),
+    default(
+        "node-mask-ipv4",
+        Integer,
+        "24",
+        "The prefix length of each node's IPv4 pod range.",
+    ),
+    optional(
+        "node-mask-ipv6",
+        Integer,
+        "The same for IPv6. The default is 64 where the range allows it, and otherwise the whole byte that gives at most 65,536 nodes.",
+    ),
+    default(
+        "node-ports",
+        Text,
+        r#""30000-32767""#,
+        "The ports of NodePort Services.",
+    ),
+    default(
+        "cni",
+        Choice(&names(&IS_BRIDGE)),
+        r#""bridge""#,
+        "`bridge` serves one node only. With `none`, bring a network plugin in `bootstrap.manifests`.",
+    ),
+    default(
+        "kube-proxy",
+        Choice(&names(&PROXY_MODES)),
+        r#""iptables""#,
+        "kube-proxy's mode.",
+    ),
+    default(
+        "dns",
+        Choice(&names(&IS_COREDNS)),
+        r#""coredns""#,
+        "Whether CoreDNS is installed.",
+    ),
+];
+
+const IS_BRIDGE: [(&str, bool); 2] = [("bridge", true), ("none", false)];
+
+const IS_COREDNS: [(&str, bool); 2] = [("coredns", true), ("none", false)];
+
+const PROXY_MODES: [(&str, Option<ProxyMode>); 3] = [
+    ("iptables", Some(ProxyMode::Iptables)),
+    ("nftables", Some(ProxyMode::Nftables)),
+    ("none", None),
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ProxyMode {
+    Iptables,
+    Nftables,
+}
+
+pub struct Network {
+    pub pods: Families<IpNet>,
+    pub services: Families<IpNet>,
+    mask_ipv4: Sourced<u8>,
+    mask_ipv6: Option<Sourced<u8>>,
+    pub node_ports: Sourced<RangeInclusive<u16>>,
+    pub bridge: Sourced<bool>,
+    pub kube_proxy: Sourced<Option<ProxyMode>>,
+    pub coredns: bool,
+}
+
+impl Network {
+    pub(super) fn read(at: At<'_>) -> Self {
+        let ranges = |key| {
+            Families::read(at.get(key), parse_range, |range| range.addr().is_ipv4())
+                .unwrap_or(Families::one(Origin::Rejected.of(IpNet::default())))
+        };
+        let node_ports = at
+            .get("node-ports")
+            .text()
+            .and_then(|text| at.accept(text.origin, parse_ports(&text)));
+        Self {
+            pods: ranges("pods"),
+            services: ranges("services"),
+            mask_ipv4: at.get("node-mask-ipv4").number(1..=30),
+            mask_ipv6: at
+                .get("node-mask-ipv6")
+                .present()
+                .map(|mask| mask.number(1..=126)),
+            node_ports: node_ports.unwrap_or(Origin::Rejected.of(30000..=32767)),
+            bridge: at.get("cni").choice_or(&IS_BRIDGE, false),
+            kube_proxy: at.get("kube-proxy").choice_or(&PROXY_MODES, None),
+            coredns: *at.get("dns").choice_or(&IS_COREDNS, false),
+        }
+    }
+
+    /// The prefix length of each node's part of a pod range.
+    pub fn node_mask(&self, pods: IpNet) -> Sourced<u8> {
+        let computed = match pods.prefix_len() {
+            // SLAAC and most network plugins expect a /64; the controller manager allows 2^16 nodes at most.
+            48..=56 => 64,
+            112.. => 120,
+            prefix => prefix / 8 * 8 + 16,
+        };
+        if pods.addr().is_ipv4() {
+            self.mask_ipv4
+        } else {
+            self.mask_ipv6.unwrap_or(Origin::Default.of(computed))
+        }
+    }
+
+    pub fn dns_address(&self) -> IpAddr {
+        nth_address(*self.services.first, 10)
+    }
+
+    pub fn has_ipv6(&self) -> bool {
+        self.pods.iter().any(|range| range.addr().is_ipv6())
+    }
+}
 
 /// One value, or two of different IP families.
 #[derive(Clone, Copy, Debug)]
@@ -112,106 +243,4 @@ pub fn parse_ports(text: &str) -> Result<RangeInclusive<u16>, Invalid> {
             "write it as in \"30000-32767\"",
         )
     })
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ProxyMode {
-    Iptables,
-    Nftables,
-}
-
-pub struct Network {
-    pub pods: Families<IpNet>,
-    pub services: Families<IpNet>,
-    mask_ipv4: Sourced<u8>,
-    mask_ipv6: Option<Sourced<u8>>,
-    pub node_ports: Sourced<RangeInclusive<u16>>,
-    pub bridge: Sourced<bool>,
-    pub kube_proxy: Sourced<Option<ProxyMode>>,
-    pub coredns: bool,
-}
-
-impl Network {
-    pub(super) fn read(at: At<'_>) -> Self {
-        let ranges = |key| {
-            Families::read(at.get(key), parse_range, |range| range.addr().is_ipv4())
-                .unwrap_or(Families::one(Origin::Rejected.of(IpNet::default())))
-        };
-        let node_ports = at
-            .get("node-ports")
-            .text()
-            .and_then(|text| at.accept(text.origin, parse_ports(&text)));
-        let modes = [
-            ("none", None),
-            ("iptables", Some(ProxyMode::Iptables)),
-            ("nftables", Some(ProxyMode::Nftables)),
-        ];
-        Self {
-            pods: ranges("pods"),
-            services: ranges("services"),
-            mask_ipv4: at.get("node-mask-ipv4").number(1..=30),
-            mask_ipv6: at
-                .get("node-mask-ipv6")
-                .present()
-                .map(|mask| mask.number(1..=126)),
-            node_ports: node_ports.unwrap_or(Origin::Rejected.of(30000..=32767)),
-            bridge: at.get("cni").choice([("none", false), ("bridge", true)]),
-            kube_proxy: at.get("kube-proxy").choice(modes),
-            coredns: at.get("dns").is("coredns"),
-        }
-    }
-
-    /// The prefix length of each node's part of a pod range.
-    pub fn node_mask(&self, pods: IpNet) -> Sourced<u8> {
-        let computed = match pods.prefix_len() {
-            // SLAAC and most network plugins expect a /64; the controller manager allows 2^16 nodes at most.
-            48..=56 => 64,
-            112.. => 120,
-            prefix => prefix / 8 * 8 + 16,
-        };
-        if pods.addr().is_ipv4() {
-            self.mask_ipv4
-        } else {
-            self.mask_ipv6.unwrap_or(Origin::Default.of(computed))
-        }
-    }
-
-    pub fn dns_address(&self) -> IpAddr {
-        nth_address(*self.services.first, 10)
-    }
-
-    pub fn has_ipv6(&self) -> bool {
-        self.pods.iter().any(|range| range.addr().is_ipv6())
-    }
-}
-
-#[derive(Clone, Copy)]
-pub struct LocalProxy {
-    pub port: Sourced<u16>,
-    pub interval: Period,
-    pub timeout: Period,
-    pub healthy_after: u16,
-    pub unhealthy_after: u16,
-}
-
-impl LocalProxy {
-    pub(super) fn read(at: At<'_>) -> Self {
-        let period = |key| {
-            let period = at.get(key).need::<Period>();
-            if !(1..=Period::HOUR.millis()).contains(&period.millis()) {
-                at.report.invalid(
-                    period.origin,
-                    Invalid::new("this time is out of range", "write one from 1ms to 1h"),
-                );
-            }
-            *period
-        };
-        Self {
-            port: at.get("port").number(1..=u16::MAX),
-            interval: period("interval"),
-            timeout: period("timeout"),
-            healthy_after: *at.get("healthy-after").number(1..=1000),
-            unhealthy_after: *at.get("unhealthy-after").number(1..=1000),
-        }
-    }
 }

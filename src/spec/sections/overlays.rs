@@ -1,24 +1,43 @@
-//! Which overlays apply to a machine, and the settings that result.
+//! `[overlays]`: which of them apply to a machine, and the settings that result.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::keys;
+use super::machines::ROLE;
 use super::reader::At;
 use super::settings::Settings;
 use crate::model::{Role, Version, limits};
 use crate::report::{Invalid, Origin, Sourced};
-use crate::spec::load::{Data, Layers, Value, keys, shape};
+use crate::spec::load::key::{Key, Scope, TEXTS, optional};
+use crate::spec::load::shape::Shape::{Named, Table, Text};
+use crate::spec::load::{Data, Layers, Value, shape};
 
-/// What all nodes must agree on, or what goes into a base that many nodes share.
-const NOT_BY_NODE: [&str; 7] = [
-    "api-server.port",
-    "api-server.encrypt",
-    "api-server.encryption-config",
-    "etcd.founders",
-    "etcd.external",
-    "kube-proxy",
-    "containerd",
-];
+pub const SECTION: Key = optional("overlays", Named(&Table(&[WHEN, keys::OVERLAID])), "Settings for some nodes or versions: any component table, `feature-gates`, `audit`, `tls`, `files` and `static-pods`.").scope(Scope::Cluster).private();
+
+/// An overlay's settings are only a part: they are completed once they lie over the spec's.
+pub const CONDITIONS: Key = Key {
+    shape: Named(&Table(&[WHEN])),
+    ..SECTION
+};
+
+const WHEN: &[Key] = &[optional(
+    "when",
+    Table(&[&[
+        optional(
+            "kubernetes",
+            Text,
+            "A version requirement, such as `>=1.31` or `>=1.30, <1.33`.",
+        ),
+        optional("role", ROLE, "The role of the node. Pools are workers."),
+        optional(
+            "nodes",
+            TEXTS,
+            "Glob patterns for the names of nodes and pools.",
+        ),
+    ]]),
+    "The overlay applies where all of these hold.",
+)];
 
 pub struct Overlay {
     pub name: Sourced<String>,
@@ -49,42 +68,25 @@ impl Overlay {
             .get("nodes")
             .present()
             .map(|nodes| nodes.texts().iter().filter_map(pattern).collect());
-        let role = when
-            .get("role")
-            .present()
-            .map(|role| *role.choice(Role::CHOICES));
+        let role = when.get("role").choice(&Role::CHOICES).map(|role| *role);
         let holds = |text: Sourced<String>| {
             at.accept(text.origin, version_holds(&text, version))
                 .is_some_and(|holds| *holds)
         };
 
-        let base_files = at
-            .get("files")
-            .entries()
-            .map(|(_, file)| file.get("base"))
-            .filter(|base| base.truth());
-        let mut shared: Vec<At<'_>> = NOT_BY_NODE
-            .iter()
-            .map(|key| at.get(key))
-            .chain(base_files)
-            .collect();
-        if nodes.is_none() {
-            shared = role.map(|_| at.get("kube-proxy")).into_iter().collect();
-        }
-        for key in shared {
-            let fix = "set it outside the overlay, or in one that does not choose nodes";
-            at.report.invalid(
-                key.key(),
-                Invalid::new("this cannot differ between these nodes", fix),
-            );
-        }
+        let chooses = match (&nodes, role) {
+            (Some(_), _) => Scope::Node,
+            (None, Some(_)) => Scope::Role,
+            (None, None) => Scope::Version,
+        };
+        refuse_wider_keys(at, chooses);
         let version_holds = when.get("kubernetes").text().is_none_or(holds);
         Self {
             name: name.map(str::to_owned),
             version_holds,
             role,
             nodes,
-            body: settings_of(&at.document()),
+            body: at.value().map_or_else(Value::empty, settings_of),
         }
     }
 }
@@ -185,5 +187,21 @@ impl<'a> Overlays<'a> {
         let settings = Arc::new(Settings::read(self.tree(role, name), self.root));
         self.resolved.insert(matches, settings.clone());
         settings
+    }
+}
+
+/// Refuses each key below `at` that must be the same on more nodes than the overlay chooses.
+fn refuse_wider_keys(at: At<'_>, chooses: Scope) {
+    for (name, entry) in at.entries() {
+        let Some(value) = entry.value() else { continue };
+        let is_wider = at.shape().key(&name).is_some_and(|key| key.scope < chooses);
+        // A switch that is off asks nothing of other nodes.
+        if is_wider && !matches!(value.data, Data::Bool(false)) {
+            let fix = "set it outside the overlay, or in one that does not choose nodes";
+            let why = Invalid::new("this cannot differ between these nodes", fix);
+            at.report.invalid(name.origin, why);
+        } else if matches!(entry.shape(), Table(_) | Named(_)) {
+            refuse_wider_keys(entry, chooses);
+        }
     }
 }

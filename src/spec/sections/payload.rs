@@ -6,6 +6,35 @@ use super::reader::At;
 use crate::model::{Arch, ImageRef, Version};
 use crate::report::{Invalid, Origin, Sourced};
 use crate::spec::load::Data;
+use crate::spec::load::key::{Key, Scope, default, optional, section};
+use crate::spec::load::shape::Shape::{Bool, File, List, Named};
+
+pub const SECTION: Key = section(
+    "payload",
+    &[PAYLOAD],
+    "Binaries and images for the base outputs.",
+)
+.scope(Scope::Cluster)
+.in_base();
+
+const PAYLOAD: &[Key] = &[
+    default(
+        "airgap",
+        Bool,
+        "false",
+        "The build fails unless the bases hold the kubelet, kubectl and every image in use. `fetch` gets those not given here.",
+    ),
+    optional(
+        "binaries",
+        Named(&File),
+        "Programs by name: a path or a URL. `{arch}` and `{version}` are replaced.",
+    ),
+    optional(
+        "images",
+        Named(&List(&File)),
+        "OCI or docker archives (paths or glob patterns), or image references to `fetch`.",
+    ),
+];
 
 /// A path or URL in which `{arch}` and `{version}` are still to be replaced.
 #[derive(Clone)]

@@ -1,16 +1,118 @@
-//! `[pki]`, `[users]` and encryption at rest.
+//! `[pki]`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use serde_json::Value as Json;
-
-use super::api_server::object;
 use super::reader::At;
 use crate::model::Period;
-use crate::model::is_dns_name;
-use crate::pki::{Ca, KeyPair};
-use crate::pki::{Certificate, PrivateKey};
+use crate::pki::{Ca, Certificate, KeyPair, PrivateKey};
 use crate::report::{Invalid, Origin, Sourced};
+use crate::spec::load::key::{Key, Scope, default, optional, required, section};
+use crate::spec::load::shape::Shape;
+use crate::spec::load::shape::Shape::{File, Table, Text};
+
+pub const SECTION: Key = section("pki", &[PKI], "Certificates and keys.").scope(Scope::Cluster);
+
+const PKI: &[Key] = &[
+    default(
+        "ca-validity",
+        Text,
+        r#""10y""#,
+        "How long new CAs last. The lock fixes it at the first build and at `rotate`.",
+    ),
+    default(
+        "cert-validity",
+        Text,
+        r#""1y""#,
+        "How long other certificates last, from their issue time in the lock.",
+    ),
+    optional(
+        "service-account-key",
+        File,
+        "An existing RSA or ECDSA key that signs service-account tokens.",
+    ),
+    optional(
+        "ca",
+        Table(&[AUTHORITIES]),
+        "Existing root or intermediate CAs, used in place of derived ones.",
+    ),
+];
+
+const AUTHORITIES: &[Key] = &[
+    optional(
+        "kubernetes",
+        IMPORTED_CA,
+        "Signs the certificates of the API server, kubelets and users.",
+    ),
+    optional(
+        "etcd",
+        IMPORTED_CA,
+        "Signs the certificates of etcd and its clients.",
+    ),
+    optional(
+        "front-proxy",
+        IMPORTED_CA,
+        "Signs the aggregator's client certificate.",
+    ),
+];
+
+const IMPORTED_CA: Shape = Table(&[&[
+    required(
+        "cert",
+        File,
+        "The CA's certificate in PEM, optionally with its parents.",
+    ),
+    required(
+        "key",
+        File,
+        "Its RSA, P-256 or P-384 key in PEM, not encrypted.",
+    ),
+]]);
+
+pub struct Pki {
+    pub ca_validity: Sourced<Period>,
+    pub cert_validity: Sourced<Period>,
+    pub imported: BTreeMap<Ca, Sourced<KeyPair>>,
+    pub service_account_key: Option<Sourced<PrivateKey>>,
+    /// The CAs and the key that the spec names but that were not read, by their names in the lock.
+    pub withheld: BTreeSet<&'static str>,
+}
+
+impl Pki {
+    pub(super) fn read(at: At<'_>) -> Self {
+        let import = |ca: Ca| {
+            let at = at.get("ca").get(ca.name());
+            let pair = key_pair(at)?;
+            if !pair.certificate.signs_certificates {
+                let problem = format!("{} is not a CA certificate", pair.certificate.subject);
+                at.get("cert").refuse(
+                    problem,
+                    "use one with `CA:TRUE` and the key usage `keyCertSign`",
+                );
+            }
+            Some((ca, pair))
+        };
+        let imported: BTreeMap<_, _> = Ca::ALL.into_iter().filter_map(import).collect();
+        let key = at.get("service-account-key");
+        let service_account_key = key.parse_file(PrivateKey::from_pem);
+
+        let mut withheld = BTreeSet::new();
+        for ca in Ca::ALL {
+            if !at.get("ca").get(ca.name()).is_absent() && !imported.contains_key(&ca) {
+                withheld.insert(ca.name());
+            }
+        }
+        if !key.is_absent() && service_account_key.is_none() {
+            withheld.insert("service-account");
+        }
+        Self {
+            ca_validity: validity(at.get("ca-validity")),
+            cert_validity: validity(at.get("cert-validity")),
+            imported,
+            service_account_key,
+            withheld,
+        }
+    }
+}
 
 /// Reads the files that the keys `cert` and `key` name.
 pub(super) fn key_pair(at: At<'_>) -> Option<Sourced<KeyPair>> {
@@ -44,38 +146,6 @@ pub(super) fn key_pair(at: At<'_>) -> Option<Sourced<KeyPair>> {
     }))
 }
 
-pub struct Pki {
-    pub ca_validity: Sourced<Period>,
-    pub cert_validity: Sourced<Period>,
-    pub imported: BTreeMap<Ca, Sourced<KeyPair>>,
-    pub service_account_key: Option<Sourced<PrivateKey>>,
-}
-
-impl Pki {
-    pub(super) fn read(at: At<'_>) -> Self {
-        let import = |ca: Ca| {
-            let at = at.get("ca").get(ca.name());
-            let pair = key_pair(at)?;
-            if !pair.certificate.signs_certificates {
-                let problem = format!("{} is not a CA certificate", pair.certificate.subject);
-                at.get("cert").refuse(
-                    problem,
-                    "use one with `CA:TRUE` and the key usage `keyCertSign`",
-                );
-            }
-            Some((ca, pair))
-        };
-        Self {
-            ca_validity: validity(at.get("ca-validity")),
-            cert_validity: validity(at.get("cert-validity")),
-            imported: Ca::ALL.into_iter().filter_map(import).collect(),
-            service_account_key: at
-                .get("service-account-key")
-                .parse_file(PrivateKey::from_pem),
-        }
-    }
-}
-
 pub(super) fn validity(at: At<'_>) -> Sourced<Period> {
     let period = at.need::<Period>();
     if *period >= Period::HOUR {
@@ -87,107 +157,4 @@ pub(super) fn validity(at: At<'_>) -> Sourced<Period> {
     );
     at.report.invalid(period.origin, why);
     Origin::Rejected.of(Period::days(365))
-}
-
-pub struct User {
-    pub name: Sourced<String>,
-    pub groups: Vec<Sourced<String>>,
-    pub validity: Sourced<Period>,
-}
-
-pub(super) fn users(at: At<'_>, pki: &Pki) -> Vec<User> {
-    let user = |(name, at): (Sourced<&str>, At<'_>)| {
-        if !is_subject(&name) || name.contains('/') || name.starts_with('.') {
-            let fix = "it names a file too: use 1 to 128 printable characters, without `/` or a leading `.`";
-            at.report.invalid(
-                name.origin,
-                Invalid::new(format!("{:?} is not a user's name", *name), fix),
-            );
-        }
-        let validity = at
-            .get("validity")
-            .present()
-            .map_or(pki.cert_validity, validity);
-        User {
-            name: name.map(str::to_owned),
-            groups: groups(at.get("groups")),
-            validity,
-        }
-    };
-    at.entries().map(user).collect()
-}
-
-fn is_subject(name: &str) -> bool {
-    (1..=128).contains(&name.len()) && !name.contains(char::is_control) && name.trim() == name
-}
-
-pub(super) fn groups(at: At<'_>) -> Vec<Sourced<String>> {
-    let groups: Vec<_> = at
-        .texts()
-        .into_iter()
-        .map(|group| group.map(|name| name.trim().to_owned()))
-        .collect();
-    for group in groups.iter().filter(|group| !is_subject(group)) {
-        let why = Invalid::new(
-            format!("{:?} is not a group's name", group.value),
-            "use 1 to 128 printable characters",
-        );
-        at.report.invalid(group.origin, why);
-    }
-    groups
-}
-
-pub enum Encryption {
-    /// The resources to encrypt under derived keys.
-    Derived(Vec<String>),
-    Given(Sourced<Json>),
-}
-
-impl Encryption {
-    pub(super) fn read(at: At<'_>) -> Self {
-        let (resources, given) = (at.get("encrypt"), at.get("encryption-config"));
-        if resources.is_set_by_user() {
-            let (message, fix) = (
-                "`encryption-config` replaces this setting",
-                "list the resources in that file",
-            );
-            at.report
-                .error("conflict", &[resources.key(), given.key()], message, fix);
-        }
-        let resource = |text: &Sourced<String>| {
-            at.accept(text.origin, parse_resource(text))
-                .map(|name| name.value)
-        };
-        let derived = Self::Derived(resources.texts().iter().filter_map(resource).collect());
-        given
-            .parse_file(|text| object(text, "EncryptionConfiguration"))
-            .map_or(derived, Self::Given)
-    }
-}
-
-fn parse_resource(text: &str) -> Result<String, Invalid> {
-    const UNSTORED: [&str; 3] = [
-        "apiserveripinfo",
-        "serviceipallocations",
-        "servicenodeportallocations",
-    ];
-    let name = text.trim().to_lowercase();
-    let (resource, group) = name.split_once('.').unwrap_or((&name, ""));
-    let valid = match (resource, group) {
-        (_, "extensions" | "events.k8s.io") => false,
-        ("*", "" | "*") => name != "*",
-        // The API server takes any name, so a singular would leave the resource in plain text.
-        ("secret" | "configmap", "") => false,
-        _ => is_dns_name(name.strip_prefix("*.").unwrap_or(&name)) && !UNSTORED.contains(&resource),
-    };
-    let fix =
-        "write a plural with its group, as in `secrets`, `deployments.apps`, `*.apps` or `*.*`";
-    if valid {
-        Ok(name)
-    } else {
-        Err(Invalid::new(
-            format!("{text:?} is not a resource that can be encrypted"),
-            fix,
-        ))
-    }
 }

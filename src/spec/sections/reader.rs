@@ -4,35 +4,98 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use crate::report::{Invalid, Origin, Report, Sourced};
+use crate::spec::load::key::Key;
+use crate::spec::load::shape::Shape;
 use crate::spec::load::{Attachment, Attachments, Data, Value};
 
-/// A place in the tree, which may hold nothing.
+/// What a place in the tree holds.
+#[derive(Clone, Copy)]
+enum Slot<'a> {
+    Given(&'a Value),
+    Absent,
+    /// It, or a table above it, was refused, and that has been reported.
+    Rejected,
+}
+
+impl<'a> Slot<'a> {
+    fn of(value: &'a Value) -> Self {
+        match value.data {
+            Data::Rejected => Self::Rejected,
+            _ => Self::Given(value),
+        }
+    }
+}
+
+/// A place in the tree, with the shape that its row declares. Reading it as another fails a debug build.
 #[derive(Clone, Copy)]
 pub struct At<'a> {
-    value: Option<&'a Value>,
+    slot: Slot<'a>,
+    shape: Shape,
     pub report: &'a Report,
     pub files: &'a Attachments<'a>,
 }
 
+macro_rules! expect_shape {
+    ($at:expr, $shapes:pat) => {
+        debug_assert!(
+            matches!($at.shape, $shapes),
+            "this key is declared as {}",
+            $at.shape.describe()
+        )
+    };
+}
+
 impl<'a> At<'a> {
-    pub fn new(value: &'a Value, report: &'a Report, files: &'a Attachments<'a>) -> Self {
+    pub fn new(
+        value: &'a Value,
+        shape: Shape,
+        report: &'a Report,
+        files: &'a Attachments<'a>,
+    ) -> Self {
         Self {
-            value: Some(value),
+            slot: Slot::of(value),
+            shape,
             report,
             files,
         }
     }
 
     pub fn get(self, dotted: &str) -> Self {
+        dotted.split('.').fold(self, Self::entry)
+    }
+
+    fn entry(self, name: &str) -> Self {
+        let shape = self.shape.entry(name);
+        debug_assert!(shape.is_some(), "no row declares the key `{name}` here");
+        let slot = match self.slot {
+            Slot::Given(table) => table.get(name).map_or(Slot::Absent, Slot::of),
+            other => other,
+        };
         Self {
-            value: self.value().and_then(|value| value.find(dotted)),
+            slot,
+            shape: shape.unwrap_or(Shape::Foreign),
             ..self
         }
     }
 
+    /// This table, seen as a group of keys that only some tables have. In the others they are absent.
+    pub fn group(self, keys: &'static [&'static [Key]]) -> Self {
+        expect_shape!(self, Shape::Table(_));
+        Self {
+            shape: Shape::Table(keys),
+            ..self
+        }
+    }
+
+    pub fn shape(self) -> Shape {
+        self.shape
+    }
+
     pub fn value(self) -> Option<&'a Value> {
-        self.value
-            .filter(|value| !matches!(value.data, Data::Rejected))
+        match self.slot {
+            Slot::Given(value) => Some(value),
+            Slot::Absent | Slot::Rejected => None,
+        }
     }
 
     pub fn present(self) -> Option<Self> {
@@ -40,48 +103,55 @@ impl<'a> At<'a> {
     }
 
     pub fn origin(self) -> Origin {
-        self.value().map_or(Origin::Rejected, |value| value.origin)
+        match self.slot {
+            Slot::Given(value) => value.origin,
+            Slot::Absent => Origin::Default,
+            Slot::Rejected => Origin::Rejected,
+        }
     }
 
     pub fn key(self) -> Origin {
-        self.value().map_or(Origin::Rejected, |value| value.key)
+        self.value().map_or(self.origin(), |value| value.key)
     }
 
     pub fn is_set_by_user(self) -> bool {
         self.origin().span().is_some()
     }
 
-    /// Whether it was given, and refused for its form.
+    pub fn is_absent(self) -> bool {
+        matches!(self.slot, Slot::Absent)
+    }
+
     pub fn is_rejected(self) -> bool {
-        self.value.is_some() && self.value().is_none()
+        matches!(self.slot, Slot::Rejected)
     }
 
     pub fn entries(self) -> impl Iterator<Item = (Sourced<&'a str>, Self)> {
+        expect_shape!(self, Shape::Table(_) | Shape::Named(_) | Shape::Switches(_));
         let entries = self.value().into_iter().flat_map(Value::entries);
-        entries.map(move |(name, value)| {
-            (
-                value.key.of(name),
-                Self {
-                    value: Some(value),
-                    ..self
-                },
-            )
-        })
+        entries.map(move |(name, value)| (value.key.of(name), self.entry(name)))
     }
 
     pub fn items(self) -> impl Iterator<Item = Self> {
-        self.value()
-            .map_or(&[][..], Value::items)
-            .iter()
-            .map(move |value| Self {
-                value: Some(value),
-                ..self
-            })
+        expect_shape!(self, Shape::List(_));
+        let shape = match self.shape {
+            Shape::List(item) => *item,
+            other => other,
+        };
+        let items = self.value().into_iter().flat_map(Value::items);
+        items.map(move |item| Self {
+            slot: Slot::of(item),
+            shape,
+            ..self
+        })
     }
 
+    /// Refuses the value here, if one is given.
     pub fn refuse(self, problem: impl Into<String>, fix: impl Into<String>) {
-        self.report
-            .invalid(self.origin(), Invalid::new(problem, fix));
+        if let Some(value) = self.value() {
+            self.report
+                .invalid(value.origin, Invalid::new(problem, fix));
+        }
     }
 
     /// Reports the error of `result` at `origin`.
@@ -93,6 +163,10 @@ impl<'a> At<'a> {
     }
 
     pub fn text(self) -> Option<Sourced<String>> {
+        expect_shape!(
+            self,
+            Shape::Text | Shape::File | Shape::Scalar | Shape::Choice(_)
+        );
         Some(self.origin().of(self.value()?.text()?))
     }
 
@@ -100,21 +174,36 @@ impl<'a> At<'a> {
         self.items().filter_map(Self::text).collect()
     }
 
-    pub fn is(self, choice: &str) -> bool {
-        self.value()
-            .is_some_and(|value| matches!(&value.data, Data::Text(text) if text == choice))
+    /// The variant that is chosen. `variants` is the list that the row was made from.
+    pub fn choice<T: Copy>(self, variants: &[(&str, T)]) -> Option<Sourced<T>> {
+        let names = variants.iter().map(|(name, _)| name);
+        debug_assert!(
+            matches!(self.shape, Shape::Choice(declared) if names.eq(declared)),
+            "this key is declared as {}",
+            self.shape.describe()
+        );
+        let chosen = self.text()?;
+        let (_, variant) = variants.iter().find(|(name, _)| *name == *chosen)?;
+        Some(chosen.origin.of(*variant))
     }
 
-    /// The variant that a choice names, or else the first.
-    pub fn choice<T: Copy, const N: usize>(self, variants: [(&str, T); N]) -> Sourced<T> {
-        self.origin().of(variants
-            .iter()
-            .find(|(name, _)| self.is(name))
-            .unwrap_or(&variants[0])
-            .1)
+    /// For a choice that is required or has a default.
+    pub fn choice_or<T: Copy>(self, variants: &[(&str, T)], stand_in: T) -> Sourced<T> {
+        debug_assert!(!self.is_absent(), "this key is declared as optional");
+        self.choice(variants)
+            .unwrap_or(Origin::Rejected.of(stand_in))
+    }
+
+    pub fn integer(self) -> Option<i64> {
+        expect_shape!(self, Shape::Integer);
+        match self.value()?.data {
+            Data::Integer(number) => Some(number),
+            _ => None,
+        }
     }
 
     pub fn truth(self) -> bool {
+        expect_shape!(self, Shape::Bool);
         self.value()
             .is_some_and(|value| matches!(value.data, Data::Bool(true)))
     }
@@ -129,6 +218,7 @@ impl<'a> At<'a> {
 
     /// For a key that is required or has a default.
     pub fn need<T: FromStr<Err = Invalid> + Default>(self) -> Sourced<T> {
+        debug_assert!(!self.is_absent(), "this key is declared as optional");
         self.parse()
             .unwrap_or_else(|| Origin::Rejected.of(T::default()))
     }
@@ -137,8 +227,8 @@ impl<'a> At<'a> {
     where
         T: TryFrom<i64> + PartialOrd + Copy + std::fmt::Display,
     {
-        if let Some(Data::Integer(number)) = self.value().map(|value| &value.data) {
-            match T::try_from(*number) {
+        if let Some(number) = self.integer() {
+            match T::try_from(number) {
                 Ok(number) if range.contains(&number) => return self.origin().of(number),
                 _ => self.refuse(
                     format!("{number} is out of range"),
@@ -146,14 +236,21 @@ impl<'a> At<'a> {
                 ),
             }
         }
-        Origin::Rejected.of(*range.start())
+        let origin = if self.is_absent() {
+            Origin::Default
+        } else {
+            Origin::Rejected
+        };
+        origin.of(*range.start())
     }
 
     pub fn document(self) -> Value {
+        expect_shape!(self, Shape::Foreign);
         self.value().cloned().unwrap_or_else(Value::empty)
     }
 
     pub fn private_file(self) -> Option<Attachment> {
+        expect_shape!(self, Shape::File);
         self.files.private(self.value()?)
     }
 

@@ -2,6 +2,36 @@
 
 use super::reader::At;
 use crate::report::{Origin, Sourced, fold};
+use crate::spec::load::key::{Key, TEXTS, default, names, optional, section};
+use crate::spec::load::shape::Shape::{Choice, Text};
+
+pub const SECTION: Key = section(
+    "tls",
+    &[TLS],
+    "The TLS versions and ciphers of every server.",
+);
+
+const TLS: &[Key] = &[
+    default(
+        "profile",
+        Choice(&names(&PROFILES)),
+        r#""intermediate""#,
+        "`old` allows TLS 1.0, `intermediate` 1.2 with AEAD ciphers, and `modern` 1.3 only.",
+    ),
+    optional(
+        "min-version",
+        Text,
+        "`1.0` to `1.3`, or `VersionTLS12` and the like, over the profile's.",
+    ),
+    optional(
+        "ciphers",
+        TEXTS,
+        "IANA names of TLS 1.2 cipher suites, in place of the profile's.",
+    ),
+];
+
+/// Each with the `x` of the oldest TLS 1.x that it allows.
+const PROFILES: [(&str, u8); 3] = [("old", 0), ("intermediate", 2), ("modern", 3)];
 
 /// The suites of the `old` profile. `intermediate` has the first six.
 pub const CIPHERS: [&str; 18] = [
@@ -34,9 +64,7 @@ pub struct Tls {
 
 impl Tls {
     pub(super) fn read(at: At<'_>) -> Self {
-        let profile = at
-            .get("profile")
-            .choice([("intermediate", 2), ("old", 0), ("modern", 3)]);
+        let profile = at.get("profile").choice_or(&PROFILES, 2);
         let version = |text: Sourced<String>| {
             let digits = fold(&text)
                 .replace("version", "")

@@ -1,12 +1,100 @@
-//! The keys that every component takes: arguments, gates, environment, metadata and volumes.
+//! The keys that components share: arguments, gates, environment, metadata and volumes.
 
-use super::labels::{self, Pairs};
+use super::labels;
+use super::labels::Pairs;
 use super::reader::At;
 use crate::model::{NodePath, is_dns_label};
 use crate::report::{Invalid, Origin, Sourced};
+use crate::spec::load::key::{Key, TEXTS, default, optional, required};
+use crate::spec::load::shape::Shape::{
+    Bool, Choice, Integer, List, Named, Scalar, Switches, Table, Text,
+};
+
+pub const FEATURE_GATES: Key = optional(
+    "feature-gates",
+    Switches(&Bool),
+    "Gates for every component, the kubelet and kube-proxy included.",
+);
+
+pub(super) const PROCESS: &[Key] = &[
+    optional(
+        "args",
+        Switches(&List(&Scalar)),
+        "Flags to set, without their dashes. A list repeats the flag.",
+    ),
+    optional("remove-args", TEXTS, "Flags to leave out."),
+    optional(
+        "add-arg-items",
+        Named(&List(&Scalar)),
+        "Items to add to a flag's comma list. `key=value` replaces the same key.",
+    ),
+    optional(
+        "remove-arg-items",
+        Named(&List(&Scalar)),
+        "Items to take from a flag's comma list.",
+    ),
+    optional("env", Named(&Scalar), "Environment variables.").sensitive(),
+];
+
+pub(super) const KUBERNETES: &[Key] = &[
+    optional(
+        "feature-gates",
+        Switches(&Bool),
+        "Gates for this component, over the top-level ones.",
+    ),
+    default("verbosity", Integer, "0", "The log level."),
+];
+
+pub(super) const POD: &[Key] = &[
+    optional("labels", Named(&Scalar), "Labels of the pod."),
+    optional("annotations", Named(&Scalar), "Annotations of the pod."),
+    optional(
+        "resources",
+        Table(&[RESOURCES]),
+        "The container's resources, over the default requests.",
+    ),
+    optional(
+        "volumes",
+        Named(&Table(&[VOLUME])),
+        "Host paths to mount, by volume name.",
+    ),
+];
+
+const RESOURCES: &[Key] = &[
+    optional(
+        "requests",
+        Named(&Scalar),
+        "Quantities by resource, such as `cpu = \"500m\"`.",
+    ),
+    optional("limits", Named(&Scalar), "Quantities by resource."),
+];
+
+const VOLUME: &[Key] = &[
+    required("host-path", Text, "The path on the node."),
+    optional(
+        "mount-path",
+        Text,
+        "The path in the container. The default is `host-path`.",
+    ),
+    default("read-only", Bool, "true", "Whether the mount is read-only."),
+    optional(
+        "type",
+        Choice(&[
+            "DirectoryOrCreate",
+            "Directory",
+            "FileOrCreate",
+            "File",
+            "Socket",
+            "CharDevice",
+            "BlockDevice",
+        ]),
+        "What the kubelet expects at `host-path`. By default it checks nothing.",
+    ),
+];
 
 /// Names that are switched on or off, each with the origin of its key.
 pub type Gates = Vec<(String, Sourced<bool>)>;
+
 pub type Arguments = Vec<(Sourced<String>, Vec<Sourced<String>>)>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,8 +122,10 @@ pub struct Tweaks {
 
 impl Tweaks {
     pub(super) fn read(at: At<'_>) -> Self {
+        let kubernetes = at.group(&[KUBERNETES]);
+        let pod = at.group(&[POD]);
         let quantities = |key| {
-            labels::pairs(at.get(key), check_resource, |text| {
+            labels::pairs(pod.get(key), check_resource, |text| {
                 labels::quantity(text).map(drop)
             })
         };
@@ -49,14 +139,14 @@ impl Tweaks {
                 .collect(),
             add_items: arguments(at.get("add-arg-items")),
             remove_items: arguments(at.get("remove-arg-items")),
-            gates: switches(at.get("feature-gates")),
-            verbosity: at.get("verbosity").number(0..=10),
+            gates: switches(kubernetes.get("feature-gates")),
+            verbosity: kubernetes.get("verbosity").number(0..=10),
             env: labels::pairs(at.get("env"), check_variable, |_| Ok(())),
-            labels: labels::labels(at.get("labels")),
-            annotations: labels::pairs(at.get("annotations"), labels::check_key, |_| Ok(())),
+            labels: labels::labels(pod.get("labels")),
+            annotations: labels::pairs(pod.get("annotations"), labels::check_key, |_| Ok(())),
             requests: quantities("resources.requests"),
             limits: quantities("resources.limits"),
-            volumes: at
+            volumes: pod
                 .get("volumes")
                 .entries()
                 .filter_map(|(name, at)| volume(name, at))

@@ -40,13 +40,13 @@ pub fn edit(plan: &mut MachinePlan<'_>) {
             client: pair,
         } => {
             let pem = pair
-                .as_ref()
+                .given()
                 .map(|pair| (pair.chain_pem(), pair.key.to_pem().unwrap_or_default()))
                 .unwrap_or_default();
             plan.put(
                 &ca,
                 0o644,
-                Content::text(trusted.as_deref().unwrap_or_default()),
+                Content::text(trusted.given().map_or("", String::as_str)),
             );
             plan.put(&format!("{client}.crt"), 0o644, Content::text(pem.0));
             plan.put(&format!("{client}.key"), 0o600, Content::text(pem.1));

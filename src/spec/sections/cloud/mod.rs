@@ -6,6 +6,26 @@ use serde_json::Value as Json;
 
 use super::reader::At;
 use crate::report::{Invalid, Origin, Sourced};
+use crate::spec::load::key::{Key, Scope, names, optional, required};
+use crate::spec::load::shape::Shape::{Choice, File, Table};
+
+pub const SECTION: Key = optional("cloud", Table(&[CLOUD]), "An external cloud provider.")
+    .scope(Scope::Cluster)
+    .in_base();
+
+const CLOUD: &[Key] = &[
+    required(
+        "provider",
+        Choice(&names(&PROVIDERS)),
+        "`openstack` installs its cloud controller. With `external`, bring one in `bootstrap.manifests`.",
+    ),
+    optional(
+        "config",
+        File,
+        "The provider's `cloud.conf`. It becomes the Secret `kube-system/cloud-config`.",
+    )
+    .private(),
+];
 
 /// What sets one provider's cloud controller apart.
 pub struct Provider {
@@ -18,7 +38,10 @@ pub struct Provider {
     pub short_hostname: bool,
 }
 
-const PROVIDERS: [&Provider; 1] = [&openstack::PROVIDER];
+const PROVIDERS: [(&str, Option<&Provider>); 2] = [
+    (openstack::PROVIDER.name, Some(&openstack::PROVIDER)),
+    ("external", None),
+];
 
 pub struct Cloud {
     pub origin: Origin,
@@ -29,11 +52,9 @@ pub struct Cloud {
 
 impl Cloud {
     pub(super) fn read(at: At<'_>) -> Self {
-        let provider = PROVIDERS
-            .into_iter()
-            .find(|provider| at.get("provider").is(provider.name));
+        let provider = *at.get("provider").choice_or(&PROVIDERS, None);
         let config = at.get("config");
-        if provider.is_some() && config.present().is_none() && !config.is_rejected() {
+        if provider.is_some() && config.is_absent() {
             at.get("provider").refuse(
                 "this provider needs its configuration",
                 "add `config = \"cloud.conf\"`",

@@ -1,0 +1,147 @@
+//! `[audit]`.
+
+use serde_json::Value as Json;
+
+use super::documents::{kubeconfig, object};
+use super::reader::At;
+use crate::model::NodePath;
+use crate::report::Sourced;
+use crate::spec::load::Value;
+use crate::spec::load::key::{Key, default, names, optional, section};
+use crate::spec::load::shape::Shape;
+use crate::spec::load::shape::Shape::{Choice, File, Foreign, Integer, List, Named, Text};
+
+pub const SECTION: Key = section("audit", &[AUDIT], "The API server's audit log.");
+
+const AUDIT: &[Key] = &[
+    default("profile", PROFILE, r#""default""#, "How much is logged."),
+    optional(
+        "groups",
+        Named(&PROFILE),
+        "A profile for each user group. For a user in several, the one that logs most holds.",
+    ),
+    optional(
+        "rules",
+        List(&Foreign),
+        "Upstream policy rules, placed before the profile's.",
+    ),
+    optional(
+        "policy",
+        File,
+        "A whole policy, instead of `profile`, `groups` and `rules`.",
+    ),
+    default(
+        "path",
+        Text,
+        r#""/var/log/kubernetes/audit/audit.log""#,
+        "The log file, or `-` for standard output.",
+    ),
+    default(
+        "max-age-days",
+        Integer,
+        "30",
+        "The age at which rotated logs are deleted; 0 for never.",
+    ),
+    default(
+        "max-files",
+        Integer,
+        "10",
+        "How many rotated logs are kept; 0 for all.",
+    ),
+    default(
+        "max-size-mb",
+        Integer,
+        "200",
+        "The size at which the log is rotated.",
+    ),
+    optional(
+        "webhook",
+        File,
+        "A kubeconfig for a service that also receives the events.",
+    ),
+];
+
+const PROFILE: Shape = Choice(&names(&PROFILES));
+
+const PROFILES: [(&str, AuditProfile); 4] = [
+    ("default", AuditProfile::Default),
+    ("write-request-bodies", AuditProfile::WriteRequestBodies),
+    ("all-request-bodies", AuditProfile::AllRequestBodies),
+    ("none", AuditProfile::None),
+];
+
+/// Ordered by how much is logged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum AuditProfile {
+    None,
+    Default,
+    WriteRequestBodies,
+    AllRequestBodies,
+}
+
+pub enum AuditPolicy {
+    Whole(Sourced<Json>),
+    Composed {
+        profile: Sourced<AuditProfile>,
+        groups: Vec<(String, Sourced<AuditProfile>)>,
+        rules: Vec<Value>,
+    },
+}
+
+pub struct Audit {
+    pub policy: AuditPolicy,
+    /// `None` is standard output.
+    pub path: Sourced<Option<NodePath>>,
+    pub max_age_days: Sourced<i32>,
+    pub max_files: Sourced<i32>,
+    pub max_size_mb: Sourced<i32>,
+    pub webhook: Option<Sourced<Json>>,
+}
+
+impl Audit {
+    pub(super) fn read(at: At<'_>) -> Self {
+        let profile = |at: At<'_>| at.choice_or(&PROFILES, AuditProfile::Default);
+        if let Some(policy) = at.get("policy").present() {
+            for part in [at.get("profile"), at.get("groups"), at.get("rules")] {
+                if part.is_set_by_user() {
+                    at.report.error(
+                        "conflict",
+                        &[part.key(), policy.key()],
+                        "`audit.policy` replaces this setting",
+                        "keep either the policy file or this",
+                    );
+                }
+            }
+        }
+        let composed = || AuditPolicy::Composed {
+            profile: profile(at.get("profile")),
+            groups: at
+                .get("groups")
+                .entries()
+                .map(|(group, at)| (group.to_string(), profile(at)))
+                .collect(),
+            rules: at
+                .get("rules")
+                .items()
+                .filter_map(At::value)
+                .cloned()
+                .collect(),
+        };
+        let path = at.get("path");
+        Self {
+            policy: at
+                .get("policy")
+                .parse_file(|text| object(text, "Policy"))
+                .map_or_else(composed, AuditPolicy::Whole),
+            path: if path.text().is_some_and(|path| *path == "-") {
+                path.origin().of(None)
+            } else {
+                path.need::<NodePath>().map(Some)
+            },
+            max_age_days: at.get("max-age-days").number(0..=i32::MAX),
+            max_files: at.get("max-files").number(0..=i32::MAX),
+            max_size_mb: at.get("max-size-mb").number(1..=i32::MAX),
+            webhook: at.get("webhook").parse_file(kubeconfig),
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! `[bootstrap]`.
+
+use std::sync::Arc;
+
+use serde_json::Value as Json;
+
+use super::reader::At;
+use crate::format::yaml;
+use crate::report::{Invalid, Sourced};
+use crate::spec::load::key::{Key, Scope, optional};
+use crate::spec::load::shape::Shape::{File, List, Named, Table};
+
+pub const SECTION: Key = optional(
+    "bootstrap",
+    Table(&[BOOTSTRAP]),
+    "What the control plane applies once it is ready.",
+)
+.scope(Scope::Cluster);
+
+const BOOTSTRAP: &[Key] = &[optional(
+    "manifests",
+    Named(&List(&File)),
+    "Files or glob patterns, applied in name order after the built-in manifests.",
+)];
+
+/// One of the user's files of objects. It is shipped as written.
+pub struct Manifest {
+    /// Sorts by the entry's name, then by the file's place in the entry.
+    pub name: String,
+    pub text: Sourced<Arc<[u8]>>,
+    pub objects: Vec<Json>,
+}
+
+pub(super) fn manifests(at: At<'_>) -> Vec<Manifest> {
+    let mut manifests = Vec::new();
+    for (name, patterns) in at.entries() {
+        let plain = name
+            .chars()
+            .all(|letter| letter.is_ascii_alphanumeric() || "-_.".contains(letter));
+        if !plain || !(1..=63).contains(&name.len()) {
+            let why = Invalid::new(
+                format!("{:?} cannot name a file", *name),
+                "use letters, digits, `-`, `_` and `.`",
+            );
+            at.report.invalid(name.origin, why);
+        }
+        let files = patterns
+            .items()
+            .filter_map(At::value)
+            .flat_map(|pattern| at.files.private_matches(pattern));
+        for (number, file) in (1..).zip(files) {
+            let read = file
+                .text()
+                .and_then(|text| Ok((objects(&file.name, &text)?, text)));
+            if let Some(Sourced {
+                value: (objects, text),
+                origin,
+            }) = at.accept(file.origin, read)
+            {
+                // `+` sorts before all that a name can hold.
+                let name = format!("{name}+{number:04}");
+                manifests.push(Manifest {
+                    name,
+                    text: origin.of(text.as_bytes().into()),
+                    objects,
+                });
+            }
+        }
+    }
+    // kubectl fails on a file of comments alone.
+    manifests.retain(|manifest| !manifest.objects.is_empty());
+    manifests
+}
+
+fn objects(file: &str, text: &str) -> Result<Vec<Json>, Invalid> {
+    let objects = yaml::read(text)
+        .map_err(|why| Invalid::new(format!("{file}: {why}"), "correct the file"))?;
+    let named =
+        |object: &Json| object["metadata"]["name"].is_string() || object["items"].is_array();
+    match objects.iter().position(|object| {
+        !(object["apiVersion"].is_string() && object["kind"].is_string() && named(object))
+    }) {
+        None => Ok(objects),
+        Some(index) => Err(Invalid::new(
+            format!("{file}: document {} is not a Kubernetes object", index + 1),
+            "each needs `apiVersion`, `kind` and `metadata.name`; render charts and kustomizations first",
+        )),
+    }
+}

@@ -1,0 +1,114 @@
+//! `[cluster]`.
+
+use std::sync::Arc;
+
+use super::local_proxy::LocalProxy;
+use super::machines::Machine;
+use super::reader::At;
+use crate::catalog::Catalog;
+use crate::model::{Endpoint, Version};
+use crate::report::{Origin, Sourced};
+use crate::spec::load::key::{Key, Scope, default, names, optional, required};
+use crate::spec::load::shape::Shape::{Choice, File, Table, Text};
+
+pub const SECTION: Key = required(
+    "cluster",
+    Table(&[CLUSTER]),
+    "It holds `name` and `kubernetes`.",
+)
+.scope(Scope::Cluster)
+.in_base();
+
+const CLUSTER: &[Key] = &[
+    required(
+        "name",
+        Text,
+        "Names the archives, and takes part in every key. It cannot change.",
+    ),
+    required(
+        "kubernetes",
+        Text,
+        "An exact version from 1.29.0 on, such as `1.34.3`.",
+    ),
+    optional(
+        "endpoint",
+        Text,
+        "`host[:port]` of the API. The default is the only control-plane node; the default port is `api-server.port`.",
+    ).private(),
+    default(
+        "domain",
+        Text,
+        r#""cluster.local""#,
+        "The DNS domain of Services.",
+    ),
+    default(
+        "api-access",
+        Choice(&names(&ACCESS)),
+        r#""direct""#,
+        "How nodes reach the API. `direct`: control-plane nodes use their own server, workers the endpoint. `prefer-local`: a loopback HAProxy on each node. `endpoint`: everything uses the endpoint.",
+    ),
+    optional(
+        "catalog",
+        File,
+        "The output of `kubebale catalog`, used in place of the built-in one.",
+    ),
+];
+
+/// `prefer-local` also takes the settings of its proxy.
+const ACCESS: [(&str, WithProxy); 3] = [
+    ("direct", |_| ApiAccess::Direct),
+    ("prefer-local", ApiAccess::PreferLocal),
+    ("endpoint", |_| ApiAccess::Endpoint),
+];
+
+type WithProxy = fn(LocalProxy) -> ApiAccess;
+
+#[derive(Clone, Copy)]
+pub enum ApiAccess {
+    Direct,
+    PreferLocal(LocalProxy),
+    Endpoint,
+}
+
+pub(super) fn api_access(root: At<'_>) -> Sourced<ApiAccess> {
+    let proxy = LocalProxy::read(root.get("local-proxy"));
+    let access = root
+        .get("cluster.api-access")
+        .choice_or(&ACCESS, ApiAccess::PreferLocal);
+    access.map(|with_proxy| with_proxy(proxy))
+}
+
+pub(super) fn catalog(at: At<'_>, version: Version) -> Arc<Catalog> {
+    let own = at.value().and_then(|value| at.files.public(value));
+    let own = own.and_then(|file| {
+        at.accept(
+            file.origin,
+            file.text().and_then(|text| Catalog::own(&text, version)),
+        )
+    });
+    own.map_or_else(|| Catalog::built_in(version.minor).clone(), |own| own.value)
+}
+
+/// `None` if there is no control-plane node.
+pub(super) fn endpoint(
+    root: At<'_>,
+    servers: &[&Machine],
+    port: u16,
+    access: ApiAccess,
+) -> Option<Sourced<Endpoint>> {
+    let at = root.get("cluster.endpoint");
+    let first_server = Endpoint::at(servers.first()?.node()?.address(), port);
+    if !at.is_absent() {
+        let given = at
+            .text()
+            .and_then(|text| at.accept(text.origin, Endpoint::parse(&text, port)));
+        return Some(given.unwrap_or(Origin::Rejected.of(first_server)));
+    }
+    if let Some(second) = servers.get(1)
+        && !matches!(access, ApiAccess::PreferLocal(_))
+    {
+        root.report.error("missing-key", &[root.get("cluster").key(), second.name.origin], "several control-plane nodes need an endpoint",
+"set `endpoint` to their load balancer in [cluster], or `api-access = \"prefer-local\"` to need none");
+    }
+    Some(Origin::Default.of(first_server))
+}

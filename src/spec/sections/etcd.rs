@@ -1,0 +1,111 @@
+//! `[etcd]`.
+
+use super::machines::Machine;
+use super::pki::key_pair;
+use super::reader::At;
+use super::tweaks::{POD, PROCESS};
+use crate::model::{Endpoint, NodePath};
+use crate::pki::{Certificate, KeyPair};
+use crate::report::{Invalid, Sourced};
+use crate::spec::load::Private;
+use crate::spec::load::key::{Key, Scope, TEXTS, default, optional, required, section};
+use crate::spec::load::shape::Shape::{File, Table, Text};
+
+pub const SECTION: Key = section("etcd", &[ETCD, PROCESS, POD], "etcd.");
+
+const ETCD: &[Key] = &[
+    default(
+        "data-dir",
+        Text,
+        r#""/var/lib/etcd""#,
+        "Where members keep their data.",
+    ),
+    optional(
+        "founders",
+        TEXTS,
+        "The nodes that start the etcd cluster. The default is the control-plane nodes of the first build.",
+    ).scope(Scope::Role),
+    optional(
+        "external",
+        Table(&[EXTERNAL_ETCD]),
+        "An existing etcd cluster, instead of a member on each control-plane node.",
+    ).scope(Scope::Role),
+];
+
+const EXTERNAL_ETCD: &[Key] = &[
+    required("endpoints", TEXTS, "The members' client URLs."),
+    required("ca", File, "The CA that signed their certificates."),
+    required("cert", File, "The API server's client certificate."),
+    required("key", File, "Its key."),
+];
+
+pub enum Etcd {
+    Stacked {
+        founders: Option<Vec<Sourced<String>>>,
+    },
+    External {
+        endpoints: Vec<Sourced<Endpoint>>,
+        ca: Private<String>,
+        client: Private<Box<Sourced<KeyPair>>>,
+    },
+}
+
+pub(super) fn data_dir(at: At<'_>) -> Sourced<NodePath> {
+    at.get("data-dir").need()
+}
+
+pub(super) fn read(at: At<'_>, servers: &[&Machine]) -> Etcd {
+    let Some(external) = at.get("external").present() else {
+        return stacked(at.get("founders"), servers);
+    };
+    for (name, unused) in at.entries() {
+        if *name != "external" && unused.is_set_by_user() {
+            let message = format!("`etcd.{name}` has no effect on an external etcd");
+            at.report.error(
+                "conflict",
+                &[unused.key(), external.key()],
+                message,
+                "remove it",
+            );
+        }
+    }
+    read_external(external)
+}
+
+fn stacked(founders: At<'_>, servers: &[&Machine]) -> Etcd {
+    let fix = "list control-plane nodes of this spec, at least one";
+    let names = founders.present().map(At::texts);
+    for name in names.iter().flatten() {
+        if !servers
+            .iter()
+            .any(|server| *server.name.value == name.value)
+        {
+            let why = Invalid::new(format!("{name} is not a control-plane node"), fix);
+            founders.report.invalid(name.origin, why);
+        }
+    }
+    if founders.items().next().is_none() {
+        founders.refuse("etcd needs a founder", fix);
+    }
+    Etcd::Stacked { founders: names }
+}
+
+fn read_external(at: At<'_>) -> Etcd {
+    let endpoints = at.get("endpoints");
+    if endpoints.items().next().is_none() {
+        endpoints.refuse(
+            "an external etcd needs an endpoint",
+            "list its members, as in \"https://10.0.0.5:2379\"",
+        );
+    }
+    let parse = |text: &Sourced<String>| at.accept(text.origin, Endpoint::parse(text, 2379));
+    let trusted = at.get("ca").parse_file(Certificate::all_from_pem);
+    let pem = trusted.map(|all| all.iter().map(Certificate::to_pem).collect());
+    Etcd::External {
+        endpoints: endpoints.texts().iter().filter_map(parse).collect(),
+        ca: pem.map_or(Private::Withheld, Private::Given),
+        client: key_pair(at)
+            .map(Box::new)
+            .map_or(Private::Withheld, Private::Given),
+    }
+}

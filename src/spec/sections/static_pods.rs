@@ -1,0 +1,43 @@
+//! `[static-pods]`.
+
+use super::reader::At;
+use super::users;
+use crate::model::Name;
+use crate::report::Sourced;
+use crate::spec::load::key::{Key, TEXTS, optional, required};
+use crate::spec::load::shape::Shape::{File, Named, Table};
+
+pub const SECTION: Key = optional(
+    "static-pods",
+    Named(&Table(&[STATIC_POD])),
+    "More static pods for each control-plane node.",
+);
+
+const STATIC_POD: &[Key] = &[
+    required("source", File, "A template of the Pod."),
+    optional(
+        "kubeconfig-groups",
+        TEXTS,
+        "Issues `/etc/kubernetes/<name>.conf` for the user `<name>` in these groups.",
+    ),
+];
+
+pub struct StaticPod {
+    pub name: Sourced<Name>,
+    pub template: Sourced<String>,
+    /// With groups, it gets a kubeconfig.
+    pub groups: Option<Vec<Sourced<String>>>,
+}
+
+pub(super) fn static_pods(at: At<'_>) -> Vec<StaticPod> {
+    let pod = |(name, at): (Sourced<&str>, At<'_>)| {
+        let name = at.accept(name.origin, name.parse());
+        let groups = at.get("kubeconfig-groups").present().map(users::groups);
+        Some(StaticPod {
+            template: at.get("source").parse_file(|text| Ok(text.to_owned()))?,
+            name: name?,
+            groups,
+        })
+    };
+    at.entries().filter_map(pod).collect()
+}

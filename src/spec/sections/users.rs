@@ -1,0 +1,73 @@
+//! `[users]`.
+
+use super::pki;
+use super::pki::Pki;
+use super::reader::At;
+use crate::model::Period;
+use crate::report::{Invalid, Sourced};
+use crate::spec::load::key::{Key, Scope, TEXTS, optional};
+use crate::spec::load::shape::Shape::{Named, Table, Text};
+
+pub const SECTION: Key = optional(
+    "users",
+    Named(&Table(&[USER])),
+    "People and programs that get a kubeconfig in the admin archive.",
+)
+.scope(Scope::Cluster);
+
+const USER: &[Key] = &[
+    optional("groups", TEXTS, "The user's groups."),
+    optional(
+        "validity",
+        Text,
+        "How long the user's certificate lasts. The default is `pki.cert-validity`.",
+    ),
+];
+
+pub struct User {
+    pub name: Sourced<String>,
+    pub groups: Vec<Sourced<String>>,
+    pub validity: Sourced<Period>,
+}
+
+pub(super) fn users(at: At<'_>, pki: &Pki) -> Vec<User> {
+    let user = |(name, at): (Sourced<&str>, At<'_>)| {
+        if !is_subject(&name) || name.contains('/') || name.starts_with('.') {
+            let fix = "it names a file too: use 1 to 128 printable characters, without `/` or a leading `.`";
+            at.report.invalid(
+                name.origin,
+                Invalid::new(format!("{:?} is not a user's name", *name), fix),
+            );
+        }
+        let validity = at
+            .get("validity")
+            .present()
+            .map_or(pki.cert_validity, pki::validity);
+        User {
+            name: name.map(str::to_owned),
+            groups: groups(at.get("groups")),
+            validity,
+        }
+    };
+    at.entries().map(user).collect()
+}
+
+fn is_subject(name: &str) -> bool {
+    (1..=128).contains(&name.len()) && !name.contains(char::is_control) && name.trim() == name
+}
+
+pub(super) fn groups(at: At<'_>) -> Vec<Sourced<String>> {
+    let groups: Vec<_> = at
+        .texts()
+        .into_iter()
+        .map(|group| group.map(|name| name.trim().to_owned()))
+        .collect();
+    for group in groups.iter().filter(|group| !is_subject(group)) {
+        let why = Invalid::new(
+            format!("{:?} is not a group's name", group.value),
+            "use 1 to 128 printable characters",
+        );
+        at.report.invalid(group.origin, why);
+    }
+    groups
+}
