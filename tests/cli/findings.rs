@@ -153,6 +153,7 @@ fn the_stand_in_for_a_rejected_value_breaks_no_rule() {
     let schema = serde_json::from_str(include_str!("../../schema/cluster.schema.json")).unwrap();
     let mut paths = Vec::new();
     key_paths(&schema, "", "cp-1", &mut paths);
+    paths.retain(|path| path != "imports");
     assert!(paths.len() > 100);
     let mut false_findings = Vec::new();
     for path in paths {

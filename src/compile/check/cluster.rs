@@ -63,7 +63,7 @@ pub fn endpoint(_: &Plan<'_>, judge: &Judge<'_>) {
         .find(|(_, node)| node.addresses.iter().any(|own| *own == address));
     let fix = "name a control-plane node or their load balancer";
     match owner {
-        _ if own_proxy => {}
+        _ if own_proxy || !cluster.roles_are_known => {}
         Some((machine, _)) if machine.platform.role == Role::Worker => {
             judge.suspect(
                 &[endpoint.origin],
@@ -122,7 +122,7 @@ pub fn even_members(_: &Plan<'_>, judge: &Judge<'_>) {
         .control_plane()
         .map(|(machine, _)| machine.name.origin)
         .collect();
-    if judge.cluster.has_stacked_etcd() && members.len() % 2 == 0 {
+    if judge.cluster.has_stacked_etcd() && judge.cluster.roles_are_known && members.len() % 2 == 0 {
         let message = format!(
             "{} etcd members survive no more failures than {}",
             members.len(),
@@ -142,7 +142,7 @@ pub fn no_founder(plan: &Plan<'_>, judge: &Judge<'_>) {
         .lock
         .etcd
         .as_ref()
-        .filter(|_| judge.cluster.has_stacked_etcd())
+        .filter(|_| judge.cluster.has_stacked_etcd() && judge.cluster.roles_are_known)
     else {
         return;
     };

@@ -1,12 +1,14 @@
 //! `[etcd]`.
 
+use std::net::Ipv4Addr;
+
 use super::machines::Machine;
 use super::pki::key_pair;
 use super::reader::At;
 use super::tweaks::{POD, PROCESS};
 use crate::model::{Endpoint, NodePath};
 use crate::pki::{Certificate, KeyPair};
-use crate::report::{Invalid, Sourced};
+use crate::report::{Invalid, Origin, Sourced};
 use crate::spec::load::Private;
 use crate::spec::load::key::{Key, Scope, TEXTS, default, optional, required, section};
 use crate::spec::load::shape::Shape::{File, Table, Text};
@@ -87,7 +89,10 @@ fn stacked(founders: At<'_>, servers: &[&Machine]) -> Etcd {
     if founders.items().next().is_none() {
         founders.refuse("etcd needs a founder", fix);
     }
-    Etcd::Stacked { founders: names }
+    let is_whole = !founders.items().any(At::is_rejected);
+    Etcd::Stacked {
+        founders: names.filter(|_| is_whole),
+    }
 }
 
 fn read_external(at: At<'_>) -> Etcd {
@@ -99,10 +104,15 @@ fn read_external(at: At<'_>) -> Etcd {
         );
     }
     let parse = |text: &Sourced<String>| at.accept(text.origin, Endpoint::parse(text, 2379));
+    let mut members: Vec<_> = endpoints.texts().iter().filter_map(parse).collect();
+    if members.is_empty() {
+        let stand_in = Endpoint::at(Ipv4Addr::LOCALHOST.into(), 2379);
+        members.push(Origin::Rejected.of(stand_in));
+    }
     let trusted = at.get("ca").parse_file(Certificate::all_from_pem);
     let pem = trusted.map(|all| all.iter().map(Certificate::to_pem).collect());
     Etcd::External {
-        endpoints: endpoints.texts().iter().filter_map(parse).collect(),
+        endpoints: members,
         ca: pem.map_or(Private::Withheld, Private::Given),
         client: key_pair(at)
             .map(Box::new)

@@ -203,11 +203,7 @@ pub(super) fn read(root: At<'_>, overlays: &mut Overlays<'_>) -> Vec<Machine> {
             settings: overlays.settings(role, Some(&name)),
         });
     }
-    let nodes = root.get("nodes");
-    let roles_known = nodes
-        .entries()
-        .all(|(_, node)| node.get("role").present().is_some());
-    if roles_known
+    if roles_are_known(root)
         && !machines
             .iter()
             .any(|machine| machine.control_plane().is_some())
@@ -216,9 +212,14 @@ pub(super) fn read(root: At<'_>, overlays: &mut Overlays<'_>) -> Vec<Machine> {
             "the cluster has no control-plane node",
             "give a node `role = \"control-plane\"`",
         );
-        root.report.invalid(nodes.key(), why);
+        root.report.invalid(root.get("nodes").key(), why);
     }
     machines
+}
+
+pub(super) fn roles_are_known(root: At<'_>) -> bool {
+    let mut nodes = root.get("nodes").entries();
+    nodes.all(|(_, node)| node.get("role").present().is_some())
 }
 
 fn node(at: At<'_>) -> Node {

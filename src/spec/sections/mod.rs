@@ -80,6 +80,8 @@ pub struct Cluster {
     pub machines: Vec<Machine>,
     /// Indexes into `machines`. Never empty.
     control_plane: Vec<usize>,
+    /// `false` if a node's role was rejected, so that `control_plane` may lack it.
+    pub roles_are_known: bool,
     /// The settings of each role as a whole, without overlays that choose nodes.
     role_settings: BTreeMap<Role, Arc<Settings>>,
     pub overlays: Vec<Overlay>,
@@ -226,6 +228,7 @@ pub fn resolve(layers: &Layers, files: &Attachments<'_>, report: &Report) -> Opt
         api_services: api_services::api_services(root.get("api-services")),
         payload: Payload::read(root.get("payload")),
         allow: root.get("allow").texts(),
+        roles_are_known: machines::roles_are_known(root),
         endpoint: endpoint?,
         overlays: overlays.all,
         version,
