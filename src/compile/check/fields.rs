@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
 use super::Judge;
-use super::values::duration;
+use super::go_syntax::duration;
 use crate::catalog::{Catalog, FieldType};
 use crate::compile::plan::MachinePlan;
 use crate::spec::{Data, Value};

@@ -1,7 +1,7 @@
 //! Rules on values with which the kubelet exits, or stops following the cluster.
 
 use super::Judge;
-use super::values::{duration, truth};
+use super::go_syntax::{duration, truth};
 use crate::compile::plan::MachinePlan;
 use crate::model::Component::Kubelet;
 use crate::report::{Origin, Sourced, suggestion};

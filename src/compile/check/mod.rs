@@ -2,17 +2,25 @@
 //! rules as the user's input, and a value meets them by whatever key it was set.
 
 mod admission;
+mod agreement;
 mod audit;
 mod cluster;
-mod combinations;
+mod companions;
+mod conflicts;
 mod containerd;
+mod contradictions;
 mod expiry;
 mod fields;
 mod files;
+mod gates;
+mod go_syntax;
 mod imported;
 mod kubelet;
 mod names;
-mod network;
+mod node_masks;
+mod ports;
+mod probes;
+mod ranges;
 mod security;
 mod serving;
 mod table;

@@ -1,8 +1,8 @@
 //! Rules on settings that weaken the cluster, or give a secret away.
 
 use super::Judge;
+use super::go_syntax::truth;
 use super::kubelet::setting;
-use super::values::truth;
 use crate::compile::plan::{MachinePlan, Plan, Process};
 use crate::model::Component::{ApiServer, ControllerManager, Etcd, Kubelet};
 use crate::report::Origin;

@@ -2,8 +2,9 @@
 
 use super::Check::{self, EachMachine, Once};
 use super::{
-    Rule, admission, audit, cluster, combinations, containerd, expiry, fields, files, imported,
-    kubelet, names, network, security, serving, values,
+    Rule, admission, agreement, audit, cluster, companions, conflicts, containerd, contradictions,
+    expiry, fields, files, gates, imported, kubelet, names, node_masks, ports, probes, ranges,
+    security, serving, values,
 };
 use crate::report::Severity;
 
@@ -93,22 +94,22 @@ pub const RULES: &[Rule] = &[
     ),
     error(
         "flag-missing",
-        EachMachine(combinations::companions),
+        EachMachine(companions::missing),
         "A flag that a component, or another flag or plugin, cannot do without.",
     ),
     error(
         "flag-conflict",
-        EachMachine(combinations::conflicts),
+        EachMachine(conflicts::within_a_program),
         "Flags that exclude each other, and requests above their limits.",
     ),
     error(
         "flag-contradicts-spec",
-        EachMachine(network::contradictions),
+        EachMachine(contradictions::flags),
         "A raw port, range, address or name that the certificates and kubeconfigs do not follow.",
     ),
     error(
         "servers-disagree",
-        Once(combinations::agreement),
+        Once(agreement::api_servers),
         "API servers that would not read each other's data or tokens.",
     ),
     warning(
@@ -118,22 +119,22 @@ pub const RULES: &[Rule] = &[
     ),
     error(
         "needed-gate",
-        EachMachine(names::needed_gates),
+        EachMachine(gates::needed_gates),
         "A gate that is off while a setting needs it.",
     ),
     error(
         "unknown-gate",
-        EachMachine(names::gates),
+        EachMachine(gates::gates),
         "A feature gate that the component lacks in this version.",
     ),
     error(
         "locked-gate",
-        EachMachine(names::locked_gates),
+        EachMachine(gates::locked_gates),
         "A gate set against its lock.",
     ),
     error(
         "gate-dependency",
-        EachMachine(names::gate_dependencies),
+        EachMachine(gates::gate_dependencies),
         "A gate that is on while one that it needs is off.",
     ),
     error(
@@ -183,7 +184,7 @@ pub const RULES: &[Rule] = &[
     ),
     error(
         "probes-locked-out",
-        EachMachine(combinations::probes),
+        EachMachine(probes::admitted),
         "Settings under which anonymous health probes fail.",
     ),
     warning(
@@ -208,32 +209,32 @@ pub const RULES: &[Rule] = &[
     ),
     error(
         "network-overlap",
-        EachMachine(network::overlap),
+        EachMachine(ranges::overlap),
         "Pod and service ranges that overlap.",
     ),
     error(
         "address-in-cluster-range",
-        EachMachine(network::address_in_range),
+        EachMachine(ranges::address_in_range),
         "A node or endpoint inside the pod or service range.",
     ),
     error(
         "ip-family",
-        EachMachine(network::families),
+        EachMachine(ranges::families),
         "Ranges and addresses whose families, or first families, differ.",
     ),
     error(
         "node-mask",
-        EachMachine(network::node_masks),
+        EachMachine(node_masks::fit),
         "A node mask that does not fit the pod range, or leaves too few parts.",
     ),
     error(
         "service-range-size",
-        EachMachine(network::service_size),
+        EachMachine(ranges::service_size),
         "A service range that is too large for this version, or too small for DNS.",
     ),
     error(
         "port-collision",
-        EachMachine(network::ports),
+        EachMachine(ports::clashes),
         "Two components on one port, or one among the node ports.",
     ),
     error(

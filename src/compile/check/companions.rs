@@ -1,0 +1,157 @@
+//! The rule on flags that must be there, by themselves or beside another.
+
+use super::Judge;
+use super::go_syntax::truth;
+use crate::compile::plan::{MachinePlan, Process};
+use crate::model::Component;
+use crate::model::Component::{ApiServer, ControllerManager, Etcd, Kubelet, Scheduler};
+
+/// Flags without which a component cannot do its job here.
+const REQUIRED: &[(Component, &[&str])] = &[
+    (
+        ApiServer,
+        &[
+            "etcd-servers",
+            "etcd-cafile",
+            "etcd-certfile",
+            "client-ca-file",
+            "tls-cert-file",
+            "service-account-issuer",
+        ],
+    ),
+    (ControllerManager, &["kubeconfig"]),
+    (Kubelet, &["config", "kubeconfig"]),
+    (
+        Etcd,
+        &[
+            "data-dir",
+            "listen-client-urls",
+            "advertise-client-urls",
+            "cert-file",
+        ],
+    ),
+];
+
+/// With the first flag, the second must be there too.
+const COMPANIONS: &[(&str, &str)] = &[
+    ("tls-cert-file", "tls-private-key-file"),
+    ("tls-private-key-file", "tls-cert-file"),
+    ("etcd-certfile", "etcd-keyfile"),
+    ("kubelet-client-certificate", "kubelet-client-key"),
+    ("kubelet-client-key", "kubelet-client-certificate"),
+    ("proxy-client-cert-file", "proxy-client-key-file"),
+    ("proxy-client-key-file", "proxy-client-cert-file"),
+    ("cluster-signing-cert-file", "cluster-signing-key-file"),
+    ("cert-file", "key-file"),
+    ("peer-cert-file", "peer-key-file"),
+    ("oidc-issuer-url", "oidc-client-id"),
+    ("oidc-client-id", "oidc-issuer-url"),
+    ("audit-log-path", "audit-policy-file"),
+    ("audit-webhook-config-file", "audit-policy-file"),
+    (
+        "encryption-provider-config-automatic-reload",
+        "encryption-provider-config",
+    ),
+    ("allocate-node-cidrs", "cluster-cidr"),
+    (
+        "image-credential-provider-config",
+        "image-credential-provider-bin-dir",
+    ),
+    ("peer-advertise-ip", "peer-advertise-port"),
+];
+
+/// An authorization mode, and the flag that configures it.
+const MODE_FILES: [(&str, &str); 2] = [
+    ("Webhook", "authorization-webhook-config-file"),
+    ("ABAC", "authorization-policy-file"),
+];
+
+pub fn missing(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+    for (&component, process) in &plan.processes {
+        required(component, process, judge);
+        pairs(component, process, judge);
+        authorization_modes(component, process, judge);
+    }
+    if let Some(server) = plan.get(ApiServer) {
+        needed_by_the_cluster(server, judge);
+    }
+}
+
+fn required(component: Component, process: &Process, judge: &Judge<'_>) {
+    let mut flags: Vec<&str> = Vec::new();
+    for (owner, own) in REQUIRED {
+        if *owner == component {
+            flags.extend(*own);
+        }
+    }
+    if component == ApiServer && !process.has("service-account-signing-endpoint") {
+        flags.extend([
+            "service-account-key-file",
+            "service-account-signing-key-file",
+        ]);
+    }
+    if component == Scheduler && !process.has("config") {
+        flags.push("kubeconfig");
+    }
+    for flag in flags {
+        if !process.has(flag) {
+            let message = format!("{} needs --{flag}", component.program());
+            judge.found(&[process.blame(flag)], message, format!("give it --{flag}"));
+        }
+    }
+}
+
+fn pairs(component: Component, process: &Process, judge: &Judge<'_>) {
+    for (flag, needed) in COMPANIONS {
+        // The kubelet's file may hold the other half of a pair.
+        let may_be_in_file = component == Kubelet && flag.starts_with("tls-");
+        if is_set(process, flag) && !process.has(needed) && !may_be_in_file {
+            let origins = [process.blame(flag), process.blame(needed)];
+            let message = format!("{} needs --{needed} with --{flag}", component.program());
+            judge.found(&origins, message, format!("give it --{needed}"));
+        }
+    }
+}
+
+fn authorization_modes(component: Component, process: &Process, judge: &Judge<'_>) {
+    const MODES: &str = "authorization-mode";
+    for (mode, flag) in MODE_FILES {
+        let has_mode = process.items(MODES).any(|item| item.value == mode);
+        if component == ApiServer && has_mode && !process.has(flag) {
+            let message = format!("{} needs --{flag} for the mode {mode}", component.program());
+            judge.found(
+                &[process.blame(MODES)],
+                message,
+                format!("give it --{flag}"),
+            );
+        } else if !has_mode && process.has(flag) && !process.has("authorization-config") {
+            let message = format!("--{flag} needs the mode {mode}");
+            judge.found(
+                &[process.blame(flag)],
+                message,
+                "add it to --authorization-mode",
+            );
+        }
+    }
+}
+
+fn needed_by_the_cluster(server: &Process, judge: &Judge<'_>) {
+    let need = |flag: &str, user: &str| {
+        if !is_set(server, flag) {
+            let message = format!("kube-apiserver needs --{flag} for {user}");
+            judge.found(&[server.blame(flag)], message, "leave it on");
+        }
+    };
+    if judge.cluster.pools().next().is_some() {
+        need("enable-bootstrap-token-auth", "pools");
+    }
+    if judge.cluster.network.kube_proxy.is_some() {
+        need("allow-privileged", "kube-proxy");
+    }
+}
+
+fn is_set(process: &Process, flag: &str) -> bool {
+    process
+        .value(flag)
+        .is_some_and(|value| !value.is_empty() && truth(&value) != Some(false))
+}
