@@ -1,6 +1,6 @@
 //! `[etcd]`.
 
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use super::machines::Machine;
 use super::pki::key_pair;
@@ -106,7 +106,7 @@ fn read_external(at: At<'_>) -> Etcd {
     let parse = |text: &Sourced<String>| at.accept(text.origin, Endpoint::parse(text, 2379));
     let mut members: Vec<_> = endpoints.texts().iter().filter_map(parse).collect();
     if members.is_empty() {
-        let stand_in = Endpoint::at(Ipv4Addr::LOCALHOST.into(), 2379);
+        let stand_in = Endpoint::at(IpAddr::V4(Ipv4Addr::LOCALHOST), 2379);
         members.push(Origin::Rejected.of(stand_in));
     }
     let trusted = at.get("ca").parse_file(Certificate::all_from_pem);

@@ -267,3 +267,28 @@ impl<'a> At<'a> {
         )
     }
 }
+
+#[cfg(all(test, debug_assertions))]
+mod tests {
+    use super::*;
+    use crate::spec::{Audience, keys};
+
+    fn read_empty_spec(read: impl FnOnce(At<'_>)) {
+        let tree = Value::empty();
+        let report = Report::default();
+        let files = Attachments::new(Audience::Private, &report);
+        read(At::new(&tree, keys::SPEC, &report, &files));
+    }
+
+    #[test]
+    #[should_panic(expected = "no row declares the key `max-fiels`")]
+    fn an_undeclared_key_cannot_be_read() {
+        read_empty_spec(|root| assert!(root.get("audit.max-fiels").is_absent()));
+    }
+
+    #[test]
+    #[should_panic(expected = "declared as a whole number")]
+    fn a_key_cannot_be_read_as_another_shape() {
+        read_empty_spec(|root| assert!(!root.get("audit.max-files").truth()));
+    }
+}
