@@ -2,20 +2,16 @@
 //! It is not guided by coverage, so it starts from valid inputs and edits them a little.
 
 use std::io::{Read, Write};
-use std::path::Path;
 
 use proptest::prelude::RngExt;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 
 use crate::bundle::Bundle;
-use crate::compile::issue::Keyring;
-use crate::compile::plan::{self, Context};
-use crate::compile::{check, outputs};
+use crate::compile::{Findings, Loaded, Refusal, SpecOptions};
 use crate::model::{Index, Manifest};
 use crate::pack::Archive;
 use crate::pki::RootSecret;
-use crate::report::{self, Report, Sources};
-use crate::spec::{self, Attachments, Audience};
+use crate::spec::Audience;
 use crate::store::{Lock, Secrets};
 
 const SPEC: &str = include_str!("../bundles/single-node/cluster.toml");
@@ -107,52 +103,38 @@ fn fuzz(name: &str, seeds: &[Vec<u8>], read: impl Fn(&[u8]) -> bool) {
 
 /// The whole pipeline up to the first machine's archive, which comes back with the lock.
 fn build(spec: &str, lock: Option<Lock>) -> Option<(Archive, Lock)> {
-    let (mut sources, report, now) = (
-        Sources::default(),
-        Report::default(),
-        jiff::Timestamp::from_second(1_800_000_000).ok()?,
-    );
-    let layers = spec::load_text(
-        Path::new("/nonexistent/cluster.toml"),
-        spec.into(),
-        &[],
-        &mut sources,
-        &report,
-    );
-    let cluster = layers.and_then(|layers| {
-        spec::resolve(
-            &layers,
-            &Attachments::new(Audience::Private, &report),
-            &report,
-        )
-    });
-    let built = cluster.and_then(|cluster| {
-        let mut secrets = Secrets::default();
-        let root = secrets.add(RootSecret::random().ok()?);
-        let mut lock = lock.unwrap_or_else(|| Lock::new(&cluster, root.clone(), now));
-        lock.root.id = root;
-        lock.follow(&cluster, now);
-        let context = Context {
-            cluster: &cluster,
-            lock: &lock,
-            recorded: None,
-            report: &report,
-        };
-        let plan = plan::plan(&context);
-        check::run(&plan, now, Audience::Private);
-        let keyring =
-            (!report.has_errors()).then(|| Keyring::new(&cluster, &lock, &secrets).ok())??;
-        Some((
-            outputs::machine(plan.machines.first()?, &keyring).ok()?,
-            lock.clone(),
-        ))
-    });
-    let findings = report.take();
-    drop((
-        report::to_text(&findings, &sources, false),
-        report::to_json(&findings, &sources),
-    ));
-    built
+    let options = SpecOptions {
+        path: "/nonexistent/cluster.toml".into(),
+        set: Vec::new(),
+        now: jiff::Timestamp::from_second(1_800_000_000).unwrap(),
+    };
+    let refused = |refusal: &Refusal| show(&refusal.findings);
+    let loaded = Loaded::from_text(spec.into(), &options, Audience::Private)
+        .inspect_err(refused)
+        .ok()?;
+    let mut secrets = Secrets::default();
+    let root = secrets.add(RootSecret::random().unwrap());
+    let locks = match lock {
+        Some(mut lock) => {
+            lock.root.id = root;
+            loaded.follow(lock)
+        }
+        None => loaded.first_lock(root),
+    };
+    let checked = loaded
+        .check_without_payload(&locks)
+        .inspect_err(refused)
+        .ok()?;
+    show(checked.warnings());
+    let built = checked.issue(&secrets).ok()?;
+    let (archive, _) = built.machine(&loaded.cluster.machines.first()?.name).ok()?;
+    Some((archive, locks.current.clone()))
+}
+
+/// Showing a finding cuts its source's text, which must not panic either.
+fn show(findings: &Findings) {
+    findings.to_text(false);
+    serde_json::to_value(findings).unwrap();
 }
 
 fn text(bytes: &[u8]) -> String {

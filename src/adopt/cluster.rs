@@ -19,8 +19,9 @@ pub struct Facts {
 }
 
 pub fn carry(draft: &mut Draft, config: &mut Fields, pki: &str) -> Result<Facts> {
-    let version = config.text("kubernetesVersion").unwrap_or_default();
-    let version = version.trim_start_matches('v').parse::<Version>().ok().context(
+    let version = config.text("kubernetesVersion");
+    let version = version.and_then(|text| text.trim_start_matches('v').parse::<Version>().ok());
+    let version = version.context(
         "kubernetesVersion is not an exact version from 1.29.0 on: set it to the one that runs, as in v1.34.3",
     )?;
     draft.set(&["cluster", "kubernetes"], version.to_string());

@@ -49,8 +49,9 @@ impl Documents {
             if !found.is_empty() {
                 bail!("there is more than one {kind}: keep the one that is in use");
             }
-            let version = fields.text("apiVersion").unwrap_or_default();
-            if fields.text("kind").is_some() && !versions.contains(&&*version) {
+            let version = fields.text("apiVersion");
+            let is_known = version.is_some_and(|version| versions.contains(&&*version));
+            if fields.text("kind").is_some() && !is_known {
                 bail!(
                     "the {kind} is not {}: convert it with `kubeadm config migrate`",
                     versions.join(" or ")

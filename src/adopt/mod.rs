@@ -20,9 +20,9 @@ pub struct Known {
     /// Control-plane nodes that the user names.
     pub nodes: Vec<(String, IpAddr)>,
     /// `apiserver.crt`, in PEM.
-    pub api_server_certificate: String,
+    pub api_server_certificate: Option<String>,
     /// `etcd/peer.crt`, in PEM.
-    pub etcd_peer_certificate: String,
+    pub etcd_peer_certificate: Option<String>,
 }
 
 /// Where a file of the old cluster is.

@@ -106,7 +106,12 @@ fn registration(draft: &mut Draft, init: &mut Fields, name: &str) {
 
 /// The name and address that kubeadm put into this node's certificates.
 fn certified(known: &Known, cluster: &Fields) -> (Option<String>, Option<IpAddr>) {
-    let read = |pem: &str| Certificate::all_from_pem(pem).ok()?.into_iter().next();
+    let read = |pem: &Option<String>| {
+        Certificate::all_from_pem(pem.as_ref()?)
+            .ok()?
+            .into_iter()
+            .next()
+    };
     let (server, peer) = (
         read(&known.api_server_certificate),
         read(&known.etcd_peer_certificate),

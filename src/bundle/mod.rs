@@ -1,13 +1,21 @@
 //! Finished archives, read back. An archive is untrusted input.
 
 mod certificates;
-
+mod export;
+mod graph;
+mod inspect;
 pub mod integrity;
 mod read;
+mod sign;
 pub mod signature;
 mod signers;
 mod sums;
-pub mod user_data;
+mod user_data;
+mod verify;
 
+pub use export::{Delivery, ExportOptions, Exported, UserDataFormat, export};
+pub use inspect::{InspectedOutput, Inspection, inspect};
 pub use read::Bundle;
+pub use sign::{Signed, sign};
 pub use sums::Sums;
+pub use verify::{Verified, VerifyOptions, verify};

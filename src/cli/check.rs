@@ -1,11 +1,9 @@
 use anyhow::Result;
-use serde_json::json;
 
-use super::console::Console;
-use super::spec::{Spec, SpecArgs};
-use crate::compile::payload::{Demand, Payloads};
-use crate::pki::RootId;
-use crate::spec::Audience;
+use super::console::{Console, Outcome};
+use super::spec::SpecArgs;
+use crate::compile::{self, Passed};
+use crate::report::Severity;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -17,15 +15,19 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, console: &Console) -> Result<()> {
-    let spec = Spec::load(&args.spec, Audience::Private, console)?;
-    let locks = spec.locks(spec.project.read_lock()?, RootId::default());
-    let context = spec.context(&locks);
-    Payloads::gather(&spec.plan(&context), Demand::Local, |_| true);
-    let warnings = spec.judge(args.strict)?;
-    let text = format!(
-        "{}: no errors, {} warning(s)\n",
-        spec.project.spec.display(),
-        warnings.len()
-    );
-    console.verdict(true, &text, json!({ "findings": warnings }))
+    console.show(&compile::check_spec(
+        &args.spec.options(),
+        args.strict,
+        console,
+    )?)
+}
+
+impl Outcome for Passed {
+    fn text(&self) -> String {
+        let warnings = self.findings.count(Severity::Warning);
+        format!(
+            "{}: no errors, {warnings} warning(s)\n",
+            self.spec.display()
+        )
+    }
 }

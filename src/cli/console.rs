@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::{Value as Json, json};
 
+use crate::compile::{Findings, Observer, Refusal, Unit};
 use crate::report::hide_passwords;
 
 /// A failure that the user has been told about already.
@@ -76,18 +77,48 @@ impl Console {
         self.tell(format!("warning: {text}"));
     }
 
-    pub fn fail(&self, error: &anyhow::Error) {
-        let message = hide_passwords(&format!("{error:#}"));
-        self.tell(format!("error: {message}"));
-        drop(self.result("", &json!({ "ok": false, "error": message })));
+    /// Shows an outcome while standard output is taken by a secret.
+    pub fn show_aside(&self, outcome: &impl Outcome) {
+        self.tell(outcome.text().trim_end());
     }
 
-    pub fn has_colour(&self) -> bool {
+    pub fn fail(&self, error: &anyhow::Error) {
+        let facts = if let Some(refusal) = error.downcast_ref::<Refusal>() {
+            if !self.json {
+                let findings = refusal.findings.to_text(self.has_colour());
+                self.tell(format!("{findings}{refusal}"));
+            }
+            json!({ "ok": false, "findings": refusal.findings })
+        } else {
+            let message = hide_passwords(&format!("{error:#}"));
+            self.tell(format!("error: {message}"));
+            json!({ "ok": false, "error": message })
+        };
+        drop(self.result("", &facts));
+    }
+
+    fn has_colour(&self) -> bool {
         io::stderr().is_terminal() && crate::sys::environment::variable("NO_COLOR").is_none()
+    }
+}
+
+impl Observer for Console {
+    fn note(&self, text: &str) {
+        self.tell(text);
+    }
+
+    fn warning(&self, text: &str) {
+        self.warn(text);
+    }
+
+    fn findings(&self, findings: &Findings) {
+        if !findings.is_empty() && !self.json {
+            self.tell(findings.to_text(self.has_colour()).trim_end());
+        }
     }
 
     /// A bar on a terminal, for work of more than a moment.
-    pub fn progress(&self, what: &str, total: u64, unit: Unit) -> ProgressBar {
+    fn progress(&self, what: &str, total: u64, unit: Unit) -> ProgressBar {
         let (least, counts) = match unit {
             Unit::Bytes => (8 << 20, "{bytes}/{total_bytes}"),
             Unit::Items => (200, "{pos}/{len}"),
@@ -103,10 +134,9 @@ impl Console {
     }
 }
 
-#[derive(Clone, Copy)]
-pub enum Unit {
-    Bytes,
-    Items,
+/// An archive's words must not drive the terminal.
+pub fn printable(text: &str) -> String {
+    text.replace(char::is_control, "?")
 }
 
 /// Rows in aligned columns.

@@ -1,11 +1,8 @@
 use anyhow::Result;
-use serde_json::{Value as Json, json};
 
-use super::console::{Console, table};
-use super::spec::{Spec, SpecArgs};
-use crate::model::ImageRef;
-use crate::pki::RootId;
-use crate::spec::Audience;
+use super::console::{Console, Outcome, table};
+use super::spec::SpecArgs;
+use crate::compile::{self, ImageList};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -14,39 +11,12 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, console: &Console) -> Result<()> {
-    let spec = Spec::load(&args.spec, Audience::Private, console)?;
-    let locks = spec.locks(spec.project.read_lock()?, RootId::default());
-    let context = spec.context(&locks);
-    let in_use = spec.plan(&context).images();
-    spec.judge(false)?;
+    console.show(&compile::list_images(&args.spec.options(), console)?)
+}
 
-    let mut rows: Vec<[String; 2]> = in_use
-        .iter()
-        .map(|image| [&image.names.upstream, &image.names.on_node].map(ToString::to_string))
-        .collect();
-    for (reference, platform) in spec
-        .cluster
-        .payload
-        .references
-        .iter()
-        .flat_map(|reference| {
-            spec.cluster
-                .platforms()
-                .into_iter()
-                .map(move |platform| (reference, platform))
-        })
-    {
-        let name = reference
-            .expand(platform.arch, *spec.cluster.version)
-            .parse::<ImageRef>()?
-            .to_string();
-        if !rows.iter().any(|[_, on_node]| *on_node == name) {
-            rows.push([name.clone(), name]);
-        }
+impl Outcome for ImageList {
+    fn text(&self) -> String {
+        let images = self.images.iter();
+        table(images.map(|image| [image.upstream.clone(), image.name.clone()]))
     }
-    let images: Json = rows
-        .iter()
-        .map(|[upstream, on_node]| json!({ "upstream": upstream, "name": on_node }))
-        .collect();
-    console.verdict(true, &table(rows), json!({ "images": images }))
 }

@@ -15,7 +15,6 @@ mod firstboot;
 mod images;
 mod init;
 mod inspect;
-mod recorded;
 mod reference;
 mod render;
 mod sign;

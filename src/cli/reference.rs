@@ -20,7 +20,7 @@ pub struct SchemaArgs {
 pub fn schema(args: &SchemaArgs, console: &Console) -> Result<()> {
     console.print(match (args.markdown, args.rules) {
         (true, _) => reference::markdown(),
-        (_, true) => crate::compile::check::markdown(),
+        (_, true) => crate::compile::rules_markdown(),
         _ => format!("{:#}\n", reference::json_schema()),
     })
 }

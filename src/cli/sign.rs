@@ -1,12 +1,9 @@
 use std::path::PathBuf;
 
-use anyhow::{Result, bail, ensure};
-use serde_json::json;
+use anyhow::Result;
 
-use super::console::Console;
-use crate::bundle::integrity::examine;
-use crate::bundle::signature::{self, SIGNATURE};
-use crate::sys::disk::FolderLock;
+use super::console::{Console, Outcome};
+use crate::bundle::{self, Signed};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -18,26 +15,11 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, console: &Console) -> Result<()> {
-    let folder = &args.result;
-    ensure!(
-        folder.is_dir(),
-        "{} is not a folder: name one that `kubebale build` wrote",
-        folder.display()
-    );
-    let _held = FolderLock::wait_for(folder)?;
-    let examined = examine(folder, &mut |_| {});
-    let (Some(sums), []) = (&examined.sums, &examined.faults[..]) else {
-        bail!(
-            "{} does not match its sums, so it was not signed:\n  {}",
-            folder.display(),
-            examined.faults.join("\n  ")
-        );
-    };
-    let fingerprint = signature::sign(folder, sums, &args.key)?;
-    let path = folder.join(SIGNATURE).display().to_string();
-    console.verdict(
-        true,
-        &format!("Wrote {path} with {fingerprint}\n"),
-        json!({ "signature": path, "key": fingerprint }),
-    )
+    console.show(&bundle::sign(&args.result, &args.key)?)
+}
+
+impl Outcome for Signed {
+    fn text(&self) -> String {
+        format!("Wrote {} with {}\n", self.signature, self.key)
+    }
 }

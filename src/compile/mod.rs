@@ -1,8 +1,23 @@
-//! From a spec to archives: plan, check, issue, render.
+//! From a spec to archives. Types carry the stages: [`Loaded`], then [`Checked`], then [`Built`].
+//! Planning, issuing and rendering are private, so nothing can render a plan that was not checked.
 
-pub mod check;
-pub mod issue;
-pub mod outputs;
+mod check;
+mod explain;
+mod findings;
+mod issue;
+mod loaded;
+mod observer;
+mod outputs;
 pub mod payload;
-pub mod plan;
-pub mod render;
+mod plan;
+mod queries;
+mod render;
+mod stages;
+
+pub use check::markdown as rules_markdown;
+pub use explain::{ExplainOptions, Explanation, explain};
+pub use findings::{Findings, Refusal};
+pub use loaded::{Loaded, Locks, SpecOptions};
+pub use observer::{Observer, Unit};
+pub use queries::{ImageList, Passed, check_spec, list_images};
+pub use stages::{Built, Checked};

@@ -73,7 +73,7 @@ pub fn admin(plan: &Plan<'_>, keyring: &Keyring<'_>) -> Result<Archive> {
 }
 
 fn secret_manifest(
-    context: &Context<'_>,
+    context: Context<'_>,
     kind: Kind,
     output: String,
     issuer: &Issuer<'_>,

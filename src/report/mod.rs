@@ -106,10 +106,9 @@ impl Report {
             .any(|found| found.origins == [origin])
     }
 
-    pub fn take(&self) -> Vec<Finding> {
-        std::mem::take(&mut *self.0.lock().unwrap_or_else(PoisonError::into_inner))
-            .into_iter()
-            .collect()
+    pub fn findings(&self) -> Vec<Finding> {
+        let findings = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        findings.iter().cloned().collect()
     }
 }
 

@@ -17,7 +17,7 @@ pub struct Inputs {
     pub images: BTreeMap<String, ImagePin>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ImagePin {
     /// The upstream name.
@@ -41,27 +41,4 @@ impl Inputs {
     pub fn is_empty(&self) -> bool {
         self.binaries.is_empty() && self.images.is_empty()
     }
-
-    /// How `new` differs, in words.
-    pub fn changes(&self, new: &Self) -> Vec<String> {
-        [
-            changes(&self.binaries, &new.binaries),
-            changes(&self.images, &new.images),
-        ]
-        .concat()
-    }
-}
-
-fn changes<T: PartialEq>(old: &BTreeMap<String, T>, new: &BTreeMap<String, T>) -> Vec<String> {
-    let pinned = new
-        .iter()
-        .filter(|(name, pin)| old.get(*name) != Some(pin))
-        .map(|(name, _)| format!("pin {name}"));
-    pinned
-        .chain(
-            old.keys()
-                .filter(|name| !new.contains_key(*name))
-                .map(|name| format!("drop {name}")),
-        )
-        .collect()
 }

@@ -135,8 +135,8 @@ impl Project {
         self.spec.with_extension("lock.pending")
     }
 
-    /// Adds what is missing to the folder's `.gitignore`. Returns whether it wrote.
-    pub fn ignore_in_git(&self, secret: &SecretPlace) -> Result<bool> {
+    /// Adds what is missing to the folder's `.gitignore`. Returns its path if it wrote.
+    pub fn ignore_in_git(&self, secret: &SecretPlace) -> Result<Option<PathBuf>> {
         let path = self.spec.with_file_name(".gitignore");
         let mut bytes = disk::optional(disk::read(&path, limits::FILE_BYTES))?.unwrap_or_default();
         let known = String::from_utf8_lossy(&bytes).into_owned();
@@ -150,7 +150,7 @@ impl Project {
             .filter(|line| !known.lines().any(|own| own == *line))
             .collect();
         if missing.is_empty() {
-            return Ok(false);
+            return Ok(None);
         }
         bytes.extend(
             bytes
@@ -159,7 +159,8 @@ impl Project {
                 .then_some(b'\n'),
         );
         bytes.extend(format!("{}\n", missing.join("\n")).bytes());
-        disk::write_atomic(&path, &bytes, 0o644).map(|()| true)
+        disk::write_atomic(&path, &bytes, 0o644)?;
+        Ok(Some(path))
     }
 
     /// The path of a secret from the spec's folder, if it lies below that.

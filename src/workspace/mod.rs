@@ -1,3 +1,55 @@
-//! A spec folder's life: init, fetch, build, renew and rotate.
+//! A spec folder's life. Each command is one function, from its options to its report.
 
-pub mod fetch;
+mod addresses;
+mod adopt;
+mod build;
+mod day_two;
+mod fetch;
+mod firstboot;
+mod founding;
+mod init;
+mod render;
+mod templates;
+
+use std::path::Path;
+
+use anyhow::Result;
+
+pub use adopt::{AdoptOptions, Adopted, adopt};
+pub use build::{BuildOptions, BuildReport, build};
+pub use day_two::{
+    Forgotten, RenewOptions, Renewed, RotateOptions, Rotated, forget, renew, rotate,
+};
+pub use fetch::{FetchOptions, Fetched, fetch};
+pub use firstboot::{FirstbootOptions, firstboot};
+pub use init::{InitOptions, Initialised, Recovered, init, recover};
+pub use render::{RenderOptions, Rendered, render};
+pub use templates::template_names;
+
+use crate::compile::{Loaded, Observer, SpecOptions};
+use crate::spec::Audience;
+use crate::store::{Lock, Project, SecretPlace, Secrets};
+use crate::sys::disk::FolderLock;
+
+/// Reads a spec, and keeps other commands out of its folder.
+fn open(spec: &SpecOptions, audience: Audience) -> Result<(FolderLock, Loaded)> {
+    let held = FolderLock::wait_for(Project::existing(&spec.path)?.folder())?;
+    Ok((held, Loaded::read(spec, audience)?))
+}
+
+fn read_secret(place: &SecretPlace, lock: &Lock, observer: &dyn Observer) -> Result<Secrets> {
+    if place.others_can_read() {
+        observer.warning(&format!("others can read {place}: run `chmod 600` on it"));
+    }
+    place.read_for(lock)
+}
+
+fn commit_advice(project: &Project, changes: &str) -> String {
+    let path = project.lock_path();
+    format!("Commit {}, which has changed: {changes}", path.display())
+}
+
+/// A path need not be UTF-8, and JSON must be.
+fn lossy<S: serde::Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(&path.display())
+}

@@ -147,14 +147,13 @@ fn read_json(lookup: &Lookup<'_>, name: &str) -> Result<Json> {
         .with_context(|| format!("its {name} is damaged"))
 }
 
-fn blob(descriptor: &Json) -> String {
-    format!(
-        "blobs/{}",
-        descriptor["digest"]
-            .as_str()
-            .unwrap_or_default()
-            .replacen(':', "/", 1)
-    )
+/// Where an archive keeps what a descriptor names, if it names anything.
+fn blob(descriptor: &Json) -> Option<String> {
+    descriptor["digest"].as_str().map(blob_path)
+}
+
+fn blob_path(digest: &str) -> String {
+    format!("blobs/{}", digest.replacen(':', "/", 1))
 }
 
 impl ArchivedImage {
@@ -197,10 +196,10 @@ impl ArchivedImage {
         // OCI's own name is often a bare tag, which names no image.
         let name =
             annotation(NAME).or(annotation(OCI_NAME).filter(|name| name.contains(['/', ':', '@'])));
-        let id = descriptor["digest"]
+        let digest = descriptor["digest"]
             .as_str()
-            .unwrap_or_default()
-            .replace("sha256:", "");
+            .context("its index lists an image without a digest")?;
+        let id = digest.replace("sha256:", "");
         let mut image = Self {
             names: name.map(str::to_owned).into_iter().collect(),
             architectures: BTreeSet::new(),
@@ -212,24 +211,28 @@ impl ArchivedImage {
             files: BTreeMap::new(),
         };
         // An index lists every platform, whether or not the archive holds it.
-        let mut pending = vec![blob(descriptor)];
+        let mut pending = vec![blob_path(digest)];
         while let Some(path) = pending.pop() {
             let Some(part) = lookup(&path).filter(|_| !image.files.contains_key(&path)) else {
                 continue;
             };
             let document = read_json(lookup, &path)?;
             image.files.insert(path, part);
-            pending.extend(yaml::items(&document["manifests"]).iter().map(blob));
+            pending.extend(yaml::items(&document["manifests"]).iter().filter_map(blob));
+            // An index has no configuration.
+            let Some(config) = blob(&document["config"]) else {
+                continue;
+            };
             let blobs = yaml::items(&document["layers"])
                 .iter()
                 .chain([&document["config"]])
                 .map(blob);
             if let Some(parts) = blobs
-                .map(|path| Some((path.clone(), lookup(&path)?)))
+                .map(|path| Some((path.clone()?, lookup(&path?)?)))
                 .collect::<Option<Vec<_>>>()
             {
                 image.files.extend(parts);
-                let config = read_json(lookup, &blob(&document["config"]))?;
+                let config = read_json(lookup, &config)?;
                 image
                     .architectures
                     .extend(config["architecture"].as_str().map(str::to_owned));
@@ -242,7 +245,7 @@ impl ArchivedImage {
     }
 
     pub fn has_manifest(&self, digest: &str) -> bool {
-        self.files.contains_key(&blob(&json!({ "digest": digest })))
+        self.files.contains_key(&blob_path(digest))
     }
 }
 

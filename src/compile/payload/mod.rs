@@ -37,7 +37,7 @@ pub struct Payloads(BTreeMap<Platform, Contents>);
 
 impl Payloads {
     /// Faults go to the plan's report.
-    pub fn gather(
+    pub(super) fn gather(
         plan: &Plan<'_>,
         demand: Demand<'_>,
         is_wanted: impl Fn(Platform) -> bool,
@@ -68,8 +68,8 @@ impl Payloads {
         self.0.iter()
     }
 
-    pub fn of(&self, platform: Platform) -> &Contents {
-        &self.0[&platform]
+    pub fn of(&self, platform: Platform) -> Option<&Contents> {
+        self.0.get(&platform)
     }
 }
 

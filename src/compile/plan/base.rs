@@ -23,7 +23,7 @@ pub struct BasePlan<'a> {
 }
 
 impl<'a> BasePlan<'a> {
-    pub(super) fn new(context: &'a Context<'a>, platform: Platform) -> Self {
+    pub(super) fn new(context: &Context<'a>, platform: Platform) -> Self {
         let cluster = context.cluster;
         let settings = cluster.settings_of(platform.role);
         let files = settings.files.iter().filter(|file| file.base).map(|file| {

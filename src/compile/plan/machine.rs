@@ -15,7 +15,7 @@ use crate::spec::{ApiAccess, Machine, Settings, UnitSetting, Value};
 use crate::sys::disk;
 
 pub struct MachinePlan<'a> {
-    pub context: &'a Context<'a>,
+    pub context: Context<'a>,
     pub machine: &'a Machine,
     pub processes: BTreeMap<Component, Process>,
     pub kubelet_config: Value,
@@ -29,7 +29,7 @@ pub struct MachinePlan<'a> {
 }
 
 impl<'a> MachinePlan<'a> {
-    pub(super) fn new(context: &'a Context<'a>, machine: &'a Machine) -> Self {
+    pub(super) fn new(context: Context<'a>, machine: &'a Machine) -> Self {
         Self {
             context,
             machine,

@@ -32,6 +32,7 @@ use crate::store::Lock;
 /// By path.
 pub type Files = BTreeMap<String, File>;
 
+#[derive(Clone, Copy)]
 pub struct Context<'a> {
     pub cluster: &'a Cluster,
     /// The lock as it will be once it follows the spec.
@@ -42,13 +43,13 @@ pub struct Context<'a> {
 }
 
 pub struct Plan<'a> {
-    pub context: &'a Context<'a>,
+    pub context: Context<'a>,
     pub bases: Vec<BasePlan<'a>>,
     pub machines: Vec<MachinePlan<'a>>,
     pub admin: Files,
 }
 
-pub fn plan<'a>(context: &'a Context<'a>) -> Plan<'a> {
+pub fn plan(context: Context<'_>) -> Plan<'_> {
     let plan_machine = |machine| {
         let mut plan = MachinePlan::new(context, machine);
         for (name, edit) in features::ALL {
@@ -63,7 +64,7 @@ pub fn plan<'a>(context: &'a Context<'a>) -> Plan<'a> {
             .cluster
             .platforms()
             .into_iter()
-            .map(|platform| BasePlan::new(context, platform))
+            .map(|platform| BasePlan::new(&context, platform))
             .collect(),
         machines: context
             .cluster
@@ -71,7 +72,7 @@ pub fn plan<'a>(context: &'a Context<'a>) -> Plan<'a> {
             .par_iter()
             .map(plan_machine)
             .collect(),
-        admin: admin::files(context),
+        admin: admin::files(&context),
     }
 }
 

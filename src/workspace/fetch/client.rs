@@ -39,12 +39,11 @@ pub struct Answer {
 }
 
 impl Answer {
-    pub fn header(&self, name: &str) -> &str {
+    pub fn header(&self, name: &str) -> Option<&str> {
         self.response
             .headers()
             .get(name)
             .and_then(|value| value.to_str().ok())
-            .unwrap_or_default()
     }
 
     pub fn body(self) -> Result<Body> {
@@ -128,7 +127,11 @@ impl Client {
             }
             url = answer
                 .url
-                .join(answer.header("location"))
+                .join(
+                    answer
+                        .header("location")
+                        .context("a redirect names no location")?,
+                )
                 .context("the server redirects to a bad URL")?;
             ensure!(
                 may_follow(&answer.url, &url),

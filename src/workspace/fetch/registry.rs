@@ -88,10 +88,11 @@ impl<'a> Repository<'a> {
 
     fn authorize(&self, answer: &Answer) -> Result<String> {
         let basic = login(&self.image.host)?.map(|pair| format!("Basic {pair}"));
-        let (scheme, fields) = challenge(answer.header("www-authenticate"));
-        if !scheme.eq_ignore_ascii_case("bearer") {
+        let asked = answer.header("www-authenticate").map(challenge);
+        let Some((_, fields)) = asked.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+        else {
             return basic.with_context(|| self.denied());
-        }
+        };
         let realm = fields.get("realm").and_then(|realm| Url::parse(realm).ok());
         let mut realm = realm.context("the registry names no token service")?;
         ensure!(
@@ -110,7 +111,9 @@ impl<'a> Repository<'a> {
                     .get(&realm, "application/json", basic.as_deref())?,
             )?
             .bytes()?;
-        let grant: Json = serde_json::from_slice(&grant).unwrap_or_default();
+        let grant: Json = serde_json::from_slice(&grant)
+            .ok()
+            .context("the registry's token service gave no token")?;
         let token = grant["token"].as_str().or(grant["access_token"].as_str());
         Ok(format!(
             "Bearer {}",

@@ -21,7 +21,7 @@ pub struct Token {
 }
 
 impl Token {
-    fn current(context: &Context<'_>, machine: &Machine, pool: &Pool) -> Self {
+    fn current(context: Context<'_>, machine: &Machine, pool: &Pool) -> Self {
         let owner = context.owner("pool", &machine.name);
         Self {
             expires: pool.token_validity.after(owner.issued),
@@ -54,11 +54,11 @@ impl Token {
 }
 
 /// Every token that the cluster accepts.
-pub fn tokens(context: &Context<'_>) -> impl Iterator<Item = Token> {
+pub fn tokens(context: Context<'_>) -> impl Iterator<Item = Token> {
     let current = context
         .cluster
         .pools()
-        .map(|(machine, pool)| Token::current(context, machine, pool));
+        .map(move |(machine, pool)| Token::current(context, machine, pool));
     current.chain(context.lock.previous_tokens.iter().map(|token| {
         let pool = Owner {
             kind: "pool",

@@ -1,0 +1,143 @@
+//! `export`: a node's or a pool's archive as first-boot user data.
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use serde::Serialize;
+
+use super::{Bundle, user_data};
+use crate::model::{INDEX, Index, Role, limits};
+use crate::store::{Lock, Secrets};
+use crate::sys::disk;
+
+pub struct ExportOptions {
+    pub result: PathBuf,
+    /// `node` or `pool`.
+    pub kind: &'static str,
+    pub name: String,
+    pub format: UserDataFormat,
+    pub max_size: Option<usize>,
+    pub out: Option<PathBuf>,
+}
+
+pub enum UserDataFormat {
+    CloudInit,
+    Ignition,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Exported {
+    pub output: String,
+    pub base: Option<String>,
+    pub size: usize,
+    pub max_size: usize,
+    #[serde(flatten)]
+    pub delivery: Delivery,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Delivery {
+    UserData(String),
+    /// The path that it was written to.
+    File(String),
+}
+
+pub fn export(options: &ExportOptions) -> Result<Exported> {
+    let bundle = open(options)?;
+    let data = match options.format {
+        UserDataFormat::CloudInit => user_data::cloud_init(&bundle)?,
+        UserDataFormat::Ignition => user_data::ignition(&bundle)?,
+    };
+    let output = bundle.manifest.output;
+    let size = data.len();
+    let max_size = options.max_size.unwrap_or(match bundle.manifest.role {
+        Some(Role::ControlPlane) => 64 << 10,
+        _ => 16 << 10,
+    });
+    ensure!(
+        size <= max_size,
+        "the user data of {output} is {size} bytes, over the limit of {max_size}: pass `--max-size {}KiB` if your \
+         platform takes that much, or install the archive with `kubebale apply`",
+        size.div_ceil(1024)
+    );
+    let delivery = match &options.out {
+        Some(out) => {
+            write(out, &data)?;
+            Delivery::File(out.display().to_string())
+        }
+        None => Delivery::UserData(data),
+    };
+    Ok(Exported {
+        output,
+        base: bundle.manifest.base,
+        size,
+        max_size,
+        delivery,
+    })
+}
+
+fn write(out: &Path, data: &str) -> Result<()> {
+    // The file is replaced by a rename, which must not befall a device or a pipe.
+    ensure!(
+        out.is_file() || !out.exists(),
+        "{} is not a plain file: name one, or leave out --out",
+        out.display()
+    );
+    ensure!(
+        !is_lock_or_secret(out)?,
+        "{} is a cluster's lock or secret, which would be lost: name another file",
+        out.display()
+    );
+    disk::write_atomic(out, data.as_bytes(), 0o600)
+}
+
+fn is_lock_or_secret(path: &Path) -> Result<bool> {
+    match disk::read_text(path, limits::FILE_BYTES) {
+        Ok(text) => Ok(Lock::parse(&text).is_ok()
+            || Secrets::parse(text).is_ok_and(|secrets| !secrets.is_empty())),
+        // It is missing, too large, or not text.
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Other) => Ok(false),
+        Err(error) => Err(error).with_context(|| {
+            format!(
+                "cannot tell what {} holds: name another file",
+                path.display()
+            )
+        }),
+    }
+}
+
+fn open(options: &ExportOptions) -> Result<Bundle> {
+    let folder = options.result.display();
+    let index = Index::read(&options.result)?.with_context(|| {
+        format!("{folder} has no {INDEX}: name a folder that `kubebale build` wrote")
+    })?;
+    let ExportOptions { kind, name, .. } = options;
+    let prefix = format!("{kind}-");
+    let listing = index
+        .outputs
+        .get(&format!("{prefix}{name}"))
+        .with_context(|| {
+            let known: Vec<&str> = index
+                .outputs
+                .keys()
+                .filter_map(|name| name.strip_prefix(&prefix))
+                .take(20)
+                .collect();
+            let fix = if known.is_empty() {
+                "build one".into()
+            } else {
+                format!("name one such as {}", known.join(", "))
+            };
+            format!("{folder} holds no {kind} {name:?}: {fix}")
+        })?;
+    let bundle = Bundle::open(&options.result.join(&listing.file))?;
+    ensure!(
+        bundle.sha256 == listing.sha256,
+        "{} has another hash than {INDEX} lists: build again",
+        listing.file
+    );
+    Ok(bundle)
+}

@@ -1,0 +1,85 @@
+//! `inspect`: names, sizes and dates, and never a file's content.
+
+use std::path::Path;
+
+use jiff::Timestamp;
+use serde::{Serialize, Serializer};
+
+use super::integrity::examine;
+use super::{Bundle, graph};
+use crate::model::{Kind, ManifestEntry};
+
+#[derive(Serialize)]
+pub struct Inspection {
+    #[serde(serialize_with = "by_name")]
+    pub outputs: Vec<InspectedOutput>,
+    pub faults: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub graph: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct InspectedOutput {
+    #[serde(skip)]
+    pub name: String,
+    pub cluster: String,
+    pub kubernetes: String,
+    pub kind: Kind,
+    pub base: Option<String>,
+    pub expires: Option<Timestamp>,
+    pub files: Vec<ManifestEntry>,
+    pub certificates: Vec<HeldCertificate>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct HeldCertificate {
+    pub path: String,
+    pub subject: String,
+    pub issuer: String,
+    pub names: Vec<String>,
+    pub ca: bool,
+    pub not_before: Timestamp,
+    pub expires: Timestamp,
+}
+
+/// `path` is an output folder, or one archive.
+pub fn inspect(path: &Path, with_graph: bool) -> Inspection {
+    let mut outputs = Vec::new();
+    let examined = examine(path, &mut |bundle| outputs.push(describe(bundle)));
+    Inspection {
+        graph: with_graph.then(|| graph::draw(&outputs)),
+        outputs,
+        faults: examined.faults,
+    }
+}
+
+fn describe(bundle: &Bundle) -> InspectedOutput {
+    let mut certificates = Vec::new();
+    for (path, certificate) in bundle.certificates() {
+        certificates.push(HeldCertificate {
+            path,
+            subject: certificate.subject,
+            issuer: certificate.issuer,
+            names: certificate.names,
+            ca: certificate.signs_certificates,
+            not_before: certificate.not_before,
+            expires: certificate.not_after,
+        });
+    }
+    let manifest = bundle.manifest.clone();
+    InspectedOutput {
+        name: manifest.output,
+        cluster: manifest.cluster,
+        kubernetes: manifest.kubernetes,
+        kind: manifest.kind,
+        base: manifest.base,
+        expires: manifest.identity.and_then(|identity| identity.expires),
+        files: manifest.files,
+        certificates,
+    }
+}
+
+fn by_name<S: Serializer>(outputs: &[InspectedOutput], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(outputs.iter().map(|output| (&output.name, output)))
+}

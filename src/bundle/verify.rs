@@ -1,0 +1,114 @@
+//! `verify`: integrity, signature and expiry. Faults are collected, not raised.
+
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::integrity::examine;
+use super::{Bundle, signature};
+use crate::model::{Period, date};
+use crate::sys::disk;
+
+pub struct VerifyOptions {
+    /// An output folder, or one archive.
+    pub path: PathBuf,
+    pub signers: Option<PathBuf>,
+    /// How long from `now` nothing may expire.
+    pub valid_for: Option<Period>,
+    pub now: Timestamp,
+}
+
+#[derive(Serialize)]
+pub struct Verified {
+    #[serde(skip)]
+    pub path: PathBuf,
+    pub archives: usize,
+    pub signer: Option<String>,
+    pub expires: Option<Timestamp>,
+    pub faults: Vec<String>,
+    pub unlisted: Vec<String>,
+}
+
+pub fn verify(options: &VerifyOptions) -> Verified {
+    let VerifyOptions { path, now, .. } = options;
+    let until = options.valid_for.map_or(*now, |period| period.after(*now));
+    let mut hashes = Vec::new();
+    let mut lapses = Vec::new();
+    let mut expiries = Vec::new();
+    let mut examined = examine(path, &mut |bundle| {
+        hashes.push(bundle.sha256.clone());
+        expiries.extend(check_expiry(bundle, *now, until, &mut lapses));
+    });
+
+    let signed = match (&options.signers, &examined.sums, hashes.first()) {
+        (Some(signers), Some(sums), _) => {
+            Some(signature::signer_of_sums(path, sums, signers, *now))
+        }
+        (Some(signers), None, Some(sha256)) if !path.is_dir() => Some(signature::signer_of(
+            disk::folder_of(path),
+            signers,
+            sha256,
+            *now,
+        )),
+        // No signer is required, or there is a fault already: no sums, or no readable archive.
+        _ => None,
+    };
+    let signer = signed.and_then(|signed| examined.note(signed));
+    Verified {
+        path: path.clone(),
+        archives: hashes.len(),
+        signer,
+        expires: expiries.into_iter().min(),
+        faults: [examined.faults, lapses].concat(),
+        unlisted: examined.unlisted,
+    }
+}
+
+/// Returns the first expiry.
+fn check_expiry(
+    bundle: &Bundle,
+    now: Timestamp,
+    until: Timestamp,
+    faults: &mut Vec<String>,
+) -> Option<Timestamp> {
+    let output = &bundle.manifest.output;
+    let mut ends = Vec::new();
+    for (path, certificate) in bundle.certificates() {
+        let what = format!("the certificate {} in {path}", certificate.subject);
+        if certificate.not_before > now {
+            faults.push(format!(
+                "{output}: {what} is not valid until {}: check the clock",
+                certificate.not_before
+            ));
+        }
+        let fix = if certificate.signs_certificates {
+            "replace that CA"
+        } else {
+            "run `kubebale renew`, or replace a file of your own"
+        };
+        ends.push((certificate.not_after, what, fix));
+    }
+    // Only the manifest knows when a token ends.
+    let own = bundle
+        .manifest
+        .identity
+        .as_ref()
+        .and_then(|identity| identity.expires);
+    let own = own.filter(|own| ends.iter().all(|(end, ..)| end != own));
+    ends.extend(own.map(|end| {
+        (
+            end,
+            "its token or first credential".into(),
+            "run `kubebale renew`",
+        )
+    }));
+    for (end, what, fix) in ends.iter().filter(|(end, ..)| *end < until) {
+        let verb = if *end < now { "expired" } else { "expires" };
+        faults.push(format!(
+            "{output}: {what} {verb} on {}: {fix}, and build again",
+            date(*end)
+        ));
+    }
+    ends.iter().map(|(end, ..)| *end).min()
+}

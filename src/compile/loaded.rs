@@ -1,0 +1,155 @@
+//! The first stage: a spec that has been read and resolved, and the lock that follows it.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Result;
+use jiff::Timestamp;
+
+use super::plan::{self, Context, Plan};
+use super::{Findings, Refusal};
+use crate::pki::RootId;
+use crate::report::{Report, Sources};
+use crate::spec::{self, Attachments, Audience, Cluster, Layers};
+use crate::store::{Lock, Project};
+
+pub struct SpecOptions {
+    /// A spec file, or a folder with a `cluster.toml`.
+    pub path: PathBuf,
+    /// `KEY=VALUE`, above every layer.
+    pub set: Vec<String>,
+    /// It decides findings and what the lock gains, and never bytes.
+    pub now: Timestamp,
+}
+
+/// Its cluster may hold stand-ins for rejected values, so that one run can find every fault.
+pub struct Loaded {
+    pub project: Project,
+    pub cluster: Cluster,
+    pub now: Timestamp,
+    pub(super) audience: Audience,
+    pub(super) layers: Layers,
+    pub(super) sources: Arc<Sources>,
+    report: Report,
+}
+
+/// The lock as it was read, and as it is once it follows the spec.
+pub struct Locks {
+    pub recorded: Option<Lock>,
+    pub current: Lock,
+    pub changes: Vec<String>,
+}
+
+impl Locks {
+    pub fn has_changed(&self) -> bool {
+        self.recorded.as_ref() != Some(&self.current)
+    }
+}
+
+impl Loaded {
+    /// Fails with a [`Refusal`] if the spec is too broken to be planned.
+    pub fn read(options: &SpecOptions, audience: Audience) -> Result<Self> {
+        let path = Project::existing(&options.path)?.spec;
+        let report = Report::default();
+        let mut sources = Sources::default();
+        let layers = spec::load(&path, &options.set, &mut sources, &report)?;
+        Ok(Self::resolve(options, audience, layers, sources, report)?)
+    }
+
+    /// As if `text` were in the file that `options` names.
+    #[cfg(test)]
+    pub fn from_text(
+        text: String,
+        options: &SpecOptions,
+        audience: Audience,
+    ) -> Result<Self, Refusal> {
+        let report = Report::default();
+        let mut sources = Sources::default();
+        let layers = spec::load_text(&options.path, text, &options.set, &mut sources, &report);
+        Self::resolve(options, audience, layers, sources, report)
+    }
+
+    fn resolve(
+        options: &SpecOptions,
+        audience: Audience,
+        layers: Option<Layers>,
+        sources: Sources,
+        report: Report,
+    ) -> Result<Self, Refusal> {
+        let sources = Arc::new(sources);
+        let refusal = || Refusal {
+            findings: Findings::of(&report, &sources),
+        };
+        let layers = layers.ok_or_else(refusal)?;
+        let cluster = spec::resolve(&layers, &Attachments::new(audience, &report), &report)
+            .ok_or_else(refusal)?;
+        Ok(Self {
+            project: Project::at(&options.path),
+            cluster,
+            now: options.now,
+            audience,
+            layers,
+            sources,
+            report,
+        })
+    }
+
+    /// The warnings so far, unless there is an error among the findings.
+    pub fn warnings(&self) -> Result<Findings, Refusal> {
+        let findings = Findings::of(&self.report, &self.sources);
+        if self.report.has_errors() {
+            return Err(Refusal { findings });
+        }
+        Ok(findings)
+    }
+
+    /// The lock beside the spec. Without one, a lock that no secret fits lets the spec be checked all the same.
+    pub fn read_locks(&self) -> Result<Locks> {
+        Ok(match self.project.read_lock()? {
+            Some(lock) => self.follow(lock),
+            None => self.first_lock(RootId::default()),
+        })
+    }
+
+    /// The lock of a new cluster under `root`. Nothing is written.
+    pub fn first_lock(&self, root: RootId) -> Locks {
+        self.advance(None, Lock::new(&self.cluster, root, self.now))
+    }
+
+    /// Brings a lock up to date with the spec. Nothing is written.
+    pub fn follow(&self, recorded: Lock) -> Locks {
+        self.check_owner(&recorded);
+        self.advance(Some(recorded.clone()), recorded)
+    }
+
+    /// Adds an error to the findings if the lock is another cluster's.
+    pub fn check_owner(&self, recorded: &Lock) {
+        let name = &self.cluster.name;
+        if !recorded.is_unused() && *recorded.cluster != *name.value {
+            let message = format!("the lock belongs to the cluster {:?}", recorded.cluster);
+            let fix = "every key depends on the name, so put it back; for another cluster, use a new folder or spec file";
+            self.report.error("lock", &[name.origin], message, fix);
+        }
+    }
+
+    fn advance(&self, recorded: Option<Lock>, mut current: Lock) -> Locks {
+        let changes = current.follow(&self.cluster, self.now);
+        if recorded.as_ref() != Some(&current) {
+            current.revision = current.revision.saturating_add(1);
+        }
+        Locks {
+            recorded,
+            current,
+            changes,
+        }
+    }
+
+    pub(super) fn plan<'a>(&'a self, locks: &'a Locks) -> Plan<'a> {
+        plan::plan(Context {
+            cluster: &self.cluster,
+            lock: &locks.current,
+            recorded: locks.recorded.as_ref(),
+            report: &self.report,
+        })
+    }
+}

@@ -1,0 +1,22 @@
+//! What a command has to say while it works, apart from its report.
+
+use indicatif::ProgressBar;
+
+use super::Findings;
+
+pub trait Observer: Sync {
+    fn note(&self, text: &str);
+
+    fn warning(&self, text: &str);
+
+    /// Findings that do not stop the command. There may be none.
+    fn findings(&self, findings: &Findings);
+
+    fn progress(&self, what: &str, total: u64, unit: Unit) -> ProgressBar;
+}
+
+#[derive(Clone, Copy)]
+pub enum Unit {
+    Bytes,
+    Items,
+}

@@ -1,0 +1,224 @@
+//! `build`: checks a spec, packs its outputs, and publishes them together with the lock.
+
+mod compare;
+mod packing;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail, ensure};
+use serde::Serialize;
+
+use super::founding::{self, Founding};
+use crate::bundle::signature;
+use crate::compile::payload::Demand;
+use crate::compile::{Findings, Loaded, Locks, Observer, SpecOptions};
+use crate::model::{Index, SUMS};
+use crate::pack::{OutputFolder, Scope};
+use crate::spec::{Audience, recorded_assignments};
+use crate::store::{Cache, Project, SecretPlace, Secrets};
+use packing::Packer;
+
+pub struct BuildOptions {
+    pub spec: SpecOptions,
+    /// The output folder, if it is not the one beside the spec.
+    pub out: Option<PathBuf>,
+    pub audience: Audience,
+    /// The outputs to build. Without a pattern, all are.
+    pub only: Vec<glob::Pattern>,
+    /// Found the cluster if it has no lock.
+    pub init: bool,
+    /// Fail if the lock would change.
+    pub locked: bool,
+    /// Compare with the output folder, and write nothing.
+    pub compare: bool,
+    pub cache: Cache,
+    pub secret_file: Option<PathBuf>,
+}
+
+#[derive(Serialize)]
+pub struct BuildReport {
+    #[serde(flatten)]
+    pub index: Index,
+    #[serde(serialize_with = "super::lossy")]
+    pub folder: PathBuf,
+    pub findings: Findings,
+    /// The folder held all this already, and was only compared.
+    #[serde(skip)]
+    pub compared: bool,
+}
+
+pub fn build(options: &BuildOptions, observer: &dyn Observer) -> Result<BuildReport> {
+    let (held, loaded) = super::open(&options.spec, options.audience)?;
+    let project = &loaded.project;
+    let cluster = &loaded.cluster;
+    let place = project.secret_place(options.secret_file.as_deref());
+    let (locks, founding_secrets) = open_lock(options, &loaded, &place)?;
+
+    let checked = loaded.check(&locks, Demand::Whole(&options.cache), |platform| {
+        packing::is_chosen(&options.only, &platform.to_string())
+    })?;
+    observer.findings(checked.warnings());
+
+    let secrets = match (options.audience, founding_secrets) {
+        (Audience::Public, _) => None,
+        (Audience::Private, Some(secrets)) => Some(secrets),
+        (Audience::Private, None) => Some(open_secret(options, project, &locks, &place, observer)?),
+    };
+    let built = match &secrets {
+        Some(secrets) => Some(checked.issue(secrets)?),
+        None => None,
+    };
+    let sbom = match options.audience {
+        Audience::Public => Some(checked.payload().sbom(cluster)?),
+        Audience::Private => None,
+    };
+
+    let path = options.out.clone();
+    let path = path.unwrap_or_else(|| project.result_folder());
+    let folder = if options.compare {
+        None
+    } else {
+        Some(OutputFolder::open(&path, &cluster.name, &held)?)
+    };
+    let packer = Packer {
+        folder: folder.as_ref(),
+        only: &options.only,
+        observer,
+    };
+    let index = Index {
+        format: Index::FORMAT,
+        kubebale: crate::VERSION.into(),
+        cluster: cluster.name.to_string(),
+        kubernetes: cluster.version.to_string(),
+        set: recorded_assignments(&options.spec.set, options.audience == Audience::Public),
+        outputs: packer.pack_all(&checked, built.as_ref())?,
+        sbom: sbom.as_ref().map(|(listing, _)| listing.clone()),
+    };
+
+    if let Some(folder) = folder {
+        if let Some((listing, bytes)) = &sbom {
+            folder.stage_public(&listing.file, bytes)?;
+        }
+        folder.stage_index(&index)?;
+        // The lock goes first: a result must never hold an issue time that the lock lacks.
+        if let Some(secrets) = &secrets {
+            save_lock(project, &locks, secrets, &place, observer)?;
+        }
+        publish(options, folder, &path, &index, observer)?;
+    } else {
+        compare::require_same(&index, &path, options.only.is_empty())?;
+    }
+    Ok(BuildReport {
+        index,
+        folder: path,
+        findings: checked.warnings().clone(),
+        compared: options.compare,
+    })
+}
+
+/// The lock, and the secret too if this build founds the cluster.
+fn open_lock(
+    options: &BuildOptions,
+    loaded: &Loaded,
+    place: &SecretPlace,
+) -> Result<(Locks, Option<Secrets>)> {
+    if !options.init || loaded.project.read_lock()?.is_some() {
+        return Ok((loaded.read_locks()?, None));
+    }
+    Ok(match Founding::prepare(&loaded.project, Some(place))? {
+        Founding::New(secrets, root) => (loaded.first_lock(root), Some(secrets)),
+        Founding::Resumed(secrets, lock) => (loaded.follow(*lock), Some(secrets)),
+    })
+}
+
+fn open_secret(
+    options: &BuildOptions,
+    project: &Project,
+    locks: &Locks,
+    place: &SecretPlace,
+    observer: &dyn Observer,
+) -> Result<Secrets> {
+    if locks.recorded.is_none() {
+        // Each fails with what to do: the first if there is a secret, the second if there is none.
+        Founding::prepare(project, Some(place))?;
+        project.need_lock()?;
+        bail!("an interrupted `init` has now been completed: run this again");
+    }
+    let may_change = !options.locked && !options.compare;
+    ensure!(
+        may_change || !locks.has_changed(),
+        "the lock would change ({}): build without --locked or --check, and commit it",
+        listed(&locks.changes)
+    );
+    super::read_secret(place, &locks.current, observer)
+}
+
+fn save_lock(
+    project: &Project,
+    locks: &Locks,
+    secrets: &Secrets,
+    place: &SecretPlace,
+    observer: &dyn Observer,
+) -> Result<()> {
+    if let (None, SecretPlace::File(path)) = (&locks.recorded, place) {
+        project.ignore_in_git(place)?;
+        project.found(&locks.current, secrets, place)?;
+        observer.note(&founding::backup_advice(path));
+    } else if locks.has_changed() {
+        project.write_lock(&locks.current)?;
+        observer.note(&super::commit_advice(project, &listed(&locks.changes)));
+    }
+    Ok(())
+}
+
+/// Moves what was staged into place, and warns of what else the folder holds.
+fn publish(
+    options: &BuildOptions,
+    folder: OutputFolder,
+    path: &Path,
+    index: &Index,
+    observer: &dyn Observer,
+) -> Result<()> {
+    let scope = match options.audience {
+        _ if !options.only.is_empty() => Scope::Chosen,
+        Audience::Public => Scope::Public,
+        Audience::Private => Scope::Everything,
+    };
+    if options.audience == Audience::Public && folder.previous().is_some_and(has_secrets) {
+        observer.warning(&format!(
+            "{} still holds secret archives: publish only what {SUMS} lists",
+            path.display()
+        ));
+    }
+    folder.publish(index, scope)?;
+
+    if scope == Scope::Everything {
+        let strays = index.unlisted_archives(path);
+        if !strays.is_empty() {
+            observer.warning(&format!(
+                "{} also holds older archives, which a glob may match: delete {}",
+                path.display(),
+                listed(&strays)
+            ));
+        }
+    }
+    if let Some(warning) = signature::stale_warning(path) {
+        observer.warning(&warning);
+    }
+    Ok(())
+}
+
+fn has_secrets(index: &Index) -> bool {
+    index.listings().any(|listing| listing.secret)
+}
+
+/// The first few of what may be thousands.
+fn listed(items: &[String]) -> String {
+    const MOST: usize = 12;
+    match items.split_at_checked(MOST) {
+        Some((shown, rest)) if !rest.is_empty() => {
+            format!("{}, and {} more", shown.join(", "), rest.len())
+        }
+        _ => items.join(", "),
+    }
+}

@@ -1,0 +1,86 @@
+//! Packs each archive as soon as it is made, and keeps only its listing.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use anyhow::{Result, ensure};
+use glob::Pattern;
+use indicatif::ProgressBar;
+use rayon::prelude::*;
+
+use super::listed;
+use crate::compile::{Built, Checked, Observer, Unit};
+use crate::model::Listing;
+use crate::pack::{Archive, OutputFolder};
+
+/// By output.
+type Listings = BTreeMap<String, Listing>;
+
+pub struct Packer<'a> {
+    /// Without one, the archives are only hashed.
+    pub folder: Option<&'a OutputFolder>,
+    pub only: &'a [Pattern],
+    pub observer: &'a dyn Observer,
+}
+
+pub fn is_chosen(only: &[Pattern], output: &str) -> bool {
+    only.is_empty() || only.iter().any(|pattern| pattern.matches(output))
+}
+
+impl Packer<'_> {
+    /// A public build has no `built`.
+    pub fn pack_all(&self, checked: &Checked<'_>, built: Option<&Built<'_>>) -> Result<Listings> {
+        let mut names: Vec<String> = checked.platforms().map(|base| base.to_string()).collect();
+        names.extend(built.into_iter().flat_map(Built::output_names));
+        for pattern in self.only {
+            ensure!(
+                names.iter().any(|name| pattern.matches(name)),
+                "--only {pattern} matches no output. They are {}",
+                listed(&names)
+            );
+        }
+        let Some(built) = built else {
+            return self.pack_bases(checked);
+        };
+        let (secret, public) = rayon::join(|| self.pack_secret(built), || self.pack_bases(checked));
+        let mut listings = secret?;
+        listings.extend(public?);
+        Ok(listings)
+    }
+
+    /// One at a time, since each uses every thread and a few blocks' worth of memory.
+    fn pack_bases(&self, checked: &Checked<'_>) -> Result<Listings> {
+        let mut listings = Listings::new();
+        for platform in checked.platforms() {
+            let output = platform.to_string();
+            if is_chosen(self.only, &output) {
+                let archive = checked.base(platform)?;
+                let progress = self.observer.progress(&output, archive.size(), Unit::Bytes);
+                listings.insert(output, self.pack(&archive, &progress)?);
+            }
+        }
+        Ok(listings)
+    }
+
+    fn pack_secret(&self, built: &Built<'_>) -> Result<Listings> {
+        let is_wanted = |output: &str| is_chosen(self.only, output);
+        let names = built.output_names();
+        let total = names.iter().filter(|name| is_wanted(name)).count();
+        let progress = self.observer.progress("nodes", total as u64, Unit::Items);
+        let no_bar = ProgressBar::hidden();
+        let pack = |archive: Result<Archive>| {
+            let archive = archive?;
+            let listing = self.pack(&archive, &no_bar)?;
+            progress.inc(1);
+            Ok((archive.manifest.output, listing))
+        };
+        built.archives(is_wanted).map(pack).collect()
+    }
+
+    fn pack(&self, archive: &Archive, progress: &ProgressBar) -> Result<Listing> {
+        match self.folder {
+            Some(folder) => folder.stage(archive, progress),
+            None => Ok(Listing::of(archive, archive.write(io::sink(), progress)?)),
+        }
+    }
+}

@@ -1,0 +1,222 @@
+//! `renew` and `rotate`: each changes the lock, and the next build does the rest.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use glob::Pattern;
+use serde::Serialize;
+
+use crate::compile::{Loaded, Observer, SpecOptions};
+use crate::pki::{RootId, RootSecret};
+use crate::spec::Audience;
+use crate::store::{Lock, Project, SecretPlace, Secrets};
+use crate::sys::disk::FolderLock;
+
+/// No rule runs here: an expired certificate must not stand in the way of its renewal.
+fn open(spec: &SpecOptions, observer: &dyn Observer) -> Result<(FolderLock, Loaded, Lock)> {
+    let (held, loaded) = super::open(spec, Audience::Private)?;
+    let lock = loaded.project.need_lock()?;
+    loaded.check_owner(&lock);
+    observer.findings(&loaded.warnings()?);
+    ensure!(
+        !lock.is_unused(),
+        "nothing has been issued yet: run `kubebale build`"
+    );
+    Ok((held, loaded, lock))
+}
+
+pub struct RenewOptions {
+    pub spec: SpecOptions,
+    /// The subjects to renew. Without a pattern, all are.
+    pub only: Vec<Pattern>,
+}
+
+#[derive(Serialize)]
+pub struct Renewed {
+    pub renewed: Vec<String>,
+    pub revision: u32,
+    /// What the user has to do now.
+    #[serde(skip)]
+    pub next: String,
+}
+
+pub fn renew(options: &RenewOptions, observer: &dyn Observer) -> Result<Renewed> {
+    let (_held, loaded, mut lock) = open(&options.spec, observer)?;
+    let only = &options.only;
+    for pattern in only {
+        ensure!(
+            lock.issued.keys().any(|subject| matches(pattern, subject)),
+            "--only {pattern} matches nothing: the names are under [issued] in {}",
+            loaded.project.lock_path().display()
+        );
+    }
+    let is_chosen =
+        |subject: &str| only.is_empty() || only.iter().any(|pattern| matches(pattern, subject));
+    let renewed = lock.renew(&loaded.cluster, is_chosen, loaded.now);
+    loaded.project.write_lock(&lock)?;
+
+    let mut next = String::from("Commit the lock, build, and roll out node by node.\n");
+    let is_on_control_plane =
+        |subject: &String| subject.starts_with("pool-") || subject.starts_with("api-service-");
+    if renewed.iter().any(is_on_control_plane) {
+        next += "Start with the control plane: it holds the new pool tokens and API services' certificates.\n";
+    }
+    next += "The old certificates stay valid until they expire. To end trust in them, run `kubebale rotate`.\n";
+    next.extend(imported_note(&lock));
+    Ok(Renewed {
+        renewed,
+        revision: lock.revision,
+        next,
+    })
+}
+
+/// Users' kubeconfigs are part of the admin output.
+fn matches(pattern: &Pattern, subject: &str) -> bool {
+    pattern.matches(subject) || (subject.starts_with("user-") && pattern.matches("admin"))
+}
+
+pub struct RotateOptions {
+    pub spec: SpecOptions,
+    pub secret_file: Option<PathBuf>,
+    pub secret_out: Option<PathBuf>,
+}
+
+#[derive(Serialize)]
+pub struct Rotated {
+    pub step: u8,
+    /// The root that issues.
+    pub root: RootId,
+    pub retired: Vec<RootId>,
+    pub revision: u32,
+    /// What the user has to do now.
+    pub next: String,
+    /// Standard output then holds the secret, and must hold nothing else.
+    #[serde(skip)]
+    pub printed_secret: bool,
+}
+
+const TRUST: &str = "Step 1 of 3: the new root's CAs and keys are trusted, and issue nothing yet.
+Back up the secret, which has a new line. Commit the lock, build, and roll out to every node and pool node.
+Then restart your pods that talk to the API, so that they load the new ca.crt, and hand out the admin archive.
+Only then run `kubebale rotate` again.
+";
+const ISSUE: &str = "Step 2 of 3: everything is issued from the new root, and the old one is still trusted.
+Commit the lock, build, and roll out: the control plane first, then every node and pool node. `apply` makes a pool
+node ask for new certificates; after plain tar, delete its kubelet.conf and kubelet-*-current.pem and restart it.
+Hand out the admin archive. Restart pods or wait an hour, so that all hold new tokens; restart extension API servers;
+recreate long-lived service-account token Secrets and certificates from the CSR API.
+Only then run `kubebale rotate` again.
+";
+const DROP: &str = "Step 3 of 3: the old root's CAs and service-account key are no longer trusted.
+Commit the lock, build, roll out to every node and pool node, and hand out the admin archive.
+Its encryption key still reads. To drop that too, rewrite every encrypted resource, as with
+`kubectl get secrets -A -o json | kubectl replace -f -`, and run `kubebale rotate --forget ID`.
+";
+
+pub fn rotate(options: &RotateOptions, observer: &dyn Observer) -> Result<Rotated> {
+    let (_held, loaded, mut lock) = open(&options.spec, observer)?;
+    let project = &loaded.project;
+    let source = project.secret_place(options.secret_file.as_deref());
+    let mut secrets = super::read_secret(&source, &lock, observer)?;
+    let target = secret_target(options, project, &lock, source)?;
+    if let Some(target) = &target {
+        require_nothing_lost(target, &secrets)?;
+    }
+
+    let (step, mut next) = match &lock.rotation {
+        None => {
+            let root = secrets.add(RootSecret::random()?);
+            lock.trust(root, &loaded.cluster, loaded.now);
+            (1, TRUST.to_owned())
+        }
+        Some(rotation) if rotation.step == 1 => {
+            lock.issue_from_next(&loaded.cluster, loaded.now);
+            (2, ISSUE.to_owned())
+        }
+        Some(rotation) => {
+            let next = DROP.replace("ID", &rotation.other.id.0);
+            lock.drop_previous();
+            (3, next)
+        }
+    };
+    if let Some(target) = &target {
+        project.ignore_in_git(target)?;
+        // The secret goes first: a line that no lock names does no harm.
+        target.write(&secrets)?;
+    }
+    project.write_lock(&lock)?;
+    next.extend(imported_note(&lock));
+    Ok(Rotated {
+        step,
+        root: lock.root.id,
+        retired: lock.retired,
+        revision: lock.revision,
+        next,
+        printed_secret: target == Some(SecretPlace::Stream),
+    })
+}
+
+/// Where the secret is written, if anywhere. Only the first step changes it.
+fn secret_target(
+    options: &RotateOptions,
+    project: &Project,
+    lock: &Lock,
+    source: SecretPlace,
+) -> Result<Option<SecretPlace>> {
+    if let Some(out) = &options.secret_out {
+        return Ok(Some(project.secret_place(Some(out))));
+    }
+    if lock.rotation.is_some() {
+        return Ok(None);
+    }
+    ensure!(
+        source != SecretPlace::Stream,
+        "this step adds to the secret: say where it goes with --secret-out"
+    );
+    Ok(Some(source))
+}
+
+fn require_nothing_lost(target: &SecretPlace, secrets: &Secrets) -> Result<()> {
+    let SecretPlace::File(path) = target else {
+        return Ok(());
+    };
+    ensure!(
+        path.is_file() || !path.exists(),
+        "{target} is not a plain file: say where the secret goes with --secret-out"
+    );
+    if let Some(held) = target.read()? {
+        ensure!(
+            secrets.text().starts_with(held.text()),
+            "{target} holds another secret, which would be lost: name a new file"
+        );
+    }
+    Ok(())
+}
+
+#[derive(Serialize)]
+pub struct Forgotten {
+    pub forgotten: String,
+    pub revision: u32,
+}
+
+/// Drops a retired root's encryption key.
+pub fn forget(spec: &SpecOptions, id: &str, observer: &dyn Observer) -> Result<Forgotten> {
+    let (_held, loaded, mut lock) = open(spec, observer)?;
+    lock.forget(&RootId(id.trim().to_lowercase()))?;
+    loaded.project.write_lock(&lock)?;
+    Ok(Forgotten {
+        forgotten: id.to_owned(),
+        revision: lock.revision,
+    })
+}
+
+fn imported_note(lock: &Lock) -> Option<String> {
+    if lock.imported.is_empty() {
+        return None;
+    }
+    let names: Vec<&str> = lock.imported.keys().map(String::as_str).collect();
+    Some(format!(
+        "Imported, and so not rotated: {}. What these have signed stays trusted.\n",
+        names.join(", ")
+    ))
+}

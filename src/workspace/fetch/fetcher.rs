@@ -1,0 +1,131 @@
+//! Brings binaries and images into the cache, each held to its digest.
+
+use anyhow::{Context, Result, ensure};
+use url::Url;
+
+use super::client::{Answer, Client, retry};
+use super::pins::Pins;
+use super::registry::Repository;
+use crate::compile::payload::{Want, binary};
+use crate::compile::{Observer, Unit};
+use crate::model::{Arch, ImageRef, is_sha256};
+use crate::store::{Cache, oci};
+
+/// It publishes a checksum beside each file.
+const UPSTREAM: &str = "dl.k8s.io";
+const PUBLISHED: &str = "its published .sha256: try again, or name another source";
+const LOCK: &str = "the lock. If the change is meant, delete that pin and fetch again";
+
+pub struct Fetcher<'a> {
+    client: Client,
+    cache: &'a Cache,
+    observer: &'a dyn Observer,
+}
+
+impl<'a> Fetcher<'a> {
+    pub fn new(cache: &'a Cache, observer: &'a dyn Observer) -> Result<Self> {
+        Ok(Self {
+            client: Client::new()?,
+            cache,
+            observer,
+        })
+    }
+
+    /// Brings one input into the cache, and fills in its digest if `pins` lacks it.
+    pub fn fetch(&self, want: &Want, pins: &mut Pins) -> Result<()> {
+        match want {
+            Want::Binary { url, arch } => {
+                let pinned = pins.binaries.get(url).and_then(Option::as_deref);
+                let digest = self
+                    .binary(url, *arch, pinned)
+                    .with_context(|| format!("cannot fetch {url}"))?;
+                pins.binaries.insert(url.clone(), Some(digest));
+            }
+            Want::Image {
+                source, platform, ..
+            } => {
+                let name = source.to_string();
+                let digest = self
+                    .image(source, platform.arch, pins.image_digest(&name))
+                    .with_context(|| format!("cannot fetch {name}"))?;
+                pins.pin_image(&name, &digest);
+            }
+        }
+        Ok(())
+    }
+
+    fn binary(&self, text: &str, arch: Arch, pinned: Option<&str>) -> Result<String> {
+        let url = Url::parse(text)?;
+        let expected = match pinned {
+            Some(digest) => Some((digest.to_owned(), LOCK)),
+            None => self.published(&url)?.map(|digest| (digest, PUBLISHED)),
+        };
+        let expected = expected
+            .as_ref()
+            .map(|(digest, witness)| (digest.as_str(), *witness));
+        let digest = match expected.filter(|(digest, _)| self.cache.get(digest).is_ok()) {
+            Some((digest, _)) => digest.to_owned(),
+            None => retry(|| self.store(text, self.client.get(&url, "*/*", None)?, expected))?,
+        };
+        binary::open(&self.cache.get(&digest)?, "it", arch)?;
+        Ok(digest)
+    }
+
+    fn published(&self, url: &Url) -> Result<Option<String>> {
+        let mut beside = url.clone();
+        beside.set_path(&format!("{}.sha256", url.path()));
+        let bytes = retry(|| {
+            let answer = self.client.get(&beside, "*/*", None)?;
+            if answer.response.status() == 200 {
+                answer.bytes()
+            } else {
+                Ok(Vec::new())
+            }
+        })?;
+        let text = String::from_utf8_lossy(&bytes).to_lowercase();
+        let sum = text
+            .split_whitespace()
+            .next()
+            .filter(|word| is_sha256(word));
+        ensure!(
+            sum.is_some() || url.host_str() != Some(UPSTREAM),
+            "{beside} gives no checksum: check the version"
+        );
+        Ok(sum.map(|sum| format!("sha256:{sum}")))
+    }
+
+    fn image(&self, source: &ImageRef, arch: Arch, pinned: Option<&str>) -> Result<String> {
+        let name = source.to_string();
+        let mut repository = Repository::new(&self.client, source);
+        let digest = match pinned.or(source.digest.as_deref()) {
+            Some(digest) => digest.to_owned(),
+            None => {
+                let tag = source.tag.as_deref().unwrap_or("latest");
+                retry(|| {
+                    self.cache
+                        .put(&repository.get("manifests", tag)?.bytes()?[..], None)
+                })?
+            }
+        };
+        oci::walk(&digest, arch, |digest, kind| {
+            self.cache.get(digest).or_else(|_| {
+                let expected = Some((
+                    digest,
+                    "the lock or the image's manifest: name a sound registry",
+                ));
+                retry(|| self.store(&name, repository.get(kind, digest)?, expected))?;
+                self.cache.get(digest)
+            })
+        })?;
+        Ok(digest)
+    }
+
+    fn store(&self, name: &str, answer: Answer, expected: Option<(&str, &str)>) -> Result<String> {
+        let body = answer.body()?;
+        // A body of unknown length gets no bar.
+        let length = body.content_length().unwrap_or(0);
+        let progress = self.observer.progress(name, length, Unit::Bytes);
+        self.cache
+            .put(progress.wrap_read(body.into_reader()), expected)
+    }
+}

@@ -1,0 +1,146 @@
+//! `init`: writes whichever are missing of a spec, its lock, its secret and a `.gitignore`.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use serde::Serialize;
+
+use super::founding::{self, Founding};
+use super::templates;
+use crate::compile::{Loaded, Observer, SpecOptions};
+use crate::model::{Manifest, limits};
+use crate::pki::RootId;
+use crate::spec::Audience;
+use crate::store::{Lock, Project, SecretPlace};
+use crate::sys::disk::{self, FolderLock};
+
+pub struct InitOptions {
+    pub spec: SpecOptions,
+    pub template: Option<String>,
+    pub secret_file: Option<PathBuf>,
+    pub secret_out: Option<PathBuf>,
+}
+
+#[derive(Serialize)]
+pub struct Initialised {
+    pub written: Vec<String>,
+    #[serde(skip)]
+    pub spec: PathBuf,
+    /// Standard output then holds the secret, and must hold nothing else.
+    #[serde(skip)]
+    pub printed_secret: bool,
+}
+
+pub fn init(options: &InitOptions, observer: &dyn Observer) -> Result<Initialised> {
+    let project = Project::at(&options.spec.path);
+    fs::create_dir_all(project.folder())
+        .with_context(|| format!("cannot create {}", project.folder().display()))?;
+    let _held = FolderLock::wait_for(project.folder())?;
+
+    let mut written = Vec::new();
+    let is_new = !project.spec.exists();
+    if is_new {
+        let template = options.template.as_deref().unwrap_or("single-node");
+        written = templates::write(&project, template)?;
+        if !options.spec.set.is_empty() {
+            observer.warning("--set is not written into the new spec: edit it, or pass the same --set to each command");
+        }
+    } else if options.template.is_some() {
+        let spec = project.spec.display();
+        observer.warning(&format!("{spec} exists, so the template is not used"));
+    }
+
+    let named = options.secret_out.as_ref().or(options.secret_file.as_ref());
+    let place = project.secret_place(named.map(PathBuf::as_path));
+    let printed_secret = place == SecretPlace::Stream && options.secret_out.is_some();
+    if let Some(lock) = project.read_lock()? {
+        ensure!(
+            options.secret_out.is_none(),
+            "this cluster has a secret already, and init makes no second one"
+        );
+        super::read_secret(&place, &lock, observer)?;
+    } else {
+        let readable = (!printed_secret).then_some(&place);
+        if let Founding::New(secrets, root) = Founding::prepare(&project, readable)? {
+            let lock = if is_new {
+                blank_lock(&options.spec, root, observer)?
+            } else {
+                checked_lock(&options.spec, root, observer)?
+            };
+            written.extend(project.ignore_in_git(&place)?);
+            project.found(&lock, &secrets, &place)?;
+            if let SecretPlace::File(path) = &place {
+                written.push(path.clone());
+                observer.note(&founding::backup_advice(path));
+            }
+        }
+        written.push(project.lock_path());
+    }
+    written.extend(project.ignore_in_git(&place)?);
+
+    let written = written.iter().map(|path| path.display().to_string());
+    Ok(Initialised {
+        written: written.collect(),
+        spec: project.spec,
+        printed_secret,
+    })
+}
+
+/// A fresh template is yet to be edited, so the lock records nothing of it, and its files may be missing.
+fn blank_lock(spec: &SpecOptions, root: RootId, observer: &dyn Observer) -> Result<Lock> {
+    let loaded = Loaded::read(spec, Audience::Public)?;
+    observer.findings(&loaded.warnings()?);
+    Ok(Lock::new(&loaded.cluster, root, loaded.now))
+}
+
+fn checked_lock(spec: &SpecOptions, root: RootId, observer: &dyn Observer) -> Result<Lock> {
+    let loaded = Loaded::read(spec, Audience::Private)?;
+    let locks = loaded.first_lock(root);
+    observer.findings(loaded.check_without_payload(&locks)?.warnings());
+    Ok(locks.current)
+}
+
+#[derive(Serialize)]
+pub struct Recovered {
+    /// The lock.
+    pub written: [String; 1],
+    pub revision: u32,
+}
+
+/// Restores a lost lock from a control-plane node's manifest.
+pub fn recover(
+    options: &InitOptions,
+    manifest: &Path,
+    observer: &dyn Observer,
+) -> Result<Recovered> {
+    let project = Project::existing(&options.spec.path)?;
+    let _held = FolderLock::wait_for(project.folder())?;
+    let path = project.lock_path();
+    ensure!(
+        !path.exists(),
+        "{} exists: if it is damaged, move it away first",
+        path.display()
+    );
+    let lock =
+        lock_in(manifest).with_context(|| format!("cannot recover from {}", manifest.display()))?;
+    let place = project.secret_place(options.secret_file.as_deref());
+    super::read_secret(&place, &lock, observer)?;
+    project.write_lock(&lock)?;
+    Ok(Recovered {
+        written: [path.display().to_string()],
+        revision: lock.revision,
+    })
+}
+
+fn lock_in(manifest: &Path) -> Result<Lock> {
+    let bytes = disk::read(manifest, limits::FILE_BYTES)?;
+    // The parser's own message would quote the file, which might be a secret.
+    let manifest = disk::text(&bytes)
+        .ok()
+        .and_then(|text| Manifest::parse(text.as_bytes()).ok())
+        .context("name a node's /etc/kubebale/node.json, or unpack it from the node's archive")?;
+    let lock = manifest.identity.and_then(|identity| identity.lock);
+    let lock = lock.context("only a control-plane node's holds the lock")?;
+    Ok(serde_json::from_value(lock)?)
+}

@@ -1,0 +1,62 @@
+//! `render`: one machine's files, unpacked into a folder.
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use serde::Serialize;
+
+use crate::compile::payload::Demand;
+use crate::compile::{Observer, SpecOptions};
+use crate::pack;
+use crate::spec::Audience;
+use crate::store::Cache;
+use crate::sys::disk;
+
+pub struct RenderOptions {
+    pub spec: SpecOptions,
+    /// A node or a pool.
+    pub machine: String,
+    pub out: PathBuf,
+    pub cache: Cache,
+    pub secret_file: Option<PathBuf>,
+}
+
+#[derive(Serialize)]
+pub struct Rendered {
+    pub folder: String,
+    pub files: Vec<String>,
+}
+
+pub fn render(options: &RenderOptions, observer: &dyn Observer) -> Result<Rendered> {
+    let (_held, loaded) = super::open(&options.spec, Audience::Private)?;
+    let project = &loaded.project;
+    let locks = loaded.read_locks()?;
+    let checked = loaded.check(&locks, Demand::Whole(&options.cache), |_| true)?;
+    observer.findings(checked.warnings());
+    let place = project.secret_place(options.secret_file.as_deref());
+    let secrets = super::read_secret(&place, &project.need_lock()?, observer)?;
+    let (machine, platform) = checked.issue(&secrets)?.machine(&options.machine)?;
+    let base = checked.base(platform)?;
+
+    let folder = options.out.display().to_string();
+    let out = std::path::absolute(&options.out)?;
+    let entries = disk::optional(fs::read_dir(&out))?;
+    ensure!(
+        entries.is_none_or(|mut entries| entries.next().is_none()),
+        "{folder} is not empty: remove it, or name a new folder"
+    );
+    fs::create_dir_all(disk::folder_of(&out))?;
+    let staging = tempfile::tempdir_in(disk::folder_of(&out))?;
+    let mut files = Vec::new();
+    for archive in [base, machine] {
+        pack::unpack_into(&archive, staging.path())?;
+        files.extend(archive.manifest.files.into_iter().map(|file| file.path));
+    }
+    // These keys are as real as a build's, so their issue times must be kept.
+    if locks.has_changed() {
+        project.write_lock(&locks.current)?;
+    }
+    fs::rename(staging.path(), &out).with_context(|| format!("cannot create {folder}"))?;
+    Ok(Rendered { folder, files })
+}
