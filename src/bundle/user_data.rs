@@ -21,7 +21,7 @@ struct File {
 fn files(bundle: &Bundle) -> Result<Vec<File>> {
     let mut files = vec![encode(
         bundle.manifest.kind.path(),
-        0o644,
+        bundle.manifest.mode(),
         &bundle.manifest_bytes,
     )?];
     for entry in &bundle.manifest.files {

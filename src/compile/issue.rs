@@ -144,6 +144,7 @@ impl<'a> Keyring<'a> {
         Issuer {
             keyring: self,
             keys: BTreeMap::new(),
+            starts: None,
             expires: None,
         }
     }
@@ -154,6 +155,8 @@ pub struct Issuer<'a> {
     pub keyring: &'a Keyring<'a>,
     /// A leaf's key is asked for twice: for its certificate, and for its own file.
     keys: BTreeMap<(String, String), PrivateKey>,
+    /// When the last of the certificates issued so far, and of their issuers, becomes valid.
+    pub starts: Option<Timestamp>,
     /// When the first of the certificates issued so far expires.
     pub expires: Option<Timestamp>,
 }
@@ -224,12 +227,16 @@ impl Issuer<'_> {
     fn certificate(&mut self, leaf: &Leaf) -> Result<String> {
         let (signer, not_after) = (self.keyring.signer(leaf.ca), self.keyring.expiry(leaf));
         self.expires = Some(self.expires.map_or(not_after, |known| known.min(not_after)));
+        let not_before = BACKDATING.before(leaf.owner.issued);
+        self.starts = self
+            .starts
+            .max(Some(not_before.max(signer.certificate.not_before)));
         let request = Request {
             common_name: &leaf.common_name,
             groups: &leaf.groups,
             hosts: &leaf.hosts,
             usage: Some(leaf.usage),
-            not_before: BACKDATING.before(leaf.owner.issued),
+            not_before,
             not_after,
             key: self.key(leaf),
         };

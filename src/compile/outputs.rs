@@ -10,91 +10,92 @@ use crate::model::{Component, Identity, Kind, Manifest};
 use crate::pack::Archive;
 
 pub fn base(plan: &BasePlan<'_>, contents: &Contents) -> Result<Archive> {
-    let manifest = Manifest::new(
-        Kind::Base,
-        plan.platform.to_string(),
-        plan.cluster,
-        plan.version.to_string(),
-    );
-    let (role, arch) = (Some(plan.platform.role), Some(plan.platform.arch));
-    Archive::new(
-        Manifest {
-            role,
-            arch,
-            images: contents.images.clone(),
-            ..manifest
-        },
-        render::base(plan, contents.tree.clone())?,
-    )
+    let tree = render::base(plan, contents.tree.clone())?;
+    let output = plan.platform.to_string();
+    let manifest = Manifest {
+        role: Some(plan.platform.role),
+        arch: Some(plan.platform.arch),
+        images: contents.images.clone(),
+        restarts: Some(plan.triggers(&tree)),
+        ..Manifest::new(Kind::Base, output, plan.cluster, plan.version.to_string())
+    };
+    Archive::new(manifest, tree)
 }
 
 pub fn machine(plan: &MachinePlan<'_>, keyring: &Keyring<'_>) -> Result<Archive> {
-    let (machine, mut issuer) = (plan.machine, keyring.issuer());
-    let is_automatic = machine.node().is_some_and(|node| node.automatic);
+    let machine = plan.machine;
     ensure!(
-        !is_automatic,
+        !machine.node().is_some_and(|node| node.automatic),
         "{} has `address = \"auto\"`: bake `build --public`, and run `firstboot` on the node",
         machine.name
     );
+    let mut issuer = keyring.issuer();
     let tree = render::machine(plan, &mut issuer)?;
-    let token = machine.pool().map(|pool| {
-        pool.token_validity
-            .after(plan.context.lock.issue_time(&machine.output()))
-    });
-    issuer.expires = issuer.expires.into_iter().chain(token).min();
+
+    let mut identity = identity(plan.context, &machine.output(), &issuer);
+    if let Some(pool) = machine.pool() {
+        let token_ends = identity
+            .issued
+            .map(|issued| pool.token_validity.after(issued));
+        identity.expires = identity.expires.into_iter().chain(token_ends).min();
+    }
+    if machine.control_plane().is_some() {
+        let etcd = plan.get(Component::Etcd);
+        identity.etcd_data =
+            etcd.and_then(|etcd| Some(etcd.host_path(&etcd.value("data-dir")?)?.1));
+        identity.encryption = Some(plan.encryption_keys());
+        identity.invariants = Some(plan.invariants());
+        identity.lock = Some(serde_json::to_value(plan.context.lock)?);
+    }
     let kind = if machine.node().is_some() {
         Kind::Node
     } else {
         Kind::Pool
     };
-    let mut manifest = secret_manifest(plan.context, kind, machine.output(), &issuer);
-    (manifest.role, manifest.arch) = (Some(machine.platform.role), Some(machine.platform.arch));
-    (manifest.node, manifest.base) = (
-        Some(machine.name.to_string()),
-        Some(machine.platform.to_string()),
-    );
-    if let (Some(identity), Some(_)) = (&mut manifest.identity, machine.control_plane()) {
-        identity.encryption = Some(plan.encryption_keys());
-        identity.etcd_data = plan
-            .get(Component::Etcd)
-            .and_then(|etcd| Some(etcd.host_path(&etcd.value("data-dir")?)?.1));
-        identity.lock = Some(serde_json::to_value(plan.context.lock)?);
-    }
+    let manifest = Manifest {
+        role: Some(machine.platform.role),
+        arch: Some(machine.platform.arch),
+        node: Some(machine.name.to_string()),
+        base: Some(machine.platform.to_string()),
+        restarts: Some(plan.triggers(&tree)),
+        ..secret_manifest(plan.context, kind, machine.output(), identity)
+    };
     Archive::new(manifest, tree)
 }
 
 pub fn admin(plan: &Plan<'_>, keyring: &Keyring<'_>) -> Result<Archive> {
     let mut issuer = keyring.issuer();
     let tree = render::admin(&plan.admin, &mut issuer)?;
+    let identity = identity(plan.context, "admin", &issuer);
     Archive::new(
-        secret_manifest(plan.context, Kind::Admin, "admin".into(), &issuer),
+        secret_manifest(plan.context, Kind::Admin, "admin".into(), identity),
         tree,
     )
+}
+
+fn identity(context: &Context<'_>, output: &str, issuer: &Issuer<'_>) -> Identity {
+    Identity {
+        revision: context.lock.revision,
+        issued: Some(context.lock.issue_time(output)),
+        starts: issuer.starts,
+        expires: issuer.expires,
+        trust: issuer.keyring.trust.clone(),
+        encryption: None,
+        etcd_data: None,
+        invariants: None,
+        lock: None,
+    }
 }
 
 fn secret_manifest(
     context: Context<'_>,
     kind: Kind,
     output: String,
-    issuer: &Issuer<'_>,
+    identity: Identity,
 ) -> Manifest {
-    let trust = issuer.keyring.trust.clone();
-    let identity = Identity {
-        revision: context.lock.revision,
-        expires: issuer.expires,
-        trust,
-        encryption: None,
-        etcd_data: None,
-        lock: None,
-    };
-    let manifest = Manifest::new(
-        kind,
-        output,
-        &context.cluster.name,
-        context.cluster.version.to_string(),
-    );
+    let cluster = context.cluster;
     Manifest {
         identity: Some(identity),
-        ..manifest
+        ..Manifest::new(kind, output, &cluster.name, cluster.version.to_string())
     }
 }

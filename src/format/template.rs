@@ -6,41 +6,22 @@ use std::sync::LazyLock;
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
 use minijinja::{Environment, UndefinedBehavior};
-use serde_json::{Value as Json, json};
+use serde_json::Value as Json;
 
 use crate::model::limits;
 
+/// The source of a built-in template.
 #[derive(Clone, Copy)]
-pub enum Template {
-    /// A unit with its own text.
-    Unit(&'static str),
-    KubeletDropIn,
-    EtcdFolder,
-    /// Any table of names and values, for a script to source.
-    ShellVariables,
-    Haproxy,
-    /// A drop-in that sets `environment`.
-    Environment,
-}
+pub struct Template(pub &'static str);
 
 impl Template {
+    /// The table `all`, for a script to source.
+    pub const SHELL_VARIABLES: Self = Self(
+        "{% for name in all %}\n{{ name }}={{ all[name] | string | shell_word }}\n{% endfor %}\n",
+    );
+
     pub fn render(self, variables: &Json) -> anyhow::Result<Vec<u8>> {
-        let source = match self {
-            Self::Unit(source) => source,
-            Self::KubeletDropIn => include_str!("../compile/render/templates/10-kubebale.conf"),
-            Self::EtcdFolder => "d {{ path | unit_value }} 0700 etcd etcd -\n",
-            Self::ShellVariables => {
-                "{% for name in all %}\n{{ name }}={{ all[name] | string | shell_word }}\n{% endfor %}\n"
-            }
-            Self::Haproxy => include_str!("../compile/render/templates/haproxy.cfg"),
-            Self::Environment => {
-                "[Service]\n{% for variable in environment %}\nEnvironment={{ variable | unit_value }}\n{% endfor %}\n"
-            }
-        };
-        let wrapped = matches!(self, Self::ShellVariables).then(|| json!({ "all": variables }));
-        Ok(BUILT_IN
-            .render_str(source, Serde(wrapped.as_ref().unwrap_or(variables)))?
-            .into_bytes())
+        Ok(BUILT_IN.render_str(self.0, Serde(variables))?.into_bytes())
     }
 }
 

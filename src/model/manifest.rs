@@ -5,9 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::NodePath;
-use super::limits;
-use super::{Arch, Role};
+use super::{Arch, Invariants, NodePath, Role, Trigger, limits};
 use anyhow::{Context, Result, bail, ensure};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -33,6 +31,9 @@ pub struct Manifest {
     /// The images that a base holds, by the names that nodes use.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub images: Vec<String>,
+    /// Absent from the first release's manifests.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restarts: Option<Vec<Trigger>>,
     pub files: Vec<ManifestEntry>,
 }
 
@@ -62,6 +63,12 @@ impl Kind {
 pub struct Identity {
     /// The lock's.
     pub revision: u32,
+    /// When its own keys were issued.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub issued: Option<Timestamp>,
+    /// When the last of its own certificates, and of the CAs that signed them, becomes valid.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub starts: Option<Timestamp>,
     /// When the first of its own certificates or tokens expires.
     pub expires: Option<Timestamp>,
     /// By CA, and for `service-account`.
@@ -72,6 +79,9 @@ pub struct Identity {
     /// The host's folder, where the node runs etcd.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub etcd_data: Option<String>,
+    /// On the control plane.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub invariants: Option<Invariants>,
     /// The lock, for `init --recover`: whole on the control plane, and absent elsewhere.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lock: Option<serde_json::Value>,
@@ -144,7 +154,18 @@ impl Manifest {
             base: None,
             identity: None,
             images: Vec::new(),
+            restarts: Some(Vec::new()),
             files: Vec::new(),
+        }
+    }
+
+    /// Of the manifest as a file. The hash of a short secret can be guessed, so only a base's is public.
+    /// The first release shipped all of them readable.
+    pub fn mode(&self) -> u32 {
+        if self.kind == Kind::Base || self.restarts.is_none() {
+            0o644
+        } else {
+            0o600
         }
     }
 }

@@ -3,21 +3,25 @@
 mod component;
 mod image;
 mod index;
+mod invariants;
 pub mod layout;
 pub mod limits;
 mod manifest;
 mod names;
 mod period;
 mod platform;
+mod restart;
 mod tree;
 
 pub use component::Component;
 pub use image::{ImageRef, Prefix, is_sha256};
 pub use index::{INDEX, Index, Listing, SUMS, sum_lines};
+pub use invariants::{EtcdMembers, EtcdPlace, EtcdVersion, Invariants};
 pub use manifest::{EncryptionKeys, Identity, Kind, Manifest, ManifestEntry, Trust, covers};
 pub use names::{
     DnsName, Endpoint, Host, Name, NodePath, Version, below, is_dns_label, is_dns_name,
 };
 pub use period::{Period, date, parse_time};
 pub use platform::{Arch, Platform, Role};
+pub use restart::{Restart, Stage, Trigger};
 pub use tree::{Entry, FileTree, Part};

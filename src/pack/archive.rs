@@ -86,7 +86,7 @@ impl Archive {
         let mut out = Gzip::new(Hashing::new(out));
         out.write_all(&tar::file_header(
             self.manifest.kind.path(),
-            0o644,
+            self.manifest.mode(),
             self.manifest_bytes.len() as u64,
         ))?;
         out.write_all(&self.manifest_bytes)?;
@@ -138,7 +138,7 @@ pub fn unpack_into(archive: &Archive, folder: &Path) -> Result<()> {
     let mut tree = archive.tree.clone();
     tree.put(
         format!("/{}", archive.manifest.kind.path()),
-        0o644,
+        archive.manifest.mode(),
         &archive.manifest_bytes[..],
     );
     for (path, entry) in &tree.0 {

@@ -261,8 +261,7 @@ pub fn collisions(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
             .bases
             .iter()
             .find(|base| base.platform == plan.machine.platform);
-        let in_base =
-            base.is_some_and(|base| crate::compile::render::base_paths(base).contains(&path));
+        let in_base = base.is_some_and(|base| base.generated.contains_key(&path));
         let in_node = plan
             .files
             .get(&path)

@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 
 use super::image_archive::{ArchivedImage, ImageArchive, assemble};
 use super::{Gatherer, Reason};
-use crate::compile::plan::NamedImage;
+use crate::compile::plan::{NamedImage, runs_on};
 use crate::model::{Entry, ImageRef, Role};
 use crate::report::{Invalid, Origin, Sourced};
 use crate::spec::{Attachments, Image, Pattern};
@@ -67,9 +67,7 @@ impl Gatherer<'_> {
             .iter()
             .filter(|image| **airgap && image.platforms.contains(&platform))
             .map(|image| {
-                let runs_here = |image: Image| {
-                    !image.control_plane_only() || platform.role == Role::ControlPlane
-                };
+                let runs_here = |image: Image| runs_on(image, platform.role);
                 let reason = if image.built_in.is_some_and(runs_here) {
                     Reason::Spec
                 } else {
@@ -233,7 +231,7 @@ impl Gatherer<'_> {
     fn is_control_planes(&self, name: &ImageRef) -> bool {
         let images = Image::ALL
             .iter()
-            .filter(|(image, _)| image.control_plane_only());
+            .filter(|(image, _)| !runs_on(*image, Role::Worker));
         let names = images.map(|(image, _)| self.plan.context.cluster.images.names(*image));
         names
             .flat_map(|names| [&names.upstream, &names.on_node])

@@ -5,76 +5,101 @@ use std::sync::Arc;
 
 use serde_json::{Value as Json, json};
 
-use super::{Context, user_template};
-use crate::model::{Platform, Version};
-use crate::report::Origin;
-use crate::spec::{Cluster, HostLayout, Image, Value};
+use super::service::{self, Service};
+use super::{Context, features};
+use crate::format::Template;
+use crate::model::layout::UNITS;
+use crate::model::{FileTree, Platform, Trigger, Version};
 
 pub struct BasePlan<'a> {
     pub cluster: &'a str,
     pub version: Version,
     pub platform: Platform,
-    pub host: &'a HostLayout,
-    pub ipv6: bool,
-    /// `None` leaves the host's configuration alone.
-    pub containerd: Option<Json>,
-    /// The user's files by path, each with its mode.
-    pub files: BTreeMap<String, (Arc<[u8]>, u32)>,
+    bin_dir: &'a str,
+    /// By path.
+    pub generated: BTreeMap<String, PublicFile>,
+    /// The user's, which take the place of generated ones.
+    pub own: BTreeMap<String, PublicFile>,
+}
+
+pub struct PublicFile {
+    pub content: Public,
+    pub mode: u32,
+}
+
+/// Content that has no place for a key.
+pub enum Public {
+    Bytes(Arc<[u8]>),
+    Template(Template, Json),
+    Toml(Json),
+}
+
+impl Public {
+    pub fn text(text: &str) -> Self {
+        Self::Bytes(text.as_bytes().into())
+    }
 }
 
 impl<'a> BasePlan<'a> {
     pub(super) fn new(context: &Context<'a>, platform: Platform) -> Self {
         let cluster = context.cluster;
-        let settings = cluster.settings_of(platform.role);
-        let files = settings.files.iter().filter(|file| file.base).map(|file| {
-            let bytes = user_template::body(file, context.report, || {
-                user_template::base_variables(cluster, platform)
-            });
-            (file.path.to_string(), (bytes, file.mode))
-        });
-        Self {
+        let mut plan = Self {
             cluster: &cluster.name,
             version: *cluster.version,
             platform,
-            host: &cluster.host,
-            ipv6: cluster.network.has_ipv6(),
-            containerd: settings
-                .containerd
-                .as_ref()
-                .map(|own| containerd_config(cluster, own).to_json()),
-            files: files.collect(),
+            bin_dir: &cluster.host.bin_dir,
+            generated: BTreeMap::new(),
+            own: BTreeMap::new(),
+        };
+        let services = features::services().filter(|service| service.runs.on(platform.role));
+        let units: Vec<String> = services
+            .filter_map(|service| plan.install(service))
+            .collect();
+        plan.start_at_boot(&units);
+        for feature in features::ALL {
+            (feature.edit_base)(&mut plan, context);
         }
+        plan
     }
-}
 
-/// Version 2 unless the user's part says otherwise: containerd 1.7 reads no later one, and 2 migrates it.
-pub fn containerd_config(cluster: &Cluster, own: &Value) -> Value {
-    let pause = cluster.images.on_node(Image::Pause);
-    let runtime = json!({
-        "default_runtime_name": "runc",
-        "runtimes": { "runc": { "runtime_type": "io.containerd.runc.v2", "options": { "SystemdCgroup": true } } },
-    });
-    let cni =
-        json!({ "bin_dir": cluster.host.cni_bin_dir.to_string(), "conf_dir": "/etc/cni/net.d" });
-    let registry = json!({ "config_path": "/etc/containerd/certs.d" });
-    let plugins = if is_containerd_2_only(own) {
-        json!({
-            "io.containerd.cri.v1.images": { "pinned_images": { "sandbox": pause }, "registry": registry },
-            "io.containerd.cri.v1.runtime": { "containerd": runtime, "cni": cni },
-        })
-    } else {
-        json!({ "io.containerd.grpc.v1.cri": { "sandbox_image": pause, "containerd": runtime, "cni": cni, "registry": registry } })
-    };
-    let config =
-        json!({ "version": 2, "imports": ["/etc/containerd/kubebale/*.toml"], "plugins": plugins });
-    let mut config = Value::from_json(&config, Origin::Feature("containerd"));
-    config.cover(own);
-    config
-}
+    pub(super) fn put(&mut self, path: &str, mode: u32, content: Public) {
+        self.generated
+            .insert(path.to_owned(), PublicFile { content, mode });
+    }
 
-pub fn is_containerd_2_only(config: &Value) -> bool {
-    config
-        .get("version")
-        .and_then(|version| version.to_json().as_i64())
-        .is_some_and(|version| version >= 3)
+    /// Returns the unit's name, if kubebale ships it.
+    fn install(&mut self, service: &Service) -> Option<String> {
+        let template = Template(service.unit?);
+        let name = format!("{}.service", service.name);
+        let program = format!("{}/{}", self.bin_dir, service.name);
+        // The CIS benchmark wants the kubelet's unit private.
+        let mode = if service.script.is_some() {
+            0o644
+        } else {
+            0o600
+        };
+        let unit = Public::Template(template, json!({ "program": program }));
+        self.put(&format!("{UNITS}/{name}"), mode, unit);
+        if let Some(script) = service.script {
+            self.put(&program, 0o755, Public::text(script));
+        }
+        Some(name)
+    }
+
+    fn start_at_boot(&mut self, units: &[String]) {
+        let template = Template(include_str!("features/files/kubebale.target"));
+        let target = Public::Template(template, json!({ "services": units }));
+        self.put(&format!("{UNITS}/kubebale.target"), 0o644, target);
+        // A drop-in and not a link, so that an archive holds only plain files.
+        let wanted = Public::text("[Unit]\nWants=kubebale.target\n");
+        self.put(
+            &format!("{UNITS}/multi-user.target.d/kubebale.conf"),
+            0o644,
+            wanted,
+        );
+    }
+
+    pub fn triggers(&self, tree: &FileTree) -> Vec<Trigger> {
+        service::triggers(tree.0.keys(), self.bin_dir, &BTreeMap::new())
+    }
 }

@@ -7,8 +7,7 @@ use serde_json::{Value as Json, json};
 
 use crate::format::Template;
 use crate::model::{Endpoint, Host, Period};
-use crate::pki::Usage;
-use crate::pki::{Ca, RootId};
+use crate::pki::{Ca, RootId, Usage};
 use crate::report::Origin;
 use crate::spec::Value;
 
@@ -28,9 +27,15 @@ pub enum Content {
     /// YAML documents, with the places in them that keys go into.
     Objects(Vec<Json>, Vec<Fill>),
     Template(Template, Json),
+    Toml(Json),
 }
 
 impl Content {
+    /// A file for a script to source.
+    pub fn shell_variables(all: Json) -> Self {
+        Self::Template(Template::SHELL_VARIABLES, json!({ "all": all }))
+    }
+
     pub fn text(text: impl AsRef<str>) -> Self {
         Self::Bytes(text.as_ref().as_bytes().into())
     }

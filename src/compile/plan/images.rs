@@ -6,7 +6,7 @@ use serde_json::Value as Json;
 
 use super::{Content, Plan};
 use crate::format::yaml;
-use crate::model::{ImageRef, Platform, Role, below, layout};
+use crate::model::{ImageRef, Platform, below, layout};
 use crate::report::{Origin, Sourced};
 use crate::spec::{Image, ImageNames};
 use crate::sys::disk;
@@ -26,10 +26,8 @@ impl Plan<'_> {
         let cluster = self.context.cluster;
         let everywhere: BTreeSet<Platform> = self.bases.iter().map(|base| base.platform).collect();
         let mut all = BTreeMap::new();
-        for image in cluster.images_in_use() {
-            let runs = |platform: &Platform| {
-                !image.control_plane_only() || platform.role == Role::ControlPlane
-            };
+        for image in super::features::images_in_use(cluster) {
+            let runs = |platform: &Platform| super::runs_on(image, platform.role);
             let (names, platforms) = (
                 cluster.images.names(image).clone(),
                 everywhere.iter().copied().filter(runs).collect(),

@@ -9,7 +9,7 @@ use super::content::{Content, File, Fill, KeyRef, Leaf, Owner};
 use super::process::{Editor, Mount, Process};
 use super::{Context, Files};
 use crate::format::yaml;
-use crate::model::{Component, Endpoint, layout};
+use crate::model::{Component, Endpoint, FileTree, Restart, Trigger, layout};
 use crate::report::Origin;
 use crate::spec::{ApiAccess, Machine, Settings, UnitSetting, Value};
 use crate::sys::disk;
@@ -24,6 +24,8 @@ pub struct MachinePlan<'a> {
     pub files: Files,
     /// Generated files that one of the user's has taken the place of.
     pub displaced: Vec<(String, Origin)>,
+    /// Files that a service's settings name, so that a change of one restarts it.
+    pub(super) named_by: BTreeMap<String, Restart>,
     /// The feature that is editing the plan.
     pub(super) feature: Origin,
 }
@@ -39,6 +41,7 @@ impl<'a> MachinePlan<'a> {
             kube_proxy_config: None,
             files: Files::new(),
             displaced: Vec::new(),
+            named_by: BTreeMap::new(),
             feature: Origin::Default,
         }
     }
@@ -178,6 +181,14 @@ impl<'a> MachinePlan<'a> {
         }
     }
 
+    pub fn triggers(&self, tree: &FileTree) -> Vec<Trigger> {
+        super::service::triggers(
+            tree.0.keys(),
+            &self.context.cluster.host.bin_dir,
+            &self.named_by,
+        )
+    }
+
     /// The planned file that a component sees at `path`.
     pub fn file_seen_by(&self, component: Component, path: &str) -> Option<(&String, &File)> {
         match component.pod() {
@@ -198,7 +209,7 @@ impl<'a> MachinePlan<'a> {
                 yaml::read(&disk::text(bytes).ok()?).ok()?.first()?,
                 file.origin,
             )),
-            Content::Key(_) | Content::Template(..) => None,
+            Content::Key(_) | Content::Template(..) | Content::Toml(_) => None,
         }
     }
 }

@@ -9,22 +9,24 @@ mod machine;
 pub mod objects;
 mod probes;
 mod process;
+mod service;
 mod user_template;
 
 use std::collections::BTreeMap;
 
 use rayon::prelude::*;
 
-pub use base::{BasePlan, containerd_config, is_containerd_2_only};
+pub use base::{BasePlan, Public};
 pub use content::{Content, File, KeyRef, Leaf, Owner};
-pub use features::{allowed_prefixes, service_hosts};
+pub use features::{
+    allowed_prefixes, containerd_config, is_containerd_2_only, runs_on, service_hosts,
+};
 pub use images::NamedImage;
 pub use machine::MachinePlan;
 pub use probes::Probes;
 pub use process::{Pairs, Process, Step};
 
-use crate::pki::Ca;
-use crate::pki::Usage;
+use crate::pki::{Ca, Usage};
 use crate::report::{Origin, Report};
 use crate::spec::Cluster;
 use crate::store::Lock;
@@ -52,9 +54,9 @@ pub struct Plan<'a> {
 pub fn plan(context: Context<'_>) -> Plan<'_> {
     let plan_machine = |machine| {
         let mut plan = MachinePlan::new(context, machine);
-        for (name, edit) in features::ALL {
-            plan.feature = Origin::Feature(name);
-            edit(&mut plan);
+        for feature in features::ALL {
+            plan.feature = Origin::Feature(feature.name);
+            (feature.edit)(&mut plan);
         }
         plan
     };

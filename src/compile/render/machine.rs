@@ -47,6 +47,7 @@ fn files(planned: &Files, issuer: &mut Issuer<'_>) -> Result<FileTree> {
             Content::Template(template, variables) => {
                 tree.put(path, file.mode, template.render(variables)?)
             }
+            Content::Toml(table) => tree.put(path, file.mode, toml::to_string(table)?.as_bytes()),
             Content::Document(document) => tree.put(
                 path,
                 file.mode,
@@ -82,7 +83,7 @@ fn kubelet_drop_in(plan: &MachinePlan<'_>) -> Result<Vec<u8>> {
     let kubelet = plan
         .get(Component::Kubelet)
         .context("a machine without a kubelet")?;
-    Template::KubeletDropIn.render(&json!({
+    Template(include_str!("10-kubebale.conf")).render(&json!({
         "program": format!("{}/kubelet", plan.context.cluster.host.bin_dir),
         "arguments": kubelet.arguments(),
         "environment": kubelet.env.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>(),

@@ -4,5 +4,5 @@ mod base;
 mod machine;
 mod static_pod;
 
-pub use base::{base, base_paths};
+pub use base::base;
 pub use machine::{admin, machine};

@@ -96,10 +96,6 @@ impl Image {
     const fn with_key(self) -> (Self, &'static str) {
         (self, self.key())
     }
-
-    pub fn control_plane_only(self) -> bool {
-        self <= Self::CloudController
-    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

@@ -144,26 +144,6 @@ impl Cluster {
     pub fn has_stacked_etcd(&self) -> bool {
         matches!(self.etcd, Etcd::Stacked { .. })
     }
-
-    /// The built-in images that this cluster runs.
-    pub fn images_in_use(&self) -> impl Iterator<Item = Image> {
-        Image::ALL
-            .into_iter()
-            .map(|(image, _)| image)
-            .filter(|image| match image {
-                Image::Etcd => self.has_stacked_etcd(),
-                Image::CloudController => self
-                    .cloud
-                    .as_ref()
-                    .is_some_and(|cloud| cloud.provider.is_some()),
-                Image::KubeProxy => self.network.kube_proxy.is_some(),
-                Image::Coredns => self.network.coredns,
-                Image::Haproxy => self.local_proxy().is_some(),
-                Image::ApiServer | Image::ControllerManager | Image::Scheduler | Image::Pause => {
-                    true
-                }
-            })
-    }
 }
 
 /// `None` if there is no control plane to go on with. Other faults leave stand-ins, and errors in `report`.

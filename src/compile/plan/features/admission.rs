@@ -2,11 +2,15 @@
 
 use serde_json::{Value as Json, json};
 
+use super::Feature;
 use crate::compile::plan::{Content, MachinePlan};
 use crate::model::Component::ApiServer;
 use crate::spec::{Cluster, Data, Value};
 
-pub fn plugins(plan: &mut MachinePlan<'_>) {
+pub const PLUGINS: Feature = Feature::new("admission", plugins);
+pub const ALLOWED_REGISTRIES: Feature = Feature::new("allowed-registries", allowed_registries);
+
+fn plugins(plan: &mut MachinePlan<'_>) {
     let settings = &plan.settings().api_server;
     for (name, on) in &settings.plugins {
         let [add, remove] = if on.value {
@@ -69,8 +73,8 @@ fn header(plugin: &str) -> Json {
 
 /// The user's prefixes, and the repositories of the cluster's own images.
 pub fn allowed_prefixes(cluster: &Cluster) -> Vec<String> {
-    let own = cluster
-        .images_in_use()
+    let own = super::images_in_use(cluster)
+        .into_iter()
         .map(|image| cluster.images.names(image).on_node.repository());
     cluster
         .images
@@ -81,7 +85,7 @@ pub fn allowed_prefixes(cluster: &Cluster) -> Vec<String> {
         .collect()
 }
 
-pub fn allowed_registries(plan: &mut MachinePlan<'_>) {
+fn allowed_registries(plan: &mut MachinePlan<'_>) {
     const NAME: &str = "kubebale-allowed-registries";
     let cluster = plan.context.cluster;
     if cluster.images.allowed.is_empty() || plan.get(ApiServer).is_none() {

@@ -4,11 +4,14 @@ use std::sync::Arc;
 
 use serde_json::json;
 
+use super::Feature;
 use crate::compile::plan::{KeyRef, MachinePlan};
 use crate::model::Host;
 use crate::pki::{Ca, Usage};
 
-pub fn edit(plan: &mut MachinePlan<'_>) {
+pub const FEATURE: Feature = Feature::new("aggregation", edit);
+
+fn edit(plan: &mut MachinePlan<'_>) {
     let (context, cluster) = (plan.context, plan.context.cluster);
     if cluster.api_services.is_empty() || plan.machine.control_plane().is_none() {
         return;

@@ -1,15 +1,20 @@
 //! kube-apiserver's core: its address, authorization, service accounts and the aggregation layer.
 
+use super::Feature;
 use crate::compile::plan::process::Mount;
+use crate::compile::plan::service::Runs;
 use crate::compile::plan::{KeyRef, MachinePlan};
 use crate::model::Component::{self, ApiServer};
 use crate::model::layout;
 use crate::pki::Ca;
 use crate::spec::Image;
 
+pub const FEATURE: Feature =
+    Feature::new("api-server", edit).with_image(Image::ApiServer, Runs::OnControlPlane, |_| true);
+
 pub const KUBELET_CLIENT: &str = "kube-apiserver-kubelet-client";
 
-pub fn edit(plan: &mut MachinePlan<'_>) {
+fn edit(plan: &mut MachinePlan<'_>) {
     let Some(node) = plan.machine.control_plane() else {
         return;
     };

@@ -4,13 +4,16 @@ use std::cmp::Reverse;
 
 use serde_json::{Value as Json, json};
 
+use super::Feature;
 use crate::compile::plan::process::Mount;
 use crate::compile::plan::{Content, MachinePlan};
 use crate::model::Component::ApiServer;
 use crate::report::{Origin, Sourced};
 use crate::spec::{AuditPolicy, AuditProfile, Data, Value};
 
-pub fn edit(plan: &mut MachinePlan<'_>) {
+pub const FEATURE: Feature = Feature::new("audit", edit);
+
+fn edit(plan: &mut MachinePlan<'_>) {
     if plan.get(ApiServer).is_none() {
         return;
     }

@@ -2,11 +2,14 @@
 
 use serde_json::json;
 
+use super::Feature;
 use crate::compile::plan::{Content, MachinePlan};
 use crate::model::Component::ApiServer;
 use crate::spec::{Data, Value};
 
-pub fn edit(plan: &mut MachinePlan<'_>) {
+pub const FEATURE: Feature = Feature::new("authentication", edit);
+
+fn edit(plan: &mut MachinePlan<'_>) {
     let (settings, minor) = (
         &plan.settings().api_server,
         plan.context.cluster.version.minor,

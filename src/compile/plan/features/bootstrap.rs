@@ -2,16 +2,33 @@
 
 use serde_json::{Map, Value as Json, json};
 
+use super::Feature;
 use super::api_server::KUBELET_CLIENT;
 use crate::compile::plan::admin::{ADMINISTRATORS, ADMINS};
 use crate::compile::plan::objects::{self, CONTROL_PLANE, Subject};
+use crate::compile::plan::service::{Runs, Service};
 use crate::compile::plan::{Content, File, MachinePlan};
-use crate::format::Template;
-use crate::model::{Endpoint, layout};
+use crate::model::{Endpoint, Stage, layout};
 use crate::spec::labels::kubelet_may_set;
 use crate::spec::{ApiAccess, Machine};
 
-pub fn edit(plan: &mut MachinePlan<'_>) {
+pub const FEATURE: Feature = Feature::new("bootstrap", edit).with_service(&SERVICE);
+
+const SERVICE: Service = Service {
+    name: "kubebale-bootstrap",
+    stage: Stage::Bootstrap,
+    runs: Runs::OnControlPlane,
+    unit: Some(include_str!("files/kubebale-bootstrap.service")),
+    script: Some(include_str!("files/kubebale-bootstrap.sh")),
+    reads: &[
+        layout::BOOTSTRAP,
+        "/etc/kubebale/node-labels",
+        "/etc/kubebale/bootstrap.env",
+    ],
+    reloads: &[],
+};
+
+fn edit(plan: &mut MachinePlan<'_>) {
     let Some(node) = plan.machine.control_plane() else {
         return;
     };
@@ -61,7 +78,7 @@ pub fn edit(plan: &mut MachinePlan<'_>) {
     plan.put(
         &format!("{}/bootstrap.env", layout::KUBEBALE),
         0o644,
-        Content::Template(Template::ShellVariables, variables),
+        Content::shell_variables(variables),
     );
 }
 

@@ -3,16 +3,29 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value as Json, json};
 
+use super::Feature;
 use crate::compile::plan::objects::{self, CONTROL_PLANE, Subject, unexpanded};
+use crate::compile::plan::service::Runs;
 use crate::compile::plan::{Content, KeyRef, MachinePlan};
 use crate::format::Template;
 use crate::model::Component::{ControllerManager, Kubelet};
 use crate::spec::Image;
 use crate::spec::cloud::Provider;
 
+pub const FEATURE: Feature = Feature::new("cloud", edit).with_image(
+    Image::CloudController,
+    Runs::OnControlPlane,
+    |cluster| {
+        cluster
+            .cloud
+            .as_ref()
+            .is_some_and(|cloud| cloud.provider.is_some())
+    },
+);
+
 const NAME: &str = "cloud-controller-manager";
 
-pub fn edit(plan: &mut MachinePlan<'_>) {
+fn edit(plan: &mut MachinePlan<'_>) {
     let Some(cloud) = &plan.context.cluster.cloud else {
         return;
     };
@@ -32,7 +45,7 @@ pub fn edit(plan: &mut MachinePlan<'_>) {
         plan.put(
             &script,
             0o755,
-            Content::text(include_str!("short-hostname.sh")),
+            Content::text(include_str!("files/short-hostname.sh")),
         );
         let drop_in = format!(
             "{}/kubelet.service.d/05-short-hostname.conf",
@@ -42,7 +55,7 @@ pub fn edit(plan: &mut MachinePlan<'_>) {
             &drop_in,
             0o600,
             Content::Template(
-                Template::Unit("[Service]\nExecStartPre={{ program | unit_value }}\n"),
+                Template("[Service]\nExecStartPre={{ program | unit_value }}\n"),
                 json!({ "program": script }),
             ),
         );

@@ -1,14 +1,22 @@
 //! kube-controller-manager and kube-scheduler.
 
+use super::Feature;
 use super::api_server::mount_certificates;
 use crate::compile::plan::process::Mount;
+use crate::compile::plan::service::Runs;
 use crate::compile::plan::{KeyRef, MachinePlan};
 use crate::model::Component::{self, ControllerManager, Scheduler};
 use crate::model::layout;
 use crate::pki::Ca;
 use crate::spec::Image;
 
-pub fn controller_manager(plan: &mut MachinePlan<'_>) {
+pub const CONTROLLER_MANAGER: Feature = Feature::new("controller-manager", controller_manager)
+    .with_image(Image::ControllerManager, Runs::OnControlPlane, |_| true);
+pub const SCHEDULER: Feature =
+    Feature::new("scheduler", scheduler)
+        .with_image(Image::Scheduler, Runs::OnControlPlane, |_| true);
+
+fn controller_manager(plan: &mut MachinePlan<'_>) {
     if plan.machine.control_plane().is_none() {
         return;
     }
@@ -56,7 +64,7 @@ pub fn controller_manager(plan: &mut MachinePlan<'_>) {
     }
 }
 
-pub fn scheduler(plan: &mut MachinePlan<'_>) {
+fn scheduler(plan: &mut MachinePlan<'_>) {
     if plan.machine.control_plane().is_some() {
         run(plan, Scheduler, Image::Scheduler, "100m");
     }

@@ -2,11 +2,18 @@
 
 use serde_json::{Value as Json, json};
 
+use super::Feature;
 use crate::compile::plan::MachinePlan;
 use crate::compile::plan::objects::{self, CONTROL_PLANE, Subject};
+use crate::compile::plan::service::Runs;
 use crate::spec::Image;
 
-pub fn edit(plan: &mut MachinePlan<'_>) {
+pub const FEATURE: Feature =
+    Feature::new("coredns", edit).with_image(Image::Coredns, Runs::Everywhere, |cluster| {
+        cluster.network.coredns
+    });
+
+fn edit(plan: &mut MachinePlan<'_>) {
     let cluster = plan.context.cluster;
     if !cluster.network.coredns || plan.machine.control_plane().is_none() {
         return;
@@ -15,7 +22,7 @@ pub fn edit(plan: &mut MachinePlan<'_>) {
         { "apiGroups": [""], "resources": ["endpoints", "services", "pods", "namespaces"], "verbs": ["list", "watch"] },
         { "apiGroups": ["discovery.k8s.io"], "resources": ["endpointslices"], "verbs": ["list", "watch"] },
     ]);
-    let corefile = include_str!("Corefile").replace("CLUSTER_DOMAIN", &cluster.domain);
+    let corefile = include_str!("files/Corefile").replace("CLUSTER_DOMAIN", &cluster.domain);
     let mut deployment = objects::workload(
         "Deployment",
         "coredns",

@@ -3,6 +3,7 @@
 use serde_json::{Value as Json, json};
 use sha2::{Digest, Sha256};
 
+use super::Feature;
 use crate::compile::plan::{Content, KeyRef, MachinePlan};
 use crate::format::yaml;
 use crate::model::Component::ApiServer;
@@ -10,7 +11,9 @@ use crate::model::{EncryptionKeys, Trust, covers};
 use crate::spec::{Encryption, Value};
 use crate::store::Lock;
 
-pub fn edit(plan: &mut MachinePlan<'_>) {
+pub const FEATURE: Feature = Feature::new("encryption", edit);
+
+fn edit(plan: &mut MachinePlan<'_>) {
     let (origin, content) = match &plan.context.cluster.encryption {
         _ if plan.get(ApiServer).is_none() => return,
         Encryption::Given(config) => (

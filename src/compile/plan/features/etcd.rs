@@ -4,19 +4,26 @@ use std::net::IpAddr;
 
 use serde_json::json;
 
+use super::Feature;
 use super::kubelet::own_hosts;
 use super::serving::loopback_hosts;
 use crate::compile::plan::process::Mount;
+use crate::compile::plan::service::Runs;
 use crate::compile::plan::{Content, KeyRef, MachinePlan};
 use crate::format::Template;
-use crate::model::Component::{ApiServer, Etcd as Member};
-use crate::model::{Endpoint, layout};
+use crate::model::Component::{self, ApiServer, Etcd as Member};
+use crate::model::{Endpoint, EtcdMembers, EtcdVersion, Invariants, layout};
 use crate::pki::{Ca, Usage};
 use crate::spec::{Etcd, Image, Node};
 
+pub const FEATURE: Feature =
+    Feature::new("etcd", edit).with_image(Image::Etcd, Runs::OnControlPlane, |cluster| {
+        cluster.has_stacked_etcd()
+    });
+
 const LOCAL: &str = "https://127.0.0.1:2379";
 
-pub fn edit(plan: &mut MachinePlan<'_>) {
+fn edit(plan: &mut MachinePlan<'_>) {
     let Some(node) = plan.machine.control_plane() else {
         return;
     };
@@ -88,7 +95,10 @@ fn member(plan: &mut MachinePlan<'_>, node: &Node) {
         0o644,
         Content::text("u etcd - \"etcd\"\n"),
     );
-    let ownership = Content::Template(Template::EtcdFolder, json!({ "path": data.to_string() }));
+    let ownership = Content::Template(
+        Template("d {{ path | unit_value }} 0700 etcd etcd -\n"),
+        json!({ "path": data.to_string() }),
+    );
     plan.put("/etc/tmpfiles.d/kubebale-etcd.conf", 0o644, ownership);
 
     let (peers, joins) = initial_cluster(plan);
@@ -163,4 +173,36 @@ pub(super) fn initial_cluster<'a>(plan: &MachinePlan<'a>) -> (Vec<(&'a str, IpAd
         Some((name.as_str(), node.address()))
     };
     (names.filter_map(with_address).collect(), place.is_some())
+}
+
+impl MachinePlan<'_> {
+    /// What a running cluster depends on, for a control-plane node's manifest.
+    pub fn invariants(&self) -> Invariants {
+        let cluster = self.context.cluster;
+        let flags = |component: Component, name: &str| -> Vec<String> {
+            let flag = self
+                .get(component)
+                .and_then(|process| process.flags.get(name));
+            let values = flag.into_iter().flat_map(|flag| flag.occurrences());
+            values.map(|value| value.value).collect()
+        };
+        let recorded = self
+            .context
+            .lock
+            .etcd
+            .as_ref()
+            .filter(|_| cluster.has_stacked_etcd());
+        let stacked = recorded.map(|recorded| {
+            let (minor, patch) = *cluster.images.etcd;
+            let members = cluster
+                .control_plane()
+                .map(|(machine, node)| (machine.name.to_string(), peer_url(node.address())));
+            EtcdMembers {
+                version: EtcdVersion { minor, patch },
+                founders: recorded.founders.iter().cloned().collect(),
+                members: members.collect(),
+            }
+        });
+        Invariants::of(&flags, cluster.control_plane().count(), stacked)
+    }
 }

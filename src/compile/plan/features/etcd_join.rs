@@ -2,13 +2,26 @@
 
 use serde_json::json;
 
+use super::Feature;
 use super::etcd::{initial_cluster, peer_url};
+use crate::compile::plan::service::{Runs, Service};
 use crate::compile::plan::{Content, MachinePlan};
-use crate::format::Template;
 use crate::model::Component::Etcd;
-use crate::model::{Endpoint, layout};
+use crate::model::{Endpoint, Stage, layout};
 
-pub fn edit(plan: &mut MachinePlan<'_>) {
+pub const FEATURE: Feature = Feature::new("etcd-join", edit).with_service(&SERVICE);
+
+const SERVICE: Service = Service {
+    name: "kubebale-etcd-join",
+    stage: Stage::Membership,
+    runs: Runs::OnControlPlane,
+    unit: Some(include_str!("files/kubebale-etcd-join.service")),
+    script: Some(include_str!("files/kubebale-etcd-join.sh")),
+    reads: &["/etc/kubebale/etcd-join.env"],
+    reloads: &[],
+};
+
+fn edit(plan: &mut MachinePlan<'_>) {
     let Some(((members, true), node)) = plan
         .get(Etcd)
         .map(|_| initial_cluster(plan))
@@ -35,6 +48,6 @@ pub fn edit(plan: &mut MachinePlan<'_>) {
     plan.put(
         &format!("{}/etcd-join.env", layout::KUBEBALE),
         0o644,
-        Content::Template(Template::ShellVariables, variables),
+        Content::shell_variables(variables),
     );
 }

@@ -1,123 +1,60 @@
-//! The host's side: containerd's registries, and units to start.
+//! The host's side: kernel modules, sysctls, and the user's units to start.
 
-use serde_json::{Map, Value as Json, json};
+use super::Feature;
+use crate::compile::plan::service::{Runs, Service};
+use crate::compile::plan::{BasePlan, Content, Context, MachinePlan, Public};
+use crate::model::{Stage, layout};
 
-use crate::compile::plan::base::{containerd_config, is_containerd_2_only};
-use crate::compile::plan::{Content, MachinePlan};
-use crate::model::layout;
-use crate::spec::Registry;
+pub const FEATURE: Feature = Feature::new("units", start_units)
+    .with_base(kernel)
+    .with_service(&SERVICE);
 
-const HOSTS: &str = "/etc/containerd/certs.d";
+const SERVICE: Service = Service {
+    name: "kubebale-host",
+    stage: Stage::Host,
+    runs: Runs::Everywhere,
+    unit: Some(include_str!("files/kubebale-host.service")),
+    script: Some(include_str!("files/kubebale-host.sh")),
+    reads: &[
+        "/etc/sysctl.d",
+        "/etc/modules-load.d",
+        "/etc/tmpfiles.d",
+        "/etc/sysusers.d",
+    ],
+    reloads: &[],
+};
 
-pub fn registries(plan: &mut MachinePlan<'_>) {
-    let registries = &plan.context.cluster.registries;
-    let mut upstreams: Vec<&String> = registries
+fn kernel(plan: &mut BasePlan<'_>, context: &Context<'_>) {
+    let modules = Public::text("overlay\nbr_netfilter\n");
+    plan.put("/etc/modules-load.d/kubebale.conf", 0o644, modules);
+
+    let mut turned_on = vec![
+        "net.bridge.bridge-nf-call-iptables",
+        "net.bridge.bridge-nf-call-ip6tables",
+        "net.ipv4.ip_forward",
+    ];
+    if context.cluster.network.has_ipv6() {
+        turned_on.push("net.ipv6.conf.all.forwarding");
+    }
+    let sysctls: String = turned_on
         .iter()
-        .flat_map(|registry| &registry.mirrors)
-        .map(|(host, _)| host)
+        .map(|name| format!("{name} = 1\n"))
         .collect();
-    for registry in registries {
-        if let Some(ca) = &registry.ca {
-            plan.put(&ca_path(registry), 0o644, Content::text(ca));
-            upstreams.push(&registry.host);
-        }
-    }
-    for upstream in upstreams {
-        let own = registries
-            .iter()
-            .find(|registry| *registry.host == *upstream && registry.ca.is_some());
-        let mut hosts = own.map_or(json!({}), |own| json!({ "ca": [ca_path(own)] }));
-        // containerd wants the table even when it is empty.
-        hosts["host"] = registries
-            .iter()
-            .filter_map(|registry| mirror(registry, upstream))
-            .collect();
-        plan.put(
-            &format!("{HOSTS}/{upstream}/hosts.toml"),
-            0o600,
-            toml_text(&hosts),
-        );
-    }
-    credentials(plan);
-}
-
-fn ca_path(registry: &Registry) -> String {
-    format!("{HOSTS}/{}/ca.crt", registry.host)
-}
-
-fn mirror(registry: &Registry, upstream: &str) -> Option<(String, Json)> {
-    let (_, path) = registry.mirrors.iter().find(|(host, _)| host == upstream)?;
-    let mut settings = json!({ "capabilities": ["pull", "resolve"], "override_path": true });
-    if registry.ca.is_some() {
-        settings["ca"] = json!([ca_path(registry)]);
-    }
-    Some((format!("https://{}/v2{path}", registry.host), settings))
-}
-
-/// containerd's own setting also covers mirrors and the pause image, which the kubelet's file does not.
-fn credentials(plan: &mut MachinePlan<'_>) {
-    let cluster = plan.context.cluster;
-    let logins = cluster.registries.iter().filter_map(|registry| {
-        Some((
-            registry.host.as_str(),
-            json!({ "auth": registry.auth.as_ref()? }),
-        ))
-    });
-    let logins: Vec<(&str, Json)> = logins.collect();
-    if logins.is_empty() {
-        return;
-    }
-    let Some(own) = &plan.settings().containerd else {
-        let auths: Map<String, Json> = logins
-            .into_iter()
-            .map(|(host, login)| (host.to_owned(), login))
-            .collect();
-        plan.put(
-            "/var/lib/kubelet/config.json",
-            0o600,
-            Content::text(format!("{:#}\n", json!({ "auths": auths }))),
-        );
-        return;
-    };
-    // containerd 1.7 replaces a plugin's whole section by an import's, so the import repeats it.
-    let base = containerd_config(cluster, own).to_json();
-    let plugin = if is_containerd_2_only(own) {
-        "io.containerd.cri.v1.images"
-    } else {
-        "io.containerd.grpc.v1.cri"
-    };
-    let mut section = crate::spec::Value::from_json(&base["plugins"][plugin], plan.feature);
-    for (host, login) in logins {
-        let host = if host == "docker.io" {
-            "registry-1.docker.io"
-        } else {
-            host
-        };
-        section.cover(&crate::spec::Value::from_json(
-            &json!({ "registry": { "configs": { host: { "auth": login } } } }),
-            plan.feature,
-        ));
-    }
-    let import = json!({ "version": base["version"], "plugins": { plugin: section.to_json() } });
     plan.put(
-        "/etc/containerd/kubebale/credentials.toml",
-        0o600,
-        toml_text(&import),
+        "/etc/sysctl.d/90-kubebale.conf",
+        0o644,
+        Public::text(&sysctls),
     );
 }
 
-fn toml_text(table: &Json) -> Content {
-    Content::text(toml::to_string(table).unwrap_or_default())
-}
-
-pub fn units(plan: &mut MachinePlan<'_>) {
+fn start_units(plan: &mut MachinePlan<'_>) {
     let units = &plan.context.cluster.host.units;
     if !units.is_empty() {
-        let text = format!("[Unit]\nWants={}\n", units.join(" "));
+        let path = format!("{}/kubebale.target.d/units.conf", layout::UNITS);
         plan.put(
-            &format!("{}/kubebale.target.d/units.conf", layout::UNITS),
+            &path,
             0o644,
-            Content::text(text),
+            Content::text(format!("[Unit]\nWants={}\n", units.join(" "))),
         );
     }
 }

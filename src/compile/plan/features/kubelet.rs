@@ -2,15 +2,34 @@
 
 use serde_json::json;
 
+use super::Feature;
 use crate::compile::plan::objects::CONTROL_PLANE;
+use crate::compile::plan::service::{Runs, Service};
 use crate::compile::plan::{KeyRef, MachinePlan};
 use crate::model::Component::Kubelet;
-use crate::model::{Host, layout};
+use crate::model::{Host, Stage, layout};
 use crate::pki::{Ca, Usage};
 use crate::spec::Node;
 use crate::spec::labels::{Taint, kubelet_may_set};
 
-pub fn edit(plan: &mut MachinePlan<'_>) {
+pub const FEATURE: Feature = Feature::new("kubelet", edit).with_service(&SERVICE);
+
+const SERVICE: Service = Service {
+    name: "kubelet",
+    stage: Stage::Kubelet,
+    runs: Runs::Everywhere,
+    unit: Some(include_str!("files/kubelet.service")),
+    script: None,
+    reads: &[
+        "/var/lib/kubelet",
+        layout::CA,
+        "/etc/kubernetes/kubelet.conf",
+        "/etc/kubernetes/bootstrap-kubelet.conf",
+    ],
+    reloads: &[],
+};
+
+fn edit(plan: &mut MachinePlan<'_>) {
     let (cluster, machine) = (plan.context.cluster, plan.machine);
     plan.put_key("ca.crt", KeyRef::Trust(Ca::Kubernetes));
     let mut kubelet = plan.run(Kubelet, String::new());
@@ -92,4 +111,37 @@ pub(super) fn own_hosts(plan: &MachinePlan<'_>, node: &Node) -> Vec<Host> {
     addresses
         .chain([Host::Name(plan.machine.name.to_string())])
         .collect()
+}
+
+/// Once the user's edits are in: a file that a flag, a field or a line of the unit names is read at start.
+pub(super) fn note_named_files(plan: &mut MachinePlan<'_>) {
+    let flags = plan
+        .get(Kubelet)
+        .into_iter()
+        .flat_map(|kubelet| kubelet.flags.values());
+    let mut texts: Vec<String> = flags
+        .flat_map(|flag| flag.items())
+        .map(|item| item.to_string())
+        .collect();
+    texts.extend(
+        plan.kubelet_config
+            .entries()
+            .filter_map(|(_, value)| value.text()),
+    );
+    texts.extend(
+        plan.kubelet_unit
+            .iter()
+            .map(|setting| setting.value.clone()),
+    );
+    // systemd lets a path start with `-` or `+`.
+    let words = texts.iter().flat_map(|text| text.split_whitespace());
+    let paths = words.map(|word| word.trim_start_matches(['-', '+']));
+    let named: Vec<&str> = paths
+        .filter(|path| plan.files.contains_key(*path))
+        .collect();
+    plan.named_by.extend(
+        named
+            .into_iter()
+            .map(|path| (path.to_owned(), SERVICE.restart())),
+    );
 }

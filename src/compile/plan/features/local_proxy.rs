@@ -2,7 +2,9 @@
 
 use serde_json::{Value as Json, json};
 
+use super::Feature;
 use crate::compile::plan::process::Mount;
+use crate::compile::plan::service::Runs;
 use crate::compile::plan::{Content, KeyRef, MachinePlan};
 use crate::format::Template;
 use crate::model::Component::LocalProxy;
@@ -10,9 +12,14 @@ use crate::model::Endpoint;
 use crate::pki::Ca;
 use crate::spec::Image;
 
+pub const FEATURE: Feature =
+    Feature::new("local-proxy", edit).with_image(Image::Haproxy, Runs::Everywhere, |cluster| {
+        cluster.local_proxy().is_some()
+    });
+
 const FOLDER: &str = "/etc/kubernetes/local-proxy";
 
-pub fn edit(plan: &mut MachinePlan<'_>) {
+fn edit(plan: &mut MachinePlan<'_>) {
     let cluster = plan.context.cluster;
     let Some(proxy) = cluster.local_proxy() else {
         return;
@@ -60,7 +67,7 @@ pub fn edit(plan: &mut MachinePlan<'_>) {
     let config = plan.put(
         &format!("{FOLDER}/haproxy.cfg"),
         0o644,
-        Content::Template(Template::Haproxy, variables),
+        Content::Template(Template(include_str!("files/haproxy.cfg")), variables),
     );
     plan.run(LocalProxy, cluster.images.on_node(Image::Haproxy))
         .words(&["-W", "-db", "-f", &config])

@@ -1,4 +1,4 @@
-//! Each feature is one function that edits a machine's plan.
+//! A feature is one file, which owns its flags, files, units, images and restarts.
 
 mod admission;
 mod aggregation;
@@ -7,12 +7,14 @@ mod audit;
 mod authentication;
 mod bootstrap;
 mod cloud;
+mod containerd;
 mod controllers;
 mod coredns;
 mod encryption;
 mod etcd;
 mod etcd_join;
 mod host;
+mod images;
 mod kubelet;
 mod local_proxy;
 mod pod_network;
@@ -24,39 +26,112 @@ mod tweaks;
 mod user_files;
 
 pub use admission::allowed_prefixes;
+pub use containerd::{containerd_config, is_containerd_2_only};
 pub use serving::service_hosts;
 
-use super::MachinePlan;
+use super::service::{Runs, Service};
+use super::{BasePlan, MachinePlan};
+use crate::model::Role;
+use crate::spec::{Cluster, Image};
 
-type Feature = (&'static str, fn(&mut MachinePlan<'_>));
+pub struct Feature {
+    pub name: &'static str,
+    pub edit: fn(&mut MachinePlan<'_>),
+    /// A base is public, so this may read no node and no secret-bearing file.
+    pub edit_base: fn(&mut BasePlan<'_>, &super::Context<'_>),
+    service: Option<&'static Service>,
+    image: Option<ImageUse>,
+}
+
+struct ImageUse {
+    image: Image,
+    runs: Runs,
+    is_used: fn(&Cluster) -> bool,
+}
+
+impl Feature {
+    const fn new(name: &'static str, edit: fn(&mut MachinePlan<'_>)) -> Self {
+        Self {
+            name,
+            edit,
+            edit_base: |_, _| {},
+            service: None,
+            image: None,
+        }
+    }
+
+    const fn with_base(self, edit_base: fn(&mut BasePlan<'_>, &super::Context<'_>)) -> Self {
+        Self { edit_base, ..self }
+    }
+
+    const fn with_service(self, service: &'static Service) -> Self {
+        Self {
+            service: Some(service),
+            ..self
+        }
+    }
+
+    const fn with_image(self, image: Image, runs: Runs, is_used: fn(&Cluster) -> bool) -> Self {
+        Self {
+            image: Some(ImageUse {
+                image,
+                runs,
+                is_used,
+            }),
+            ..self
+        }
+    }
+}
 
 /// In order: those that start a component come first, and the user's own edits last.
 pub const ALL: &[Feature] = &[
-    ("kubelet", kubelet::edit),
-    ("api-server", api_server::edit),
-    ("controller-manager", controllers::controller_manager),
-    ("scheduler", controllers::scheduler),
-    ("etcd", etcd::edit),
-    ("etcd-join", etcd_join::edit),
-    ("serving", serving::edit),
-    ("tls", tls::edit),
-    ("authentication", authentication::edit),
-    ("audit", audit::edit),
-    ("encryption", encryption::edit),
-    ("bridge", pod_network::bridge),
-    ("kube-proxy", pod_network::kube_proxy),
-    ("coredns", coredns::edit),
-    ("bootstrap", bootstrap::edit),
-    ("local-proxy", local_proxy::edit),
-    ("pools", pools::edit),
-    ("registries", host::registries),
-    ("units", host::units),
-    ("admission", admission::plugins),
-    ("allowed-registries", admission::allowed_registries),
-    ("proxy", proxy::edit),
-    ("cloud", cloud::edit),
-    ("aggregation", aggregation::edit),
-    ("static-pods", user_files::static_pods),
-    ("files", user_files::files),
-    ("tweaks", tweaks::edit),
+    kubelet::FEATURE,
+    host::FEATURE,
+    api_server::FEATURE,
+    controllers::CONTROLLER_MANAGER,
+    controllers::SCHEDULER,
+    etcd::FEATURE,
+    serving::FEATURE,
+    tls::FEATURE,
+    authentication::FEATURE,
+    audit::FEATURE,
+    encryption::FEATURE,
+    pod_network::BRIDGE,
+    pod_network::KUBE_PROXY,
+    coredns::FEATURE,
+    bootstrap::FEATURE,
+    images::FEATURE,
+    etcd_join::FEATURE,
+    local_proxy::FEATURE,
+    pools::FEATURE,
+    containerd::FEATURE,
+    admission::PLUGINS,
+    admission::ALLOWED_REGISTRIES,
+    proxy::FEATURE,
+    cloud::FEATURE,
+    aggregation::FEATURE,
+    user_files::STATIC_PODS,
+    user_files::FILES,
+    tweaks::FEATURE,
 ];
+
+pub fn services() -> impl Iterator<Item = &'static Service> {
+    ALL.iter().filter_map(|feature| feature.service)
+}
+
+fn image_uses() -> impl Iterator<Item = &'static ImageUse> {
+    ALL.iter().filter_map(|feature| feature.image.as_ref())
+}
+
+/// The built-in images that this cluster runs.
+pub fn images_in_use(cluster: &Cluster) -> std::collections::BTreeSet<Image> {
+    image_uses()
+        .filter(|own| (own.is_used)(cluster))
+        .map(|own| own.image)
+        .collect()
+}
+
+/// Whether machines of a role would run a built-in image.
+pub fn runs_on(image: Image, role: Role) -> bool {
+    image_uses().any(|own| own.image == image && own.runs.on(role))
+}

@@ -4,14 +4,23 @@ use ipnet::IpNet;
 use serde_json::{Value as Json, json};
 use sha2::{Digest, Sha256};
 
+use super::Feature;
 use crate::compile::plan::content::kubeconfig;
 use crate::compile::plan::objects::{self, Subject};
+use crate::compile::plan::service::Runs;
 use crate::compile::plan::{Content, MachinePlan};
 use crate::format::yaml;
 use crate::model::Endpoint;
 use crate::spec::{Image, ProxyMode, Value};
 
-pub fn bridge(plan: &mut MachinePlan<'_>) {
+pub const BRIDGE: Feature = Feature::new("bridge", bridge);
+pub const KUBE_PROXY: Feature = Feature::new("kube-proxy", kube_proxy).with_image(
+    Image::KubeProxy,
+    Runs::Everywhere,
+    |cluster| cluster.network.kube_proxy.is_some(),
+);
+
+fn bridge(plan: &mut MachinePlan<'_>) {
     let network = &plan.context.cluster.network;
     if !*network.bridge {
         return;
@@ -58,7 +67,7 @@ pub fn bridge(plan: &mut MachinePlan<'_>) {
     );
 }
 
-pub fn kube_proxy(plan: &mut MachinePlan<'_>) {
+fn kube_proxy(plan: &mut MachinePlan<'_>) {
     let cluster = plan.context.cluster;
     let (Some(mode), Some(_)) = (*cluster.network.kube_proxy, plan.machine.control_plane()) else {
         return;

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
+use super::Feature;
 use crate::compile::plan::content::kubeconfig;
 use crate::compile::plan::objects::{self, Subject};
 use crate::compile::plan::{Content, Context, KeyRef, MachinePlan, Owner};
@@ -11,6 +12,8 @@ use crate::model::Component::{ApiServer, Kubelet};
 use crate::model::layout;
 use crate::pki::{RootId, derive};
 use crate::spec::{Machine, Pool};
+
+pub const FEATURE: Feature = Feature::new("pools", edit);
 
 const GROUP: &str = "system:bootstrappers:kubebale";
 
@@ -73,7 +76,7 @@ pub fn tokens(context: Context<'_>) -> impl Iterator<Item = Token> {
     }))
 }
 
-pub fn edit(plan: &mut MachinePlan<'_>) {
+fn edit(plan: &mut MachinePlan<'_>) {
     if let Some(pool) = plan.machine.pool() {
         join(plan, pool);
     } else if plan.machine.control_plane().is_some()

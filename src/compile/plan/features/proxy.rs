@@ -5,13 +5,20 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde_json::json;
 
+use super::Feature;
 use crate::compile::plan::{Content, MachinePlan};
 use crate::format::Template;
 use crate::model::Component::{ApiServer, ControllerManager, Kubelet, Scheduler};
 use crate::model::layout;
 use crate::spec::{Etcd, Proxy};
 
-pub fn edit(plan: &mut MachinePlan<'_>) {
+pub const FEATURE: Feature = Feature::new("proxy", edit);
+
+const DROP_IN: Template = Template(
+    "[Service]\n{% for variable in environment %}\nEnvironment={{ variable | unit_value }}\n{% endfor %}\n",
+);
+
+fn edit(plan: &mut MachinePlan<'_>) {
     let Some(proxy) = &plan.context.cluster.proxy else {
         return;
     };
@@ -25,7 +32,7 @@ pub fn edit(plan: &mut MachinePlan<'_>) {
         .iter()
         .map(|(name, value)| format!("{name}={value}"))
         .collect();
-    let drop_in = Content::Template(Template::Environment, json!({ "environment": environment }));
+    let drop_in = Content::Template(DROP_IN, json!({ "environment": environment }));
     plan.put(
         &format!("{}/containerd.service.d/kubebale-proxy.conf", layout::UNITS),
         0o600,

@@ -2,6 +2,7 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
+use super::Feature;
 use super::kubelet::own_hosts;
 use crate::compile::plan::{Content, MachinePlan};
 use crate::model::Component::ApiServer;
@@ -10,7 +11,9 @@ use crate::pki::Usage;
 use crate::report::Sourced;
 use crate::spec::{Cluster, nth_address};
 
-pub fn edit(plan: &mut MachinePlan<'_>) {
+pub const FEATURE: Feature = Feature::new("serving", edit);
+
+fn edit(plan: &mut MachinePlan<'_>) {
     let Some(node) = plan.machine.control_plane() else {
         return;
     };

@@ -2,11 +2,14 @@
 
 use serde_json::json;
 
+use super::Feature;
 use crate::compile::plan::MachinePlan;
 use crate::model::Component::{ApiServer, ControllerManager, Etcd, Scheduler};
 use crate::spec::{Data, Value};
 
-pub fn edit(plan: &mut MachinePlan<'_>) {
+pub const FEATURE: Feature = Feature::new("tls", edit);
+
+fn edit(plan: &mut MachinePlan<'_>) {
     let tls = &plan.settings().tls;
     let minimum = format!("VersionTLS1{}", tls.minimum);
     for component in [ApiServer, ControllerManager, Scheduler] {

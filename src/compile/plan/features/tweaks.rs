@@ -1,12 +1,15 @@
 //! The user's own edits of each component. They come last, so they win.
 
+use super::Feature;
 use crate::compile::plan::process::Pairs;
 use crate::compile::plan::{MachinePlan, Process};
 use crate::model::Component::{self, Etcd, Kubelet};
 use crate::report::Sourced;
 use crate::spec::{Data, Value};
 
-pub fn edit(plan: &mut MachinePlan<'_>) {
+pub const FEATURE: Feature = Feature::new("tweaks", edit);
+
+fn edit(plan: &mut MachinePlan<'_>) {
     let settings = plan.settings();
     for (&component, tweaks) in &settings.tweaks {
         let shared = settings.gates.iter().filter(|_| component != Etcd);
@@ -46,6 +49,7 @@ pub fn edit(plan: &mut MachinePlan<'_>) {
     plan.kubelet_config.cover(&settings.kubelet_config);
     plan.kubelet_unit
         .extend(settings.kubelet_unit.iter().cloned());
+    super::kubelet::note_named_files(plan);
 }
 
 fn arguments(plan: &mut MachinePlan<'_>, component: Component) {

@@ -2,13 +2,39 @@
 
 use serde_json::Value as Json;
 
-use crate::compile::plan::{Content, File, KeyRef, MachinePlan, user_template};
+use super::Feature;
+use crate::compile::plan::base::{BasePlan, Public, PublicFile};
+use crate::compile::plan::{Content, Context, File, KeyRef, MachinePlan, user_template};
 use crate::format::yaml;
 use crate::model::{Endpoint, below, layout};
 use crate::report::{Invalid, Origin};
 use crate::spec::StaticPod;
 
-pub fn files(plan: &mut MachinePlan<'_>) {
+pub const STATIC_PODS: Feature = Feature::new("static-pods", static_pods);
+pub const FILES: Feature = Feature::new("files", files).with_base(base_files);
+
+fn base_files(plan: &mut BasePlan<'_>, context: &Context<'_>) {
+    let cluster = context.cluster;
+    let platform = plan.platform;
+    for file in cluster
+        .settings_of(platform.role)
+        .files
+        .iter()
+        .filter(|file| file.base)
+    {
+        let variables = || user_template::base_variables(cluster, platform);
+        let content = Public::Bytes(user_template::body(file, context.report, variables));
+        plan.own.insert(
+            file.path.to_string(),
+            PublicFile {
+                content,
+                mode: file.mode,
+            },
+        );
+    }
+}
+
+fn files(plan: &mut MachinePlan<'_>) {
     for file in plan.settings().files.iter().filter(|file| !file.base) {
         let bytes = user_template::body(file, plan.context.report, || {
             user_template::machine_variables(plan)
@@ -71,7 +97,7 @@ fn put(plan: &mut MachinePlan<'_>, path: &str, mode: u32, content: Content, orig
     }
 }
 
-pub fn static_pods(plan: &mut MachinePlan<'_>) {
+fn static_pods(plan: &mut MachinePlan<'_>) {
     let Some(node) = plan.machine.control_plane() else {
         return;
     };

@@ -1,0 +1,17 @@
+//! The import of the payload's images into containerd.
+
+use super::Feature;
+use crate::compile::plan::service::{Runs, Service};
+use crate::model::Stage;
+
+pub const FEATURE: Feature = Feature::new("images", |_| {}).with_service(&SERVICE);
+
+const SERVICE: Service = Service {
+    name: "kubebale-images",
+    stage: Stage::Images,
+    runs: Runs::Everywhere,
+    unit: Some(include_str!("files/kubebale-images.service")),
+    script: Some(include_str!("files/kubebale-images.sh")),
+    reads: &["/var/lib/kubebale/images"],
+    reloads: &[],
+};

@@ -1,0 +1,95 @@
+//! What must not change under a running cluster, as a control-plane node's manifest records it.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::Component::{self, ApiServer, ControllerManager, Etcd};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Invariants {
+    pub service_ranges: Vec<String>,
+    pub pod_ranges: Vec<String>,
+    /// Of service-account tokens. The first signs.
+    pub issuers: Vec<String>,
+    pub api_servers: usize,
+    pub etcd_prefix: String,
+    pub etcd: EtcdPlace,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+pub enum EtcdPlace {
+    Stacked(EtcdMembers),
+    External { endpoints: Vec<String> },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct EtcdMembers {
+    pub version: EtcdVersion,
+    pub founders: Vec<String>,
+    /// Each member's peer URL, by name.
+    pub members: BTreeMap<String, String>,
+}
+
+/// A release of etcd: 3.`minor`.`patch`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct EtcdVersion {
+    pub minor: u16,
+    pub patch: u16,
+}
+
+impl std::fmt::Display for EtcdVersion {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "3.{}.{}", self.minor, self.patch)
+    }
+}
+
+/// Gives the value of each occurrence of a component's flag.
+pub type Flags<'a> = dyn Fn(Component, &str) -> Vec<String> + 'a;
+
+impl Invariants {
+    /// From the finished flags, so that a value counts by whatever key it was set.
+    pub fn of(flags: &Flags<'_>, api_servers: usize, mut stacked: Option<EtcdMembers>) -> Self {
+        let items = |component: Component, flag: &str| -> Vec<String> {
+            let values = flags(component, flag);
+            let items = values.iter().flat_map(|value| value.split(','));
+            items.map(|item| item.trim().to_owned()).collect()
+        };
+        let own_name = flags(Etcd, "name").pop();
+        let own_url = flags(Etcd, "initial-advertise-peer-urls").pop();
+        if let (Some(etcd), Some(name), Some(url)) = (&mut stacked, own_name, own_url) {
+            etcd.members.insert(name, url);
+        }
+        let endpoints = items(ApiServer, "etcd-servers");
+        let is_a_members = |etcd: &EtcdMembers, endpoint: &String| {
+            let host = host_of(endpoint);
+            ["127.0.0.1", "localhost", "[::1]"].contains(&host)
+                || etcd
+                    .members
+                    .iter()
+                    .any(|(name, url)| name == host || host_of(url) == host)
+        };
+        // A raw --etcd-servers can lead past the members that the nodes run.
+        let in_use = stacked.filter(|etcd| endpoints.iter().any(|url| is_a_members(etcd, url)));
+        Self {
+            service_ranges: items(ApiServer, "service-cluster-ip-range"),
+            pod_ranges: items(ControllerManager, "cluster-cidr"),
+            issuers: flags(ApiServer, "service-account-issuer"),
+            api_servers,
+            etcd_prefix: flags(ApiServer, "etcd-prefix")
+                .pop()
+                .unwrap_or("/registry".into()),
+            etcd: in_use.map_or(EtcdPlace::External { endpoints }, EtcdPlace::Stacked),
+        }
+    }
+}
+
+fn host_of(url: &str) -> &str {
+    let authority = url.split_once("://").map_or(url, |(_, rest)| rest);
+    authority
+        .rsplit_once(':')
+        .map_or(authority, |(host, _)| host)
+}
