@@ -2,250 +2,169 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde_json::Value as Json;
-
-use super::hazard::{dangers, dangers_among_peers};
+use super::{Contract, Hazard, hazards, pods};
 use crate::bundle::Bundle;
-use crate::format::yaml::{self, items, texts};
-use crate::model::{below, layout};
+use crate::format::yaml::items;
+use crate::model::{Component, ManifestEntry, Restart, below, date, layout};
 use crate::report::hide_passwords;
 
 #[derive(Default)]
 pub struct Difference {
     pub changes: Vec<String>,
-    pub dangers: Vec<String>,
-    /// Of the files that were added, removed or changed.
-    pub paths: BTreeSet<String>,
+    pub hazards: BTreeSet<Hazard>,
+    pub has_changed_files: bool,
+    pub restarts: BTreeSet<Restart>,
 }
 
 /// Everything that is safe to show of an archive, each fact under a name such as `etcd --data-dir`.
-type Facts = BTreeMap<String, BTreeSet<String>>;
+#[derive(Default)]
+struct Facts(BTreeMap<String, BTreeSet<String>>);
 
 impl Difference {
-    pub fn between(old: &Bundle, new: &Bundle, has_several_servers: bool) -> Self {
-        let (before, after) = (facts(old), facts(new));
-        let mut changes = Vec::new();
-        let none = BTreeSet::new();
-        for name in before.keys().chain(after.keys()).collect::<BTreeSet<_>>() {
-            let (before, after) = (
-                before.get(name).unwrap_or(&none),
-                after.get(name).unwrap_or(&none),
-            );
-            let (gone, come): (Vec<_>, Vec<_>) = (
-                before.difference(after).collect(),
-                after.difference(before).collect(),
-            );
-            let signed = gone
+    pub fn between(old: &Bundle, new: &Bundle) -> Self {
+        let mut changes = Facts::of(old).changes_to(&Facts::of(new));
+        let had = files(old);
+        let has = files(new);
+        let mut paths = BTreeSet::new();
+        for path in had.keys().chain(has.keys()).collect::<BTreeSet<_>>() {
+            let how = match (had.get(path), has.get(path)) {
+                (before, after) if before == after => continue,
+                (None, _) => "added",
+                (_, None) => "removed",
+                _ => "changed",
+            };
+            changes.push(format!("{how} /{path}"));
+            paths.insert((*path).to_owned());
+        }
+        let before = Contract::of(old);
+        let after = Contract::of(new);
+        Self {
+            changes: changes.iter().map(|line| hide_passwords(line)).collect(),
+            hazards: hazards(&before, &after),
+            has_changed_files: !paths.is_empty(),
+            restarts: Contract::restarts([&after, &before], &paths),
+        }
+    }
+}
+
+fn files(bundle: &Bundle) -> BTreeMap<&str, &ManifestEntry> {
+    bundle
+        .manifest
+        .files
+        .iter()
+        .map(|file| (file.path.as_str(), file))
+        .collect()
+}
+
+impl Facts {
+    fn of(bundle: &Bundle) -> Self {
+        let mut facts = Self::default();
+        facts.note("Kubernetes", &bundle.manifest.kubernetes);
+        for image in &bundle.manifest.images {
+            facts.note("images", image);
+        }
+        facts.note_certificates(bundle);
+        facts.note_pods(bundle);
+        facts.note_kubelet(bundle);
+        facts
+    }
+
+    fn note(&mut self, name: &str, value: &str) {
+        self.0
+            .entry(name.to_owned())
+            .or_default()
+            .insert(value.to_owned());
+    }
+
+    fn note_certificates(&mut self, bundle: &Bundle) {
+        for (path, certificate) in bundle.certificates() {
+            self.note(&format!("{path} expires"), &date(certificate.not_after));
+            self.note(&format!("{path} issuer"), &certificate.issuer);
+            for name in &certificate.names {
+                self.note(&format!("{path} SANs"), name);
+            }
+        }
+    }
+
+    fn note_pods(&mut self, bundle: &Bundle) {
+        for (path, bytes) in &bundle.files {
+            let Some(file) = below(path, &layout::MANIFESTS[1..]) else {
+                continue;
+            };
+            let Some(pod) = pods::document(bytes) else {
+                continue;
+            };
+            let name = file.trim_start_matches('/').trim_end_matches(".yaml");
+            // Only kubebale's own pods are known to keep their secrets in files.
+            let is_own = Component::CONFIGURABLE
                 .iter()
-                .map(|value| format!("-{value}"))
-                .chain(come.iter().map(|value| format!("+{value}")));
+                .any(|own| own.program() == name);
+            for container in items(&pod["spec"]["containers"]) {
+                if let Some(image) = container["image"].as_str() {
+                    self.note(&format!("{name} image"), image);
+                }
+                for (flag, value) in pods::flags(container).filter(|_| is_own) {
+                    let shown = if flag.contains("password") {
+                        "(hidden)"
+                    } else {
+                        value
+                    };
+                    for item in shown.split(',') {
+                        self.note(&format!("{name} --{flag}"), item);
+                    }
+                }
+            }
+        }
+    }
+
+    fn note_kubelet(&mut self, bundle: &Bundle) {
+        if let Some(unit) = bundle.files.get(&layout::KUBELET_DROP_IN[1..]) {
+            for line in String::from_utf8_lossy(unit).lines() {
+                let word = line.trim_matches([' ', '\\', '"']).strip_prefix("--");
+                let Some((flag, value)) = word.and_then(|word| word.split_once('=')) else {
+                    continue;
+                };
+                let is_secret = flag.contains("password") || flag.contains("header");
+                self.note(
+                    &format!("kubelet --{flag}"),
+                    if is_secret { "(hidden)" } else { value },
+                );
+            }
+        }
+        let config = bundle
+            .files
+            .get(&layout::KUBELET_CONFIG[1..])
+            .and_then(|bytes| pods::document(bytes));
+        for (field, value) in config
+            .iter()
+            .filter_map(|config| config.as_object())
+            .flatten()
+        {
+            if !field.contains("Header") {
+                self.note(&format!("kubelet {field}"), &value.to_string());
+            }
+        }
+    }
+
+    fn changes_to(&self, new: &Self) -> Vec<String> {
+        let none = BTreeSet::new();
+        let mut changes = Vec::new();
+        for name in self.0.keys().chain(new.0.keys()).collect::<BTreeSet<_>>() {
+            let before = self.0.get(name).unwrap_or(&none);
+            let after = new.0.get(name).unwrap_or(&none);
+            let gone: Vec<&String> = before.difference(after).collect();
+            let come: Vec<&String> = after.difference(before).collect();
             match (&gone[..], &come[..]) {
                 ([], []) => {}
                 ([gone], [come]) => changes.push(format!("{name}: {gone} -> {come}")),
-                _ => changes.push(format!("{name}: {}", signed.collect::<Vec<_>>().join(" "))),
+                _ => {
+                    let mut signed: Vec<String> =
+                        gone.iter().map(|value| format!("-{value}")).collect();
+                    signed.extend(come.iter().map(|value| format!("+{value}")));
+                    changes.push(format!("{name}: {}", signed.join(" ")));
+                }
             }
         }
-        let files = |bundle: &Bundle| -> BTreeMap<_, _> {
-            bundle
-                .manifest
-                .files
-                .iter()
-                .map(|file| (file.path.clone(), file.clone()))
-                .collect()
-        };
-        let (had, has) = (files(old), files(new));
-        let paths: BTreeSet<String> = had
-            .keys()
-            .chain(has.keys())
-            .filter(|path| had.get(*path) != has.get(*path))
-            .cloned()
-            .collect();
-        changes.extend(paths.iter().map(|path| {
-            let how = if !had.contains_key(path) {
-                "added"
-            } else if has.contains_key(path) {
-                "changed"
-            } else {
-                "removed"
-            };
-            format!("{how} /{path}")
-        }));
-        let mut dangers = [
-            dangers(&old.manifest, &new.manifest),
-            cluster_dangers(old, new),
-        ]
-        .concat();
-        if has_several_servers {
-            dangers.extend(dangers_among_peers(&old.manifest, &new.manifest));
-        }
-        Self {
-            changes: changes.iter().map(|line| hide_passwords(line)).collect(),
-            dangers,
-            paths,
-        }
+        changes
     }
-}
-
-fn document(bundle: &Bundle, path: &str) -> Json {
-    let text = bundle
-        .files
-        .get(path.trim_start_matches('/'))
-        .and_then(|bytes| str::from_utf8(bytes).ok());
-    text.and_then(|text| yaml::read(text).ok()?.into_iter().next())
-        .unwrap_or_default()
-}
-
-fn flags(container: &Json) -> impl Iterator<Item = (&str, &str)> {
-    texts(&container["command"])
-        .chain(texts(&container["args"]))
-        .filter_map(|word| word.strip_prefix("--")?.split_once('='))
-}
-
-fn facts(bundle: &Bundle) -> Facts {
-    let mut facts = Facts::new();
-    let mut note =
-        |name: String, value: &str| facts.entry(name).or_default().extend([value.to_owned()]);
-    note("Kubernetes".into(), &bundle.manifest.kubernetes);
-    bundle
-        .manifest
-        .images
-        .iter()
-        .for_each(|image| note("images".into(), image));
-    for (path, certificate) in bundle.certificates() {
-        note(
-            format!("{path} expires"),
-            &crate::model::date(certificate.not_after),
-        );
-        note(format!("{path} issuer"), &certificate.issuer);
-        certificate
-            .names
-            .iter()
-            .for_each(|name| note(format!("{path} SANs"), name));
-    }
-    for (path, name) in bundle
-        .files
-        .keys()
-        .filter_map(|path| Some((path, below(path, &layout::MANIFESTS[1..])?)))
-    {
-        let name = name.trim_start_matches('/').trim_end_matches(".yaml");
-        for container in items(&document(bundle, path)["spec"]["containers"]) {
-            note(
-                format!("{name} image"),
-                container["image"].as_str().unwrap_or_default(),
-            );
-            // Only kubebale's own pods are known to keep their secrets in files.
-            let is_own = crate::model::Component::CONFIGURABLE
-                .iter()
-                .any(|component| component.program() == name);
-            for (flag, value) in flags(container).filter(|_| is_own) {
-                value.split(',').for_each(|item| {
-                    note(
-                        format!("{name} --{flag}"),
-                        if flag.contains("password") {
-                            "(hidden)"
-                        } else {
-                            item
-                        },
-                    )
-                });
-            }
-        }
-    }
-    let unit = bundle
-        .files
-        .get(&layout::KUBELET_DROP_IN[1..])
-        .map(|bytes| String::from_utf8_lossy(bytes))
-        .unwrap_or_default();
-    for (flag, value) in unit.lines().filter_map(|line| {
-        line.trim_matches([' ', '\\', '"'])
-            .strip_prefix("--")?
-            .split_once('=')
-    }) {
-        note(
-            format!("kubelet --{flag}"),
-            if flag.contains("password") || flag.contains("header") {
-                "(hidden)"
-            } else {
-                value
-            },
-        );
-    }
-    for (field, value) in document(bundle, layout::KUBELET_CONFIG)
-        .as_object()
-        .into_iter()
-        .flatten()
-        .filter(|(field, _)| !field.contains("Header"))
-    {
-        note(format!("kubelet {field}"), &value.to_string());
-    }
-    facts
-}
-
-/// What is safe for no node, in whatever order they are updated.
-fn cluster_dangers(old: &Bundle, new: &Bundle) -> Vec<String> {
-    let values = |program: &str, flag: &str| {
-        [old, new].map(|bundle| {
-            let pod = document(bundle, &layout::static_pod(program));
-            let own = flags(&pod["spec"]["containers"][0]).filter(|(name, _)| *name == flag);
-            own.map(|(_, value)| value.to_owned()).collect::<Vec<_>>()
-        })
-    };
-    let mut found = Vec::new();
-    for (what, program, flag, stranded) in [
-        (
-            "service",
-            "kube-apiserver",
-            "service-cluster-ip-range",
-            "Service",
-        ),
-        (
-            "pod",
-            "kube-controller-manager",
-            "cluster-cidr",
-            "Node's part of it",
-        ),
-    ] {
-        let [before, after] = values(program, flag).map(|ranges| ranges.join(","));
-        if !before.is_empty()
-            && !after.is_empty()
-            && !format!("{after},").starts_with(&format!("{before},"))
-        {
-            found.push(format!(
-                "another {what} range: {before} to {after}, which strands every {stranded}"
-            ));
-        }
-    }
-    let [before, after] = values("kube-apiserver", "etcd-prefix")
-        .map(|mut all| all.pop().unwrap_or("/registry".into()));
-    if before != after {
-        found.push(format!(
-            "another etcd prefix: {before} to {after}, under which the cluster is empty"
-        ));
-    }
-    let [before, after] = values("kube-apiserver", "service-account-issuer");
-    if let Some(issuer) = before
-        .first()
-        .filter(|issuer| !after.is_empty() && !after.contains(issuer))
-    {
-        found.push(format!(
-            "another service-account issuer: the tokens of {issuer} stop working, so list it second for a while"
-        ));
-    }
-    let founders = |bundle: &Bundle| {
-        let lock = bundle.manifest.identity.as_ref()?.lock.as_ref()?;
-        Some(
-            texts(&lock["etcd"]["founders"])
-                .collect::<Vec<_>>()
-                .join(", "),
-        )
-    };
-    if let Some((before, after)) = founders(old)
-        .zip(founders(new))
-        .filter(|(before, after)| before != after)
-    {
-        found.push(format!(
-            "changed etcd founders: [{before}] to [{after}]. With an empty disk, these start a new cluster"
-        ));
-    }
-    found
 }

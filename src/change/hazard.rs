@@ -1,191 +1,382 @@
-//! What going from one archive to another means for a node: what restarts, and what is dangerous.
+//! Why a running node should not go from one archive to another. `diff`, `apply` and `rollback` all ask here.
 
 use std::collections::BTreeSet;
 use std::fmt;
 
-use crate::model::{Manifest, Version, below, layout};
+use serde::Serialize;
 
-/// In the order in which they happen.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Restart {
-    Host,
-    Containerd,
-    Images,
-    /// The kubelet restarts it once its manifest is in place.
-    Pod(String),
-    EtcdJoin,
-    Kubelet,
-    Bootstrap,
-    /// One of the user's own.
-    Unit(String),
+use super::Contract;
+use crate::model::{EtcdMembers, EtcdPlace, EtcdVersion, Identity, Invariants, Version};
+use crate::report::{Invalid, fold, suggestion};
+
+/// What `--allow` takes. docs/day-two.md explains each.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    strum::Display,
+    strum::VariantArray,
+    strum::IntoStaticStr,
+    Serialize,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum HazardName {
+    OtherCluster,
+    OtherNode,
+    OtherBase,
+    OtherArchitecture,
+    LowerVersion,
+    SkippedVersion,
+    OlderRevision,
+    OtherCa,
+    Expired,
+    NotYetValid,
+    DroppedKey,
+    UnreadableKey,
+    ServiceRange,
+    PodRange,
+    Issuer,
+    EtcdFolder,
+    EtcdPrefix,
+    OtherEtcd,
+    EtcdAddress,
+    EtcdFounders,
+    EtcdVersion,
+    DamagedState,
 }
 
-impl Restart {
-    /// What must restart when the files at these paths change.
-    pub fn after<'a>(paths: impl IntoIterator<Item = &'a String>) -> BTreeSet<Self> {
-        paths
-            .into_iter()
-            .filter_map(|path| Self::reader_of(&format!("/{path}")))
-            .collect()
-    }
-
-    fn reader_of(path: &str) -> Option<Self> {
-        let name = path.rsplit('/').next()?;
-        let within = |folders: &[&str]| folders.iter().any(|folder| below(path, folder).is_some());
-        let unit = below(path, layout::UNITS)
-            .and_then(|rest| rest.split('/').nth(1))
-            .map(|unit| unit.trim_end_matches(".d"));
-        Some(
-            match unit.map_or(name, |unit| unit.trim_end_matches(".service")) {
-                _ if within(&[layout::MANIFESTS]) => {
-                    Self::Pod(name.trim_end_matches(".yaml").to_owned())
-                }
-                // containerd reads these at each pull.
-                _ if within(&["/etc/containerd/certs.d"]) => return None,
-                _ if within(&["/etc/containerd"]) => Self::Containerd,
-                _ if within(&["/var/lib/kubebale/images"]) => Self::Images,
-                _ if within(&["/var/lib/kubelet", layout::CA]) => Self::Kubelet,
-                _ if within(&[layout::BOOTSTRAP, "/etc/kubebale/node-labels"]) => Self::Bootstrap,
-                _ if within(&[
-                    "/etc/sysctl.d",
-                    "/etc/modules-load.d",
-                    "/etc/tmpfiles.d",
-                    "/etc/sysusers.d",
-                ]) =>
-                {
-                    Self::Host
-                }
-                "kubebale-host" => Self::Host,
-                "containerd" => Self::Containerd,
-                "kubebale-images" => Self::Images,
-                "kubebale-etcd-join" | "etcd-join.env" => Self::EtcdJoin,
-                "kubelet" | "kubelet.conf" | "bootstrap-kubelet.conf" => Self::Kubelet,
-                "kubebale-bootstrap" | "bootstrap.env" => Self::Bootstrap,
-                // A restart of firstboot would end the very command that asks for it.
-                _ => Self::Unit(
-                    unit.filter(|unit| {
-                        !unit.ends_with(".target") && !unit.starts_with("kubebale-")
-                    })?
-                    .to_owned(),
-                ),
-            },
-        )
-    }
-
-    pub fn unit(&self) -> Option<String> {
-        match self {
-            Self::Pod(_) => None,
-            Self::Unit(unit) => Some(unit.clone()),
-            _ => Some(format!("{self}.service")),
-        }
-    }
-}
-
-impl fmt::Display for Restart {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(match self {
-            Self::Host => "kubebale-host",
-            Self::Containerd => "containerd",
-            Self::Images => "kubebale-images",
-            Self::EtcdJoin => "kubebale-etcd-join",
-            Self::Kubelet => "kubelet",
-            Self::Bootstrap => "kubebale-bootstrap",
-            Self::Pod(name) | Self::Unit(name) => name,
+impl std::str::FromStr for HazardName {
+    type Err = Invalid;
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let all = <Self as strum::VariantArray>::VARIANTS;
+        let names: Vec<&str> = all.iter().map(<&str>::from).collect();
+        let known = all
+            .iter()
+            .find(|name| fold(&name.to_string()) == fold(text));
+        known.copied().ok_or_else(|| {
+            let near = suggestion(text, names.iter().copied());
+            Invalid::new(
+                "no hazard has this name",
+                near.unwrap_or(format!("use {}", names.join(", "))),
+            )
         })
     }
 }
 
-/// Why a running node should not go from `old` to `new`.
-pub fn dangers(old: &Manifest, new: &Manifest) -> Vec<String> {
-    let mut found = Vec::new();
-    if old.cluster != new.cluster {
-        found.push(format!(
-            "another cluster: {} in place of {}",
-            new.cluster, old.cluster
-        ));
-    } else if old.output != new.output {
-        found.push(format!(
-            "another node or role: {} in place of {}",
-            new.output, old.output
-        ));
-    }
-    if let (Ok(from), Ok(to)) = (
-        old.kubernetes.parse::<Version>(),
-        new.kubernetes.parse::<Version>(),
-    ) {
-        found.extend(
-            (to.minor < from.minor).then(|| format!("a lower minor version: {from} to {to}")),
-        );
-        found.extend(
-            (to.minor > from.minor + 1).then(|| format!("a skipped minor version: {from} to {to}")),
-        );
-    }
-    let (Some(old), Some(new)) = (&old.identity, &new.identity) else {
-        return found;
-    };
-    for (name, (before, after)) in old
-        .trust
-        .iter()
-        .filter_map(|(name, before)| Some((name, (before, new.trust.get(name)?))))
-    {
-        if !before.accepts(after) || !after.accepts(before) {
-            let what = if name == "service-account" {
-                "key"
-            } else {
-                "CA"
-            };
-            found.push(format!(
-                "another {name} {what}: the two do not trust each other's issuer, as after a skipped step of a rotation"
-            ));
-        }
-    }
-    for (resource, keys) in old.encryption.iter().flat_map(|keys| &keys.0) {
-        let is_dropped = |key: &&String| {
-            !new.encryption
-                .as_ref()
-                .is_some_and(|kept| kept.reads(resource, key))
-        };
-        let lost = |key| {
-            format!(
-                "a dropped encryption key: the {resource} that {key} wrote could no longer be read"
-            )
-        };
-        found.extend(keys.accepted.iter().filter(is_dropped).map(lost));
-    }
-    if let Some((before, after)) = old
-        .etcd_data
-        .as_ref()
-        .zip(new.etcd_data.as_ref())
-        .filter(|(old, new)| old != new)
-    {
-        found.push(format!(
-            "another etcd folder: unless {before} has been moved to {after}, etcd starts empty"
-        ));
-    }
-    found
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Hazard {
+    pub message: String,
+    pub name: HazardName,
 }
 
-/// Why API servers on `old` could not run beside one on `new`, as they must during a rollout.
-pub fn dangers_among_peers(old: &Manifest, new: &Manifest) -> Vec<String> {
-    let [old, new] = [old, new].map(|manifest| {
-        manifest
-            .identity
+impl HazardName {
+    pub fn because(self, message: impl Into<String>) -> Hazard {
+        Hazard {
+            name: self,
+            message: message.into(),
+        }
+    }
+}
+
+impl fmt::Display for Hazard {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{} [{}]", self.message, self.name)
+    }
+}
+
+/// The hazards that the user accepts.
+#[derive(Clone)]
+pub enum Waiver {
+    Only(BTreeSet<HazardName>),
+    All,
+}
+
+impl Default for Waiver {
+    fn default() -> Self {
+        Self::Only(BTreeSet::new())
+    }
+}
+
+impl Waiver {
+    pub fn covers(&self, name: HazardName) -> bool {
+        match self {
+            Self::Only(names) => names.contains(&name),
+            Self::All => true,
+        }
+    }
+}
+
+pub fn hazards(old: &Contract, new: &Contract) -> BTreeSet<Hazard> {
+    let mut found = Found::default();
+    found.in_names(old, new);
+    found.in_versions(old, new);
+    if let (Some(old), Some(new)) = (&old.identity, &new.identity) {
+        found.in_revisions(old, new);
+        found.in_trust(old, new);
+        found.in_encryption(old, new);
+        found.in_etcd_folder(old, new);
+        if let (Some(old), Some(new)) = (&old.invariants, &new.invariants) {
+            found.in_ranges(old, new);
+            found.in_issuers(old, new);
+            found.in_etcd(old, new);
+        }
+    }
+    found.0
+}
+
+#[derive(Default)]
+struct Found(BTreeSet<Hazard>);
+
+impl Found {
+    fn add(&mut self, name: HazardName, message: String) {
+        self.0.insert(name.because(message));
+    }
+
+    fn in_names(&mut self, old: &Contract, new: &Contract) {
+        if old.cluster != new.cluster {
+            let message = format!(
+                "another cluster: {} in place of {}",
+                new.cluster, old.cluster
+            );
+            self.add(HazardName::OtherCluster, message);
+        } else if old.output != new.output {
+            let message = format!(
+                "another node or role: {} in place of {}",
+                new.output, old.output
+            );
+            self.add(HazardName::OtherNode, message);
+        }
+    }
+
+    fn in_versions(&mut self, old: &Contract, new: &Contract) {
+        let Ok(from) = old.kubernetes.parse::<Version>() else {
+            return;
+        };
+        let Ok(to) = new.kubernetes.parse::<Version>() else {
+            return;
+        };
+        if to.minor < from.minor {
+            self.add(
+                HazardName::LowerVersion,
+                format!("a lower minor version: {from} to {to}"),
+            );
+        } else if to.minor > from.minor + 1 {
+            self.add(
+                HazardName::SkippedVersion,
+                format!("a skipped minor version: {from} to {to}"),
+            );
+        }
+    }
+
+    fn in_revisions(&mut self, old: &Identity, new: &Identity) {
+        // Two branches can give their locks the same number, and their merge has it too.
+        let undoes_renewal = old
+            .issued
+            .zip(new.issued)
+            .is_some_and(|(old, new)| new < old);
+        if new.revision < old.revision {
+            let message = format!(
+                "an older lock revision: {} in place of {}. After a revert in git, raise the lock's `revision` above that",
+                new.revision, old.revision
+            );
+            self.add(HazardName::OlderRevision, message);
+        } else if new.revision == old.revision && undoes_renewal {
+            let message = format!(
+                "older certificates, from another lock of revision {}: build from the merged lock",
+                new.revision
+            );
+            self.add(HazardName::OlderRevision, message);
+        }
+    }
+
+    fn in_trust(&mut self, old: &Identity, new: &Identity) {
+        for (name, before) in &old.trust {
+            let Some(after) = new.trust.get(name) else {
+                continue;
+            };
+            if !before.accepts(after) || !after.accepts(before) {
+                let what = if name == "service-account" {
+                    "key"
+                } else {
+                    "CA"
+                };
+                let message = format!(
+                    "another {name} {what}: the two do not trust each other's issuer, as after a skipped step of a rotation"
+                );
+                self.add(HazardName::OtherCa, message);
+            }
+        }
+    }
+
+    fn in_encryption(&mut self, old: &Identity, new: &Identity) {
+        let Some(before) = &old.encryption else {
+            return;
+        };
+        for (resource, keys) in &before.0 {
+            for key in &keys.accepted {
+                if !new
+                    .encryption
+                    .as_ref()
+                    .is_some_and(|after| after.reads(resource, key))
+                {
+                    let message = format!(
+                        "a dropped encryption key: the {resource} that {key} wrote could no longer be read"
+                    );
+                    self.add(HazardName::DroppedKey, message);
+                }
+            }
+        }
+        // During a rollout, old and new API servers run side by side.
+        let has_peers = old
+            .invariants
             .as_ref()
-            .and_then(|own| own.encryption.as_ref())
-    });
-    let Some((old, new)) = old.zip(new) else {
-        return Vec::new();
-    };
-    let unread = new.0.iter().filter(|(resource, keys)| {
-        keys.active
-            .as_ref()
-            .is_some_and(|key| !old.reads(resource, key))
-    });
-    let danger = |(resource, _)| {
-        format!(
-            "a new key writes {resource}, which other API servers cannot read until they have it. First roll out a \
-             build in which it only reads: with `encrypt`, take the resource out again and build"
-        )
-    };
-    unread.map(danger).collect()
+            .is_some_and(|own| own.api_servers > 1);
+        let Some(after) = new.encryption.as_ref().filter(|_| has_peers) else {
+            return;
+        };
+        for (resource, keys) in &after.0 {
+            if keys
+                .active
+                .as_ref()
+                .is_some_and(|key| !before.reads(resource, key))
+            {
+                let message = format!(
+                    "a new key writes {resource}, which other API servers cannot read until they have it. First roll \
+                     out a build in which it only reads: with `encrypt`, take the resource out again and build"
+                );
+                self.add(HazardName::UnreadableKey, message);
+            }
+        }
+    }
+
+    fn in_etcd_folder(&mut self, old: &Identity, new: &Identity) {
+        if let (Some(before), Some(after)) = (&old.etcd_data, &new.etcd_data)
+            && before != after
+        {
+            let message = format!(
+                "another etcd folder: unless {before} has been moved to {after}, etcd starts empty"
+            );
+            self.add(HazardName::EtcdFolder, message);
+        }
+    }
+
+    fn in_ranges(&mut self, old: &Invariants, new: &Invariants) {
+        // A second family may be added.
+        let strands =
+            |before: &[String], after: &[String]| !after.is_empty() && !after.starts_with(before);
+        let change = |before: &[String], after: &[String]| {
+            format!("{} to {}", before.join(","), after.join(","))
+        };
+        if strands(&old.service_ranges, &new.service_ranges) {
+            let change = change(&old.service_ranges, &new.service_ranges);
+            let message = format!("another service range: {change}, which strands every Service");
+            self.add(HazardName::ServiceRange, message);
+        }
+        if strands(&old.pod_ranges, &new.pod_ranges) {
+            let change = change(&old.pod_ranges, &new.pod_ranges);
+            let message =
+                format!("another pod range: {change}, which strands every Node's part of it");
+            self.add(HazardName::PodRange, message);
+        }
+    }
+
+    fn in_issuers(&mut self, old: &Invariants, new: &Invariants) {
+        let Some(signer) = old.issuers.first() else {
+            return;
+        };
+        if !new.issuers.is_empty() && !new.issuers.contains(signer) {
+            let message = format!(
+                "another service-account issuer: the tokens of {signer} stop working, so list it second for a while"
+            );
+            self.add(HazardName::Issuer, message);
+        }
+    }
+
+    fn in_etcd(&mut self, old: &Invariants, new: &Invariants) {
+        // The API server joins the prefix to each key with one `/` on either side.
+        if old.etcd_prefix.trim_matches('/') != new.etcd_prefix.trim_matches('/') {
+            let message = format!(
+                "another etcd prefix: {} to {}, under which the cluster is empty",
+                old.etcd_prefix, new.etcd_prefix
+            );
+            self.add(HazardName::EtcdPrefix, message);
+        }
+        let change = match (&old.etcd, &new.etcd) {
+            (EtcdPlace::Stacked(before), EtcdPlace::Stacked(after)) => {
+                self.in_members(before, after);
+                self.in_etcd_version(before.version, after.version);
+                return;
+            }
+            (
+                EtcdPlace::External { endpoints: before },
+                EtcdPlace::External { endpoints: after },
+            ) => {
+                if before.iter().any(|endpoint| after.contains(endpoint)) {
+                    return;
+                }
+                "none of the external endpoints stays"
+            }
+            (EtcdPlace::Stacked(_), EtcdPlace::External { .. }) => "external in place of stacked",
+            (EtcdPlace::External { .. }, EtcdPlace::Stacked(_)) => "stacked in place of external",
+        };
+        let message =
+            format!("another etcd: {change}. Unless the data has been moved, the cluster is empty");
+        self.add(HazardName::OtherEtcd, message);
+    }
+
+    fn in_members(&mut self, old: &EtcdMembers, new: &EtcdMembers) {
+        for (name, before) in &old.members {
+            if let Some(after) = new.members.get(name).filter(|after| *after != before) {
+                let message = format!(
+                    "another address of the etcd member {name}: {before} to {after}, where its peers will not look for it"
+                );
+                self.add(HazardName::EtcdAddress, message);
+            }
+        }
+        // A founder that leaves the cluster changes nothing for those that stay.
+        let staying = old
+            .founders
+            .iter()
+            .filter(|name| new.members.contains_key(*name));
+        if !staying.eq(&new.founders) {
+            let message = format!(
+                "changed etcd founders: [{}] to [{}]. With an empty disk, these start a new cluster",
+                old.founders.join(", "),
+                new.founders.join(", ")
+            );
+            self.add(HazardName::EtcdFounders, message);
+        }
+    }
+
+    fn in_etcd_version(&mut self, from: EtcdVersion, to: EtcdVersion) {
+        /// For each minor, the first patch from which the step to the next one is safe.
+        const SAFE_FROM: [EtcdVersion; 2] = [
+            EtcdVersion {
+                minor: 5,
+                patch: 20,
+            },
+            EtcdVersion {
+                minor: 6,
+                patch: 11,
+            },
+        ];
+        let safe = SAFE_FROM.iter().find(|safe| safe.minor == from.minor);
+        let message = if to.minor < from.minor {
+            format!("a lower etcd version: {from} to {to}, which exits on the newer one's data")
+        } else if to.minor > from.minor.saturating_add(1) {
+            format!("a skipped etcd version: {from} to {to}. Go one minor at a time")
+        } else if let Some(safe) = safe.filter(|safe| to.minor > from.minor && from < **safe) {
+            format!(
+                "etcd {from} is too old for the step to {to}: roll out {safe} or later first, with `images.etcd`"
+            )
+        } else {
+            return;
+        };
+        self.add(HazardName::EtcdVersion, message);
+    }
 }

@@ -1,12 +1,11 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use serde_json::json;
+use anyhow::Result;
 
-use super::console::Console;
-use crate::model::{Period, layout};
-use crate::node::readiness::Server;
+use super::console::{Console, Outcome};
+use crate::model::Period;
+use crate::node::readiness::{self, Ready};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -19,21 +18,12 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, console: &Console) -> Result<()> {
-    let own = ["super-admin", "kubelet", "bootstrap-kubelet"]
-        .map(|name| PathBuf::from(layout::kubeconfig(name)));
-    let kubeconfig = args
-        .kubeconfig
-        .as_ref()
-        .or(own.iter().find(|path| path.exists()));
-    let kubeconfig = kubeconfig.context(
-        "this host has no kubeconfig: install a node archive, or name one with --kubeconfig",
-    )?;
-    let server =
-        Server::of(kubeconfig).with_context(|| format!("cannot use {}", kubeconfig.display()))?;
-    server.wait(Duration::from_millis(args.timeout.millis().unsigned_abs()))?;
-    console.verdict(
-        true,
-        &format!("{} is ready\n", server.url),
-        json!({ "server": server.url }),
-    )
+    let timeout = Duration::from_millis(args.timeout.millis().unsigned_abs());
+    console.show(&readiness::wait(args.kubeconfig.as_deref(), timeout)?)
+}
+
+impl Outcome for Ready {
+    fn text(&self) -> String {
+        format!("{} is ready\n", self.server)
+    }
 }

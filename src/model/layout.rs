@@ -13,9 +13,11 @@ pub const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
 pub const KUBELET_DROP_IN: &str = "/etc/systemd/system/kubelet.service.d/10-kubebale.conf";
 pub const GENERATIONS: &str = "/var/lib/kubebale/generations";
 
+pub const STATE: [&str; 2] = [GENERATIONS, "/var/lib/etcd"];
+
 /// Whether a path is part of what a node makes by itself, and no archive may write.
 pub fn is_state(path: &str) -> bool {
-    [GENERATIONS, "/var/lib/etcd"]
+    STATE
         .iter()
         .any(|folder| crate::model::below(path, folder).is_some())
 }

@@ -1,8 +1,19 @@
-//! What kubebale does on a node.
+//! One machine's generations, and what kubebale does on it.
 
-pub mod generations;
-pub mod preflight;
+mod apply;
+mod generation;
+mod objections;
+mod place;
+mod preflight;
 pub mod readiness;
-pub mod root;
+mod root;
 mod services;
-pub mod switch;
+mod state;
+mod status;
+mod switch;
+
+pub use apply::{ApplyOptions, RollbackOptions, Trust, apply, rollback};
+pub use preflight::{Fitness, preflight};
+pub use root::Root;
+pub use status::{Status, status};
+pub use switch::Switched;

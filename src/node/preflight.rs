@@ -1,20 +1,65 @@
 //! Is the host fit to be a node?
 
+use std::path::Path;
 use std::process::Command;
 
 use jiff::Timestamp;
 
 use super::root::Root;
 use crate::format::yaml;
-use crate::model::{Manifest, Role, Version, date, layout};
+use crate::model::{Kind, Manifest, Role, Version, date, layout};
 use crate::pki::Certificate;
 
-pub struct Host<'a> {
-    pub root: &'a Root,
+#[derive(serde::Serialize)]
+pub struct Fitness {
+    pub checks: Vec<Checked>,
+}
+
+#[derive(serde::Serialize)]
+pub struct Checked {
+    pub name: &'static str,
+    pub ok: bool,
+    pub message: String,
+}
+
+/// `role` is what to check for while no archive is unpacked.
+pub fn preflight(root: &Path, role: Role, now: Timestamp) -> anyhow::Result<Fitness> {
+    let root = Root::at(root)?;
+    let unpacked = |kind: &Kind| Manifest::parse(root.text(kind.path())?.as_bytes()).ok();
+    let manifest = [Kind::Node, Kind::Base].iter().find_map(unpacked);
+    let role = manifest
+        .as_ref()
+        .and_then(|manifest| manifest.role)
+        .unwrap_or(role);
+    let host = Host {
+        root: &root,
+        manifest,
+        role,
+        now,
+    };
+    let checks = CHECKS.map(|(name, check)| match check(&host) {
+        Ok(message) => Checked {
+            name,
+            ok: true,
+            message,
+        },
+        Err(message) => Checked {
+            name,
+            ok: false,
+            message,
+        },
+    });
+    Ok(Fitness {
+        checks: checks.into(),
+    })
+}
+
+struct Host<'a> {
+    root: &'a Root,
     /// Of the node archive, or else of the base, if one is unpacked.
-    pub manifest: Option<Manifest>,
-    pub role: Role,
-    pub now: Timestamp,
+    manifest: Option<Manifest>,
+    role: Role,
+    now: Timestamp,
 }
 
 /// What was found, or the fault and its fix.
@@ -22,7 +67,7 @@ type Outcome = Result<String, String>;
 
 type Check = fn(&Host<'_>) -> Outcome;
 
-pub const CHECKS: [(&str, Check); 6] = [
+const CHECKS: [(&str, Check); 6] = [
     ("swap", swap),
     ("ports", ports),
     ("cgroups", cgroups),
@@ -32,14 +77,23 @@ pub const CHECKS: [(&str, Check); 6] = [
 ];
 
 impl Host<'_> {
+    /// A file that this kernel or host lacks reports nothing.
+    fn said(&self, path: &str) -> String {
+        self.root.text(path).unwrap_or_default()
+    }
+
     fn kubelet_allows(&self, field: &str) -> bool {
-        let config = yaml::read(&self.root.text(layout::KUBELET_CONFIG)).unwrap_or_default();
-        config.first().is_some_and(|config| config[field] == false)
+        let config = yaml::read(&self.said(layout::KUBELET_CONFIG));
+        config.is_ok_and(|documents| {
+            documents
+                .first()
+                .is_some_and(|config| config[field] == false)
+        })
     }
 }
 
 fn swap(host: &Host<'_>) -> Outcome {
-    match (host.root.text("proc/swaps").lines().count() > 1, host.kubelet_allows("failSwapOn")) {
+    match (host.said("proc/swaps").lines().count() > 1, host.kubelet_allows("failSwapOn")) {
         (false, _) => Ok("off".into()),
         (true, true) => Ok("on, and the kubelet allows it".into()),
         (true, false) => {
@@ -49,8 +103,7 @@ fn swap(host: &Host<'_>) -> Outcome {
 }
 
 fn ports(host: &Host<'_>) -> Outcome {
-    let is_kubelet =
-        |process: &String| host.root.text(&format!("proc/{process}/comm")) == "kubelet\n";
+    let is_kubelet = |process: &String| host.said(&format!("proc/{process}/comm")) == "kubelet\n";
     let has_node = host
         .manifest
         .as_ref()
@@ -58,7 +111,7 @@ fn ports(host: &Host<'_>) -> Outcome {
     if has_node && host.root.list("proc").iter().any(is_kubelet) {
         return Ok("this node is running, and they are its own".into());
     }
-    let server = host.root.text(&layout::static_pod("kube-apiserver"));
+    let server = host.said(&layout::static_pod("kube-apiserver"));
     let api = server
         .lines()
         .find_map(|line| line.split_once("--secure-port=")?.1.parse().ok())
@@ -70,12 +123,12 @@ fn ports(host: &Host<'_>) -> Outcome {
             .filter(|_| host.role == Role::ControlPlane),
     );
     let has_etcd = if has_node {
-        host.root.path(&layout::static_pod("etcd")).exists()
+        host.root.has(&layout::static_pod("etcd"))
     } else {
         host.role == Role::ControlPlane
     };
     needed.extend([2379, 2380, 2381].into_iter().filter(|_| has_etcd));
-    let sockets = host.root.text("proc/net/tcp") + &host.root.text("proc/net/tcp6");
+    let sockets = host.said("proc/net/tcp") + &host.said("proc/net/tcp6");
     let listening = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
         [_, local, _, "0A", ..] => u16::from_str_radix(local.rsplit(':').next()?, 16).ok(),
         _ => None,
@@ -92,13 +145,11 @@ fn ports(host: &Host<'_>) -> Outcome {
 }
 
 fn cgroups(host: &Host<'_>) -> Outcome {
-    let unified = host
-        .root
-        .read("sys/fs/cgroup/cgroup.controllers")
-        .map(|text| String::from_utf8_lossy(&text).into_owned());
+    let unified = host.root.text("sys/fs/cgroup/cgroup.controllers");
+    let hierarchies = Vec::from_iter(host.root.list("sys/fs/cgroup")).join(" ");
     let present = unified
         .clone()
-        .unwrap_or_else(|| host.root.list("sys/fs/cgroup").join(" ").replace(',', " "));
+        .unwrap_or_else(|| hierarchies.replace(',', " "));
     let missing: Vec<_> = ["cpu", "cpuset", "memory", "pids"]
         .into_iter()
         .filter(|name| !present.split_whitespace().any(|own| own == *name))
@@ -126,7 +177,7 @@ fn cgroups(host: &Host<'_>) -> Outcome {
 }
 
 fn clock(host: &Host<'_>) -> Outcome {
-    let texts = [layout::CA, "var/lib/kubelet/pki/kubelet.crt"].map(|path| host.root.text(path));
+    let texts = [layout::CA, "var/lib/kubelet/pki/kubelet.crt"].map(|path| host.said(path));
     let certificates: Vec<Certificate> = texts
         .iter()
         .filter_map(|text| Certificate::all_from_pem(text).ok()?.into_iter().next())
@@ -160,13 +211,13 @@ fn clock(host: &Host<'_>) -> Outcome {
 fn modules(host: &Host<'_>) -> Outcome {
     let folder = format!(
         "lib/modules/{}",
-        host.root.text("proc/sys/kernel/osrelease").trim()
+        host.said("proc/sys/kernel/osrelease").trim()
     );
-    let available = host.root.text(&format!("{folder}/modules.builtin"))
-        + &host.root.text(&format!("{folder}/modules.dep"));
+    let available = host.said(&format!("{folder}/modules.builtin"))
+        + &host.said(&format!("{folder}/modules.dep"));
     let is_working = [
-        host.root.text("proc/filesystems").contains("overlay"),
-        host.root.path("proc/sys/net/bridge").exists(),
+        host.said("proc/filesystems").contains("overlay"),
+        host.root.has("proc/sys/net/bridge"),
     ];
     let modules = ["overlay", "br_netfilter"].into_iter().zip(is_working);
     let missing: Vec<_> = modules

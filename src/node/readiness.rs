@@ -9,11 +9,29 @@ use serde_json::Value as Json;
 use ureq::tls::{ClientCert, PrivateKey, RootCerts};
 
 use crate::format::yaml;
-use crate::model::limits;
+use crate::model::{layout, limits};
 use crate::sys::{disk, http};
 
-pub struct Server {
-    pub url: String,
+#[derive(serde::Serialize)]
+pub struct Ready {
+    pub server: String,
+}
+
+/// Waits for the server of a kubeconfig, or else of this node's own.
+pub fn wait(kubeconfig: Option<&Path>, timeout: Duration) -> Result<Ready> {
+    let own = ["super-admin", "kubelet", "bootstrap-kubelet"].map(layout::kubeconfig);
+    let kubeconfig = kubeconfig.or(own.iter().map(Path::new).find(|path| path.exists()));
+    let kubeconfig = kubeconfig.context(
+        "this host has no kubeconfig: install a node archive, or name one with --kubeconfig",
+    )?;
+    let server =
+        Server::of(kubeconfig).with_context(|| format!("cannot use {}", kubeconfig.display()))?;
+    server.wait(timeout)?;
+    Ok(Ready { server: server.url })
+}
+
+struct Server {
+    url: String,
     agent: ureq::Agent,
 }
 

@@ -1,32 +1,96 @@
 //! A node's file system, seen from its root. No path leads out of it, whatever links it holds.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::fs::{self, DirBuilder, File, Permissions};
-use std::io::{self, Read};
-use std::os::unix::fs::{
-    DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, chown, symlink,
-};
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
 use crate::model::{ManifestEntry, limits};
-use crate::sys::{Hashing, disk, sha256_of_file};
+use crate::sys::{disk, sha256_of_file};
 
 pub struct Root(PathBuf);
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// Where a path really lies: from the root, with no link among its parents and no leading `/`.
+/// Two paths can share one, as `bin/x` and `usr/bin/x` do on most hosts.
+pub type Location = String;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Found {
-    Same,
-    OtherMode,
-    OtherContent,
     Nothing,
+    File(FoundFile),
+    Link(PathBuf),
+    Folder,
+    /// A device, a socket or a pipe.
+    Special,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FoundFile {
+    pub sha256: String,
+    pub mode: u32,
+    pub has_other_owner: bool,
+    /// Whether it still has the date that every entry of kubebale's archives has.
+    pub is_unpacked: bool,
+}
+
+impl Found {
+    pub fn at(path: &Path) -> io::Result<Self> {
+        let metadata = match path.symlink_metadata() {
+            Ok(metadata) => metadata,
+            Err(error)
+                if [ErrorKind::NotFound, ErrorKind::NotADirectory].contains(&error.kind()) =>
+            {
+                return Ok(Self::Nothing);
+            }
+            Err(error) => return Err(error),
+        };
+        Ok(if metadata.is_symlink() {
+            Self::Link(fs::read_link(path)?)
+        } else if metadata.is_dir() {
+            Self::Folder
+        } else if metadata.is_file() {
+            // Under --root anyone may install, and then owns the files.
+            let user = rustix::process::geteuid();
+            Self::File(FoundFile {
+                sha256: sha256_of_file(path)?,
+                mode: metadata.mode() & 0o7777,
+                has_other_owner: metadata.uid() != user.as_raw()
+                    || (user.is_root() && metadata.gid() != 0),
+                is_unpacked: u64::try_from(metadata.mtime()) == Ok(crate::pack::tar::MTIME),
+            })
+        } else {
+            Self::Special
+        })
+    }
+
+    pub fn sha256(&self) -> Option<&String> {
+        match self {
+            Self::File(file) => Some(&file.sha256),
+            _ => None,
+        }
+    }
+
+    /// How it differs from a listed file, if it does.
+    pub fn drift_from(&self, listed: &ManifestEntry) -> Option<&'static str> {
+        match self {
+            Self::Nothing => Some("missing"),
+            Self::File(file) if file.sha256 != listed.sha256 => Some("changed"),
+            Self::File(file) if file.mode != listed.mode() => Some("mode changed"),
+            Self::File(file) if file.has_other_owner => Some("owner changed"),
+            Self::File(_) => None,
+            Self::Link(_) | Self::Folder | Self::Special => Some("changed"),
+        }
+    }
 }
 
 impl Root {
     pub fn at(path: &Path) -> Result<Self> {
-        path.canonicalize()
-            .map(Self)
+        let real = path.canonicalize();
+        real.map(Self)
             .with_context(|| format!("cannot use {} as the root", path.display()))
     }
 
@@ -35,133 +99,78 @@ impl Root {
         self.0 == Path::new("/")
     }
 
-    pub fn folder(&self) -> &Path {
-        &self.0
-    }
-
-    /// Follows the links among a path's parents as they would be followed after a chroot.
-    pub fn path(&self, path: &str) -> PathBuf {
+    /// Follows the links among a path's parents as they would be followed after a chroot. A link that
+    /// `is_opaque` holds for counts as a file.
+    pub fn locate_past(&self, path: &str, is_opaque: &dyn Fn(&Path) -> bool) -> Result<Location> {
+        const MOST_LINKS: usize = 40;
         let parts =
             |path: &Path| -> Vec<OsString> { path.iter().rev().map(ToOwned::to_owned).collect() };
-        let (mut resolved, mut pending, mut links) = (self.0.clone(), parts(Path::new(path)), 0);
+        let mut pending = parts(Path::new(path));
+        let mut resolved = PathBuf::new();
+        let mut links = 0;
         while let Some(part) = pending.pop() {
-            match (part.to_str(), fs::read_link(resolved.join(&part))) {
-                (Some("/"), _) => resolved = self.0.clone(),
-                (Some("."), _) => {}
-                (Some(".."), _) if resolved == self.0 => {}
-                (Some(".."), _) => resolved = disk::folder_of(&resolved).to_owned(),
-                // A loop: this names nothing that can be opened.
-                (_, Ok(_)) if links == 40 => return self.0.join("\0"),
-                (_, Ok(target)) if !pending.is_empty() => {
-                    links += 1;
-                    pending.extend(parts(&target));
+            match part.to_str() {
+                Some("/") => resolved.clear(),
+                Some(".") => {}
+                Some("..") => drop(resolved.pop()),
+                _ => {
+                    resolved.push(part);
+                    let is_followed = !pending.is_empty() && !is_opaque(&resolved);
+                    let target = is_followed.then(|| fs::read_link(self.0.join(&resolved)).ok());
+                    if let Some(target) = target.flatten() {
+                        links += 1;
+                        anyhow::ensure!(
+                            links <= MOST_LINKS,
+                            "the links above /{path} form a loop: remove one"
+                        );
+                        resolved.pop();
+                        pending.extend(parts(&target));
+                    }
                 }
-                _ => resolved.push(part),
             }
         }
-        resolved
+        let location = resolved.into_os_string().into_string().ok();
+        location.with_context(|| format!("a link above /{path} leads to a name that is not UTF-8"))
     }
 
-    pub fn read(&self, path: &str) -> Option<Vec<u8>> {
-        disk::read(&self.path(path), limits::FILE_BYTES).ok()
+    pub fn locate(&self, path: &str) -> Result<Location> {
+        self.locate_past(path, &|_| false)
     }
 
-    pub fn text(&self, path: &str) -> String {
-        String::from_utf8_lossy(&self.read(path).unwrap_or_default()).into_owned()
+    pub fn join(&self, location: &str) -> PathBuf {
+        self.0.join(location)
     }
 
-    /// The names in a folder, sorted.
-    pub fn list(&self, folder: &str) -> Vec<String> {
-        let entries = fs::read_dir(self.path(&format!("{folder}/x")).with_file_name(""))
-            .into_iter()
+    pub fn path(&self, path: &str) -> Result<PathBuf> {
+        Ok(self.join(&self.locate(path)?))
+    }
+
+    pub fn has(&self, path: &str) -> bool {
+        self.path(path)
+            .is_ok_and(|path| path.symlink_metadata().is_ok())
+    }
+
+    pub fn find(&self, path: &str) -> Result<Found> {
+        let path = self.path(path)?;
+        Found::at(&path).with_context(|| format!("cannot read {}", path.display()))
+    }
+
+    /// `None` if it cannot be read as text.
+    pub fn text(&self, path: &str) -> Option<String> {
+        let path = self.path(path).ok().filter(|path| path.is_file())?;
+        String::from_utf8(disk::read(&path, limits::FILE_BYTES).ok()?).ok()
+    }
+
+    /// The names in a folder, if it exists.
+    pub fn list(&self, folder: &str) -> BTreeSet<String> {
+        let inside = self.path(&format!("{folder}/x"));
+        let entries = inside
+            .iter()
+            .filter_map(|inside| fs::read_dir(inside.parent()?).ok());
+        entries
             .flatten()
-            .flatten();
-        let names: std::collections::BTreeSet<String> = entries
+            .flatten()
             .map(|entry| entry.file_name().to_string_lossy().into_owned())
-            .collect();
-        names.into_iter().collect()
+            .collect()
     }
-
-    pub fn compare(&self, file: &ManifestEntry) -> Result<Found> {
-        let path = self.path(&file.path);
-        let compare = || -> io::Result<Found> {
-            Ok(match disk::optional(path.symlink_metadata())? {
-                None => Found::Nothing,
-                Some(found)
-                    if !found.is_file()
-                        || found.len() != file.size
-                        || sha256_of_file(&path)? != file.sha256 =>
-                {
-                    Found::OtherContent
-                }
-                Some(found) if found.permissions().mode() & 0o7777 != file.mode() => {
-                    Found::OtherMode
-                }
-                Some(_) => Found::Same,
-            })
-        };
-        compare().with_context(|| format!("cannot read {}", path.display()))
-    }
-}
-
-/// Puts `content` at `path` whole or not at all, and only if it has the hash that is expected.
-pub fn place(path: &Path, content: &mut dyn Read, mode: u32, sha256: &str) -> Result<()> {
-    let folder = disk::folder_of(path);
-    // One fixed name, so that the next run replaces what a kill left. The kubelet passes over hidden files.
-    let partial = folder.join(".kubebale-partial");
-    let mut write = || -> Result<()> {
-        for missing in folder
-            .ancestors()
-            .take_while(|parent| !parent.exists())
-            .collect::<Vec<_>>()
-            .into_iter()
-            .rev()
-        {
-            DirBuilder::new().mode(0o755).create(missing)?;
-            fs::set_permissions(missing, Permissions::from_mode(0o755))?;
-        }
-        disk::optional(fs::remove_file(&partial))?;
-        let file = File::options()
-            .write(true)
-            .create_new(true)
-            .mode(0o600)
-            .open(&partial)?;
-        let mut hashing = Hashing::new(&file);
-        io::copy(
-            &mut io::BufReader::with_capacity(128 << 10, &mut *content),
-            &mut hashing,
-        )?;
-        ensure!(hashing.finish().0 == sha256, "its source has changed");
-        file.set_permissions(Permissions::from_mode(mode))?;
-        file.sync_all()?;
-        fs::rename(&partial, path)?;
-        Ok(File::open(folder)?.sync_all()?)
-    };
-    write()
-        .inspect_err(|_| drop(fs::remove_file(&partial)))
-        .with_context(|| format!("cannot write {}", path.display()))
-}
-
-/// Copies a link, or a plain file with its owner and mode.
-pub fn duplicate(from: &Path, to: &Path) -> Result<()> {
-    let found = from.symlink_metadata()?;
-    if found.is_symlink() {
-        fs::create_dir_all(disk::folder_of(to))?;
-        disk::optional(fs::remove_file(to))?;
-        return Ok(symlink(fs::read_link(from)?, to)?);
-    }
-    ensure!(
-        found.is_file(),
-        "{} is not a plain file: move it away",
-        from.display()
-    );
-    place(
-        to,
-        &mut File::open(from)?,
-        found.mode() & 0o777,
-        &sha256_of_file(from)?,
-    )?;
-    // Only root may give a file away, and under --root anyone may run this.
-    drop(chown(to, Some(found.uid()), Some(found.gid())));
-    Ok(())
 }

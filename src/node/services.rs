@@ -6,8 +6,8 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 use super::root::Root;
-use crate::change::hazard::Restart;
 use crate::model::layout::UNITS;
+use crate::model::{Restart, Stage};
 
 fn run(command: &mut Command) -> Result<()> {
     let done = command
@@ -23,7 +23,7 @@ fn run(command: &mut Command) -> Result<()> {
 
 /// False too while an image is being made in a chroot.
 fn has_systemd(root: &Root) -> bool {
-    root.is_live() && root.path("run/systemd/system").exists()
+    root.is_live() && root.has("run/systemd/system")
 }
 
 pub fn reload(root: &Root, paths: &BTreeSet<String>) -> Result<()> {
@@ -35,27 +35,16 @@ pub fn reload(root: &Root, paths: &BTreeSet<String>) -> Result<()> {
     }
 }
 
-pub fn restart(root: &Root, restarts: &[&Restart]) -> Result<()> {
-    for (restart, unit) in restarts
-        .iter()
-        .filter(|_| has_systemd(root))
-        .filter_map(|restart| Some((restart, restart.unit()?)))
-    {
-        let is_installed = root.path(&format!("{UNITS}/{unit}")).exists();
-        match restart {
-            Restart::Unit(_) if is_installed => {
-                run(Command::new("systemctl").args(["try-restart", "--", &unit]))?
-            }
-            _ if is_installed || **restart == Restart::Containerd => {
-                run(Command::new("systemctl").args(["restart", &unit]))?
-            }
-            // Its file is gone, or only a drop-in is ours, so systemd may not know it.
-            Restart::Unit(_) => drop(run(Command::new("systemctl").args([
-                "try-restart",
-                "--",
-                &unit,
-            ]))),
-            _ => drop(run(Command::new("systemctl").args(["stop", &unit]))),
+pub fn restart<'a>(root: &Root, restarts: impl Iterator<Item = &'a Restart>) -> Result<()> {
+    for restart in restarts.filter(|_| has_systemd(root)) {
+        let Some(unit) = restart.unit() else { continue };
+        let systemctl = |verb: &str| run(Command::new("systemctl").args([verb, "--", &unit]));
+        // A unit of the host's may have come out from under the one that was removed.
+        match (systemctl("cat").is_ok(), restart.stage) {
+            (true, Stage::User) => systemctl("try-restart")?,
+            (true, _) => systemctl("restart")?,
+            // Its file is gone, and systemd refuses to stop a unit that no longer runs either.
+            (false, _) => drop(systemctl("stop")),
         }
     }
     Ok(())
@@ -63,14 +52,14 @@ pub fn restart(root: &Root, restarts: &[&Restart]) -> Result<()> {
 
 /// Starts whatever is new, and leaves what runs alone.
 pub fn start_target(root: &Root) -> Result<()> {
-    if has_systemd(root) && root.path(&format!("{UNITS}/kubebale.target")).exists() {
+    if has_systemd(root) && root.has(&format!("{UNITS}/kubebale.target")) {
         run(Command::new("systemctl").args(["start", "kubebale.target"]))?;
     }
     Ok(())
 }
 
 pub fn restore_labels(root: &Root, paths: &BTreeSet<String>) -> Result<()> {
-    if !root.is_live() || !root.path("sys/fs/selinux/enforce").exists() || paths.is_empty() {
+    if !root.is_live() || !root.has("sys/fs/selinux/enforce") || paths.is_empty() {
         return Ok(());
     }
     // The folders too, since some are new.

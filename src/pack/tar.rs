@@ -3,7 +3,7 @@
 use tar::{EntryType, Header};
 
 /// 2020-01-01. Some tools take a time near zero for a fault.
-const MTIME: u64 = 1_577_836_800;
+pub const MTIME: u64 = 1_577_836_800;
 pub const END: [u8; 1024] = [0; 1024];
 
 pub fn file_header(path: &str, mode: u32, size: u64) -> Vec<u8> {

@@ -1,0 +1,57 @@
+//! A manifest with every field that a node relies on, whichever release wrote it.
+
+use std::collections::BTreeSet;
+
+use super::legacy;
+use crate::bundle::Bundle;
+use crate::model::{Manifest, ManifestEntry, Restart};
+
+pub struct Contract(Manifest);
+
+/// Gives a listed file's content, if it is at hand.
+pub type Content<'a> = dyn Fn(&ManifestEntry) -> Option<Vec<u8>> + 'a;
+
+impl Contract {
+    /// `content` is asked only for a manifest of the first release, which recorded less.
+    pub fn new(manifest: &Manifest, content: &Content<'_>) -> Self {
+        let mut manifest = manifest.clone();
+        if manifest.restarts.is_none() {
+            legacy::complete(&mut manifest, content);
+        }
+        Self(manifest)
+    }
+
+    pub fn of(bundle: &Bundle) -> Self {
+        Self::new(&bundle.manifest, &|file| {
+            bundle.files.get(&file.path).cloned()
+        })
+    }
+
+    /// What a change of these files restarts. `contracts` go from the newest to the oldest, and the first
+    /// that lists a file decides for it.
+    pub fn restarts<'a>(
+        contracts: impl IntoIterator<Item = &'a Self>,
+        paths: &BTreeSet<String>,
+    ) -> BTreeSet<Restart> {
+        let mut undecided = paths.clone();
+        let mut restarts = BTreeSet::new();
+        for contract in contracts {
+            for trigger in contract.restarts.iter().flatten() {
+                if trigger.files.iter().any(|path| undecided.contains(path)) {
+                    restarts.insert(trigger.restart.clone());
+                }
+            }
+            for file in &contract.files {
+                undecided.remove(&file.path);
+            }
+        }
+        restarts
+    }
+}
+
+impl std::ops::Deref for Contract {
+    type Target = Manifest;
+    fn deref(&self) -> &Manifest {
+        &self.0
+    }
+}

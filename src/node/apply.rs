@@ -1,0 +1,249 @@
+//! `apply` and `rollback`: which generation each goes to, and in which order it touches the node.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use jiff::Timestamp;
+
+use super::generation::{Generation, Shipped};
+use super::objections::Guard;
+use super::place;
+use super::root::Root;
+use super::state::{self, State};
+use super::switch::{Switch, Switched};
+use crate::bundle::{Bundle, signature};
+use crate::change::Waiver;
+use crate::model::{Kind, ManifestEntry};
+use crate::sys::disk::{self, FolderLock};
+
+pub struct ApplyOptions {
+    pub root: PathBuf,
+    pub archives: Vec<PathBuf>,
+    pub trust: Trust,
+    pub take_over: bool,
+    pub waiver: Waiver,
+    pub now: Timestamp,
+}
+
+pub enum Trust {
+    /// An allowed signers file.
+    Signers(PathBuf),
+    Hashes(Vec<String>),
+    Unsigned,
+}
+
+pub struct RollbackOptions {
+    pub root: PathBuf,
+    pub waiver: Waiver,
+    pub now: Timestamp,
+}
+
+/// This command's turn on the node. The lock is on a folder that only root can open, so that no other
+/// user can hold it.
+struct Turn {
+    _lock: FolderLock,
+    /// An empty file, which fits on a full disk. It tells `rollback` that an `apply` ended before it could
+    /// record anything, so that the node is still on the generation to go back to.
+    mark: PathBuf,
+}
+
+impl Turn {
+    fn wait_for(root: &Root) -> Result<Self> {
+        let folder = state::folder(root)?;
+        // The folder holds every key of the node, so it is closed before anything goes into it.
+        place::make_folder(&folder, 0o700)
+            .with_context(|| format!("cannot create {}: run this as root", folder.display()))?;
+        Ok(Self {
+            _lock: FolderLock::wait_for(&folder)?,
+            mark: folder.join("begun"),
+        })
+    }
+
+    /// `None` on a host that only `tar` has installed on, if anything has.
+    fn if_recorded(root: &Root) -> Result<Option<Self>> {
+        state::folder(root)?
+            .exists()
+            .then(|| Self::wait_for(root))
+            .transpose()
+    }
+
+    fn is_marked(&self) -> bool {
+        self.mark.exists()
+    }
+
+    fn mark(&self) -> Result<()> {
+        let created = File::create(&self.mark).map(drop);
+        created.with_context(|| {
+            format!(
+                "cannot write {}. There is nothing to roll back",
+                self.mark.display()
+            )
+        })
+    }
+
+    fn unmark(&self) -> Result<()> {
+        let removed = disk::optional(fs::remove_file(&self.mark)).map(drop);
+        removed.with_context(|| format!("cannot remove {}", self.mark.display()))
+    }
+
+    fn carry_out(&self, switch: Switch<'_>) -> Result<Switched> {
+        let begun = switch.begin().context(UNFINISHED)?;
+        self.unmark()
+            .and_then(|()| begun.finish())
+            .context(UNFINISHED)
+    }
+}
+
+const UNFINISHED: &str =
+    "the switch is unfinished: run `apply` again to complete it, or `rollback` to undo it";
+
+pub fn apply(options: &ApplyOptions) -> Result<Switched> {
+    let root = Root::at(&options.root)?;
+    let early_turn = Turn::if_recorded(&root)?;
+    let was_marked = early_turn.as_ref().is_some_and(Turn::is_marked);
+    early_turn.iter().try_for_each(Turn::mark)?;
+    // A refusal leaves the node as it was.
+    let refuse = |refusal: anyhow::Error| match early_turn.as_ref().filter(|_| !was_marked) {
+        Some(turn) => turn.unmark().err().unwrap_or(refusal),
+        None => refusal,
+    };
+    let bundles = verified_bundles(options).map_err(refuse)?;
+    let switch = admitted_switch(&root, &bundles, options).map_err(refuse)?;
+
+    let (turn, switch) = match early_turn {
+        Some(turn) => (turn, switch),
+        None => {
+            let turn = Turn::wait_for(&root)?;
+            turn.mark()?;
+            // Another command may have come first.
+            (turn, admitted_switch(&root, &bundles, options)?)
+        }
+    };
+    for (path, bundle) in options.archives.iter().zip(&bundles) {
+        keep_files(path, bundle, &switch.state).context(UNFINISHED)?;
+    }
+    turn.carry_out(switch)
+}
+
+fn verified_bundles(options: &ApplyOptions) -> Result<Vec<Bundle>> {
+    let mut bundles: Vec<Bundle> = Vec::new();
+    for path in &options.archives {
+        let bundle = Bundle::open(path)?;
+        check_trust(path, &bundle, options)?;
+        let kind = bundle.manifest.kind;
+        ensure!(
+            kind != Kind::Admin,
+            "the admin archive is not for nodes: unpack it with tar"
+        );
+        ensure!(
+            bundles
+                .iter()
+                .all(|other| other.manifest.kind.path() != kind.path()),
+            "give at most one base archive, and one node or pool archive"
+        );
+        bundles.push(bundle);
+    }
+    ensure!(!bundles.is_empty(), "name an archive");
+    Ok(bundles)
+}
+
+fn check_trust(path: &Path, bundle: &Bundle, options: &ApplyOptions) -> Result<()> {
+    match &options.trust {
+        Trust::Signers(signers) => {
+            signature::signer_of(disk::folder_of(path), signers, &bundle.sha256, options.now)
+                .with_context(|| format!("cannot trust {}", path.display()))?;
+        }
+        Trust::Hashes(lines) => {
+            let mut hashes = lines.iter().flat_map(|line| line.split_whitespace());
+            ensure!(
+                hashes.any(|hash| hash.eq_ignore_ascii_case(&bundle.sha256)),
+                "{} has the SHA-256 {}, which is not among those given",
+                path.display(),
+                bundle.sha256
+            );
+        }
+        Trust::Unsigned => {}
+    }
+    Ok(())
+}
+
+fn admitted_switch<'a>(
+    root: &'a Root,
+    bundles: &'a [Bundle],
+    options: &ApplyOptions,
+) -> Result<Switch<'a>> {
+    let state = State::read(root, &options.waiver)?;
+    let current = state.current();
+    // One archive can complete an apply of two.
+    let unfinished = state.pending().filter(|pending| !pending.is_rollback);
+    let mut target = unfinished.map_or_else(|| current.clone(), |pending| pending.target.clone());
+    for bundle in bundles {
+        target.put(Shipped::try_from(String::from_utf8(
+            bundle.manifest_bytes.clone(),
+        )?)?);
+    }
+    let is_new = !target.has_same_content(&current);
+    target.number = current.number.saturating_add(is_new.into());
+
+    let switch = Switch::plan(root, state, target, bundles)?;
+    let guard = Guard {
+        waiver: &options.waiver,
+        may_take_over: options.take_over || matches!(options.waiver, Waiver::All),
+        is_live: root.is_live(),
+        now: options.now,
+    };
+    guard.admit(&switch)?;
+    Ok(switch)
+}
+
+/// Reads an archive again, and trusts it only where it has the hashes of the manifest that was verified.
+fn keep_files(path: &Path, bundle: &Bundle, state: &State) -> Result<()> {
+    let mut keep = |file: &ManifestEntry, content: &mut dyn Read| {
+        state
+            .keep(&file.sha256, content)
+            .map_err(|error| io::Error::other(format!("{error:#}")))
+    };
+    let again = Bundle::read(File::open(path)?, &mut keep)?;
+    ensure!(
+        again.sha256 == bundle.sha256,
+        "{} changed while it was being read",
+        path.display()
+    );
+    Ok(())
+}
+
+pub fn rollback(options: &RollbackOptions) -> Result<Switched> {
+    let root = Root::at(&options.root)?;
+    // Without a record there is at most the one generation that tar has left.
+    let turn = Turn::if_recorded(&root)?.context(NOTHING_EARLIER)?;
+    let state = State::read(&root, &options.waiver)?;
+    let target = way_back(&state, turn.is_marked())?;
+    let switch = Switch::plan(&root, state, target, &[])?;
+    // A file that the host has put in the place of an earlier generation's is saved like any other.
+    let guard = Guard {
+        waiver: &options.waiver,
+        may_take_over: true,
+        is_live: root.is_live(),
+        now: options.now,
+    };
+    guard.admit(&switch)?;
+    turn.carry_out(switch)
+}
+
+const NOTHING_EARLIER: &str = "there is no earlier generation to go back to";
+
+fn way_back(state: &State, has_apply_begun: bool) -> Result<Generation> {
+    Ok(match (state.pending(), state.history()) {
+        (Some(pending), _) if pending.is_rollback => pending.target.clone(),
+        (Some(_), _) => state.current(),
+        (None, _) if has_apply_begun => state.current(),
+        (None, [.., previous, _]) => previous.clone(),
+        // The first generation can give way to the host's own files.
+        (None, [first]) if first.number == 1 && state.originals().next().is_some() => {
+            Generation::default()
+        }
+        (None, _) => bail!(NOTHING_EARLIER),
+    })
+}

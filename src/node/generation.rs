@@ -1,0 +1,88 @@
+//! A generation: the manifests of a base and a node archive, as they were shipped.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Identity, Kind, Manifest, ManifestEntry};
+use crate::sys::sha256;
+
+/// Number 0 is a bare host.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Generation {
+    pub number: u32,
+    pub base: Option<Shipped>,
+    pub node: Option<Shipped>,
+}
+
+/// A manifest with its exact text, which is what gets stored.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Shipped {
+    pub text: String,
+    pub manifest: Manifest,
+}
+
+impl TryFrom<String> for Shipped {
+    type Error = anyhow::Error;
+    fn try_from(text: String) -> Result<Self> {
+        Ok(Self {
+            manifest: Manifest::parse(text.as_bytes())?,
+            text,
+        })
+    }
+}
+
+impl From<Shipped> for String {
+    fn from(shipped: Shipped) -> Self {
+        shipped.text
+    }
+}
+
+impl PartialEq for Shipped {
+    fn eq(&self, other: &Self) -> bool {
+        self.text == other.text
+    }
+}
+
+impl Shipped {
+    /// The manifest as one of the node's files.
+    pub fn entry(&self) -> ManifestEntry {
+        ManifestEntry {
+            path: self.manifest.kind.path().to_owned(),
+            mode: format!("{:04o}", self.manifest.mode()),
+            size: self.text.len() as u64,
+            sha256: sha256(&self.text),
+        }
+    }
+}
+
+impl Generation {
+    pub fn parts(&self) -> impl DoubleEndedIterator<Item = &Shipped> {
+        self.base.iter().chain(&self.node)
+    }
+
+    pub fn put(&mut self, shipped: Shipped) {
+        match shipped.manifest.kind {
+            Kind::Base => self.base = Some(shipped),
+            _ => self.node = Some(shipped),
+        }
+    }
+
+    /// By path, the manifests among them. The node's file wins where both have one.
+    pub fn files(&self) -> BTreeMap<String, ManifestEntry> {
+        let all = self
+            .parts()
+            .flat_map(|part| part.manifest.files.iter().cloned().chain([part.entry()]));
+        all.map(|file| (file.path.clone(), file)).collect()
+    }
+
+    pub fn identity(&self) -> Option<&Identity> {
+        self.node.as_ref()?.manifest.identity.as_ref()
+    }
+
+    pub fn has_same_content(&self, other: &Self) -> bool {
+        self.base == other.base && self.node == other.node
+    }
+}

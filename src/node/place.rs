@@ -1,0 +1,166 @@
+//! Writes on a node. Each is whole or absent after a kill or a power cut, whatever the umask.
+
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io::{self, Read};
+use std::os::unix::fs::{
+    DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown, lchown, symlink,
+};
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::sys::{Hashing, disk, sha256_of_file};
+
+/// One fixed name, so that the next run finds what a kill left. The kubelet passes over hidden files.
+pub const PARTIAL: &str = ".kubebale-partial";
+
+#[derive(Clone, Copy)]
+pub struct Attributes {
+    pub mode: u32,
+    pub user: u32,
+    pub group: u32,
+}
+
+impl Attributes {
+    pub fn roots(mode: u32) -> Self {
+        Self {
+            mode,
+            user: 0,
+            group: 0,
+        }
+    }
+}
+
+/// Only root may give a file away, and under --root anyone may install.
+fn may_give_away() -> bool {
+    rustix::process::geteuid().is_root()
+}
+
+/// Makes a folder and its missing parents. None of those that exist is changed.
+pub fn make_folder(folder: &Path, mode: u32) -> io::Result<()> {
+    if folder.is_dir() {
+        return Ok(());
+    }
+    let parent = disk::folder_of(folder);
+    make_folder(parent, 0o755)?;
+    // Under its final name it has its final mode, also after a kill.
+    let partial = parent.join(PARTIAL);
+    clear_partial(parent)?;
+    DirBuilder::new().mode(0o700).create(&partial)?;
+    fs::set_permissions(&partial, Permissions::from_mode(mode))?;
+    fs::rename(&partial, folder)?;
+    sync_folder(parent)
+}
+
+pub fn clear_partial(folder: &Path) -> io::Result<()> {
+    let partial = folder.join(PARTIAL);
+    match partial.symlink_metadata() {
+        Ok(found) if found.is_dir() => fs::remove_dir(partial),
+        Ok(_) => fs::remove_file(partial),
+        Err(_) => Ok(()),
+    }
+}
+
+pub fn sync_folder(folder: &Path) -> io::Result<()> {
+    File::open(folder)?.sync_all()
+}
+
+/// Has `fill` write beside `path`, and renames the result.
+fn replace(path: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+    let folder = disk::folder_of(path);
+    let partial = folder.join(PARTIAL);
+    let write = || -> Result<()> {
+        make_folder(folder, 0o755)?;
+        clear_partial(folder)?;
+        fill(&partial)?;
+        Ok(fs::rename(&partial, path)?)
+    };
+    let written = write();
+    if written.is_err() {
+        drop(clear_partial(folder));
+    }
+    written.with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// As [`place`], but a power cut may still bring back the previous file.
+pub fn place_unsynced(
+    path: &Path,
+    content: &mut dyn Read,
+    attributes: Attributes,
+    sha256: &str,
+) -> Result<()> {
+    replace(path, |partial| {
+        let file = File::options()
+            .write(true)
+            .create_new(true)
+            .mode(0o600)
+            .open(partial)?;
+        let mut hashing = Hashing::new(&file);
+        io::copy(
+            &mut io::BufReader::with_capacity(128 << 10, content),
+            &mut hashing,
+        )?;
+        ensure!(hashing.finish().0 == sha256, "its source has changed");
+        if may_give_away() {
+            fchown(&file, Some(attributes.user), Some(attributes.group))?;
+        }
+        file.set_permissions(Permissions::from_mode(attributes.mode))?;
+        Ok(file.sync_all()?)
+    })
+}
+
+/// Puts `content` at `path`, only if it has the hash that is expected.
+pub fn place(
+    path: &Path,
+    content: &mut dyn Read,
+    attributes: Attributes,
+    sha256: &str,
+) -> Result<()> {
+    place_unsynced(path, content, attributes, sha256)?;
+    sync_parent(path)
+}
+
+fn sync_parent(path: &Path) -> Result<()> {
+    sync_folder(disk::folder_of(path)).with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Copies a link or a plain file, with its owner and mode.
+pub fn duplicate(from: &Path, to: &Path) -> Result<()> {
+    let found = from
+        .symlink_metadata()
+        .with_context(|| format!("cannot read {}", from.display()))?;
+    if !found.is_symlink() {
+        let attributes = Attributes {
+            mode: found.mode() & 0o7777,
+            user: found.uid(),
+            group: found.gid(),
+        };
+        return place(
+            to,
+            &mut File::open(from)?,
+            attributes,
+            &sha256_of_file(from)?,
+        );
+    }
+    replace(to, |partial| {
+        symlink(fs::read_link(from)?, partial)?;
+        if may_give_away() {
+            lchown(partial, Some(found.uid()), Some(found.gid()))?;
+        }
+        Ok(())
+    })?;
+    sync_parent(to)
+}
+
+/// Removes a file, a link or an empty folder.
+pub fn remove(path: &Path) -> Result<()> {
+    let remove = || -> io::Result<()> {
+        match disk::optional(path.symlink_metadata())? {
+            None => return Ok(()),
+            Some(found) if found.is_dir() => fs::remove_dir(path)?,
+            Some(_) => fs::remove_file(path)?,
+        }
+        sync_folder(disk::folder_of(path))
+    };
+    remove().with_context(|| format!("cannot remove {}", path.display()))
+}

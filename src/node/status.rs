@@ -1,0 +1,102 @@
+//! How a node differs from its generation. Nothing here changes it.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::root::Root;
+use super::state::State;
+use crate::change::Waiver;
+use crate::model::{Kind, Period, layout};
+
+#[derive(Serialize)]
+pub struct Status {
+    pub generation: u32,
+    pub generations: Vec<u32>,
+    pub cluster: String,
+    pub output: String,
+    pub kubernetes: String,
+    pub unfinished: bool,
+    pub expires: Option<Timestamp>,
+    pub drift: Vec<Drift>,
+    /// Files that act on the cluster, and that the generation does not list.
+    pub stray: Vec<String>,
+    #[serde(skip)]
+    pub is_pool: bool,
+    #[serde(skip)]
+    pub has_expired: bool,
+    #[serde(skip)]
+    pub expires_soon: bool,
+}
+
+#[derive(Serialize)]
+pub struct Drift {
+    pub path: String,
+    pub how: &'static str,
+}
+
+pub fn status(root: &Path, now: Timestamp) -> Result<Status> {
+    let root = Root::at(root)?;
+    let state = State::read(&root, &Waiver::default())?;
+    let generation = state
+        .pending()
+        .map_or_else(|| state.current(), |pending| pending.target.clone());
+    let shipped = generation
+        .parts()
+        .next_back()
+        .context("nothing is installed here: run `kubebale apply`")?;
+    let manifest = &shipped.manifest;
+    let files = generation.files();
+
+    let mut drift = Vec::new();
+    for (path, file) in &files {
+        if let Some(how) = root.find(path)?.drift_from(file) {
+            drift.push(Drift {
+                path: format!("/{path}"),
+                how,
+            });
+        }
+    }
+    let mut stray = Vec::new();
+    for folder in [layout::MANIFESTS, layout::BOOTSTRAP] {
+        // The kubelet reads all but hidden files, and the bootstrap unit only YAML.
+        let is_read = |name: &String| {
+            !name.starts_with('.') && (folder == layout::MANIFESTS || name.ends_with(".yaml"))
+        };
+        let paths = root
+            .list(folder)
+            .into_iter()
+            .filter(is_read)
+            .map(|name| format!("{folder}/{name}"));
+        stray.extend(paths.filter(|path| !files.contains_key(&path[1..])));
+    }
+    let expires = generation.identity().and_then(|identity| identity.expires);
+    // A pool's node needs its token only to join.
+    let needed_until = expires.filter(|_| manifest.kind == Kind::Node);
+    Ok(Status {
+        generation: generation.number,
+        generations: state
+            .history()
+            .iter()
+            .map(|generation| generation.number)
+            .collect(),
+        cluster: manifest.cluster.clone(),
+        output: manifest.output.clone(),
+        kubernetes: manifest.kubernetes.clone(),
+        unfinished: state.pending().is_some(),
+        expires,
+        drift,
+        stray,
+        is_pool: manifest.kind == Kind::Pool,
+        has_expired: needed_until.is_some_and(|end| end <= now),
+        expires_soon: needed_until.is_some_and(|end| end < Period::days(30).after(now)),
+    })
+}
+
+impl Status {
+    pub fn is_sound(&self) -> bool {
+        !self.unfinished && !self.has_expired && self.drift.is_empty() && self.stray.is_empty()
+    }
+}

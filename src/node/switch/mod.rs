@@ -1,0 +1,376 @@
+//! Going from one generation to another: survey the disk, plan, and carry the plan out. The intent is
+//! recorded before the first change, so that the next `apply` or `rollback` completes or undoes whatever
+//! a kill or a full disk has left.
+
+mod plan;
+mod survey;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+
+use super::generation::Generation;
+use super::place::{self, Attributes};
+use super::root::{Location, Root};
+use super::services;
+use super::state::State;
+use crate::bundle::Bundle;
+use crate::change::Contract;
+use crate::model::{Kind, ManifestEntry, Restart, Stage, below, layout};
+use crate::sys::{disk, sha256};
+use plan::Plan;
+use survey::Survey;
+
+/// What a pool's kubelet gets by itself. Under a new CA it must ask again.
+const POOL_CREDENTIALS: [&str; 3] = [
+    "etc/kubernetes/kubelet.conf",
+    "var/lib/kubelet/pki/kubelet-client-current.pem",
+    "var/lib/kubelet/pki/kubelet-server-current.pem",
+];
+
+/// The files of the generations that take part, by path.
+struct Sides {
+    current: BTreeMap<String, ManifestEntry>,
+    wanted: BTreeMap<String, ManifestEntry>,
+    /// The hashes of what `tar` or an unfinished switch may have left.
+    leftovers: BTreeMap<String, BTreeSet<String>>,
+    /// The folders of the node's own data, which no archive may write.
+    data: BTreeSet<String>,
+}
+
+impl Sides {
+    fn of(state: &State, target: &Generation) -> Self {
+        let current = state.current();
+        let mut leftovers: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
+        for (path, file) in state.leftovers().iter().flat_map(Generation::files) {
+            leftovers.entry(path).or_default().insert(file.sha256);
+        }
+        let mut data: BTreeSet<String> = layout::STATE
+            .iter()
+            .map(|folder| (*folder).to_owned())
+            .collect();
+        data.extend(
+            [&current, target]
+                .iter()
+                .filter_map(|own| own.identity()?.etcd_data.clone()),
+        );
+        Self {
+            current: current.files(),
+            wanted: target.files(),
+            leftovers,
+            data,
+        }
+    }
+}
+
+/// From the outermost to the innermost.
+fn parents(location: &str) -> impl DoubleEndedIterator<Item = &str> {
+    location.match_indices('/').map(|(end, _)| &location[..end])
+}
+
+pub struct Switch<'a> {
+    root: &'a Root,
+    pub state: State,
+    pub target: Generation,
+    /// The archives that are being applied. A rollback has none.
+    bundles: &'a [Bundle],
+    survey: Survey,
+    plan: Plan,
+}
+
+#[derive(Serialize)]
+pub struct Switched {
+    pub generation: u32,
+    pub written: Vec<String>,
+    pub removed: Vec<String>,
+    /// Where the copies of the host's files, and of edited ones, are.
+    pub saved: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub edited: Vec<String>,
+    /// The host's own files that are back.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub restored: Vec<String>,
+    pub restarts: Vec<String>,
+    /// Each output that the node has had before, with the generation in which it last did.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub replayed: BTreeMap<String, u32>,
+    #[serde(skip)]
+    pub is_live: bool,
+    #[serde(skip)]
+    pub lacks_base: bool,
+}
+
+impl<'a> Switch<'a> {
+    /// Works out the changes, and writes nothing.
+    pub fn plan(
+        root: &'a Root,
+        state: State,
+        target: Generation,
+        bundles: &'a [Bundle],
+    ) -> Result<Self> {
+        let sides = Sides::of(&state, &target);
+        let survey = Survey::take(root, &state, &sides)?;
+        let brought = bundles.iter().flat_map(|bundle| &bundle.manifest.files);
+        let mut at_hand: BTreeSet<String> = brought.map(|file| file.sha256.clone()).collect();
+        at_hand.extend(target.parts().map(|part| part.entry().sha256));
+        let plan = Plan::new(&sides, &survey, &at_hand)?;
+        Ok(Self {
+            root,
+            state,
+            target,
+            bundles,
+            survey,
+            plan,
+        })
+    }
+
+    pub fn is_rollback(&self) -> bool {
+        self.bundles.is_empty()
+    }
+
+    /// Files in the way that kubebale does not own.
+    pub fn foreign(&self) -> &BTreeSet<Location> {
+        &self.plan.foreign
+    }
+
+    /// A generation's manifests, the node's first.
+    pub fn contracts(&self, generation: &Generation) -> Vec<Contract> {
+        let content = |file: &ManifestEntry| {
+            let brought = self
+                .bundles
+                .iter()
+                .filter_map(|bundle| bundle.files.get(&file.path).cloned());
+            let kept = fs::read(self.state.object(&file.sha256)).ok();
+            let installed = self.root.text(&file.path).map(String::into_bytes);
+            brought
+                .chain(kept)
+                .chain(installed)
+                .find(|bytes| sha256(bytes) == file.sha256)
+        };
+        generation
+            .parts()
+            .rev()
+            .map(|part| Contract::new(&part.manifest, &content))
+            .collect()
+    }
+
+    /// Saves all that the switch replaces, and records the intent. The archives' files must be kept by now.
+    pub fn begin(mut self) -> Result<Begun<'a>> {
+        for part in self.target.parts() {
+            self.state
+                .keep(&part.entry().sha256, &mut part.text.as_bytes())?;
+        }
+        for (location, sha256) in &self.plan.keeps {
+            let file = File::open(self.root.join(location));
+            self.state.keep(
+                sha256,
+                &mut file.with_context(|| format!("cannot read /{location}"))?,
+            )?;
+        }
+        let mut copies = self.state.take_over(self.root, &self.plan.take_overs)?;
+        copies.extend(self.state.set_aside(self.root, &self.plan.edits)?);
+
+        let written: BTreeSet<String> = self
+            .plan
+            .writes
+            .values()
+            .map(|file| file.path.clone())
+            .collect();
+        let removed = self.paths_at(&self.plan.removals);
+        let mut changed = self.state.touched();
+        changed.extend(written.iter().chain(&removed).cloned());
+        let restarts = self.restarts_after(&changed);
+        let report = Switched {
+            generation: self.target.number,
+            written: written.into_iter().collect(),
+            removed: removed.into_iter().collect(),
+            saved: copies
+                .iter()
+                .map(|copy| copy.display().to_string())
+                .collect(),
+            edited: self.plan.edits.iter().cloned().collect(),
+            restored: self.plan.restores.iter().cloned().collect(),
+            restarts: restarts
+                .iter()
+                .map(|restart| restart.name.clone())
+                .collect(),
+            replayed: self.replayed(),
+            is_live: self.root.is_live(),
+            lacks_base: self.target.base.is_none() && self.target.node.is_some(),
+        };
+        self.state
+            .begin(&self.target, self.is_rollback(), changed.clone())?;
+        Ok(Begun {
+            switch: self,
+            changed,
+            restarts,
+            report,
+        })
+    }
+
+    /// The paths by which generations know the files at these locations.
+    fn paths_at(&self, locations: &BTreeSet<Location>) -> BTreeSet<String> {
+        let is_file = |location: &Location| *self.survey.at(location) != super::root::Found::Folder;
+        let listed = self
+            .survey
+            .locations
+            .iter()
+            .filter(|(_, own)| locations.contains(*own) && is_file(own));
+        let unlisted = self.survey.unpacked.intersection(locations);
+        listed
+            .map(|(path, _)| path)
+            .chain(unlisted)
+            .cloned()
+            .collect()
+    }
+
+    fn restarts_after(&self, changed: &BTreeSet<String>) -> BTreeSet<Restart> {
+        let generations = [self.target.clone(), self.state.current()]
+            .into_iter()
+            .chain(self.state.leftovers());
+        let contracts: Vec<Contract> = generations.flat_map(|own| self.contracts(&own)).collect();
+        Contract::restarts(&contracts, changed)
+    }
+
+    fn replayed(&self) -> BTreeMap<String, u32> {
+        let current = self.state.current();
+        let new = self
+            .target
+            .parts()
+            .filter(|part| !current.parts().any(|own| own == *part));
+        let applied = new.filter(|_| !self.is_rollback());
+        applied
+            .filter_map(|part| Some((part.manifest.output.clone(), self.state.last_had(part)?)))
+            .collect()
+    }
+}
+
+/// A switch whose intent is on disk.
+pub struct Begun<'a> {
+    switch: Switch<'a>,
+    changed: BTreeSet<String>,
+    restarts: BTreeSet<Restart>,
+    report: Switched,
+}
+
+impl Begun<'_> {
+    pub fn finish(mut self) -> Result<Switched> {
+        let root = self.switch.root;
+        let is_pod = |file: &ManifestEntry| below(&file.path, &layout::MANIFESTS[1..]).is_some();
+        let before_pods = self
+            .restarts
+            .iter()
+            .filter(|restart| restart.stage < Stage::Pod);
+        let after_pods = self
+            .restarts
+            .iter()
+            .filter(|restart| restart.stage > Stage::Pod);
+
+        self.remove_and_restore()?;
+        self.write(|file| !is_pod(file))?;
+        self.drop_stale_pool_credentials()?;
+        services::reload(root, &self.changed)?;
+        services::restart(root, before_pods)?;
+        self.write(is_pod)?;
+        services::restart(root, after_pods)?;
+        services::start_target(root)?;
+
+        let Switch {
+            survey,
+            plan,
+            state,
+            ..
+        } = &mut self.switch;
+        let released = plan
+            .releases
+            .iter()
+            .filter_map(|location| survey.originals.get(location));
+        state.commit(&released.map(|original| original.path.clone()).collect())?;
+        Ok(self.report)
+    }
+
+    fn remove_and_restore(&self) -> Result<()> {
+        let Switch {
+            root, survey, plan, ..
+        } = &self.switch;
+        let folders = survey
+            .found
+            .iter()
+            .filter(|(_, found)| **found == super::root::Found::Folder);
+        for folder in folders
+            .map(|(location, _)| root.join(location))
+            .chain([root.join("")])
+        {
+            place::clear_partial(&folder)
+                .with_context(|| format!("cannot write to {}", folder.display()))?;
+        }
+        // Backwards, a folder comes after what it holds.
+        for location in plan.removals.iter().rev() {
+            let is_replaced =
+                plan.restores.contains(location) && survey.at(location).sha256().is_some();
+            if !is_replaced {
+                place::remove(&root.join(location))?;
+            }
+        }
+        for (location, original) in &survey.originals {
+            if plan.restores.contains(location) {
+                place::duplicate(&original.copy, &root.join(location))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn write(&self, is_chosen: impl Fn(&ManifestEntry) -> bool) -> Result<()> {
+        let Switch {
+            root, state, plan, ..
+        } = &self.switch;
+        for (location, file) in plan.writes.iter().filter(|(_, file)| is_chosen(file)) {
+            let attributes = Attributes::roots(file.mode());
+            place::place(
+                &root.join(location),
+                &mut state.open(&file.sha256)?,
+                attributes,
+                &file.sha256,
+            )?;
+        }
+        services::restore_labels(root, &self.changed)
+    }
+
+    fn drop_stale_pool_credentials(&self) -> Result<()> {
+        let pools_issuer = |generation: &Generation| {
+            let pool = generation
+                .node
+                .as_ref()
+                .filter(|node| node.manifest.kind == Kind::Pool)?;
+            pool.manifest
+                .identity
+                .as_ref()?
+                .trust
+                .get("kubernetes")?
+                .active
+                .clone()
+        };
+        let Switch {
+            root,
+            state,
+            target,
+            ..
+        } = &self.switch;
+        let Some(issuer) = pools_issuer(target) else {
+            return Ok(());
+        };
+        let before = state.leftovers().into_iter().chain([state.current()]);
+        if before
+            .filter_map(|generation| pools_issuer(&generation))
+            .any(|old| old != issuer)
+        {
+            for path in POOL_CREDENTIALS {
+                disk::optional(fs::remove_file(root.path(path)?))
+                    .with_context(|| format!("cannot remove /{path}"))?;
+            }
+        }
+        Ok(())
+    }
+}
