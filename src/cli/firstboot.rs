@@ -3,7 +3,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::apply::{self, NodeArgs, SwitchArgs, Trust};
+use super::apply::{self, NodeArgs};
 use super::console::Console;
 use crate::workspace::{self, FirstbootOptions};
 
@@ -25,25 +25,5 @@ pub fn run(args: &Args, console: &Console) -> Result<()> {
         root: args.node.root.clone(),
         now: args.node.clock.now(),
     };
-    let archive = workspace::firstboot(&options, console)?;
-    let (trust, switch) = (
-        Trust {
-            signers: None,
-            sha256: Vec::new(),
-            unsigned: true,
-        },
-        SwitchArgs {
-            node: args.node.clone(),
-            force: false,
-        },
-    );
-    apply::apply(
-        &apply::Args {
-            archives: vec![archive],
-            trust,
-            take_over: false,
-            switch,
-        },
-        console,
-    )
+    apply::show(&workspace::firstboot(&options, console)?, console)
 }

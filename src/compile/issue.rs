@@ -206,6 +206,7 @@ impl Issuer<'_> {
                     derive::token(&derive::bytes(keyring.secrets.get(root)?, label, 0), 16)
                 )
             }
+            KeyRef::Given(key) => key.to_pem()?,
             KeyRef::Checksum(text) => keyring.checksum(text.as_bytes())?,
         };
         Ok(text.into_bytes())

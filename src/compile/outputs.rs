@@ -73,7 +73,7 @@ pub fn admin(plan: &Plan<'_>, keyring: &Keyring<'_>) -> Result<Archive> {
     )
 }
 
-fn identity(context: &Context<'_>, output: &str, issuer: &Issuer<'_>) -> Identity {
+fn identity(context: Context<'_>, output: &str, issuer: &Issuer<'_>) -> Identity {
     Identity {
         revision: context.lock.revision,
         issued: Some(context.lock.issue_time(output)),

@@ -11,8 +11,9 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::{BuildOptions, BuildReport, addresses, build};
+use crate::change::{HazardName, Waiver};
 use crate::compile::{Loaded, Observer, SpecOptions};
-use crate::node::root::Root;
+use crate::node::{self, ApplyOptions, Root, Switched, Trust};
 use crate::spec::{Audience, parse_glob};
 use crate::store::{Cache, Lock, Project};
 use crate::sys::disk;
@@ -38,7 +39,7 @@ impl FirstbootOptions {
     }
 }
 
-pub fn firstboot(options: &FirstbootOptions, observer: &dyn Observer) -> Result<PathBuf> {
+pub fn firstboot(options: &FirstbootOptions, observer: &dyn Observer) -> Result<Switched> {
     let baked = Loaded::read(&options.spec_at(&options.spec), Audience::Public)?;
     observer.findings(&baked.warnings()?);
     let cluster = &baked.cluster;
@@ -60,7 +61,7 @@ pub fn firstboot(options: &FirstbootOptions, observer: &dyn Observer) -> Result<
         "nodes": { machine.name.to_string(): { "address": addresses } },
     }))?;
 
-    let own = Project::at(&Root::at(&options.root)?.path(OWN_SPEC));
+    let own = Project::at(&Root::at(&options.root)?.path(OWN_SPEC)?);
     fs::create_dir_all(own.folder())
         .and_then(|()| fs::set_permissions(own.folder(), Permissions::from_mode(0o700)))
         .with_context(|| format!("cannot create {}", own.folder().display()))?;
@@ -79,7 +80,16 @@ pub fn firstboot(options: &FirstbootOptions, observer: &dyn Observer) -> Result<
     let archive = built
         .folder
         .join(&listing.context("the node was not built")?.file);
-    Ok(archive)
+    // A sole member has no peer to lose by moving, and this host's own clock has dated the certificates.
+    let harmless = [HazardName::EtcdAddress, HazardName::NotYetValid];
+    node::apply(&ApplyOptions {
+        root: options.root.clone(),
+        archives: vec![archive],
+        trust: Trust::Unsigned,
+        take_over: false,
+        waiver: Waiver::Only(harmless.into()),
+        now: options.now,
+    })
 }
 
 /// With a third of the certificates' life left, so that a box that is often off still gets to it.

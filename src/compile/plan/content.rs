@@ -7,7 +7,7 @@ use serde_json::{Value as Json, json};
 
 use crate::format::Template;
 use crate::model::{Endpoint, Host, Period};
-use crate::pki::{Ca, RootId, Usage};
+use crate::pki::{Ca, PrivateKey, RootId, Usage};
 use crate::report::Origin;
 use crate::spec::Value;
 
@@ -28,6 +28,8 @@ pub enum Content {
     Objects(Vec<Json>, Vec<Fill>),
     Template(Template, Json),
     Toml(Json),
+    /// From a file that was not read, or that has a fault. It can be checked around, and never rendered.
+    Withheld,
 }
 
 impl Content {
@@ -86,6 +88,8 @@ pub enum KeyRef {
         root: RootId,
         pool: Owner,
     },
+    /// One of the user's own.
+    Given(Arc<PrivateKey>),
     /// An HMAC of this text.
     Checksum(String),
 }

@@ -10,6 +10,7 @@ use super::process::{Editor, Mount, Process};
 use super::{Context, Files};
 use crate::format::yaml;
 use crate::model::{Component, Endpoint, FileTree, Restart, Trigger, layout};
+use crate::pki::KeyPair;
 use crate::report::Origin;
 use crate::spec::{ApiAccess, Machine, Settings, UnitSetting, Value};
 use crate::sys::disk;
@@ -116,6 +117,21 @@ impl<'a> MachinePlan<'a> {
         )
     }
 
+    /// The same for a certificate and key of the user's.
+    pub(super) fn put_pair(&mut self, stem: &str, pair: Option<&KeyPair>) -> (String, String) {
+        let chain = pair.map_or(Content::Withheld, |pair| Content::text(pair.chain_pem()));
+        let key = pair.map(|pair| KeyRef::Given(pair.key.clone().into()));
+        let certificate = self.put(&format!("{stem}.crt"), 0o644, chain);
+        (
+            certificate,
+            self.put(
+                &format!("{stem}.key"),
+                0o600,
+                key.map_or(Content::Withheld, Content::Key),
+            ),
+        )
+    }
+
     pub(super) fn put_kubeconfig(&mut self, name: &str, leaf: Leaf, server: &Endpoint) -> String {
         self.put(
             &layout::kubeconfig(name),
@@ -209,7 +225,7 @@ impl<'a> MachinePlan<'a> {
                 yaml::read(&disk::text(bytes).ok()?).ok()?.first()?,
                 file.origin,
             )),
-            Content::Key(_) | Content::Template(..) | Content::Toml(_) => None,
+            Content::Key(_) | Content::Template(..) | Content::Toml(_) | Content::Withheld => None,
         }
     }
 }

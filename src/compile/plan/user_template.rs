@@ -77,17 +77,18 @@ pub fn render(template: &Sourced<String>, variables: &Json, report: &Report) -> 
         .ok()
 }
 
-pub fn body(file: &UserFile, report: &Report, variables: impl FnOnce() -> Json) -> Arc<[u8]> {
-    let Some(body) = file.body.given() else {
-        return Arc::default();
-    };
-    match body {
-        Body::Bytes(bytes) => bytes.clone(),
+/// `None` for a file that was not read, or whose fault has been reported.
+pub fn body(
+    file: &UserFile,
+    report: &Report,
+    variables: impl FnOnce() -> Json,
+) -> Option<Arc<[u8]>> {
+    match file.body.given()? {
+        Body::Bytes(bytes) => Some(bytes.clone()),
         // One bad template is enough: rendering it for thousands of nodes could take minutes.
-        Body::Template(template) if report.has_error_at(template.origin) => Arc::default(),
-        Body::Template(template) => render(template, &variables(), report)
-            .unwrap_or_default()
-            .into_bytes()
-            .into(),
+        Body::Template(template) if report.has_error_at(template.origin) => None,
+        Body::Template(template) => {
+            Some(render(template, &variables(), report)?.into_bytes().into())
+        }
     }
 }

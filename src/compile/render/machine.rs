@@ -47,6 +47,7 @@ fn files(planned: &Files, issuer: &mut Issuer<'_>) -> Result<FileTree> {
             Content::Template(template, variables) => {
                 tree.put(path, file.mode, template.render(variables)?)
             }
+            Content::Withheld => anyhow::bail!("{path} comes from a file that was not read"),
             Content::Toml(table) => tree.put(path, file.mode, toml::to_string(table)?.as_bytes()),
             Content::Document(document) => tree.put(
                 path,
@@ -62,7 +63,10 @@ fn files(planned: &Files, issuer: &mut Issuer<'_>) -> Result<FileTree> {
                     } else {
                         String::from_utf8(bytes)?
                     };
-                    let (parent, field) = fill.pointer.rsplit_once('/').unwrap_or_default();
+                    let (parent, field) = fill
+                        .pointer
+                        .rsplit_once('/')
+                        .context("a key without a place")?;
                     let parent = objects.pointer_mut(parent).and_then(Json::as_object_mut);
                     let parent =
                         parent.with_context(|| format!("{path} has no place {}", fill.pointer))?;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::{Map, Value as Json, json};
 
 use crate::compile::issue::Keyring;
@@ -32,7 +32,7 @@ pub fn pod(
     files: &FileTree,
     keyring: &Keyring<'_>,
 ) -> Result<Json> {
-    let name = component.pod().unwrap_or_default();
+    let name = component.pod().context("a component without a pod")?;
     let tier = if component == Component::LocalProxy {
         "node"
     } else {

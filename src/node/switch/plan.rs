@@ -256,7 +256,7 @@ impl<'a> Planner<'a> {
         Ok(())
     }
 
-    /// A folder and those within it, if the removals leave no file in them.
+    /// What else must go for a folder to go, if nothing would be lost by that.
     fn emptied(&self, folder: &str) -> Option<Vec<Location>> {
         let mut folders = vec![folder.to_owned()];
         for (location, found) in self.survey.below(folder) {
@@ -264,6 +264,7 @@ impl<'a> Planner<'a> {
                 Found::Nothing => {}
                 Found::Folder => folders.push(location.clone()),
                 _ if self.plan.removals.contains(location) => {}
+                _ if self.owner(location) == Owner::Saved => folders.push(location.clone()),
                 _ => return None,
             }
         }

@@ -36,7 +36,7 @@ mod users;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-pub use api_server::{Encryption, NamedCert};
+pub use api_server::Encryption;
 pub use api_services::ApiService;
 pub use audit::{AuditPolicy, AuditProfile};
 pub use bootstrap::Manifest;

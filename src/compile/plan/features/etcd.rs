@@ -46,17 +46,12 @@ fn edit(plan: &mut MachinePlan<'_>) {
             ca: trusted,
             client: pair,
         } => {
-            let pem = pair
-                .given()
-                .map(|pair| (pair.chain_pem(), pair.key.to_pem().unwrap_or_default()))
-                .unwrap_or_default();
             plan.put(
                 &ca,
                 0o644,
-                Content::text(trusted.given().map_or("", String::as_str)),
+                trusted.given().map_or(Content::Withheld, Content::text),
             );
-            plan.put(&format!("{client}.crt"), 0o644, Content::text(pem.0));
-            plan.put(&format!("{client}.key"), 0o600, Content::text(pem.1));
+            plan.put_pair(&client, pair.given().map(|pair| &pair.value));
             for endpoint in endpoints {
                 plan.edit(ApiServer)
                     .add_item_from("etcd-servers", endpoint.origin, endpoint.url());

@@ -11,6 +11,7 @@ use crate::compile::plan::service::Runs;
 use crate::compile::plan::{Content, MachinePlan};
 use crate::format::yaml;
 use crate::model::Endpoint;
+use crate::report::Invalid;
 use crate::spec::{Image, ProxyMode, Value};
 
 pub const BRIDGE: Feature = Feature::new("bridge", bridge);
@@ -88,8 +89,16 @@ fn kube_proxy(plan: &mut MachinePlan<'_>) {
         trust,
         json!({ "tokenFile": format!("{account}/token") }),
     );
-    let text = |object: Json| yaml::write(&[object]).unwrap_or_default();
-    let data = json!({ "config.conf": text(config.to_json()), "kubeconfig.conf": text(access) });
+    let (Ok(config_text), Ok(access_text)) =
+        (yaml::write(&[config.to_json()]), yaml::write(&[access]))
+    else {
+        let why = Invalid::new(
+            "kube-proxy's configuration cannot be written as YAML",
+            "simplify it",
+        );
+        return plan.context.report.invalid(config.origin, why);
+    };
+    let data = json!({ "config.conf": config_text, "kubeconfig.conf": access_text });
 
     let mut daemons = objects::workload(
         "DaemonSet",

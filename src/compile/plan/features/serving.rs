@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 
 use super::Feature;
 use super::kubelet::own_hosts;
-use crate::compile::plan::{Content, MachinePlan};
+use crate::compile::plan::MachinePlan;
 use crate::model::Component::ApiServer;
 use crate::model::{Host, layout};
 use crate::pki::Usage;
@@ -77,29 +77,16 @@ fn edit(plan: &mut MachinePlan<'_>) {
 }
 
 fn named_certificates(plan: &mut MachinePlan<'_>) -> Vec<Sourced<String>> {
-    let settings = &plan.settings().api_server;
-    let put = |named: &crate::spec::NamedCert| {
-        let stem = layout::pki(&format!("named/{}", named.name));
-        let certificate = plan.put(
-            &format!("{stem}.crt"),
-            0o644,
-            Content::text(named.pair.chain_pem()),
+    let mut flags = Vec::new();
+    for named in &plan.settings().api_server.named_certs {
+        let files = plan.put_pair(
+            &layout::pki(&format!("named/{}", named.name)),
+            Some(&named.pair),
         );
-        let key = plan.put(
-            &format!("{stem}.key"),
-            0o600,
-            Content::text(named.pair.key.to_pem().unwrap_or_default()),
-        );
-        named.name.origin.of(sni_flag(
-            (certificate, key),
-            &named
-                .hosts()
-                .iter()
-                .map(|host| host.value.clone())
-                .collect::<Vec<_>>(),
-        ))
-    };
-    settings.named_certs.iter().map(put).collect()
+        let hosts: Vec<Host> = named.hosts().into_iter().map(|host| host.value).collect();
+        flags.push(named.name.origin.of(sni_flag(files, &hosts)));
+    }
+    flags
 }
 
 /// The names are always spelt out, because the server ignores a certificate's own IP SANs.

@@ -23,7 +23,11 @@ fn base_files(plan: &mut BasePlan<'_>, context: &Context<'_>) {
         .filter(|file| file.base)
     {
         let variables = || user_template::base_variables(cluster, platform);
-        let content = Public::Bytes(user_template::body(file, context.report, variables));
+        // A base's files are always read, so only one with a reported fault is left out.
+        let Some(bytes) = user_template::body(file, context.report, variables) else {
+            continue;
+        };
+        let content = Public::Bytes(bytes);
         plan.own.insert(
             file.path.to_string(),
             PublicFile {
@@ -43,7 +47,7 @@ fn files(plan: &mut MachinePlan<'_>) {
             plan,
             &file.path,
             file.mode,
-            Content::Bytes(bytes),
+            bytes.map_or(Content::Withheld, Content::Bytes),
             file.path.origin,
         );
     }
