@@ -55,18 +55,14 @@ impl Console {
     }
 
     pub fn show(&self, outcome: &impl Outcome) -> Result<()> {
-        self.verdict(
-            outcome.is_ok(),
-            &outcome.text(),
-            serde_json::to_value(outcome)?,
-        )
-    }
-
-    /// A result that also decides the exit code.
-    pub fn verdict(&self, ok: bool, text: &str, mut facts: Json) -> Result<()> {
-        facts["ok"] = ok.into();
-        self.result(text, &facts)?;
-        if ok { Ok(()) } else { Err(Reported.into()) }
+        let mut facts = serde_json::to_value(outcome)?;
+        facts["ok"] = outcome.is_ok().into();
+        self.result(&outcome.text(), &facts)?;
+        if outcome.is_ok() {
+            Ok(())
+        } else {
+            Err(Reported.into())
+        }
     }
 
     pub fn tell(&self, text: impl std::fmt::Display) {

@@ -5,6 +5,7 @@ mod common;
 
 mod adopt;
 mod apply;
+mod architecture;
 mod benchmark_cis;
 mod build;
 mod day_two;
@@ -27,3 +28,4 @@ mod release;
 mod rules;
 mod snapshot_bundles;
 mod snapshot_json;
+mod switch_model;

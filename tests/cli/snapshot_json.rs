@@ -263,10 +263,10 @@ fn apply_status_and_rollback() {
     let apply = format!("apply {on_node} --unsigned {NODE}");
     it.project.write("root/etc/containerd/config.toml", "own");
     it.refuses(&format!("status {on_node}"));
+    it.refuses(&format!("rollback {on_node}"));
     it.refuses(&apply);
     it.passes(&format!("{apply} --take-over"));
     it.passes(&apply);
-    it.refuses(&format!("rollback {on_node}"));
     it.project
         .run("build --at 2026-01-01 --set audit.profile=none --set kubelet.verbosity=3")
         .ok();

@@ -6,6 +6,7 @@ pub mod payload;
 pub mod pinned;
 pub mod server;
 pub mod snapshot;
+pub mod switch_model;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;

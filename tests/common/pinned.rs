@@ -4,7 +4,7 @@ use super::Project;
 
 /// Of SHA256SUMS. It changes with kubebale's version and with anything that a build holds; `build --check`
 /// against an older binary's result shows which archives differ, and `diff` how.
-const DIGEST: &str = "51aafe6382f92beafa83b610f6e8213e562aadc5c47de72707d531f2898aaa13";
+const DIGEST: &str = "ec89b430c47f949fe4a07e6776a378240b2f08d9d925e3fad3fcc2d18b40e2a5";
 
 const LOCK: &str = r#"format = 1
 revision = 1

@@ -1,8 +1,12 @@
 //! strace kills a command, or fills its disk, at each of its write steps in turn.
 
+use crate::common::switch_model::{Builds, Node, ROLLBACK, run_histories};
 use crate::common::*;
 
-const FAULTS: [(&str, &str); 5] = [
+const FAULTS: [(&str, &str); 8] = [
+    ("rename,renameat,renameat2", "error=ENOSPC"),
+    ("fsync", "error=ENOSPC"),
+    ("rmdir", "signal=KILL"),
     ("rename,renameat,renameat2", "signal=KILL"),
     ("unlink,unlinkat", "signal=KILL"),
     ("fsync", "signal=KILL"),
@@ -86,4 +90,62 @@ fn apply_and_rollback_recover_every_time() {
         assert_eq!(snapshot(&copy.copy(), undo), old);
         assert_eq!(snapshot(copy, apply), new);
     });
+}
+
+fn cut_short(command: &str, (calls, fault): (&str, &str), step: usize) -> String {
+    format!("strace -f -o trace -e trace={calls} -e inject={calls}:{fault}:when={step} {command}")
+}
+
+#[test]
+fn random_histories_survive_kills_and_full_disks() {
+    run_histories(100..112, 40, &|command, random| {
+        let fault = FAULTS[random % FAULTS.len()];
+        let is_frequent = fault.0.starts_with("rename") || ["fsync", "write"].contains(&fault.0);
+        cut_short(
+            command,
+            fault,
+            1 + random / FAULTS.len() % if is_frequent { 16 } else { 3 },
+        )
+    });
+}
+
+/// Host files, a hand edit, a link, and a file that becomes a folder, all in one switch.
+#[test]
+fn a_switch_may_fail_at_every_write() {
+    let builds = Builds::new();
+    let mut before = Node::new(&builds);
+    before.add_host_file("etc/motd", true);
+    before.add_host_file("usr/bin/tool", false);
+    before.apply(1);
+    before.edit(0);
+    let mut after = before.copy();
+    after.apply(2);
+
+    for (start, build, command) in [
+        (&before, Some(2), builds.apply(2)),
+        (&after, None, ROLLBACK.into()),
+    ] {
+        let mut unfinished = 0;
+        for fault in FAULTS {
+            for step in 1.. {
+                let mut node = start.copy();
+                let has_finished = node.interrupt(build, &cut_short(&command, fault, step));
+                if !["INJECTED", "SIGKILL"]
+                    .iter()
+                    .any(|mark| node.project.read("trace").contains(mark))
+                {
+                    break;
+                }
+                node.copy().apply(3);
+                match build {
+                    _ if has_finished => continue,
+                    Some(_) => node.undo(),
+                    None => node.rollback(),
+                }
+                unfinished += 1;
+            }
+        }
+        eprintln!("{command}: {unfinished} unfinished switches");
+        assert!(unfinished >= 30);
+    }
 }
