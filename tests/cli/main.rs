@@ -26,6 +26,7 @@ mod pools;
 mod properties;
 mod release;
 mod rules;
+mod secrets;
 mod snapshot_bundles;
 mod snapshot_json;
 mod switch_model;
