@@ -16,7 +16,16 @@ pub fn run(args: &Args, console: &Console) -> Result<()> {
 
 impl Outcome for ImageList {
     fn text(&self) -> String {
-        let images = self.images.iter();
-        table(images.map(|image| [image.upstream.clone(), image.name.clone()]))
+        let mut rows = Vec::new();
+        for image in &self.images {
+            rows.push([image.upstream.clone(), image.name.clone()]);
+        }
+        for name in &self.mentioned {
+            rows.push([
+                name.clone(),
+                format!("{name}  (a guess, from a container's arguments or environment)"),
+            ]);
+        }
+        table(rows.into_iter())
     }
 }

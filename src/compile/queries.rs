@@ -27,6 +27,7 @@ pub fn check_spec(options: &SpecOptions, strict: bool, observer: &dyn Observer) 
         return Err(Refusal { findings }.into());
     }
     observer.findings(&findings);
+    checked.payload().warn_of_omissions(observer);
     Ok(Passed {
         spec: loaded.project.spec.clone(),
         findings,
@@ -36,6 +37,9 @@ pub fn check_spec(options: &SpecOptions, strict: bool, observer: &dyn Observer) 
 #[derive(Serialize)]
 pub struct ImageList {
     pub images: Vec<ListedImage>,
+    /// Guesses from containers' arguments and environment. No build packs them unasked.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub mentioned: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -69,5 +73,8 @@ pub fn list_images(options: &SpecOptions, observer: &dyn Observer) -> Result<Ima
             }
         }
     }
-    Ok(ImageList { images })
+    let guesses = checked.plan.mentioned_images();
+    let mut mentioned: Vec<String> = guesses.iter().map(ImageRef::to_string).collect();
+    mentioned.retain(|name| !images.iter().any(|image| image.name == *name));
+    Ok(ImageList { images, mentioned })
 }

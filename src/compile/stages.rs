@@ -75,7 +75,12 @@ impl Checked<'_> {
         let (plan, contents) = plan
             .zip(self.payload.of(platform))
             .with_context(|| format!("{platform} is not among the bases that were checked"))?;
-        outputs::base(plan, contents)
+        let (archive, soundness) = rayon::join(
+            || outputs::base(plan, contents),
+            || self.payload.verify(contents),
+        );
+        soundness?;
+        archive
     }
 
     pub fn issue<'a>(&'a self, secrets: &'a Secrets) -> Result<Built<'a>> {

@@ -6,11 +6,13 @@ mod day_two;
 mod inputs;
 mod lock;
 pub mod oci;
+mod partial;
 mod project;
 mod secret;
 
 pub use cache::Cache;
 pub use inputs::{ImagePin, Inputs};
 pub use lock::{Lock, Root};
+pub use partial::Partial;
 pub use project::{Project, SecretPlace};
 pub use secret::Secrets;

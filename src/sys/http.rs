@@ -1,6 +1,7 @@
 //! The one HTTP client, for `fetch` and `wait`.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use ureq::config::ConfigBuilder;
 use ureq::tls::{Certificate, PemItem, TlsConfig, TlsConfigBuilder};
@@ -33,11 +34,24 @@ pub fn certificates(pem: &[u8]) -> Vec<Certificate<'static>> {
 
 /// A failure that another attempt may not meet.
 #[derive(Debug)]
-pub struct Transient(pub String);
+pub struct Transient {
+    pub problem: String,
+    /// The least pause that the server asks for.
+    pub wait: Duration,
+}
+
+impl Transient {
+    pub fn new(problem: impl ToString) -> Self {
+        Self {
+            problem: problem.to_string(),
+            wait: Duration::ZERO,
+        }
+    }
+}
 
 impl std::fmt::Display for Transient {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        out.write_str(&self.0)
+        out.write_str(&self.problem)
     }
 }
 

@@ -7,6 +7,7 @@ pub mod pinned;
 pub mod server;
 pub mod snapshot;
 pub mod switch_model;
+pub mod tls;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;

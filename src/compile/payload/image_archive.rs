@@ -10,6 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value as Json, json};
 use sha2::{Digest, Sha256};
 
+use super::integrity::{Claim, Expected, hash_in_name};
 use crate::format::yaml;
 use crate::model::{Entry, ImageRef, Part, limits};
 use crate::pack::tar::{END, file_header, padding};
@@ -17,10 +18,18 @@ use crate::sys::disk;
 
 const NAME: &str = "io.containerd.image.name";
 const OCI_NAME: &str = "org.opencontainers.image.ref.name";
+const MANIFEST_TYPES: [&str; 4] = [
+    "application/vnd.oci.image.index.v1+json",
+    "application/vnd.oci.image.manifest.v1+json",
+    "application/vnd.docker.distribution.manifest.list.v2+json",
+    "application/vnd.docker.distribution.manifest.v2+json",
+];
 
 pub struct ImageArchive {
     pub images: Vec<ArchivedImage>,
     pub whole: Entry,
+    /// Layers are too large to read here, so a build checks them.
+    pub claims: Vec<Claim>,
 }
 
 #[derive(Clone)]
@@ -35,6 +44,8 @@ pub struct ArchivedImage {
     pub sha256: String,
     record: Record,
     files: BTreeMap<String, Part>,
+    /// The path and diff id of each layer, in a docker archive.
+    diff_ids: Vec<(String, String)>,
 }
 
 #[derive(Clone)]
@@ -64,6 +75,9 @@ impl ImageArchive {
         let lookup = |name: &str| files.get(&normal(Path::new(name))).cloned();
         let images: Vec<ArchivedImage> = if files.contains_key("oci-layout") {
             let index = read_json(&lookup, "index.json")?;
+            for descriptor in yaml::items(&index["manifests"]) {
+                check_descriptor(descriptor, &lookup)?;
+            }
             yaml::items(&index["manifests"])
                 .iter()
                 .map(|descriptor| ArchivedImage::oci(descriptor, &lookup))
@@ -77,6 +91,7 @@ impl ImageArchive {
                 .collect::<Result<_>>()?
         };
         Ok(Self {
+            claims: claims(path, &files, &images),
             images,
             whole: Entry {
                 mode: 0o644,
@@ -88,6 +103,31 @@ impl ImageArchive {
             },
         })
     }
+}
+
+fn claims(archive: &Path, files: &BTreeMap<String, Part>, images: &[ArchivedImage]) -> Vec<Claim> {
+    let mut expected = BTreeSet::new();
+    for (name, hash) in images.iter().flat_map(|image| &image.diff_ids) {
+        expected.insert((name, Expected::Unpacked(hash.clone())));
+    }
+    for name in files.keys() {
+        if let Some(hash) = hash_in_name(name)
+            && !expected.contains(&(name, Expected::Unpacked(hash.to_owned())))
+            && (name.starts_with("blobs/")
+                || images.iter().any(|image| image.files.contains_key(name)))
+        {
+            expected.insert((name, Expected::Stored(hash.to_owned())));
+        }
+    }
+    let claim = |(name, expected): (&String, Expected)| {
+        Some(Claim {
+            archive: archive.to_owned(),
+            name: name.clone(),
+            part: files.get(name)?.clone(),
+            expected,
+        })
+    };
+    expected.into_iter().filter_map(claim).collect()
 }
 
 fn list_files(path: &Path, length: u64) -> Result<BTreeMap<String, Part>> {
@@ -143,8 +183,62 @@ fn normal(path: &Path) -> String {
 
 fn read_json(lookup: &Lookup<'_>, name: &str) -> Result<Json> {
     let part = lookup(name).with_context(|| format!("it lacks {name}"))?;
-    serde_json::from_slice(&disk::read_limited(part.open()?, 4 << 20)?)
-        .with_context(|| format!("its {name} is damaged"))
+    let bytes = disk::read_limited(part.open()?, 4 << 20)?;
+    if let Some(hash) = hash_in_name(name) {
+        ensure!(
+            Expected::Stored(hash.to_owned()).is_met_by(&part)?,
+            "its {name} is damaged: it does not match its digest"
+        );
+    }
+    serde_json::from_slice(&bytes).with_context(|| format!("its {name} is damaged"))
+}
+
+fn diff_ids(record: &Json, config: &Json, config_path: &str) -> Result<Vec<(String, String)>> {
+    let layers: Vec<&str> = yaml::texts(&record["Layers"]).collect();
+    let digests: Vec<&str> = yaml::texts(&config["rootfs"]["diff_ids"]).collect();
+    ensure!(
+        layers.len() == digests.len(),
+        "its manifest.json or {config_path} is damaged: they list {} and {} layers",
+        layers.len(),
+        digests.len()
+    );
+    let mut pairs = Vec::new();
+    for (layer, digest) in layers.into_iter().zip(digests) {
+        let hash = digest
+            .strip_prefix("sha256:")
+            .or(digest.strip_prefix("sha512:"));
+        let hash = hash.with_context(|| {
+            format!("its {config_path} is damaged: it has no digest for {layer}")
+        })?;
+        pairs.push((normal(Path::new(layer)), hash.to_owned()));
+    }
+    Ok(pairs)
+}
+
+/// No digest covers index.json, so each of its entries is held to the file that it describes.
+fn check_descriptor(descriptor: &Json, lookup: &Lookup<'_>) -> Result<()> {
+    let damaged = "its index.json is damaged";
+    let path = blob(descriptor).context(damaged)?;
+    let Some(part) = lookup(&path) else {
+        // An entry for one platform may stand for an image that was left out.
+        ensure!(
+            descriptor["platform"].is_object(),
+            "{damaged}, or it lacks {path}"
+        );
+        return Ok(());
+    };
+    ensure!(
+        descriptor["size"] == part.size(),
+        "{damaged}: it misstates the size of {path}"
+    );
+    let document = read_json(lookup, &path)?;
+    let stated = &descriptor["mediaType"];
+    let is_known = MANIFEST_TYPES.iter().any(|known| stated == known);
+    ensure!(
+        is_known || *stated == document["mediaType"],
+        "{damaged}: it misstates the type of {path}"
+    );
+    Ok(())
 }
 
 /// Where an archive keeps what a descriptor names, if it names anything.
@@ -177,6 +271,7 @@ impl ArchivedImage {
                 4 << 20,
             )?)),
             names: names.collect(),
+            diff_ids: diff_ids(record, &config, config_path)?,
             architectures: config["architecture"]
                 .as_str()
                 .map(str::to_owned)
@@ -209,6 +304,7 @@ impl ArchivedImage {
                 json!({ "mediaType": descriptor["mediaType"], "digest": descriptor["digest"], "size": descriptor["size"] }),
             ),
             files: BTreeMap::new(),
+            diff_ids: Vec::new(),
         };
         // An index lists every platform, whether or not the archive holds it.
         let mut pending = vec![blob_path(digest)];

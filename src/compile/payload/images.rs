@@ -149,6 +149,7 @@ impl Gatherer<'_> {
             );
         }
         for archive in archives {
+            self.contents.claims.extend(archive.claims);
             let fitting = archive
                 .images
                 .iter()

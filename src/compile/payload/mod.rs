@@ -4,14 +4,18 @@ pub mod binary;
 mod fetched;
 mod image_archive;
 mod images;
+mod integrity;
 mod sbom;
 
 use std::collections::BTreeMap;
 
 pub use fetched::{Reason, Want};
 
+use integrity::{Claim, Verifier};
+
+use super::Observer;
 use super::plan::Plan;
-use crate::model::{Entry, FileTree, Platform};
+use crate::model::{Entry, FileTree, ImageRef, Platform};
 use crate::report::{Invalid, Origin};
 use crate::store::Cache;
 
@@ -24,6 +28,15 @@ pub struct Contents {
     pub wants: Vec<Want>,
     binaries: BTreeMap<String, Entry>,
     image_hashes: BTreeMap<String, String>,
+    claims: Vec<Claim>,
+}
+
+impl Contents {
+    fn provides(&self, image: &ImageRef) -> bool {
+        let stored = image.stored().to_string();
+        let is_wanted = |want: &Want| matches!(want, Want::Image { name, .. } if *name == stored);
+        self.images.contains(&stored) || self.wants.iter().any(is_wanted)
+    }
 }
 
 /// Whether what `fetch` brings must be there.
@@ -33,7 +46,12 @@ pub enum Demand<'a> {
     Whole(&'a Cache),
 }
 
-pub struct Payloads(BTreeMap<Platform, Contents>);
+pub struct Payloads {
+    bases: BTreeMap<Platform, Contents>,
+    /// What a container seems to start, and an air-gapped base lacks.
+    omitted: Vec<ImageRef>,
+    verifier: Verifier,
+}
 
 impl Payloads {
     /// Faults go to the plan's report.
@@ -54,22 +72,41 @@ impl Payloads {
             gatherer.images(&named);
             (platform, gatherer.contents)
         };
-        Self(
-            plan.bases
-                .iter()
-                .map(|base| base.platform)
-                .filter(|platform| is_wanted(*platform))
-                .map(contents)
-                .collect(),
-        )
+        let platforms = plan.bases.iter().map(|base| base.platform);
+        let bases: BTreeMap<_, _> = platforms
+            .filter(|platform| is_wanted(*platform))
+            .map(contents)
+            .collect();
+        let mut omitted = Vec::new();
+        if *plan.context.cluster.payload.airgap {
+            omitted = plan.mentioned_images();
+            omitted.retain(|image| !bases.values().all(|base| base.provides(image)));
+        }
+        Self {
+            bases,
+            omitted,
+            verifier: Verifier::default(),
+        }
+    }
+
+    /// These are not findings, so that a wrong guess cannot fail `check --strict`.
+    pub fn warn_of_omissions(&self, observer: &dyn Observer) {
+        for image in &self.omitted {
+            observer.warning(&format!("a container's arguments or environment name {image}, which the bundle lacks: if the cluster runs it, add it to [payload.images]"));
+        }
+    }
+
+    /// Reads every layer of the local archives that `contents` draws on.
+    pub(super) fn verify(&self, contents: &Contents) -> anyhow::Result<()> {
+        self.verifier.verify(&contents.claims)
     }
 
     pub fn all(&self) -> impl Iterator<Item = (&Platform, &Contents)> {
-        self.0.iter()
+        self.bases.iter()
     }
 
     pub fn of(&self, platform: Platform) -> Option<&Contents> {
-        self.0.get(&platform)
+        self.bases.get(&platform)
     }
 }
 

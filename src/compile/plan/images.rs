@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value as Json;
 
+use super::mentions::mentioned_images;
 use super::{Content, Plan};
 use crate::format::yaml;
 use crate::model::{ImageRef, Platform, below, layout};
@@ -64,38 +65,11 @@ impl Plan<'_> {
                     Err(why) => self.context.report.invalid(origin, why),
                 }
             };
-        for manifest in &cluster.manifests {
-            for (name, policy) in manifest.objects.iter().flat_map(container_images) {
-                add(name, policy, manifest.text.origin, &everywhere);
+        self.each_container(|container, origin, platforms| {
+            if let Some(name) = container["image"].as_str() {
+                add(name, &container["imagePullPolicy"], origin, platforms);
             }
-        }
-        for (plan, (path, file)) in self
-            .machines
-            .iter()
-            .flat_map(|plan| plan.files.iter().map(move |file| (plan, file)))
-        {
-            let platforms = match (
-                below(path, layout::MANIFESTS),
-                below(path, layout::BOOTSTRAP),
-            ) {
-                (Some(_), _) => BTreeSet::from([plan.machine.platform]),
-                (_, Some(name)) if !name.contains('+') => everywhere.clone(),
-                _ => continue,
-            };
-            let objects = match &file.content {
-                _ if file.origin.span().is_none() => continue,
-                Content::Objects(objects, _) => objects.clone(),
-                Content::Bytes(bytes) => disk::text(bytes)
-                    .ok()
-                    .and_then(|text| yaml::read(&text).ok())
-                    .unwrap_or_default(),
-                _ => continue,
-            };
-            objects
-                .iter()
-                .flat_map(container_images)
-                .for_each(|(name, policy)| add(name, policy, file.origin, &platforms));
-        }
+        });
         for base in &self.bases {
             let plugins = cluster
                 .settings_of(base.platform.role)
@@ -118,22 +92,59 @@ impl Plan<'_> {
         }
         all.into_values().collect()
     }
+
+    /// Guesses: what containers' arguments and environment name, beyond [`Self::images`].
+    pub fn mentioned_images(&self) -> Vec<ImageRef> {
+        let mut mentioned = BTreeSet::new();
+        self.each_container(|container, _, _| mentioned.extend(mentioned_images(container)));
+        for image in self.images() {
+            mentioned.remove(&image.names.on_node);
+        }
+        mentioned.into_iter().collect()
+    }
+
+    /// Visits the containers in the user's files, each with the platforms that may run it.
+    fn each_container(&self, mut visit: impl FnMut(&Json, Origin, &BTreeSet<Platform>)) {
+        let everywhere: BTreeSet<Platform> = self.bases.iter().map(|base| base.platform).collect();
+        for manifest in &self.context.cluster.manifests {
+            for container in manifest.objects.iter().flat_map(containers) {
+                visit(container, manifest.text.origin, &everywhere);
+            }
+        }
+        for plan in &self.machines {
+            for (path, file) in plan.files.iter() {
+                let platforms = match (
+                    below(path, layout::MANIFESTS),
+                    below(path, layout::BOOTSTRAP),
+                ) {
+                    (Some(_), _) => BTreeSet::from([plan.machine.platform]),
+                    (_, Some(name)) if !name.contains('+') => everywhere.clone(),
+                    _ => continue,
+                };
+                let objects = match &file.content {
+                    _ if file.origin.span().is_none() => continue,
+                    Content::Objects(objects, _) => objects.clone(),
+                    Content::Bytes(bytes) => disk::text(bytes)
+                        .ok()
+                        .and_then(|text| yaml::read(&text).ok())
+                        .unwrap_or_default(),
+                    _ => continue,
+                };
+                for container in objects.iter().flat_map(containers) {
+                    visit(container, file.origin, &platforms);
+                }
+            }
+        }
+    }
 }
 
-/// The image and pull policy of every container, at any depth, so that lists and custom workloads count too.
-fn container_images(json: &Json) -> Vec<(&str, &Json)> {
+/// Every container, at any depth, so that lists and custom workloads count too.
+fn containers(json: &Json) -> Vec<&Json> {
     let Some(fields) = json.as_object() else {
-        return yaml::items(json)
-            .iter()
-            .flat_map(container_images)
-            .collect();
+        return yaml::items(json).iter().flat_map(containers).collect();
     };
-    let lists = ["containers", "initContainers", "ephemeralContainers"]
+    let own = ["containers", "initContainers", "ephemeralContainers"]
         .into_iter()
         .flat_map(|list| yaml::items(&json[list]));
-    let own = lists.filter_map(|container| {
-        Some((container["image"].as_str()?, &container["imagePullPolicy"]))
-    });
-    own.chain(fields.values().flat_map(container_images))
-        .collect()
+    own.chain(fields.values().flat_map(containers)).collect()
 }

@@ -6,6 +6,7 @@ mod content;
 mod features;
 mod images;
 mod machine;
+mod mentions;
 pub mod objects;
 mod probes;
 mod process;

@@ -58,6 +58,7 @@ pub fn build(options: &BuildOptions, observer: &dyn Observer) -> Result<BuildRep
         packing::is_chosen(&options.only, &platform.to_string())
     })?;
     observer.findings(checked.warnings());
+    checked.payload().warn_of_omissions(observer);
 
     let secrets = match (options.audience, founding_secrets) {
         (Audience::Public, _) => None,

@@ -1,14 +1,16 @@
-//! GET with retries, and with redirects followed by hand so that credentials stay with their host.
+//! Requests, with redirects followed by hand so that credentials stay with their host.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use ureq::http::Response;
 use ureq::tls::RootCerts;
-use ureq::{Agent, Body};
+use ureq::{Agent, Body, Proxy};
 use url::{Host, Url};
 
+use super::{proxy, retry};
 use crate::model::limits;
 use crate::sys::disk;
 use crate::sys::http::{self, Transient};
@@ -20,16 +22,21 @@ const SYSTEM_BUNDLES: [&str; 4] = [
     "/etc/ssl/cert.pem",
 ];
 
-pub fn retry<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
-    for pause in [250, 1000, 4000] {
-        match attempt() {
-            Err(error) if error.is::<Transient>() => {
-                std::thread::sleep(Duration::from_millis(pause))
-            }
-            other => return other,
-        }
+pub type Headers<'a> = [(&'a str, &'a str)];
+
+/// `Authorization` headers, each for one scheme, host and port.
+#[derive(Default)]
+pub struct Grants(BTreeMap<String, String>);
+
+impl Grants {
+    pub fn insert(&mut self, url: &Url, authorization: String) {
+        self.0
+            .insert(url.origin().ascii_serialization(), authorization);
     }
-    attempt()
+
+    fn get(&self, url: &Url) -> Option<&String> {
+        self.0.get(&url.origin().ascii_serialization())
+    }
 }
 
 pub struct Answer {
@@ -60,8 +67,7 @@ impl Answer {
 
     /// For small documents.
     pub fn bytes(self) -> Result<Vec<u8>> {
-        Ok(disk::read_limited(self.body()?.into_reader(), 4 << 20)
-            .map_err(|error| Transient(error.to_string()))?)
+        Ok(disk::read_limited(self.body()?.into_reader(), 4 << 20).map_err(Transient::new)?)
     }
 }
 
@@ -72,7 +78,6 @@ pub struct Client {
 }
 
 impl Client {
-    /// Each agent takes its proxy from the environment.
     pub fn new() -> Result<Self> {
         let read =
             |path: &Path| disk::read(path, limits::FILE_BYTES).map(|pem| http::certificates(&pem));
@@ -107,22 +112,24 @@ impl Client {
         })
     }
 
-    /// `authorization` goes only to the scheme, host and port of `first`.
-    pub fn get(&self, first: &Url, accept: &str, authorization: Option<&str>) -> Result<Answer> {
+    pub fn get(&self, url: &Url, headers: &Headers<'_>) -> Result<Answer> {
+        self.get_with(url, headers, &Grants::default())
+    }
+
+    pub fn get_with(&self, first: &Url, headers: &Headers<'_>, grants: &Grants) -> Result<Answer> {
         let mut url = first.clone();
         for _ in 0..10 {
-            let response = self.once(
-                &url,
-                accept,
-                authorization.filter(|_| url.origin() == first.origin()),
-            )?;
-            let (status, answer) = (response.status(), Answer { url, response });
-            if status.is_server_error() || status == 408 || status == 429 {
-                bail!(Transient(format!(
-                    "the server answered {status}: try again later"
-                )));
-            }
-            if !status.is_redirection() {
+            let answer = self.send(&url, |agent, proxy| {
+                let mut request = agent.get(url.as_str()).config().proxy(proxy).build();
+                for (name, value) in headers {
+                    request = request.header(*name, *value);
+                }
+                if let Some(authorization) = grants.get(&url) {
+                    request = request.header("authorization", authorization);
+                }
+                request.call()
+            })?;
+            if !answer.response.status().is_redirection() {
                 return Ok(answer);
             }
             url = answer
@@ -141,16 +148,50 @@ impl Client {
         bail!("the server redirects too often: name another source")
     }
 
-    fn once(&self, url: &Url, accept: &str, authorization: Option<&str>) -> Result<Response<Body>> {
+    /// Follows no redirect, as the form holds a secret.
+    pub fn post(&self, url: &Url, form: &[(&str, &str)]) -> Result<Answer> {
+        self.send(url, |agent, proxy| {
+            let request = agent.post(url.as_str()).config().proxy(proxy).build();
+            request.send_form(form.iter().copied())
+        })
+    }
+
+    /// Whether a server gives no answer at all, not even a busy one's.
+    pub fn is_silent(&self, url: &Url) -> bool {
+        let outcome = self.exchange(url, |agent, proxy| {
+            agent.get(url.as_str()).config().proxy(proxy).build().call()
+        });
+        outcome.is_err_and(|error| error.is::<Transient>())
+    }
+
+    fn send(
+        &self,
+        url: &Url,
+        call: impl Fn(&Agent, Option<Proxy>) -> Result<Response<Body>, ureq::Error>,
+    ) -> Result<Answer> {
+        let response = self.exchange(url, call)?;
+        let status = response.status();
+        let answer = Answer {
+            url: url.clone(),
+            response,
+        };
+        if status.is_server_error() || status == 408 || status == 429 {
+            return Err(retry::busy(status, answer.header("retry-after")));
+        }
+        Ok(answer)
+    }
+
+    fn exchange(
+        &self,
+        url: &Url,
+        call: impl Fn(&Agent, Option<Proxy>) -> Result<Response<Body>, ureq::Error>,
+    ) -> Result<Response<Body>> {
+        let proxy = proxy::for_url(url)?;
         for agent in self.host_roots.iter().chain([&self.built_in_roots]) {
-            let mut request = agent.get(url.as_str()).header("accept", accept);
-            if let Some(authorization) = authorization {
-                request = request.header("authorization", authorization);
-            }
-            match request.call() {
+            match call(agent, proxy.clone()) {
                 Ok(response) => return Ok(response),
                 Err(error) if error.to_string().contains("invalid peer certificate") => {}
-                Err(error) => bail!(Transient(format!(
+                Err(error) => bail!(Transient::new(format!(
                     "{error}: check the network, HTTPS_PROXY and NO_PROXY"
                 ))),
             }

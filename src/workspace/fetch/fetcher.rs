@@ -3,11 +3,13 @@
 use anyhow::{Context, Result, ensure};
 use url::Url;
 
-use super::client::{Answer, Client, retry};
+use super::client::Client;
+use super::download::Download;
 use super::pins::Pins;
 use super::registry::Repository;
+use super::retry::retry;
+use crate::compile::Observer;
 use crate::compile::payload::{Want, binary};
-use crate::compile::{Observer, Unit};
 use crate::model::{Arch, ImageRef, is_sha256};
 use crate::store::{Cache, oci};
 
@@ -65,7 +67,9 @@ impl<'a> Fetcher<'a> {
             .map(|(digest, witness)| (digest.as_str(), *witness));
         let digest = match expected.filter(|(digest, _)| self.cache.get(digest).is_ok()) {
             Some((digest, _)) => digest.to_owned(),
-            None => retry(|| self.store(text, self.client.get(&url, "*/*", None)?, expected))?,
+            None => self
+                .download(text, expected)
+                .store(self.cache, |headers| self.client.get(&url, headers))?,
         };
         binary::open(&self.cache.get(&digest)?, "it", arch)?;
         Ok(digest)
@@ -75,7 +79,7 @@ impl<'a> Fetcher<'a> {
         let mut beside = url.clone();
         beside.set_path(&format!("{}.sha256", url.path()));
         let bytes = retry(|| {
-            let answer = self.client.get(&beside, "*/*", None)?;
+            let answer = self.client.get(&beside, &[])?;
             if answer.response.status() == 200 {
                 answer.bytes()
             } else {
@@ -103,7 +107,7 @@ impl<'a> Fetcher<'a> {
                 let tag = source.tag.as_deref().unwrap_or("latest");
                 retry(|| {
                     self.cache
-                        .put(&repository.get("manifests", tag)?.bytes()?[..], None)
+                        .put(&repository.get("manifests", tag, &[])?.bytes()?)
                 })?
             }
         };
@@ -113,19 +117,19 @@ impl<'a> Fetcher<'a> {
                     digest,
                     "the lock or the image's manifest: name a sound registry",
                 ));
-                retry(|| self.store(&name, repository.get(kind, digest)?, expected))?;
+                self.download(&name, expected)
+                    .store(self.cache, |headers| repository.get(kind, digest, headers))?;
                 self.cache.get(digest)
             })
         })?;
         Ok(digest)
     }
 
-    fn store(&self, name: &str, answer: Answer, expected: Option<(&str, &str)>) -> Result<String> {
-        let body = answer.body()?;
-        // A body of unknown length gets no bar.
-        let length = body.content_length().unwrap_or(0);
-        let progress = self.observer.progress(name, length, Unit::Bytes);
-        self.cache
-            .put(progress.wrap_read(body.into_reader()), expected)
+    fn download<'b>(&'b self, name: &'b str, expected: Option<(&'b str, &'b str)>) -> Download<'b> {
+        Download {
+            name,
+            expected,
+            observer: self.observer,
+        }
     }
 }

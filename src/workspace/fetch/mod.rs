@@ -1,9 +1,13 @@
 //! Downloads what the payload lacks into a cache, and pins it. Nothing else goes to other machines.
 
 mod client;
+mod download;
 mod fetcher;
+mod login;
 mod pins;
+mod proxy;
 mod registry;
+mod retry;
 
 use anyhow::{Result, ensure};
 use serde::Serialize;
@@ -42,6 +46,7 @@ pub fn fetch(options: &FetchOptions, observer: &dyn Observer) -> Result<Fetched>
     let locks = loaded.follow(lock.clone());
     let checked = loaded.check(&locks, Demand::Local, |_| true)?;
     observer.findings(checked.warnings());
+    checked.payload().warn_of_omissions(observer);
 
     let bases = checked.payload().all();
     let mut wants: Vec<&Want> = bases.flat_map(|(_, contents)| &contents.wants).collect();

@@ -1,27 +1,26 @@
 //! One repository of an OCI registry, and its authentication.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value as Json;
-use url::Url;
+use url::{Position, Url};
 
-use super::client::{Answer, Client, is_loopback, may_follow};
-use crate::model::{ImageRef, limits};
-use crate::spec::credentials;
-use crate::sys::disk;
-use crate::sys::http::Transient;
+use super::client::{Answer, Client, Grants, Headers, is_loopback, may_follow};
+use super::login::Login;
+use crate::model::ImageRef;
 
 const ACCEPT: &str = "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, \
     application/vnd.docker.distribution.manifest.list.v2+json, application/vnd.docker.distribution.manifest.v2+json, */*";
+
+const MOST_CHALLENGES: usize = 5;
 
 pub struct Repository<'a> {
     client: &'a Client,
     image: &'a ImageRef,
     /// Found on the first request, so that a full cache needs no network.
     root: Option<Url>,
-    authorization: Option<String>,
+    grants: Grants,
 }
 
 impl<'a> Repository<'a> {
@@ -30,28 +29,43 @@ impl<'a> Repository<'a> {
             client,
             image,
             root: None,
-            authorization: None,
+            grants: Grants::default(),
         }
     }
 
     /// `kind` is `manifests` or `blobs`.
-    pub fn get(&mut self, kind: &str, reference: &str) -> Result<Answer> {
+    pub fn get(&mut self, kind: &str, reference: &str, more: &Headers<'_>) -> Result<Answer> {
         let root = self.root.clone().map_or_else(|| self.find_root(), Ok)?;
         let url = self
             .root
             .insert(root)
             .join(&format!("/v2/{}/{kind}/{reference}", self.image.path))?;
-        let mut answer = self
-            .client
-            .get(&url, ACCEPT, self.authorization.as_deref())?;
-        // Only the registry itself may ask for credentials. It asks again when a token has expired.
-        if answer.response.status() == 401 && answer.url.origin() == url.origin() {
-            self.authorization = Some(self.authorize(&answer)?);
-            answer = self
-                .client
-                .get(&url, ACCEPT, self.authorization.as_deref())?;
+        let headers = [&[("accept", ACCEPT)], more].concat();
+        // The registry may ask for a token, and so may each host that it redirects to. Each gets only its own
+        // login, and asks again when its token has expired.
+        let mut logins: BTreeMap<String, Login> = BTreeMap::new();
+        for _ in 0..MOST_CHALLENGES {
+            let answer = self.client.get_with(&url, &headers, &self.grants)?;
+            if !is_refusal(&answer) {
+                return Ok(answer);
+            }
+            let host = if answer.url.origin() == url.origin() {
+                self.image.host.clone()
+            } else {
+                answer.url[Position::BeforeHost..Position::AfterPort].to_owned()
+            };
+            if let Some(login) = logins.get(&host) {
+                bail!(login.denied(&host));
+            }
+            let login = Login::find(&host)?;
+            let authorization = self.authorize(&answer, &login)?;
+            self.grants.insert(
+                &answer.url,
+                authorization.with_context(|| login.denied(&host))?,
+            );
+            logins.insert(host, login);
         }
-        self.admitted(answer)
+        bail!("too many hosts ask for a token: name another source")
     }
 
     fn find_root(&self) -> Result<Url> {
@@ -61,65 +75,77 @@ impl<'a> Repository<'a> {
             &self.image.host
         };
         let secure = Url::parse(&format!("https://{host}/v2/"))?;
-        if is_loopback(&secure)
-            && self
-                .client
-                .get(&secure, "*/*", None)
-                .is_err_and(|error| error.is::<Transient>())
-        {
+        if is_loopback(&secure) && self.client.is_silent(&secure) {
             return Ok(Url::parse(&format!("http://{host}/v2/"))?);
         }
         Ok(secure)
     }
 
-    fn admitted(&self, answer: Answer) -> Result<Answer> {
-        if [401, 403].contains(&answer.response.status().as_u16()) {
-            bail!(self.denied());
+    /// The `Authorization` header that meets a challenge, unless the login does not suffice.
+    fn authorize(&self, answer: &Answer, login: &Login) -> Result<Option<String>> {
+        if answer.response.status() != 401 {
+            return Ok(None);
         }
-        Ok(answer)
-    }
-
-    fn denied(&self) -> String {
-        let host = &self.image.host;
-        format!(
-            "{host} refuses access: check the name, or run `docker login {host}` (credential helpers are not used)"
-        )
-    }
-
-    fn authorize(&self, answer: &Answer) -> Result<String> {
-        let basic = login(&self.image.host)?.map(|pair| format!("Basic {pair}"));
-        let asked = answer.header("www-authenticate").map(challenge);
-        let Some((_, fields)) = asked.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+        let offered = answer.response.headers().get_all("www-authenticate");
+        let mut challenges = offered
+            .iter()
+            .filter_map(|value| value.to_str().ok())
+            .map(challenge);
+        let Some((_, fields)) =
+            challenges.find(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
         else {
-            return basic.with_context(|| self.denied());
+            return Ok(login.basic());
         };
         let realm = fields.get("realm").and_then(|realm| Url::parse(realm).ok());
-        let mut realm = realm.context("the registry names no token service")?;
+        let realm = realm.context("the registry names no token service")?;
         ensure!(
             may_follow(&answer.url, &realm),
             "the registry's token service does not use https"
         );
-        realm
-            .query_pairs_mut()
-            .append_pair("scope", &format!("repository:{}:pull", self.image.path));
-        realm
-            .query_pairs_mut()
-            .extend_pairs(fields.get_key_value("service"));
-        let grant = self
-            .admitted(
-                self.client
-                    .get(&realm, "application/json", basic.as_deref())?,
-            )?
-            .bytes()?;
-        let grant: Json = serde_json::from_slice(&grant)
+        // After a redirect the repository may have another name.
+        let own_scope = format!("repository:{}:pull", self.image.path);
+        let mut wish = vec![("scope", fields.get("scope").copied().unwrap_or(&own_scope))];
+        wish.extend(fields.get("service").map(|service| ("service", *service)));
+
+        let reply = self.ask_for_token(realm, wish, login)?;
+        // OAuth refuses a stale token with 400.
+        if is_refusal(&reply) || reply.response.status() == 400 {
+            return Ok(None);
+        }
+        let no_token = "the registry's token service gave no token";
+        let grant: Json = serde_json::from_slice(&reply.bytes()?)
             .ok()
-            .context("the registry's token service gave no token")?;
+            .context(no_token)?;
         let token = grant["token"].as_str().or(grant["access_token"].as_str());
-        Ok(format!(
-            "Bearer {}",
-            token.context("the registry's token service gave no token")?
-        ))
+        Ok(Some(format!("Bearer {}", token.context(no_token)?)))
     }
+
+    fn ask_for_token<'b>(
+        &self,
+        mut realm: Url,
+        mut wish: Vec<(&'b str, &'b str)>,
+        login: &'b Login,
+    ) -> Result<Answer> {
+        if let Login::Identity(token) = login {
+            wish.extend([
+                ("grant_type", "refresh_token"),
+                ("client_id", "kubebale"),
+                ("refresh_token", token),
+            ]);
+            return self.client.post(&realm, &wish);
+        }
+        realm.query_pairs_mut().extend_pairs(wish);
+        let mut grants = Grants::default();
+        if let Some(basic) = login.basic() {
+            grants.insert(&realm, basic);
+        }
+        self.client
+            .get_with(&realm, &[("accept", "application/json")], &grants)
+    }
+}
+
+fn is_refusal(answer: &Answer) -> bool {
+    [401, 403].contains(&answer.response.status().as_u16())
 }
 
 /// The scheme and parameters of `WWW-Authenticate`. Quoted values may hold commas.
@@ -135,36 +161,4 @@ fn challenge(header: &str) -> (&str, BTreeMap<String, &str>) {
         rest = more;
     }
     (scheme, fields)
-}
-
-/// From docker's file, if it has an entry for `host`.
-fn login(host: &str) -> Result<Option<String>> {
-    let folder = |name| {
-        crate::sys::environment::variable(name)
-            .filter(|value| !value.is_empty())
-            .map(PathBuf::from)
-    };
-    let Some(folder) = folder("DOCKER_CONFIG").or_else(|| Some(folder("HOME")?.join(".docker")))
-    else {
-        return Ok(None);
-    };
-    let path = folder.join("config.json");
-    let unusable = || {
-        format!(
-            "cannot use {}: correct it, or set DOCKER_CONFIG",
-            path.display()
-        )
-    };
-    let Some(text) =
-        disk::optional(disk::read_text(&path, limits::FILE_BYTES)).with_context(unusable)?
-    else {
-        return Ok(None);
-    };
-    let config: Json = serde_json::from_str(&text).ok().with_context(unusable)?;
-    // Only `auths`: an entry that names no host must not go to every host.
-    Ok(credentials(
-        &serde_json::json!({ "auths": config["auths"] }).to_string(),
-        host,
-    )
-    .ok())
 }

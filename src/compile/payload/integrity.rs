@@ -1,0 +1,138 @@
+//! Holds the files of an image archive to the digests that the archive itself gives for them.
+
+use std::collections::BTreeSet;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::PathBuf;
+use std::sync::Mutex;
+
+use anyhow::{Result, bail};
+use rayon::prelude::*;
+use ruzstd::decoding::StreamingDecoder;
+use ruzstd::decoding::errors::{FrameDecoderError, ReadFrameHeaderError};
+use sha2::digest::DynDigest;
+use sha2::{Sha256, Sha512};
+
+use crate::model::Part;
+
+const GZIP: &[u8] = &[0x1f, 0x8b];
+const ZSTD: &[u8] = &[0x28, 0xb5, 0x2f, 0xfd];
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Expected {
+    /// The hash, in hex, of the bytes as they are.
+    Stored(String),
+    /// The hash of a layer once it is decompressed: its "diff id".
+    Unpacked(String),
+}
+
+#[derive(Clone)]
+pub struct Claim {
+    pub archive: PathBuf,
+    /// The file's path in the archive.
+    pub name: String,
+    pub part: Part,
+    pub expected: Expected,
+}
+
+/// Remembers what was sound, as bases share archives.
+#[derive(Default)]
+pub struct Verifier(Mutex<BTreeSet<(PathBuf, String, Expected)>>);
+
+impl Verifier {
+    pub fn verify(&self, claims: &[Claim]) -> Result<()> {
+        let failure = claims
+            .par_iter()
+            .find_map_first(|claim| self.verify_one(claim).err());
+        failure.map_or(Ok(()), Err)
+    }
+
+    fn verify_one(&self, claim: &Claim) -> Result<()> {
+        let key = (
+            claim.archive.clone(),
+            claim.name.clone(),
+            claim.expected.clone(),
+        );
+        if self.0.lock().is_ok_and(|sound| sound.contains(&key)) {
+            return Ok(());
+        }
+        let problem = match claim.expected.is_met_by(&claim.part) {
+            Ok(true) => {
+                if let Ok(mut sound) = self.0.lock() {
+                    sound.insert(key);
+                }
+                return Ok(());
+            }
+            Ok(false) => "does not match its digest".to_owned(),
+            Err(error) => format!("cannot be read ({error})"),
+        };
+        bail!(
+            "{} is damaged: its layer {} {problem}: copy or save the archive again",
+            claim.archive.display(),
+            claim.name
+        )
+    }
+}
+
+impl Expected {
+    pub fn is_met_by(&self, part: &Part) -> io::Result<bool> {
+        let (Self::Stored(expected) | Self::Unpacked(expected)) = self;
+        let mut hash: Box<dyn DynDigest> = match expected.len() {
+            128 => Box::new(Sha512::default()),
+            _ => Box::new(Sha256::default()),
+        };
+        let mut reader = BufReader::with_capacity(128 << 10, part.open()?);
+        let unpack = matches!(self, Self::Unpacked(_));
+        let head = reader.fill_buf()?;
+        if unpack && head.starts_with(GZIP) {
+            absorb(flate2::bufread::MultiGzDecoder::new(reader), &mut *hash)?;
+        } else if unpack && head.starts_with(ZSTD) {
+            absorb_zstd(reader, &mut *hash)?;
+        } else {
+            absorb(reader, &mut *hash)?;
+        }
+        Ok(hex::encode(hash.finalize()) == *expected)
+    }
+}
+
+fn absorb(mut reader: impl Read, hash: &mut dyn DynDigest) -> io::Result<()> {
+    let mut buffer = vec![0; 128 << 10];
+    loop {
+        match reader.read(&mut buffer)? {
+            0 => return Ok(()),
+            length => hash.update(&buffer[..length]),
+        }
+    }
+}
+
+/// A layer may be many frames, some of which hold only metadata.
+fn absorb_zstd(mut reader: impl BufRead, hash: &mut dyn DynDigest) -> io::Result<()> {
+    while !reader.fill_buf()?.is_empty() {
+        let skipped = match StreamingDecoder::new(&mut reader) {
+            Ok(frame) => {
+                absorb(frame, hash)?;
+                0
+            }
+            Err(FrameDecoderError::ReadFrameHeaderError(ReadFrameHeaderError::SkipFrame {
+                length,
+                ..
+            })) => length,
+            Err(error) => return Err(io::Error::other(error)),
+        };
+        io::copy(&mut reader.by_ref().take(skipped.into()), &mut io::sink())?;
+    }
+    Ok(())
+}
+
+/// The hash in a file's name: `blobs/sha256/HEX` in OCI's layout, `HEX.json` from docker, and
+/// `sha256:HEX` or `HEX.tar.gz` from crane. The folder in docker's `ID/layer.tar` is not one.
+pub fn hash_in_name(name: &str) -> Option<&str> {
+    let file = name.rsplit(['/', ':']).next()?;
+    let stem = file
+        .strip_suffix(".json")
+        .or(file.strip_suffix(".tar.gz"))
+        .unwrap_or(file);
+    let is_hex = stem
+        .bytes()
+        .all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
+    (is_hex && [64, 128].contains(&stem.len())).then_some(stem)
+}

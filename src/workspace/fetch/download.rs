@@ -1,0 +1,117 @@
+//! One file into the cache, going on from where an earlier attempt or run broke off.
+
+use anyhow::{Result, bail};
+
+use super::client::{Answer, Headers};
+use super::retry::retry;
+use crate::compile::{Observer, Unit};
+use crate::store::{Cache, Partial};
+use crate::sys::http::Transient;
+
+pub struct Download<'a> {
+    pub name: &'a str,
+    /// A digest, and who gave it.
+    pub expected: Option<(&'a str, &'a str)>,
+    pub observer: &'a dyn Observer,
+}
+
+impl Download<'_> {
+    /// Returns the digest. `get` makes the request, with the headers that it is given.
+    pub fn store(
+        &self,
+        cache: &Cache,
+        mut get: impl FnMut(&Headers<'_>) -> Result<Answer>,
+    ) -> Result<String> {
+        let key = self.expected.map_or(self.name, |(digest, _)| digest);
+        let mut partial = cache.partial(key)?;
+        loop {
+            let before = partial.size()?;
+            let outcome = retry(|| self.attempt(&mut partial, &mut get));
+            let broke_off = outcome.as_ref().is_err_and(|error| error.is::<Transient>());
+            // A link that keeps breaking is tried for as long as the file grows.
+            if !broke_off || !self.can_resume(&partial) || partial.size()? <= before {
+                return outcome;
+            }
+        }
+    }
+
+    /// Without a digest, only the server's validator shows that two pieces are of one file.
+    fn can_resume(&self, partial: &Partial<'_>) -> bool {
+        self.expected.is_some() || partial.validator().is_some()
+    }
+
+    fn attempt(
+        &self,
+        partial: &mut Partial<'_>,
+        get: &mut impl FnMut(&Headers<'_>) -> Result<Answer>,
+    ) -> Result<String> {
+        let held = partial.size()?;
+        if held == 0 || !self.can_resume(partial) {
+            return self.whole(partial, get(&[])?);
+        }
+        let range = format!("bytes={held}-");
+        let validator = partial.validator().filter(|_| self.expected.is_none());
+        let mut headers = vec![("range", range.as_str())];
+        headers.extend(validator.as_deref().map(|value| ("if-range", value)));
+        let answer = get(&headers)?;
+        if ![206, 416].contains(&answer.response.status().as_u16()) {
+            return self.whole(partial, answer);
+        }
+        let is_same_file = validator.is_none() || validator.as_deref() == validator_of(&answer);
+        if let Some(total) = total_if_from(&answer, held).filter(|_| is_same_file) {
+            self.receive(partial, answer.response.into_body())?;
+            if partial.size()? < total {
+                bail!(Transient::new("the server sent only a part"));
+            }
+            let digest = partial.digest()?;
+            if self.expected.is_none_or(|(expected, _)| expected == digest) {
+                partial.keep(&digest)?;
+                return Ok(digest);
+            }
+        }
+        // The pieces do not fit, and the old one may be at fault.
+        partial.restart(None)?;
+        self.whole(partial, get(&[])?)
+    }
+
+    fn whole(&self, partial: &mut Partial<'_>, answer: Answer) -> Result<String> {
+        let validator = validator_of(&answer).map(str::to_owned);
+        let body = answer.body()?;
+        partial.restart(validator.as_deref())?;
+        self.receive(partial, body)?;
+        let digest = partial.digest()?;
+        if let Some((expected, witness)) = self.expected
+            && expected != digest
+        {
+            partial.restart(None)?;
+            bail!("its bytes have the digest {digest}, which differs from {expected} in {witness}");
+        }
+        partial.keep(&digest)?;
+        Ok(digest)
+    }
+
+    fn receive(&self, partial: &mut Partial<'_>, body: ureq::Body) -> Result<()> {
+        // A body of unknown length gets no bar.
+        let length = body.content_length().unwrap_or(0);
+        let progress = self.observer.progress(self.name, length, Unit::Bytes);
+        partial.append(progress.wrap_read(body.into_reader()))
+    }
+}
+
+/// `If-Range` takes no weak tag (RFC 9110, 13.1.5).
+fn validator_of(answer: &Answer) -> Option<&str> {
+    match answer.header("etag") {
+        Some(tag) if tag.starts_with("W/") => None,
+        Some(tag) => Some(tag),
+        None => answer.header("last-modified"),
+    }
+}
+
+/// The whole file's size, if the answer is a piece that begins at `start`.
+fn total_if_from(answer: &Answer, start: u64) -> Option<u64> {
+    let rest = answer
+        .header("content-range")?
+        .strip_prefix(&format!("bytes {start}-"))?;
+    let (_, total) = rest.split_once('/')?;
+    total.parse().ok()
+}
