@@ -14,7 +14,13 @@ use crate::format::yaml;
 use crate::pki::Certificate;
 
 pub fn carry(draft: &mut Draft, init: &mut Fields, cluster: &Fields, known: &Known) -> Result<()> {
-    let mut nodes: BTreeMap<String, IpAddr> = known.nodes.iter().cloned().collect();
+    let mut nodes: BTreeMap<String, Vec<IpAddr>> = BTreeMap::new();
+    for (name, address) in &known.nodes {
+        let own = nodes.entry(name.clone()).or_default();
+        if !add_family(own, *address) && !own.contains(address) {
+            bail!("--node gives {name} two addresses of one family: keep one");
+        }
+    }
     let (certified_name, certified_address) = certified(known, cluster);
     let address = init.take("localAPIEndpoint.advertiseAddress", |json| {
         json.as_str()?.parse::<IpAddr>().ok()
@@ -24,23 +30,25 @@ pub fn carry(draft: &mut Draft, init: &mut Fields, cluster: &Fields, known: &Kno
         .or(certified_address);
     let named_by_user = nodes
         .iter()
-        .find(|(_, own)| Some(**own) == address)
+        .find(|(_, own)| address.is_some_and(|address| own.contains(&address)))
         .map(|(name, _)| name.clone());
     let name = init
         .text("nodeRegistration.name")
         .or(named_by_user)
         .or(certified_name);
     if let Some((name, address)) = name.clone().zip(address) {
-        nodes.entry(name).or_insert(address);
+        let own = nodes.entry(name).or_default();
+        add_family(own, address);
+        // The first is the one that the API server advertises.
+        own.sort_by_key(|own| own.is_ipv4() != address.is_ipv4());
     }
     if nodes.is_empty() {
         bail!(
             "neither the configuration nor the certificates name a node and its address: add --node NAME=ADDRESS"
         );
     }
-    for (name, address) in &nodes {
+    for name in nodes.keys() {
         draft.set(&["nodes", name, "role"], "control-plane");
-        draft.set(&["nodes", name, "address"], address.to_string());
     }
     let port = init
         .take("localAPIEndpoint.bindPort", Json::as_i64)
@@ -56,11 +64,18 @@ pub fn carry(draft: &mut Draft, init: &mut Fields, cluster: &Fields, known: &Kno
             .filter(|socket| socket.ends_with("/run/containerd/containerd.sock"))
             .map(drop)
     });
-    match name.filter(|name| nodes.contains_key(name)) {
-        Some(name) => registration(draft, init, &name),
+    match name.and_then(|name| Some((nodes.get_mut(&name)?, name))) {
+        Some((addresses, name)) => registration(draft, init, &name, addresses),
         None => draft
             .changes
             .push("no node is known to be the one that kubeadm set up: check `[nodes]`".into()),
+    }
+    for (name, addresses) in &nodes {
+        let texts: Vec<String> = addresses.iter().map(IpAddr::to_string).collect();
+        match &texts[..] {
+            [only] => draft.set(&["nodes", name, "address"], only.as_str()),
+            _ => draft.set(&["nodes", name, "address"], texts),
+        }
     }
     draft.changes.push(
         "kubeadm records no workers and no architecture: add the workers, and `arch` for arm64"
@@ -69,7 +84,18 @@ pub fn carry(draft: &mut Draft, init: &mut Fields, cluster: &Fields, known: &Kno
     Ok(())
 }
 
-fn registration(draft: &mut Draft, init: &mut Fields, name: &str) {
+/// A node has at most one address of each family. Returns whether this one was added.
+fn add_family(addresses: &mut Vec<IpAddr>, address: IpAddr) -> bool {
+    let is_new = addresses
+        .iter()
+        .all(|own| own.is_ipv4() != address.is_ipv4());
+    if is_new {
+        addresses.push(address);
+    }
+    is_new
+}
+
+fn registration(draft: &mut Draft, init: &mut Fields, name: &str, addresses: &mut Vec<IpAddr>) {
     let taint = |json: &Json| {
         let value = json["value"]
             .as_str()
@@ -97,7 +123,23 @@ fn registration(draft: &mut Draft, init: &mut Fields, name: &str) {
         draft.set_list(&["nodes", name, "taints"], taints);
     }
     // They are this node's alone: `node-ip` or `provider-id` would be wrong on any other.
-    let args = arguments(init, "nodeRegistration.kubeletExtraArgs");
+    let mut args = arguments(init, "nodeRegistration.kubeletExtraArgs");
+    // kubeadm knows a dual-stack node's second address only from this flag.
+    let node_ip = args.get("node-ip").and_then(|values| values.last());
+    let parse = |list: &String| {
+        list.split(',')
+            .map(|each| each.trim().parse().ok())
+            .collect()
+    };
+    let given: Option<Vec<IpAddr>> = node_ip.and_then(parse);
+    if let Some(pair) = given.filter(|given| given.len() == 2) {
+        for address in pair.iter().filter(|address| !address.is_unspecified()) {
+            add_family(addresses, *address);
+        }
+        if pair == *addresses {
+            args.remove("node-ip");
+        }
+    }
     if !args.is_empty() {
         draft.set(&["overlays", "kubeadm-node", "when", "nodes"], vec![name]);
         set_arguments(draft, &["overlays", "kubeadm-node", "kubelet"], args);

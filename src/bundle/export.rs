@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
 use super::{Bundle, user_data};
-use crate::model::{INDEX, Index, Role, limits};
+use crate::model::{INDEX, Index, Role, layout, limits};
 use crate::store::{Lock, Secrets};
 use crate::sys::disk;
 
@@ -51,12 +51,9 @@ pub fn export(options: &ExportOptions) -> Result<Exported> {
         UserDataFormat::CloudInit => user_data::cloud_init(&bundle)?,
         UserDataFormat::Ignition => user_data::ignition(&bundle)?,
     };
+    let max_size = options.max_size.unwrap_or(default_limit(&bundle));
     let output = bundle.manifest.output;
     let size = data.len();
-    let max_size = options.max_size.unwrap_or(match bundle.manifest.role {
-        Some(Role::ControlPlane) => 64 << 10,
-        _ => 16 << 10,
-    });
     ensure!(
         size <= max_size,
         "the user data of {output} is {size} bytes, over the limit of {max_size}: pass `--max-size {}KiB` if your \
@@ -77,6 +74,17 @@ pub fn export(options: &ExportOptions) -> Result<Exported> {
         max_size,
         delivery,
     })
+}
+
+fn default_limit(bundle: &Bundle) -> usize {
+    // OpenStack takes 65,535 bytes after base64, which makes four of each three.
+    const OPENSTACK: usize = 65_535 / 4 * 3;
+    let openstack_only = layout::SHORT_HOSTNAME_DROP_IN.trim_start_matches('/');
+    match bundle.manifest.role {
+        _ if bundle.files.contains_key(openstack_only) => OPENSTACK,
+        Some(Role::ControlPlane) => 64 << 10,
+        _ => 16 << 10,
+    }
 }
 
 fn write(out: &Path, data: &str) -> Result<()> {

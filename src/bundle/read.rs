@@ -1,7 +1,6 @@
 //! The one archive reader. It takes nothing that the archive's manifest does not list.
 
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
@@ -26,7 +25,7 @@ pub type Sink<'a> = dyn FnMut(&ManifestEntry, &mut dyn Read) -> io::Result<()> +
 
 impl Bundle {
     pub fn open(path: &Path) -> Result<Self> {
-        let read = || Self::read(File::open(path)?, &mut |_, _| Ok(()));
+        let read = || Self::read(disk::open_once(path)?, &mut |_, _| Ok(()));
         read().with_context(|| format!("cannot use {}", path.display()))
     }
 

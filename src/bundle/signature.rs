@@ -30,7 +30,7 @@ pub fn signer_of_sums(
     now: Timestamp,
 ) -> Result<String> {
     let key = signing_key(folder, sums)?;
-    let allowed = disk::read_text(signers, limits::FILE_BYTES)
+    let allowed = disk::read_piped_text(signers, limits::FILE_BYTES)
         .with_context(|| format!("cannot read the allowed signers in {}", signers.display()))?;
     signers::principal(&allowed, &key, now).with_context(|| {
         format!(
@@ -94,7 +94,7 @@ pub fn sign(folder: &Path, sums: &Sums, key_file: &Path) -> Result<String> {
         "sign with `ssh-keygen -Y sign -n {NAMESPACE} -f {name} {}` instead",
         folder.join(SUMS).display()
     );
-    let text = disk::read_text(key_file, limits::FILE_BYTES)
+    let text = disk::read_piped_text(key_file, limits::FILE_BYTES)
         .with_context(|| format!("cannot read {name}"))?;
     let text = Zeroizing::new(text);
     let key = PrivateKey::from_openssh(text.trim()).map_err(|_| {

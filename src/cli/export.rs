@@ -19,7 +19,7 @@ pub struct Args {
     /// What reads the user data
     #[arg(long)]
     format: Format,
-    /// The platform's limit, as in 32KiB [default: 64KiB for a control-plane node, else 16KiB]
+    /// The platform's limit, as in 32KiB [default: 49149 on OpenStack, 64KiB for a control-plane node, else 16KiB]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     max_size: Option<usize>,
     /// Write this file, with mode 0600, in place of standard output

@@ -1,6 +1,9 @@
 //! The text formats that kubebale reads and writes.
 
+mod depth;
 mod template;
+mod user_template;
 pub mod yaml;
 
-pub use template::{Template, render_user_template};
+pub use template::Template;
+pub use user_template::UserTemplate;

@@ -2,6 +2,10 @@
 
 use anyhow::Result;
 use serde_json::Value as Json;
+use serde_saphyr::budget::BudgetBreach;
+use serde_saphyr::{DuplicateKeyPolicy, Error};
+
+use crate::model::limits;
 
 /// Each object as one document.
 pub fn write(objects: &[Json]) -> Result<String> {
@@ -15,24 +19,109 @@ pub fn write(objects: &[Json]) -> Result<String> {
 
 /// The documents that are not empty. An error names a line and never quotes it: it may hold a key.
 pub fn read(text: &str) -> Result<Vec<Json>, String> {
+    parse(text, DuplicateKeyPolicy::Error).map_err(|error| describe(&error, 0))
+}
+
+/// What kubectl finds in a file.
+pub struct Applied {
+    pub objects: Vec<Json>,
+    /// Tells of the first key that is given twice. Its last value counts.
+    pub repeated_key: Option<String>,
+}
+
+/// kubectl also takes a repeated key, and JSON objects one after another.
+pub fn read_as_kubectl(text: &str) -> Result<Applied, String> {
+    if let Some(applied) = json_stream(text) {
+        return Ok(applied);
+    }
+    match parse(text, DuplicateKeyPolicy::Error) {
+        Ok(objects) => Ok(Applied {
+            objects,
+            repeated_key: None,
+        }),
+        Err(error) if is_repeated_key(&error) => Ok(Applied {
+            objects: parse(text, DuplicateKeyPolicy::LastWins)
+                .map_err(|error| describe(&error, 0))?,
+            repeated_key: Some(describe(&error, 0)),
+        }),
+        Err(error) => Err(describe(&error, 0)),
+    }
+}
+
+fn json_stream(text: &str) -> Option<Applied> {
+    if !text.trim_start().starts_with('{') {
+        return None;
+    }
+    let mut stream = serde_json::Deserializer::from_str(text).into_iter::<Json>();
+    let mut objects = Vec::new();
+    let mut repeated_key = None;
+    let mut start = 0;
+    while let Some(object) = stream.next() {
+        objects.push(object.ok()?);
+        let end = stream.byte_offset();
+        if repeated_key.is_none()
+            && let Err(error) = parse(&text[start..end], DuplicateKeyPolicy::Error)
+            && is_repeated_key(&error)
+        {
+            repeated_key = Some(describe(&error, text[..start].matches('\n').count()));
+        }
+        start = end;
+    }
+    Some(Applied {
+        objects,
+        repeated_key,
+    })
+}
+
+fn parse(text: &str, duplicate_keys: DuplicateKeyPolicy) -> Result<Vec<Json>, Box<Error>> {
     let options = serde_saphyr::options! {
         legacy_octal_numbers: true,
-        // The defaults are too tight for the CRDs of common operators. Aliases stay limited.
-        budget: serde_saphyr::budget! { max_nodes: 4_000_000, max_events: 8_000_000, max_documents: 10_000 },
+        emit_comments: false,
+        with_snippet: false,
+        duplicate_keys: duplicate_keys,
+        // What aliases expand to stays limited, and their number does not.
+        budget: serde_saphyr::budget! {
+            max_nodes: limits::YAML_VALUES,
+            max_events: 2 * limits::YAML_VALUES,
+            max_documents: limits::YAML_VALUES,
+            max_aliases: limits::YAML_VALUES,
+            max_anchors: limits::YAML_VALUES,
+            max_merge_keys: limits::YAML_VALUES,
+            max_depth: limits::YAML_DEPTH,
+            enforce_alias_anchor_ratio: false,
+        },
     };
-    match serde_saphyr::from_multiple_with_options::<Json>(text, options) {
-        Ok(documents) => Ok(documents
-            .into_iter()
-            .filter(|document| !document.is_null())
-            .collect()),
-        Err(error) => Err(match error.location() {
-            Some(place) => format!(
-                "line {}, column {} is not valid YAML",
-                place.line(),
-                place.column()
-            ),
-            None => "it is not valid YAML".into(),
-        }),
+    let mut documents = serde_saphyr::from_multiple_with_options::<Json>(text, options)?;
+    documents.retain(|document| !document.is_null());
+    Ok(documents)
+}
+
+fn is_repeated_key(error: &Error) -> bool {
+    matches!(error.original_error(), Error::DuplicateMappingKey { .. })
+}
+
+fn describe(error: &Error, lines_before: usize) -> String {
+    let problem = match error.original_error() {
+        Error::DuplicateMappingKey { key: Some(key), .. } => format!("repeats the key {key:?}"),
+        Error::DuplicateMappingKey { .. } => "repeats a key".into(),
+        Error::UnknownAnchor { .. } => "has an alias without an anchor".into(),
+        Error::Budget {
+            breach: BudgetBreach::Depth { .. },
+            ..
+        } => format!("nests deeper than the limit of {}", limits::YAML_DEPTH),
+        Error::Budget { .. }
+        | Error::AliasReplayLimitExceeded { .. }
+        | Error::AliasReplayStackDepthExceeded { .. } => {
+            "passes the limit on a file's size with its aliases expanded".into()
+        }
+        _ => "is not valid YAML".into(),
+    };
+    match error.location() {
+        Some(place) => {
+            let line = place.line() + lines_before as u64;
+            format!("line {line}, column {} {problem}", place.column())
+        }
+        None => format!("it {problem}"),
     }
 }
 

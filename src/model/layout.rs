@@ -11,6 +11,9 @@ pub const KUBEBALE: &str = "/etc/kubebale";
 pub const UNITS: &str = "/etc/systemd/system";
 pub const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
 pub const KUBELET_DROP_IN: &str = "/etc/systemd/system/kubelet.service.d/10-kubebale.conf";
+/// Only machines on OpenStack have it.
+pub const SHORT_HOSTNAME_DROP_IN: &str =
+    "/etc/systemd/system/kubelet.service.d/05-short-hostname.conf";
 pub const GENERATIONS: &str = "/var/lib/kubebale/generations";
 
 pub const STATE: [&str; 2] = [GENERATIONS, "/var/lib/etcd"];

@@ -15,7 +15,12 @@ pub const OVERLAYS: usize = 256;
 pub const FILE_BYTES: u64 = 16 * MIB;
 /// All such files of one spec.
 pub const ATTACHED_BYTES: u64 = 128 * MIB;
+pub const YAML_DEPTH: usize = 100;
+/// The values of one YAML file, with its aliases expanded.
+pub const YAML_VALUES: usize = 4_000_000;
 pub const TEMPLATE_STEPS: u64 = 1_000_000;
+/// Open `elif` branches, with the parts of one expression.
+pub const TEMPLATE_DEPTH: usize = 5_000;
 pub const TEMPLATE_BYTES: usize = 4 * MIB as usize;
 /// The unpacked files of one archive.
 pub const ARCHIVE_BYTES: u64 = 64 * 1024 * MIB;

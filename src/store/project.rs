@@ -193,7 +193,7 @@ fn read_lock(path: &Path) -> Result<Option<Lock>> {
 impl SecretPlace {
     pub fn read(&self) -> Result<Option<Secrets>> {
         let bytes = match self {
-            Self::File(path) => disk::optional(disk::read(path, SECRET_BYTES)),
+            Self::File(path) => disk::optional(disk::read_piped(path, SECRET_BYTES)),
             Self::Stream => disk::read_limited(io::stdin(), SECRET_BYTES).map(Some),
         };
         let parse = || {

@@ -2,10 +2,12 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
+use rustix::fs::{Mode, OFlags};
 
 /// Reads all of `reader`, unless it holds more than `limit` bytes.
 pub fn read_limited(reader: impl Read, limit: u64) -> io::Result<Vec<u8>> {
@@ -20,8 +22,61 @@ pub fn read_limited(reader: impl Read, limit: u64) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// Refuses a pipe or a device, which might never open or never end.
+pub fn open(path: &Path) -> io::Result<File> {
+    let kind = fs::metadata(path)?.file_type();
+    if kind.is_file() || kind.is_dir() {
+        return File::open(path);
+    }
+    Err(io::Error::other(
+        "it is a pipe, socket or device, and not a plain file",
+    ))
+}
+
+/// For what is read only once. It also takes what a shell hands over, as with `<(command)`.
+pub fn open_once(path: &Path) -> io::Result<File> {
+    let handed_over = ["/dev/fd", "/proc/self/fd", "/dev/stdin", "/dev/null"];
+    if handed_over.iter().any(|place| path.starts_with(place)) {
+        File::open(path)
+    } else {
+        open(path)
+    }
+}
+
 pub fn read(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
-    read_limited(File::open(path)?, limit)
+    read_limited(open_once(path)?, limit)
+}
+
+/// For keys, which may also come through a named pipe so as to stay off the disk.
+pub fn read_piped(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+    if !fs::metadata(path)?.file_type().is_fifo() {
+        return read(path, limit);
+    }
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let pipe = File::from(rustix::fs::open(path, flags, Mode::empty())?);
+    rustix::fs::fcntl_setfl(&pipe, OFlags::empty())?;
+    // A read waits for a writer that has the pipe open. One that has not gets two seconds.
+    for _ in 0..100 {
+        let bytes = read_limited(&pipe, limit)?;
+        if !bytes.is_empty() {
+            return Ok(bytes);
+        }
+        std::thread::sleep(Duration::from_millis(20));
+    }
+    Err(io::Error::other("it is a pipe that nothing writes to"))
+}
+
+pub fn read_piped_text(path: &Path, limit: u64) -> io::Result<String> {
+    text(&read_piped(path, limit)?)
+}
+
+/// A text whose every line ends in CRLF, as git's `core.autocrlf` checks it out, with LF instead.
+pub fn without_crlf(bytes: &[u8]) -> Option<String> {
+    let text = str::from_utf8(bytes).ok()?;
+    let is_line = |line: &str| {
+        !line.contains(|letter: char| letter.is_ascii_control() && !"\t\x0c\x1b".contains(letter))
+    };
+    (text.contains("\r\n") && text.split("\r\n").all(is_line)).then(|| text.replace("\r\n", "\n"))
 }
 
 /// UTF-8 as editors save it: the byte order mark and carriage returns are dropped.
@@ -75,7 +130,7 @@ pub struct FolderLock(File);
 impl FolderLock {
     pub fn wait_for(folder: &Path) -> Result<Self> {
         let lock = || -> io::Result<File> {
-            let file = File::open(folder)?;
+            let file = open(folder)?;
             file.lock()?;
             Ok(file)
         };

@@ -1,6 +1,5 @@
 //! SHA-256 of streams and files.
 
-use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
 
@@ -55,7 +54,7 @@ impl<R: io::Read> io::Read for Hashing<R> {
 pub fn sha256_of_file(path: &Path) -> io::Result<String> {
     let mut hashing = Hashing::new(io::sink());
     io::copy(
-        &mut io::BufReader::with_capacity(128 << 10, File::open(path)?),
+        &mut io::BufReader::with_capacity(128 << 10, super::disk::open(path)?),
         &mut hashing,
     )?;
     Ok(hashing.finish().0)

@@ -197,3 +197,19 @@ apiServer:
             .contains("mirror.example/k8s/coredns:v1.11.9")
     );
 }
+
+#[test]
+fn a_dual_stack_node_keeps_both_addresses() {
+    let networking = "networking: {podSubnet: '10.244.0.0/16,fd00:1::/56', serviceSubnet: '10.96.0.0/16,fd00:2::/112'}";
+    let init = "---\napiVersion: kubeadm.k8s.io/v1beta3\nkind: InitConfiguration\n\
+                nodeRegistration: {kubeletExtraArgs: {node-ip: '10.0.0.11,fd00::11'}}";
+    for (more, flags) in [
+        (init, ""),
+        ("", " --node cp-1=fd00::11 --node cp-1=10.0.0.11"),
+    ] {
+        let project = kubeadm("v1beta3", &format!("{networking}\n{more}"));
+        project.run(&format!("{ADOPT}{flags}")).ok();
+        let names = built(&project).sans("var/lib/kubelet/pki/kubelet.crt");
+        assert!(names.contains(&"10.0.0.11".into()) && names.contains(&"fd00::11".into()));
+    }
+}

@@ -57,7 +57,7 @@ fn each_limit_is_a_refusal_under_a_memory_cap() {
         ),
         (
             Project::with("[files.\"/a\"]\nsource = \"/dev/zero\""),
-            "limit of 16384 KiB",
+            "not a plain file",
         ),
         (
             template(

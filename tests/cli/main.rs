@@ -15,6 +15,7 @@ mod fetch_tls;
 mod findings;
 mod generated;
 mod guards;
+mod input;
 mod keys;
 mod layers;
 mod limits;

@@ -1,6 +1,5 @@
 //! Reads a 64-bit little-endian ELF file by virtual address.
 
-use std::fs;
 use std::ops::Range;
 use std::path::Path;
 
@@ -18,7 +17,8 @@ pub struct Elf {
 
 impl Elf {
     pub fn read(path: &Path) -> Result<Self> {
-        let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+        let bytes = crate::sys::disk::read(path, crate::model::limits::ARCHIVE_BYTES)
+            .with_context(|| format!("cannot read {}", path.display()))?;
         let (segments, code) = segments(&bytes).with_context(|| {
             format!("{} is not a 64-bit little-endian ELF file", path.display())
         })?;

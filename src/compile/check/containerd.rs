@@ -48,6 +48,16 @@ pub fn config(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
                 fix,
             );
         }
+        if let Some((one, several)) = plugin.find("cni.bin_dir").zip(plugin.find("cni.bin_dirs"))
+            && one.to_json() != ""
+            && !several.items().is_empty()
+        {
+            judge.found(
+                &[one.key, several.key],
+                "containerd 2 drops its CRI plugin when it has both `bin_dir` and `bin_dirs`",
+                "keep one",
+            );
+        }
         let hosts = plugin
             .find("registry.configs")
             .into_iter()

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::Judge;
-use crate::compile::plan::MachinePlan;
-use crate::model::Component::{ApiServer, Scheduler};
+use crate::compile::plan::{MachinePlan, Plan};
+use crate::model::Component::{ApiServer, Etcd, Scheduler};
 use crate::model::{below, layout};
 use crate::report::{Origin, Sourced};
 use crate::spec::{Value, Volume};
@@ -138,6 +138,9 @@ pub fn mounts(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
         }
     }
     named_in_documents(plan, judge);
+    if plan.machine.control_plane().is_some() {
+        named_in_cloud_config(judge);
+    }
     if let Some(config) = plan
         .document(Scheduler, "config")
         .filter(|config| config.find("clientConnection.kubeconfig").is_none())
@@ -230,6 +233,49 @@ pub fn stray_manifests(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
     }
 }
 
+/// Where this machine's etcd keeps its database and its log, on the host.
+fn etcd_folders(plan: &MachinePlan<'_>) -> Vec<String> {
+    let on_host = |flag: &str| {
+        let etcd = plan.get(Etcd)?;
+        Some(etcd.host_path(&etcd.value(flag)?)?.1)
+    };
+    ["data-dir", "wal-dir"]
+        .into_iter()
+        .filter_map(on_host)
+        .collect()
+}
+
+pub fn repeated_keys(plan: &Plan<'_>, judge: &Judge<'_>) {
+    for manifest in &plan.context.cluster.manifests {
+        if let Some(message) = &manifest.repeated_key {
+            let fix = "keep one: kubectl takes the last";
+            judge.found(&[manifest.text.origin], message, fix);
+        }
+    }
+}
+
+/// The cloud controller's pod sees its own `cloud.conf`, and the host's CA folders.
+fn named_in_cloud_config(judge: &Judge<'_>) {
+    let Some(cloud) = &judge.cluster.cloud else {
+        return;
+    };
+    let Some((provider, config)) = cloud.provider.zip(cloud.config.as_ref()) else {
+        return;
+    };
+    let folders = &judge.cluster.host.ca_dirs;
+    for (key, path) in (provider.named_files)(config) {
+        if !folders.iter().any(|folder| below(&path, folder).is_some()) {
+            let fix = match key {
+                "clouds-file" => "remove `use-clouds`, and write the login in [Global] itself",
+                _ => "put the file below one of `host.ca-dirs` with [files], and name that path",
+            };
+            let message =
+                format!("`{key}` names {path}, which the cloud controller's pod cannot see");
+            judge.found(&[config.origin], message, fix);
+        }
+    }
+}
+
 pub fn collisions(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
     let pods = plan
         .processes
@@ -239,6 +285,7 @@ pub fn collisions(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
     let rendered: Vec<String> = pods
         .chain([layout::KUBELET_CONFIG, layout::KUBELET_DROP_IN].map(str::to_owned))
         .collect();
+    let etcd_folders = etcd_folders(plan);
     let fix = "change it through its own keys, or waive `file-collision` to replace it";
     for (path, origin) in &plan.displaced {
         judge.found(
@@ -266,7 +313,8 @@ pub fn collisions(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
             .files
             .get(&path)
             .is_some_and(|file| file.origin != origin && file.origin.span().is_none());
-        if layout::is_state(&path) {
+        let nests = |folder: &String| below(&path, folder).or(below(folder, &path)).is_some();
+        if layout::is_state(&path) || etcd_folders.iter().any(nests) {
             judge.found(
                 &[origin],
                 format!("{path} is among the data that a node keeps"),

@@ -135,7 +135,7 @@ pub fn exposed(plan: &Plan<'_>, judge: &Judge<'_>) {
         for file in &settings.files {
             let text = match file.body.given() {
                 Some(Body::Bytes(bytes)) => disk::text(bytes).ok(),
-                Some(Body::Template(template)) => Some(template.value.clone()),
+                Some(Body::Template(template)) => Some(template.value.to_string()),
                 None => None,
             };
             let Some(text) = text else { continue };

@@ -197,6 +197,11 @@ pub const RULES: &[Rule] = &[
         EachMachine(files::mounts),
         "A path that a flag names and the pod cannot see, or cannot write.",
     ),
+    warning(
+        "repeated-key",
+        Once(files::repeated_keys),
+        "A key that a bootstrap manifest gives twice.",
+    ),
     error(
         "stray-manifest",
         EachMachine(files::stray_manifests),

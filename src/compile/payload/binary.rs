@@ -1,10 +1,10 @@
-use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
 use crate::model::{Arch, Entry, Part};
 use crate::report::Invalid;
 use crate::spec::HostLayout;
+use crate::sys::disk;
 
 /// The reference plugins of the CNI project.
 const CNI_PLUGINS: [&str; 19] = [
@@ -43,7 +43,7 @@ pub fn destination(name: &str, host: &HostLayout) -> String {
 /// A script, or an ELF program for `arch`. Messages call it `shown`.
 pub fn open(path: &Path, shown: &str, arch: Arch) -> Result<Entry, Invalid> {
     let mut head = Vec::new();
-    let size = File::open(path)
+    let size = disk::open(path)
         .and_then(|file| (&file).take(20).read_to_end(&mut head).and(file.metadata()))
         .map_err(|error| {
             Invalid::new(

@@ -62,7 +62,7 @@ pub type Lookup<'a> = dyn Fn(&str) -> Option<Part> + 'a;
 impl ImageArchive {
     pub fn open(path: &Path) -> Result<Self> {
         let mut magic = Vec::new();
-        File::open(path)?.take(4).read_to_end(&mut magic)?;
+        disk::open(path)?.take(4).read_to_end(&mut magic)?;
         let compressed = [&[0x1f, 0x8b][..], &[0x28, 0xb5, 0x2f, 0xfd], b"\xfd7zX"]
             .iter()
             .any(|start| magic.starts_with(start));

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde_json::{Value as Json, json};
 
-use crate::format::Template;
+use crate::format::{Template, UserTemplate};
 use crate::model::{Endpoint, Host, Period};
 use crate::pki::{Ca, PrivateKey, RootId, Usage};
 use crate::report::Origin;
 use crate::spec::Value;
+use crate::sys::disk;
 
 #[derive(Clone)]
 pub struct File {
@@ -27,6 +28,8 @@ pub enum Content {
     /// YAML documents, with the places in them that keys go into.
     Objects(Vec<Json>, Vec<Fill>),
     Template(Template, Json),
+    /// Known to render with these variables. Its text is not kept, since each node has its own.
+    UserTemplate(UserTemplate, Arc<Json>),
     Toml(Json),
     /// From a file that was not read, or that has a fault. It can be checked around, and never rendered.
     Withheld,
@@ -36,6 +39,15 @@ impl Content {
     /// A file for a script to source.
     pub fn shell_variables(all: Json) -> Self {
         Self::Template(Template::SHELL_VARIABLES, json!({ "all": all }))
+    }
+
+    /// The text of one of the user's own files.
+    pub fn user_text(&self) -> Option<String> {
+        match self {
+            Self::Bytes(bytes) => disk::text(bytes).ok(),
+            Self::UserTemplate(template, variables) => template.render(variables).ok(),
+            _ => None,
+        }
     }
 
     pub fn text(text: impl AsRef<str>) -> Self {

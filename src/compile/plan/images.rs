@@ -10,7 +10,6 @@ use crate::format::yaml;
 use crate::model::{ImageRef, Platform, below, layout};
 use crate::report::{Origin, Sourced};
 use crate::spec::{Image, ImageNames};
-use crate::sys::disk;
 
 pub struct NamedImage {
     pub names: Sourced<ImageNames>,
@@ -124,9 +123,10 @@ impl Plan<'_> {
                 let objects = match &file.content {
                     _ if file.origin.span().is_none() => continue,
                     Content::Objects(objects, _) => objects.clone(),
-                    Content::Bytes(bytes) => disk::text(bytes)
-                        .ok()
-                        .and_then(|text| yaml::read(&text).ok())
+                    Content::Bytes(_) | Content::UserTemplate(..) => file
+                        .content
+                        .user_text()
+                        .and_then(|text| Some(yaml::read_as_kubectl(&text).ok()?.objects))
                         .unwrap_or_default(),
                     _ => continue,
                 };

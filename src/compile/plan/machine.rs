@@ -13,7 +13,6 @@ use crate::model::{Component, Endpoint, FileTree, Restart, Trigger, layout};
 use crate::pki::KeyPair;
 use crate::report::Origin;
 use crate::spec::{ApiAccess, Machine, Settings, UnitSetting, Value};
-use crate::sys::disk;
 
 pub struct MachinePlan<'a> {
     pub context: Context<'a>,
@@ -221,8 +220,8 @@ impl<'a> MachinePlan<'a> {
         match &file.content {
             Content::Document(document) => Some(document.clone()),
             Content::Objects(objects, _) => Some(Value::from_json(objects.first()?, file.origin)),
-            Content::Bytes(bytes) => Some(Value::from_json(
-                yaml::read(&disk::text(bytes).ok()?).ok()?.first()?,
+            Content::Bytes(_) | Content::UserTemplate(..) => Some(Value::from_json(
+                yaml::read(&file.content.user_text()?).ok()?.first()?,
                 file.origin,
             )),
             Content::Key(_) | Content::Template(..) | Content::Toml(_) | Content::Withheld => None,

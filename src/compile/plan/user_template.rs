@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::{Map, Value as Json, json};
 
 use super::MachinePlan;
-use crate::format::render_user_template;
+use crate::format::UserTemplate;
 use crate::model::Platform;
 use crate::report::{Report, Sourced};
 use crate::spec::{Body, Cluster, Image, Node, UserFile};
@@ -70,9 +70,14 @@ pub fn machine_variables(plan: &MachinePlan<'_>) -> Json {
     variables
 }
 
-pub fn render(template: &Sourced<String>, variables: &Json, report: &Report) -> Option<String> {
-    let fix = "docs/spec.md lists the variables; a base file sees no node or endpoint, and a pool has no name or address";
-    render_user_template(template, variables)
+pub fn render(
+    template: &Sourced<UserTemplate>,
+    variables: &Json,
+    report: &Report,
+) -> Option<String> {
+    let fix = "docs/spec.md lists the variables; a base file sees no node or endpoint, and a pool has no name or address. Text between `{% raw %}` and `{% endraw %}` stays as it is";
+    template
+        .render(variables)
         .map_err(|why| report.error("template", &[template.origin], why, fix))
         .ok()
 }

@@ -47,6 +47,10 @@ fn files(planned: &Files, issuer: &mut Issuer<'_>) -> Result<FileTree> {
             Content::Template(template, variables) => {
                 tree.put(path, file.mode, template.render(variables)?)
             }
+            Content::UserTemplate(template, variables) => {
+                let text = template.render(variables).map_err(anyhow::Error::msg)?;
+                tree.put(path, file.mode, text.into_bytes())
+            }
             Content::Withheld => anyhow::bail!("{path} comes from a file that was not read"),
             Content::Toml(table) => tree.put(path, file.mode, toml::to_string(table)?.as_bytes()),
             Content::Document(document) => tree.put(

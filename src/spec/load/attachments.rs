@@ -1,13 +1,14 @@
 //! The files that a spec names.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use super::{Data, Value};
 use crate::model::limits;
 use crate::report::{Invalid, Origin, Report};
-use crate::sys::disk;
+use crate::sys::{disk, pattern};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Audience {
@@ -44,11 +45,41 @@ pub struct Attachment {
 impl Attachment {
     pub fn text(&self) -> Result<String, Invalid> {
         disk::text(&self.bytes).map_err(|_| {
-            Invalid::new(
-                format!("{} is not UTF-8 text", self.name),
-                "save it as UTF-8",
-            )
+            let (problem, fix) = match *self.bytes {
+                [0x30, 0x81..=0x84, ..] | [0x30, _, 0x02, 0x01, ..] => (
+                    "is DER or PKCS#12, and not PEM",
+                    "convert it, as with `openssl x509 -inform der`, `openssl pkey -inform der` or `openssl pkcs12`",
+                ),
+                [0x1f, 0x8b, ..] | [b'P', b'K', 3, 4, ..] => ("is compressed", "unpack it"),
+                _ => ("is not UTF-8 text", "save it as UTF-8"),
+            };
+            Invalid::new(format!("{} {problem}", self.name), fix)
         })
+    }
+}
+
+#[derive(Default)]
+struct Read {
+    files: BTreeMap<PathBuf, Arc<[u8]>>,
+    bytes: u64,
+}
+
+impl Read {
+    fn get(&mut self, path: &Path) -> io::Result<Arc<[u8]>> {
+        if let Some(known) = self.files.get(path) {
+            return Ok(known.clone());
+        }
+        let bytes: Arc<[u8]> = disk::read(path, limits::FILE_BYTES)?.into();
+        let total = self.bytes + bytes.len() as u64;
+        if total > limits::ATTACHED_BYTES {
+            return Err(io::Error::other(format!(
+                "the files that the spec names pass the limit of {} MiB in all",
+                limits::ATTACHED_BYTES >> 20
+            )));
+        }
+        self.bytes = total;
+        self.files.insert(path.to_owned(), bytes.clone());
+        Ok(bytes)
     }
 }
 
@@ -56,7 +87,7 @@ pub struct Attachments<'a> {
     audience: Audience,
     report: &'a Report,
     /// Each file is read once, so that all nodes get the same bytes.
-    read: Mutex<BTreeMap<PathBuf, Arc<[u8]>>>,
+    read: Mutex<Read>,
 }
 
 impl<'a> Attachments<'a> {
@@ -97,22 +128,8 @@ impl<'a> Attachments<'a> {
 
     pub fn matches(folder: &Path, pattern: &str) -> Result<Vec<PathBuf>, Invalid> {
         let fix = "correct the path, which is relative to the file that names it";
-        let anchored = Path::new(&glob::Pattern::escape(&folder.to_string_lossy())).join(pattern);
-        // As in a shell, `*` does not match the hidden files that editors leave.
-        let options = glob::MatchOptions {
-            require_literal_leading_dot: true,
-            ..glob::MatchOptions::new()
-        };
-        let found = glob::glob_with(&anchored.to_string_lossy(), options).map_err(|error| {
-            Invalid::new(
-                format!("{pattern:?} is not a glob pattern: {}", error.msg),
-                fix,
-            )
-        })?;
-        let mut paths = found
-            .collect::<Result<Vec<_>, _>>()
-            .map_err(|error| Invalid::new(error.to_string(), fix))?;
-        paths.sort();
+        let paths = pattern::matches(folder, pattern)
+            .map_err(|error| Invalid::new(format!("cannot look for {pattern}: {error}"), fix))?;
         if paths.is_empty() {
             Err(Invalid::new(format!("no file matches {pattern}"), fix))
         } else {
@@ -122,28 +139,19 @@ impl<'a> Attachments<'a> {
 
     fn read(&self, path: &Path, name: &str, origin: Origin) -> Option<Attachment> {
         let mut read = self.read.lock().unwrap_or_else(PoisonError::into_inner);
-        if !read.contains_key(path) {
-            let used: u64 = read.values().map(|bytes| bytes.len() as u64).sum();
-            match disk::read(
-                path,
-                limits::FILE_BYTES.min(limits::ATTACHED_BYTES.saturating_sub(used)),
-            ) {
-                Ok(bytes) => drop(read.insert(path.to_owned(), bytes.into())),
-                Err(error) => {
-                    let fix = "paths are relative to the file that names them; large programs and images go in [payload]";
-                    self.report.error(
-                        "unreadable-file",
-                        &[origin],
-                        format!("cannot read {name}: {error}"),
-                        fix,
-                    );
-                }
+        match read.get(path) {
+            Ok(bytes) => Some(Attachment {
+                name: name.to_owned(),
+                bytes,
+                origin,
+            }),
+            Err(error) => {
+                let fix = "paths are relative to the file that names them; large programs and images go in [payload]";
+                let message = format!("cannot read {name}: {error}");
+                self.report
+                    .error("unreadable-file", &[origin], message, fix);
+                None
             }
         }
-        Some(Attachment {
-            name: name.to_owned(),
-            bytes: read.get(path)?.clone(),
-            origin,
-        })
     }
 }

@@ -189,7 +189,14 @@ impl Loader<'_> {
             );
             return refuse(message, "merge some of the files");
         }
-        let value = match disk::read_text(&path, limits::SPEC_BYTES.saturating_sub(self.bytes)) {
+        let value = match disk::read_text(&path, limits::SPEC_BYTES) {
+            Ok(text) if self.bytes + text.len() as u64 > limits::SPEC_BYTES => refuse(
+                format!(
+                    "the spec and its imports pass the limit of {} KiB in all",
+                    limits::SPEC_BYTES >> 10
+                ),
+                "move long texts into files, and name them with `source`",
+            ),
             Ok(text) => self.file(&path, text),
             Err(error) => unreadable(error),
         };

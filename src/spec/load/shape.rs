@@ -19,7 +19,7 @@ pub enum Shape {
     Scalar,
     /// A single value counts as a list of one.
     List(&'static Shape),
-    /// Entries by name, where `false` removes an inherited one.
+    /// Entries by name, where `false` removes an inherited one. A scalar that inherits none is `false`.
     Named(&'static Shape),
     /// Entries by name, where `false` is a value.
     Switches(&'static Shape),
@@ -125,7 +125,15 @@ pub fn conform(value: &mut Value, shape: Shape, path: &str, folder: &Path, repor
         }
         (Shape::Named(entry) | Shape::Switches(entry), Data::Table(table)) => {
             for (name, each) in table {
-                if !matches!((shape, &each.data), (Shape::Named(_), Data::Bool(false))) {
+                if let Some(dotted) = unquoted_name(name, each, *entry) {
+                    let fix = format!(
+                        "put a name that holds dots in quotes: [{}]",
+                        join(path, &dotted)
+                    );
+                    let message = format!("unknown key `{}.{dotted}`", path);
+                    report.error("unknown-key", &[each.key], message, fix);
+                    each.data = Data::Rejected;
+                } else if !(matches!(shape, Shape::Named(_)) && each.is_false()) {
                     conform(each, *entry, &join(path, name), folder, report);
                 }
             }
@@ -133,9 +141,10 @@ pub fn conform(value: &mut Value, shape: Shape, path: &str, folder: &Path, repor
         (Shape::Table(_), Data::Table(table)) => conform_table(table, shape, path, folder, report),
         (_, found) => {
             let fix = match (shape, found) {
-                (Shape::Scalar | Shape::Bool, Data::Table(_)) => {
-                    "put a name that holds dots in quotes".into()
-                }
+                (
+                    Shape::Scalar | Shape::Bool | Shape::Text | Shape::File | Shape::Choice(_),
+                    Data::Table(_),
+                ) => "put a name that holds dots in quotes".into(),
                 (Shape::Text | Shape::File, Data::Integer(_) | Data::Float(..)) => {
                     "put it in quotes".into()
                 }
@@ -153,6 +162,26 @@ pub fn conform(value: &mut Value, shape: Shape, path: &str, folder: &Path, repor
             value.data = Data::Rejected;
         }
     }
+}
+
+/// The name that was meant, where TOML has read `[nodes.a.example.com]` as tables within tables.
+fn unquoted_name(name: &str, value: &Value, shape: Shape) -> Option<String> {
+    let is_stray = |(name, inner): (&str, &Value)| {
+        matches!(inner.data, Data::Table(_)) && shape.key(name).is_none()
+    };
+    let holds_only_strays = |table: &Value| table.entries().all(is_stray);
+    let mut parts = vec![name];
+    let mut table = value;
+    while holds_only_strays(table)
+        && let Some((part, inner)) = table.entries().next()
+    {
+        parts.push(part);
+        table = inner;
+    }
+    let holds_keys = table.entries().any(|(name, _)| shape.key(name).is_some());
+    let is_empty = table.entries().next().is_none();
+    let is_entry = matches!(shape, Shape::Table(_)) && (holds_keys || is_empty);
+    (is_entry && parts.len() > 1).then(|| parts.join("."))
 }
 
 fn conform_table(table: &mut Table, shape: Shape, path: &str, folder: &Path, report: &Report) {
@@ -186,6 +215,15 @@ fn conform_table(table: &mut Table, shape: Shape, path: &str, folder: &Path, rep
 pub fn complete(value: &mut Value, shape: Shape, path: &str, report: &Report) {
     let owner = value.key;
     match &mut value.data {
+        // Another program gets the number and not its digits, so there 1.30 is 1.3.
+        Data::Conflict(sides)
+            if matches!(shape, Shape::Foreign)
+                && sides
+                    .iter()
+                    .all(|side| side.to_json() == sides[0].to_json()) =>
+        {
+            value.data = sides.swap_remove(0).data;
+        }
         Data::Conflict(sides) => {
             let origins: Vec<Origin> = sides.iter().map(|side| side.origin).collect();
             let fix = "make them agree, or set it in a higher layer: the importing file for imports, --set for overlays";
@@ -202,11 +240,15 @@ pub fn complete(value: &mut Value, shape: Shape, path: &str, report: &Report) {
                 .keys()
                 .for_each(|key| complete_key(table, key, owner, path, report)),
             Shape::Named(entry) => {
-                table.retain(|_, each| !matches!(each.data, Data::Bool(false)));
+                let takes_false = matches!(entry, Shape::Scalar);
+                table.retain(|_, each| !each.is_false() || (takes_false && !each.replaces));
                 table
                     .iter_mut()
                     .for_each(|(name, each)| complete(each, *entry, &join(path, name), report));
             }
+            Shape::Switches(entry) => table
+                .iter_mut()
+                .for_each(|(name, each)| complete(each, *entry, &join(path, name), report)),
             _ => table
                 .iter_mut()
                 .for_each(|(name, each)| complete(each, Shape::Foreign, &join(path, name), report)),

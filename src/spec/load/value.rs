@@ -17,6 +17,8 @@ pub struct Value {
     pub origin: Origin,
     /// The origin of the key that holds it.
     pub key: Origin,
+    /// Whether it took the place of a lower layer's value. Such a `false` removes an entry.
+    pub replaces: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -42,6 +44,7 @@ impl Value {
             data,
             origin,
             key: origin,
+            replaces: false,
         }
     }
 
@@ -195,9 +198,17 @@ impl Value {
         }
     }
 
+    pub fn is_false(&self) -> bool {
+        matches!(self.data, Data::Bool(false))
+    }
+
     /// Lays a higher layer over this one: tables merge by key, and anything else is replaced.
     pub fn cover(&mut self, higher: &Self) {
-        self.merge(higher, &|own, higher| *own = higher.clone());
+        self.merge(higher, &|own, higher| {
+            let had_value = own.replaces || !own.is_false();
+            *own = higher.clone();
+            own.replaces |= had_value;
+        });
     }
 
     /// Adds a layer of the same rank. Where the two disagree, neither wins.
@@ -207,6 +218,7 @@ impl Value {
                 Data::Conflict(sides) => sides.clone(),
                 _ => vec![value.clone()],
             };
+            own.replaces |= sibling.replaces;
             let mut all = sides(own);
             for side in sides(sibling) {
                 if !all.iter().any(|known| known.agrees_with(&side)) {
@@ -239,6 +251,7 @@ impl Value {
             (Data::Rejected, _) | (_, Data::Rejected) => true,
             (Data::Path(one, _), Data::Path(two, _)) if one.contains("://") => one == two,
             (Data::Path(one, here), Data::Path(two, there)) => here.join(one) == there.join(two),
+            (Data::Float(_, one), Data::Float(_, two)) => one == two,
             (Data::List(one), Data::List(two)) => {
                 one.len() == two.len() && one.iter().zip(two).all(|(one, two)| one.agrees_with(two))
             }

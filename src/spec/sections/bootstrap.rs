@@ -29,6 +29,8 @@ pub struct Manifest {
     pub name: String,
     pub text: Sourced<Arc<[u8]>>,
     pub objects: Vec<Json>,
+    /// The file and place of a key that is given twice.
+    pub repeated_key: Option<String>,
 }
 
 pub(super) fn manifests(at: At<'_>) -> Vec<Manifest> {
@@ -53,16 +55,19 @@ pub(super) fn manifests(at: At<'_>) -> Vec<Manifest> {
                 .text()
                 .and_then(|text| Ok((objects(&file.name, &text)?, text)));
             if let Some(Sourced {
-                value: (objects, text),
+                value: (applied, text),
                 origin,
             }) = at.accept(file.origin, read)
             {
                 // `+` sorts before all that a name can hold.
-                let name = format!("{name}+{number:04}");
+                let name = format!("{name}+{}", in_name_order(number));
                 manifests.push(Manifest {
                     name,
                     text: origin.of(text.as_bytes().into()),
-                    objects,
+                    objects: applied.objects,
+                    repeated_key: applied
+                        .repeated_key
+                        .map(|why| format!("{}: {why}", file.name)),
                 });
             }
         }
@@ -72,15 +77,24 @@ pub(super) fn manifests(at: At<'_>) -> Vec<Manifest> {
     manifests
 }
 
-fn objects(file: &str, text: &str) -> Result<Vec<Json>, Invalid> {
-    let objects = yaml::read(text)
+/// Digits that sort as their numbers do: `_` comes after the `.` of `9999.yaml`.
+fn in_name_order(number: u32) -> String {
+    if number <= 9999 {
+        format!("{number:04}")
+    } else {
+        format!("9999_{number:010}")
+    }
+}
+
+fn objects(file: &str, text: &str) -> Result<yaml::Applied, Invalid> {
+    let applied = yaml::read_as_kubectl(text)
         .map_err(|why| Invalid::new(format!("{file}: {why}"), "correct the file"))?;
     let named =
         |object: &Json| object["metadata"]["name"].is_string() || object["items"].is_array();
-    match objects.iter().position(|object| {
+    match applied.objects.iter().position(|object| {
         !(object["apiVersion"].is_string() && object["kind"].is_string() && named(object))
     }) {
-        None => Ok(objects),
+        None => Ok(applied),
         Some(index) => Err(Invalid::new(
             format!("{file}: document {} is not a Kubernetes object", index + 1),
             "each needs `apiVersion`, `kind` and `metadata.name`; render charts and kustomizations first",

@@ -3,11 +3,13 @@
 use std::sync::Arc;
 
 use super::reader::At;
+use crate::format::UserTemplate;
 use crate::model::NodePath;
 use crate::report::{Invalid, Sourced};
 use crate::spec::load::key::{Key, Scope, default, optional};
 use crate::spec::load::shape::Shape::{Bool, File, Named, Table, Text};
 use crate::spec::load::{Attachment, Audience, Private};
+use crate::sys::disk;
 
 pub const SECTION: Key = optional(
     "files",
@@ -32,7 +34,7 @@ const FILE: &[Key] = &[
 
 pub enum Body {
     Bytes(Arc<[u8]>),
-    Template(Sourced<String>),
+    Template(Sourced<UserTemplate>),
 }
 
 pub struct UserFile {
@@ -84,7 +86,9 @@ fn body(at: At<'_>, base: bool) -> Option<Private<Body>> {
         (None, Some(source)) => at.files.public(source)?,
     };
     let body = if at.get("template").truth() {
-        Body::Template(at.accept(file.origin, file.text())?)
+        Body::Template(at.accept(file.origin, file.text())?.map(UserTemplate::new))
+    } else if let Some(text) = source.value().and_then(|_| disk::without_crlf(&file.bytes)) {
+        Body::Bytes(text.as_bytes().into())
     } else {
         Body::Bytes(file.bytes)
     };

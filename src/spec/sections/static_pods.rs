@@ -2,6 +2,7 @@
 
 use super::reader::At;
 use super::users;
+use crate::format::UserTemplate;
 use crate::model::Name;
 use crate::report::Sourced;
 use crate::spec::load::key::{Key, TEXTS, optional, required};
@@ -24,7 +25,7 @@ const STATIC_POD: &[Key] = &[
 
 pub struct StaticPod {
     pub name: Sourced<Name>,
-    pub template: Sourced<String>,
+    pub template: Sourced<UserTemplate>,
     /// With groups, it gets a kubeconfig.
     pub groups: Option<Vec<Sourced<String>>>,
 }
@@ -34,7 +35,9 @@ pub(super) fn static_pods(at: At<'_>) -> Vec<StaticPod> {
         let name = at.accept(name.origin, name.parse());
         let groups = at.get("kubeconfig-groups").present().map(users::groups);
         Some(StaticPod {
-            template: at.get("source").parse_file(|text| Ok(text.to_owned()))?,
+            template: at
+                .get("source")
+                .parse_file(|text| Ok(UserTemplate::new(text.to_owned())))?,
             name: name?,
             groups,
         })

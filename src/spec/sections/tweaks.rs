@@ -1,5 +1,7 @@
 //! The keys that components share: arguments, gates, environment, metadata and volumes.
 
+use std::collections::BTreeMap;
+
 use super::labels;
 use super::labels::Pairs;
 use super::reader::At;
@@ -125,9 +127,13 @@ impl Tweaks {
         let kubernetes = at.group(&[KUBERNETES]);
         let pod = at.group(&[POD]);
         let quantities = |key| {
-            labels::pairs(pod.get(key), check_resource, |text| {
-                labels::quantity(text).map(drop)
-            })
+            // `false` is no quantity, so here it only ever removes.
+            let mut pairs = labels::pairs(pod.get(key), check_resource, |text| match text {
+                "false" => Ok(()),
+                _ => labels::quantity(text).map(drop),
+            });
+            pairs.retain(|(_, quantity)| quantity.value != "false");
+            pairs
         };
         let tweaks = Self {
             args: arguments(at.get("args")),
@@ -152,11 +158,9 @@ impl Tweaks {
                 .filter_map(|(name, at)| volume(name, at))
                 .collect(),
         };
-        for (index, (name, _)) in tweaks.args.iter().enumerate() {
-            if let Some((twin, _)) = tweaks.args[..index]
-                .iter()
-                .find(|(other, _)| other.value == name.value)
-            {
+        let mut seen = BTreeMap::new();
+        for (name, _) in &tweaks.args {
+            if let Some(twin) = seen.insert(&name.value, name) {
                 let message = format!("--{name} is given in two spellings");
                 at.report.error(
                     "conflict",

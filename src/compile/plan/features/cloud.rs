@@ -47,12 +47,8 @@ fn edit(plan: &mut MachinePlan<'_>) {
             0o755,
             Content::text(include_str!("files/short-hostname.sh")),
         );
-        let drop_in = format!(
-            "{}/kubelet.service.d/05-short-hostname.conf",
-            crate::model::layout::UNITS
-        );
         plan.put(
-            &drop_in,
+            crate::model::layout::SHORT_HOSTNAME_DROP_IN,
             0o600,
             Content::Template(
                 Template("[Service]\nExecStartPre={{ program | unit_value }}\n"),

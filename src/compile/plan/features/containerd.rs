@@ -40,8 +40,13 @@ pub fn containerd_config(cluster: &Cluster, own: &Value) -> Value {
     let runc =
         json!({ "runtime_type": "io.containerd.runc.v2", "options": { "SystemdCgroup": true } });
     let runtime = json!({ "default_runtime_name": "runc", "runtimes": { "runc": runc } });
-    let cni =
-        json!({ "bin_dir": cluster.host.cni_bin_dir.to_string(), "conf_dir": "/etc/cni/net.d" });
+    let mut cni = json!({ "conf_dir": "/etc/cni/net.d" });
+    // containerd 2 drops its CRI plugin when it is given both `bin_dir` and `bin_dirs`.
+    let mut own_plugins = own.get("plugins").into_iter().flat_map(Value::entries);
+    let own_folders = own_plugins.find_map(|(_, plugin)| plugin.find("cni.bin_dirs"));
+    if own_folders.is_none_or(|folders| folders.items().is_empty()) {
+        cni["bin_dir"] = cluster.host.cni_bin_dir.to_string().into();
+    }
     let registry = json!({ "config_path": HOSTS });
     let plugins = if is_containerd_2_only(own) {
         json!({

@@ -3,11 +3,14 @@
 use super::Feature;
 use crate::compile::plan::service::{Runs, Service};
 use crate::compile::plan::{BasePlan, Content, Context, MachinePlan, Public};
-use crate::model::{Stage, layout};
+use crate::model::{Component, Stage, layout};
 
 pub const FEATURE: Feature = Feature::new("units", start_units)
     .with_base(kernel)
     .with_service(&SERVICE);
+
+/// It reads the kubelet's settings, so it comes after the user's edits.
+pub const KERNEL_DEFAULTS: Feature = Feature::new("kernel-defaults", kernel_defaults);
 
 const SERVICE: Service = Service {
     name: "kubebale-host",
@@ -56,5 +59,41 @@ fn start_units(plan: &mut MachinePlan<'_>) {
             0o644,
             Content::text(format!("[Unit]\nWants={}\n", units.join(" "))),
         );
+    }
+}
+
+/// The kubelet sets these itself. With `protectKernelDefaults` it exits unless they are set already.
+const KUBELET_SYSCTLS: &str = "\
+vm.overcommit_memory = 1
+vm.panic_on_oom = 0
+kernel.panic = 10
+kernel.panic_on_oops = 1
+kernel.keys.root_maxkeys = 1000000
+kernel.keys.root_maxbytes = 25000000
+";
+
+fn kernel_defaults(plan: &mut MachinePlan<'_>) {
+    let kubelet = plan.get(Component::Kubelet);
+    let flag = kubelet.and_then(|kubelet| kubelet.value("protect-kernel-defaults"));
+    let field = plan.kubelet_config.get("protectKernelDefaults");
+    let is_protected = match flag {
+        Some(flag) => ["1", "t", "true"].contains(&flag.to_lowercase().as_str()),
+        None => field.is_some_and(|field| field.to_json() == true),
+    };
+    if !is_protected {
+        return;
+    }
+    let sysctls = "/etc/sysctl.d/91-kubebale-kubelet.conf";
+    if !plan.files.contains_key(sysctls) {
+        plan.put(sysctls, 0o644, Content::text(KUBELET_SYSCTLS));
+    }
+    // So that an install needs no reboot.
+    let unit = format!("[Service]\nExecStartPre=-/usr/lib/systemd/systemd-sysctl {sysctls}\n");
+    let drop_in = format!(
+        "{}/kubelet.service.d/05-kernel-defaults.conf",
+        layout::UNITS
+    );
+    if !plan.files.contains_key(&drop_in) {
+        plan.put(&drop_in, 0o600, Content::text(unit));
     }
 }

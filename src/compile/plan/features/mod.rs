@@ -83,7 +83,7 @@ impl Feature {
     }
 }
 
-/// In order: those that start a component come first, and the user's own edits last.
+/// In order: those that start a component come first, then the user's own edits, then what follows from them.
 pub const ALL: &[Feature] = &[
     kubelet::FEATURE,
     host::FEATURE,
@@ -113,6 +113,7 @@ pub const ALL: &[Feature] = &[
     user_files::STATIC_PODS,
     user_files::FILES,
     tweaks::FEATURE,
+    host::KERNEL_DEFAULTS,
 ];
 
 pub fn services() -> impl Iterator<Item = &'static Service> {

@@ -1,14 +1,18 @@
 //! `[files]` and `[static-pods]`.
 
+use std::cell::LazyCell;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
 use serde_json::Value as Json;
 
 use super::Feature;
 use crate::compile::plan::base::{BasePlan, Public, PublicFile};
 use crate::compile::plan::{Content, Context, File, KeyRef, MachinePlan, user_template};
 use crate::format::yaml;
-use crate::model::{Endpoint, below, layout};
+use crate::model::{Endpoint, layout};
 use crate::report::{Invalid, Origin};
-use crate::spec::StaticPod;
+use crate::spec::{Body, StaticPod};
 
 pub const STATIC_PODS: Feature = Feature::new("static-pods", static_pods);
 pub const FILES: Feature = Feature::new("files", files).with_base(base_files);
@@ -39,47 +43,53 @@ fn base_files(plan: &mut BasePlan<'_>, context: &Context<'_>) {
 }
 
 fn files(plan: &mut MachinePlan<'_>) {
+    let variables = LazyCell::new(|| Arc::new(user_template::machine_variables(plan)));
+    let mut planned = Vec::new();
     for file in plan.settings().files.iter().filter(|file| !file.base) {
-        let bytes = user_template::body(file, plan.context.report, || {
-            user_template::machine_variables(plan)
-        });
-        put(
-            plan,
-            &file.path,
-            file.mode,
-            bytes.map_or(Content::Withheld, Content::Bytes),
-            file.path.origin,
-        );
-    }
-    // No archive can hold a path both as a file and as a folder.
-    for file in &plan.settings().files {
-        let own = plan.settings().files.iter().map(|other| &*other.path.value);
-        let fixed = [
-            layout::KUBELET_CONFIG,
-            layout::KUBELET_DROP_IN,
-            "/etc/kubernetes/manifests/.",
-            "/etc/kubebale/node.json",
-            "/etc/kubebale/base.json",
-        ];
-        let nests = |other: &&str| {
-            [below(other, &file.path), below(&file.path, other)]
-                .iter()
-                .any(|rest| rest.is_some_and(|rest| !rest.is_empty()))
+        let bytes = user_template::body(file, plan.context.report, || Json::clone(&variables));
+        let content = match (file.body.given(), bytes) {
+            (_, None) => Content::Withheld,
+            (Some(Body::Template(template)), Some(_)) => {
+                Content::UserTemplate(template.value.clone(), Arc::clone(&variables))
+            }
+            (_, Some(bytes)) => Content::Bytes(bytes),
         };
-        let is_manifest = fixed[3..].contains(&&*file.path.value);
-        if let Some(other) = own
-            .chain(plan.files.keys().map(String::as_str))
-            .chain(fixed)
-            .find(nests)
-            .or(is_manifest.then_some("its own manifest"))
-        {
-            plan.context.report.invalid(
-                file.path.origin,
-                Invalid::new(
-                    format!("{} is in the way of {other}", file.path),
-                    "choose another path",
-                ),
-            );
+        planned.push((file, content));
+    }
+    drop(variables);
+    for (file, content) in planned {
+        put(plan, &file.path, file.mode, content, file.path.origin);
+    }
+    refuse_nested_paths(plan);
+}
+
+/// No archive can hold a path both as a file and as a folder.
+fn refuse_nested_paths(plan: &MachinePlan<'_>) {
+    const MANIFESTS: [&str; 2] = ["/etc/kubebale/node.json", "/etc/kubebale/base.json"];
+    let own = &plan.settings().files;
+    if own.is_empty() {
+        return;
+    }
+    let mut paths = BTreeSet::from([
+        layout::KUBELET_CONFIG,
+        layout::KUBELET_DROP_IN,
+        "/etc/kubernetes/manifests/.",
+    ]);
+    paths.extend(MANIFESTS);
+    paths.extend(own.iter().map(|file| &*file.path.value));
+    paths.extend(plan.files.keys().map(String::as_str));
+    for file in own {
+        let path: &str = &file.path;
+        let as_folder = format!("{path}/");
+        let next = paths.range::<&str, _>(as_folder.as_str()..).next();
+        let inner = next.copied().filter(|next| next.starts_with(&as_folder));
+        let mut folders = path.match_indices('/').map(|(end, _)| &path[..end]);
+        let outer = folders.find(|folder| paths.contains(folder));
+        let manifest = MANIFESTS.contains(&path).then_some("its own manifest");
+        if let Some(other) = outer.or(inner).or(manifest) {
+            let problem = format!("{path} is in the way of {other}");
+            let why = Invalid::new(problem, "choose another path");
+            plan.context.report.invalid(file.path.origin, why);
         }
     }
 }

@@ -32,6 +32,8 @@ pub struct Provider {
     pub name: &'static str,
     pub program: &'static str,
     pub check_config: fn(&str) -> Result<(), Invalid>,
+    /// The files that the configuration makes the controller open, each with its key.
+    pub named_files: fn(&str) -> Vec<(&'static str, String)>,
     /// The rules of the controller's ClusterRole.
     pub permissions: fn() -> Json,
     /// Whether the provider knows a machine by the first label of its host name.

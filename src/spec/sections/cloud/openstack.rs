@@ -1,6 +1,6 @@
 //! cloud-provider-openstack.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use serde_json::{Value as Json, json};
 
@@ -12,6 +12,7 @@ pub const PROVIDER: Provider = Provider {
     name: "openstack",
     program: "/bin/openstack-cloud-controller-manager",
     check_config,
+    named_files,
     permissions,
     short_hostname: true,
 };
@@ -48,7 +49,7 @@ fn permissions() -> Json {
 /// The controller ignores keys that it does not know, so a typo would show only as a failed login.
 fn check_config(text: &str) -> Result<(), Invalid> {
     let keys = global_keys(text)?;
-    let has = |choices: &[&str]| choices.iter().any(|key| keys.contains(*key));
+    let has = |choices: &[&str]| choices.iter().any(|key| keys.contains_key(*key));
     let needed: &[&[&str]] = if has(&["use-clouds"]) {
         &[]
     } else if has(&[
@@ -94,7 +95,7 @@ fn check_config(text: &str) -> Result<(), Invalid> {
         None => Ok(()),
         Some(missing) => {
             let near = keys
-                .iter()
+                .keys()
                 .any(|key| suggestion(key, missing.iter().copied()).is_some());
             let fix = if near {
                 "a key there is spelt almost like it: correct that"
@@ -109,9 +110,39 @@ fn check_config(text: &str) -> Result<(), Invalid> {
     }
 }
 
+fn named_files(text: &str) -> Vec<(&'static str, String)> {
+    // `check_config` has refused a text that cannot be read.
+    let Ok(mut keys) = global_keys(text) else {
+        return Vec::new();
+    };
+    if keys.contains_key("use-clouds") {
+        let usual = "/etc/openstack/clouds.yaml".to_owned();
+        keys.entry("clouds-file".into()).or_insert(usual);
+    } else {
+        keys.remove("clouds-file");
+    }
+    ["ca-file", "cert-file", "key-file", "clouds-file"]
+        .into_iter()
+        .filter_map(|key| Some((key, keys.remove(key).filter(|path| !path.is_empty())?)))
+        .collect()
+}
+
+fn is_off(value: &str) -> bool {
+    ["false", "no", "off", "0"].contains(&unquoted_value(value).to_lowercase().as_str())
+}
+
+/// A path or a truth value, without its quotes or the comment after it.
+fn unquoted_value(value: &str) -> String {
+    let mut parts = match value.strip_prefix('"') {
+        Some(quoted) => quoted.split(&['"'][..]),
+        None => value.split(&['#', ';'][..]),
+    };
+    parts.next().unwrap_or(value).trim().to_owned()
+}
+
 /// The keys that have a value in `[Global]`. The syntax is git's, which INI libraries do not hold to.
-fn global_keys(text: &str) -> Result<BTreeSet<String>, Invalid> {
-    let (mut section, mut keys) = (None, BTreeSet::new());
+fn global_keys(text: &str) -> Result<BTreeMap<String, String>, Invalid> {
+    let (mut section, mut keys) = (None, BTreeMap::new());
     for (number, line) in (1..).zip(text.lines().map(str::trim)) {
         let refuse = |problem: &str, fix: &str| {
             Err(Invalid::new(format!("{problem} in line {number}"), fix))
@@ -152,10 +183,10 @@ fn global_keys(text: &str) -> Result<BTreeSet<String>, Invalid> {
                 "put it in double quotes, with `\\` before `\"` and `\\`",
             );
         }
-        let empty =
-            ["", "\"\""].contains(&value) || (key == "use-clouds" && value.contains("false"));
+        let empty = ["", "\"\""].contains(&value)
+            || (key.eq_ignore_ascii_case("use-clouds") && is_off(value));
         if section.as_deref() == Some("global") && !empty {
-            keys.insert(key.to_lowercase());
+            keys.insert(key.to_lowercase(), unquoted_value(value));
         }
     }
     Ok(keys)

@@ -1,0 +1,75 @@
+//! The files that a glob pattern matches. The glob crate's own walk panics at a name that is not UTF-8.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use glob::{MatchOptions, Pattern};
+
+/// As in a shell, `*` does not match the hidden files that editors leave.
+const AS_IN_A_SHELL: MatchOptions = MatchOptions {
+    case_sensitive: true,
+    require_literal_separator: true,
+    require_literal_leading_dot: true,
+};
+
+/// In name order. A pattern that matches nothing may be a file's own name, such as `a[1].yaml`.
+pub fn matches(folder: &Path, pattern: &str) -> io::Result<Vec<PathBuf>> {
+    let found = walk(folder, pattern);
+    let literal = folder.join(pattern);
+    if !found.as_ref().is_ok_and(|paths| !paths.is_empty()) && literal.is_file() {
+        return Ok(vec![literal]);
+    }
+    found
+}
+
+fn walk(folder: &Path, pattern: &str) -> io::Result<Vec<PathBuf>> {
+    let mut paths = BTreeSet::from([folder.to_owned()]);
+    for part in Path::new(pattern) {
+        let part = part.to_string_lossy();
+        let mut next = BTreeSet::new();
+        for path in &paths {
+            if part == "**" {
+                next.extend(folders_from(path)?);
+            } else if part.contains(['*', '?', '[']) {
+                next.extend(children(path, &part)?);
+            } else {
+                next.insert(path.join(&*part));
+            }
+        }
+        paths = next;
+    }
+    paths.retain(|path| path.symlink_metadata().is_ok());
+    paths.retain(|path| path.is_dir() || !pattern.ends_with('/'));
+    Ok(paths.into_iter().collect())
+}
+
+fn children(folder: &Path, name: &str) -> io::Result<BTreeSet<PathBuf>> {
+    let pattern = Pattern::new(name)
+        .map_err(|error| io::Error::other(format!("it is not a glob pattern: {}", error.msg)))?;
+    let mut found = BTreeSet::new();
+    if folder.is_dir() {
+        for entry in fs::read_dir(folder)? {
+            let entry = entry?;
+            if pattern.matches_with(&entry.file_name().to_string_lossy(), AS_IN_A_SHELL) {
+                found.insert(entry.path());
+            }
+        }
+    }
+    Ok(found)
+}
+
+/// `top` and the folders below it. Each counts once, however many links lead to it.
+fn folders_from(top: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut seen = BTreeSet::new();
+    let mut found = Vec::new();
+    let mut pending = BTreeSet::from([top.to_owned()]);
+    while let Some(path) = pending.pop_first() {
+        if path.is_dir() && seen.insert(path.canonicalize()?) {
+            pending.extend(children(&path, "*")?);
+            found.push(path);
+        }
+    }
+    Ok(found)
+}
