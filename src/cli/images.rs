@@ -26,6 +26,6 @@ impl Outcome for ImageList {
                 format!("{name}  (a guess, from a container's arguments or environment)"),
             ]);
         }
-        table(rows.into_iter())
+        table(rows)
     }
 }

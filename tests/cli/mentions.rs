@@ -83,3 +83,15 @@ fn a_guess_warns_and_is_packed_only_when_asked_for() {
     let done = project.run("build");
     assert!(done.passed() && !done.err.contains("example.test/helper"));
 }
+
+#[test]
+fn an_environment_may_come_from_a_config_map() {
+    let project = Project::with("[bootstrap.manifests]\no = \"o.yaml\"");
+    let data = json!({ "CSI_IMAGE": "example.test/csi:1", "TOKEN": "example.test/u:hunter2" });
+    let map = json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": { "name": "o" }, "data": data });
+    let listed = project
+        .write("o.yaml", map.to_string())
+        .run("images --json")
+        .json();
+    assert_eq!(listed["mentioned"], json!(["example.test/csi:1"]));
+}

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value as Json;
 
-use super::mentions::mentioned_images;
+use super::mentions;
 use super::{Content, Plan};
 use crate::format::yaml;
 use crate::model::{ImageRef, Platform, below, layout};
@@ -64,9 +64,11 @@ impl Plan<'_> {
                     Err(why) => self.context.report.invalid(origin, why),
                 }
             };
-        self.each_container(|container, origin, platforms| {
-            if let Some(name) = container["image"].as_str() {
-                add(name, &container["imagePullPolicy"], origin, platforms);
+        self.each_object(|object, origin, platforms| {
+            for container in containers(object) {
+                if let Some(name) = container["image"].as_str() {
+                    add(name, &container["imagePullPolicy"], origin, platforms);
+                }
             }
         });
         for base in &self.bases {
@@ -95,19 +97,26 @@ impl Plan<'_> {
     /// Guesses: what containers' arguments and environment name, beyond [`Self::images`].
     pub fn mentioned_images(&self) -> Vec<ImageRef> {
         let mut mentioned = BTreeSet::new();
-        self.each_container(|container, _, _| mentioned.extend(mentioned_images(container)));
+        self.each_object(|object, _, _| {
+            mentioned.extend(
+                containers(object)
+                    .into_iter()
+                    .flat_map(mentions::in_container),
+            );
+            mentioned.extend(mentions::in_settings(object));
+        });
         for image in self.images() {
             mentioned.remove(&image.names.on_node);
         }
         mentioned.into_iter().collect()
     }
 
-    /// Visits the containers in the user's files, each with the platforms that may run it.
-    fn each_container(&self, mut visit: impl FnMut(&Json, Origin, &BTreeSet<Platform>)) {
+    /// Visits the objects in the user's files, each with the platforms that may run it.
+    fn each_object(&self, mut visit: impl FnMut(&Json, Origin, &BTreeSet<Platform>)) {
         let everywhere: BTreeSet<Platform> = self.bases.iter().map(|base| base.platform).collect();
         for manifest in &self.context.cluster.manifests {
-            for container in manifest.objects.iter().flat_map(containers) {
-                visit(container, manifest.text.origin, &everywhere);
+            for object in manifest.objects.iter() {
+                visit(object, manifest.text.origin, &everywhere);
             }
         }
         for plan in &self.machines {
@@ -130,8 +139,8 @@ impl Plan<'_> {
                         .unwrap_or_default(),
                     _ => continue,
                 };
-                for container in objects.iter().flat_map(containers) {
-                    visit(container, file.origin, &platforms);
+                for object in &objects {
+                    visit(object, file.origin, &platforms);
                 }
             }
         }

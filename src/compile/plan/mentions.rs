@@ -17,12 +17,30 @@ const SECRET_WORDS: [&str; 7] = [
     "dsn",
 ];
 
-pub fn mentioned_images(container: &Json) -> Vec<ImageRef> {
+pub fn in_container(container: &Json) -> Vec<ImageRef> {
     let line = yaml::texts(&container["command"]).chain(yaml::texts(&container["args"]));
     let mut found = scan("", &line.collect::<Vec<_>>().join(" "));
     for variable in yaml::items(&container["env"]) {
         if let (Some(name), Some(value)) = (variable["name"].as_str(), variable["value"].as_str()) {
             found.extend(scan(name, value));
+        }
+    }
+    found
+}
+
+/// A ConfigMap's values, which become an environment through `envFrom` or `valueFrom`.
+pub fn in_settings(object: &Json) -> Vec<ImageRef> {
+    let mut found: Vec<ImageRef> = yaml::items(&object["items"])
+        .iter()
+        .flat_map(in_settings)
+        .collect();
+    if object["kind"] == "ConfigMap"
+        && let Some(data) = object["data"].as_object()
+    {
+        for (name, value) in data {
+            if let Some(value) = value.as_str() {
+                found.extend(scan_word(name, value.trim()));
+            }
         }
     }
     found
