@@ -230,14 +230,16 @@ fn a_path_reads_back_unchanged_or_is_refused() {
     holds(awkward_text(), 20, |text| {
         let path = format!("/srv/a{text}z");
         let value = toml::Value::from(path.as_str());
+        let file = format!("/opt/a{text}z");
+        let key = toml::Value::from(file.as_str());
         let project = Project::with(&format!(
-            "[etcd]\ndata-dir = {value}\n[files.{value}]\ncontent = ''"
+            "[etcd]\ndata-dir = {value}\n[files.{key}]\ncontent = ''"
         ));
         if !builds(&project) {
             return false;
         }
         let node = project.output("node-cp-1");
-        assert!(node.has(&path));
+        assert!(node.has(&file));
         assert_eq!(node.flag("etcd", "data-dir"), path);
         let line = node.text("etc/tmpfiles.d/kubebale-etcd.conf");
         let word = line[2..].strip_suffix(" 0700 etcd etcd -\n").unwrap();
