@@ -149,3 +149,21 @@ fn a_switch_may_fail_at_every_write() {
         assert!(unfinished >= 30);
     }
 }
+
+#[test]
+fn status_reports_another_owner_and_apply_mends_it() {
+    let project = Project::with("");
+    let apply = "kubebale apply --root root --unsigned result/*-base-* result/*-node-*";
+    project
+        .build()
+        .sh(&format!(
+            "mkdir root; {apply}; chown 1234 root/etc/kubernetes/pki/ca.key"
+        ))
+        .ok();
+    project
+        .run("status --root root")
+        .refused("ca.key: owner changed");
+    project
+        .sh(&format!("{apply}; kubebale status --root root"))
+        .ok();
+}
