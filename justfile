@@ -20,9 +20,9 @@ e2e *filter: lab
 e2e-long *filter: lab
     cargo test --locked --test e2e -- --nocapture long::{{ filter }}
 
-# Mutate the inputs of every reader. `cargo test` does the same for a few hundred rounds.
-fuzz rounds="20000" seed=`date +%s`:
-    FUZZ_ROUNDS={{ rounds }} FUZZ_SEED={{ seed }} cargo test --locked --lib -- --nocapture fuzz::
+# Fuzz each reader for some seconds, guided by coverage. Needs `cargo install cargo-fuzz` and a C++ compiler.
+fuzz seconds="300" *readers:
+    tests/fuzz/run.sh {{ seconds }} {{ readers }}
 
 # Time kubebale beside its peers, and print the table of docs/speed.md.
 bench: lab

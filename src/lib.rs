@@ -30,7 +30,10 @@ mod workspace;
 
 // Layer 5
 mod cli;
-#[cfg(test)]
+
+#[cfg(fuzzing)]
+pub mod fuzz;
+#[cfg(all(test, not(fuzzing)))]
 mod fuzz;
 
 pub use cli::run;

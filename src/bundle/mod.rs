@@ -8,7 +8,7 @@ pub mod integrity;
 mod read;
 mod sign;
 pub mod signature;
-mod signers;
+pub mod signers;
 mod sums;
 mod user_data;
 mod verify;

@@ -56,18 +56,6 @@ impl Loaded {
         Ok(Self::resolve(options, audience, layers, sources, report)?)
     }
 
-    /// As if `text` were in the file that `options` names.
-    #[cfg(test)]
-    pub fn from_text(
-        text: String,
-        options: &SpecOptions,
-        audience: Audience,
-    ) -> Result<Self, Refusal> {
-        let report = Report::default();
-        let mut sources = Sources::default();
-        let layers = spec::load_text(&options.path, text, &options.set, &mut sources, &report);
-        Self::resolve(options, audience, layers, sources, report)
-    }
 
     fn resolve(
         options: &SpecOptions,

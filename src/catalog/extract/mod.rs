@@ -1,6 +1,6 @@
 //! Makes a catalog from a release's binaries.
 
-mod elf;
+pub mod elf;
 mod fields;
 mod flags;
 mod gates;
