@@ -56,7 +56,6 @@ impl Loaded {
         Ok(Self::resolve(options, audience, layers, sources, report)?)
     }
 
-
     fn resolve(
         options: &SpecOptions,
         audience: Audience,

@@ -71,25 +71,25 @@ fn fuzz(name: &str, seeds: &[Vec<u8>], read: impl Fn(&[u8]) -> bool) {
         }
         match std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| read(&input))) {
             Ok(passed) => accepted += u64::from(passed),
-            Err(_) => panic!(
-                "{name} panicked on:\n{}",
-                input.escape_ascii()
-            ),
+            Err(_) => panic!("{name} panicked on:\n{}", input.escape_ascii()),
         }
     }
-    
+
     assert!(
         0 < accepted && accepted < ROUNDS,
         "{name} must see both valid and invalid inputs"
     );
 }
 
-
 #[test]
 fn no_reader_panics() {
     for reader in super::READERS {
         let seeds = (reader.seeds)();
-        assert!(seeds.iter().any(|seed| (reader.read)(seed)), "{} takes none of its seeds", reader.name);
+        assert!(
+            seeds.iter().any(|seed| (reader.read)(seed)),
+            "{} takes none of its seeds",
+            reader.name
+        );
         fuzz(reader.name, &seeds, reader.read);
     }
 }

@@ -13,12 +13,16 @@ use crate::sys::disk::folder_of;
 
 static PACKED: LazyLock<Vec<u8>> = LazyLock::new(|| {
     let mut packed = Vec::new();
-    super::specs::sample().0.write(&mut packed, &indicatif::ProgressBar::hidden()).unwrap();
+    super::specs::sample()
+        .0
+        .write(&mut packed, &indicatif::ProgressBar::hidden())
+        .unwrap();
     packed
 });
 
 pub fn sample_bundle() -> &'static Bundle {
-    static BUNDLE: LazyLock<Bundle> = LazyLock::new(|| Bundle::read(&PACKED[..], &mut |_, _| Ok(())).unwrap());
+    static BUNDLE: LazyLock<Bundle> =
+        LazyLock::new(|| Bundle::read(&PACKED[..], &mut |_, _| Ok(())).unwrap());
     &BUNDLE
 }
 
@@ -26,11 +30,17 @@ pub const ARCHIVE: Reader = Reader {
     name: "archive",
     seeds: || {
         let mut tar = Vec::new();
-        flate2::read::GzDecoder::new(&PACKED[..]).read_to_end(&mut tar).unwrap();
+        flate2::read::GzDecoder::new(&PACKED[..])
+            .read_to_end(&mut tar)
+            .unwrap();
         vec![PACKED.clone(), tar]
     },
     read: |bytes| {
-        let read = |bytes: &[u8]| Bundle::read(bytes, &mut |_, _| Ok(())).map(|own| own.certificates()).is_ok();
+        let read = |bytes: &[u8]| {
+            Bundle::read(bytes, &mut |_, _| Ok(()))
+                .map(|own| own.certificates())
+                .is_ok()
+        };
         // Also inside a valid gzip stream, whose checksum would otherwise stop nearly every input.
         let mut wrapped = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::none());
         wrapped.write_all(bytes).unwrap();
@@ -42,11 +52,18 @@ pub const MANIFEST: Reader = Reader {
     name: "manifest",
     seeds: || {
         let current = &sample_bundle().manifest;
-        let first_release = Manifest { restarts: None, ..current.clone() };
-        [current, &first_release].map(|manifest| serde_json::to_vec(manifest).unwrap()).into()
+        let first_release = Manifest {
+            restarts: None,
+            ..current.clone()
+        };
+        [current, &first_release]
+            .map(|manifest| serde_json::to_vec(manifest).unwrap())
+            .into()
     },
     read: |bytes| {
-        let Ok(manifest) = Manifest::parse(bytes) else { return false };
+        let Ok(manifest) = Manifest::parse(bytes) else {
+            return false;
+        };
         let bundle = sample_bundle();
         let own = Contract::new(&manifest, &|file| bundle.files.get(&file.path).cloned());
         hazards(&own, &Contract::of(bundle));
@@ -55,7 +72,8 @@ pub const MANIFEST: Reader = Reader {
     },
 };
 
-const SIGNER: &str = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAILM+rvN+ot98qgEN796jTiQfZfG1KaT0PtFDJ/XFSqti";
+const SIGNER: &str =
+    "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAILM+rvN+ot98qgEN796jTiQfZfG1KaT0PtFDJ/XFSqti";
 
 /// The index, the sums and the allowed signers.
 pub const LISTS: Reader = Reader {
@@ -64,7 +82,9 @@ pub const LISTS: Reader = Reader {
         seeds(&[
             r#"{"format":1,"kubebale":"0","cluster":"a","kubernetes":"1","outputs":{"b":{"file":"a-b.tar.gz","sha256":"c","size":1,"secret":true}}}"#,
             &format!("{}  a-b.tar.gz\n", "ab".repeat(32)),
-            &format!("# note\n\"a b\" namespaces=\"kube*,!git\",valid-after=20200101,valid-before=\"29990101120000Z\" {SIGNER}\n"),
+            &format!(
+                "# note\n\"a b\" namespaces=\"kube*,!git\",valid-after=20200101,valid-before=\"29990101120000Z\" {SIGNER}\n"
+            ),
         ])
     },
     read: |bytes| {
@@ -78,7 +98,8 @@ pub const LISTS: Reader = Reader {
 pub const STATE: Reader = Reader {
     name: "state",
     seeds: || {
-        let generation = json!({ "number": 1, "base": null, "node": text(&sample_bundle().manifest_bytes) });
+        let generation =
+            json!({ "number": 1, "base": null, "node": text(&sample_bundle().manifest_bytes) });
         let pending = json!({ "target": generation, "is_rollback": false, "paths": ["etc/a"] });
         let record = json!({ "format": 1, "history": [generation], "pending": pending, "saved": { "etc/a": 1 } });
         vec![record.to_string().into_bytes()]
@@ -92,7 +113,7 @@ pub const STATE: Reader = Reader {
 pub const HEADERS: Reader = Reader {
     name: "headers",
     seeds: || seeds(&[r#"Bearer realm="https://a.example/token",service="a,b",scope=c"#]),
-    read: |bytes| crate::workspace::fetch::read_headers(&text(bytes)),
+    read: |bytes| crate::workspace::read_headers(&text(bytes)),
 };
 
 pub const ELF: Reader = Reader {
@@ -107,9 +128,12 @@ pub const ELF: Reader = Reader {
         vec![file.into()]
     },
     read: |bytes| {
-        let Ok(elf) = crate::catalog::extract::elf::Elf::read(&scratch("program", bytes)) else { return false };
+        let Ok(elf) = crate::catalog::extract::elf::Elf::read(&scratch("program", bytes)) else {
+            return false;
+        };
         for address in elf.find(|first, second| first != second) {
-            elf.word(address).and_then(|start| elf.text(start, elf.word(address.wrapping_add(8))?));
+            elf.word(address)
+                .and_then(|start| elf.text(start, elf.word(address.wrapping_add(8))?));
         }
         elf.code().count();
         true

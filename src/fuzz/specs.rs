@@ -17,10 +17,18 @@ const MINIMAL: &str = "[cluster]\nname = \"a\"\nkubernetes = \"1.34.3\"\n[nodes.
 
 /// The whole pipeline up to the first machine's archive, which comes back with the lock.
 fn build(spec: &str, lock: Option<Lock>) -> Option<(Archive, Lock)> {
-    let options = SpecOptions { path: scratch("cluster.toml", spec.as_bytes()), set: Vec::new(), now: now() };
+    let options = SpecOptions {
+        path: scratch("cluster.toml", spec.as_bytes()),
+        set: Vec::new(),
+        now: now(),
+    };
     let loaded = match Loaded::read(&options, Audience::Private) {
         Ok(loaded) => loaded,
-        Err(error) => return error.downcast_ref::<Refusal>().and_then(|refusal| show(&refusal.findings)),
+        Err(error) => {
+            return error
+                .downcast_ref::<Refusal>()
+                .and_then(|refusal| show(&refusal.findings));
+        }
     };
     let mut secrets = Secrets::default();
     let root = secrets.add(RootSecret::from_hex(&"ab".repeat(32))?);
@@ -61,8 +69,12 @@ fn builds_with(more: &str, file: &[u8]) -> bool {
 pub const SPEC: Reader = Reader {
     name: "spec",
     seeds: || {
-        let rules = include_str!("../../tests/cli/rules.txt").lines().filter_map(|line| line.splitn(3, ' ').nth(2));
-        let mut all: Vec<Vec<u8>> = rules.map(|toml| format!("{MINIMAL}{}", toml.replace("; ", "\n")).into()).collect();
+        let rules = include_str!("../../tests/cli/rules.txt")
+            .lines()
+            .filter_map(|line| line.splitn(3, ' ').nth(2));
+        let mut all: Vec<Vec<u8>> = rules
+            .map(|toml| format!("{MINIMAL}{}", toml.replace("; ", "\n")).into())
+            .collect();
         for pattern in ["bundles/*/*.toml", "tests/cases/*.toml"] {
             let paths = glob::glob(&format!("{}/{pattern}", env!("CARGO_MANIFEST_DIR"))).unwrap();
             all.extend(paths.flatten().map(|path| std::fs::read(path).unwrap()));
@@ -86,18 +98,47 @@ pub const SECRET: Reader = Reader {
 
 /// Each key that names a file, with a file that it takes. `None` is a CA with its key.
 const ATTACHMENTS: [(&str, Option<&str>); 9] = [
-    ("[bootstrap.manifests]\na = 'file'", Some("apiVersion: v1\nkind: Pod\nmetadata: &m {name: a}\nspec: {containers: [{image: a.example/b, args: [--image=a.example/c:1]}]}\n")),
-    ("[cloud]\nprovider = 'openstack'\nconfig = 'file'", Some(include_str!("../../bundles/openstack/cloud.conf"))),
-    ("[registries.'a.example']\nauth-file = 'file'", Some(r#"{"auths":{"https://a.example/v1":{"auth":"YTpi"}}}"#)),
-    ("[audit]\npolicy = 'file'", Some("apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{level: Metadata, resources: [{group: '', resources: [secrets]}]}]")),
-    ("[audit]\nwebhook = 'file'", Some("clusters: [{name: a, cluster: {server: 'https://a'}}]\ncontexts: [{name: a, context: {cluster: a}}]\ncurrent-context: a")),
+    (
+        "[bootstrap.manifests]\na = 'file'",
+        Some(
+            "apiVersion: v1\nkind: Pod\nmetadata: &m {name: a}\nspec: {containers: [{image: a.example/b, args: [--image=a.example/c:1]}]}\n",
+        ),
+    ),
+    (
+        "[cloud]\nprovider = 'openstack'\nconfig = 'file'",
+        Some(include_str!("../../bundles/openstack/cloud.conf")),
+    ),
+    (
+        "[registries.'a.example']\nauth-file = 'file'",
+        Some(r#"{"auths":{"https://a.example/v1":{"auth":"YTpi"}}}"#),
+    ),
+    (
+        "[audit]\npolicy = 'file'",
+        Some(
+            "apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{level: Metadata, resources: [{group: '', resources: [secrets]}]}]",
+        ),
+    ),
+    (
+        "[audit]\nwebhook = 'file'",
+        Some(
+            "clusters: [{name: a, cluster: {server: 'https://a'}}]\ncontexts: [{name: a, context: {cluster: a}}]\ncurrent-context: a",
+        ),
+    ),
     (
         "[api-server]\nencryption-config = 'file'",
-        Some("apiVersion: apiserver.config.k8s.io/v1\nkind: EncryptionConfiguration\nresources: [{resources: [secrets], providers: [{aescbc: {keys: [{name: a, secret: YWJjZGFiY2RhYmNkYWJjZA==}]}}]}]"),
+        Some(
+            "apiVersion: apiserver.config.k8s.io/v1\nkind: EncryptionConfiguration\nresources: [{resources: [secrets], providers: [{aescbc: {keys: [{name: a, secret: YWJjZGFiY2RhYmNkYWJjZA==}]}}]}]",
+        ),
     ),
-    ("[files.'/etc/a']\nsource = 'file'\nbase = true", Some("plain\r\n")),
+    (
+        "[files.'/etc/a']\nsource = 'file'\nbase = true",
+        Some("plain\r\n"),
+    ),
     ("[pki.ca.kubernetes]\ncert = 'file'\nkey = 'file'", None),
-    ("[api-server.named-certs.a]\ncert = 'file'\nkey = 'file'", None),
+    (
+        "[api-server.named-certs.a]\ncert = 'file'\nkey = 'file'",
+        None,
+    ),
 ];
 
 /// The first byte chooses the key.
@@ -105,22 +146,36 @@ pub const ATTACHMENT: Reader = Reader {
     name: "attachment",
     seeds: || {
         let bundle = super::outputs::sample_bundle();
-        let pair = ["ca.crt", "ca.key"].map(|name| bundle.files[&format!("etc/kubernetes/pki/{name}")].clone()).concat();
-        let files = ATTACHMENTS.iter().map(|(_, file)| file.map_or(pair.clone(), Vec::from));
-        files.zip(0_u8..).map(|(file, choice)| [vec![choice], file].concat()).collect()
+        let pair = ["ca.crt", "ca.key"]
+            .map(|name| bundle.files[&format!("etc/kubernetes/pki/{name}")].clone())
+            .concat();
+        let files = ATTACHMENTS
+            .iter()
+            .map(|(_, file)| file.map_or(pair.clone(), Vec::from));
+        files
+            .zip(0_u8..)
+            .map(|(file, choice)| [vec![choice], file].concat())
+            .collect()
     },
     read: |bytes| {
-        let Some((choice, file)) = bytes.split_first() else { return false };
-        builds_with(ATTACHMENTS[usize::from(*choice) % ATTACHMENTS.len()].0, file)
+        let Some((choice, file)) = bytes.split_first() else {
+            return false;
+        };
+        builds_with(
+            ATTACHMENTS[usize::from(*choice) % ATTACHMENTS.len()].0,
+            file,
+        )
     },
 };
 
 pub const TEMPLATE: Reader = Reader {
     name: "template",
     seeds: || {
-        seeds(&["apiVersion: v1\nkind: Pod\nmetadata: {name: {{ node.name | tojson }}}\nspec:\n  containers:\n\
+        seeds(&[
+            "apiVersion: v1\nkind: Pod\nmetadata: {name: {{ node.name | tojson }}}\nspec:\n  containers:\n\
             {% for own in control_plane %}{% if loop.first %}  - {name: a, image: {{ images.pause | tojson }}, args: [{{ (own.name ~ 'a' * 2) | shell_word }}]}\n\
-            {% else %}{% set a = [1, 2] | join(',') %}{% endif %}{% endfor %}"])
+            {% else %}{% set a = [1, 2] | join(',') %}{% endif %}{% endfor %}",
+        ])
     },
     read: |bytes| builds_with("[static-pods.own]\nsource = 'file'", bytes),
 };
@@ -132,15 +187,29 @@ pub const IMAGE_ARCHIVE: Reader = Reader {
         let blob = |text: &String| (format!("blobs/sha256/{}", sha256(text)), text.clone());
         let named = |text: &String| json!({ "digest": format!("sha256:{}", sha256(text)), "size": text.len() });
         let rootfs = json!({ "diff_ids": [named(&layer)["digest"]] });
-        let config = json!({ "architecture": "amd64", "os": "linux", "rootfs": rootfs }).to_string();
+        let config =
+            json!({ "architecture": "amd64", "os": "linux", "rootfs": rootfs }).to_string();
         let manifest = json!({ "config": named(&config), "layers": [named(&layer)] }).to_string();
         let mut image = named(&manifest);
         image["annotations"] = json!({ "io.containerd.image.name": "a.example/b:1" });
         let record = json!([{ "Config": blob(&config).0, "RepoTags": ["a.example/b:1"], "Layers": [blob(&layer).0] }]);
-        let index = ("index.json".to_owned(), json!({ "manifests": [image] }).to_string());
+        let index = (
+            "index.json".to_owned(),
+            json!({ "manifests": [image] }).to_string(),
+        );
         vec![
-            tar(&[blob(&layer), blob(&config), ("manifest.json".into(), record.to_string())]),
-            tar(&[blob(&layer), blob(&config), blob(&manifest), index, ("oci-layout".into(), "{}".into())]),
+            tar(&[
+                blob(&layer),
+                blob(&config),
+                ("manifest.json".into(), record.to_string()),
+            ]),
+            tar(&[
+                blob(&layer),
+                blob(&config),
+                blob(&manifest),
+                index,
+                ("oci-layout".into(), "{}".into()),
+            ]),
         ]
     },
     read: |bytes| builds_with("[payload.images]\na = 'file'", bytes),
@@ -150,7 +219,14 @@ fn tar(files: &[(String, String)]) -> Vec<u8> {
     let mut archive = Vec::new();
     for (name, text) in files {
         let size = text.len() as u64;
-        archive.extend([&file_header(name, 0o644, size), text.as_bytes(), padding(size)].concat());
+        archive.extend(
+            [
+                &file_header(name, 0o644, size),
+                text.as_bytes(),
+                padding(size),
+            ]
+            .concat(),
+        );
     }
     [archive, END.into()].concat()
 }
@@ -158,20 +234,21 @@ fn tar(files: &[(String, String)]) -> Vec<u8> {
 pub const KUBEADM: Reader = Reader {
     name: "kubeadm",
     seeds: || {
-    let config = "apiVersion: kubeadm.k8s.io/v1beta4\nkind: InitConfiguration\nlocalAPIEndpoint: {advertiseAddress: 10.0.0.11, bindPort: 6443}\n\
+        let config = "apiVersion: kubeadm.k8s.io/v1beta4\nkind: InitConfiguration\nlocalAPIEndpoint: {advertiseAddress: 10.0.0.11, bindPort: 6443}\n\
         nodeRegistration: {name: a, taints: [{key: a, effect: NoSchedule}], kubeletExtraArgs: [{name: v, value: \"2\"}]}\n---\n\
         apiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfiguration\nkubernetesVersion: v1.34.3\nimageRepository: a.example/b\n\
         controlPlaneEndpoint: \"a.example:1\"\nnetworking: {podSubnet: 10.244.0.0/16, dnsDomain: a}\netcd: {local: {dataDir: /a, imageTag: 3.5.16-0}}\n\
         apiServer: {certSANs: [a], extraArgs: [{name: encryption-provider-config, value: /a/b}], extraEnvs: [{name: A, value: b}],\n  \
         extraVolumes: [{name: a, hostPath: /a, mountPath: /a, readOnly: true}]}\n---\n\
         apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\nmaxPods: 9\nevictionHard: {a: b}\n";
-    let older = config
-        .replace("v1beta4", "v1beta3")
-        .replace("Args: [{name: v, value: \"2\"}]", "Args: {v: \"2\"}");
+        let older = config
+            .replace("v1beta4", "v1beta3")
+            .replace("Args: [{name: v, value: \"2\"}]", "Args: {v: \"2\"}");
         seeds(&[config, &older])
     },
     read: |bytes| {
-        let adoption = crate::adopt::translate(&text(bytes), &crate::adopt::Known::default(), &|_| true);
+        let adoption =
+            crate::adopt::translate(&text(bytes), &crate::adopt::Known::default(), &|_| true);
         adoption.map(|adoption| build(&adoption.spec, None)).is_ok()
     },
 };

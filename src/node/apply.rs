@@ -53,8 +53,12 @@ impl Turn {
     fn wait_for(root: &Root) -> Result<Self> {
         let folder = state::folder(root)?;
         // The folder holds every key of the node, so it is closed before anything goes into it.
-        place::make_folder(&folder, 0o700)
-            .with_context(|| format!("cannot create {}: run this as root", folder.display()))?;
+        place::make_folder(&folder, 0o700).with_context(|| {
+            format!(
+                "cannot create {}, which needs root and a disk with room",
+                folder.display()
+            )
+        })?;
         Ok(Self {
             _lock: FolderLock::wait_for(&folder)?,
             mark: folder.join("begun"),

@@ -20,6 +20,8 @@ pub use build::{BuildOptions, BuildReport, build};
 pub use day_two::{
     Forgotten, RenewOptions, Renewed, RotateOptions, Rotated, forget, renew, rotate,
 };
+#[cfg(any(test, fuzzing))]
+pub use fetch::read_headers;
 pub use fetch::{FetchOptions, Fetched, fetch};
 pub use firstboot::{FirstbootOptions, firstboot};
 pub use init::{InitOptions, Initialised, Recovered, init, recover};

@@ -79,3 +79,17 @@ pub fn fetch(options: &FetchOptions, observer: &dyn Observer) -> Result<Fetched>
         findings: checked.warnings().clone(),
     })
 }
+/// Gives one text to each reader of a server's header or of `NO_PROXY`. Says whether it is a challenge.
+#[cfg(any(test, fuzzing))]
+pub fn read_headers(text: &str) -> bool {
+    retry::seconds_asked(text);
+    for url in [
+        "https://a.example",
+        "http://10.0.0.1:5000",
+        "http://[fd00::1]",
+    ] {
+        proxy::exempts(text, &url.parse().unwrap());
+    }
+    let (_scheme, parameters) = registry::challenge(text);
+    parameters.contains_key("realm")
+}

@@ -48,7 +48,7 @@ fn setting(name: &str) -> Option<(String, String)> {
 }
 
 /// Whether one entry of `NO_PROXY` covers `url`.
-fn exempts(entry: &str, url: &Url) -> bool {
+pub(super) fn exempts(entry: &str, url: &Url) -> bool {
     let (pattern, port) = split_port(entry);
     if port.is_some() && port != url.port_or_known_default() {
         return false;

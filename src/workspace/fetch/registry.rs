@@ -149,7 +149,7 @@ fn is_refusal(answer: &Answer) -> bool {
 }
 
 /// The scheme and parameters of `WWW-Authenticate`. Quoted values may hold commas.
-fn challenge(header: &str) -> (&str, BTreeMap<String, &str>) {
+pub(super) fn challenge(header: &str) -> (&str, BTreeMap<String, &str>) {
     let (scheme, mut rest) = header.split_once(' ').unwrap_or((header, ""));
     let mut fields = BTreeMap::new();
     while let Some((key, after)) = rest.split_once('=') {

@@ -43,7 +43,7 @@ pub fn busy(status: StatusCode, retry_after: Option<&str>) -> Error {
 }
 
 /// A number of seconds, or a date (RFC 9110, 10.2.3).
-fn seconds_asked(header: &str) -> Option<u64> {
+pub(super) fn seconds_asked(header: &str) -> Option<u64> {
     if let Ok(seconds) = header.trim().parse() {
         return Some(seconds);
     }
