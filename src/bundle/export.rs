@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::{Bundle, user_data};
 use crate::model::{INDEX, Index, Role, layout, limits};
-use crate::store::{Lock, Secrets};
+use crate::store::{Lock, Secrets, gitignore};
 use crate::sys::disk;
 
 pub struct ExportOptions {
@@ -99,6 +99,7 @@ fn write(out: &Path, data: &str) -> Result<()> {
         "{} is a cluster's lock or secret, which would be lost: name another file",
         out.display()
     );
+    gitignore::ignore_file(out)?;
     disk::write_atomic(out, data.as_bytes(), 0o600)
 }
 

@@ -6,7 +6,8 @@ use super::{Contract, Hazard, hazards, pods};
 use crate::bundle::Bundle;
 use crate::format::yaml::items;
 use crate::model::{Component, ManifestEntry, Restart, below, date, layout};
-use crate::report::hide_passwords;
+use crate::report::{HIDDEN, names_a_secret, redact};
+use crate::spec::Sensitivity;
 
 #[derive(Default)]
 pub struct Difference {
@@ -39,12 +40,16 @@ impl Difference {
         let before = Contract::of(old);
         let after = Contract::of(new);
         Self {
-            changes: changes.iter().map(|line| hide_passwords(line)).collect(),
+            changes: changes.iter().map(|line| redact(line)).collect(),
             hazards: hazards(&before, &after),
             has_changed_files: !paths.is_empty(),
             restarts: Contract::restarts([&after, &before], &paths),
         }
     }
+}
+
+fn is_secret(flag: &str, value: &str) -> bool {
+    names_a_secret(flag) && !["true", "false"].contains(&value)
 }
 
 fn files(bundle: &Bundle) -> BTreeMap<&str, &ManifestEntry> {
@@ -104,8 +109,8 @@ impl Facts {
                     self.note(&format!("{name} image"), image);
                 }
                 for (flag, value) in pods::flags(container).filter(|_| is_own) {
-                    let shown = if flag.contains("password") {
-                        "(hidden)"
+                    let shown = if is_secret(flag, value) {
+                        HIDDEN
                     } else {
                         value
                     };
@@ -124,10 +129,13 @@ impl Facts {
                 let Some((flag, value)) = word.and_then(|word| word.split_once('=')) else {
                     continue;
                 };
-                let is_secret = flag.contains("password") || flag.contains("header");
                 self.note(
                     &format!("kubelet --{flag}"),
-                    if is_secret { "(hidden)" } else { value },
+                    if is_secret(flag, value) {
+                        HIDDEN
+                    } else {
+                        value
+                    },
                 );
             }
         }
@@ -140,9 +148,8 @@ impl Facts {
             .filter_map(|config| config.as_object())
             .flatten()
         {
-            if !field.contains("Header") {
-                self.note(&format!("kubelet {field}"), &value.to_string());
-            }
+            let shown = Sensitivity::at(&["kubelet", "config", field]).shown(value);
+            self.note(&format!("kubelet {field}"), &shown.to_string());
         }
     }
 

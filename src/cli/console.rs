@@ -7,7 +7,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::{Value as Json, json};
 
 use crate::compile::{Findings, Observer, Refusal, Unit};
-use crate::report::hide_passwords;
+use crate::report::Redactor;
 
 /// A failure that the user has been told about already.
 #[derive(Debug)]
@@ -33,6 +33,8 @@ pub trait Outcome: serde::Serialize {
 
 pub struct Console {
     pub json: bool,
+    /// Every message passes through it.
+    pub redactor: Redactor,
 }
 
 impl Console {
@@ -66,6 +68,7 @@ impl Console {
     }
 
     pub fn tell(&self, text: impl std::fmt::Display) {
+        let text = self.redactor.redact(&text.to_string());
         drop(writeln!(io::stderr(), "{text}"));
     }
 
@@ -86,7 +89,7 @@ impl Console {
             }
             json!({ "ok": false, "findings": refusal.findings })
         } else {
-            let message = hide_passwords(&format!("{error:#}"));
+            let message = self.redactor.redact(&format!("{error:#}"));
             self.tell(format!("error: {message}"));
             json!({ "ok": false, "error": message })
         };

@@ -2,6 +2,7 @@
 
 mod adopt;
 mod apply;
+mod arguments;
 mod build;
 mod catalog;
 mod check;
@@ -101,14 +102,24 @@ enum Command {
 
 /// Runs one command. The first argument is the program's name.
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
+    let arguments: Vec<OsString> = arguments.into_iter().collect();
+    let mut console = Console {
+        json: false,
+        redactor: arguments::secrets_in(&arguments),
+    };
     let cli = match Cli::try_parse_from(arguments) {
         Ok(cli) => cli,
-        Err(error) => {
-            drop(error.print());
-            return ExitCode::from(if error.use_stderr() { 2 } else { 0 });
+        Err(error) if error.use_stderr() => {
+            console.tell(error.render().to_string().trim_end());
+            return ExitCode::from(2);
+        }
+        Err(help) => {
+            drop(help.print());
+            return ExitCode::SUCCESS;
         }
     };
-    let console = &Console { json: cli.json };
+    console.json = cli.json;
+    let console = &console;
     let done = match cli.command {
         Command::Init(args) => init::run(&args, console),
         Command::Adopt(args) => adopt::run(&args, console),

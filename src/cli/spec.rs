@@ -52,14 +52,24 @@ impl Clock {
 #[derive(clap::Args)]
 pub struct SecretArgs {
     /// Where the secret is, if not beside the spec; - is standard input
-    #[arg(long, value_name = "PATH", env = "KUBEBALE_SECRET_FILE")]
+    #[arg(
+        long,
+        value_name = "PATH",
+        env = "KUBEBALE_SECRET_FILE",
+        hide_env_values = true
+    )]
     pub secret_file: Option<PathBuf>,
 }
 
 #[derive(clap::Args)]
 pub struct CacheArgs {
     /// Where fetched inputs are kept [default: $XDG_CACHE_HOME/kubebale or ~/.cache/kubebale]
-    #[arg(long, value_name = "DIR", env = "KUBEBALE_CACHE")]
+    #[arg(
+        long,
+        value_name = "DIR",
+        env = "KUBEBALE_CACHE",
+        hide_env_values = true
+    )]
     pub cache: Option<PathBuf>,
 }
 

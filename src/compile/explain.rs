@@ -7,9 +7,9 @@ use serde_json::{Value as Json, json};
 use super::plan::{MachinePlan, Pairs, containerd_config};
 use super::{Loaded, Observer, SpecOptions};
 use crate::model::Component;
-use crate::report::{Origin, hide_passwords, suggestion};
+use crate::report::{HIDDEN, Origin, redact, suggestion};
 use crate::spec::shape::Shape;
-use crate::spec::{Audience, Image, Value, keys};
+use crate::spec::{Audience, Image, Sensitivity, Value, keys};
 
 pub struct ExplainOptions {
     pub spec: SpecOptions,
@@ -18,7 +18,7 @@ pub struct ExplainOptions {
     pub node: Option<String>,
 }
 
-/// The passwords of URLs are hidden throughout.
+/// Secrets are hidden throughout.
 #[derive(Serialize)]
 pub struct Explanation {
     pub key: String,
@@ -56,13 +56,13 @@ pub fn explain(options: &ExplainOptions, observer: &dyn Observer) -> Result<Expl
         None => spec_key(&spec, machine, &path)?,
     };
     let steps = steps.iter().map(|(source, action)| Step {
-        source: hide_passwords(source),
-        action: hide_passwords(action),
+        source: redact(source),
+        action: redact(action),
     });
     Ok(Explanation {
-        key: hide_passwords(&options.key),
+        key: redact(&options.key),
         node: machine.machine.name.to_string(),
-        value: serde_json::from_str(&hide_passwords(&value.to_string()))?,
+        value: Some(value).filter(|value| !value.is_null()),
         steps: steps.collect(),
     })
 }
@@ -89,6 +89,10 @@ fn at<'a>(tree: &'a Value, path: &[&str]) -> Option<&'a Value> {
     path.iter().try_fold(tree, |value, name| value.get(name))
 }
 
+fn shown(path: &[&str], value: &Value) -> Json {
+    Sensitivity::at(path).shown(&value.to_json())
+}
+
 /// `COMPONENT.args.FLAG`, or `COMPONENT.FLAG` where that is no key of the spec.
 fn flag(spec: &Loaded, plan: &MachinePlan<'_>, path: &[&str]) -> Option<(Json, Steps)> {
     let ([component, "args", name] | [component, name]) = *path else {
@@ -113,8 +117,16 @@ fn flag(spec: &Loaded, plan: &MachinePlan<'_>, path: &[&str]) -> Option<(Json, S
     if is_key || (history.is_empty() && !known) {
         return None;
     }
-    let describe =
-        |step: &&super::plan::Step| (spec.sources.describe(step.origin), step.action.clone());
+    let sensitivity = Sensitivity::at(&[component.key(), "args", flag]);
+    let describe = |step: &&super::plan::Step| {
+        let action = match step.action.split_once(' ') {
+            Some((verb, value)) if sensitivity.shown(&value.into()) == HIDDEN => {
+                format!("{verb} {HIDDEN}")
+            }
+            _ => step.action.clone(),
+        };
+        (spec.sources.describe(step.origin), action)
+    };
     let mut steps: Steps = history
         .iter()
         .filter(|step| step.origin.span().is_none())
@@ -136,7 +148,7 @@ fn flag(spec: &Loaded, plan: &MachinePlan<'_>, path: &[&str]) -> Option<(Json, S
         .get(flag)
         .iter()
         .flat_map(|flag| flag.occurrences())
-        .map(|value| value.value.into())
+        .map(|value| sensitivity.shown(&value.value.into()))
         .collect();
     Some((
         if values.len() > 1 {
@@ -172,14 +184,14 @@ fn spec_key(spec: &Loaded, plan: &MachinePlan<'_>, path: &[&str]) -> Result<(Jso
     {
         steps.push((
             spec.sources.describe(value.origin),
-            format!("set {}", value.to_json()),
+            format!("set {}", shown(path, value)),
         ));
     }
     steps.extend(layer_steps(spec, plan, path));
     Ok((
         written
             .or(computed.as_ref())
-            .map_or(Json::Null, Value::to_json),
+            .map_or(Json::Null, |value| shown(path, value)),
         steps,
     ))
 }
@@ -288,7 +300,7 @@ fn layer_steps(spec: &Loaded, plan: &MachinePlan<'_>, path: &[&str]) -> Steps {
     let step = |value: &Value, note: String| {
         (
             format!("{}{note}", spec.sources.describe(value.key)),
-            format!("set {}", value.to_json()),
+            format!("set {}", shown(path, value)),
         )
     };
     let (files, overrides) = spec

@@ -9,8 +9,8 @@ use jiff::Timestamp;
 use super::plan::{self, Context, Plan};
 use super::{Findings, Refusal};
 use crate::pki::RootId;
-use crate::report::{Report, Sources};
-use crate::spec::{self, Attachments, Audience, Cluster, Layers};
+use crate::report::{Report, Sources, holds_login, holds_private_key};
+use crate::spec::{self, Attachments, Audience, Cluster, Layers, Sensitivity};
 use crate::store::{Lock, Project};
 
 pub struct SpecOptions {
@@ -27,6 +27,8 @@ pub struct Loaded {
     pub project: Project,
     pub cluster: Cluster,
     pub now: Timestamp,
+    /// The files that the spec names and that hold a secret.
+    pub secret_files: Vec<PathBuf>,
     pub(super) audience: Audience,
     pub(super) layers: Layers,
     pub(super) sources: Arc<Sources>,
@@ -68,12 +70,18 @@ impl Loaded {
             findings: Findings::of(&report, &sources),
         };
         let layers = layers.ok_or_else(refusal)?;
-        let cluster = spec::resolve(&layers, &Attachments::new(audience, &report), &report)
-            .ok_or_else(refusal)?;
+        let attachments = Attachments::new(audience, &report);
+        let cluster = spec::resolve(&layers, &attachments, &report).ok_or_else(refusal)?;
+        let mut secret_files =
+            attachments.paths_where(|bytes| holds_private_key(bytes) || holds_login(bytes));
+        for layer in &layers.separate {
+            Sensitivity::ROOT.find_files(layer, &mut secret_files);
+        }
         Ok(Self {
             project: Project::at(&options.path),
             cluster,
             now: options.now,
+            secret_files,
             audience,
             layers,
             sources,

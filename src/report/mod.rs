@@ -1,13 +1,17 @@
 //! Findings: what is wrong with a spec, where, and how to fix it.
 
+mod detect;
 mod origin;
+mod redact;
 mod show;
 
 use std::collections::BTreeSet;
 use std::sync::{Mutex, PoisonError};
 
+pub use detect::{holds_login, holds_private_key, long_words, names_a_secret};
 pub use origin::{Origin, Sourced, Sources};
-pub use show::{hide_passwords, to_json, to_text};
+pub use redact::{HIDDEN, Redactor, possible_roots, redact};
+pub use show::{to_json, to_text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 #[serde(rename_all = "lowercase")]

@@ -2,6 +2,8 @@
 
 use std::ops::{Deref, Range};
 
+use super::redact::{Redactor, possible_roots, redact, star};
+
 /// A stretch of one of the [`Sources`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Span {
@@ -74,6 +76,10 @@ impl<T: std::fmt::Display> std::fmt::Display for Sourced<T> {
 pub struct Source {
     pub name: String,
     pub text: String,
+    /// The text with its secrets starred out.
+    shown: String,
+    /// Where each secret value is, and its text, in the order of their places.
+    secrets: Vec<(Range<usize>, String)>,
     line_starts: Vec<usize>,
 }
 
@@ -99,12 +105,48 @@ impl Sources {
         let line_starts = std::iter::once(0)
             .chain(text.match_indices('\n').map(|(at, _)| at + 1))
             .collect();
+        let mut shown = redact(&text);
+        for word in possible_roots(&text) {
+            let start = word.as_ptr().addr() - text.as_ptr().addr();
+            star(&mut shown, start..start + word.len());
+        }
         self.0.push(Source {
+            shown,
+            secrets: Vec::new(),
             name,
             text,
             line_starts,
         });
         self.0.len() - 1
+    }
+
+    /// Keeps these values out of quoted lines, and out of the messages about them.
+    pub fn conceal(&mut self, source: usize, mut secrets: Vec<(Range<usize>, String)>) {
+        let source = &mut self.0[source];
+        for (range, _) in &secrets {
+            star(&mut source.shown, range.clone());
+        }
+        secrets.sort_by_key(|(range, _)| range.start);
+        source.secrets = secrets;
+    }
+
+    /// Knows the secrets that stand at these places.
+    pub(super) fn redactor(&self, origins: &[Origin]) -> Redactor {
+        let mut redactor = Redactor::default();
+        for span in origins.iter().filter_map(|origin| origin.span()) {
+            let source = self.get(span.source);
+            if let Some(text) = source.text.get(span.start..span.end) {
+                redactor.add_possible_roots(text);
+            }
+            let first = source
+                .secrets
+                .partition_point(|(range, _)| range.end <= span.start);
+            let later = source.secrets[first..].iter();
+            for (_, value) in later.take_while(|(range, _)| range.start < span.end) {
+                redactor.add(value);
+            }
+        }
+        redactor
     }
 
     pub fn get(&self, source: usize) -> &Source {
@@ -115,13 +157,16 @@ impl Sources {
         self.0.len()
     }
 
-    /// The line on which `span` starts, and the part of it that `span` covers.
+    /// The line on which `span` starts, without its secrets, and the part of it that `span` covers.
     pub fn line(&self, span: Span) -> (Place, &str, Range<usize>) {
         let source = self.get(span.source);
         let start = source.text.floor_char_boundary(span.start);
         let line = source.line_starts.partition_point(|&at| at <= start);
         let line_start = source.line_starts[line - 1];
-        let text = source.text[line_start..].lines().next().unwrap_or_default();
+        let text = source.shown[line_start..]
+            .lines()
+            .next()
+            .unwrap_or_default();
         let from = text.floor_char_boundary(start - line_start);
         let to = text
             .floor_char_boundary(span.end.saturating_sub(line_start))

@@ -16,6 +16,7 @@ pub fn to_text(findings: &[Finding], sources: &Sources, colour: bool) -> String 
     };
     let mut text = String::new();
     for finding in findings.iter().take(MOST_SHOWN) {
+        let redactor = sources.redactor(&finding.origins);
         let level = if finding.severity == Severity::Error {
             Level::ERROR
         } else {
@@ -23,7 +24,7 @@ pub fn to_text(findings: &[Finding], sources: &Sources, colour: bool) -> String 
         };
         let mut group = annotate_snippets::Group::with_title(
             level
-                .primary_title(hide_passwords(&finding.message))
+                .primary_title(redactor.redact(&finding.message))
                 .id(finding.rule),
         );
         for (index, span) in finding
@@ -38,13 +39,13 @@ pub fn to_text(findings: &[Finding], sources: &Sources, colour: bool) -> String 
             } else {
                 AnnotationKind::Context
             };
-            let snippet = Snippet::source(hide_passwords(line))
+            let snippet = Snippet::source(line)
                 .path(place.file)
                 .line_start(place.line);
             group = group.element(snippet.annotation(kind.span(range)));
         }
         text +=
-            &renderer.render(&[group.element(Level::HELP.message(hide_passwords(&finding.fix)))]);
+            &renderer.render(&[group.element(Level::HELP.message(redactor.redact(&finding.fix)))]);
         text += "\n\n";
     }
     if findings.len() > MOST_SHOWN {
@@ -64,41 +65,18 @@ pub fn to_json(findings: &[Finding], sources: &Sources) -> Vec<Json> {
             .filter_map(|origin| origin.span())
             .map(|span| sources.line(span));
         let first = lines.next();
+        let redactor = sources.redactor(&finding.origins);
         json!({
             "rule": finding.rule,
             "severity": finding.severity,
-            "message": hide_passwords(&finding.message),
-            "fix": hide_passwords(&finding.fix),
+            "message": redactor.redact(&finding.message),
+            "fix": redactor.redact(&finding.fix),
             "file": first.as_ref().map(|line| &line.0.file),
             "line": first.as_ref().map(|line| line.0.line),
             "column": first.as_ref().map(|line| line.0.column),
-            "text": first.as_ref().map(|(_, line, range)| hide_passwords(line)[range.clone()].to_owned()),
+            "text": first.as_ref().map(|(_, line, range)| line[range.clone()].to_owned()),
             "related": lines.map(|line| line.0).collect::<Vec<_>>(),
         })
     };
     findings.iter().map(one).collect()
-}
-
-/// Stars out the password of each URL in `text`, keeping every offset.
-pub fn hide_passwords(text: &str) -> String {
-    let hide = |part: &str| {
-        let word = part
-            .split(|letter: char| letter.is_whitespace() || "\"'`".contains(letter))
-            .next()?;
-        let at = word.rfind('@')?;
-        let colon = word[..at].find(':')? + 1;
-        Some(format!(
-            "{}{}{}",
-            &part[..colon],
-            "*".repeat(at - colon),
-            &part[at..]
-        ))
-    };
-    let parts = text.split("://").enumerate();
-    let parts = parts.map(|(index, part)| {
-        hide(part)
-            .filter(|_| index > 0)
-            .unwrap_or_else(|| part.to_owned())
-    });
-    parts.collect::<Vec<_>>().join("://")
 }

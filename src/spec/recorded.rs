@@ -3,53 +3,78 @@
 use toml::{Table, Value};
 
 use super::keys::SPEC;
+use super::load::Sensitivity;
 use super::load::key::{Key, Reach};
 use super::shape::Shape;
-use crate::report::hide_passwords;
+use crate::report::{HIDDEN, Redactor};
 
 /// A public index keeps only what can change a base. Others can read any index, so it holds no secret.
 pub fn recorded_assignments(set: &[String], public: bool) -> Vec<String> {
     let kept = set.iter().flat_map(|assignment| record(assignment, public));
-    kept.map(|assignment| hide_passwords(&assignment).to_string())
-        .collect()
+    let redacted = |assignment: String| {
+        let mut redactor = Redactor::default();
+        redactor.add_possible_roots(&assignment);
+        redactor.redact(&assignment)
+    };
+    kept.map(redacted).collect()
 }
 
 /// A value may be a table, in which some keys are kept and others not.
 fn record(assignment: &str, public: bool) -> Vec<String> {
-    let key = assignment
-        .split_once('=')
-        .map_or(assignment, |(key, _)| key);
-    let parsed = assignment
+    let (key, value) = assignment.split_once('=').unwrap_or((assignment, ""));
+    // As when it is loaded, a value that is not plain TOML counts as a text.
+    let typed = assignment
         .parse::<Table>()
-        .or_else(|_| format!("{key} = ''").parse());
-    let Ok(table) = parsed else {
+        .ok()
+        .filter(|_| !value.contains(['\n', '#']));
+    let as_text = || format!("{key} = {}", Value::from(value)).parse().ok();
+    let Some(table) = typed.or_else(as_text) else {
         return Vec::new();
     };
     let all = leaves(Vec::new(), Value::Table(table));
-    let is_kept = |path: &[String]| {
-        if public {
-            reaches_base(path)
-        } else {
-            !may_be_secret(path)
-        }
-    };
-    if all.iter().all(|(path, _)| is_kept(path)) {
+    let is_listed = |path: &[String]| !public || reaches_base(path);
+    if all
+        .iter()
+        .all(|(path, value)| is_listed(path) && is_shown(path, value, public))
+    {
         return vec![assignment.to_owned()];
     }
     let mut recorded = Vec::new();
-    for (path, value) in &all {
+    for (path, value) in all.iter().filter(|(path, _)| is_listed(path)) {
         let quoted: Vec<String> = path
             .iter()
             .map(|name| Value::from(name.as_str()).to_string())
             .collect();
         let key = quoted.join(".");
-        if is_kept(path) {
+        if is_shown(path, value, public) {
             recorded.push(format!("{key}={value}"));
-        } else if !public {
-            recorded.push(format!("{key}=(hidden)"));
+        } else {
+            recorded.push(format!("{key}={HIDDEN}"));
         }
     }
     recorded
+}
+
+fn is_shown(path: &[String], value: &Value, public: bool) -> bool {
+    let sensitivity = Sensitivity::at(path);
+    match value {
+        Value::Boolean(_) => true,
+        // A public output names no node.
+        _ if public
+            && matches!(path, [_, _, when, nodes] if when == "when" && nodes == "nodes") =>
+        {
+            false
+        }
+        Value::Array(items) => items.iter().all(|item| is_shown(path, item, public)),
+        Value::Table(table) => table.iter().all(|(name, entry)| {
+            is_shown(&[path, std::slice::from_ref(name)].concat(), entry, public)
+        }),
+        // Any text for another program may be a secret, unless a base shows it anyway.
+        Value::String(text) => {
+            !sensitivity.hides(text) && (!sensitivity.is_free_form() || reaches_base(path))
+        }
+        other => !sensitivity.hides(&other.to_string()),
+    }
 }
 
 fn leaves(path: Vec<String>, value: Value) -> Vec<(Vec<String>, Value)> {
@@ -75,6 +100,11 @@ fn walk(path: &[String]) -> Vec<(Option<&'static Key>, Shape)> {
 }
 
 fn reaches_base(path: &[String]) -> bool {
+    if let [section, _name, within @ ..] = path
+        && section == "overlays"
+    {
+        return within.first().is_none_or(|key| key == "when") || reaches_base(within);
+    }
     let steps = walk(path);
     let passes = |reach| {
         steps
@@ -87,31 +117,4 @@ fn reaches_base(path: &[String]) -> bool {
         _ => false,
     };
     !passes(Reach::Private) && (passes(Reach::Base) || is_entry_of_base)
-}
-
-fn may_be_secret(path: &[String]) -> bool {
-    let is_sensitive = path
-        .iter()
-        .zip(walk(path))
-        .any(|(name, (row, _))| match row {
-            Some(row) => row.sensitive,
-            // Another program's `env` is no less secret than the spec's own.
-            None => has_sensitive_key(SPEC, name),
-        });
-    let names_a_secret = path.last().is_some_and(|name| {
-        let name = name.to_lowercase();
-        ["password", "secret", "header"]
-            .iter()
-            .any(|word| name.contains(word))
-    });
-    is_sensitive || names_a_secret
-}
-
-fn has_sensitive_key(shape: Shape, name: &str) -> bool {
-    match shape {
-        Shape::Named(entry) => has_sensitive_key(*entry, name),
-        _ => shape
-            .keys()
-            .any(|key| (key.sensitive && key.name == name) || has_sensitive_key(key.shape, name)),
-    }
 }

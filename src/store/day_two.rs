@@ -86,6 +86,13 @@ impl Lock {
             rotation.step = 2;
             std::mem::swap(&mut self.root, &mut rotation.other);
         }
+        // Under a new root every key is new, so a time from a clock that ran ahead can be taken back.
+        if self.root.created <= now {
+            let times = self.issued.values_mut().chain(&mut self.last_dropped);
+            for time in times.filter(|time| Period::days(1).after(now) < **time) {
+                *time = now;
+            }
+        }
     }
 
     /// The third step. It drops trust, and never the means to decrypt.

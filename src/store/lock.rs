@@ -97,6 +97,16 @@ impl Lock {
         struct Versioned {
             format: i64,
         }
+        if text
+            .lines()
+            .any(|line| line.starts_with("<<<<<<<") || line.starts_with(">>>>>>>"))
+        {
+            bail!(
+                "it has a merge conflict. Take one side whole, with `git checkout --ours` or `--theirs`: the one that has \
+                 rotated, or else the one that the nodes run. Then run `kubebale build`, and repeat the other side's \
+                 `renew` or `fetch`"
+            );
+        }
         let error = match toml::from_str::<Self>(text) {
             Ok(lock) if lock.format == FORMAT => return Ok(lock),
             Ok(_) => None,

@@ -3,6 +3,7 @@
 
 mod cache;
 mod day_two;
+pub mod gitignore;
 mod inputs;
 mod lock;
 pub mod oci;

@@ -1,14 +1,15 @@
 //! Where a spec's lock, secret and result are, and the guards on reading and writing them.
 
 use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use anyhow::{Context, Result, bail};
 
-use super::{Lock, Secrets};
+use super::{Lock, Secrets, gitignore};
 use crate::model::limits;
+use crate::report::possible_roots;
 use crate::sys::disk;
 
 const SECRET_BYTES: u64 = 1 << 20;
@@ -115,9 +116,14 @@ impl Project {
     pub fn found(&self, lock: &Lock, secrets: &Secrets, place: &SecretPlace) -> Result<()> {
         let pending = self.pending_lock();
         disk::write_atomic(&pending, lock.to_text()?.as_bytes(), 0o644)?;
-        place
-            .write(secrets)
-            .inspect_err(|_| drop(fs::remove_file(&pending)))?;
+        if let Err(error) = place.create(secrets) {
+            // A failed sync leaves the secret in place, and the next try then needs this lock.
+            let is_written = *place != SecretPlace::Stream && place.read_for(lock).is_ok();
+            if !is_written {
+                drop(fs::remove_file(&pending));
+            }
+            return Err(error);
+        }
         fs::rename(&pending, self.lock_path())
             .with_context(|| format!("cannot write {}", self.lock_path().display()))
     }
@@ -135,49 +141,43 @@ impl Project {
         self.spec.with_extension("lock.pending")
     }
 
-    /// Adds what is missing to the folder's `.gitignore`. Returns its path if it wrote.
-    pub fn ignore_in_git(&self, secret: &SecretPlace) -> Result<Option<PathBuf>> {
-        let path = self.spec.with_file_name(".gitignore");
-        let mut bytes = disk::optional(disk::read(&path, limits::FILE_BYTES))?.unwrap_or_default();
-        let known = String::from_utf8_lossy(&bytes).into_owned();
-        let own_name = self
-            .relative(secret)
-            .filter(|path| !path.ends_with(".secret"))
-            .map(|path| format!("/{path}"));
-        let missing: Vec<&str> = ["*.secret", "result/", "result-*/"]
-            .into_iter()
-            .chain(own_name.as_deref())
-            .filter(|line| !known.lines().any(|own| own == *line))
-            .collect();
-        if missing.is_empty() {
-            return Ok(None);
+    /// Makes git ignore the secret, what builds write, and `files`. Returns the path of the folder's
+    /// `.gitignore` if that changed.
+    pub fn ignore_in_git(
+        &self,
+        secret: &SecretPlace,
+        files: &[PathBuf],
+    ) -> Result<Option<PathBuf>> {
+        let secret = match secret {
+            SecretPlace::File(path) => Some(path),
+            SecretPlace::Stream => None,
+        };
+        let mut lines = gitignore::standard_lines();
+        for path in files.iter().chain(secret) {
+            // Git holds a link as a link, so what counts is its target.
+            let path = path.canonicalize().unwrap_or_else(|_| path.clone());
+            match gitignore::line_for(self.folder(), &path) {
+                Some(line) if line.ends_with(".secret") => {}
+                Some(line) => lines.push(line),
+                None => gitignore::ignore_file(&path)?,
+            }
         }
-        bytes.extend(
-            bytes
-                .last()
-                .is_some_and(|last| *last != b'\n')
-                .then_some(b'\n'),
-        );
-        bytes.extend(format!("{}\n", missing.join("\n")).bytes());
-        disk::write_atomic(&path, &bytes, 0o644)?;
-        Ok(Some(path))
+        gitignore::add(self.folder(), &lines)
     }
 
-    /// The path of a secret from the spec's folder, if it lies below that.
-    fn relative(&self, secret: &SecretPlace) -> Option<String> {
-        let SecretPlace::File(path) = secret else {
-            return None;
-        };
-        let real = disk::folder_of(path)
-            .canonicalize()
-            .ok()?
-            .join(path.file_name()?);
-        Some(
-            real.strip_prefix(self.folder().canonicalize().ok()?)
-                .ok()?
-                .to_str()?
-                .to_owned(),
-        )
+    /// Makes git ignore a folder that is about to get secrets, and that will then be found at `name`.
+    pub fn ignore_output(&self, folder: &Path, name: &Path) -> Result<()> {
+        if gitignore::is_in_work_tree(folder) {
+            return gitignore::ignore_within(folder);
+        }
+        // The spec's folder may yet become a work tree.
+        if gitignore::is_empty(folder)
+            && name != self.result_folder()
+            && let Some(line) = gitignore::line_for(self.folder(), name)
+        {
+            gitignore::add(self.folder(), &[format!("{line}/")])?;
+        }
+        Ok(())
     }
 }
 
@@ -192,6 +192,14 @@ fn read_lock(path: &Path) -> Result<Option<Lock>> {
 
 impl SecretPlace {
     pub fn read(&self) -> Result<Option<Secrets>> {
+        if let Self::File(path) = self
+            && !path.exists()
+            && possible_roots(&path.to_string_lossy()).next().is_some()
+        {
+            bail!(
+                "a secret was given in place of its path: name its file, or pipe it to `--secret-file -`"
+            );
+        }
         let bytes = match self {
             Self::File(path) => disk::optional(disk::read_piped(path, SECRET_BYTES)),
             Self::Stream => disk::read_limited(io::stdin(), SECRET_BYTES).map(Some),
@@ -216,6 +224,45 @@ impl SecretPlace {
         lock.reading_roots()
             .try_for_each(|id| secrets.get(id).map(drop))?;
         Ok(secrets)
+    }
+
+    /// Keeps other commands from changing the file, whichever folder they work in, until the result is
+    /// dropped. `None` if there is no file yet.
+    pub fn hold(&self) -> Result<Option<fs::File>> {
+        let Self::File(path) = self else {
+            return Ok(None);
+        };
+        let hold = || -> io::Result<Option<fs::File>> {
+            while path.is_file() {
+                let file = fs::File::open(path)?;
+                file.lock()?;
+                // Whoever held it before may have put another file in its place.
+                if file.metadata()?.ino() == fs::metadata(path)?.ino() {
+                    return Ok(Some(file));
+                }
+            }
+            Ok(None)
+        };
+        hold().with_context(|| format!("cannot lock {self}"))
+    }
+
+    /// Like [`Self::write`], but fails if another command has made the file meanwhile.
+    pub fn create(&self, secrets: &Secrets) -> Result<()> {
+        let Self::File(path) = self else {
+            return self.write(secrets);
+        };
+        let folder = disk::folder_of(path);
+        let create = || -> io::Result<()> {
+            let mut file = tempfile::Builder::new()
+                .prefix(".")
+                .suffix(".partial.secret")
+                .tempfile_in(folder)?;
+            file.write_all(secrets.text().as_bytes())?;
+            file.as_file().sync_all()?;
+            file.persist_noclobber(path)?;
+            fs::File::open(folder)?.sync_all()
+        };
+        create().with_context(|| format!("cannot write {self}"))
     }
 
     pub fn write(&self, secrets: &Secrets) -> Result<()> {

@@ -24,6 +24,14 @@ impl Secrets {
             if digits.is_empty() {
                 continue;
             }
+            if ["<<<<<<<", "=======", ">>>>>>>"]
+                .iter()
+                .any(|mark| digits.starts_with(mark))
+            {
+                bail!(
+                    "line {number} marks a merge conflict: delete the marks, and keep the lines of both sides"
+                );
+            }
             let Some(secret) = RootSecret::from_hex(digits) else {
                 bail!(
                     "line {number} is not 64 hexadecimal digits: restore the file from its backup, or decrypt it first"

@@ -12,9 +12,8 @@ use crate::adopt::{self, Adoption, Known, Source};
 use crate::compile::{Findings, Loaded, Observer, Refusal, SpecOptions};
 use crate::model::limits;
 use crate::spec::Audience;
+use crate::store::gitignore;
 use crate::sys::disk;
-
-const IGNORED: &str = "*.key\n/encryption.yaml\n*.secret\nresult/\nresult-*/\n";
 
 pub struct AdoptOptions {
     pub kubeadm_config: PathBuf,
@@ -94,6 +93,10 @@ pub fn adopt(options: &AdoptOptions, observer: &dyn Observer) -> Result<Adopted>
 
 fn check(spec: &SpecOptions) -> Result<Findings> {
     let loaded = Loaded::read(spec, Audience::Private)?;
+    let secret = loaded.project.secret_place(None);
+    loaded
+        .project
+        .ignore_in_git(&secret, &loaded.secret_files)?;
     let locks = loaded.read_locks()?;
     Ok(loaded.check_without_payload(&locks)?.warnings().clone())
 }
@@ -117,8 +120,12 @@ fn write(options: &AdoptOptions, adoption: &Adoption) -> Result<()> {
     {
         bail!("{} is not empty: name a new folder", options.out.display());
     }
+    let ignored = format!(
+        "*.key\n/encryption.yaml\n{}\n",
+        gitignore::standard_lines().join("\n")
+    );
     let mut files = vec![
-        (".gitignore", IGNORED.into(), 0o644),
+        (".gitignore", ignored.into_bytes(), 0o644),
         ("cluster.toml", adoption.spec.clone().into(), 0o644),
     ];
     for (source, name) in &adoption.files {

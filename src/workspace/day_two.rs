@@ -117,8 +117,13 @@ pub fn rotate(options: &RotateOptions, observer: &dyn Observer) -> Result<Rotate
     let (_held, loaded, mut lock) = open(&options.spec, observer)?;
     let project = &loaded.project;
     let source = project.secret_place(options.secret_file.as_deref());
+    let target = secret_target(options, project, &lock, source.clone())?;
+    // Several checkouts may share one secret.
+    let held_secret = match &target {
+        Some(target) => target.hold()?,
+        None => None,
+    };
     let mut secrets = super::read_secret(&source, &lock, observer)?;
-    let target = secret_target(options, project, &lock, source)?;
     if let Some(target) = &target {
         require_nothing_lost(target, &secrets)?;
     }
@@ -140,9 +145,12 @@ pub fn rotate(options: &RotateOptions, observer: &dyn Observer) -> Result<Rotate
         }
     };
     if let Some(target) = &target {
-        project.ignore_in_git(target)?;
+        project.ignore_in_git(target, &loaded.secret_files)?;
         // The secret goes first: a line that no lock names does no harm.
-        target.write(&secrets)?;
+        match held_secret {
+            Some(_) => target.write(&secrets)?,
+            None => target.create(&secrets)?,
+        }
     }
     project.write_lock(&lock)?;
     next.extend(imported_note(&lock));

@@ -54,6 +54,9 @@ pub fn init(options: &InitOptions, observer: &dyn Observer) -> Result<Initialise
     let named = options.secret_out.as_ref().or(options.secret_file.as_ref());
     let place = project.secret_place(named.map(PathBuf::as_path));
     let printed_secret = place == SecretPlace::Stream && options.secret_out.is_some();
+    // The faults of a spec that has its lock are for `check` to tell.
+    let loaded = Loaded::read(&options.spec, Audience::Private);
+    let secret_files = loaded.map_or(Vec::new(), |loaded| loaded.secret_files);
     if let Some(lock) = project.read_lock()? {
         ensure!(
             options.secret_out.is_none(),
@@ -68,7 +71,7 @@ pub fn init(options: &InitOptions, observer: &dyn Observer) -> Result<Initialise
             } else {
                 checked_lock(&options.spec, root, observer)?
             };
-            written.extend(project.ignore_in_git(&place)?);
+            written.extend(project.ignore_in_git(&place, &secret_files)?);
             project.found(&lock, &secrets, &place)?;
             if let SecretPlace::File(path) = &place {
                 written.push(path.clone());
@@ -77,7 +80,8 @@ pub fn init(options: &InitOptions, observer: &dyn Observer) -> Result<Initialise
         }
         written.push(project.lock_path());
     }
-    written.extend(project.ignore_in_git(&place)?);
+    let ignored = project.ignore_in_git(&place, &secret_files)?;
+    written.extend(ignored);
 
     let written = written.iter().map(|path| path.display().to_string());
     Ok(Initialised {

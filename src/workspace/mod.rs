@@ -46,6 +46,26 @@ fn read_secret(place: &SecretPlace, lock: &Lock, observer: &dyn Observer) -> Res
     place.read_for(lock)
 }
 
+/// A checkout may be read-only, and that stops no build.
+fn ignore_secrets(loaded: &Loaded, place: &SecretPlace, observer: &dyn Observer) {
+    if let Err(error) = loaded.project.ignore_in_git(place, &loaded.secret_files) {
+        observer.warning(&format!(
+            "git may not ignore this cluster's secrets: {error:#}"
+        ));
+    }
+}
+
+/// The first few of what may be thousands.
+fn listed(items: &[String]) -> String {
+    const MOST: usize = 12;
+    match items.split_at_checked(MOST) {
+        Some((shown, rest)) if !rest.is_empty() => {
+            format!("{}, and {} more", shown.join(", "), rest.len())
+        }
+        _ => items.join(", "),
+    }
+}
+
 fn commit_advice(project: &Project, changes: &str) -> String {
     let path = project.lock_path();
     format!("Commit {}, which has changed: {changes}", path.display())

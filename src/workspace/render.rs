@@ -1,6 +1,7 @@
 //! `render`: one machine's files, unpacked into a folder.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
@@ -47,16 +48,31 @@ pub fn render(options: &RenderOptions, observer: &dyn Observer) -> Result<Render
         "{folder} is not empty: remove it, or name a new folder"
     );
     fs::create_dir_all(disk::folder_of(&out))?;
-    let staging = tempfile::tempdir_in(disk::folder_of(&out))?;
+    super::ignore_secrets(&loaded, &place, observer);
+    // What a kill leaves behind is closed to others, and its name keeps it out of git.
+    let staging = tempfile::Builder::new()
+        .prefix(".")
+        .suffix(".partial.secret")
+        .permissions(fs::Permissions::from_mode(0o700))
+        .tempdir_in(disk::folder_of(&out))?;
+    let tree = staging.path().join("tree");
+    fs::create_dir(&tree)?;
+    project.ignore_output(&tree, &out)?;
     let mut files = Vec::new();
     for archive in [base, machine] {
-        pack::unpack_into(&archive, staging.path())?;
+        pack::unpack_into(&archive, &tree)?;
         files.extend(archive.manifest.files.into_iter().map(|file| file.path));
     }
-    // These keys are as real as a build's, so their issue times must be kept.
-    if locks.has_changed() {
+    let changes = super::listed(&locks.changes);
+    if locks.has_changed() && options.spec.set.is_empty() {
+        // These keys are as real as a build's, so their issue times must be kept.
         project.write_lock(&locks.current)?;
+        observer.note(&super::commit_advice(project, &changes));
+    } else if locks.has_changed() {
+        observer.warning(&format!(
+            "with --set, render leaves the lock as it is, so a build may give other keys. It would change: {changes}"
+        ));
     }
-    fs::rename(staging.path(), &out).with_context(|| format!("cannot create {folder}"))?;
+    fs::rename(&tree, &out).with_context(|| format!("cannot create {folder}"))?;
     Ok(Rendered { folder, files })
 }

@@ -8,6 +8,7 @@ mod apply;
 mod architecture;
 mod benchmark_cis;
 mod build;
+mod checkouts;
 mod day_two;
 mod features;
 mod fetch;

@@ -63,3 +63,222 @@ fn secrets(project: &Project) -> [String; 5] {
         text(&bootstrap["users"][0]["user"]["token"])[7..].to_owned(),
     ]
 }
+
+const MARK: &str = "Mark7secret";
+
+fn marked_key() -> String {
+    format!("-----BEGIN PRIVATE KEY-----\n{MARK}\n-----END PRIVATE KEY-----\n")
+}
+
+/// A project with the mark in every place where a spec and its files may rightly hold a secret.
+fn marked_project() -> Project {
+    let project = Project::with(&format!(
+        r#"
+[nodes.cp-1.vars]
+word = "{MARK}"
+[api-server.env]
+WORD = "{MARK}"
+[etcd.args]
+auth-token = "jwt,{MARK}"
+[kubelet.config.staticPodURLHeader]
+Authorization = ["{MARK}"]
+[proxy]
+http = "http://me:{MARK}@proxy.example.com"
+[registries."r.example.com"]
+auth-file = "login.json"
+[files."/etc/a"]
+content = "{MARK}"
+mode = "0600"
+[files."/etc/b"]
+source = "my keys/[b].pem"
+[overlays.some.kubelet.env]
+WORD = "{MARK}"
+"#
+    ));
+    project.write(
+        "login.json",
+        format!(r#"{{"username":"me","password":"{MARK}"}}"#),
+    );
+    project.write("my keys/[b].pem", marked_key());
+    project
+        .sh("chmod 600 cluster.toml login.json my*/*; mkdir root")
+        .ok();
+    project
+}
+
+#[test]
+fn a_marked_secret_reaches_no_message_and_no_public_file() {
+    let set = format!(
+        "--set scheduler.env.WORD={MARK} --set api-server.args.oidc-username-prefix={MARK} \
+         --set overlays.more.kubelet.env.OTHER={MARK} --set 'nodes.cp-1.vars={{more=[\"{MARK}\"]}}'"
+    );
+    let hidden_set =
+        format!("--set scheduler.env.WORD={MARK} --set etcd.args.auth-token=jwt,{MARK}2");
+    for format in ["", "--json"] {
+        let project = marked_project();
+        let run = |words: &str| project.sh(&format!("umask 000; kubebale {words} {format} 2>&1"));
+        let mut said = String::new();
+        for words in [
+            "init",
+            "build",
+            "check",
+            "images",
+            "fetch",
+            "explain nodes",
+            "explain files",
+            "explain proxy",
+            "explain overlays",
+            "explain kubelet.config",
+            "explain api-server.env.WORD",
+            "explain etcd.auth-token",
+            "render --node cp-1 --out tree",
+            "export result --node cp-1 --format ignition --max-size 1MiB --out user-data",
+            "inspect result",
+            "verify result",
+            "renew",
+            "rotate",
+            &format!("build --out new {hidden_set}"),
+            &format!("build --out other {set}"),
+            &format!("build --public --out public {set}"),
+            "diff result new",
+            "apply --root root --unsigned result/*-node-*",
+            "apply --root root --unsigned new/*-node-*",
+            "status --root root",
+            "rollback --root root",
+        ] {
+            said += &run(words).ok();
+        }
+
+        let root = project.read("cluster.secret")[..64].to_owned();
+        project.sh("umask 077; cp cluster.secret prod.key").ok();
+        for words in [
+            "check login.json",
+            "check my*/*",
+            "build prod.key",
+            "init --recover login.json",
+            "build --secret-file login.json",
+            "adopt --kubeadm-config login.json --pki . --out adopted",
+            "verify login.json",
+            "inspect prod.key",
+            "sign result --key login.json",
+            "apply --root root --unsigned login.json",
+            "firstboot prod.key --root root",
+            &format!("build --secret-file {root}"),
+            &format!("build --at {root}"),
+            &format!("rotate --forget {root} --secret-out x"),
+            &format!("{root}"),
+            &format!("check --set kubelet.env.WORD={root}"),
+            &format!("check kubelet.env.WORD={MARK}"),
+            &format!("check . kubelet.env.WORD={MARK}"),
+            &format!("check --set kubelet.env.WORD:{MARK}"),
+            &format!("check --set kubelt.env.WORD={MARK}"),
+            &format!("check --set kubelet.env={MARK}"),
+            "check --set \"pki.service-account-key=$(cat my*/*)\"",
+            "check --set \"registries.a.auth-file=$(cat login.json)\"",
+        ] {
+            let failed = run(words);
+            assert!(!failed.passed(), "{words}");
+            said += &failed.out;
+        }
+        let in_variable = format!("KUBEBALE_SECRET_FILE={root} kubebale build {format}");
+        said += &project.sh(&in_variable).refused("in place of its path");
+        said += &project.sh(&format!("{in_variable} --help")).ok();
+
+        assert!(!said.contains(MARK) && !said.contains(&root), "{said}");
+        let holders = |test: &str| {
+            let search = format!("-exec grep -l -e {MARK} -e {root} {{}} +");
+            // Others cannot enter a closed folder, whatever the modes within it.
+            project.sh(&format!("find . -type d ! -perm /011 ! -name . -prune -o -type f {test} {search} || true")).ok()
+        };
+        assert!(holders("").contains("tree/etc/b"));
+        assert_eq!(holders("-perm /044"), "");
+        let public = project.sh("gzip -dcf public/*").ok();
+        assert!(public.contains("kubelet") && !public.contains(MARK));
+    }
+}
+
+#[test]
+fn a_finding_quotes_no_secret_from_its_line() {
+    for more in [
+        format!("[kubelet.env]\nWORD = {MARK}"),
+        format!("[kubelet.env]\nWORD = \"{MARK}"),
+        format!("[kubelet.env]\nWORD = \"a\"{MARK}\""),
+        format!("[kubelet.env]\nWORD = \"a\"\nWORD = \"{MARK}\""),
+        format!("[kubelet]\nenv = {{ \"A=B\" = \"{MARK}\", C = [] }}"),
+        format!("[files]\n\"a\" = {{ content = \"{MARK}\" }}"),
+        format!("[files.\"/a\"]\ncontnet = \"{MARK}\""),
+        format!("[files.\"/a\"]\ncontent = \"a\n{MARK}\n\""),
+        format!("[files.\"/a\"]\ntemplate = true\ncontent = \"{MARK} {{{{\""),
+        format!("[api-server.args]\nno-such-password = \"{MARK}\""),
+        format!(
+            "[pki]\nservice-account-key = \"\"\"\n{}\"\"\"",
+            marked_key()
+        ),
+        format!(
+            "[containerd.config.plugins.a.registry.headers]\nAuthorization = [\"Bearer {MARK}\"]"
+        ),
+    ] {
+        for words in ["check", "check --json"] {
+            let said = Project::with(&more).run(words).refused("cluster.toml");
+            assert!(!said.contains(MARK), "{said}");
+        }
+    }
+}
+
+#[test]
+fn a_secret_in_a_base_is_found_however_its_file_was_saved() {
+    let project = Project::with("");
+    let key = project.node().text("etc/kubernetes/pki/ca.key");
+    let root = project.read("cluster.secret");
+    project.append("[files.\"/etc/a\"]\nsource = \"a\"\nbase = true");
+    let encoded = project
+        .sh("tar -xzOf result/*-node-* etc/kubernetes/pki/ca.key | base64")
+        .ok();
+    for secret in [
+        [b"M\xfcller\r\n", key.as_bytes()].concat(),
+        json!({ "key": key }).to_string().into_bytes(),
+        pem::parse(&key).unwrap().into_contents(),
+        encoded.into_bytes(),
+        format!("SECRET={}", root.to_uppercase()).into_bytes(),
+        br#"{"auths": {"a": {"auth": "dTpw"}}}"#.to_vec(),
+        b"[host.a.header]\nauthorization = \"Basic dTpw\"".to_vec(),
+        b"HTTP_PROXY=http://me:word@proxy".to_vec(),
+    ] {
+        project
+            .write("a", secret)
+            .run("build --public")
+            .refused("secret-exposed");
+    }
+    for harmless in [
+        "grep -e '-----BEGIN PRIVATE KEY-----' \"$1\"",
+        "curl -H \"Authorization: Bearer $TOKEN\" https://host:5000/a@sha256:00",
+        r#"{"auths": {}}"#,
+    ] {
+        project.write("a", harmless).run("build --public").ok();
+    }
+}
+
+#[test]
+fn a_key_in_files_is_closed_to_others() {
+    let project =
+        Project::with("[files.\"/etc/b\"]\ncontent = \"b\"\n[files.\"/etc/a\"]\nsource = \"a\"");
+    let node = project.write("a", marked_key()).node();
+    assert_eq!([node.mode("etc/a"), node.mode("etc/b")], [0o600, 0o644]);
+    project
+        .append("mode = \"0644\"")
+        .run("check")
+        .refused("readable-key");
+    assert_eq!(project.replace("0644", "0640").node().mode("etc/a"), 0o640);
+}
+
+#[test]
+fn a_public_index_records_an_overlay_that_changes_a_base() {
+    let project = Project::with("");
+    let set = "overlays.a.containerd.config.oom_score=-999";
+    project
+        .run(&format!(
+            "build --public --set {set} --set overlays.a.etcd.args.log-level=warn"
+        ))
+        .ok();
+    assert_eq!(project.index()["set"], json!([set]));
+}

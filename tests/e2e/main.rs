@@ -13,6 +13,7 @@ mod control_plane;
 mod differential;
 mod features;
 mod fetch;
+mod git;
 mod imported;
 mod interruptions;
 mod long;

@@ -20,6 +20,7 @@ struct Term {
 }
 
 const RENEW: &str = "run `kubebale renew`, then build and roll out";
+const ROTATE: &str = "run the three steps of `kubebale rotate`";
 
 /// Issue times that are equal are named once, so that 5,000 nodes give one finding.
 fn terms(plan: &Plan<'_>, audience: Audience) -> Vec<Term> {
@@ -88,10 +89,7 @@ fn terms(plan: &Plan<'_>, audience: Audience) -> Vec<Term> {
         );
     }
     if cluster.pki.imported.len() < Ca::ALL.len() {
-        let (what, fix) = (
-            "the cluster's CAs".to_owned(),
-            "run the three steps of `kubebale rotate`",
-        );
+        let (what, fix) = ("the cluster's CAs".to_owned(), ROTATE);
         terms.push(Term {
             what,
             origin: cluster.name.origin,
@@ -158,6 +156,13 @@ pub fn expiring(plan: &Plan<'_>, judge: &Judge<'_>) {
                 term.fix,
             );
         } else if term.start > Period::days(1).after(judge.now) {
+            // A renewal cannot date anything before its root.
+            let is_root_ahead = plan.context.lock.root.created > judge.now;
+            let mend = if term.fix == RENEW && is_root_ahead {
+                ROTATE
+            } else {
+                term.fix
+            };
             judge.found(
                 &[term.origin],
                 format!(
@@ -165,7 +170,7 @@ pub fn expiring(plan: &Plan<'_>, judge: &Judge<'_>) {
                     term.what,
                     date(term.start)
                 ),
-                "check the clock. If it, or --at, was wrong back then, run `kubebale renew`",
+                format!("check the clock. If it, or --at, was wrong back then, {mend}"),
             );
         }
     }

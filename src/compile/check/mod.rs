@@ -21,6 +21,7 @@ mod node_masks;
 mod ports;
 mod probes;
 mod ranges;
+mod secrets;
 mod security;
 mod serving;
 mod table;

@@ -1,14 +1,11 @@
-//! Rules on settings that weaken the cluster, or give a secret away.
+//! The rule on settings that weaken the cluster.
 
 use super::Judge;
 use super::go_syntax::truth;
 use super::kubelet::setting;
-use crate::compile::plan::{MachinePlan, Plan, Process};
+use crate::compile::plan::{MachinePlan, Process};
 use crate::model::Component::{ApiServer, ControllerManager, Etcd, Kubelet};
 use crate::report::Origin;
-use crate::spec::{Body, Settings, Value};
-use crate::store::Secrets;
-use crate::sys::disk;
 
 pub fn weakened(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
     let warn = |origin: Origin, what: &str| {
@@ -120,68 +117,5 @@ pub fn weakened(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
             group.origin,
             "nothing can take away the rights of a certificate in system:masters",
         );
-    }
-}
-
-pub fn exposed(plan: &Plan<'_>, judge: &Judge<'_>) {
-    // Machines with the same overlays share their settings.
-    let mut seen = std::collections::BTreeSet::new();
-    let all = judge
-        .cluster
-        .machines
-        .iter()
-        .map(|machine| &*machine.settings);
-    for settings in all.filter(|settings| seen.insert(std::ptr::from_ref::<Settings>(settings))) {
-        for file in &settings.files {
-            let text = match file.body.given() {
-                Some(Body::Bytes(bytes)) => disk::text(bytes).ok(),
-                Some(Body::Template(template)) => Some(template.value.to_string()),
-                None => None,
-            };
-            let Some(text) = text else { continue };
-            let is_key = |line: &str| {
-                line.contains("-----BEGIN") && line.contains("PRIVATE KEY-----")
-                    || line.contains("client-key-data")
-            };
-            let has_key = file.base && text.lines().any(is_key);
-            let origins = [file.path.origin];
-            if has_key {
-                judge.found(
-                    &origins,
-                    "this puts a private key into a public base",
-                    "take out `base = true`",
-                );
-            } else if Secrets::parse(text).is_ok_and(|secrets| {
-                plan.context
-                    .lock
-                    .reading_roots()
-                    .any(|id| secrets.get(id).is_ok())
-            }) {
-                judge.found(
-                    &origins,
-                    "this is the cluster's root secret, which no node may hold",
-                    "remove the file",
-                );
-            }
-        }
-        let plugins = settings
-            .containerd
-            .iter()
-            .filter_map(|config| config.get("plugins"))
-            .flat_map(Value::entries);
-        for registry in plugins.filter_map(|(_, plugin)| plugin.get("registry")) {
-            let hosts = registry.get("configs").into_iter().flat_map(Value::entries);
-            for login in hosts
-                .filter_map(|(_, host)| host.get("auth"))
-                .chain(registry.get("auths"))
-            {
-                let fix = "use `auth-file` in [registries], which reaches secret outputs only";
-                judge.found(
-                    &[login.key],
-                    "[containerd.config] goes into the public base, and this login with it",
-                    fix,
-                );
-            }
-        }
     }
 }

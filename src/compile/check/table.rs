@@ -4,7 +4,7 @@ use super::Check::{self, EachMachine, Once};
 use super::{
     Rule, admission, agreement, audit, cluster, companions, conflicts, containerd, contradictions,
     expiry, fields, files, gates, imported, kubelet, names, node_masks, ports, probes, ranges,
-    security, serving, values,
+    secrets, security, serving, values,
 };
 use crate::report::Severity;
 
@@ -174,8 +174,13 @@ pub const RULES: &[Rule] = &[
     ),
     error(
         "secret-exposed",
-        Once(security::exposed),
+        Once(secrets::exposed),
         "A private key or a registry's login in a public base, or the root secret in any output.",
+    ),
+    error(
+        "readable-key",
+        Once(secrets::readable_key),
+        "A private key in `[files]` that every user of the node can read.",
     ),
     error(
         "tls-ciphers",

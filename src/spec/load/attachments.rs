@@ -103,6 +103,13 @@ impl<'a> Attachments<'a> {
         self.audience
     }
 
+    /// The files that have been read, and whose content passes `test`.
+    pub fn paths_where(&self, test: impl Fn(&[u8]) -> bool) -> Vec<PathBuf> {
+        let read = self.read.lock().unwrap_or_else(PoisonError::into_inner);
+        let passing = read.iter().filter(|(_, bytes)| test(bytes));
+        passing.map(|(path, _)| path.clone()).collect()
+    }
+
     pub fn public(&self, value: &Value) -> Option<Attachment> {
         let Data::Path(typed, folder) = &value.data else {
             return None;

@@ -3,22 +3,28 @@
 mod attachments;
 pub(super) mod key;
 pub mod reference;
+mod sensitive;
 pub mod shape;
 mod value;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use toml::de::{DeTable, DeValue};
 
 pub use attachments::{Attachment, Attachments, Audience, Private};
+pub use sensitive::Sensitivity;
 pub use value::{Data, Value};
 
 use crate::model::limits;
-use crate::report::{Origin, Report, Sources};
+use crate::report::{Origin, Report, Sources, closest, names_a_secret};
 use crate::spec::keys;
 use crate::sys::disk;
+
+/// The name of a source that is no file.
+const ASSIGNMENT: &str = "--set";
 
 /// A spec's layers, each checked against the table of keys.
 pub struct Layers {
@@ -93,28 +99,85 @@ struct Loader<'a> {
 
 impl Loader<'_> {
     fn parse(&mut self, name: String, folder: &Path, text: String) -> Option<Value> {
-        let source = self.sources.add(name, text);
-        let (table, errors) = DeTable::parse_recoverable(&self.sources.get(source).text);
-        let mut lines = Vec::new();
-        for error in &errors {
+        let is_file = name != ASSIGNMENT;
+        let source = self.sources.add(name, text.clone());
+        let (table, errors) = DeTable::parse_recoverable(&text);
+        let mut names = table.get_ref().keys();
+        let is_spec = !is_file || names.any(|name| is_near_a_section(name.get_ref()));
+        let root = toml::Spanned::new(table.span(), DeValue::Table(table.into_inner()));
+        if let Some(error) = errors.first().filter(|_| !is_spec) {
+            // It may be a key or a login, so nothing of it is shown.
+            self.sources
+                .conceal(source, vec![(0..text.len(), String::new())]);
             let origin = Origin::at(source, error.span().unwrap_or(0..0));
-            // What follows the first error of a line is an echo of it.
-            let Some((place, line, _)) = origin.span().map(|span| self.sources.line(span)) else {
-                continue;
-            };
-            if !lines.contains(&place.line) && lines.len() < 50 {
-                lines.push(place.line);
-                self.report
-                    .error("syntax", &[origin], error.message(), syntax_fix(line));
-            }
-        }
-        if !errors.is_empty() {
+            let fix =
+                "name a spec in TOML: this file has none of a spec's keys, so it is not quoted";
+            self.report.error("syntax", &[origin], error.message(), fix);
             return None;
         }
-        let root = toml::Spanned::new(table.span(), DeValue::Table(table.into_inner()));
+        let mut secrets = Vec::new();
+        let top = if is_spec {
+            Sensitivity::ROOT
+        } else {
+            Sensitivity::UNKNOWN
+        };
+        top.find(&root, &mut secrets);
+        if !errors.is_empty() {
+            self.refuse_syntax(source, &errors, secrets);
+            return None;
+        }
+        self.sources.conceal(source, secrets);
         let mut value = Value::from_toml(&root, source, 0, self.report);
         shape::conform(&mut value, keys::SPEC, "", folder, self.report);
         Some(value)
+    }
+
+    fn refuse_syntax(
+        &mut self,
+        source: usize,
+        errors: &[toml::de::Error],
+        mut secrets: Vec<(Range<usize>, String)>,
+    ) {
+        const MOST_LINES: usize = 50;
+        let text = &self.sources.get(source).text;
+        // Where a broken value ends is not known, so the rest of its line goes with it.
+        for (range, _) in &mut secrets {
+            let rest = text.get(range.end..).and_then(|rest| rest.lines().next());
+            range.end += rest.map_or(0, str::len);
+        }
+        secrets.dedup_by_key(|(range, _)| range.end);
+        let mut lines = Vec::new();
+        for error in errors {
+            let origin = Origin::at(source, error.span().unwrap_or(0..0));
+            let Some(span) = origin.span() else { continue };
+            let (place, line, _) = self.sources.line(span);
+            // What follows the first error of a line is an echo of it.
+            if lines.contains(&place.line) {
+                continue;
+            }
+            lines.push(place.line);
+            self.report
+                .error("syntax", &[origin], error.message(), syntax_fix(line));
+            // The parser drops a repeated key, and the lines of a text whose quotes are broken.
+            let start = text[..text.floor_char_boundary(span.start)]
+                .rfind('\n')
+                .map_or(0, |at| at + 1);
+            let follows_secret = secrets.iter().any(|(range, _)| range.start < start);
+            let (key, _) = line.split_once(['=', ':']).unwrap_or(("", line));
+            let is_header = line.trim_start().starts_with('[');
+            if !is_header && (follows_secret || names_a_secret(key.trim_matches([' ', '"']))) {
+                let value = if key.is_empty() {
+                    start
+                } else {
+                    start + key.len() + 1
+                };
+                secrets.push((value..start + line.len(), String::new()));
+            }
+            if lines.len() == MOST_LINES {
+                break;
+            }
+        }
+        self.sources.conceal(source, secrets);
     }
 
     fn file(&mut self, path: &Path, text: String) -> Option<Value> {
@@ -211,7 +274,7 @@ impl Loader<'_> {
         let is_toml = !value.contains(['\n', '#']) && DeTable::parse(&typed).is_ok();
         let quoted = || format!("{} = {}", key.trim(), toml::Value::from(value));
         let layer = self.parse(
-            "--set".into(),
+            ASSIGNMENT.into(),
             folder,
             if is_toml { typed } else { quoted() },
         )?;
@@ -228,7 +291,17 @@ impl Loader<'_> {
     }
 }
 
+fn is_near_a_section(name: &str) -> bool {
+    closest(name, keys::SPEC.keys().map(|key| key.name)).is_some()
+}
+
 fn syntax_fix(line: &str) -> String {
+    if ["<<<<<<<", "=======", ">>>>>>>"]
+        .iter()
+        .any(|mark| line.starts_with(mark))
+    {
+        return "this marks a merge conflict: resolve it".into();
+    }
     // Web pages and word processors put these in, and they look like the right ones.
     match line
         .chars()

@@ -69,6 +69,7 @@ const API_SERVER: &[Key] = &[
         File,
         "An EncryptionConfiguration to use instead of the generated one.",
     )
+    .sensitive()
     .scope(Scope::Role),
     optional("admission", Table(&[ADMISSION]), "Admission plugins."),
     optional(
@@ -97,7 +98,7 @@ const NAMED_CERT: &[Key] = &[
         File,
         "The certificate in PEM, followed by its chain.",
     ),
-    required("key", File, "Its key in PEM."),
+    required("key", File, "Its key in PEM.").sensitive(),
     optional(
         "names",
         TEXTS,

@@ -58,7 +58,8 @@ const AUDIT: &[Key] = &[
         "webhook",
         File,
         "A kubeconfig for a service that also receives the events.",
-    ),
+    )
+    .sensitive(),
 ];
 
 const PROFILE: Shape = Choice(&names(&PROFILES));

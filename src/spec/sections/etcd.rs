@@ -38,7 +38,7 @@ const EXTERNAL_ETCD: &[Key] = &[
     required("endpoints", TEXTS, "The members' client URLs."),
     required("ca", File, "The CA that signed their certificates."),
     required("cert", File, "The API server's client certificate."),
-    required("key", File, "Its key."),
+    required("key", File, "Its key.").sensitive(),
 ];
 
 pub enum Etcd {

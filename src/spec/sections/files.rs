@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::reader::At;
 use crate::format::UserTemplate;
 use crate::model::NodePath;
-use crate::report::{Invalid, Sourced};
+use crate::report::{Invalid, Sourced, holds_private_key};
 use crate::spec::load::key::{Key, Scope, default, optional};
 use crate::spec::load::shape::Shape::{Bool, File, Named, Table, Text};
 use crate::spec::load::{Attachment, Audience, Private};
@@ -21,7 +21,13 @@ const FILE: &[Key] = &[
     optional("content", Text, "The file's text.").sensitive(),
     optional("source", File, "A file to copy, instead of `content`.").in_base(),
     default("template", Bool, "false", "Whether it is a template.").in_base(),
-    default("mode", Text, r#""0644""#, "Its permissions, in octal.").in_base(),
+    default(
+        "mode",
+        Text,
+        r#""0644""#,
+        "Its permissions, in octal. A file that holds a private key gets `0600` by default.",
+    )
+    .in_base(),
     default(
         "base",
         Bool,
@@ -37,6 +43,16 @@ pub enum Body {
     Template(Sourced<UserTemplate>),
 }
 
+impl Body {
+    /// As the user wrote it.
+    pub fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Bytes(bytes) => bytes,
+            Self::Template(text) => text.as_bytes(),
+        }
+    }
+}
+
 pub struct UserFile {
     pub path: Sourced<NodePath>,
     pub body: Private<Body>,
@@ -49,7 +65,7 @@ pub(super) fn user_files(at: At<'_>) -> Vec<UserFile> {
         let base = at.get("base").truth();
         let path = at.accept(path.origin, path.parse());
         let body = body(at, base);
-        let mode = mode(at.get("mode"));
+        let mode = mode(at.get("mode"), body.as_ref().and_then(Private::given));
         Some(UserFile {
             path: path?,
             body: body?,
@@ -95,8 +111,12 @@ fn body(at: At<'_>, base: bool) -> Option<Private<Body>> {
     Some(Private::Given(body))
 }
 
-fn mode(at: At<'_>) -> Option<u32> {
+fn mode(at: At<'_>, body: Option<&Body>) -> Option<u32> {
     let text = at.text()?;
+    let is_default = text.origin.span().is_none();
+    if is_default && body.is_some_and(|body| holds_private_key(body.bytes())) {
+        return Some(0o600);
+    }
     let mode = u32::from_str_radix(text.trim().trim_start_matches("0o"), 8)
         .ok()
         .filter(|mode| *mode <= 0o777);

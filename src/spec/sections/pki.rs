@@ -29,7 +29,8 @@ const PKI: &[Key] = &[
         "service-account-key",
         File,
         "An existing RSA or ECDSA key that signs service-account tokens.",
-    ),
+    )
+    .sensitive(),
     optional(
         "ca",
         Table(&[AUTHORITIES]),
@@ -65,7 +66,8 @@ const IMPORTED_CA: Shape = Table(&[&[
         "key",
         File,
         "Its RSA, P-256 or P-384 key in PEM, not encrypted.",
-    ),
+    )
+    .sensitive(),
 ]]);
 
 pub struct Pki {

@@ -27,7 +27,8 @@ const REGISTRY: &[Key] = &[
         "auth-file",
         File,
         "Credentials, in the form of docker's `config.json`.",
-    ),
+    )
+    .sensitive(),
     optional(
         "mirrors",
         Named(&Text),

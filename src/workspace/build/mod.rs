@@ -3,12 +3,14 @@
 mod compare;
 mod packing;
 
+use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 
 use super::founding::{self, Founding};
+use super::listed;
 use crate::bundle::signature;
 use crate::compile::payload::Demand;
 use crate::compile::{Findings, Loaded, Locks, Observer, SpecOptions};
@@ -79,6 +81,12 @@ pub fn build(options: &BuildOptions, observer: &dyn Observer) -> Result<BuildRep
     let folder = if options.compare {
         None
     } else {
+        if secrets.is_some() {
+            super::ignore_secrets(&loaded, &place, observer);
+            fs::create_dir_all(&path)
+                .with_context(|| format!("cannot create {}", path.display()))?;
+            project.ignore_output(&path, &path)?;
+        }
         Some(OutputFolder::open(&path, &cluster.name, &held)?)
     };
     let packer = Packer {
@@ -162,7 +170,6 @@ fn save_lock(
     observer: &dyn Observer,
 ) -> Result<()> {
     if let (None, SecretPlace::File(path)) = (&locks.recorded, place) {
-        project.ignore_in_git(place)?;
         project.found(&locks.current, secrets, place)?;
         observer.note(&founding::backup_advice(path));
     } else if locks.has_changed() {
@@ -211,15 +218,4 @@ fn publish(
 
 fn has_secrets(index: &Index) -> bool {
     index.listings().any(|listing| listing.secret)
-}
-
-/// The first few of what may be thousands.
-fn listed(items: &[String]) -> String {
-    const MOST: usize = 12;
-    match items.split_at_checked(MOST) {
-        Some((shown, rest)) if !rest.is_empty() => {
-            format!("{}, and {} more", shown.join(", "), rest.len())
-        }
-        _ => items.join(", "),
-    }
 }

@@ -24,6 +24,7 @@ const CLOUD: &[Key] = &[
         File,
         "The provider's `cloud.conf`. It becomes the Secret `kube-system/cloud-config`.",
     )
+    .sensitive()
     .private(),
 ];
 

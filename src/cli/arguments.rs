@@ -1,0 +1,36 @@
+//! The secrets that a command line or the environment may hold, rightly or by a slip.
+
+use std::ffi::OsString;
+
+use crate::report::Redactor;
+use crate::spec::Sensitivity;
+use crate::sys::environment;
+
+pub fn secrets_in(arguments: &[OsString]) -> Redactor {
+    let mut redactor = Redactor::default();
+    let variables = ["KUBEBALE_SECRET_FILE", "KUBEBALE_CACHE"].map(environment::variable);
+    for word in arguments.iter().chain(variables.iter().flatten()) {
+        let word = word.to_string_lossy();
+        redactor.add_possible_roots(&word);
+        if let Some(value) = secret_value(word.trim_start_matches("--set=")) {
+            redactor.add(value);
+        }
+    }
+    redactor
+}
+
+/// What follows a sensitive key, even if its `--set` or its `=` was mistyped.
+fn secret_value(word: &str) -> Option<&str> {
+    let (key, value) = word
+        .split_once('=')
+        .or_else(|| word.split_once([':', ' ']))?;
+    let table: toml::Table = format!("{key} = 0").parse().ok()?;
+    let mut path = Vec::new();
+    let mut level = Some(&table);
+    while let Some((name, inner)) = level.and_then(|table| table.iter().next()) {
+        path.push(name);
+        level = inner.as_table();
+    }
+    let is_flag = key.starts_with('-');
+    (!is_flag && Sensitivity::at(&path).hides(value)).then_some(value.trim())
+}

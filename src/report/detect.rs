@@ -1,0 +1,141 @@
+//! Tells a secret by its look, or by the name that it is given.
+
+use std::ops::Range;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use super::fold;
+
+/// Whether a flag's or a field's name says that its value is a secret.
+pub fn names_a_secret(name: &str) -> bool {
+    const ANYWHERE: [&str; 3] = ["password", "passwd", "passphrase"];
+    const ENDINGS: [&str; 11] = [
+        "secret",
+        "token",
+        "credential",
+        "credentials",
+        "header",
+        "headers",
+        "apikey",
+        "accesskey",
+        "secretkey",
+        "privatekey",
+        "keydata",
+    ];
+    let name = fold(name);
+    // The API server's `--requestheader-*` flags list only the names of headers.
+    if name.starts_with("requestheader") {
+        return false;
+    }
+    ["auth", "auths"].contains(&name.as_str())
+        || ANYWHERE.iter().any(|word| name.contains(word))
+        || ENDINGS.iter().any(|word| name.ends_with(word))
+}
+
+/// A file's text in whatever 8-bit encoding. A program is no text: many hold the words that a key starts with.
+fn text_of(bytes: &[u8]) -> Option<std::borrow::Cow<'_, str>> {
+    (!bytes.contains(&0)).then(|| String::from_utf8_lossy(bytes))
+}
+
+/// In PEM, in PEM within base64, in DER, or as `age` writes one.
+pub fn holds_private_key(bytes: &[u8]) -> bool {
+    let Some(text) = text_of(bytes) else {
+        return is_der_key(bytes);
+    };
+    // A script may name the header, and then no key follows it.
+    let has_body = |body: &Range<usize>| {
+        let rest = text[body.start..].trim_start();
+        rest.is_empty() || rest.starts_with(|next: char| next.is_alphanumeric() || next == '\\')
+    };
+    key_bodies(&text).iter().any(has_body)
+        || text.contains("client-key-data")
+        || text.contains("AGE-SECRET-KEY-1")
+        || has_encoded_key(&text)
+        || is_der_key(bytes)
+}
+
+fn has_encoded_key(text: &str) -> bool {
+    const ENCODED_BEGIN: &str = "LS0tLS1CRUdJTi";
+    const ENCODED_HEADER_LENGTH: usize = 52;
+    text.match_indices(ENCODED_BEGIN).any(|(start, _)| {
+        let header = text.get(start..start + ENCODED_HEADER_LENGTH);
+        let header = header.and_then(|header| BASE64_STANDARD.decode(header).ok());
+        header.is_some_and(|header| String::from_utf8_lossy(&header).contains("PRIVATE KEY"))
+    })
+}
+
+/// PKCS #1, PKCS #8 and SEC 1 are each a sequence that starts with the version 0 or 1.
+fn is_der_key(bytes: &[u8]) -> bool {
+    let ([0x30, 0x82, _, _, fields @ ..] | [0x30, 0x81, _, fields @ ..] | [0x30, _, fields @ ..]) =
+        bytes
+    else {
+        return false;
+    };
+    matches!(fields, [0x02, 0x01, 0 | 1, 0x02 | 0x04 | 0x30, ..])
+}
+
+/// A registry's login, as docker's `config.json` or containerd's `hosts.toml` has it, or a URL's password.
+pub fn holds_login(bytes: &[u8]) -> bool {
+    let Some(text) = text_of(bytes) else {
+        return false;
+    };
+    let is_filled_in = |value: &str| {
+        value.starts_with(|first: char| !first.is_whitespace() && !"\"'${<%".contains(first))
+    };
+    let lower = text.to_lowercase();
+    let dense: String = lower.split_whitespace().collect();
+    let has_value = |text: &str, label: &str| text.split(label).skip(1).any(is_filled_in);
+    let fields = ["auth", "password", "identitytoken", "registrytoken"];
+    let is_docker = fields
+        .iter()
+        .any(|field| has_value(&dense, &format!("\"{field}\":\"")));
+    let is_header = |line: &str| {
+        line.contains("authorization") && (has_value(line, "bearer ") || has_value(line, "basic "))
+    };
+    let mut passwords = url_passwords(&text).into_iter();
+    is_docker
+        || lower.lines().any(is_header)
+        || passwords.any(|password| is_filled_in(&text[password]))
+}
+
+/// What follows the header of each private key in PEM, up to its footer or to the end of the quoted text.
+pub(super) fn key_bodies(text: &str) -> Vec<Range<usize>> {
+    const BEGIN: &str = "-----BEGIN";
+    let mut bodies = Vec::new();
+    for (begin, _) in text.match_indices(BEGIN) {
+        let label_start = begin + BEGIN.len();
+        let Some((label, rest)) = text[label_start..].split_once("-----") else {
+            break;
+        };
+        if label.contains("PRIVATE KEY") && !label.contains('\n') {
+            let start = text.len() - rest.len();
+            let body = rest.split_once("-----").map_or(rest, |(body, _)| body);
+            let length = body.find(['"', '\'', '`']).unwrap_or(body.len());
+            bodies.push(start..start + length);
+        }
+    }
+    bodies
+}
+
+pub(super) fn url_passwords(text: &str) -> Vec<Range<usize>> {
+    let password = |start: usize| {
+        let rest = &text[start..];
+        let rest = rest.split_once("://").map_or(rest, |(own, _)| own);
+        let ends_url = |letter: char| letter.is_whitespace() || "\"'`".contains(letter);
+        let word = rest.split(ends_url).next()?;
+        let at = word.rfind('@')?;
+        let colon = word[..at].find(':')?;
+        // `host:5000/image@sha256:…` has a port and a digest.
+        let is_digest = word[at..].starts_with("@sha256:");
+        (!is_digest).then_some(start + colon + 1..start + at)
+    };
+    let starts = text.match_indices("://").map(|(at, mark)| at + mark.len());
+    starts.filter_map(password).collect()
+}
+
+/// Each run of letters and digits that is as long as a root secret.
+pub fn long_words(text: &str) -> impl Iterator<Item = &str> {
+    const LENGTH: usize = 64;
+    text.split(|letter: char| !letter.is_ascii_alphanumeric())
+        .filter(|word| word.len() >= LENGTH)
+}

@@ -1,0 +1,71 @@
+//! Stars out secrets. Every offset stays, so that a finding still points at its place.
+
+use std::ops::Range;
+
+use super::detect::{key_bodies, long_words, url_passwords};
+
+/// What stands for a value that is not shown at all.
+pub const HIDDEN: &str = "(hidden)";
+
+/// Stars out the passwords of URLs, and private keys.
+pub fn redact(text: &str) -> String {
+    let mut shown = text.to_owned();
+    for range in url_passwords(text).into_iter().chain(key_bodies(text)) {
+        star(&mut shown, range);
+    }
+    shown
+}
+
+pub(super) fn star(text: &mut String, range: Range<usize>) {
+    let Some(part) = text.get(range.clone()) else {
+        return;
+    };
+    let stars: String = part
+        .bytes()
+        .map(|byte| if byte == b'\n' { '\n' } else { '*' })
+        .collect();
+    text.replace_range(range, &stars);
+}
+
+/// The words of a user's input that may be a root secret. A digest, which looks the same, is labelled or in a path.
+pub fn possible_roots(text: &str) -> impl Iterator<Item = &str> {
+    let is_digest = |line: &str| {
+        let line = line.to_lowercase();
+        line.contains("sha256") || line.contains("sha512")
+    };
+    let parts = text.lines().filter(move |line| !is_digest(line));
+    parts
+        .flat_map(|line| line.split([' ', '"', '\'', '=']))
+        .filter(|part| !part.contains('/'))
+        .flat_map(long_words)
+}
+
+/// Values that are known to be secret, and so are starred out wherever a message repeats them.
+#[derive(Debug, Default)]
+pub struct Redactor(Vec<String>);
+
+impl Redactor {
+    pub fn add(&mut self, value: &str) {
+        // A shorter one would match ordinary words.
+        const SHORTEST: usize = 5;
+        if value.len() >= SHORTEST {
+            self.0.push(value.to_owned());
+            let quoted = format!("{value:?}");
+            self.0.push(quoted[1..quoted.len() - 1].to_owned());
+        }
+    }
+
+    pub fn add_possible_roots(&mut self, text: &str) {
+        possible_roots(text).for_each(|word| self.add(word));
+    }
+
+    pub fn redact(&self, text: &str) -> String {
+        let mut shown = redact(text);
+        for value in &self.0 {
+            for (start, _) in text.match_indices(value) {
+                star(&mut shown, start..start + value.len());
+            }
+        }
+        shown
+    }
+}

@@ -1,0 +1,137 @@
+//! Which of a spec's values may be secrets, by the rows of their keys and by their names.
+
+use std::ops::Range;
+use std::path::PathBuf;
+
+use serde_json::Value as Json;
+use toml::Spanned;
+use toml::de::DeValue;
+
+use super::shape::Shape;
+use super::{Data, Value};
+use crate::report::{HIDDEN, Redactor, closest, names_a_secret};
+use crate::spec::keys::SPEC;
+
+/// A place in the tree of keys, and whether what stands there may be a secret.
+#[derive(Clone, Copy)]
+pub struct Sensitivity {
+    shape: Shape,
+    is_marked: bool,
+}
+
+impl Sensitivity {
+    pub const ROOT: Self = Self {
+        shape: SPEC,
+        is_marked: false,
+    };
+
+    /// For a file that is no spec, and so may be anything.
+    pub(super) const UNKNOWN: Self = Self {
+        shape: Shape::Foreign,
+        is_marked: true,
+    };
+
+    pub fn at(path: &[impl AsRef<str>]) -> Self {
+        let names = path.iter().map(AsRef::as_ref);
+        names.fold(Self::ROOT, Self::enter)
+    }
+
+    fn enter(self, name: &str) -> Self {
+        let is_marked = match (self.shape.key(name), self.shape) {
+            (Some(row), _) => row.sensitive,
+            // A node or a file can have any name.
+            (None, Shape::Named(Shape::Table(_))) => false,
+            (None, Shape::Table(_)) => {
+                let meant = closest(name, self.shape.keys().map(|key| key.name));
+                let meant = meant.and_then(|meant| self.shape.key(meant));
+                meant.map_or_else(|| is_foreign_secret(name), |row| row.sensitive)
+            }
+            (None, Shape::Foreign) => is_foreign_secret(name),
+            (None, _) => names_a_secret(name),
+        };
+        let shape = match self.shape {
+            Shape::List(item) => *item,
+            shape => shape,
+        };
+        Self {
+            shape: shape.entry(name).unwrap_or(Shape::Foreign),
+            is_marked: self.is_marked || is_marked,
+        }
+    }
+
+    /// The path of a secret file is no secret, unless the file's content was pasted in its place.
+    pub fn hides(self, text: &str) -> bool {
+        match self.shape {
+            Shape::File => text.contains(['\n', '"']),
+            _ => self.is_marked,
+        }
+    }
+
+    /// Whether kubebale passes the value on without knowing what it means.
+    pub fn is_free_form(self) -> bool {
+        matches!(
+            self.shape,
+            Shape::Foreign | Shape::Scalar | Shape::List(Shape::Scalar)
+        )
+    }
+
+    /// The value as it may be shown.
+    pub fn shown(self, value: &Json) -> Json {
+        match value {
+            Json::Object(fields) => fields
+                .iter()
+                .map(|(name, field)| (name.clone(), self.enter(name).shown(field)))
+                .collect(),
+            Json::Array(items) => items.iter().map(|item| self.shown(item)).collect(),
+            Json::String(text) if ["true", "false"].contains(&text.as_str()) => value.clone(),
+            Json::String(text) if self.hides(text) => HIDDEN.into(),
+            Json::String(text) => {
+                let mut redactor = Redactor::default();
+                redactor.add_possible_roots(text);
+                redactor.redact(text).into()
+            }
+            Json::Number(_) if self.is_marked => HIDDEN.into(),
+            _ => value.clone(),
+        }
+    }
+
+    /// Collects the place and the text of each secret in a layer, which may have been parsed only in part.
+    pub(super) fn find(
+        self,
+        value: &Spanned<DeValue<'_>>,
+        found: &mut Vec<(Range<usize>, String)>,
+    ) {
+        match value.get_ref() {
+            DeValue::Table(table) => {
+                for (name, entry) in table {
+                    self.enter(name.get_ref()).find(entry, found);
+                }
+            }
+            DeValue::Array(items) => items.iter().for_each(|item| self.find(item, found)),
+            DeValue::String(text) if self.hides(text) => {
+                found.push((value.span(), text.to_string()));
+            }
+            DeValue::String(_) | DeValue::Boolean(_) => {}
+            _ if self.is_marked => found.push((value.span(), String::new())),
+            _ => {}
+        }
+    }
+
+    /// Collects the files that sensitive keys name.
+    pub fn find_files(self, value: &Value, found: &mut Vec<PathBuf>) {
+        match &value.data {
+            Data::Path(typed, folder) if self.is_marked => found.push(folder.join(typed)),
+            Data::List(items) => items.iter().for_each(|item| self.find_files(item, found)),
+            _ => {
+                for (name, entry) in value.entries() {
+                    self.enter(name).find_files(entry, found);
+                }
+            }
+        }
+    }
+}
+
+/// Another program's `env` is no less secret than the spec's own.
+fn is_foreign_secret(name: &str) -> bool {
+    ["env", "vars", "content"].contains(&name) || names_a_secret(name)
+}
