@@ -102,7 +102,7 @@ impl Lock {
             .any(|line| line.starts_with("<<<<<<<") || line.starts_with(">>>>>>>"))
         {
             bail!(
-                "it has a merge conflict. Take one side whole, with `git checkout --ours` or `--theirs`: the one that has \
+                "it has a merge conflict: restore the lock from one side, with `git checkout --ours` or `--theirs`: the one that has \
                  rotated, or else the one that the nodes run. Then run `kubebale build`, and repeat the other side's \
                  `renew` or `fetch`"
             );

@@ -109,7 +109,7 @@ WORD = "{MARK}"
 #[test]
 fn a_marked_secret_reaches_no_message_and_no_public_file() {
     let set = format!(
-        "--set scheduler.env.WORD={MARK} --set api-server.args.oidc-username-prefix={MARK} \
+        "--set scheduler.env.WORD={MARK} --set scheduler.args.leader-elect-resource-name={MARK} \
          --set overlays.more.kubelet.env.OTHER={MARK} --set 'nodes.cp-1.vars={{more=[\"{MARK}\"]}}'"
     );
     let hidden_set =
@@ -144,7 +144,7 @@ fn a_marked_secret_reaches_no_message_and_no_public_file() {
             "apply --root root --unsigned result/*-node-*",
             "apply --root root --unsigned new/*-node-*",
             "status --root root",
-            "rollback --root root",
+            "rollback --root root --force",
         ] {
             said += &run(words).ok();
         }

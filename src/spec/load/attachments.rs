@@ -106,7 +106,7 @@ impl<'a> Attachments<'a> {
     /// The files that have been read, and whose content passes `test`.
     pub fn paths_where(&self, test: impl Fn(&[u8]) -> bool) -> Vec<PathBuf> {
         let read = self.read.lock().unwrap_or_else(PoisonError::into_inner);
-        let passing = read.iter().filter(|(_, bytes)| test(bytes));
+        let passing = read.files.iter().filter(|(_, bytes)| test(bytes));
         passing.map(|(path, _)| path.clone()).collect()
     }
 

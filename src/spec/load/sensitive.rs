@@ -90,7 +90,6 @@ impl Sensitivity {
                 redactor.add_possible_roots(text);
                 redactor.redact(text).into()
             }
-            Json::Number(_) if self.is_marked => HIDDEN.into(),
             _ => value.clone(),
         }
     }
