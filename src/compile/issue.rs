@@ -11,7 +11,7 @@ use super::plan::{KeyRef, Leaf};
 use crate::model::{Period, Trust};
 use crate::pki::derive::{self, Label};
 use crate::pki::signing::{self, Request};
-use crate::pki::{Ca, Certificate, KeyPair, PrivateKey, RootSecret, to_pem};
+use crate::pki::{Ca, Certificate, KeyPair, PrivateKey, RootSecret, stand_in, to_pem};
 use crate::spec::Cluster;
 use crate::store::{Lock, Root, Secrets};
 
@@ -27,6 +27,8 @@ pub struct Keyring<'a> {
     service_account_keys: Vec<PrivateKey>,
     /// The public ids of what signs and what is trusted, for the manifests.
     pub trust: BTreeMap<String, Trust>,
+    /// What it signs reaches no node, so a file may be missing.
+    pub is_for_review: bool,
 }
 
 impl<'a> Keyring<'a> {
@@ -39,10 +41,17 @@ impl<'a> Keyring<'a> {
             authorities: BTreeMap::new(),
             service_account_keys: Vec::new(),
             trust: BTreeMap::new(),
+            is_for_review: false,
+        };
+        // What stands in for an absent import follows that import's id, and no rotation.
+        let absent = |name: &str| {
+            let id = lock.imported.get(name);
+            id.filter(|_| cluster.pki.absent.contains_key(name))
         };
         for ca in Ca::ALL {
             let trusted = match cluster.pki.imported.get(&ca) {
                 Some(imported) => vec![imported.value.clone()],
+                None if let Some(id) = absent(ca.name()) => vec![stand_in::authority(ca, id)?],
                 None => lock
                     .trusted_roots()
                     .map(|root| keyring.derive_authority(ca, root))
@@ -58,6 +67,7 @@ impl<'a> Keyring<'a> {
         };
         keyring.service_account_keys = match &cluster.pki.service_account_key {
             Some(imported) => vec![imported.value.clone()],
+            None if let Some(id) = absent("service-account") => vec![stand_in::key(id)],
             None => lock.trusted_roots().map(derived).collect::<Result<_>>()?,
         };
         keyring.trust = keyring.ids()?;

@@ -1,5 +1,6 @@
 //! The first stage: a spec that has been read and resolved, and the lock that follows it.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -8,10 +9,10 @@ use jiff::Timestamp;
 
 use super::plan::{self, Context, Plan};
 use super::{Findings, Refusal};
-use crate::pki::RootId;
+use crate::pki::{RootId, RootSecret};
 use crate::report::{Report, Sources, holds_login, holds_private_key};
 use crate::spec::{self, Attachments, Audience, Cluster, Layers, Sensitivity};
-use crate::store::{Lock, Project};
+use crate::store::{Lock, Project, Secrets};
 
 pub struct SpecOptions {
     /// A spec file, or a folder with a `cluster.toml`.
@@ -32,6 +33,7 @@ pub struct Loaded {
     pub(super) audience: Audience,
     pub(super) layers: Layers,
     pub(super) sources: Arc<Sources>,
+    passed_over: BTreeSet<String>,
     report: Report,
 }
 
@@ -46,21 +48,44 @@ impl Locks {
     pub fn has_changed(&self) -> bool {
         self.recorded.as_ref() != Some(&self.current)
     }
+
+    /// A secret for [`super::Checked::issue`] that fits this lock, and that nobody keeps.
+    pub fn throwaway_secrets(&self) -> Result<Secrets> {
+        Ok(self.secrets_from(&RootSecret::random()?))
+    }
+
+    /// Two locks get the same secret for each root that they share.
+    pub fn secrets_from(&self, seed: &RootSecret) -> Secrets {
+        let tokens = self.current.previous_tokens.iter().map(|token| &token.root);
+        Secrets::stand_in(seed, self.current.reading_roots().chain(tokens))
+    }
 }
 
 impl Loaded {
     /// Fails with a [`Refusal`] if the spec is too broken to be planned.
     pub fn read(options: &SpecOptions, audience: Audience) -> Result<Self> {
+        Self::read_without(options, audience, BTreeSet::new())
+    }
+
+    /// A review passes over the files in `unread` as if they were absent.
+    pub fn read_without(
+        options: &SpecOptions,
+        audience: Audience,
+        unread: BTreeSet<String>,
+    ) -> Result<Self> {
         let path = Project::existing(&options.path)?.spec;
         let report = Report::default();
         let mut sources = Sources::default();
         let layers = spec::load(&path, &options.set, &mut sources, &report)?;
-        Ok(Self::resolve(options, audience, layers, sources, report)?)
+        Ok(Self::resolve(
+            options, audience, unread, layers, sources, report,
+        )?)
     }
 
     fn resolve(
         options: &SpecOptions,
         audience: Audience,
+        unread: BTreeSet<String>,
         layers: Option<Layers>,
         sources: Sources,
         report: Report,
@@ -70,7 +95,7 @@ impl Loaded {
             findings: Findings::of(&report, &sources),
         };
         let layers = layers.ok_or_else(refusal)?;
-        let attachments = Attachments::new(audience, &report);
+        let attachments = Attachments::new(audience, &report).leaving_unread(unread);
         let cluster = spec::resolve(&layers, &attachments, &report).ok_or_else(refusal)?;
         let mut secret_files =
             attachments.paths_where(|bytes| holds_private_key(bytes) || holds_login(bytes));
@@ -85,8 +110,33 @@ impl Loaded {
             audience,
             layers,
             sources,
+            passed_over: attachments.passed_over(),
             report,
         })
+    }
+
+    /// The secret-bearing files that a review went without, as the spec spells them.
+    pub fn passed_over(&self) -> Vec<String> {
+        self.passed_over.iter().cloned().collect()
+    }
+
+    /// The lock of a cluster that is founded now, with the pins of the recorded lock if there is one. Its
+    /// certificates are valid whatever that lock's dates. To build without the secret, and write nothing:
+    ///
+    /// ```text
+    /// let loaded = Loaded::read(options, Audience::Review)?;
+    /// let locks = loaded.throwaway_locks()?;
+    /// let checked = loaded.check(&locks, Demand::Available(Some(&cache)), |_| true)?;
+    /// let secrets = locks.throwaway_secrets()?;
+    /// let built = checked.issue(&secrets)?;
+    /// ```
+    pub fn throwaway_locks(&self) -> Result<Locks> {
+        let mut lock = Lock::new(&self.cluster, RootId("throwaway".into()), self.now);
+        if let Some(recorded) = self.project.read_lock()? {
+            lock.inputs = recorded.inputs;
+            lock.encrypted = recorded.encrypted;
+        }
+        Ok(self.advance(None, lock))
     }
 
     /// The warnings so far, unless there is an error among the findings.

@@ -6,7 +6,7 @@ use rayon::prelude::*;
 
 use super::issue::Keyring;
 use super::payload::{Demand, Payloads};
-use super::plan::Plan;
+use super::plan::{Content, Plan};
 use super::{Findings, Loaded, Locks, Refusal, check, outputs};
 use crate::model::Platform;
 use crate::pack::Archive;
@@ -64,6 +64,20 @@ impl Checked<'_> {
         &self.payload
     }
 
+    /// The payload's items that [`Demand::Available`] went without.
+    pub fn passed_over(&self) -> Vec<String> {
+        self.payload.passed_over()
+    }
+
+    /// The paths on a node or pool whose sources a review lacks. They are built as empty files.
+    pub fn withheld_files(&self, machine: &str) -> Vec<String> {
+        let machines = self.plan.machines.iter();
+        let plans = machines.filter(|plan| *plan.machine.name.value == *machine);
+        let files = plans.flat_map(|plan| &plan.files);
+        let withheld = files.filter(|(_, file)| matches!(file.content, Content::Withheld));
+        withheld.map(|(path, _)| path.clone()).collect()
+    }
+
     /// Every platform that has a base, wanted or not.
     pub fn platforms(&self) -> impl Iterator<Item = Platform> {
         self.plan.bases.iter().map(|base| base.platform)
@@ -85,13 +99,15 @@ impl Checked<'_> {
 
     pub fn issue<'a>(&'a self, secrets: &'a Secrets) -> Result<Built<'a>> {
         ensure!(
-            self.audience == Audience::Private,
+            self.audience != Audience::Public,
             "a spec that was read without its private files gives only bases"
         );
         let context = &self.plan.context;
+        let mut keyring = Keyring::new(context.cluster, context.lock, secrets)?;
+        keyring.is_for_review = self.audience == Audience::Review;
         Ok(Built {
             plan: &self.plan,
-            keyring: Keyring::new(context.cluster, context.lock, secrets)?,
+            keyring,
         })
     }
 }

@@ -7,6 +7,7 @@ pub mod derive;
 mod key;
 mod root;
 pub mod signing;
+pub mod stand_in;
 
 pub use authority::{Ca, KeyPair};
 pub use certificate::Certificate;

@@ -27,6 +27,10 @@ impl RootSecret {
         Ok(Self(bytes))
     }
 
+    pub fn from_bytes(bytes: Zeroizing<[u8; 32]>) -> Self {
+        Self(bytes)
+    }
+
     pub fn bytes(&self) -> &[u8; 32] {
         &self.0
     }

@@ -162,7 +162,10 @@ impl Lock {
             .service_account_key
             .iter()
             .filter_map(|key| Some(("service-account".to_owned(), key.id().ok()?)));
-        let imported = authorities.chain(key).collect();
+        let mut imported: BTreeMap<String, String> = authorities.chain(key).collect();
+        for (name, candidates) in &cluster.pki.absent {
+            imported.insert((*name).to_owned(), self.id_without_key(name, candidates));
+        }
         if self.imported != imported {
             self.imported = imported;
             changes.push("other imported keys".into());
@@ -176,6 +179,14 @@ impl Lock {
             changes.extend(new.map(|resource| format!("encrypt {resource}")));
         }
         changes
+    }
+
+    /// Without its key, an import is taken for the recorded one, unless its certificates say otherwise.
+    fn id_without_key(&self, name: &str, candidates: &[String]) -> String {
+        let recorded = self.imported.get(name);
+        let recorded = recorded.filter(|id| candidates.is_empty() || candidates.contains(id));
+        let id = recorded.or(candidates.first());
+        id.map_or("unknown", String::as_str).to_owned()
     }
 
     fn follow_subjects(&mut self, cluster: &Cluster, now: Timestamp, changes: &mut Vec<String>) {

@@ -42,6 +42,23 @@ impl Secrets {
         Ok(Self { text, roots })
     }
 
+    /// Answers to each of `ids` with a root that comes from `seed`. It has no text, so it cannot be saved.
+    pub fn stand_in<'a>(seed: &RootSecret, ids: impl Iterator<Item = &'a RootId>) -> Self {
+        let root = |id: &RootId| {
+            let label = derive::Label {
+                purpose: "stand-in",
+                name: &id.0,
+                ..derive::Label::default()
+            };
+            let secret = RootSecret::from_bytes(derive::bytes(seed, label, 0));
+            (id.clone(), secret)
+        };
+        Self {
+            text: Zeroizing::default(),
+            roots: ids.map(root).collect(),
+        }
+    }
+
     pub fn add(&mut self, secret: RootSecret) -> RootId {
         let id = derive::root_id(&secret);
         if !self.text.is_empty() && !self.text.ends_with('\n') {

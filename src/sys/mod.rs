@@ -4,6 +4,7 @@ pub mod disk;
 pub mod environment;
 mod hashing;
 pub mod http;
+pub mod ignored;
 pub mod pattern;
 
 pub use hashing::{Hashing, sha256, sha256_of_file};

@@ -88,7 +88,9 @@ fn terms(plan: &Plan<'_>, audience: Audience) -> Vec<Term> {
             true,
         );
     }
-    if cluster.pki.imported.len() < Ca::ALL.len() {
+    let is_absent = |ca: &&Ca| cluster.pki.absent.contains_key(ca.name());
+    let absent_authorities = Ca::ALL.iter().filter(is_absent).count();
+    if cluster.pki.imported.len() + absent_authorities < Ca::ALL.len() {
         let (what, fix) = ("the cluster's CAs".to_owned(), ROTATE);
         terms.push(Term {
             what,

@@ -9,7 +9,7 @@ use crate::spec::Audience;
 
 pub fn changed(plan: &Plan<'_>, judge: &Judge<'_>) {
     // A public build holds no keys.
-    let is_known = judge.audience == Audience::Private;
+    let is_known = judge.audience != Audience::Public;
     let Some(recorded) = plan
         .context
         .recorded
@@ -31,7 +31,7 @@ pub fn changed(plan: &Plan<'_>, judge: &Judge<'_>) {
         pki.service_account_key.as_ref().map(|key| key.origin),
     )]) {
         // A key that was not read would look like one that was taken out of the spec.
-        if pki.withheld.contains(name) {
+        if pki.withheld.contains(name) && !pki.absent.contains_key(name) {
             continue;
         }
         if recorded.imported.get(name) != plan.context.lock.imported.get(name) {

@@ -41,13 +41,21 @@ impl Reason {
 
 impl Gatherer<'_> {
     fn cached<T>(
-        &self,
+        &mut self,
         origin: Origin,
         what: &str,
         take: impl FnOnce(&Cache) -> Result<T>,
     ) -> Option<T> {
-        let Demand::Whole(cache) = self.demand else {
-            return None;
+        let cache = match self.demand {
+            Demand::Local => return None,
+            Demand::Whole(cache) => cache,
+            Demand::Available(cache) => {
+                let taken = cache.and_then(|cache| take(cache).ok());
+                if taken.is_none() {
+                    self.contents.passed_over.insert(what.to_owned());
+                }
+                return taken;
+            }
         };
         let fix = "run `kubebale fetch` on a connected machine and bring its cache, or name a local file in [payload]";
         let lacks = |error| {

@@ -109,6 +109,9 @@ impl Gatherer<'_> {
 
     fn archives(&mut self, pattern: &Sourced<Pattern>, named: &[NamedImage], shelf: &mut Shelf) {
         let text = pattern.expand(self.platform.arch, *self.plan.context.cluster.version);
+        if self.passes_over(&pattern.folder, &text) {
+            return;
+        }
         let read = |path: &Path| {
             let shown = path.file_name().unwrap_or_default().display();
             let fix = "make it with `docker save`, `ctr images export` or `skopeo copy`, giving the image its full name";

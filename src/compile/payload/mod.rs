@@ -7,7 +7,8 @@ mod images;
 mod integrity;
 mod sbom;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
 pub use fetched::{Reason, Want};
 
@@ -18,6 +19,7 @@ use super::plan::Plan;
 use crate::model::{Entry, FileTree, ImageRef, Platform};
 use crate::report::{Invalid, Origin};
 use crate::store::Cache;
+use crate::sys::pattern;
 
 #[derive(Default)]
 pub struct Contents {
@@ -29,6 +31,7 @@ pub struct Contents {
     binaries: BTreeMap<String, Entry>,
     image_hashes: BTreeMap<String, String>,
     claims: Vec<Claim>,
+    passed_over: BTreeSet<String>,
 }
 
 impl Contents {
@@ -44,6 +47,9 @@ impl Contents {
 pub enum Demand<'a> {
     Local,
     Whole(&'a Cache),
+    /// Nothing must be there, not even a local file. What is absent is passed over, and without a cache so
+    /// is all that `fetch` brings.
+    Available(Option<&'a Cache>),
 }
 
 pub struct Payloads {
@@ -101,6 +107,12 @@ impl Payloads {
         self.verifier.verify(&contents.claims)
     }
 
+    pub(super) fn passed_over(&self) -> Vec<String> {
+        let all = self.bases.values().flat_map(|base| &base.passed_over);
+        let distinct: BTreeSet<&String> = all.collect();
+        distinct.into_iter().cloned().collect()
+    }
+
     pub fn all(&self) -> impl Iterator<Item = (&Platform, &Contents)> {
         self.bases.iter()
     }
@@ -125,12 +137,23 @@ impl Gatherer<'_> {
             .error("payload", &[origin], why.problem, why.fix);
     }
 
+    /// Whether a local file or pattern is absent, and may be. If so, that is noted.
+    fn passes_over(&mut self, folder: &Path, place: &str) -> bool {
+        let passes = matches!(self.demand, Demand::Available(_))
+            && pattern::matches(folder, place).is_ok_and(|paths| paths.is_empty());
+        if passes {
+            self.contents.passed_over.insert(place.to_owned());
+        }
+        passes
+    }
+
     fn binaries(&mut self) {
         let (cluster, arch) = (self.plan.context.cluster, self.platform.arch);
         for (name, source) in &cluster.payload.binaries {
             let place = source.expand(arch, *cluster.version);
             let opened = match source.is_url() {
                 true => self.fetched_binary(source.origin, name, &place),
+                false if self.passes_over(&source.folder, &place) => None,
                 false => Some(binary::open(&source.folder.join(&place), &place, arch)),
             };
             match opened {

@@ -51,6 +51,7 @@ fn files(planned: &Files, issuer: &mut Issuer<'_>) -> Result<FileTree> {
                 let text = template.render(variables).map_err(anyhow::Error::msg)?;
                 tree.put(path, file.mode, text.into_bytes())
             }
+            Content::Withheld if issuer.keyring.is_for_review => tree.put(path, file.mode, []),
             Content::Withheld => anyhow::bail!("{path} comes from a file that was not read"),
             Content::Toml(table) => tree.put(path, file.mode, toml::to_string(table)?.as_bytes()),
             Content::Document(document) => tree.put(

@@ -1,20 +1,22 @@
 //! The files that a spec names.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use super::{Data, Value};
 use crate::model::limits;
-use crate::report::{Invalid, Origin, Report};
-use crate::sys::{disk, pattern};
+use crate::report::{Invalid, Origin, Report, possible_roots};
+use crate::sys::{disk, ignored, pattern};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Audience {
     /// Only the base outputs are wanted, so no file that might hold a secret is opened.
     Public,
     Private,
+    /// As `Private`, but a secret-bearing file that is absent is passed over, and something stands in for it.
+    Review,
 }
 
 /// What comes from a file that may hold a secret.
@@ -88,6 +90,9 @@ pub struct Attachments<'a> {
     report: &'a Report,
     /// Each file is read once, so that all nodes get the same bytes.
     read: Mutex<Read>,
+    /// As the spec spells them. A review passes over these even where they exist.
+    unread: BTreeSet<String>,
+    passed_over: Mutex<BTreeSet<String>>,
 }
 
 impl<'a> Attachments<'a> {
@@ -96,7 +101,48 @@ impl<'a> Attachments<'a> {
             audience,
             report,
             read: Mutex::default(),
+            unread: BTreeSet::new(),
+            passed_over: Mutex::default(),
         }
+    }
+
+    pub fn leaving_unread(self, unread: BTreeSet<String>) -> Self {
+        Self { unread, ..self }
+    }
+
+    pub fn passed_over(&self) -> BTreeSet<String> {
+        let names = self.passed_over.lock();
+        names.unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// Whether a review goes without this secret-bearing file. If so, that is noted.
+    pub fn passes_over(&self, value: &Value) -> bool {
+        let (Data::Path(typed, folder), Audience::Review) = (&value.data, self.audience) else {
+            return false;
+        };
+        // What was pasted in place of a path stays an error, and is not repeated.
+        let is_path = !typed.contains(['\n', '"']) && possible_roots(typed).next().is_none();
+        let is_absent = matches!(folder.join(typed).try_exists(), Ok(false));
+        let passes = self.unread.contains(typed) || (is_path && is_absent);
+        if passes {
+            let names = self.passed_over.lock();
+            let mut names = names.unwrap_or_else(PoisonError::into_inner);
+            names.insert(typed.clone());
+        }
+        passes
+    }
+
+    /// The same for a file that may hold anything. It counts as secret-bearing if git ignores it.
+    pub fn passes_over_ignored(&self, value: &Value) -> bool {
+        let (Data::Path(typed, folder), Audience::Review) = (&value.data, self.audience) else {
+            return false;
+        };
+        if self.unread.contains(typed) {
+            return self.passes_over(value);
+        }
+        Self::matches(folder, typed).is_err()
+            && ignored::is_ignored(&folder.join(typed))
+            && self.passes_over(value)
     }
 
     pub fn audience(&self) -> Audience {
@@ -118,14 +164,17 @@ impl<'a> Attachments<'a> {
     }
 
     pub fn private(&self, value: &Value) -> Option<Attachment> {
-        (self.audience == Audience::Private).then(|| self.public(value))?
+        (self.audience != Audience::Public).then(|| self.public(value))?
     }
 
     /// The files that a glob pattern matches, in name order.
     pub fn private_matches(&self, value: &Value) -> Vec<Attachment> {
-        let (Data::Path(pattern, folder), Audience::Private) = (&value.data, self.audience) else {
+        let Data::Path(pattern, folder) = &value.data else {
             return Vec::new();
         };
+        if self.audience == Audience::Public || self.passes_over_ignored(value) {
+            return Vec::new();
+        }
         let paths =
             Self::matches(folder, pattern).map_err(|why| self.report.invalid(value.origin, why));
         let read =

@@ -206,7 +206,10 @@ impl Encryption {
         };
         let derived = Self::Derived(resources.texts().iter().filter_map(resource).collect());
         given
-            .parse_file(|text| object(text, "EncryptionConfiguration"))
+            .parse_secret_file(
+                |text| object(text, "EncryptionConfiguration"),
+                super::stand_in::encryption,
+            )
             .map_or(derived, Self::Given)
     }
 }

@@ -142,7 +142,9 @@ impl Audit {
             max_age_days: at.get("max-age-days").number(0..=i32::MAX),
             max_files: at.get("max-files").number(0..=i32::MAX),
             max_size_mb: at.get("max-size-mb").number(1..=i32::MAX),
-            webhook: at.get("webhook").parse_file(kubeconfig),
+            webhook: at
+                .get("webhook")
+                .parse_secret_file(kubeconfig, super::stand_in::kubeconfig),
         }
     }
 }

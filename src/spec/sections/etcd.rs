@@ -109,12 +109,17 @@ fn read_external(at: At<'_>) -> Etcd {
         let stand_in = Endpoint::at(IpAddr::V4(Ipv4Addr::LOCALHOST), 2379);
         members.push(Origin::Rejected.of(stand_in));
     }
-    let trusted = at.get("ca").parse_file(Certificate::all_from_pem);
-    let pem = trusted.map(|all| all.iter().map(Certificate::to_pem).collect());
+    let client = key_pair(at);
+    let pem = if at.get("key").is_passed_over() && at.get("ca").is_passed_over() {
+        client.as_ref().map(|stand_in| stand_in.chain_pem())
+    } else {
+        let trusted = at.get("ca").parse_file(Certificate::all_from_pem);
+        trusted.map(|all| all.iter().map(Certificate::to_pem).collect())
+    };
     Etcd::External {
         endpoints: members,
         ca: pem.map_or(Private::Withheld, Private::Given),
-        client: key_pair(at)
+        client: client
             .map(Box::new)
             .map_or(Private::Withheld, Private::Given),
     }

@@ -8,7 +8,7 @@ use crate::model::NodePath;
 use crate::report::{Invalid, Sourced, holds_private_key};
 use crate::spec::load::key::{Key, Scope, default, optional};
 use crate::spec::load::shape::Shape::{Bool, File, Named, Table, Text};
-use crate::spec::load::{Attachment, Audience, Private};
+use crate::spec::load::{Attachment, Audience, Private, Value};
 use crate::sys::disk;
 
 pub const SECTION: Key = optional(
@@ -94,6 +94,9 @@ fn body(at: At<'_>, base: bool) -> Option<Private<Body>> {
         _ if !base && at.files.audience() == Audience::Public => {
             return Some(Private::Withheld);
         }
+        (None, Some(source)) if !base && is_passed_over(at, source) => {
+            return Some(Private::Withheld);
+        }
         (Some(text), None) => Attachment {
             name: "content".into(),
             bytes: text.as_bytes().into(),
@@ -109,6 +112,17 @@ fn body(at: At<'_>, base: bool) -> Option<Private<Body>> {
         Body::Bytes(file.bytes)
     };
     Some(Private::Given(body))
+}
+
+/// A file counts as secret-bearing if its mode keeps others from reading it, or if git ignores it.
+fn is_passed_over(at: At<'_>, source: &Value) -> bool {
+    const OTHERS_READ: u32 = 0o004;
+    let is_private = mode(at.get("mode"), None).is_some_and(|mode| mode & OTHERS_READ == 0);
+    if is_private {
+        at.files.passes_over(source)
+    } else {
+        at.files.passes_over_ignored(source)
+    }
 }
 
 fn mode(at: At<'_>, body: Option<&Body>) -> Option<u32> {

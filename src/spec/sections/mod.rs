@@ -28,6 +28,7 @@ mod reader;
 mod registries;
 mod scheduler;
 mod settings;
+mod stand_in;
 mod static_pods;
 mod tls;
 mod tweaks;

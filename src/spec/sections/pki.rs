@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::reader::At;
+use super::stand_in;
 use crate::model::Period;
 use crate::pki::{Ca, Certificate, KeyPair, PrivateKey};
 use crate::report::{Invalid, Origin, Sourced};
@@ -77,12 +78,21 @@ pub struct Pki {
     pub service_account_key: Option<Sourced<PrivateKey>>,
     /// The CAs and the key that the spec names but that were not read, by their names in the lock.
     pub withheld: BTreeSet<&'static str>,
+    /// Those of them whose keys a review lacks, each with the ids of the certificates that it has.
+    pub absent: BTreeMap<&'static str, Vec<String>>,
 }
 
 impl Pki {
     pub(super) fn read(at: At<'_>) -> Self {
+        let mut absent = BTreeMap::new();
         let import = |ca: Ca| {
             let at = at.get("ca").get(ca.name());
+            if at.get("key").is_passed_over() {
+                let certificates = stand_in::certificates_beside(at.get("cert"));
+                let ids = certificates.iter().flatten().map(Certificate::authority_id);
+                absent.insert(ca.name(), ids.collect());
+                return None;
+            }
             let pair = key_pair(at)?;
             if !pair.certificate.signs_certificates {
                 let problem = format!("{} is not a CA certificate", pair.certificate.subject);
@@ -95,7 +105,12 @@ impl Pki {
         };
         let imported: BTreeMap<_, _> = Ca::ALL.into_iter().filter_map(import).collect();
         let key = at.get("service-account-key");
-        let service_account_key = key.parse_file(PrivateKey::from_pem);
+        let service_account_key = if key.is_passed_over() {
+            absent.insert("service-account", Vec::new());
+            None
+        } else {
+            key.parse_file(PrivateKey::from_pem)
+        };
 
         let mut withheld = BTreeSet::new();
         for ca in Ca::ALL {
@@ -112,12 +127,16 @@ impl Pki {
             imported,
             service_account_key,
             withheld,
+            absent,
         }
     }
 }
 
 /// Reads the files that the keys `cert` and `key` name.
 pub(super) fn key_pair(at: At<'_>) -> Option<Sourced<KeyPair>> {
+    if at.get("key").is_passed_over() {
+        return stand_in::key_pair(at);
+    }
     let certificates = at.get("cert").parse_file(Certificate::all_from_pem);
     let key = at.get("key").parse_file(PrivateKey::from_pem)?;
     let Sourced {

@@ -254,6 +254,25 @@ impl<'a> At<'a> {
         self.files.private(self.value()?)
     }
 
+    /// Whether a review goes without the secret-bearing file that is named here.
+    pub fn is_passed_over(self) -> bool {
+        expect_shape!(self, Shape::File);
+        self.value()
+            .is_some_and(|value| self.files.passes_over(value))
+    }
+
+    /// As [`Self::parse_file`], for a file that holds a secret. In a review, an absent one gives `stand_in`.
+    pub fn parse_secret_file<T>(
+        self,
+        read: impl FnOnce(&str) -> Result<T, Invalid>,
+        stand_in: impl FnOnce() -> T,
+    ) -> Option<Sourced<T>> {
+        if self.is_passed_over() {
+            return Some(self.origin().of(stand_in()));
+        }
+        self.parse_file(read)
+    }
+
     /// Parses the text of a private file. `read` words its problem to follow the file's name.
     pub fn parse_file<T>(
         self,

@@ -4,6 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value as Json;
 
 use super::reader::At;
+use super::stand_in;
 use crate::model::Prefix;
 use crate::pki::Certificate;
 use crate::report::{Invalid, Sourced};
@@ -75,7 +76,7 @@ pub(super) fn registries(at: At<'_>) -> Vec<Registry> {
             ca: ca.map(|all| all.iter().map(Certificate::to_pem).collect()),
             auth: at
                 .get("auth-file")
-                .parse_file(|text| credentials(text, &own))
+                .parse_secret_file(|text| credentials(text, &own), stand_in::login)
                 .map(|auth| auth.value),
             mirrors: at.get("mirrors").entries().filter_map(mirror).collect(),
             host: own,

@@ -64,8 +64,8 @@ pub fn build(options: &BuildOptions, observer: &dyn Observer) -> Result<BuildRep
 
     let secrets = match (options.audience, founding_secrets) {
         (Audience::Public, _) => None,
-        (Audience::Private, Some(secrets)) => Some(secrets),
-        (Audience::Private, None) => Some(open_secret(options, project, &locks, &place, observer)?),
+        (_, Some(secrets)) => Some(secrets),
+        (_, None) => Some(open_secret(options, project, &locks, &place, observer)?),
     };
     let built = match &secrets {
         Some(secrets) => Some(checked.issue(secrets)?),
@@ -73,7 +73,7 @@ pub fn build(options: &BuildOptions, observer: &dyn Observer) -> Result<BuildRep
     };
     let sbom = match options.audience {
         Audience::Public => Some(checked.payload().sbom(cluster)?),
-        Audience::Private => None,
+        Audience::Private | Audience::Review => None,
     };
 
     let path = options.out.clone();
@@ -190,7 +190,7 @@ fn publish(
     let scope = match options.audience {
         _ if !options.only.is_empty() => Scope::Chosen,
         Audience::Public => Scope::Public,
-        Audience::Private => Scope::Everything,
+        Audience::Private | Audience::Review => Scope::Everything,
     };
     if options.audience == Audience::Public && folder.previous().is_some_and(has_secrets) {
         observer.warning(&format!(

@@ -71,7 +71,7 @@ impl Cloud {
         Self {
             origin: at.get("provider").origin(),
             provider,
-            config: config.parse_file(checked),
+            config: config.parse_secret_file(checked, super::stand_in::text),
         }
     }
 }
