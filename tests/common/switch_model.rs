@@ -427,12 +427,8 @@ impl<'a> Node<'a> {
 
     /// After an unfinished `apply`, the node must return to the generation that it ran.
     pub fn undo(&mut self) {
-        let has_record = self
-            .project
-            .path("root")
-            .join(STATE)
-            .join("state.json")
-            .exists();
+        let state = self.project.path("root").join(STATE);
+        let has_record = state.join("state.json").exists() || state.join("begun").exists();
         let done = self.run(ROLLBACK);
         self.require(done.passed() == has_record, "rollback failed");
         if has_record {
