@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use tar::EntryType;
 
 use crate::model::{Kind, Manifest, ManifestEntry, limits};
+use crate::pack::Archive;
 use crate::sys::{Hashing, disk};
 
 /// An archive whose every byte has been checked against its manifest.
@@ -24,6 +25,18 @@ pub struct Bundle {
 pub type Sink<'a> = dyn FnMut(&ManifestEntry, &mut dyn Read) -> io::Result<()> + 'a;
 
 impl Bundle {
+    /// An archive that was never packed, and so goes by its manifest's hash.
+    pub fn of(archive: Archive) -> Self {
+        let sha256 = archive.identity();
+        let (manifest, manifest_bytes, files) = archive.into_memory();
+        Self {
+            manifest,
+            manifest_bytes,
+            sha256,
+            files,
+        }
+    }
+
     pub fn open(path: &Path) -> Result<Self> {
         let read = || Self::read(disk::open_once(path)?, &mut |_, _| Ok(()));
         read().with_context(|| format!("cannot use {}", path.display()))

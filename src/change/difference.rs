@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Contract, Hazard, hazards, pods};
+use super::{Contract, Hazard, Output, hazards, lines, pods};
 use crate::bundle::Bundle;
 use crate::format::yaml::items;
 use crate::model::{Component, ManifestEntry, Restart, below, date, layout};
@@ -12,6 +12,8 @@ use crate::spec::Sensitivity;
 #[derive(Default)]
 pub struct Difference {
     pub changes: Vec<String>,
+    /// By path.
+    pub lines: BTreeMap<String, Vec<String>>,
     pub hazards: BTreeSet<Hazard>,
     pub has_changed_files: bool,
     pub restarts: BTreeSet<Restart>,
@@ -22,11 +24,19 @@ pub struct Difference {
 struct Facts(BTreeMap<String, BTreeSet<String>>);
 
 impl Difference {
-    pub fn between(old: &Bundle, new: &Bundle) -> Self {
+    pub fn only(change: &str) -> Self {
+        Self {
+            changes: vec![change.into()],
+            ..Self::default()
+        }
+    }
+
+    pub fn between(old: &Output, new: &Output) -> Self {
         let mut changes = Facts::of(old).changes_to(&Facts::of(new));
-        let had = files(old);
-        let has = files(new);
+        let had = files(&old.bundle);
+        let has = files(&new.bundle);
         let mut paths = BTreeSet::new();
+        let mut lines = BTreeMap::new();
         for path in had.keys().chain(has.keys()).collect::<BTreeSet<_>>() {
             let how = match (had.get(path), has.get(path)) {
                 (before, after) if before == after => continue,
@@ -36,16 +46,38 @@ impl Difference {
             };
             changes.push(format!("{how} /{path}"));
             paths.insert((*path).to_owned());
+            if let Some(changed) = changed_lines(old, new, path) {
+                lines.insert(format!("/{path}"), changed);
+            }
         }
-        let before = Contract::of(old);
-        let after = Contract::of(new);
+        let before = Contract::of(&old.bundle);
+        let after = Contract::of(&new.bundle);
         Self {
             changes: changes.iter().map(|line| redact(line)).collect(),
+            lines,
             hazards: hazards(&before, &after),
             has_changed_files: !paths.is_empty(),
             restarts: Contract::restarts([&after, &before], &paths),
         }
     }
+}
+
+fn changed_lines(old: &Output, new: &Output, path: &str) -> Option<Vec<String>> {
+    let is_quotable = |output: &Output| {
+        let is_listed = output
+            .bundle
+            .manifest
+            .files
+            .iter()
+            .any(|file| file.path == path);
+        !is_listed || (output.open_files.contains(path) && output.bundle.files.contains_key(path))
+    };
+    if !is_quotable(old) || !is_quotable(new) {
+        return None;
+    }
+    let before = old.bundle.files.get(path).map(Vec::as_slice);
+    let after = new.bundle.files.get(path).map(Vec::as_slice);
+    lines::changed(before, after)
 }
 
 fn is_secret(flag: &str, value: &str) -> bool {
@@ -62,8 +94,12 @@ fn files(bundle: &Bundle) -> BTreeMap<&str, &ManifestEntry> {
 }
 
 impl Facts {
-    fn of(bundle: &Bundle) -> Self {
+    fn of(output: &Output) -> Self {
+        let bundle = &output.bundle;
         let mut facts = Self::default();
+        for (item, source) in &output.payload {
+            facts.note(item, source);
+        }
         facts.note("Kubernetes", &bundle.manifest.kubernetes);
         for image in &bundle.manifest.images {
             facts.note("images", image);

@@ -1,12 +1,15 @@
 //! What differs between two builds, and its hazards.
 
+mod comparison;
 mod contract;
 mod difference;
 mod hazard;
 mod legacy;
+mod lines;
 mod pods;
 mod results;
 
+pub use comparison::{ChangedFile, Comparison, Listed, Output, Side, compare};
 pub use contract::Contract;
 pub use hazard::{Hazard, HazardName, Waiver, hazards};
-pub use results::{Comparison, compare_results};
+pub use results::ResultFolder;

@@ -82,7 +82,13 @@ impl Console {
     }
 
     pub fn fail(&self, error: &anyhow::Error) {
-        let facts = if let Some(refusal) = error.downcast_ref::<Refusal>() {
+        let facts = self.tell_failure(error);
+        drop(self.result("", &facts));
+    }
+
+    /// Returns the failure's JSON.
+    pub fn tell_failure(&self, error: &anyhow::Error) -> Json {
+        if let Some(refusal) = error.downcast_ref::<Refusal>() {
             if !self.json {
                 let findings = refusal.findings.to_text(self.has_colour());
                 self.tell(format!("{findings}{refusal}"));
@@ -92,8 +98,7 @@ impl Console {
             let message = self.redactor.redact(&format!("{error:#}"));
             self.tell(format!("error: {message}"));
             json!({ "ok": false, "error": message })
-        };
-        drop(self.result("", &facts));
+        }
     }
 
     fn has_colour(&self) -> bool {
@@ -136,6 +141,11 @@ impl Observer for Console {
 /// An archive's words must not drive the terminal.
 pub fn printable(text: &str) -> String {
     text.replace(char::is_control, "?")
+}
+
+/// The same for a line of a file, which keeps its tabs.
+pub fn harmless(line: &str) -> String {
+    line.replace(|letter: char| letter.is_control() && letter != '\t', "?")
 }
 
 /// Rows in aligned columns.

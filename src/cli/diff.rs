@@ -1,44 +1,191 @@
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use anyhow::Result;
+use serde::Serialize;
 
-use super::console::{Console, Outcome};
-use crate::change::{Comparison, compare_results};
+use super::console::{Console, Outcome, harmless};
+use super::markdown::Comment;
+use super::spec::{CacheArgs, Clock, SecretArgs};
+use crate::change::{ChangedFile, Comparison, HazardName};
+use crate::workspace::{self, DiffOptions};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The result that the cluster runs
+    /// What the cluster runs: a result, a spec file, or a folder with a cluster.toml
     old: PathBuf,
-    /// The result to roll out
+    /// What to roll out. Two specs need no secret; a spec and a result do
     new: PathBuf,
+    /// Fail if there is a hazard
+    #[arg(long)]
+    deny_danger: bool,
+    /// Do not fail on this hazard, which the report names in brackets
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    allow: Vec<HazardName>,
+    /// Print Markdown, for a review comment
+    #[arg(long)]
+    markdown: bool,
+    #[command(flatten)]
+    clock: Clock,
+    #[command(flatten)]
+    secret: SecretArgs,
+    #[command(flatten)]
+    cache: CacheArgs,
+}
+
+#[derive(Serialize)]
+struct Verdict<'a> {
+    #[serde(flatten)]
+    comparison: Comparison,
+    /// The hazards that fail the command.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    denied: BTreeSet<HazardName>,
+    #[serde(skip)]
+    args: &'a Args,
 }
 
 pub fn run(args: &Args, console: &Console) -> Result<()> {
-    console.show(&compare_results(&args.old, &args.new)?)
+    let options = DiffOptions {
+        old: args.old.clone(),
+        new: args.new.clone(),
+        now: args.clock.now(),
+        cache: args.cache.open(),
+        secret_file: args.secret.secret_file.clone(),
+    };
+    let comparison = workspace::diff(&options, console)?;
+    let names = comparison.hazards.iter().map(|hazard| hazard.name);
+    let denied = names.filter(|name| args.deny_danger && !args.allow.contains(name));
+    console.show(&Verdict {
+        denied: denied.collect(),
+        comparison,
+        args,
+    })
 }
 
-impl Outcome for Comparison {
+impl Outcome for Verdict<'_> {
     fn text(&self) -> String {
-        let mut text = String::new();
-        for (output, changes) in &self.changes {
-            text += &format!("{output}\n  {}\n", changes.join("\n  "));
+        if self.args.markdown {
+            self.markdown()
+        } else {
+            self.plain()
         }
-        if self.changes.is_empty() {
-            text += "No changes.\n";
-        } else if !self.rollout.is_empty() {
-            text += "\nRoll out in this order. After each control-plane node, wait until it is ready:\n";
+    }
+
+    fn is_ok(&self) -> bool {
+        self.denied.is_empty()
+    }
+}
+
+const ORDER: &str =
+    "Roll out in this order. After each control-plane node, wait until it is ready:";
+
+impl Verdict<'_> {
+    fn plain(&self) -> String {
+        let comparison = &self.comparison;
+        let indented = |line: &String| format!("  {line}");
+        let mut lines = Vec::new();
+        for (output, changes) in &comparison.changes {
+            lines.push(output.clone());
+            lines.extend(changes.iter().map(indented));
         }
-        for (number, turn) in (1..).zip(&self.rollout) {
+        lines.extend(self.nothing_changes().map(str::to_owned));
+        for file in &comparison.files {
+            lines.push(String::new());
+            lines.extend(file_lines(file));
+        }
+        if !comparison.rollout.is_empty() {
+            lines.extend([String::new(), ORDER.to_owned()]);
+            lines.extend(self.turns().iter().map(indented));
+        }
+        for item in &comparison.passed_over {
+            lines.push(format!("Passed over: {item}"));
+        }
+        lines.extend(self.hazards());
+        lines.extend(self.refusal());
+        lines.iter().map(|line| harmless(line) + "\n").collect()
+    }
+
+    /// What matters most comes first, since a comment has a limit.
+    fn markdown(&self) -> String {
+        let comparison = &self.comparison;
+        let mut comment = Comment::default();
+        if let Some(sentence) = self.nothing_changes() {
+            comment.sentence(sentence);
+        }
+        comment.section("Hazards", "text", self.hazards());
+        if let Some(refusal) = self.refusal() {
+            comment.sentence(&refusal);
+        }
+        comment.section("Passed over", "text", comparison.passed_over.clone());
+        comment.section("Changes", "text", self.grouped_changes());
+        comment.section("Rollout and restarts", "text", self.turns());
+        let files = comparison.files.iter().flat_map(file_lines);
+        comment.section("Changed lines", "diff", files.collect());
+        comment.finish()
+    }
+
+    fn nothing_changes(&self) -> Option<&'static str> {
+        let comparison = &self.comparison;
+        if !comparison.changes.is_empty() || !comparison.hazards.is_empty() {
+            None
+        } else if comparison.passed_over.is_empty() {
+            Some("No changes.")
+        } else {
+            Some("Nothing differs in what could be compared.")
+        }
+    }
+
+    /// Outputs that change alike are listed together.
+    fn grouped_changes(&self) -> Vec<String> {
+        let mut alike: BTreeMap<&Vec<String>, Vec<String>> = BTreeMap::new();
+        for (output, changes) in &self.comparison.changes {
+            alike.entry(changes).or_default().push(output.clone());
+        }
+        let mut groups: Vec<_> = alike.into_iter().collect();
+        groups.sort_by(|(_, one), (_, other)| one.cmp(other));
+        let mut lines = Vec::new();
+        for (changes, outputs) in groups {
+            lines.push(workspace::listed(&outputs));
+            lines.extend(changes.iter().map(|change| format!("  {change}")));
+        }
+        lines
+    }
+
+    fn turns(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        for (number, turn) in (1..).zip(&self.comparison.rollout) {
             let action = match &turn.restarts[..] {
                 _ if turn.new => "install".into(),
                 [] => "restarts nothing".into(),
                 restarts => format!("restarts {}", restarts.join(", ")),
             };
-            text += &format!("  {number}. {}: {action}\n", turn.output);
+            lines.push(format!("{number}. {}: {action}", turn.output));
         }
-        for hazard in &self.hazards {
-            text += &format!("DANGEROUS: {hazard}\n");
-        }
-        text
+        lines
     }
+
+    fn hazards(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        for hazard in &self.comparison.hazards {
+            let is_allowed = self.args.allow.contains(&hazard.name);
+            let remark = if is_allowed { " (allowed)" } else { "" };
+            lines.push(format!("DANGEROUS: {hazard}{remark}"));
+        }
+        lines
+    }
+
+    fn refusal(&self) -> Option<String> {
+        let names: Vec<String> = self.denied.iter().map(HazardName::to_string).collect();
+        (!names.is_empty()).then(|| {
+            format!(
+                "Refused. If this is meant, add `--allow {}`.",
+                names.join(",")
+            )
+        })
+    }
+}
+
+fn file_lines(file: &ChangedFile) -> Vec<String> {
+    let heading = format!("{} in {}", file.path, workspace::listed(&file.outputs));
+    [heading].into_iter().chain(file.lines.clone()).collect()
 }

@@ -16,6 +16,7 @@ mod firstboot;
 mod images;
 mod init;
 mod inspect;
+mod markdown;
 mod reference;
 mod render;
 mod sign;
@@ -52,7 +53,7 @@ enum Command {
     Init(init::Args),
     /// Write a spec that keeps a kubeadm cluster's CAs, keys and behaviour
     Adopt(adopt::Args),
-    /// Report every fault in a spec. Needs no secret, and writes nothing
+    /// Report every fault in one or more specs. Needs no secret, and writes nothing
     Check(check::Args),
     /// Build the archives, index.json and SHA256SUMS
     Build(build::Args),
@@ -86,7 +87,7 @@ enum Command {
     Preflight(status::PreflightArgs),
     /// On an appliance: make this clone's own secret, build for its address, and apply
     Firstboot(firstboot::Args),
-    /// Say what changes between two results, what restarts and in which order, and what is dangerous
+    /// Say what changes between two specs or results, what restarts and in which order, and what is dangerous
     Diff(diff::Args),
     /// Give outputs new leaf keys and certificates, under the same CAs
     Renew(day_two::RenewArgs),

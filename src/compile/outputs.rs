@@ -25,7 +25,7 @@ pub fn base(plan: &BasePlan<'_>, contents: &Contents) -> Result<Archive> {
 pub fn machine(plan: &MachinePlan<'_>, keyring: &Keyring<'_>) -> Result<Archive> {
     let machine = plan.machine;
     ensure!(
-        !machine.node().is_some_and(|node| node.automatic),
+        keyring.is_for_review || !machine.node().is_some_and(|node| node.automatic),
         "{} has `address = \"auto\"`: bake `build --public`, and run `firstboot` on the node",
         machine.name
     );

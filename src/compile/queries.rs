@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde::Serialize;
 
 use super::payload::Demand;
-use super::{Findings, Loaded, Observer, Refusal, SpecOptions};
+use super::{Checked, Findings, Loaded, Locks, Observer, Refusal, SpecOptions};
 use crate::model::ImageRef;
 use crate::spec::Audience;
 
@@ -15,23 +15,59 @@ pub struct Passed {
     #[serde(skip)]
     pub spec: PathBuf,
     pub findings: Findings,
+    /// The secret-bearing files and the payload's items that were not read.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub passed_over: Vec<String>,
 }
 
-/// With `strict`, a warning is enough for a [`Refusal`].
-pub fn check_spec(options: &SpecOptions, strict: bool, observer: &dyn Observer) -> Result<Passed> {
-    let loaded = Loaded::read(options, Audience::Private)?;
+pub struct CheckOptions {
+    pub spec: SpecOptions,
+    /// A warning is enough for a [`Refusal`].
+    pub strict: bool,
+    /// Fail if `build` or `fetch` would have to change the lock.
+    pub locked: bool,
+}
+
+pub fn check_spec(options: &CheckOptions, observer: &dyn Observer) -> Result<Passed> {
+    let loaded = Loaded::read(&options.spec, Audience::Review)?;
     let locks = loaded.read_locks()?;
-    let checked = loaded.check(&locks, Demand::Local, |_| true)?;
+    let checked = loaded.check(&locks, Demand::Available(None), |_| true)?;
     let findings = checked.warnings().clone();
-    if strict && !findings.is_empty() {
+    if options.strict && !findings.is_empty() {
         return Err(Refusal { findings }.into());
     }
     observer.findings(&findings);
     checked.payload().warn_of_omissions(observer);
+    if options.locked {
+        require_current_lock(&loaded, &locks, &checked)?;
+    }
     Ok(Passed {
         spec: loaded.project.spec.clone(),
         findings,
+        passed_over: [loaded.passed_over(), checked.passed_over()].concat(),
     })
+}
+
+fn require_current_lock(loaded: &Loaded, locks: &Locks, checked: &Checked<'_>) -> Result<()> {
+    loaded.project.need_lock()?;
+    let path = loaded.project.lock_path();
+    let changes = match &locks.changes[..] {
+        [] => "its dates or etcd's members".to_owned(),
+        changes => changes.join(", "),
+    };
+    ensure!(
+        !locks.has_changed(),
+        "{} is stale, and the lock would change ({changes}): run `kubebale build`, and commit it",
+        path.display()
+    );
+    let unpinned = checked.payload().unpinned();
+    ensure!(
+        unpinned.is_empty(),
+        "{} is stale, and does not pin {}: run `kubebale fetch`, and commit it",
+        path.display(),
+        unpinned.join(", ")
+    );
+    Ok(())
 }
 
 #[derive(Serialize)]

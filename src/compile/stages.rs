@@ -1,13 +1,15 @@
 //! The stages after [`Loaded`]. Each borrows the one before, and makes an archive only when it is asked
 //! for, since a cluster may have thousands.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result, ensure};
 use rayon::prelude::*;
 
 use super::issue::Keyring;
-use super::payload::{Demand, Payloads};
+use super::payload::{self, Demand, Payloads};
 use super::plan::{Content, Plan};
-use super::{Findings, Loaded, Locks, Refusal, check, outputs};
+use super::{Findings, Loaded, Locks, Refusal, check, openness, outputs};
 use crate::model::Platform;
 use crate::pack::Archive;
 use crate::report::suggestion;
@@ -40,6 +42,29 @@ impl Loaded {
     ) -> Result<Checked<'a>, Refusal> {
         let plan = self.plan(locks);
         check::run(&plan, self.now, self.audience);
+        self.gather(plan, demand, is_wanted)
+    }
+
+    /// For the old side of a comparison, with every rule waived: the change may be what mends it.
+    pub fn check_as_past<'a>(
+        &'a self,
+        locks: &'a Locks,
+        demand: Demand<'_>,
+    ) -> Result<Checked<'a>, Refusal> {
+        self.gather(self.plan(locks), demand, |_| true)
+    }
+
+    /// The payload's local files and patterns that match nothing.
+    pub fn absent_payload(&self) -> BTreeSet<String> {
+        payload::absent_files(&self.cluster)
+    }
+
+    fn gather<'a>(
+        &self,
+        plan: Plan<'a>,
+        demand: Demand<'_>,
+        is_wanted: impl Fn(Platform) -> bool,
+    ) -> Result<Checked<'a>, Refusal> {
         let payload = Payloads::gather(&plan, demand, is_wanted);
         Ok(Checked {
             plan,
@@ -83,6 +108,13 @@ impl Checked<'_> {
         self.plan.bases.iter().map(|base| base.platform)
     }
 
+    /// The files of a base that a review may quote.
+    pub fn open_files(&self, platform: Platform) -> BTreeSet<String> {
+        let bases = self.plan.bases.iter();
+        let chosen = bases.filter(|base| base.platform == platform);
+        chosen.flat_map(openness::of_base).collect()
+    }
+
     pub fn base(&self, platform: Platform) -> Result<Archive> {
         let mut bases = self.plan.bases.iter();
         let plan = bases.find(|base| base.platform == platform);
@@ -116,6 +148,24 @@ impl Built<'_> {
     pub fn output_names(&self) -> Vec<String> {
         let machines = self.plan.machines.iter().map(|plan| plan.machine.output());
         machines.chain([ADMIN.to_owned()]).collect()
+    }
+
+    /// `position` counts in [`Self::output_names`], here and below.
+    pub fn archive_at(&self, position: usize) -> Result<Archive> {
+        match self.plan.machines.get(position) {
+            Some(plan) => outputs::machine(plan, &self.keyring),
+            None => outputs::admin(self.plan, &self.keyring),
+        }
+    }
+
+    pub fn platform_at(&self, position: usize) -> Option<Platform> {
+        Some(self.plan.machines.get(position)?.machine.platform)
+    }
+
+    /// The files that a review may quote.
+    pub fn open_files_at(&self, position: usize) -> BTreeSet<String> {
+        let plan = self.plan.machines.get(position);
+        plan.into_iter().flat_map(openness::of_machine).collect()
     }
 
     /// The archives of the outputs whose names are wanted.

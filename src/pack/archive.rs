@@ -1,6 +1,6 @@
 //! A file tree as a .tar.gz whose bytes depend on nothing but the tree.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
@@ -13,7 +13,7 @@ use sha2::{Digest, Sha256};
 
 use super::gzip::Gzip;
 use super::tar;
-use crate::model::{Entry, FileTree, Manifest, ManifestEntry, below, layout, limits};
+use crate::model::{Entry, FileTree, Manifest, ManifestEntry, Part, below, layout, limits};
 use crate::sys::Hashing;
 
 pub struct Archive {
@@ -75,6 +75,17 @@ impl Archive {
     /// The manifest's hash, which survives a change of compressor.
     pub fn identity(&self) -> String {
         hex::encode(Sha256::digest(&self.manifest_bytes))
+    }
+
+    /// The manifest, its bytes, and the files that are in memory, by their paths in the archive.
+    pub fn into_memory(self) -> (Manifest, Vec<u8>, BTreeMap<String, Vec<u8>>) {
+        let mut files = BTreeMap::new();
+        for (path, entry) in &self.tree.0 {
+            if let [Part::Bytes(bytes)] = &entry.parts[..] {
+                files.insert(path[1..].to_owned(), bytes.to_vec());
+            }
+        }
+        (self.manifest, self.manifest_bytes, files)
     }
 
     pub fn size(&self) -> u64 {

@@ -26,11 +26,14 @@ pub fn authority(ca: Ca, id: &str) -> Result<KeyPair> {
     self_signed(&timeless(&common_name, &key(&common_name)))
 }
 
-/// A pair with the names and dates of `model`, which changes whenever `model` does.
-pub fn pair(model: Option<&Certificate>) -> Result<KeyPair> {
+/// A pair with the names and dates of `model`, which changes whenever `model` does. Without a
+/// model, it serves `names`.
+pub fn pair(model: Option<&Certificate>, names: &[Host]) -> Result<KeyPair> {
     let usage = Some(Usage::Both);
     let Some(model) = model else {
+        let own = [Host::Name(format!("{NAME}.invalid"))];
         return self_signed(&Request {
+            hosts: if names.is_empty() { &own } else { names },
             usage,
             ..timeless(NAME, &key(NAME))
         });

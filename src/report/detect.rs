@@ -32,6 +32,42 @@ pub fn names_a_secret(name: &str) -> bool {
         || ENDINGS.iter().any(|word| name.ends_with(word))
 }
 
+/// Errs on the side of yes, for a text that is about to be quoted.
+pub fn may_hold_a_secret(text: &str) -> bool {
+    const SECRET_KINDS: [&str; 3] = ["Secret", "EncryptionConfiguration", "Config"];
+    // In a pod these open a table that only refers to a secret.
+    const REFERENCES: [&str; 2] = ["secret", "serviceAccountToken"];
+    let has_values = assignments(text).any(|(name, _)| name == "value");
+    let is_secret = |(name, value): (&str, &str)| match name {
+        "kind" => SECRET_KINDS.contains(&value),
+        "contexts" => true,
+        // A container's `env` gives the name and the value apart.
+        "name" => has_values && names_a_secret(value),
+        _ if value.is_empty() && REFERENCES.contains(&name) => false,
+        _ => names_a_secret(name) && !["true", "false"].contains(&value),
+    };
+    holds_private_key(text.as_bytes())
+        || holds_login(text.as_bytes())
+        || !url_passwords(text).is_empty()
+        || super::possible_roots(text).next().is_some()
+        || assignments(text).any(is_secret)
+}
+
+/// The word on each side of every `:` and `=`, whatever the file's format.
+fn assignments(text: &str) -> impl Iterator<Item = (&str, &str)> {
+    const PADDING: [char; 5] = [' ', '\t', '"', '\'', '\\'];
+    let ends_name = |letter: char| !letter.is_alphanumeric() && !"-_".contains(letter);
+    let ends_value = |letter: char| letter.is_whitespace() || "\"',}:=".contains(letter);
+    text.match_indices([':', '=']).filter_map(move |(at, _)| {
+        let before = text[..at].trim_end_matches(PADDING);
+        let after = text[at + 1..].trim_start_matches(PADDING);
+        before
+            .rsplit(ends_name)
+            .next()
+            .zip(after.split(ends_value).next())
+    })
+}
+
 /// A file's text in whatever 8-bit encoding. A program is no text: many hold the words that a key starts with.
 fn text_of(bytes: &[u8]) -> Option<std::borrow::Cow<'_, str>> {
     (!bytes.contains(&0)).then(|| String::from_utf8_lossy(bytes))

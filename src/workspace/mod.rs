@@ -4,6 +4,7 @@ mod addresses;
 mod adopt;
 mod build;
 mod day_two;
+mod diff;
 mod fetch;
 mod firstboot;
 mod founding;
@@ -20,6 +21,7 @@ pub use build::{BuildOptions, BuildReport, build};
 pub use day_two::{
     Forgotten, RenewOptions, Renewed, RotateOptions, Rotated, forget, renew, rotate,
 };
+pub use diff::{DiffOptions, diff};
 #[cfg(any(test, fuzzing))]
 pub use fetch::read_headers;
 pub use fetch::{FetchOptions, Fetched, fetch};
@@ -56,7 +58,7 @@ fn ignore_secrets(loaded: &Loaded, place: &SecretPlace, observer: &dyn Observer)
 }
 
 /// The first few of what may be thousands.
-fn listed(items: &[String]) -> String {
+pub fn listed(items: &[String]) -> String {
     const MOST: usize = 12;
     match items.split_at_checked(MOST) {
         Some((shown, rest)) if !rest.is_empty() => {

@@ -117,7 +117,7 @@ fn a_fault_mutes_no_rule_that_does_not_read_it() {
     );
     assert_eq!(rules("[pki]\nservice-account-key = 1"), ["wrong-type"]);
     assert_eq!(
-        rules("[pki]\nservice-account-key = \"lost.key\""),
+        rules("[pki]\nservice-account-key = \".\""),
         ["unreadable-file"]
     );
 }

@@ -32,6 +32,7 @@ mod plan;
 mod pools;
 mod properties;
 mod release;
+mod review;
 mod rules;
 mod secrets;
 mod snapshot_bundles;

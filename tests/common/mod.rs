@@ -8,6 +8,7 @@ pub mod server;
 pub mod snapshot;
 pub mod switch_model;
 pub mod tls;
+pub mod untracked;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;

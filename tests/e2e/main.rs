@@ -20,6 +20,7 @@ mod long;
 mod nodes;
 mod refusals;
 mod release;
+mod review;
 mod tools;
 
 /// A test for each of the lab's releases, which calls `$test` with its index.

@@ -49,6 +49,10 @@ impl Gatherer<'_> {
         let cache = match self.demand {
             Demand::Local => return None,
             Demand::Whole(cache) => cache,
+            Demand::Outline(_) => {
+                self.contents.passed_over.insert(what.to_owned());
+                return None;
+            }
             Demand::Available(cache) => {
                 let taken = cache.and_then(|cache| take(cache).ok());
                 if taken.is_none() {
@@ -82,6 +86,9 @@ impl Gatherer<'_> {
             self.platform.arch,
             self.plan.context.lock.inputs.binaries.get(url),
         );
+        if pin.is_none() {
+            self.contents.unpinned.insert(url.to_owned());
+        }
         self.contents.wants.push(Want::Binary {
             url: url.to_owned(),
             arch,
@@ -105,6 +112,9 @@ impl Gatherer<'_> {
         let pin = pin.filter(|pin| {
             pin.source == source.to_string() && (!reason.is_private() || pin.lists(platform))
         });
+        if pin.is_none() && !self.contents.lacks_an_archive {
+            self.contents.unpinned.insert(name.to_owned());
+        }
         self.contents.wants.push(Want::Image {
             name: name.to_owned(),
             source,

@@ -38,6 +38,10 @@ impl Gatherer<'_> {
                 shelf.held.insert(name, image.id.clone());
                 let images = [image];
                 self.shelve(&images, assemble(&images), &mut shelf);
+            } else if self.is_outline() {
+                let id = self.outline_image(&name);
+                shelf.list.push(format!("{id} {name}\n"));
+                shelf.held.insert(name, id);
             }
         }
         if !shelf.list.is_empty() {
@@ -110,6 +114,12 @@ impl Gatherer<'_> {
     fn archives(&mut self, pattern: &Sourced<Pattern>, named: &[NamedImage], shelf: &mut Shelf) {
         let text = pattern.expand(self.platform.arch, *self.plan.context.cluster.version);
         if self.passes_over(&pattern.folder, &text) {
+            self.contents.lacks_an_archive = true;
+            if self.is_outline() {
+                shelf.list.push(format!("{text}\n"));
+                let outline = &mut self.contents.outline;
+                outline.insert(format!("image archive {text}"), "listed".into());
+            }
             return;
         }
         let read = |path: &Path| {

@@ -1,5 +1,6 @@
 //! What `[payload]` puts into each base output: binaries and images, found and checked but not yet read.
 
+mod absent;
 pub mod binary;
 mod fetched;
 mod image_archive;
@@ -8,8 +9,8 @@ mod integrity;
 mod sbom;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
 
+pub(super) use absent::absent_files;
 pub use fetched::{Reason, Want};
 
 use integrity::{Claim, Verifier};
@@ -19,7 +20,6 @@ use super::plan::Plan;
 use crate::model::{Entry, FileTree, ImageRef, Platform};
 use crate::report::{Invalid, Origin};
 use crate::store::Cache;
-use crate::sys::pattern;
 
 #[derive(Default)]
 pub struct Contents {
@@ -28,6 +28,12 @@ pub struct Contents {
     pub images: Vec<String>,
     /// What no local file provides.
     pub wants: Vec<Want>,
+    /// Under [`Demand::Outline`], the source or the pin of each item that was not read.
+    pub outline: BTreeMap<String, String>,
+    /// What only `fetch` can bring, and the lock does not pin.
+    unpinned: BTreeSet<String>,
+    /// A local archive was passed over, and any image may be in it.
+    lacks_an_archive: bool,
     binaries: BTreeMap<String, Entry>,
     image_hashes: BTreeMap<String, String>,
     claims: Vec<Claim>,
@@ -50,6 +56,9 @@ pub enum Demand<'a> {
     /// Nothing must be there, not even a local file. What is absent is passed over, and without a cache so
     /// is all that `fetch` brings.
     Available(Option<&'a Cache>),
+    /// For a comparison. What `fetch` brings, and these local files and patterns, are passed over, and
+    /// their names and pins take their place in the base.
+    Outline(&'a BTreeSet<String>),
 }
 
 pub struct Payloads {
@@ -113,6 +122,12 @@ impl Payloads {
         distinct.into_iter().cloned().collect()
     }
 
+    pub(super) fn unpinned(&self) -> Vec<&str> {
+        let all = self.bases.values().flat_map(|base| &base.unpinned);
+        let distinct: BTreeSet<&str> = all.map(String::as_str).collect();
+        distinct.into_iter().collect()
+    }
+
     pub fn all(&self) -> impl Iterator<Item = (&Platform, &Contents)> {
         self.bases.iter()
     }
@@ -137,16 +152,6 @@ impl Gatherer<'_> {
             .error("payload", &[origin], why.problem, why.fix);
     }
 
-    /// Whether a local file or pattern is absent, and may be. If so, that is noted.
-    fn passes_over(&mut self, folder: &Path, place: &str) -> bool {
-        let passes = matches!(self.demand, Demand::Available(_))
-            && pattern::matches(folder, place).is_ok_and(|paths| paths.is_empty());
-        if passes {
-            self.contents.passed_over.insert(place.to_owned());
-        }
-        passes
-    }
-
     fn binaries(&mut self) {
         let (cluster, arch) = (self.plan.context.cluster, self.platform.arch);
         for (name, source) in &cluster.payload.binaries {
@@ -165,6 +170,9 @@ impl Gatherer<'_> {
                     self.contents.binaries.insert(name.clone(), entry);
                 }
                 Some(Err(why)) => self.refuse(source.origin, why),
+                None if self.is_outline() => {
+                    self.outline_binary(name, &place, binary::destination(name, &cluster.host));
+                }
                 None => {}
             }
         }

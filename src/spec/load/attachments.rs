@@ -42,6 +42,8 @@ pub struct Attachment {
     pub name: String,
     pub bytes: Arc<[u8]>,
     pub origin: Origin,
+    /// `None` for a text in the spec itself.
+    pub path: Option<PathBuf>,
 }
 
 impl Attachment {
@@ -200,6 +202,7 @@ impl<'a> Attachments<'a> {
                 name: name.to_owned(),
                 bytes,
                 origin,
+                path: Some(path.to_owned()),
             }),
             Err(error) => {
                 let fix = "paths are relative to the file that names them; large programs and images go in [payload]";

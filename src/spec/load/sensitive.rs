@@ -25,6 +25,12 @@ impl Sensitivity {
         is_marked: false,
     };
 
+    /// For another program's settings.
+    pub const FOREIGN: Self = Self {
+        shape: Shape::Foreign,
+        is_marked: false,
+    };
+
     /// For a file that is no spec, and so may be anything.
     pub(super) const UNKNOWN: Self = Self {
         shape: Shape::Foreign,

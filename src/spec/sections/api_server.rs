@@ -3,7 +3,7 @@
 use serde_json::Value as Json;
 
 use super::documents::object;
-use super::pki::key_pair;
+use super::pki::leaf_pair;
 use super::reader::At;
 use super::tweaks::{Gates, KUBERNETES, POD, PROCESS, switches};
 use crate::model::{Host, Name, Period, is_dns_name};
@@ -129,7 +129,7 @@ impl ApiServer {
             let name = at.accept(name.origin, name.parse());
             let names = at.get("names").parse_all();
             Some(NamedCert {
-                pair: key_pair(at)?,
+                pair: leaf_pair(at, &names)?,
                 name: name?,
                 names,
             })

@@ -1,5 +1,6 @@
 //! `[bootstrap]`.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde_json::Value as Json;
@@ -28,6 +29,7 @@ pub struct Manifest {
     /// Sorts by the entry's name, then by the file's place in the entry.
     pub name: String,
     pub text: Sourced<Arc<[u8]>>,
+    pub source: Option<PathBuf>,
     pub objects: Vec<Json>,
     /// The file and place of a key that is given twice.
     pub repeated_key: Option<String>,
@@ -64,6 +66,7 @@ pub(super) fn manifests(at: At<'_>) -> Vec<Manifest> {
                 manifests.push(Manifest {
                     name,
                     text: origin.of(text.as_bytes().into()),
+                    source: file.path.clone(),
                     objects: applied.objects,
                     repeated_key: applied
                         .repeated_key

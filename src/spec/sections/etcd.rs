@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr};
 
 use super::machines::Machine;
-use super::pki::key_pair;
+use super::pki::leaf_pair;
 use super::reader::At;
 use super::tweaks::{POD, PROCESS};
 use crate::model::{Endpoint, NodePath};
@@ -109,7 +109,7 @@ fn read_external(at: At<'_>) -> Etcd {
         let stand_in = Endpoint::at(IpAddr::V4(Ipv4Addr::LOCALHOST), 2379);
         members.push(Origin::Rejected.of(stand_in));
     }
-    let client = key_pair(at);
+    let client = leaf_pair(at, &[]);
     let pem = if at.get("key").is_passed_over() && at.get("ca").is_passed_over() {
         client.as_ref().map(|stand_in| stand_in.chain_pem())
     } else {

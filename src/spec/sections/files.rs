@@ -1,5 +1,6 @@
 //! `[files]`.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::reader::At;
@@ -8,7 +9,7 @@ use crate::model::NodePath;
 use crate::report::{Invalid, Sourced, holds_private_key};
 use crate::spec::load::key::{Key, Scope, default, optional};
 use crate::spec::load::shape::Shape::{Bool, File, Named, Table, Text};
-use crate::spec::load::{Attachment, Audience, Private, Value};
+use crate::spec::load::{Attachment, Audience, Data, Private, Value};
 use crate::sys::disk;
 
 pub const SECTION: Key = optional(
@@ -58,6 +59,8 @@ pub struct UserFile {
     pub body: Private<Body>,
     pub mode: u32,
     pub base: bool,
+    /// `None` for `content`.
+    pub source: Option<PathBuf>,
 }
 
 pub(super) fn user_files(at: At<'_>) -> Vec<UserFile> {
@@ -66,11 +69,16 @@ pub(super) fn user_files(at: At<'_>) -> Vec<UserFile> {
         let path = at.accept(path.origin, path.parse());
         let body = body(at, base);
         let mode = mode(at.get("mode"), body.as_ref().and_then(Private::given));
+        let source = match at.get("source").value().map(|value| &value.data) {
+            Some(Data::Path(typed, folder)) => Some(folder.join(typed)),
+            _ => None,
+        };
         Some(UserFile {
             path: path?,
             body: body?,
             mode: mode?,
             base,
+            source,
         })
     };
     at.entries().filter_map(file).collect()
@@ -101,6 +109,7 @@ fn body(at: At<'_>, base: bool) -> Option<Private<Body>> {
             name: "content".into(),
             bytes: text.as_bytes().into(),
             origin: text.origin,
+            path: None,
         },
         (None, Some(source)) => at.files.public(source)?,
     };

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::reader::At;
 use super::stand_in;
-use crate::model::Period;
+use crate::model::{Host, Period};
 use crate::pki::{Ca, Certificate, KeyPair, PrivateKey};
 use crate::report::{Invalid, Origin, Sourced};
 use crate::spec::load::key::{Key, Scope, default, optional, required, section};
@@ -132,11 +132,16 @@ impl Pki {
     }
 }
 
-/// Reads the files that the keys `cert` and `key` name.
-pub(super) fn key_pair(at: At<'_>) -> Option<Sourced<KeyPair>> {
+/// As [`key_pair`], but in a review a pair for `names` stands in for one whose key is absent.
+pub(super) fn leaf_pair(at: At<'_>, names: &[Sourced<Host>]) -> Option<Sourced<KeyPair>> {
     if at.get("key").is_passed_over() {
-        return stand_in::key_pair(at);
+        return stand_in::key_pair(at, names);
     }
+    key_pair(at)
+}
+
+/// Reads the files that the keys `cert` and `key` name.
+fn key_pair(at: At<'_>) -> Option<Sourced<KeyPair>> {
     let certificates = at.get("cert").parse_file(Certificate::all_from_pem);
     let key = at.get("key").parse_file(PrivateKey::from_pem)?;
     let Sourced {

@@ -5,6 +5,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value as Json, json};
 
 use super::reader::At;
+use crate::model::Host;
 use crate::pki::{self, Certificate, KeyPair};
 use crate::report::{Invalid, Sourced};
 
@@ -48,10 +49,11 @@ pub(super) fn certificates_beside(at: At<'_>) -> Option<Vec<Certificate>> {
 }
 
 /// For a table with `cert` and `key`, whose key is absent.
-pub(super) fn key_pair(at: At<'_>) -> Option<Sourced<KeyPair>> {
+pub(super) fn key_pair(at: At<'_>, names: &[Sourced<Host>]) -> Option<Sourced<KeyPair>> {
     let certificates = certificates_beside(at.get("cert"));
     let own = certificates.iter().flatten().next();
-    let pair = pki::stand_in::pair(own).map_err(|error| {
+    let names: Vec<Host> = names.iter().map(|name| name.value.clone()).collect();
+    let pair = pki::stand_in::pair(own, &names).map_err(|error| {
         let problem = format!("nothing can stand in for this certificate's key: {error:#}");
         Invalid::new(problem, "restore the key")
     });

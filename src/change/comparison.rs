@@ -1,0 +1,191 @@
+//! Two builds side by side: what changes, in which order to roll it out, and its hazards.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use rayon::prelude::*;
+use serde::Serialize;
+
+use super::difference::Difference;
+use super::{Hazard, HazardName};
+use crate::bundle::Bundle;
+
+/// One build: a result, or a spec that is built in memory.
+pub trait Side: Sync {
+    fn cluster(&self) -> &str;
+
+    fn outputs(&self) -> BTreeMap<String, Listed>;
+
+    /// The hash of an output's archive, if it has been packed.
+    fn sha256(&self, output: &str) -> Result<Option<&str>>;
+
+    fn open(&self, output: &str) -> Result<Output>;
+}
+
+pub struct Listed {
+    pub is_secret: bool,
+    /// The base that a node or a pool goes with.
+    pub base: Option<String>,
+}
+
+pub struct Output {
+    pub bundle: Bundle,
+    /// The files that do not come from a secret. Their text is still searched for one.
+    pub open_files: BTreeSet<String>,
+    /// For each item of the payload that was not read, its source or its pin.
+    pub payload: BTreeMap<String, String>,
+}
+
+#[derive(Serialize)]
+pub struct Comparison {
+    /// By output.
+    pub changes: BTreeMap<String, Vec<String>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<ChangedFile>,
+    pub rollout: Vec<Turn>,
+    /// The hazards' messages.
+    pub dangers: Vec<String>,
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub hazards: BTreeSet<Hazard>,
+    /// What was not compared, or only by name.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub passed_over: Vec<String>,
+}
+
+/// A file that holds no secret, and changes in the same way in each of `outputs`.
+#[derive(Serialize)]
+pub struct ChangedFile {
+    pub path: String,
+    pub outputs: Vec<String>,
+    /// As in a unified diff.
+    pub lines: Vec<String>,
+}
+
+/// One machine's place in a rollout.
+#[derive(Serialize)]
+pub struct Turn {
+    pub output: String,
+    pub new: bool,
+    pub restarts: Vec<String>,
+}
+
+type Outputs = BTreeMap<String, Listed>;
+
+pub fn compare(old: &dyn Side, new: &dyn Side) -> Result<Comparison> {
+    let mut had = old.outputs();
+    let mut has = new.outputs();
+    let mut passed_over = Vec::new();
+    if is_public(&had) || is_public(&has) {
+        had.retain(|_, listed| !listed.is_secret);
+        has.retain(|_, listed| !listed.is_secret);
+        passed_over.push(
+            "every node and pool, since a public result holds only bases: their flags, files, certificates, \
+             restarts and hazards cannot be seen. Compare the two specs, which needs no secret"
+                .to_owned(),
+        );
+    }
+
+    let compare_output = |output: &String| -> Result<Difference> {
+        if !had.contains_key(output) {
+            new.sha256(output)?;
+            return Ok(Difference::only("added"));
+        }
+        let before = old.sha256(output)?;
+        if !has.contains_key(output) {
+            return Ok(Difference::only("removed"));
+        }
+        let after = new.sha256(output)?;
+        if before.is_some() && before == after {
+            return Ok(Difference::default());
+        }
+        Ok(Difference::between(&old.open(output)?, &new.open(output)?))
+    };
+    let outputs: BTreeSet<&String> = had.keys().chain(has.keys()).collect();
+    let differences: BTreeMap<String, Difference> = outputs
+        .into_par_iter()
+        .map(|output| Ok((output.clone(), compare_output(output)?)))
+        .collect::<Result<_>>()?;
+
+    let mut hazards: BTreeSet<Hazard> = differences
+        .values()
+        .flat_map(|own| own.hazards.clone())
+        .collect();
+    if old.cluster() != new.cluster() {
+        let message = format!(
+            "another cluster: {} in place of {}",
+            new.cluster(),
+            old.cluster()
+        );
+        hazards.insert(HazardName::OtherCluster.because(message));
+    }
+    let rollout = rollout(&had, &has, &differences);
+    let files = changed_files(&differences);
+    let changed = differences
+        .into_iter()
+        .filter(|(_, own)| !own.changes.is_empty());
+    Ok(Comparison {
+        changes: changed.map(|(output, own)| (output, own.changes)).collect(),
+        files,
+        rollout,
+        dangers: hazards
+            .iter()
+            .map(|hazard| hazard.message.clone())
+            .collect(),
+        hazards,
+        passed_over,
+    })
+}
+
+fn is_public(outputs: &Outputs) -> bool {
+    !outputs.values().any(|listed| listed.is_secret)
+}
+
+fn changed_files(differences: &BTreeMap<String, Difference>) -> Vec<ChangedFile> {
+    let mut alike: BTreeMap<_, Vec<String>> = BTreeMap::new();
+    for (output, difference) in differences {
+        for change in &difference.lines {
+            alike.entry(change).or_default().push(output.clone());
+        }
+    }
+    let file = |((path, lines), outputs): ((&String, &Vec<String>), _)| ChangedFile {
+        path: path.clone(),
+        outputs,
+        lines: lines.clone(),
+    };
+    alike.into_iter().map(file).collect()
+}
+
+fn rollout(old: &Outputs, new: &Outputs, differences: &BTreeMap<String, Difference>) -> Vec<Turn> {
+    let mut turns = Vec::new();
+    for (output, listing) in new {
+        let Some(base) = &listing.base else { continue };
+        let own: Vec<&Difference> = [output, base]
+            .iter()
+            .filter_map(|name| differences.get(*name))
+            .collect();
+        let is_new = !old.contains_key(output);
+        if !is_new && !own.iter().any(|difference| difference.has_changed_files) {
+            continue;
+        }
+        let restarts: BTreeSet<_> = own
+            .iter()
+            .flat_map(|difference| &difference.restarts)
+            .collect();
+        let restarts = restarts
+            .iter()
+            .filter(|_| !is_new)
+            .map(|restart| restart.name.clone());
+        let is_worker = !base.starts_with("base-control-plane");
+        turns.push((
+            is_worker,
+            Turn {
+                output: output.clone(),
+                new: is_new,
+                restarts: restarts.collect(),
+            },
+        ));
+    }
+    // The control plane before any newer kubelet, and running members before one that joins them.
+    turns.sort_by_key(|(is_worker, turn)| (*is_worker, turn.new));
+    turns.into_iter().map(|(_, turn)| turn).collect()
+}

@@ -1,0 +1,54 @@
+//! The changed lines of a file. One that may hold a secret, before or after, gives none.
+
+use similar::TextDiff;
+
+use crate::bundle::Bundle;
+use crate::model::{Kind, below, layout};
+use crate::report::may_hold_a_secret;
+
+const CONTEXT: usize = 2;
+const MOST_LINES: usize = 400;
+
+/// As in a unified diff. `None` is a file that is not there.
+pub fn changed(old: Option<&[u8]>, new: Option<&[u8]>) -> Option<Vec<String>> {
+    let old = text(old)?;
+    let new = text(new)?;
+    let diff = TextDiff::from_lines(&old, &new);
+    let mut unified = diff.unified_diff();
+    let mut lines = Vec::new();
+    for hunk in unified.context_radius(CONTEXT).iter_hunks() {
+        lines.extend(hunk.to_string().lines().map(str::to_owned));
+    }
+    if lines.len() > MOST_LINES {
+        let rest = lines.split_off(MOST_LINES);
+        lines.push(format!("@@ and {} more lines @@", rest.len()));
+    }
+    (!lines.is_empty()).then_some(lines)
+}
+
+fn text(bytes: Option<&[u8]>) -> Option<String> {
+    let Some(bytes) = bytes else {
+        return Some(String::new());
+    };
+    let text = str::from_utf8(bytes).ok()?;
+    if text.contains('\0') || may_hold_a_secret(text) {
+        return None;
+    }
+    // These annotations follow other files, secret ones too, and tell a reader nothing.
+    let is_checksum = |line: &&str| line.trim_start().starts_with("checksum/");
+    let lines = text.split_inclusive('\n');
+    Some(lines.filter(|line| !is_checksum(line)).collect())
+}
+
+/// An archive does not say where a file came from, so only a base's, and those that kubebale alone
+/// writes, are known not to come from a secret.
+pub fn is_open_in(bundle: &Bundle, path: &str) -> bool {
+    let path = format!("/{path}");
+    let is_built_in_manifest = below(&path, layout::BOOTSTRAP).is_some_and(|name| {
+        let number = name.trim_start_matches('/').split('-').next();
+        number.is_some_and(|number| number.parse::<u8>().is_ok_and(|number| number < 50))
+    });
+    bundle.manifest.kind == Kind::Base
+        || is_built_in_manifest
+        || below(&path, layout::API_SERVER) == Some("/audit-policy.yaml")
+}

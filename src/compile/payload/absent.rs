@@ -1,0 +1,71 @@
+//! The items that a review goes without, and what a comparison knows of them all the same.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use super::{Demand, Gatherer};
+use crate::spec::Cluster;
+use crate::sys::pattern;
+
+fn is_absent(folder: &Path, place: &str) -> bool {
+    pattern::matches(folder, place).is_ok_and(|paths| paths.is_empty())
+}
+
+/// The local files and patterns that match nothing, for [`Demand::Outline`].
+pub fn absent_files(cluster: &Cluster) -> BTreeSet<String> {
+    let binaries = cluster.payload.binaries.iter().map(|(_, source)| source);
+    let sources = binaries.chain(&cluster.payload.archives);
+    let mut absent = BTreeSet::new();
+    for source in sources.filter(|source| !source.is_url()) {
+        for platform in cluster.platforms() {
+            let place = source.expand(platform.arch, *cluster.version);
+            if is_absent(&source.folder, &place) {
+                absent.insert(place);
+            }
+        }
+    }
+    absent
+}
+
+impl Gatherer<'_> {
+    /// Whether a local file or pattern is left unread. If so, that is noted.
+    pub(super) fn passes_over(&mut self, folder: &Path, place: &str) -> bool {
+        let passes = match self.demand {
+            Demand::Local | Demand::Whole(_) => false,
+            Demand::Available(_) => is_absent(folder, place),
+            Demand::Outline(unread) => unread.contains(place),
+        };
+        if passes {
+            self.contents.passed_over.insert(place.to_owned());
+        }
+        passes
+    }
+
+    pub(super) fn is_outline(&self) -> bool {
+        matches!(self.demand, Demand::Outline(_))
+    }
+
+    /// Its source and its pin take a program's place, so that a change of either restarts what it would.
+    pub(super) fn outline_binary(&mut self, name: &str, place: &str, destination: String) {
+        let source = match self.plan.context.lock.inputs.binaries.get(place) {
+            Some(pin) => format!("{place} ({pin})"),
+            None => place.to_owned(),
+        };
+        self.contents
+            .tree
+            .put(destination, 0o755, source.as_bytes());
+        let outline = &mut self.contents.outline;
+        outline.insert(format!("program {name}"), source);
+    }
+
+    /// Returns what stands for the image's content.
+    pub(super) fn outline_image(&mut self, name: &str) -> String {
+        let pin = self.plan.context.lock.inputs.images.get(name);
+        let Some(digest) = pin.map(|pin| pin.digest.clone()) else {
+            return "unpinned".into();
+        };
+        let outline = &mut self.contents.outline;
+        outline.insert(format!("pin of {name}"), digest.clone());
+        digest
+    }
+}

@@ -1,0 +1,242 @@
+//! `diff`: each side is a result, or a spec that is built in memory. Nothing is written.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use jiff::Timestamp;
+
+use crate::bundle::Bundle;
+use crate::change::{Comparison, Listed, Output, ResultFolder, Side, compare};
+use crate::compile::payload::Demand;
+use crate::compile::{Built, Checked, Loaded, Locks, Observer, SpecOptions};
+use crate::model::{INDEX, Platform};
+use crate::pki::RootSecret;
+use crate::spec::Audience;
+use crate::store::{Cache, Project};
+
+pub struct DiffOptions {
+    pub old: PathBuf,
+    pub new: PathBuf,
+    pub now: Timestamp,
+    /// These two serve only a spec that is compared with a result.
+    pub cache: Cache,
+    pub secret_file: Option<PathBuf>,
+}
+
+impl DiffOptions {
+    fn spec(&self, path: &Path) -> SpecOptions {
+        SpecOptions {
+            path: path.to_owned(),
+            set: Vec::new(),
+            now: self.now,
+        }
+    }
+}
+
+pub fn diff(options: &DiffOptions, observer: &dyn Observer) -> Result<Comparison> {
+    match (result_at(&options.old)?, result_at(&options.new)?) {
+        (Some(old), Some(new)) => compare(&old, &new),
+        (None, None) => compare_specs(options, observer),
+        (Some(old), None) => with_real_build(options, &options.new, &old, observer, |new| {
+            compare(&old, new)
+        }),
+        (None, Some(new)) => with_real_build(options, &options.old, &new, observer, |old| {
+            compare(old, &new)
+        }),
+    }
+}
+
+/// `None` for a spec.
+fn result_at(path: &Path) -> Result<Option<ResultFolder>> {
+    if path.join(INDEX).exists() {
+        return ResultFolder::open(path).map(Some);
+    }
+    if !Project::at(path).spec.exists() {
+        bail!(
+            "{} has no {INDEX} and no cluster.toml: name an output folder or a spec",
+            path.display()
+        );
+    }
+    Ok(None)
+}
+
+/// A result holds real keys, and beside those every stand-in would look like a change.
+fn with_real_build(
+    options: &DiffOptions,
+    spec: &Path,
+    result: &ResultFolder,
+    observer: &dyn Observer,
+    compare: impl FnOnce(&dyn Side) -> Result<Comparison>,
+) -> Result<Comparison> {
+    let has_keys = result.outputs().values().any(|listed| listed.is_secret);
+    let audience = if has_keys {
+        Audience::Private
+    } else {
+        Audience::Public
+    };
+    let loaded = Loaded::read(&options.spec(spec), audience)?;
+    let locks = loaded.read_locks()?;
+    let checked = loaded.check(&locks, Demand::Whole(&options.cache), |_| true)?;
+    observer.findings(checked.warnings());
+    if !has_keys {
+        return compare(&BuiltSpec::new(&loaded, &checked, None));
+    }
+    let place = loaded.project.secret_place(options.secret_file.as_deref());
+    let lock = loaded.project.need_lock();
+    let secrets = lock
+        .and_then(|lock| super::read_secret(&place, &lock, observer))
+        .context("a spec and a result are compared under the real secret; two specs need none")?;
+    let built = checked.issue(&secrets)?;
+    compare(&BuiltSpec::new(&loaded, &checked, Some(&built)))
+}
+
+/// What one side lacks is read on neither, so that a checkout's untracked files are no change.
+fn compare_specs(options: &DiffOptions, observer: &dyn Observer) -> Result<Comparison> {
+    let read = |path: &Path, unread: &BTreeSet<String>| {
+        Loaded::read_without(&options.spec(path), Audience::Review, unread.clone())
+    };
+    let mut absent_files = BTreeSet::new();
+    let mut old = read(&options.old, &absent_files)?;
+    let mut new = read(&options.new, &absent_files)?;
+    absent_files.extend(old.passed_over());
+    absent_files.extend(new.passed_over());
+    if old.passed_over() != new.passed_over() {
+        old = read(&options.old, &absent_files)?;
+        new = read(&options.new, &absent_files)?;
+    }
+    let mut absent_payload = old.absent_payload();
+    absent_payload.extend(new.absent_payload());
+    let demand = Demand::Outline(&absent_payload);
+
+    let mut passed_over: Vec<String> = absent_files.into_iter().collect();
+    let mut old_locks = old.read_locks()?;
+    let mut new_locks = new.read_locks()?;
+    let is_same_cluster = old_locks.current.cluster == new_locks.current.cluster;
+    if is_same_cluster && new_locks.recorded.is_none() {
+        new_locks = new.follow(old_locks.current.clone());
+        new_locks.recorded = None;
+        if old_locks.recorded.is_some() {
+            let path = new.project.lock_path();
+            passed_over.push(format!(
+                "{}, which does not exist: the old spec's lock stands in for it",
+                path.display()
+            ));
+        }
+    }
+    fill_in_from(&mut old_locks, &new_locks);
+
+    let old_checked = old.check_as_past(&old_locks, demand)?;
+    let new_checked = new.check(&new_locks, demand, |_| true)?;
+    observer.findings(new_checked.warnings());
+    let seed = RootSecret::random()?;
+    let old_secrets = old_locks.secrets_from(&seed);
+    let new_secrets = new_locks.secrets_from(&seed);
+    let old_built = old_checked.issue(&old_secrets)?;
+    let new_built = new_checked.issue(&new_secrets)?;
+    let mut comparison = compare(
+        &BuiltSpec::new(&old, &old_checked, Some(&old_built)),
+        &BuiltSpec::new(&new, &new_checked, Some(&new_built)),
+    )?;
+
+    let mut by_name = BTreeSet::from_iter(old_checked.passed_over());
+    by_name.extend(new_checked.passed_over());
+    passed_over.extend(by_name);
+    comparison.passed_over.extend(passed_over);
+    Ok(comparison)
+}
+
+/// What the old lock had not recorded, because it is stale or missing, never reached a node. It takes the
+/// new lock's values, so that it does not look like a renewal or a step back.
+fn fill_in_from(old: &mut Locks, new: &Locks) {
+    let recorded = old.recorded.as_ref();
+    for (subject, time) in &mut old.current.issued {
+        let is_recorded = recorded.is_some_and(|lock| lock.issued.contains_key(subject));
+        if let Some(later) = new.current.issued.get(subject).filter(|_| !is_recorded) {
+            *time = *later;
+        }
+    }
+    match recorded {
+        None => {
+            old.current.root = new.current.root.clone();
+            old.current.revision = new.current.revision;
+        }
+        Some(lock) if lock.revision <= new.current.revision => {
+            old.current.revision = old.current.revision.min(new.current.revision);
+        }
+        Some(_) => {}
+    }
+}
+
+struct BuiltSpec<'a> {
+    cluster: &'a str,
+    checked: &'a Checked<'a>,
+    /// Without it, there are only bases.
+    built: Option<&'a Built<'a>>,
+    bases: BTreeMap<String, Platform>,
+    /// Each secret output's place in [`Built::output_names`].
+    positions: BTreeMap<String, usize>,
+}
+
+impl<'a> BuiltSpec<'a> {
+    fn new(loaded: &'a Loaded, checked: &'a Checked<'a>, built: Option<&'a Built<'a>>) -> Self {
+        let names = built.into_iter().flat_map(Built::output_names);
+        let platforms = checked.platforms();
+        Self {
+            cluster: &loaded.cluster.name,
+            checked,
+            built,
+            bases: platforms.map(|base| (base.to_string(), base)).collect(),
+            positions: names.zip(0..).collect(),
+        }
+    }
+}
+
+impl Side for BuiltSpec<'_> {
+    fn cluster(&self) -> &str {
+        self.cluster
+    }
+
+    fn outputs(&self) -> BTreeMap<String, Listed> {
+        let mut outputs = BTreeMap::new();
+        for name in self.bases.keys() {
+            let listed = Listed {
+                is_secret: false,
+                base: None,
+            };
+            outputs.insert(name.clone(), listed);
+        }
+        for (name, position) in &self.positions {
+            let platform = self.built.and_then(|built| built.platform_at(*position));
+            let listed = Listed {
+                is_secret: true,
+                base: platform.map(|platform| platform.to_string()),
+            };
+            outputs.insert(name.clone(), listed);
+        }
+        outputs
+    }
+
+    fn sha256(&self, _: &str) -> Result<Option<&str>> {
+        Ok(None)
+    }
+
+    fn open(&self, output: &str) -> Result<Output> {
+        if let Some((built, position)) = self.built.zip(self.positions.get(output)) {
+            return Ok(Output {
+                bundle: Bundle::of(built.archive_at(*position)?),
+                open_files: built.open_files_at(*position),
+                payload: BTreeMap::new(),
+            });
+        }
+        let platform = self.bases.get(output);
+        let platform = *platform.with_context(|| format!("there is no output {output}"))?;
+        let contents = self.checked.payload().of(platform);
+        let contents = contents.with_context(|| format!("{output} was not checked"))?;
+        Ok(Output {
+            bundle: Bundle::of(self.checked.base(platform)?),
+            open_files: self.checked.open_files(platform),
+            payload: contents.outline.clone(),
+        })
+    }
+}

@@ -1,0 +1,52 @@
+//! The manual's CI recipe, run by real git.
+
+use crate::common::untracked::full;
+use crate::common::*;
+
+#[test]
+fn the_manuals_recipe_runs_in_a_clone_without_secrets() {
+    let manual = std::fs::read_to_string(format!("{ROOT}/docs/review.md")).unwrap();
+    let (_, rest) = manual.split_once("```sh\n").unwrap();
+    let (recipe, _) = rest.split_once("```").unwrap();
+    let built = full();
+    let repo = Project::empty();
+    let git = |script: &str| {
+        let identity = "export GIT_CONFIG_GLOBAL=/dev/null GIT_AUTHOR_NAME=a GIT_AUTHOR_EMAIL=a@example.com \
+                        GIT_COMMITTER_NAME=a GIT_COMMITTER_EMAIL=a@example.com";
+        repo.sh(&format!("{identity}\n{script}")).ok()
+    };
+    git(&format!(
+        "git init -q -b main origin; cd origin; mkdir clusters
+         for name in prod same 'old one'; do cp -a {} \"clusters/$name\"; done
+         git add .; git commit -qm first; cd ..; git clone -q origin clone; cd clone
+         test -z \"$(find . -name '*.secret' -o -name private -o -name payload -o -name result)\"
+         git checkout -qb change; git mv 'clusters/old one' clusters/new
+         printf '[api-server.args]\\nevent-ttl = \"2h\"\\n' >> clusters/prod/cluster.toml; git commit -qam second",
+        built.root().display()
+    ));
+    repo.write("recipe", recipe);
+    let review = || repo.sh("cd clone; unset BASE; sh ../recipe");
+
+    assert!(review().ok().contains("passed over: private/login.json"));
+    let comment = repo.read("clone/review.md");
+    for part in [
+        "--event-ttl: +2h",
+        "restarts kube-apiserver",
+        "new/cluster.toml`\n\nA new cluster",
+        "old one/cluster.toml`\n\nRemoved",
+        "same/cluster.toml`\n\nNothing differs",
+    ] {
+        assert!(comment.contains(part), "{part}\n{comment}");
+    }
+    review().ok();
+    assert_eq!(repo.read("clone/review.md"), comment);
+
+    git("printf '[etcd]\\ndata-dir = \"/data\"\\n' >> clone/clusters/prod/cluster.toml");
+    assert_eq!(review().code, Some(1));
+    assert!(repo.read("clone/review.md").contains("[etcd-folder]"));
+    git(&format!(
+        "cd clone; git checkout -q .; echo '{WORKER}' >> clusters/new/cluster.toml"
+    ));
+    review().refused("is stale");
+    assert_eq!(git("cd clone; git worktree list").lines().count(), 1);
+}
