@@ -9,13 +9,16 @@ use super::Source;
 use super::draft::Draft;
 use super::fields::Fields;
 use crate::catalog::Catalog;
-use crate::model::Version;
+use crate::model::{Name, Version};
 
 const UPSTREAM: &str = "registry.k8s.io";
 
 pub struct Facts {
     pub domain: String,
     pub has_pod_range: bool,
+    pub certificates_dir: String,
+    /// kubeadm's `clusterName`, if the spec's name differs.
+    pub old_name: Option<String>,
 }
 
 pub fn carry(draft: &mut Draft, config: &mut Fields, pki: &str) -> Result<Facts> {
@@ -25,10 +28,7 @@ pub fn carry(draft: &mut Draft, config: &mut Fields, pki: &str) -> Result<Facts>
         "kubernetesVersion is not an exact version from 1.29.0 on: set it to the one that runs, as in v1.34.3",
     )?;
     draft.set(&["cluster", "kubernetes"], version.to_string());
-    draft.set(
-        &["cluster", "name"],
-        config.text("clusterName").unwrap_or("kubernetes".into()),
-    );
+    let old_name = name(draft, config);
     draft.set_some(
         &["cluster", "endpoint"],
         config.text("controlPlaneEndpoint"),
@@ -64,7 +64,35 @@ pub fn carry(draft: &mut Draft, config: &mut Fields, pki: &str) -> Result<Facts>
     Ok(Facts {
         domain,
         has_pod_range: pods.is_some(),
+        certificates_dir: pki.to_owned(),
+        old_name,
     })
+}
+
+/// kubeadm takes any text as a name. Returns it, if the spec needs another.
+fn name(draft: &mut Draft, config: &mut Fields) -> Option<String> {
+    const DEFAULT: &str = "kubernetes";
+    let given = config.text("clusterName").unwrap_or(DEFAULT.into());
+    if given.parse::<Name>().is_ok() {
+        draft.set(&["cluster", "name"], given);
+        return None;
+    }
+    let words: Vec<&str> = given
+        .split(|letter: char| !letter.is_ascii_alphanumeric())
+        .filter(|word| !word.is_empty())
+        .collect();
+    let mut joined = words.join("-").to_lowercase();
+    joined.truncate(63);
+    let name = if joined.is_empty() {
+        DEFAULT
+    } else {
+        joined.trim_end_matches('-')
+    };
+    draft.set(&["cluster", "name"], name);
+    draft.changes.push(format!(
+        "the cluster is named {name}, since {given:?} is not a valid name"
+    ));
+    Some(given)
 }
 
 fn keys(draft: &mut Draft, config: &mut Fields, pki: &str) {

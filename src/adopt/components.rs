@@ -9,8 +9,9 @@ use super::Source;
 use super::cluster::Facts;
 use super::draft::{Draft, to_toml};
 use super::fields::Fields;
+use super::old_pki;
 
-type Arguments = BTreeMap<String, Vec<String>>;
+pub type Arguments = BTreeMap<String, Vec<String>>;
 type Find<'a> = &'a dyn Fn(&Path) -> Option<Source>;
 
 pub fn arguments(config: &mut Fields, path: &str) -> Arguments {
@@ -41,17 +42,44 @@ pub fn control_plane(draft: &mut Draft, config: &mut Fields, facts: &Facts, find
     ] {
         let mut args = arguments(config, &format!("{path}.extraArgs"));
         let mounts = volumes(draft, config, table, path);
-        if table == "api-server" {
-            encryption(draft, &mut args, &mounts, find);
-            api_server(draft, &mut args, facts);
-        } else if table == "controller-manager" && !facts.has_pod_range {
-            args.entry("allocate-node-cidrs".into())
-                .or_insert(vec!["false".into()]);
+        match table {
+            "api-server" => {
+                encryption(draft, &mut args, &mounts, find);
+                api_server(draft, &mut args, facts);
+            }
+            "controller-manager" => controller_manager(draft, &mut args, facts),
+            "etcd" => etcd(draft, &args),
+            _ => {}
         }
+        old_pki::follow(draft, table, &mut args, &mounts, &facts.certificates_dir);
         set_arguments(draft, &[table], args);
         for (name, value) in config.pairs(&format!("{path}.extraEnvs")) {
             draft.set(&[table, "env", &name], value);
         }
+    }
+}
+
+fn controller_manager(draft: &mut Draft, args: &mut Arguments, facts: &Facts) {
+    if let Some(name) = &facts.old_name {
+        args.entry("cluster-name".into())
+            .or_insert(vec![name.clone()]);
+    }
+    if facts.has_pod_range {
+        return;
+    }
+    args.entry("allocate-node-cidrs".into())
+        .or_insert(vec!["false".into()]);
+    // kubebale's default range is not this cluster's, and may lie among its services or nodes.
+    if !args.contains_key("cluster-cidr") {
+        draft.set(&["controller-manager", "remove-args"], vec!["cluster-cidr"]);
+    }
+}
+
+/// etcd refuses a list of ciphers when it speaks only TLS 1.3.
+fn etcd(draft: &mut Draft, args: &Arguments) {
+    let minimum = args.get("tls-min-version").and_then(|values| values.last());
+    if minimum.is_some_and(|version| version == "TLS1.3") {
+        draft.set(&["etcd", "remove-args"], vec!["cipher-suites"]);
     }
 }
 

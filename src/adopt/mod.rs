@@ -5,6 +5,7 @@ mod components;
 mod draft;
 mod fields;
 mod nodes;
+mod old_pki;
 
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};

@@ -11,7 +11,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::Version;
 use crate::report::Invalid;
-pub use tables::{etcd_flag, etcd_flag_names};
+pub use tables::{
+    CONTROLLERS_KNOWN_UNTIL, Controller, controllers, etcd_flag, etcd_flag_names, resources,
+};
 
 pub const MINORS: RangeInclusive<u16> = 29..=37;
 

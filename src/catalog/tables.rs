@@ -1,4 +1,4 @@
-//! What changes from patch to patch, and so lies outside a minor's catalog.
+//! What lies outside a minor's catalog: it changes from patch to patch, or hardly at all.
 
 use super::DefaultImages;
 use crate::model::Version;
@@ -45,4 +45,44 @@ pub fn etcd_flag(name: &str) -> Option<EtcdFlag> {
 
 pub fn etcd_flag_names() -> impl Iterator<Item = &'static str> {
     rows(ETCD_FLAGS).filter_map(|row| row.split('\t').next())
+}
+
+/// The last minor whose binary controllers.tsv was checked against.
+pub const CONTROLLERS_KNOWN_UNTIL: u16 = 34;
+
+#[derive(Clone, Copy)]
+pub struct Controller {
+    pub name: &'static str,
+    /// Its older name, which `--controllers` takes too.
+    pub alias: Option<&'static str>,
+}
+
+impl Controller {
+    pub fn names(self) -> impl Iterator<Item = &'static str> {
+        std::iter::once(self.name).chain(self.alias)
+    }
+
+    pub fn is_named(self, name: &str) -> bool {
+        self.names().any(|own| own == name)
+    }
+}
+
+pub fn controllers(minor: u16) -> Vec<Controller> {
+    let read = |row: &'static str| {
+        let mut cells = row.split('\t');
+        let name = cells.next()?;
+        let since: u16 = cells.next()?.parse().ok()?;
+        let alias = cells.next();
+        (since <= minor).then_some(Controller { name, alias })
+    };
+    rows(include_str!("../../schema/catalog/controllers.tsv"))
+        .filter_map(read)
+        .collect()
+}
+
+/// Each group and resource of the most used built-in groups. The core group's name is empty.
+pub fn resources() -> impl Iterator<Item = (&'static str, &'static str)> {
+    rows(include_str!("../../schema/catalog/resources.tsv"))
+        .filter_map(|row| row.split_once('\t'))
+        .flat_map(|(group, names)| names.split(' ').map(move |name| (group, name)))
 }

@@ -213,3 +213,73 @@ fn a_dual_stack_node_keeps_both_addresses() {
         assert!(names.contains(&"10.0.0.11".into()) && names.contains(&"fd00::11".into()));
     }
 }
+
+#[test]
+fn any_cluster_name_gives_a_valid_one() {
+    for (old, new) in [("Prod_East", "prod-east"), ("ü", "kubernetes")] {
+        let project = kubeadm("v1beta4", &format!("clusterName: {old}"));
+        assert!(
+            project
+                .run(ADOPT)
+                .ok()
+                .contains(&format!("is named {new},"))
+        );
+        assert_eq!(
+            built(&project).flag("kube-controller-manager", "cluster-name"),
+            old
+        );
+    }
+}
+
+#[test]
+fn etcd_with_tls_13_gets_no_ciphers() {
+    let project = kubeadm(
+        "v1beta3",
+        "etcd: {local: {extraArgs: {tls-min-version: TLS1.3}}}",
+    );
+    project.run(ADOPT).ok();
+    let node = built(&project);
+    assert_eq!(node.flag("etcd", "tls-min-version"), "TLS1.3");
+    assert_eq!(node.optional_flag("etcd", "cipher-suites"), None);
+}
+
+#[test]
+fn without_a_pod_range_the_default_one_is_in_nobodys_way() {
+    for cluster in [
+        "networking: {serviceSubnet: 10.244.0.0/16}",
+        "controlPlaneEndpoint: 10.244.0.5",
+    ] {
+        let project = kubeadm("v1beta4", cluster);
+        project.run(ADOPT).ok();
+        assert_eq!(
+            built(&project).optional_flag("kube-controller-manager", "cluster-cidr"),
+            None
+        );
+    }
+}
+
+#[test]
+fn arguments_still_find_their_files_in_another_certificates_dir() {
+    let project = kubeadm(
+        "v1beta3",
+        "certificatesDir: /srv/ssl/
+apiServer:
+  extraArgs:
+    kubelet-certificate-authority: /srv/ssl/ca.crt
+    oidc-ca-file: /srv/ssl/sso.crt
+    oidc-client-id: k8s
+    oidc-issuer-url: https://id.example",
+    );
+    assert!(project.run(ADOPT).ok().contains("must stay"));
+    let node = built(&project);
+    assert_eq!(
+        node.flag(API, "kubelet-certificate-authority"),
+        "/etc/kubernetes/pki/ca.crt"
+    );
+    assert_eq!(node.flag(API, "oidc-ca-file"), "/srv/ssl/sso.crt");
+    assert!(
+        node.container(API)["volumeMounts"]
+            .to_string()
+            .contains("\"/srv/ssl\"")
+    );
+}

@@ -34,6 +34,7 @@ mod properties;
 mod release;
 mod review;
 mod rules;
+mod rules_on_files;
 mod secrets;
 mod snapshot_bundles;
 mod snapshot_json;

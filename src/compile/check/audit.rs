@@ -127,6 +127,14 @@ pub fn validity(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
                 &["group", "resources", "resourceNames"],
             );
             judge.only_lists(group, &["resources", "resourceNames"]);
+            if judge.cluster.catalog.verified && group.to_json()["group"] == "*" {
+                let fix = "list each group, or leave `resources` out to match all";
+                judge.found(
+                    &[group.origin],
+                    "an audit rule's group cannot be \"*\"",
+                    fix,
+                );
+            }
             let named = group.get("resourceNames").is_some() && group.get("resources").is_none();
             if named
                 || !matches!(group.data, Data::Table(_))

@@ -4,7 +4,10 @@ use super::Judge;
 use super::kubelet::setting;
 use crate::compile::plan::{MachinePlan, containerd_config, is_containerd_2_only};
 use crate::format::yaml::texts;
+use crate::report::{Origin, Sourced};
 use crate::spec::Value;
+
+const SOCKET: &str = "/run/containerd/containerd.sock";
 
 pub fn config(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
     let Some(own) = &judge
@@ -14,6 +17,7 @@ pub fn config(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
     else {
         return;
     };
+    socket(plan, own, judge);
     let driver = setting(plan, "cgroup-driver", "cgroupDriver");
     if own.entries().next().is_none()
         && driver
@@ -58,51 +62,115 @@ pub fn config(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
                 "keep one",
             );
         }
-        let hosts = plugin
-            .find("registry.configs")
-            .into_iter()
-            .flat_map(Value::entries);
-        for old in hosts
-            .filter_map(|(_, host)| host.get("tls"))
-            .chain(plugin.find("registry.mirrors"))
+        if let Some(old) = plugin.get("systemd_cgroup")
+            && name == "io.containerd.grpc.v1.cri"
+            && old.to_json() == true
         {
             judge.found(
                 &[old.key],
-                "containerd refuses this beside its hosts folder",
-                "use [registries]",
+                "containerd drops its CRI plugin when it has `systemd_cgroup`",
+                "remove it: runc's option SystemdCgroup is already on",
             );
         }
-        let Some(default) = plugin.find("containerd.default_runtime_name") else {
-            continue;
-        };
-        let name = default
-            .text()
-            .unwrap_or_else(|| default.to_json().to_string());
-        let Some(runtime) = plugin
-            .find("containerd.runtimes")
-            .and_then(|runtimes| runtimes.get(&name))
-        else {
-            judge.found(
-                &[default.origin],
-                format!("containerd has no runtime {name}"),
-                "add it to `runtimes`",
-            );
-            continue;
-        };
-        if let Some((systemd, driver)) = runtime.find("options.SystemdCgroup").zip(driver.as_ref())
-            && driver.value
-                == if systemd.to_json() == true {
-                    "cgroupfs"
-                } else {
-                    "systemd"
-                }
-        {
-            let fix = "make SystemdCgroup agree with the kubelet's cgroupDriver";
-            judge.found(
-                &[systemd.origin, driver.origin],
-                "containerd and the kubelet use different cgroup drivers",
-                fix,
-            );
+        registries(plugin, judge);
+        runtimes(plugin, driver.as_ref(), judge);
+    }
+}
+
+fn socket(plan: &MachinePlan<'_>, own: &Value, judge: &Judge<'_>) {
+    let Some(dialled) = setting(
+        plan,
+        "container-runtime-endpoint",
+        "containerRuntimeEndpoint",
+    ) else {
+        return;
+    };
+    let given = own
+        .find("grpc.address")
+        .and_then(|address| Some(address.origin.of(address.text()?)));
+    let served = given.unwrap_or(Origin::Default.of(SOCKET.to_owned()));
+    // /var/run is a link to /run.
+    let place = |text: &str| {
+        text.trim_start_matches("unix://")
+            .replacen("/var/run/", "/run/", 1)
+    };
+    if place(&served) == place(&dialled) {
+        return;
+    }
+    let message = format!("containerd listens on {served}, and the kubelet dials {dialled}");
+    if dialled.origin.span().is_none() {
+        let fix = "remove it, or set the kubelet's containerRuntimeEndpoint to it";
+        judge.found(&[served.origin], message, fix);
+    } else {
+        let fix = "make them agree, or set `containerd.manage = false` for another runtime";
+        judge.suspect(&[dialled.origin, served.origin], message, fix);
+    }
+}
+
+fn registries(plugin: &Value, judge: &Judge<'_>) {
+    let Some(folder) = plugin.find("registry.config_path") else {
+        return;
+    };
+    if folder.to_json() == "" {
+        let mut all = judge.cluster.registries.iter();
+        if all.any(|registry| registry.ca.is_some() || !registry.mirrors.is_empty()) {
+            let message =
+                "without its hosts folder, containerd ignores the mirrors and CAs in [registries]";
+            judge.suspect(&[folder.origin], message, "remove this");
         }
+        return;
+    }
+    let hosts = plugin
+        .find("registry.configs")
+        .into_iter()
+        .flat_map(Value::entries);
+    let certificates = hosts.filter_map(|(_, host)| host.get("tls"));
+    for old in certificates.chain(plugin.find("registry.mirrors")) {
+        judge.found(
+            &[old.key],
+            "containerd refuses this beside its hosts folder",
+            "use [registries]",
+        );
+    }
+}
+
+fn runtimes(plugin: &Value, driver: Option<&Sourced<String>>, judge: &Judge<'_>) {
+    let Some(default) = plugin.find("containerd.default_runtime_name") else {
+        return;
+    };
+    let name = default
+        .text()
+        .unwrap_or_else(|| default.to_json().to_string());
+    let all = plugin.find("containerd.runtimes");
+    let Some(runtime) = all.and_then(|all| all.get(&name)) else {
+        let message = format!("containerd has no runtime {name}");
+        return judge.found(&[default.origin], message, "add it to `runtimes`");
+    };
+    let Some(driver) = driver else {
+        return;
+    };
+    let fix = "make SystemdCgroup agree with the kubelet's cgroupDriver";
+    let is_runc = runtime
+        .get("runtime_type")
+        .is_some_and(|kind| kind.to_json() == "io.containerd.runc.v2");
+    match runtime.find("options.SystemdCgroup") {
+        Some(systemd) => {
+            let other = if systemd.to_json() == true {
+                "cgroupfs"
+            } else {
+                "systemd"
+            };
+            if driver.value == other {
+                let message = "containerd and the kubelet use different cgroup drivers";
+                judge.found(&[systemd.origin, driver.origin], message, fix);
+            }
+        }
+        None if is_runc && driver.value == "systemd" => {
+            let message = format!(
+                "without the option SystemdCgroup, {name} uses cgroupfs, and the kubelet systemd"
+            );
+            judge.suspect(&[runtime.key, driver.origin], message, fix);
+        }
+        None => {}
     }
 }

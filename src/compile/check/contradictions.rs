@@ -4,8 +4,8 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use ipnet::IpNet;
 
-use super::Judge;
 use super::ranges::SERVICES;
+use super::{Judge, own_values};
 use crate::compile::plan::MachinePlan;
 use crate::model::Component;
 use crate::model::Component::{ApiServer, Etcd, Kubelet};
@@ -43,9 +43,10 @@ impl RawFlags<'_> {
 pub fn flags(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
     let raw = RawFlags { plan, judge };
     cluster_flags(&raw, judge.cluster);
+    own_values::of_another_node(plan, judge);
     if let Some(node) = plan.machine.node() {
         name_flags(&raw, &plan.machine.name);
-        address_flags(&raw, node, judge.cluster);
+        address_flags(&raw, node);
         etcd_connection(&raw, judge.cluster);
     }
 }
@@ -67,7 +68,7 @@ fn name_flags(raw: &RawFlags<'_>, own: &str) {
     });
 }
 
-fn address_flags(raw: &RawFlags<'_>, node: &Node, cluster: &Cluster) {
+fn address_flags(raw: &RawFlags<'_>, node: &Node) {
     let instead = "the node's `address`";
     raw.must(ApiServer, "bind-address", instead, |text| {
         let bound = text.and_then(|text| text.parse().ok());
@@ -77,22 +78,6 @@ fn address_flags(raw: &RawFlags<'_>, node: &Node, cluster: &Cluster) {
         raw.must(Etcd, flag, instead, |list| {
             let listed = addresses(list);
             listed.is_empty() || serves(&listed, node.address())
-        });
-    }
-
-    // One value for several nodes is right for one of them at most.
-    let has = |node: &Node, address: IpAddr| node.addresses.iter().any(|own| *own == address);
-    let is_anothers =
-        |address| !has(node, address) && cluster.nodes().any(|(_, other)| has(other, address));
-    let instead = "it in an overlay for one node, or the node's `address`,";
-    for (component, flag) in [
-        (ApiServer, "advertise-address"),
-        (Kubelet, "node-ip"),
-        (Etcd, "advertise-client-urls"),
-        (Etcd, "listen-client-urls"),
-    ] {
-        raw.must(component, flag, instead, |list| {
-            !addresses(list).into_iter().any(is_anothers)
         });
     }
 }
@@ -120,15 +105,8 @@ fn first_network(ranges: &str) -> Option<IpAddr> {
     Some(first.network())
 }
 
-/// The addresses in a comma list of addresses or URLs.
 fn addresses(list: Option<&str>) -> Vec<IpAddr> {
-    let address = |item: &str| {
-        let url = item.parse::<url::Url>().ok();
-        let host = url.as_ref().and_then(url::Url::host_str).unwrap_or(item);
-        host.trim_matches(['[', ']']).parse().ok()
-    };
-    let items = list.into_iter().flat_map(|list| list.split(','));
-    items.filter_map(address).collect()
+    list.into_iter().flat_map(own_values::addresses).collect()
 }
 
 fn serves(bound: &[IpAddr], wanted: IpAddr) -> bool {

@@ -86,16 +86,13 @@ fn fields(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
 /// Fields that limit each other.
 fn pairs(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
     let config = &plan.kubelet_config;
-    let [high, low] = [
-        ("imageGCHighThresholdPercent", 85),
-        ("imageGCLowThresholdPercent", 80),
-    ]
-    .map(|(field, default)| {
-        config
-            .get(field)
-            .map(|value| value.origin.of(value.to_json().as_i64().unwrap_or(default)))
-            .unwrap_or(Origin::Default.of(default))
-    });
+    let percent = |flag: &str, field: &str, default: i64| {
+        let given = setting(plan, flag, field);
+        let number = given.and_then(|text| Some(text.origin.of(text.parse().ok()?)));
+        number.unwrap_or(Origin::Default.of(default))
+    };
+    let high = percent("image-gc-high-threshold", "imageGCHighThresholdPercent", 85);
+    let low = percent("image-gc-low-threshold", "imageGCLowThresholdPercent", 80);
     if *low >= *high {
         let message = format!(
             "imageGCLowThresholdPercent ({low}) must be below imageGCHighThresholdPercent ({high})"
@@ -169,11 +166,8 @@ fn reservations(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
             "set reservedSystemCPUs, or cpu in kubeReserved",
         );
     }
-    for item in config
-        .get("enforceNodeAllocatable")
-        .map_or(&[][..], Value::items)
-    {
-        let name = item.text().unwrap_or_else(|| item.to_json().to_string());
+    for item in enforced(plan) {
+        let name = &item.value;
         match name
             .trim_end_matches("-compressible")
             .strip_suffix("-reserved")
@@ -196,6 +190,25 @@ fn reservations(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
             ),
         }
     }
+}
+
+fn enforced(plan: &MachinePlan<'_>) -> Vec<Sourced<String>> {
+    const FLAG: &str = "enforce-node-allocatable";
+    if let Some(kubelet) = plan
+        .get(Kubelet)
+        .filter(|kubelet| kubelet.flags.contains_key(FLAG))
+    {
+        return kubelet
+            .items(FLAG)
+            .map(|item| item.map(str::to_owned))
+            .collect();
+    }
+    let field = plan.kubelet_config.get("enforceNodeAllocatable");
+    let name = |item: &Value| {
+        item.origin
+            .of(item.text().unwrap_or_else(|| item.to_json().to_string()))
+    };
+    field.into_iter().flat_map(Value::items).map(name).collect()
 }
 
 const SIGNALS: [&str; 9] = [
@@ -239,22 +252,38 @@ fn evictions(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
             );
         }
     }
-    let Some(soft) = config.get("evictionSoft") else {
-        return;
-    };
-    for (signal, _) in soft.entries() {
-        if config
-            .get("evictionSoftGracePeriod")
-            .and_then(|periods| periods.get(signal))
-            .is_none()
-        {
+    let periods = signals(
+        plan,
+        "eviction-soft-grace-period",
+        "evictionSoftGracePeriod",
+    );
+    for signal in signals(plan, "eviction-soft", "evictionSoft") {
+        if !periods.iter().any(|period| period.value == signal.value) {
             judge.found(
-                &[soft.key],
+                &[signal.origin],
                 format!("the soft eviction of {signal} has no grace period"),
                 "add it to evictionSoftGracePeriod",
             );
         }
     }
+}
+
+/// The signals that a flag names, or without it its field.
+fn signals<'a>(plan: &'a MachinePlan<'_>, flag: &str, field: &str) -> Vec<Sourced<&'a str>> {
+    if let Some(given) = plan
+        .get(Kubelet)
+        .and_then(|kubelet| kubelet.flags.get(flag))
+    {
+        let signal = |item: &'a str| item.split(['<', '=']).next().unwrap_or(item).trim();
+        return given.items().map(|item| item.map(signal)).collect();
+    }
+    let Some(table) = plan.kubelet_config.get(field) else {
+        return Vec::new();
+    };
+    table
+        .entries()
+        .map(|(signal, _)| table.key.of(signal))
+        .collect()
 }
 
 /// The labels and taints that the Node starts with.

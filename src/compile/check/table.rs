@@ -2,9 +2,10 @@
 
 use super::Check::{self, EachMachine, Once};
 use super::{
-    Rule, admission, agreement, audit, cluster, companions, conflicts, containerd, contradictions,
-    expiry, fields, files, gates, imported, kubelet, names, node_masks, ports, probes, ranges,
-    secrets, security, serving, values,
+    Rule, admission, agreement, audit, audit_reach, cluster, companions, conflicts, containerd,
+    contradictions, controllers, encryption, expiry, fields, files, gates, imported, kubelet,
+    names, needed_apis, node_masks, own_pods, own_values, plugin_ranges, ports, probes, ranges,
+    secrets, security, serving, static_pods, values,
 };
 use crate::report::Severity;
 
@@ -105,7 +106,12 @@ pub const RULES: &[Rule] = &[
     error(
         "flag-contradicts-spec",
         EachMachine(contradictions::flags),
-        "A raw port, range, address or name that the certificates and kubeconfigs do not follow.",
+        "A raw port, range, address or name that the certificates and kubeconfigs do not follow, or another node's address.",
+    ),
+    warning(
+        "shared-node-value",
+        Once(own_values::shared),
+        "One address, provider ID or host name for several machines.",
     ),
     error(
         "servers-disagree",
@@ -143,6 +149,21 @@ pub const RULES: &[Rule] = &[
         "An admission plugin that this version lacks, even in the list to disable.",
     ),
     error(
+        "unknown-controller",
+        EachMachine(controllers::unknown),
+        "A name in `--controllers` that this version lacks.",
+    ),
+    warning(
+        "controllers-dropped",
+        EachMachine(controllers::dropped),
+        "A `--controllers` list without `*`, or without a controller that the cluster needs.",
+    ),
+    error(
+        "needed-api",
+        EachMachine(needed_apis::served),
+        "A `--runtime-config` that turns off an API that the cluster itself uses.",
+    ),
+    error(
         "in-tree-cloud",
         EachMachine(names::in_tree_cloud),
         "A setting of the in-tree cloud providers.",
@@ -171,6 +192,26 @@ pub const RULES: &[Rule] = &[
         "admission-config",
         EachMachine(admission::config),
         "A plugin's configuration that is missing, invalid or without effect.",
+    ),
+    error(
+        "own-pods-refused",
+        EachMachine(own_pods::admitted),
+        "An admission default that keeps out kube-proxy, CoreDNS or the mirror pods.",
+    ),
+    error(
+        "static-pod",
+        EachMachine(static_pods::valid),
+        "A static pod with a wrong type, name, mount or port, which the kubelet would pass over.",
+    ),
+    error(
+        "encryption-resource",
+        EachMachine(encryption::unknown_resources),
+        "A resource to encrypt that does not exist: a singular, a misspelling or a wrong group.",
+    ),
+    warning(
+        "plain-text",
+        EachMachine(encryption::plain_text),
+        "Encryption settings that leave out Secrets, or put `identity` first.",
     ),
     error(
         "secret-exposed",
@@ -227,6 +268,11 @@ pub const RULES: &[Rule] = &[
         EachMachine(ranges::address_in_range),
         "A node or endpoint inside the pod or service range.",
     ),
+    warning(
+        "plugin-range",
+        Once(plugin_ranges::differ),
+        "A range of flannel, Calico, Cilium, kube-router, Weave Net, kindnet or a CNI file that does not fit `network.pods`.",
+    ),
     error(
         "ip-family",
         EachMachine(ranges::families),
@@ -251,6 +297,11 @@ pub const RULES: &[Rule] = &[
         "audit-policy",
         EachMachine(audit::validity),
         "An audit policy that the server refuses, or reads more widely than was meant.",
+    ),
+    warning(
+        "audit-never-matches",
+        EachMachine(audit_reach::unmatched),
+        "An audit rule with a verb, group, resource or wildcard that no request has, or behind a wider rule.",
     ),
     error(
         "audit-logs-secrets",

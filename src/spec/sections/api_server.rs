@@ -2,7 +2,7 @@
 
 use serde_json::Value as Json;
 
-use super::documents::object;
+use super::documents::encryption_config;
 use super::pki::leaf_pair;
 use super::reader::At;
 use super::tweaks::{Gates, KUBERNETES, POD, PROCESS, switches};
@@ -206,10 +206,7 @@ impl Encryption {
         };
         let derived = Self::Derived(resources.texts().iter().filter_map(resource).collect());
         given
-            .parse_secret_file(
-                |text| object(text, "EncryptionConfiguration"),
-                super::stand_in::encryption,
-            )
+            .parse_secret_file(encryption_config, super::stand_in::encryption)
             .map_or(derived, Self::Given)
     }
 }

@@ -26,6 +26,14 @@ pub(super) fn object(text: &str, kind: &str) -> Result<Json, Invalid> {
     Ok(object)
 }
 
+/// The API server also takes the header that upstream's manual once showed.
+pub(super) fn encryption_config(text: &str) -> Result<Json, Invalid> {
+    match object(text, "EncryptionConfig") {
+        Ok(old) if old["apiVersion"] == "v1" => Ok(old),
+        _ => object(text, "EncryptionConfiguration"),
+    }
+}
+
 pub(super) fn kubeconfig(text: &str) -> Result<Json, Invalid> {
     let config = document(text)?;
     // The API server takes the context named "" when there is no current one.

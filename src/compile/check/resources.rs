@@ -1,0 +1,30 @@
+//! Names of API resources, in settings where the server takes any name and a wrong one matches nothing.
+
+use crate::catalog;
+use crate::report::closest;
+
+pub(super) enum Unknown {
+    /// The group and resource that were probably meant.
+    Mistyped(&'static str, &'static str),
+    Missing,
+}
+
+/// `None` if the resource exists, or may be a custom one. `*` stands for all of the group's.
+pub(super) fn unknown(group: &str, resource: &str) -> Option<Unknown> {
+    let in_group: Vec<&str> = catalog::resources()
+        .filter(|(own, _)| *own == group)
+        .map(|(_, name)| name)
+        .collect();
+    // A custom resource's group has a dot.
+    let may_be_custom = in_group.is_empty() && group.contains('.');
+    let exists = in_group.contains(&resource) || (resource == "*" && !in_group.is_empty());
+    if may_be_custom || exists {
+        return None;
+    }
+    let everywhere = catalog::resources().map(|(_, name)| name);
+    let meant = closest(resource, in_group).or_else(|| closest(resource, everywhere));
+    let found = catalog::resources().find(|(_, name)| Some(*name) == meant);
+    Some(found.map_or(Unknown::Missing, |(group, name)| {
+        Unknown::Mistyped(group, name)
+    }))
+}
