@@ -174,6 +174,11 @@ fn rules_on_the_clusters_shape() {
             WORKER,
             "--set cluster.endpoint=localhost",
         ),
+        (
+            "containerd-config",
+            "[containerd.config.grpc]\naddress = \"/run/c.sock\"\n[kubelet.config]\ncontainerRuntimeEndpoint = \"unix:///run/c.sock\"",
+            "--set payload.airgap=true",
+        ),
         ("automatic-address", WORKER, "--set nodes.w-1.address=auto"),
         (
             "airgap-pull",

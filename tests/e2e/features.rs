@@ -137,7 +137,8 @@ fn a_request_reaches_an_extension_server_with_its_callers_identity() {
 #[test]
 fn admission_refuses_other_registries_and_follows_its_configuration() {
     let more = "[api-server.admission]\nplugins = { ServiceAccount = false, EventRateLimit = true }\n\
-                config.PodSecurity.defaults.enforce = \"baseline\"\nconfig.EventRateLimit.limits = [{ type = \"Server\", qps = 5, burst = 5 }]\n\
+                config.PodSecurity = { defaults.enforce = \"baseline\", exemptions.namespaces = [\"kube-system\"] }\n\
+                config.EventRateLimit.limits = [{ type = \"Server\", qps = 5, burst = 5 }]\n\
                 [[api-server.jwt]]\nissuer = { url = \"https://127.0.0.1:9\", audiences = [\"k\"] }\nclaimMappings.username = { claim = \"sub\", prefix = \"\" }";
     for release in [RELEASES[0], RELEASES[2], LATEST] {
         let project = lab::project(release, more);

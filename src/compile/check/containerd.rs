@@ -94,6 +94,12 @@ fn socket(plan: &MachinePlan<'_>, own: &Value, judge: &Judge<'_>) {
         text.trim_start_matches("unix://")
             .replacen("/var/run/", "/run/", 1)
     };
+    let payload = &judge.cluster.payload;
+    let imports = *payload.airgap || !payload.archives.is_empty() || !payload.references.is_empty();
+    if imports && place(&served) != SOCKET {
+        let message = format!("the bundle's images are imported through {SOCKET}");
+        judge.suspect(&[served.origin], message, "leave the socket there");
+    }
     if place(&served) == place(&dialled) {
         return;
     }

@@ -134,6 +134,13 @@ pub fn valid(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
         let Some(pod) = documents.as_ref().and_then(|documents| documents.first()) else {
             continue;
         };
+        if pod["kind"] != "Pod" || pod["apiVersion"] != "v1" {
+            let message = format!("the kubelet would pass over {path}, which is not a Pod");
+            let fix =
+                "give it `apiVersion: v1` and `kind: Pod`, or move it to [bootstrap.manifests]";
+            judge.suspect(&[file.origin], message, fix);
+            continue;
+        }
         for fault in faults(pod) {
             let message = format!("the kubelet would not run {path}: {}", fault.problem);
             judge.found(&[file.origin], message, fault.fix);
@@ -143,11 +150,6 @@ pub fn valid(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
 
 /// They name fields and never quote a value, which may be a secret.
 fn faults(pod: &Json) -> Vec<Invalid> {
-    if pod["kind"] != "Pod" || pod["apiVersion"] != "v1" {
-        let fix =
-            "give it `apiVersion: v1` and `kind: Pod`; other objects go in [bootstrap.manifests]";
-        return vec![Invalid::new("it is not a Pod", fix)];
-    }
     let mut faults = wrong_types(pod);
     faults.extend(wrong_choices(pod));
     if !pod["metadata"]["name"].as_str().is_some_and(is_dns_name) {
