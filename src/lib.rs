@@ -14,6 +14,7 @@ mod format;
 mod pki;
 
 // Layer 2
+mod api;
 mod bundle;
 mod change;
 mod pack;
@@ -26,6 +27,7 @@ mod compile;
 mod node;
 
 // Layer 4
+mod trial;
 mod workspace;
 
 // Layer 5

@@ -51,6 +51,9 @@ spec one 0 && one=$(fresh 100 one)
 spec hundreds 500 && hundreds=$(fresh 5 hundreds)
 spec thousands 5000 && thousands=$(fresh 3 thousands)
 
+mkdir daemons && ln -s "$LAB"/rootfs/usr/bin/{etcd,containerd} daemons
+trial=$(median 5 true "kubebale test one --programs $LAB/k8s/1.34/bin --programs daemons --set images.etcd=registry.k8s.io/etcd:3.5.16-0")
+
 IMAGES=$LAB/images/1.34
 spec images 0 && echo "[payload.images]"$'\n'"all = \"$IMAGES/*.tar\"" >> images/cluster.toml
 peer=$(median 2 true "tar -cf - -C $IMAGES . | pigz > peer.tar.gz && sha256sum peer.tar.gz")
@@ -67,6 +70,7 @@ cat <<TABLE
 | Work | kubebale | Peer | Result | Target |
 | --- | --- | --- | --- | --- |
 | One control-plane node, from nothing | $(calc %.1f "$one * 1000") ms | kubeadm with ECDSA $(calc %.0f "$kubeadm * 1000") ms; talosctl $(calc %.0f "$talos * 1000") ms | $(calc %.1f "$kubeadm / $one") times faster than kubeadm | 15 times |
+| \`test\` of that node | $(calc %.1f "$trial") s | | | 20 s |
 | 5,000 named workers | $(calc %.2f "$thousands") s; $(calc %.2f "$hundreds") s for 500 | | $(calc %.1f "$thousands / $kubeadm") kubeadm runs; $(calc %.1f "$thousands / $hundreds") times the time for 500 | at most 15; at most 12 |
 | $(du -sm "$IMAGES" | cut -f 1) MiB of images | $(calc %.2f "$first") s | tar, pigz, sha256sum $(calc %.2f "$peer") s | $(calc %.1f "$peer / $first") times faster; $(calc %+.1f "($size / $(stat -c %s peer.tar.gz) - 1) * 100")% in size | 3 times; at most +5% |
 | Their peak memory | $((memory / 1024)) MiB; $((tenfold / 1024)) MiB at ten times the size | | | 64 MiB |

@@ -22,9 +22,11 @@ mod render;
 mod sign;
 mod spec;
 mod status;
+mod test;
 mod verify;
 mod wait;
 
+use crate::trial;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
@@ -55,6 +57,8 @@ enum Command {
     Adopt(adopt::Args),
     /// Report every fault in one or more specs. Needs no secret, and writes nothing
     Check(check::Args),
+    /// Let the release's own programs judge a spec, in a private sandbox. Needs no root and no secret
+    Test(test::Args),
     /// Build the archives, index.json and SHA256SUMS
     Build(build::Args),
     /// Download the binaries and images that the payload lacks into a cache, and pin them in the lock
@@ -108,6 +112,11 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         json: false,
         redactor: arguments::secrets_in(&arguments),
     };
+    if let [_, command, words @ ..] = &arguments[..]
+        && command == trial::SANDBOX_COMMAND
+    {
+        return exit_code(trial::sandbox_step(words), &console);
+    }
     let cli = match Cli::try_parse_from(arguments) {
         Ok(cli) => cli,
         Err(error) if error.use_stderr() => {
@@ -125,6 +134,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         Command::Init(args) => init::run(&args, console),
         Command::Adopt(args) => adopt::run(&args, console),
         Command::Check(args) => check::run(&args, console),
+        Command::Test(args) => test::run(&args, console),
         Command::Build(args) => build::run(&args, console),
         Command::Fetch(args) => fetch::run(&args, console),
         Command::Render(args) => render::run(&args, console),
@@ -148,6 +158,10 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         Command::Completions(args) => reference::completions(&args, console),
         Command::Man(args) => reference::man(&args, console),
     };
+    exit_code(done, console)
+}
+
+fn exit_code(done: anyhow::Result<()>, console: &Console) -> ExitCode {
     match done {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use super::plan::{self, Context, Plan};
 use super::{Findings, Refusal};
 use crate::pki::{RootId, RootSecret};
+use crate::report::Origin;
 use crate::report::{Report, Sources, holds_login, holds_private_key};
 use crate::spec::{self, Attachments, Audience, Cluster, Layers, Sensitivity};
 use crate::store::{Lock, Project, Secrets};
@@ -146,6 +147,22 @@ impl Loaded {
             return Err(Refusal { findings });
         }
         Ok(findings)
+    }
+
+    /// All findings so far.
+    pub fn findings(&self) -> Findings {
+        Findings::of(&self.report, &self.sources)
+    }
+
+    /// Adds a real program's objection to the findings.
+    pub fn object(&self, origins: &[Origin], words: &str, fix: &str) {
+        self.report
+            .error("test", origins, self.hide_secrets(words), fix);
+    }
+
+    /// For the words of another program, which may quote any part of the spec.
+    pub fn hide_secrets(&self, words: &str) -> String {
+        self.sources.redactor_of_all().redact(words)
     }
 
     /// The lock beside the spec. Without one, a lock that no secret fits lets the spec be checked all the same.

@@ -14,11 +14,14 @@ mod plan;
 mod queries;
 mod render;
 mod stages;
+mod subject;
 
 pub use check::markdown as rules_markdown;
 pub use explain::{ExplainOptions, Explanation, explain};
 pub use findings::{Findings, Refusal};
 pub use loaded::{Loaded, Locks, SpecOptions};
 pub use observer::{Observer, Unit};
+pub use plan::{Process, is_containerd_2_only};
 pub use queries::{CheckOptions, ImageList, Passed, check_spec, list_images};
 pub use stages::{Built, Checked};
+pub use subject::{Clue, Subject};

@@ -8,9 +8,9 @@ use rayon::prelude::*;
 
 use super::issue::Keyring;
 use super::payload::{self, Demand, Payloads};
-use super::plan::{Content, Plan};
-use super::{Findings, Loaded, Locks, Refusal, check, openness, outputs};
-use crate::model::Platform;
+use super::plan::Plan;
+use super::{Findings, Loaded, Locks, Refusal, Subject, check, openness, outputs, render};
+use crate::model::{FileTree, Platform};
 use crate::pack::Archive;
 use crate::report::suggestion;
 use crate::spec::Audience;
@@ -94,15 +94,6 @@ impl Checked<'_> {
         self.payload.passed_over()
     }
 
-    /// The paths on a node or pool whose sources a review lacks. They are built as empty files.
-    pub fn withheld_files(&self, machine: &str) -> Vec<String> {
-        let machines = self.plan.machines.iter();
-        let plans = machines.filter(|plan| *plan.machine.name.value == *machine);
-        let files = plans.flat_map(|plan| &plan.files);
-        let withheld = files.filter(|(_, file)| matches!(file.content, Content::Withheld));
-        withheld.map(|(path, _)| path.clone()).collect()
-    }
-
     /// Every platform that has a base, wanted or not.
     pub fn platforms(&self) -> impl Iterator<Item = Platform> {
         self.plan.bases.iter().map(|base| base.platform)
@@ -183,6 +174,23 @@ impl Built<'_> {
             .filter(move |plan| is_wanted(&plan.machine.output()))
             .map(|plan| outputs::machine(plan, &self.keyring))
             .chain(admin)
+    }
+
+    /// The files of a machine and of its base, but for the payload.
+    pub fn files(&self, subject: Subject<'_>) -> Result<FileTree> {
+        let platform = subject.machine().platform;
+        let base = self
+            .plan
+            .bases
+            .iter()
+            .find(|base| base.platform == platform);
+        let mut tree = render::base(
+            base.context("a machine without a base")?,
+            FileTree::default(),
+        )?;
+        tree.0
+            .append(&mut render::machine(subject.plan, &mut self.keyring.issuer())?.0);
+        Ok(tree)
     }
 
     /// The archive of one node or pool, and the platform of the base that goes with it.

@@ -1,6 +1,7 @@
 //! The text formats that kubebale reads and writes.
 
 mod depth;
+pub mod log;
 mod template;
 mod user_template;
 pub mod yaml;

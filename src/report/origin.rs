@@ -149,6 +149,14 @@ impl Sources {
         redactor
     }
 
+    pub fn redactor_of_all(&self) -> Redactor {
+        let mut redactor = Redactor::default();
+        for (_, value) in self.0.iter().flat_map(|source| &source.secrets) {
+            redactor.add(value);
+        }
+        redactor
+    }
+
     pub fn get(&self, source: usize) -> &Source {
         &self.0[source]
     }

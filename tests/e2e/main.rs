@@ -22,6 +22,7 @@ mod refusals;
 mod release;
 mod review;
 mod tools;
+mod trial;
 
 /// A test for each of the lab's releases, which calls `$test` with its index.
 #[macro_export]

@@ -50,3 +50,33 @@ fn the_manuals_recipe_runs_in_a_clone_without_secrets() {
     review().refused("is stale");
     assert_eq!(git("cd clone; git worktree list").lines().count(), 1);
 }
+
+#[test]
+fn the_manuals_second_job_runs_without_secrets() {
+    let manual = std::fs::read_to_string(format!("{ROOT}/docs/review.md")).unwrap();
+    let (recipe, _) = manual
+        .split("```sh\n")
+        .nth(2)
+        .unwrap()
+        .split_once("```")
+        .unwrap();
+    let built = full();
+    let repo = Project::empty();
+    crate::trial::equip(&repo, crate::lab::LATEST);
+    repo.write("recipe", recipe)
+        .sh(&format!(
+            "export GIT_CONFIG_GLOBAL=/dev/null; git init -q origin; mkdir origin/clusters; cp -a {} origin/clusters/prod
+             cd origin; git add .; git -c user.name=a -c user.email=a@example.com commit -qm first; cd ..
+             git clone -q origin clone; test -z \"$(find clone -name '*.secret' -o -name private -o -name payload)\"
+             sed -i '1i images.etcd = \"registry.k8s.io/etcd:3.5.16-0\"' clone/clusters/prod/cluster.toml",
+            built.root().display()
+        ))
+        .ok();
+    for _ in 0..2 {
+        let said = repo.sh("cd clone; PROGRAMS=../bin sh ../recipe").ok();
+        assert!(
+            said.contains("Passed over: private/login.json") && said.contains(" objects"),
+            "{said}"
+        );
+    }
+}

@@ -340,9 +340,40 @@ impl ArchivedImage {
         Ok(image)
     }
 
+    /// Its layers for one architecture, the lowest first.
+    pub fn layers(&self, arch: &str) -> Result<Vec<Part>> {
+        let lookup = |name: &str| self.files.get(&normal(Path::new(name))).cloned();
+        let names: Vec<String> = match &self.record {
+            Record::Docker(record) => yaml::texts(&record["Layers"]).map(str::to_owned).collect(),
+            Record::Oci(descriptor) => {
+                let manifest = manifest_for(descriptor, arch, &lookup)?;
+                yaml::items(&manifest["layers"])
+                    .iter()
+                    .filter_map(blob)
+                    .collect()
+            }
+        };
+        names
+            .iter()
+            .map(|name| lookup(name).with_context(|| format!("it lacks {name}")))
+            .collect()
+    }
+
     pub fn has_manifest(&self, digest: &str) -> bool {
         self.files.contains_key(&blob_path(digest))
     }
+}
+
+fn manifest_for(descriptor: &Json, arch: &str, lookup: &Lookup<'_>) -> Result<Json> {
+    let read = |descriptor: &Json| read_json(lookup, &blob(descriptor)?).ok();
+    let mut pending = Vec::from_iter(read(descriptor));
+    while let Some(document) = pending.pop() {
+        if read(&document["config"]).is_some_and(|config| config["architecture"] == arch) {
+            return Ok(document);
+        }
+        pending.extend(yaml::items(&document["manifests"]).iter().filter_map(read));
+    }
+    bail!("it has no layers for {arch}")
 }
 
 /// An archive of `images`, which are all of one format, under the names that they now have.

@@ -273,6 +273,9 @@ impl Gatherer<'_> {
         );
         let file = format!("{stem}-{}.tar", hex::encode(&content.finalize()[..6]));
         for image in images {
+            self.contents
+                .archived
+                .extend(image.names.iter().map(|name| (name.clone(), image.clone())));
             self.contents.image_hashes.extend(
                 image
                     .names

@@ -17,6 +17,7 @@ use integrity::{Claim, Verifier};
 
 use super::Observer;
 use super::plan::Plan;
+use crate::model::{Arch, Part};
 use crate::model::{Entry, FileTree, ImageRef, Platform};
 use crate::report::{Invalid, Origin};
 use crate::store::Cache;
@@ -36,11 +37,28 @@ pub struct Contents {
     lacks_an_archive: bool,
     binaries: BTreeMap<String, Entry>,
     image_hashes: BTreeMap<String, String>,
+    archived: BTreeMap<String, image_archive::ArchivedImage>,
     claims: Vec<Claim>,
     passed_over: BTreeSet<String>,
 }
 
 impl Contents {
+    /// Where a binary lies on this machine.
+    pub fn binary(&self, name: &str) -> Option<&std::path::Path> {
+        match self.binaries.get(name)?.parts.first()? {
+            Part::File { path, .. } => Some(path),
+            Part::Bytes(_) => None,
+        }
+    }
+
+    /// The layers of one of its images, the lowest first.
+    pub fn layers(&self, image: &str, arch: Arch) -> anyhow::Result<Vec<Part>> {
+        use anyhow::Context;
+        let archived = self.archived.get(image).context("the payload lacks it");
+        let layers = archived.and_then(|archived| archived.layers(&arch.to_string()));
+        layers.with_context(|| format!("cannot use the image {image}"))
+    }
+
     fn provides(&self, image: &ImageRef) -> bool {
         let stored = image.stored().to_string();
         let is_wanted = |want: &Want| matches!(want, Want::Image { name, .. } if *name == stored);

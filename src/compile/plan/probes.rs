@@ -13,6 +13,18 @@ pub struct Probes {
     pub ready: Option<&'static str>,
 }
 
+impl Probes {
+    pub fn url(&self, path: &str) -> String {
+        let Self { host, port, .. } = self;
+        let scheme = self.scheme.to_lowercase();
+        if host.contains(':') {
+            format!("{scheme}://[{host}]:{port}{path}")
+        } else {
+            format!("{scheme}://{host}:{port}{path}")
+        }
+    }
+}
+
 impl MachinePlan<'_> {
     /// `None` if the component serves nothing to probe.
     pub fn probes(&self, component: Component) -> Option<Probes> {

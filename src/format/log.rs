@@ -1,0 +1,62 @@
+//! Finds the reason in the log of a program that has ended.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+use serde_json::Value as Json;
+
+const MOST_CHARACTERS: usize = 1500;
+
+/// The lines with which klog, cobra, Go's flags and runtime, zap and logrus report an end.
+static VERDICT: LazyLock<Option<Regex>> = LazyLock::new(|| {
+    Regex::new(concat!(
+        r#"command failed|^Error: |^error: |^F\d{4} |^panic: |^fatal error: |^containerd: |level=fatal|"#,
+        r#"^flag provided but|^invalid (boolean )?value |"level":"(fatal|panic)"|failed to verify flags|"#,
+        r#""Error starting controllers?"|"Error building controller context""#,
+    ))
+    .ok()
+});
+static KLOG_HEADER: LazyLock<Option<Regex>> =
+    LazyLock::new(|| Regex::new(r#"^[IWEF]\d{4} [^\]]*\] ("command failed" err=)?"#).ok());
+
+pub fn last_words(log: &str) -> String {
+    let lines: Vec<&str> = log.lines().filter(|line| !line.trim().is_empty()).collect();
+    let is_verdict = |line: &&str| {
+        VERDICT
+            .as_ref()
+            .is_some_and(|verdict| verdict.is_match(line))
+    };
+    let chosen: Vec<&str> = match lines.iter().rposition(is_verdict) {
+        // klog goes on in indented lines where a value has several.
+        Some(at) if lines[at].ends_with("=<") => lines[at + 1..]
+            .iter()
+            .copied()
+            .take_while(|line| line.starts_with('\t'))
+            .collect(),
+        Some(at) => vec![lines[at]],
+        None => lines[lines.len().saturating_sub(2)..].to_vec(),
+    };
+    let plain: Vec<String> = chosen.into_iter().map(plain).collect();
+    // The kubelet ends its complaints with this, whatever they are.
+    let words = plain
+        .join(" ")
+        .replace(", path: &TypeMeta{Kind:,APIVersion:,}", "");
+    words.chars().take(MOST_CHARACTERS).collect()
+}
+
+/// A line without its time, place and quoting.
+pub fn plain(line: &str) -> String {
+    if let Ok(record @ Json::Object(_)) = serde_json::from_str(line) {
+        let parts: Vec<&str> = ["msg", "error", "err"]
+            .iter()
+            .filter_map(|field| record[field].as_str())
+            .collect();
+        return parts.join(": ");
+    }
+    let line = line.trim();
+    let text = KLOG_HEADER
+        .as_ref()
+        .and_then(|header| header.find(line))
+        .map_or(line, |found| &line[found.end()..]);
+    serde_json::from_str(text).unwrap_or_else(|_| text.replace("\\\"", "\""))
+}

@@ -1,0 +1,174 @@
+//! etcd, the API server, the controller manager and the scheduler, each probed as its manifest says.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+
+use super::{PATIENCE, conclude, logs, manifests, reaches, supply};
+use crate::api::{Answer, Client};
+use crate::format::log::last_words;
+use crate::model::layout;
+use crate::sys::http;
+use crate::trial::job::Program::{ApiServer, ControllerManager, Etcd, KubeProxy, Scheduler};
+use crate::trial::job::{CommandLine, ControlPlane, Event, Job, Mount, Pod, Program};
+use crate::trial::sandbox::{Ending, Machine, Process, say};
+
+pub fn judge(machine: &Machine, job: &Job, own: &ControlPlane) -> Result<()> {
+    let container = |program: Program| match own.pods.get(&program) {
+        Some(pod) => Ok(Some((
+            machine.container(program, supply(job, program)?, &pod.mounts)?,
+            pod,
+        ))),
+        None => anyhow::Ok(None),
+    };
+    let mut running = Vec::new();
+    let etcd = container(Etcd)?;
+    if let Some((etcd, pod)) = &etcd {
+        running.push((Etcd, etcd.start(&pod.command)?, *pod));
+    }
+    let Some((server, server_pod)) = container(ApiServer)? else {
+        return Ok(());
+    };
+    let controllers = [
+        (ControllerManager, container(ControllerManager)?),
+        (Scheduler, container(Scheduler)?),
+    ];
+    if let Some(config) = &own.kube_proxy_config {
+        kube_proxy(machine, job, config)?;
+    }
+    if !are_well(&mut running)? {
+        return skip("the API server, the controllers and the manifests: etcd did not start");
+    }
+
+    if etcd.is_none() {
+        let whole = own.as_written.as_ref().unwrap_or(&server_pod.command);
+        if reaches(ApiServer, &mut server.start(whole)?, |server| {
+            logs(server, &DIALS_ETCD)
+        })? {
+            say(&Event::Passed(ApiServer));
+        }
+        return skip(
+            "the API server beyond its flags, the controllers and the manifests: supply an etcd with --programs",
+        );
+    }
+    let has_read_all = match &own.as_written {
+        Some(whole) => reaches(ApiServer, &mut server.start(whole)?, |server| {
+            logs(server, &HAS_READ_ALL)
+        })?,
+        None => true,
+    };
+    running.push((ApiServer, server.start(&server_pod.command)?, server_pod));
+    if !has_read_all || !are_well(&mut running[1..])? {
+        return skip("the controllers and the manifests: the API server did not start");
+    }
+
+    for (program, container) in &controllers {
+        if let Some((container, pod)) = container {
+            running.push((*program, container.start(&pod.command)?, pod));
+        }
+    }
+    let client = Client::of(&machine.node.path(&layout::kubeconfig("super-admin"))?)?;
+    let outcome = manifests::apply(&client, own)?;
+    let mut has_controllers = false;
+    for (program, mut process, pod) in running.split_off(2) {
+        let is_well = reaches(program, &mut process, |_| probe(pod))?
+            && (program != ControllerManager
+                || reaches(program, &mut process, |own| has_started_all(&client, own))?);
+        if is_well {
+            has_controllers |= program == ControllerManager;
+            running.push((program, process, pod));
+        }
+    }
+    if has_controllers {
+        outcome.admit_pods(&client)?;
+    } else {
+        skip("whether pods are admitted: the controller manager did not start")?;
+    }
+    running
+        .iter_mut()
+        .try_for_each(|(program, process, _)| conclude(*program, process))
+}
+
+/// The API server reads its flags and files before it dials etcd.
+const DIALS_ETCD: [&str; 3] = [
+    "addrConn.createTransport failed",
+    "Using reconciler",
+    "etcd-endpoints://",
+];
+
+/// It reads its admission and authorization settings last.
+const HAS_READ_ALL: [&str; 2] = ["Using reconciler", "Serving securely on"];
+
+fn skip(what: &str) -> Result<()> {
+    say(&Event::Unjudged(what.to_owned()));
+    Ok(())
+}
+
+fn are_well(processes: &mut [(Program, Process, &Pod)]) -> Result<bool> {
+    for (program, process, pod) in processes {
+        if !reaches(*program, process, |_| probe(pod))? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+/// As the kubelet does it: with no credentials, and no check of the certificate.
+fn probe(pod: &Pod) -> Result<()> {
+    let config = http::agent(|tls| tls.disable_verification(true)).proxy(None);
+    let agent: ureq::Agent = config
+        .timeout_global(Some(Duration::from_secs(5)))
+        .build()
+        .into();
+    for url in &pod.probes {
+        let mut response = agent.get(url).call()?;
+        let answer = Answer {
+            status: response.status().as_u16(),
+            body: response.body_mut().read_to_string()?,
+        };
+        match &answer.failed_checks()[..] {
+            _ if answer.is_success() => {}
+            [] => bail!("{url} answers {}", answer.status),
+            failed => bail!("{url} fails in {}", failed.join(", ")),
+        }
+    }
+    Ok(())
+}
+
+/// The controller manager is healthy before it starts its controllers, any of which can end it. They
+/// begin their work only once all have started.
+fn has_started_all(client: &Client, manager: &Process) -> Result<()> {
+    let has_worked = client
+        .get("/api/v1/namespaces/kube-system/serviceaccounts/default")?
+        .is_success();
+    ensure!(
+        has_worked || manager.log()?.contains("controller=\"garbage collector\""),
+        "its controllers have not started"
+    );
+    Ok(())
+}
+
+/// Asked to write its configuration out, kube-proxy validates it and exits.
+fn kube_proxy(machine: &Machine, job: &Job, config: &str) -> Result<()> {
+    const PATH: &str = "/var/lib/kube-proxy/config.conf";
+    machine.write(PATH, config)?;
+    let mount = Mount {
+        host_path: PATH.into(),
+        mount_path: PATH.into(),
+        is_read_only: true,
+    };
+    let arguments = vec![
+        format!("--config={PATH}"),
+        "--write-config-to=/tmp/config.conf".into(),
+    ];
+    let container = machine.container(KubeProxy, supply(job, KubeProxy)?, &[mount])?;
+    let mut process = container.start(&CommandLine {
+        arguments,
+        ..CommandLine::default()
+    })?;
+    say(&match process.wait_until(PATIENCE, |_| bail!("it runs"))? {
+        Ending::Exited(status) if status.success() => Event::Passed(KubeProxy),
+        _ => Event::Failed(KubeProxy, format!("exits: {}", last_words(&process.log()?))),
+    });
+    Ok(())
+}

@@ -1,0 +1,251 @@
+//! `test`: builds a spec under a throwaway secret, and lets the release's own programs judge it in a sandbox.
+
+mod blame;
+mod job;
+mod judge;
+mod prepare;
+mod programs;
+mod sandbox;
+mod stand_ins;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use serde::Serialize;
+
+use crate::compile::payload::Demand;
+use crate::compile::{Findings, Loaded, Observer, SpecOptions, Subject};
+use crate::report::suggestion;
+use crate::spec::Audience;
+use crate::store::Cache;
+use crate::sys::disk;
+use job::{Event, Program};
+use prepare::{Parts, Prepared};
+use programs::Shelf;
+
+pub use sandbox::COMMAND as SANDBOX_COMMAND;
+
+pub struct TestOptions {
+    pub spec: SpecOptions,
+    pub cache: Cache,
+    /// Folders with programs, which go before the payload's. The first that has one counts.
+    pub programs: Vec<PathBuf>,
+    pub node: Option<String>,
+    /// A folder for the logs.
+    pub keep: Option<PathBuf>,
+}
+
+#[derive(Serialize)]
+pub struct Tested {
+    pub trials: Vec<Trial>,
+    /// What the programs could not judge here.
+    pub unjudged: BTreeSet<String>,
+    /// The files that were absent.
+    pub passed_over: Vec<String>,
+    pub findings: Findings,
+}
+
+#[derive(Serialize)]
+pub struct Trial {
+    pub machine: String,
+    pub passed: BTreeSet<Program>,
+    pub failed: BTreeSet<Program>,
+    /// How many objects of the bootstrap manifests the API server took, if it took all.
+    pub objects: Option<usize>,
+}
+
+pub fn test(options: &TestOptions, observer: &dyn Observer) -> Result<Tested> {
+    let loaded = Loaded::read(&options.spec, Audience::Review)?;
+    let locks = loaded.throwaway_locks()?;
+    let checked = loaded.check(&locks, Demand::Available(Some(&options.cache)), |_| true)?;
+    let secrets = locks.throwaway_secrets()?;
+    let built = checked.issue(&secrets)?;
+    let shelf = Shelf::new(&options.programs, &loaded.cluster, checked.payload())?;
+
+    // A program that is missing stops the command before any trial has taken time.
+    let mut all = Vec::new();
+    for (subject, parts) in choose(checked.subjects(), options.node.as_deref())? {
+        let files = built.files(subject)?;
+        all.push((
+            subject,
+            prepare::prepare(subject, parts, &files, &shelf, options.keep.is_some())?,
+        ));
+    }
+    let mut trials = Vec::new();
+    let mut unjudged = BTreeSet::new();
+    let count = all.len();
+    for (index, (subject, prepared)) in all.into_iter().enumerate() {
+        observer.note(&format!(
+            "Trying {} ({} of {count})",
+            subject.machine().name,
+            index + 1
+        ));
+        unjudged.extend(prepared.unjudged.iter().cloned());
+        let hearing = Hearing {
+            loaded: &loaded,
+            subject,
+            prepared: &prepared,
+            observer,
+            keep: options.keep.as_deref(),
+        };
+        trials.push(hearing.run(&mut unjudged)?);
+    }
+    let findings = loaded.findings();
+    observer.findings(&findings);
+    Ok(Tested {
+        trials,
+        unjudged,
+        passed_over: [loaded.passed_over(), checked.passed_over()].concat(),
+        findings,
+    })
+}
+
+/// One step into the sandbox, for the hidden command.
+pub fn sandbox_step(words: &[OsString]) -> Result<()> {
+    sandbox::step(words, judge::judge)
+}
+
+/// The machine that is named, or else the first machine of each distinct configuration.
+fn choose<'a>(
+    mut subjects: Vec<Subject<'a>>,
+    name: Option<&str>,
+) -> Result<Vec<(Subject<'a>, Parts)>> {
+    if let Some(name) = name {
+        let names = subjects
+            .iter()
+            .map(|subject| &*subject.machine().name.value);
+        let hint = suggestion(name, names).unwrap_or_default();
+        subjects.retain(|subject| *subject.machine().name.value == *name);
+        ensure!(
+            !subjects.is_empty(),
+            "the spec has no node or pool {name:?}. {hint}"
+        );
+    }
+    subjects.sort_by_key(|subject| subject.machine().control_plane().is_none());
+    let mut control_planes = BTreeSet::new();
+    let mut nodes = BTreeSet::new();
+    let mut chosen = Vec::new();
+    for subject in subjects {
+        let parts = Parts {
+            control_plane: subject
+                .control_plane_likeness()
+                .is_some_and(|own| control_planes.insert(own)),
+            node: nodes.insert(subject.node_likeness()),
+        };
+        if parts.control_plane || parts.node {
+            chosen.push((subject, parts));
+        }
+    }
+    Ok(chosen)
+}
+
+/// Runs one machine's job, and turns what the programs say into findings.
+struct Hearing<'a> {
+    loaded: &'a Loaded,
+    subject: Subject<'a>,
+    prepared: &'a Prepared,
+    observer: &'a dyn Observer,
+    keep: Option<&'a Path>,
+}
+
+impl Hearing<'_> {
+    fn run(&self, unjudged: &mut BTreeSet<String>) -> Result<Trial> {
+        let machine = self.subject.machine().name.to_string();
+        let mut trial = Trial {
+            machine,
+            passed: BTreeSet::new(),
+            failed: BTreeSet::new(),
+            objects: None,
+        };
+        let mut logs = BTreeMap::new();
+        let ran = sandbox::run(&self.prepared.job, |event| {
+            match event {
+                Event::Passed(Program::Etcd) if self.prepared.has_stand_in_etcd => {}
+                Event::Passed(program) => {
+                    self.observer.note(&format!("  {program} passes"));
+                    trial.passed.insert(program);
+                }
+                Event::Failed(program, words) => match self.excuse(program, &words) {
+                    Some(why) => drop(unjudged.insert(self.loaded.hide_secrets(&why))),
+                    None => {
+                        self.blame(program, &words);
+                        trial.failed.insert(program);
+                    }
+                },
+                Event::Refused { path, words } => self.blame_file(&path, &words),
+                Event::ManifestsPassed(count) => trial.objects = Some(count),
+                Event::Unjudged(what) => drop(unjudged.insert(what)),
+                Event::Log(name, text) => drop(logs.insert(name, text)),
+                Event::Broken(_) | Event::Done => {}
+            }
+            Ok(())
+        });
+        if let Some(folder) = self.keep {
+            save(&folder.join(&trial.machine), &logs)?;
+        }
+        ran?;
+        Ok(trial)
+    }
+
+    /// Why a failure says more about the sandbox than about the spec, if it does.
+    fn excuse(&self, program: Program, words: &str) -> Option<String> {
+        let dropped = self
+            .prepared
+            .dropped
+            .iter()
+            .filter(|(own, _)| *own == program);
+        let is_missed = dropped
+            .into_iter()
+            .any(|(_, flag)| blame::mentions(words, flag));
+        let why = if is_missed {
+            "it needs a file that is not here"
+        } else if blame::is_about_the_host(program, words) {
+            "it depends on the node's own hardware or files"
+        } else {
+            return None;
+        };
+        Some(format!(
+            "{program} on {}, as {why}. It {words}",
+            self.subject.machine().name
+        ))
+    }
+
+    fn blame_file(&self, path: &str, words: &str) {
+        match self
+            .subject
+            .origin_of(path)
+            .filter(|origin| origin.span().is_some())
+        {
+            Some(origin) => {
+                self.loaded
+                    .object(&[origin], words, &format!("correct what goes into {path}"))
+            }
+            None => {
+                let fix =
+                    format!("the cluster needs {path}: change the setting that stands in its way");
+                self.loaded
+                    .object(&blame::admission_origins(self.subject, words), words, &fix);
+            }
+        }
+    }
+
+    fn blame(&self, program: Program, words: &str) {
+        let origins = blame::origins(self.subject, program, words);
+        let message = format!("{program} on {} {words}", self.subject.machine().name);
+        let fix = "change the setting that it names; `--keep DIR` saves its whole log";
+        self.loaded.object(&origins, &message, fix);
+    }
+}
+
+/// Logs may quote the user's secrets, so only the user may read them.
+fn save(folder: &Path, logs: &BTreeMap<String, String>) -> Result<()> {
+    let made = DirBuilder::new().recursive(true).mode(0o700).create(folder);
+    made.with_context(|| format!("cannot create {}", folder.display()))?;
+    disk::write_atomic(&folder.join(".gitignore"), b"*\n", 0o600)?;
+    logs.iter()
+        .try_for_each(|(name, text)| disk::write_atomic(&folder.join(name), text.as_bytes(), 0o600))
+}
