@@ -1,5 +1,6 @@
 //! A client of the Kubernetes API, over verified TLS.
 
+pub mod etcd;
 mod objects;
 
 use std::path::Path;

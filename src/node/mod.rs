@@ -1,6 +1,7 @@
 //! One machine's generations, and what kubebale does on it.
 
 mod apply;
+pub mod etcd;
 mod generation;
 mod objections;
 mod place;

@@ -4,7 +4,7 @@ use super::Project;
 
 /// Of SHA256SUMS. It changes with kubebale's version and with anything that a build holds; `build --check`
 /// against an older binary's result shows which archives differ, and `diff` how.
-const DIGEST: &str = "ec89b430c47f949fe4a07e6776a378240b2f08d9d925e3fad3fcc2d18b40e2a5";
+const DIGEST: &str = "51ca2c6f7f42ce481f140da73f12ef4574131fd8a209480c73169d3a0a94e95e";
 
 const LOCK: &str = r#"format = 1
 revision = 1

@@ -73,7 +73,7 @@ for component in kube-apiserver kube-controller-manager kube-scheduler; do
   pack "$component:$VERSION" "$component"
 done
 
-add_debian /usr/bin/etcd
+add_debian /usr/bin/etcd{,ctl,utl}
 pack etcd:3.5.16-0 etcd
 
 add_debian /usr/sbin/haproxy

@@ -28,6 +28,10 @@ say() {
 }
 
 step() {
+  if [ -f "$DATA/member" ]; then
+    echo "Leaving the join to kubebale: see $DATA/member."
+    exit 0
+  fi
   members=$(call list '{}' | tr '{' '\n' | grep '"peerURLs"') || {
     say "Waiting for a member to answer: $SERVERS"
     return 1

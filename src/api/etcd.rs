@@ -1,0 +1,139 @@
+//! One etcd member, through its JSON gateway. The gateway writes 64-bit numbers as strings, and leaves out zeros.
+
+use std::io::{BufReader, Write};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value as Json, json};
+
+use super::Client;
+use crate::format::yaml;
+
+/// For a question that a well member answers at once.
+const QUICK: Duration = Duration::from_secs(3);
+/// Longer than etcd's own limit on a proposal, so that its reason arrives.
+const CHANGE: Duration = Duration::from_secs(15);
+const SNAPSHOT: Duration = Duration::from_secs(30 * 60);
+
+pub struct Etcd(pub Client);
+
+/// A member as the cluster lists it. It has no name or client URL until it has started once.
+pub struct Listed {
+    pub id: u64,
+    pub name: String,
+    pub peer_urls: Vec<String>,
+    pub client_urls: Vec<String>,
+    pub is_learner: bool,
+}
+
+pub struct Status {
+    pub id: u64,
+    pub leader: Option<u64>,
+    pub version: String,
+}
+
+fn number(json: &Json) -> Option<u64> {
+    json.as_str()?.parse().ok()
+}
+
+fn listed(member: &Json) -> Result<Listed> {
+    let urls = |field: &str| yaml::texts(&member[field]).map(str::to_owned).collect();
+    Ok(Listed {
+        id: number(&member["ID"]).context("etcd lists a member without an id")?,
+        name: member["name"].as_str().unwrap_or_default().to_owned(),
+        peer_urls: urls("peerURLs"),
+        client_urls: urls("clientURLs"),
+        is_learner: member["isLearner"] == true,
+    })
+}
+
+impl Etcd {
+    fn open(&self, method: &str, request: &Json, timeout: Duration) -> Result<ureq::Body> {
+        let url = &self.0.url;
+        let post = self.0.agent.post(format!("{url}/v3/{method}"));
+        let post = post.config().timeout_global(Some(timeout)).build();
+        let response = post
+            .send(serde_json::to_vec(request)?)
+            .with_context(|| format!("etcd does not answer at {url}"))?;
+        let status = response.status();
+        let mut body = response.into_body();
+        if status.is_success() {
+            return Ok(body);
+        }
+        let answer = super::Answer {
+            status: status.as_u16(),
+            body: body.read_to_string()?,
+        };
+        bail!("etcd at {url} answers: {}", answer.message())
+    }
+
+    fn call(&self, method: &str, request: &Json, timeout: Duration) -> Result<Json> {
+        let text = self.open(method, request, timeout)?.read_to_string()?;
+        serde_json::from_str(&text).context("etcd's answer is not JSON")
+    }
+
+    /// As this member knows them, which needs no quorum. A learner refuses.
+    pub fn members(&self) -> Result<Vec<Listed>> {
+        let answer = self.call("cluster/member/list", &json!({}), QUICK)?;
+        yaml::items(&answer["members"]).iter().map(listed).collect()
+    }
+
+    pub fn status(&self) -> Result<Status> {
+        let answer = self.call("maintenance/status", &json!({}), QUICK)?;
+        let version = answer["version"].as_str();
+        Ok(Status {
+            id: number(&answer["header"]["member_id"]).context("etcd's status has no id")?,
+            leader: number(&answer["leader"]).filter(|id| *id != 0),
+            version: version.context("etcd's status has no version")?.to_owned(),
+        })
+    }
+
+    /// A linearizable read, which only a voting member within a quorum serves.
+    pub fn check_health(&self) -> Result<()> {
+        let request = json!({ "key": BASE64_STANDARD.encode("health") });
+        self.call("kv/range", &request, QUICK).map(drop)
+    }
+
+    pub fn add_learner(&self, peer_url: &str) -> Result<()> {
+        let request = json!({ "peerURLs": [peer_url], "isLearner": true });
+        self.call("cluster/member/add", &request, CHANGE).map(drop)
+    }
+
+    pub fn promote(&self, id: u64) -> Result<()> {
+        let request = json!({ "ID": id.to_string() });
+        self.call("cluster/member/promote", &request, CHANGE)
+            .map(drop)
+    }
+
+    pub fn remove(&self, id: u64) -> Result<()> {
+        let request = json!({ "ID": id.to_string() });
+        self.call("cluster/member/remove", &request, CHANGE)
+            .map(drop)
+    }
+
+    /// Only the leader can.
+    pub fn move_leader(&self, to: u64) -> Result<()> {
+        let request = json!({ "targetID": to.to_string() });
+        self.call("maintenance/transfer-leadership", &request, CHANGE)
+            .map(drop)
+    }
+
+    /// Writes what `etcdctl snapshot save` would: the database, and then its SHA-256.
+    pub fn snapshot(&self, out: &mut impl Write) -> Result<()> {
+        let body = self.open("maintenance/snapshot", &json!({}), SNAPSHOT)?;
+        let stream = serde_json::Deserializer::from_reader(BufReader::new(body.into_reader()));
+        for piece in stream.into_iter::<Json>() {
+            let piece = piece.context("etcd's snapshot broke off")?;
+            ensure!(
+                piece["error"].is_null(),
+                "etcd's snapshot broke off: {}",
+                piece["error"]
+            );
+            if let Some(blob) = piece["result"]["blob"].as_str() {
+                out.write_all(&BASE64_STANDARD.decode(blob)?)?;
+            }
+        }
+        Ok(())
+    }
+}

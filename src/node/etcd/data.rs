@@ -1,0 +1,121 @@
+//! A member's data folder. `member` in it is etcd's own folder, or else the fence: a file, on which etcd
+//! cannot start. One takes the other's place in a single step, so no crash leaves room for an empty cluster.
+
+use std::fs::{self, DirBuilder, File};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use rustix::fs::{CWD, RenameFlags, renameat_with};
+
+use crate::sys::disk;
+
+const FENCE: &str = "\
+kubebale put this file in the place of etcd's data, and etcd cannot start while it is here.
+Without it, this host might found a new, empty cluster.
+`kubebale deploy` replaces it with the running cluster's data, and `kubebale restore` with a backup's.
+To found an empty cluster after all, delete it.
+";
+
+fn member(data_dir: &str) -> PathBuf {
+    Path::new(data_dir).join("member")
+}
+
+pub fn has_data(data_dir: &str) -> bool {
+    let member = member(data_dir);
+    // The database counts for a member whose log is on another disk.
+    member.join("wal").is_dir() || member.join("snap/db").is_file()
+}
+
+pub fn is_fenced(data_dir: &str) -> bool {
+    member(data_dir).is_file()
+}
+
+/// Keeps etcd from starting on a host that has no data.
+pub fn fence(data_dir: &str) -> Result<()> {
+    ensure!(
+        !has_data(data_dir),
+        "{data_dir} has etcd's data, which a fence would hide"
+    );
+    let member = member(data_dir);
+    if member.is_dir() {
+        // What an etcd left that never got as far as its log.
+        remove(&member)?;
+    }
+    write_fence(&member)
+}
+
+fn write_fence(path: &Path) -> Result<()> {
+    let folder = disk::folder_of(path);
+    let create = || {
+        fs::create_dir_all(disk::folder_of(folder))?;
+        DirBuilder::new().recursive(true).mode(0o700).create(folder)
+    };
+    create().with_context(|| format!("cannot create {}", folder.display()))?;
+    disk::write_atomic(path, FENCE.as_bytes(), 0o600)
+}
+
+fn exchange(data_dir: &str, other: &Path) -> Result<()> {
+    let member = member(data_dir);
+    renameat_with(CWD, &member, CWD, other, RenameFlags::EXCHANGE)
+        .with_context(|| format!("cannot swap {} for {}", member.display(), other.display()))?;
+    Ok(File::open(data_dir)?.sync_all()?)
+}
+
+fn remove(folder: &Path) -> Result<()> {
+    disk::optional(fs::remove_dir_all(folder))
+        .map(drop)
+        .with_context(|| format!("cannot remove {}", folder.display()))
+}
+
+/// A data folder in the making. It is inside the real one, which may be a disk of its own.
+pub(super) struct Staged<'a> {
+    data_dir: &'a str,
+    pub path: String,
+}
+
+impl<'a> Staged<'a> {
+    pub fn within(data_dir: &'a str) -> Self {
+        Self {
+            data_dir,
+            path: format!("{data_dir}/kubebale-staged"),
+        }
+    }
+
+    pub fn clear(&self) -> Result<()> {
+        remove(Path::new(&self.path))
+    }
+
+    /// Puts it in the place of the fence.
+    pub fn install(&self) -> Result<()> {
+        ensure!(has_data(&self.path), "{} has no data", self.path);
+        ensure!(is_fenced(self.data_dir), "{} is in use", self.data_dir);
+        exchange(self.data_dir, &member(&self.path))?;
+        self.clear()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn staged_data_takes_the_place_of_a_fence_and_of_nothing_else() {
+        let host = tempfile::tempdir().unwrap();
+        let data = format!("{}/var/etcd", host.path().display());
+        fence(&data).unwrap();
+        fence(&data).unwrap();
+        assert!(is_fenced(&data) && !has_data(&data));
+
+        let staged = Staged::within(&data);
+        assert!(staged.install().is_err());
+        fs::create_dir_all(member(&staged.path).join("wal")).unwrap();
+        staged.install().unwrap();
+        assert!(has_data(&data) && !is_fenced(&data));
+
+        fs::create_dir_all(member(&staged.path).join("wal")).unwrap();
+        assert!(staged.install().is_err());
+        assert!(fence(&data).is_err());
+        assert!(has_data(&data));
+    }
+}
