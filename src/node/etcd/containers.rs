@@ -11,6 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::pod::Pod;
 use super::retry;
+use crate::model::Component::{ApiServer, ControllerManager, Etcd, Scheduler};
 use crate::model::{ImageRef, limits};
 use crate::sys::disk;
 
@@ -59,6 +60,31 @@ pub fn wait_for_image(pod: &Pod, deadline: Instant) -> Result<String> {
         Ok(())
     })?;
     Ok(stored)
+}
+
+/// Returns once etcd and all that caches its data have ended. The kubelet must be stopped.
+pub fn kill_control_plane() -> Result<()> {
+    let mut containers = Vec::new();
+    for component in [ApiServer, ControllerManager, Scheduler, Etcd] {
+        let filter = format!(
+            r#"labels."io.kubernetes.pod.namespace"==kube-system,labels."io.kubernetes.container.name"=={}"#,
+            component.program()
+        );
+        containers.extend(list(&["containers", "list", "--quiet", &filter])?);
+    }
+    retry(Instant::now() + Duration::from_secs(60), || {
+        let tasks = list(&["tasks", "list"])?;
+        let is_running = |id: &&String| {
+            let mut own = tasks.iter().filter(|task| task.starts_with(*id));
+            own.any(|task| !task.contains("STOPPED"))
+        };
+        let running: Vec<&String> = containers.iter().filter(is_running).collect();
+        for id in &running {
+            output(&mut ctr(&["tasks", "kill", "--signal", "SIGKILL", id])?)?;
+        }
+        ensure!(running.is_empty(), "the control plane does not stop");
+        Ok(())
+    })
 }
 
 /// A program of etcd's image, with the pod's mounts, on the host's network. Dropping it stops it.

@@ -45,6 +45,18 @@ pub fn fence(data_dir: &str) -> Result<()> {
     write_fence(&member)
 }
 
+/// Fences a host whose etcd has stopped. Gives the new place of its data, if it had any.
+pub(super) fn set_aside(data_dir: &str, label: &str) -> Result<Option<String>> {
+    if !has_data(data_dir) {
+        fence(data_dir)?;
+        return Ok(None);
+    }
+    let aside = format!("{data_dir}/member-before-{label}");
+    write_fence(Path::new(&aside))?;
+    exchange(data_dir, Path::new(&aside))?;
+    Ok(Some(aside))
+}
+
 fn write_fence(path: &Path) -> Result<()> {
     let folder = disk::folder_of(path);
     let create = || {
@@ -117,5 +129,9 @@ mod tests {
         assert!(staged.install().is_err());
         assert!(fence(&data).is_err());
         assert!(has_data(&data));
+
+        let aside = set_aside(&data, "today").unwrap().unwrap();
+        assert!(is_fenced(&data) && Path::new(&aside).join("wal").is_dir());
+        assert_eq!(set_aside(&data, "tomorrow").unwrap(), None);
     }
 }

@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
-use super::containers::{OneOff, systemctl, wait_for_image};
+use super::containers::{OneOff, wait_for_image};
 use super::data::{Staged, has_data, is_fenced};
 use super::members::{first_healthy, local, remove_all};
 use super::pod::Pod;
+use super::restore::restart_kubelet;
 use super::retry;
 use crate::api::etcd::Listed;
 
@@ -24,7 +25,7 @@ pub fn join(peer_client_urls: &[String], timeout: Duration) -> Result<()> {
         retry(deadline, || {
             staged.clear()?;
             let members = enrol(&pod, peer_client_urls)?;
-            catch_up(&pod, &image, &staged, &members, deadline)
+            catch_up(&pod, &image, &members, deadline)
         })
         .context("cannot join etcd as a learner")?;
         OneOff::remove()?;
@@ -37,7 +38,7 @@ pub fn join(peer_client_urls: &[String], timeout: Duration) -> Result<()> {
     );
     if local()?.status().is_err() {
         // etcd and the API server have been failing until now, and this ends the kubelet's back-off.
-        systemctl(&["restart", "kubelet.service"])?;
+        restart_kubelet()?;
     }
     retry(deadline, || promote(&pod, peer_client_urls)).context("cannot become a voting member")
 }
@@ -70,17 +71,11 @@ fn initial_cluster(pod: &Pod, members: &[Listed]) -> String {
     entries.join(",")
 }
 
-fn catch_up(
-    pod: &Pod,
-    image: &str,
-    staged: &Staged<'_>,
-    members: &[Listed],
-    deadline: Instant,
-) -> Result<()> {
+fn catch_up(pod: &Pod, image: &str, members: &[Listed], deadline: Instant) -> Result<()> {
     // The last of a repeated flag counts.
     let mut command = pod.command.clone();
     command.extend([
-        format!("--data-dir={}", staged.path),
+        format!("--data-dir={}", Staged::within(&pod.data_dir_inside).path),
         format!("--initial-cluster={}", initial_cluster(pod, members)),
         "--initial-cluster-state=existing".to_owned(),
     ]);

@@ -5,6 +5,7 @@ mod data;
 mod join;
 mod members;
 mod pod;
+pub mod restore;
 
 use std::time::{Duration, Instant};
 

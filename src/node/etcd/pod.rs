@@ -6,13 +6,15 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value as Json;
 
 use crate::format::yaml;
-use crate::model::{layout, limits};
+use crate::model::{below, layout, limits};
 use crate::sys::disk;
 
 pub struct Pod {
     pub name: String,
     pub peer_url: String,
+    /// On the host.
     pub data_dir: String,
+    pub data_dir_inside: String,
     pub image: String,
     pub command: Vec<String>,
     /// Each as `NAME=value`.
@@ -35,6 +37,14 @@ fn flag(command: &[String], name: &str) -> Option<String> {
     let prefix = format!("--{name}=");
     let mut values = command.iter().filter_map(|word| word.strip_prefix(&prefix));
     values.next_back().map(str::to_owned)
+}
+
+fn on_host(mounts: &[Mount], path: &str) -> Option<String> {
+    let around = mounts
+        .iter()
+        .filter_map(|mount| Some((mount, below(path, &mount.inside)?)));
+    let (mount, rest) = around.min_by_key(|(_, rest)| rest.len())?;
+    Some(format!("{}{rest}", mount.on_host))
 }
 
 impl Pod {
@@ -70,13 +80,16 @@ impl Pod {
         let image = container["image"].as_str().context("it has no image")?;
         let env = yaml::items(&container["env"]).iter();
         let mounts = yaml::items(&container["volumeMounts"]).iter();
+        let mounts: Vec<Mount> = mounts.filter_map(mount).collect();
+        let data_dir_inside = need("data-dir")?;
         Ok(Self {
             name: need("name")?,
             peer_url: need("initial-advertise-peer-urls")?,
-            data_dir: need("data-dir")?,
+            data_dir: on_host(&mounts, &data_dir_inside).context("its data is in no volume")?,
+            data_dir_inside,
             image: image.to_owned(),
             env: env.filter_map(variable).collect(),
-            mounts: mounts.filter_map(mount).collect(),
+            mounts,
             command,
         })
     }

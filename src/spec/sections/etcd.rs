@@ -6,12 +6,12 @@ use super::machines::Machine;
 use super::pki::leaf_pair;
 use super::reader::At;
 use super::tweaks::{POD, PROCESS};
-use crate::model::{Endpoint, NodePath};
+use crate::model::{Endpoint, NodePath, Period, below, layout};
 use crate::pki::{Certificate, KeyPair};
 use crate::report::{Invalid, Origin, Sourced};
 use crate::spec::load::Private;
 use crate::spec::load::key::{Key, Scope, TEXTS, default, optional, required, section};
-use crate::spec::load::shape::Shape::{File, Table, Text};
+use crate::spec::load::shape::Shape::{File, Integer, Table, Text};
 
 pub const SECTION: Key = section("etcd", &[ETCD, PROCESS, POD], "etcd.");
 
@@ -28,10 +28,26 @@ const ETCD: &[Key] = &[
         "The nodes that start the etcd cluster. The default is the control-plane nodes of the first build.",
     ).scope(Scope::Role),
     optional(
+        "backup",
+        Table(&[BACKUP]),
+        "A timer on each control-plane node, which writes backups that `restore` takes.",
+    ),
+    optional(
         "external",
         Table(&[EXTERNAL_ETCD]),
         "An existing etcd cluster, instead of a member on each control-plane node.",
     ).scope(Scope::Role),
+];
+
+const BACKUP: &[Key] = &[
+    default("every", Text, r#""12h""#, "The time between two backups."),
+    default("keep", Integer, "5", "How many each node keeps."),
+    default(
+        "dir",
+        Text,
+        r#""/var/lib/kubebale/backups""#,
+        "The folder for them, on the node.",
+    ),
 ];
 
 const EXTERNAL_ETCD: &[Key] = &[
@@ -50,6 +66,37 @@ pub enum Etcd {
         ca: Private<String>,
         client: Private<Box<Sourced<KeyPair>>>,
     },
+}
+
+#[derive(Clone)]
+pub struct Backup {
+    pub every: Period,
+    pub keep: u16,
+    pub dir: Sourced<NodePath>,
+}
+
+pub(super) fn backup(etcd: At<'_>) -> Option<Backup> {
+    const MINUTE: i64 = 60;
+    let at = etcd.get("backup").present()?;
+    let every = at.get("every").need::<Period>();
+    if every.seconds() < MINUTE {
+        let why = Invalid::new("this time is too short", "write at least 1m");
+        at.report.invalid(every.origin, why);
+    }
+    let dir = at.get("dir").need::<NodePath>();
+    let data = data_dir(etcd).to_string();
+    for taken in [layout::KUBERNETES, layout::GENERATIONS, &data] {
+        if !taken.is_empty() && below(&dir.to_string(), taken).is_some() {
+            let problem = format!("backups do not belong in {taken}");
+            let why = Invalid::new(problem, "give them a folder of their own");
+            at.report.invalid(dir.origin, why);
+        }
+    }
+    Some(Backup {
+        every: *every,
+        keep: *at.get("keep").number(1..=u16::MAX),
+        dir,
+    })
 }
 
 pub(super) fn data_dir(at: At<'_>) -> Sourced<NodePath> {

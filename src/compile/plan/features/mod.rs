@@ -12,6 +12,7 @@ mod controllers;
 mod coredns;
 mod encryption;
 mod etcd;
+mod etcd_backup;
 mod etcd_join;
 mod host;
 mod images;
@@ -114,6 +115,7 @@ pub const ALL: &[Feature] = &[
     user_files::FILES,
     tweaks::FEATURE,
     host::KERNEL_DEFAULTS,
+    etcd_backup::FEATURE,
 ];
 
 pub fn services() -> impl Iterator<Item = &'static Service> {

@@ -1,0 +1,64 @@
+#!/bin/sh
+# Writes a file that `kubebale restore` takes. Only once that is verified does it delete the oldest ones.
+set -eu
+umask 077
+export LC_ALL=C
+BIN='' CLUSTER='' NODE='' DIR='' KEEP='' KEYS=''
+# shellcheck source=/dev/null
+. /etc/kubebale/etcd-backup.env
+PATH=$BIN:$PATH
+PKI=/etc/kubernetes/pki/etcd
+
+# call METHOD JSON TIMEOUT: kubectl is the one TLS client that every control-plane node has.
+call() {
+  echo "$2" | kubectl --kubeconfig /dev/null --server https://127.0.0.1:2379 --request-timeout "$3" \
+    --certificate-authority $PKI/ca.crt --client-certificate $PKI/healthcheck-client.crt \
+    --client-key $PKI/healthcheck-client.key create --raw "/v3/$1" -f -
+}
+
+# field NAME: its text in each line of JSON.
+field() { sed -n "s/.*\"$1\": *\"\([^\"]*\)\".*/\1/p"; }
+
+fail() {
+  echo "No backup was made: $1" >&2
+  exit 1
+}
+
+# A member outside the quorum would give old data.
+tries=0
+until answer=$(call kv/range '{"key": "aGVhbHRo"}' 5s 2>&1); do
+  tries=$((tries + 1))
+  [ $tries -lt 60 ] || fail "this member is not healthy: $answer"
+  sleep 5
+done
+
+mkdir -p "$DIR"
+cd "$DIR"
+WORK=.kubebale-partial
+rm -rf $WORK
+mkdir $WORK
+trap 'rm -rf $WORK' EXIT
+
+created=$(date -u +%Y-%m-%dT%H:%M:%SZ)
+version=$(call maintenance/status '{}' 5s | field version)
+[ -n "$version" ] || fail "etcd does not tell its version"
+call maintenance/snapshot '{}' 30m | field blob | base64 -d > $WORK/snapshot.db
+
+# A snapshot ends in the SHA-256 of the rest.
+promised=$(tail -c 32 $WORK/snapshot.db | od -An -v -tx1 | tr -d ' \n')
+found=$(head -c -32 $WORK/snapshot.db | sha256sum | cut -c -64)
+[ "$promised" = "$found" ] || fail "the snapshot is incomplete"
+
+printf '{"format": 1, "cluster": "%s", "node": "%s", "created": "%s", "etcd": "%s", "encryption-keys": %s}\n' \
+  "$CLUSTER" "$NODE" "$created" "$version" "$KEYS" > $WORK/backup.json
+tar -C $WORK -cf $WORK/backup.tar backup.json snapshot.db
+sync $WORK/backup.tar
+name=$CLUSTER-$(echo "$created" | tr -d :-).tar
+mv $WORK/backup.tar "$name"
+sync .
+echo "Wrote $DIR/$name"
+
+# The new one stays, even if the clock has gone back.
+printf '%s\n' "$CLUSTER"-????????T??????Z.tar | grep -vxF "$name" | sort -r | tail -n "+$KEEP" | while read -r old; do
+  rm -- "$old"
+done
