@@ -1,13 +1,15 @@
 //! `apply` and `rollback`.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Result;
 
-use super::console::{Console, Outcome};
+use super::console::{Console, Outcome, harmless};
 use super::spec::Clock;
 use crate::change::{HazardName, Waiver};
-use crate::node::{self, ApplyOptions, RollbackOptions, Switched};
+use crate::model::Period;
+use crate::node::{self, ApplyOptions, RollbackOptions, Switched, WaitOptions, Watched};
 
 #[derive(clap::Args, Clone)]
 pub struct NodeArgs {
@@ -28,6 +30,21 @@ pub struct Args {
     /// Save and replace files that kubebale does not own
     #[arg(long)]
     pub take_over: bool,
+    /// Succeed only once the new generation runs and is well, and otherwise go back
+    #[arg(long)]
+    pub wait: bool,
+    /// How long the node may take to be well
+    #[arg(long, value_name = "TIME", default_value = "5m", requires = "wait")]
+    pub timeout: Period,
+    /// Stay on the new generation even if it is not well
+    #[arg(long, requires = "wait")]
+    pub no_revert: bool,
+    /// Put off this unit's restart
+    #[arg(long, hide = true, value_name = "UNIT", value_parser = node::HOLDABLE)]
+    pub hold: Vec<String>,
+    /// Go back unless the new generation is confirmed within this time of being well
+    #[arg(long, hide = true, value_name = "TIME", requires = "wait")]
+    pub confirm_within: Option<Period>,
     #[command(flatten)]
     pub switch: SwitchArgs,
 }
@@ -80,15 +97,30 @@ pub fn apply(args: &Args, console: &Console) -> Result<()> {
         None if args.trust.unsigned => node::Trust::Unsigned,
         None => node::Trust::Hashes(args.trust.sha256.clone()),
     };
-    let switched = node::apply(&ApplyOptions {
+    let options = ApplyOptions {
         root: args.switch.node.root.clone(),
         archives: args.archives.clone(),
         trust,
         take_over: args.take_over,
+        hold: args.hold.iter().cloned().collect(),
         waiver: args.switch.waiver.waiver(),
         now: args.switch.node.clock.now(),
-    })?;
-    show(&switched, console)
+    };
+    if !args.wait {
+        return show(&node::apply(&options)?, console);
+    }
+    let duration = |period: Period| Duration::from_millis(period.millis().unsigned_abs());
+    let wait = WaitOptions {
+        timeout: duration(args.timeout),
+        may_revert: !args.no_revert,
+        confirm_within: args.confirm_within.map(duration),
+    };
+    let watched = node::apply_and_wait(&options, &wait)?;
+    if let Some(error) = &watched.verdict.error {
+        let lines: Vec<String> = error.lines().map(harmless).collect();
+        console.tell(format!("error: {}", lines.join("\n")));
+    }
+    console.show(&watched)
 }
 
 pub fn rollback(args: &SwitchArgs, console: &Console) -> Result<()> {
@@ -138,5 +170,18 @@ impl Outcome for Switched {
             text += &format!("{what}: {}\n", self.restarts.join(", "));
         }
         text
+    }
+}
+
+impl Outcome for Watched {
+    fn text(&self) -> String {
+        match &self.switched {
+            Some(switched) if self.is_ok() => format!("{}The node is well\n", switched.text()),
+            _ => String::new(),
+        }
+    }
+
+    fn is_ok(&self) -> bool {
+        self.verdict.error.is_none()
     }
 }

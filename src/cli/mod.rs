@@ -19,6 +19,7 @@ mod inspect;
 mod markdown;
 mod reference;
 mod render;
+mod reset;
 mod sign;
 mod spec;
 mod status;
@@ -26,7 +27,7 @@ mod test;
 mod verify;
 mod wait;
 
-use crate::trial;
+use crate::{node, trial};
 use std::ffi::OsString;
 use std::process::ExitCode;
 
@@ -69,7 +70,7 @@ enum Command {
     Images(images::Args),
     /// Print the catalog of a Kubernetes release, by running its binaries
     Catalog(catalog::Args),
-    /// On a node: wait until the API server is ready
+    /// On a node: wait until the API server is ready, and the node runs the files that it has
     Wait(wait::Args),
     /// Sign a result's SHA256SUMS with an SSH key
     Sign(sign::Args),
@@ -83,10 +84,12 @@ enum Command {
     Explain(explain::Args),
     /// On a node: verify archives, install them as a new generation, and restart what changed
     Apply(apply::Args),
-    /// On a node: report drift, stray static pods and expiry
+    /// On a node: report health, drift, stray static pods and expiry
     Status(apply::NodeArgs),
     /// On a node: go back to the previous generation
     Rollback(apply::SwitchArgs),
+    /// On a node: end its pods, remove its files and keys, and put the host's own back
+    Reset(reset::Args),
     /// On a node: check that the host is fit
     Preflight(status::PreflightArgs),
     /// On an appliance: make this clone's own secret, build for its address, and apply
@@ -116,6 +119,11 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         && command == trial::SANDBOX_COMMAND
     {
         return exit_code(trial::sandbox_step(words), &console);
+    }
+    if let [_, command] = &arguments[..]
+        && command == node::WATCH_COMMAND
+    {
+        return exit_code(node::watch(&|text| console.tell(text)), &console);
     }
     let cli = match Cli::try_parse_from(arguments) {
         Ok(cli) => cli,
@@ -149,6 +157,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         Command::Apply(args) => apply::apply(&args, console),
         Command::Status(args) => status::status(&args, console),
         Command::Rollback(args) => apply::rollback(&args, console),
+        Command::Reset(args) => reset::run(&args, console),
         Command::Preflight(args) => status::preflight(&args, console),
         Command::Firstboot(args) => firstboot::run(&args, console),
         Command::Diff(args) => diff::run(&args, console),

@@ -3,9 +3,9 @@
 use anyhow::Result;
 
 use super::apply::NodeArgs;
-use super::console::{Console, Outcome, table};
+use super::console::{Console, Outcome, printable, table};
 use crate::model::{Role, below, date, layout};
-use crate::node::{self, Fitness, Status};
+use crate::node::{self, Fitness, Health, Part, Status};
 
 pub fn status(args: &NodeArgs, console: &Console) -> Result<()> {
     console.show(&node::status(&args.root, args.clock.now())?)
@@ -43,12 +43,34 @@ impl Outcome for Status {
             };
             text += &format!("stray: {path}, which {effect}\n");
         }
+        text.extend(self.health.iter().map(health_text));
         text
     }
 
     fn is_ok(&self) -> bool {
         self.is_sound()
     }
+}
+
+fn health_text(health: &Health) -> String {
+    let mut text = String::new();
+    if health.is_switching {
+        text += "An `apply --wait` is watching this node, and may take it back\n";
+    }
+    for unit in &health.held {
+        text += &format!("held: {unit} has yet to restart, which the next `apply` does\n");
+    }
+    for problem in &health.problems {
+        let label = match problem.part {
+            Part::Network => "note",
+            _ => "unwell",
+        };
+        text += &format!("{label}: {}\n", printable(&problem.words));
+    }
+    if health.is_well() {
+        text += "The node is well\n";
+    }
+    text
 }
 
 #[derive(clap::Args)]

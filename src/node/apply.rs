@@ -1,5 +1,6 @@
 //! `apply` and `rollback`: which generation each goes to, and in which order it touches the node.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -9,10 +10,10 @@ use jiff::Timestamp;
 
 use super::generation::{Generation, Shipped};
 use super::objections::Guard;
-use super::place;
 use super::root::Root;
 use super::state::{self, State};
 use super::switch::{Switch, Switched};
+use super::{place, watch};
 use crate::bundle::{Bundle, signature};
 use crate::change::Waiver;
 use crate::model::{Kind, ManifestEntry};
@@ -23,6 +24,8 @@ pub struct ApplyOptions {
     pub archives: Vec<PathBuf>,
     pub trust: Trust,
     pub take_over: bool,
+    /// Units whose restart is put off.
+    pub hold: BTreeSet<String>,
     pub waiver: Waiver,
     pub now: Timestamp,
 }
@@ -42,7 +45,7 @@ pub struct RollbackOptions {
 
 /// This command's turn on the node. The lock is on a folder that only root can open, so that no other
 /// user can hold it.
-struct Turn {
+pub struct Turn {
     _lock: FolderLock,
     /// An empty file, which fits on a full disk. It tells `rollback` that an `apply` ended before it could
     /// record anything, so that the node is still on the generation to go back to.
@@ -50,7 +53,7 @@ struct Turn {
 }
 
 impl Turn {
-    fn wait_for(root: &Root) -> Result<Self> {
+    pub fn wait_for(root: &Root) -> Result<Self> {
         let folder = state::folder(root)?;
         // The folder holds every key of the node, so it is closed before anything goes into it.
         place::make_folder(&folder, 0o700).with_context(|| {
@@ -66,7 +69,7 @@ impl Turn {
     }
 
     /// `None` on a host that only `tar` has installed on, if anything has.
-    fn if_recorded(root: &Root) -> Result<Option<Self>> {
+    pub fn if_recorded(root: &Root) -> Result<Option<Self>> {
         state::folder(root)?
             .exists()
             .then(|| Self::wait_for(root))
@@ -87,16 +90,20 @@ impl Turn {
         })
     }
 
-    fn unmark(&self) -> Result<()> {
+    pub fn unmark(&self) -> Result<()> {
         let removed = disk::optional(fs::remove_file(&self.mark)).map(drop);
         removed.with_context(|| format!("cannot remove {}", self.mark.display()))
     }
 
-    fn carry_out(&self, switch: Switch<'_>) -> Result<Switched> {
-        let begun = switch.begin().context(UNFINISHED)?;
-        self.unmark()
-            .and_then(|()| begun.finish())
-            .context(UNFINISHED)
+    pub fn carry_out(&self, switch: Switch<'_>) -> Result<Switched> {
+        self.carry_out_bare(switch).context(UNFINISHED)
+    }
+
+    /// A failure comes without advice, for a caller that undoes it.
+    pub fn carry_out_bare(&self, switch: Switch<'_>) -> Result<Switched> {
+        let begun = switch.begin()?;
+        self.unmark()?;
+        begun.finish()
     }
 }
 
@@ -105,7 +112,17 @@ const UNFINISHED: &str =
 
 pub fn apply(options: &ApplyOptions) -> Result<Switched> {
     let root = Root::at(&options.root)?;
-    let early_turn = Turn::if_recorded(&root)?;
+    with_switch(&root, options, Turn::carry_out)
+}
+
+/// Verifies the archives, keeps their files, and hands over the switch while it is this command's turn.
+pub fn with_switch<T>(
+    root: &Root,
+    options: &ApplyOptions,
+    carry_out: impl FnOnce(&Turn, Switch<'_>) -> Result<T>,
+) -> Result<T> {
+    let early_turn = Turn::if_recorded(root)?;
+    watch::make_way(root)?;
     let was_marked = early_turn.as_ref().is_some_and(Turn::is_marked);
     early_turn.iter().try_for_each(Turn::mark)?;
     // A refusal leaves the node as it was.
@@ -114,21 +131,22 @@ pub fn apply(options: &ApplyOptions) -> Result<Switched> {
         None => refusal,
     };
     let bundles = verified_bundles(options).map_err(refuse)?;
-    let switch = admitted_switch(&root, &bundles, options).map_err(refuse)?;
+    let switch = admitted_switch(root, &bundles, options).map_err(refuse)?;
 
     let (turn, switch) = match early_turn {
         Some(turn) => (turn, switch),
         None => {
-            let turn = Turn::wait_for(&root)?;
+            let turn = Turn::wait_for(root)?;
+            watch::make_way(root)?;
             turn.mark()?;
             // Another command may have come first.
-            (turn, admitted_switch(&root, &bundles, options)?)
+            (turn, admitted_switch(root, &bundles, options)?)
         }
     };
     for (path, bundle) in options.archives.iter().zip(&bundles) {
         keep_files(path, bundle, &switch.state).context(UNFINISHED)?;
     }
-    turn.carry_out(switch)
+    carry_out(&turn, switch)
 }
 
 fn verified_bundles(options: &ApplyOptions) -> Result<Vec<Bundle>> {
@@ -191,7 +209,8 @@ fn admitted_switch<'a>(
     let is_new = !target.has_same_content(&current);
     target.number = current.number.saturating_add(is_new.into());
 
-    let switch = Switch::plan(root, state, target, bundles)?;
+    let mut switch = Switch::plan(root, state, target, bundles)?;
+    switch.restarts.hold = options.hold.clone();
     let guard = Guard {
         waiver: &options.waiver,
         may_take_over: options.take_over || matches!(options.waiver, Waiver::All),
@@ -222,6 +241,7 @@ pub fn rollback(options: &RollbackOptions) -> Result<Switched> {
     let root = Root::at(&options.root)?;
     // Without a record there is at most the one generation that tar has left.
     let turn = Turn::if_recorded(&root)?.context(NOTHING_EARLIER)?;
+    watch::make_way(&root)?;
     let state = State::read(&root, &options.waiver)?;
     let target = way_back(&state, turn.is_marked())?;
     let switch = Switch::plan(&root, state, target, &[])?;

@@ -120,6 +120,22 @@ pub fn place(
     sync_parent(path)
 }
 
+pub fn text(path: &Path, text: &str, mode: u32) -> Result<()> {
+    let sha256 = crate::sys::sha256(text);
+    place(path, &mut text.as_bytes(), Attributes::roots(mode), &sha256)
+}
+
+/// Copies a program, for root alone.
+pub fn program(from: &Path, to: &Path) -> Result<()> {
+    let sha256 = sha256_of_file(from)?;
+    place(
+        to,
+        &mut File::open(from)?,
+        Attributes::roots(0o700),
+        &sha256,
+    )
+}
+
 fn sync_parent(path: &Path) -> Result<()> {
     sync_folder(disk::folder_of(path)).with_context(|| format!("cannot write {}", path.display()))
 }

@@ -1,10 +1,12 @@
-//! Waits for an API server to be ready.
+//! Waits for an API server to be ready, and for a node to run the files that it has.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
+use super::health::{self, Observer, Part};
+use super::root::Root;
 use crate::api::Client;
 use crate::model::layout;
 
@@ -15,6 +17,7 @@ pub struct Ready {
 
 /// Waits for the server of a kubeconfig, or else of this node's own. It asks at once, and then every second.
 pub fn wait(kubeconfig: Option<&Path>, timeout: Duration) -> Result<Ready> {
+    let is_own = kubeconfig.is_none();
     let own = ["super-admin", "kubelet", "bootstrap-kubelet"].map(layout::kubeconfig);
     let kubeconfig = kubeconfig.or(own.iter().map(Path::new).find(|path| path.exists()));
     let kubeconfig = kubeconfig.context(
@@ -23,7 +26,15 @@ pub fn wait(kubeconfig: Option<&Path>, timeout: Duration) -> Result<Ready> {
     let client =
         Client::of(kubeconfig).with_context(|| format!("cannot use {}", kubeconfig.display()))?;
     let start = Instant::now();
-    while let Err(fault) = client.check_readiness() {
+    let is_node = health::can_be_observed(&Root::at(Path::new("/"))?);
+    let mut observer = Observer::new().ok().filter(|_| is_node);
+    let mut check = || {
+        client.check_readiness()?;
+        observer
+            .as_mut()
+            .map_or(Ok(()), |observer| check_node(observer, is_own))
+    };
+    while let Err(fault) = check() {
         if start.elapsed() >= timeout {
             return Err(fault.context(format!(
                 "{} is not ready after {}s",
@@ -34,4 +45,19 @@ pub fn wait(kubeconfig: Option<&Path>, timeout: Duration) -> Result<Ready> {
         std::thread::sleep(Duration::from_secs(1));
     }
     Ok(Ready { server: client.url })
+}
+
+/// The server that answered may be one that is about to be replaced. For a named server, only that counts.
+fn check_node(observer: &mut Observer, is_whole: bool) -> Result<()> {
+    let look = observer.look();
+    let counts = |part: Part| match part {
+        // Their cure may be what the caller is waiting to install.
+        Part::Network | Part::Bootstrap => false,
+        Part::Etcd | Part::ApiServer => true,
+        _ => is_whole,
+    };
+    let problems = look.problems.iter().filter(|problem| counts(problem.part));
+    let words: Vec<&str> = problems.map(|problem| &*problem.words).collect();
+    ensure!(words.is_empty(), "{}", words.join("; "));
+    Ok(())
 }

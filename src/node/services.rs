@@ -2,10 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
 use super::root::Root;
+use super::{command, held};
 use crate::model::layout::UNITS;
 use crate::model::{Restart, Stage};
 
@@ -22,7 +24,7 @@ fn run(command: &mut Command) -> Result<()> {
 }
 
 /// False too while an image is being made in a chroot.
-fn has_systemd(root: &Root) -> bool {
+pub fn has_systemd(root: &Root) -> bool {
     root.is_live() && root.has("run/systemd/system")
 }
 
@@ -35,27 +37,75 @@ pub fn reload(root: &Root, paths: &BTreeSet<String>) -> Result<()> {
     }
 }
 
-pub fn restart<'a>(root: &Root, restarts: impl Iterator<Item = &'a Restart>) -> Result<()> {
-    for restart in restarts.filter(|_| has_systemd(root)) {
-        let Some(unit) = restart.unit() else { continue };
-        let systemctl = |verb: &str| run(Command::new("systemctl").args([verb, "--", &unit]));
-        // A unit of the host's may have come out from under the one that was removed.
-        match (systemctl("cat").is_ok(), restart.stage) {
-            (true, Stage::User) => systemctl("try-restart")?,
-            (true, _) => systemctl("restart")?,
-            // Its file is gone, and systemd refuses to stop a unit that no longer runs either.
-            (false, _) => drop(systemctl("stop")),
-        }
-    }
-    Ok(())
+/// How a switch restarts what it has changed.
+#[derive(Default)]
+pub struct Restarts {
+    /// Units whose restart is put off, if they run.
+    pub hold: BTreeSet<String>,
+    /// For each one.
+    pub limit: Option<Duration>,
+    /// The caller sees to the units.
+    pub is_skipped: bool,
 }
 
-/// Starts whatever is new, and leaves what runs alone.
-pub fn start_target(root: &Root) -> Result<()> {
-    if has_systemd(root) && root.has(&format!("{UNITS}/kubebale.target")) {
-        run(Command::new("systemctl").args(["start", "kubebale.target"]))?;
+impl Restarts {
+    fn systemctl(&self, verb: &str, unit: &str) -> Result<()> {
+        let arguments = [verb, "--", unit];
+        match self.limit {
+            Some(limit) => command::run(limit, "systemctl", &arguments).map(drop),
+            None => run(Command::new("systemctl").args(arguments)),
+        }
     }
-    Ok(())
+
+    /// Adds the restarts that were put off before, and takes out those that are put off now.
+    pub fn put_off(&self, root: &Root, due: &mut BTreeSet<Restart>) -> Result<()> {
+        if self.is_skipped || !has_systemd(root) {
+            return Ok(());
+        }
+        due.extend(
+            held::list(root)
+                .iter()
+                .filter_map(|name| held::restart_of(name)),
+        );
+        for restart in self.hold.iter().filter_map(|name| held::restart_of(name)) {
+            if due.contains(&restart) && self.systemctl("is-active", &restart.name).is_ok() {
+                held::note(&restart.name)?;
+                due.remove(&restart);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn make<'a>(&self, root: &Root, due: impl Iterator<Item = &'a Restart>) -> Result<()> {
+        for restart in due.filter(|_| has_systemd(root) && !self.is_skipped) {
+            let Some(unit) = restart.unit() else { continue };
+            let systemctl = |verb: &str| self.systemctl(verb, &unit);
+            // A unit of the host's may have come out from under the one that was removed.
+            match (systemctl("cat").is_ok(), restart.stage) {
+                (true, Stage::User) => systemctl("try-restart")?,
+                (true, _) => {
+                    // One that has failed too often would be refused. One that is not loaded has not.
+                    drop(systemctl("reset-failed"));
+                    systemctl("restart")?;
+                }
+                // Its file is gone, and systemd refuses to stop a unit that no longer runs either.
+                (false, _) => drop(systemctl("stop")),
+            }
+            if held::restart_of(&restart.name).is_some() {
+                held::forget(&restart.name)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Starts whatever is new, and leaves what runs alone.
+    pub fn start_target(&self, root: &Root) -> Result<()> {
+        let has_target = root.has(&format!("{UNITS}/kubebale.target"));
+        if has_systemd(root) && has_target && !self.is_skipped {
+            self.systemctl("start", "kubebale.target")?;
+        }
+        Ok(())
+    }
 }
 
 pub fn restore_labels(root: &Root, paths: &BTreeSet<String>) -> Result<()> {

@@ -335,7 +335,7 @@ impl State {
     }
 
     /// Ends the pending switch. `released` are the taken-over paths that are the host's again.
-    pub fn commit(&mut self, released: &BTreeSet<String>) -> Result<()> {
+    pub fn commit(&mut self, released: &BTreeSet<String>, keeps_previous: bool) -> Result<()> {
         let Some(Pending { target, .. }) = self.record.pending.take() else {
             return Ok(());
         };
@@ -344,14 +344,30 @@ impl State {
 
         let history = &mut self.record.history;
         history.retain(|generation| generation.number < target.number);
-        let retired = history
-            .iter()
-            .rposition(|old| holds_retired_keys(old, history, &target));
-        history.drain(..retired.map_or(0, |last| last + 1));
         if target.number > 0 {
             history.push(target);
         }
+        if keeps_previous {
+            self.save_and_tidy()
+        } else {
+            self.retire()
+        }
+    }
+
+    /// Drops the generations whose keys the current one has done away with, and the oldest.
+    pub fn retire(&mut self) -> Result<()> {
+        let history = &mut self.record.history;
+        if let [earlier @ .., current] = &history[..] {
+            let retired = earlier
+                .iter()
+                .rposition(|old| holds_retired_keys(old, earlier, current));
+            history.drain(..retired.map_or(0, |last| last + 1));
+        }
         history.drain(..history.len().saturating_sub(KEPT_GENERATIONS));
+        self.save_and_tidy()
+    }
+
+    fn save_and_tidy(&self) -> Result<()> {
         self.save()?;
         // The switch is over, so nothing may fail it now. Without the sync, a power cut could bring back
         // the pending switch, which needs its objects.

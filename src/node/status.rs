@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use jiff::Timestamp;
 use serde::Serialize;
 
+use super::health::{self, Health};
 use super::root::Root;
 use super::state::State;
 use crate::change::Waiver;
@@ -23,6 +24,9 @@ pub struct Status {
     pub drift: Vec<Drift>,
     /// Files that act on the cluster, and that the generation does not list.
     pub stray: Vec<String>,
+    /// Of a running node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub health: Option<Health>,
     #[serde(skip)]
     pub is_pool: bool,
     #[serde(skip)]
@@ -89,6 +93,9 @@ pub fn status(root: &Path, now: Timestamp) -> Result<Status> {
         expires,
         drift,
         stray,
+        health: health::can_be_observed(&root)
+            .then(health::health)
+            .transpose()?,
         is_pool: manifest.kind == Kind::Pool,
         has_expired: needed_until.is_some_and(|end| end <= now),
         expires_soon: needed_until.is_some_and(|end| end < Period::days(30).after(now)),
@@ -97,6 +104,10 @@ pub fn status(root: &Path, now: Timestamp) -> Result<Status> {
 
 impl Status {
     pub fn is_sound(&self) -> bool {
-        !self.unfinished && !self.has_expired && self.drift.is_empty() && self.stray.is_empty()
+        self.health.as_ref().is_none_or(Health::is_well)
+            && !self.unfinished
+            && !self.has_expired
+            && self.drift.is_empty()
+            && self.stray.is_empty()
     }
 }

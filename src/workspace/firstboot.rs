@@ -87,6 +87,7 @@ pub fn firstboot(options: &FirstbootOptions, observer: &dyn Observer) -> Result<
         archives: vec![archive],
         trust: Trust::Unsigned,
         take_over: false,
+        hold: Default::default(),
         waiver: Waiver::Only(harmless.into()),
         now: options.now,
     })

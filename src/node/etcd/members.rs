@@ -145,3 +145,13 @@ pub fn step_down() -> Result<()> {
         None => Ok(()),
     }
 }
+
+/// Whether another member has the data. `known` are client URLs, for when the local member cannot say.
+pub fn has_healthy_peer(known: &[String]) -> bool {
+    let by_own_list = || -> Result<bool> {
+        let own = local()?.status()?.id;
+        let mut members = members()?.into_iter();
+        Ok(members.any(|member| member.id != own && member.is_healthy))
+    };
+    by_own_list().unwrap_or_else(|_| first_healthy(known).is_ok())
+}

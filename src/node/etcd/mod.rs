@@ -13,7 +13,7 @@ use anyhow::Result;
 
 pub use data::{fence, has_data, is_fenced};
 pub use join::join;
-pub use members::{Member, members, remove_member, step_down};
+pub use members::{Member, has_healthy_peer, members, remove_member, step_down};
 
 /// Tries until the deadline, and then gives the last failure.
 fn retry<T>(deadline: Instant, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {

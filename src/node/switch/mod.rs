@@ -74,6 +74,9 @@ pub struct Switch<'a> {
     root: &'a Root,
     pub state: State,
     pub target: Generation,
+    pub restarts: services::Restarts,
+    /// Even if it holds retired keys, since the node may have to go back to it.
+    pub keeps_previous: bool,
     /// The archives that are being applied. A rollback has none.
     bundles: &'a [Bundle],
     survey: Survey,
@@ -120,6 +123,8 @@ impl<'a> Switch<'a> {
             root,
             state,
             target,
+            restarts: services::Restarts::default(),
+            keeps_previous: false,
             bundles,
             survey,
             plan,
@@ -181,7 +186,8 @@ impl<'a> Switch<'a> {
         let removed = self.paths_at(&self.plan.removals);
         let mut changed = self.state.touched();
         changed.extend(written.iter().chain(&removed).cloned());
-        let restarts = self.restarts_after(&changed);
+        let mut restarts = self.restarts_after(&changed);
+        self.restarts.put_off(self.root, &mut restarts)?;
         let report = Switched {
             generation: self.target.number,
             written: written.into_iter().collect(),
@@ -272,22 +278,24 @@ impl Begun<'_> {
         self.write(|file| !is_pod(file))?;
         self.drop_stale_pool_credentials()?;
         services::reload(root, &self.changed)?;
-        services::restart(root, before_pods)?;
+        self.switch.restarts.make(root, before_pods)?;
         self.write(is_pod)?;
-        services::restart(root, after_pods)?;
-        services::start_target(root)?;
+        self.switch.restarts.make(root, after_pods)?;
+        self.switch.restarts.start_target(root)?;
 
         let Switch {
             survey,
             plan,
             state,
+            keeps_previous,
             ..
         } = &mut self.switch;
         let released = plan
             .releases
             .iter()
             .filter_map(|location| survey.originals.get(location));
-        state.commit(&released.map(|original| original.path.clone()).collect())?;
+        let released = released.map(|original| original.path.clone()).collect();
+        state.commit(&released, *keeps_previous)?;
         Ok(self.report)
     }
 

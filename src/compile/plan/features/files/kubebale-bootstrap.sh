@@ -46,7 +46,13 @@ TEXT
 apply_set() {
   failed=0
   for file in /etc/kubernetes/bootstrap/*.yaml; do
-    apply --field-manager=kubebale -f "$file" || failed=1
+    # `kubebale status` shows this line.
+    if ! { said=$(apply --field-manager=kubebale -f "$file" 2>&1 >&3); } 3>&1; then
+      printf 'Cannot apply %s: %s\n' "$file" "$(printf %s "$said" | tr '\n' ' ')"
+      failed=1
+    elif [ -n "$said" ]; then
+      printf '%s\n' "$said"
+    fi
   done
   present=$(kube -n kube-system get secrets -l kubebale.io/pool -o name) || return
   for token in $present; do

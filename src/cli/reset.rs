@@ -1,0 +1,80 @@
+use std::io::{IsTerminal, stdin};
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+
+use super::console::{Console, Outcome};
+use crate::node::{self, EtcdData, Reset, ResetOptions};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Work on the node whose / is this folder. Nothing is stopped there
+    #[arg(long, value_name = "DIR", default_value = "/")]
+    root: PathBuf,
+    /// Do not ask first
+    #[arg(long)]
+    yes: bool,
+    /// Leave etcd's data where it is
+    #[arg(long)]
+    keep_data: bool,
+    /// Delete etcd's data even if no other healthy member has it
+    #[arg(long, conflicts_with = "keep_data")]
+    delete_last_copy: bool,
+}
+
+pub fn run(args: &Args, console: &Console) -> Result<()> {
+    let data = if args.keep_data {
+        EtcdData::Keep
+    } else if args.delete_last_copy {
+        EtcdData::DeleteLastCopy
+    } else {
+        EtcdData::DeleteCopy
+    };
+    let options = ResetOptions {
+        root: args.root.clone(),
+        data,
+    };
+    if !args.yes {
+        node::check_reset(&options)?;
+        ask(console)?;
+    }
+    let done = node::reset(&options)?;
+    for warning in &done.warnings {
+        console.warn(format!("{warning}. A reboot clears what is left"));
+    }
+    console.show(&done)
+}
+
+fn ask(console: &Console) -> Result<()> {
+    ensure!(
+        stdin().is_terminal(),
+        "nothing was changed: without a terminal to ask on, add --yes"
+    );
+    console.tell(
+        "This ends the node's pods, and deletes their local data and the node's keys. Go on? [y/N]",
+    );
+    let mut answer = String::new();
+    stdin().read_line(&mut answer)?;
+    ensure!(
+        ["y", "yes"].contains(&answer.trim().to_lowercase().as_str()),
+        "nothing was changed"
+    );
+    Ok(())
+}
+
+impl Outcome for Reset {
+    fn text(&self) -> String {
+        let mut text = String::from(if self.was_installed {
+            "The node is gone from this host\n"
+        } else {
+            "Nothing is installed here\n"
+        });
+        for path in &self.restored {
+            text += &format!("Put back the host's own /{path}\n");
+        }
+        for folder in &self.kept {
+            text += &format!("Kept {folder}\n");
+        }
+        text
+    }
+}

@@ -1,0 +1,51 @@
+//! Whether the bootstrap unit has dealt with the manifests that are on disk.
+
+use super::{Part, Problem};
+use crate::model::layout;
+use crate::node::root::Root;
+use crate::node::unit::{self, Unit};
+use crate::sys::{Hashing, disk};
+
+/// The unit writes its set's digest here once it has applied it, or found that the cluster has a newer one.
+const HANDLED: &str = "/var/lib/kubebale/bootstrap-handled";
+
+pub fn problem(root: &Root) -> Option<Problem> {
+    if !root.has(&format!("{}/bootstrap.env", layout::KUBEBALE)) {
+        return None;
+    }
+    let handled = root.text(HANDLED);
+    if handled
+        .zip(digest(root))
+        .is_some_and(|(done, set)| done.trim() == set)
+    {
+        return None;
+    }
+    let fault = "the bootstrap manifests are not applied";
+    let words = match Unit::show(unit::BOOTSTRAP) {
+        Ok(unit) if !unit.is_running() => format!("{fault}, and their unit does not run"),
+        Ok(unit) => match complaint(&unit) {
+            Some(line) => format!("{fault}: {line}"),
+            None => format!("{fault} yet"),
+        },
+        Err(error) => format!("{fault}: {error:#}"),
+    };
+    Some(Part::Bootstrap.because(words))
+}
+
+/// The first release's unit names no file, and passes on only kubectl's words.
+fn complaint(unit: &Unit) -> Option<String> {
+    let named = unit.last_line(|line| line.starts_with("Cannot apply "));
+    named.or_else(|| unit.last_line(|line| !line.ends_with("serverside-applied")))
+}
+
+/// As the unit's script works it out.
+fn digest(root: &Root) -> Option<String> {
+    let mut hashing = Hashing::new(std::io::sink());
+    for name in root.list(layout::BOOTSTRAP) {
+        if name.ends_with(".yaml") && !name.starts_with('.') {
+            let path = root.path(&format!("{}/{name}", layout::BOOTSTRAP)).ok()?;
+            std::io::copy(&mut disk::open(&path).ok()?, &mut hashing).ok()?;
+        }
+    }
+    hashing.finish().0.get(..16).map(str::to_owned)
+}

@@ -1,0 +1,234 @@
+//! Whether the live node runs the files that it has, and is well. Nothing here changes it.
+
+mod bootstrap;
+mod cluster;
+mod pods;
+mod probe;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::containers::{Container, Runtime};
+use super::kubelet::Settings;
+use super::root::Root;
+use super::unit::{self, Unit};
+use super::{held, services, watch};
+use crate::model::layout;
+pub use pods::{API_SERVER, PodLook};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Health {
+    pub problems: Vec<Problem>,
+    /// Units whose restart has been put off.
+    pub held: Vec<String>,
+    /// An `apply --wait` is being watched, awaits its confirmation, or is being undone.
+    pub is_switching: bool,
+    pub awaits_confirmation: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Problem {
+    pub part: Part,
+    /// A sentence that names the program, with its last words if it has failed.
+    pub words: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Part {
+    Runtime,
+    Kubelet,
+    Etcd,
+    ApiServer,
+    /// Any other static pod.
+    Pod,
+    Node,
+    /// The Node is not Ready, only for want of a network plugin.
+    Network,
+    Bootstrap,
+}
+
+impl Part {
+    fn because(self, words: impl Into<String>) -> Problem {
+        Problem {
+            part: self,
+            words: words.into(),
+        }
+    }
+}
+
+impl Health {
+    /// The network plugin is the user's to install, so its absence does not count.
+    pub fn is_well(&self) -> bool {
+        let mut parts = self.problems.iter().map(|problem| problem.part);
+        parts.all(|part| part == Part::Network)
+    }
+}
+
+pub fn health() -> Result<Health> {
+    let mut observer = Observer::new()?;
+    let problems = observer.look().problems;
+    let progress = watch::progress(&observer.root)?;
+    Ok(Health {
+        problems,
+        held: held::list(&observer.root).into_iter().collect(),
+        is_switching: progress.is_some(),
+        awaits_confirmation: progress == Some(watch::Progress::AwaitsConfirmation),
+    })
+}
+
+/// Whether there is a kubelet here that systemd should be running.
+pub fn can_be_observed(root: &Root) -> bool {
+    services::has_systemd(root) && root.has(layout::KUBELET_CONFIG)
+}
+
+/// One look at the node, with what it takes to compare it with the next.
+#[derive(Default)]
+pub struct Look {
+    /// Each before those that it may cause.
+    pub problems: Vec<Problem>,
+    pub pods: Vec<PodLook>,
+    /// Static pods' containers that run from a file that has changed or gone.
+    pub outdated: Vec<Container>,
+    pub units: BTreeMap<Part, Unit>,
+}
+
+impl Look {
+    pub fn has(&self, part: Part) -> bool {
+        self.problems.iter().any(|problem| problem.part == part)
+    }
+
+    /// This differs once anything has restarted.
+    pub fn processes(&self) -> BTreeSet<String> {
+        let containers = self.pods.iter().flat_map(|pod| pod.running.iter().cloned());
+        let services = self.units.values().map(|unit| unit.pid.to_string());
+        containers.chain(services).collect()
+    }
+}
+
+pub struct Observer {
+    pub root: Root,
+    known: BTreeMap<String, Container>,
+}
+
+impl Observer {
+    pub fn new() -> Result<Self> {
+        let root = Root::at(Path::new("/"))?;
+        ensure!(services::has_systemd(&root), "systemd does not run here");
+        ensure!(
+            rustix::process::geteuid().is_root(),
+            "only root can see a node's health"
+        );
+        Ok(Self {
+            root,
+            known: BTreeMap::new(),
+        })
+    }
+
+    pub fn runtime(&self) -> Runtime {
+        Runtime::of(&self.root, &Settings::read(&self.root))
+    }
+
+    pub fn look(&mut self) -> Look {
+        let mut look = Look::default();
+        if let Err(error) = self.fill(&mut look) {
+            look.problems
+                .push(Part::Kubelet.because(format!("{error:#}")));
+        }
+        look.problems.sort_by_key(|problem| problem.part);
+        look
+    }
+
+    fn fill(&mut self, look: &mut Look) -> Result<()> {
+        ensure!(
+            can_be_observed(&self.root),
+            "no node or pool archive is installed"
+        );
+        let settings = Settings::read(&self.root);
+        let runtime = Runtime::of(&self.root, &settings);
+        let kubelet = Unit::show(unit::KUBELET)?;
+        let containerd = Unit::show(unit::CONTAINERD)?;
+
+        let kubeconfig = settings.kubeconfig();
+        let started = kubelet.started()?;
+        let node = Aside::start(move || cluster::node_problem(&kubeconfig, started));
+        let address = settings.health_address();
+        let answer = Aside::start(move || {
+            address.map_or(Ok(()), |(host, port)| {
+                probe::get("http", &host, port, "/healthz")
+            })
+        });
+
+        let mut runtime_fault = None;
+        match runtime.static_containers(&mut self.known) {
+            Ok(containers) => pods::judge(&self.root, &settings, &containers, &kubelet, look),
+            Err(error) => runtime_fault = Some(format!("containerd does not answer ({error})")),
+        }
+
+        let kubelet_fault = match answer.wait() {
+            _ if !kubelet.is_running() => Some("the kubelet does not run".to_owned()),
+            Err(error) => Some(format!("the kubelet is not healthy ({error:#})")),
+            Ok(()) => None,
+        };
+        if let Some(fault) = &kubelet_fault {
+            look.problems
+                .push(Part::Kubelet.because(kubelet.explain(fault)));
+        }
+        if let Some(fault) = runtime_fault {
+            look.problems
+                .push(Part::Runtime.because(containerd.explain(&fault)));
+        } else if kubelet_fault.is_some() && runtime.has_cri().is_ok_and(|has| !has) {
+            look.problems.push(without_cri(&containerd));
+        }
+
+        match node.wait() {
+            Ok(problem) => look.problems.extend(problem),
+            Err(error) => {
+                let words = format!("the Node cannot be read: {error:#}");
+                look.problems.push(Part::Node.because(words));
+            }
+        }
+        if !held::list(&self.root).contains(unit::BOOTSTRAP) {
+            look.problems.extend(bootstrap::problem(&self.root));
+        }
+        look.units.insert(Part::Kubelet, kubelet);
+        look.units.insert(Part::Runtime, containerd);
+        Ok(())
+    }
+}
+
+fn without_cri(containerd: &Unit) -> Problem {
+    let fault = "containerd runs without its CRI plugin";
+    let reason = containerd.last_line(|line| line.contains("failed to load plugin"));
+    Part::Runtime.because(reason.map_or(fault.to_owned(), |line| format!("{fault}: {line}")))
+}
+
+/// A question that is asked beside the others, so that all that hang cost one wait.
+struct Aside<T> {
+    answer: mpsc::Receiver<Result<T>>,
+    deadline: Instant,
+}
+
+impl<T: Send + 'static> Aside<T> {
+    const LIMIT: Duration = Duration::from_secs(4);
+
+    fn start(ask: impl FnOnce() -> Result<T> + Send + 'static) -> Self {
+        let (sender, answer) = mpsc::channel();
+        std::thread::spawn(move || drop(sender.send(ask())));
+        Self {
+            answer,
+            deadline: Instant::now() + Self::LIMIT,
+        }
+    }
+
+    fn wait(self) -> Result<T> {
+        let left = self.deadline.saturating_duration_since(Instant::now());
+        let answer = self.answer.recv_timeout(left);
+        answer.map_err(|_| anyhow!("no answer within {}s", Self::LIMIT.as_secs()))?
+    }
+}

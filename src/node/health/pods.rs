@@ -1,0 +1,342 @@
+//! Holds each static pod's file against the containers that run.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
+use std::os::unix::fs::MetadataExt;
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use serde_json::Value as Json;
+
+use super::probe::{self, Probe};
+use super::{Aside, Look, Part, cluster};
+use crate::format::log::last_words;
+use crate::format::yaml;
+use crate::node::containers::Container;
+use crate::node::kubelet::Settings;
+use crate::node::root::Root;
+use crate::node::unit::Unit;
+use crate::sys::environment;
+
+pub const API_SERVER: &str = "kube-apiserver";
+
+/// The kubelet reads the folder every 20 s at the latest. A pod that has outlasted a write of its file
+/// by this many seconds, and shows no difference, is one that the write did not change.
+const REACTION: i64 = 30;
+
+pub struct PodLook {
+    pub name: String,
+    pub part: Part,
+    /// The ids of the containers that come from the file as it is.
+    pub running: BTreeSet<String>,
+    pub failed: BTreeSet<String>,
+    /// A container from before that has closed its port, and not ended yet.
+    pub lingering: Option<String>,
+}
+
+struct PodFile {
+    name: String,
+    namespace: String,
+    pod: Json,
+    /// The inode's change time, which `tar` cannot set back.
+    written: Timestamp,
+}
+
+/// The sandboxes and containers with one UID, the oldest first.
+struct Instance<'a>(Vec<&'a Container>);
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Origin {
+    Outdated,
+    /// It shows no difference, but the kubelet may be about to find one.
+    Unsettled,
+    Current,
+}
+
+impl PodFile {
+    fn read(root: &Root, path: &str) -> Result<Self> {
+        let text = root.text(path).context("it is not text")?;
+        let documents = yaml::read(&text).map_err(anyhow::Error::msg)?;
+        let pod = documents.into_iter().next().context("it is empty")?;
+        let metadata = &pod["metadata"];
+        let inode = root.path(path)?.metadata()?;
+        Ok(Self {
+            name: metadata["name"].as_str().context("it has no name")?.into(),
+            namespace: metadata["namespace"].as_str().unwrap_or("default").into(),
+            written: Timestamp::new(inode.ctime(), inode.ctime_nsec().try_into()?)?,
+            pod,
+        })
+    }
+
+    fn containers(&self) -> &[Json] {
+        yaml::items(&self.pod["spec"]["containers"])
+    }
+
+    fn has_name_of(&self, other: &Self) -> bool {
+        self.name == other.name && self.namespace == other.namespace
+    }
+
+    /// The kubelet adds the node's name.
+    fn may_name(&self, container: &Container) -> bool {
+        let prefix = format!("{}-", self.name);
+        container.namespace == self.namespace && container.pod_name.starts_with(&prefix)
+    }
+
+    fn part(&self) -> Part {
+        match self.name.as_str() {
+            "etcd" => Part::Etcd,
+            API_SERVER => Part::ApiServer,
+            _ => Part::Pod,
+        }
+    }
+}
+
+impl<'a> Instance<'a> {
+    fn sandbox(&self) -> Option<&'a Container> {
+        self.0.iter().copied().rfind(|own| own.name.is_none())
+    }
+
+    fn programs(&self) -> impl DoubleEndedIterator<Item = &'a Container> {
+        self.0.iter().copied().filter(|own| own.name.is_some())
+    }
+
+    fn latest(&self, wanted: &Json) -> Option<&'a Container> {
+        self.programs()
+            .rfind(|own| own.name.as_deref() == wanted["name"].as_str())
+    }
+
+    fn origin(&self, file: &PodFile, now: Timestamp) -> Origin {
+        let Some(sandbox) = self.sandbox() else {
+            return Origin::Outdated;
+        };
+        let annotations = &sandbox.config["annotations"];
+        let differs = |is_same: &dyn Fn(&Json, &Container) -> bool| {
+            let mut wanted = file.containers().iter();
+            wanted.any(|wanted| self.latest(wanted).is_some_and(|own| !is_same(wanted, own)))
+        };
+        let wanted = &file.pod["metadata"]["annotations"];
+        if own_annotations(annotations) != own_annotations(wanted) || differs(&has_same_words) {
+            return Origin::Outdated;
+        }
+        let seen = annotations["kubernetes.io/config.seen"].as_str();
+        let seen = seen.and_then(|time| time.parse::<Timestamp>().ok());
+        let age = now.as_second() - file.written.as_second();
+        if seen.is_some_and(|seen| seen >= file.written) {
+            Origin::Current
+        } else if differs(&has_same_image) {
+            Origin::Outdated
+        } else if (0..REACTION).contains(&age) {
+            Origin::Unsettled
+        } else {
+            Origin::Current
+        }
+    }
+}
+
+/// Without those that the kubelet adds. The checksums of the files that a pod reads are among them.
+fn own_annotations(annotations: &Json) -> BTreeMap<&String, &Json> {
+    let all = annotations.as_object().into_iter().flatten();
+    all.filter(|(key, _)| !key.contains("kubernetes.io/"))
+        .collect()
+}
+
+fn has_same_words(wanted: &Json, container: &Container) -> bool {
+    ["command", "args"].iter().all(|field| {
+        let written: Vec<&str> = yaml::texts(&wanted[field]).collect();
+        let given: Vec<&str> = yaml::texts(&container.config[field]).collect();
+        // The kubelet expands variables.
+        let is_same = |(written, given): (&&str, &&str)| written == given || written.contains('$');
+        written.len() == given.len() && written.iter().zip(&given).all(is_same)
+    })
+}
+
+fn has_same_image(wanted: &Json, container: &Container) -> bool {
+    let image = wanted["image"].as_str();
+    match container.config["image"]["user_specified_image"].as_str() {
+        Some(given) => image == Some(given),
+        // containerd completes a name, and keeps only one of a tag and a digest.
+        None => image.is_some_and(|image| image.contains('@') || container.image.contains(image)),
+    }
+}
+
+pub fn judge(
+    root: &Root,
+    settings: &Settings,
+    containers: &[Container],
+    kubelet: &Unit,
+    look: &mut Look,
+) {
+    let files = read_files(root, settings, look);
+    let mut instances: BTreeMap<&str, Instance<'_>> = BTreeMap::new();
+    for container in containers {
+        let instance = instances.entry(&container.pod_uid);
+        instance.or_insert(Instance(Vec::new())).0.push(container);
+    }
+    let mut questions = Vec::new();
+    for file in &files {
+        let is_own =
+            |_: &&str, instance: &mut Instance<'_>| instance.0.iter().any(|own| file.may_name(own));
+        let own: Vec<Instance<'_>> = instances
+            .extract_if(.., is_own)
+            .map(|(_, own)| own)
+            .collect();
+        match judge_pod(file, &own, look) {
+            Verdict::Runs(instance) => {
+                let asked = ask(file, instance, settings);
+                questions.extend(asked.into_iter().map(|question| (file, question)));
+            }
+            Verdict::Fault(words) => look.problems.push(file.part().because(words)),
+            Verdict::NotStarted => {
+                let fault = format!("{} has not started", file.name);
+                let name = format!("/{}-", file.name);
+                let reason = kubelet
+                    .last_line(|line| line.contains("Error syncing pod") && line.contains(&name));
+                let words = reason.map_or(fault.clone(), |line| format!("{fault}: {line}"));
+                look.problems.push(file.part().because(words));
+            }
+        }
+    }
+    for (file, question) in questions {
+        if let Err(error) = question.wait() {
+            let words = format!("{} is not ready: {error:#}", file.name);
+            look.problems.push(file.part().because(words));
+        }
+    }
+    let orphans = instances.values().flat_map(Instance::programs);
+    for orphan in orphans.filter(|own| own.is_running) {
+        let words = format!("{} still runs, and has no file", orphan.pod_name);
+        look.problems.push(Part::Pod.because(words));
+        look.outdated.push(orphan.clone());
+    }
+}
+
+/// The longest name comes first, so that no pod is taken for one whose name its own begins with.
+fn read_files(root: &Root, settings: &Settings, look: &mut Look) -> Vec<PodFile> {
+    let folder = settings.manifests();
+    let mut files: Vec<PodFile> = Vec::new();
+    for name in root.list(&folder) {
+        let path = format!("{folder}/{name}");
+        if name.starts_with('.') || root.path(&path).is_ok_and(|path| path.is_dir()) {
+            continue;
+        }
+        let fault = match PodFile::read(root, &path) {
+            Ok(file) if files.iter().any(|other| other.has_name_of(&file)) => {
+                format!("{path} is a second file for {}", file.name)
+            }
+            Ok(file) => {
+                files.push(file);
+                continue;
+            }
+            Err(error) => format!("{path} is no pod: {error:#}"),
+        };
+        look.problems.push(Part::Pod.because(fault));
+    }
+    files.sort_by_key(|file| std::cmp::Reverse(file.name.len()));
+    files
+}
+
+enum Verdict<'a> {
+    Runs(&'a Instance<'a>),
+    NotStarted,
+    Fault(String),
+}
+
+fn judge_pod<'a>(file: &PodFile, instances: &'a [Instance<'a>], look: &mut Look) -> Verdict<'a> {
+    let now = environment::now();
+    let newest = instances
+        .iter()
+        .filter_map(|own| Some((own, own.sandbox()?, own.origin(file, now))))
+        .filter(|(_, sandbox, origin)| sandbox.is_running && *origin != Origin::Outdated)
+        .max_by_key(|(_, sandbox, _)| sandbox.created);
+    let uid = newest.map(|(_, sandbox, _)| &sandbox.pod_uid);
+    let all = || instances.iter().flat_map(Instance::programs);
+    let others: Vec<&Container> = all()
+        .filter(|own| own.is_running && Some(&own.pod_uid) != uid)
+        .collect();
+    let current = newest.filter(|(_, _, origin)| *origin == Origin::Current);
+    let own = || current.iter().flat_map(|(own, _, _)| own.programs());
+
+    let is_lasting = |container: &&Container| {
+        let mut lasting = file.containers().iter();
+        lasting.any(|wanted| wanted["name"].as_str() == container.name.as_deref())
+    };
+    let has_run = |container: &&Container| log_of(container).is_some();
+    let failed = own().filter(|own| !own.is_running).filter(is_lasting);
+    let running = own().filter(|own| own.is_running);
+    let is_closed = || {
+        let first = file.containers().first();
+        first.is_some_and(|first| Probe::of(&file.pod, first).is_closed())
+    };
+    look.pods.push(PodLook {
+        name: file.name.clone(),
+        part: file.part(),
+        running: running.map(|own| own.id.clone()).collect(),
+        failed: failed.filter(has_run).map(|own| own.id.clone()).collect(),
+        lingering: others
+            .first()
+            .filter(|_| is_closed())
+            .map(|own| own.id.clone()),
+    });
+    look.outdated.extend(others.iter().copied().cloned());
+
+    let name = &file.name;
+    if !others.is_empty() || (newest.is_some() && current.is_none()) {
+        return Verdict::Fault(format!(
+            "{name} still runs from before its file was written"
+        ));
+    }
+    let Some((instance, _, _)) = current else {
+        return Verdict::NotStarted;
+    };
+    for wanted in file.containers() {
+        match instance.latest(wanted) {
+            Some(own) if own.is_running => {}
+            Some(own) => {
+                return match log_of(own) {
+                    Some(log) => Verdict::Fault(format!("{name} has exited: {}", last_words(&log))),
+                    None => Verdict::NotStarted,
+                };
+            }
+            None => return Verdict::NotStarted,
+        }
+    }
+    Verdict::Runs(instance)
+}
+
+fn ask(file: &PodFile, instance: &Instance<'_>, settings: &Settings) -> Vec<Aside<()>> {
+    let question = |wanted: &Json| {
+        let container = instance.latest(wanted)?.clone();
+        let probe = Probe::of(&file.pod, wanted);
+        let kubeconfig = settings.kubeconfig();
+        Some(Aside::start(move || match probe {
+            Probe::None => Ok(()),
+            Probe::Http {
+                scheme,
+                host,
+                port,
+                path,
+            } => probe::get(&scheme, &host, port, &path),
+            Probe::Reported => cluster::check_mirror(
+                &kubeconfig,
+                &container.namespace,
+                &container.pod_name,
+                &container.pod_uid,
+            ),
+        }))
+    };
+    file.containers().iter().filter_map(question).collect()
+}
+
+/// The end of a container's log, without the time, stream and tag that CRI puts before each line.
+fn log_of(container: &Container) -> Option<String> {
+    const TAIL: u64 = 256 << 10;
+    let mut file = File::open(container.log.as_ref()?).ok()?;
+    let start = file.metadata().ok()?.len().saturating_sub(TAIL);
+    file.seek(SeekFrom::Start(start)).ok()?;
+    let mut bytes = Vec::new();
+    file.take(TAIL).read_to_end(&mut bytes).ok()?;
+    let text = String::from_utf8_lossy(&bytes);
+    let lines = text.lines().filter_map(|line| line.splitn(4, ' ').nth(3));
+    Some(lines.collect::<Vec<_>>().join("\n"))
+}

@@ -1,0 +1,88 @@
+//! Asks a program on this host as the kubelet's probes do.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use serde_json::Value as Json;
+
+use crate::api::Answer;
+use crate::sys::http;
+
+const LIMIT: Duration = Duration::from_secs(3);
+
+/// How to learn whether a container is ready.
+pub enum Probe {
+    /// It is once it runs.
+    None,
+    Http {
+        scheme: String,
+        host: String,
+        port: u16,
+        path: String,
+    },
+    /// Only the kubelet can ask it.
+    Reported,
+}
+
+impl Probe {
+    pub fn of(pod: &Json, container: &Json) -> Self {
+        let ready = container.get("readinessProbe");
+        let Some(probe) = ready.or(container.get("startupProbe")) else {
+            return Self::None;
+        };
+        let request = &probe["httpGet"];
+        let text = |field: &str, default: &str| request[field].as_str().unwrap_or(default).into();
+        let is_plain = pod["spec"]["hostNetwork"] == true && request.get("httpHeaders").is_none();
+        let port = request["port"]
+            .as_u64()
+            .and_then(|port| port.try_into().ok());
+        match (request["host"].as_str(), port) {
+            (Some(host), Some(port)) if is_plain => Self::Http {
+                scheme: text("scheme", "HTTP"),
+                host: host.to_owned(),
+                port,
+                path: text("path", "/"),
+            },
+            _ => Self::Reported,
+        }
+    }
+
+    /// Whether nothing listens there any more.
+    pub fn is_closed(&self) -> bool {
+        let Self::Http { host, port, .. } = self else {
+            return false;
+        };
+        let Ok(address) = host.parse::<std::net::IpAddr>() else {
+            return false;
+        };
+        std::net::TcpStream::connect_timeout(&(address, *port).into(), LIMIT)
+            .is_err_and(|error| error.kind() == std::io::ErrorKind::ConnectionRefused)
+    }
+}
+
+/// Like the kubelet, it sends no credentials and verifies no certificate: some programs sign their own.
+pub fn get(scheme: &str, host: &str, port: u16, path: &str) -> Result<()> {
+    let agent: ureq::Agent = http::agent(|tls| tls.disable_verification(true))
+        .proxy(None)
+        .max_redirects(0)
+        .timeout_global(Some(LIMIT))
+        .build()
+        .into();
+    let host = if host.contains(':') {
+        format!("[{host}]")
+    } else {
+        host.to_owned()
+    };
+    let path = path.trim_start_matches('/');
+    let url = format!("{}://{host}:{port}/{path}", scheme.to_lowercase());
+    let mut response = agent.get(url).call()?;
+    let answer = Answer {
+        status: response.status().as_u16(),
+        body: response.body_mut().read_to_string()?,
+    };
+    match &answer.failed_checks()[..] {
+        _ if (200..400).contains(&answer.status) => Ok(()),
+        [] => bail!("/{path} answers {}", answer.status),
+        failed => bail!("these checks fail: {}", failed.join(", ")),
+    }
+}

@@ -1,0 +1,183 @@
+//! Removes what a node has made by itself. Nothing is deleted through a mount: it may be a pod's volume.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::model::layout;
+use crate::node::command::{self, SLOW};
+use crate::node::etcd;
+use crate::node::kubelet::Settings;
+use crate::node::root::Root;
+use crate::sys::disk;
+
+const OWN: &str = "/var/lib/kubebale";
+const BACKUPS: &str = "backups";
+const OF_THE_KUBELET: [&str; 6] = [
+    "/var/lib/kubelet",
+    "/var/lib/cni",
+    "/var/lib/calico",
+    "/run/flannel",
+    "/var/log/pods",
+    "/var/log/containers",
+];
+const NETWORKS: &str = "/etc/cni/net.d";
+/// Their pods write a file there, which the next cluster would take for its own network.
+const PLUGINS: [&str; 3] = ["flannel", "calico", "cilium"];
+
+/// Where a folder really lies, also if it is a link.
+fn locate(root: &Root, folder: &str) -> Result<PathBuf> {
+    Ok(disk::folder_of(&root.path(&format!("{folder}/x"))?).to_owned())
+}
+
+/// The deepest first.
+fn mounts_below(folder: &Path) -> Result<Vec<PathBuf>> {
+    let table = fs::read("/proc/self/mountinfo").context("cannot list the mounts")?;
+    let table = String::from_utf8_lossy(&table);
+    let points = table.lines().filter_map(|line| line.split(' ').nth(4));
+    let unescaped = points.map(|point| {
+        let spaced = point.replace("\\040", " ").replace("\\011", "\t");
+        PathBuf::from(spaced.replace("\\012", "\n").replace("\\134", "\\"))
+    });
+    let mut below: Vec<PathBuf> = unescaped
+        .filter(|point| point.starts_with(folder) && point != folder)
+        .collect();
+    below.sort_by(|one, other| other.cmp(one));
+    Ok(below)
+}
+
+fn unmount_below(folder: &Path) -> Result<()> {
+    for point in mounts_below(folder)? {
+        // Lazily, since a volume's server may be gone. What stays mounted is found before anything is deleted.
+        drop(command::run(
+            SLOW,
+            "umount",
+            &["-l", &point.to_string_lossy()],
+        ));
+    }
+    Ok(())
+}
+
+/// Removes the chosen entries of a folder, and then the folder if it is empty and neither a mount nor a link's end.
+fn clear(root: &Root, folder: &str, is_chosen: impl Fn(&str) -> bool) -> Result<()> {
+    let place = locate(root, folder)?;
+    let mounts = mounts_below(&place)?;
+    for name in root.list(folder) {
+        if !is_chosen(&name) || name == "lost+found" {
+            continue;
+        }
+        let path = place.join(name);
+        ensure!(
+            !mounts.iter().any(|point| point.starts_with(&path)),
+            "something is mounted in {}: unmount it, and run `reset` again",
+            path.display()
+        );
+        let removed = match path.symlink_metadata() {
+            Ok(found) if found.is_dir() => fs::remove_dir_all(&path),
+            _ => fs::remove_file(&path),
+        };
+        disk::optional(removed).with_context(|| format!("cannot remove {}", path.display()))?;
+    }
+    drop(fs::remove_dir(root.path(folder)?));
+    Ok(())
+}
+
+pub fn remove_kubelets(root: &Root, kubelet: &Settings) -> Result<()> {
+    // A folder that the user chose may hold more than the kubelet's own.
+    if let Some(moved) = kubelet.moved_folder() {
+        if root.is_live() {
+            unmount_below(&locate(root, &format!("{moved}/pods"))?)?;
+            unmount_below(&locate(root, &format!("{moved}/plugins"))?)?;
+        }
+        let own = ["pod", "plugins", "pki", "device-plugins", "checkpoints"];
+        clear(root, &moved, |name| {
+            name.ends_with("_manager_state") || own.iter().any(|own| name.starts_with(own))
+        })?;
+    }
+    if root.is_live() {
+        unmount_below(Path::new(
+            "/run/containerd/io.containerd.grpc.v1.cri/sandboxes",
+        ))?;
+    }
+    for folder in OF_THE_KUBELET {
+        if root.is_live() {
+            unmount_below(&locate(root, folder)?)?;
+        }
+        clear(root, folder, |_| true)?;
+    }
+    // A pool's kubelet writes this itself.
+    clear(root, layout::KUBERNETES, |name| name == "kubelet.conf")?;
+    let is_a_plugins = |name: &str| PLUGINS.iter().any(|plugin| name.contains(plugin));
+    if root.list(NETWORKS).iter().any(|name| is_a_plugins(name)) {
+        clear(root, NETWORKS, is_a_plugins)?;
+    }
+    Ok(())
+}
+
+/// In `member`, or set aside by a restore.
+pub fn has_etcd_data(root: &Root, folder: &str) -> Result<bool> {
+    let place = locate(root, folder)?;
+    let Some(entries) = disk::optional(fs::read_dir(&place))? else {
+        return Ok(false);
+    };
+    let entries = entries.collect::<io::Result<Vec<_>>>()?;
+    let is_set_aside = |entry: &fs::DirEntry| entry.path().join("wal").is_dir();
+    Ok(etcd::has_data(&place.to_string_lossy()) || entries.iter().any(is_set_aside))
+}
+
+pub fn remove_etcds(root: &Root, folder: &str) -> Result<()> {
+    clear(root, folder, |name| {
+        name.starts_with("member") || name.starts_with("kubebale-")
+    })
+}
+
+/// What `tar` left from archives that a later one overwrote the record of, and the folders that are empty now.
+pub fn remove_leftovers(root: &Root, paths: &BTreeSet<String>) -> Result<()> {
+    remove_unpacked(&locate(root, layout::KUBERNETES)?)
+        .with_context(|| format!("cannot clear {}", layout::KUBERNETES))?;
+    let is_ours = |folder: &Path| {
+        let is_drop_in = folder.starts_with(&layout::UNITS[1..]) && folder.extension().is_some();
+        is_drop_in
+            || folder
+                .parent()
+                .is_some_and(|above| above.starts_with("etc/containerd"))
+    };
+    for path in paths.iter().rev() {
+        for folder in Path::new(path)
+            .ancestors()
+            .skip(1)
+            .filter(|own| is_ours(own))
+        {
+            drop(fs::remove_dir(root.path(&folder.to_string_lossy())?));
+        }
+    }
+    clear(root, layout::KUBEBALE, |_| true)
+}
+
+fn remove_unpacked(path: &Path) -> io::Result<()> {
+    let Some(found) = disk::optional(path.symlink_metadata())? else {
+        return Ok(());
+    };
+    if found.is_dir() {
+        for entry in fs::read_dir(path)? {
+            remove_unpacked(&entry?.path())?;
+        }
+        drop(fs::remove_dir(path));
+    } else if u64::try_from(found.mtime()) == Ok(crate::pack::tar::MTIME) {
+        fs::remove_file(path)?;
+    }
+    Ok(())
+}
+
+/// Gives the backups' folder, if there is one.
+pub fn remove_own(root: &Root) -> Result<Option<String>> {
+    clear(root, "/run/kubebale", |_| true)?;
+    clear(root, "/var/cache/kubebale", |_| true)?;
+    clear(root, OWN, |name| name != BACKUPS)?;
+    let backups = format!("{OWN}/{BACKUPS}");
+    Ok(root.has(&backups).then_some(backups))
+}

@@ -1,0 +1,157 @@
+//! `reset`: takes a node off its host. The record of what was installed goes last, so a second run
+//! finishes what a first one left.
+
+mod files;
+mod network;
+mod processes;
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::apply::Turn;
+use super::containers::Runtime;
+use super::generation::Generation;
+use super::kubelet::Settings;
+use super::root::Root;
+use super::state::State;
+use super::switch::Switch;
+use super::{etcd, services};
+use crate::change::{Contract, Waiver};
+use crate::model::EtcdPlace;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ResetOptions {
+    pub root: PathBuf,
+    pub data: EtcdData,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum EtcdData {
+    Keep,
+    /// Only if a healthy member has it too.
+    DeleteCopy,
+    DeleteLastCopy,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Reset {
+    pub was_installed: bool,
+    /// The host's own files that are back.
+    pub restored: Vec<String>,
+    /// The folders of etcd's data and of backups that are still there.
+    pub kept: Vec<String>,
+    /// What could not be cleared, and is gone after a reboot.
+    pub warnings: Vec<String>,
+}
+
+pub fn reset(options: &ResetOptions) -> Result<Reset> {
+    let root = Root::at(&options.root)?;
+    let is_running = services::has_systemd(&root);
+    // Before anything is stopped, so that a refusal changes nothing.
+    check_reset(options)?;
+    if is_running {
+        processes::stop_watch()?;
+    }
+    let _turn = Turn::if_recorded(&root)?;
+    let state = State::read(&root, &Waiver::All)?;
+    let generations = generations(&state);
+    let mut report = Reset {
+        was_installed: generations.iter().any(|own| own.parts().next().is_some()),
+        ..Reset::default()
+    };
+    let has_run = generations.iter().any(|own| own.node.is_some());
+    let paths: BTreeSet<String> = generations
+        .iter()
+        .flat_map(|generation| generation.files().into_keys())
+        .collect();
+    let kubelet = Settings::read(&root);
+
+    if is_running && report.was_installed {
+        processes::stop_units(&paths)?;
+        // Where containerd is broken, this works only once the host's own configuration is back.
+        drop(processes::clear_runtime(
+            &Runtime::of(&root, &kubelet),
+            has_run,
+        ));
+    }
+    if is_running && has_run {
+        processes::kill_pods();
+        report.warnings = network::clear();
+    }
+    if has_run {
+        files::remove_kubelets(&root, &kubelet)?;
+    }
+    for folder in etcd_folders(&generations) {
+        match options.data {
+            EtcdData::Keep => report.kept.push(folder),
+            _ => files::remove_etcds(&root, &folder)?,
+        }
+    }
+    if report.was_installed {
+        let mut switch = Switch::plan(&root, state, Generation::default(), &[])?;
+        switch.restarts.is_skipped = true;
+        report.restored = switch.begin()?.finish()?.restored;
+        files::remove_leftovers(&root, &paths)?;
+    }
+    if is_running && report.was_installed {
+        let runtime = Runtime::of(&root, &kubelet);
+        if let Err(error) = processes::hand_back_runtime(&runtime, has_run) {
+            report.warnings.push(format!("{error:#}"));
+        }
+    }
+    report.kept.extend(files::remove_own(&root)?);
+    Ok(report)
+}
+
+/// Fails where [`reset`] would refuse.
+pub fn check_reset(options: &ResetOptions) -> Result<()> {
+    let root = Root::at(&options.root)?;
+    let generations = generations(&State::read(&root, &Waiver::All)?);
+    if options.data != EtcdData::DeleteCopy {
+        return Ok(());
+    }
+    for folder in etcd_folders(&generations) {
+        let holds_data = files::has_etcd_data(&root, &folder)
+            .with_context(|| format!("cannot read {folder}"))?;
+        ensure!(
+            !holds_data || (root.is_live() && has_healthy_peer(&root, &generations)),
+            "nothing was changed: {folder} may be the last copy of etcd's data, since no other healthy member \
+             answers. Add --keep-data to leave it there, or --delete-last-copy to destroy the cluster's data"
+        );
+    }
+    Ok(())
+}
+
+/// Each whose files may be on the node.
+fn generations(state: &State) -> Vec<Generation> {
+    [vec![state.current()], state.leftovers()].concat()
+}
+
+fn etcd_folders(generations: &[Generation]) -> BTreeSet<String> {
+    let identities = generations.iter().filter_map(Generation::identity);
+    identities.filter_map(|own| own.etcd_data.clone()).collect()
+}
+
+/// A member that has been removed has stopped, so the others are also looked for where the manifest has them.
+fn has_healthy_peer(root: &Root, generations: &[Generation]) -> bool {
+    let mut peers = Vec::new();
+    for node in generations.iter().filter_map(|own| own.node.as_ref()) {
+        let content =
+            |file: &crate::model::ManifestEntry| root.text(&file.path).map(String::into_bytes);
+        let contract = Contract::new(&node.manifest, &content);
+        let invariants = contract.identity.iter().flat_map(|own| &own.invariants);
+        for invariants in invariants {
+            let EtcdPlace::Stacked(etcd) = &invariants.etcd else {
+                continue;
+            };
+            let others = etcd.members.iter();
+            let others = others.filter(|(name, _)| Some(*name) != contract.node.as_ref());
+            peers.extend(others.map(|(_, url)| url.replace(":2380", ":2379")));
+        }
+    }
+    etcd::has_healthy_peer(&peers)
+}

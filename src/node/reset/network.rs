@@ -1,0 +1,88 @@
+//! Removes the devices and rules of the kubelet, kube-proxy and the common network plugins.
+
+use std::io::{Seek, Write};
+
+use anyhow::Result;
+
+use crate::node::command::{self, SLOW};
+
+const DEVICES: [&str; 9] = [
+    "cni0",
+    "flannel",
+    "cilium_",
+    "lxc_health",
+    "vxlan.calico",
+    "vxlan-v6.calico",
+    "kube-ipvs0",
+    "kube-bridge",
+    "nodelocaldns",
+];
+const CHAINS: [&str; 6] = ["KUBE-", "CNI-", "FLANNEL-", "CILIUM_", "cali-", "cali:"];
+const TABLES: [&str; 5] = ["kube-proxy", "cni_", "flannel-", "calico", "kindnet"];
+
+/// Gives what failed. A program that the host lacks has made no rules.
+pub fn clear() -> Vec<String> {
+    let mut outcomes = vec![clear_devices(), clear_tables()];
+    // kube-proxy brings its own iptables, which may use the other back end than the host's.
+    for family in ["iptables", "ip6tables"] {
+        for back_end in ["", "-nft", "-legacy"] {
+            outcomes.push(clear_chains(&format!("{family}{back_end}")));
+        }
+    }
+    let failures = outcomes.into_iter().filter_map(Result::err);
+    failures.map(|error| format!("{error:#}")).collect()
+}
+
+fn clear_devices() -> Result<()> {
+    let spaces = command::run(SLOW, "ip", &["netns", "list"])?;
+    let names = spaces.lines().filter_map(|line| line.split(' ').next());
+    for name in names.filter(|name| name.starts_with("cni-")) {
+        command::run(SLOW, "ip", &["netns", "delete", name])?;
+    }
+    let links = command::run(SLOW, "ip", &["-brief", "link"])?;
+    let names = links
+        .lines()
+        .filter_map(|line| line.split([' ', '@']).next());
+    for name in names.filter(|name| DEVICES.iter().any(|known| name.starts_with(known))) {
+        // One end of a pair takes the other with it.
+        if command::run(SLOW, "ip", &["link", "show", name]).is_ok() {
+            command::run(SLOW, "ip", &["link", "delete", name])?;
+        }
+    }
+    Ok(())
+}
+
+fn clear_tables() -> Result<()> {
+    let Ok(tables) = command::run(SLOW, "nft", &["list", "tables"]) else {
+        return Ok(());
+    };
+    for line in tables.lines() {
+        if let ["table", family, name] = line.split(' ').collect::<Vec<_>>()[..]
+            && TABLES.iter().any(|known| name.starts_with(known))
+        {
+            command::run(SLOW, "nft", &["delete", "table", family, name])?;
+        }
+    }
+    Ok(())
+}
+
+fn clear_chains(program: &str) -> Result<()> {
+    let Ok(saved) = command::run(SLOW, &format!("{program}-save"), &[]) else {
+        return Ok(());
+    };
+    let is_ours = |line: &&str| {
+        let mut words = line
+            .split([' ', '"'])
+            .map(|word| word.trim_start_matches(':'));
+        words.any(|word| CHAINS.iter().any(|known| word.starts_with(known)))
+    };
+    if !saved.lines().any(|line| is_ours(&line)) {
+        return Ok(());
+    }
+    let mut rest = tempfile::tempfile()?;
+    for line in saved.lines().filter(|line| !is_ours(line)) {
+        writeln!(rest, "{line}")?;
+    }
+    rest.rewind()?;
+    command::run_with_input(SLOW, &format!("{program}-restore"), &[], rest.into()).map(drop)
+}

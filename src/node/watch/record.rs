@@ -1,0 +1,147 @@
+//! What a watch keeps on disk: its unit, a copy of this program, how far it has got, and its verdict.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::WATCH_COMMAND;
+use super::way_back::WayBack;
+use crate::model::layout::{GENERATIONS, UNITS};
+use crate::node::command::{self, SLOW};
+use crate::node::place;
+use crate::sys::disk;
+
+pub const UNIT: &str = "kubebale-watch";
+
+#[derive(Serialize, Deserialize)]
+pub struct Record {
+    pub id: u64,
+    pub timeout: Duration,
+    pub confirm_within: Option<Duration>,
+    pub way_back: WayBack,
+    /// No kubelet was set up here before.
+    pub is_first: bool,
+    /// The Node was Ready before.
+    pub needs_network: bool,
+    /// The API server was not ready before.
+    pub was_down: bool,
+    pub held_before: BTreeSet<String>,
+    pub restarted: BTreeSet<String>,
+    /// The new API server has been ready, so it may have written.
+    pub has_served: bool,
+    /// Of the watcher.
+    pub starts: u32,
+    pub phase: Phase,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Phase {
+    Switching,
+    Watching,
+    AwaitingConfirmation,
+    Confirmed,
+    Failed(String),
+    /// The files are back, after this failure.
+    WentBack(String),
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Verdict {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    /// The node is on the generation before, and well again.
+    pub reverted: bool,
+}
+
+fn file(name: &str) -> PathBuf {
+    Path::new(GENERATIONS).join("watch").join(name)
+}
+
+fn unit_file() -> PathBuf {
+    Path::new(UNITS).join(format!("{UNIT}.service"))
+}
+
+fn boot_file() -> PathBuf {
+    Path::new(UNITS).join(format!("multi-user.target.d/{UNIT}.conf"))
+}
+
+fn read<T: DeserializeOwned>(name: &str) -> Result<Option<T>> {
+    let path = file(name);
+    let read = || -> Result<Option<T>> {
+        let bytes = disk::optional(fs::read(&path))?;
+        Ok(bytes
+            .map(|bytes| serde_json::from_slice(&bytes))
+            .transpose()?)
+    };
+    read().with_context(|| format!("cannot read {}", path.display()))
+}
+
+fn write(name: &str, value: &impl Serialize) -> Result<()> {
+    place::text(&file(name), &serde_json::to_string(value)?, 0o600)
+}
+
+impl Record {
+    pub fn read() -> Result<Option<Self>> {
+        read("record.json")
+    }
+
+    pub fn save(&self) -> Result<()> {
+        write("record.json", self)
+    }
+
+    /// The watcher starts now and at each boot, and waits for its turn.
+    pub fn arm(&self) -> Result<()> {
+        let program = file("kubebale");
+        // SELinux lets systemd run `env`, and no file under /var/lib.
+        let unit = format!(
+            "[Unit]\nDescription=Watch a new generation, and go back unless it is well\n\
+             RequiresMountsFor={GENERATIONS}\n\n\
+             [Service]\nExecStart=/usr/bin/env {} {WATCH_COMMAND}\nRestart=on-failure\nRestartSec=3\n",
+            program.display()
+        );
+        let arm = || -> Result<()> {
+            place::program(Path::new("/proc/self/exe"), &program)?;
+            place::text(&unit_file(), &unit, 0o644)?;
+            let wanted = format!("[Unit]\nWants={UNIT}.service\n");
+            place::text(&boot_file(), &wanted, 0o644)?;
+            self.save()?;
+            command::run(SLOW, "systemctl", &["daemon-reload"])?;
+            command::run(SLOW, "systemctl", &["restart", UNIT]).map(drop)
+        };
+        let armed = arm();
+        if armed.is_err() {
+            drop(disarm());
+        }
+        armed.context("nothing was changed, since the watch cannot be set up")
+    }
+}
+
+/// Leaves only the verdict.
+pub fn disarm() -> Result<()> {
+    for path in [
+        file("record.json"),
+        boot_file(),
+        unit_file(),
+        file("kubebale"),
+    ] {
+        place::remove(&path)?;
+    }
+    command::run(SLOW, "systemctl", &["daemon-reload"]).map(drop)
+}
+
+impl Verdict {
+    pub(super) fn read(id: u64) -> Result<Option<Self>> {
+        let last: Option<(u64, Self)> = read("verdict.json")?;
+        Ok(last.filter(|last| last.0 == id).map(|last| last.1))
+    }
+
+    pub(super) fn save(&self, id: u64) -> Result<()> {
+        write("verdict.json", &(id, self))
+    }
+}

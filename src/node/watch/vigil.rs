@@ -1,0 +1,218 @@
+//! Looks at a node until it has been well for a while, or plainly will not be.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+
+use super::restart_kubelet;
+use crate::node::health::{API_SERVER, Look, Observer, Part, Problem};
+use crate::node::unit::Unit;
+
+pub const STEADY: Duration = Duration::from_secs(6);
+const PAUSE: Duration = Duration::from_millis(700);
+/// Longer than the kubelet takes to notice a file and to wait out a pod's usual grace.
+const STUCK: Duration = Duration::from_secs(50);
+/// For the requests that an API server had accepted when it closed its port.
+const LAST_REQUESTS: Duration = Duration::from_secs(2);
+
+pub struct Vigil {
+    pub timeout: Duration,
+    /// How long the node must be well, with no restart.
+    pub steady: Duration,
+    /// How long the controller manager must have run.
+    pub manager_age: Duration,
+    pub needs_network: bool,
+    /// Allows more exits, as where a whole cluster is starting.
+    pub is_patient: bool,
+    /// A new kubelet does not stop its forerunner's pods until it has reached an API server.
+    pub is_kubelet_new: bool,
+}
+
+impl Vigil {
+    pub fn new(timeout: Duration) -> Self {
+        Self {
+            timeout,
+            steady: Duration::ZERO,
+            manager_age: Duration::ZERO,
+            needs_network: false,
+            is_patient: false,
+            is_kubelet_new: false,
+        }
+    }
+
+    pub fn keep(&self, observer: &mut Observer, see: &mut dyn FnMut(&Look)) -> Result<()> {
+        let start = Instant::now();
+        let most_exits = if self.is_patient { 6 } else { 3 };
+        let mut exits = Exits::default();
+        let mut stragglers = Stragglers::default();
+        let mut well = Lasting::new();
+        let mut manager = Lasting::new();
+        loop {
+            let mut look = observer.look();
+            look.problems
+                .retain(|problem| self.needs_network || problem.part != Part::Network);
+            see(&look);
+            stragglers.hurry(observer, &look, self.is_kubelet_new);
+            exits.count(&look);
+
+            let is_well = look.problems.is_empty();
+            let well_for = well.of(is_well.then(|| look.processes()));
+            let own = look
+                .pods
+                .iter()
+                .find(|pod| pod.name == "kube-controller-manager");
+            let manager_age = manager.of(own.map(|pod| pod.running.clone()));
+            if is_well && well_for >= self.steady && manager_age >= self.manager_age {
+                return Ok(());
+            }
+            if let Some(problem) = exits.looping(&look, most_exits) {
+                bail!("a program keeps exiting:\n  {}", problem.words);
+            }
+            // A node that is well at the deadline gets the time to show that it stays so.
+            if !is_well && start.elapsed() >= self.timeout {
+                let words: Vec<&str> = look.problems.iter().map(|own| &*own.words).collect();
+                let seconds = self.timeout.as_secs();
+                bail!(
+                    "the node is not well after {seconds}s:\n  {}",
+                    words.join("\n  ")
+                );
+            }
+            std::thread::sleep(PAUSE);
+        }
+    }
+}
+
+/// For how long a set of processes has been the same.
+struct Lasting {
+    processes: Option<BTreeSet<String>>,
+    since: Instant,
+}
+
+impl Lasting {
+    fn new() -> Self {
+        Self {
+            processes: None,
+            since: Instant::now(),
+        }
+    }
+
+    fn of(&mut self, processes: Option<BTreeSet<String>>) -> Duration {
+        if processes != self.processes {
+            self.processes = processes;
+            self.since = Instant::now();
+        }
+        self.since.elapsed()
+    }
+}
+
+/// Counts the exits for which a program has only itself to blame.
+#[derive(Default)]
+struct Exits {
+    /// The parts that had a problem at the look before, if there was one.
+    unwell: Option<BTreeSet<Part>>,
+    seen: BTreeSet<String>,
+    /// Containers' ids, by pod.
+    of_pods: BTreeMap<String, BTreeSet<String>>,
+    /// systemd's count when it was first seen, or last excused.
+    of_units: BTreeMap<Part, u32>,
+}
+
+impl Exits {
+    fn count(&mut self, look: &Look) {
+        let unwell: BTreeSet<Part> = look.problems.iter().map(|problem| problem.part).collect();
+        let before = self.unwell.replace(unwell.clone());
+        let is_excused = |part: Part| {
+            let Some(before) = &before else { return true };
+            let mut all = before.union(&unwell);
+            !look.outdated.is_empty() || all.any(|other| needs(part, *other))
+        };
+        for pod in &look.pods {
+            let own = self.of_pods.entry(pod.name.clone()).or_default();
+            // One that was about to start looks the same as one that has ended.
+            own.retain(|id| !pod.running.contains(id));
+            for id in &pod.failed {
+                let is_new = self.seen.insert(id.clone());
+                if is_new && !is_excused(pod.part) && !(pod.part == Part::Etcd && is_joining()) {
+                    own.insert(id.clone());
+                }
+            }
+        }
+        for (part, unit) in &look.units {
+            let first = self.of_units.entry(*part).or_insert(unit.restarts);
+            *first = unit.restarts.min(*first);
+        }
+    }
+
+    fn looping<'a>(&self, look: &'a Look, most: usize) -> Option<&'a Problem> {
+        look.problems.iter().find(|problem| {
+            let unit = look
+                .units
+                .get(&problem.part)
+                .zip(self.of_units.get(&problem.part));
+            let by_unit = unit.is_some_and(|(unit, first)| {
+                !unit.is_running() && (unit.restarts - first) as usize >= most
+            });
+            let by_pod = self.of_pods.iter().any(|(name, ids)| {
+                ids.len() >= most && problem.words.starts_with(&format!("{name} has exited"))
+            });
+            by_unit || by_pod
+        })
+    }
+}
+
+/// Whether a static pod may exit because `other` is not well.
+fn needs(pod: Part, other: Part) -> bool {
+    match pod {
+        Part::Etcd => false,
+        Part::ApiServer => other == Part::Etcd,
+        _ => [Part::Etcd, Part::ApiServer, Part::Node].contains(&other),
+    }
+}
+
+/// A later member exits until it has been added.
+fn is_joining() -> bool {
+    Unit::show("kubebale-etcd-join").is_ok_and(|unit| unit.is_running())
+}
+
+/// Ends outdated containers where the kubelet would be slow to, or never would. Each may have ended by
+/// itself meanwhile, so a signal that fails is no fault.
+#[derive(Default)]
+struct Stragglers {
+    first_seen: BTreeMap<String, Instant>,
+    closed: BTreeMap<String, Instant>,
+    has_restarted_kubelet: bool,
+}
+
+impl Stragglers {
+    fn hurry(&mut self, observer: &Observer, look: &Look, is_kubelet_new: bool) {
+        if look.outdated.is_empty() {
+            return;
+        }
+        let runtime = observer.runtime();
+        for container in &look.outdated {
+            let id = &container.id;
+            if is_kubelet_new && !self.first_seen.contains_key(id) {
+                drop(runtime.signal(id, "SIGTERM"));
+            }
+            let since = self
+                .first_seen
+                .entry(id.clone())
+                .or_insert_with(Instant::now);
+            if since.elapsed() >= STUCK {
+                if !std::mem::replace(&mut self.has_restarted_kubelet, true) {
+                    drop(restart_kubelet(&observer.root));
+                }
+                drop(runtime.signal(id, "SIGKILL"));
+            }
+        }
+        // It would wait out its grace for watches that never end, and the next cannot start until then.
+        let server = look.pods.iter().find(|pod| pod.name == API_SERVER);
+        if let Some(id) = server.and_then(|server| server.lingering.as_ref()) {
+            let since = self.closed.entry(id.clone()).or_insert_with(Instant::now);
+            if since.elapsed() >= LAST_REQUESTS {
+                drop(runtime.signal(id, "SIGKILL"));
+            }
+        }
+    }
+}

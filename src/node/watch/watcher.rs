@@ -1,0 +1,195 @@
+//! What the watch's unit runs. Each step is recorded before the next, so a boot carries on where it was.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+
+use super::record::{self, Phase, Record, Verdict};
+use super::vigil::{self, Vigil};
+use super::way_back::WayBack;
+use super::{POLL, restart_kubelet};
+use crate::change::Waiver;
+use crate::node::apply::Turn;
+use crate::node::command::SLOW;
+use crate::node::generation::Generation;
+use crate::node::health::{Look, Observer, Part};
+use crate::node::root::Root;
+use crate::node::state::State;
+use crate::node::switch::Switch;
+use crate::node::unit::KUBELET;
+
+/// The first argument with which the unit runs this program.
+pub const WATCH_COMMAND: &str = "__watch";
+
+/// More than this, and the new generation is taken to be what keeps restarting the host.
+const MOST_STARTS: u32 = 3;
+/// A controller manager starts its controllers, and may fail at that, only once the last one's lease is over.
+const LEASE: Duration = Duration::from_secs(25);
+/// A short --timeout is meant for the new generation, and not for the way back.
+const LEAST_TIME_BACK: Duration = Duration::from_secs(180);
+
+pub fn watch(tell: &dyn Fn(&str)) -> Result<()> {
+    let mut observer = Observer::new()?;
+    let turn = Turn::wait_for(&observer.root)?;
+    let Some(mut record) = Record::read()? else {
+        return record::disarm();
+    };
+    record.starts += 1;
+    record.phase = match record.phase {
+        Phase::Switching => Phase::Failed("the switch was interrupted".into()),
+        Phase::Watching | Phase::AwaitingConfirmation if record.starts > MOST_STARTS => {
+            Phase::Failed("the host keeps restarting".into())
+        }
+        Phase::AwaitingConfirmation => Phase::Watching,
+        other => other,
+    };
+    note(&record);
+    drop(turn);
+
+    let verdict = loop {
+        record.phase = match record.phase.clone() {
+            Phase::Switching | Phase::Watching => judge(&mut observer, &mut record),
+            Phase::AwaitingConfirmation => await_confirmation(&observer.root, &mut record)?,
+            Phase::Confirmed => break Verdict::default(),
+            Phase::Failed(failure) => {
+                let failure = with_causes(failure, &record, &mut observer);
+                tell(&failure);
+                match go_back(&observer.root, &record) {
+                    Ok(()) => Phase::WentBack(failure),
+                    Err(error) => break failed(format!("{failure}\n{error:#}"), false),
+                }
+            }
+            Phase::WentBack(failure) => break judge_return(&mut observer, &record, &failure),
+        };
+        note(&record);
+    };
+    tell(verdict.error.as_deref().unwrap_or("The node is well."));
+
+    let _turn = Turn::wait_for(&observer.root)?;
+    if verdict.error.is_none() {
+        State::read(&observer.root, &Waiver::default())?.retire()?;
+    }
+    let saved = verdict.save(record.id);
+    record::disarm().and(saved)
+}
+
+/// A full disk must not keep the node from going back.
+fn note(record: &Record) {
+    drop(record.save());
+}
+
+fn failed(error: String, reverted: bool) -> Verdict {
+    Verdict {
+        error: Some(error),
+        reverted,
+    }
+}
+
+/// `systemctl` says only that a restart failed.
+fn with_causes(mut failure: String, record: &Record, observer: &mut Observer) -> String {
+    if record.restarted.is_empty() && failure.contains("systemctl") {
+        let problems = observer.look().problems;
+        let cause = problems.iter().find(|own| own.part <= Part::Kubelet);
+        failure.extend(cause.map(|cause| format!("\n  {}", cause.words)));
+    }
+    failure
+}
+
+fn judge(observer: &mut Observer, record: &mut Record) -> Phase {
+    let is_kubelet_new = record.restarted.contains(KUBELET);
+    let needs_new_kubelet = record.was_down && !record.restarted.is_empty();
+    if needs_new_kubelet && !is_kubelet_new {
+        drop(restart_kubelet(&observer.root));
+    }
+    let has_new_manager = record.restarted.contains("kube-controller-manager") && !record.is_first;
+    let vigil = Vigil {
+        needs_network: record.needs_network,
+        is_patient: record.is_first,
+        is_kubelet_new: is_kubelet_new || needs_new_kubelet,
+        steady: vigil::STEADY,
+        manager_age: if has_new_manager {
+            LEASE
+        } else {
+            Duration::ZERO
+        },
+        ..Vigil::new(record.timeout)
+    };
+    let mut note_serving = |look: &Look| {
+        let has_server = look.pods.iter().any(|pod| pod.part == Part::ApiServer);
+        if has_server && !look.has(Part::ApiServer) && !record.has_served {
+            record.has_served = true;
+            note(record);
+        }
+    };
+    match vigil.keep(observer, &mut note_serving) {
+        Err(error) => Phase::Failed(format!("{error:#}")),
+        Ok(()) if record.confirm_within.is_some() => Phase::AwaitingConfirmation,
+        Ok(()) => Phase::Confirmed,
+    }
+}
+
+fn await_confirmation(root: &Root, record: &mut Record) -> Result<Phase> {
+    let start = Instant::now();
+    loop {
+        std::thread::sleep(POLL);
+        // So that a confirmation comes either before the decision or after it.
+        let _turn = Turn::wait_for(root)?;
+        if let Some(Phase::Confirmed) = Record::read()?.map(|saved| saved.phase) {
+            return Ok(Phase::Confirmed);
+        }
+        if record
+            .confirm_within
+            .is_none_or(|limit| start.elapsed() >= limit)
+        {
+            record.phase = Phase::Failed("nobody confirmed the new generation in time".into());
+            note(record);
+            return Ok(record.phase.clone());
+        }
+    }
+}
+
+fn go_back(root: &Root, record: &Record) -> Result<()> {
+    let number = match &record.way_back {
+        WayBack::Closed(reason) => anyhow::bail!("The node stays as it is: {reason}"),
+        WayBack::Open {
+            lacks_key: true, ..
+        } if record.has_served => anyhow::bail!(
+            "The node stays as it is: the generation before could not read what the new encryption key has written"
+        ),
+        WayBack::Open { generation, .. } => *generation,
+    };
+    let undo = || -> Result<()> {
+        let turn = Turn::wait_for(root)?;
+        let state = State::read(root, &Waiver::default())?;
+        let kept = state.history().iter().find(|own| own.number == number);
+        let target = match number {
+            0 => Generation::default(),
+            _ => kept.context("it is no longer kept")?.clone(),
+        };
+        // It ran a moment ago, so the hazards of going to an older build do not apply.
+        let mut switch = Switch::plan(root, state, target, &[])?;
+        switch.restarts.hold = record.held_before.clone();
+        switch.restarts.limit = Some(record.timeout.max(SLOW));
+        let switched = turn.carry_out(switch)?;
+        if !switched.restarts.iter().any(|name| name == KUBELET) {
+            restart_kubelet(root)?;
+        }
+        Ok(())
+    };
+    undo().with_context(|| format!("The node could not go back to generation {number}"))
+}
+
+fn judge_return(observer: &mut Observer, record: &Record, failure: &str) -> Verdict {
+    let vigil = Vigil {
+        needs_network: record.needs_network,
+        is_patient: true,
+        is_kubelet_new: true,
+        steady: vigil::STEADY / 2,
+        ..Vigil::new(record.timeout.max(LEAST_TIME_BACK))
+    };
+    let back = "The node has gone back to the generation before";
+    match vigil.keep(observer, &mut |_| {}) {
+        Ok(()) => failed(format!("{failure}\n{back}, and is well again"), true),
+        Err(error) => failed(format!("{failure}\n{back}, but {error:#}"), false),
+    }
+}
