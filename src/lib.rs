@@ -27,6 +27,7 @@ mod compile;
 mod node;
 
 // Layer 4
+mod fleet;
 mod trial;
 mod workspace;
 

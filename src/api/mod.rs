@@ -1,6 +1,7 @@
 //! A client of the Kubernetes API, over verified TLS.
 
 pub mod etcd;
+pub mod nodes;
 mod objects;
 
 use std::path::Path;

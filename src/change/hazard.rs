@@ -48,6 +48,16 @@ pub enum HazardName {
     EtcdFounders,
     EtcdVersion,
     DamagedState,
+    // Only `deploy` sees these, since they concern several hosts or a host's own state.
+    Unreachable,
+    OtherHost,
+    Unfit,
+    TakeOver,
+    EmptyCluster,
+    Quorum,
+    Skew,
+    RotationBehind,
+    RemoveNode,
 }
 
 impl std::str::FromStr for HazardName {

@@ -8,6 +8,7 @@ mod catalog;
 mod check;
 mod console;
 mod day_two;
+mod deploy;
 mod diff;
 mod explain;
 mod export;
@@ -27,7 +28,7 @@ mod test;
 mod verify;
 mod wait;
 
-use crate::{node, trial};
+use crate::{fleet, node, trial};
 use std::ffi::OsString;
 use std::process::ExitCode;
 
@@ -82,6 +83,8 @@ enum Command {
     Export(export::Args),
     /// Show a value or a component's flag, and each layer or feature that set it
     Explain(explain::Args),
+    /// Make the hosts match a result over SSH: install, change, upgrade, add and remove nodes
+    Deploy(deploy::Args),
     /// On a node: verify archives, install them as a new generation, and restart what changed
     Apply(apply::Args),
     /// On a node: report health, drift, stray static pods and expiry
@@ -121,6 +124,11 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         return exit_code(trial::sandbox_step(words), &console);
     }
     if let [_, command] = &arguments[..]
+        && command == fleet::AGENT_COMMAND
+    {
+        return exit_code(fleet::serve(), &console);
+    }
+    if let [_, command] = &arguments[..]
         && command == node::WATCH_COMMAND
     {
         return exit_code(node::watch(&|text| console.tell(text)), &console);
@@ -154,6 +162,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         Command::Inspect(args) => inspect::run(&args, console),
         Command::Export(args) => export::run(&args, console),
         Command::Explain(args) => explain::run(&args, console),
+        Command::Deploy(args) => deploy::run(&args, console),
         Command::Apply(args) => apply::apply(&args, console),
         Command::Status(args) => status::status(&args, console),
         Command::Rollback(args) => apply::rollback(&args, console),

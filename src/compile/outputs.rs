@@ -8,6 +8,7 @@ use super::plan::{BasePlan, Context, MachinePlan, Plan};
 use super::render;
 use crate::model::{Component, Identity, Kind, Manifest};
 use crate::pack::Archive;
+use std::collections::BTreeMap;
 
 pub fn base(plan: &BasePlan<'_>, contents: &Contents) -> Result<Archive> {
     let tree = render::base(plan, contents.tree.clone())?;
@@ -52,7 +53,20 @@ pub fn machine(plan: &MachinePlan<'_>, keyring: &Keyring<'_>) -> Result<Archive>
     } else {
         Kind::Pool
     };
+    let mut ssh = BTreeMap::new();
+    for (other, node) in machine
+        .control_plane()
+        .into_iter()
+        .flat_map(|_| plan.context.cluster.nodes())
+    {
+        ssh.extend(
+            node.ssh
+                .iter()
+                .map(|destination| (other.name.to_string(), destination.to_string())),
+        );
+    }
     let manifest = Manifest {
+        ssh,
         role: Some(machine.platform.role),
         arch: Some(machine.platform.arch),
         node: Some(machine.name.to_string()),

@@ -31,6 +31,9 @@ pub struct Manifest {
     /// The images that a base holds, by the names that nodes use.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub images: Vec<String>,
+    /// On the control plane: how SSH reaches each node that has `ssh` in the spec.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub ssh: BTreeMap<String, String>,
     /// Absent from the first release's manifests.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub restarts: Option<Vec<Trigger>>,
@@ -154,9 +157,26 @@ impl Manifest {
             base: None,
             identity: None,
             images: Vec::new(),
+            ssh: BTreeMap::new(),
             restarts: Some(Vec::new()),
             files: Vec::new(),
         }
+    }
+
+    /// Each named node of the cluster, and its `ssh` if it has one. Only the control plane knows them.
+    pub fn roster(&self) -> BTreeMap<String, Option<String>> {
+        let lock = self
+            .identity
+            .as_ref()
+            .and_then(|identity| identity.lock.as_ref());
+        let subjects = lock
+            .and_then(|lock| lock["issued"].as_object())
+            .into_iter()
+            .flat_map(|issued| issued.keys());
+        let names = subjects.filter_map(|subject| subject.strip_prefix("node-"));
+        names
+            .map(|name| (name.to_owned(), self.ssh.get(name).cloned()))
+            .collect()
     }
 
     /// Of the manifest as a file. The hash of a short secret can be guessed, so only a base's is public.

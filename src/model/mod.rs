@@ -1,6 +1,7 @@
 //! The nouns that every layer shares.
 
 mod component;
+mod destination;
 mod image;
 mod index;
 mod invariants;
@@ -14,6 +15,7 @@ mod restart;
 mod tree;
 
 pub use component::Component;
+pub use destination::Destination;
 pub use image::{ImageRef, Prefix, is_sha256};
 pub use index::{INDEX, Index, Listing, SUMS, sum_lines};
 pub use invariants::{EtcdMembers, EtcdPlace, EtcdVersion, Invariants};

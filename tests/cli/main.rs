@@ -10,6 +10,7 @@ mod benchmark_cis;
 mod build;
 mod checkouts;
 mod day_two;
+mod deploy;
 mod features;
 mod fetch;
 mod fetch_tls;

@@ -178,7 +178,7 @@ fn each_distinct_configuration_is_tried_once() {
         format!("[nodes.{name}]\nrole = 'worker'\naddress = '10.0.0.{last}'\n")
     };
     let project = project(&format!(
-        "[network]\ncni = 'none'\n{}{}{}kubelet.config.cpuCFSQuotaPeriod = '10ms'\n[pools.a]\nserving-certs = 'approver'\n[pools.b]\nserving-certs = 'approver'\n",
+        "[network]\ncni = 'none'\n{}{}{}[overlays.odd]\nwhen.nodes = ['w-3']\nkubelet.config.cpuCFSQuotaPeriod = '10ms'\n[pools.a]\nserving-certs = 'approver'\n[pools.b]\nserving-certs = 'approver'\n",
         worker("w-1", 21),
         worker("w-2", 22),
         worker("w-3", 23)

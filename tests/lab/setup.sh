@@ -48,7 +48,7 @@ debian() {
 }
 
 # The disk that all nodes share. It holds nothing of Kubernetes; the last line only supplies images.
-debian "$LAB/rootfs" systemd systemd-sysv dbus iproute2 procps openssh-server \
+debian "$LAB/rootfs" systemd systemd-sysv dbus iproute2 procps openssh-server sudo \
   containerd runc containernetworking-plugins iptables nftables conntrack \
   etcd-server etcd-client haproxy busybox-static curl &
 rootfs=$!

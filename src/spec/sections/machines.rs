@@ -5,18 +5,16 @@ use std::sync::Arc;
 
 use serde_json::Value as Json;
 
-use super::labels;
-use super::labels::{Pairs, Taint};
+use super::labels::{self, Pairs, Taint};
 use super::network::Families;
 use super::overlays::Overlays;
 use super::pki::validity;
 use super::reader::At;
 use super::settings::Settings;
-use crate::model::{Arch, Name, Period, Platform, Role, limits};
+use crate::model::{Arch, Destination, Name, Period, Platform, Role, limits};
 use crate::report::{Invalid, Origin, Sourced};
 use crate::spec::load::key::{Key, Scope, TEXTS, default, names, optional, required};
-use crate::spec::load::shape::Shape;
-use crate::spec::load::shape::Shape::{Bool, Choice, Foreign, Named, Scalar, Table, Text};
+use crate::spec::load::shape::Shape::{self, Bool, Choice, Foreign, Named, Scalar, Table, Text};
 
 pub const NODES: Key = required(
     "nodes",
@@ -66,6 +64,11 @@ const NODE: &[Key] = &[
         "false",
         "Lets a control-plane node run workloads.",
     ),
+    optional(
+        "ssh",
+        Text,
+        "How `deploy` reaches it, as in `core@cp-1.example.com`. The default is its first address.",
+    ),
 ];
 
 const POOL: &[Key] = &[
@@ -109,6 +112,7 @@ pub struct Node {
     /// `address = "auto"`: `addresses` is a stand-in until `firstboot` finds the real one.
     pub automatic: bool,
     pub schedulable: bool,
+    pub ssh: Option<Sourced<Destination>>,
 }
 
 pub struct Pool {
@@ -236,6 +240,7 @@ fn node(at: At<'_>) -> Node {
         addresses,
         automatic,
         schedulable: at.get("schedulable").truth(),
+        ssh: at.get("ssh").parse(),
     }
 }
 

@@ -1,7 +1,8 @@
 //! Bare hosts with systemd and containerd, on a network with no route out.
 
 use std::cell::RefCell;
-use std::path::Path;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -13,7 +14,7 @@ static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
 
 pub struct Hosts {
     network: String,
-    names: RefCell<Vec<String>>,
+    names: RefCell<BTreeSet<String>>,
     _turn: MutexGuard<'static, ()>,
 }
 
@@ -83,7 +84,7 @@ impl Hosts {
     }
 
     pub fn boot(&self, name: &str, arguments: &[&str]) {
-        self.names.borrow_mut().push(name.to_owned());
+        self.names.borrow_mut().insert(name.to_owned());
         self.control(&[&["up", name], arguments].concat());
     }
 
@@ -112,11 +113,16 @@ impl Hosts {
         assert!(status.success(), "{script}");
     }
 
+    /// The network namespace that holds the hosts' bridge. It lasts while any host has a disk.
+    pub fn namespace(&self) -> PathBuf {
+        Path::new("/run/netns").join(&self.network)
+    }
+
     /// Runs a script on this machine, in the hosts' network.
     pub fn beside(&self, project: &Project, script: &str) -> Command {
         let mut command = project.command("nsenter");
         command
-            .arg(format!("--net=/run/netns/{}", self.network))
+            .arg(format!("--net={}", self.namespace().display()))
             .args(["sh", "-ec", script]);
         for variable in ["http_proxy", "https_proxy", "all_proxy"] {
             command

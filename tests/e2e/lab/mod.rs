@@ -1,7 +1,10 @@
 //! The lab's programs, and two ways to run a cluster with them.
 
+pub mod fleet;
 pub mod hosts;
 mod sandbox;
+pub mod ssh;
+pub mod writer;
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -56,4 +59,13 @@ pub fn eventually(what: &str, seconds: u64, mut attempt: impl FnMut() -> Done) -
         );
         std::thread::sleep(Duration::from_millis(500).max(start.elapsed() / 20));
     }
+}
+
+/// Runs one part of a long test, and prints its name and time.
+pub fn step<T>(name: &str, part: impl FnOnce() -> T) -> T {
+    eprintln!("--- {name}");
+    let start = Instant::now();
+    let outcome = part();
+    eprintln!("--- {name}: passed in {:.0?}", start.elapsed());
+    outcome
 }

@@ -1,0 +1,229 @@
+//! Nodes: listing, draining and removing them.
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value as Json, json};
+use ureq::http::Method;
+
+use super::{Client, Discovery, describe};
+use crate::format::yaml::items;
+
+/// Marks a Node that kubebale has cordoned, and so may uncordon.
+const CORDONED: &str = "kubebale.io/cordoned";
+const POLICIES: &str = "/apis/admissionregistration.k8s.io/v1";
+const PAGE: usize = 100;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Node {
+    pub name: String,
+    pub address: Option<String>,
+    pub machine_id: Option<String>,
+    pub kubelet: Option<String>,
+    pub is_ready: bool,
+    pub takes_pods: bool,
+    pub is_cordoned_by_us: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Absence {
+    /// Pods that nothing would make again stay.
+    Brief,
+    ForGood,
+}
+
+impl Node {
+    fn of(json: &Json) -> Option<Self> {
+        let status = &json["status"];
+        let text = |value: &Json| value.as_str().map(str::to_owned);
+        let is_ready = items(&status["conditions"])
+            .iter()
+            .any(|own| own["type"] == "Ready" && own["status"] == "True");
+        let repels = items(&json["spec"]["taints"])
+            .iter()
+            .any(|taint| taint["effect"] != "PreferNoSchedule");
+        let address = items(&status["addresses"])
+            .iter()
+            .find(|own| own["type"] == "InternalIP");
+        Some(Self {
+            name: text(&json["metadata"]["name"])?,
+            address: address.and_then(|own| text(&own["address"])),
+            machine_id: text(&status["nodeInfo"]["machineID"]),
+            kubelet: text(&status["nodeInfo"]["kubeletVersion"]),
+            is_ready,
+            takes_pods: is_ready && !repels && json["spec"]["unschedulable"] != true,
+            is_cordoned_by_us: json["metadata"]["annotations"][CORDONED].is_string(),
+        })
+    }
+}
+
+impl Client {
+    fn list(&self, path: &str, selector: &str) -> Result<Vec<Json>> {
+        let mut all = Vec::new();
+        let mut next = String::new();
+        loop {
+            let pairs = [
+                ("limit", &*PAGE.to_string()),
+                ("fieldSelector", selector),
+                ("continue", &next),
+            ]
+            .map(|(name, value)| (name, value.to_owned()));
+            let query = url::form_urlencoded::Serializer::new(String::new())
+                .extend_pairs(pairs)
+                .finish();
+            let page = self.get(&format!("{path}?{query}"))?.json()?;
+            all.extend_from_slice(items(&page["items"]));
+            match page["metadata"]["continue"].as_str() {
+                Some(token) if !token.is_empty() => next = token.to_owned(),
+                _ => return Ok(all),
+            }
+        }
+    }
+
+    /// What is gone already counts as deleted.
+    fn delete(&self, path: &str) -> Result<()> {
+        let answer = self.send(Method::DELETE, path, "application/json", Vec::new())?;
+        if answer.status != 404 {
+            answer.json()?;
+        }
+        Ok(())
+    }
+
+    pub fn nodes(&self) -> Result<Vec<Node>> {
+        Ok(self
+            .list("/api/v1/nodes", "")?
+            .iter()
+            .filter_map(Node::of)
+            .collect())
+    }
+
+    fn set_cordon(&self, name: &str, is_on: bool) -> Result<()> {
+        let patch = json!({
+            "metadata": { "annotations": { CORDONED: is_on.then_some("true") } },
+            "spec": { "unschedulable": is_on.then_some(true) },
+        });
+        let path = format!("/api/v1/nodes/{name}");
+        self.send(
+            Method::PATCH,
+            &path,
+            "application/merge-patch+json",
+            serde_json::to_vec(&patch)?,
+        )?
+        .json()?;
+        Ok(())
+    }
+
+    fn node(&self, name: &str) -> Result<Option<Json>> {
+        let answer = self.get(&format!("/api/v1/nodes/{name}"))?;
+        (answer.status != 404).then(|| answer.json()).transpose()
+    }
+
+    /// Leaves alone a Node that someone else has cordoned.
+    pub fn uncordon(&self, name: &str) -> Result<()> {
+        match self.node(name)?.as_ref().and_then(Node::of) {
+            Some(node) if node.is_cordoned_by_us => self.set_cordon(name, false),
+            _ => Ok(()),
+        }
+    }
+
+    /// Cordons a Node, and asks each of its pods once to leave. Says why each that is still there stays.
+    pub fn evict_from(&self, name: &str, absence: Absence) -> Result<Vec<String>> {
+        let Some(node) = self.node(name)? else {
+            return Ok(Vec::new());
+        };
+        if node["spec"]["unschedulable"] != true {
+            self.set_cordon(name, true)?;
+        }
+        let is_ready = Node::of(&node).is_some_and(|node| node.is_ready);
+        let mut staying = Vec::new();
+        for pod in self
+            .list("/api/v1/pods", &format!("spec.nodeName={name}"))?
+            .iter()
+            .filter(|pod| must_leave(pod, absence))
+        {
+            let metadata = &pod["metadata"];
+            let [namespace, own] =
+                ["namespace", "name"].map(|field| metadata[field].as_str().unwrap_or("-"));
+            let why = if metadata["deletionTimestamp"].is_string() {
+                // Only a living kubelet can finish that.
+                is_ready.then(|| "it is still ending".to_owned())
+            } else {
+                let eviction = json!({ "apiVersion": "policy/v1", "kind": "Eviction", "metadata": { "name": own, "namespace": namespace } });
+                let answer = self.post(
+                    &format!("/api/v1/namespaces/{namespace}/pods/{own}/eviction"),
+                    &eviction,
+                )?;
+                Some(if answer.is_success() {
+                    "it is ending".into()
+                } else {
+                    answer.message()
+                })
+            };
+            staying.extend(why.map(|why| format!("{namespace}/{own}: {why}")));
+        }
+        Ok(staying)
+    }
+
+    pub fn delete_node(&self, name: &str) -> Result<()> {
+        self.delete(&format!("/api/v1/nodes/{name}"))
+    }
+
+    /// Keeps a kubelet that still has its certificate from registering again. Kubernetes 1.29 cannot: then false.
+    pub fn bar_node(&self, name: &str) -> Result<bool> {
+        let metadata = json!({ "name": bar_name(name) });
+        let rule = json!({ "apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["nodes"] });
+        let validation = json!({
+            "expression": format!("object.metadata.name != {}", Json::from(name)),
+            "message": "kubebale has removed this node: put it back into the spec, and deploy",
+        });
+        let policy =
+            json!({ "matchConstraints": { "resourceRules": [rule] }, "validations": [validation] });
+        let binding = json!({ "policyName": bar_name(name), "validationActions": ["Deny"] });
+        let mut discovery = Discovery::new(self);
+        for (kind, spec) in [
+            ("ValidatingAdmissionPolicy", policy),
+            ("ValidatingAdmissionPolicyBinding", binding),
+        ] {
+            let object = json!({ "apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": metadata, "spec": spec });
+            let super::Applied::Answered(answer) = discovery.apply(&object, false)? else {
+                return Ok(false);
+            };
+            anyhow::ensure!(
+                answer.is_success(),
+                "cannot apply {}: {}",
+                describe(&object),
+                answer.message()
+            );
+        }
+        Ok(true)
+    }
+
+    pub fn unbar_node(&self, name: &str) -> Result<()> {
+        self.delete(&format!(
+            "{POLICIES}/validatingadmissionpolicybindings/{}",
+            bar_name(name)
+        ))?;
+        self.delete(&format!(
+            "{POLICIES}/validatingadmissionpolicies/{}",
+            bar_name(name)
+        ))
+    }
+}
+
+fn bar_name(node: &str) -> String {
+    format!("kubebale-removed-{node}")
+}
+
+fn must_leave(pod: &Json, absence: Absence) -> bool {
+    let owner = items(&pod["metadata"]["ownerReferences"])
+        .iter()
+        .find(|owner| owner["controller"] == true);
+    let has_ended = ["Succeeded", "Failed"]
+        .iter()
+        .any(|phase| pod["status"]["phase"] == *phase);
+    let is_mirror = pod["metadata"]["annotations"]["kubernetes.io/config.mirror"].is_string();
+    match owner {
+        _ if has_ended || is_mirror => false,
+        Some(owner) => owner["kind"] != "DaemonSet",
+        None => absence == Absence::ForGood,
+    }
+}

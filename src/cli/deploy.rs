@@ -1,0 +1,180 @@
+//! `deploy`, and the flags of every command that reaches hosts.
+
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use indicatif::ProgressBar;
+
+use super::apply::WaiverArgs;
+use super::console::{Console, Outcome, printable};
+use super::spec::Clock;
+use crate::compile::{Findings, Observer, Unit};
+use crate::fleet::{self, Access, Batch, DeployOptions, Deployed, Operator};
+use crate::model::{Destination, Period};
+use crate::report::Invalid;
+use crate::spec::parse_glob;
+use crate::sys::environment;
+
+const SUDO_PASSWORD: &str = "KUBEBALE_SUDO_PASSWORD";
+
+#[derive(clap::Args)]
+pub struct AccessArgs {
+    /// The folder that `build` wrote
+    #[arg(default_value = "result")]
+    result: PathBuf,
+    /// A host of a pool, as in general=core@10.0.0.31. Give it once for each
+    #[arg(long, value_name = "POOL=HOST", value_parser = pool_host)]
+    host: Vec<(String, Destination)>,
+    /// SSH's configuration file, in place of your own
+    #[arg(long, value_name = "FILE")]
+    ssh_config: Option<PathBuf>,
+    /// An allowed_signers file. Without it, the result is trusted as it is
+    #[arg(long, value_name = "FILE")]
+    signers: Option<PathBuf>,
+    /// This version of kubebale for hosts that cannot run this build, as those of another architecture
+    #[arg(long, value_name = "FILE")]
+    agent: Vec<PathBuf>,
+    /// How long to wait for each node, drain or member
+    #[arg(long, value_name = "TIME", default_value = "5m")]
+    timeout: Period,
+    /// Go on without asking
+    #[arg(long, short)]
+    yes: bool,
+    #[command(flatten)]
+    clock: Clock,
+}
+
+fn pool_host(text: &str) -> Result<(String, Destination), Invalid> {
+    let (pool, host) = text
+        .split_once('=')
+        .ok_or(Invalid::new("it names no pool", "write POOL=HOST"))?;
+    Ok((pool.trim().to_owned(), host.parse()?))
+}
+
+impl AccessArgs {
+    pub fn access(&self) -> Access {
+        Access {
+            result: self.result.clone(),
+            pool_hosts: self.host.clone(),
+            ssh_config: self.ssh_config.clone(),
+            signers: self.signers.clone(),
+            agents: self.agent.clone(),
+            timeout: Duration::from_millis(self.timeout.millis().unsigned_abs()),
+            now: self.clock.now(),
+        }
+    }
+
+    pub fn operator<'a>(&self, console: &'a Console) -> Terminal<'a> {
+        Terminal {
+            console,
+            has_agreed: self.yes,
+        }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    access: AccessArgs,
+    /// Change only the nodes, pools and pool hosts whose names match
+    #[arg(long, value_name = "GLOB", value_parser = parse_glob)]
+    only: Vec<glob::Pattern>,
+    /// How many workers change at once, after the first
+    #[arg(long, value_name = "N|N%", default_value = "20%")]
+    batch: Batch,
+    #[command(flatten)]
+    waiver: WaiverArgs,
+    /// Show each host's state and the plan, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+pub fn run(args: &Args, console: &Console) -> Result<()> {
+    let options = DeployOptions {
+        access: args.access.access(),
+        only: args.only.clone(),
+        batch: args.batch,
+        waiver: args.waiver.waiver(),
+        is_dry_run: args.dry_run,
+    };
+    let deployed = fleet::deploy(&options, &args.access.operator(console))?;
+    let shown = console.show(&deployed);
+    if let Some(error) = &deployed.error {
+        console.tell(format!("error: {}", lines_for_terminal(error)));
+    }
+    shown
+}
+
+/// What a host says must not drive the terminal.
+fn lines_for_terminal(text: &str) -> String {
+    text.lines().map(printable).collect::<Vec<_>>().join("\n")
+}
+
+impl Outcome for Deployed {
+    fn text(&self) -> String {
+        lines_for_terminal(&self.to_string()) + "\n"
+    }
+
+    fn is_ok(&self) -> bool {
+        self.error.is_none()
+    }
+}
+
+pub struct Terminal<'a> {
+    console: &'a Console,
+    has_agreed: bool,
+}
+
+impl Operator for Terminal<'_> {
+    fn confirm(&self, plan: &str) -> Result<()> {
+        self.console.tell(lines_for_terminal(plan));
+        if self.has_agreed {
+            return Ok(());
+        }
+        ensure!(
+            io::stdin().is_terminal(),
+            "nothing was changed: there is no terminal to ask on, so add --yes"
+        );
+        self.console.tell("Go on? [y/N]");
+        let mut answer = String::new();
+        io::stdin().read_line(&mut answer)?;
+        ensure!(
+            ["y", "yes"].contains(&&*answer.trim().to_lowercase()),
+            "nothing was changed"
+        );
+        Ok(())
+    }
+
+    fn password(&self, prompt: &str) -> Result<String> {
+        if let Some(password) = environment::variable(SUDO_PASSWORD) {
+            return Ok(password.to_string_lossy().into_owned());
+        }
+        let terminal = console::Term::stderr();
+        ensure!(
+            terminal.is_term(),
+            "install sudo, and if it asks for a password, set {SUDO_PASSWORD}"
+        );
+        terminal.write_str(prompt)?;
+        Ok(terminal.read_secure_line()?)
+    }
+}
+
+impl Observer for Terminal<'_> {
+    fn note(&self, text: &str) {
+        self.console.note(&lines_for_terminal(text));
+    }
+
+    fn warning(&self, text: &str) {
+        self.console.warning(&lines_for_terminal(text));
+    }
+
+    fn findings(&self, findings: &Findings) {
+        self.console.findings(findings);
+    }
+
+    fn progress(&self, what: &str, total: u64, unit: Unit) -> ProgressBar {
+        self.console.progress(what, total, unit)
+    }
+}

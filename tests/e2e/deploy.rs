@@ -1,0 +1,194 @@
+//! `deploy`, `backup` and `restore` on one cluster, over real SSH.
+
+use std::os::unix::fs::PermissionsExt;
+use std::process::{Child, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::lab::fleet::{Fleet, Report, cluster, names};
+use crate::lab::ssh::{CP_1, CP_2, CP_3, Machine, SERVERS, WORKER_1};
+use crate::lab::writer::Writer;
+use crate::lab::{LATEST, eventually, step};
+
+const ALL: [Machine; 4] = [CP_1, CP_2, CP_3, WORKER_1];
+const TIMEOUT: &str = "--timeout 120s";
+
+/// A change that passes `check`, and with which a program exits.
+struct Breaker {
+    result: &'static str,
+    spec: &'static str,
+    last_words: &'static str,
+}
+
+const TRACING: Breaker = Breaker {
+    result: "broken-api-server",
+    spec: r#"
+[api-server]
+args.tracing-config-file = "/etc/own/tracing.yaml"
+volumes.own.host-path = "/etc/own"
+[files."/etc/own/tracing.yaml"]
+content = """
+apiVersion: apiserver.config.k8s.io/v1beta1
+kind: TracingConfiguration
+samplingRatePerMillion: 2000000
+"""
+"#,
+    last_words: "sampling rate per million must be less than or equal to one million",
+};
+
+/// No host has this much memory, which only a host can tell.
+const KUBELET: Breaker = Breaker {
+    result: "broken-kubelet",
+    spec: "[kubelet.config]\nsystemReserved.memory = \"900Ti\"",
+    last_words: "invalid Node Allocatable configuration",
+};
+
+/// No host has this address to listen on.
+const CONTAINERD: Breaker = Breaker {
+    result: "broken-containerd",
+    spec: "[containerd.config.metrics]\naddress = \"10.77.0.250:1338\"",
+    last_words: "failed to get listener for metrics endpoint",
+};
+
+#[test]
+fn bare_hosts_become_a_cluster_that_survives_bad_changes_and_is_restored() {
+    let fleet = Fleet::new(&cluster(LATEST, &SERVERS, &[WORKER_1]));
+    step("build", || fleet.build());
+    step("boot bare hosts", || fleet.boot(&ALL));
+    step("a dry run changes nothing", || look_only(&fleet));
+    step("one deploy installs", || install(&fleet));
+    step("a second changes nothing", || deploy_again(&fleet));
+
+    let writer = Writer::start(&fleet, "write");
+    step("build the breakers", || {
+        for breaker in [TRACING, KUBELET, CONTAINERD] {
+            fleet.build_variant(breaker.result, breaker.spec);
+        }
+    });
+    for round in 1..=5 {
+        step(&format!("a broken API server, round {round}"), || {
+            deploy_breaker(&fleet, &TRACING)
+        });
+    }
+    step("a broken kubelet", || deploy_breaker(&fleet, &KUBELET));
+    step("a broken containerd", || {
+        deploy_breaker(&fleet, &CONTAINERD)
+    });
+    step("deploy is killed halfway", || kill_halfway(&fleet));
+    step("no write was lost", || writer.finish(&fleet));
+
+    step("backup and restore", || {
+        back_up_and_restore(&fleet, "first", &["first"])
+    });
+    step("backup and restore again", || {
+        back_up_and_restore(&fleet, "second", &["first", "second"])
+    });
+}
+
+fn look_only(fleet: &Fleet) {
+    let plan = Report(fleet.run("deploy", "result", "--dry-run --json").json());
+    assert_eq!(plan.nodes("pending"), names(&ALL));
+    let unasked = fleet.run("deploy", "result", "");
+    assert!(
+        !unasked.passed() && unasked.err.contains("--yes"),
+        "{unasked:?}"
+    );
+    for machine in ALL {
+        let bare =
+            "test ! -e /etc/kubebale; test ! -e /etc/kubernetes; test ! -e /usr/local/bin/kubelet";
+        fleet.hosts.sh(machine.name, bare).ok();
+    }
+}
+
+fn install(fleet: &Fleet) {
+    let report = fleet.deploy("result", "");
+    assert!(report.changed());
+    assert_eq!(report.nodes("changed"), names(&ALL));
+    fleet.assert_well(&SERVERS, &[WORKER_1]);
+    fleet.eventually("kubectl -n kube-system rollout status --timeout 20s deployment/coredns daemonset/kube-proxy");
+}
+
+fn deploy_again(fleet: &Fleet) {
+    let before = fleet.processes(&ALL);
+    let done = fleet.run("deploy", "result", "--yes");
+    assert!(done.passed(), "{done:?}");
+    assert!(
+        format!("{}{}", done.out, done.err).contains("Nothing to do"),
+        "{done:?}"
+    );
+    fleet.assert_current(&ALL);
+    assert_eq!(fleet.touched(&ALL, &before), [""; 0]);
+}
+
+fn deploy_breaker(fleet: &Fleet, breaker: &Breaker) {
+    let before = fleet.processes(&ALL);
+    let done = fleet.run("deploy", breaker.result, &format!("--yes --json {TIMEOUT}"));
+    let printed = done.out.clone();
+    done.refused(breaker.last_words);
+
+    let report = Report(serde_json::from_str(&printed).unwrap());
+    assert_eq!(report.0["ok"], false);
+    assert_eq!(report.nodes("reverted").len(), 1, "{report:?}");
+    assert_eq!(report.nodes("changed"), [""; 0]);
+    assert_eq!(report.nodes("failed"), [""; 0]);
+    assert_eq!(fleet.touched(&ALL, &before), report.nodes("reverted"));
+    fleet.assert_well(&SERVERS, &[WORKER_1]);
+    fleet.assert_current(&ALL);
+}
+
+/// Kills its process when dropped, so that a failed test leaves none behind.
+struct Running(Child);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        drop(self.0.kill());
+        drop(self.0.wait());
+    }
+}
+
+fn kill_halfway(fleet: &Fleet) {
+    const IS_BROKEN: &str =
+        "grep -q tracing-config-file /etc/kubernetes/manifests/kube-apiserver.yaml";
+    let before = fleet.processes(&ALL);
+    let mut command = fleet.command("deploy", TRACING.result, &format!("--yes {TIMEOUT}"));
+    let first = Running(command.stdin(Stdio::null()).spawn().unwrap());
+
+    let mut turns = SERVERS.into_iter().cycle();
+    let mut victim = CP_1;
+    eventually("a server has the breaker", 180, || {
+        victim = turns.next().unwrap();
+        fleet.hosts.sh(victim.name, IS_BROKEN)
+    });
+    // Paused, the first cannot finish while the second looks.
+    kill_process(Pid::from_child(&first.0), Signal::STOP).unwrap();
+    fleet
+        .run("deploy", "result", "--yes")
+        .refused("another deploy");
+    drop(first);
+
+    fleet
+        .hosts
+        .eventually(victim.name, &format!("! {IS_BROKEN}"));
+    assert!(!fleet.deploy("result", "").changed());
+    fleet.assert_well(&SERVERS, &[WORKER_1]);
+    assert_eq!(fleet.touched(&ALL, &before), [victim.name]);
+}
+
+/// The backup holds the new Secret `name`. After it, that is deleted and another is made.
+fn back_up_and_restore(fleet: &Fleet, name: &str, expected: &[&str]) {
+    let file = format!("{name}.backup");
+    fleet.create_secret(name);
+    fleet.run("backup", "result", &format!("--out {file}")).ok();
+    let written = fleet.operator.folder.path(&file).metadata().unwrap();
+    assert_eq!(written.permissions().mode() & 0o777, 0o600);
+
+    fleet.create_secret("too-late");
+    fleet
+        .through(CP_1, &format!("kubectl delete secret {name}"))
+        .ok();
+    fleet
+        .run("restore", "result", &format!("--from {file} --yes"))
+        .ok();
+    fleet.assert_well(&SERVERS, &[WORKER_1]);
+    fleet.assert_secrets(&SERVERS, expected);
+}

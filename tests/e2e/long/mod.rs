@@ -1,0 +1,5 @@
+//! Day two on running nodes. `just e2e-long` runs these.
+
+mod by_hand;
+mod membership;
+mod upgrade;

@@ -1,0 +1,141 @@
+//! A new minor, new certificates and a new root, each by `deploy` alone.
+
+use crate::lab::fleet::{Fleet, cluster};
+use crate::lab::ssh::{CP_1, CP_2, CP_3, Machine, POOLED, SERVERS};
+use crate::lab::writer::Writer;
+use crate::lab::{LATEST, RELEASES, step};
+
+const ALL: [Machine; 4] = [CP_1, CP_2, CP_3, POOLED];
+const POOL_HOST: &str = "--host general=10.77.0.22";
+
+fn with_pool(release: &str) -> String {
+    cluster(release, &SERVERS, &[]) + "[pools.general]\nserving-certs = \"unverified\"\n"
+}
+
+#[test]
+fn an_upgrade_a_renewal_and_a_rotation_lose_no_write() {
+    let fleet = Fleet::new(&with_pool(RELEASES[4]));
+    step("install 1.33", || {
+        fleet.build();
+        fleet.boot(&ALL);
+        roll_out(&fleet, "result");
+        fleet.create_secret("first");
+    });
+    let writer = Writer::start(&fleet, "upgrade");
+    step("upgrade to 1.34", || upgrade(&fleet));
+    step("the upgrade lost no write", || writer.finish(&fleet));
+
+    let writer = Writer::start(&fleet, "rotation");
+    step("renew", || {
+        renew(&fleet);
+        writer.follow(&fleet.project);
+    });
+    fleet.project.sh("cp kubeconfig old-root.conf").ok();
+    step("rotate: no step may be skipped", || skip_a_step(&fleet));
+    step("rotate: trust the new root", || {
+        roll_out(&fleet, "trusting");
+        writer.follow(&fleet.project);
+    });
+    step("rotate: issue from it", || roll_out(&fleet, "result"));
+    step("rotate: drop the old root", || {
+        fleet.project.run("rotate").ok();
+        fleet.build();
+        roll_out(&fleet, "result");
+        writer.follow(&fleet.project);
+    });
+    step("the renewal and the rotation lost no write", || {
+        writer.finish(&fleet)
+    });
+    step("only the new root is trusted", || assert_rotated(&fleet));
+}
+
+#[track_caller]
+fn roll_out(fleet: &Fleet, result: &str) {
+    assert!(fleet.deploy(result, POOL_HOST).changed());
+    fleet.assert_well(&SERVERS, &[POOLED]);
+}
+
+/// In clock ticks since the boot of the kernel that all hosts share.
+fn start_time(fleet: &Fleet, machine: Machine, program: &str) -> u64 {
+    let read = format!("cut -d ' ' -f 22 /proc/$(pidof -s {program})/stat");
+    let ticks = fleet.hosts.sh(machine.name, &read).ok();
+    ticks.trim().parse().unwrap()
+}
+
+fn upgrade(fleet: &Fleet) {
+    fleet.project.write("cluster.toml", with_pool(LATEST));
+    fleet.build();
+    roll_out(fleet, "result");
+    for server in SERVERS {
+        fleet
+            .through(server, "kubectl version | grep 'Server Version: v1.34'")
+            .ok();
+    }
+    fleet.eventually("test $(kubectl get nodes | grep -c ' v1.34') = 4");
+    fleet.eventually(
+        "kubectl -n kube-system get daemonset kube-proxy -o wide | grep v1.34
+         kubectl -n kube-system rollout status --timeout 20s daemonset/kube-proxy",
+    );
+
+    let servers = SERVERS.map(|server| start_time(fleet, server, "kube-apiserver"));
+    let kubelets = ALL.map(|machine| start_time(fleet, machine, "kubelet"));
+    assert!(
+        servers.iter().max() < kubelets.iter().min(),
+        "a kubelet went before an API server: {kubelets:?}, {servers:?}"
+    );
+}
+
+fn renew(fleet: &Fleet) {
+    let served = |server: Machine| {
+        let fetch = format!(
+            "openssl s_client -connect {}:6443 < /dev/null | openssl x509",
+            server.address()
+        );
+        fleet.through(server, &fetch).ok()
+    };
+    let before = SERVERS.map(served);
+    fleet.project.run("renew").ok();
+    fleet.build();
+    roll_out(fleet, "result");
+    for (server, old) in SERVERS.into_iter().zip(before) {
+        assert_ne!(served(server), old, "{}", server.name);
+    }
+}
+
+/// Leaves the first step in `trusting` and on cp-1 alone, and the second in `result`.
+fn skip_a_step(fleet: &Fleet) {
+    fleet.project.run("rotate").ok();
+    fleet.build();
+    fleet.keep_result("trusting");
+    let report = fleet.deploy("trusting", &format!("{POOL_HOST} --only cp-1"));
+    assert_eq!(report.nodes("changed"), ["cp-1"]);
+
+    fleet.project.run("rotate").ok();
+    fleet.build();
+    let before = fleet.processes(&ALL);
+    // Even the node that has the first step may not go on.
+    for only in ["", "--only cp-1"] {
+        let flags = format!("--yes {POOL_HOST} {only}");
+        fleet
+            .run("deploy", "result", &flags)
+            .refused("[rotation-behind]");
+    }
+    assert_eq!(fleet.touched(&ALL, &before), [""; 0]);
+}
+
+fn assert_rotated(fleet: &Fleet) {
+    fleet.assert_secrets(&SERVERS, &["first"]);
+    let as_old_admin =
+        "kubectl --kubeconfig old-root.conf --insecure-skip-tls-verify get --raw /api/v1/secrets";
+    for server in SERVERS {
+        fleet
+            .through(server, as_old_admin)
+            .refused("You must be logged in");
+    }
+    fleet.eventually("kubectl -n kube-system rollout status --timeout 20s deployment/coredns daemonset/kube-proxy");
+    // Only a kubelet that the cluster still trusts can report a new pod.
+    fleet.eventually(
+        r#"kubectl run late --image lab.test/test:1 --overrides '{"spec":{"nodeName":"pooled"}}' --command -- sleep 9999"#,
+    );
+    fleet.eventually("kubectl wait --for condition=Ready --timeout 15s pod/late");
+}
