@@ -3,6 +3,7 @@
 mod adopt;
 mod apply;
 mod arguments;
+mod backup;
 mod build;
 mod catalog;
 mod check;
@@ -85,6 +86,10 @@ enum Command {
     Explain(explain::Args),
     /// Make the hosts match a result over SSH: install, change, upgrade, add and remove nodes
     Deploy(deploy::Args),
+    /// Write etcd's data to one verified file, over SSH
+    Backup(backup::BackupArgs),
+    /// Put a backup or an etcd snapshot in the place of the cluster's data, over SSH
+    Restore(backup::RestoreArgs),
     /// On a node: verify archives, install them as a new generation, and restart what changed
     Apply(apply::Args),
     /// On a node: report health, drift, stray static pods and expiry
@@ -162,6 +167,8 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         Command::Inspect(args) => inspect::run(&args, console),
         Command::Export(args) => export::run(&args, console),
         Command::Explain(args) => explain::run(&args, console),
+        Command::Backup(args) => backup::backup(&args, console),
+        Command::Restore(args) => backup::restore(&args, console),
         Command::Deploy(args) => deploy::run(&args, console),
         Command::Apply(args) => apply::apply(&args, console),
         Command::Status(args) => status::status(&args, console),

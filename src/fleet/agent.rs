@@ -15,6 +15,7 @@ use super::look;
 use crate::api::Client;
 use crate::api::nodes::Absence;
 use crate::model::{Role, is_sha256, layout};
+use crate::node::etcd::restore::{self, Founding};
 use crate::node::{self, etcd};
 use crate::sys::{Hashing, disk};
 
@@ -25,6 +26,7 @@ pub const INCOMING: &str = "/var/cache/kubebale/incoming";
 /// On each control-plane host while the first install lasts. A disk that was lost has none.
 pub const FOUNDING: &str = "/var/cache/kubebale/founding";
 pub const HELD: &str = "held";
+pub const SNAPSHOT_FOLLOWS: &str = "\nkubebale sends a snapshot\n";
 const LOCK: &str = "/run/kubebale-deploy";
 
 #[derive(Serialize, Deserialize)]
@@ -64,6 +66,22 @@ pub enum Request {
         peers: Vec<String>,
         timeout: Duration,
     },
+
+    HealthyEtcdVersion,
+    /// The answer is `SNAPSHOT_FOLLOWS` and the snapshot's bytes.
+    Snapshot,
+    /// From a snapshot that was received.
+    StageRestore {
+        sha256: String,
+        founding: Founding,
+        timeout: Duration,
+    },
+    StopForRestore {
+        data: String,
+        label: String,
+    },
+    StartRestored,
+    RestartKubelet,
 
     Nodes,
     Evict {
@@ -109,6 +127,17 @@ fn answer(request: Request) -> Result<Json> {
         Request::Fence { data } => return done(etcd::fence(&data)),
         Request::Join { peers, timeout } => return done(etcd::join(&peers, timeout)),
 
+        Request::HealthyEtcdVersion => to_value(restore::healthy_version()?),
+        Request::Snapshot => return snapshot(),
+        Request::StageRestore {
+            sha256,
+            founding,
+            timeout,
+        } => return done(restore::stage(&incoming(&sha256), &founding, timeout)),
+        Request::StopForRestore { data, label } => to_value(restore::stop(&data, &label)?),
+        Request::StartRestored => return done(restore::start()),
+        Request::RestartKubelet => return done(restore::restart_kubelet()),
+
         Request::Nodes => to_value(api()?.nodes()?),
         Request::Evict { node, absence } => to_value(api()?.evict_from(&node, absence)?),
         Request::Uncordon(node) => return done(api()?.uncordon(&node)),
@@ -146,6 +175,15 @@ fn hold() -> Result<Json> {
     writeln!(io::stdout(), "\n{HELD}")?;
     io::copy(&mut io::stdin(), &mut io::sink())?;
     // Nobody listens any more.
+    std::process::exit(0)
+}
+
+fn snapshot() -> Result<Json> {
+    let mut out = io::stdout().lock();
+    out.write_all(SNAPSHOT_FOLLOWS.as_bytes())?;
+    restore::snapshot(&mut out)?;
+    out.flush()?;
+    // No line of JSON may follow.
     std::process::exit(0)
 }
 

@@ -2,11 +2,13 @@
 //! to etcd or the API server is made from inside the cluster.
 
 mod agent;
+mod backup;
 mod deploy;
 mod host;
 mod link;
 mod look;
 mod release;
+mod restore;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -21,10 +23,12 @@ use crate::model::Destination;
 use agent::Request;
 use host::Host;
 use link::{Dialler, Held};
-use release::{Release, Target};
+use release::Target;
 
 pub use agent::{COMMAND as AGENT_COMMAND, serve};
+pub use backup::{BackedUp, backup};
 pub use deploy::{Batch, DeployOptions, Deployed, deploy};
+pub use restore::{Restored, restore};
 
 /// sshd starts to drop connections when more than ten are logging in, as they are on a jump host.
 const AT_ONCE: usize = 10;
@@ -72,17 +76,15 @@ enum Intent {
 impl<'a> Fleet<'a> {
     /// Connects to the hosts that are wanted, and looks at each. One that does not answer is no error yet.
     fn reach(
+        wanted: Vec<Target>,
         access: &'a Access,
         operator: &'a dyn Operator,
         intent: Intent,
-        is_wanted: fn(&Target) -> bool,
     ) -> Result<Self> {
-        let targets = Release::open(access)?.targets;
         let dialler = Dialler::new(access, operator)?;
         let threads = rayon::ThreadPoolBuilder::new()
             .num_threads(AT_ONCE)
             .build()?;
-        let wanted: Vec<Target> = targets.into_iter().filter(is_wanted).collect();
         operator.note(&format!("Looking at {} host(s)", wanted.len()));
         let mut hosts: Vec<Host> = threads.install(|| {
             wanted

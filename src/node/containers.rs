@@ -61,6 +61,13 @@ impl Runtime {
         command::run(limit, &self.program, &[&place, arguments].concat())
     }
 
+    /// For a `ctr` that runs for as long as its container.
+    pub fn command(&self) -> std::process::Command {
+        let mut command = std::process::Command::new(&self.program);
+        command.args(["--address", &self.socket, "--namespace", "k8s.io"]);
+        command
+    }
+
     /// containerd starts even where that plugin has failed.
     pub fn has_cri(&self) -> Result<bool> {
         let plugins = self.ctr(QUICK, &["plugins", "list", "id==cri"])?;

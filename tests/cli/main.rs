@@ -6,6 +6,7 @@ mod common;
 mod adopt;
 mod apply;
 mod architecture;
+mod backup;
 mod benchmark_cis;
 mod build;
 mod checkouts;

@@ -17,6 +17,7 @@ use anyhow::{Result, bail, ensure};
 use super::agent::Request;
 use super::host::Host;
 use super::look::State;
+use super::release::Release;
 use super::{Access, Fleet, Intent, Operator};
 use crate::change::Waiver;
 use crate::report::Invalid;
@@ -93,7 +94,8 @@ pub fn deploy(options: &DeployOptions, operator: &dyn Operator) -> Result<Deploy
     } else {
         Intent::Change
     };
-    let mut fleet = Fleet::reach(&options.access, operator, intent, |_| true)?;
+    let targets = Release::open(&options.access)?.targets;
+    let mut fleet = Fleet::reach(targets, &options.access, operator, intent)?;
     if !options.is_dry_run {
         await_switches(&mut fleet)?;
     }

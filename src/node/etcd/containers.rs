@@ -4,7 +4,7 @@
 use std::fs::File;
 use std::io::Seek;
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -13,40 +13,29 @@ use super::pod::Pod;
 use super::retry;
 use crate::model::Component::{ApiServer, ControllerManager, Etcd, Scheduler};
 use crate::model::{ImageRef, limits};
+use crate::node::command;
+use crate::node::containers::Runtime;
+use crate::node::kubelet::Settings;
+use crate::node::root::Root;
 use crate::sys::disk;
 
 /// A fixed name lets the next run find what a killed one left.
 const ONE_OFF: &str = "kubebale-etcd";
-
-fn output(command: &mut Command) -> Result<String> {
-    let done = command
-        .output()
-        .with_context(|| format!("cannot run {}", command.get_program().display()))?;
-    ensure!(
-        done.status.success(),
-        "{command:?} failed: {}",
-        String::from_utf8_lossy(&done.stderr).trim()
-    );
-    Ok(String::from_utf8_lossy(&done.stdout).into_owned())
-}
+const PATIENCE: Duration = Duration::from_secs(120);
 
 pub fn systemctl(words: &[&str]) -> Result<String> {
-    output(Command::new("systemctl").args(words))
+    // The kubelet starts only after the import of the images.
+    command::run(5 * PATIENCE, "systemctl", words)
 }
 
-/// The one beside the running containerd, whose folder need not be on `sudo`'s path.
-fn ctr(words: &[&str]) -> Result<Command> {
-    let process = systemctl(&["show", "--property=MainPID", "--value", "containerd"])?;
-    let daemon = std::fs::read_link(format!("/proc/{}/exe", process.trim()))
-        .context("containerd does not run")?;
-    let mut command = Command::new(disk::folder_of(Path::new(&daemon)).join("ctr"));
-    command.args(["--namespace", "k8s.io"]).args(words);
-    Ok(command)
+fn runtime() -> Result<Runtime> {
+    let root = Root::at(Path::new("/"))?;
+    Ok(Runtime::of(&root, &Settings::read(&root)))
 }
 
-fn list(words: &[&str]) -> Result<Vec<String>> {
-    let names = output(&mut ctr(words)?)?;
-    Ok(names.lines().map(str::to_owned).collect())
+fn ctr(words: &[&str]) -> Result<Vec<String>> {
+    let said = runtime()?.ctr(PATIENCE, words)?;
+    Ok(said.lines().map(str::to_owned).collect())
 }
 
 /// The image's name in containerd, once the bundle's import or the kubelet's pull has brought it.
@@ -55,7 +44,7 @@ pub fn wait_for_image(pod: &Pod, deadline: Instant) -> Result<String> {
     let image = image.with_context(|| format!("{} is not an image's name", pod.image))?;
     let stored = image.stored().to_string();
     retry(deadline, || {
-        let whole = list(&["images", "check", "--quiet"])?;
+        let whole = ctr(&["images", "check", "--quiet"])?;
         ensure!(whole.contains(&stored), "containerd lacks {stored}");
         Ok(())
     })?;
@@ -70,17 +59,14 @@ pub fn kill_control_plane() -> Result<()> {
             r#"labels."io.kubernetes.pod.namespace"==kube-system,labels."io.kubernetes.container.name"=={}"#,
             component.program()
         );
-        containers.extend(list(&["containers", "list", "--quiet", &filter])?);
+        containers.extend(ctr(&["containers", "list", "--quiet", &filter])?);
     }
-    retry(Instant::now() + Duration::from_secs(60), || {
-        let tasks = list(&["tasks", "list"])?;
-        let is_running = |id: &&String| {
-            let mut own = tasks.iter().filter(|task| task.starts_with(*id));
-            own.any(|task| !task.contains("STOPPED"))
-        };
-        let running: Vec<&String> = containers.iter().filter(is_running).collect();
+    let runtime = runtime()?;
+    retry(Instant::now() + PATIENCE, || {
+        let tasks = runtime.running()?;
+        let running: Vec<&String> = containers.iter().filter(|id| tasks.contains(*id)).collect();
         for id in &running {
-            output(&mut ctr(&["tasks", "kill", "--signal", "SIGKILL", id])?)?;
+            runtime.signal(id, "SIGKILL")?;
         }
         ensure!(running.is_empty(), "the control plane does not stop");
         Ok(())
@@ -96,7 +82,8 @@ pub struct OneOff {
 impl OneOff {
     pub fn start(pod: &Pod, image: &str, program: &[String]) -> Result<Self> {
         Self::remove()?;
-        let mut command = ctr(&["run", "--net-host"])?;
+        let mut command = runtime()?.command();
+        command.args(["run", "--net-host"]);
         for mount in &pod.mounts {
             let access = if mount.is_read_only { "ro" } else { "rw" };
             command.arg(format!(
@@ -131,10 +118,13 @@ impl OneOff {
     /// Returns only when no one-off runs, whoever started it.
     pub fn remove() -> Result<()> {
         retry(Instant::now() + Duration::from_secs(20), || {
-            for (kind, force) in [("tasks", Some("--force")), ("containers", None)] {
-                if list(&[kind, "list", "--quiet"])?.contains(&ONE_OFF.to_owned()) {
-                    output(ctr(&[kind, "delete"])?.args(force).arg(ONE_OFF))?;
-                }
+            let is_there =
+                |kind| anyhow::Ok(ctr(&[kind, "list", "--quiet"])?.contains(&ONE_OFF.to_owned()));
+            if is_there("tasks")? {
+                ctr(&["tasks", "delete", "--force", ONE_OFF])?;
+            }
+            if is_there("containers")? {
+                ctr(&["containers", "delete", ONE_OFF])?;
             }
             Ok(())
         })

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::io::Write;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -13,13 +14,15 @@ use super::data::{self, Staged};
 use super::members::local;
 use super::pod::{Mount, Pod};
 
-/// Writes a snapshot of the local member, if it is healthy. Gives etcd's version.
-pub fn snapshot(out: &mut impl Write) -> Result<String> {
+/// Fails unless the local member is healthy: one outside the quorum would give old data.
+pub fn healthy_version() -> Result<String> {
     let etcd = local()?;
     etcd.check_health()?;
-    let version = etcd.status()?.version;
-    etcd.snapshot(out)?;
-    Ok(version)
+    Ok(etcd.status()?.version)
+}
+
+pub fn snapshot(out: &mut impl Write) -> Result<()> {
+    local()?.snapshot(out)
 }
 
 /// What all members of a restored cluster must agree on.
@@ -33,15 +36,16 @@ pub struct Founding {
 }
 
 /// Step 1: makes a data folder from a snapshot, beside the one in use.
-pub fn stage(snapshot: &str, founding: &Founding, timeout: Duration) -> Result<()> {
+pub fn stage(snapshot: &Path, founding: &Founding, timeout: Duration) -> Result<()> {
     const INSIDE: &str = "/snapshot.db";
     let deadline = Instant::now() + timeout;
     let mut pod = Pod::installed()?;
     pod.mounts.push(Mount {
-        on_host: snapshot.to_owned(),
+        on_host: snapshot.display().to_string(),
         inside: INSIDE.to_owned(),
         is_read_only: true,
     });
+    systemctl(&["start", "containerd.service"])?;
     let image = wait_for_image(&pod, deadline)?;
     OneOff::remove()?;
     Staged::within(&pod.data_dir).clear()?;
@@ -68,18 +72,22 @@ pub fn stage(snapshot: &str, founding: &Founding, timeout: Duration) -> Result<(
 }
 
 /// Step 2: stops the control plane, and fences the host. Gives the place of the old data, if there was any.
-pub fn stop(label: &str) -> Result<Option<String>> {
-    let pod = Pod::installed()?;
+pub fn stop(data_dir: &str, label: &str) -> Result<Option<String>> {
+    // Containers outlive containerd, and only it can stop them.
+    systemctl(&["start", "containerd.service"])?;
     systemctl(&["stop", "kubelet.service"])?;
     kill_control_plane()?;
-    data::set_aside(&pod.data_dir, label)
+    data::set_aside(data_dir, label)
 }
 
 /// Step 3: starts the control plane on the staged data.
 pub fn start() -> Result<()> {
     let pod = Pod::installed()?;
     Staged::within(&pod.data_dir).install()?;
-    restart_kubelet()
+    restart_kubelet()?;
+    systemctl(&["start", "--no-block", "kubebale.target"])?;
+    // The backup may be older than the bootstrap set.
+    systemctl(&["restart", "--no-block", "kubebale-bootstrap.service"]).map(drop)
 }
 
 /// Empties its caches and ends its back-off. It also registers again, if the backup lacks its Node.

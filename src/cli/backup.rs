@@ -1,0 +1,66 @@
+//! `backup` and `restore`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use super::apply::WaiverArgs;
+use super::console::{Console, Outcome, printable};
+use super::deploy::AccessArgs;
+use crate::fleet::{self, BackedUp, Restored};
+
+#[derive(clap::Args)]
+pub struct BackupArgs {
+    /// The file to write, or to replace
+    #[arg(long, value_name = "FILE")]
+    out: PathBuf,
+    #[command(flatten)]
+    access: AccessArgs,
+}
+
+#[derive(clap::Args)]
+pub struct RestoreArgs {
+    /// A backup, or a plain etcd snapshot
+    #[arg(long, value_name = "FILE")]
+    from: PathBuf,
+    #[command(flatten)]
+    access: AccessArgs,
+    #[command(flatten)]
+    waiver: WaiverArgs,
+}
+
+pub fn backup(args: &BackupArgs, console: &Console) -> Result<()> {
+    let operator = args.access.operator(console);
+    console.show(&fleet::backup(&args.access.access(), &args.out, &operator)?)
+}
+
+pub fn restore(args: &RestoreArgs, console: &Console) -> Result<()> {
+    let operator = args.access.operator(console);
+    let access = args.access.access();
+    let restored = fleet::restore(&access, &args.from, &args.waiver.waiver(), &operator)?;
+    console.show(&restored)
+}
+
+impl Outcome for BackedUp {
+    fn text(&self) -> String {
+        format!(
+            "Wrote {}: revision {} of etcd {}, from {}\n",
+            self.file.display(),
+            self.revision,
+            printable(&self.record.etcd),
+            self.record.node
+        )
+    }
+}
+
+impl Outcome for Restored {
+    fn text(&self) -> String {
+        let mut text = format!("Restored {}\n", self.file.display());
+        for (node, aside) in &self.old_data {
+            if let Some(aside) = aside {
+                text += &format!("{node} keeps its old data in {}\n", printable(aside));
+            }
+        }
+        text
+    }
+}

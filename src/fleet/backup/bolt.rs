@@ -1,0 +1,107 @@
+//! Reads the buckets of a bbolt database, which an etcd snapshot is. Free pages keep deleted values, so a
+//! search through the bytes would not tell what is in use.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::section::Section;
+
+const MAGIC: u64 = 0xED0C_DAED;
+/// Of a page's header, an element's, and a bucket's.
+const HEADER: usize = 16;
+const BRANCH: u64 = 1;
+const LEAF: u64 = 2;
+const LARGEST_PAGE: u64 = 1 << 30;
+
+pub struct Database<'a> {
+    bytes: &'a Section,
+    page_size: u64,
+    root: u64,
+}
+
+type Visitor<'a> = dyn FnMut(&[u8], &[u8]) -> Result<()> + 'a;
+
+fn slice(bytes: &[u8], start: usize, length: usize) -> Result<&[u8]> {
+    let part = bytes.get(start..).and_then(|rest| rest.get(..length));
+    part.context("an entry lies outside its page")
+}
+
+/// Little-endian.
+fn number(bytes: &[u8], start: usize, length: usize) -> Result<u64> {
+    let digits = slice(bytes, start, length)?.iter().rev();
+    Ok(digits.fold(0, |sum, byte| sum << 8 | u64::from(*byte)))
+}
+
+pub fn is_database(start: &[u8]) -> bool {
+    number(start, HEADER, 4).is_ok_and(|magic| magic == MAGIC)
+}
+
+impl<'a> Database<'a> {
+    /// Both meta pages of a snapshot name the same root, so the first will do.
+    pub fn open(bytes: &'a Section) -> Result<Self> {
+        let meta = bytes.read_at(0, 64)?;
+        ensure!(is_database(&meta), "it is not a database of etcd's");
+        Ok(Self {
+            bytes,
+            page_size: number(&meta, HEADER + 8, 4)?,
+            root: number(&meta, HEADER + 16, 8)?,
+        })
+    }
+
+    /// Visits a bucket's keys and values, in order.
+    pub fn each(&self, bucket: &str, visit: &mut Visitor<'_>) -> Result<()> {
+        let mut found = None;
+        self.walk(self.page(self.root)?, &mut |name, value| {
+            if name == bucket.as_bytes() {
+                found = Some(value.to_vec());
+            }
+            Ok(())
+        })?;
+        let found = found.with_context(|| format!("it has no bucket `{bucket}`"))?;
+        let top = match number(&found, 0, 8)? {
+            // A small bucket's only page follows its header.
+            0 => found.into_iter().skip(HEADER).collect(),
+            root => self.page(root)?,
+        };
+        self.walk(top, visit)
+    }
+
+    fn page(&self, id: u64) -> Result<Vec<u8>> {
+        let start = id.saturating_mul(self.page_size);
+        let overflow = number(&self.bytes.read_at(start, HEADER as u64)?, 12, 4)?;
+        let size = (overflow + 1).saturating_mul(self.page_size);
+        ensure!(size <= LARGEST_PAGE, "a page is too large");
+        self.bytes.read_at(start, size)
+    }
+
+    fn walk(&self, mut page: Vec<u8>, visit: &mut Visitor<'_>) -> Result<()> {
+        let mut waiting = Vec::new();
+        let mut seen = BTreeSet::new();
+        loop {
+            let count = number(&page, 10, 2)? as usize;
+            let elements = (0..count).map(|index| HEADER * (index + 1));
+            match number(&page, 8, 2)? {
+                BRANCH => {
+                    for element in elements.rev() {
+                        waiting.push(number(&page, element + 8, 8)?);
+                    }
+                }
+                LEAF => {
+                    for element in elements {
+                        let start = element + number(&page, element + 4, 4)? as usize;
+                        let key = slice(&page, start, number(&page, element + 8, 4)? as usize)?;
+                        let size = number(&page, element + 12, 4)? as usize;
+                        visit(key, slice(&page, start + key.len(), size)?)?;
+                    }
+                }
+                _ => bail!("a page is of an unknown kind"),
+            }
+            let Some(next) = waiting.pop() else {
+                return Ok(());
+            };
+            ensure!(seen.insert(next), "a page is used twice");
+            page = self.page(next)?;
+        }
+    }
+}

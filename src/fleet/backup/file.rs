@@ -1,0 +1,112 @@
+//! The backup file: a tar of a record and a snapshot. docs/formats.md describes it, and the timer's script
+//! writes it too.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::bolt;
+use super::section::Section;
+use super::snapshot::Snapshot;
+use crate::model::limits;
+use crate::pack::tar::{END, file_header, padding};
+use crate::sys::disk;
+
+const RECORD: &str = "backup.json";
+const SNAPSHOT: &str = "snapshot.db";
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Record {
+    pub format: u32,
+    pub cluster: String,
+    pub node: String,
+    pub created: Timestamp,
+    pub etcd: String,
+    /// As manifests name them.
+    pub encryption_keys: Vec<String>,
+}
+
+impl Record {
+    pub const FORMAT: u32 = 1;
+
+    fn parse(bytes: &[u8]) -> Result<Self> {
+        let damaged = || format!("its {RECORD} is damaged");
+        let json: serde_json::Value = serde_json::from_slice(bytes).with_context(damaged)?;
+        let format = json["format"].as_u64().with_context(damaged)?;
+        ensure!(
+            format == u64::from(Self::FORMAT),
+            "its format is {format}: use a newer kubebale"
+        );
+        serde_json::from_value(json).with_context(damaged)
+    }
+}
+
+pub struct Backup {
+    /// A plain snapshot has none.
+    pub record: Option<Record>,
+    pub snapshot: Snapshot,
+}
+
+impl Backup {
+    pub fn open(path: &Path) -> Result<Self> {
+        let whole = Section::whole(disk::open(path)?)?;
+        let start = whole.read_at(0, whole.size.min(512))?;
+        if bolt::is_database(&start) {
+            return Ok(Self {
+                record: None,
+                snapshot: Snapshot::read(whole)?,
+            });
+        }
+        if start.starts_with(b"\x1f\x8b") {
+            bail!("it is compressed: run gunzip on it");
+        }
+        ensure!(
+            start.get(257..262) == Some(b"ustar"),
+            "it is neither a backup nor an etcd snapshot"
+        );
+        Self::unpack(whole)
+    }
+
+    fn unpack(whole: Section) -> Result<Self> {
+        let mut record = None;
+        let mut place = None;
+        let mut archive = tar::Archive::new(&whole.file);
+        for entry in archive.entries_with_seek()? {
+            let entry = entry.context("it is damaged")?;
+            let path = entry.path()?.into_owned();
+            if path.ends_with(SNAPSHOT) {
+                place = Some((entry.raw_file_position(), entry.size()));
+            } else if path.ends_with(RECORD) {
+                let bytes = disk::read_limited(entry, limits::FILE_BYTES)?;
+                record = Some(Record::parse(&bytes)?);
+            }
+        }
+        let record = record.with_context(|| format!("it is no backup: it has no {RECORD}"))?;
+        let (start, size) = place.with_context(|| format!("it has no {SNAPSHOT}"))?;
+        ensure!(start.saturating_add(size) <= whole.size, "it is cut short");
+        let file = whole.file;
+        Ok(Self {
+            record: Some(record),
+            snapshot: Snapshot::read(Section { file, start, size })?,
+        })
+    }
+}
+
+pub fn write(file: &File, record: &Record, snapshot: &Snapshot) -> Result<()> {
+    let mut out = BufWriter::new(file);
+    let record = serde_json::to_string_pretty(record)? + "\n";
+    out.write_all(&file_header(RECORD, 0o600, record.len() as u64))?;
+    out.write_all(record.as_bytes())?;
+    out.write_all(padding(record.len() as u64))?;
+    out.write_all(&file_header(SNAPSHOT, 0o600, snapshot.bytes.size))?;
+    io::copy(&mut snapshot.bytes.reader(), &mut out)?;
+    out.write_all(padding(snapshot.bytes.size))?;
+    out.write_all(&END)?;
+    out.flush()?;
+    Ok(file.sync_all()?)
+}
