@@ -42,6 +42,25 @@ impl Bundle {
         read().with_context(|| format!("cannot use {}", path.display()))
     }
 
+    /// Only the manifest and the hash, for an archive that another machine will unpack and check.
+    pub fn skim(path: &Path) -> Result<Self> {
+        let read = || {
+            let mut archive = tar::Archive::new(flate2::read::GzDecoder::new(disk::open(path)?));
+            let first = archive.entries()?.raw(true).next().and_then(Result::ok);
+            let manifest_bytes = disk::read_limited(
+                first.context("it is damaged or no .tar.gz")?,
+                limits::FILE_BYTES,
+            )?;
+            anyhow::Ok(Self {
+                manifest: Manifest::parse(&manifest_bytes)?,
+                manifest_bytes,
+                sha256: crate::sys::sha256_of_file(path)?,
+                files: BTreeMap::new(),
+            })
+        };
+        read().with_context(|| format!("cannot use {}", path.display()))
+    }
+
     pub fn read(input: impl Read, sink: &mut Sink<'_>) -> Result<Self> {
         let mut raw = BufReader::with_capacity(64 << 10, Hashing::new(input));
         let mut archive = tar::Archive::new(flate2::bufread::GzDecoder::new(&mut raw));

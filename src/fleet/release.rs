@@ -171,7 +171,12 @@ impl Release {
 impl Archive {
     fn open(access: &Access, output: &str, listing: &Listing) -> Result<Self> {
         let path = access.result.join(&listing.file);
-        let bundle = Bundle::open(&path)?;
+        // A base is large, and its manifest says all that a plan needs.
+        let bundle = if listing.secret {
+            Bundle::open(&path)?
+        } else {
+            Bundle::skim(&path)?
+        };
         let is_listed = bundle.sha256 == listing.sha256 && bundle.manifest.output == output;
         ensure!(
             is_listed,

@@ -134,7 +134,9 @@ fn run(
         return Ok(());
     }
     if plan.has_work() {
-        fleet.operator.confirm(&report.to_string())?;
+        let accepted = fleet.operator.confirm(&report.to_string());
+        report.is_declined = accepted.is_err();
+        accepted?;
         let rollout = Rollout::new(fleet, plan, cluster, options);
         let rolled = rollout.run();
         report.record(rollout.into_outcomes());

@@ -22,6 +22,9 @@ pub struct Deployed {
     pub error: Option<String>,
     #[serde(skip)]
     is_dry_run: bool,
+    /// The plan has been shown, and there is no more to say.
+    #[serde(skip)]
+    pub(super) is_declined: bool,
 }
 
 #[derive(Serialize)]
@@ -125,6 +128,7 @@ impl Deployed {
             hazards,
             error: None,
             is_dry_run: options.is_dry_run,
+            is_declined: false,
         }
     }
 
@@ -208,6 +212,9 @@ impl fmt::Display for NodeReport {
 
 impl fmt::Display for Deployed {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.is_declined {
+            return Ok(());
+        }
         let width = self
             .nodes
             .iter()
