@@ -22,7 +22,7 @@ fn leaf(entries: &[(Vec<u8>, Vec<u8>)]) -> Vec<u8> {
     [page, data].concat()
 }
 
-/// A snapshot after these writes. An empty value is a deletion.
+/// A snapshot after these writes and a restore. An empty value is a deletion.
 fn snapshot(version: &str, writes: &[(&str, &str)]) -> Vec<u8> {
     let mut records = Vec::new();
     for (revision, (key, value)) in (2_u64..).zip(writes) {
@@ -31,6 +31,8 @@ fn snapshot(version: &str, writes: &[(&str, &str)]) -> Vec<u8> {
         let field = |tag: u8, text: &str| [&[tag, text.len() as u8], text.as_bytes()].concat();
         records.push((at, [field(0x0a, key), field(0x2a, value)].concat()));
     }
+    let bumped = [&(1_u64 << 40).to_be_bytes()[..], b"_", &[0; 8]].concat();
+    records.push((bumped, Vec::new()));
     let inline = |entries: &[(Vec<u8>, Vec<u8>)]| [vec![0; 16], leaf(entries)].concat();
     let cluster = inline(&[("clusterVersion".into(), version.into())]);
     let root = leaf(&[

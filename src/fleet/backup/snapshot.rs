@@ -29,6 +29,10 @@ impl Snapshot {
         let mut objects = BTreeMap::new();
         database.each("key", &mut |at, record| {
             revision = u64::from_be_bytes(*at.first_chunk().context("a revision is damaged")?);
+            // An earlier restore's `--bump-revision` leaves a revision with no record.
+            if record.is_empty() {
+                return Ok(());
+            }
             let (key, value) = key_and_value(record).context("a record is damaged")?;
             let key = String::from_utf8_lossy(key).into_owned();
             if at.len() > REVISION {
