@@ -97,14 +97,29 @@ impl Runtime {
         let listed = self.ctr(QUICK, &["containers", "list", "--quiet", STATIC])?;
         let ids: BTreeSet<&str> = listed.lines().collect();
         known.retain(|id, _| ids.contains(id.as_str()));
-        let described: Vec<Container> = std::thread::scope(|scope| {
+        let answers: Vec<(&str, Result<Container>)> = std::thread::scope(|scope| {
             let new = ids.iter().filter(|id| !known.contains_key(**id));
-            let asking: Vec<_> = new.map(|id| scope.spawn(|| self.describe(id))).collect();
-            let answers = asking.into_iter().filter_map(|thread| thread.join().ok());
-            // The kubelet may have removed one since it was listed.
-            answers.filter_map(Result::ok).collect()
+            let asking: Vec<_> = new
+                .map(|id| scope.spawn(|| (*id, self.describe(id))))
+                .collect();
+            asking
+                .into_iter()
+                .filter_map(|thread| thread.join().ok())
+                .collect()
         });
-        known.extend(described.into_iter().map(|new| (new.id.clone(), new)));
+        let mut fault = None;
+        for (id, answer) in answers {
+            match answer {
+                Ok(container) => drop(known.insert(id.to_owned(), container)),
+                // The kubelet has removed it since it was listed.
+                Err(error) if error.to_string().ends_with("not found") => {}
+                Err(error) => fault = Some(error),
+            }
+        }
+        // With a part of the picture, a pod that is up to date could be taken for an old one.
+        if let Some(error) = fault {
+            return Err(error);
+        }
 
         let running = self.running()?;
         let mut containers: Vec<Container> = known.values().cloned().collect();

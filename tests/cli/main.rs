@@ -34,6 +34,7 @@ mod plan;
 mod pools;
 mod properties;
 mod release;
+mod reset;
 mod review;
 mod rules;
 mod rules_on_files;

@@ -14,13 +14,13 @@ const ALL: [Machine; 4] = [CP_1, CP_2, CP_3, WORKER_1];
 const TIMEOUT: &str = "--timeout 120s";
 
 /// A change that passes `check`, and with which a program exits.
-struct Breaker {
-    result: &'static str,
-    spec: &'static str,
-    last_words: &'static str,
+pub struct Breaker {
+    pub result: &'static str,
+    pub spec: &'static str,
+    pub last_words: &'static str,
 }
 
-const TRACING: Breaker = Breaker {
+pub const TRACING: Breaker = Breaker {
     result: "broken-api-server",
     spec: r#"
 [api-server]
@@ -37,14 +37,14 @@ samplingRatePerMillion: 2000000
 };
 
 /// No host has this much memory, which only a host can tell.
-const KUBELET: Breaker = Breaker {
+pub const KUBELET: Breaker = Breaker {
     result: "broken-kubelet",
     spec: "[kubelet.config]\nsystemReserved.memory = \"900Ti\"",
     last_words: "invalid Node Allocatable configuration",
 };
 
 /// No host has this address to listen on.
-const CONTAINERD: Breaker = Breaker {
+pub const CONTAINERD: Breaker = Breaker {
     result: "broken-containerd",
     spec: "[containerd.config.metrics]\naddress = \"10.77.0.250:1338\"",
     last_words: "failed to get listener for metrics endpoint",

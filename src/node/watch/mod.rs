@@ -8,7 +8,7 @@ mod way_back;
 
 use std::collections::BTreeSet;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
@@ -132,26 +132,25 @@ pub fn apply_and_wait(options: &ApplyOptions, wait: &WaitOptions) -> Result<Watc
 }
 
 fn await_verdict(root: &Root, id: u64, may_be_unconfirmed: bool) -> Result<Verdict> {
-    loop {
-        let is_own = Record::read()?.is_some_and(|record| record.id == id);
-        match progress(root) {
-            Ok(Some(Progress::AwaitsConfirmation)) if is_own && may_be_unconfirmed => {
-                return Ok(Verdict::default());
+    const ASK_SYSTEMD: Duration = Duration::from_secs(10);
+    let mut asked = Instant::now();
+    while let Some(record) = Record::read()?.filter(|record| record.id == id) {
+        if may_be_unconfirmed && matches!(record.phase, Phase::AwaitingConfirmation) {
+            return Ok(Verdict::default());
+        }
+        if asked.elapsed() >= ASK_SYSTEMD {
+            // It may be too busy to answer, which says nothing of the watch.
+            if let Ok(None) = progress(root) {
+                break;
             }
-            Ok(Some(_)) if is_own => {}
-            // systemd may be too busy to answer.
-            Err(_) if is_own => {}
-            _ => {
-                return Verdict::read(id)?.with_context(|| {
-                    format!(
-                        "the watch has ended without a verdict: see `journalctl -u {}`",
-                        record::UNIT
-                    )
-                });
-            }
+            asked = Instant::now();
         }
         std::thread::sleep(POLL);
     }
+    Verdict::read(id)?.with_context(|| {
+        let unit = record::UNIT;
+        format!("the watch has ended without a verdict: see `journalctl -u {unit}`")
+    })
 }
 
 /// Keeps the generation that awaits confirmation, if one does.
