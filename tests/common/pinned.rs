@@ -4,7 +4,7 @@ use super::Project;
 
 /// Of SHA256SUMS. It changes with kubebale's version and with anything that a build holds; `build --check`
 /// against an older binary's result shows which archives differ, and `diff` how.
-const DIGEST: &str = "51ca2c6f7f42ce481f140da73f12ef4574131fd8a209480c73169d3a0a94e95e";
+const DIGEST: &str = "60d5f52838fdca3f922b85ea93ab44d7f8ac888a8b27ed5ea83b8419b502d1d0";
 
 const LOCK: &str = r#"format = 1
 revision = 1
