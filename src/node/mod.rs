@@ -23,7 +23,7 @@ mod unit;
 mod watch;
 
 pub use apply::{ApplyOptions, RollbackOptions, Trust, apply, rollback};
-pub use health::{Health, Part, Problem, health};
+pub use health::{Health, Part, health};
 pub use held::HOLDABLE;
 pub use holding::{Held, Holding, holding};
 pub use preflight::{Fitness, preflight};

@@ -166,7 +166,7 @@ fn a_marked_secret_reaches_no_message_and_no_public_file() {
             &format!("build --secret-file {root}"),
             &format!("build --at {root}"),
             &format!("rotate --forget {root} --secret-out x"),
-            &format!("{root}"),
+            &root.to_string(),
             &format!("check --set kubelet.env.WORD={root}"),
             &format!("check kubelet.env.WORD={MARK}"),
             &format!("check . kubelet.env.WORD={MARK}"),
