@@ -1,5 +1,6 @@
 //! Day two on running nodes. `just e2e-long` runs these.
 
 mod by_hand;
+mod deploy;
 mod membership;
 mod upgrade;

@@ -55,11 +55,13 @@ fn roll_out(fleet: &Fleet, result: &str) {
     fleet.assert_well(&SERVERS, &[POOLED]);
 }
 
-/// In clock ticks since the boot of the kernel that all hosts share.
-fn start_time(fleet: &Fleet, machine: Machine, program: &str) -> u64 {
-    let read = format!("cut -d ' ' -f 22 /proc/$(pidof -s {program})/stat");
-    let ticks = fleet.hosts.sh(machine.name, &read).ok();
-    ticks.trim().parse().unwrap()
+/// When a host's journal last said this of a unit, on the clock that all hosts share.
+fn last_said(fleet: &Fleet, machine: Machine, unit: &str, words: &str) -> u64 {
+    let read = format!(
+        "journalctl -u {unit} -o short-unix | grep -F '{words}' | tail -n 1 | cut -d . -f 1"
+    );
+    let seconds = fleet.hosts.sh(machine.name, &read).ok();
+    seconds.trim().parse().unwrap()
 }
 
 fn upgrade(fleet: &Fleet) {
@@ -77,10 +79,13 @@ fn upgrade(fleet: &Fleet) {
          kubectl -n kube-system rollout status --timeout 20s daemonset/kube-proxy",
     );
 
-    let servers = SERVERS.map(|server| start_time(fleet, server, "kube-apiserver"));
-    let kubelets = ALL.map(|machine| start_time(fleet, machine, "kubelet"));
+    // A newer kubelet starts the static pods again, so their processes do not tell when they were upgraded.
+    let servers =
+        SERVERS.map(|server| last_said(fleet, server, "kubebale-watch", "The node is well"));
+    let kubelets =
+        ALL.map(|machine| last_said(fleet, machine, "kubelet", "Started kubelet.service"));
     assert!(
-        servers.iter().max() < kubelets.iter().min(),
+        servers.iter().max() <= kubelets.iter().min(),
         "a kubelet went before an API server: {kubelets:?}, {servers:?}"
     );
 }
