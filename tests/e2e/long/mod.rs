@@ -1,6 +1,6 @@
 //! Day two on running nodes. `just e2e-long` runs these.
 
 mod by_hand;
-mod deploy;
+pub mod deploy;
 mod membership;
 mod upgrade;
