@@ -25,6 +25,25 @@ struct Node {
 }
 
 impl Node {
+    fn bare() -> Self {
+        let hosts = Hosts::new();
+        hosts.up(HOST, 11);
+        hosts.install_kubebale(HOST);
+        hosts.eventually(HOST, "ctr version");
+        let good_spec = spec(LATEST, &node(HOST, "control-plane", 11));
+        Self {
+            hosts,
+            project: Project::new(&good_spec),
+            good_spec,
+        }
+    }
+
+    fn install(&self) {
+        self.sh(&format!("{APPLY} --wait {}", self.send(""))).ok();
+        self.sh("kubectl get configmap -n kube-system kubebale-bootstrap")
+            .ok();
+    }
+
     /// Builds the good spec and `more`, and gives the archives' paths on the host.
     fn send(&self, more: &str) -> String {
         let spec = format!("{}\n{more}", self.good_spec);
@@ -62,21 +81,10 @@ const GENERATION: &str =
     "kubebale status > /root/status; sed -n 's/^Generation \\([0-9]*\\).*/\\1/p' /root/status";
 
 #[test]
-fn a_node_goes_back_from_each_bad_generation_and_is_reset() {
-    let good_spec = spec(LATEST, &node(HOST, "control-plane", 11));
-    let it = Node {
-        hosts: Hosts::new(),
-        project: Project::new(&good_spec),
-        good_spec,
-    };
+fn a_node_goes_back_from_each_program_that_cannot_start() {
+    let it = Node::bare();
     let hosts = &it.hosts;
-    hosts.up(HOST, 11);
-    hosts.install_kubebale(HOST);
-    hosts.eventually(HOST, "ctr version");
-    let bare = it.sh(TRACES).ok();
-    it.sh(&format!("{APPLY} --wait {}", it.send(""))).ok();
-    it.sh("kubectl get configmap -n kube-system kubebale-bootstrap")
-        .ok();
+    it.install();
 
     let tracing = it.send(TRACING.spec);
     it.goes_back(&tracing, "", TRACING.last_words);
@@ -98,11 +106,23 @@ fn a_node_goes_back_from_each_bad_generation_and_is_reset() {
     it.sh(HAS_BREAKER).ok();
     hosts.eventually(HOST, IS_SETTLED);
     assert!(!it.sh(HAS_BREAKER).passed());
+}
+
+#[test]
+fn a_node_goes_back_from_a_failing_manifest_or_unconfirmed_and_is_reset() {
+    let it = Node::bare();
+    let hosts = &it.hosts;
+    let bare = it.sh(TRACES).ok();
+    it.install();
 
     let manifest = json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": { "name": "lost", "namespace": "absent" } });
     it.project.write("lost.yaml", manifest.to_string());
-    let lost = it.send("[manifests]\nlost = \"lost.yaml\"");
-    it.goes_back(&lost, "--timeout 45s", "50-lost.yaml: Error from server");
+    let lost = it.send("[bootstrap.manifests]\nlost = \"lost.yaml\"");
+    it.goes_back(
+        &lost,
+        "--timeout 45s",
+        "50-lost+0001.yaml: Error from server",
+    );
 
     let good = it.send("[api-server]\nverbosity = 1\n[kubelet]\nverbosity = 1");
     let server = hosts.process(HOST, "kube-apiserver");
@@ -137,5 +157,5 @@ fn a_node_goes_back_from_each_bad_generation_and_is_reset() {
     it.project
         .sh("rm cluster.lock cluster.secret; kubebale init")
         .ok();
-    it.sh(&format!("{APPLY} --wait {}", it.send(""))).ok();
+    it.install();
 }
