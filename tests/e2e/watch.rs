@@ -14,7 +14,7 @@ const IS_SETTLED: &str =
 /// All of a host that `reset` must leave as it was.
 const TRACES: &str = "find /etc/kube* /etc/containerd /etc/cni /etc/systemd/system /usr/local/bin /var/lib/kube* \
     /var/cache/kube* /var/lib/etcd /var/log/pods ! -type d 2> /dev/null | sort; cat /etc/containerd/config.toml
-    ip -brief link | cut -d ' ' -f 1; ip netns; iptables-save | grep -c 'KUBE\\|CNI' || true
+    ip -brief link | sed 's/[@ ].*//'; ip netns; iptables-save | grep -c 'KUBE\\|CNI' || true
     grep -c 'kubelet\\|k8s.io\\|sandboxes' /proc/mounts || true; pgrep -c 'kube-|kubelet|etcd|pause|coredns|shim' || true
     ctr -n k8s.io containers list -q; ctr -n k8s.io images list -q";
 
