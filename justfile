@@ -18,7 +18,7 @@ e2e *filter: lab
 
 # The day-two scenarios, which take too long for CI.
 e2e-long *filter: lab
-    cargo test --locked --test e2e -- --nocapture long::{{ filter }}
+    cargo test --locked --test e2e -- --nocapture --test-threads 1 long::{{ filter }}
 
 # Fuzz each reader for some seconds, guided by coverage. Needs `cargo install cargo-fuzz` and a C++ compiler.
 fuzz seconds="300" *readers:

@@ -23,7 +23,6 @@ mod release;
 mod review;
 mod tools;
 mod trial;
-mod watch;
 
 /// A test for each of the lab's releases, which calls `$test` with its index.
 #[macro_export]

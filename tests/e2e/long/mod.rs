@@ -1,6 +1,7 @@
 //! Day two on running nodes. `just e2e-long` runs these.
 
 mod by_hand;
-pub mod deploy;
+mod deploy;
 mod membership;
 mod upgrade;
+mod watch;

@@ -1,9 +1,9 @@
 //! `apply --wait`, health and `reset` on one whole node.
 
+use super::deploy::{CONTAINERD, KUBELET, TRACING};
 use crate::common::*;
 use crate::lab::LATEST;
 use crate::lab::hosts::{Hosts, node, spec};
-use crate::long::deploy::{CONTAINERD, KUBELET, TRACING};
 
 const HOST: &str = "cp-1";
 const APPLY: &str = "kubebale apply --unsigned --take-over --json";
