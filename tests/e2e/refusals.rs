@@ -90,8 +90,8 @@ fn the_kubelet_exits_where_a_rule_says_that_it_would() {
             );
             hosts.sh(
                 "cp-1",
-                "systemctl start containerd; timeout -s KILL 30 /root/kubelet --config=/var/lib/kubelet/config.yaml \
-                 --kubeconfig=/etc/kubernetes/kubelet.conf 2>&1",
+                r#"flags=$(grep -oE -- '--[a-z-]+=[^ "]*' /etc/systemd/system/kubelet.service.d/10-kubebale.conf)
+                   systemctl start containerd; timeout -s KILL 30 /root/kubelet $flags 2>&1"#,
             )
         },
     );
