@@ -87,8 +87,9 @@ fn packer_bakes_a_base_and_apply_makes_it_a_node() {
     assert!(apply("key").ok().ends_with("Restarted: kube-apiserver\n"));
     audited(&server, "RequestResponse");
     let server = hosts.process("cp-1", PODS[1]);
-    hosts.sh("cp-1", "kubebale rollback; kubebale status").ok();
+    hosts.sh("cp-1", "kubebale rollback").ok();
     audited(&server, "Metadata");
+    hosts.eventually("cp-1", "kubebale status");
     assert_eq!(others(), before);
 }
 
