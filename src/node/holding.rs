@@ -65,7 +65,7 @@ pub fn holding(path: &Path, now: Timestamp) -> Result<Option<Holding>> {
         identity: sha256(&shipped.text),
         manifest: Manifest::clone(&Contract::new(&shipped.manifest, &content)),
     };
-    let status = super::status(path, now)?;
+    let status = super::status::of_files(&root, &state, now)?;
     let drift: Vec<String> = status
         .drift
         .iter()

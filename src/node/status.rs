@@ -44,6 +44,15 @@ pub struct Drift {
 pub fn status(root: &Path, now: Timestamp) -> Result<Status> {
     let root = Root::at(root)?;
     let state = State::read(&root, &Waiver::default())?;
+    let mut status = of_files(&root, &state, now)?;
+    if health::can_be_observed(&root) {
+        status.health = Some(health::health()?);
+    }
+    Ok(status)
+}
+
+/// All but the health, which takes seconds on a node that is not well.
+pub(super) fn of_files(root: &Root, state: &State, now: Timestamp) -> Result<Status> {
     let generation = state
         .pending()
         .map_or_else(|| state.current(), |pending| pending.target.clone());
@@ -93,9 +102,7 @@ pub fn status(root: &Path, now: Timestamp) -> Result<Status> {
         expires,
         drift,
         stray,
-        health: health::can_be_observed(&root)
-            .then(health::health)
-            .transpose()?,
+        health: None,
         is_pool: manifest.kind == Kind::Pool,
         has_expired: needed_until.is_some_and(|end| end <= now),
         expires_soon: needed_until.is_some_and(|end| end < Period::days(30).after(now)),
