@@ -1,7 +1,6 @@
 //! `apply` and `rollback`.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::Result;
 
@@ -109,11 +108,11 @@ pub fn apply(args: &Args, console: &Console) -> Result<()> {
     if !args.wait {
         return show(&node::apply(&options)?, console);
     }
-    let duration = |period: Period| Duration::from_millis(period.millis().unsigned_abs());
+
     let wait = WaitOptions {
-        timeout: duration(args.timeout),
+        timeout: args.timeout.duration(),
         may_revert: !args.no_revert,
-        confirm_within: args.confirm_within.map(duration),
+        confirm_within: args.confirm_within.map(Period::duration),
     };
     let watched = node::apply_and_wait(&options, &wait)?;
     if let Some(error) = &watched.verdict.error {

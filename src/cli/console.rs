@@ -2,7 +2,7 @@
 
 use std::io::{self, IsTerminal, Write};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::{Value as Json, json};
 
@@ -70,6 +70,22 @@ impl Console {
     pub fn tell(&self, text: impl std::fmt::Display) {
         let text = self.redactor.redact(&text.to_string());
         drop(writeln!(io::stderr(), "{text}"));
+    }
+
+    /// Fails unless the user answers yes.
+    pub fn confirm(&self, question: &str) -> Result<()> {
+        ensure!(
+            io::stdin().is_terminal(),
+            "nothing was changed: without a terminal to ask on, add --yes"
+        );
+        self.tell(format!("{question} [y/N]"));
+        let mut answer = String::new();
+        io::stdin().read_line(&mut answer)?;
+        ensure!(
+            ["y", "yes"].contains(&answer.trim().to_lowercase().as_str()),
+            "nothing was changed"
+        );
+        Ok(())
     }
 
     pub fn warn(&self, text: impl std::fmt::Display) {

@@ -1,8 +1,6 @@
 //! `deploy`, and the flags of every command that reaches hosts.
 
-use std::io::{self, IsTerminal};
 use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use indicatif::ProgressBar;
@@ -61,7 +59,7 @@ impl AccessArgs {
             ssh_config: self.ssh_config.clone(),
             signers: self.signers.clone(),
             agents: self.agent.clone(),
-            timeout: Duration::from_millis(self.timeout.millis().unsigned_abs()),
+            timeout: self.timeout.duration(),
             now: self.clock.now(),
         }
     }
@@ -133,18 +131,7 @@ impl Operator for Terminal<'_> {
         if self.has_agreed {
             return Ok(());
         }
-        ensure!(
-            io::stdin().is_terminal(),
-            "nothing was changed: there is no terminal to ask on, so add --yes"
-        );
-        self.console.tell("Go on? [y/N]");
-        let mut answer = String::new();
-        io::stdin().read_line(&mut answer)?;
-        ensure!(
-            ["y", "yes"].contains(&&*answer.trim().to_lowercase()),
-            "nothing was changed"
-        );
-        Ok(())
+        self.console.confirm("Go on?")
     }
 
     fn password(&self, prompt: &str) -> Result<String> {

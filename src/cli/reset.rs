@@ -1,7 +1,6 @@
-use std::io::{IsTerminal, stdin};
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use super::console::{Console, Outcome};
 use crate::node::{self, EtcdData, Reset, ResetOptions};
@@ -36,30 +35,15 @@ pub fn run(args: &Args, console: &Console) -> Result<()> {
     };
     if !args.yes {
         node::check_reset(&options)?;
-        ask(console)?;
+        console.confirm(
+            "This ends the node's pods, and deletes their local data and the node's keys. Go on?",
+        )?;
     }
     let done = node::reset(&options)?;
     for warning in &done.warnings {
         console.warn(format!("{warning}. A reboot clears what is left"));
     }
     console.show(&done)
-}
-
-fn ask(console: &Console) -> Result<()> {
-    ensure!(
-        stdin().is_terminal(),
-        "nothing was changed: without a terminal to ask on, add --yes"
-    );
-    console.tell(
-        "This ends the node's pods, and deletes their local data and the node's keys. Go on? [y/N]",
-    );
-    let mut answer = String::new();
-    stdin().read_line(&mut answer)?;
-    ensure!(
-        ["y", "yes"].contains(&answer.trim().to_lowercase().as_str()),
-        "nothing was changed"
-    );
-    Ok(())
 }
 
 impl Outcome for Reset {

@@ -1,5 +1,4 @@
 use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::Result;
 
@@ -18,7 +17,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, console: &Console) -> Result<()> {
-    let timeout = Duration::from_millis(args.timeout.millis().unsigned_abs());
+    let timeout = args.timeout.duration();
     console.show(&readiness::wait(args.kubeconfig.as_deref(), timeout)?)
 }
 

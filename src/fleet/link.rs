@@ -73,11 +73,8 @@ impl<'a> Dialler<'a> {
             .into_iter()
             .chain(&access.agents)
         {
-            let mut head = Vec::new();
-            let read = disk::open(path)
-                .and_then(|file| file.take(binary::HEAD_BYTES).read_to_end(&mut head));
-            read.with_context(|| format!("cannot read {}", path.display()))?;
-            let arch = binary::architecture(&head)
+            let arch = binary::architecture_of(path)
+                .with_context(|| format!("cannot read {}", path.display()))?
                 .with_context(|| format!("{} is no Linux program", path.display()))?;
             agents.insert(arch, (path.clone(), sha256_of_file(path)?));
         }
@@ -114,11 +111,7 @@ impl<'a> Dialler<'a> {
             .lines()
             .find_map(|line| line.strip_prefix("machine="))
             .context("it has no POSIX shell")?;
-        let arch = match machine {
-            "x86_64" => "amd64",
-            "aarch64" => "arm64",
-            other => other,
-        };
+        let arch = binary::architecture_named(machine);
         let (path, hash) = self
             .agents
             .get(arch)

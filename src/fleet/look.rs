@@ -84,11 +84,7 @@ pub fn look(role: Role, address: Option<IpAddr>, etcd_data: Option<&str>) -> Res
         machine_id: machine_id
             .map(|id| id.trim().to_owned())
             .filter(|id| !id.is_empty()),
-        arch: if cfg!(target_arch = "aarch64") {
-            Arch::Arm64
-        } else {
-            Arch::Amd64
-        },
+        arch: Arch::OWN,
         now,
         has_address: address.is_none_or(|address| UdpSocket::bind((address, 0)).is_ok()),
         unfit: faults

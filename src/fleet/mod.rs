@@ -11,7 +11,7 @@ mod release;
 mod restore;
 
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
 use jiff::Timestamp;
@@ -20,6 +20,7 @@ use serde::de::DeserializeOwned;
 
 use crate::compile::Observer;
 use crate::model::Destination;
+use crate::sys::poll;
 use agent::Request;
 use host::Host;
 use link::{Dialler, Held};
@@ -150,20 +151,9 @@ impl<'a> Fleet<'a> {
         Err(failure)
     }
 
-    /// Tries until it passes. After `limit`, the last failure counts.
-    fn patiently<T>(&self, limit: Duration, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
-        let start = std::time::Instant::now();
-        loop {
-            match attempt() {
-                Err(_) if start.elapsed() < limit => std::thread::sleep(POLL),
-                outcome => return outcome,
-            }
-        }
-    }
-
     /// Waits until a host's generation runs and is well.
     fn await_health(&self, host: &Host, limit: Duration) -> Result<()> {
-        self.patiently(limit, || {
+        patiently(limit, || {
             let health = host.health()?;
             anyhow::ensure!(
                 health.is_well(),
@@ -174,4 +164,8 @@ impl<'a> Fleet<'a> {
             Ok(())
         })
     }
+}
+
+fn patiently<T>(limit: Duration, attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    poll::until(Instant::now() + limit, POLL, attempt)
 }

@@ -12,6 +12,7 @@ use super::agent::Request;
 use super::backup::{Backup, Reader};
 use super::host::Host;
 use super::look::State;
+use super::patiently;
 use super::release::{Release, Target};
 use super::{Access, Fleet, Intent, Operator};
 use crate::change::{Hazard, HazardName, Waiver, hazards};
@@ -317,7 +318,7 @@ impl<'a> Run<'a> {
 
 /// Waits for the control plane, and then has each worker start afresh.
 fn settle(fleet: &Fleet<'_>, servers: &[&Host]) -> Result<()> {
-    fleet.patiently(fleet.timeout, || {
+    patiently(fleet.timeout, || {
         let members: Vec<Member> = fleet.ask_cluster(&Request::Members)?;
         let healthy = members.iter().filter(|member| member.is_healthy).count();
         ensure!(

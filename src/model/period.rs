@@ -1,6 +1,7 @@
 //! Lengths of time and moments, as people write them.
 
 use std::str::FromStr;
+use std::time::Duration;
 
 use jiff::Timestamp;
 
@@ -23,6 +24,10 @@ impl Period {
 
     pub fn millis(self) -> i64 {
         self.millis
+    }
+
+    pub fn duration(self) -> Duration {
+        Duration::from_millis(self.millis.unsigned_abs())
     }
 
     pub fn seconds(self) -> i64 {

@@ -37,6 +37,15 @@ pub enum Arch {
     Arm64,
 }
 
+impl Arch {
+    /// The one that this kubebale was built for.
+    pub const OWN: Self = if cfg!(target_arch = "aarch64") {
+        Self::Arm64
+    } else {
+        Self::Amd64
+    };
+}
+
 impl fmt::Display for Arch {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str(if *self == Self::Amd64 {

@@ -65,6 +65,12 @@ impl Entry {
         self.parts.iter().map(Part::size).sum()
     }
 
+    pub fn to_bytes(&self) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.stream(|piece| io::Write::write_all(&mut bytes, piece))?;
+        Ok(bytes)
+    }
+
     /// Gives the content to `take`, a piece at a time.
     pub fn stream(&self, mut take: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<()> {
         let mut buffer = Vec::new();

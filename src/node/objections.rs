@@ -45,11 +45,7 @@ impl Guard<'_> {
     }
 
     fn foreign_architecture(&self, target: &Generation) -> Option<Hazard> {
-        let own = if cfg!(target_arch = "aarch64") {
-            Arch::Arm64
-        } else {
-            Arch::Amd64
-        };
+        let own = Arch::OWN;
         let mut arches = target.parts().filter_map(|part| part.manifest.arch);
         let other = arches.find(|arch| self.is_live && *arch != own)?;
         Some(

@@ -9,6 +9,7 @@ use super::health::{self, Observer, Part};
 use super::root::Root;
 use crate::api::Client;
 use crate::model::layout;
+use crate::sys::poll;
 
 #[derive(serde::Serialize)]
 pub struct Ready {
@@ -25,25 +26,17 @@ pub fn wait(kubeconfig: Option<&Path>, timeout: Duration) -> Result<Ready> {
     )?;
     let client =
         Client::of(kubeconfig).with_context(|| format!("cannot use {}", kubeconfig.display()))?;
-    let start = Instant::now();
+    let deadline = Instant::now() + timeout;
     let is_node = health::can_be_observed(&Root::at(Path::new("/"))?);
     let mut observer = Observer::new().ok().filter(|_| is_node);
-    let mut check = || {
+    let check = || {
         client.check_readiness()?;
         observer
             .as_mut()
             .map_or(Ok(()), |observer| check_node(observer, is_own))
     };
-    while let Err(fault) = check() {
-        if start.elapsed() >= timeout {
-            return Err(fault.context(format!(
-                "{} is not ready after {}s",
-                client.url,
-                timeout.as_secs()
-            )));
-        }
-        std::thread::sleep(Duration::from_secs(1));
-    }
+    poll::until(deadline, Duration::from_secs(1), check)
+        .with_context(|| format!("{} is not ready after {}s", client.url, timeout.as_secs()))?;
     Ok(Ready { server: client.url })
 }
 

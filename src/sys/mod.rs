@@ -6,5 +6,6 @@ mod hashing;
 pub mod http;
 pub mod ignored;
 pub mod pattern;
+pub mod poll;
 
 pub use hashing::{Hashing, sha256, sha256_of_file};

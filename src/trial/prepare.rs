@@ -82,9 +82,7 @@ type Files = BTreeMap<String, (u32, Vec<u8>)>;
 fn contents(subject: Subject<'_>, tree: &FileTree) -> Result<Files> {
     let mut files = Files::new();
     for (path, entry) in tree.0.iter().filter(|(path, _)| !subject.is_withheld(path)) {
-        let mut bytes = Vec::new();
-        entry.stream(|piece| std::io::Write::write_all(&mut bytes, piece))?;
-        files.insert(path.clone(), (entry.mode, bytes));
+        files.insert(path.clone(), (entry.mode, entry.to_bytes()?));
     }
     Ok(files)
 }

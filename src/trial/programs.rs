@@ -1,6 +1,5 @@
 //! Where each program comes from: `--programs`, then the payload's binaries, then its images.
 
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -9,7 +8,6 @@ use super::job::{Layer, Needed, Program, Source, Supply};
 use crate::compile::payload::{Contents, Payloads, binary};
 use crate::model::{Arch, ImageRef, Part};
 use crate::spec::{Cluster, Image};
-use crate::sys::disk;
 
 pub const SUPPLY: &str = "name a folder that holds the right one with `--programs DIR`, or add it to [payload] \
     and run `kubebale fetch`";
@@ -136,19 +134,12 @@ fn layer(part: &Part) -> Result<Layer> {
 }
 
 fn own_architecture() -> &'static str {
-    match std::env::consts::ARCH {
-        "x86_64" => "amd64",
-        "aarch64" => "arm64",
-        other => other,
-    }
+    binary::architecture_named(std::env::consts::ARCH)
 }
 
 pub fn check_architecture(program: Program, path: &Path, shown: &str) -> Result<()> {
-    let mut head = Vec::new();
-    let read =
-        disk::open(path).and_then(|file| file.take(binary::HEAD_BYTES).read_to_end(&mut head));
-    read.with_context(|| format!("cannot read {shown}: {SUPPLY}"))?;
-    let built_for = binary::architecture(&head);
+    let built_for =
+        binary::architecture_of(path).with_context(|| format!("cannot read {shown}: {SUPPLY}"))?;
     let built_for = built_for
         .with_context(|| format!("{shown} is not a compiled {program} for Linux: {SUPPLY}"))?;
     let own = own_architecture();

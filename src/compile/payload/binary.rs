@@ -41,10 +41,30 @@ pub fn destination(name: &str, host: &HostLayout) -> String {
 }
 
 /// How much of a file [`architecture`] needs.
-pub const HEAD_BYTES: u64 = 20;
+const HEAD_BYTES: u64 = 20;
+
+/// Go's name for what `uname -m` and Rust call `machine`.
+pub fn architecture_named(machine: &str) -> &str {
+    match machine {
+        "x86_64" => "amd64",
+        "aarch64" => "arm64",
+        other => other,
+    }
+}
+
+/// `None` if the file is no ELF program.
+pub fn architecture_of(path: &Path) -> std::io::Result<Option<String>> {
+    Ok(architecture(&head_of(&disk::open(path)?)?))
+}
+
+fn head_of(file: &std::fs::File) -> std::io::Result<Vec<u8>> {
+    let mut head = Vec::new();
+    file.take(HEAD_BYTES).read_to_end(&mut head)?;
+    Ok(head)
+}
 
 /// What an ELF program is built for.
-pub fn architecture(head: &[u8]) -> Option<String> {
+fn architecture(head: &[u8]) -> Option<String> {
     let [0x7f, b'E', b'L', b'F', .., low, high] = *head.get(..HEAD_BYTES as usize)? else {
         return None;
     };
@@ -57,14 +77,8 @@ pub fn architecture(head: &[u8]) -> Option<String> {
 
 /// A script, or an ELF program for `arch`. Messages call it `shown`.
 pub fn open(path: &Path, shown: &str, arch: Arch) -> Result<Entry, Invalid> {
-    let mut head = Vec::new();
-    let size = disk::open(path)
-        .and_then(|file| {
-            (&file)
-                .take(HEAD_BYTES)
-                .read_to_end(&mut head)
-                .and(file.metadata())
-        })
+    let (head, size) = disk::open(path)
+        .and_then(|file| Ok((head_of(&file)?, file.metadata()?)))
         .map_err(|error| {
             Invalid::new(
                 format!("cannot read {shown}: {error}"),

@@ -122,8 +122,7 @@ fn checksums(
         .collect();
     let mut annotations = Map::new();
     for (path, entry) in paths.iter().filter_map(|path| files.0.get_key_value(path)) {
-        let mut bytes = Vec::new();
-        entry.stream(|piece| std::io::Write::write_all(&mut bytes, piece))?;
+        let bytes = entry.to_bytes()?;
         let words = path
             .split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '.')
             .map(|word| word.trim_matches('.'));

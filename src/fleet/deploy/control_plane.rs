@@ -13,6 +13,7 @@ use crate::change::HazardName;
 use crate::fleet::agent::Request;
 use crate::fleet::host::words_of;
 use crate::fleet::link::Link;
+use crate::fleet::patiently;
 use crate::model::Endpoint;
 use crate::node::etcd::Member;
 
@@ -81,7 +82,7 @@ impl Rollout<'_> {
     }
 
     fn await_serving(&self, entry: &Entry<'_>, limit: Duration) -> Result<()> {
-        self.fleet.patiently(limit, || {
+        patiently(limit, || {
             let health = entry.host.health()?;
             ensure!(
                 !is_down(&health),
@@ -138,13 +139,11 @@ impl Rollout<'_> {
         if !has_members || self.options.waiver.covers(HazardName::Quorum) {
             return Ok(());
         }
-        let checked = self
-            .fleet
-            .patiently(super::GRACE.min(self.fleet.timeout), || {
-                let members = cluster::members(self.fleet);
-                ensure!(!members.is_empty() || !can_ask, "no member of etcd answers");
-                cluster::require_healthy(&members, &is_own)
-            });
+        let checked = patiently(super::GRACE.min(self.fleet.timeout), || {
+            let members = cluster::members(self.fleet);
+            ensure!(!members.is_empty() || !can_ask, "no member of etcd answers");
+            cluster::require_healthy(&members, &is_own)
+        });
         checked.map_err(|why| anyhow::anyhow!("{}", HazardName::Quorum.because(why.to_string())))
     }
 
@@ -159,18 +158,17 @@ impl Rollout<'_> {
         if others.is_empty() || self.options.waiver.covers(HazardName::Quorum) {
             return Ok(());
         }
-        self.fleet
-            .patiently(super::GRACE.min(self.fleet.timeout), || {
-                let serves = others
-                    .iter()
-                    .any(|other| other.host.health().is_ok_and(|health| !is_down(&health)));
-                let message = format!(
-                    "{} has the last API server that serves: mend the others first",
-                    entry.name()
-                );
-                ensure!(serves, "{}", HazardName::Quorum.because(message));
-                Ok(())
-            })
+        patiently(super::GRACE.min(self.fleet.timeout), || {
+            let serves = others
+                .iter()
+                .any(|other| other.host.health().is_ok_and(|health| !is_down(&health)));
+            let message = format!(
+                "{} has the last API server that serves: mend the others first",
+                entry.name()
+            );
+            ensure!(serves, "{}", HazardName::Quorum.because(message));
+            Ok(())
+        })
     }
 
     fn make_way(&self, entry: &Entry<'_>) -> Result<()> {
@@ -201,16 +199,14 @@ impl Rollout<'_> {
         let Some(data) = data else {
             return self.unbar(entry).and_then(|()| self.install(entry));
         };
-        let members = self
-            .fleet
-            .patiently(super::GRACE.min(self.fleet.timeout), || {
-                let members = cluster::members(self.fleet);
-                ensure!(
-                    cluster::has_quorum(&members),
-                    "etcd has no quorum: bring its members back, or run `kubebale restore`"
-                );
-                Ok(members)
-            });
+        let members = patiently(super::GRACE.min(self.fleet.timeout), || {
+            let members = cluster::members(self.fleet);
+            ensure!(
+                cluster::has_quorum(&members),
+                "etcd has no quorum: bring its members back, or run `kubebale restore`"
+            );
+            Ok(members)
+        });
         let members = members.with_context(|| format!("{} cannot join", entry.name()))?;
         let mut peers = Vec::new();
         for member in members

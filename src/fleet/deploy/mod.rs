@@ -20,6 +20,7 @@ use super::look::State;
 use super::release::Release;
 use super::{Access, Fleet, Intent, Operator};
 use crate::change::Waiver;
+use crate::fleet::patiently;
 use crate::report::Invalid;
 use cluster::Cluster;
 use plan::Plan;
@@ -169,7 +170,7 @@ fn await_switches(fleet: &mut Fleet<'_>) -> Result<()> {
             host.target.name
         ));
         // It may take one timeout to fail, and another to come back.
-        fleet.patiently(fleet.timeout.saturating_mul(2), || {
+        patiently(fleet.timeout.saturating_mul(2), || {
             let health = host.health()?;
             if health.awaits_confirmation {
                 return host.tell(&Request::Confirm);

@@ -13,6 +13,7 @@ use crate::api::nodes::{Absence, Node};
 use crate::change::{HazardName, Waiver};
 use crate::fleet::Fleet;
 use crate::fleet::agent::Request;
+use crate::fleet::patiently;
 
 /// How long a node that is well waits for a new connection, before it takes the network for broken.
 const CONFIRM_WITHIN: &str = "--confirm-within=90s";
@@ -160,9 +161,7 @@ impl<'a> Rollout<'a> {
         let generation = reply
             .into_result()
             .with_context(|| entry.name().to_owned())?;
-        self.fleet
-            .patiently(super::GRACE, || entry.host.tell(&Request::Confirm))
-            .context(lost)?;
+        patiently(super::GRACE, || entry.host.tell(&Request::Confirm)).context(lost)?;
         self.note(entry.name(), State::Changed, generation);
         self.say(entry.name(), "well");
         Ok(())
@@ -229,8 +228,7 @@ impl<'a> Rollout<'a> {
 
     /// An API server may be restarting.
     pub(super) fn tell_cluster(&self, request: &Request) -> Result<()> {
-        self.fleet
-            .patiently(super::GRACE, || self.fleet.ask_cluster(request))
+        patiently(super::GRACE, || self.fleet.ask_cluster(request))
     }
 
     pub(super) fn finish(&self, entry: &Entry<'_>) -> Result<()> {
@@ -286,7 +284,7 @@ impl<'a> Rollout<'a> {
 
     fn drain(&self, node: &str, absence: Absence) -> Result<()> {
         self.say(node, "draining");
-        let drained = self.fleet.patiently(self.fleet.timeout, || {
+        let drained = patiently(self.fleet.timeout, || {
             let staying: Vec<String> = self.fleet.ask_cluster(&Request::Evict {
                 node: node.to_owned(),
                 absence,

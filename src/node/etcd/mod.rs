@@ -15,12 +15,6 @@ pub use data::{fence, has_data, is_fenced};
 pub use join::join;
 pub use members::{Member, has_healthy_peer, members, remove_member, step_down};
 
-/// Tries until the deadline, and then gives the last failure.
-fn retry<T>(deadline: Instant, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
-    loop {
-        match attempt() {
-            Err(_) if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(500)),
-            outcome => return outcome,
-        }
-    }
+fn retry<T>(deadline: Instant, attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    crate::sys::poll::until(deadline, Duration::from_millis(500), attempt)
 }
