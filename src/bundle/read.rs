@@ -10,7 +10,7 @@ use tar::EntryType;
 use crate::model::{Kind, Manifest, ManifestEntry, limits};
 use crate::pack::Archive;
 use crate::pki::seal::Identities;
-use crate::sys::{Hashing, disk};
+use crate::sys::{Hashing, disk, read_ahead};
 
 /// A base's larger files are not held in memory.
 pub const LARGEST_HELD: u64 = 1 << 20;
@@ -74,9 +74,30 @@ impl Bundle {
         read().with_context(|| format!("cannot use {}", path.display()))
     }
 
-    pub fn read(input: impl Read, sink: &mut Sink<'_>) -> Result<Self> {
+    pub fn read(input: impl Read + Send, sink: &mut Sink<'_>) -> Result<Self> {
         let mut raw = BufReader::with_capacity(64 << 10, Hashing::new(input));
-        let mut archive = tar::Archive::new(flate2::bufread::GzDecoder::new(&mut raw));
+        let mut inflated = flate2::bufread::GzDecoder::new(&mut raw);
+        let contents = read_ahead(&mut inflated, |tar| Contents::read(tar, sink))??;
+        ensure!(raw.fill_buf()?.is_empty(), "something follows its end");
+        Ok(Self {
+            manifest: contents.manifest,
+            manifest_bytes: contents.manifest_bytes,
+            sha256: raw.into_inner().finish().0,
+            files: contents.files,
+        })
+    }
+}
+
+/// What an archive's tar holds.
+struct Contents {
+    manifest: Manifest,
+    manifest_bytes: Vec<u8>,
+    files: BTreeMap<String, Vec<u8>>,
+}
+
+impl Contents {
+    fn read(tar: impl Read, sink: &mut Sink<'_>) -> Result<Self> {
+        let mut archive = tar::Archive::new(tar);
         let (mut first, mut long_name, mut unseen) =
             (None::<(Manifest, Vec<u8>)>, None, BTreeMap::new());
         let (mut files, mut room) = (BTreeMap::new(), limits::ATTACHED_BYTES * 2);
@@ -180,13 +201,12 @@ impl Bundle {
         let rest = disk::read_limited(archive.into_inner(), 1 << 20)
             .context("it is damaged or cut short")?;
         ensure!(
-            rest.iter().all(|byte| *byte == 0) && raw.fill_buf()?.is_empty(),
+            rest.iter().all(|byte| *byte == 0),
             "something follows its end"
         );
         Ok(Self {
             manifest,
             manifest_bytes,
-            sha256: raw.into_inner().finish().0,
             files,
         })
     }

@@ -7,6 +7,8 @@ pub mod http;
 pub mod ignored;
 pub mod pattern;
 pub mod poll;
+mod read_ahead;
 pub mod staging;
 
 pub use hashing::{Hashing, sha256, sha256_of_file};
+pub use read_ahead::read_ahead;
