@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
-use minijinja::{Environment, UndefinedBehavior};
+use minijinja::{AutoEscape, Environment, UndefinedBehavior};
 use serde_json::Value as Json;
 
 /// The source of a built-in template.
@@ -18,7 +18,8 @@ impl Template {
     );
 
     pub fn render(self, variables: &Json) -> anyhow::Result<Vec<u8>> {
-        Ok(BUILT_IN.render_str(self.0, Serde(variables))?.into_bytes())
+        let compiled = BUILT_IN.get_template(self.0)?;
+        Ok(compiled.render(Serde(variables))?.into_bytes())
     }
 }
 
@@ -35,6 +36,9 @@ pub(super) fn environment(trim_blocks: bool) -> Environment<'static> {
 
 static BUILT_IN: LazyLock<Environment<'static>> = LazyLock::new(|| {
     let mut environment = environment(true);
+    // A template goes by its source, so that each is compiled once for all nodes.
+    environment.set_loader(|source| Ok(Some(source.to_owned())));
+    environment.set_auto_escape_callback(|_| AutoEscape::None);
     environment.add_filter("unit_value", |text: &str| unit_value(text));
     // Only command lines expand variables.
     environment.add_filter("unit_word", |text: &str| {
