@@ -1,6 +1,6 @@
 //! Runs the host's programs, any of which may hang.
 
-use std::process::{Command, Stdio};
+use std::process::{Command, Output, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -34,6 +34,17 @@ pub fn run_with_input(
         done.status.code() != Some(TIMED_OUT),
         "`{line}` has not ended after {seconds}s"
     );
+    output_of(&line, &done)
+}
+
+/// For work that may rightly take any time, such as importing images.
+pub fn run_to_its_end(program: &str, arguments: &[&str]) -> Result<()> {
+    let done = Command::new(program).args(arguments).output();
+    let done = done.with_context(|| format!("cannot run {program}"))?;
+    output_of(&format!("{program} {}", arguments.join(" ")), &done).map(drop)
+}
+
+fn output_of(line: &str, done: &Output) -> Result<String> {
     ensure!(
         done.status.success(),
         "`{line}` failed: {}",

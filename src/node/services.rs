@@ -1,27 +1,14 @@
 //! systemd and SELinux. Under any root but the running system's, nothing here is done.
 
 use std::collections::BTreeSet;
-use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 
 use super::root::Root;
 use super::{command, held};
 use crate::model::layout::UNITS;
 use crate::model::{Restart, Stage};
-
-fn run(command: &mut Command) -> Result<()> {
-    let done = command
-        .output()
-        .with_context(|| format!("cannot run {}", command.get_program().display()))?;
-    ensure!(
-        done.status.success(),
-        "{command:?} failed: {}",
-        String::from_utf8_lossy(&done.stderr).trim()
-    );
-    Ok(())
-}
 
 /// False too while an image is being made in a chroot.
 pub fn has_systemd(root: &Root) -> bool {
@@ -31,7 +18,7 @@ pub fn has_systemd(root: &Root) -> bool {
 pub fn reload(root: &Root, paths: &BTreeSet<String>) -> Result<()> {
     let has_units = paths.iter().any(|path| path.starts_with(&UNITS[1..]));
     if has_units && has_systemd(root) {
-        run(Command::new("systemctl").arg("daemon-reload"))
+        command::run_to_its_end("systemctl", &["daemon-reload"])
     } else {
         Ok(())
     }
@@ -53,7 +40,7 @@ impl Restarts {
         let arguments = [verb, "--", unit];
         match self.limit {
             Some(limit) => command::run(limit, "systemctl", &arguments).map(drop),
-            None => run(Command::new("systemctl").args(arguments)),
+            None => command::run_to_its_end("systemctl", &arguments),
         }
     }
 
@@ -119,5 +106,7 @@ pub fn restore_labels(root: &Root, paths: &BTreeSet<String>) -> Result<()> {
             .chain([path.as_str()])
     });
     let all: BTreeSet<String> = with_parents.map(|path| format!("/{path}")).collect();
-    run(Command::new("restorecon").arg("-i").args(all))
+    let mut arguments = vec!["-i"];
+    arguments.extend(all.iter().map(String::as_str));
+    command::run_to_its_end("restorecon", &arguments)
 }
