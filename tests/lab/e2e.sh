@@ -15,12 +15,15 @@ for module in "${on_hosts[@]}"; do others+=(--skip "$module"); done
 
 # `just e2e-long` runs these, so that CI ends in time on a slow machine too.
 slow=()
-while read -r name; do slow+=(--skip "$name"); done < "$(dirname "$0")/slow.txt"
+all=$(e2e --list)
+while read -r name; do
+  grep -qF "$name" <<< "$all" || { echo "slow.txt has $name, which is no test" >&2 && exit 1; }
+  slow+=(--skip "$name")
+done < "$(dirname "$0")/slow.txt"
 
 # By whole lines, so that no verdict lands behind the name of the other lane's test.
 lane() { e2e --test-threads 1 "${slow[@]}" "$@" | grep --line-buffered ''; }
 
-cargo test --locked --test e2e --no-run
 lane "${on_hosts[@]}" &
 hosts=$!
 status=0
