@@ -9,7 +9,7 @@ use std::os::unix::fs::{
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use rustix::fs::{AtFlags, CWD, Mode, OFlags};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, RenameFlags};
 
 use crate::sys::{Hashing, disk, sha256_of_file};
 
@@ -29,6 +29,14 @@ impl Attributes {
             mode,
             user: 0,
             group: 0,
+        }
+    }
+
+    fn of(found: &fs::Metadata) -> Self {
+        Self {
+            mode: found.mode() & 0o7777,
+            user: found.uid(),
+            group: found.gid(),
         }
     }
 }
@@ -92,11 +100,7 @@ pub fn place_unsynced(
     sha256: &str,
 ) -> Result<()> {
     replace(path, |partial| {
-        let file = File::options()
-            .write(true)
-            .create_new(true)
-            .mode(0o600)
-            .open(partial)?;
+        let file = create_private(partial)?;
         let mut hashing = Hashing::new(&file);
         io::copy(
             &mut io::BufReader::with_capacity(128 << 10, content),
@@ -105,6 +109,11 @@ pub fn place_unsynced(
         ensure!(hashing.finish().0 == sha256, "its source has changed");
         finish(&file, attributes)
     })
+}
+
+fn create_private(path: &Path) -> io::Result<File> {
+    let mut options = File::options();
+    options.write(true).create_new(true).mode(0o600).open(path)
 }
 
 fn finish(file: &File, attributes: Attributes) -> Result<()> {
@@ -180,15 +189,10 @@ pub fn duplicate(from: &Path, to: &Path) -> Result<()> {
         .symlink_metadata()
         .with_context(|| format!("cannot read {}", from.display()))?;
     if !found.is_symlink() {
-        let attributes = Attributes {
-            mode: found.mode() & 0o7777,
-            user: found.uid(),
-            group: found.gid(),
-        };
         return place(
             to,
             &mut File::open(from)?,
-            attributes,
+            Attributes::of(&found),
             &sha256_of_file(from)?,
         );
     }
@@ -202,6 +206,26 @@ pub fn duplicate(from: &Path, to: &Path) -> Result<()> {
     sync_parent(to)
 }
 
+/// Swaps a file with a copy of itself. Whoever watches the folder sees it leave and come back, yet it is never absent.
+pub fn announce_again(path: &Path) -> Result<()> {
+    let folder = disk::folder_of(path);
+    let partial = folder.join(PARTIAL);
+    let swap = || -> Result<()> {
+        let found = path.symlink_metadata()?;
+        ensure!(found.is_file(), "it is not a plain file");
+        clear_partial(folder)?;
+        let mut copy = create_private(&partial)?;
+        io::copy(&mut File::open(path)?, &mut copy)?;
+        finish(&copy, Attributes::of(&found))?;
+        // In this order, the last event is the file's return.
+        rustix::fs::renameat_with(CWD, path, CWD, &partial, RenameFlags::EXCHANGE)?;
+        Ok(())
+    };
+    let swapped = swap();
+    clear_partial(folder)?;
+    swapped
+}
+
 /// Removes a file, a link or an empty folder.
 pub fn remove(path: &Path) -> Result<()> {
     let remove = || -> io::Result<()> {
@@ -213,4 +237,37 @@ pub fn remove(path: &Path) -> Result<()> {
         sync_folder(disk::folder_of(path))
     };
     remove().with_context(|| format!("cannot remove {}", path.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::mem::MaybeUninit;
+
+    use rustix::fs::inotify::{self, CreateFlags, ReadFlags, Reader, WatchFlags};
+
+    use super::*;
+
+    #[test]
+    fn a_file_that_is_announced_again_leaves_and_returns_as_it_was() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("pod.yaml");
+        text(&path, "kind: Pod\n", 0o640).unwrap();
+        let watch = inotify::init(CreateFlags::NONBLOCK).unwrap();
+        inotify::add_watch(&watch, folder.path(), WatchFlags::MOVE | WatchFlags::DELETE).unwrap();
+
+        announce_again(&path).unwrap();
+
+        let mut buffer = [MaybeUninit::uninit(); 1024];
+        let mut reader = Reader::new(&watch, &mut buffer);
+        let mut events = Vec::new();
+        while let Ok(event) = reader.next() {
+            if event.file_name() == Some(c"pod.yaml") {
+                events.push(event.events());
+            }
+        }
+        assert_eq!(events, [ReadFlags::MOVED_FROM, ReadFlags::MOVED_TO]);
+        assert_eq!(fs::read_to_string(&path).unwrap(), "kind: Pod\n");
+        assert_eq!(path.metadata().unwrap().mode() & 0o7777, 0o640);
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+    }
 }

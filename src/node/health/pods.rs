@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
@@ -23,6 +24,8 @@ pub const API_SERVER: &str = "kube-apiserver";
 /// The kubelet reads the folder every 20 s at the latest. A pod that has outlasted a write of its file
 /// by this many seconds, and shows no difference, is one that the write did not change.
 const REACTION: i64 = 30;
+/// In version 2, and in version 1.
+const CGROUPS: [&str; 2] = ["/sys/fs/cgroup", "/sys/fs/cgroup/pids"];
 
 pub struct PodLook {
     pub name: String,
@@ -32,9 +35,19 @@ pub struct PodLook {
     pub failed: BTreeSet<String>,
     /// A container from before that has closed its port, and not ended yet.
     pub lingering: Option<String>,
+    pub queued: Option<Queued>,
+    /// One that runs, and that may come from the file as it is.
+    pub has_sandbox: bool,
+}
+
+/// A pod that has not begun, though the one before it has ended.
+pub struct Queued {
+    pub file: String,
+    pub written: Timestamp,
 }
 
 struct PodFile {
+    path: String,
     name: String,
     namespace: String,
     pod: Json,
@@ -61,6 +74,7 @@ impl PodFile {
         let metadata = &pod["metadata"];
         let inode = root.path(path)?.metadata()?;
         Ok(Self {
+            path: path.to_owned(),
             name: metadata["name"].as_str().context("it has no name")?.into(),
             namespace: metadata["namespace"].as_str().unwrap_or("default").into(),
             written: Timestamp::new(inode.ctime(), inode.ctime_nsec().try_into()?)?,
@@ -103,6 +117,16 @@ impl<'a> Instance<'a> {
     fn latest(&self, wanted: &Json) -> Option<&'a Container> {
         self.programs()
             .rfind(|own| own.name.as_deref() == wanted["name"].as_str())
+    }
+
+    /// The kubelet removes a pod's cgroup last, up to 2 s after its containers have stopped.
+    fn has_ended(&self) -> bool {
+        let parent = |sandbox: &'a Container| sandbox.config["linux"]["cgroup_parent"].as_str();
+        let has_cgroup = self.sandbox().and_then(parent).is_some_and(|parent| {
+            let mut places = CGROUPS.iter().map(|top| format!("{top}/{parent}"));
+            places.any(|place| Path::new(&place).exists())
+        });
+        !has_cgroup && self.0.iter().all(|own| !own.is_running)
     }
 
     fn origin(&self, file: &PodFile, now: Timestamp) -> Origin {
@@ -269,6 +293,8 @@ fn judge_pod<'a>(file: &PodFile, instances: &'a [Instance<'a>], look: &mut Look)
         let first = file.containers().first();
         first.is_some_and(|first| Probe::of(&file.pod, first).is_closed())
     };
+    let is_over = |own: &Instance<'_>| own.origin(file, now) != Origin::Current && own.has_ended();
+    let is_queued = !instances.is_empty() && instances.iter().all(is_over);
     look.pods.push(PodLook {
         name: file.name.clone(),
         part: file.part(),
@@ -278,6 +304,11 @@ fn judge_pod<'a>(file: &PodFile, instances: &'a [Instance<'a>], look: &mut Look)
             .first()
             .filter(|_| is_closed())
             .map(|own| own.id.clone()),
+        queued: is_queued.then(|| Queued {
+            file: file.path.clone(),
+            written: file.written,
+        }),
+        has_sandbox: newest.is_some(),
     });
     look.outdated.extend(others.iter().copied().cloned());
 

@@ -2,6 +2,7 @@
 //! and takes it back, so that neither a lost connection nor a reboot can leave a bad generation in place.
 
 mod record;
+mod stragglers;
 mod vigil;
 mod watcher;
 mod way_back;
@@ -28,7 +29,7 @@ use vigil::Vigil;
 pub use watcher::{WATCH_COMMAND, watch};
 use way_back::WayBack;
 
-const POLL: Duration = Duration::from_millis(300);
+const POLL: Duration = Duration::from_millis(100);
 
 pub struct WaitOptions {
     pub timeout: Duration,

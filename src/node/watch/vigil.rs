@@ -5,16 +5,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 
-use super::restart_kubelet;
-use crate::node::health::{API_SERVER, Look, Observer, Part, Problem};
+use super::stragglers::Stragglers;
+use crate::node::health::{Look, Observer, Part, Problem};
 use crate::node::unit::Unit;
 
 pub const STEADY: Duration = Duration::from_secs(6);
 const PAUSE: Duration = Duration::from_millis(700);
-/// Longer than the kubelet takes to notice a file and to wait out a pod's usual grace.
-const STUCK: Duration = Duration::from_secs(50);
-/// For the requests that an API server had accepted when it closed its port.
-const LAST_REQUESTS: Duration = Duration::from_secs(2);
 
 pub struct Vigil {
     pub timeout: Duration,
@@ -27,6 +23,8 @@ pub struct Vigil {
     pub is_patient: bool,
     /// A new kubelet does not stop its forerunner's pods until it has reached an API server.
     pub is_kubelet_new: bool,
+    /// This writes to the pods' folder, so it is only for the watch, which keeps other switches out.
+    pub starts_queued_pods: bool,
 }
 
 impl Vigil {
@@ -38,6 +36,7 @@ impl Vigil {
             needs_network: false,
             is_patient: false,
             is_kubelet_new: false,
+            starts_queued_pods: false,
         }
     }
 
@@ -53,7 +52,10 @@ impl Vigil {
             look.problems
                 .retain(|problem| self.needs_network || problem.part != Part::Network);
             see(&look);
-            stragglers.hurry(observer, &look, self.is_kubelet_new);
+            stragglers.end_outdated(observer, &look, self.is_kubelet_new);
+            if self.starts_queued_pods {
+                stragglers.start_queued(observer, &look);
+            }
             exits.count(&look);
 
             let is_well = look.problems.is_empty();
@@ -78,7 +80,8 @@ impl Vigil {
                     words.join("\n  ")
                 );
             }
-            std::thread::sleep(PAUSE);
+            let until_steady = self.steady.checked_sub(well_for).filter(|_| is_well);
+            std::thread::sleep(until_steady.map_or(PAUSE, |left| left.min(PAUSE)));
         }
     }
 }
@@ -173,46 +176,4 @@ fn needs(pod: Part, other: Part) -> bool {
 /// A later member exits until it has been added.
 fn is_joining() -> bool {
     Unit::show("kubebale-etcd-join").is_ok_and(|unit| unit.is_running())
-}
-
-/// Ends outdated containers where the kubelet would be slow to, or never would. Each may have ended by
-/// itself meanwhile, so a signal that fails is no fault.
-#[derive(Default)]
-struct Stragglers {
-    first_seen: BTreeMap<String, Instant>,
-    closed: BTreeMap<String, Instant>,
-    has_restarted_kubelet: bool,
-}
-
-impl Stragglers {
-    fn hurry(&mut self, observer: &Observer, look: &Look, is_kubelet_new: bool) {
-        if look.outdated.is_empty() {
-            return;
-        }
-        let runtime = observer.runtime();
-        for container in &look.outdated {
-            let id = &container.id;
-            if is_kubelet_new && !self.first_seen.contains_key(id) {
-                drop(runtime.signal(id, "SIGTERM"));
-            }
-            let since = self
-                .first_seen
-                .entry(id.clone())
-                .or_insert_with(Instant::now);
-            if since.elapsed() >= STUCK {
-                if !std::mem::replace(&mut self.has_restarted_kubelet, true) {
-                    drop(restart_kubelet(&observer.root));
-                }
-                drop(runtime.signal(id, "SIGKILL"));
-            }
-        }
-        // It would wait out its grace for watches that never end, and the next cannot start until then.
-        let server = look.pods.iter().find(|pod| pod.name == API_SERVER);
-        if let Some(id) = server.and_then(|server| server.lingering.as_ref()) {
-            let since = self.closed.entry(id.clone()).or_insert_with(Instant::now);
-            if since.elapsed() >= LAST_REQUESTS {
-                drop(runtime.signal(id, "SIGKILL"));
-            }
-        }
-    }
 }

@@ -106,6 +106,8 @@ fn judge(observer: &mut Observer, record: &mut Record) -> Phase {
         needs_network: record.needs_network,
         is_patient: record.is_first,
         is_kubelet_new: is_kubelet_new || needs_new_kubelet,
+        // A new kubelet knows of no pod before, and so does not back off.
+        starts_queued_pods: !is_kubelet_new && !needs_new_kubelet,
         steady: vigil::STEADY,
         manager_age: if has_new_manager {
             LEASE

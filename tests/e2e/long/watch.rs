@@ -109,6 +109,23 @@ fn a_node_goes_back_from_each_program_that_cannot_start() {
 }
 
 #[test]
+fn a_changed_pod_does_not_wait_out_the_kubelets_back_off() {
+    let it = Node::bare();
+    it.install();
+    for round in 1..=2 {
+        let changed = it.send(&format!("[scheduler]\nverbosity = {round}"));
+        it.sh(&format!("{APPLY} --wait {changed}")).ok();
+        // It counts the pods that it has started because their file came back.
+        let metrics = format!("kubectl get --raw /api/v1/nodes/{HOST}/proxy/metrics");
+        let count = format!("{metrics} | grep '^kubelet_restarted_pods_total.*true'");
+        let counted = it.sh(&count).ok();
+        assert!(counted.ends_with(&format!(" {round}\n")), "{counted}");
+        it.sh("kubebale status; test ! -e /etc/kubernetes/manifests/.kubebale-partial")
+            .ok();
+    }
+}
+
+#[test]
 fn a_node_goes_back_from_a_failing_manifest_or_unconfirmed_and_is_reset() {
     let it = Node::bare();
     let hosts = &it.hosts;
