@@ -8,11 +8,11 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 use serde_json::Value as Json;
 
-use super::command::{self, QUICK};
 use super::generation::Shipped;
 use super::kubelet::Settings;
 use super::root::Root;
 use crate::model::Kind;
+use crate::sys::process::{self, QUICK};
 
 /// The UID of a static pod is a hash of its file, and any other has dashes.
 const STATIC: &str = r#"labels."io.kubernetes.pod.uid"~="^[0-9a-f]{32}$""#;
@@ -58,7 +58,7 @@ impl Runtime {
             self.socket
         );
         let place = ["--address", &self.socket, "--namespace", "k8s.io"];
-        command::run(limit, &self.program, &[&place, arguments].concat())
+        process::run(limit, &self.program, &[&place, arguments].concat())
     }
 
     /// For a `ctr` that runs for as long as its container.

@@ -1,7 +1,6 @@
 //! One machine's generations, and what kubebale does on it.
 
 mod apply;
-mod command;
 mod containers;
 pub mod etcd;
 mod generation;

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+use super::held;
 use super::root::Root;
-use super::{command, held};
 use crate::model::layout::UNITS;
 use crate::model::{Restart, Stage};
+use crate::sys::process;
 
 /// False too while an image is being made in a chroot.
 pub fn has_systemd(root: &Root) -> bool {
@@ -18,7 +19,7 @@ pub fn has_systemd(root: &Root) -> bool {
 pub fn reload(root: &Root, paths: &BTreeSet<String>) -> Result<()> {
     let has_units = paths.iter().any(|path| path.starts_with(&UNITS[1..]));
     if has_units && has_systemd(root) {
-        command::run_to_its_end("systemctl", &["daemon-reload"])
+        process::run_to_its_end("systemctl", &["daemon-reload"])
     } else {
         Ok(())
     }
@@ -39,8 +40,8 @@ impl Restarts {
     fn systemctl(&self, verb: &str, unit: &str) -> Result<()> {
         let arguments = [verb, "--", unit];
         match self.limit {
-            Some(limit) => command::run(limit, "systemctl", &arguments).map(drop),
-            None => command::run_to_its_end("systemctl", &arguments),
+            Some(limit) => process::run(limit, "systemctl", &arguments).map(drop),
+            None => process::run_to_its_end("systemctl", &arguments),
         }
     }
 
@@ -108,5 +109,5 @@ pub fn restore_labels(root: &Root, paths: &BTreeSet<String>) -> Result<()> {
     let all: BTreeSet<String> = with_parents.map(|path| format!("/{path}")).collect();
     let mut arguments = vec!["-i"];
     arguments.extend(all.iter().map(String::as_str));
-    command::run_to_its_end("restorecon", &arguments)
+    process::run_to_its_end("restorecon", &arguments)
 }

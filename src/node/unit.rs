@@ -5,9 +5,9 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 
-use super::command::{self, QUICK};
 use crate::format::log::{last_words, plain};
 use crate::sys::environment;
+use crate::sys::process::{self, QUICK};
 
 pub const KUBELET: &str = "kubelet";
 pub const CONTAINERD: &str = "containerd";
@@ -30,7 +30,7 @@ impl Unit {
     pub fn show(name: &str) -> Result<Self> {
         let properties = "SubState,LoadState,Job,MainPID,NRestarts,ExecMainStartTimestampMonotonic";
         let service = format!("{name}.service");
-        let shown = command::run(QUICK, "systemctl", &["show", "-p", properties, &service])?;
+        let shown = process::run(QUICK, "systemctl", &["show", "-p", properties, &service])?;
         let value = |property: &str| {
             let mut lines = shown.lines();
             let found = lines.find_map(|line| line.strip_prefix(property)?.strip_prefix('='));
@@ -69,7 +69,7 @@ impl Unit {
     fn log(&self, since: &str) -> Option<String> {
         let own = format!("_SYSTEMD_UNIT={}.service", self.name);
         let arguments = [since, "--all", "-q", "-o", "cat", "-n", "300", &own];
-        let log = command::run(QUICK, "journalctl", &arguments).ok();
+        let log = process::run(QUICK, "journalctl", &arguments).ok();
         log.filter(|log| !log.trim().is_empty())
     }
 

@@ -35,6 +35,17 @@ pub fn certificates(pem: &[u8]) -> Vec<Certificate<'static>> {
     ureq::tls::parse_pem(pem).filter_map(certificate).collect()
 }
 
+/// Drops a URL's user, password, query and fragment, any of which may be a credential. Other text stays as it is.
+pub fn without_secrets(url: &str) -> String {
+    let Some((scheme, rest)) = url.split_once("://") else {
+        return url.to_owned();
+    };
+    let rest = rest.split(['?', '#']).next().unwrap_or_default();
+    let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+    let host = authority.rsplit('@').next().unwrap_or_default();
+    format!("{scheme}://{host}{path}")
+}
+
 /// A failure that another attempt may not meet.
 #[derive(Debug)]
 pub struct Transient {

@@ -1,4 +1,4 @@
-//! The operating system: files, the environment and HTTP.
+//! The operating system: files, processes, the environment and HTTP.
 
 pub mod disk;
 pub mod environment;
@@ -7,6 +7,7 @@ pub mod http;
 pub mod ignored;
 pub mod pattern;
 pub mod poll;
+pub mod process;
 mod read_ahead;
 pub mod staging;
 

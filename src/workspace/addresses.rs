@@ -1,13 +1,13 @@
 //! The addresses of the host that this runs on.
 
 use std::net::{IpAddr, UdpSocket};
-use std::process::Command;
 
 use anyhow::{Context, Result};
 use serde_json::Value as Json;
 
 use crate::format::yaml;
 use crate::spec::Cluster;
+use crate::sys::process::{self, QUICK};
 
 /// For each family of the pod ranges, the service range's first: the address that the default route uses,
 /// or else the first one outside the cluster's own ranges.
@@ -48,11 +48,9 @@ pub fn find(cluster: &Cluster) -> Result<Vec<IpAddr>> {
 
 /// `None` on a host where `ip` cannot say.
 fn listed_addresses() -> Option<Vec<IpAddr>> {
-    let said = Command::new("ip")
-        .args(["-json", "address", "show", "up", "scope", "global"])
-        .output()
-        .ok()?;
-    let links: Json = serde_json::from_slice(&said.stdout).ok()?;
+    let arguments = ["-json", "address", "show", "up", "scope", "global"];
+    let listing = process::run(QUICK, "ip", &arguments).ok()?;
+    let links: Json = serde_json::from_str(&listing).ok()?;
     let addresses = yaml::items(&links)
         .iter()
         .flat_map(|link| yaml::items(&link["addr_info"]))

@@ -90,6 +90,8 @@ impl Release {
             }
             sleep(Duration::from_millis(3));
         }
+        let seconds = start.elapsed().as_secs_f64();
+        log::debug!("ran `{program} {}` in {seconds:.3}s", arguments.join(" "));
         Ok(String::from_utf8_lossy(&fs::read(log)?).into_owned())
     }
 }

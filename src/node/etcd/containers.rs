@@ -13,11 +13,11 @@ use super::pod::Pod;
 use super::retry;
 use crate::model::Component::{ApiServer, ControllerManager, Etcd, Scheduler};
 use crate::model::{ImageRef, limits};
-use crate::node::command;
 use crate::node::containers::Runtime;
 use crate::node::kubelet::Settings;
 use crate::node::root::Root;
 use crate::sys::disk;
+use crate::sys::process;
 
 /// A fixed name lets the next run find what a killed one left.
 const ONE_OFF: &str = "kubebale-etcd";
@@ -25,7 +25,7 @@ const PATIENCE: Duration = Duration::from_secs(120);
 
 pub fn systemctl(words: &[&str]) -> Result<String> {
     // The kubelet starts only after the import of the images.
-    command::run(5 * PATIENCE, "systemctl", words)
+    process::run(5 * PATIENCE, "systemctl", words)
 }
 
 fn runtime() -> Result<Runtime> {
@@ -96,6 +96,9 @@ impl OneOff {
         let log = tempfile::tempfile()?;
         command.stdin(Stdio::null());
         command.stdout(log.try_clone()?).stderr(log.try_clone()?);
+        // The arguments are not logged, since they hold the pod's environment.
+        let name = program.first().map_or("", String::as_str);
+        log::debug!("starting {name} of {image} in the container {ONE_OFF}");
         let ctr = command.spawn().context("cannot run ctr")?;
         Ok(Self { ctr, log })
     }

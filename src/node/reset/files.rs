@@ -9,11 +9,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use crate::model::layout;
-use crate::node::command::{self, SLOW};
 use crate::node::etcd;
 use crate::node::kubelet::Settings;
 use crate::node::root::Root;
 use crate::sys::disk;
+use crate::sys::process::{self, SLOW};
 
 const OWN: &str = "/var/lib/kubebale";
 const BACKUPS: &str = "backups";
@@ -53,7 +53,7 @@ fn mounts_below(folder: &Path) -> Result<Vec<PathBuf>> {
 fn unmount_below(folder: &Path) -> Result<()> {
     for point in mounts_below(folder)? {
         // Lazily, since a volume's server may be gone. What stays mounted is found before anything is deleted.
-        drop(command::run(
+        drop(process::run(
             SLOW,
             "umount",
             &["-l", &point.to_string_lossy()],

@@ -1,11 +1,9 @@
 //! Removes the devices and rules of the kubelet, kube-proxy and the common network plugins.
 
-use std::io::{Seek, Write};
-
 use anyhow::Result;
 
-use crate::node::command::{self, SLOW};
 use crate::node::root::Root;
+use crate::sys::process::{self, SLOW};
 
 const DEVICES: [&str; 10] = [
     "cni0",
@@ -50,19 +48,19 @@ pub fn clear(root: &Root) -> Vec<String> {
 }
 
 fn clear_devices() -> Result<()> {
-    let spaces = command::run(SLOW, "ip", &["netns", "list"])?;
+    let spaces = process::run(SLOW, "ip", &["netns", "list"])?;
     let names = spaces.lines().filter_map(|line| line.split(' ').next());
     for name in names.filter(|name| name.starts_with("cni-")) {
-        command::run(SLOW, "ip", &["netns", "delete", name])?;
+        process::run(SLOW, "ip", &["netns", "delete", name])?;
     }
-    let links = command::run(SLOW, "ip", &["-brief", "link"])?;
+    let links = process::run(SLOW, "ip", &["-brief", "link"])?;
     let names = links
         .lines()
         .filter_map(|line| line.split([' ', '@']).next());
     for name in names.filter(|name| DEVICES.iter().any(|known| name.starts_with(known))) {
         // One end of a pair takes the other with it.
-        if command::run(SLOW, "ip", &["link", "show", name]).is_ok() {
-            command::run(SLOW, "ip", &["link", "delete", name])?;
+        if process::run(SLOW, "ip", &["link", "show", name]).is_ok() {
+            process::run(SLOW, "ip", &["link", "delete", name])?;
         }
     }
     Ok(())
@@ -71,7 +69,7 @@ fn clear_devices() -> Result<()> {
 fn clear_routes(root: &Root) -> Result<()> {
     if root.has("/etc/kubebale/network/env") {
         for family in ["-4", "-6"] {
-            command::run(
+            process::run(
                 SLOW,
                 "ip",
                 &[family, "route", "flush", "proto", ROUTE_PROTOCOL],
@@ -87,35 +85,35 @@ fn clear_vip(root: &Root) -> Result<()> {
     let Some(address) = settings.lines().find_map(|line| line.strip_prefix("VIP=")) else {
         return Ok(());
     };
-    let holders = command::run(
+    let holders = process::run(
         SLOW,
         "ip",
         &["-o", "address", "show", "to", address.trim_matches('\'')],
     )?;
     for line in holders.lines() {
         if let [_, device, _, address, ..] = line.split_whitespace().collect::<Vec<_>>()[..] {
-            command::run(SLOW, "ip", &["address", "delete", address, "dev", device])?;
+            process::run(SLOW, "ip", &["address", "delete", address, "dev", device])?;
         }
     }
     Ok(())
 }
 
 fn clear_tables() -> Result<()> {
-    let Ok(tables) = command::run(SLOW, "nft", &["list", "tables"]) else {
+    let Ok(tables) = process::run(SLOW, "nft", &["list", "tables"]) else {
         return Ok(());
     };
     for line in tables.lines() {
         if let ["table", family, name] = line.split(' ').collect::<Vec<_>>()[..]
             && TABLES.iter().any(|known| name.starts_with(known))
         {
-            command::run(SLOW, "nft", &["delete", "table", family, name])?;
+            process::run(SLOW, "nft", &["delete", "table", family, name])?;
         }
     }
     Ok(())
 }
 
 fn clear_chains(program: &str) -> Result<()> {
-    let Ok(saved) = command::run(SLOW, &format!("{program}-save"), &[]) else {
+    let Ok(saved) = process::run(SLOW, &format!("{program}-save"), &[]) else {
         return Ok(());
     };
     let is_ours = |line: &&str| {
@@ -127,10 +125,7 @@ fn clear_chains(program: &str) -> Result<()> {
     if !saved.lines().any(|line| is_ours(&line)) {
         return Ok(());
     }
-    let mut rest = tempfile::tempfile()?;
-    for line in saved.lines().filter(|line| !is_ours(line)) {
-        writeln!(rest, "{line}")?;
-    }
-    rest.rewind()?;
-    command::run_with_input(SLOW, &format!("{program}-restore"), &[], rest.into()).map(drop)
+    let kept = saved.lines().filter(|line| !is_ours(line));
+    let kept: String = kept.flat_map(|line| [line, "\n"]).collect();
+    process::run_with_input(SLOW, &format!("{program}-restore"), &[], kept.as_bytes()).map(drop)
 }

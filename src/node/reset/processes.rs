@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use crate::model::layout::UNITS;
-use crate::node::command::{self, SLOW};
 use crate::node::containers::Runtime;
 use crate::node::unit::{CONTAINERD, Unit};
 use crate::node::watch;
+use crate::sys::process::{self, SLOW};
 
 const OF_PODS: &str = r#"labels."io.kubernetes.pod.uid""#;
 const IMPORTED: &str = r#"labels."kubebale.io/archive""#;
@@ -17,7 +17,7 @@ const IMPORTED: &str = r#"labels."kubebale.io/archive""#;
 const GRACE: Duration = Duration::from_secs(5);
 
 fn systemctl(arguments: &[&str]) -> Result<()> {
-    command::run(SLOW, "systemctl", arguments).map(drop)
+    process::run(SLOW, "systemctl", arguments).map(drop)
 }
 
 /// A pattern matches only what is loaded, so an absent unit is no failure.

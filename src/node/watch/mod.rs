@@ -115,7 +115,7 @@ pub fn apply_and_wait(options: &ApplyOptions, wait: &WaitOptions) -> Result<Watc
         };
         record.arm()?;
         switch.keeps_previous = true;
-        switch.restarts.limit = Some(wait.timeout.max(super::command::SLOW));
+        switch.restarts.limit = Some(wait.timeout.max(crate::sys::process::SLOW));
         let switched = turn.carry_out_bare(switch);
         record.phase = match &switched {
             Ok(_) => Phase::Watching,
@@ -201,7 +201,7 @@ pub fn release_held(name: &str, timeout: Duration) -> Result<()> {
     let is_held = held::list(&observer.root).contains(name);
     if is_held {
         let restarts = Restarts {
-            limit: Some(super::command::SLOW),
+            limit: Some(crate::sys::process::SLOW),
             ..Restarts::default()
         };
         restarts.make(&observer.root, [&restart].into_iter())?;
@@ -226,5 +226,5 @@ fn restart_kubelet(root: &Root) -> Result<()> {
         return Ok(());
     }
     let arguments = ["restart", "--no-block", "kubelet.service"];
-    super::command::run(super::command::SLOW, "systemctl", &arguments).map(drop)
+    crate::sys::process::run(crate::sys::process::SLOW, "systemctl", &arguments).map(drop)
 }

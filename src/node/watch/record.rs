@@ -12,9 +12,9 @@ use serde::{Deserialize, Serialize};
 use super::WATCH_COMMAND;
 use super::way_back::WayBack;
 use crate::model::layout::{GENERATIONS, UNITS};
-use crate::node::command::{self, SLOW};
 use crate::node::place;
 use crate::sys::disk;
+use crate::sys::process::{self, SLOW};
 
 pub const UNIT: &str = "kubebale-watch";
 
@@ -111,8 +111,8 @@ impl Record {
             let wanted = format!("[Unit]\nWants={UNIT}.service\n");
             place::text(&boot_file(), &wanted, 0o644)?;
             self.save()?;
-            command::run(SLOW, "systemctl", &["daemon-reload"])?;
-            command::run(SLOW, "systemctl", &["restart", UNIT]).map(drop)
+            process::run(SLOW, "systemctl", &["daemon-reload"])?;
+            process::run(SLOW, "systemctl", &["restart", UNIT]).map(drop)
         };
         let armed = arm();
         if armed.is_err() {
@@ -132,7 +132,7 @@ pub fn disarm() -> Result<()> {
     ] {
         place::remove(&path)?;
     }
-    command::run(SLOW, "systemctl", &["daemon-reload"]).map(drop)
+    process::run(SLOW, "systemctl", &["daemon-reload"]).map(drop)
 }
 
 impl Verdict {

@@ -10,13 +10,13 @@ use super::way_back::WayBack;
 use super::{POLL, restart_kubelet};
 use crate::change::Waiver;
 use crate::node::apply::Turn;
-use crate::node::command::SLOW;
 use crate::node::generation::Generation;
 use crate::node::health::{Look, Observer, Part};
 use crate::node::root::Root;
 use crate::node::state::State;
 use crate::node::switch::Switch;
 use crate::node::unit::KUBELET;
+use crate::sys::process::SLOW;
 
 /// The first argument with which the unit runs this program.
 pub const WATCH_COMMAND: &str = "__watch";

@@ -1,6 +1,5 @@
 //! What `docker login` has stored for a host, in its file or with a credential helper.
 
-use std::io::Write;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
@@ -10,7 +9,7 @@ use serde_json::{Value as Json, json};
 
 use crate::model::limits;
 use crate::spec::credentials;
-use crate::sys::{disk, environment};
+use crate::sys::{disk, environment, process};
 
 /// The name under which docker keeps Docker Hub's login.
 const HUB: &str = "https://index.docker.io/v1/";
@@ -104,19 +103,11 @@ fn stored(entry: &Json, host: &str) -> Option<Login> {
 /// What a helper prints is never quoted, as it may hold the secret.
 fn ask_helper(helper: &str, host: &str) -> Result<Option<Login>> {
     ensure!(!helper.contains('/'), "is not a program's name");
-    let mut child = Command::new(format!("docker-credential-{helper}"))
-        .arg("get")
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::null())
-        .spawn()
-        .context("cannot be run")?;
+    let mut command = Command::new(format!("docker-credential-{helper}"));
+    command.arg("get").stderr(Stdio::null());
     let server = if host == "docker.io" { HUB } else { host };
-    if let Some(mut input) = child.stdin.take() {
-        // A helper may answer without reading.
-        drop(input.write_all(server.as_bytes()));
-    }
-    let output = child.wait_with_output().context("cannot be read")?;
+    // It has no limit, since it may ask the user for a passphrase.
+    let output = process::output(None, &mut command, server.as_bytes()).context("cannot be run")?;
     if !output.status.success() {
         if String::from_utf8_lossy(&output.stdout).contains("credentials not found") {
             return Ok(None);

@@ -14,7 +14,7 @@ use crate::compile::{LocalChart, Recipe};
 use crate::format::yaml;
 use crate::model::limits;
 use crate::spec::{Chart, ChartSource};
-use crate::sys::disk;
+use crate::sys::{disk, process};
 use crate::workspace::fetch::client::{Client, is_loopback};
 
 /// These lead to a cluster or to a shared cache, or make helm print what it renders.
@@ -77,7 +77,7 @@ impl Helm {
             .env("HELM_CACHE_HOME", self.path("cache"))
             .env("HELM_REPOSITORY_CONFIG", self.path("no-repositories"))
             .env("TZ", "UTC")
-            .stdin(Stdio::null())
+            .stderr(Stdio::piped())
             .arg(verb);
         command
     }
@@ -192,7 +192,7 @@ fn speaks_plain_http(registry: &Url) -> Result<bool> {
 }
 
 fn run(command: &mut Command) -> Result<String> {
-    let output = match command.output() {
+    let output = match process::output(None, command, &[]) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => bail!(NoHelm),
         outcome => outcome.context("cannot run helm")?,
     };
