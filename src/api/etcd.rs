@@ -9,6 +9,7 @@ use serde_json::{Value as Json, json};
 
 use super::Client;
 use crate::format::yaml;
+use crate::sys::http;
 
 /// For a question that a well member answers at once.
 const QUICK: Duration = Duration::from_secs(3);
@@ -51,10 +52,11 @@ fn listed(member: &Json) -> Result<Listed> {
 impl Etcd {
     fn open(&self, method: &str, request: &Json, timeout: Duration) -> Result<ureq::Body> {
         let url = &self.0.url;
-        let post = self.0.agent.post(format!("{url}/v3/{method}"));
+        let endpoint = format!("{url}/v3/{method}");
+        let post = self.0.agent.post(&endpoint);
         let post = post.config().timeout_global(Some(timeout)).build();
-        let response = post
-            .send(serde_json::to_vec(request)?)
+        let request = serde_json::to_vec(request)?;
+        let response = http::logged("POST", &endpoint, || post.send(request))
             .with_context(|| format!("etcd does not answer at {url}"))?;
         let status = response.status();
         let mut body = response.into_body();

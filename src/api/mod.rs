@@ -140,11 +140,11 @@ impl Client {
         content_type: &str,
         body: Vec<u8>,
     ) -> Result<Answer> {
-        let request = Request::builder()
-            .method(method)
-            .uri(format!("{}{path}", self.url));
+        let url = format!("{}{path}", self.url);
+        let request = Request::builder().method(&method).uri(&url);
         let request = request.header("content-type", content_type).body(body)?;
-        let mut response = self.agent.run(request).context("no verified answer")?;
+        let mut response = http::logged(method.as_str(), &url, || self.agent.run(request))
+            .context("no verified answer")?;
         let body = response
             .body_mut()
             .with_config()

@@ -48,6 +48,11 @@ impl Console {
         }
     }
 
+    /// Prints the log's records from now on.
+    pub fn show_log(&self) {
+        super::logger::install(self.redactor.clone(), self.bars.clone());
+    }
+
     /// Takes the bars off the terminal meanwhile.
     pub fn without_bars<T>(&self, talk: impl FnOnce() -> T) -> T {
         self.bars.suspend(talk)

@@ -19,6 +19,7 @@ mod firstboot;
 mod images;
 mod init;
 mod inspect;
+mod logger;
 mod markdown;
 mod reference;
 mod render;
@@ -52,6 +53,9 @@ struct Cli {
     /// Print the result as JSON
     #[arg(long, global = true)]
     json: bool,
+    /// Log each request, program and decision to standard error, with times and without secrets
+    #[arg(long, short, global = true)]
+    verbose: bool,
 }
 
 #[derive(Subcommand)]
@@ -157,6 +161,9 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         }
     };
     console.json = cli.json;
+    if cli.verbose {
+        console.show_log();
+    }
     let console = &console;
     let done = match cli.command {
         Command::Init(args) => init::run(&args, console),

@@ -41,7 +41,7 @@ pub fn possible_roots(text: &str) -> impl Iterator<Item = &str> {
 }
 
 /// Values that are known to be secret, and so are starred out wherever a message repeats them.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Redactor(Vec<String>);
 
 impl Redactor {

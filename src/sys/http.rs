@@ -1,9 +1,10 @@
 //! The one HTTP client, for `fetch` and `wait`.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ureq::config::ConfigBuilder;
+use ureq::http::Response;
 use ureq::tls::{Certificate, PemItem, TlsConfig, TlsConfigBuilder};
 use ureq::typestate::AgentScope;
 
@@ -33,6 +34,29 @@ pub fn certificates(pem: &[u8]) -> Vec<Certificate<'static>> {
         }
     };
     ureq::tls::parse_pem(pem).filter_map(certificate).collect()
+}
+
+/// Makes a request, and logs its status and how long the response's head took.
+pub fn logged<T>(
+    method: &str,
+    url: &str,
+    request: impl FnOnce() -> Result<Response<T>, ureq::Error>,
+) -> Result<Response<T>, ureq::Error> {
+    let start = Instant::now();
+    let outcome = request();
+    let result = match &outcome {
+        Ok(response) => response.status().to_string(),
+        Err(ureq::Error::Io(error)) => error.kind().to_string(),
+        Err(ureq::Error::Timeout(_)) => "timed out".to_owned(),
+        // The other errors may quote the URL or a header.
+        Err(_) => "no response".to_owned(),
+    };
+    let seconds = start.elapsed().as_secs_f64();
+    log::debug!(
+        "{method} {} in {seconds:.3}s: {result}",
+        without_secrets(url)
+    );
+    outcome
 }
 
 /// Drops a URL's user, password, query and fragment, any of which may be a credential. Other text stays as it is.

@@ -293,3 +293,31 @@ fn the_index_records_assignments_without_leaks() {
         json!([r#""cluster"."domain"="a.local""#])
     );
 }
+
+#[test]
+fn verbose_logs_each_request_with_its_time_and_without_its_secrets() {
+    let server = Server::start(|path, _| {
+        if path.starts_with("/signed") {
+            found(program("amd64"))
+        } else if path.ends_with("/tool") {
+            let location = "Location: /signed?signature=hunter2\r\n";
+            (302, location.to_owned(), Vec::new())
+        } else {
+            status(404)
+        }
+    });
+    let quiet = with_tool(&server).fetch("", &[]);
+    assert!(!quiet.stderr.contains("GET "), "{}", quiet.stderr);
+
+    let verbose = with_tool(&server).fetch("-v --json", &[]);
+    verbose.json();
+    let log = &verbose.stderr;
+    let host = regex::escape(&server.host);
+    for (path, status) in [("amd64/tool", "302 Found"), ("signed", "200 OK")] {
+        let line = format!(r"(?m)^\[ *[\d.]+s\] GET http://{host}/{path} in [\d.]+s: {status}$");
+        assert!(regex::Regex::new(&line).unwrap().is_match(log), "{log}");
+    }
+    assert!(!log.contains("hunter2"), "{log}");
+    let mut records = log.lines().filter(|line| line.starts_with('['));
+    assert!(records.all(|line| line.contains("s] GET ")), "{log}");
+}

@@ -119,7 +119,7 @@ impl Client {
     pub fn get_with(&self, first: &Url, headers: &Headers<'_>, grants: &Grants) -> Result<Answer> {
         let mut url = first.clone();
         for _ in 0..10 {
-            let answer = self.send(&url, |agent, proxy| {
+            let answer = self.send("GET", &url, |agent, proxy| {
                 let mut request = agent.get(url.as_str()).config().proxy(proxy).build();
                 for (name, value) in headers {
                     request = request.header(*name, *value);
@@ -150,7 +150,7 @@ impl Client {
 
     /// Follows no redirect, as the form holds a secret.
     pub fn post(&self, url: &Url, form: &[(&str, &str)]) -> Result<Answer> {
-        self.send(url, |agent, proxy| {
+        self.send("POST", url, |agent, proxy| {
             let request = agent.post(url.as_str()).config().proxy(proxy).build();
             request.send_form(form.iter().copied())
         })
@@ -158,7 +158,7 @@ impl Client {
 
     /// Whether a server gives no answer at all, not even a busy one's.
     pub fn is_silent(&self, url: &Url) -> bool {
-        let outcome = self.exchange(url, |agent, proxy| {
+        let outcome = self.exchange("GET", url, |agent, proxy| {
             agent.get(url.as_str()).config().proxy(proxy).build().call()
         });
         outcome.is_err_and(|error| error.is::<Transient>())
@@ -166,10 +166,11 @@ impl Client {
 
     fn send(
         &self,
+        method: &str,
         url: &Url,
         call: impl Fn(&Agent, Option<Proxy>) -> Result<Response<Body>, ureq::Error>,
     ) -> Result<Answer> {
-        let response = self.exchange(url, call)?;
+        let response = self.exchange(method, url, call)?;
         let status = response.status();
         let answer = Answer {
             url: url.clone(),
@@ -183,12 +184,13 @@ impl Client {
 
     fn exchange(
         &self,
+        method: &str,
         url: &Url,
         call: impl Fn(&Agent, Option<Proxy>) -> Result<Response<Body>, ureq::Error>,
     ) -> Result<Response<Body>> {
         let proxy = proxy::for_url(url)?;
         for agent in self.host_roots.iter().chain([&self.built_in_roots]) {
-            match call(agent, proxy.clone()) {
+            match http::logged(method, url.as_str(), || call(agent, proxy.clone())) {
                 Ok(response) => return Ok(response),
                 Err(error) if error.to_string().contains("invalid peer certificate") => {}
                 Err(error) => bail!(Transient::new(format!(
