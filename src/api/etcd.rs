@@ -30,6 +30,7 @@ pub struct Listed {
 
 pub struct Status {
     pub id: u64,
+    pub cluster_id: u64,
     pub leader: Option<u64>,
     pub version: String,
 }
@@ -86,6 +87,8 @@ impl Etcd {
         let version = answer["version"].as_str();
         Ok(Status {
             id: number(&answer["header"]["member_id"]).context("etcd's status has no id")?,
+            cluster_id: number(&answer["header"]["cluster_id"])
+                .context("etcd's status has no cluster id")?,
             leader: number(&answer["leader"]).filter(|id| *id != 0),
             version: version.context("etcd's status has no version")?.to_owned(),
         })
@@ -112,6 +115,24 @@ impl Etcd {
         let request = json!({ "ID": id.to_string() });
         self.call("cluster/member/remove", &request, CHANGE)
             .map(drop)
+    }
+
+    /// Fails while a lease with this id exists, so it can serve as a lock.
+    pub fn grant_lease(&self, id: i64, ttl: Duration) -> Result<()> {
+        let request = json!({ "ID": id.to_string(), "TTL": ttl.as_secs().to_string() });
+        self.call("lease/grant", &request, CHANGE).map(drop)
+    }
+
+    pub fn revoke_lease(&self, id: i64) -> Result<()> {
+        let request = json!({ "ID": id.to_string() });
+        self.call("lease/revoke", &request, CHANGE).map(drop)
+    }
+
+    /// Whether the cluster refuses writes because a member's database has reached its quota.
+    pub fn has_space_alarm(&self) -> Result<bool> {
+        let answer = self.call("maintenance/alarm", &json!({ "action": "GET" }), QUICK)?;
+        let alarms = yaml::items(&answer["alarms"]);
+        Ok(alarms.iter().any(|alarm| alarm["alarm"] == "NOSPACE"))
     }
 
     /// Only the leader can.

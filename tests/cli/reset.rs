@@ -58,6 +58,15 @@ fn reset_refuses_the_last_copy_of_etcds_data_and_changes_nothing() {
 }
 
 #[test]
+fn reset_finishes_deleting_the_data_that_an_interrupted_run_began_to() {
+    let (project, before) = node_that_has_run();
+    project
+        .sh("mv root/var/lib/etcd/member root/var/lib/etcd/kubebale-deleted; kubebale reset --root root --yes")
+        .ok();
+    assert_eq!(project.sh(FILES).ok(), before);
+}
+
+#[test]
 fn reset_keeps_backups_and_on_request_the_data() {
     let (project, _) = node_that_has_run();
     project.write("root/var/lib/kubebale/backups/one", "backup");

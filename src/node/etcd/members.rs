@@ -63,7 +63,7 @@ fn reach(member: &Listed) -> Option<Etcd> {
 }
 
 /// Each member, with a connection if it is healthy. All are asked at once, so the dead cost one timeout.
-fn survey(etcd: &Etcd) -> Result<Vec<(Listed, Option<Etcd>)>> {
+pub(super) fn survey(etcd: &Etcd) -> Result<Vec<(Listed, Option<Etcd>)>> {
     let listed = etcd.members()?;
     let connections: Vec<Option<Etcd>> = std::thread::scope(|scope| {
         let asking: Vec<_> = listed
@@ -144,14 +144,4 @@ pub fn step_down() -> Result<()> {
         Some((member, _)) => etcd.move_leader(member.id),
         None => Ok(()),
     }
-}
-
-/// Whether another member has the data. `known` are client URLs, for when the local member cannot say.
-pub fn has_healthy_peer(known: &[String]) -> bool {
-    let by_own_list = || -> Result<bool> {
-        let own = local()?.status()?.id;
-        let mut members = members()?.into_iter();
-        Ok(members.any(|member| member.id != own && member.is_healthy))
-    };
-    by_own_list().unwrap_or_else(|_| first_healthy(known).is_ok())
 }

@@ -1,11 +1,13 @@
-//! This host's etcd member: the cluster as it sees it, its data, and how it joins or is restored.
+//! This host's etcd member: the cluster as it sees it, its data, and how it joins, leaves or is restored.
 
 mod containers;
 mod data;
 mod join;
+mod leave;
 mod members;
 mod pod;
 pub mod restore;
+mod wal;
 
 use std::time::{Duration, Instant};
 
@@ -13,7 +15,8 @@ use anyhow::Result;
 
 pub use data::{fence, has_data, is_fenced};
 pub use join::join;
-pub use members::{Member, has_healthy_peer, members, remove_member, step_down};
+pub use leave::{check_leave, leave};
+pub use members::{Member, members, remove_member, step_down};
 
 fn retry<T>(deadline: Instant, attempt: impl FnMut() -> Result<T>) -> Result<T> {
     crate::sys::poll::until(deadline, Duration::from_millis(500), attempt)

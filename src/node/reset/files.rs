@@ -16,6 +16,8 @@ use crate::sys::disk;
 use crate::sys::process::{self, SLOW};
 
 const OWN: &str = "/var/lib/kubebale";
+/// The name that etcd's `member` folder has while it is being deleted.
+const DELETED_MEMBER: &str = "kubebale-deleted";
 const BACKUPS: &str = "backups";
 const OF_THE_KUBELET: [&str; 6] = [
     "/var/lib/kubelet",
@@ -125,11 +127,24 @@ pub fn has_etcd_data(root: &Root, folder: &str) -> Result<bool> {
         return Ok(false);
     };
     let entries = entries.collect::<io::Result<Vec<_>>>()?;
-    let is_set_aside = |entry: &fs::DirEntry| entry.path().join("wal").is_dir();
+    let is_set_aside = |entry: &fs::DirEntry| {
+        entry.file_name() != DELETED_MEMBER && entry.path().join("wal").is_dir()
+    };
     Ok(etcd::has_data(&place.to_string_lossy()) || entries.iter().any(is_set_aside))
 }
 
 pub fn remove_etcds(root: &Root, folder: &str) -> Result<()> {
+    clear(root, folder, |name| name == DELETED_MEMBER)?;
+    // Half-deleted data no longer names its cluster, and a second run would refuse it. A rename is atomic.
+    let place = locate(root, folder)?;
+    let member = place.join("member");
+    if !mounts_below(&place)?
+        .iter()
+        .any(|point| point.starts_with(&member))
+    {
+        disk::optional(fs::rename(&member, place.join(DELETED_MEMBER)))
+            .with_context(|| format!("cannot remove {}", member.display()))?;
+    }
     clear(root, folder, |name| {
         name.starts_with("member") || name.starts_with("kubebale-")
     })

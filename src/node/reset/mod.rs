@@ -8,7 +8,7 @@ mod processes;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, bail};
 use serde::{Deserialize, Serialize};
 
 use super::apply::Turn;
@@ -32,7 +32,7 @@ pub struct ResetOptions {
 #[serde(rename_all = "kebab-case")]
 pub enum EtcdData {
     Keep,
-    /// Only if a healthy member has it too.
+    /// The member leaves etcd first, which the last one cannot do.
     DeleteCopy,
     DeleteLastCopy,
 }
@@ -51,8 +51,9 @@ pub struct Reset {
 pub fn reset(options: &ResetOptions) -> Result<Reset> {
     let root = Root::at(&options.root)?;
     let is_running = services::has_systemd(&root);
-    // Before anything is stopped, so that a refusal changes nothing.
+    // Both come before anything is stopped, so that a refusal leaves the node running.
     check_reset(options)?;
+    for_each_etcd_copy(options, "nothing was deleted", etcd::leave)?;
     if is_running {
         processes::stop_watch()?;
     }
@@ -107,8 +108,17 @@ pub fn reset(options: &ResetOptions) -> Result<Reset> {
     Ok(report)
 }
 
-/// Fails where [`reset`] would refuse.
+/// Fails where [`reset`] would refuse. It changes nothing.
 pub fn check_reset(options: &ResetOptions) -> Result<()> {
+    for_each_etcd_copy(options, "nothing was changed", etcd::check_leave)
+}
+
+/// Runs `guard` on each folder whose data may be deleted only as a copy, with the peers' client URLs.
+fn for_each_etcd_copy(
+    options: &ResetOptions,
+    outcome: &str,
+    guard: fn(&str, &[String]) -> Result<()>,
+) -> Result<()> {
     let root = Root::at(&options.root)?;
     let generations = generations(&State::read(&root, &Waiver::All)?);
     if options.data != EtcdData::DeleteCopy {
@@ -117,11 +127,20 @@ pub fn check_reset(options: &ResetOptions) -> Result<()> {
     for folder in etcd_folders(&generations) {
         let holds_data = files::has_etcd_data(&root, &folder)
             .with_context(|| format!("cannot read {folder}"))?;
-        ensure!(
-            !holds_data || (root.is_live() && has_healthy_peer(&root, &generations)),
-            "nothing was changed: {folder} may be the last copy of etcd's data, since no other healthy member \
-             answers. Add --keep-data to leave it there, or --delete-last-copy to destroy the cluster's data"
-        );
+        if !holds_data {
+            continue;
+        }
+        let verdict = if root.is_live() {
+            guard(&folder, &peer_client_urls(&root, &generations))
+        } else {
+            Err(anyhow!("no member can be asked under --root"))
+        };
+        if let Err(reason) = verdict {
+            bail!(
+                "{outcome}: {folder} may be the last copy of etcd's data, or one that the cluster needs: {reason:#}. \
+                 Add --keep-data to leave it there, or --delete-last-copy to destroy the cluster's data"
+            );
+        }
     }
     Ok(())
 }
@@ -137,7 +156,7 @@ fn etcd_folders(generations: &[Generation]) -> BTreeSet<String> {
 }
 
 /// A member that has been removed has stopped, so the others are also looked for where the manifest has them.
-fn has_healthy_peer(root: &Root, generations: &[Generation]) -> bool {
+fn peer_client_urls(root: &Root, generations: &[Generation]) -> Vec<String> {
     let mut peers = Vec::new();
     for node in generations.iter().filter_map(|own| own.node.as_ref()) {
         let content =
@@ -153,5 +172,5 @@ fn has_healthy_peer(root: &Root, generations: &[Generation]) -> bool {
             peers.extend(others.map(|(_, url)| url.replace(":2380", ":2379")));
         }
     }
-    etcd::has_healthy_peer(&peers)
+    peers
 }
