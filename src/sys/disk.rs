@@ -6,7 +6,7 @@ use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use rustix::fs::{Mode, OFlags};
 
 /// Reads all of `reader`, unless it holds more than `limit` bytes.
@@ -104,6 +104,23 @@ pub fn folder_of(path: &Path) -> &Path {
         .unwrap_or(Path::new("."))
 }
 
+/// Fails unless a user other than root could write `bytes` more into `folder`, which need not exist yet.
+pub fn require_room(folder: &Path, bytes: u64) -> Result<()> {
+    const MB: u64 = 1_000_000;
+    let existing = folder.ancestors().find(|path| path.exists());
+    let disk = rustix::fs::statvfs(existing.unwrap_or(Path::new(".")))
+        .with_context(|| format!("cannot read the free space of {}", folder.display()))?;
+    let free = disk.f_bavail.saturating_mul(disk.f_frsize);
+    ensure!(
+        free >= bytes,
+        "{} has {} MB free, and {} MB are needed: make room on its disk",
+        folder.display(),
+        free / MB,
+        bytes.div_ceil(MB)
+    );
+    Ok(())
+}
+
 /// Replaces `path` whole or not at all, even across a power cut.
 pub fn write_atomic(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
     let write = || -> io::Result<()> {
@@ -146,5 +163,22 @@ impl FolderLock {
             metadata.ok().map(|found| (found.dev(), found.ino()))
         };
         identity(self.0.metadata()) == identity(fs::metadata(folder))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn room_is_measured_at_the_nearest_folder_that_exists() {
+        let parent = tempfile::tempdir().unwrap();
+        let folder = parent.path().join("not/yet");
+        require_room(&folder, 1).unwrap();
+        require_room(Path::new("not/yet"), 1).unwrap();
+        let error = require_room(&folder, u64::MAX).unwrap_err().to_string();
+        assert!(error.contains("not/yet has "), "{error}");
+        assert!(error.contains("18446744073710 MB are needed"), "{error}");
+        assert!(!folder.exists());
     }
 }

@@ -5,7 +5,7 @@ use std::fs::{self, DirBuilder, File};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
 use crate::sys::disk;
@@ -98,7 +98,15 @@ impl<'a> Staged<'a> {
         remove(Path::new(&self.path))
     }
 
-    /// Puts it in the place of the fence.
+    /// Removes the folder if `fill` fails, so that it does not take the room of a member that runs.
+    pub fn fill_or_clear(&self, fill: impl FnOnce() -> Result<()>) -> Result<()> {
+        fill().map_err(|error| match self.clear() {
+            Ok(()) => error,
+            Err(left) => anyhow!("{error:#}. Also, {left:#}"),
+        })
+    }
+
+    /// Puts the staged data in the place of the fence.
     pub fn install(&self) -> Result<()> {
         ensure!(has_data(&self.path), "{} has no data", self.path);
         ensure!(is_fenced(self.data_dir), "{} is in use", self.data_dir);
@@ -110,6 +118,18 @@ impl<'a> Staged<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_failure_leaves_no_staged_folder() {
+        let host = tempfile::tempdir().unwrap();
+        let staged = Staged::within(host.path().to_str().unwrap());
+        let write = || Ok(fs::create_dir_all(member(&staged.path))?);
+        let failed = staged.fill_or_clear(|| write().and(Err(anyhow!("the disk is full"))));
+        assert_eq!(failed.unwrap_err().to_string(), "the disk is full");
+        assert!(!Path::new(&staged.path).exists());
+        staged.fill_or_clear(write).unwrap();
+        assert!(Path::new(&staged.path).exists());
+    }
 
     #[test]
     fn staged_data_takes_the_place_of_a_fence_and_of_nothing_else() {

@@ -21,15 +21,17 @@ pub fn join(peer_client_urls: &[String], timeout: Duration) -> Result<()> {
         let image = wait_for_image(&pod, deadline)?;
         OneOff::remove()?;
         let staged = Staged::within(&pod.data_dir);
-        // The fenced pod holds the ports for a moment at each start, which can fail an attempt.
-        retry(deadline, || {
-            staged.clear()?;
-            let members = enrol(&pod, peer_client_urls)?;
-            catch_up(&pod, &image, &members, deadline)
-        })
-        .context("cannot join etcd as a learner")?;
-        OneOff::remove()?;
-        staged.install()?;
+        staged.fill_or_clear(|| {
+            // The fenced pod holds the ports for a moment at each start, which can fail an attempt.
+            retry(deadline, || {
+                staged.clear()?;
+                let members = enrol(&pod, peer_client_urls)?;
+                catch_up(&pod, &image, &members, deadline)
+            })
+            .context("cannot join etcd as a learner")?;
+            OneOff::remove()?;
+            staged.install()
+        })?;
     }
     ensure!(
         has_data(&pod.data_dir),

@@ -13,6 +13,13 @@ use super::containers::{OneOff, kill_control_plane, systemctl, wait_for_image};
 use super::data::{self, Staged};
 use super::members::local;
 use super::pod::{Mount, Pod};
+use crate::model::layout;
+use crate::sys::disk;
+
+/// etcd preallocates each segment of its log. The staged member needs one, and the running one may need its next.
+const WAL_SEGMENT_BYTES: u64 = 64_000_000;
+/// The restored member preallocates a spare segment, and the running member's database may grow meanwhile.
+const MARGIN_BYTES: u64 = WAL_SEGMENT_BYTES + 16_000_000;
 
 /// Fails unless the local member is healthy: one outside the quorum would give old data.
 pub fn healthy_version() -> Result<String> {
@@ -35,21 +42,56 @@ pub struct Founding {
     pub revision_bump: u64,
 }
 
-/// Step 1: makes a data folder from a snapshot, beside the one in use.
+/// Step 1: makes a data folder from a snapshot, beside the one in use. A failure leaves nothing on etcd's disk.
 pub fn stage(snapshot: &Path, founding: &Founding, timeout: Duration) -> Result<()> {
-    const INSIDE: &str = "/snapshot.db";
     let deadline = Instant::now() + timeout;
-    let mut pod = Pod::installed()?;
+    let pod = Pod::installed()?;
+    let data_dir = pod.data_dir.clone();
+    let staged = Staged::within(&data_dir);
+    staged.fill_or_clear(|| {
+        systemctl(&["start", "containerd.service"])?;
+        // What a killed run has left must not count against the free space.
+        OneOff::remove()?;
+        staged.clear()?;
+        let database = snapshot
+            .metadata()
+            .with_context(|| format!("cannot read {}", snapshot.display()))?;
+        let needed = database
+            .len()
+            .saturating_add(2 * WAL_SEGMENT_BYTES + MARGIN_BYTES);
+        disk::require_room(Path::new(&data_dir), needed)
+            .context("no room for the restored database and etcd's logs")?;
+        run_etcdutl(pod, snapshot, founding, deadline)
+    })
+}
+
+/// Removes what [`stage`] made, when a restore is given up before any member has stopped.
+pub fn discard_staged() -> Result<()> {
+    if !Path::new(&layout::static_pod("etcd")).exists() {
+        return Ok(());
+    }
+    let pod = Pod::installed()?;
+    let staged = Staged::within(&pod.data_dir);
+    if Path::new(&staged.path).exists() {
+        // A killed run's etcdutl may still be writing. The folder must go even if containerd is down.
+        drop(OneOff::remove());
+    }
+    staged.clear()
+}
+
+fn run_etcdutl(
+    mut pod: Pod,
+    snapshot: &Path,
+    founding: &Founding,
+    deadline: Instant,
+) -> Result<()> {
+    const INSIDE: &str = "/snapshot.db";
     pod.mounts.push(Mount {
         on_host: snapshot.display().to_string(),
         inside: INSIDE.to_owned(),
         is_read_only: true,
     });
-    systemctl(&["start", "containerd.service"])?;
     let image = wait_for_image(&pod, deadline)?;
-    OneOff::remove()?;
-    Staged::within(&pod.data_dir).clear()?;
-
     let members = founding.members.iter();
     let members: Vec<String> = members.map(|(name, url)| format!("{name}={url}")).collect();
     let mut command = ["etcdutl", "snapshot", "restore", INSIDE, "--mark-compacted"]
