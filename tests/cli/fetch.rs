@@ -307,15 +307,15 @@ fn verbose_logs_each_request_with_its_time_and_without_its_secrets() {
         }
     });
     let quiet = with_tool(&server).fetch("", &[]);
-    assert!(!quiet.stderr.contains("GET "), "{}", quiet.stderr);
+    assert!(!quiet.err.contains("GET "), "{}", quiet.err);
 
     let verbose = with_tool(&server).fetch("-v --json", &[]);
+    let log = verbose.err.clone();
     verbose.json();
-    let log = &verbose.stderr;
     let host = regex::escape(&server.host);
     for (path, status) in [("amd64/tool", "302 Found"), ("signed", "200 OK")] {
         let line = format!(r"(?m)^\[ *[\d.]+s\] GET http://{host}/{path} in [\d.]+s: {status}$");
-        assert!(regex::Regex::new(&line).unwrap().is_match(log), "{log}");
+        assert!(regex::Regex::new(&line).unwrap().is_match(&log), "{log}");
     }
     assert!(!log.contains("hunter2"), "{log}");
     let mut records = log.lines().filter(|line| line.starts_with('['));
