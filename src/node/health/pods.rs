@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde_json::Value as Json;
 
 use super::probe::{self, Probe};
-use super::{Aside, Look, Part, client_cas, cluster, container_log};
+use super::{Aside, Look, Part, Problem, client_cas, cluster, container_log};
 use crate::format::log::last_words;
 use crate::format::yaml;
 use crate::model::layout;
@@ -33,6 +33,8 @@ pub struct PodLook {
     /// The ids of the containers that come from the file as it is.
     pub running: BTreeSet<String>,
     pub failed: BTreeSet<String>,
+    /// The pod's entry in the look's problems, if that is a container's exit.
+    pub crash: Option<Problem>,
     /// A container from before that has closed its port, and not ended yet.
     pub lingering: Option<String>,
     pub queued: Option<Queued>,
@@ -204,13 +206,26 @@ pub fn judge(
             .extract_if(.., is_own)
             .map(|(_, own)| own)
             .collect();
-        match judge_pod(file, &own, look) {
+        let (mut pod, verdict) = judge_pod(file, &own, look);
+        match verdict {
             Verdict::Runs(instance) => {
                 let mut asked = ask(file, instance, settings);
                 asked.extend(ask_for_client_cas(root, file));
                 questions.extend(asked.into_iter().map(|question| (file, question)));
             }
-            Verdict::Fault(words) => look.problems.push(file.part().because(words)),
+            Verdict::Outdated => {
+                let words = format!("{} still runs from before its file was written", file.name);
+                look.problems.push(file.part().because(words));
+            }
+            Verdict::Exited(log) => {
+                let problem = file.part().because(if log.is_empty() {
+                    format!("{} has exited, and wrote nothing", file.name)
+                } else {
+                    format!("{} has exited: {}", file.name, last_words(&log))
+                });
+                look.problems.push(problem.clone());
+                pod.crash = Some(problem);
+            }
             Verdict::NotStarted => {
                 let fault = format!("{} has not started", file.name);
                 let name = format!("/{}-", file.name);
@@ -220,6 +235,7 @@ pub fn judge(
                 look.problems.push(file.part().because(words));
             }
         }
+        look.pods.push(pod);
     }
     for (file, question) in questions {
         if let Err(error) = question.wait() {
@@ -263,10 +279,16 @@ fn read_files(root: &Root, settings: &Settings, look: &mut Look) -> Vec<PodFile>
 enum Verdict<'a> {
     Runs(&'a Instance<'a>),
     NotStarted,
-    Fault(String),
+    Outdated,
+    /// A container has exited, and this is the end of its log.
+    Exited(String),
 }
 
-fn judge_pod<'a>(file: &PodFile, instances: &'a [Instance<'a>], look: &mut Look) -> Verdict<'a> {
+fn judge_pod<'a>(
+    file: &PodFile,
+    instances: &'a [Instance<'a>],
+    look: &mut Look,
+) -> (PodLook, Verdict<'a>) {
     let now = environment::now();
     let newest = instances
         .iter()
@@ -295,11 +317,12 @@ fn judge_pod<'a>(file: &PodFile, instances: &'a [Instance<'a>], look: &mut Look)
     };
     let is_over = |own: &Instance<'_>| own.origin(file, now) != Origin::Current && own.has_ended();
     let is_queued = !instances.is_empty() && instances.iter().all(is_over);
-    look.pods.push(PodLook {
+    let pod = PodLook {
         name: file.name.clone(),
         part: file.part(),
         running: running.map(|own| own.id.clone()).collect(),
         failed: failed.filter(has_run).map(|own| own.id.clone()).collect(),
+        crash: None,
         lingering: others
             .first()
             .filter(|_| is_closed())
@@ -309,31 +332,31 @@ fn judge_pod<'a>(file: &PodFile, instances: &'a [Instance<'a>], look: &mut Look)
             written: file.written,
         }),
         has_sandbox: newest.is_some(),
-    });
+    };
     look.outdated.extend(others.iter().copied().cloned());
 
-    let name = &file.name;
-    if !others.is_empty() || (newest.is_some() && current.is_none()) {
-        return Verdict::Fault(format!(
-            "{name} still runs from before its file was written"
-        ));
-    }
-    let Some((instance, _, _)) = current else {
-        return Verdict::NotStarted;
+    let verdict = match current {
+        _ if !others.is_empty() => Verdict::Outdated,
+        Some((instance, _, _)) => judge_containers(file, instance, log_of),
+        None if newest.is_some() => Verdict::Outdated,
+        None => Verdict::NotStarted,
     };
+    (pod, verdict)
+}
+
+fn judge_containers<'a>(
+    file: &PodFile,
+    instance: &'a Instance<'a>,
+    log_of: impl Fn(&Container) -> Option<String>,
+) -> Verdict<'a> {
     for wanted in file.containers() {
         match instance.latest(wanted) {
-            Some(own) if own.is_running => {}
-            Some(own) => {
-                return match log_of(own) {
-                    Some(log) if log.is_empty() => {
-                        Verdict::Fault(format!("{name} has exited, and wrote nothing"))
-                    }
-                    Some(log) => Verdict::Fault(format!("{name} has exited: {}", last_words(&log))),
-                    None => Verdict::NotStarted,
-                };
+            Some(container) if container.is_running => {}
+            ended => {
+                return ended
+                    .and_then(log_of)
+                    .map_or(Verdict::NotStarted, Verdict::Exited);
             }
-            None => return Verdict::NotStarted,
         }
     }
     Verdict::Runs(instance)

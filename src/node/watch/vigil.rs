@@ -147,20 +147,24 @@ impl Exits {
         }
     }
 
+    /// Returns the problem of a unit or a pod that is down, and has exited `most` times.
     fn looping<'a>(&self, look: &'a Look, most: usize) -> Option<&'a Problem> {
-        look.problems.iter().find(|problem| {
-            let unit = look
-                .units
-                .get(&problem.part)
-                .zip(self.of_units.get(&problem.part));
-            let by_unit = unit.is_some_and(|(unit, first)| {
-                !unit.is_running() && (unit.restarts - first) as usize >= most
-            });
-            let by_pod = self.of_pods.iter().any(|(name, ids)| {
-                ids.len() >= most && problem.words.starts_with(&format!("{name} has exited"))
-            });
-            by_unit || by_pod
-        })
+        let of_unit = look.problems.iter().find(|problem| {
+            let unit = look.units.get(&problem.part);
+            unit.zip(self.of_units.get(&problem.part))
+                .is_some_and(|(unit, first)| {
+                    !unit.is_running() && unit.restarts.saturating_sub(*first) as usize >= most
+                })
+        });
+        let pods = look.pods.iter().filter(|pod| {
+            let exits = self.of_pods.get(&pod.name);
+            exits.is_some_and(|ids| ids.len() >= most)
+        });
+        let of_pods = pods.filter_map(|pod| pod.crash.as_ref());
+        of_unit
+            .into_iter()
+            .chain(of_pods)
+            .min_by_key(|problem| problem.part)
     }
 }
 
@@ -176,4 +180,44 @@ fn needs(pod: Part, other: Part) -> bool {
 /// A later member exits until it has been added.
 fn is_joining() -> bool {
     Unit::show("kubebale-etcd-join").is_ok_and(|unit| unit.is_running())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::node::health::PodLook;
+
+    fn look_at_scheduler(failed: &str, has_exited: bool) -> Look {
+        let problem = Problem {
+            part: Part::Pod,
+            words: "any wording".to_owned(),
+        };
+        let pod = PodLook {
+            name: "kube-scheduler".to_owned(),
+            part: Part::Pod,
+            running: BTreeSet::new(),
+            failed: [failed.to_owned()].into(),
+            crash: has_exited.then(|| problem.clone()),
+            lingering: None,
+            queued: None,
+            has_sandbox: true,
+        };
+        Look {
+            problems: vec![problem],
+            pods: vec![pod],
+            ..Look::default()
+        }
+    }
+
+    #[test]
+    fn a_crash_loop_is_found_whatever_its_problem_says() {
+        let mut exits = Exits::default();
+        // An exit from before the first look does not count.
+        for (id, is_looping) in [("a", false), ("b", false), ("c", false), ("d", true)] {
+            let look = look_at_scheduler(id, true);
+            exits.count(&look);
+            assert_eq!(exits.looping(&look, 3).is_some(), is_looping);
+        }
+        assert!(exits.looping(&look_at_scheduler("d", false), 3).is_none());
+    }
 }
