@@ -3,6 +3,7 @@
 pub mod etcd;
 pub mod nodes;
 mod objects;
+pub mod probe;
 
 use std::path::Path;
 use std::time::Duration;

@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use serde_json::Value as Json;
 
-use crate::api::Answer;
-use crate::sys::http;
+use crate::api::probe::{self, Redirect};
 
 const LIMIT: Duration = Duration::from_secs(3);
 
@@ -60,14 +59,7 @@ impl Probe {
     }
 }
 
-/// Like the kubelet, it sends no credentials and verifies no certificate: some programs sign their own.
 pub fn get(scheme: &str, host: &str, port: u16, path: &str) -> Result<()> {
-    let agent: ureq::Agent = http::agent(|tls| tls.disable_verification(true))
-        .proxy(None)
-        .max_redirects(0)
-        .timeout_global(Some(LIMIT))
-        .build()
-        .into();
     let host = if host.contains(':') {
         format!("[{host}]")
     } else {
@@ -75,14 +67,5 @@ pub fn get(scheme: &str, host: &str, port: u16, path: &str) -> Result<()> {
     };
     let path = path.trim_start_matches('/');
     let url = format!("{}://{host}:{port}/{path}", scheme.to_lowercase());
-    let mut response = agent.get(url).call()?;
-    let answer = Answer {
-        status: response.status().as_u16(),
-        body: response.body_mut().read_to_string()?,
-    };
-    match &answer.failed_checks()[..] {
-        _ if (200..400).contains(&answer.status) => Ok(()),
-        [] => bail!("/{path} answers {}", answer.status),
-        failed => bail!("these checks fail: {}", failed.join(", ")),
-    }
+    probe::get(&url, LIMIT, Redirect::Passes)
 }

@@ -5,10 +5,10 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 
 use super::{PATIENCE, conclude, logs, manifests, reaches, supply};
-use crate::api::{Answer, Client};
+use crate::api::Client;
+use crate::api::probe::{self, Redirect};
 use crate::format::log::last_words;
 use crate::model::layout;
-use crate::sys::http;
 use crate::trial::job::Program::{ApiServer, ControllerManager, Etcd, KubeProxy, Scheduler};
 use crate::trial::job::{CommandLine, ControlPlane, Event, Job, Mount, Pod, Program};
 use crate::trial::sandbox::{Ending, Machine, Process, say};
@@ -113,26 +113,9 @@ fn are_well(processes: &mut [(Program, Process, &Pod)]) -> Result<bool> {
     Ok(true)
 }
 
-/// As the kubelet does it: with no credentials, and no check of the certificate.
 fn probe(pod: &Pod) -> Result<()> {
-    let config = http::agent(|tls| tls.disable_verification(true)).proxy(None);
-    let agent: ureq::Agent = config
-        .timeout_global(Some(Duration::from_secs(5)))
-        .build()
-        .into();
-    for url in &pod.probes {
-        let mut response = agent.get(url).call()?;
-        let answer = Answer {
-            status: response.status().as_u16(),
-            body: response.body_mut().read_to_string()?,
-        };
-        match &answer.failed_checks()[..] {
-            _ if answer.is_success() => {}
-            [] => bail!("{url} answers {}", answer.status),
-            failed => bail!("{url} fails in {}", failed.join(", ")),
-        }
-    }
-    Ok(())
+    let mut urls = pod.probes.iter();
+    urls.try_for_each(|url| probe::get(url, Duration::from_secs(5), Redirect::IsFollowed))
 }
 
 /// The controller manager is healthy before it starts its controllers, any of which can end it. They
