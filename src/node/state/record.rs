@@ -1,0 +1,143 @@
+//! The record of a node's generations, as `state.json` holds it. Nothing here touches the disk.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::format::yaml::texts;
+use crate::model::Identity;
+use crate::node::generation::{Generation, Shipped};
+use crate::sys::sha256;
+
+pub const FORMAT: u32 = 1;
+const KEPT_GENERATIONS: usize = 5;
+const REMEMBERED_MANIFESTS: usize = 1000;
+
+/// A switch that has begun. Until it ends, the node holds a mixture.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Pending {
+    pub target: Generation,
+    pub is_rollback: bool,
+    /// Every path that it, or an unfinished switch before it, may have touched.
+    pub paths: BTreeSet<String>,
+    /// Other generations whose files may still be there.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier: Vec<Generation>,
+}
+
+/// A manifest that the node has had.
+#[derive(Clone, Serialize, Deserialize)]
+struct Seen {
+    sha256: String,
+    generation: u32,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Record {
+    pub format: u32,
+    /// From the oldest to the current one.
+    pub history: Vec<Generation>,
+    pub pending: Option<Pending>,
+    /// Each path that was taken over, with the number of the folder that holds the host's own file.
+    pub saved: BTreeMap<String, u32>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    seen: Vec<Seen>,
+    /// The hash of the node's manifest, if the last switch was a rollback. The bootstrap unit then prunes nothing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub went_back_to: Option<String>,
+}
+
+impl Record {
+    pub fn new() -> Self {
+        Self {
+            format: FORMAT,
+            ..Self::default()
+        }
+    }
+
+    pub fn current(&self) -> Generation {
+        self.history.last().cloned().unwrap_or_default()
+    }
+
+    pub fn last_had(&self, shipped: &Shipped) -> Option<u32> {
+        let kept = self
+            .history
+            .iter()
+            .rfind(|old| old.parts().any(|part| part == shipped));
+        let sha256 = sha256(&shipped.text);
+        let seen = self.seen.iter().rfind(|seen| seen.sha256 == sha256);
+        kept.map(|old| old.number)
+            .or(seen.map(|seen| seen.generation))
+    }
+
+    /// Makes the pending switch's target the current generation.
+    pub fn commit(&mut self, released: &BTreeSet<String>) {
+        let Some(Pending { target, .. }) = self.pending.take() else {
+            return;
+        };
+        self.remember(&self.current());
+        self.saved.retain(|path, _| !released.contains(path));
+
+        let history = &mut self.history;
+        history.retain(|generation| generation.number < target.number);
+        if target.number > 0 {
+            history.push(target);
+        }
+    }
+
+    pub fn retire(&mut self) {
+        let history = &mut self.history;
+        if let [earlier @ .., current] = &history[..] {
+            let retired = earlier
+                .iter()
+                .rposition(|old| holds_retired_keys(old, earlier, current));
+            history.drain(..retired.map_or(0, |last| last + 1));
+        }
+        history.drain(..history.len().saturating_sub(KEPT_GENERATIONS));
+    }
+
+    fn remember(&mut self, generation: &Generation) {
+        let seen = &mut self.seen;
+        for part in generation.parts() {
+            let sha256 = sha256(&part.text);
+            seen.retain(|known| known.sha256 != sha256);
+            seen.push(Seen {
+                sha256,
+                generation: generation.number,
+            });
+        }
+        seen.drain(..seen.len().saturating_sub(REMEMBERED_MANIFESTS));
+    }
+}
+
+/// Whether `old` has private keys that a finished rotation, or `rotate --forget`, has done away with. A
+/// switch that was forced across two unrelated CAs retires nothing, so that it can be undone.
+fn holds_retired_keys(old: &Generation, history: &[Generation], new: &Generation) -> bool {
+    let (Some(old), Some(new)) = (old.identity(), new.identity()) else {
+        return false;
+    };
+    let is_rotated_out = |name: &String| {
+        let (Some(before), Some(after)) = (old.trust.get(name), new.trust.get(name)) else {
+            return false;
+        };
+        let mut steps = history
+            .iter()
+            .filter_map(|step| step.identity()?.trust.get(name));
+        !after.accepts(before) && steps.any(|step| step.accepts(before) && step.accepts(after))
+    };
+    let retired_roots = |identity: &Identity| -> Vec<String> {
+        identity
+            .lock
+            .iter()
+            .flat_map(|lock| texts(&lock["retired"]))
+            .map(str::to_owned)
+            .collect()
+    };
+    let still_read = retired_roots(new);
+    let has_forgotten_key = new.revision > old.revision
+        && new.trust == old.trust
+        && retired_roots(old)
+            .iter()
+            .any(|root| !still_read.contains(root));
+    has_forgotten_key || old.trust.keys().any(is_rotated_out)
+}
