@@ -22,7 +22,7 @@ use crate::change::Contract;
 use crate::model::{Kind, Manifest, is_sha256, limits};
 use crate::pki::seal::{Identities, Locked};
 use crate::ship::pieces::{self, Piece};
-use crate::ship::recipe::{Pantry, Planner, Recipe, Wanted};
+use crate::ship::recipe::{Planner, Recipe, SourceStore, Wanted};
 use crate::sys::{Hashing, disk, sha256};
 
 /// The files of a host's base, as they are on its disk.
@@ -146,11 +146,9 @@ pub fn rebuild() -> Result<PathBuf> {
     // The node is serving.
     rustix::process::nice(10)?;
     agent::private_folder(INCOMING)?;
-    let (order, mut pantry): (Order, _) = Pantry::receive(io::stdin(), Path::new(INCOMING))?;
-    pantry.add_in_place(order.sources);
-    keep(&order.recipe.sha256, |file| {
-        pantry.make(&order.recipe, file)
-    })
+    let (order, mut store): (Order, _) = SourceStore::receive(io::stdin(), Path::new(INCOMING))?;
+    store.add_in_place(order.sources);
+    keep(&order.recipe.sha256, |file| store.make(&order.recipe, file))
 }
 
 /// On the host: keeps the file on the standard input, opened if it is sealed.

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 
 use super::generation::{Generation, Shipped};
-use super::intake::{Ahead, Intake};
+use super::intake::{Intake, StagedObjects};
 use super::objections::Guard;
 use super::root::Root;
 use super::state::{self, State};
@@ -155,13 +155,19 @@ pub fn with_switch<T>(
     carry_out(&turn, switch)
 }
 
-fn verified_bundles(root: &Root, options: &ApplyOptions) -> Result<(Vec<Bundle>, Vec<Ahead>)> {
+fn verified_bundles(
+    root: &Root,
+    options: &ApplyOptions,
+) -> Result<(Vec<Bundle>, Vec<StagedObjects>)> {
     let mut bundles: Vec<Bundle> = Vec::new();
     let mut written_ahead = Vec::new();
     for path in &options.archives {
         let objects = state::objects(root)?;
         let objects = looks_trusted(path, options).then_some(objects);
-        let Intake { bundle, ahead } = Intake::read(path, &options.identities, objects)?;
+        let Intake {
+            bundle,
+            staged: ahead,
+        } = Intake::read(path, &options.identities, objects)?;
         check_trust(path, &bundle.sha256, options)?;
         written_ahead.push(ahead);
         let kind = bundle.manifest.kind;

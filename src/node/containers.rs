@@ -29,7 +29,7 @@ pub struct Container {
     pub pod_uid: String,
     pub pod_name: String,
     pub namespace: String,
-    /// A sandbox has none.
+    /// The container's name. A sandbox has none.
     pub name: Option<String>,
     pub image: String,
     pub created: Timestamp,
@@ -61,14 +61,14 @@ impl Runtime {
         process::run(limit, &self.program, &[&place, arguments].concat())
     }
 
-    /// For a `ctr` that runs for as long as its container.
+    /// Prepares a `ctr` that runs for as long as its container does.
     pub fn command(&self) -> std::process::Command {
         let mut command = std::process::Command::new(&self.program);
         command.args(["--address", &self.socket, "--namespace", "k8s.io"]);
         command
     }
 
-    /// containerd starts even where that plugin has failed.
+    /// Whether the CRI plugin has loaded. containerd starts even if it has not.
     pub fn has_cri(&self) -> Result<bool> {
         let plugins = self.ctr(QUICK, &["plugins", "list", "id==cri"])?;
         let mut lines = plugins.lines().map(str::trim_end);
@@ -89,7 +89,7 @@ impl Runtime {
             .map(drop)
     }
 
-    /// Those of static pods, the oldest first. `known` spares asking again for what cannot change.
+    /// Lists the containers of static pods, the oldest first. `known` caches what cannot change.
     pub fn static_containers(
         &self,
         known: &mut BTreeMap<String, Container>,
@@ -116,7 +116,7 @@ impl Runtime {
                 Err(error) => fault = Some(error),
             }
         }
-        // With a part of the picture, a pod that is up to date could be taken for an old one.
+        // With a container missing, a pod that is up to date could be taken for an outdated one.
         if let Some(error) = fault {
             return Err(error);
         }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::model::{Identity, Kind, Manifest, ManifestEntry};
 use crate::sys::sha256;
 
-/// Number 0 is a bare host.
+/// What one switch installs. Generation 0 is a bare host.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Generation {
     pub number: u32,
@@ -70,7 +70,7 @@ impl Generation {
         }
     }
 
-    /// By path, the manifests among them. The node's file wins where both have one.
+    /// Lists the files by path, the manifests among them. The node's file wins where both have one.
     pub fn files(&self) -> BTreeMap<String, ManifestEntry> {
         let all = self
             .parts()

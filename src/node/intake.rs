@@ -15,36 +15,36 @@ use crate::model::ManifestEntry;
 use crate::pki::seal::Identities;
 use crate::sys::disk;
 
-/// Each is an open file and a thread.
-const MOST_AHEAD: usize = 200;
+/// Each staged object costs an open file and a thread.
+const MOST_STAGED: usize = 200;
 
 /// An archive that has been checked.
 pub struct Intake {
     pub bundle: Bundle,
-    pub ahead: Ahead,
+    pub staged: StagedObjects,
 }
 
 /// Large files that were written while the archive was checked, by hash. They have no name until they are kept, so a
 /// refusal or a kill leaves nothing. Whatever fails here is left to a second reading, which reports it.
 #[derive(Default)]
-pub struct Ahead(BTreeMap<String, JoinHandle<io::Result<File>>>);
+pub struct StagedObjects(BTreeMap<String, JoinHandle<io::Result<File>>>);
 
 impl Intake {
-    /// `objects` is the node's store, if the archive is trusted enough to take up room beside it.
+    /// `objects` is the node's store. It is given only if the archive is trusted enough to take up room there.
     pub fn read(path: &Path, identities: &Identities, objects: Option<PathBuf>) -> Result<Self> {
-        let mut ahead = Ahead::default();
-        let mut write_ahead = |file: &ManifestEntry, content: &mut dyn Read| {
+        let mut staged = StagedObjects::default();
+        let mut stage = |file: &ManifestEntry, content: &mut dyn Read| {
             if let Some(objects) = &objects {
-                drop(ahead.write(file, content, objects));
+                drop(staged.write(file, content, objects));
             }
             Ok(())
         };
-        let bundle = Bundle::open_into(path, identities, &mut write_ahead)?;
-        Ok(Self { bundle, ahead })
+        let bundle = Bundle::open_into(path, identities, &mut stage)?;
+        Ok(Self { bundle, staged })
     }
 }
 
-impl Ahead {
+impl StagedObjects {
     fn write(
         &mut self,
         file: &ManifestEntry,
@@ -52,7 +52,7 @@ impl Ahead {
         objects: &Path,
     ) -> Result<()> {
         let is_known = self.0.contains_key(&file.sha256) || objects.join(&file.sha256).exists();
-        if is_known || file.size <= LARGEST_HELD || self.0.len() >= MOST_AHEAD {
+        if is_known || file.size <= LARGEST_HELD || self.0.len() >= MOST_STAGED {
             return Ok(());
         }
         let nearest = objects.ancestors().find(|folder| folder.is_dir());

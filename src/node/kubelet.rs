@@ -9,7 +9,7 @@ use crate::model::layout;
 pub struct Settings {
     /// A file that is absent or damaged leaves the kubelet's defaults.
     config: Option<Json>,
-    /// The words of its unit's drop-in.
+    /// The words of the kubelet unit's drop-in, which hold its flags.
     words: Vec<String>,
 }
 
@@ -57,11 +57,11 @@ impl Settings {
         given.unwrap_or_else(|| layout::kubeconfig("kubelet"))
     }
 
-    pub fn moved_folder(&self) -> Option<String> {
+    pub fn root_dir(&self) -> Option<String> {
         self.flag("root-dir")
     }
 
-    /// `None` if it is turned off.
+    /// The host and port of the kubelet's health endpoint, unless it is turned off.
     pub fn health_address(&self) -> Option<(String, u16)> {
         let host = self.value("healthz-bind-address", "healthzBindAddress", "127.0.0.1");
         let port = self.value("healthz-port", "healthzPort", "10248");

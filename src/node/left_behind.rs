@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::api::{Client, Discovery, describe};
 use crate::model::layout;
 
-/// The bootstrap unit's script writes it, and describes its lines.
+/// The bootstrap unit's script writes this ConfigMap, and describes its lines.
 const INVENTORY: &str = "/api/v1/namespaces/kube-system/configmaps/kubebale-inventory";
 
 #[derive(Serialize)]

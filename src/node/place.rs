@@ -1,4 +1,4 @@
-//! Writes on a node. Each is whole or absent after a kill or a power cut, whatever the umask.
+//! Writes files on a node. Each is whole or absent after a kill or a power cut, whatever the umask.
 
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, Read};
@@ -13,7 +13,7 @@ use rustix::fs::{AtFlags, CWD, Mode, OFlags, RenameFlags};
 
 use crate::sys::{Hashing, disk, sha256_of_file};
 
-/// One fixed name, so that the next run finds what a kill left. The kubelet passes over hidden files.
+/// The name is fixed, so that the next run finds what a kill left. The kubelet ignores hidden files.
 pub const PARTIAL: &str = ".kubebale-partial";
 
 #[derive(Clone, Copy)]
@@ -41,8 +41,8 @@ impl Attributes {
     }
 }
 
-/// Only root may give a file away, and under --root anyone may install.
-fn may_give_away() -> bool {
+/// Only root may change a file's owner, and under --root anyone may install.
+fn may_chown() -> bool {
     rustix::process::geteuid().is_root()
 }
 
@@ -53,7 +53,7 @@ pub fn make_folder(folder: &Path, mode: u32) -> io::Result<()> {
     }
     let parent = disk::folder_of(folder);
     make_folder(parent, 0o755)?;
-    // Under its final name it has its final mode, also after a kill.
+    // The rename comes last, so that even after a kill the folder never has the wrong mode.
     let partial = parent.join(PARTIAL);
     clear_partial(parent)?;
     DirBuilder::new().mode(0o700).create(&partial)?;
@@ -92,7 +92,7 @@ fn replace(path: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
     written.with_context(|| format!("cannot write {}", path.display()))
 }
 
-/// As [`place`], but a power cut may still bring back the previous file.
+/// Works like [`place`], but a power cut may still bring back the previous file.
 pub fn place_unsynced(
     path: &Path,
     content: &mut dyn Read,
@@ -117,7 +117,7 @@ fn create_private(path: &Path) -> io::Result<File> {
 }
 
 fn finish(file: &File, attributes: Attributes) -> Result<()> {
-    if may_give_away() {
+    if may_chown() {
         fchown(file, Some(attributes.user), Some(attributes.group))?;
     }
     file.set_permissions(Permissions::from_mode(attributes.mode))?;
@@ -135,30 +135,30 @@ pub fn place(
     sync_parent(path)
 }
 
-/// A file on the folder's disk that goes when it is closed, unless it has been given a [`name`].
+/// Opens a file on the folder's disk that is deleted when it is closed, unless it has been given a [`name`].
 pub fn nameless(folder: &Path) -> io::Result<File> {
     let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
     Ok(rustix::fs::open(folder, flags, Mode::RUSR | Mode::WUSR)?.into())
 }
 
-/// The file must have been synced.
+/// Links a [`nameless`] file into its folder. The file must have been synced.
 pub fn name(file: &File, path: &Path) -> Result<()> {
     let open = format!("/proc/self/fd/{}", file.as_raw_fd());
     replace(path, |partial| {
         rustix::fs::linkat(CWD, open, CWD, partial, AtFlags::SYMLINK_FOLLOW)?;
-        // For the count of its names.
+        // This makes the new link count durable.
         Ok(file.sync_all()?)
     })?;
     sync_parent(path)
 }
 
-/// Gives a file a second name, and the attributes under both.
+/// Makes a hard link, and sets the attributes that both names share.
 pub fn link(from: &Path, to: &Path, attributes: Attributes) -> Result<()> {
     replace(to, |partial| {
         fs::hard_link(from, partial)?;
         finish(&File::open(partial)?, attributes)
     })?;
-    // A rename does nothing if both names are one file's.
+    // A rename does nothing if both names are links to one file.
     clear_partial(disk::folder_of(to))?;
     sync_parent(to)
 }
@@ -168,7 +168,7 @@ pub fn text(path: &Path, text: &str, mode: u32) -> Result<()> {
     place(path, &mut text.as_bytes(), Attributes::roots(mode), &sha256)
 }
 
-/// Copies a program, for root alone.
+/// Copies a program, so that only root can run it.
 pub fn program(from: &Path, to: &Path) -> Result<()> {
     let sha256 = sha256_of_file(from)?;
     place(
@@ -198,7 +198,7 @@ pub fn duplicate(from: &Path, to: &Path) -> Result<()> {
     }
     replace(to, |partial| {
         symlink(fs::read_link(from)?, partial)?;
-        if may_give_away() {
+        if may_chown() {
             lchown(partial, Some(found.uid()), Some(found.gid()))?;
         }
         Ok(())
@@ -207,7 +207,7 @@ pub fn duplicate(from: &Path, to: &Path) -> Result<()> {
 }
 
 /// Swaps a file with a copy of itself. Whoever watches the folder sees it leave and come back, yet it is never absent.
-pub fn announce_again(path: &Path) -> Result<()> {
+pub fn retrigger(path: &Path) -> Result<()> {
     let folder = disk::folder_of(path);
     let partial = folder.join(PARTIAL);
     let swap = || -> Result<()> {
@@ -248,14 +248,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_file_that_is_announced_again_leaves_and_returns_as_it_was() {
+    fn a_file_that_is_retriggered_leaves_and_returns_as_it_was() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("pod.yaml");
         text(&path, "kind: Pod\n", 0o640).unwrap();
         let watch = inotify::init(CreateFlags::NONBLOCK).unwrap();
         inotify::add_watch(&watch, folder.path(), WatchFlags::MOVE | WatchFlags::DELETE).unwrap();
 
-        announce_again(&path).unwrap();
+        retrigger(&path).unwrap();
 
         let mut buffer = [MaybeUninit::uninit(); 1024];
         let mut reader = Reader::new(&watch, &mut buffer);

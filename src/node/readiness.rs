@@ -16,11 +16,11 @@ pub struct Ready {
     pub server: String,
 }
 
-/// Waits for the server of a kubeconfig, or else of this node's own. It asks at once, and then every second.
+/// Waits for the server of the given kubeconfig, or else of this node's. It asks at once, and then every second.
 pub fn wait(kubeconfig: Option<&Path>, timeout: Duration) -> Result<Ready> {
-    let is_own = kubeconfig.is_none();
-    let own = ["super-admin", "kubelet", "bootstrap-kubelet"].map(layout::kubeconfig);
-    let kubeconfig = kubeconfig.or(own.iter().map(Path::new).find(|path| path.exists()));
+    let is_local = kubeconfig.is_none();
+    let local = ["super-admin", "kubelet", "bootstrap-kubelet"].map(layout::kubeconfig);
+    let kubeconfig = kubeconfig.or(local.iter().map(Path::new).find(|path| path.exists()));
     let kubeconfig = kubeconfig.context(
         "this host has no kubeconfig: install a node archive, or name one with --kubeconfig",
     )?;
@@ -33,21 +33,21 @@ pub fn wait(kubeconfig: Option<&Path>, timeout: Duration) -> Result<Ready> {
         client.check_readiness()?;
         observer
             .as_mut()
-            .map_or(Ok(()), |observer| check_node(observer, is_own))
+            .map_or(Ok(()), |observer| check_node(observer, is_local))
     };
     poll::until(deadline, Duration::from_secs(1), check)
         .with_context(|| format!("{} is not ready after {}s", client.url, timeout.as_secs()))?;
     Ok(Ready { server: client.url })
 }
 
-/// The server that answered may be one that is about to be replaced. For a named server, only that counts.
-fn check_node(observer: &mut Observer, is_whole: bool) -> Result<()> {
+/// The server that answered may be about to be replaced. With a given kubeconfig, only it and etcd are checked.
+fn check_node(observer: &mut Observer, is_local: bool) -> Result<()> {
     let look = observer.look();
     let counts = |part: Part| match part {
-        // Their cure may be what the caller is waiting to install.
+        // The caller may be waiting to install the very thing that mends these.
         Part::Network | Part::Bootstrap => false,
         Part::Etcd | Part::ApiServer => true,
-        _ => is_whole,
+        _ => is_local,
     };
     let problems = look.problems.iter().filter(|problem| counts(problem.part));
     let words: Vec<&str> = problems.map(|problem| &*problem.words).collect();

@@ -74,7 +74,7 @@ impl Found {
         }
     }
 
-    /// How it differs from a listed file, if it does.
+    /// Says how it differs from a manifest's entry, if it does.
     pub fn drift_from(&self, listed: &ManifestEntry) -> Option<&'static str> {
         match self {
             Self::Nothing => Some("missing"),
@@ -155,13 +155,13 @@ impl Root {
         Found::at(&path).with_context(|| format!("cannot read {}", path.display()))
     }
 
-    /// `None` if it cannot be read as text.
+    /// Returns `None` if the file cannot be read as text.
     pub fn text(&self, path: &str) -> Option<String> {
         let path = self.path(path).ok().filter(|path| path.is_file())?;
         String::from_utf8(disk::read(&path, limits::FILE_BYTES).ok()?).ok()
     }
 
-    /// The names in a folder, if it exists.
+    /// Lists the names in a folder. One that does not exist has none.
     pub fn list(&self, folder: &str) -> BTreeSet<String> {
         let inside = self.path(&format!("{folder}/x"));
         let entries = inside

@@ -28,10 +28,10 @@ pub struct Status {
     /// On a running control-plane node: objects that have left the spec, and not the cluster.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub left_behind: Vec<LeftBehind>,
-    /// Why the cluster could not be asked for those.
+    /// The error that kept `left_behind` from being listed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub left_behind_unknown: Option<String>,
-    /// Of a running node.
+    /// Only a running node has a health.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub health: Option<Health>,
     #[serde(skip)]
@@ -64,7 +64,7 @@ pub fn status(root: &Path, now: Timestamp) -> Result<Status> {
     Ok(status)
 }
 
-/// All but the health, which takes seconds on a node that is not well.
+/// Reports all but the health, which takes seconds to read on a node that is not well.
 pub(super) fn of_files(root: &Root, state: &State, now: Timestamp) -> Result<Status> {
     let generation = state
         .pending()

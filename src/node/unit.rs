@@ -15,14 +15,14 @@ pub const BOOTSTRAP: &str = "kubebale-bootstrap";
 
 pub struct Unit {
     name: String,
-    /// As in `running`, `exited`, `auto-restart` or `failed`.
+    /// systemd's `SubState`, such as `running`, `exited`, `auto-restart` or `failed`.
     pub state: String,
     pub is_loaded: bool,
     pub is_queued: bool,
     pub pid: u32,
     /// How often systemd has started it again by itself.
     pub restarts: u32,
-    /// Since the boot.
+    /// The time from the boot to the start of the main process.
     started_after: Duration,
 }
 
@@ -65,22 +65,22 @@ impl Unit {
         Ok(environment::now().checked_sub(age)?)
     }
 
-    /// The latest lines of the service's own, without systemd's about it.
+    /// Returns the latest lines that the service wrote, without systemd's lines about it.
     fn log(&self, since: &str) -> Option<String> {
-        let own = format!("_SYSTEMD_UNIT={}.service", self.name);
-        let arguments = [since, "--all", "-q", "-o", "cat", "-n", "300", &own];
+        let filter = format!("_SYSTEMD_UNIT={}.service", self.name);
+        let arguments = [since, "--all", "-q", "-o", "cat", "-n", "300", &filter];
         let log = process::run(QUICK, "journalctl", &arguments).ok();
         log.filter(|log| !log.trim().is_empty())
     }
 
-    /// The latest such line since it last started.
+    /// Returns the latest matching line since the service last started.
     pub fn last_line(&self, is_meant: impl Fn(&str) -> bool) -> Option<String> {
         let since = format!("--since=@{}", self.started().ok()?.as_second());
         let log = self.log(&since)?;
         log.lines().rfind(|line| is_meant(line)).map(plain)
     }
 
-    /// `fault`, and then the service's last words.
+    /// Appends the end of the service's log to `fault`.
     pub fn explain(&self, fault: &str) -> String {
         match self.log("--boot") {
             Some(log) => format!("{fault}: {}", last_words(&log)),

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::delta::Contents;
 use super::parts::Parts;
-use super::recipe::{self, Pantry};
+use super::recipe::{self, SourceStore};
 use crate::bundle::result::{ResultFile, ResultFolder};
 use crate::pki::seal::Identities;
 use crate::sys::staging::NewFolder;
@@ -27,8 +27,8 @@ pub fn patch(old: &Path, delta: &Path, out: &Path, identities: &Identities) -> R
     let parts = Parts::open(delta, identities)?;
     let folder = NewFolder::for_path(out)?;
     let cannot_use = || format!("cannot use {}", delta.display());
-    let (contents, mut pantry): (Contents, _) =
-        Pantry::receive(parts, folder.path()).with_context(cannot_use)?;
+    let (contents, mut store): (Contents, _) =
+        SourceStore::receive(parts, folder.path()).with_context(cannot_use)?;
 
     let had: BTreeMap<&str, &ResultFile> =
         old.files.iter().map(|file| (&*file.name, file)).collect();
@@ -46,7 +46,7 @@ pub fn patch(old: &Path, delta: &Path, out: &Path, identities: &Identities) -> R
         Ok((path, file.is_secret))
     };
     for name in &contents.sources {
-        let added = pantry.add(recipe::unpacked(&sound(name)?.0)?);
+        let added = store.add(recipe::unpacked(&sound(name)?.0)?);
         added.with_context(|| format!("cannot unpack {name} beside {}", out.display()))?;
     }
     for name in &contents.kept {
@@ -64,7 +64,7 @@ pub fn patch(old: &Path, delta: &Path, out: &Path, identities: &Identities) -> R
             cannot_use()
         );
         let mut file = BufWriter::new(folder.create(name, made.secret)?);
-        let written = pantry
+        let written = store
             .make(&made.recipe, &mut file)
             .and_then(|()| Ok(io::Write::flush(&mut file)?));
         written.with_context(|| format!("cannot make {name:?}"))?;

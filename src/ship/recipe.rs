@@ -200,16 +200,16 @@ pub fn drop_unused<'a, T>(
     used
 }
 
-/// The far side's sources, on disk and one after another.
-pub struct Pantry {
+/// The sources that the receiving side makes files from, stored on disk one after another.
+pub struct SourceStore {
     file: File,
-    /// Of each source, its offset and size.
+    /// The offset and size of each source in `file`.
     sources: Vec<(u64, u64)>,
-    /// Those after them, which lie in files of their own.
+    /// Further sources, which are read from the files that they are in.
     in_place: Vec<PathBuf>,
 }
 
-impl Pantry {
+impl SourceStore {
     /// Reads what [`Planner::write`] wrote. The carried bytes go to a nameless file in `folder`.
     pub fn receive<T: DeserializeOwned>(input: impl Read, folder: &Path) -> Result<(T, Self)> {
         let mut stream = BufReader::new(GzDecoder::new(BufReader::new(input)));
@@ -219,13 +219,13 @@ impl Pantry {
             .take(limits::FILE_BYTES)
             .read_until(b'\n', &mut line)?;
         let header = serde_json::from_slice(&line).context("its list of files is damaged")?;
-        let mut pantry = Self {
+        let mut store = Self {
             file: tempfile::tempfile_in(folder)?,
             sources: Vec::new(),
             in_place: Vec::new(),
         };
-        pantry.add(stream)?;
-        Ok((header, pantry))
+        store.add(stream)?;
+        Ok((header, store))
     }
 
     pub fn add(&mut self, content: impl Read) -> Result<()> {

@@ -87,14 +87,14 @@ pub fn test(options: &TestOptions, observer: &dyn Observer) -> Result<Tested> {
             index + 1
         ));
         unjudged.extend(prepared.unjudged.iter().cloned());
-        let hearing = Hearing {
+        let runner = TrialRunner {
             loaded: &loaded,
             subject,
             prepared: &prepared,
             observer,
             keep: options.keep.as_deref(),
         };
-        trials.push(hearing.run(&mut unjudged)?);
+        trials.push(runner.run(&mut unjudged)?);
         progress.inc(1);
     }
     drop(progress);
@@ -153,7 +153,7 @@ fn choose<'a>(
 }
 
 /// Runs one machine's job, and turns what the programs say into findings.
-struct Hearing<'a> {
+struct TrialRunner<'a> {
     loaded: &'a Loaded,
     subject: Subject<'a>,
     prepared: &'a Prepared,
@@ -161,7 +161,7 @@ struct Hearing<'a> {
     keep: Option<&'a Path>,
 }
 
-impl Hearing<'_> {
+impl TrialRunner<'_> {
     fn run(&self, unjudged: &mut BTreeSet<String>) -> Result<Trial> {
         let machine = self.subject.machine().name.to_string();
         let mut trial = Trial {

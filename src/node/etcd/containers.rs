@@ -21,11 +21,11 @@ use crate::sys::process;
 
 /// A fixed name lets the next run find what a killed one left.
 const ONE_OFF: &str = "kubebale-etcd";
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
-pub fn systemctl(words: &[&str]) -> Result<String> {
+pub fn systemctl(arguments: &[&str]) -> Result<String> {
     // The kubelet starts only after the import of the images.
-    process::run(5 * PATIENCE, "systemctl", words)
+    process::run(5 * TIMEOUT, "systemctl", arguments)
 }
 
 fn runtime() -> Result<Runtime> {
@@ -33,19 +33,19 @@ fn runtime() -> Result<Runtime> {
     Ok(Runtime::of(&root, &Settings::read(&root)))
 }
 
-fn ctr(words: &[&str]) -> Result<Vec<String>> {
-    let said = runtime()?.ctr(PATIENCE, words)?;
-    Ok(said.lines().map(str::to_owned).collect())
+fn ctr(arguments: &[&str]) -> Result<Vec<String>> {
+    let output = runtime()?.ctr(TIMEOUT, arguments)?;
+    Ok(output.lines().map(str::to_owned).collect())
 }
 
-/// The image's name in containerd, once the bundle's import or the kubelet's pull has brought it.
+/// Waits for the bundle's import or the kubelet's pull of the image, and returns its name in containerd.
 pub fn wait_for_image(pod: &Pod, deadline: Instant) -> Result<String> {
     let image: Option<ImageRef> = pod.image.parse().ok();
     let image = image.with_context(|| format!("{} is not an image's name", pod.image))?;
     let stored = image.stored().to_string();
     retry(deadline, || {
-        let whole = ctr(&["images", "check", "--quiet"])?;
-        ensure!(whole.contains(&stored), "containerd lacks {stored}");
+        let complete = ctr(&["images", "check", "--quiet"])?;
+        ensure!(complete.contains(&stored), "containerd lacks {stored}");
         Ok(())
     })?;
     Ok(stored)
@@ -62,7 +62,7 @@ pub fn kill_control_plane() -> Result<()> {
         containers.extend(ctr(&["containers", "list", "--quiet", &filter])?);
     }
     let runtime = runtime()?;
-    retry(Instant::now() + PATIENCE, || {
+    retry(Instant::now() + TIMEOUT, || {
         let tasks = runtime.running()?;
         let running: Vec<&String> = containers.iter().filter(|id| tasks.contains(*id)).collect();
         for id in &running {
@@ -103,7 +103,7 @@ impl OneOff {
         Ok(Self { ctr, log })
     }
 
-    /// Fails with the program's last words if it has failed.
+    /// Fails with the end of the program's output if it has failed.
     pub fn has_ended(&mut self) -> Result<bool> {
         match self.ctr.try_wait()? {
             None => Ok(false),

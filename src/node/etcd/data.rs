@@ -39,13 +39,13 @@ pub fn fence(data_dir: &str) -> Result<()> {
     );
     let member = member(data_dir);
     if member.is_dir() {
-        // What an etcd left that never got as far as its log.
+        // An etcd that never got as far as writing its log has left this.
         remove(&member)?;
     }
     write_fence(&member)
 }
 
-/// Fences a host whose etcd has stopped. Gives the new place of its data, if it had any.
+/// Fences a host whose etcd has stopped. Returns the new place of its data, if it had any.
 pub(super) fn set_aside(data_dir: &str, label: &str) -> Result<Option<String>> {
     if !has_data(data_dir) {
         fence(data_dir)?;
@@ -80,7 +80,7 @@ fn remove(folder: &Path) -> Result<()> {
         .with_context(|| format!("cannot remove {}", folder.display()))
 }
 
-/// A data folder in the making. It is inside the real one, which may be a disk of its own.
+/// A data folder that is being prepared. It is inside the real one, which may be a disk of its own.
 pub(super) struct Staged<'a> {
     data_dir: &'a str,
     pub path: String,

@@ -45,17 +45,17 @@ pub fn join(peer_client_urls: &[String], timeout: Duration) -> Result<()> {
     retry(deadline, || promote(&pod, peer_client_urls)).context("cannot become a voting member")
 }
 
-/// Becomes a new learner, in the place of any member that this host once was. Gives the member list.
+/// Adds this host as a learner, in the place of any member that it once was. Returns the member list.
 fn enrol(pod: &Pod, peers: &[String]) -> Result<Vec<Listed>> {
     let etcd = first_healthy(peers)?;
     remove_all(&etcd, |member| {
-        member.name == pod.name || is_own(pod, member)
+        member.name == pod.name || is_this_host(pod, member)
     })?;
     etcd.add_learner(&pod.peer_url)?;
     etcd.members()
 }
 
-fn is_own(pod: &Pod, member: &Listed) -> bool {
+fn is_this_host(pod: &Pod, member: &Listed) -> bool {
     member.peer_urls.contains(&pod.peer_url)
 }
 
@@ -63,7 +63,7 @@ fn initial_cluster(pod: &Pod, members: &[Listed]) -> String {
     let mut entries = Vec::new();
     for member in members {
         // etcd matches the others by URL, and one that never started has no name.
-        let name = if is_own(pod, member) {
+        let name = if is_this_host(pod, member) {
             pod.name.clone()
         } else {
             format!("{}-{:x}", member.name, member.id)
@@ -94,23 +94,23 @@ fn catch_up(pod: &Pod, image: &str, members: &[Listed], deadline: Instant) -> Re
     Ok(())
 }
 
-/// Only once the pod itself runs: a voter that is down would cost a cluster of two its quorum.
+/// Promotes the learner only once its pod runs: a voter that is down would cost a cluster of two its quorum.
 fn promote(pod: &Pod, peers: &[String]) -> Result<()> {
     let cluster = first_healthy(peers)?;
     let members = cluster.members()?;
-    let own = members.iter().find(|member| is_own(pod, member));
-    let own = own.with_context(|| {
+    let local_member = members.iter().find(|member| is_this_host(pod, member));
+    let local_member = local_member.with_context(|| {
         let data = &pod.data_dir;
         format!("this host has data, but is no member: to join anew, move {data}/member away")
     })?;
     let etcd = local()?;
     ensure!(
-        etcd.status()?.id == own.id,
+        etcd.status()?.id == local_member.id,
         "{} has another member's data",
         pod.data_dir
     );
-    if own.is_learner {
-        cluster.promote(own.id)?;
+    if local_member.is_learner {
+        cluster.promote(local_member.id)?;
     }
     etcd.check_health()
 }

@@ -1,4 +1,4 @@
-//! The members, asked with this node's health-check certificate.
+//! Lists and changes etcd's members, with this node's health-check certificate.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -14,16 +14,16 @@ use crate::sys::disk;
 
 const LOCAL: &str = "https://127.0.0.1:2379";
 /// etcd refuses a change as "unhealthy cluster" until its members have been connected for 5 s.
-const PATIENCE: Duration = Duration::from_secs(45);
+const REMOVAL_TIMEOUT: Duration = Duration::from_secs(45);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Member {
     pub id: u64,
-    /// Empty until the member has started once.
+    /// The name is empty until the member has started once.
     pub name: String,
     pub peer_url: String,
     pub is_learner: bool,
-    /// It serves a linearizable read.
+    /// Whether the member serves a linearizable read.
     pub is_healthy: bool,
     pub is_leader: bool,
 }
@@ -43,7 +43,7 @@ pub(super) fn local() -> Result<Etcd> {
     connect(LOCAL)
 }
 
-/// The first of these that is healthy.
+/// Connects to the first of these members that is healthy.
 pub(super) fn first_healthy(client_urls: &[String]) -> Result<Etcd> {
     let mut fault = anyhow!("there is no member to ask");
     for url in client_urls {
@@ -56,13 +56,13 @@ pub(super) fn first_healthy(client_urls: &[String]) -> Result<Etcd> {
     Err(fault.context("no member of etcd is within a quorum"))
 }
 
-/// Another member may answer by now at a dead one's address.
+/// Connects to a healthy member. Its id is checked, since another may have taken a dead one's address.
 fn reach(member: &Listed) -> Option<Etcd> {
     let etcd = first_healthy(&member.client_urls).ok()?;
     (etcd.status().ok()?.id == member.id).then_some(etcd)
 }
 
-/// Each member, with a connection if it is healthy. All are asked at once, so the dead cost one timeout.
+/// Lists each member, with a connection if it is healthy. All are asked at once, so dead ones cost one timeout.
 pub(super) fn survey(etcd: &Etcd) -> Result<Vec<(Listed, Option<Etcd>)>> {
     let listed = etcd.members()?;
     let connections: Vec<Option<Etcd>> = std::thread::scope(|scope| {
@@ -76,7 +76,7 @@ pub(super) fn survey(etcd: &Etcd) -> Result<Vec<(Listed, Option<Etcd>)>> {
     Ok(listed.into_iter().zip(connections).collect())
 }
 
-/// Needs the local member to answer, and no quorum.
+/// Lists the members as the local one knows them, which needs no quorum.
 pub fn members() -> Result<Vec<Member>> {
     let etcd = local()?;
     let leader = etcd.status()?.leader;
@@ -91,7 +91,7 @@ pub fn members() -> Result<Vec<Member>> {
     Ok(survey(&etcd)?.into_iter().map(describe).collect())
 }
 
-/// Succeeds too if there is no such member.
+/// Removes a member through another one. It succeeds too if there is no such member.
 pub fn remove_member(name_or_peer_url: &str) -> Result<()> {
     ensure!(!name_or_peer_url.is_empty(), "no member is named");
     let is_meant = |member: &Listed| {
@@ -118,7 +118,7 @@ pub fn remove_member(name_or_peer_url: &str) -> Result<()> {
             drop(connection.move_leader(successor));
         }
     }
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + REMOVAL_TIMEOUT;
     retry(deadline, || remove_all(through, is_meant))
         .with_context(|| format!("cannot take {name_or_peer_url} out of etcd"))
 }
@@ -130,7 +130,7 @@ pub(super) fn remove_all(etcd: &Etcd, is_meant: impl Fn(&Listed) -> bool) -> Res
     Ok(())
 }
 
-/// Hands the leadership to a healthy peer, if the local member has both.
+/// Transfers the leadership to a healthy peer, if the local member is the leader and there is such a peer.
 pub fn step_down() -> Result<()> {
     let etcd = local()?;
     let status = etcd.status()?;

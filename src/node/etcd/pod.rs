@@ -12,12 +12,12 @@ use crate::sys::disk;
 pub struct Pod {
     pub name: String,
     pub peer_url: String,
-    /// On the host.
+    /// The data folder's path on the host.
     pub data_dir: String,
     pub data_dir_inside: String,
     pub image: String,
     pub command: Vec<String>,
-    /// Each as `NAME=value`.
+    /// The environment variables, each as `NAME=value`.
     pub env: Vec<String>,
     pub mounts: Vec<Mount>,
 }
@@ -28,7 +28,7 @@ pub struct Mount {
     pub is_read_only: bool,
 }
 
-/// What the kubelet makes of a word in a pod.
+/// Undoes the escaping of `$`, as the kubelet does in a pod's command and environment.
 fn expanded(word: &str) -> String {
     word.replace("$$", "$")
 }
@@ -70,7 +70,9 @@ impl Pod {
         };
         let mount = |mount: &Json| {
             let volumes = yaml::items(&spec["volumes"]);
-            let volume = volumes.iter().find(|own| own["name"] == mount["name"])?;
+            let volume = volumes
+                .iter()
+                .find(|volume| volume["name"] == mount["name"])?;
             Some(Mount {
                 on_host: volume["hostPath"]["path"].as_str()?.to_owned(),
                 inside: mount["mountPath"].as_str()?.to_owned(),

@@ -37,7 +37,7 @@ pub fn snapshot(out: &mut impl Write) -> Result<()> {
 pub struct Founding {
     /// Each member's peer URL, by name.
     pub members: BTreeMap<String, String>,
-    /// A new one gives a new cluster id, which shuts out any member that was not restored.
+    /// A new token gives a new cluster id, which shuts out any member that was not restored.
     pub token: String,
     pub revision_bump: u64,
 }
@@ -113,7 +113,7 @@ fn run_etcdutl(
     Ok(())
 }
 
-/// Step 2: stops the control plane, and fences the host. Gives the place of the old data, if there was any.
+/// Step 2: stops the control plane, and fences the host. Returns the place of the old data, if there was any.
 pub fn stop(data_dir: &str, label: &str) -> Result<Option<String>> {
     // Containers outlive containerd, and only it can stop them.
     systemctl(&["start", "containerd.service"])?;
@@ -132,7 +132,7 @@ pub fn start() -> Result<()> {
     systemctl(&["restart", "--no-block", "kubebale-bootstrap.service"]).map(drop)
 }
 
-/// Empties its caches and ends its back-off. It also registers again, if the backup lacks its Node.
+/// A restart empties the kubelet's caches and ends its back-off. It also registers a Node that the backup lacks.
 pub fn restart_kubelet() -> Result<()> {
     systemctl(&["restart", "kubelet.service"]).map(drop)
 }

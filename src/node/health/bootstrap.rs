@@ -32,13 +32,13 @@ pub fn problem(root: &Root) -> Option<Problem> {
     Some(Part::Bootstrap.because(words))
 }
 
-/// The first release's unit names no file, and passes on only kubectl's words.
+/// Finds why the unit fails. The first release's unit names no file, and logs only kubectl's output.
 fn complaint(unit: &Unit) -> Option<String> {
     let named = unit.last_line(|line| line.starts_with("Cannot apply "));
     named.or_else(|| unit.last_line(|line| !line.ends_with("serverside-applied")))
 }
 
-/// As the unit's script works it out.
+/// Computes the set's digest as the unit's script does.
 fn digest(root: &Root) -> Option<String> {
     let mut hashing = Hashing::new(std::io::sink());
     for name in root.list(layout::BOOTSTRAP) {

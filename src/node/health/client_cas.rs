@@ -19,7 +19,11 @@ const LIMIT: Duration = Duration::from_secs(3);
 pub fn check(host: IpAddr, port: u16, file: &str) -> Result<()> {
     let certificates = Certificate::all_from_pem(file).ok();
     let certificates = certificates.context("its client CAs' file is damaged")?;
-    let wanted = of_users(certificates.iter().map(|own| &own.subject_der));
+    let wanted = of_users(
+        certificates
+            .iter()
+            .map(|certificate| &certificate.subject_der),
+    );
     let named = named_in_handshake(host, port, file)?;
     ensure!(
         of_users(named.iter()) == wanted,
@@ -28,7 +32,7 @@ pub fn check(host: IpAddr, port: u16, file: &str) -> Result<()> {
     Ok(())
 }
 
-/// The server names the front proxy's CA as well.
+/// Keeps only the CAs of revocable users, since the server names the front proxy's CA as well.
 fn of_users<'a>(names: impl Iterator<Item = &'a Vec<u8>>) -> BTreeSet<&'a Vec<u8>> {
     names
         .filter(|der| String::from_utf8_lossy(der).contains(USER_CA_PREFIX))
@@ -38,18 +42,18 @@ fn of_users<'a>(names: impl Iterator<Item = &'a Vec<u8>>) -> BTreeSet<&'a Vec<u8
 fn named_in_handshake(host: IpAddr, port: u16, file: &str) -> Result<Vec<Vec<u8>>> {
     let mut roots = RootCertStore::empty();
     let trusted = http::certificates(file.as_bytes());
-    roots.add_parsable_certificates(trusted.iter().map(|own| own.der().into()));
-    let listener = Arc::new(Listener::default());
+    roots.add_parsable_certificates(trusted.iter().map(|certificate| certificate.der().into()));
+    let recorder = Arc::new(CaNameRecorder::default());
     let config = ClientConfig::builder_with_provider(http::crypto())
         .with_safe_default_protocol_versions()?
         .with_root_certificates(roots)
-        .with_client_cert_resolver(listener.clone());
+        .with_client_cert_resolver(recorder.clone());
     let mut connection = ClientConnection::new(config.into(), host.into())?;
     let mut stream = TcpStream::connect_timeout(&(host, port).into(), LIMIT)?;
     stream.set_read_timeout(Some(LIMIT))?;
-    // The names come before the server's certificate is judged, which may be one of the user's own.
+    // The names arrive before the server's certificate is verified, which may fail if the user supplied it.
     let handshake = connection.complete_io(&mut stream);
-    if let Some(names) = listener.0.get() {
+    if let Some(names) = recorder.0.get() {
         return Ok(names.clone());
     }
     handshake?;
@@ -57,9 +61,9 @@ fn named_in_handshake(host: IpAddr, port: u16, file: &str) -> Result<Vec<Vec<u8>
 }
 
 #[derive(Debug, Default)]
-struct Listener(OnceLock<Vec<Vec<u8>>>);
+struct CaNameRecorder(OnceLock<Vec<Vec<u8>>>);
 
-impl ResolvesClientCert for Listener {
+impl ResolvesClientCert for CaNameRecorder {
     fn resolve(&self, names: &[&[u8]], _: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
         self.0
             .get_or_init(|| names.iter().map(|name| name.to_vec()).collect());
@@ -89,19 +93,21 @@ mod tests {
         pair.unwrap().chain_pem()
     }
 
-    /// Against a server that has loaded `loaded`, and whose own certificate nothing trusts.
+    /// Checks a server that has loaded `loaded`, and whose certificate nothing trusts.
     fn verdict(loaded: &str, file: &str) -> Result<()> {
         let mut roots = RootCertStore::empty();
         roots
             .add_parsable_certificates(CertificateDer::pem_slice_iter(loaded.as_bytes()).flatten());
         let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), http::crypto());
-        let own = stand_in::pair(None, &[])?;
+        let server = stand_in::pair(None, &[])?;
         let config = rustls::ServerConfig::builder_with_provider(http::crypto())
             .with_safe_default_protocol_versions()?
             .with_client_cert_verifier(verifier.allow_unauthenticated().build()?)
             .with_single_cert(
-                vec![CertificateDer::from_pem_slice(own.chain_pem().as_bytes())?],
-                PrivateKeyDer::from_pem_slice(own.key.to_pem()?.as_bytes())?,
+                vec![CertificateDer::from_pem_slice(
+                    server.chain_pem().as_bytes(),
+                )?],
+                PrivateKeyDer::from_pem_slice(server.key.to_pem()?.as_bytes())?,
             )?;
         let listener = TcpListener::bind("127.0.0.1:0")?;
         let address = listener.local_addr()?;

@@ -16,7 +16,7 @@ fn connect(kubeconfig: &str) -> Result<Client> {
     Client::of(path).with_context(|| format!("cannot use {kubeconfig}"))
 }
 
-/// A pool's kubelet chooses its own, and a cloud may too.
+/// Asks the API for the node's name, since a pool's kubelet or a cloud may have chosen it.
 fn node_name(client: &Client) -> Result<String> {
     let review = json!({ "apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview" });
     let answer = client.post("/apis/authentication.k8s.io/v1/selfsubjectreviews", &review);
@@ -28,7 +28,9 @@ fn node_name(client: &Client) -> Result<String> {
 
 fn ready_condition(object: &Json) -> Option<&Json> {
     let conditions = yaml::items(&object["status"]["conditions"]);
-    conditions.iter().find(|own| own["type"] == "Ready")
+    conditions
+        .iter()
+        .find(|condition| condition["type"] == "Ready")
 }
 
 pub fn node_problem(kubeconfig: &str, kubelet_started: Timestamp) -> Result<Option<Problem>> {
@@ -37,7 +39,7 @@ pub fn node_problem(kubeconfig: &str, kubelet_started: Timestamp) -> Result<Opti
     let node = client.get(&format!("/api/v1/nodes/{name}"))?.json()?;
     let ready = ready_condition(&node).context("it has no status yet")?;
 
-    // A Node stays Ready for a while after its kubelet has stopped. The lease shows who is speaking.
+    // A Node stays Ready for a while after its kubelet has stopped. The lease shows whether this kubelet has reported.
     let leases = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases";
     let lease = client.get(&format!("{leases}/{name}"))?.json()?;
     let renewed: Timestamp = serde_json::from_value(lease["spec"]["renewTime"].clone())?;
@@ -59,7 +61,7 @@ pub fn node_problem(kubeconfig: &str, kubelet_started: Timestamp) -> Result<Opti
     Ok(Some(part.because(words)))
 }
 
-/// By the pod's mirror in the API, which must be of the same file.
+/// Checks readiness through the mirror pod, which must come from the same file.
 pub fn check_mirror(kubeconfig: &str, namespace: &str, name: &str, uid: &str) -> Result<()> {
     let path = format!("/api/v1/namespaces/{namespace}/pods/{name}");
     let mirror = connect(kubeconfig)?.get(&path)?.json()?;

@@ -9,7 +9,7 @@ const TAIL: u64 = 256 << 10;
 /// containerd makes the log before it starts the program, so for this long an empty one shows no exit.
 const START: SignedDuration = SignedDuration::from_secs(8);
 
-/// The log's end, without the time, stream and tag that CRI puts before each line. None if the program may be yet to run.
+/// Returns the log's end, without CRI's prefix on each line, or `None` if the program may be yet to start.
 pub fn after_exit(path: &str, now: Timestamp) -> Option<String> {
     let mut file = File::open(path).ok()?;
     let metadata = file.metadata().ok()?;

@@ -37,7 +37,7 @@ pub struct Health {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Problem {
     pub part: Part,
-    /// A sentence that names the program, with its last words if it has failed.
+    /// A sentence that names the program, with the end of its log if it has failed.
     pub words: String,
 }
 
@@ -93,7 +93,7 @@ pub fn can_be_observed(root: &Root) -> bool {
 /// One look at the node, with what it takes to compare it with the next.
 #[derive(Default)]
 pub struct Look {
-    /// Each before those that it may cause.
+    /// The problems are sorted, so that a cause comes before its effects.
     pub problems: Vec<Problem>,
     pub pods: Vec<PodLook>,
     /// Static pods' containers that run from a file that has changed or gone.
@@ -106,7 +106,7 @@ impl Look {
         self.problems.iter().any(|problem| problem.part == part)
     }
 
-    /// This differs once anything has restarted.
+    /// Returns the ids of the running containers and services, which change once anything has restarted.
     pub fn processes(&self) -> BTreeSet<String> {
         let containers = self.pods.iter().flat_map(|pod| pod.running.iter().cloned());
         let services = self.units.values().map(|unit| unit.pid.to_string());
@@ -159,9 +159,9 @@ impl Observer {
 
         let kubeconfig = settings.kubeconfig();
         let started = kubelet.started()?;
-        let node = Aside::start(move || cluster::node_problem(&kubeconfig, started));
+        let node = BackgroundCheck::start(move || cluster::node_problem(&kubeconfig, started));
         let address = settings.health_address();
-        let answer = Aside::start(move || {
+        let answer = BackgroundCheck::start(move || {
             address.map_or(Ok(()), |(host, port)| {
                 probe::get("http", &host, port, "/healthz")
             })
@@ -212,13 +212,13 @@ fn without_cri(containerd: &Unit) -> Problem {
     Part::Runtime.because(reason.map_or(fault.to_owned(), |line| format!("{fault}: {line}")))
 }
 
-/// A question that is asked beside the others, so that all that hang cost one wait.
-struct Aside<T> {
+/// A check that runs on its own thread, so that all the checks that hang cost one timeout.
+struct BackgroundCheck<T> {
     answer: mpsc::Receiver<Result<T>>,
     deadline: Instant,
 }
 
-impl<T: Send + 'static> Aside<T> {
+impl<T: Send + 'static> BackgroundCheck<T> {
     const LIMIT: Duration = Duration::from_secs(4);
 
     fn start(ask: impl FnOnce() -> Result<T> + Send + 'static) -> Self {

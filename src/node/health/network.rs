@@ -28,7 +28,7 @@ pub fn judge(root: &Root, problems: &mut Vec<Problem>) -> Result<()> {
         let words: Vec<&str> = words.lines().take(3).collect();
         problems.push(Part::Node.because(format!("the pod network fails: {}", words.join(" "))));
     }
-    // No plugin of the user's is awaited here.
+    // kubebale runs this pod network itself, so its absence is a fault of the node.
     for problem in problems
         .iter_mut()
         .filter(|problem| problem.part == Part::Network)

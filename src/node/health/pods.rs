@@ -1,4 +1,4 @@
-//! Holds each static pod's file against the containers that run.
+//! Compares each static pod's file with the containers that run.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::MetadataExt;
@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde_json::Value as Json;
 
 use super::probe::{self, Probe};
-use super::{Aside, Look, Part, Problem, client_cas, cluster, container_log};
+use super::{BackgroundCheck, Look, Part, Problem, client_cas, cluster, container_log};
 use crate::format::log::last_words;
 use crate::format::yaml;
 use crate::model::layout;
@@ -23,8 +23,8 @@ pub const API_SERVER: &str = "kube-apiserver";
 
 /// The kubelet reads the folder every 20 s at the latest. A pod that has outlasted a write of its file
 /// by this many seconds, and shows no difference, is one that the write did not change.
-const REACTION: i64 = 30;
-/// In version 2, and in version 1.
+const REACTION_SECONDS: i64 = 30;
+/// The roots of the pods' cgroups under cgroup v2 and v1.
 const CGROUPS: [&str; 2] = ["/sys/fs/cgroup", "/sys/fs/cgroup/pids"];
 
 pub struct PodLook {
@@ -35,14 +35,14 @@ pub struct PodLook {
     pub failed: BTreeSet<String>,
     /// The pod's entry in the look's problems, if that is a container's exit.
     pub crash: Option<Problem>,
-    /// A container from before that has closed its port, and not ended yet.
+    /// An outdated container that has closed its port, and has not exited yet.
     pub lingering: Option<String>,
     pub queued: Option<Queued>,
-    /// One that runs, and that may come from the file as it is.
+    /// Whether a sandbox runs that may come from the current file.
     pub has_sandbox: bool,
 }
 
-/// A pod that has not begun, though the one before it has ended.
+/// A pod that has not started, though the one that it replaces has exited.
 pub struct Queued {
     pub file: String,
     pub written: Timestamp,
@@ -63,7 +63,7 @@ struct Instance<'a>(Vec<&'a Container>);
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Origin {
     Outdated,
-    /// It shows no difference, but the kubelet may be about to find one.
+    /// The pod matches its file so far, but the kubelet may be about to find a difference.
     Unsettled,
     Current,
 }
@@ -92,7 +92,7 @@ impl PodFile {
         self.name == other.name && self.namespace == other.namespace
     }
 
-    /// The kubelet adds the node's name.
+    /// The kubelet appends the node's name to a static pod's name.
     fn may_name(&self, container: &Container) -> bool {
         let prefix = format!("{}-", self.name);
         container.namespace == self.namespace && container.pod_name.starts_with(&prefix)
@@ -109,16 +109,22 @@ impl PodFile {
 
 impl<'a> Instance<'a> {
     fn sandbox(&self) -> Option<&'a Container> {
-        self.0.iter().copied().rfind(|own| own.name.is_none())
+        self.0
+            .iter()
+            .copied()
+            .rfind(|container| container.name.is_none())
     }
 
     fn programs(&self) -> impl DoubleEndedIterator<Item = &'a Container> {
-        self.0.iter().copied().filter(|own| own.name.is_some())
+        self.0
+            .iter()
+            .copied()
+            .filter(|container| container.name.is_some())
     }
 
     fn latest(&self, wanted: &Json) -> Option<&'a Container> {
         self.programs()
-            .rfind(|own| own.name.as_deref() == wanted["name"].as_str())
+            .rfind(|container| container.name.as_deref() == wanted["name"].as_str())
     }
 
     /// The kubelet removes a pod's cgroup last, up to 2 s after its containers have stopped.
@@ -128,7 +134,7 @@ impl<'a> Instance<'a> {
             let mut places = CGROUPS.iter().map(|top| format!("{top}/{parent}"));
             places.any(|place| Path::new(&place).exists())
         });
-        !has_cgroup && self.0.iter().all(|own| !own.is_running)
+        !has_cgroup && self.0.iter().all(|container| !container.is_running)
     }
 
     fn origin(&self, file: &PodFile, now: Timestamp) -> Origin {
@@ -138,10 +144,13 @@ impl<'a> Instance<'a> {
         let annotations = &sandbox.config["annotations"];
         let differs = |is_same: &dyn Fn(&Json, &Container) -> bool| {
             let mut wanted = file.containers().iter();
-            wanted.any(|wanted| self.latest(wanted).is_some_and(|own| !is_same(wanted, own)))
+            wanted.any(|wanted| {
+                self.latest(wanted)
+                    .is_some_and(|container| !is_same(wanted, container))
+            })
         };
         let wanted = &file.pod["metadata"]["annotations"];
-        if own_annotations(annotations) != own_annotations(wanted) || differs(&has_same_words) {
+        if file_annotations(annotations) != file_annotations(wanted) || differs(&has_same_command) {
             return Origin::Outdated;
         }
         let seen = annotations["kubernetes.io/config.seen"].as_str();
@@ -151,7 +160,7 @@ impl<'a> Instance<'a> {
             Origin::Current
         } else if differs(&has_same_image) {
             Origin::Outdated
-        } else if (0..REACTION).contains(&age) {
+        } else if (0..REACTION_SECONDS).contains(&age) {
             Origin::Unsettled
         } else {
             Origin::Current
@@ -159,14 +168,14 @@ impl<'a> Instance<'a> {
     }
 }
 
-/// Without those that the kubelet adds. The checksums of the files that a pod reads are among them.
-fn own_annotations(annotations: &Json) -> BTreeMap<&String, &Json> {
+/// Drops the annotations that the kubelet adds. The rest include the checksums of the files that the pod reads.
+fn file_annotations(annotations: &Json) -> BTreeMap<&String, &Json> {
     let all = annotations.as_object().into_iter().flatten();
     all.filter(|(key, _)| !key.contains("kubernetes.io/"))
         .collect()
 }
 
-fn has_same_words(wanted: &Json, container: &Container) -> bool {
+fn has_same_command(wanted: &Json, container: &Container) -> bool {
     ["command", "args"].iter().all(|field| {
         let written: Vec<&str> = yaml::texts(&wanted[field]).collect();
         let given: Vec<&str> = yaml::texts(&container.config[field]).collect();
@@ -198,20 +207,21 @@ pub fn judge(
         let instance = instances.entry(&container.pod_uid);
         instance.or_insert(Instance(Vec::new())).0.push(container);
     }
-    let mut questions = Vec::new();
+    let mut checks = Vec::new();
     for file in &files {
-        let is_own =
-            |_: &&str, instance: &mut Instance<'_>| instance.0.iter().any(|own| file.may_name(own));
-        let own: Vec<Instance<'_>> = instances
-            .extract_if(.., is_own)
-            .map(|(_, own)| own)
+        let is_of_file = |_: &&str, instance: &mut Instance<'_>| {
+            instance.0.iter().any(|container| file.may_name(container))
+        };
+        let of_file: Vec<Instance<'_>> = instances
+            .extract_if(.., is_of_file)
+            .map(|(_, instance)| instance)
             .collect();
-        let (mut pod, verdict) = judge_pod(file, &own, look);
+        let (mut pod, verdict) = judge_pod(file, &of_file, look);
         match verdict {
             Verdict::Runs(instance) => {
                 let mut asked = ask(file, instance, settings);
                 asked.extend(ask_for_client_cas(root, file));
-                questions.extend(asked.into_iter().map(|question| (file, question)));
+                checks.extend(asked.into_iter().map(|check| (file, check)));
             }
             Verdict::Outdated => {
                 let words = format!("{} still runs from before its file was written", file.name);
@@ -237,21 +247,21 @@ pub fn judge(
         }
         look.pods.push(pod);
     }
-    for (file, question) in questions {
-        if let Err(error) = question.wait() {
+    for (file, check) in checks {
+        if let Err(error) = check.wait() {
             let words = format!("{} is not ready: {error:#}", file.name);
             look.problems.push(file.part().because(words));
         }
     }
     let orphans = instances.values().flat_map(Instance::programs);
-    for orphan in orphans.filter(|own| own.is_running) {
+    for orphan in orphans.filter(|container| container.is_running) {
         let words = format!("{} still runs, and has no file", orphan.pod_name);
         look.problems.push(Part::Pod.because(words));
         look.outdated.push(orphan.clone());
     }
 }
 
-/// The longest name comes first, so that no pod is taken for one whose name its own begins with.
+/// The longest name comes first, so that `etcd` does not claim the containers of a pod named `etcd-proxy`.
 fn read_files(root: &Root, settings: &Settings, look: &mut Look) -> Vec<PodFile> {
     let folder = settings.manifests();
     let mut files: Vec<PodFile> = Vec::new();
@@ -292,16 +302,20 @@ fn judge_pod<'a>(
     let now = environment::now();
     let newest = instances
         .iter()
-        .filter_map(|own| Some((own, own.sandbox()?, own.origin(file, now))))
+        .filter_map(|instance| Some((instance, instance.sandbox()?, instance.origin(file, now))))
         .filter(|(_, sandbox, origin)| sandbox.is_running && *origin != Origin::Outdated)
         .max_by_key(|(_, sandbox, _)| sandbox.created);
     let uid = newest.map(|(_, sandbox, _)| &sandbox.pod_uid);
     let all = || instances.iter().flat_map(Instance::programs);
     let others: Vec<&Container> = all()
-        .filter(|own| own.is_running && Some(&own.pod_uid) != uid)
+        .filter(|container| container.is_running && Some(&container.pod_uid) != uid)
         .collect();
     let current = newest.filter(|(_, _, origin)| *origin == Origin::Current);
-    let own = || current.iter().flat_map(|(own, _, _)| own.programs());
+    let current_programs = || {
+        current
+            .iter()
+            .flat_map(|(instance, _, _)| instance.programs())
+    };
 
     let is_lasting = |container: &&Container| {
         let mut lasting = file.containers().iter();
@@ -309,24 +323,31 @@ fn judge_pod<'a>(
     };
     let log_of = |container: &Container| container_log::after_exit(container.log.as_ref()?, now);
     let has_run = |container: &&Container| log_of(container).is_some();
-    let failed = own().filter(|own| !own.is_running).filter(is_lasting);
-    let running = own().filter(|own| own.is_running);
+    let failed = current_programs()
+        .filter(|container| !container.is_running)
+        .filter(is_lasting);
+    let running = current_programs().filter(|container| container.is_running);
     let is_closed = || {
         let first = file.containers().first();
         first.is_some_and(|first| Probe::of(&file.pod, first).is_closed())
     };
-    let is_over = |own: &Instance<'_>| own.origin(file, now) != Origin::Current && own.has_ended();
+    let is_over = |instance: &Instance<'_>| {
+        instance.origin(file, now) != Origin::Current && instance.has_ended()
+    };
     let is_queued = !instances.is_empty() && instances.iter().all(is_over);
     let pod = PodLook {
         name: file.name.clone(),
         part: file.part(),
-        running: running.map(|own| own.id.clone()).collect(),
-        failed: failed.filter(has_run).map(|own| own.id.clone()).collect(),
+        running: running.map(|container| container.id.clone()).collect(),
+        failed: failed
+            .filter(has_run)
+            .map(|container| container.id.clone())
+            .collect(),
         crash: None,
         lingering: others
             .first()
             .filter(|_| is_closed())
-            .map(|own| own.id.clone()),
+            .map(|container| container.id.clone()),
         queued: is_queued.then(|| Queued {
             file: file.path.clone(),
             written: file.written,
@@ -362,12 +383,12 @@ fn judge_containers<'a>(
     Verdict::Runs(instance)
 }
 
-fn ask(file: &PodFile, instance: &Instance<'_>, settings: &Settings) -> Vec<Aside<()>> {
-    let question = |wanted: &Json| {
+fn ask(file: &PodFile, instance: &Instance<'_>, settings: &Settings) -> Vec<BackgroundCheck<()>> {
+    let check = |wanted: &Json| {
         let container = instance.latest(wanted)?.clone();
         let probe = Probe::of(&file.pod, wanted);
         let kubeconfig = settings.kubeconfig();
-        Some(Aside::start(move || match probe {
+        Some(BackgroundCheck::start(move || match probe {
             Probe::None => Ok(()),
             Probe::Http {
                 scheme,
@@ -383,11 +404,11 @@ fn ask(file: &PodFile, instance: &Instance<'_>, settings: &Settings) -> Vec<Asid
             ),
         }))
     };
-    file.containers().iter().filter_map(question).collect()
+    file.containers().iter().filter_map(check).collect()
 }
 
-/// Only of an API server that reads kubebale's own file, which changes without a restart.
-fn ask_for_client_cas(root: &Root, file: &PodFile) -> Option<Aside<()>> {
+/// Checks only an API server that reads kubebale's client CA file, which changes without a restart.
+fn ask_for_client_cas(root: &Root, file: &PodFile) -> Option<BackgroundCheck<()>> {
     let server = file
         .containers()
         .first()
@@ -400,7 +421,7 @@ fn ask_for_client_cas(root: &Root, file: &PodFile) -> Option<Aside<()>> {
     };
     let host = host.parse().ok()?;
     let text = root.text(path);
-    Some(Aside::start(move || {
+    Some(BackgroundCheck::start(move || {
         let text = text.context("its client CAs' file cannot be read")?;
         client_cas::check(host, port, &text)
     }))

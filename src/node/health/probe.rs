@@ -11,7 +11,7 @@ const LIMIT: Duration = Duration::from_secs(3);
 
 /// How to learn whether a container is ready.
 pub enum Probe {
-    /// It is once it runs.
+    /// The container has no probe, so it is ready once it runs.
     None,
     Http {
         scheme: String,
@@ -19,7 +19,7 @@ pub enum Probe {
         port: u16,
         path: String,
     },
-    /// Only the kubelet can ask it.
+    /// Only the kubelet can run the probe, so its result is read from the mirror pod.
     Reported,
 }
 
@@ -46,7 +46,7 @@ impl Probe {
         }
     }
 
-    /// Whether nothing listens there any more.
+    /// Whether the probe's port refuses connections.
     pub fn is_closed(&self) -> bool {
         let Self::Http { host, port, .. } = self else {
             return false;

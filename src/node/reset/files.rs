@@ -15,11 +15,11 @@ use crate::node::root::Root;
 use crate::sys::disk;
 use crate::sys::process::{self, SLOW};
 
-const OWN: &str = "/var/lib/kubebale";
+const STATE: &str = "/var/lib/kubebale";
 /// The name that etcd's `member` folder has while it is being deleted.
 const DELETED_MEMBER: &str = "kubebale-deleted";
 const BACKUPS: &str = "backups";
-const OF_THE_KUBELET: [&str; 6] = [
+const KUBELET_FOLDERS: [&str; 6] = [
     "/var/lib/kubelet",
     "/var/lib/cni",
     "/var/lib/calico",
@@ -28,15 +28,15 @@ const OF_THE_KUBELET: [&str; 6] = [
     "/var/log/containers",
 ];
 const NETWORKS: &str = "/etc/cni/net.d";
-/// They write a file there, which the next cluster would take for its own network.
+/// These plugins write a file into [`NETWORKS`], which the next cluster would take for its own network.
 const PLUGINS: [&str; 4] = ["kubebale-nodes", "flannel", "calico", "cilium"];
 
-/// Where a folder really lies, also if it is a link.
+/// Resolves a folder's path, also if the folder itself is a link.
 fn locate(root: &Root, folder: &str) -> Result<PathBuf> {
     Ok(disk::folder_of(&root.path(&format!("{folder}/x"))?).to_owned())
 }
 
-/// The deepest first.
+/// Lists the mount points below a folder, the deepest first.
 fn mounts_below(folder: &Path) -> Result<Vec<PathBuf>> {
     let table = fs::read("/proc/self/mountinfo").context("cannot list the mounts")?;
     let table = String::from_utf8_lossy(&table);
@@ -54,7 +54,7 @@ fn mounts_below(folder: &Path) -> Result<Vec<PathBuf>> {
 
 fn unmount_below(folder: &Path) -> Result<()> {
     for point in mounts_below(folder)? {
-        // Lazily, since a volume's server may be gone. What stays mounted is found before anything is deleted.
+        // The unmount is lazy, since a volume's server may be gone. `clear` refuses whatever stays mounted.
         drop(process::run(
             SLOW,
             "umount",
@@ -88,16 +88,17 @@ fn clear(root: &Root, folder: &str, is_chosen: impl Fn(&str) -> bool) -> Result<
     Ok(())
 }
 
-pub fn remove_kubelets(root: &Root, kubelet: &Settings) -> Result<()> {
+pub fn remove_kubelet_state(root: &Root, kubelet: &Settings) -> Result<()> {
     // A folder that the user chose may hold more than the kubelet's own.
-    if let Some(moved) = kubelet.moved_folder() {
+    if let Some(moved) = kubelet.root_dir() {
         if root.is_live() {
             unmount_below(&locate(root, &format!("{moved}/pods"))?)?;
             unmount_below(&locate(root, &format!("{moved}/plugins"))?)?;
         }
-        let own = ["pod", "plugins", "pki", "device-plugins", "checkpoints"];
+        let prefixes = ["pod", "plugins", "pki", "device-plugins", "checkpoints"];
         clear(root, &moved, |name| {
-            name.ends_with("_manager_state") || own.iter().any(|own| name.starts_with(own))
+            name.ends_with("_manager_state")
+                || prefixes.iter().any(|prefix| name.starts_with(prefix))
         })?;
     }
     if root.is_live() {
@@ -105,7 +106,7 @@ pub fn remove_kubelets(root: &Root, kubelet: &Settings) -> Result<()> {
             "/run/containerd/io.containerd.grpc.v1.cri/sandboxes",
         ))?;
     }
-    for folder in OF_THE_KUBELET {
+    for folder in KUBELET_FOLDERS {
         if root.is_live() {
             unmount_below(&locate(root, folder)?)?;
         }
@@ -120,7 +121,7 @@ pub fn remove_kubelets(root: &Root, kubelet: &Settings) -> Result<()> {
     Ok(())
 }
 
-/// In `member`, or set aside by a restore.
+/// Whether the folder has etcd's data, either in `member` or set aside by a restore.
 pub fn has_etcd_data(root: &Root, folder: &str) -> Result<bool> {
     let place = locate(root, folder)?;
     let Some(entries) = disk::optional(fs::read_dir(&place))? else {
@@ -133,7 +134,7 @@ pub fn has_etcd_data(root: &Root, folder: &str) -> Result<bool> {
     Ok(etcd::has_data(&place.to_string_lossy()) || entries.iter().any(is_set_aside))
 }
 
-pub fn remove_etcds(root: &Root, folder: &str) -> Result<()> {
+pub fn remove_etcd_data(root: &Root, folder: &str) -> Result<()> {
     clear(root, folder, |name| name == DELETED_MEMBER)?;
     // Half-deleted data no longer names its cluster, and a second run would refuse it. A rename is atomic.
     let place = locate(root, folder)?;
@@ -150,7 +151,7 @@ pub fn remove_etcds(root: &Root, folder: &str) -> Result<()> {
     })
 }
 
-/// What `tar` left from archives that a later one overwrote the record of, and the folders that are empty now.
+/// Removes the files that `tar` left and that no manifest lists any more, and the folders that are empty now.
 pub fn remove_leftovers(root: &Root, paths: &BTreeSet<String>) -> Result<()> {
     remove_unpacked(&locate(root, layout::KUBERNETES)?)
         .with_context(|| format!("cannot clear {}", layout::KUBERNETES))?;
@@ -165,7 +166,7 @@ pub fn remove_leftovers(root: &Root, paths: &BTreeSet<String>) -> Result<()> {
         for folder in Path::new(path)
             .ancestors()
             .skip(1)
-            .filter(|own| is_ours(own))
+            .filter(|folder| is_ours(folder))
         {
             drop(fs::remove_dir(root.path(&folder.to_string_lossy())?));
         }
@@ -188,11 +189,11 @@ fn remove_unpacked(path: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Gives the backups' folder, if there is one.
-pub fn remove_own(root: &Root) -> Result<Option<String>> {
+/// Keeps the backups, and returns their folder if there is one.
+pub fn remove_kubebale_state(root: &Root) -> Result<Option<String>> {
     clear(root, "/run/kubebale", |_| true)?;
     clear(root, "/var/cache/kubebale", |_| true)?;
-    clear(root, OWN, |name| name != BACKUPS)?;
-    let backups = format!("{OWN}/{BACKUPS}");
+    clear(root, STATE, |name| name != BACKUPS)?;
+    let backups = format!("{STATE}/{BACKUPS}");
     Ok(root.has(&backups).then_some(backups))
 }

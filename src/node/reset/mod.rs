@@ -61,10 +61,14 @@ pub fn reset(options: &ResetOptions) -> Result<Reset> {
     let state = State::read(&root, &Waiver::All)?;
     let generations = generations(&state);
     let mut report = Reset {
-        was_installed: generations.iter().any(|own| own.parts().next().is_some()),
+        was_installed: generations
+            .iter()
+            .any(|generation| generation.parts().next().is_some()),
         ..Reset::default()
     };
-    let has_run = generations.iter().any(|own| own.node.is_some());
+    let has_run = generations
+        .iter()
+        .any(|generation| generation.node.is_some());
     let paths: BTreeSet<String> = generations
         .iter()
         .flat_map(|generation| generation.files().into_keys())
@@ -84,12 +88,12 @@ pub fn reset(options: &ResetOptions) -> Result<Reset> {
         report.warnings = network::clear(&root);
     }
     if has_run {
-        files::remove_kubelets(&root, &kubelet)?;
+        files::remove_kubelet_state(&root, &kubelet)?;
     }
     for folder in etcd_folders(&generations) {
         match options.data {
             EtcdData::Keep => report.kept.push(folder),
-            _ => files::remove_etcds(&root, &folder)?,
+            _ => files::remove_etcd_data(&root, &folder)?,
         }
     }
     if report.was_installed {
@@ -104,7 +108,7 @@ pub fn reset(options: &ResetOptions) -> Result<Reset> {
             report.warnings.push(format!("{error:#}"));
         }
     }
-    report.kept.extend(files::remove_own(&root)?);
+    report.kept.extend(files::remove_kubebale_state(&root)?);
     Ok(report)
 }
 
@@ -145,24 +149,32 @@ fn for_each_etcd_copy(
     Ok(())
 }
 
-/// Each whose files may be on the node.
+/// Lists every generation whose files may be on the node.
 fn generations(state: &State) -> Vec<Generation> {
     [vec![state.current()], state.leftovers()].concat()
 }
 
 fn etcd_folders(generations: &[Generation]) -> BTreeSet<String> {
     let identities = generations.iter().filter_map(Generation::identity);
-    identities.filter_map(|own| own.etcd_data.clone()).collect()
+    identities
+        .filter_map(|identity| identity.etcd_data.clone())
+        .collect()
 }
 
-/// A member that has been removed has stopped, so the others are also looked for where the manifest has them.
+/// Reads the peers from the manifests, since a member that has been removed has stopped and cannot list them.
 fn peer_client_urls(root: &Root, generations: &[Generation]) -> Vec<String> {
     let mut peers = Vec::new();
-    for node in generations.iter().filter_map(|own| own.node.as_ref()) {
+    for node in generations
+        .iter()
+        .filter_map(|generation| generation.node.as_ref())
+    {
         let content =
             |file: &crate::model::ManifestEntry| root.text(&file.path).map(String::into_bytes);
         let contract = Contract::new(&node.manifest, &content);
-        let invariants = contract.identity.iter().flat_map(|own| &own.invariants);
+        let invariants = contract
+            .identity
+            .iter()
+            .flat_map(|identity| &identity.invariants);
         for invariants in invariants {
             let EtcdPlace::Stacked(etcd) = &invariants.etcd else {
                 continue;

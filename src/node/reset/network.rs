@@ -29,7 +29,7 @@ const TABLES: [&str; 6] = [
     "kindnet",
 ];
 
-/// Gives what failed. A program that the host lacks has made no rules.
+/// Returns a message for each step that failed. A program that the host lacks has made no rules.
 pub fn clear(root: &Root) -> Vec<String> {
     let mut outcomes = vec![
         clear_devices(),
@@ -58,7 +58,7 @@ fn clear_devices() -> Result<()> {
         .lines()
         .filter_map(|line| line.split([' ', '@']).next());
     for name in names.filter(|name| DEVICES.iter().any(|known| name.starts_with(known))) {
-        // One end of a pair takes the other with it.
+        // Deleting one end of a veth pair deletes the other too.
         if process::run(SLOW, "ip", &["link", "show", name]).is_ok() {
             process::run(SLOW, "ip", &["link", "delete", name])?;
         }
@@ -79,7 +79,7 @@ fn clear_routes(root: &Root) -> Result<()> {
     Ok(())
 }
 
-/// keepalived gives it up by itself, unless it was killed.
+/// Removes the virtual IP, which keepalived leaves behind if it was killed.
 fn clear_vip(root: &Root) -> Result<()> {
     let settings = root.text("/etc/kubebale/vip.env").unwrap_or_default();
     let Some(address) = settings.lines().find_map(|line| line.strip_prefix("VIP=")) else {

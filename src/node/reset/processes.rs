@@ -11,9 +11,9 @@ use crate::node::unit::{CONTAINERD, Unit};
 use crate::node::watch;
 use crate::sys::process::{self, SLOW};
 
-const OF_PODS: &str = r#"labels."io.kubernetes.pod.uid""#;
-const IMPORTED: &str = r#"labels."kubebale.io/archive""#;
-/// Enough for etcd to close its log, and for keepalived to give up its address.
+const POD_FILTER: &str = r#"labels."io.kubernetes.pod.uid""#;
+const IMPORTED_FILTER: &str = r#"labels."kubebale.io/archive""#;
+/// This is long enough for etcd to close its log, and for keepalived to give up its address.
 const GRACE: Duration = Duration::from_secs(5);
 
 fn systemctl(arguments: &[&str]) -> Result<()> {
@@ -30,7 +30,7 @@ pub fn stop_watch() -> Result<()> {
     watch::disarm()
 }
 
-/// All that the generations brought but containerd, which is needed to remove the pods.
+/// Stops the generations' units, except containerd, which is needed to remove the pods.
 pub fn stop_units(paths: &BTreeSet<String>) -> Result<()> {
     let folder = format!("{}/", &UNITS[1..]);
     let names = paths.iter().filter_map(|path| path.strip_prefix(&folder));
@@ -48,7 +48,7 @@ pub fn clear_runtime(runtime: &Runtime, has_pods: bool) -> Result<()> {
         _ => runtime.ctr(SLOW, &[verb, names].concat()).map(drop),
     };
     if has_pods {
-        let listed = runtime.ctr(SLOW, &["containers", "list", "--quiet", OF_PODS])?;
+        let listed = runtime.ctr(SLOW, &["containers", "list", "--quiet", POD_FILTER])?;
         let ids: Vec<&str> = listed.lines().collect();
         let running = || -> Result<Vec<&str>> {
             let running = runtime.running()?;
@@ -58,7 +58,7 @@ pub fn clear_runtime(runtime: &Runtime, has_pods: bool) -> Result<()> {
                 .filter(|id| running.contains(*id))
                 .collect())
         };
-        // Any may have ended by itself, and containerd removes an ended task as soon as this can.
+        // A task may have exited by itself, and containerd may remove it first, so these steps may fail.
         for id in running()? {
             drop(runtime.signal(id, "SIGTERM"));
         }
@@ -72,7 +72,7 @@ pub fn clear_runtime(runtime: &Runtime, has_pods: bool) -> Result<()> {
         }
         for_all(&["containers", "delete"], &ids)?;
     }
-    let images = runtime.ctr(SLOW, &["images", "list", "--quiet", IMPORTED])?;
+    let images = runtime.ctr(SLOW, &["images", "list", "--quiet", IMPORTED_FILTER])?;
     // CRI also names each image by its id, and that name would keep the content.
     let digests = |filter: &str| -> Result<Vec<(String, String)>> {
         let table = runtime.ctr(SLOW, &["images", "list", filter])?;
@@ -82,14 +82,17 @@ pub fn clear_runtime(runtime: &Runtime, has_pods: bool) -> Result<()> {
         };
         Ok(table.lines().skip(1).filter_map(row).collect())
     };
-    let imported: BTreeSet<String> = digests(IMPORTED)?.into_iter().map(|row| row.1).collect();
+    let imported: BTreeSet<String> = digests(IMPORTED_FILTER)?
+        .into_iter()
+        .map(|row| row.1)
+        .collect();
     let aliases = digests("name~=sha256:")?;
     let aliases = aliases.iter().filter(|row| imported.contains(&row.1));
     let names: BTreeSet<&str> = images.lines().chain(aliases.map(|row| &*row.0)).collect();
     for_all(&["images", "delete"], &Vec::from_iter(names))
 }
 
-/// Whatever containerd could not end. There is no such slice on a host that never ran a pod.
+/// Kills whatever containerd could not stop. There is no such slice on a host that never ran a pod.
 pub fn kill_pods() {
     drop(systemctl(&["kill", "--signal=KILL", "kubepods.slice"]));
     drop(systemctl(&["stop", "kubepods.slice"]));

@@ -1,4 +1,5 @@
-//! A node's record of what has been installed, and the files needed to go back. docs/formats.md describes it.
+//! A node's state on disk: the record of its generations, their files' content, and copies of the files that
+//! they replaced. docs/formats.md describes it.
 
 mod copies;
 mod objects;
@@ -30,7 +31,7 @@ pub struct State {
     objects: ObjectStore,
     taken_over: Copies,
     edited: Copies,
-    /// What plain `tar` has unpacked the current generation over, and the paths touched before that.
+    /// The generations that plain `tar` has unpacked the current one over. `touched` has their unfinished paths.
     overlaid: Vec<Generation>,
     touched: BTreeSet<String>,
     is_rebuilt: bool,
@@ -46,7 +47,7 @@ pub fn objects(root: &Root) -> Result<PathBuf> {
 }
 
 impl State {
-    /// Writes nothing. What plain `tar` has installed counts as a generation too.
+    /// Reads the state, and writes nothing. What plain `tar` has installed counts as a generation too.
     pub fn read(root: &Root, waiver: &Waiver) -> Result<Self> {
         #[derive(Deserialize)]
         struct Versioned {
@@ -161,7 +162,7 @@ impl State {
         let targets = self
             .pending()
             .into_iter()
-            .flat_map(|own| [&own.target].into_iter().chain(&own.earlier));
+            .flat_map(|pending| [&pending.target].into_iter().chain(&pending.earlier));
         targets.cloned().collect()
     }
 

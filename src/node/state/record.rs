@@ -18,7 +18,7 @@ const REMEMBERED_MANIFESTS: usize = 1000;
 pub struct Pending {
     pub target: Generation,
     pub is_rollback: bool,
-    /// Every path that it, or an unfinished switch before it, may have touched.
+    /// Every path that this switch, or an unfinished one before it, may have touched.
     pub paths: BTreeSet<String>,
     /// Other generations whose files may still be there.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -35,7 +35,7 @@ struct Seen {
 #[derive(Default, Serialize, Deserialize)]
 pub struct Record {
     pub format: u32,
-    /// From the oldest to the current one.
+    /// The kept generations, from the oldest to the current one.
     pub history: Vec<Generation>,
     pub pending: Option<Pending>,
     /// Each path that was taken over, with the number of the folder that holds the host's own file.

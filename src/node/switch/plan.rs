@@ -1,6 +1,6 @@
 //! The steps of a switch, from the generations' files and a survey of the disk. Nothing here touches the node.
 //!
-//! Whose a file is follows from its content, and never from how far an earlier switch got. So one plan
+//! kubebale tells its own files from the host's by their hashes, not by how far an earlier switch got. So one plan
 //! serves a first try, a second try and the way back.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -16,13 +16,13 @@ use crate::node::root::{Found, Location};
 pub struct Plan {
     /// The host's files, which are saved now and put back when no generation needs their place.
     pub take_overs: BTreeSet<Location>,
-    /// Those among them that change, for which the user's word is needed.
+    /// The take-overs whose content changes, which need `--take-over`.
     pub foreign: BTreeSet<Location>,
-    /// Files that kubebale did not write as they are, in its own places. A copy of each is saved.
+    /// kubebale's files that somebody has edited. A copy of each is saved.
     pub edits: BTreeSet<Location>,
-    /// The current generation's files that go, with their hashes. `tar` leaves no copy to come back to.
+    /// The current generation's files that go, with their hashes. They are stored for a rollback, as `tar` stores none.
     pub keeps: BTreeMap<Location, String>,
-    /// Files, and folders that are in the way.
+    /// The files that go, and the folders that are in the way.
     pub removals: BTreeSet<Location>,
     /// Where the host's own files come back.
     pub restores: BTreeSet<Location>,
@@ -31,15 +31,15 @@ pub struct Plan {
     pub writes: BTreeMap<Location, ManifestEntry>,
 }
 
-/// Whose the thing at a location is.
+/// Who wrote what lies at a location.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Owner {
     Nobody,
-    /// As some generation lists it.
+    /// Its hash is one that a generation lists.
     Kubebale,
-    /// The host's, and saved already.
+    /// It is the host's, and a copy has been saved already.
     Saved,
-    /// Something else, in the place of a generation's file.
+    /// It lies in the place of a generation's file, and has other content.
     Editor,
     Host,
 }
@@ -160,7 +160,7 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// Sees to it that nothing is lost when what lies at `location` goes.
+    /// Plans a copy of what lies at `location`, so that nothing is lost when it goes.
     fn preserve(&mut self, location: &str) -> Result<()> {
         let found = self.survey.at(location);
         ensure!(
@@ -214,7 +214,7 @@ impl<'a> Planner<'a> {
         let has_content = found.sha256() == Some(&file.sha256);
         if has_content {
             // The host's own copy of the very same file must outlast this generation.
-            let is_unpacked = matches!(found, Found::File(own) if own.is_unpacked);
+            let is_unpacked = matches!(found, Found::File(present) if present.is_unpacked);
             if self.owner(location) == Owner::Host && !is_unpacked {
                 self.plan.take_overs.insert(location.to_owned());
             }
@@ -256,7 +256,7 @@ impl<'a> Planner<'a> {
         Ok(())
     }
 
-    /// What else must go for a folder to go, if nothing would be lost by that.
+    /// Lists what must be removed with a folder, or returns `None` if that would lose a file.
     fn emptied(&self, folder: &str) -> Option<Vec<Location>> {
         let mut folders = vec![folder.to_owned()];
         for (location, found) in self.survey.below(folder) {

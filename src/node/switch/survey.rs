@@ -27,9 +27,9 @@ const MOST_ENTRIES: usize = crate::model::limits::ARCHIVE_ENTRIES;
 
 #[derive(Default)]
 pub struct Survey {
-    /// Of every path that a generation lists.
+    /// The location of every path that a generation lists.
     pub locations: BTreeMap<String, Location>,
-    /// At each of those, at their parents, at the originals' places, and within any that is a folder.
+    /// What lies at those locations, at their parents, at the originals' places, and within any that is a folder.
     pub found: BTreeMap<Location, Found>,
     /// The host's own files that were saved, by the place that they go back to.
     pub originals: BTreeMap<Location, Original>,
@@ -42,7 +42,7 @@ pub struct Survey {
 }
 
 pub struct Original {
-    /// As the state records it.
+    /// The path as the state records it.
     pub path: String,
     pub copy: PathBuf,
     pub found: Found,
@@ -119,7 +119,7 @@ impl Survey {
 
     /// What was found below a folder, each folder before its content.
     pub fn below(&self, folder: &str) -> impl DoubleEndedIterator<Item = (&Location, &Found)> {
-        // `0` follows `/`.
+        // In ASCII, `0` follows `/`, so this range holds exactly the folder's descendants.
         self.found.range(format!("{folder}/")..format!("{folder}0"))
     }
 

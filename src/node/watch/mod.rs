@@ -1,9 +1,9 @@
 //! `apply --wait`. The command makes the switch. A unit of systemd's, armed before that, judges the node
 //! and takes it back, so that neither a lost connection nor a reboot can leave a bad generation in place.
 
+mod health_wait;
+mod pod_replacer;
 mod record;
-mod stragglers;
-mod vigil;
 mod watcher;
 mod way_back;
 
@@ -23,9 +23,9 @@ use super::unit::{self, Unit};
 use super::{held, state};
 use crate::change::Waiver;
 use crate::model::Stage;
+use health_wait::HealthWait;
 use record::{Phase, Record};
 pub use record::{Verdict, disarm};
-use vigil::Vigil;
 pub use watcher::{WATCH_COMMAND, watch};
 use way_back::WayBack;
 
@@ -207,16 +207,16 @@ pub fn release_held(name: &str, timeout: Duration) -> Result<()> {
         restarts.make(&observer.root, [&restart].into_iter())?;
     }
     let is_kubelet = restart.stage == Stage::Kubelet;
-    let vigil = Vigil {
+    let health_wait = HealthWait {
         needs_network: !before.has(Part::Node) && !before.has(Part::Network),
         steady: if is_held && is_kubelet {
-            vigil::STEADY
+            health_wait::STEADY
         } else {
             Duration::ZERO
         },
-        ..Vigil::new(timeout)
+        ..HealthWait::new(timeout)
     };
-    vigil.keep(&mut observer, &mut |_| {})
+    health_wait.run(&mut observer, &mut |_| {})
 }
 
 /// That ends its back-off. And a kubelet that has not reached an API server since it started replaces no

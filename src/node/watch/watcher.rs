@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
+use super::health_wait::{self, HealthWait};
 use super::record::{self, Phase, Record, Verdict};
-use super::vigil::{self, Vigil};
 use super::way_back::WayBack;
 use super::{POLL, restart_kubelet};
 use crate::change::Waiver;
@@ -102,19 +102,19 @@ fn judge(observer: &mut Observer, record: &mut Record) -> Phase {
         drop(restart_kubelet(&observer.root));
     }
     let has_new_manager = record.restarted.contains("kube-controller-manager") && !record.is_first;
-    let vigil = Vigil {
+    let health_wait = HealthWait {
         needs_network: record.needs_network,
         is_patient: record.is_first,
         is_kubelet_new: is_kubelet_new || needs_new_kubelet,
         // A new kubelet knows of no pod before, and so does not back off.
         starts_queued_pods: !is_kubelet_new && !needs_new_kubelet,
-        steady: vigil::STEADY,
+        steady: health_wait::STEADY,
         manager_age: if has_new_manager {
             LEASE
         } else {
             Duration::ZERO
         },
-        ..Vigil::new(record.timeout)
+        ..HealthWait::new(record.timeout)
     };
     let mut note_serving = |look: &Look| {
         let has_server = look.pods.iter().any(|pod| pod.part == Part::ApiServer);
@@ -123,7 +123,7 @@ fn judge(observer: &mut Observer, record: &mut Record) -> Phase {
             note(record);
         }
     };
-    match vigil.keep(observer, &mut note_serving) {
+    match health_wait.run(observer, &mut note_serving) {
         Err(error) => Phase::Failed(format!("{error:#}")),
         Ok(()) if record.confirm_within.is_some() => Phase::AwaitingConfirmation,
         Ok(()) => Phase::Confirmed,
@@ -182,15 +182,15 @@ fn go_back(root: &Root, record: &Record) -> Result<()> {
 }
 
 fn judge_return(observer: &mut Observer, record: &Record, failure: &str) -> Verdict {
-    let vigil = Vigil {
+    let health_wait = HealthWait {
         needs_network: record.needs_network,
         is_patient: true,
         is_kubelet_new: true,
-        steady: vigil::STEADY / 2,
-        ..Vigil::new(record.timeout.max(LEAST_TIME_BACK))
+        steady: health_wait::STEADY / 2,
+        ..HealthWait::new(record.timeout.max(LEAST_TIME_BACK))
     };
     let back = "The node has gone back to the generation before";
-    match vigil.keep(observer, &mut |_| {}) {
+    match health_wait.run(observer, &mut |_| {}) {
         Ok(()) => failed(format!("{failure}\n{back}, and is well again"), true),
         Err(error) => failed(format!("{failure}\n{back}, but {error:#}"), false),
     }

@@ -1,33 +1,33 @@
-//! Looks at a node until it has been well for a while, or plainly will not be.
+//! Waits until a node has been well for a while, or plainly will not be.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 
-use super::stragglers::Stragglers;
+use super::pod_replacer::PodReplacer;
 use crate::node::health::{Look, Observer, Part, Problem};
 use crate::node::unit::Unit;
 
 pub const STEADY: Duration = Duration::from_secs(6);
 const PAUSE: Duration = Duration::from_millis(700);
 
-pub struct Vigil {
+pub struct HealthWait {
     pub timeout: Duration,
     /// How long the node must be well, with no restart.
     pub steady: Duration,
     /// How long the controller manager must have run.
     pub manager_age: Duration,
     pub needs_network: bool,
-    /// Allows more exits, as where a whole cluster is starting.
+    /// Whether to allow more exits, as when a whole cluster is starting.
     pub is_patient: bool,
-    /// A new kubelet does not stop its forerunner's pods until it has reached an API server.
+    /// A restarted kubelet does not stop outdated pods until it has reached an API server.
     pub is_kubelet_new: bool,
-    /// This writes to the pods' folder, so it is only for the watch, which keeps other switches out.
+    /// This writes to the static pods' folder, so it is only for the watch, which keeps other switches out.
     pub starts_queued_pods: bool,
 }
 
-impl Vigil {
+impl HealthWait {
     pub fn new(timeout: Duration) -> Self {
         Self {
             timeout,
@@ -40,40 +40,44 @@ impl Vigil {
         }
     }
 
-    pub fn keep(&self, observer: &mut Observer, see: &mut dyn FnMut(&Look)) -> Result<()> {
+    pub fn run(&self, observer: &mut Observer, on_look: &mut dyn FnMut(&Look)) -> Result<()> {
         let start = Instant::now();
         let most_exits = if self.is_patient { 6 } else { 3 };
         let mut exits = Exits::default();
-        let mut stragglers = Stragglers::default();
-        let mut well = Lasting::new();
-        let mut manager = Lasting::new();
+        let mut replacer = PodReplacer::default();
+        let mut well = Uptime::new();
+        let mut manager = Uptime::new();
         loop {
             let mut look = observer.look();
             look.problems
                 .retain(|problem| self.needs_network || problem.part != Part::Network);
-            see(&look);
-            stragglers.end_outdated(observer, &look, self.is_kubelet_new);
+            on_look(&look);
+            replacer.end_outdated(observer, &look, self.is_kubelet_new);
             if self.starts_queued_pods {
-                stragglers.start_queued(observer, &look);
+                replacer.start_queued(observer, &look);
             }
             exits.count(&look);
 
             let is_well = look.problems.is_empty();
-            let well_for = well.of(is_well.then(|| look.processes()));
-            let own = look
+            let well_for = well.update(is_well.then(|| look.processes()));
+            let manager_pod = look
                 .pods
                 .iter()
                 .find(|pod| pod.name == "kube-controller-manager");
-            let manager_age = manager.of(own.map(|pod| pod.running.clone()));
+            let manager_age = manager.update(manager_pod.map(|pod| pod.running.clone()));
             if is_well && well_for >= self.steady && manager_age >= self.manager_age {
                 return Ok(());
             }
-            if let Some(problem) = exits.looping(&look, most_exits) {
+            if let Some(problem) = exits.crash_loop(&look, most_exits) {
                 bail!("a program keeps exiting:\n  {}", problem.words);
             }
             // A node that is well at the deadline gets the time to show that it stays so.
             if !is_well && start.elapsed() >= self.timeout {
-                let words: Vec<&str> = look.problems.iter().map(|own| &*own.words).collect();
+                let words: Vec<&str> = look
+                    .problems
+                    .iter()
+                    .map(|problem| &*problem.words)
+                    .collect();
                 let seconds = self.timeout.as_secs();
                 bail!(
                     "the node is not well after {seconds}s:\n  {}",
@@ -86,13 +90,13 @@ impl Vigil {
     }
 }
 
-/// For how long a set of processes has been the same.
-struct Lasting {
+/// Measures how long a set of processes has stayed the same.
+struct Uptime {
     processes: Option<BTreeSet<String>>,
     since: Instant,
 }
 
-impl Lasting {
+impl Uptime {
     fn new() -> Self {
         Self {
             processes: None,
@@ -100,7 +104,7 @@ impl Lasting {
         }
     }
 
-    fn of(&mut self, processes: Option<BTreeSet<String>>) -> Duration {
+    fn update(&mut self, processes: Option<BTreeSet<String>>) -> Duration {
         if processes != self.processes {
             self.processes = processes;
             self.since = Instant::now();
@@ -109,15 +113,15 @@ impl Lasting {
     }
 }
 
-/// Counts the exits for which a program has only itself to blame.
+/// Counts each program's exits, except those that another part's problem explains.
 #[derive(Default)]
 struct Exits {
     /// The parts that had a problem at the look before, if there was one.
     unwell: Option<BTreeSet<Part>>,
     seen: BTreeSet<String>,
-    /// Containers' ids, by pod.
+    /// The ids of the containers whose exits count, by pod.
     of_pods: BTreeMap<String, BTreeSet<String>>,
-    /// systemd's count when it was first seen, or last excused.
+    /// The lowest `NRestarts` that was seen of each unit.
     of_units: BTreeMap<Part, u32>,
 }
 
@@ -131,13 +135,13 @@ impl Exits {
             !look.outdated.is_empty() || all.any(|other| needs(part, *other))
         };
         for pod in &look.pods {
-            let own = self.of_pods.entry(pod.name.clone()).or_default();
-            // One that was about to start looks the same as one that has ended.
-            own.retain(|id| !pod.running.contains(id));
+            let counted = self.of_pods.entry(pod.name.clone()).or_default();
+            // A container that was about to start looks the same as one that has exited.
+            counted.retain(|id| !pod.running.contains(id));
             for id in &pod.failed {
                 let is_new = self.seen.insert(id.clone());
                 if is_new && !is_excused(pod.part) && !(pod.part == Part::Etcd && is_joining()) {
-                    own.insert(id.clone());
+                    counted.insert(id.clone());
                 }
             }
         }
@@ -148,7 +152,7 @@ impl Exits {
     }
 
     /// Returns the problem of a unit or a pod that is down, and has exited `most` times.
-    fn looping<'a>(&self, look: &'a Look, most: usize) -> Option<&'a Problem> {
+    fn crash_loop<'a>(&self, look: &'a Look, most: usize) -> Option<&'a Problem> {
         let of_unit = look.problems.iter().find(|problem| {
             let unit = look.units.get(&problem.part);
             unit.zip(self.of_units.get(&problem.part))
@@ -177,7 +181,7 @@ fn needs(pod: Part, other: Part) -> bool {
     }
 }
 
-/// A later member exits until it has been added.
+/// A joining member's etcd exits until the member has been added.
 fn is_joining() -> bool {
     Unit::show("kubebale-etcd-join").is_ok_and(|unit| unit.is_running())
 }
@@ -216,8 +220,12 @@ mod tests {
         for (id, is_looping) in [("a", false), ("b", false), ("c", false), ("d", true)] {
             let look = look_at_scheduler(id, true);
             exits.count(&look);
-            assert_eq!(exits.looping(&look, 3).is_some(), is_looping);
+            assert_eq!(exits.crash_loop(&look, 3).is_some(), is_looping);
         }
-        assert!(exits.looping(&look_at_scheduler("d", false), 3).is_none());
+        assert!(
+            exits
+                .crash_loop(&look_at_scheduler("d", false), 3)
+                .is_none()
+        );
     }
 }
