@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 
 use super::outline::{SEALED, SealedIndex};
 use super::{Bundle, Sums, result};
-use crate::model::{INDEX, Index, SUMS, limits};
+use crate::model::{INDEX, Index, Listing, SUMS, limits};
 use crate::pki::seal::{self, Identities, Locked};
 use crate::sys::{disk, sha256_of_file};
 
@@ -55,9 +55,47 @@ fn open(path: &Path, identities: &Identities) -> Result<Bundle> {
     })
 }
 
-fn check_sealed(folder: &Path, index: &Index, sealed: &[String]) -> Result<()> {
-    let recorded =
-        SealedIndex::read(folder)?.with_context(|| format!("{SEALED} is missing: {AGAIN}"))?;
+/// Holds `sealed.json` to the index, and the archives that were not opened to `sealed.json`.
+fn check_sealed(folder: &Path, index: &Index, examined: &mut Examined) {
+    match examined.note(SealedIndex::read(folder)) {
+        Some(Some(recorded)) => {
+            examined.note(check_outlines(index, &recorded));
+            examined.note(check_unopened(folder, index, &recorded, &examined.sealed));
+        }
+        Some(None) if !examined.sealed.is_empty() => {
+            examined
+                .faults
+                .push(format!("{SEALED} is missing: {AGAIN}"));
+        }
+        _ => {}
+    }
+}
+
+fn check_outlines(index: &Index, recorded: &SealedIndex) -> Result<()> {
+    let mut different = Vec::new();
+    for (output, listing) in &index.outputs {
+        let is_listed = recorded
+            .outputs
+            .get(output)
+            .and_then(|sealed| sealed.is_listed_by(listing));
+        if listing.outline.is_some() && is_listed != Some(true) {
+            different.push(output.as_str());
+        }
+    }
+    ensure!(
+        different.is_empty(),
+        "{SEALED} differs from what {INDEX} lists for {}: copy or seal the result again",
+        different.join(", ")
+    );
+    Ok(())
+}
+
+fn check_unopened(
+    folder: &Path,
+    index: &Index,
+    recorded: &SealedIndex,
+    sealed: &[String],
+) -> Result<()> {
     let is_sealed = |file: &String| sealed.binary_search(file).is_ok();
     let mut damaged = Vec::new();
     for (output, listing) in index
@@ -172,8 +210,12 @@ fn folder(
             }
         }
     }
-    if let Some(index) = index.as_ref().filter(|_| !examined.sealed.is_empty()) {
-        examined.note(check_sealed(folder, index, &examined.sealed));
+    let is_sealed =
+        |listing: &Listing| !result::locate(folder, &listing.file).ends_with(&listing.file);
+    if let Some(index) = &index
+        && (!examined.sealed.is_empty() || index.listings().any(is_sealed))
+    {
+        check_sealed(folder, index, examined);
     }
     let present = folder.read_dir().into_iter().flatten().flatten();
     let present = present.map(|entry| entry.file_name().to_string_lossy().into_owned());

@@ -6,11 +6,13 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value as Json};
 
 use super::Bundle;
 use crate::format::yaml;
-use crate::model::{Manifest, layout, limits};
-use crate::sys::disk;
+use crate::model::{Kind, Listing, Manifest, layout, limits};
+use crate::pack::Archive;
+use crate::sys::{disk, sha256};
 
 pub const SEALED: &str = "sealed.json";
 
@@ -26,13 +28,41 @@ pub struct Outline {
 impl Outline {
     /// `manifest` is the bundle's, with what its release left out.
     pub fn of(bundle: &Bundle, manifest: Manifest) -> Self {
-        let text = |path: &str| disk::text(bundle.files.get(path.trim_start_matches('/'))?).ok();
-        let config = text(layout::KUBELET_CONFIG).and_then(|text| yaml::read(&text).ok()?.pop());
+        let file = |path: &str| Some(&bundle.files.get(path.trim_start_matches('/'))?[..]);
+        Self::new(
+            manifest,
+            file(layout::KUBELET_DROP_IN),
+            file(layout::KUBELET_CONFIG),
+        )
+    }
+
+    /// The hash that an index lists for a node's or a pool's archive. It needs no packed archive.
+    pub fn sha256_for(archive: &Archive) -> Result<Option<String>> {
+        if !matches!(archive.manifest.kind, Kind::Node | Kind::Pool) {
+            return Ok(None);
+        }
+        let outline = Self::new(
+            archive.manifest.clone(),
+            archive.file(layout::KUBELET_DROP_IN)?.as_deref(),
+            archive.file(layout::KUBELET_CONFIG)?.as_deref(),
+        );
+        outline.without_files().sha256().map(Some)
+    }
+
+    fn new(manifest: Manifest, kubelet_unit: Option<&[u8]>, kubelet_config: Option<&[u8]>) -> Self {
+        let text = |bytes: Option<&[u8]>| disk::text(bytes?).ok();
+        // Few nodes set it, and a build need not parse the YAML of thousands that do not.
+        let config = text(kubelet_config).filter(|text| text.contains("failSwapOn"));
+        let config = config.and_then(|text| yaml::read(&text).ok()?.pop());
         Self {
             manifest,
-            address: text(layout::KUBELET_DROP_IN).and_then(|unit| first_node_ip(&unit)),
+            address: text(kubelet_unit).and_then(|unit| first_node_ip(&unit)),
             allows_swap: config.is_some_and(|config| config["failSwapOn"] == false),
         }
+    }
+
+    fn sha256(&self) -> Result<String> {
+        Ok(canonical_sha256(&mut serde_json::to_value(self)?))
     }
 
     /// A short secret can be guessed from its file's hash.
@@ -41,6 +71,12 @@ impl Outline {
         self.manifest.restarts = Some(Vec::new());
         self
     }
+}
+
+/// Hashes JSON with sorted keys and no white space. Signed indexes hold these hashes, so the form must never change.
+fn canonical_sha256(json: &mut Json) -> String {
+    json.sort_all_objects();
+    sha256(json.to_string().as_bytes())
 }
 
 /// Every release has written the address here.
@@ -53,7 +89,7 @@ fn first_node_ip(unit: &str) -> Option<IpAddr> {
         .filter(|address: &IpAddr| !address.is_unspecified())
 }
 
-/// No signature covers it, since sealing comes after signing.
+/// Sealing comes after signing, so a signature covers only the outlines, through their hashes in the index.
 #[derive(Serialize, Deserialize)]
 pub struct SealedIndex {
     pub format: u32,
@@ -62,11 +98,48 @@ pub struct SealedIndex {
 }
 
 #[derive(Serialize, Deserialize)]
+#[serde(try_from = "Map<String, Json>")]
 pub struct SealedOutput {
     /// Of the sealed file, so that damage on the way shows without a key.
     pub sha256: String,
     #[serde(flatten)]
     pub outline: Outline,
+    /// The hash of the outline as it was written, which does not depend on the fields that this release knows.
+    #[serde(skip)]
+    outline_sha256: String,
+}
+
+impl SealedOutput {
+    /// `sha256` is that of the sealed file.
+    pub fn new(sha256: String, outline: Outline) -> Result<Self> {
+        let outline = outline.without_files();
+        Ok(Self {
+            sha256,
+            outline_sha256: outline.sha256()?,
+            outline,
+        })
+    }
+
+    /// Whether the index vouches for this outline. It is `None` if the listing has no hash, as in earlier releases.
+    pub fn is_listed_by(&self, listing: &Listing) -> Option<bool> {
+        Some(*listing.outline.as_ref()? == self.outline_sha256)
+    }
+}
+
+impl TryFrom<Map<String, Json>> for SealedOutput {
+    type Error = serde_json::Error;
+
+    /// The outline is read from the very value that is hashed, so a repeated key cannot make the two differ.
+    fn try_from(mut fields: Map<String, Json>) -> Result<Self, Self::Error> {
+        let sha256 = fields.remove("sha256");
+        let sha256 = sha256.ok_or_else(|| serde::de::Error::missing_field("sha256"))?;
+        let mut outline = Json::Object(fields);
+        Ok(Self {
+            sha256: serde_json::from_value(sha256)?,
+            outline_sha256: canonical_sha256(&mut outline),
+            outline: serde_json::from_value(outline)?,
+        })
+    }
 }
 
 impl SealedIndex {

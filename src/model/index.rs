@@ -39,6 +39,9 @@ pub struct Listing {
     /// The SHA-256 of the archive's manifest.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub identity: Option<String>,
+    /// For a node or pool: the SHA-256 of what `sealed.json` says of it, which a signature thereby covers.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outline: Option<String>,
     /// The public key that `seal` encrypts it to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub recipient: Option<String>,

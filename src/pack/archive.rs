@@ -88,6 +88,11 @@ impl Archive {
         (self.manifest, self.manifest_bytes, files)
     }
 
+    /// The content of the file at an absolute path.
+    pub fn file(&self, path: &str) -> io::Result<Option<Vec<u8>>> {
+        self.tree.0.get(path).map(Entry::to_bytes).transpose()
+    }
+
     pub fn size(&self) -> u64 {
         self.manifest.files.iter().map(|file| file.size).sum()
     }

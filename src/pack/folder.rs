@@ -46,6 +46,7 @@ impl Listing {
             secret: manifest.kind != Kind::Base,
             base: manifest.base.clone(),
             identity: Some(archive.identity()),
+            outline: None,
             recipient: None,
         }
     }

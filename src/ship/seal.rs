@@ -12,7 +12,7 @@ use crate::bundle::Bundle;
 use crate::bundle::outline::{Outline, SEALED, SealedIndex, SealedOutput};
 use crate::bundle::result::ResultFolder;
 use crate::change::Contract;
-use crate::model::{Kind, Listing, Manifest};
+use crate::model::{INDEX, Kind, Listing, Manifest};
 use crate::pki::seal::{self, Recipient};
 use crate::sys::staging::NewFolder;
 use crate::sys::{Hashing, disk};
@@ -132,10 +132,13 @@ fn seal_archive(
     let mut sealed =
         Hashing::new(folder.create(&format!("{}{}", listing.file, seal::ENDING), false)?);
     copy_checked(&path, &listing.sha256, &mut sealed, to)?;
-    Ok(SealedOutput {
-        sha256: sealed.finish().0,
-        outline: Outline::of(&bundle, Manifest::clone(&Contract::of(&bundle))).without_files(),
-    })
+    let outline = Outline::of(&bundle, Manifest::clone(&Contract::of(&bundle)));
+    let sealed = SealedOutput::new(sealed.finish().0, outline)?;
+    ensure!(
+        sealed.is_listed_by(listing) != Some(false),
+        "its outline is not the one that {INDEX} lists: seal it with the kubebale that built it, or build it again"
+    );
+    Ok(sealed)
 }
 
 fn copy_checked(path: &Path, sha256: &str, out: impl Write, to: &[Recipient]) -> Result<()> {

@@ -178,3 +178,62 @@ fn the_secret_may_be_an_age_file() {
     );
     assert_eq!(project.read("cluster.secret.age"), armored);
 }
+
+/// The hash of an entry of `sealed.json`, in the form that docs/formats.md gives.
+pub fn outline_sha256(entry: &Json) -> String {
+    let mut outline = entry.clone();
+    outline.as_object_mut().unwrap().remove("sha256");
+    outline.sort_all_objects();
+    sha256(outline.to_string())
+}
+
+#[test]
+fn the_index_lists_each_outline_however_the_archive_was_built() {
+    let more = "[pools.general]\nserving-certs = 'approver'\n[kubelet.config]\nfailSwapOn = false";
+    let project = Project::with(&format!("{WORKER}{more}"));
+    let admin = key(&project, "admin.key");
+    let outputs = project.build().index()["outputs"].clone();
+    project.run(&format!("seal --out sealed --to {admin}")).ok();
+    let sealed: Json = serde_json::from_str(&project.read("sealed/sealed.json")).unwrap();
+    assert_eq!(sealed["outputs"]["node-w-1"]["address"], "10.0.0.21");
+    assert_eq!(sealed["outputs"]["node-w-1"]["allows-swap"], true);
+    for (output, listing) in outputs.as_object().unwrap() {
+        let is_machine = ["node-cp-1", "node-w-1", "pool-general"].contains(&output.as_str());
+        let expected = is_machine.then(|| outline_sha256(&sealed["outputs"][output]));
+        assert_eq!(listing["outline"], json!(expected), "{output}");
+    }
+
+    project.run("build --check").ok();
+    // An archive that is reused gets its hash even if the index before had none.
+    let mut earlier = project.index();
+    earlier["outputs"]["node-w-1"]["outline"] = Json::Null;
+    project.write("result/index.json", earlier.to_string());
+    project.sh("kubebale build --only node-w-1").ok();
+    assert_eq!(project.index()["outputs"]["node-w-1"], outputs["node-w-1"]);
+    assert_eq!(project.build().index()["outputs"], outputs);
+}
+
+#[test]
+fn verify_holds_sealed_json_to_the_index() {
+    let (project, _) = sealed();
+    let whole: Json = serde_json::from_str(&project.read("sealed/sealed.json")).unwrap();
+    project.write("sealed/sealed.json", format!("{whole:#}"));
+    project.run("verify sealed").ok();
+    for (place, value) in [
+        ("address", json!("10.9.9.9")),
+        ("allows-swap", json!(true)),
+        ("manifest/cluster", json!("other")),
+        ("manifest/restarts", Json::Null),
+    ] {
+        let mut edited = whole.clone();
+        *edited
+            .pointer_mut(&format!("/outputs/node-cp-2/{place}"))
+            .unwrap() = value;
+        project.write("sealed/sealed.json", edited.to_string());
+        for flags in ["", "--identity admin.key"] {
+            project
+                .run(&format!("verify sealed {flags}"))
+                .refused("sealed.json differs from what index.json lists for node-cp-2:");
+        }
+    }
+}

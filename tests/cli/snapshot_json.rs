@@ -85,7 +85,8 @@ fn mask_archives(facts: &mut Json) {
         Json::Object(fields) => {
             let is_archive = fields.contains_key("file") || fields.contains_key("max-size");
             for (name, value) in fields {
-                let varies = ["sha256", "identity", "size", "user-data"].contains(&name.as_str());
+                let varies =
+                    ["sha256", "identity", "outline", "size", "user-data"].contains(&name.as_str());
                 match value {
                     Json::String(_) if is_archive && varies => *value = json!("<string>"),
                     Json::Number(_) if is_archive && varies => *value = json!("<number>"),

@@ -35,6 +35,7 @@ impl Document {
             secret: false,
             base: None,
             identity: None,
+            outline: None,
             recipient: None,
         };
         Self { listing, bytes }

@@ -9,6 +9,7 @@ use indicatif::ProgressBar;
 use rayon::prelude::*;
 
 use super::listed;
+use crate::bundle::outline::Outline;
 use crate::compile::{Built, Checked, Observer, Unit};
 use crate::model::{Listing, Manifest};
 use crate::pack::{Archive, OutputFolder};
@@ -91,9 +92,13 @@ impl Packer<'_> {
     }
 
     fn pack(&self, archive: &Archive, progress: &ProgressBar) -> Result<Listing> {
-        match self.folder {
-            Some(folder) => folder.stage(archive, progress),
-            None => Ok(Listing::of(archive, archive.write(io::sink(), progress)?)),
-        }
+        let listing = match self.folder {
+            Some(folder) => folder.stage(archive, progress)?,
+            None => Listing::of(archive, archive.write(io::sink(), progress)?),
+        };
+        Ok(Listing {
+            outline: Outline::sha256_for(archive)?,
+            ..listing
+        })
     }
 }
