@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 
+use crate::model::Destination;
 use crate::report::Redactor;
 use crate::spec::Sensitivity;
 use crate::sys::environment;
@@ -16,7 +17,25 @@ pub fn secrets_in(arguments: &[OsString]) -> Redactor {
             redactor.add(value);
         }
     }
+    let mut follows_host = false;
+    for word in arguments.iter().map(|word| word.to_string_lossy()) {
+        let host = word
+            .strip_prefix("--host=")
+            .or(follows_host.then_some(&word));
+        if let Some(host) = host.filter(|host| has_password(host)) {
+            redactor.add(host);
+        }
+        follows_host = word == "--host";
+    }
     redactor
+}
+
+/// The pool may have been left out of `POOL=HOST`, and a password may have a `=` of its own.
+fn has_password(pool_host: &str) -> bool {
+    let host = pool_host
+        .split_once('=')
+        .filter(|(pool, _)| !pool.contains(':'));
+    Destination::holds_password(host.map_or(pool_host, |(_, host)| host))
 }
 
 /// What follows a sensitive key, even if its `--set` or its `=` was mistyped.

@@ -9,6 +9,7 @@ use toml::de::DeValue;
 
 use super::shape::Shape;
 use super::{Data, Value};
+use crate::model::Destination;
 use crate::report::{HIDDEN, Redactor, closest, names_a_secret};
 use crate::spec::keys::SPEC;
 
@@ -17,24 +18,28 @@ use crate::spec::keys::SPEC;
 pub struct Sensitivity {
     shape: Shape,
     is_marked: bool,
+    is_destination: bool,
 }
 
 impl Sensitivity {
     pub const ROOT: Self = Self {
         shape: SPEC,
         is_marked: false,
+        is_destination: false,
     };
 
     /// For another program's settings.
     pub const FOREIGN: Self = Self {
         shape: Shape::Foreign,
         is_marked: false,
+        is_destination: false,
     };
 
     /// For a file that is no spec, and so may be anything.
     pub(super) const UNKNOWN: Self = Self {
         shape: Shape::Foreign,
         is_marked: true,
+        is_destination: false,
     };
 
     pub fn at(path: &[impl AsRef<str>]) -> Self {
@@ -62,6 +67,7 @@ impl Sensitivity {
         Self {
             shape: shape.entry(name).unwrap_or(Shape::Foreign),
             is_marked: self.is_marked || is_marked,
+            is_destination: name == "ssh" && self.shape.key(name).is_some(),
         }
     }
 
@@ -69,7 +75,7 @@ impl Sensitivity {
     pub fn hides(self, text: &str) -> bool {
         match self.shape {
             Shape::File => text.contains(['\n', '"']),
-            _ => self.is_marked,
+            _ => self.is_marked || (self.is_destination && Destination::holds_password(text)),
         }
     }
 
