@@ -50,7 +50,11 @@ impl Outcome for Initialised {
             text += &format!("wrote {path}\n");
         }
         let spec = self.spec.display();
-        text + &format!("Edit {spec} as you need, then run: kubebale build {spec}\n")
+        text += &format!("Edit {spec} as you need, then run: ");
+        if self.needs_fetch {
+            text += &format!("kubebale fetch {spec} && ");
+        }
+        text + &format!("kubebale build {spec}\n")
     }
 }
 

@@ -11,7 +11,7 @@ pub struct Args {
     #[command(flatten)]
     spec: SpecArgs,
     /// A node or pool
-    #[arg(long, alias = "pool", value_name = "NAME")]
+    #[arg(long, value_name = "NAME")]
     node: String,
     /// A new or empty folder, which stands for the node's /
     #[arg(long, value_name = "DIR")]

@@ -32,6 +32,9 @@ pub struct Initialised {
     /// Standard output then holds the secret, and must hold nothing else.
     #[serde(skip)]
     pub printed_secret: bool,
+    /// The template that was written names downloads.
+    #[serde(skip)]
+    pub needs_fetch: bool,
 }
 
 pub fn init(options: &InitOptions, observer: &dyn Observer) -> Result<Initialised> {
@@ -42,8 +45,8 @@ pub fn init(options: &InitOptions, observer: &dyn Observer) -> Result<Initialise
 
     let mut written = Vec::new();
     let is_new = !project.spec.exists();
+    let template = options.template.as_deref().unwrap_or("single-node");
     if is_new {
-        let template = options.template.as_deref().unwrap_or("single-node");
         written = templates::write(&project, template)?;
         if !options.spec.set.is_empty() {
             observer.warning("--set is not written into the new spec: edit it, or pass the same --set to each command");
@@ -96,6 +99,7 @@ pub fn init(options: &InitOptions, observer: &dyn Observer) -> Result<Initialise
         written: written.collect(),
         spec: project.spec,
         printed_secret,
+        needs_fetch: is_new && templates::needs_fetch(template),
     })
 }
 

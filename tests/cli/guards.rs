@@ -18,12 +18,13 @@ fn only_init_creates_a_secret() {
 }
 
 #[test]
-fn the_ha_template_is_the_example_once_its_programs_are_uncommented() {
+fn the_ha_template_is_the_example_and_advises_the_fetch_that_it_needs() {
     let project = Project::empty();
-    project.run("init --template ha").ok();
-    project
-        .sh(r"sed -i -E 's/^# (\[|[a-z-]+ = )/\1/' cluster.toml")
-        .ok();
+    let advice = project.run("init --template ha").ok();
+    assert!(
+        advice.ends_with("run: kubebale fetch cluster.toml && kubebale build cluster.toml\n"),
+        "{advice}"
+    );
     let spec = |project: &Project| project.read("cluster.toml").parse::<toml::Table>().unwrap();
     assert_eq!(spec(&project), spec(&Project::bundle("ha")));
     project.run("build").refused("kubebale fetch");
@@ -42,6 +43,10 @@ fn a_fresh_template_can_be_renamed_and_grown_before_its_first_build() {
     project
         .replace("name = \"ha\"", "name = \"mine\"")
         .replace("cp-3", "third");
+    // The template says that it builds without these tables too.
+    project
+        .sh(r"sed -i -E '/^\[(runtime|payload.binaries)\]/,/^$/d' cluster.toml")
+        .ok();
     project.build();
     let node = project.output("node-cp-1");
     assert!(
