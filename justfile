@@ -17,14 +17,14 @@ lab:
 e2e *filter: lab
     tests/lab/e2e.sh {{ filter }}
 
-# The day-two scenarios and the tests in tests/lab/slow.txt, which take too long for CI.
+# The tests in modules named `long`, which are too slow for CI.
 e2e-long *filter: lab
-    cargo test --locked --test e2e -- --nocapture --test-threads 1 long::{{ filter }} {{ if filter == "" { "$(cat tests/lab/slow.txt)" } else { "" } }}
+    tests/lab/e2e.sh --long {{ filter }}
 
 # A machine with its own kernel, under software emulation, from a base and user data to a running pod.
 e2e-vm: lab
     tests/lab/vm.sh setup
-    cargo test --locked --test e2e -- --nocapture vm::
+    cargo test --locked --test e2e -- --nocapture long::vm::
 
 # Fuzz each reader for some seconds, guided by coverage. Needs `cargo install cargo-fuzz` and a C++ compiler.
 fuzz seconds="300" *readers:

@@ -93,40 +93,44 @@ fn packer_bakes_a_base_and_apply_makes_it_a_node() {
     assert_eq!(others(), before);
 }
 
-#[test]
-fn clones_of_the_edge_image_have_different_cas_and_follow_their_address() {
-    let hosts = Hosts::new();
-    let project = Project::bundle("edge");
-    let settings =
-        spec(LATEST, "").replace("[cluster]\nname = \"lab\"\nkubernetes = \"1.34.3\"", "");
-    // The payload's paths are the build machine's, and mean nothing on the appliance.
-    project
-        .append(&settings.replace("binaries = {", "binaries = { kubebale = \"kubebale\","))
-        .sh("cp $(command -v kubebale) .; kubebale build --public")
-        .ok();
-    hosts.up("image", 30);
-    hosts.pipe(
-        "image",
-        "tar -xzf - -C /",
-        &project.archive("base-control-plane-amd64"),
-    );
-    hosts.control(&["stop", "image"]);
-    hosts.boot("one", &["10.77.0.31", "image"]);
-    hosts.boot("two", &["10.77.0.32", "image"]);
-    let authority = |clone: &str| {
-        hosts.ready(clone, "appliance");
-        hosts.sh(clone, "cat /etc/kubernetes/pki/ca.crt").ok()
-    };
-    let first = authority("one");
-    assert_ne!(first, authority("two"));
+mod long {
+    use super::*;
 
-    hosts.control(&["down", "two"]);
-    hosts.sh("one", "kubectl create configmap kept; sync").ok();
-    hosts.control(&["stop", "one"]);
-    hosts.boot("moved", &["10.77.0.33", "one"]);
-    hosts.eventually(
+    #[test]
+    fn clones_of_the_edge_image_have_different_cas_and_follow_their_address() {
+        let hosts = Hosts::new();
+        let project = Project::bundle("edge");
+        let settings =
+            spec(LATEST, "").replace("[cluster]\nname = \"lab\"\nkubernetes = \"1.34.3\"", "");
+        // The payload's paths are the build machine's, and mean nothing on the appliance.
+        project
+            .append(&settings.replace("binaries = {", "binaries = { kubebale = \"kubebale\","))
+            .sh("cp $(command -v kubebale) .; kubebale build --public")
+            .ok();
+        hosts.up("image", 30);
+        hosts.pipe(
+            "image",
+            "tar -xzf - -C /",
+            &project.archive("base-control-plane-amd64"),
+        );
+        hosts.control(&["stop", "image"]);
+        hosts.boot("one", &["10.77.0.31", "image"]);
+        hosts.boot("two", &["10.77.0.32", "image"]);
+        let authority = |clone: &str| {
+            hosts.ready(clone, "appliance");
+            hosts.sh(clone, "cat /etc/kubernetes/pki/ca.crt").ok()
+        };
+        let first = authority("one");
+        assert_ne!(first, authority("two"));
+
+        hosts.control(&["down", "two"]);
+        hosts.sh("one", "kubectl create configmap kept; sync").ok();
+        hosts.control(&["stop", "one"]);
+        hosts.boot("moved", &["10.77.0.33", "one"]);
+        hosts.eventually(
         "moved",
         "kubectl --request-timeout 3s get configmap kept; kubectl get node appliance -o wide | grep 10.77.0.33",
     );
-    assert_eq!(authority("moved"), first);
+        assert_eq!(authority("moved"), first);
+    }
 }

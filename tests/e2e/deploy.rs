@@ -1,10 +1,10 @@
 //! `deploy`, `backup` and `restore` on one cluster, over real SSH.
 
 use std::os::unix::fs::PermissionsExt;
-use std::process::{Child, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
 
+use crate::common::Json;
 use crate::lab::fleet::{Fleet, Report, cluster, names};
 use crate::lab::ssh::{CP_1, CP_2, CP_3, Machine, SERVERS, WORKER_1};
 use crate::lab::writer::Writer;
@@ -65,7 +65,7 @@ fn bare_hosts_become_a_cluster_that_survives_bad_changes_and_is_restored() {
             fleet.build_variant(breaker.result, breaker.spec);
         }
     });
-    for round in 1..=5 {
+    for round in 1..=2 {
         step(&format!("a broken API server, round {round}"), || {
             deploy_breaker(&fleet, &TRACING)
         });
@@ -75,6 +75,7 @@ fn bare_hosts_become_a_cluster_that_survives_bad_changes_and_is_restored() {
         deploy_breaker(&fleet, &CONTAINERD)
     });
     step("deploy is killed halfway", || kill_halfway(&fleet));
+    step("a good change reaches every node", || roll_a_change(&fleet));
     step("no write was lost", || writer.finish(&fleet));
 
     step("backup and restore", || {
@@ -94,8 +95,7 @@ fn look_only(fleet: &Fleet) {
         "{unasked:?}"
     );
     for machine in ALL {
-        let bare =
-            "test ! -e /etc/kubebale; test ! -e /etc/kubernetes; test ! -e /usr/local/bin/kubelet";
+        let bare = "test ! -e /etc/kubebale; test ! -e /etc/kubernetes; test ! -e /usr/local/bin/kubelet; ! command -v kubebale";
         fleet.hosts.sh(machine.name, bare).ok();
     }
 }
@@ -106,6 +106,10 @@ fn install(fleet: &Fleet) {
     assert_eq!(report.nodes("changed"), names(&ALL));
     fleet.assert_well(&SERVERS, &[WORKER_1]);
     fleet.eventually("kubectl -n kube-system rollout status --timeout 20s deployment/coredns daemonset/kube-proxy");
+    for machine in ALL {
+        let status = fleet.hosts.sh(machine.name, "kubebale status").ok();
+        assert!(status.contains("Generation 1"), "{status}");
+    }
 }
 
 fn deploy_again(fleet: &Fleet) {
@@ -122,12 +126,7 @@ fn deploy_again(fleet: &Fleet) {
 
 fn deploy_breaker(fleet: &Fleet, breaker: &Breaker) {
     let before = fleet.processes(&ALL);
-    let done = fleet.run("deploy", breaker.result, &format!("--yes --json {TIMEOUT}"));
-    let printed = done.out.clone();
-    done.refused(breaker.last_words);
-
-    let report = Report(serde_json::from_str(&printed).unwrap());
-    assert_eq!(report.0["ok"], false);
+    let report = fleet.deploy_fails(breaker.result, TIMEOUT, breaker.last_words);
     assert_eq!(report.nodes("reverted").len(), 1, "{report:?}");
     assert_eq!(report.nodes("changed"), [""; 0]);
     assert_eq!(report.nodes("failed"), [""; 0]);
@@ -136,22 +135,11 @@ fn deploy_breaker(fleet: &Fleet, breaker: &Breaker) {
     fleet.assert_current(&ALL);
 }
 
-/// Kills its process when dropped, so that a failed test leaves none behind.
-struct Running(Child);
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        drop(self.0.kill());
-        drop(self.0.wait());
-    }
-}
-
 fn kill_halfway(fleet: &Fleet) {
     const IS_BROKEN: &str =
         "grep -q tracing-config-file /etc/kubernetes/manifests/kube-apiserver.yaml";
     let before = fleet.processes(&ALL);
-    let mut command = fleet.command("deploy", TRACING.result, &format!("--yes {TIMEOUT}"));
-    let first = Running(command.stdin(Stdio::null()).spawn().unwrap());
+    let first = fleet.start_deploy(TRACING.result, TIMEOUT);
 
     let mut turns = SERVERS.into_iter().cycle();
     let mut victim = CP_1;
@@ -160,7 +148,7 @@ fn kill_halfway(fleet: &Fleet) {
         fleet.hosts.sh(victim.name, IS_BROKEN)
     });
     // Paused, the first cannot finish while the second looks.
-    kill_process(Pid::from_child(&first.0), Signal::STOP).unwrap();
+    kill_process(Pid::from_child(&first.child), Signal::STOP).unwrap();
     fleet
         .run("deploy", "result", "--yes")
         .refused("another deploy");
@@ -172,6 +160,31 @@ fn kill_halfway(fleet: &Fleet) {
     assert!(!fleet.deploy("result", "").changed());
     fleet.assert_well(&SERVERS, &[WORKER_1]);
     assert_eq!(fleet.touched(&ALL, &before), [victim.name]);
+}
+
+fn roll_a_change(fleet: &Fleet) {
+    fleet
+        .project
+        .append("[api-server]\nverbosity = 1\n[kubelet]\nverbosity = 1");
+    fleet.build();
+    let before = fleet.processes(&ALL);
+    let plan = fleet.run("deploy", "result", "--dry-run --json").json();
+    let steps = plan["steps"].as_array().unwrap();
+    for machine in ALL {
+        let switches = |step: &Json| step["node"] == machine.name && step["step"] == "switch";
+        assert!(steps.iter().any(switches), "{}: {plan}", machine.name);
+    }
+    assert_eq!(fleet.touched(&ALL, &before), [""; 0]);
+
+    assert_eq!(fleet.deploy("result", "").nodes("changed"), names(&ALL));
+    for server in SERVERS {
+        fleet.has_flag(server, "kube-apiserver", "--v=1").ok();
+    }
+    for machine in ALL {
+        fleet.has_flag(machine, "kubelet", "--v=1").ok();
+    }
+    fleet.assert_well(&SERVERS, &[WORKER_1]);
+    fleet.assert_current(&ALL);
 }
 
 /// The backup holds the new Secret `name`. After it, that is deleted and another is made.

@@ -204,4 +204,10 @@ fn agree(index: usize) {
     );
 }
 
-crate::each_minor!(agree);
+crate::each_minor!(agree: v1_29 0, v1_34 5);
+
+mod long {
+    use super::*;
+
+    crate::each_minor!(agree: v1_30 1, v1_31 2, v1_32 3, v1_33 4);
+}

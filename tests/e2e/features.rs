@@ -6,66 +6,6 @@ use crate::lab::{self, LATEST, PODS, RELEASES, Sandbox};
 const SERVER: &[&str] = &["etcd", "kube-apiserver"];
 
 #[test]
-fn each_audit_profile_logs_what_its_table_says() {
-    let table = [
-        ("none", [None, None, None]),
-        ("default", [Some("Metadata"); 3]),
-        (
-            "write-request-bodies",
-            [Some("Metadata"), Some("RequestResponse"), Some("Metadata")],
-        ),
-        (
-            "all-request-bodies",
-            [
-                Some("RequestResponse"),
-                Some("RequestResponse"),
-                Some("Metadata"),
-            ],
-        ),
-    ];
-    for (index, (profile, _)) in table.iter().enumerate() {
-        // The next profile is tried at the same time, as a group's.
-        let for_group = table[(index + 1) % 4];
-        let audit = format!(
-            "[users.u]\ngroups = [\"watched\", \"kubeadm:cluster-admins\"]\n[audit]\nprofile = \"{profile}\"\ngroups.watched = \"{}\"\nrules = [{{ level = \"Metadata\", verbs = [\"delete\"] }}]",
-            for_group.0
-        );
-        let project = lab::project(LATEST, &audit);
-        let cluster = Sandbox::boot(&project, SERVER);
-        cluster.bootstrap();
-        for (user, name, (profile, levels)) in [
-            ("admin", "plain", table[index]),
-            ("users/u", "grouped", for_group),
-        ] {
-            let kubectl = format!("kubectl --kubeconfig {user}.conf");
-            cluster.sh(&format!("{kubectl} create configmap {name}; {kubectl} get configmap {name}; {kubectl} create secret generic {name} --from-literal=a=sesame; {kubectl} delete configmap {name} --wait=false")).ok();
-            cluster.eventually(&format!(
-                "grep '\"verb\":\"delete\"' /var/log/kubernetes/audit/audit.log | grep -q {name}"
-            ));
-            let events = cluster.audit_events(name);
-            let level = |verb: &str, resource: &str| {
-                events
-                    .iter()
-                    .find(|event| {
-                        event["verb"] == verb && event["objectRef"]["resource"] == resource
-                    })
-                    .and_then(|event| event["level"].as_str())
-            };
-            assert_eq!(
-                [
-                    level("get", "configmaps"),
-                    level("create", "configmaps"),
-                    level("create", "secrets")
-                ],
-                levels,
-                "{profile}"
-            );
-            assert!(!json!(events).to_string().contains("c2VzYW1l"));
-        }
-    }
-}
-
-#[test]
 fn each_name_gets_its_certificate_and_modern_refuses_tls_1_2() {
     let serving = "[api-server]\nserving-certs = \"split\"\nsans = \"api.example.com\"\ncors-origins = ['//a{1,2}\\.example$']\n\
                    named-certs.public = { cert = \"public.crt\", key = \"public.key\" }\n[tls]\nprofile = \"modern\"";
@@ -188,5 +128,69 @@ fn the_openstack_bundle_boots_and_its_objects_are_accepted() {
         cluster.sh("kubectl auth can-i patch nodes --subresource status --as system:serviceaccount:kube-system:cloud-controller-manager").ok();
         let script = "echo web.novalocal > /etc/hostname; unshare --uts sh -c 'tree/usr/local/bin/kubebale-short-hostname; hostname'";
         assert_eq!(cluster.sh(script).ok(), "web\n");
+    }
+}
+
+mod long {
+    use super::*;
+
+    #[test]
+    fn each_audit_profile_logs_what_its_table_says() {
+        let table = [
+            ("none", [None, None, None]),
+            ("default", [Some("Metadata"); 3]),
+            (
+                "write-request-bodies",
+                [Some("Metadata"), Some("RequestResponse"), Some("Metadata")],
+            ),
+            (
+                "all-request-bodies",
+                [
+                    Some("RequestResponse"),
+                    Some("RequestResponse"),
+                    Some("Metadata"),
+                ],
+            ),
+        ];
+        for (index, (profile, _)) in table.iter().enumerate() {
+            // The next profile is tried at the same time, as a group's.
+            let for_group = table[(index + 1) % 4];
+            let audit = format!(
+                "[users.u]\ngroups = [\"watched\", \"kubeadm:cluster-admins\"]\n[audit]\nprofile = \"{profile}\"\ngroups.watched = \"{}\"\nrules = [{{ level = \"Metadata\", verbs = [\"delete\"] }}]",
+                for_group.0
+            );
+            let project = lab::project(LATEST, &audit);
+            let cluster = Sandbox::boot(&project, SERVER);
+            cluster.bootstrap();
+            for (user, name, (profile, levels)) in [
+                ("admin", "plain", table[index]),
+                ("users/u", "grouped", for_group),
+            ] {
+                let kubectl = format!("kubectl --kubeconfig {user}.conf");
+                cluster.sh(&format!("{kubectl} create configmap {name}; {kubectl} get configmap {name}; {kubectl} create secret generic {name} --from-literal=a=sesame; {kubectl} delete configmap {name} --wait=false")).ok();
+                cluster.eventually(&format!(
+                "grep '\"verb\":\"delete\"' /var/log/kubernetes/audit/audit.log | grep -q {name}"
+            ));
+                let events = cluster.audit_events(name);
+                let level = |verb: &str, resource: &str| {
+                    events
+                        .iter()
+                        .find(|event| {
+                            event["verb"] == verb && event["objectRef"]["resource"] == resource
+                        })
+                        .and_then(|event| event["level"].as_str())
+                };
+                assert_eq!(
+                    [
+                        level("get", "configmaps"),
+                        level("create", "configmaps"),
+                        level("create", "secrets")
+                    ],
+                    levels,
+                    "{profile}"
+                );
+                assert!(!json!(events).to_string().contains("c2VzYW1l"));
+            }
+        }
     }
 }

@@ -61,37 +61,6 @@ fn init_can_always_be_run_again() {
     });
 }
 
-#[test]
-fn apply_and_rollback_recover_every_time() {
-    let apply = "kubebale apply --root root --unsigned result/*-base-* result/*-node-*";
-    let snapshot = |project: &Project, script: &str| {
-        let files = "find . -path ./var/lib/kubebale -prune -o -type f ! -name .kubebale-partial -printf '%m ' -exec sha256sum {} \\; | sort";
-        project
-            .sh(&format!(
-                "({script}) > /dev/null; kubebale status --root root > /dev/null; cd root; {files}"
-            ))
-            .ok()
-    };
-    let project = Project::with("[files.\"/etc/old\"]\ncontent = \"old\"");
-    let old = snapshot(project.build(), &format!("mkdir root; {apply}"));
-    project
-        .replace("/etc/old", "/etc/new/file")
-        .append("[audit]\nprofile = \"none\"\n[containerd.config.debug]\nlevel = \"warn\"")
-        .build();
-    let applied = project.copy();
-    let new = snapshot(&applied, apply);
-    // Before the switch has begun there is nothing to undo, and after a rollback nothing to go back to.
-    let undo = "kubebale rollback --root root || true";
-    at_each_step(&project, apply, |copy| {
-        assert_eq!(snapshot(&copy.copy(), undo), old);
-        assert_eq!(snapshot(copy, apply), new);
-    });
-    at_each_step(&applied, "kubebale rollback --root root", |copy| {
-        assert_eq!(snapshot(&copy.copy(), undo), old);
-        assert_eq!(snapshot(copy, apply), new);
-    });
-}
-
 fn cut_short(command: &str, (calls, fault): (&str, &str), step: usize) -> String {
     format!("strace -f -o trace -e trace={calls} -e inject={calls}:{fault}:when={step} {command}")
 }
@@ -107,47 +76,6 @@ fn random_histories_survive_kills_and_full_disks() {
             1 + random / FAULTS.len() % if is_frequent { 16 } else { 3 },
         )
     });
-}
-
-/// Host files, a hand edit, a link, and a file that becomes a folder, all in one switch.
-#[test]
-fn a_switch_may_fail_at_every_write() {
-    let builds = Builds::new();
-    let mut before = Node::new(&builds);
-    before.add_host_file("etc/motd", true);
-    before.add_host_file("usr/bin/tool", false);
-    before.apply(1);
-    before.edit(0);
-    let mut after = before.copy();
-    after.apply(2);
-
-    for (start, build, command) in [
-        (&before, Some(2), builds.apply(2)),
-        (&after, None, ROLLBACK.into()),
-    ] {
-        let mut unfinished = 0;
-        for fault in FAULTS {
-            for step in 1.. {
-                let mut node = start.copy();
-                let has_finished = node.interrupt(build, &cut_short(&command, fault, step));
-                if !["INJECTED", "SIGKILL"]
-                    .iter()
-                    .any(|mark| node.project.read("trace").contains(mark))
-                {
-                    break;
-                }
-                node.copy().apply(3);
-                match build {
-                    _ if has_finished => continue,
-                    Some(_) => node.undo(),
-                    None => node.rollback(),
-                }
-                unfinished += 1;
-            }
-        }
-        eprintln!("{command}: {unfinished} unfinished switches");
-        assert!(unfinished >= 30);
-    }
 }
 
 #[test]
@@ -166,4 +94,80 @@ fn status_reports_another_owner_and_apply_mends_it() {
     project
         .sh(&format!("{apply}; kubebale status --root root"))
         .ok();
+}
+
+mod long {
+    use super::*;
+
+    #[test]
+    fn apply_and_rollback_recover_every_time() {
+        let apply = "kubebale apply --root root --unsigned result/*-base-* result/*-node-*";
+        let snapshot = |project: &Project, script: &str| {
+            let files = "find . -path ./var/lib/kubebale -prune -o -type f ! -name .kubebale-partial -printf '%m ' -exec sha256sum {} \\; | sort";
+            project
+            .sh(&format!(
+                "({script}) > /dev/null; kubebale status --root root > /dev/null; cd root; {files}"
+            ))
+            .ok()
+        };
+        let project = Project::with("[files.\"/etc/old\"]\ncontent = \"old\"");
+        let old = snapshot(project.build(), &format!("mkdir root; {apply}"));
+        project
+            .replace("/etc/old", "/etc/new/file")
+            .append("[audit]\nprofile = \"none\"\n[containerd.config.debug]\nlevel = \"warn\"")
+            .build();
+        let applied = project.copy();
+        let new = snapshot(&applied, apply);
+        // Before the switch has begun there is nothing to undo, and after a rollback nothing to go back to.
+        let undo = "kubebale rollback --root root || true";
+        at_each_step(&project, apply, |copy| {
+            assert_eq!(snapshot(&copy.copy(), undo), old);
+            assert_eq!(snapshot(copy, apply), new);
+        });
+        at_each_step(&applied, "kubebale rollback --root root", |copy| {
+            assert_eq!(snapshot(&copy.copy(), undo), old);
+            assert_eq!(snapshot(copy, apply), new);
+        });
+    }
+
+    /// Host files, a hand edit, a link, and a file that becomes a folder, all in one switch.
+    #[test]
+    fn a_switch_may_fail_at_every_write() {
+        let builds = Builds::new();
+        let mut before = Node::new(&builds);
+        before.add_host_file("etc/motd", true);
+        before.add_host_file("usr/bin/tool", false);
+        before.apply(1);
+        before.edit(0);
+        let mut after = before.copy();
+        after.apply(2);
+
+        for (start, build, command) in [
+            (&before, Some(2), builds.apply(2)),
+            (&after, None, ROLLBACK.into()),
+        ] {
+            let mut unfinished = 0;
+            for fault in FAULTS {
+                for step in 1.. {
+                    let mut node = start.copy();
+                    let has_finished = node.interrupt(build, &cut_short(&command, fault, step));
+                    if !["INJECTED", "SIGKILL"]
+                        .iter()
+                        .any(|mark| node.project.read("trace").contains(mark))
+                    {
+                        break;
+                    }
+                    node.copy().apply(3);
+                    match build {
+                        _ if has_finished => continue,
+                        Some(_) => node.undo(),
+                        None => node.rollback(),
+                    }
+                    unfinished += 1;
+                }
+            }
+            eprintln!("{command}: {unfinished} unfinished switches");
+            assert!(unfinished >= 30);
+        }
+    }
 }

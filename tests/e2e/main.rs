@@ -1,4 +1,5 @@
 //! Real programs judge the output. Run with `just e2e`: these need root and tests/lab/setup.sh.
+//! A test that is too slow for CI is in a module named `long`.
 
 #[path = "../common/mod.rs"]
 mod common;
@@ -29,7 +30,6 @@ mod shipping;
 mod tools;
 mod trial;
 mod tutorial;
-mod vm;
 
 /// A test for each of the lab's releases, which calls `$test` with its index.
 #[macro_export]

@@ -214,79 +214,83 @@ fn only_what_kubebale_made_is_pruned() {
     });
 }
 
-#[test]
-fn an_older_set_prunes_nothing() {
-    let project = project(RELEASES[0]);
-    project
-        .replace("prune = false", "prune = true")
-        .write("m/b.yaml", maps("old"));
-    let nodes = Nodes::boot(&project);
-    for node in ["one", "two", "three"] {
-        nodes.install(node);
-    }
-    std::thread::scope(|scope| {
-        scope.spawn(|| nodes.run_unit("one"));
-        nodes.run_unit("two");
-    });
+mod long {
+    use super::*;
 
-    step(
-        "a set that fails prunes nothing, and nor does the one before it",
-        || {
-            project.write(
-                "m/b.yaml",
-                maps("partial")
-                    + "---\n{apiVersion: no.example/v1, kind: Unknown, metadata: {name: a}}",
-            );
-            nodes.install("one");
-            // Until it has failed twice.
-            let unit = "timeout 150 one/usr/local/bin/kubebale-bootstrap > one.log & \
+    #[test]
+    fn an_older_set_prunes_nothing() {
+        let project = project(RELEASES[0]);
+        project
+            .replace("prune = false", "prune = true")
+            .write("m/b.yaml", maps("old"));
+        let nodes = Nodes::boot(&project);
+        for node in ["one", "two", "three"] {
+            nodes.install(node);
+        }
+        std::thread::scope(|scope| {
+            scope.spawn(|| nodes.run_unit("one"));
+            nodes.run_unit("two");
+        });
+
+        step(
+            "a set that fails prunes nothing, and nor does the one before it",
+            || {
+                project.write(
+                    "m/b.yaml",
+                    maps("partial")
+                        + "---\n{apiVersion: no.example/v1, kind: Unknown, metadata: {name: a}}",
+                );
+                nodes.install("one");
+                // Until it has failed twice.
+                let unit = "timeout 150 one/usr/local/bin/kubebale-bootstrap > one.log & \
                     until [ $(grep -c ^Cannot one.log) -ge 2 ]; do kill -0 $!; sleep 1; done; kill $!";
-            nodes.on("one", unit).ok();
-            nodes.run_unit("two");
-            assert_eq!(nodes.maps(), "old partial stays");
-        },
-    );
+                nodes.on("one", unit).ok();
+                nodes.run_unit("two");
+                assert_eq!(nodes.maps(), "old partial stays");
+            },
+        );
 
-    step(
-        "its mend prunes both, and a reboot with the first set changes nothing",
-        || {
-            project.write("m/b.yaml", maps("new"));
+        step(
+            "its mend prunes both, and a reboot with the first set changes nothing",
+            || {
+                project.write("m/b.yaml", maps("new"));
+                nodes.roll_out("one");
+                assert_eq!(nodes.maps(), "new stays");
+                nodes.run_unit("two");
+                nodes.run_unit("three");
+                assert_eq!(nodes.maps(), "new stays");
+            },
+        );
+
+        step(
+            "a rollback applies its set and deletes nothing, on any node",
+            || {
+                nodes.roll_out("two");
+                project.run("rollback --root two").ok();
+                nodes.run_unit("two");
+                nodes.run_unit("three");
+                assert_eq!(nodes.maps(), "new old stays");
+                assert_eq!(nodes.left_behind("three"), ["ConfigMap default/new"]);
+            },
+        );
+
+        step("a spec that returns to the first set prunes", || {
+            project.write("m/b.yaml", maps("old"));
             nodes.roll_out("one");
-            assert_eq!(nodes.maps(), "new stays");
-            nodes.run_unit("two");
-            nodes.run_unit("three");
-            assert_eq!(nodes.maps(), "new stays");
-        },
-    );
+            assert_eq!(nodes.maps(), "old stays");
+        });
 
-    step(
-        "a rollback applies its set and deletes nothing, on any node",
-        || {
-            nodes.roll_out("two");
-            project.run("rollback --root two").ok();
-            nodes.run_unit("two");
-            nodes.run_unit("three");
-            assert_eq!(nodes.maps(), "new old stays");
-            assert_eq!(nodes.left_behind("three"), ["ConfigMap default/new"]);
-        },
-    );
-
-    step("a spec that returns to the first set prunes", || {
-        project.write("m/b.yaml", maps("old"));
-        nodes.roll_out("one");
-        assert_eq!(nodes.maps(), "old stays");
-    });
-
-    step(
-        "a node that was off starts a set that another has followed",
-        || {
-            project.write("m/b.yaml", maps("missed"));
-            nodes.install("three");
-            nodes.roll_out("one");
-            project.write("m/b.yaml", maps("last"));
-            nodes.roll_out("one");
-            nodes.run_unit("three");
-            assert!(nodes.maps().starts_with("last "));
-        },
-    );
+        step(
+            "a node that was off starts a set that another has followed",
+            || {
+                project.write("m/b.yaml", maps("missed"));
+                nodes.install("three");
+                nodes.roll_out("one");
+                project.write("m/b.yaml", maps("last"));
+                nodes.roll_out("one");
+                nodes.run_unit("three");
+                assert!(nodes.maps().starts_with("last "));
+            },
+        );
+    }
 }

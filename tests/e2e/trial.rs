@@ -57,7 +57,7 @@ fn machines(report: &Json) -> Vec<&str> {
         .collect()
 }
 
-each_minor!(each_example_passes: v1_29 0, v1_34 5);
+each_minor!(each_example_passes: v1_34 5);
 
 fn each_example_passes(index: usize) {
     let release = RELEASES[index];
@@ -298,7 +298,7 @@ fn it_leaves_no_trace_however_it_is_ended() {
 mod long {
     use super::*;
 
-    each_minor!(each_example_passes: v1_30 1, v1_31 2, v1_32 3, v1_33 4);
+    each_minor!(each_example_passes: v1_29 0, v1_30 1, v1_31 2, v1_32 3, v1_33 4);
 
     /// The first word of a case's `expect` says whether `check --strict` or `test` must refuse it.
     #[test]

@@ -1,32 +1,32 @@
 #!/bin/bash
 # e2e.sh [FILTER]...: runs the end-to-end tests that belong in CI.
+# e2e.sh --long [FILTER]: runs the slow ones, which are in modules named `long`. FILTER is what follows `long::`.
 set -euo pipefail
-e2e() { cargo test --locked --test e2e -- --skip long:: --skip vm:: "$@"; }
-
-if [ $# -gt 0 ]; then
-  e2e --test-threads 2 "$@"
-  exit
-fi
-
-# Tests that boot hosts take turns, so they get a lane of their own, and keep no other test waiting.
-on_hosts=(baking:: deploy:: lab:: nodes:: refusals:: tutorial::)
-others=()
-for module in "${on_hosts[@]}"; do others+=(--skip "$module"); done
-
-# `just e2e-long` runs these, so that CI ends in time on a slow machine too.
-slow=()
-all=$(e2e --list)
-while read -r name; do
-  grep -qF "$name" <<< "$all" || { echo "slow.txt has $name, which is no test" >&2 && exit 1; }
-  slow+=(--skip "$name")
-done < "$(dirname "$0")/slow.txt"
+e2e() { cargo test --locked --test e2e -- "$@"; }
 
 # By whole lines, so that no verdict lands behind the name of the other lane's test.
-lane() { e2e --test-threads 1 "${slow[@]}" "$@" | grep --line-buffered ''; }
+lane() { e2e --test-threads 1 "${options[@]}" "$@" 2>&1 | grep --line-buffered ''; }
 
-lane "${on_hosts[@]}" &
-hosts=$!
-status=0
-lane "${others[@]}" || status=1
-wait $hosts || status=1
-exit $status
+# Runs the tests that match a filter beside the rest of those that match $1.
+# Tests that boot hosts take turns, so they get a lane of their own, and keep no other test waiting.
+two_lanes() {
+  local rest=("$1") filter first status=0
+  shift
+  for filter in "$@"; do rest+=(--skip "$filter"); done
+  lane "$@" &
+  first=$!
+  lane "${rest[@]}" || status=1
+  wait $first || status=1
+  return $status
+}
+
+if [ "${1:-}" = --long ]; then
+  # These print the figures of the docs. The virtual machine has a recipe of its own, which installs QEMU.
+  options=(--nocapture --skip long::vm::)
+  without_hosts=({differential,features,interruptions,pruning,trial}::long:: shipping::long::a_small_change)
+  if [ $# -gt 1 ]; then lane "long::$2" "${@:3}"; else two_lanes long:: "${without_hosts[@]}"; fi
+else
+  options=(--skip long::)
+  on_hosts=(baking:: deploy:: lab:: nodes:: refusals:: tutorial::)
+  if [ $# -gt 0 ]; then e2e --test-threads 2 "${options[@]}" "$@"; else two_lanes :: "${on_hosts[@]}"; fi
+fi

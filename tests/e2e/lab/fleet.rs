@@ -1,7 +1,9 @@
 //! A cluster on lab hosts, as its operator sees it: through `deploy`, kubectl and etcdctl.
 
 use std::collections::BTreeMap;
-use std::process::Command;
+use std::fs::File;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
 
 use super::hosts::{Hosts, spec};
 use super::ssh::{CP_1, Machine, Operator};
@@ -36,6 +38,13 @@ pub struct Report(pub Json);
 
 /// The ids of each host's long-lived processes. The controllers are left out: they restart on losing a lease.
 pub struct Processes(BTreeMap<&'static str, String>);
+
+/// A `deploy` in the background. It is killed when dropped, so that a failed test leaves none behind.
+pub struct Running {
+    pub child: Child,
+    /// It holds what the process has printed.
+    folder: Project,
+}
 
 impl Fleet {
     /// Nothing is built or booted yet.
@@ -117,6 +126,31 @@ impl Fleet {
             .json();
         assert_eq!(report["ok"], true, "{report}");
         Report(report)
+    }
+
+    /// A `deploy` that must fail, and say these words.
+    #[track_caller]
+    pub fn deploy_fails(&self, result: &str, flags: &str, words: &str) -> Report {
+        let done = self.run("deploy", result, &format!("--yes --json {flags}"));
+        let printed = done.out.clone();
+        done.refused(words);
+        let report: Json = serde_json::from_str(&printed).unwrap();
+        assert_eq!(report["ok"], false, "{report}");
+        Report(report)
+    }
+
+    pub fn start_deploy(&self, result: &str, flags: &str) -> Running {
+        let folder = Project::empty();
+        let file = |name: &str| File::create(folder.path(name)).unwrap();
+        let mut command = self.command("deploy", result, &format!("--yes {flags}"));
+        command
+            .stdin(Stdio::null())
+            .stdout(file("out"))
+            .stderr(file("err"));
+        Running {
+            child: command.spawn().unwrap(),
+            folder,
+        }
     }
 
     /// By `deploy`'s own account, every machine runs `result`.
@@ -209,11 +243,47 @@ impl Fleet {
         Processes(machines.iter().map(on_host).collect())
     }
 
+    /// Passes if the running program has this word on its command line.
+    pub fn has_flag(&self, machine: Machine, program: &str, flag: &str) -> Done {
+        let find = format!("grep -qzxF -e {flag} /proc/$(pidof -s {program})/cmdline");
+        let script = format!("pidof {program}; {find}");
+        self.hosts.sh(machine.name, &script)
+    }
+
     /// The hosts on which a process has started or ended since `before`.
     pub fn touched(&self, machines: &[Machine], before: &Processes) -> Vec<&'static str> {
         let mut now = self.processes(machines).0;
         now.retain(|name, ids| before.0[name] != *ids);
         now.into_keys().collect()
+    }
+}
+
+impl Running {
+    /// Waits for its end, which must come within this time.
+    #[track_caller]
+    pub fn finish(mut self, seconds: u64) -> Done {
+        let start = Instant::now();
+        loop {
+            if let Some(status) = self.child.try_wait().unwrap() {
+                let [out, err] = ["out", "err"].map(|name| self.folder.read(name));
+                return Done {
+                    code: status.code(),
+                    out,
+                    err,
+                };
+            }
+            assert!(start.elapsed().as_secs() < seconds, "deploy has not ended");
+            std::thread::sleep(Duration::from_millis(200));
+        }
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        drop(self.child.kill());
+        drop(self.child.wait());
+        let [out, err] = ["out", "err"].map(|name| self.folder.read(name));
+        eprintln!("$ kubebale deploy &\n{err}{out}");
     }
 }
 

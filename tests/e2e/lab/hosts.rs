@@ -104,13 +104,32 @@ impl Hosts {
     }
 
     pub fn sh(&self, name: &str, script: &str) -> Done {
-        run(&mut self.script(&["exec", name, "sh", "-ec", script]))
+        run(&mut self.command(name, script))
+    }
+
+    /// Starts a script in all of these hosts at the same time.
+    pub fn sh_at_once(&self, names: &[&str], script: &str) -> Vec<Done> {
+        std::thread::scope(|scope| {
+            let mut threads = Vec::new();
+            for name in names {
+                let mut command = self.command(name, script);
+                threads.push(scope.spawn(move || run(&mut command)));
+            }
+            threads
+                .into_iter()
+                .map(|thread| thread.join().unwrap())
+                .collect()
+        })
+    }
+
+    fn command(&self, name: &str, script: &str) -> Command {
+        self.script(&["exec", name, "sh", "-ec", script])
     }
 
     /// Runs a script in a host, with a file of this machine as its input.
     pub fn pipe(&self, name: &str, script: &str, file: &Path) {
         let status = self
-            .script(&["exec", name, "sh", "-ec", script])
+            .command(name, script)
             .stdin(std::fs::File::open(file).unwrap())
             .status()
             .unwrap();
@@ -154,7 +173,7 @@ impl Hosts {
     pub fn install_kubebale(&self, name: &str) {
         self.pipe(
             name,
-            "cat > /usr/local/bin/kubebale; chmod +x /usr/local/bin/kubebale",
+            "cd /usr/local/bin; rm -f kubebale; cat > kubebale; chmod +x kubebale",
             Path::new(KUBEBALE),
         );
     }

@@ -1,9 +1,12 @@
-//! Day two on running nodes. `just e2e-long` runs these.
+//! Day two on running nodes. `just e2e-long` runs these, except for `vm`, which `just e2e-vm` runs.
 
 mod by_hand;
 mod company_ca;
 mod membership;
 mod mending;
+mod released;
+mod rollouts;
 mod upgrade;
+mod vm;
 mod watch;
 mod whole;

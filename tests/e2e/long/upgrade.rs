@@ -3,7 +3,7 @@
 use crate::lab::fleet::{Fleet, cluster};
 use crate::lab::ssh::{CP_1, CP_2, CP_3, Machine, POOLED, SERVERS};
 use crate::lab::writer::Writer;
-use crate::lab::{LATEST, RELEASES, step};
+use crate::lab::{LATEST, RELEASES, eventually, step};
 
 const ALL: [Machine; 4] = [CP_1, CP_2, CP_3, POOLED];
 const POOL_HOST: &str = "--host general=10.77.0.22";
@@ -21,8 +21,17 @@ fn an_upgrade_a_renewal_and_a_rotation_lose_no_write() {
         roll_out(&fleet, "result");
         fleet.create_secret("first");
     });
+    let writer = Writer::start(&fleet, "stopped");
+    step("a broken kubelet stops the upgrade to 1.34", || {
+        stop_halfway(&fleet)
+    });
+    step("the stopped upgrade lost no write", || {
+        writer.finish(&fleet)
+    });
+    step("two servers lose power", || cut_power(&fleet));
+
     let writer = Writer::start(&fleet, "upgrade");
-    step("upgrade to 1.34", || upgrade(&fleet));
+    step("a good build completes the upgrade", || upgrade(&fleet));
     step("the upgrade lost no write", || writer.finish(&fleet));
 
     let writer = Writer::start(&fleet, "rotation");
@@ -55,38 +64,72 @@ fn roll_out(fleet: &Fleet, result: &str) {
     fleet.assert_well(&SERVERS, &[POOLED]);
 }
 
-/// When a host's journal last said this of a unit, on the clock that all hosts share.
-fn last_said(fleet: &Fleet, machine: Machine, unit: &str, words: &str) -> u64 {
-    let read = format!(
-        "journalctl -u {unit} -o short-unix | grep -F '{words}' | tail -n 1 | cut -d . -f 1"
-    );
-    let seconds = fleet.hosts.sh(machine.name, &read).ok();
-    seconds.trim().parse().unwrap()
-}
-
-fn upgrade(fleet: &Fleet) {
+/// The run ends at the first 1.34 kubelet that it starts. So if every API server is at 1.34 by then, no kubelet
+/// went before one.
+fn stop_halfway(fleet: &Fleet) {
     fleet.project.write("cluster.toml", with_pool(LATEST));
     fleet.build();
-    roll_out(fleet, "result");
+    fleet.build_variant(
+        "broken",
+        "[kubelet.unit.Service]\nExecStartPre = \"/bin/false\"",
+    );
+    let report = fleet.deploy_fails("broken", POOL_HOST, "kubelet");
+
+    let has_tried = "journalctl -u kubelet | grep -F 'Failed to start kubelet.service'";
+    let mut tried = ALL.map(|machine| machine.name).to_vec();
+    tried.retain(|name| fleet.hosts.sh(name, has_tried).passed());
+    assert_eq!(tried.len(), 1, "{tried:?}");
+    assert_eq!(report.nodes("reverted"), tried, "{report:?}");
+    assert_halfway(fleet);
+}
+
+#[track_caller]
+fn assert_halfway(fleet: &Fleet) {
+    fleet.assert_well(&SERVERS, &[POOLED]);
+    assert_servers_upgraded(fleet);
+    // The first is what a reboot would start, and the second is what runs.
+    let is_old = "kubelet --version | grep -F v1.33; /proc/$(pidof -s kubelet)/exe --version | grep -F v1.33";
+    for machine in ALL {
+        fleet.hosts.sh(machine.name, is_old).ok();
+    }
+}
+
+#[track_caller]
+fn assert_servers_upgraded(fleet: &Fleet) {
     for server in SERVERS {
         fleet
             .through(server, "kubectl version | grep 'Server Version: v1.34'")
             .ok();
     }
+}
+
+/// With two of three gone, etcd has a quorum again only if their kubelets start.
+fn cut_power(fleet: &Fleet) {
+    for server in [CP_2, CP_3] {
+        fleet.hosts.control(&["stop", server.name]);
+    }
+    for server in [CP_2, CP_3] {
+        fleet.power_on(server);
+    }
+    for server in SERVERS {
+        eventually(&format!("{} serves again", server.name), 240, || {
+            fleet.through(server, "kubectl get --raw /readyz")
+        });
+    }
+    for server in SERVERS {
+        fleet.hosts.eventually(server.name, "kubebale status");
+    }
+    assert_halfway(fleet);
+    fleet.assert_secrets(&SERVERS, &["first"]);
+}
+
+fn upgrade(fleet: &Fleet) {
+    roll_out(fleet, "result");
+    assert_servers_upgraded(fleet);
     fleet.eventually("test $(kubectl get nodes | grep -c ' v1.34') = 4");
     fleet.eventually(
         "kubectl -n kube-system get daemonset kube-proxy -o wide | grep v1.34
          kubectl -n kube-system rollout status --timeout 20s daemonset/kube-proxy",
-    );
-
-    // A newer kubelet starts the static pods again, so their processes do not tell when they were upgraded.
-    let servers =
-        SERVERS.map(|server| last_said(fleet, server, "kubebale-watch", "The node is well"));
-    let kubelets =
-        ALL.map(|machine| last_said(fleet, machine, "kubelet", "Started kubelet.service"));
-    assert!(
-        servers.iter().max() <= kubelets.iter().min(),
-        "a kubelet went before an API server: {kubelets:?}, {servers:?}"
     );
 }
 

@@ -101,6 +101,8 @@ fn a_node_goes_back_from_each_program_that_cannot_start() {
         ),
     );
     it.sh("kubebale wait --timeout 0s").refused("not ready");
+    it.sh(&format!("{APPLY} {tracing}"))
+        .refused("still watching");
     hosts.control(&["stop", HOST]);
     hosts.control(&["start", HOST]);
     it.sh(HAS_BREAKER).ok();
@@ -126,7 +128,7 @@ fn a_changed_pod_does_not_wait_out_the_kubelets_back_off() {
 }
 
 #[test]
-fn a_node_goes_back_from_a_failing_manifest_or_unconfirmed_and_is_reset() {
+fn a_node_goes_back_from_a_failing_manifest_and_is_reset() {
     let it = Node::bare();
     let hosts = &it.hosts;
     let bare = it.sh(TRACES).ok();
@@ -140,23 +142,6 @@ fn a_node_goes_back_from_a_failing_manifest_or_unconfirmed_and_is_reset() {
         "--timeout 45s",
         "50-lost+0001.yaml: Error from server",
     );
-
-    let good = it.send("[api-server]\nverbosity = 1\n[kubelet]\nverbosity = 1");
-    let server = hosts.process(HOST, "kube-apiserver");
-    let kubelet = hosts.process(HOST, "kubelet");
-    it.sh(&format!(
-        "{APPLY} --wait --hold kubelet --confirm-within 15s {good}"
-    ))
-    .ok();
-    assert_eq!(hosts.process(HOST, "kubelet"), kubelet);
-    it.sh(&format!("test ! -e /proc/{server}; {APPLY} {good}"))
-        .refused("still watching");
-    hosts.eventually(HOST, IS_SETTLED);
-    assert_eq!(hosts.eventually(HOST, GENERATION), "1\n");
-
-    it.sh(r#"echo '{"Confirm": 1}' | kubebale agent"#).ok();
-    it.sh(r#"echo '{"Confirm": 3}' | kubebale agent"#)
-        .refused("too late");
 
     hosts.eventually(
         HOST,

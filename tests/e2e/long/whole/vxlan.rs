@@ -10,11 +10,16 @@ const FAR: Machine = Machine {
     subnet: 1,
     ..WORKER_1
 };
+const WORKER_2: Machine = Machine {
+    name: "w-2",
+    number: 23,
+    ..WORKER_1
+};
 const BOTH: [Machine; 2] = [CP_1, FAR];
 const MTU: u32 = 1450;
 
 /// On cgroup v1, systemd moves some containers out of their `devices` group, and the next containerd takes those for
-/// dead. `vm.rs` restarts containerd under the default driver, on cgroup v2.
+/// dead. `long/vm.rs` restarts containerd under the default driver, on cgroup v2.
 const CGROUPFS: &str = r#"restrict_oom_score_adj = true
 containerd.runtimes.runc.options.SystemdCgroup = false
 [kubelet.config]
@@ -51,7 +56,9 @@ fn pods_reach_each_other_across_a_router_through_all_that_hosts_go_through() {
     step("a new node restarts nothing on the others", || {
         add_a_node(&fleet)
     });
-    step("and leaves its host as it was", || remove_the_node(&fleet));
+    step("another replaces it, and its host is as it was", || {
+        replace_the_node(&fleet)
+    });
     step("a new runtime leaves pods running", || {
         upgrade_runtime(&fleet)
     });
@@ -93,19 +100,42 @@ fn add_a_node(fleet: &Fleet) {
     pods::start(fleet, &[WORKER_1]);
     pods::assert_connected(fleet, FAR, WORKER_1, MTU);
     pods::assert_ranges_agree(fleet);
-    fleet.through(CP_1, "kubectl delete pod w-1").ok();
 }
 
-fn remove_the_node(fleet: &Fleet) {
-    fleet.project.replace(&table(WORKER_1, "worker"), "");
+fn replace_the_node(fleet: &Fleet) {
+    let range = |node: &str| {
+        let ask = format!("kubectl get node {node} -o 'jsonpath={{.spec.podCIDR}}'");
+        fleet.through(CP_1, &ask).ok()
+    };
+    let old_range = range(WORKER_1.name);
+    fleet
+        .project
+        .replace(&table(WORKER_1, "worker"), &table(WORKER_2, "worker"));
     fleet.build();
-    fleet.deploy("result", "--allow remove-node");
+    boot_bare(fleet, &[WORKER_2]);
+
+    // The budget holds the run in the drain, while the leaver's pod must still be reached.
+    let budget = "kubectl create pdb hold --selector app=w-1 --min-available 1";
+    fleet.through(CP_1, budget).ok();
+    let run = fleet.start_deploy("result", "--allow remove-node");
+    fleet.eventually("kubectl get node w-1 | grep SchedulingDisabled");
+    for machine in BOTH {
+        pods::assert_connected(fleet, machine, WORKER_1, MTU);
+    }
+    fleet.through(CP_1, "kubectl delete pdb hold").ok();
+    run.finish(400).ok();
+
     let traces = "pgrep -l 'containerd|kube|pause' || true; ip -o link | grep -E 'kubebale|cni' || true
         nft list tables | grep kube || true; find /etc/cni /opt /usr/local/bin -type f 2> /dev/null || true";
     assert_eq!(fleet.hosts.sh(WORKER_1.name, traces).ok(), "");
-    fleet
-        .hosts
-        .eventually(FAR.name, "test $(ip route show proto 107 | wc -l) = 1");
+    let routes = format!(
+        "ip route show proto 107 > /root/routes; test $(wc -l < /root/routes) = 2
+         grep -F {} /root/routes; ! grep -F {old_range} /root/routes",
+        range(WORKER_2.name)
+    );
+    for machine in BOTH {
+        fleet.hosts.eventually(machine.name, &routes);
+    }
 }
 
 fn upgrade_runtime(fleet: &Fleet) {
