@@ -10,21 +10,23 @@ use crate::format::yaml::items;
 
 /// Marks a Node that kubebale has cordoned, and so may uncordon.
 const CORDONED: &str = "kubebale.io/cordoned";
+const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 const POLICIES: &str = "/apis/admissionregistration.k8s.io/v1";
 const PAGE: usize = 100;
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Node {
     pub name: String,
     pub address: Option<String>,
     pub machine_id: Option<String>,
     pub kubelet: Option<String>,
+    pub is_control_plane: bool,
     pub is_ready: bool,
     pub takes_pods: bool,
     pub is_cordoned_by_us: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Absence {
     /// Pods that nothing would make again stay.
     Brief,
@@ -49,6 +51,7 @@ impl Node {
             address: address.and_then(|own| text(&own["address"])),
             machine_id: text(&status["nodeInfo"]["machineID"]),
             kubelet: text(&status["nodeInfo"]["kubeletVersion"]),
+            is_control_plane: json["metadata"]["labels"][CONTROL_PLANE].is_string(),
             is_ready,
             takes_pods: is_ready && !repels && json["spec"]["unschedulable"] != true,
             is_cordoned_by_us: json["metadata"]["annotations"][CORDONED].is_string(),
@@ -134,6 +137,10 @@ impl Client {
             self.set_cordon(name, true)?;
         }
         let is_ready = Node::of(&node).is_some_and(|node| node.is_ready);
+        // The pods of a node that is down serve nothing, and their budgets must not keep it from its fix.
+        if !is_ready && absence == Absence::Brief {
+            return Ok(Vec::new());
+        }
         let mut staying = Vec::new();
         for pod in self
             .list("/api/v1/pods", &format!("spec.nodeName={name}"))?

@@ -1,5 +1,6 @@
 //! What each release of Kubernetes and etcd accepts: names and values, and no help text.
 
+pub mod containerd;
 pub mod extract;
 pub mod kinds;
 mod tables;

@@ -2,10 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use serde::{Deserialize, Serialize};
+
 use super::legacy;
 use crate::bundle::Bundle;
 use crate::model::{Manifest, ManifestEntry, Restart};
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Contract(Manifest);
 
 /// Gives a listed file's content, if it is at hand.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Contract, users};
 use crate::model::{EtcdMembers, EtcdPlace, EtcdVersion, Identity, Invariants, Version};
@@ -22,6 +22,7 @@ use crate::report::{Invalid, fold, suggestion};
     strum::VariantArray,
     strum::IntoStaticStr,
     Serialize,
+    Deserialize,
 )]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
@@ -50,10 +51,10 @@ pub enum HazardName {
     EtcdFounders,
     EtcdVersion,
     DamagedState,
-    // Only `deploy` sees these, since they concern several hosts or a host's own state.
+    Unfit,
+    // Only the commands that reach hosts over SSH see these.
     Unreachable,
     OtherHost,
-    Unfit,
     TakeOver,
     EmptyCluster,
     Quorum,
@@ -87,6 +88,11 @@ pub struct Hazard {
 }
 
 impl HazardName {
+    /// These hazards are waived only by name.
+    fn loses_data(self) -> bool {
+        matches!(self, Self::EmptyCluster | Self::DroppedKey)
+    }
+
     pub fn because(self, message: impl Into<String>) -> Hazard {
         Hazard {
             name: self,
@@ -102,25 +108,30 @@ impl fmt::Display for Hazard {
 }
 
 /// The hazards that the user accepts.
-#[derive(Clone)]
-pub enum Waiver {
-    Only(BTreeSet<HazardName>),
-    All,
-}
-
-impl Default for Waiver {
-    fn default() -> Self {
-        Self::Only(BTreeSet::new())
-    }
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Waiver {
+    pub names: BTreeSet<HazardName>,
+    /// Also accepts every hazard that loses no data.
+    pub is_forced: bool,
 }
 
 impl Waiver {
-    pub fn covers(&self, name: HazardName) -> bool {
-        match self {
-            Self::Only(names) => names.contains(&name),
-            Self::All => true,
+    pub fn of(names: impl IntoIterator<Item = HazardName>) -> Self {
+        Self {
+            names: names.into_iter().collect(),
+            is_forced: false,
         }
     }
+
+    pub fn covers(&self, name: HazardName) -> bool {
+        self.names.contains(&name) || (self.is_forced && !name.loses_data())
+    }
+}
+
+/// The flags that waive these hazards.
+pub fn allow_flags<'a>(hazards: impl IntoIterator<Item = &'a Hazard>) -> Vec<String> {
+    let names: BTreeSet<HazardName> = hazards.into_iter().map(|hazard| hazard.name).collect();
+    names.iter().map(|name| format!("--allow {name}")).collect()
 }
 
 pub fn hazards(old: &Contract, new: &Contract) -> BTreeSet<Hazard> {

@@ -9,9 +9,10 @@ mod legacy;
 mod lines;
 mod pods;
 mod results;
+pub mod staging;
 mod users;
 
 pub use comparison::{ChangedFile, Comparison, Listed, Output, Side, compare};
 pub use contract::Contract;
-pub use hazard::{Hazard, HazardName, Waiver, hazards};
+pub use hazard::{Hazard, HazardName, Waiver, allow_flags, hazards};
 pub use results::ResultFolder;

@@ -1,5 +1,6 @@
 //! `apply` and `rollback`.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -41,12 +42,6 @@ pub struct Args {
     /// Stay on the new generation even if it is not well
     #[arg(long, requires = "wait")]
     pub no_revert: bool,
-    /// Put off this unit's restart
-    #[arg(long, hide = true, value_name = "UNIT", value_parser = node::HOLDABLE)]
-    pub hold: Vec<String>,
-    /// Go back unless the new generation is confirmed within this time of being well
-    #[arg(long, hide = true, value_name = "TIME", requires = "wait")]
-    pub confirm_within: Option<Period>,
     #[command(flatten)]
     pub switch: SwitchArgs,
 }
@@ -78,17 +73,16 @@ pub struct WaiverArgs {
     /// Go on despite this hazard, which a refusal names in brackets
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     pub allow: Vec<HazardName>,
-    /// Go on despite every hazard
+    /// Go on despite every hazard that loses no data
     #[arg(long)]
     pub force: bool,
 }
 
 impl WaiverArgs {
     pub fn waiver(&self) -> Waiver {
-        if self.force {
-            Waiver::All
-        } else {
-            Waiver::Only(self.allow.iter().copied().collect())
+        Waiver {
+            names: self.allow.iter().copied().collect(),
+            is_forced: self.force,
         }
     }
 }
@@ -105,7 +99,7 @@ pub fn apply(args: &Args, console: &Console) -> Result<()> {
         trust,
         identities: args.identity.read()?.with_host_keys(&args.switch.node.root),
         take_over: args.take_over,
-        hold: args.hold.iter().cloned().collect(),
+        deferred: BTreeSet::new(),
         waiver: args.switch.waiver.waiver(),
         now: args.switch.node.clock.now(),
     };
@@ -116,7 +110,7 @@ pub fn apply(args: &Args, console: &Console) -> Result<()> {
     let wait = WaitOptions {
         timeout: args.timeout.duration(),
         may_revert: !args.no_revert,
-        confirm_within: args.confirm_within.map(Period::duration),
+        confirm_within: None,
     };
     let watched = node::apply_and_wait(&options, &wait)?;
     if let Some(error) = &watched.verdict.error {

@@ -6,8 +6,8 @@ use anyhow::Result;
 
 use super::apply::WaiverArgs;
 use super::console::{Console, Outcome, printable};
-use super::deploy::AccessArgs;
-use crate::fleet::{self, BackedUp, Restored};
+use super::deploy::{AccessArgs, lines_for_terminal};
+use crate::fleet::{self, BackedUp, RestoreOptions, Restored};
 
 #[derive(clap::Args)]
 pub struct BackupArgs {
@@ -29,6 +29,9 @@ pub struct RestoreArgs {
     access: AccessArgs,
     #[command(flatten)]
     waiver: WaiverArgs,
+    /// Show the plan's steps, and change nothing
+    #[arg(long)]
+    dry_run: bool,
 }
 
 pub fn backup(args: &BackupArgs, console: &Console) -> Result<()> {
@@ -44,9 +47,13 @@ pub fn backup(args: &BackupArgs, console: &Console) -> Result<()> {
 
 pub fn restore(args: &RestoreArgs, console: &Console) -> Result<()> {
     let operator = args.access.operator(console);
-    let access = args.access.access()?;
-    let restored = fleet::restore(&access, &args.from, &args.waiver.waiver(), &operator)?;
-    console.show(&restored)
+    let options = RestoreOptions {
+        access: args.access.access()?,
+        from: args.from.clone(),
+        waiver: args.waiver.waiver(),
+        is_dry_run: args.dry_run,
+    };
+    console.show(&fleet::restore(&options, &operator)?)
 }
 
 impl Outcome for BackedUp {
@@ -63,8 +70,11 @@ impl Outcome for BackedUp {
 
 impl Outcome for Restored {
     fn text(&self) -> String {
+        if let Some(plan) = &self.outcome.plan {
+            return lines_for_terminal(plan) + "\nA dry run: nothing was changed\n";
+        }
         let mut text = format!("Restored {}\n", self.file.display());
-        for (node, aside) in &self.old_data {
+        for (node, aside) in &self.outcome.old_data {
             if let Some(aside) = aside {
                 text += &format!("{node} keeps its old data in {}\n", printable(aside));
             }

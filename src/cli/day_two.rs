@@ -71,7 +71,7 @@ impl Outcome for Rotated {
 
 impl Outcome for Forgotten {
     fn text(&self) -> String {
-        "Commit the lock, build, and roll out to the control plane with `apply --force`.\n\
+        "Commit the lock, build, and roll out to the control plane with `--allow dropped-key`.\n\
          Whatever is still stored under that key can then no longer be read, backups included.\n"
             .into()
     }

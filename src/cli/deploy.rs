@@ -1,5 +1,6 @@
 //! `deploy`, and the flags of every command that reaches hosts.
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
@@ -9,7 +10,7 @@ use super::apply::WaiverArgs;
 use super::console::{Console, Outcome, printable};
 use super::spec::{Clock, IdentityArgs};
 use crate::compile::{Findings, Observer, Unit};
-use crate::fleet::{self, Access, Batch, DeployOptions, Deployed, Operator};
+use crate::fleet::{self, Access, Batch, DeployOptions, Deployed, Operator, Rollout};
 use crate::model::{Destination, Period};
 use crate::report::Invalid;
 use crate::spec::parse_glob;
@@ -39,6 +40,9 @@ pub struct AccessArgs {
     /// How long to wait for each node, drain or member
     #[arg(long, value_name = "TIME", default_value = "5m")]
     timeout: Period,
+    /// How many hosts are worked on at once
+    #[arg(long, value_name = "N", default_value = "32")]
+    parallel: NonZeroUsize,
     /// Go on without asking
     #[arg(long, short)]
     yes: bool,
@@ -63,6 +67,7 @@ impl AccessArgs {
             signers: self.signers.clone(),
             agents: self.agent.clone(),
             timeout: self.timeout.duration(),
+            parallel: self.parallel.get(),
             now: self.clock.now(),
         })
     }
@@ -85,9 +90,12 @@ pub struct Args {
     /// How many workers change at once, after the first
     #[arg(long, value_name = "N|N%", default_value = "20%")]
     batch: Batch,
+    /// How long each changed node must stay well, before the run goes on or ends
+    #[arg(long, value_name = "TIME", default_value = "0s")]
+    soak: Period,
     #[command(flatten)]
     waiver: WaiverArgs,
-    /// Show each host's state and the plan, and change nothing
+    /// Show each host's state and the plan's steps, and change nothing
     #[arg(long)]
     dry_run: bool,
 }
@@ -95,8 +103,11 @@ pub struct Args {
 pub fn run(args: &Args, console: &Console) -> Result<()> {
     let options = DeployOptions {
         access: args.access.access()?,
-        only: args.only.clone(),
-        batch: args.batch,
+        rollout: Rollout {
+            only: args.only.clone(),
+            batch: args.batch,
+            soak: args.soak.duration(),
+        },
         waiver: args.waiver.waiver(),
         is_dry_run: args.dry_run,
     };
@@ -109,7 +120,7 @@ pub fn run(args: &Args, console: &Console) -> Result<()> {
 }
 
 /// What a host says must not drive the terminal.
-fn lines_for_terminal(text: &str) -> String {
+pub fn lines_for_terminal(text: &str) -> String {
     text.lines().map(printable).collect::<Vec<_>>().join("\n")
 }
 

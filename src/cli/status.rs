@@ -33,6 +33,9 @@ impl Outcome for Status {
         if self.unfinished {
             text += "A switch is unfinished: run `apply` again, or `rollback`\n";
         }
+        for part in &self.deferred {
+            text += &format!("A rollout has yet to change the {part}: run `deploy` again\n");
+        }
         for drift in &self.drift {
             text += &format!("drift: {}: {}\n", drift.path, drift.how);
         }
@@ -65,9 +68,6 @@ fn health_text(health: &Health) -> String {
     let mut text = String::new();
     if health.is_switching {
         text += "An `apply --wait` is watching this node, and may take it back\n";
-    }
-    for unit in &health.held {
-        text += &format!("held: {unit} has yet to restart, which the next `apply` does\n");
     }
     for problem in &health.problems {
         let label = match problem.part {

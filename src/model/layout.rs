@@ -15,6 +15,8 @@ pub const PRUNE_MARK: &str = "kubebale.io/prune";
 /// The API server's policies and configuration files.
 pub const API_SERVER: &str = "/etc/kubernetes/api-server";
 pub const KUBEBALE: &str = "/etc/kubebale";
+/// A line for each route to another node's pods, which starts with that node's name and its range.
+pub const PEERS: &str = "/etc/kubebale/network/peers";
 pub const UNITS: &str = "/etc/systemd/system";
 pub const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
 pub const KUBELET_DROP_IN: &str = "/etc/systemd/system/kubelet.service.d/10-kubebale.conf";

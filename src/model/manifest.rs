@@ -41,8 +41,38 @@ pub struct Manifest {
     /// Absent from the first release's manifests.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub restarts: Option<Vec<Trigger>>,
+    /// No archive has this. A node adds it to a manifest that it has installed only in part.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub staged: Option<Staged>,
     pub files: Vec<ManifestEntry>,
 }
+
+/// How a manifest that was installed in part differs from the one that was shipped.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Staged {
+    /// The SHA-256 of the manifest that was shipped.
+    pub shipped: String,
+    /// Each part whose earlier files stay, with the Kubernetes version that those were built for.
+    pub deferred: BTreeMap<Deferred, String>,
+}
+
+/// A part of a node that a rollout can leave as it is, until the rest of the cluster is ready for its change.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Deferred {
+    /// The kubelet may be no newer than any API server.
+    Kubelet,
+    /// The bootstrap set has kube-proxy, whose image every node must have.
+    Bootstrap,
+    /// A node that has left the spec needs its routes until its pods have moved.
+    Routes,
+}
+
+/// Each named node of a cluster, with its `ssh` if it has one.
+pub type Roster = BTreeMap<String, Option<String>>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -175,24 +205,39 @@ impl Manifest {
             needs: None,
             ssh: BTreeMap::new(),
             restarts: Some(Vec::new()),
+            staged: None,
             files: Vec::new(),
         }
     }
 
-    /// Each named node of the cluster, and its `ssh` if it has one. Only the control plane knows them.
-    pub fn roster(&self) -> BTreeMap<String, Option<String>> {
-        let lock = self
-            .identity
-            .as_ref()
-            .and_then(|identity| identity.lock.as_ref());
-        let subjects = lock
-            .and_then(|lock| lock["issued"].as_object())
-            .into_iter()
-            .flat_map(|issued| issued.keys());
-        let names = subjects.filter_map(|subject| subject.strip_prefix("node-"));
-        names
+    /// Only a control-plane node's manifest knows the roster.
+    pub fn roster(&self) -> Result<Roster> {
+        #[derive(Deserialize)]
+        struct Lock {
+            #[serde(default)]
+            issued: BTreeMap<String, Timestamp>,
+        }
+        let Some(lock) = self.identity.iter().flat_map(|keys| &keys.lock).next() else {
+            return Ok(Roster::new());
+        };
+        let lock = Lock::deserialize(lock).context("the lock in its manifest is damaged")?;
+        let outputs = lock.issued.keys();
+        let names = outputs.filter_map(|output| output.strip_prefix("node-"));
+        Ok(names
             .map(|name| (name.to_owned(), self.ssh.get(name).cloned()))
-            .collect()
+            .collect())
+    }
+
+    /// The Kubernetes minor version that the manifest was built for.
+    pub fn minor(&self) -> Option<u16> {
+        minor_of(&self.kubernetes)
+    }
+
+    /// The minor version of one part, which is an earlier one while that part is deferred.
+    pub fn minor_of(&self, part: Deferred) -> Option<u16> {
+        let staged = self.staged.as_ref();
+        let earlier = staged.and_then(|staged| staged.deferred.get(&part));
+        minor_of(earlier.unwrap_or(&self.kubernetes))
     }
 
     /// Of the manifest as a file. The hash of a short secret can be guessed, so only a base's is public.
@@ -261,6 +306,11 @@ impl ManifestEntry {
     pub fn mode(&self) -> u32 {
         u32::from_str_radix(&self.mode, 8).unwrap_or(u32::MAX)
     }
+}
+
+/// A kubelet reports `v1.34.3`, and some builds add to that.
+pub fn minor_of(version: &str) -> Option<u16> {
+    version.split('.').nth(1)?.parse().ok()
 }
 
 /// Whether a name in `encrypt`, which may be a wildcard, includes a resource.

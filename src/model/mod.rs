@@ -19,7 +19,10 @@ pub use destination::Destination;
 pub use image::{ImageRef, Prefix, is_sha256};
 pub use index::{INDEX, Index, Listing, SUMS, sum_lines};
 pub use invariants::{EtcdMembers, EtcdPlace, EtcdVersion, Invariants, PodNetwork};
-pub use manifest::{EncryptionKeys, Identity, Kind, Manifest, ManifestEntry, Needs, Trust, covers};
+pub use manifest::{
+    Deferred, EncryptionKeys, Identity, Kind, Manifest, ManifestEntry, Needs, Roster, Staged,
+    Trust, covers, minor_of,
+};
 pub use names::{
     DnsName, Endpoint, Host, Name, NodePath, Version, below, is_dns_label, is_dns_name,
 };

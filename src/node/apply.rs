@@ -7,17 +7,17 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 
-use super::generation::{Generation, Shipped};
+use super::generation::Generation;
+use super::guard::Guard;
 use super::intake::{Intake, StagedObjects};
-use super::objections::Guard;
 use super::root::Root;
 use super::state::{self, State};
 use super::switch::{Switch, Switched};
-use super::{place, watch};
+use super::{place, staging, watch};
 use crate::bundle::Bundle;
 use crate::bundle::signature::Signers;
 use crate::change::Waiver;
-use crate::model::Kind;
+use crate::model::{Deferred, Kind};
 use crate::pki::seal::Identities;
 use crate::sys::disk::{self, FolderLock};
 use crate::sys::sha256_of_file;
@@ -26,11 +26,11 @@ pub struct ApplyOptions {
     pub root: PathBuf,
     pub archives: Vec<PathBuf>,
     pub trust: Trust,
-    /// For sealed archives.
+    /// These open sealed archives.
     pub identities: Identities,
     pub take_over: bool,
-    /// Units whose restart is put off.
-    pub hold: BTreeSet<String>,
+    /// The parts whose installed files stay as they are.
+    pub deferred: BTreeSet<Deferred>,
     pub waiver: Waiver,
     pub now: Timestamp,
 }
@@ -72,7 +72,7 @@ impl Turn {
         })
     }
 
-    /// `None` on a host that only `tar` has installed on, if anything has.
+    /// Gives `None` on a host without a record of generations, as one that only `tar` has installed on.
     pub fn if_recorded(root: &Root) -> Result<Option<Self>> {
         state::folder(root)?
             .exists()
@@ -103,7 +103,7 @@ impl Turn {
         self.carry_out_bare(switch).context(UNFINISHED)
     }
 
-    /// A failure comes without advice, for a caller that undoes it.
+    /// Gives no advice with a failure, since the caller undoes it.
     pub fn carry_out_bare(&self, switch: Switch<'_>) -> Result<Switched> {
         let begun = switch.begin()?;
         self.unmark()?;
@@ -134,7 +134,10 @@ pub fn with_switch<T>(
         Some(turn) => turn.unmark().err().unwrap_or(refusal),
         None => refusal,
     };
-    let (bundles, ahead) = verified_bundles(root, options).map_err(refuse)?;
+    let (mut bundles, ahead) = verified_bundles(root, options).map_err(refuse)?;
+    if options.deferred.contains(&Deferred::Routes) {
+        staging::keep_routes(root, &mut bundles);
+    }
     let switch = admitted_switch(root, &bundles, options).map_err(refuse)?;
 
     let (turn, switch) = match early_turn {
@@ -187,7 +190,7 @@ fn verified_bundles(
     Ok((bundles, written_ahead))
 }
 
-/// Only so that a stranger's archive cannot fill the disk. What counts is the hash of what is then read.
+/// This early check only keeps a stranger's archive from filling the disk. The hash of what is then read decides.
 fn looks_trusted(path: &Path, options: &ApplyOptions) -> bool {
     matches!(options.trust, Trust::Unsigned)
         || sha256_of_file(path).is_ok_and(|sha256| check_trust(path, &sha256, options).is_ok())
@@ -224,22 +227,19 @@ fn admitted_switch<'a>(
     let unfinished = state.pending().filter(|pending| !pending.is_rollback);
     let mut target = unfinished.map_or_else(|| current.clone(), |pending| pending.target.clone());
     for bundle in bundles {
-        target.put(Shipped::try_from(String::from_utf8(
-            bundle.manifest_bytes.clone(),
-        )?)?);
+        target.put(staging::manifest(root, &state, bundle, &options.deferred)?);
     }
     let is_new = !target.has_same_content(&current);
     target.number = current.number.saturating_add(is_new.into());
 
-    let mut switch = Switch::plan(root, state, target, bundles)?;
-    switch.restarts.hold = options.hold.clone();
+    let switch = Switch::plan(root, state, target, bundles)?;
     let guard = Guard {
         waiver: &options.waiver,
-        may_take_over: options.take_over || matches!(options.waiver, Waiver::All),
-        is_live: root.is_live(),
+        may_take_over: options.take_over || options.waiver.is_forced,
+        root,
         now: options.now,
     };
-    guard.admit(&switch)?;
+    guard.check(&switch)?;
     Ok(switch)
 }
 
@@ -255,10 +255,10 @@ pub fn rollback(options: &RollbackOptions) -> Result<Switched> {
     let guard = Guard {
         waiver: &options.waiver,
         may_take_over: true,
-        is_live: root.is_live(),
+        root: &root,
         now: options.now,
     };
-    guard.admit(&switch)?;
+    guard.check(&switch)?;
     turn.carry_out(switch)
 }
 

@@ -1,22 +1,24 @@
 //! One machine's generations, and what kubebale does on it.
 
+pub mod admission;
 mod apply;
 mod containers;
 pub mod etcd;
+pub mod fitness;
 mod generation;
+mod guard;
 mod health;
-mod held;
-mod holding;
+mod installed;
 mod intake;
 mod kubelet;
 mod left_behind;
-mod objections;
-mod place;
+pub mod place;
 mod preflight;
 pub mod readiness;
 mod reset;
 mod root;
 mod services;
+mod staging;
 mod state;
 mod status;
 mod switch;
@@ -24,14 +26,15 @@ mod unit;
 mod watch;
 
 pub use apply::{ApplyOptions, RollbackOptions, Trust, apply, rollback};
+#[cfg(test)]
+pub use health::Problem;
 pub use health::{Health, Part, health};
-pub use held::HOLDABLE;
-pub use holding::{Held, Holding, holding};
-pub use preflight::{Fitness, preflight, preflight_for};
+pub use installed::{Installed, InstalledArchive, installed};
+pub use preflight::{Fitness, preflight};
 pub use reset::{EtcdData, Reset, ResetOptions, check_reset, reset};
 pub use root::Root;
 pub use status::{Status, status};
 pub use switch::Switched;
 pub use watch::{
-    WATCH_COMMAND, WaitOptions, Watched, apply_and_wait, confirm, release_held, watch,
+    Verdict, WATCH_COMMAND, WaitOptions, Watched, apply_and_wait, confirm, take_back, watch,
 };

@@ -168,15 +168,10 @@ pub fn text(path: &Path, text: &str, mode: u32) -> Result<()> {
     place(path, &mut text.as_bytes(), Attributes::roots(mode), &sha256)
 }
 
-/// Copies a program, so that only root can run it.
-pub fn program(from: &Path, to: &Path) -> Result<()> {
+/// Copies a program, and gives it to root.
+pub fn program(from: &Path, to: &Path, mode: u32) -> Result<()> {
     let sha256 = sha256_of_file(from)?;
-    place(
-        to,
-        &mut File::open(from)?,
-        Attributes::roots(0o700),
-        &sha256,
-    )
+    place(to, &mut File::open(from)?, Attributes::roots(mode), &sha256)
 }
 
 fn sync_parent(path: &Path) -> Result<()> {

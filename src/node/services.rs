@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::held;
 use super::root::Root;
 use crate::model::layout::UNITS;
 use crate::model::{Restart, Stage};
@@ -28,11 +27,9 @@ pub fn reload(root: &Root, paths: &BTreeSet<String>) -> Result<()> {
 /// How a switch restarts what it has changed.
 #[derive(Default)]
 pub struct Restarts {
-    /// Units whose restart is put off, if they run.
-    pub hold: BTreeSet<String>,
-    /// For each one.
+    /// How long each restart may take.
     pub limit: Option<Duration>,
-    /// The caller sees to the units.
+    /// The caller stops and starts the units itself.
     pub is_skipped: bool,
 }
 
@@ -43,25 +40,6 @@ impl Restarts {
             Some(limit) => process::run(limit, "systemctl", &arguments).map(drop),
             None => process::run_to_its_end("systemctl", &arguments),
         }
-    }
-
-    /// Adds the restarts that were put off before, and takes out those that are put off now.
-    pub fn put_off(&self, root: &Root, due: &mut BTreeSet<Restart>) -> Result<()> {
-        if self.is_skipped || !has_systemd(root) {
-            return Ok(());
-        }
-        due.extend(
-            held::list(root)
-                .iter()
-                .filter_map(|name| held::restart_of(name)),
-        );
-        for restart in self.hold.iter().filter_map(|name| held::restart_of(name)) {
-            if due.contains(&restart) && self.systemctl("is-active", &restart.name).is_ok() {
-                held::note(&restart.name)?;
-                due.remove(&restart);
-            }
-        }
-        Ok(())
     }
 
     pub fn make<'a>(&self, root: &Root, due: impl Iterator<Item = &'a Restart>) -> Result<()> {
@@ -78,9 +56,6 @@ impl Restarts {
                 }
                 // Its file is gone, and systemd refuses to stop a unit that no longer runs either.
                 (false, _) => drop(systemctl("stop")),
-            }
-            if held::restart_of(&restart.name).is_some() {
-                held::forget(&restart.name)?;
             }
         }
         Ok(())

@@ -11,7 +11,7 @@ use super::left_behind::{self, LeftBehind};
 use super::root::Root;
 use super::state::State;
 use crate::change::Waiver;
-use crate::model::{Kind, Period, layout};
+use crate::model::{Deferred, Kind, Period, layout};
 
 #[derive(Serialize)]
 pub struct Status {
@@ -21,6 +21,9 @@ pub struct Status {
     pub output: String,
     pub kubernetes: String,
     pub unfinished: bool,
+    /// The parts that a rollout has left as they were, for now.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub deferred: Vec<Deferred>,
     pub expires: Option<Timestamp>,
     pub drift: Vec<Drift>,
     /// Files that act on the cluster, and that the generation does not list.
@@ -112,6 +115,9 @@ pub(super) fn of_files(root: &Root, state: &State, now: Timestamp) -> Result<Sta
         output: manifest.output.clone(),
         kubernetes: manifest.kubernetes.clone(),
         unfinished: state.pending().is_some(),
+        deferred: (manifest.staged.iter())
+            .flat_map(|staged| staged.deferred.keys().copied())
+            .collect(),
         expires,
         drift,
         stray,

@@ -81,15 +81,20 @@ pub fn firstboot(options: &FirstbootOptions, observer: &dyn Observer) -> Result<
         .folder
         .join(&listing.context("the node was not built")?.file);
     // A sole member has no peer to lose by moving, and this host's own clock has dated the certificates.
-    let harmless = [HazardName::EtcdAddress, HazardName::NotYetValid];
+    // Nobody is there to mend an unfit host, so it gets its chance to work.
+    let harmless = [
+        HazardName::EtcdAddress,
+        HazardName::NotYetValid,
+        HazardName::Unfit,
+    ];
     node::apply(&ApplyOptions {
         identities: Default::default(),
         root: options.root.clone(),
         archives: vec![archive],
         trust: Trust::Unsigned,
         take_over: false,
-        hold: Default::default(),
-        waiver: Waiver::Only(harmless.into()),
+        deferred: Default::default(),
+        waiver: Waiver::of(harmless),
         now: options.now,
     })
 }

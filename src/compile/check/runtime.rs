@@ -1,26 +1,9 @@
 //! Rules on the bundled containerd, and on hosts whose /usr is read-only.
 
-use semver::Version;
-
 use super::Judge;
+use crate::catalog::containerd::{line, upgrade_for};
 use crate::compile::plan::{MachinePlan, Plan, is_containerd_2_only};
 use crate::spec::{Os, Upstream};
-
-const fn release(major: u64, minor: u64, patch: u64) -> Version {
-    Version::new(major, minor, patch)
-}
-
-/// From containerd's RELEASES.md: for a Kubernetes minor and those after it, the first recommended release
-/// of each line. Lines that came later are recommended whole.
-static RECOMMENDED: [(u16, &[Version]); 7] = [
-    (29, &[release(1, 7, 11)]),
-    (30, &[release(1, 7, 13)]),
-    (31, &[release(1, 7, 20)]),
-    (32, &[release(1, 7, 24), release(2, 0, 1)]),
-    (33, &[release(1, 7, 24), release(2, 0, 4)]),
-    (34, &[release(1, 7, 28), release(2, 0, 6), release(2, 1, 3)]),
-    (36, &[release(2, 2, 0)]),
-];
 
 pub fn containerd_version(plan: &Plan<'_>, judge: &Judge<'_>) {
     let cluster = judge.cluster;
@@ -36,15 +19,7 @@ pub fn containerd_version(plan: &Plan<'_>, judge: &Judge<'_>) {
             fix,
         );
     };
-    let line = |version: &Version| (version.major, version.minor);
-    let row = RECOMMENDED
-        .iter()
-        .rfind(|(minor, _)| *minor <= cluster.version.minor);
-    let recommended = row.map_or(&[][..], |(_, releases)| releases);
-    let nearest = recommended
-        .iter()
-        .find(|least| line(least) >= line(version));
-    if let Some(least) = nearest.filter(|least| *least > version) {
+    if let Some(least) = upgrade_for(cluster.version.minor, version) {
         let origins = [origin, cluster.version.origin];
         let fix = format!("use containerd {least} or later");
         if line(version) < line(least) {

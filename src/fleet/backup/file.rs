@@ -28,7 +28,7 @@ pub struct Record {
     pub node: String,
     pub created: Timestamp,
     pub etcd: String,
-    /// As manifests name them.
+    /// The ids of the keys that the data needs, as manifests give them.
     pub encryption_keys: Vec<String>,
 }
 
@@ -48,7 +48,7 @@ impl Record {
 }
 
 pub struct Backup {
-    /// A plain snapshot has none.
+    /// A plain snapshot has no record.
     pub record: Option<Record>,
     pub snapshot: Snapshot,
 }

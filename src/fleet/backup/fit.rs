@@ -5,10 +5,9 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::file::Backup;
-use crate::fleet::release::Target;
-use crate::model::{EncryptionKeys, EtcdPlace, EtcdVersion, covers};
+use crate::model::{EncryptionKeys, EtcdPlace, EtcdVersion, Manifest, covers};
 
-/// What a node's manifest says of it.
+/// What a control-plane node can read, by its manifest.
 pub struct Reader<'a> {
     cluster: &'a str,
     etcd: EtcdVersion,
@@ -26,7 +25,7 @@ pub fn is_id_of(id: &str, key: &str) -> bool {
     digest(id, key).is_some()
 }
 
-/// As an encryption configuration names it. Most built-in resources are stored without their group, or
+/// The resource at a path, as an encryption configuration names it. Most built-in resources are stored without their group, or
 /// under an older name, and cannot be told.
 fn resource(path: &str) -> Option<String> {
     let mut parts = path.split('/');
@@ -38,15 +37,15 @@ fn resource(path: &str) -> Option<String> {
 }
 
 impl<'a> Reader<'a> {
-    pub fn of(target: &'a Target) -> Result<Self> {
-        let lacks = || format!("{}'s manifest says nothing of etcd", target.name);
-        let identity = target.identity().with_context(lacks)?;
+    pub fn of(node: &'a Manifest) -> Result<Self> {
+        let lacks = || format!("the manifest of {} says nothing of etcd", node.output);
+        let identity = node.identity.as_ref().with_context(lacks)?;
         let invariants = identity.invariants.as_ref().with_context(lacks)?;
         let EtcdPlace::Stacked(members) = &invariants.etcd else {
             bail!("this cluster's etcd is external: back it up and restore it with its own tools");
         };
         Ok(Self {
-            cluster: &target.own.contract.cluster,
+            cluster: &node.cluster,
             etcd: members.version,
             prefix: &invariants.etcd_prefix,
             keys: identity.encryption.as_ref().with_context(lacks)?,
@@ -93,12 +92,12 @@ impl<'a> Reader<'a> {
             .0
             .iter()
             .filter(|(pattern, _)| resource.is_none_or(|resource| covers(pattern, resource)));
-        let held: Vec<&str> = covering
+        let readable: Vec<&str> = covering
             .flat_map(|(_, keys)| &keys.accepted)
             .filter_map(|id| digest(id, key))
             .collect();
         ensure!(
-            !held.is_empty(),
+            !readable.is_empty(),
             "the result could not decrypt its {what}, for lack of the key {key:?}: {fix}"
         );
         let recorded: Vec<&str> = backup
@@ -107,10 +106,11 @@ impl<'a> Reader<'a> {
             .flat_map(|record| &record.encryption_keys)
             .filter_map(|id| digest(id, key))
             .collect();
-        let may_be_same =
-            |own: &&str| own.is_empty() || recorded.contains(&"") || recorded.contains(own);
+        let may_be_same = |digest: &&str| {
+            digest.is_empty() || recorded.contains(&"") || recorded.contains(digest)
+        };
         ensure!(
-            recorded.is_empty() || held.iter().any(may_be_same),
+            recorded.is_empty() || readable.iter().any(may_be_same),
             "the result could not decrypt its {what}, since its key {key:?} has another secret: {fix}"
         );
         Ok(())

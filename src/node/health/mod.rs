@@ -20,15 +20,13 @@ use super::containers::{Container, Runtime};
 use super::kubelet::Settings;
 use super::root::Root;
 use super::unit::{self, Unit};
-use super::{held, services, watch};
+use super::{services, watch};
 use crate::model::layout;
 pub use pods::{API_SERVER, PodLook};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Health {
     pub problems: Vec<Problem>,
-    /// Units whose restart has been put off.
-    pub held: Vec<String>,
     /// An `apply --wait` is being watched, awaits its confirmation, or is being undone.
     pub is_switching: bool,
     pub awaits_confirmation: bool,
@@ -79,7 +77,6 @@ pub fn health() -> Result<Health> {
     let progress = watch::progress(&observer.root)?;
     Ok(Health {
         problems,
-        held: held::list(&observer.root).into_iter().collect(),
         is_switching: progress.is_some(),
         awaits_confirmation: progress == Some(watch::Progress::AwaitsConfirmation),
     })
@@ -197,9 +194,7 @@ impl Observer {
             }
         }
         network::judge(&self.root, &mut look.problems)?;
-        if !held::list(&self.root).contains(unit::BOOTSTRAP) {
-            look.problems.extend(bootstrap::problem(&self.root));
-        }
+        look.problems.extend(bootstrap::problem(&self.root));
         look.units.insert(Part::Kubelet, kubelet);
         look.units.insert(Part::Runtime, containerd);
         Ok(())

@@ -19,7 +19,7 @@ use super::root::Root;
 use super::state::State;
 use super::switch::Switch;
 use super::{etcd, services};
-use crate::change::{Contract, Waiver};
+use crate::change::{Contract, HazardName, Waiver};
 use crate::model::EtcdPlace;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -58,7 +58,7 @@ pub fn reset(options: &ResetOptions) -> Result<Reset> {
         processes::stop_watch()?;
     }
     let _turn = Turn::if_recorded(&root)?;
-    let state = State::read(&root, &Waiver::All)?;
+    let state = State::read(&root, &Waiver::of([HazardName::DamagedState]))?;
     let generations = generations(&state);
     let mut report = Reset {
         was_installed: generations
@@ -124,7 +124,10 @@ fn for_each_etcd_copy(
     guard: fn(&str, &[String]) -> Result<()>,
 ) -> Result<()> {
     let root = Root::at(&options.root)?;
-    let generations = generations(&State::read(&root, &Waiver::All)?);
+    let generations = generations(&State::read(
+        &root,
+        &Waiver::of([HazardName::DamagedState]),
+    )?);
     if options.data != EtcdData::DeleteCopy {
         return Ok(());
     }

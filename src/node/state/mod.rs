@@ -34,7 +34,8 @@ pub struct State {
     /// The generations that plain `tar` has unpacked the current one over. `touched` has their unfinished paths.
     overlaid: Vec<Generation>,
     touched: BTreeSet<String>,
-    is_rebuilt: bool,
+    /// The record could not be read, and is made anew from the manifests on the node.
+    pub is_rebuilt: bool,
 }
 
 pub fn folder(root: &Root) -> Result<PathBuf> {
@@ -187,6 +188,14 @@ impl State {
 
     pub fn object(&self, sha256: &str) -> PathBuf {
         self.objects.path(sha256)
+    }
+
+    /// A listed file's content, from the store or from its place on the node.
+    pub fn content(&self, root: &Root, file: &crate::model::ManifestEntry) -> Option<Vec<u8>> {
+        let kept = fs::read(self.object(&file.sha256)).ok();
+        let installed = root.text(&file.path).map(String::into_bytes);
+        let mut copies = kept.into_iter().chain(installed);
+        copies.find(|bytes| sha256(bytes) == file.sha256)
     }
 
     pub fn holds(&self, sha256: &str) -> bool {

@@ -140,20 +140,19 @@ impl<'a> Switch<'a> {
         &self.plan.foreign
     }
 
+    /// A listed file's content, from the archives that are being applied or from the node.
+    pub fn content(&self, file: &ManifestEntry) -> Option<Vec<u8>> {
+        let bundles = self.bundles.iter();
+        let mut brought = bundles.filter_map(|bundle| bundle.files.get(&file.path));
+        let brought = brought.find(|bytes| sha256(bytes) == file.sha256);
+        brought
+            .cloned()
+            .or_else(|| self.state.content(self.root, file))
+    }
+
     /// A generation's manifests, the node's first.
     pub fn contracts(&self, generation: &Generation) -> Vec<Contract> {
-        let content = |file: &ManifestEntry| {
-            let brought = self
-                .bundles
-                .iter()
-                .filter_map(|bundle| bundle.files.get(&file.path).cloned());
-            let kept = fs::read(self.state.object(&file.sha256)).ok();
-            let installed = self.root.text(&file.path).map(String::into_bytes);
-            brought
-                .chain(kept)
-                .chain(installed)
-                .find(|bytes| sha256(bytes) == file.sha256)
-        };
+        let content = |file: &ManifestEntry| self.content(file);
         generation
             .parts()
             .rev()
@@ -186,8 +185,7 @@ impl<'a> Switch<'a> {
         let removed = self.paths_at(&self.plan.removals);
         let mut changed = self.state.touched();
         changed.extend(written.iter().chain(&removed).cloned());
-        let mut restarts = self.restarts_after(&changed);
-        self.restarts.put_off(self.root, &mut restarts)?;
+        let restarts = self.restarts_after(&changed);
         let report = Switched {
             generation: self.target.number,
             written: written.into_iter().collect(),

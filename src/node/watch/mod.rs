@@ -12,18 +12,16 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::apply::{self, ApplyOptions, Turn};
-use super::health::{Observer, Part};
+use super::health::{Look, Observer, Part};
 use super::root::Root;
-use super::services::{self, Restarts};
-use super::switch::Switched;
-use super::unit::{self, Unit};
-use super::{held, state};
+use super::switch::{Switch, Switched};
+use super::unit::Unit;
+use super::{services, state};
 use crate::change::Waiver;
-use crate::model::Stage;
-use health_wait::HealthWait;
+use crate::sys::process::{self, SLOW};
 use record::{Phase, Record};
 pub use record::{Verdict, disarm};
 pub use watcher::{WATCH_COMMAND, watch};
@@ -31,6 +29,7 @@ use way_back::WayBack;
 
 const POLL: Duration = Duration::from_millis(100);
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct WaitOptions {
     pub timeout: Duration,
     pub may_revert: bool,
@@ -68,7 +67,7 @@ pub fn progress(root: &Root) -> Result<Option<Progress>> {
     })
 }
 
-/// For a command that has its turn, and is about to switch.
+/// Refuses while a watch is at work, and clears one that was stopped. The caller must have its turn.
 pub fn make_way(root: &Root) -> Result<()> {
     ensure!(
         progress(root)?.is_none(),
@@ -83,31 +82,81 @@ pub fn make_way(root: &Root) -> Result<()> {
 }
 
 pub fn apply_and_wait(options: &ApplyOptions, wait: &WaitOptions) -> Result<Watched> {
-    let root = Root::at(&options.root)?;
-    ensure!(
-        services::has_systemd(&root),
-        "nothing was changed: --wait needs a running node, and nothing runs under --root or without systemd"
-    );
-    let mut observer = Observer::new()?;
-    let before = observer.look();
-    let id = getrandom::u64()?;
-
-    let switched = apply::with_switch(&root, options, |turn, mut switch| {
+    let watch = Watch::prepare(&options.root, wait)?;
+    let switched = apply::with_switch(&watch.root, options, |turn, switch| {
         if switch.target.base.is_none() || switch.target.node.is_none() {
             turn.unmark()?;
             bail!("nothing was changed: --wait needs a base archive and a node or pool archive");
         }
+        let way_back = WayBack::of(&watch.root, &switch, wait.may_revert);
+        watch.carry_out(turn, switch, way_back)
+    })?;
+    Ok(Watched {
+        switched,
+        verdict: await_verdict(&watch.root, watch.id, true)?,
+    })
+}
+
+/// Returns to a generation that the node ran before a rollout changed it, and waits until it is well there.
+pub fn take_back(generation: u32, timeout: Duration) -> Result<Verdict> {
+    let wait = WaitOptions {
+        timeout,
+        may_revert: false,
+        confirm_within: None,
+    };
+    let watch = Watch::prepare(Path::new("/"), &wait)?;
+    let turn = Turn::wait_for(&watch.root)?;
+    make_way(&watch.root)?;
+    let switch = way_back::switch_to(&watch.root, generation)?;
+    way_back::ensure_safe(&watch.root, &switch)?;
+    let closed = WayBack::Closed("it has gone back already".into());
+    watch.carry_out(&turn, switch, closed)?;
+    drop(turn);
+    await_verdict(&watch.root, watch.id, false)
+}
+
+/// A watch that is about to be armed.
+struct Watch<'a> {
+    root: Root,
+    wait: &'a WaitOptions,
+    id: u64,
+    /// How the node was before the switch.
+    before: Look,
+}
+
+impl<'a> Watch<'a> {
+    fn prepare(root: &Path, wait: &'a WaitOptions) -> Result<Self> {
+        let root = Root::at(root)?;
+        ensure!(
+            services::has_systemd(&root),
+            "nothing was changed: --wait needs a running node, and nothing runs under --root or without systemd"
+        );
+        Ok(Self {
+            root,
+            wait,
+            id: getrandom::u64()?,
+            before: Observer::new()?.look(),
+        })
+    }
+
+    /// Arms the watch, and then switches. Gives `None` if the switch fails, which the verdict will explain.
+    fn carry_out(
+        &self,
+        turn: &Turn,
+        mut switch: Switch<'_>,
+        way_back: WayBack,
+    ) -> Result<Option<Switched>> {
+        let before = &self.before;
         let mut record = Record {
-            id,
-            timeout: wait.timeout,
-            confirm_within: wait.confirm_within,
-            way_back: WayBack::of(&root, &switch, wait.may_revert),
+            id: self.id,
+            timeout: self.wait.timeout,
+            confirm_within: self.wait.confirm_within,
+            way_back,
             is_first: before.units.is_empty(),
             needs_network: !before.units.is_empty()
                 && !before.has(Part::Node)
                 && !before.has(Part::Network),
             was_down: before.has(Part::ApiServer),
-            held_before: held::list(&root),
             restarted: BTreeSet::new(),
             has_served: false,
             starts: 0,
@@ -115,7 +164,7 @@ pub fn apply_and_wait(options: &ApplyOptions, wait: &WaitOptions) -> Result<Watc
         };
         record.arm()?;
         switch.keeps_previous = true;
-        switch.restarts.limit = Some(wait.timeout.max(crate::sys::process::SLOW));
+        switch.restarts.limit = Some(self.wait.timeout.max(SLOW));
         let switched = turn.carry_out_bare(switch);
         record.phase = match &switched {
             Ok(_) => Phase::Watching,
@@ -126,11 +175,7 @@ pub fn apply_and_wait(options: &ApplyOptions, wait: &WaitOptions) -> Result<Watc
         // Without this the watcher takes the switch for interrupted, and its verdict says so.
         drop(record.save());
         Ok(switched.ok())
-    })?;
-    Ok(Watched {
-        switched,
-        verdict: await_verdict(&root, id, true)?,
-    })
+    }
 }
 
 fn await_verdict(root: &Root, id: u64, may_be_unconfirmed: bool) -> Result<Verdict> {
@@ -193,38 +238,9 @@ fn confirm_watch(root: &Root) -> Result<()> {
     }
 }
 
-/// Makes up for a restart that `apply --hold` put off, and waits until the node is well.
-pub fn release_held(name: &str, timeout: Duration) -> Result<()> {
-    let restart = held::restart_of(name).with_context(|| format!("{name} cannot be held"))?;
-    let mut observer = Observer::new()?;
-    let before = observer.look();
-    let is_held = held::list(&observer.root).contains(name);
-    if is_held {
-        let restarts = Restarts {
-            limit: Some(crate::sys::process::SLOW),
-            ..Restarts::default()
-        };
-        restarts.make(&observer.root, [&restart].into_iter())?;
-    }
-    let is_kubelet = restart.stage == Stage::Kubelet;
-    let health_wait = HealthWait {
-        needs_network: !before.has(Part::Node) && !before.has(Part::Network),
-        steady: if is_held && is_kubelet {
-            health_wait::STEADY
-        } else {
-            Duration::ZERO
-        },
-        ..HealthWait::new(timeout)
-    };
-    health_wait.run(&mut observer, &mut |_| {})
-}
-
-/// That ends its back-off. And a kubelet that has not reached an API server since it started replaces no
-/// static pod, but a new one starts the pods that it finds.
-fn restart_kubelet(root: &Root) -> Result<()> {
-    if held::list(root).contains(unit::KUBELET) {
-        return Ok(());
-    }
+/// A restart ends the kubelet's back-off. Also, a kubelet that has not reached an API server since it started
+/// replaces no static pod, while a new one starts the pods that it finds.
+fn restart_kubelet() -> Result<()> {
     let arguments = ["restart", "--no-block", "kubelet.service"];
-    crate::sys::process::run(crate::sys::process::SLOW, "systemctl", &arguments).map(drop)
+    process::run(SLOW, "systemctl", &arguments).map(drop)
 }

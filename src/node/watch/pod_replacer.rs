@@ -37,7 +37,7 @@ impl PodReplacer {
         for pod in &look.pods {
             if let Some(since) = self.retriggered.get(&pod.name) {
                 if !pod.has_sandbox && since.elapsed() >= STUCK {
-                    self.restart_kubelet_once(observer);
+                    self.restart_kubelet_once();
                 }
             } else if let Some(queued) = &pod.queued
                 && BACK_OFF.contains(&environment::now().duration_since(queued.written))
@@ -49,9 +49,9 @@ impl PodReplacer {
         }
     }
 
-    fn restart_kubelet_once(&mut self, observer: &Observer) {
+    fn restart_kubelet_once(&mut self) {
         if !std::mem::replace(&mut self.has_restarted_kubelet, true) {
-            drop(restart_kubelet(&observer.root));
+            drop(restart_kubelet());
         }
     }
 
@@ -70,7 +70,7 @@ impl PodReplacer {
                 .entry(id.clone())
                 .or_insert_with(Instant::now);
             if since.elapsed() >= STUCK {
-                self.restart_kubelet_once(observer);
+                self.restart_kubelet_once();
                 drop(runtime.signal(id, "SIGKILL"));
             }
         }

@@ -30,11 +30,10 @@ pub struct Record {
     pub needs_network: bool,
     /// The API server was not ready before.
     pub was_down: bool,
-    pub held_before: BTreeSet<String>,
     pub restarted: BTreeSet<String>,
     /// The new API server has been ready, so it may have written.
     pub has_served: bool,
-    /// Of the watcher.
+    /// How often the watcher has started.
     pub starts: u32,
     pub phase: Phase,
 }
@@ -51,7 +50,7 @@ pub enum Phase {
     WentBack(String),
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Verdict {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
@@ -106,7 +105,7 @@ impl Record {
             program.display()
         );
         let arm = || -> Result<()> {
-            place::program(Path::new("/proc/self/exe"), &program)?;
+            place::program(Path::new("/proc/self/exe"), &program, 0o700)?;
             place::text(&unit_file(), &unit, 0o644)?;
             let wanted = format!("[Unit]\nWants={UNIT}.service\n");
             place::text(&boot_file(), &wanted, 0o644)?;
@@ -122,7 +121,7 @@ impl Record {
     }
 }
 
-/// Leaves only the verdict.
+/// Removes the watch, and leaves only its verdict.
 pub fn disarm() -> Result<()> {
     for path in [
         file("record.json"),

@@ -6,22 +6,20 @@ use anyhow::{Context, Result};
 
 use super::health_wait::{self, HealthWait};
 use super::record::{self, Phase, Record, Verdict};
-use super::way_back::WayBack;
+use super::way_back::{self, WayBack};
 use super::{POLL, restart_kubelet};
 use crate::change::Waiver;
 use crate::node::apply::Turn;
-use crate::node::generation::Generation;
 use crate::node::health::{Look, Observer, Part};
 use crate::node::root::Root;
 use crate::node::state::State;
-use crate::node::switch::Switch;
 use crate::node::unit::KUBELET;
 use crate::sys::process::SLOW;
 
 /// The first argument with which the unit runs this program.
 pub const WATCH_COMMAND: &str = "__watch";
 
-/// More than this, and the new generation is taken to be what keeps restarting the host.
+/// If the watcher starts more often than this, the new generation is taken to be restarting the host.
 const MOST_STARTS: u32 = 3;
 /// A controller manager starts its controllers, and may fail at that, only once the last one's lease is over.
 const LEASE: Duration = Duration::from_secs(25);
@@ -43,7 +41,7 @@ pub fn watch(tell: &dyn Fn(&str)) -> Result<()> {
         Phase::AwaitingConfirmation => Phase::Watching,
         other => other,
     };
-    note(&record);
+    try_to_save(&record);
     drop(turn);
 
     let verdict = loop {
@@ -61,7 +59,7 @@ pub fn watch(tell: &dyn Fn(&str)) -> Result<()> {
             }
             Phase::WentBack(failure) => break judge_return(&mut observer, &record, &failure),
         };
-        note(&record);
+        try_to_save(&record);
     };
     tell(verdict.error.as_deref().unwrap_or("The node is well."));
 
@@ -74,7 +72,7 @@ pub fn watch(tell: &dyn Fn(&str)) -> Result<()> {
 }
 
 /// A full disk must not keep the node from going back.
-fn note(record: &Record) {
+fn try_to_save(record: &Record) {
     drop(record.save());
 }
 
@@ -89,25 +87,27 @@ fn failed(error: String, reverted: bool) -> Verdict {
 fn with_causes(mut failure: String, record: &Record, observer: &mut Observer) -> String {
     if record.restarted.is_empty() && failure.contains("systemctl") {
         let problems = observer.look().problems;
-        let cause = problems.iter().find(|own| own.part <= Part::Kubelet);
+        let cause = problems
+            .iter()
+            .find(|problem| problem.part <= Part::Kubelet);
         failure.extend(cause.map(|cause| format!("\n  {}", cause.words)));
     }
     failure
 }
 
 fn judge(observer: &mut Observer, record: &mut Record) -> Phase {
-    let is_kubelet_new = record.restarted.contains(KUBELET);
-    let needs_new_kubelet = record.was_down && !record.restarted.is_empty();
-    if needs_new_kubelet && !is_kubelet_new {
-        drop(restart_kubelet(&observer.root));
+    let mut is_kubelet_new = record.restarted.contains(KUBELET);
+    if record.was_down && !record.restarted.is_empty() && !is_kubelet_new {
+        drop(restart_kubelet());
+        is_kubelet_new = true;
     }
     let has_new_manager = record.restarted.contains("kube-controller-manager") && !record.is_first;
     let health_wait = HealthWait {
         needs_network: record.needs_network,
         is_patient: record.is_first,
-        is_kubelet_new: is_kubelet_new || needs_new_kubelet,
+        is_kubelet_new,
         // A new kubelet knows of no pod before, and so does not back off.
-        starts_queued_pods: !is_kubelet_new && !needs_new_kubelet,
+        starts_queued_pods: !is_kubelet_new,
         steady: health_wait::STEADY,
         manager_age: if has_new_manager {
             LEASE
@@ -120,7 +120,7 @@ fn judge(observer: &mut Observer, record: &mut Record) -> Phase {
         let has_server = look.pods.iter().any(|pod| pod.part == Part::ApiServer);
         if has_server && !look.has(Part::ApiServer) && !record.has_served {
             record.has_served = true;
-            note(record);
+            try_to_save(record);
         }
     };
     match health_wait.run(observer, &mut note_serving) {
@@ -144,7 +144,7 @@ fn await_confirmation(root: &Root, record: &mut Record) -> Result<Phase> {
             .is_none_or(|limit| start.elapsed() >= limit)
         {
             record.phase = Phase::Failed("nobody confirmed the new generation in time".into());
-            note(record);
+            try_to_save(record);
             return Ok(record.phase.clone());
         }
     }
@@ -155,26 +155,16 @@ fn go_back(root: &Root, record: &Record) -> Result<()> {
         WayBack::Closed(reason) => anyhow::bail!("The node stays as it is: {reason}"),
         WayBack::Open {
             lacks_key: true, ..
-        } if record.has_served => anyhow::bail!(
-            "The node stays as it is: the generation before could not read what the new encryption key has written"
-        ),
+        } if record.has_served => anyhow::bail!("The node stays as it is: {}", way_back::LACKS_KEY),
         WayBack::Open { generation, .. } => *generation,
     };
     let undo = || -> Result<()> {
         let turn = Turn::wait_for(root)?;
-        let state = State::read(root, &Waiver::default())?;
-        let kept = state.history().iter().find(|own| own.number == number);
-        let target = match number {
-            0 => Generation::default(),
-            _ => kept.context("it is no longer kept")?.clone(),
-        };
-        // It ran a moment ago, so the hazards of going to an older build do not apply.
-        let mut switch = Switch::plan(root, state, target, &[])?;
-        switch.restarts.hold = record.held_before.clone();
+        let mut switch = way_back::switch_to(root, number)?;
         switch.restarts.limit = Some(record.timeout.max(SLOW));
         let switched = turn.carry_out(switch)?;
         if !switched.restarts.iter().any(|name| name == KUBELET) {
-            restart_kubelet(root)?;
+            restart_kubelet()?;
         }
         Ok(())
     };

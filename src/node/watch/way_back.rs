@@ -1,12 +1,18 @@
 //! Whether a node may go back by itself. Only what would harm its data stands in the way.
 
+use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
+use crate::change::{HazardName, Waiver, hazards};
 use crate::format::yaml;
 use crate::model::{EtcdPlace, Identity, layout};
 use crate::node::generation::Generation;
 use crate::node::root::Root;
+use crate::node::state::State;
 use crate::node::switch::Switch;
+
+pub const LACKS_KEY: &str =
+    "the generation before could not read what the new encryption key has written";
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -16,24 +22,15 @@ pub enum WayBack {
         /// The new generation encrypts with a key that this one lacks.
         lacks_key: bool,
     },
-    /// With the reason.
+    /// The node stays on the new generation, for this reason.
     Closed(String),
 }
 
 impl WayBack {
     pub fn of(root: &Root, switch: &Switch<'_>, may_revert: bool) -> Self {
         let current = switch.state.current();
-        let identity = |generation: &Generation| {
-            let contracts = switch.contracts(generation);
-            contracts.iter().find_map(|own| own.identity.clone())
-        };
-        let old = identity(&current);
-        let new = identity(&switch.target);
-        let old_etcd = match &old {
-            Some(old) => etcd_minor(old),
-            None => hosts_etcd_minor(root),
-        };
-        let etcd_step = old_etcd.zip(new.as_ref().and_then(etcd_minor));
+        let old = identity(switch, &current);
+        let new = identity(switch, &switch.target);
         // A node of kubeadm's that is being taken over has no generation, and still has a way back.
         let has_run = match current.node {
             Some(_) => current.base.is_some(),
@@ -45,8 +42,8 @@ impl WayBack {
             "there is no earlier generation that ran".to_owned()
         } else if switch.target.number == current.number {
             "it had this generation already".to_owned()
-        } else if let Some((old, new)) = etcd_step.filter(|(old, new)| old != new) {
-            format!("etcd 3.{old} may not be able to read the data of 3.{new}")
+        } else if let Some(reason) = etcd_step(root, old.as_ref(), new.as_ref()) {
+            reason
         } else {
             return Self::Open {
                 generation: current.number,
@@ -55,6 +52,51 @@ impl WayBack {
         };
         Self::Closed(reason)
     }
+}
+
+/// Plans the switch to a generation that ran a moment ago, so the hazards of an older build do not apply.
+pub fn switch_to(root: &Root, number: u32) -> Result<Switch<'_>> {
+    let state = State::read(root, &Waiver::default())?;
+    let kept = state.history().iter().find(|kept| kept.number == number);
+    let target = match number {
+        0 => Generation::default(),
+        _ => kept
+            .context("the generation before is no longer kept")?
+            .clone(),
+    };
+    Switch::plan(root, state, target, &[])
+}
+
+/// Fails if a switch back would lose data or trust a revoked user, now that the current generation has served.
+pub fn ensure_safe(root: &Root, back: &Switch<'_>) -> Result<()> {
+    let current = back.state.current();
+    let (old, new) = (identity(back, &back.target), identity(back, &current));
+    if let Some(reason) = etcd_step(root, old.as_ref(), new.as_ref()) {
+        bail!(reason);
+    }
+    ensure!(
+        !old.zip(new).is_some_and(|(old, new)| lacks_key(&old, &new)),
+        LACKS_KEY
+    );
+    let (from, to) = (back.contracts(&current), back.contracts(&back.target));
+    let mut found =
+        (from.first().zip(to.first()).into_iter()).flat_map(|(from, to)| hazards(from, to));
+    match found.find(|hazard| hazard.name == HazardName::RevivedUser) {
+        Some(hazard) => bail!(hazard.message),
+        None => Ok(()),
+    }
+}
+
+fn identity(switch: &Switch<'_>, generation: &Generation) -> Option<Identity> {
+    let mut contracts = switch.contracts(generation).into_iter();
+    contracts.find_map(|contract| contract.identity.clone())
+}
+
+/// Says why there is no way back, if etcd's minor version changes. A node of kubeadm's has no `old` identity.
+fn etcd_step(root: &Root, old: Option<&Identity>, new: Option<&Identity>) -> Option<String> {
+    let old = old.map_or_else(|| hosts_etcd_minor(root), etcd_minor)?;
+    let new = etcd_minor(new?)?;
+    (old != new).then(|| format!("etcd 3.{old} may not be able to read the data of 3.{new}"))
 }
 
 fn etcd_minor(identity: &Identity) -> Option<u16> {

@@ -11,6 +11,7 @@ use super::pod_network::bridge_config;
 use crate::compile::plan::service::{Runs, Service};
 use crate::compile::plan::{Content, MachinePlan};
 use crate::format::Template;
+use crate::model::layout::PEERS;
 use crate::model::{PodNetwork, Stage};
 use crate::spec::{Cni, Node, nth_address};
 
@@ -29,7 +30,6 @@ const SERVICE: Service = Service {
 };
 
 const FOLDER: &str = "/etc/kubebale/network";
-const PEERS: &str = "/etc/kubebale/network/peers";
 
 fn edit(plan: &mut MachinePlan<'_>) {
     let cluster = plan.context.cluster;

@@ -1,0 +1,40 @@
+//! The lock that keeps a second run off a host. The agent's process holds it, so it cannot outlive its holder.
+
+use std::fs::{self, File};
+use std::path::Path;
+use std::sync::OnceLock;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow};
+
+use super::LINGER;
+use super::incoming::private_folder;
+use crate::fleet::protocol::LAPSE;
+use crate::sys::{environment, poll};
+
+const FOLDER: &str = "/run/kubebale-deploy";
+
+static TAKEN: OnceLock<File> = OnceLock::new();
+
+pub fn take(holder: &str) -> Result<()> {
+    private_folder(FOLDER)?;
+    let lock = File::open(FOLDER)?;
+    let note = Path::new(FOLDER).join("holder");
+    // The agent of a run that was just interrupted is still about to end.
+    let deadline = Instant::now() + LINGER + Duration::from_secs(1);
+    let taken = poll::until(
+        deadline,
+        Duration::from_millis(200),
+        || Ok(lock.try_lock()?),
+    );
+    taken.map_err(|_| {
+        anyhow!(
+            "another deploy or restore is running, started by {}. Wait for it to end: if it has died, its lock lapses within {}s",
+            fs::read_to_string(&note).unwrap_or("an earlier kubebale".into()),
+            (LAPSE + LINGER).as_secs()
+        )
+    })?;
+    fs::write(&note, format!("{holder} at {}", environment::now()))?;
+    TAKEN.get_or_init(|| lock);
+    Ok(())
+}

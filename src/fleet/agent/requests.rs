@@ -1,0 +1,242 @@
+//! Answers each request on a real host.
+
+use std::fs;
+use std::io::{self, BufWriter, Write};
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::{command, incoming, lock, look, send};
+use crate::api::Client;
+use crate::api::nodes::{Absence, Node};
+use crate::fleet::protocol::frame::{Frame, PIECE, Pieces};
+use crate::fleet::protocol::{Agent, Applied, ApplyOrder, BasePieces, Description, Look};
+use crate::model::{Endpoint, Needs, layout};
+use crate::node::etcd::restore::{self, Founding};
+use crate::node::etcd::{self, Member};
+use crate::node::{self, ApplyOptions, EtcdData, Health, ResetOptions, Trust, Verdict};
+use crate::sys::{disk, environment};
+
+/// One request, with the file that follows it.
+pub struct Call {
+    id: u32,
+    file: Option<Pieces>,
+}
+
+impl Call {
+    pub fn new(id: u32, file: Pieces) -> Self {
+        let file = Some(file);
+        Self { id, file }
+    }
+
+    fn file(&mut self) -> Result<Pieces> {
+        self.file.take().context("a request has one file")
+    }
+}
+
+/// What is written goes to the operator, ahead of the answer.
+impl Write for Call {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        send(&Frame::Piece(self.id), bytes).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// kubeadm leaves the super-admin's kubeconfig only on its first node.
+fn api() -> Result<Client> {
+    let [first, second] =
+        ["super-admin", "admin"].map(|user| PathBuf::from(layout::kubeconfig(user)));
+    Client::of(if first.exists() { &first } else { &second })
+}
+
+impl Agent for Call {
+    fn lock(&mut self, holder: String) -> Result<()> {
+        lock::take(&holder)
+    }
+
+    fn look(
+        &mut self,
+        address: Option<IpAddr>,
+        etcd_data: Option<String>,
+        needs: Option<Needs>,
+    ) -> Result<Box<Look>> {
+        look::look(address, etcd_data.as_deref(), needs.as_ref()).map(Box::new)
+    }
+
+    fn health(&mut self) -> Result<Health> {
+        node::health()
+    }
+
+    fn describe(&mut self, sha256: String) -> Result<Box<Description>> {
+        incoming::describe(&sha256, self.file()?).map(Box::new)
+    }
+
+    fn receive(&mut self, sha256: String, size: u64) -> Result<()> {
+        incoming::receive(&sha256, size, self.file()?)
+    }
+
+    fn list_pieces(&mut self) -> Result<BasePieces> {
+        incoming::base_pieces()
+    }
+
+    fn rebuild(&mut self, size: u64) -> Result<()> {
+        incoming::rebuild(size, self.file()?)
+    }
+
+    fn tidy(&mut self) -> Result<()> {
+        disk::optional(fs::remove_dir_all(incoming::FOLDER))?;
+        restore::discard_staged()?;
+        command::remove_other_agents()
+    }
+
+    fn apply(&mut self, order: Box<ApplyOrder>) -> Result<Applied> {
+        let options = ApplyOptions {
+            root: "/".into(),
+            archives: order
+                .archives
+                .iter()
+                .map(|hash| incoming::path(hash))
+                .collect(),
+            trust: Trust::Hashes(order.archives),
+            identities: Default::default(),
+            take_over: order.take_over,
+            deferred: order.deferred,
+            waiver: order.waiver,
+            now: environment::now(),
+        };
+        let applied = match &order.watch {
+            Some(watch) => node::apply_and_wait(&options, watch).map(|watched| Applied {
+                generation: watched.switched.map(|switched| switched.generation),
+                verdict: watched.verdict,
+            }),
+            None => node::apply(&options).map(|switched| Applied {
+                generation: Some(switched.generation),
+                verdict: Verdict::default(),
+            }),
+        };
+        // A node that has failed needs the command most. The node works without it, so its absence stops nothing.
+        if let Err(error) = command::install() {
+            log::debug!("kubebale is not on the PATH: {error:#}");
+        }
+        applied
+    }
+
+    fn confirm(&mut self, generation: Option<u32>) -> Result<()> {
+        node::confirm(generation)
+    }
+
+    fn take_back(&mut self, generation: u32, timeout: Duration) -> Result<Verdict> {
+        node::take_back(generation, timeout)
+    }
+
+    fn reset(&mut self, cluster: String, node: String) -> Result<bool> {
+        let installed = node::installed(Path::new("/"), environment::now())?;
+        let manifest = installed.and_then(|installed| Some(installed.node?.contract));
+        if !manifest.is_some_and(|it| it.cluster == cluster && it.node.as_ref() == Some(&node)) {
+            return Ok(false);
+        }
+        let command = command::path();
+        node::reset(&ResetOptions {
+            root: "/".into(),
+            data: EtcdData::DeleteCopy,
+        })?;
+        command
+            .iter()
+            .try_for_each(|path| node::place::remove(path))?;
+        Ok(true)
+    }
+
+    fn mark_founder(&mut self, is_founder: bool) -> Result<()> {
+        let mark = Path::new(look::FOUNDER);
+        match is_founder {
+            true => disk::write_atomic(mark, b"", 0o600),
+            false => node::place::remove(mark),
+        }
+    }
+
+    fn members(&mut self) -> Result<Vec<Member>> {
+        etcd::members()
+    }
+
+    fn step_down(&mut self) -> Result<()> {
+        etcd::step_down()
+    }
+
+    fn remove_member(&mut self, peer_url: String) -> Result<()> {
+        etcd::remove_member(&peer_url)
+    }
+
+    fn fence(&mut self, data_dir: String) -> Result<()> {
+        etcd::fence(&data_dir)
+    }
+
+    fn join(&mut self, peer_urls: Vec<String>, timeout: Duration) -> Result<()> {
+        let mut client_urls = Vec::new();
+        for url in peer_urls {
+            for address in url::Url::parse(&url)?.socket_addrs(|| None)? {
+                client_urls.push(Endpoint::at(address.ip(), 2379).url());
+            }
+        }
+        etcd::join(&client_urls, timeout)
+    }
+
+    fn snapshot(&mut self) -> Result<String> {
+        let version = restore::healthy_version()?;
+        let mut out = BufWriter::with_capacity(PIECE, self);
+        restore::snapshot(&mut out)?;
+        out.flush()?;
+        Ok(version)
+    }
+
+    fn stage_restore(
+        &mut self,
+        sha256: String,
+        founding: Founding,
+        timeout: Duration,
+    ) -> Result<()> {
+        restore::stage(&incoming::path(&sha256), &founding, timeout)
+    }
+
+    fn stop_control_plane(&mut self, data_dir: String, label: String) -> Result<Option<String>> {
+        restore::stop(&data_dir, &label)
+    }
+
+    fn start_restored(&mut self) -> Result<()> {
+        // The data is no longer a first install's, whatever that left unfinished.
+        self.mark_founder(false)?;
+        restore::start()
+    }
+
+    fn restart_kubelet(&mut self) -> Result<()> {
+        restore::restart_kubelet()
+    }
+
+    fn nodes(&mut self) -> Result<Vec<Node>> {
+        api()?.nodes()
+    }
+
+    fn evict(&mut self, node: String, absence: Absence) -> Result<Vec<String>> {
+        api()?.evict_from(&node, absence)
+    }
+
+    fn uncordon(&mut self, node: String) -> Result<()> {
+        api()?.uncordon(&node)
+    }
+
+    fn delete_node(&mut self, node: String) -> Result<()> {
+        api()?.delete_node(&node)
+    }
+
+    fn bar(&mut self, node: String) -> Result<bool> {
+        api()?.bar_node(&node)
+    }
+
+    fn unbar(&mut self, node: String) -> Result<()> {
+        api()?.unbar_node(&node)
+    }
+}

@@ -1,0 +1,149 @@
+//! `backup`: takes a snapshot from the first member that gives one, and writes it to a file.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::Seek;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::Serialize;
+
+use super::goal::Target;
+use super::transport::{Attachment, Call, Transport};
+use super::{Access, Operator, calls, ssh};
+use crate::fleet::backup::file::{self, Backup, Record};
+use crate::fleet::backup::fit::{self, Reader};
+use crate::fleet::backup::{Section, Snapshot};
+use crate::fleet::protocol::{Answer, Request};
+use crate::pki::seal::{self, Recipient};
+use crate::sys::{disk, environment, staging};
+
+#[derive(Serialize)]
+pub struct BackedUp {
+    pub file: PathBuf,
+    pub size: u64,
+    pub revision: u64,
+    #[serde(flatten)]
+    pub record: Record,
+}
+
+pub fn backup(
+    access: &Access,
+    out: &Path,
+    recipients: &[Recipient],
+    operator: &dyn Operator,
+) -> Result<BackedUp> {
+    let cannot_write = || format!("cannot write {}", out.display());
+    let partial = staging::file_for(out).with_context(cannot_write)?;
+    let mut servers = access.targets()?;
+    servers.retain(Target::is_control_plane);
+    for server in &servers {
+        Reader::of(&server.node.contract)?;
+    }
+    let (record, snapshot) = ssh::with_hosts(access, operator, |hosts| {
+        let mut failures = Vec::new();
+        for server in &servers {
+            match take(hosts, server, access.timeout, disk::folder_of(out)) {
+                Ok(taken) => return Ok(taken),
+                Err(error) => failures.push(format!("{}: {error:#}", server.name)),
+            }
+        }
+        bail!("no member gives a snapshot:\n{}", failures.join("\n"))
+    })??;
+
+    let write = || {
+        let mut plain = tempfile::tempfile_in(disk::folder_of(out))?;
+        file::write(&plain, &record, &snapshot)?;
+        Backup::read(plain.try_clone()?)?;
+        plain.rewind()?;
+        seal::copy(&mut plain, partial.as_file(), recipients)?;
+        anyhow::Ok(partial.as_file().sync_all()?)
+    };
+    write().with_context(cannot_write)?;
+    let written = partial.persist(out).with_context(cannot_write)?;
+    File::open(disk::folder_of(out))?.sync_all()?;
+    Ok(BackedUp {
+        file: out.to_owned(),
+        size: written.metadata()?.len(),
+        revision: snapshot.revision,
+        record,
+    })
+}
+
+fn take(
+    hosts: &mut dyn Transport,
+    server: &Target,
+    timeout: Duration,
+    folder: &Path,
+) -> Result<(Record, Snapshot)> {
+    let mut ask = |request: Request, attachment: Attachment| {
+        log::debug!("{}: asking for {}", server.name, request.name());
+        hosts.send(Call {
+            id: 0,
+            host: server.name.clone(),
+            destination: server.destination.clone(),
+            deadline: calls::deadline(&request, timeout),
+            request,
+            attachment,
+        });
+        loop {
+            if let Some(reply) = hosts.receive(Duration::from_secs(1)) {
+                break reply.answer;
+            }
+        }
+    };
+    let (address, etcd_data, needs) = (None, None, None);
+    let Answer::Look(look) = ask(
+        Request::Look {
+            address,
+            etcd_data,
+            needs,
+        },
+        Attachment::None,
+    )?
+    else {
+        bail!("it answers another question");
+    };
+    let node = look.installed.and_then(|installed| installed.node);
+    let manifest = node.context("it is not a node")?.contract;
+    ensure!(
+        manifest.cluster == server.node.contract.cluster,
+        "it is a node of the cluster {:?}",
+        manifest.cluster
+    );
+    let created = environment::now();
+    let download = tempfile::tempfile_in(folder)?;
+    let into = Attachment::Download(download.try_clone()?);
+    let Answer::Snapshot(etcd) = ask(Request::Snapshot {}, into)? else {
+        bail!("it answers another question");
+    };
+    let snapshot = Snapshot::read(Section::whole(download)?).context("its snapshot is unsound")?;
+
+    let in_use: BTreeSet<&String> = snapshot.objects.values().flatten().collect();
+    let encryption = manifest.identity.iter().flat_map(|keys| &keys.encryption);
+    let known: BTreeSet<&String> = encryption
+        .flat_map(|by_resource| by_resource.0.values())
+        .flat_map(|keys| &keys.accepted)
+        .collect();
+    let mut encryption_keys = Vec::new();
+    for key in in_use {
+        let ids = known.iter().filter(|id| fit::is_id_of(id, key));
+        let ids: Vec<String> = ids.map(ToString::to_string).collect();
+        // A key that the node has lost is needed all the same.
+        encryption_keys.extend(if ids.is_empty() {
+            vec![key.clone()]
+        } else {
+            ids
+        });
+    }
+    let record = Record {
+        format: Record::FORMAT,
+        cluster: manifest.cluster.clone(),
+        node: server.name.clone(),
+        created,
+        etcd,
+        encryption_keys,
+    };
+    Ok((record, snapshot))
+}

@@ -1,0 +1,238 @@
+//! The call that carries out each step.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::goal::{Aim, Goal, Restoration};
+use super::inventory::{Host, Inventory};
+use super::planner;
+use super::step::{Change, GRACE, Step, StepKind, Task};
+use super::transport::{Attachment, Call};
+use crate::change::HazardName;
+use crate::fleet::protocol::{ApplyOrder, Request};
+use crate::model::Kind;
+use crate::node::WaitOptions;
+
+/// A node that is well waits this long for a new connection, before it takes the network for broken.
+const CONFIRM_WITHIN: Duration = Duration::from_secs(90);
+/// A mended node gets this long to be well alone, before the next is mended too.
+const MEND_ALONE: Duration = Duration::from_secs(40);
+
+/// `attempt` counts the tries before this one, each of which goes to another control-plane host if any will do.
+pub fn call(
+    goal: &Goal,
+    inventory: &Inventory,
+    task: &Task,
+    step: &Step,
+    id: u32,
+    attempt: usize,
+) -> Result<Call> {
+    let host = inventory.hosts.get(&task.host).context("it is unknown")?;
+    let (name, destination) = if step.kind().is_for_cluster() {
+        let gateways = inventory.gateways(goal);
+        let gateway = gateways.iter().cycle().nth(attempt);
+        let (target, _) = gateway.context("no control-plane host answers")?;
+        (&target.name, &target.destination)
+    } else {
+        let destination = host.destination.as_ref();
+        (&task.host, destination.context("its address is unknown")?)
+    };
+    let (request, attachment) = match with_file(goal, host, step) {
+        Some(both) => both,
+        None => {
+            let request = request(goal, inventory, host, task, step);
+            (
+                request.context("the step does not suit it")?,
+                Attachment::None,
+            )
+        }
+    };
+    Ok(Call {
+        id,
+        host: name.clone(),
+        destination: destination.clone(),
+        deadline: deadline(&request, goal.timeout),
+        request,
+        attachment,
+    })
+}
+
+/// A host keeps to its own limits, which follow `--timeout`. The deadline is for one that has stopped doing so.
+pub fn deadline(request: &Request, timeout: Duration) -> Duration {
+    match request {
+        Request::Lock { .. } | Request::Health {} | Request::Members {} => GRACE,
+        Request::Nodes {} | Request::Evict { .. } | Request::Confirm { .. } => 2 * GRACE,
+        // A switch, its watch and the way back each get one timeout.
+        Request::Apply { .. } | Request::TakeBack { .. } => {
+            timeout.saturating_mul(3).saturating_add(10 * GRACE)
+        }
+        _ => timeout.saturating_add(2 * GRACE),
+    }
+}
+
+fn restoration(goal: &Goal) -> Option<&Restoration> {
+    match &goal.aim {
+        Aim::Restore(restoration) => Some(restoration),
+        Aim::Deploy(_) => None,
+    }
+}
+
+fn with_file(goal: &Goal, host: &Host, step: &Step) -> Option<(Request, Attachment)> {
+    let target = host.target.as_ref()?;
+    Some(match step {
+        Step::Open => {
+            let sha256 = target.node.sha256.clone();
+            (
+                Request::Describe { sha256 },
+                Attachment::Sealed(target.node.clone()),
+            )
+        }
+        Step::Copy(kind) => {
+            let archive = if *kind == Kind::Base {
+                &target.base
+            } else {
+                &target.node
+            };
+            let request = Request::Receive {
+                sha256: archive.sha256.clone(),
+                size: archive.size,
+            };
+            let attachment = Attachment::Archive {
+                archive: archive.clone(),
+                has_base: host.installed().is_some_and(|it| it.base.is_some()),
+            };
+            (request, attachment)
+        }
+        Step::CopySnapshot => {
+            let restoration = restoration(goal)?;
+            let request = Request::Receive {
+                sha256: restoration.sha256.clone(),
+                size: restoration.snapshot.size,
+            };
+            (request, Attachment::Snapshot(restoration.snapshot.clone()))
+        }
+        _ => return None,
+    })
+}
+
+fn request(
+    goal: &Goal,
+    inventory: &Inventory,
+    host: &Host,
+    task: &Task,
+    step: &Step,
+) -> Option<Request> {
+    let target = host.target.as_ref();
+    let data_dir = || Some(target?.etcd_data()?.to_owned());
+    let (node, timeout) = (task.node.clone(), goal.timeout);
+    Some(match step {
+        Step::Lock => Request::Lock {
+            holder: goal.holder.clone()?,
+        },
+        Step::Look => Request::Look {
+            address: target?.node.address,
+            etcd_data: data_dir(),
+            needs: target?.base.contract.needs.clone(),
+        },
+        Step::CheckHealth | Step::AwaitEarlier | Step::AwaitServing | Step::AwaitWell(_) => {
+            Request::Health {}
+        }
+        Step::ListMembers => Request::Members {},
+        Step::ListNodes => Request::Nodes {},
+        Step::ConfirmEarlier => Request::Confirm { generation: None },
+        Step::Confirm => Request::Confirm {
+            generation: Some(host.installed()?.generation),
+        },
+        Step::MarkFounder | Step::UnmarkFounder => Request::MarkFounder {
+            is_founder: step.kind() == StepKind::MarkFounder,
+        },
+        Step::Fence => Request::Fence {
+            data_dir: data_dir()?,
+        },
+        Step::Install(change) | Step::Mend(change) | Step::Switch(change) => Request::Apply {
+            order: order(goal, host, step, change)?.into(),
+        },
+        Step::TakeBack => {
+            let switch = inventory.switches.iter().rfind(|it| it.host == task.host)?;
+            let generation = switch
+                .before
+                .installed
+                .as_ref()
+                .map_or(0, |it| it.generation);
+            Request::TakeBack {
+                generation,
+                timeout,
+            }
+        }
+        Step::Join(peer_urls) => Request::Join {
+            peer_urls: peer_urls.clone(),
+            timeout,
+        },
+        Step::StepDown => Request::StepDown {},
+        Step::RemoveMember(peer_url) => Request::RemoveMember {
+            peer_url: peer_url.clone(),
+        },
+        Step::Drain(absence) => Request::Evict {
+            node,
+            absence: *absence,
+        },
+        Step::Uncordon => Request::Uncordon { node },
+        Step::Unbar => Request::Unbar { node },
+        Step::Bar => Request::Bar { node },
+        Step::DeleteNode => Request::DeleteNode { node },
+        Step::Reset => Request::Reset {
+            cluster: goal.targets.first()?.node.contract.cluster.clone(),
+            node,
+        },
+        Step::Tidy => Request::Tidy {},
+        Step::StageRestore => Request::StageRestore {
+            sha256: restoration(goal)?.sha256.clone(),
+            founding: restoration(goal)?.founding.clone(),
+            timeout,
+        },
+        Step::StopControlPlane => Request::StopControlPlane {
+            data_dir: data_dir()?,
+            label: restoration(goal)?.label.clone(),
+        },
+        Step::StartRestored => Request::StartRestored {},
+        Step::RestartKubelet => Request::RestartKubelet {},
+        Step::Open | Step::Copy(_) | Step::CopySnapshot => return None,
+    })
+}
+
+fn order(goal: &Goal, host: &Host, step: &Step, change: &Change) -> Option<ApplyOrder> {
+    let target = host.target.as_ref()?;
+    let archives = [
+        (change.has_base, &target.base),
+        (change.has_node, &target.node),
+    ];
+    let archives = archives.into_iter().filter(|(is_applied, _)| *is_applied);
+    let mut waiver = goal.waiver.clone();
+    let is_restore = restoration(goal).is_some();
+    if is_restore {
+        waiver.names.extend(planner::ABOUT_OLD_DATA);
+    }
+    Some(ApplyOrder {
+        archives: archives
+            .map(|(_, archive)| archive.sha256.clone())
+            .collect(),
+        // A bare host has files of its own, such as containerd's configuration.
+        take_over: host.manifest().is_none() || waiver.covers(HazardName::TakeOver) || is_restore,
+        waiver,
+        deferred: change.deferred.clone(),
+        watch: match step {
+            Step::Switch(_) => Some(WaitOptions {
+                timeout: goal.timeout,
+                may_revert: true,
+                confirm_within: Some(CONFIRM_WITHIN),
+            }),
+            Step::Mend(_) => Some(WaitOptions {
+                timeout: MEND_ALONE.min(goal.timeout),
+                may_revert: false,
+                confirm_within: None,
+            }),
+            _ => None,
+        },
+    })
+}

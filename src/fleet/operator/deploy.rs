@@ -1,0 +1,70 @@
+//! `deploy`: looks at the hosts, shows the plan, asks, and rolls it out.
+
+use anyhow::Result;
+
+use super::executor::{Run, Until};
+use super::goal::{Aim, Goal, Rollout};
+use super::inventory::Inventory;
+use super::planner::Fleet;
+use super::prediction::predict;
+use super::report::Deployed;
+use super::transport::Transport;
+use super::{Access, Operator, ssh};
+use crate::change::Waiver;
+use crate::compile::Unit;
+
+pub struct DeployOptions {
+    pub access: Access,
+    pub rollout: Rollout,
+    pub waiver: Waiver,
+    pub is_dry_run: bool,
+}
+
+pub fn deploy(options: &DeployOptions, operator: &dyn Operator) -> Result<Deployed> {
+    let access = &options.access;
+    let aim = Aim::Deploy(options.rollout.clone());
+    let mut goal = access.goal(access.targets()?, aim, &options.waiver);
+    goal.holder = goal.holder.filter(|_| !options.is_dry_run);
+    ssh::with_hosts(access, operator, |hosts| roll_out(&goal, hosts, operator))
+}
+
+/// A goal that takes no locks is a dry run.
+pub fn roll_out(goal: &Goal, hosts: &mut dyn Transport, operator: &dyn Operator) -> Deployed {
+    let is_dry_run = goal.holder.is_none();
+    operator.note("Looking at the hosts");
+    let mut run = Run::new(goal, Inventory::new(goal), hosts, Some(operator));
+    let has_more = run.go(if is_dry_run {
+        Until::Looked
+    } else {
+        Until::Change
+    });
+    let fleet = Fleet::new(goal, &run.inventory);
+    let mut report = Deployed::of(&fleet, is_dry_run);
+    let mut failures = Vec::new();
+    let is_any_chosen =
+        fleet.machines.iter().any(|it| it.host.is_chosen) || fleet.leaving().next().is_some();
+    if !is_any_chosen && run.inventory.failures.is_empty() {
+        failures.push("--only matches no node, and no host that --host names".to_owned());
+    } else if has_more && is_dry_run {
+        let plan = predict(goal, &run.inventory);
+        report.steps = plan.steps;
+        let unwell = fleet.machines.iter().filter(|it| it.host.is_unwell());
+        let unwell = Vec::from_iter(unwell.map(|machine| machine.name())).join(", ");
+        failures = match unwell.is_empty() {
+            true => plan.failures,
+            false => vec![format!("not well: {unwell}")],
+        };
+    } else if has_more {
+        report.steps = predict(goal, &run.inventory).steps;
+        if let Err(error) = operator.confirm(&report.to_string()) {
+            report.decline(format!("{error:#}"));
+            return report;
+        }
+        run.progress = operator.progress("Deploying", report.steps.len() as u64, Unit::Steps);
+        run.go(Until::End);
+        report.record(&Fleet::new(goal, &run.inventory), run.steps, run.refused);
+    }
+    failures.append(&mut run.inventory.failures);
+    report.error = (!failures.is_empty()).then(|| failures.join("\n"));
+    report
+}

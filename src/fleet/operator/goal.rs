@@ -1,0 +1,217 @@
+//! What a run is to bring about, as plain data.
+
+use std::net::IpAddr;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use jiff::Timestamp;
+
+use crate::bundle::outline::SEALED;
+use crate::change::{Contract, Waiver};
+use crate::fleet::backup::Section;
+use crate::fleet::protocol::Description;
+use crate::model::{Destination, EtcdPlace, Identity, Invariants, Kind, Role};
+use crate::node::etcd::Member;
+use crate::node::etcd::restore::Founding;
+use crate::node::fitness::NodeSettings;
+use crate::report::Invalid;
+
+pub struct Goal {
+    /// The control plane comes first.
+    pub targets: Vec<Target>,
+    pub aim: Aim,
+    pub waiver: Waiver,
+    /// How long each node, drain or member is waited for.
+    pub timeout: Duration,
+    /// How many hosts are worked on at once.
+    pub parallel: usize,
+    /// What the locks name as their holder. A dry run takes none.
+    pub holder: Option<String>,
+    pub now: Timestamp,
+}
+
+pub enum Aim {
+    Deploy(Rollout),
+    Restore(Restoration),
+}
+
+#[derive(Clone)]
+pub struct Rollout {
+    pub only: Vec<glob::Pattern>,
+    pub batch: Batch,
+    /// How long a changed node must stay well before the run goes on.
+    pub soak: Duration,
+}
+
+pub struct Restoration {
+    pub snapshot: Arc<Section>,
+    pub sha256: String,
+    pub founding: Founding,
+    /// The time, for the names of the folders that keep the old data.
+    pub label: String,
+}
+
+/// One host, and the archives that it should have.
+#[derive(Clone)]
+pub struct Target {
+    /// The node's name, or for a pool's host its destination.
+    pub name: String,
+    pub destination: Destination,
+    pub node: Arc<Archive>,
+    pub base: Arc<Archive>,
+}
+
+/// An archive that has been verified.
+#[derive(Clone)]
+pub struct Archive {
+    pub path: PathBuf,
+    pub sha256: String,
+    pub size: u64,
+    /// The SHA-256 of its manifest.
+    pub identity: String,
+    pub contract: Arc<Contract>,
+    /// A named node's first address.
+    pub address: Option<IpAddr>,
+    pub settings: NodeSettings,
+    /// Until its host has opened a sealed archive, only what `sealed.json` says of it is known.
+    pub is_sealed: bool,
+}
+
+impl Goal {
+    /// Whether `--only` includes something that goes by any of these names.
+    pub fn chooses(&self, names: &[&str]) -> bool {
+        let Aim::Deploy(Rollout { only, .. }) = &self.aim else {
+            return true;
+        };
+        let matches = |pattern: &glob::Pattern| names.iter().any(|name| pattern.matches(name));
+        only.is_empty() || only.iter().any(matches)
+    }
+
+    pub fn chooses_target(&self, target: &Target) -> bool {
+        let manifest = &target.node.contract;
+        let machine = manifest.node.as_ref().unwrap_or(&manifest.output);
+        self.chooses(&[&target.name, &manifest.output, machine])
+    }
+
+    pub fn servers(&self) -> impl Iterator<Item = &Target> {
+        self.targets
+            .iter()
+            .take_while(|target| target.is_control_plane())
+    }
+
+    /// The Kubernetes minor version of the result.
+    pub fn minor(&self) -> Option<u16> {
+        self.targets.first()?.node.contract.minor()
+    }
+
+    pub fn has_stacked_etcd(&self) -> bool {
+        self.servers().any(|server| server.etcd_data().is_some())
+    }
+
+    /// Whether kubebale's own network carries the pods' traffic between nodes.
+    pub fn routes_pods(&self) -> bool {
+        let mut invariants = self.servers().filter_map(Target::invariants);
+        invariants.any(|invariants| invariants.pod_network.is_some())
+    }
+}
+
+impl Target {
+    pub fn is_control_plane(&self) -> bool {
+        self.node.contract.role == Some(Role::ControlPlane)
+    }
+
+    pub fn is_of_pool(&self) -> bool {
+        self.node.contract.kind == Kind::Pool
+    }
+
+    pub fn identity(&self) -> Option<&Identity> {
+        self.node.contract.identity.as_ref()
+    }
+
+    fn invariants(&self) -> Option<&Invariants> {
+        self.identity()?.invariants.as_ref()
+    }
+
+    /// Where it keeps etcd's data, if it runs a member.
+    pub fn etcd_data(&self) -> Option<&str> {
+        self.identity()?.etcd_data.as_deref()
+    }
+
+    pub fn peer_url(&self) -> Option<&String> {
+        match &self.invariants()?.etcd {
+            EtcdPlace::Stacked(etcd) => etcd.members.get(&self.name),
+            EtcdPlace::External { .. } => None,
+        }
+    }
+
+    /// A member that has never started has no name yet.
+    pub fn is_member(&self, member: &Member) -> bool {
+        member.name == self.name || self.peer_url() == Some(&member.peer_url)
+    }
+}
+
+impl Archive {
+    pub fn new(path: PathBuf, sha256: String, size: u64, description: Description) -> Self {
+        Self {
+            path,
+            sha256,
+            size,
+            identity: description.identity,
+            contract: Contract::new(&description.outline.manifest, &|_| None).into(),
+            address: description.outline.address,
+            settings: description.settings,
+            is_sealed: false,
+        }
+    }
+
+    /// Adds what its host has found in it. The hosts were chosen by the outline, so that must have been true.
+    pub fn opened(&self, description: Description) -> Result<Self> {
+        let found = description.outline.clone().without_files();
+        ensure!(
+            found.address == self.address
+                && serde_json::to_value(found.manifest)? == serde_json::to_value(&self.contract)?,
+            "{SEALED} does not say what {} holds: seal the result again",
+            self.path.display()
+        );
+        Ok(Self::new(
+            self.path.clone(),
+            self.sha256.clone(),
+            self.size,
+            description,
+        ))
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Batch {
+    Count(NonZeroUsize),
+    Percent(NonZeroUsize),
+}
+
+impl Batch {
+    pub fn of(self, workers: usize) -> usize {
+        match self {
+            Self::Count(count) => count.get(),
+            Self::Percent(percent) => (workers.saturating_mul(percent.get()) / 100).max(1),
+        }
+    }
+}
+
+impl std::str::FromStr for Batch {
+    type Err = Invalid;
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        let batch = match text.trim().strip_suffix('%') {
+            Some(percent) => percent.trim().parse().map(Self::Percent),
+            None => text.trim().parse().map(Self::Count),
+        };
+        batch.map_err(|_| {
+            Invalid::new(
+                "it is no size of a batch",
+                "write a number above 0, as in 5 or 20%",
+            )
+        })
+    }
+}

@@ -1,0 +1,256 @@
+//! All that a run knows, as plain data: what it has seen, and what it has done. What could not be seen is
+//! unknown, which is never read as empty.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::goal::{Goal, Target};
+use super::step::{Change, StepKind};
+use crate::api::nodes::Node;
+use crate::change::{Contract, Hazard};
+use crate::fleet::protocol::Look;
+use crate::model::Destination;
+use crate::node::etcd::Member;
+use crate::node::{Health, Installed, Part};
+
+#[derive(Clone, Default)]
+pub struct Inventory {
+    /// The time since the run began.
+    pub now: Duration,
+    /// This rises whenever the run has acted or waited, which makes all that it saw before stale.
+    pub round: u32,
+    /// The goal's hosts, and the nodes that have left the spec once the run has begun on them.
+    pub hosts: BTreeMap<String, Host>,
+    pub nodes: Observed<Arc<BTreeMap<String, Node>>>,
+    /// One copy of each base's manifest, by its hash, serves all the hosts that have it.
+    pub bases: BTreeMap<String, Arc<Contract>>,
+
+    /// This run's switches that have not been taken back, the oldest first.
+    pub switches: Vec<PastSwitch>,
+    /// The changed nodes that were not well when they were last looked at.
+    pub suspects: BTreeMap<String, Suspect>,
+    pub mode: Mode,
+    pub failures: Vec<String>,
+    /// When each wait began, since the run last made progress.
+    pub waits: BTreeMap<WaitReason, Duration>,
+    pub has_changed: bool,
+    /// When the run's first switch that restarts a program began.
+    pub first_restart: Option<Duration>,
+    /// When the last step ended that may have upset other nodes.
+    pub last_disruption: Duration,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Mode {
+    #[default]
+    Going,
+    /// Something has failed, so nothing new starts.
+    Failed,
+    /// A changed node has turned unwell, so the switches are undone.
+    TakingBack,
+    /// Taking back could not go on.
+    GivenUp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum WaitReason {
+    Api,
+    Quorum,
+    ProofOfDown,
+    Suspect,
+    Soak,
+}
+
+#[derive(Clone)]
+pub struct Observed<T> {
+    /// What was seen, or the reason why it is unknown.
+    pub value: Result<T, String>,
+    /// The round in which it was asked for.
+    pub round: Option<u32>,
+}
+
+impl<T> Default for Observed<T> {
+    fn default() -> Self {
+        Self {
+            value: Err("it was not asked for".into()),
+            round: None,
+        }
+    }
+}
+
+impl<T> Observed<T> {
+    pub fn seen(&self) -> Option<&T> {
+        self.value.as_ref().ok()
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Host {
+    /// A node that has left the spec has no target.
+    pub target: Option<Target>,
+    pub destination: Option<Destination>,
+    pub is_chosen: bool,
+    /// The run keeps this up to date with what it does to the host.
+    pub look: Observed<Arc<Look>>,
+    pub health: Observed<Health>,
+    /// etcd's members, as this host's own member lists them.
+    pub members: Observed<Vec<Member>>,
+    /// What `admit` says of the target on this host.
+    pub hazards: BTreeSet<Hazard>,
+    /// When its etcd or API server was first seen down, if it has not been seen serving since the run began.
+    pub down_since: Option<Duration>,
+    pub has_served: bool,
+
+    /// The kinds of step that have been tried on it.
+    pub tried: BTreeSet<StepKind>,
+    pub state: Option<State>,
+    /// It was applied to with no watch, and has not been seen well since.
+    pub is_unproven: bool,
+    /// The generation that awaits its confirmation.
+    pub unconfirmed: Option<PastSwitch>,
+    pub watch: Option<Watch>,
+    pub drain: Option<Drain>,
+    /// Why it could not be reset, and so keeps its keys.
+    pub reset_fault: Option<String>,
+    /// Where a restore has put its old data.
+    pub old_data: Option<String>,
+}
+
+/// A node that this run has changed, and keeps looking at.
+#[derive(Clone, Copy)]
+pub struct Watch {
+    pub since: Duration,
+    pub last_seen_well: Duration,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Drain {
+    Begun,
+    Done,
+}
+
+#[derive(Clone)]
+pub struct PastSwitch {
+    pub host: String,
+    pub change: Change,
+    pub before: Arc<Look>,
+}
+
+#[derive(Clone)]
+pub struct Suspect {
+    pub since: Duration,
+    pub words: String,
+    /// The kubelet or containerd fails, for which no other node can be to blame.
+    pub is_own_fault: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, strum::Display)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum State {
+    Current,
+    Pending,
+    Changed,
+    /// It is back on its earlier generation, and well.
+    Reverted,
+    Failed,
+    Removed,
+    Unreachable,
+    /// `--only` leaves it out, and the run has not needed to look at it.
+    Skipped,
+}
+
+impl Inventory {
+    pub fn new(goal: &Goal) -> Self {
+        let host = |target: &Target| {
+            let host = Host {
+                target: Some(target.clone()),
+                destination: Some(target.destination.clone()),
+                is_chosen: goal.chooses_target(target),
+                ..Host::default()
+            };
+            (target.name.clone(), host)
+        };
+        Self {
+            hosts: goal.targets.iter().map(host).collect(),
+            ..Self::default()
+        }
+    }
+
+    pub fn is_fresh<T>(&self, observed: &Observed<T>) -> bool {
+        observed.round == Some(self.round)
+    }
+
+    /// The control-plane hosts that can be asked about the cluster. Those that serve come first.
+    pub fn gateways<'a>(&'a self, goal: &'a Goal) -> Vec<(&'a Target, &'a Host)> {
+        let servers = goal.servers();
+        let hosts = servers.filter_map(|target| Some((target, self.hosts.get(&target.name)?)));
+        let mut gateways = Vec::from_iter(hosts.filter(|(_, host)| host.is_node()));
+        gateways.sort_by_key(|(_, host)| !host.serves());
+        gateways
+    }
+
+    /// A member that is cut off or has been removed knows an old list, so one that sees a quorum counts first.
+    pub fn members(&self, goal: &Goal) -> Option<&[Member]> {
+        let hosts = goal
+            .servers()
+            .filter_map(|target| self.hosts.get(&target.name));
+        let lists = hosts.filter_map(|host| host.members.seen());
+        let healthy = |members: &&Vec<Member>| members.iter().filter(|it| it.is_healthy).count();
+        lists.max_by_key(healthy).map(Vec::as_slice)
+    }
+
+    pub fn fail(&mut self, words: String) {
+        self.failures.push(words);
+        if self.mode == Mode::Going {
+            self.mode = Mode::Failed;
+        }
+    }
+}
+
+impl Host {
+    pub fn installed(&self) -> Option<&Installed> {
+        self.look.seen()?.installed.as_ref()
+    }
+
+    /// The manifest of the node or pool archive that it has.
+    pub fn manifest(&self) -> Option<&Contract> {
+        Some(&self.installed()?.node.as_ref()?.contract)
+    }
+
+    /// Whether kubebale or another tool has made it a node.
+    pub fn is_node(&self) -> bool {
+        let is_foreign = |look: &Arc<Look>| look.facts.foreign_node.is_some();
+        self.manifest().is_some() || self.look.seen().is_some_and(is_foreign)
+    }
+
+    pub fn is_unwell(&self) -> bool {
+        self.health.seen().is_some_and(|health| !health.is_well())
+    }
+
+    pub fn serves(&self) -> bool {
+        self.health.seen().is_some_and(|health| !is_down(health))
+    }
+}
+
+/// Whether a control-plane node serves nothing that a change could take away.
+pub fn is_down(health: &Health) -> bool {
+    has_problem(health, [Part::Etcd, Part::ApiServer])
+}
+
+pub fn has_problem(health: &Health, parts: [Part; 2]) -> bool {
+    let mut problems = health.problems.iter();
+    problems.any(|problem| parts.contains(&problem.part))
+}
+
+pub fn words_of(health: &Health) -> Vec<String> {
+    let problems = health.problems.iter();
+    problems.map(|problem| problem.words.clone()).collect()
+}
+
+pub fn has_quorum(members: &[Member]) -> bool {
+    members.iter().any(|member| member.is_healthy)
+}

@@ -1,0 +1,451 @@
+//! Writes into the inventory what each step has begun, learnt or done.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::goal::{Aim, Archive, Goal, Target};
+use super::inventory::{
+    Drain, Host, Inventory, Mode, Observed, PastSwitch, State, Suspect, Watch, has_problem,
+    is_down, words_of,
+};
+use super::step::{Change, Step, StepKind, Task};
+use super::transport::Failure;
+use crate::change::{Contract, HazardName, staging};
+use crate::fleet::protocol::{Answer, Applied, Look};
+use crate::model::Kind;
+use crate::node::admission::{Build, Facts, admit};
+use crate::node::{Health, InstalledArchive, Part, Verdict};
+
+/// When a call was sent.
+#[derive(Clone, Copy)]
+pub struct Asked {
+    pub at: Duration,
+    pub round: u32,
+}
+
+/// Why a step is not done.
+pub enum Setback {
+    /// Trying again may help, while the step has patience left.
+    NotYet(String),
+    Final(String),
+}
+
+impl Setback {
+    pub fn words(&self) -> &str {
+        let (Self::NotYet(words) | Self::Final(words)) = self;
+        words
+    }
+}
+
+impl Inventory {
+    pub fn begin(&mut self, task: &Task, step: &Step) {
+        let kind = step.kind();
+        self.has_changed |=
+            kind.changes() && ![StepKind::Copy, StepKind::CopySnapshot].contains(&kind);
+        let host = self.hosts.entry(task.host.clone()).or_insert_with(|| Host {
+            destination: task.destination.clone(),
+            is_chosen: true,
+            ..Host::default()
+        });
+        host.tried.insert(kind);
+        if let Step::Drain(_) = step {
+            host.drain = Some(Drain::Begun);
+        }
+        if matches!(step, Step::Switch(change) if change.is_risky()) {
+            self.first_restart.get_or_insert(self.now);
+        }
+        // Until its answer says otherwise, the host is in a state that nobody has asked for.
+        if kind.disrupts() && (kind != StepKind::RemoveMember || host.target.is_none()) {
+            host.state = Some(State::Failed);
+            host.watch = None;
+            self.suspects.remove(&task.host);
+        }
+    }
+
+    pub fn record(
+        &mut self,
+        goal: &Goal,
+        name: &str,
+        step: &Step,
+        asked: Asked,
+        answer: Result<Answer, Failure>,
+    ) -> Result<(), Setback> {
+        if step.kind().disrupts() {
+            self.last_disruption = self.now;
+        }
+        let answer = answer.map_err(|failure| setback(step, failure))?;
+        let (now, round) = (self.now, Some(asked.round));
+        let unknown = || Setback::Final("it is unknown".into());
+        let host = self.hosts.get_mut(name).ok_or_else(unknown)?;
+        match (step, answer) {
+            (_, Answer::Look(look)) => self.record_look(goal, name, *look, asked),
+            (_, Answer::Health(health)) => {
+                return self.record_health(goal, name, step, health, asked);
+            }
+            (_, Answer::Describe(description)) => {
+                let target = host.target.as_mut().ok_or_else(unknown)?;
+                let opened = target.node.opened(*description);
+                target.node = opened
+                    .map_err(|error| Setback::Final(format!("{error:#}")))?
+                    .into();
+            }
+            (_, Answer::Members(members)) => {
+                host.members = Observed {
+                    value: Ok(members),
+                    round,
+                }
+            }
+            (_, Answer::Nodes(nodes)) => {
+                let by_name = nodes.into_iter().map(|node| (node.name.clone(), node));
+                let value = Ok(Arc::new(by_name.collect()));
+                self.nodes = Observed { value, round };
+            }
+            (_, Answer::Apply(applied)) => return self.record_apply(name, step, applied),
+            (_, Answer::TakeBack(verdict)) => return self.record_take_back(name, verdict),
+            (_, Answer::Evict(staying)) if staying.is_empty() => host.drain = Some(Drain::Done),
+            (_, Answer::Evict(staying)) => {
+                let words = format!(
+                    "it cannot be drained, since these pods stay: {}",
+                    staying.join("; ")
+                );
+                return Err(Setback::NotYet(words));
+            }
+            (_, Answer::StopControlPlane(old_data)) => host.old_data = old_data,
+            (Step::Confirm, _) => {
+                self.switches.extend(host.unconfirmed.take());
+                host.health = Observed {
+                    value: Ok(Health::default()),
+                    round,
+                };
+                host.start_watching(now);
+            }
+            (Step::Uncordon, _) => host.drain = None,
+            (Step::DeleteNode, _) => host.state = Some(State::Removed),
+            (Step::Reset, _) if !self.nodes.seen().is_some_and(|it| it.contains_key(name)) => {
+                host.state = Some(State::Removed);
+            }
+            (Step::Join(_), _) => {
+                host.is_unproven = true;
+                host.follow(goal, step);
+            }
+            _ => host.follow(goal, step),
+        }
+        Ok(())
+    }
+
+    /// Records a step that has failed for good. Gives a warning if the run goes on all the same.
+    pub fn give_up(
+        &mut self,
+        name: &str,
+        step: &Step,
+        asked: Asked,
+        words: String,
+    ) -> Option<String> {
+        fn unknown<T>(asked: Asked, words: &str) -> Observed<T> {
+            let (value, round) = (Err(words.to_owned()), Some(asked.round));
+            Observed { value, round }
+        }
+        let host = self.hosts.get_mut(name)?;
+        match step {
+            Step::Open | Step::Look => host.look = unknown(asked, &words),
+            Step::ListMembers => host.members = unknown(asked, &words),
+            Step::ListNodes => self.nodes = unknown(asked, &words),
+            Step::CheckHealth if host.watch.is_some_and(|watch| asked.at < watch.since) => {}
+            Step::CheckHealth => {
+                host.health = unknown(asked, &words);
+                self.suspect(name, words, false);
+            }
+            // Without the first, a restart costs an election. Without the second, the node goes back by itself.
+            Step::StepDown | Step::ConfirmEarlier => {}
+            Step::Tidy => return Some(format!("{name} keeps the files that it was sent: {words}")),
+            Step::Uncordon => {
+                host.drain = None;
+                self.fail(format!("{name} stays cordoned: {words}"));
+            }
+            _ => {
+                // Taking back leaves alone a node that it has failed on.
+                if host.state == Some(State::Changed) && self.mode == Mode::TakingBack {
+                    host.state = Some(State::Failed);
+                }
+                self.fail(format!("{name}: {words}"));
+            }
+        }
+        None
+    }
+
+    /// A host that does not answer is no failure for these steps, since the plan can do without it.
+    pub fn record_absence(&mut self, name: &str, step: &Step, asked: Asked, why: &str) -> bool {
+        let Some(host) = self.hosts.get_mut(name) else {
+            return false;
+        };
+        match step {
+            Step::Lock => {
+                host.look = Observed {
+                    value: Err(why.to_owned()),
+                    round: Some(asked.round),
+                }
+            }
+            Step::Reset => host.reset_fault = Some(why.to_owned()),
+            _ => return false,
+        }
+        true
+    }
+
+    fn record_look(&mut self, goal: &Goal, name: &str, mut look: Look, asked: Asked) {
+        let base = look
+            .installed
+            .as_mut()
+            .and_then(|installed| installed.base.as_mut());
+        if let Some(base) = base.filter(|base| base.contract.staged.is_none()) {
+            let shared = self.bases.entry(base.identity.clone());
+            base.contract = shared.or_insert(base.contract.clone()).clone();
+        }
+        let health = look.health.take();
+        let Some(host) = self.hosts.get_mut(name) else {
+            return;
+        };
+        let Some(target) = &host.target else { return };
+        let archives = look
+            .installed
+            .iter()
+            .flat_map(|it| it.base.iter().chain(&it.node));
+        let installed: Vec<&Contract> = archives.map(|archive| &*archive.contract).collect();
+        let build = Build {
+            base: Some(&target.base.contract),
+            node: Some(&target.node.contract),
+            settings: &target.node.settings,
+        };
+        host.hazards = admit(&look.facts, &installed, &build);
+        // A host whose clock is slow would take certificates that the others refuse.
+        let by_own_clock = admit(&Facts::at(goal.now), &[], &build).into_iter();
+        (host.hazards).extend(by_own_clock.filter(|hazard| hazard.name == HazardName::Expired));
+        // The data is in the folder that the node has used so far, and its owner moves it.
+        look.has_etcd_data |= host
+            .hazards
+            .iter()
+            .any(|it| it.name == HazardName::EtcdFolder);
+        host.look = Observed {
+            value: Ok(look.into()),
+            round: Some(asked.round),
+        };
+        if let Some(health) = health {
+            host.see(health, asked);
+        }
+    }
+
+    fn record_health(
+        &mut self,
+        goal: &Goal,
+        name: &str,
+        step: &Step,
+        health: Health,
+        asked: Asked,
+    ) -> Result<(), Setback> {
+        let Some(host) = self.hosts.get_mut(name) else {
+            return Ok(());
+        };
+        // The node has been changed again since the question was asked.
+        if host.watch.is_some_and(|watch| asked.at < watch.since) {
+            return Ok(());
+        }
+        let words = words_of(&health).join("; ");
+        let is_well = health.is_well();
+        let is_own_fault = has_problem(&health, [Part::Kubelet, Part::Runtime]);
+        let is_satisfied = match step {
+            Step::AwaitEarlier => !health.is_switching || health.awaits_confirmation,
+            Step::AwaitServing => !is_down(&health),
+            Step::AwaitWell(_) => is_well,
+            _ => true,
+        };
+        host.see(health, asked);
+        if is_well && step.kind() == StepKind::AwaitWell && std::mem::take(&mut host.is_unproven) {
+            host.start_watching(self.now);
+            host.watch = host.watch.filter(|_| matches!(goal.aim, Aim::Deploy(_)));
+        }
+        match &mut host.watch {
+            Some(watch) if is_well => {
+                watch.last_seen_well = watch.last_seen_well.max(asked.at);
+                self.suspects.remove(name);
+            }
+            _ => self.suspect(name, words.clone(), is_own_fault),
+        }
+        match step {
+            _ if is_satisfied => Ok(()),
+            Step::AwaitEarlier => Err(Setback::NotYet(
+                "it is still switching: `kubebale status` there says more".into(),
+            )),
+            _ => Err(Setback::NotYet(format!("it is not well: {words}"))),
+        }
+    }
+
+    fn suspect(&mut self, name: &str, words: String, is_own_fault: bool) {
+        if self
+            .hosts
+            .get(name)
+            .is_some_and(|host| host.watch.is_some())
+        {
+            let since = self
+                .suspects
+                .get(name)
+                .map_or(self.now, |known| known.since);
+            let suspect = Suspect {
+                since,
+                words,
+                is_own_fault,
+            };
+            self.suspects.insert(name.to_owned(), suspect);
+        }
+    }
+
+    fn record_apply(&mut self, name: &str, step: &Step, applied: Applied) -> Result<(), Setback> {
+        let Applied {
+            generation,
+            verdict,
+        } = applied;
+        let (Some(host), Some(change)) = (self.hosts.get_mut(name), step.change()) else {
+            return Ok(());
+        };
+        let is_watched = step.kind() == StepKind::Switch;
+        if verdict.reverted {
+            host.state = Some(State::Reverted);
+        }
+        // A mended node may be well only once the others have their fix too.
+        let Some(generation) = generation.filter(|_| verdict.error.is_none() || !is_watched) else {
+            return Err(Setback::Final(
+                verdict.error.unwrap_or("it has failed".into()),
+            ));
+        };
+        let before = host.look.seen().cloned();
+        host.take(change, generation);
+        host.is_unproven = !is_watched;
+        // A switch that only mends drift makes no generation to go back from.
+        let is_new = |before: &Arc<Look>| {
+            before
+                .installed
+                .as_ref()
+                .is_none_or(|it| it.generation != generation)
+        };
+        host.unconfirmed = before
+            .filter(|before| is_watched && is_new(before))
+            .map(|before| PastSwitch {
+                host: name.to_owned(),
+                change: change.clone(),
+                before,
+            });
+        Ok(())
+    }
+
+    fn record_take_back(&mut self, name: &str, verdict: Verdict) -> Result<(), Setback> {
+        if let Some(error) = verdict.error {
+            return Err(Setback::Final(format!("it has gone back, but {error}")));
+        }
+        let last = self.switches.iter().rposition(|switch| switch.host == name);
+        if let (Some(host), Some(last)) = (self.hosts.get_mut(name), last) {
+            host.look.value = Ok(self.switches.remove(last).before);
+            host.health.value = Ok(Health::default());
+            let has_more = self.switches.iter().any(|switch| switch.host == name);
+            host.state = Some(if has_more {
+                State::Changed
+            } else {
+                State::Reverted
+            });
+        }
+        Ok(())
+    }
+}
+
+fn setback(step: &Step, failure: Failure) -> Setback {
+    const LOST: &str = "The node goes back by itself: run deploy again";
+    match (step, failure) {
+        (Step::Confirm | Step::ConfirmEarlier, Failure::Failed(words)) => Setback::Final(words),
+        (Step::Switch(_) | Step::Confirm, Failure::NoAnswer(words)) => {
+            Setback::NotYet(format!("{words}. {LOST}"))
+        }
+        (_, failure) => Setback::NotYet(failure.to_string()),
+    }
+}
+
+impl Host {
+    fn see(&mut self, health: Health, asked: Asked) {
+        self.has_served |= !is_down(&health);
+        self.down_since = self
+            .down_since
+            .or(Some(asked.at))
+            .filter(|_| !self.has_served);
+        if self.health.round <= Some(asked.round) {
+            self.health = Observed {
+                value: Ok(health),
+                round: Some(asked.round),
+            };
+        }
+    }
+
+    fn start_watching(&mut self, now: Duration) {
+        self.state = Some(State::Changed);
+        self.watch = Some(Watch {
+            since: now,
+            last_seen_well: now,
+        });
+    }
+
+    /// Keeps the look up to date with a step that has no answer of its own.
+    fn follow(&mut self, goal: &Goal, step: &Step) {
+        let (Ok(look), Some(target)) = (&mut self.look.value, &self.target) else {
+            return;
+        };
+        let look = Arc::make_mut(look);
+        match (step, &goal.aim) {
+            (Step::Copy(Kind::Base), _) => drop(look.received.insert(target.base.sha256.clone())),
+            (Step::Copy(_), _) => drop(look.received.insert(target.node.sha256.clone())),
+            (Step::CopySnapshot, Aim::Restore(from)) => {
+                drop(look.received.insert(from.sha256.clone()))
+            }
+            (Step::Tidy, _) => look.received.clear(),
+            (Step::Fence, _) => look.is_fenced = true,
+            (Step::MarkFounder, _) => look.is_founder = true,
+            (Step::UnmarkFounder | Step::Join(_) | Step::StartRestored, _) => {
+                (look.is_founder, look.is_fenced) = (false, false);
+                look.has_etcd_data = target.etcd_data().is_some();
+            }
+            _ => {}
+        }
+    }
+
+    /// Works out what the host has after an `apply`, as the host itself does.
+    fn take(&mut self, change: &Change, generation: u32) {
+        let (Ok(look), Some(Target { base, node, .. })) = (&mut self.look.value, &self.target)
+        else {
+            return;
+        };
+        let look = Arc::make_mut(look);
+        let installed = look.installed.get_or_insert_default();
+        let put = |place: &mut Option<InstalledArchive>, new: &Archive| {
+            let staged = place.as_ref().and_then(|old| {
+                staging::staged(
+                    &old.contract,
+                    &new.contract,
+                    &new.identity,
+                    &change.deferred,
+                )
+            });
+            *place = Some(InstalledArchive {
+                identity: new.identity.clone(),
+                contract: staged.map_or(new.contract.clone(), |it| {
+                    Contract::new(&it, &|_| None).into()
+                }),
+            });
+        };
+        if change.has_base {
+            put(&mut installed.base, base);
+        }
+        if change.has_node {
+            put(&mut installed.node, node);
+        }
+        installed.generation = generation;
+        installed.is_unfinished = false;
+        installed.drift.clear();
+        installed.lost.clear();
+        look.facts.foreign_node = None;
+        self.hazards.clear();
+    }
+}

@@ -1,0 +1,265 @@
+//! The control plane's part of a rollout: one node at a time, and never at the cost of the quorum.
+
+use std::time::Duration;
+
+use super::{Action, Fleet, Machine, Next, Phase, run};
+use crate::api::nodes::Absence;
+use crate::change::HazardName;
+use crate::fleet::operator::inventory::{Drain, WaitReason, has_problem};
+use crate::fleet::operator::step::{Change, GRACE, Step, StepKind};
+use crate::model::Deferred;
+use crate::node::Part;
+use crate::node::etcd::Member;
+
+/// A node counts as down only if it stays so this long, so that a slow answer costs none its way back.
+const PROOF_OF_DOWN: Duration = Duration::from_secs(10);
+
+pub fn name_of(member: &Member) -> &str {
+    if member.name.is_empty() {
+        &member.peer_url
+    } else {
+        &member.name
+    }
+}
+
+impl<'a> Fleet<'a> {
+    /// Whether this run would start etcd on empty disks.
+    pub(super) fn founds_etcd(&self) -> bool {
+        !self.has_cluster
+            && self.goal.has_stacked_etcd()
+            && self.due_servers(Action::Install).next().is_some()
+    }
+
+    /// No node can be well before the others run, so none waits for another.
+    pub(super) fn found(&self) -> Phase {
+        if !self.is_founding() || !self.old_servers.is_empty() {
+            return Ok(());
+        }
+        if self.founds_etcd() {
+            let unmarked = self
+                .servers()
+                .filter(|it| it.look.is_some() && !it.is_founder());
+            run(unmarked.map(|server| server.task([Step::MarkFounder])))?;
+        }
+        let install = |machine: &Machine<'_>| machine.task([Step::Install(machine.change())]);
+        run(self.due_servers(Action::Install).map(install))?;
+        run(self
+            .due()
+            .filter(|it| it.action == Action::Install)
+            .map(install))
+    }
+
+    /// A node that was down when the run began gets its change with no way back, since a fix may show only once
+    /// several nodes have it.
+    pub(super) fn mend_servers(&self) -> Phase {
+        let votes = |server: &Machine<'_>| self.member_of(server).is_some_and(|it| it.is_healthy);
+        let mending = self.due_servers(Action::Change).filter_map(|server| {
+            let is_known = server.host.health.seen().is_some();
+            let since = server
+                .host
+                .down_since
+                .filter(|_| is_known && server.host.state.is_none())?;
+            let change = self.mending_change(server);
+            (change.has_base || change.has_node).then_some((server, since, change))
+        });
+        let Some((server, since, change)) = mending.min_by_key(|(server, ..)| votes(server)) else {
+            return Ok(());
+        };
+        if self.inventory.now < since.saturating_add(PROOF_OF_DOWN) {
+            let why = format!("{} seems to be down", server.name());
+            return Err(Next::Wait(WaitReason::ProofOfDown, why));
+        }
+        if votes(server) && change.restarts_etcd() {
+            self.await_quorum(self.missing_voters(|member| server.target.is_member(member)))?;
+        }
+        // Where no API server serves, no pod can be moved.
+        if self.nodes.is_some() || self.servers().any(|other| other.host.serves()) {
+            self.drain(server, &change)?;
+        }
+        let can_serve_alone = self.has_quorum() || !self.goal.has_stacked_etcd();
+        let mend = [Step::Mend(change)].into_iter();
+        run([server.task(mend.chain(can_serve_alone.then_some(Step::AwaitServing)))])
+    }
+
+    /// What an upgrade can do later, with a way back, is no part of a mend. But a kubelet that fails may be the fault.
+    fn mending_change(&self, server: &Machine<'_>) -> Change {
+        let health = server.host.health.seen();
+        let is_kubelets_fault =
+            health.is_some_and(|it| has_problem(it, [Part::Kubelet, Part::Runtime]));
+        let mut deferred = server.deferred.clone();
+        let later = [Deferred::Kubelet, Deferred::Bootstrap].into_iter();
+        deferred.extend(later.filter(|part| !is_kubelets_fault && server.is_behind_in(*part)));
+        server.change_deferring(deferred)
+    }
+
+    /// Whether a bare host's kubelet would be newer than an API server.
+    pub(super) fn would_outrun(&self, machine: &Machine<'_>) -> bool {
+        !machine.host.is_node() && !self.old_servers.is_empty()
+    }
+
+    /// A new member makes each restart safer, so it comes before them, unless its kubelet must wait for them.
+    pub(super) fn add_servers(&self) -> Phase {
+        let may_outrun = self.goal.waiver.covers(HazardName::Skew);
+        let arrivals = self
+            .due_servers(Action::Join)
+            .chain(self.due_servers(Action::Install));
+        let mut arrivals =
+            Vec::from_iter(arrivals.filter(|it| may_outrun || !self.would_outrun(it)));
+        // etcd takes one learner at a time, so one that has begun goes first.
+        arrivals.sort_by_key(|server| !self.member_of(server).is_some_and(|it| it.is_learner));
+        let Some(server) = arrivals.first() else {
+            return Ok(());
+        };
+        let install = server.has_change().then(|| Step::Install(server.change()));
+        if server.action == Action::Install {
+            let unbar = self.nodes.map(|_| Step::Unbar);
+            return run([server.task(unbar.into_iter().chain(install))]);
+        }
+        let members = self.members.filter(|_| self.has_quorum()).ok_or_else(|| {
+            let why = "etcd has no quorum: bring its members back, or run `kubebale restore`";
+            self.wait_for_quorum(format!("{} cannot join, since {why}", server.name()))
+        })?;
+        let has_data = |server: &Machine<'_>| server.look.is_some_and(|look| look.has_etcd_data);
+        let mut steps = Vec::new();
+        // etcd adds no member while another is down, and a member whose disk is lost never comes back.
+        let wiped = arrivals
+            .iter()
+            .filter(|it| it.name() != server.name() && !has_data(it));
+        let lost = wiped.filter_map(|wiped| self.member_of(wiped).filter(|it| !it.is_healthy));
+        steps.extend(lost.map(|member| Step::RemoveMember(member.peer_url.clone())));
+        steps.extend(self.nodes.map(|_| Step::Unbar));
+        // The fence comes before the files, so that its etcd can never found a cluster of its own.
+        steps.extend((!has_data(server)).then_some(Step::Fence));
+        steps.extend(install);
+        let peers = members
+            .iter()
+            .filter(|it| it.is_healthy && !server.target.is_member(it));
+        steps.push(Step::Join(
+            peers.map(|member| member.peer_url.clone()).collect(),
+        ));
+        run([server.task(steps)])
+    }
+
+    pub(super) fn await_new_servers(&self) -> Phase {
+        let is_starting = |it: &&Machine<'_>| {
+            it.host.is_unproven && !it.host.serves() && !it.has_tried(StepKind::AwaitServing)
+        };
+        run(self
+            .servers()
+            .filter(is_starting)
+            .map(|it| it.task([Step::AwaitServing])))
+    }
+
+    pub(super) fn change_servers(&self) -> Phase {
+        // What is unwell has least to lose, and the leader's restart costs an election.
+        let leads = |server: &Machine<'_>| self.member_of(server).is_some_and(|it| it.is_leader);
+        let order = |it: &&Machine<'_>| {
+            (
+                !it.is_behind(),
+                !it.is_cordoned(),
+                it.host.serves(),
+                !it.host.is_unwell(),
+                leads(it),
+            )
+        };
+        let Some(server) = self.due_servers(Action::Change).min_by_key(order) else {
+            return Ok(());
+        };
+        // The Nodes show whether every kubelet suits a new version, or a rotation's next step.
+        if server.is_behind() || self.rotation_step().is_some() {
+            self.await_api()?;
+        }
+        let change = server.change();
+        self.switch_server(
+            server,
+            &change,
+            vec![Step::Switch(change.clone()), Step::Confirm],
+        )
+    }
+
+    /// Takes `steps`, which carry out or undo `change`, once the other nodes can do without this one.
+    pub(super) fn switch_server(
+        &self,
+        server: &Machine<'_>,
+        change: &Change,
+        steps: Vec<Step>,
+    ) -> Phase {
+        let member = self.member_of(server);
+        // Nothing is lost by restarting a node whose member and API server are both down.
+        let is_idle = !server.host.serves()
+            && self.members.is_some()
+            && !member.is_some_and(|it| it.is_healthy);
+        if change.is_risky() && !(is_idle && matches!(steps[..], [Step::TakeBack])) {
+            self.make_way(server.name(), |member| server.target.is_member(member))?;
+        }
+        // A drain takes long, so the quorum is checked again after it.
+        if self.nodes.is_some() || self.servers().any(|other| other.host.serves()) {
+            self.drain(server, change)?;
+        }
+        let steps_down = change.restarts_etcd() && member.is_some_and(|it| it.is_leader);
+        let uncordon =
+            (server.is_cordoned() || server.host.drain.is_some()).then_some(Step::Uncordon);
+        let first = steps_down.then_some(Step::StepDown).into_iter();
+        run([server.task(first.chain(steps).chain(uncordon))])
+    }
+
+    fn drain(&self, server: &Machine<'_>, change: &Change) -> Phase {
+        let is_due = change.disturbs_pods && server.host.drain != Some(Drain::Done);
+        if is_due && self.has_room_besides(&[server])? && server.node.is_some() {
+            return run([server.task([Step::Drain(Absence::Brief)])]);
+        }
+        Ok(())
+    }
+
+    /// Waits until every other member is healthy, and another API server serves.
+    pub(super) fn make_way(&self, name: &str, is_its_member: impl Fn(&Member) -> bool) -> Phase {
+        self.await_quorum(self.missing_voters(is_its_member))?;
+        let others = self
+            .servers()
+            .filter(|it| it.name() != name && it.host.manifest().is_some());
+        let others = Vec::from_iter(others);
+        let is_switching =
+            |it: &&&Machine<'_>| it.host.health.seen().is_some_and(|it| it.is_switching);
+        if let Some(other) = others.iter().find(is_switching) {
+            self.await_quorum(Some(format!("{} is still switching", other.name())))?;
+        }
+        let serves = self
+            .servers()
+            .all(|it| it.name() != name || it.host.serves());
+        let is_last =
+            serves && !others.is_empty() && !others.iter().any(|other| other.host.serves());
+        self.await_quorum(
+            is_last.then(|| {
+                format!("{name} has the last API server that serves: mend the others first")
+            }),
+        )
+    }
+
+    /// Says which voting members are down, if any are that `is_excused` does not hold for.
+    pub(super) fn missing_voters(&self, is_excused: impl Fn(&Member) -> bool) -> Option<String> {
+        let Some(members) = self.members else {
+            return self
+                .goal
+                .has_stacked_etcd()
+                .then(|| "no member of etcd answers".into());
+        };
+        let down = members
+            .iter()
+            .filter(|it| !it.is_healthy && !it.is_learner && !is_excused(it));
+        let down = Vec::from_iter(down.map(name_of)).join(" and ");
+        (!down.is_empty()).then(|| {
+            format!("etcd's member {down} is down, so stopping another could cost the quorum")
+        })
+    }
+
+    fn await_quorum(&self, obstacle: Option<String>) -> Phase {
+        match obstacle.filter(|_| !self.goal.waiver.covers(HazardName::Quorum)) {
+            Some(why) => Err(self.wait_for_quorum(HazardName::Quorum.because(why).to_string())),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn wait_for_quorum(&self, why: String) -> Next {
+        self.wait(WaitReason::Quorum, GRACE.min(self.goal.timeout), why)
+    }
+}

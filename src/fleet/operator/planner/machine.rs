@@ -1,0 +1,209 @@
+//! One host of the goal: what it has, what it should have, and the change from one to the other.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+
+use crate::api::nodes::Node;
+use crate::change::{Contract, staging};
+use crate::fleet::operator::goal::{Archive, Target};
+use crate::fleet::operator::inventory::Host;
+use crate::fleet::operator::step::{Change, Step, StepKind, Task};
+use crate::fleet::protocol::Look;
+use crate::model::{Deferred, Kind, Stage};
+use crate::node::InstalledArchive;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Action {
+    None,
+    /// The host is no node yet, and need not join etcd.
+    Install,
+    /// The host joins a living etcd, with an empty disk.
+    Join,
+    Change,
+    /// An earlier run has left the Node cordoned, or a new cluster starting.
+    Finish,
+    Remove,
+}
+
+pub struct Machine<'a> {
+    pub target: &'a Target,
+    pub host: &'a Host,
+    /// This is `None` unless the host has answered.
+    pub look: Option<&'a Look>,
+    pub node_name: &'a str,
+    pub node: Option<&'a Node>,
+    /// The parts that the rest of the cluster is not yet ready for.
+    pub deferred: BTreeSet<Deferred>,
+    pub action: Action,
+}
+
+/// A pool's host goes by its own name, which a cloud may have shortened.
+pub fn node_name<'a>(host: &'a Host, nodes: Option<&'a BTreeMap<String, Node>>) -> Option<&'a str> {
+    let target = host.target.as_ref()?;
+    let Some(look) = host.look.seen().filter(|_| target.is_of_pool()) else {
+        return Some(&target.name);
+    };
+    let is_same_machine =
+        |node: &&Node| node.machine_id == look.machine_id && look.hostname.starts_with(&node.name);
+    let others = nodes.filter(|nodes| !nodes.contains_key(&look.hostname));
+    let shortened = others.and_then(|nodes| nodes.values().find(is_same_machine));
+    Some(shortened.map_or(&look.hostname, |node| &node.name))
+}
+
+/// Whether the host differs in any way from its target.
+pub fn lacks_archives(host: &Host) -> bool {
+    lacking(host, &BTreeSet::new()) != [false; 2]
+}
+
+/// Whether `apply` needs the base, and whether it needs the node's archive, while these parts are deferred.
+fn lacking(host: &Host, deferred: &BTreeSet<Deferred>) -> [bool; 2] {
+    let (Some(target), Some(installed)) = (&host.target, host.installed()) else {
+        return [true; 2];
+    };
+    let lacks = |archive: &Archive, present: &Option<InstalledArchive>| {
+        let Some(present) = present
+            .as_ref()
+            .filter(|it| it.identity == archive.identity)
+        else {
+            return true;
+        };
+        let mut waiting = present
+            .contract
+            .staged
+            .iter()
+            .flat_map(|it| it.deferred.keys());
+        let is_listed = |path: &String| archive.contract.files.iter().any(|it| it.path == *path);
+        installed.is_unfinished
+            || installed.is_damaged
+            || waiting.any(|part| !deferred.contains(part))
+            || installed.lost.iter().any(is_listed)
+    };
+    let base = lacks(&target.base, &installed.base);
+    // The node keeps good copies of the other drifted files, so applying either archive mends them.
+    let node = lacks(&target.node, &installed.node) || (!base && !installed.drift.is_empty());
+    [base, node]
+}
+
+impl Machine<'_> {
+    pub fn name(&self) -> &str {
+        &self.target.name
+    }
+
+    pub fn is_control_plane(&self) -> bool {
+        self.target.is_control_plane()
+    }
+
+    pub fn is_founder(&self) -> bool {
+        self.look.is_some_and(|look| look.is_founder)
+    }
+
+    pub fn is_cordoned(&self) -> bool {
+        self.node.is_some_and(|node| node.is_cordoned_by_us)
+    }
+
+    pub fn has_tried(&self, kind: StepKind) -> bool {
+        self.host.tried.contains(&kind)
+    }
+
+    /// Whether it was asked, and has not answered.
+    pub fn is_unreachable(&self) -> bool {
+        self.look.is_none() && self.host.look.round.is_some()
+    }
+
+    /// Whether it can take some of its change now.
+    pub fn has_change(&self) -> bool {
+        lacking(self.host, &self.deferred) != [false; 2]
+    }
+
+    /// Whether its static pods are of an earlier minor version than the goal's.
+    pub fn is_behind(&self) -> bool {
+        let minor = self.host.manifest().and_then(|manifest| manifest.minor());
+        minor.is_some_and(|minor| Some(minor) < self.target.node.contract.minor())
+    }
+
+    /// Whether this part is of an earlier minor version than the goal's.
+    pub fn is_behind_in(&self, part: Deferred) -> bool {
+        let minor = self
+            .host
+            .manifest()
+            .and_then(|manifest| manifest.minor_of(part));
+        minor.is_some_and(|minor| Some(minor) < self.target.node.contract.minor())
+    }
+
+    pub fn task(&self, steps: impl IntoIterator<Item = Step>) -> Task {
+        Task {
+            host: self.target.name.clone(),
+            node: self.node_name.to_owned(),
+            destination: None,
+            steps: steps.into_iter().collect(),
+        }
+    }
+
+    pub fn task_unless_empty(&self, steps: Vec<Step>) -> Option<Task> {
+        (!steps.is_empty()).then(|| self.task(steps))
+    }
+
+    /// The steps that send each archive that it lacks, unless an earlier run has sent it.
+    pub fn copies(&self) -> Vec<Step> {
+        let archives = [
+            (Kind::Base, &self.target.base),
+            (Kind::Node, &self.target.node),
+        ];
+        let needed = archives.into_iter().zip(lacking(self.host, &self.deferred));
+        let is_there = |sha256| self.look.is_some_and(|look| look.received.contains(sha256));
+        let missing =
+            needed.filter(|((_, archive), is_needed)| *is_needed && !is_there(&archive.sha256));
+        missing.map(|((kind, _), _)| Step::Copy(kind)).collect()
+    }
+
+    pub fn change(&self) -> Change {
+        self.change_deferring(self.deferred.clone())
+    }
+
+    pub fn change_deferring(&self, deferred: BTreeSet<Deferred>) -> Change {
+        let [has_base, has_node] = lacking(self.host, &deferred);
+        let installed = self.host.installed();
+        let archives = installed
+            .into_iter()
+            .flat_map(|it| it.node.iter().chain(&it.base));
+        let old: Vec<&Contract> = archives.map(|archive| &*archive.contract).collect();
+        let new = [&*self.target.node.contract, &*self.target.base.contract];
+        let all = || new.iter().chain(&old).copied();
+
+        let (before, after) = (files(&old), files(&new));
+        let kept = staging::deferred_files(all(), &deferred);
+        let paths = before.keys().chain(after.keys());
+        let differs =
+            |path: &&&String| before.get(*path) != after.get(*path) && !kept.contains(*path);
+        let mut changed: BTreeSet<String> =
+            paths.filter(differs).map(|path| (*path).clone()).collect();
+        changed.extend(installed.into_iter().flat_map(|it| it.drift.clone()));
+
+        let restarts = Contract::restarts(all(), &changed);
+        // Pods outlive a restart of containerd, as for its upgrade. But they may not suit its new settings.
+        let reconfigures_runtime = changed.contains("etc/containerd/config.toml")
+            && restarts
+                .iter()
+                .any(|restart| restart.stage == Stage::Runtime);
+        let upgrades_kubelet =
+            self.is_behind_in(Deferred::Kubelet) && !deferred.contains(&Deferred::Kubelet);
+        Change {
+            has_base,
+            has_node,
+            deferred,
+            restarts,
+            disturbs_pods: reconfigures_runtime || upgrades_kubelet,
+        }
+    }
+}
+
+/// Each file's hash and mode, by its path. The first manifest that lists a file decides for it.
+fn files<'a>(contracts: &[&'a Contract]) -> BTreeMap<&'a String, (&'a String, &'a String)> {
+    let files = contracts.iter().rev().flat_map(|contract| &contract.files);
+    files
+        .map(|file| (&file.path, (&file.sha256, &file.mode)))
+        .collect()
+}

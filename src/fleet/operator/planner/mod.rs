@@ -1,0 +1,177 @@
+//! Decides what a run does next. Order, quorum, skew, draining and membership are decided here and nowhere else,
+//! from the goal and the inventory alone. So a second run continues an interrupted one, and a dry run is this code.
+//!
+//! Each phase gives `Ok` if it has nothing left to do, and otherwise the [`Next`] thing as its error. All phases are
+//! passed again after every step, so none relies on what an earlier look has shown.
+
+mod control_plane;
+mod fleet;
+mod hazards;
+mod leavers;
+mod machine;
+mod restore;
+mod survey;
+mod watch;
+mod workers;
+
+use std::fmt;
+
+use super::goal::{Aim, Goal, Rollout};
+use super::inventory::{Inventory, Mode, WaitReason};
+use super::step::{GRACE, Step, StepKind, Task};
+use crate::change::Hazard;
+
+pub use fleet::Fleet;
+pub use machine::{Action, Machine, lacks_archives, node_name};
+pub use restore::ABOUT_OLD_DATA;
+
+#[derive(Debug)]
+pub enum Next {
+    /// These tasks may run side by side.
+    Do(Vec<Task>),
+    /// Look again in a moment.
+    Wait(WaitReason, String),
+    Refuse(Vec<Hazard>),
+    Fail(String),
+    /// A changed node has turned unwell, so the run's switches are to be undone.
+    TakeBack(String),
+    Done,
+}
+
+type Phase = Result<(), Next>;
+
+pub fn next(goal: &Goal, inventory: &Inventory) -> Next {
+    let fleet = Fleet::new(goal, inventory);
+    let phases = match (&goal.aim, inventory.mode) {
+        (Aim::Deploy(rollout), Mode::Going) => fleet.deploy(rollout),
+        (Aim::Deploy(rollout), _) => fleet.wind_down(rollout),
+        (Aim::Restore(restoration), Mode::Going) => fleet.restore(restoration),
+        (Aim::Restore(_), _) => fleet.abandon_restore(),
+    };
+    phases.err().unwrap_or(Next::Done)
+}
+
+impl Fleet<'_> {
+    fn deploy(&self, rollout: &Rollout) -> Phase {
+        self.look_at_hosts()?;
+        self.await_suspects()?;
+        self.soak(rollout)?;
+        self.look_at_cluster()?;
+        self.refuse(self.hazards())?;
+        self.copy_archives(self.due())?;
+
+        self.found()?;
+        self.mend_servers()?;
+        self.remove_dead_members()?;
+        self.add_servers()?;
+        self.await_new_servers()?;
+        self.uncordon_finished(|machine| !machine.host.is_unwell())?;
+        self.drain_leavers_while_routed()?;
+        self.change_servers()?;
+        self.await_new_nodes()?;
+        self.remove_old_servers()?;
+        self.change_and_add_workers(rollout)?;
+        self.remove_leavers()?;
+
+        self.await_the_rest()?;
+        self.uncordon_finished(|_| true)?;
+        self.watch_to_the_end()?;
+        self.tidy()
+    }
+
+    /// All archives are copied before any host changes.
+    fn copy_archives<'m>(&self, machines: impl Iterator<Item = &'m Machine<'m>>) -> Phase {
+        run(machines.filter_map(|machine| machine.task_unless_empty(machine.copies())))
+    }
+
+    /// Hosts that were applied to with no watch must show that they are well.
+    fn await_new_nodes(&self) -> Phase {
+        let new = self
+            .machines
+            .iter()
+            .filter(|machine| machine.host.is_unproven);
+        run(new.map(|machine| machine.task([Step::AwaitWell(self.goal.timeout)])))?;
+        let founders = self
+            .due()
+            .filter(|it| it.is_founder() && it.action == Action::Finish);
+        run(founders.map(|it| it.task([Step::AwaitWell(self.goal.timeout), Step::UnmarkFounder])))
+    }
+
+    /// An earlier run has changed these nodes, and has not come to uncordon them.
+    fn uncordon_finished(&self, is_meant: impl Fn(&Machine<'_>) -> bool) -> Phase {
+        let finished = self
+            .due()
+            .filter(|it| it.action == Action::Finish && it.is_cordoned());
+        let steps = [Step::AwaitWell(self.goal.timeout), Step::Uncordon];
+        run(finished
+            .filter(|it| is_meant(it))
+            .map(|it| it.task(steps.clone())))
+    }
+
+    /// A run succeeds only if the nodes that needed no change are well too, and nothing is unknown.
+    fn await_the_rest(&self) -> Phase {
+        let is_in_doubt = |machine: &&Machine<'_>| {
+            machine.host.is_chosen
+                && machine.host.is_unwell()
+                && !machine.has_tried(StepKind::AwaitWell)
+        };
+        let step = Step::AwaitWell(GRACE.min(self.goal.timeout));
+        run(self
+            .machines
+            .iter()
+            .filter(is_in_doubt)
+            .map(|it| it.task([step.clone()])))?;
+        self.await_api()
+    }
+
+    fn tidy(&self) -> Phase {
+        let has_files = |machine: &&Machine<'_>| {
+            let has_received = machine.look.is_some_and(|look| !look.received.is_empty());
+            has_received && machine.host.is_chosen && !machine.has_tried(StepKind::Tidy)
+        };
+        let untidy = self.machines.iter().filter(|_| self.inventory.has_changed);
+        run(untidy
+            .filter(has_files)
+            .map(|machine| machine.task([Step::Tidy])))
+    }
+
+    fn refuse(&self, mut hazards: Vec<Hazard>) -> Phase {
+        hazards.retain(|hazard| !self.goal.waiver.covers(hazard.name));
+        if hazards.is_empty() {
+            Ok(())
+        } else {
+            Err(Next::Refuse(hazards))
+        }
+    }
+}
+
+/// Ends the phase with these tasks, if there are any.
+fn run(tasks: impl IntoIterator<Item = Task>) -> Phase {
+    let tasks = Vec::from_iter(tasks);
+    if tasks.is_empty() {
+        Ok(())
+    } else {
+        Err(Next::Do(tasks))
+    }
+}
+
+impl fmt::Display for Next {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Do(tasks) => tasks.iter().try_for_each(|task| {
+                let kinds = task.steps.iter().map(|step| step.kind().to_string());
+                write!(
+                    out,
+                    "[{}: {}] ",
+                    task.host,
+                    Vec::from_iter(kinds).join(", ")
+                )
+            }),
+            Self::Wait(_, why) => write!(out, "wait, since {why}"),
+            Self::Refuse(hazards) => write!(out, "refuse {} hazard(s)", hazards.len()),
+            Self::Fail(why) => write!(out, "stop, since {why}"),
+            Self::TakeBack(why) => write!(out, "take the changes back, since {why}"),
+            Self::Done => write!(out, "end"),
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! What a run must have seen before it decides anything.
+
+use super::{Fleet, Machine, Phase, run};
+use crate::fleet::operator::goal::Aim;
+use crate::fleet::operator::step::{Step, StepKind};
+
+impl Fleet<'_> {
+    pub(super) fn look_at_hosts(&self) -> Phase {
+        // Every run wants the whole control plane, so two cannot both get it.
+        self.lock(self.servers())?;
+        // Without a control-plane host, the hosts that the run is for keep a second run out.
+        if self.servers().all(Machine::is_unreachable) && matches!(self.goal.aim, Aim::Deploy(_)) {
+            self.lock(self.workers().filter(|worker| worker.host.is_chosen))?;
+        }
+        let is_restore = matches!(self.goal.aim, Aim::Restore(_));
+        self.look(|it| it.is_control_plane() || (it.host.is_chosen && !is_restore))?;
+        // Any node can show that there has been a cluster, or that a rotation is not ready for its next step.
+        if !is_restore && (self.founds_etcd() || self.rotation_step().is_some()) {
+            self.look(|_| true)?;
+        }
+        self.await_earlier_switches()
+    }
+
+    fn lock<'m>(&self, machines: impl Iterator<Item = &'m Machine<'m>>) -> Phase {
+        let wanted =
+            machines.filter(|it| self.goal.holder.is_some() && !it.has_tried(StepKind::Lock));
+        run(wanted.map(|machine| machine.task([Step::Lock])))
+    }
+
+    pub(super) fn look(&self, is_needed: impl Fn(&Machine<'_>) -> bool) -> Phase {
+        let unseen = self
+            .machines
+            .iter()
+            .filter(|it| it.host.look.round.is_none() && is_needed(it));
+        run(unseen.map(|machine| {
+            let open = machine.target.node.is_sealed.then_some(Step::Open);
+            machine.task(open.into_iter().chain([Step::Look]))
+        }))
+    }
+
+    /// A switch that an earlier run began goes on without it, and may yet go back.
+    fn await_earlier_switches(&self) -> Phase {
+        let is_ours = |machine: &Machine<'_>| machine.host.is_chosen || machine.is_control_plane();
+        let may_act = self.goal.holder.is_some() && !self.inventory.has_changed;
+        let tasks = self
+            .machines
+            .iter()
+            .filter(|it| may_act && is_ours(it))
+            .filter_map(|machine| {
+                let health = machine
+                    .host
+                    .health
+                    .seen()
+                    .filter(|_| machine.look.is_some())?;
+                let step = match health.awaits_confirmation {
+                    true if !machine.has_tried(StepKind::ConfirmEarlier) => Step::ConfirmEarlier,
+                    _ => Step::AwaitEarlier,
+                };
+                health
+                    .is_switching
+                    .then(|| machine.task([step, Step::Look]))
+            });
+        run(tasks)
+    }
+
+    /// The members are listed last, so that the quorum is judged by the latest look.
+    pub(super) fn look_at_cluster(&self) -> Phase {
+        let inventory = self.inventory;
+        let gateways = || self.servers().filter(|server| server.host.is_node());
+        let unchecked = gateways()
+            .filter(|it| it.host.manifest().is_some() && !inventory.is_fresh(&it.host.health));
+        let lists_nodes = gateways()
+            .next()
+            .filter(|_| !inventory.is_fresh(&inventory.nodes));
+        let checks = unchecked.map(|server| server.task([Step::CheckHealth]));
+        run(checks.chain(lists_nodes.map(|server| server.task([Step::ListNodes]))))?;
+        let members = gateways()
+            .filter(|it| it.target.etcd_data().is_some() && !inventory.is_fresh(&it.host.members));
+        run(members.map(|server| server.task([Step::ListMembers])))
+    }
+}

@@ -1,0 +1,198 @@
+//! What a planner can ask for. Each step is one request, which may be repeated until it gives the wanted answer.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use crate::api::nodes::Absence;
+use crate::model::{Deferred, Destination, Kind, Restart, Stage};
+
+/// How long a passing fault may last, such as an API server that is restarting.
+pub const GRACE: Duration = Duration::from_secs(60);
+
+/// Steps for one host, which are taken in order.
+#[derive(Clone, Debug)]
+pub struct Task {
+    pub host: String,
+    /// The name of the host's Node. A pool's host goes by its own name there.
+    pub node: String,
+    /// Where the host of a node that has left the spec is, if that is known.
+    pub destination: Option<Destination>,
+    pub steps: Vec<Step>,
+}
+
+#[derive(Clone, Debug, strum::EnumDiscriminants)]
+#[strum_discriminants(
+    name(StepKind),
+    derive(PartialOrd, Ord, Serialize, strum::Display, strum::VariantArray),
+    serde(rename_all = "kebab-case"),
+    strum(serialize_all = "kebab-case")
+)]
+pub enum Step {
+    Lock,
+    /// Has the host open its sealed archive.
+    Open,
+    Look,
+    CheckHealth,
+    ListMembers,
+    ListNodes,
+    /// Waits until a switch that an earlier run began has ended, or awaits its confirmation.
+    AwaitEarlier,
+    ConfirmEarlier,
+    /// Waits until the host's etcd member and API server are well.
+    AwaitServing,
+    /// Waits until the node is well, for at most this long.
+    AwaitWell(Duration),
+
+    /// Sends the base, or else the node's archive.
+    Copy(Kind),
+    MarkFounder,
+    UnmarkFounder,
+    Fence,
+    /// Applies with no watch, on a host that serves nothing.
+    Install(Change),
+    /// Applies with no way back, on a control-plane node that is down.
+    Mend(Change),
+    /// Applies under the host's own watch, which goes back unless the node is well and the switch is confirmed.
+    Switch(Change),
+    Confirm,
+    /// Undoes this run's last switch of the host.
+    TakeBack,
+    /// Joins etcd through the members at these peer URLs.
+    Join(Vec<String>),
+    StepDown,
+    /// Removes the member at this peer URL.
+    RemoveMember(String),
+    Drain(Absence),
+    Uncordon,
+    Unbar,
+    Bar,
+    Reset,
+    DeleteNode,
+    Tidy,
+
+    CopySnapshot,
+    StageRestore,
+    StopControlPlane,
+    StartRestored,
+    RestartKubelet,
+}
+
+/// What one `apply` does to a host.
+#[derive(Clone, Debug, Default)]
+pub struct Change {
+    /// Whether the base is applied, and whether the node's archive is.
+    pub has_base: bool,
+    pub has_node: bool,
+    pub deferred: BTreeSet<Deferred>,
+    pub restarts: BTreeSet<Restart>,
+    /// The kubelet goes up a minor version, or containerd gets other settings, so the pods should move first.
+    pub disturbs_pods: bool,
+}
+
+impl Change {
+    pub fn restarts_etcd(&self) -> bool {
+        self.restarts.iter().any(|restart| restart.name == "etcd")
+    }
+
+    /// Whether it could stop one of the node's programs, were it a bad change.
+    pub fn is_risky(&self) -> bool {
+        let mut stages = self.restarts.iter().map(|restart| restart.stage);
+        stages.any(|stage| ![Stage::Images, Stage::Bootstrap].contains(&stage))
+    }
+}
+
+impl Step {
+    pub fn kind(&self) -> StepKind {
+        self.into()
+    }
+
+    pub fn change(&self) -> Option<&Change> {
+        match self {
+            Self::Install(change) | Self::Mend(change) | Self::Switch(change) => Some(change),
+            _ => None,
+        }
+    }
+
+    /// How long it is tried again, until it gives the wanted answer.
+    pub fn patience(&self, timeout: Duration) -> Duration {
+        match self {
+            Self::AwaitWell(limit) => *limit,
+            Self::AwaitServing | Self::Drain(_) => timeout,
+            // The switch may take one timeout to fail, and another to come back.
+            Self::AwaitEarlier => timeout.saturating_mul(2).saturating_add(3 * GRACE),
+            Self::Confirm | Self::ConfirmEarlier => GRACE,
+            Self::ListNodes => Duration::ZERO,
+            _ if self.kind().is_for_cluster() => GRACE,
+            _ => Duration::ZERO,
+        }
+    }
+
+    /// What the operator is told when it starts.
+    pub fn note(&self) -> Option<String> {
+        let words = match self {
+            Self::Switch(change) => {
+                let restarts = Vec::from_iter(change.restarts.iter().map(|it| &*it.name));
+                let what = if restarts.is_empty() {
+                    vec!["nothing"]
+                } else {
+                    restarts
+                };
+                return Some(format!("switching, which restarts {}", what.join(", ")));
+            }
+            Self::AwaitEarlier => "waiting for an earlier switch to end",
+            Self::Install(_) => "installing",
+            Self::Mend(_) => "it is down, and gets its change with no way back",
+            Self::TakeBack => "going back",
+            Self::Join(_) => "joining etcd",
+            Self::RemoveMember(_) => "taking a member out of etcd",
+            Self::Drain(_) => "draining",
+            Self::Reset => "resetting",
+            Self::CopySnapshot => "copying the snapshot",
+            Self::StageRestore => "making a data folder",
+            Self::StopControlPlane => "stopping the control plane",
+            Self::StartRestored => "starting",
+            _ => return None,
+        };
+        Some(words.to_owned())
+    }
+}
+
+impl StepKind {
+    /// Whether it only learns how things are now. The variants are in the order that this and the next rely on.
+    pub fn only_looks(self) -> bool {
+        self <= Self::ListNodes
+    }
+
+    /// Whether it needs the operator's consent, and is listed in a plan.
+    pub fn changes(self) -> bool {
+        self >= Self::Copy
+    }
+
+    /// Whether any control-plane host can carry it out.
+    pub fn is_for_cluster(self) -> bool {
+        use StepKind::{Bar, DeleteNode, Drain, ListNodes, RemoveMember, Unbar, Uncordon};
+        [
+            ListNodes,
+            RemoveMember,
+            Drain,
+            Uncordon,
+            Unbar,
+            Bar,
+            DeleteNode,
+        ]
+        .contains(&self)
+    }
+
+    /// Whether it may upset the other nodes for a moment.
+    pub fn disrupts(self) -> bool {
+        use StepKind::{Install, Join, Mend, RemoveMember, Reset, Switch, TakeBack};
+        [Install, Mend, Switch, TakeBack, Join, RemoveMember, Reset].contains(&self)
+    }
+
+    /// Whether it completes what is under way, and so is still taken after another task has failed.
+    pub fn completes(self) -> bool {
+        !self.changes() || [Self::Confirm, Self::Uncordon].contains(&self)
+    }
+}

@@ -1,0 +1,74 @@
+//! Stops a switch that has hazards, or that would replace a host's own files, unless the user allows it.
+
+use anyhow::{Result, bail};
+use jiff::Timestamp;
+
+use super::admission::{Build, Facts, admit};
+use super::fitness::{Capabilities, NodeSettings};
+use super::root::Root;
+use super::services;
+use super::switch::Switch;
+use crate::change::{Contract, Hazard, HazardName, Waiver, allow_flags};
+use crate::model::{Arch, Kind};
+
+pub struct Guard<'a> {
+    pub root: &'a Root,
+    pub waiver: &'a Waiver,
+    pub may_take_over: bool,
+    pub now: Timestamp,
+}
+
+impl Guard<'_> {
+    pub fn check(&self, switch: &Switch<'_>) -> Result<()> {
+        let found = self.hazards(switch);
+        let mut reasons: Vec<String> = found.iter().map(Hazard::to_string).collect();
+        let mut flags = allow_flags(&found);
+        if !self.may_take_over && !switch.foreign().is_empty() {
+            let reason =
+                |path| format!("kubebale does not own /{path}: `apply --take-over` saves it first");
+            reasons.extend(switch.foreign().iter().map(reason));
+            flags.push("--take-over".into());
+        }
+        if !reasons.is_empty() {
+            bail!(
+                "nothing was changed, because of:\n  {}\nIf this is meant, add {}",
+                reasons.join("\n  "),
+                flags.join(" ")
+            );
+        }
+        Ok(())
+    }
+
+    fn hazards(&self, switch: &Switch<'_>) -> Vec<Hazard> {
+        let mut installed = switch.contracts(&switch.state.current());
+        // An unfinished switch may have started services already, so the next must suit it too.
+        if let Some(pending) = switch.state.pending().filter(|_| !switch.is_rollback()) {
+            installed.extend(switch.contracts(&pending.target));
+        }
+        let wanted = switch.contracts(&switch.target);
+        let is_base = |contract: &&Contract| contract.kind == Kind::Base;
+        let files = switch.target.files();
+        let settings = NodeSettings::read(&|path| {
+            String::from_utf8(switch.content(files.get(&path[1..])?)?).ok()
+        });
+        let build = Build {
+            base: wanted.iter().find(is_base),
+            node: wanted.iter().find(|contract| !is_base(contract)),
+            settings: &settings,
+        };
+        // An image that is being baked runs elsewhere, and a rollback must stay possible on any host.
+        let will_run =
+            services::has_systemd(self.root) && build.node.is_some() && !switch.is_rollback();
+        let needs = build.base.and_then(|base| base.needs.as_ref());
+        let facts = Facts {
+            arch: self.root.is_live().then_some(Arch::OWN),
+            capabilities: will_run.then(|| Capabilities::read(self.root, needs)),
+            ..Facts::at(self.now)
+        };
+        let mut found = admit(&facts, &Vec::from_iter(&installed), &build);
+        // Going back is what a rollback is for.
+        found.retain(|hazard| !switch.is_rollback() || hazard.name != HazardName::OlderRevision);
+        found.retain(|hazard| !self.waiver.covers(hazard.name));
+        found.into_iter().collect()
+    }
+}

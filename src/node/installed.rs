@@ -1,0 +1,83 @@
+//! What is installed on a node, in enough detail for another machine to plan its change.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::generation::Shipped;
+use super::root::Root;
+use super::state::State;
+use crate::change::{Contract, HazardName, Waiver};
+use crate::model::Roster;
+use crate::sys::sha256;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Installed {
+    pub generation: u32,
+    pub base: Option<InstalledArchive>,
+    pub node: Option<InstalledArchive>,
+    pub is_unfinished: bool,
+    /// The record of generations cannot be read, so all this comes from the manifests in `/etc`.
+    pub is_damaged: bool,
+    /// The files that differ from the generation's, without a leading `/`.
+    pub drift: Vec<String>,
+    /// The drifted files of which the node keeps no good copy.
+    pub lost: Vec<String>,
+    pub stray: Vec<String>,
+    /// Every named node that a kept generation knows of.
+    pub roster: Roster,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct InstalledArchive {
+    /// The SHA-256 of the manifest as it was shipped.
+    pub identity: String,
+    pub contract: Arc<Contract>,
+}
+
+/// Gives `None` on a host with nothing installed.
+pub fn installed(path: &Path, now: Timestamp) -> Result<Option<Installed>> {
+    let root = Root::at(path)?;
+    let state = State::read(&root, &Waiver::of([HazardName::DamagedState]))?;
+    let current = state.current();
+    if current.parts().next().is_none() {
+        return Ok(None);
+    }
+    let archive = |shipped: &Shipped| InstalledArchive {
+        identity: match &shipped.manifest.staged {
+            Some(staged) => staged.shipped.clone(),
+            None => sha256(&shipped.text),
+        },
+        contract: Contract::new(&shipped.manifest, &|file| state.content(&root, file)).into(),
+    };
+    let status = super::status::of_files(&root, &state, now)?;
+    let drift: Vec<String> = status
+        .drift
+        .iter()
+        .map(|file| file.path.trim_start_matches('/').to_owned())
+        .collect();
+    let files = current.files();
+    let is_lost = |path: &&String| {
+        files
+            .get(*path)
+            .is_some_and(|file| !state.holds(&file.sha256))
+    };
+    let mut roster = Roster::new();
+    for shipped in state.history().iter().flat_map(|kept| &kept.node) {
+        roster.extend(shipped.manifest.roster()?);
+    }
+    Ok(Some(Installed {
+        generation: current.number,
+        base: current.base.as_ref().map(archive),
+        node: current.node.as_ref().map(archive),
+        is_unfinished: status.unfinished,
+        is_damaged: state.is_rebuilt,
+        lost: drift.iter().filter(is_lost).cloned().collect(),
+        drift,
+        stray: status.stray,
+        roster,
+    }))
+}
