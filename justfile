@@ -9,6 +9,10 @@ lint:
     shellcheck .ci/run $(git ls-files '*.sh')
     cargo deny --locked check licenses bans
 
+# Many more seeded histories of rollouts than `cargo test` runs, on simulated fleets.
+simulate histories="200000":
+    KUBEBALE_HISTORIES={{ histories }} cargo test --locked --profile simulate --lib histories -- --nocapture
+
 # Install the real programs that the recipes below run. Needs root, Debian and micromamba.
 lab:
     tests/lab/setup.sh

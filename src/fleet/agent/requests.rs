@@ -134,21 +134,26 @@ impl Agent for Call {
         node::take_back(generation, timeout)
     }
 
-    fn reset(&mut self, cluster: String, node: String) -> Result<bool> {
+    fn reset(&mut self, cluster: String, node: String) -> Result<Option<Vec<String>>> {
         let installed = node::installed(Path::new("/"), environment::now())?;
         let manifest = installed.and_then(|installed| Some(installed.node?.contract));
         if !manifest.is_some_and(|it| it.cluster == cluster && it.node.as_ref() == Some(&node)) {
-            return Ok(false);
+            return Ok(None);
         }
         let command = command::path();
-        node::reset(&ResetOptions {
+        let mut options = ResetOptions {
             root: "/".into(),
             data: EtcdData::DeleteCopy,
-        })?;
+        };
+        // Data that no healthy member is known to have, as that from before a restore, stays on the host.
+        if node::check_reset(&options).is_err() {
+            options.data = EtcdData::Keep;
+        }
+        let kept = node::reset(&options)?.kept;
         command
             .iter()
             .try_for_each(|path| node::place::remove(path))?;
-        Ok(true)
+        Ok(Some(kept))
     }
 
     fn mark_founder(&mut self, is_founder: bool) -> Result<()> {

@@ -78,13 +78,13 @@ fn take(
     folder: &Path,
 ) -> Result<(Record, Snapshot)> {
     let mut ask = |request: Request, attachment: Attachment| {
-        log::debug!("{}: asking for {}", server.name, request.name());
         hosts.send(Call {
             id: 0,
             host: server.name.clone(),
             destination: server.destination.clone(),
             deadline: calls::deadline(&request, timeout),
             request,
+            purpose: "backup",
             attachment,
         });
         loop {

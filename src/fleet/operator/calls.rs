@@ -54,6 +54,7 @@ pub fn call(
         destination: destination.clone(),
         deadline: deadline(&request, goal.timeout),
         request,
+        purpose: step.kind().into(),
         attachment,
     })
 }

@@ -310,9 +310,6 @@ impl<'a> Run<'a> {
             job.attempt,
         ) {
             Ok(call) => {
-                if self.observer.is_some() {
-                    log::debug!("{}: asking for {}", call.host, call.request.name());
-                }
                 self.calls.insert(call.id, job);
                 self.transport.send(call);
             }
@@ -334,6 +331,10 @@ impl<'a> Run<'a> {
                 ));
             }
             return self.end(&job);
+        }
+        if let Ok(Answer::Reset(Some(kept))) = &answer {
+            kept.iter()
+                .for_each(|folder| self.note(&format!("{name} keeps {folder}")));
         }
         if let Ok(Answer::Bar(false)) = answer {
             self.warn(&format!(

@@ -98,6 +98,8 @@ pub struct Host {
     pub health: Observed<Health>,
     /// etcd's members, as this host's own member lists them.
     pub members: Observed<Vec<Member>>,
+    /// When that list came.
+    pub members_at: Duration,
     /// What `admit` says of the target on this host.
     pub hazards: BTreeSet<Hazard>,
     /// When its etcd or API server was first seen down, if it has not been seen serving since the run began.
@@ -193,14 +195,26 @@ impl Inventory {
         gateways
     }
 
-    /// A member that is cut off or has been removed knows an old list, so one that sees a quorum counts first.
-    pub fn members(&self, goal: &Goal) -> Option<&[Member]> {
+    /// The host whose list of members counts. A member that is cut off or has been removed knows an old list, so it
+    /// is the one that sees the most healthy members.
+    pub fn witness(&self, goal: &Goal) -> Option<&Host> {
         let hosts = goal
             .servers()
             .filter_map(|target| self.hosts.get(&target.name));
-        let lists = hosts.filter_map(|host| host.members.seen());
-        let healthy = |members: &&Vec<Member>| members.iter().filter(|it| it.is_healthy).count();
-        lists.max_by_key(healthy).map(Vec::as_slice)
+        let weigh = |host: &&Host| {
+            let members = host.members.seen().into_iter().flatten();
+            (
+                members.filter(|member| member.is_healthy).count(),
+                host.members_at,
+            )
+        };
+        hosts
+            .filter(|host| host.members.seen().is_some())
+            .max_by_key(weigh)
+    }
+
+    pub fn members(&self, goal: &Goal) -> Option<&[Member]> {
+        self.witness(goal)?.members.seen().map(Vec::as_slice)
     }
 
     pub fn fail(&mut self, words: String) {

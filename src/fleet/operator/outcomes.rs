@@ -90,6 +90,7 @@ impl Inventory {
                     .into();
             }
             (_, Answer::Members(members)) => {
+                host.members_at = now;
                 host.members = Observed {
                     value: Ok(members),
                     round,
@@ -396,9 +397,11 @@ impl Host {
         let look = Arc::make_mut(look);
         match (step, &goal.aim) {
             (Step::Copy(Kind::Base), _) => drop(look.received.insert(target.base.sha256.clone())),
-            (Step::Copy(_), _) => drop(look.received.insert(target.node.sha256.clone())),
+            (Step::Copy(_), _) => {
+                look.received.insert(target.node.sha256.clone());
+            }
             (Step::CopySnapshot, Aim::Restore(from)) => {
-                drop(look.received.insert(from.sha256.clone()))
+                look.received.insert(from.sha256.clone());
             }
             (Step::Tidy, _) => look.received.clear(),
             (Step::Fence, _) => look.is_fenced = true,

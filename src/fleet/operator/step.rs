@@ -25,7 +25,14 @@ pub struct Task {
 #[derive(Clone, Debug, strum::EnumDiscriminants)]
 #[strum_discriminants(
     name(StepKind),
-    derive(PartialOrd, Ord, Serialize, strum::Display, strum::VariantArray),
+    derive(
+        PartialOrd,
+        Ord,
+        Serialize,
+        strum::Display,
+        strum::IntoStaticStr,
+        strum::VariantArray
+    ),
     serde(rename_all = "kebab-case"),
     strum(serialize_all = "kebab-case")
 )]

@@ -31,6 +31,8 @@ pub struct Call {
     pub host: String,
     pub destination: Destination,
     pub request: Request,
+    /// What the request is for, as a log names it.
+    pub purpose: &'static str,
     pub attachment: Attachment,
     /// How long the host may take to answer. While a file is under way, it counts from the last piece.
     pub deadline: Duration,

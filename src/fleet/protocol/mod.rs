@@ -93,8 +93,9 @@ requests! {
     /// Keeps the generation that awaits its confirmation. Fails if the node is then on another than this one.
     Confirm = confirm(generation: Option<u32>) -> ();
     TakeBack = take_back(generation: u32, timeout: Duration) -> Verdict;
-    /// Takes this node off the host, and kubebale with it. Answers whether the host was that node.
-    Reset = reset(cluster: String, node: String) -> bool;
+    /// Takes this node off the host, and kubebale with it. Answers with the folders that it has kept, or with
+    /// `None` if the host is not that node.
+    Reset = reset(cluster: String, node: String) -> Option<Vec<String>>;
 
     /// Records whether the host may start etcd on an empty disk, as it may during the first install.
     MarkFounder = mark_founder(is_founder: bool) -> ();

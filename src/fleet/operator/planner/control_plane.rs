@@ -157,6 +157,7 @@ impl<'a> Fleet<'a> {
             (
                 !it.is_behind(),
                 !it.is_cordoned(),
+                !it.has_tried(StepKind::StepDown),
                 it.host.serves(),
                 !it.host.is_unwell(),
                 leads(it),
@@ -196,11 +197,14 @@ impl<'a> Fleet<'a> {
         if self.nodes.is_some() || self.servers().any(|other| other.host.serves()) {
             self.drain(server, change)?;
         }
-        let steps_down = change.restarts_etcd() && member.is_some_and(|it| it.is_leader);
+        let leads =
+            member.is_some_and(|it| it.is_leader) && self.members.is_some_and(|all| all.len() > 1);
+        if leads && change.restarts_etcd() && !server.has_tried(StepKind::StepDown) {
+            return run([server.task([Step::StepDown])]);
+        }
         let uncordon =
             (server.is_cordoned() || server.host.drain.is_some()).then_some(Step::Uncordon);
-        let first = steps_down.then_some(Step::StepDown).into_iter();
-        run([server.task(first.chain(steps).chain(uncordon))])
+        run([server.task(steps.into_iter().chain(uncordon))])
     }
 
     fn drain(&self, server: &Machine<'_>, change: &Change) -> Phase {

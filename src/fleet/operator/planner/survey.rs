@@ -1,8 +1,13 @@
 //! What a run must have seen before it decides anything.
 
+use std::time::Duration;
+
 use super::{Fleet, Machine, Phase, run};
 use crate::fleet::operator::goal::Aim;
 use crate::fleet::operator::step::{Step, StepKind};
+
+/// The quorum is judged only by a list of members that is no older than this.
+const RECENT: Duration = Duration::from_secs(5);
 
 impl Fleet<'_> {
     pub(super) fn look_at_hosts(&self) -> Phase {
@@ -76,6 +81,11 @@ impl Fleet<'_> {
         run(checks.chain(lists_nodes.map(|server| server.task([Step::ListNodes]))))?;
         let members = gateways()
             .filter(|it| it.target.etcd_data().is_some() && !inventory.is_fresh(&it.host.members));
-        run(members.map(|server| server.task([Step::ListMembers])))
+        run(members.map(|server| server.task([Step::ListMembers])))?;
+        // Another host may have taken long to give no answer.
+        let witness = inventory.witness(self.goal);
+        let outdated = witness.filter(|host| host.members_at + RECENT < inventory.now);
+        let server = gateways().find(|it| outdated.is_some_and(|host| std::ptr::eq(host, it.host)));
+        run(server.map(|server| server.task([Step::ListMembers])))
     }
 }

@@ -77,6 +77,8 @@ impl Clock for Ssh<'_, '_> {
 
 impl Transport for Ssh<'_, '_> {
     fn send(&mut self, call: Call) {
+        let (host, request) = (&call.host, call.request.name());
+        log::debug!("{host}: asking for {request}, to {}", call.purpose);
         let (id, hosts, sender) = (call.id, self.hosts, self.sender.clone());
         let thread = std::thread::Builder::new().spawn_scoped(self.scope, move || {
             let answer = hosts.call(call).map_err(|error| {

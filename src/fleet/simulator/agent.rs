@@ -1,0 +1,491 @@
+//! A simulated host's answers. It admits and stages archives with the real host's code.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::builds::description;
+use super::host::{Disk, Generation, Host, Job, Program};
+use super::invariants::{Conduct, Kind as SwitchKind};
+use super::world::World;
+use crate::api::nodes::{Absence, Node};
+use crate::change::{Contract, staging};
+use crate::fleet::protocol::{Agent, Applied, ApplyOrder, BasePieces, Description, Look};
+use crate::model::{Deferred, Kind, Manifest, Needs, layout};
+use crate::node::admission::{Build, admit};
+use crate::node::etcd::Member;
+use crate::node::etcd::restore::Founding;
+use crate::node::{Health, Installed, InstalledArchive, Verdict, WaitOptions};
+
+pub struct Simulated<'a> {
+    pub world: &'a mut World,
+    pub index: usize,
+    pub conduct: &'a Conduct,
+}
+
+impl Simulated<'_> {
+    fn host(&mut self) -> &mut Host {
+        &mut self.world.hosts[self.index]
+    }
+
+    fn api(&self, node: &str) -> Result<usize> {
+        ensure!(self.world.serves(self.index), "no API server answers");
+        Ok(self.world.indices[node])
+    }
+
+    fn watch(&mut self, wait: WaitOptions) {
+        let since = self.world.now;
+        let is_down = self.host().files.api_minor.is_some() && !self.world.serves(self.index);
+        let host = self.host();
+        if is_down {
+            host.kubelet = Program::Stopped;
+        }
+        host.verdict = None;
+        host.job = Some(Job::Watch {
+            wait,
+            since,
+            well_since: None,
+            failure: None,
+        });
+    }
+
+    fn generation_for(&mut self, order: &ApplyOrder) -> Result<Generation> {
+        let mut next = self.host().current();
+        next.number += 1;
+        let routes = self.host().files.routes.clone();
+        for sha256 in &order.archives {
+            ensure!(
+                self.host().received.contains(sha256),
+                "it has not received {sha256}"
+            );
+            let archive = &self.world.archives[sha256];
+            let mut contract = archive.contract.clone();
+            if order.deferred.contains(&Deferred::Routes) {
+                let mut manifest = Manifest::clone(&contract);
+                for file in manifest
+                    .files
+                    .iter_mut()
+                    .filter(|file| file.path == layout::PEERS[1..])
+                {
+                    file.sha256 = staging::merged_routes(&routes, &file.sha256);
+                }
+                contract = Contract::new(&manifest, &|_| None).into();
+            }
+            let place = if contract.kind == Kind::Base {
+                &mut next.base
+            } else {
+                &mut next.node
+            };
+            let staged = place.as_ref().and_then(|old| {
+                staging::staged(&old.contract, &contract, &archive.identity, &order.deferred)
+            });
+            *place = Some(InstalledArchive {
+                identity: archive.identity.clone(),
+                contract: staged
+                    .map_or(contract, |staged| Contract::new(&staged, &|_| None).into()),
+            });
+        }
+        Ok(next)
+    }
+}
+
+impl Agent for Simulated<'_> {
+    fn lock(&mut self, _holder: String) -> Result<()> {
+        let operator = self.conduct.operator;
+        ensure!(
+            self.host().lock.is_none_or(|holder| holder == operator),
+            "another deploy or restore is running"
+        );
+        self.host().lock = Some(operator);
+        Ok(())
+    }
+
+    fn look(
+        &mut self,
+        _: Option<IpAddr>,
+        etcd_data: Option<String>,
+        _: Option<Needs>,
+    ) -> Result<Box<Look>> {
+        let host = &self.world.hosts[self.index];
+        let Generation { number, base, node } = host.current();
+        let manifests = host.generations.iter().flat_map(|kept| &kept.node);
+        let roster = manifests
+            .flat_map(|node| node.contract.roster().unwrap())
+            .collect();
+        let installed = Installed {
+            generation: number,
+            base,
+            node,
+            roster,
+            ..Installed::default()
+        };
+        Ok(Box::new(Look {
+            hostname: host.name.clone(),
+            machine_id: Some(host.name.clone()),
+            facts: host.facts.clone(),
+            installed: (number > 0).then_some(installed),
+            health: host.files.is_node.then(|| self.world.health(self.index)),
+            has_etcd_data: etcd_data.is_some() && matches!(host.disk, Disk::Data(_)),
+            is_fenced: etcd_data.is_some() && host.disk == Disk::Fenced,
+            is_founder: host.is_founder,
+            received: host.received.clone(),
+        }))
+    }
+
+    fn health(&mut self) -> Result<Health> {
+        Ok(self.world.health(self.index))
+    }
+
+    fn describe(&mut self, sha256: String) -> Result<Box<Description>> {
+        let archive = &self.world.archives[&sha256];
+        Ok(description(archive.identity.clone(), Manifest::clone(&archive.contract)).into())
+    }
+
+    fn receive(&mut self, sha256: String, _size: u64) -> Result<()> {
+        self.host().received.insert(sha256);
+        Ok(())
+    }
+
+    fn list_pieces(&mut self) -> Result<BasePieces> {
+        bail!("only the SSH transport makes deltas")
+    }
+
+    fn rebuild(&mut self, _size: u64) -> Result<()> {
+        bail!("only the SSH transport makes deltas")
+    }
+
+    fn tidy(&mut self) -> Result<()> {
+        self.host().received.clear();
+        self.host().staged = None;
+        Ok(())
+    }
+
+    fn apply(&mut self, order: Box<ApplyOrder>) -> Result<Applied> {
+        ensure!(
+            self.host().job.is_none(),
+            "an earlier `apply --wait` is still watching this node"
+        );
+        ensure!(!order.archives.is_empty(), "name an archive");
+        let (current, next) = (self.host().current(), self.generation_for(&order)?);
+        let build = Build {
+            base: next.base.as_ref().map(|base| &*base.contract),
+            node: next.node.as_ref().map(|node| &*node.contract),
+            settings: &Default::default(),
+        };
+        let hazards = admit(
+            &self.host().facts,
+            &Vec::from_iter(current.contracts()),
+            &build,
+        );
+        if let Some(hazard) = hazards
+            .iter()
+            .find(|hazard| !order.waiver.covers(hazard.name))
+        {
+            bail!("nothing was changed, because of {hazard}");
+        }
+        let is_whole = next.base.is_some() && next.node.is_some();
+        ensure!(
+            is_whole,
+            "nothing was changed: it needs a base archive and a node or pool archive"
+        );
+        let has_way_back =
+            order.watch.as_ref().is_some_and(|wait| wait.may_revert) && current.number > 0;
+        let kind = if has_way_back {
+            SwitchKind::Watched
+        } else {
+            SwitchKind::Unwatched
+        };
+        self.world
+            .check_switch(self.conduct, self.index, &next, kind);
+        let generation = Some(next.number);
+        self.host().switch(next);
+        self.world.check_skew();
+        if let Some(wait) = order.watch {
+            self.watch(WaitOptions {
+                may_revert: has_way_back,
+                ..wait
+            });
+        }
+        Ok(Applied {
+            generation,
+            verdict: Verdict::default(),
+        })
+    }
+
+    fn confirm(&mut self, generation: Option<u32>) -> Result<()> {
+        let host = self.host();
+        host.job
+            .take_if(|job| matches!(job, Job::AwaitConfirmation(_)));
+        let is_kept = generation.is_none_or(|expected| expected == host.current().number);
+        ensure!(is_kept, "it is too late to confirm");
+        Ok(())
+    }
+
+    fn take_back(&mut self, generation: u32, timeout: Duration) -> Result<Verdict> {
+        ensure!(
+            self.host().job.is_none(),
+            "an earlier `apply --wait` is still watching this node"
+        );
+        let kept = self
+            .host()
+            .generations
+            .iter()
+            .find(|kept| kept.number == generation);
+        let kept = kept
+            .context("the generation before is no longer kept")?
+            .clone();
+        self.world
+            .check_switch(self.conduct, self.index, &kept, SwitchKind::Back);
+        self.host().switch(kept);
+        self.world.check_skew();
+        self.watch(WaitOptions {
+            timeout,
+            may_revert: false,
+            confirm_within: None,
+        });
+        Ok(Verdict::default())
+    }
+
+    fn reset(&mut self, _cluster: String, _node: String) -> Result<Option<Vec<String>>> {
+        if !self.host().files.is_node {
+            return Ok(None);
+        }
+        self.world.check_removal(self.index);
+        self.world.check_last_copy(self.index);
+        let keeps_data = !self.world.has_quorum();
+        let host = self.host();
+        let disk = if keeps_data { host.disk } else { Disk::Empty };
+        *host = Host {
+            boots: host.boots,
+            disk,
+            ..Host::bare(&host.name)
+        };
+        Ok(Some(Vec::new()))
+    }
+
+    fn mark_founder(&mut self, is_founder: bool) -> Result<()> {
+        self.host().is_founder = is_founder;
+        Ok(())
+    }
+
+    fn members(&mut self) -> Result<Vec<Member>> {
+        let world = &*self.world;
+        let local = world
+            .member_on(self.index)
+            .filter(|it| world.is_running(it) && !it.is_learner);
+        local.context("etcd does not answer")?;
+        let leader = world.etcd.as_ref().map(|etcd| etcd.leader);
+        let members = world.members().iter().map(|member| Member {
+            id: member.id,
+            name: match member.has_started {
+                true => world.hosts[member.host].name.clone(),
+                false => String::new(),
+            },
+            peer_url: world.peer_url_of(member),
+            is_learner: member.is_learner,
+            is_healthy: world.is_healthy(member),
+            is_leader: world.is_healthy(member) && leader == Some(member.id),
+        });
+        Ok(members.collect())
+    }
+
+    fn step_down(&mut self) -> Result<()> {
+        let (world, index) = (&mut *self.world, self.index);
+        let successor = world
+            .voters()
+            .find(|it| it.host != index && world.is_healthy(it));
+        if let Some(successor) = successor.map(|member| member.id) {
+            world.etcd.as_mut().unwrap().leader = successor;
+        }
+        Ok(())
+    }
+
+    fn remove_member(&mut self, peer_url: String) -> Result<()> {
+        self.members()?;
+        let world = &mut *self.world;
+        let Some(host) = world
+            .members()
+            .iter()
+            .find(|it| world.peer_url_of(it) == peer_url)
+            .map(|it| it.host)
+        else {
+            return Ok(());
+        };
+        let staying = || world.voters().filter(|member| member.host != host);
+        let healthy = staying().filter(|member| world.is_healthy(member)).count();
+        // etcd itself refuses a removal that would leave no quorum.
+        ensure!(
+            2 * healthy > staying().count(),
+            "etcdserver: unhealthy cluster"
+        );
+        world
+            .etcd
+            .as_mut()
+            .unwrap()
+            .members
+            .retain(|member| member.host != host);
+        Ok(())
+    }
+
+    fn fence(&mut self, _data_dir: String) -> Result<()> {
+        ensure!(
+            !matches!(self.host().disk, Disk::Data(_)),
+            "it has etcd's data, which a fence would hide"
+        );
+        self.host().disk = Disk::Fenced;
+        Ok(())
+    }
+
+    fn join(&mut self, _peer_urls: Vec<String>, timeout: Duration) -> Result<()> {
+        let (operator, now) = (self.conduct.operator, self.world.now);
+        ensure!(self.host().files.has_etcd, "etcd's pod is not installed");
+        let host = self.host();
+        // The real join restarts a kubelet whose etcd does not run.
+        host.kubelet = Program::Stopped;
+        (host.job, host.verdict) = (
+            Some(Job::Join {
+                operator,
+                next: now,
+                until: now + timeout,
+            }),
+            None,
+        );
+        Ok(())
+    }
+
+    fn snapshot(&mut self) -> Result<String> {
+        bail!("a backup changes nothing, so it is not simulated")
+    }
+
+    fn stage_restore(&mut self, sha256: String, founding: Founding, _: Duration) -> Result<()> {
+        let host = self.host();
+        ensure!(
+            host.received.contains(&sha256) && host.files.has_etcd,
+            "etcdutl failed"
+        );
+        ensure!(!host.files.is_runtime_broken, "containerd does not start");
+        host.staged = Some(
+            Vec::from_iter(
+                [founding.token]
+                    .into_iter()
+                    .chain(founding.members.into_keys()),
+            )
+            .join(" "),
+        );
+        Ok(())
+    }
+
+    fn stop_control_plane(&mut self, _data_dir: String, label: String) -> Result<Option<String>> {
+        let host = self.host();
+        ensure!(!host.files.is_runtime_broken, "containerd does not start");
+        host.stop_programs();
+        host.is_stopped = true;
+        let had_data = matches!(
+            std::mem::replace(&mut host.disk, Disk::Fenced),
+            Disk::Data(_)
+        );
+        Ok(had_data.then_some(label))
+    }
+
+    fn start_restored(&mut self) -> Result<()> {
+        ensure!(
+            self.host().disk == Disk::Fenced,
+            "its data folder is in use"
+        );
+        let token = self.host().staged.take().context("nothing is staged")?;
+        if self
+            .world
+            .etcd
+            .as_ref()
+            .is_none_or(|etcd| etcd.token != token)
+        {
+            let members = Vec::from_iter(token.split(' ').skip(1).map(str::to_owned));
+            self.world.check_all_stopped(&members);
+            self.world.found(&token, &members);
+        }
+        let id = self
+            .world
+            .member_on(self.index)
+            .context("it is no member")?
+            .id;
+        let host = self.host();
+        host.stop_programs();
+        (host.disk, host.is_stopped, host.is_founder) = (Disk::Data(id), false, false);
+        Ok(())
+    }
+
+    fn restart_kubelet(&mut self) -> Result<()> {
+        self.host().kubelet = Program::Stopped;
+        Ok(())
+    }
+
+    fn nodes(&mut self) -> Result<Vec<Node>> {
+        ensure!(self.world.serves(self.index), "no API server answers");
+        let nodes = self.world.hosts.iter().zip(&self.world.nodes);
+        let nodes = nodes.filter_map(|(host, node)| {
+            let node = node.as_ref()?;
+            Some(Node {
+                name: host.name.clone(),
+                address: Some(host.name.clone()),
+                machine_id: Some(host.name.clone()),
+                kubelet: Some(format!("v1.{}.0", node.kubelet_minor)),
+                is_control_plane: node.is_control_plane,
+                is_ready: node.ready_since.is_some(),
+                takes_pods: node.takes_pods_since.is_some(),
+                is_cordoned_by_us: node.is_cordoned,
+            })
+        });
+        Ok(nodes.collect())
+    }
+
+    fn evict(&mut self, node: String, _absence: Absence) -> Result<Vec<String>> {
+        let index = self.api(&node)?;
+        let now = self.world.now;
+        // Only a kubelet that runs can end a pod.
+        let is_stuck = now < self.world.budget_blocks_until
+            || !self.world.hosts[index].is_kubelet_running(now);
+        let Some(node) = &mut self.world.nodes[index] else {
+            return Ok(Vec::new());
+        };
+        (node.is_cordoned, node.takes_pods_since) = (true, None);
+        let staying = node
+            .has_pods
+            .then(|| "default/app: it is ending".to_owned());
+        node.has_pods &= is_stuck;
+        Ok(staying.into_iter().collect())
+    }
+
+    fn uncordon(&mut self, node: String) -> Result<()> {
+        let (index, now) = (self.api(&node)?, self.world.now);
+        let taints_servers = self.world.taints_servers;
+        if let Some(node) = self.world.nodes[index]
+            .as_mut()
+            .filter(|node| node.is_cordoned)
+        {
+            let takes_pods =
+                node.ready_since.is_some() && !(node.is_control_plane && taints_servers);
+            (node.is_cordoned, node.takes_pods_since) = (false, takes_pods.then_some(now));
+        }
+        Ok(())
+    }
+
+    fn delete_node(&mut self, node: String) -> Result<()> {
+        let index = self.api(&node)?;
+        self.world.check_removal(index);
+        self.world.nodes[index] = None;
+        Ok(())
+    }
+
+    fn bar(&mut self, node: String) -> Result<bool> {
+        let index = self.api(&node)?;
+        self.world.barred.insert(index);
+        Ok(true)
+    }
+
+    fn unbar(&mut self, node: String) -> Result<()> {
+        let index = self.api(&node)?;
+        self.world.barred.remove(&index);
+        Ok(())
+    }
+}

@@ -1,0 +1,471 @@
+//! One seed's history: a fleet, a change, runs that meet faults, and then runs that must converge.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use strum::VariantArray;
+
+use super::builds::{self, API_SERVER, BROKEN, DYING, ETCD, KUBELET_CONFIG, RUNTIME_CONFIG, Spec};
+use super::host::today;
+use super::mistakes;
+use super::network::{Agreeable, Fault, Network};
+use super::random::Random;
+use super::world::{SECOND, World};
+use crate::change::{HazardName, Waiver};
+use crate::fleet::Deployed;
+use crate::fleet::backup::Section;
+use crate::fleet::operator::deploy::roll_out;
+use crate::fleet::operator::goal::{Aim, Goal, Restoration, Rollout, Target};
+use crate::fleet::operator::restore::replace_data;
+use crate::node::etcd::restore::Founding;
+
+const FAULTS: [Fault; 14] = {
+    use Fault::*;
+    [
+        LostRequest,
+        LostReply,
+        Hang,
+        Refusal,
+        RebootCallee,
+        RebootCallee,
+        RebootAny,
+        WipeAny,
+        ApiDown,
+        Budget,
+        OperatorKilled,
+        OperatorKilled,
+        SecondOperator,
+        Partition,
+    ]
+};
+
+pub fn names(prefix: &str, numbers: std::ops::Range<usize>) -> Vec<String> {
+    numbers
+        .map(|number| format!("{prefix}-{}", number + 1))
+        .collect()
+}
+
+/// A spec with stacked etcd and no pod network of kubebale's.
+pub fn plain_spec(servers: usize, workers: usize) -> Spec {
+    Spec {
+        servers: names("cp", 0..servers),
+        founders: names("cp", 0..servers),
+        workers: names("w", 0..workers),
+        pool_hosts: Vec::new(),
+        has_stacked_etcd: true,
+        routes_pods: false,
+        minor: 34,
+        revision: 1,
+        cas: vec!["first"],
+        settings: BTreeMap::new(),
+        ballast: 0,
+    }
+}
+
+/// A simulated cluster, and how its operator runs `deploy`.
+pub struct Site {
+    pub world: RefCell<World>,
+    pub rollout: Rollout,
+    pub parallel: usize,
+    pub is_sealed: bool,
+}
+
+impl Site {
+    /// There is a bare host for each name in these specs.
+    pub fn new(random: Random, specs: [&Spec; 2], tells_story: bool) -> Self {
+        let names = BTreeSet::from_iter(specs.into_iter().flat_map(Spec::hosts).cloned());
+        Self {
+            world: World::new(random, &Vec::from_iter(names), tells_story).into(),
+            rollout: Rollout {
+                only: Vec::new(),
+                batch: "20%".parse().unwrap(),
+                soak: Duration::ZERO,
+            },
+            parallel: 32,
+            is_sealed: false,
+        }
+    }
+
+    pub fn goal(&self, targets: &[Target]) -> Goal {
+        self.world.borrow_mut().publish(targets);
+        let as_told = |target: &Target| {
+            if self.is_sealed {
+                builds::sealed(target)
+            } else {
+                target.clone()
+            }
+        };
+        Goal {
+            targets: targets.iter().map(as_told).collect(),
+            aim: Aim::Deploy(self.rollout.clone()),
+            waiver: Waiver::of([HazardName::RemoveNode]),
+            timeout: 60 * SECOND,
+            parallel: self.parallel,
+            holder: Some("the operator".into()),
+            now: today(),
+        }
+    }
+
+    pub fn only(&self, targets: &[Target], pattern: &str) -> Goal {
+        let only = vec![pattern.parse().unwrap()];
+        Goal {
+            aim: Aim::Deploy(Rollout {
+                only,
+                ..self.rollout.clone()
+            }),
+            ..self.goal(targets)
+        }
+    }
+
+    pub fn deploy(&self, goal: &Goal, faults: BTreeMap<usize, Fault>) -> Deployed {
+        self.tell("deploy starts");
+        let second = || drop(self.deploy(goal, BTreeMap::new()));
+        let report = roll_out(
+            goal,
+            &mut Network::new(&self.world, goal, faults, &second),
+            &Agreeable,
+        );
+        self.tell(&format!(
+            "deploy ends: {}",
+            report.error.as_deref().unwrap_or("ok")
+        ));
+        let mut world = self.world.borrow_mut();
+        world.reached.extend(
+            report
+                .hazards
+                .iter()
+                .map(|hazard| <&str>::from(hazard.name)),
+        );
+        world.is_installed |=
+            report.error.is_none() && report.changed && !world.hosts.iter().any(|it| it.is_founder);
+        report
+    }
+
+    pub fn restore(
+        &self,
+        targets: &[Target],
+        faults: BTreeMap<usize, Fault>,
+    ) -> Result<(), String> {
+        self.tell("restore starts");
+        let mut goal = self.goal(targets);
+        let members = goal
+            .servers()
+            .map(|server| (server.name.clone(), builds::peer_url(&server.name)));
+        let token = format!("restored-{}", self.world.borrow().operators);
+        let file = std::fs::File::open("/dev/null").unwrap();
+        goal.aim = Aim::Restore(Restoration {
+            snapshot: Arc::new(Section {
+                file,
+                start: 0,
+                size: 0,
+            }),
+            sha256: "snapshot".into(),
+            founding: Founding {
+                members: members.collect(),
+                token,
+                revision_bump: 1,
+            },
+            label: "today".into(),
+        });
+        self.world.borrow_mut().is_restoring = true;
+        let outcome = replace_data(
+            &goal,
+            "",
+            &mut Network::new(&self.world, &goal, faults, &|| {}),
+            &Agreeable,
+        );
+        let outcome = outcome.map(drop).map_err(|error| error.to_string());
+        self.tell(&format!("restore ends: {outcome:?}"));
+        outcome
+    }
+
+    fn tell(&self, line: &str) {
+        self.world.borrow_mut().tell(format_args!("{line}"));
+    }
+
+    fn draw<T>(&self, draw: impl FnOnce(&mut Random) -> T) -> T {
+        draw(&mut self.world.borrow_mut().random)
+    }
+
+    fn draw_faults(&self) -> BTreeMap<usize, Fault> {
+        self.draw(|random| {
+            let (count, calls) = (random.pick(&[0, 1, 1, 2, 3]), random.pick(&[30, 80, 200]));
+            (0..count)
+                .map(|_| (random.below(calls), random.pick(&FAULTS)))
+                .collect()
+        })
+    }
+
+    fn pass(&self, time: Duration) {
+        self.world.borrow_mut().pass(time);
+    }
+
+    /// Fails unless every host runs its target and is well, and nothing else is part of the cluster.
+    pub fn check_converged(&self, targets: &[Target]) -> Result<(), String> {
+        let world = self.world.borrow();
+        for (index, host) in world.hosts.iter().enumerate() {
+            let (node, member) = (&world.nodes[index], world.member_on(index));
+            let current = host.current();
+            let is_right = match targets.iter().find(|target| target.name == host.name) {
+                None => node.is_none() && member.is_none(),
+                Some(target) => {
+                    let files = current.contracts().map(|contract| &contract.files);
+                    files.eq([&target.node.contract.files, &target.base.contract.files])
+                        && world.problems(index).next().is_none()
+                        && node.as_ref().is_some_and(|node| !node.is_cordoned)
+                        && !host.is_founder
+                        && host.job.is_none()
+                }
+            };
+            if !is_right {
+                return Err(format!(
+                    "the run has succeeded, but {} is not as the goal says",
+                    host.name
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Gives the names of the hazards and steps that were reached. With `tells_story`, a failure has the whole history.
+pub fn live(seed: u64, tells_story: bool) -> Result<BTreeSet<&'static str>, String> {
+    let mut random = Random(seed);
+    let mistake = random.one_in(8).then(|| random.pick(HazardName::VARIANTS));
+    let before = if mistake.is_some() {
+        plain_spec(3, 2)
+    } else {
+        draw_fleet(&mut random)
+    };
+    let is_new = mistake.is_none() && random.one_in(5);
+    let after = draw_change(&mut random, &before, is_new);
+    let mut site = Site::new(random, [&before, &after], tells_story);
+    site.rollout.batch = site
+        .draw(|random| random.pick(&["1", "2", "50%", "100%"]))
+        .parse()
+        .unwrap();
+    site.rollout.soak = site.draw(|random| random.pick(&[0, 0, 0, 15])) * SECOND;
+    site.parallel = site.draw(|random| random.pick(&[1, 2, 32, 32]));
+    site.is_sealed = site.draw(|random| random.one_in(10));
+    site.world.get_mut().taints_servers = site.draw(|random| !random.one_in(3));
+    if tells_story {
+        site.tell(&format!(
+            "{}: {before:?}",
+            if is_new { "to install" } else { "running" }
+        ));
+        site.tell(&format!(
+            "wanted: {after:?}\nbatch {:?}, parallel {}",
+            site.rollout.batch, site.parallel
+        ));
+    }
+    if !is_new {
+        site.world.get_mut().install(&before);
+    }
+    let outcome = match mistake {
+        Some(hazard) => refuse(&site, hazard, &before),
+        None => suffer_and_converge(&site, &before, &after, is_new),
+    };
+    let world = site.world.into_inner();
+    match world.violation.or(outcome.err()) {
+        None => Ok(world.reached),
+        Some(why) => Err(world
+            .story
+            .into_iter()
+            .flatten()
+            .chain([why])
+            .collect::<Vec<_>>()
+            .join("\n")),
+    }
+}
+
+fn draw_fleet(random: &mut Random) -> Spec {
+    let mut spec = plain_spec(
+        random.pick(&[1, 2, 3, 3, 3, 5]),
+        random.pick(&[0, 1, 1, 2, 3, 4]),
+    );
+    spec.has_stacked_etcd = !random.one_in(5);
+    spec.routes_pods = random.one_in(2);
+    if !spec.routes_pods && random.one_in(3) {
+        spec.pool_hosts = names("pooled", 0..1);
+    }
+    spec
+}
+
+/// A first install keeps its control plane, since its founders are fixed.
+fn draw_change(random: &mut Random, before: &Spec, is_new: bool) -> Spec {
+    let mut spec = before.clone();
+    spec.revision += 2;
+    for _ in 0..random.pick(&[1, 1, 2, 3]) {
+        let (servers, workers) = (before.servers.len(), before.workers.len());
+        match random.below(if is_new { 7 } else { 12 }) {
+            0..=2 => drop(
+                spec.settings
+                    .insert(random.pick(&[API_SERVER, ETCD, KUBELET_CONFIG]), "other"),
+            ),
+            3 => drop(spec.settings.insert(RUNTIME_CONFIG, "other")),
+            4 => spec.workers.extend(
+                names("w", workers..workers + 1)
+                    .into_iter()
+                    .filter(|it| !spec.workers.contains(it))
+                    .collect::<Vec<_>>(),
+            ),
+            5 => spec.cas = vec!["first", "next"],
+            6 => {}
+            7 | 8 => spec.minor = before.minor + 1,
+            9 => spec.workers.retain(|name| name != "w-1"),
+            10 if servers > 1 => spec.servers.retain(|name| name != "cp-1"),
+            _ if spec.servers.len() <= servers => spec
+                .servers
+                .extend(names("cp", servers..servers + random.pick(&[1, 2]))),
+            _ => {}
+        }
+        spec.servers.sort();
+        spec.servers.dedup();
+    }
+    spec
+}
+
+fn refuse(site: &Site, hazard: HazardName, running: &Spec) -> Result<(), String> {
+    let targets = mistakes::commit(hazard, running, &mut site.world.borrow_mut());
+    site.pass(SECOND);
+    let mut goal = site.goal(&targets);
+    // Every other hazard is waived, by `--force` too where that does not waive this one.
+    goal.waiver = Waiver::of(
+        HazardName::VARIANTS
+            .iter()
+            .copied()
+            .filter(|other| *other != hazard),
+    );
+    goal.waiver.is_forced = [HazardName::EmptyCluster, HazardName::DroppedKey].contains(&hazard);
+    let report = site.deploy(&goal, BTreeMap::new());
+    match report.error {
+        Some(error) if error.contains(&format!("[{hazard}]")) && report.steps.is_empty() => Ok(()),
+        other => Err(format!("{hazard} is not refused: {other:?}")),
+    }
+}
+
+fn suffer_and_converge(
+    site: &Site,
+    before: &Spec,
+    after: &Spec,
+    is_new: bool,
+) -> Result<(), String> {
+    let (old, wanted) = (before.build(), after.build());
+    let mut is_being_restored = false;
+    if is_new {
+        site.deploy(&site.goal(&old), site.draw_faults());
+    } else {
+        strike_beforehand(site);
+    }
+    if site.draw(|random| random.one_in(4)) {
+        let mut bad = after.clone();
+        let breakers = [
+            (API_SERVER, BROKEN),
+            (ETCD, BROKEN),
+            (KUBELET_CONFIG, BROKEN),
+            (RUNTIME_CONFIG, BROKEN),
+            (KUBELET_CONFIG, DYING),
+        ];
+        let (path, setting) = site.draw(|random| random.pick(&breakers));
+        bad.settings.insert(path, setting);
+        bad.revision -= 1;
+        site.tell(&format!("a bad build: {path} is {setting}"));
+        site.deploy(&site.goal(&bad.build()), site.draw_faults());
+    }
+    for _ in 0..site.draw(|random| random.pick(&[1, 1, 2])) {
+        site.pass(site.draw(|random| random.millis(0..30_000)));
+        if after.has_stacked_etcd
+            && !is_new
+            && (is_being_restored || site.draw(|random| random.one_in(12)))
+        {
+            is_being_restored = site.restore(&wanted, site.draw_faults()).is_err();
+        } else if site.draw(|random| random.one_in(8)) {
+            let pattern = site.draw(|random| random.pick(&["cp-*", "cp-2", "w-*"]));
+            site.deploy(&site.only(&wanted, pattern), site.draw_faults());
+        } else {
+            site.deploy(&site.goal(&wanted), site.draw_faults());
+        }
+    }
+
+    site.tell("the faults stop");
+    let mut world = site.world.borrow_mut();
+    (world.api_down_until, world.budget_blocks_until) = (Duration::ZERO, Duration::ZERO);
+    world.pass(60 * SECOND);
+    drop(world);
+    converge(site, before, after, is_being_restored)?;
+    site.check_converged(&wanted)?;
+    match site.deploy(&site.goal(&wanted), BTreeMap::new()) {
+        Deployed {
+            error: None, steps, ..
+        } if steps.is_empty() => Ok(()),
+        _ => Err("a run after the one that converged has more to do".into()),
+    }
+}
+
+/// Some runs begin on a cluster that is not well.
+fn strike_beforehand(site: &Site) {
+    let mut world = site.world.borrow_mut();
+    let (now, hosts) = (world.now, world.hosts.len());
+    let any = world.random.below(hosts);
+    let name = world.hosts[any].name.clone();
+    match world.random.below(12) {
+        0 => {
+            world.tell(format_args!("FAULT: the disk of {name} is lost"));
+            world.wipe(any, now);
+        }
+        1 | 2 => {
+            world.tell(format_args!(
+                "FAULT: every API server fails, until it gets other flags"
+            ));
+            (0..hosts).for_each(|index| world.hosts[index].break_api_server());
+        }
+        _ => {}
+    }
+    world.pass(2 * SECOND);
+}
+
+/// One rerun must do, except where the simulated cluster itself shows that it needs what the refusal advises.
+fn converge(
+    site: &Site,
+    before: &Spec,
+    after: &Spec,
+    is_being_restored: bool,
+) -> Result<(), String> {
+    let wanted = after.build();
+    let Some(error) = site.deploy(&site.goal(&wanted), BTreeMap::new()).error else {
+        return Ok(());
+    };
+    let world = site.world.borrow();
+    let is_wanted = |index: usize| after.servers.contains(&world.hosts[index].name);
+    let with_data = world
+        .voters()
+        .filter(|member| world.has_data(member))
+        .count();
+    let has_lost_quorum = after.has_stacked_etcd
+        && (2 * with_data <= world.voters().count()
+            || !world
+                .voters()
+                .any(|it| world.has_data(it) && is_wanted(it.host)));
+    let servers = world
+        .members()
+        .iter()
+        .map(|member| &world.hosts[member.host]);
+    let wiped = servers.filter(|host| !host.files.is_node && after.servers.contains(&host.name));
+    let wiped: Vec<String> = wiped.map(|host| host.name.clone()).collect();
+    drop(world);
+    if has_lost_quorum || is_being_restored {
+        site.restore(&wanted, BTreeMap::new())?;
+    } else if error.contains("from before the upgrade") && !wiped.is_empty() {
+        for name in wiped {
+            site.deploy(&site.only(&before.build(), &name), BTreeMap::new());
+        }
+    } else {
+        return Err(format!("the rerun does not converge: {error}"));
+    }
+    let error = site.deploy(&site.goal(&wanted), BTreeMap::new()).error;
+    error.map_or(Ok(()), |error| {
+        Err(format!("the remedy does not help: {error}"))
+    })
+}

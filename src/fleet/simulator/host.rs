@@ -1,0 +1,274 @@
+//! A simulated host: its disk, its generations and its programs.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::builds::{
+    API_SERVER, BROKEN, DYING, ETCD, KUBE_PROXY, KUBELET, KUBELET_CONFIG, RUNTIME_CONFIG,
+};
+use crate::change::Contract;
+use crate::model::{Arch, Manifest, Restart, layout};
+use crate::node::admission::Facts;
+use crate::node::fitness::Capabilities;
+use crate::node::{InstalledArchive, Verdict, WaitOptions};
+
+const DIES_AFTER: Duration = Duration::from_secs(45);
+
+pub struct Host {
+    pub name: String,
+    pub facts: Facts,
+    /// It is off, or booting, until then.
+    pub up_at: Duration,
+    /// This rises with each boot, which ends every connection.
+    pub boots: u32,
+    /// When a fault last struck it.
+    pub struck_at: Option<Duration>,
+    /// The operator that holds its lock.
+    pub lock: Option<u32>,
+
+    pub generations: Vec<Generation>,
+    /// What the current generation's files say.
+    pub files: Files,
+    pub received: BTreeSet<String>,
+    pub is_founder: bool,
+    pub disk: Disk,
+    /// The token of the cluster whose data folder is staged.
+    pub staged: Option<String>,
+
+    pub kubelet: Program,
+    pub etcd: Program,
+    pub api_server: Program,
+    /// A restore has stopped the kubelet.
+    pub is_stopped: bool,
+    pub serves_since: Option<Duration>,
+    pub job: Option<Job>,
+    /// How the last job has ended, for the call that waits for it.
+    pub verdict: Option<Result<Verdict, String>>,
+}
+
+#[derive(Clone, Default)]
+pub struct Generation {
+    pub number: u32,
+    pub base: Option<InstalledArchive>,
+    pub node: Option<InstalledArchive>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Disk {
+    Empty,
+    Fenced,
+    /// It has the data of the member with this id.
+    Data(u64),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Program {
+    Stopped,
+    /// It runs from this time on.
+    Started(Duration),
+}
+
+/// Work that goes on while a call waits for it.
+pub enum Job {
+    Watch {
+        wait: WaitOptions,
+        since: Duration,
+        well_since: Option<Duration>,
+        /// The node has gone back after this failure.
+        failure: Option<String>,
+    },
+    AwaitConfirmation(Duration),
+    /// A join ends with its connection, which is this operator's.
+    Join {
+        operator: u32,
+        next: Duration,
+        until: Duration,
+    },
+}
+
+#[derive(Clone, Default)]
+pub struct Files {
+    pub is_node: bool,
+    pub kubelet_minor: Option<u16>,
+    pub api_minor: Option<u16>,
+    pub proxy_minor: Option<u16>,
+    pub runtime_config: String,
+    pub routes: String,
+    pub has_etcd: bool,
+    pub is_runtime_broken: bool,
+    pub is_kubelet_broken: bool,
+    pub is_kubelet_dying: bool,
+    pub is_etcd_broken: bool,
+    pub is_api_broken: bool,
+}
+
+impl Generation {
+    pub fn contracts(&self) -> impl Iterator<Item = &Contract> {
+        self.node
+            .iter()
+            .chain(&self.base)
+            .map(|archive| &*archive.contract)
+    }
+
+    fn texts(&self) -> BTreeMap<&str, &str> {
+        let files = self.contracts().flat_map(|contract| &contract.files);
+        files.map(|file| (&*file.path, &*file.sha256)).collect()
+    }
+
+    pub fn files(&self) -> Files {
+        let texts = self.texts();
+        let text = |path: &str| texts.get(path).copied().unwrap_or_default();
+        let minor = |path: &str| text(path).split(' ').next()?.parse().ok();
+        Files {
+            is_node: self.node.is_some(),
+            kubelet_minor: minor(KUBELET),
+            api_minor: minor(API_SERVER),
+            proxy_minor: minor(KUBE_PROXY),
+            runtime_config: text(RUNTIME_CONFIG).to_owned(),
+            routes: text(&layout::PEERS[1..]).to_owned(),
+            has_etcd: texts.contains_key(ETCD),
+            is_runtime_broken: text(RUNTIME_CONFIG) == BROKEN,
+            is_kubelet_broken: text(KUBELET_CONFIG) == BROKEN,
+            is_kubelet_dying: text(KUBELET_CONFIG) == DYING,
+            is_etcd_broken: text(ETCD).contains(BROKEN),
+            is_api_broken: text(API_SERVER).contains(BROKEN),
+        }
+    }
+
+    pub fn restarts_from(&self, old: &Self) -> BTreeSet<Restart> {
+        let (before, after) = (old.texts(), self.texts());
+        let paths = before.keys().chain(after.keys());
+        let changed = paths.filter(|path| before.get(*path) != after.get(*path));
+        let changed = changed.map(|path| (*path).to_owned()).collect();
+        Contract::restarts(self.contracts().chain(old.contracts()), &changed)
+    }
+}
+
+pub fn today() -> Timestamp {
+    Timestamp::from_second(1_800_000_000).unwrap()
+}
+
+impl Host {
+    pub fn bare(name: &str) -> Self {
+        let capabilities = Capabilities {
+            has_swap: false,
+            runs_kubelet: false,
+            ports_in_use: BTreeSet::new(),
+            has_cgroup_v2: true,
+            missing_controllers: Vec::new(),
+            missing_modules: Vec::new(),
+            missing_programs: Vec::new(),
+            containerd: Ok("2.2.0".into()),
+        };
+        Self {
+            name: name.to_owned(),
+            facts: Facts {
+                arch: Some(Arch::Amd64),
+                capabilities: Some(capabilities),
+                ..Facts::at(today())
+            },
+            up_at: Duration::ZERO,
+            boots: 0,
+            struck_at: None,
+            lock: None,
+            generations: Vec::new(),
+            files: Files::default(),
+            received: BTreeSet::new(),
+            is_founder: false,
+            disk: Disk::Empty,
+            staged: None,
+            kubelet: Program::Stopped,
+            etcd: Program::Stopped,
+            api_server: Program::Stopped,
+            is_stopped: false,
+            serves_since: None,
+            job: None,
+            verdict: None,
+        }
+    }
+
+    pub fn current(&self) -> Generation {
+        self.generations.last().cloned().unwrap_or_default()
+    }
+
+    /// Makes this the current generation, and stops what it restarts.
+    pub fn switch(&mut self, generation: Generation) {
+        for restart in generation.restarts_from(&self.current()) {
+            match &*restart.name {
+                "kubelet" | "containerd" => self.kubelet = Program::Stopped,
+                "etcd" => self.etcd = Program::Stopped,
+                "kube-apiserver" => self.api_server = Program::Stopped,
+                _ => {}
+            }
+        }
+        self.is_stopped = false;
+        self.files = generation.files();
+        self.generations
+            .retain(|kept| kept.number < generation.number);
+        self.generations.push(generation);
+        self.generations
+            .drain(..self.generations.len().saturating_sub(5));
+    }
+
+    /// Installs a generation whose API server cannot start, as a rollout by hand might.
+    pub fn break_api_server(&mut self) {
+        let mut generation = self.current();
+        let Some(node) = generation
+            .node
+            .as_mut()
+            .filter(|_| self.files.api_minor.is_some())
+        else {
+            return;
+        };
+        let mut manifest = Manifest::clone(&node.contract);
+        for file in manifest
+            .files
+            .iter_mut()
+            .filter(|file| file.path == API_SERVER)
+        {
+            file.sha256 += &format!(" {BROKEN}");
+        }
+        (node.identity, node.contract) =
+            (BROKEN.into(), Contract::new(&manifest, &|_| None).into());
+        generation.number += 1;
+        self.switch(generation);
+    }
+
+    pub fn stop_programs(&mut self) {
+        (self.kubelet, self.etcd, self.api_server) =
+            (Program::Stopped, Program::Stopped, Program::Stopped);
+    }
+
+    /// A watch goes on after the boot. A join does not.
+    pub fn reboot(&mut self, now: Duration, up_at: Duration) {
+        self.stop_programs();
+        (self.up_at, self.struck_at, self.lock) = (up_at, Some(now), None);
+        self.boots += 1;
+        self.is_stopped = false;
+        self.job = self.job.take().and_then(|job| match job {
+            Job::Watch { wait, failure, .. } => Some(Job::Watch {
+                wait,
+                since: up_at,
+                well_since: None,
+                failure,
+            }),
+            Job::AwaitConfirmation(_) => {
+                Some(Job::AwaitConfirmation(up_at + Duration::from_secs(90)))
+            }
+            Job::Join { .. } => None,
+        });
+    }
+
+    pub fn is_kubelet_running(&self, now: Duration) -> bool {
+        let has_died = |start: Duration| self.files.is_kubelet_dying && now >= start + DIES_AFTER;
+        matches!(self.kubelet, Program::Started(start) if start <= now && !has_died(start))
+    }
+}
+
+impl Program {
+    pub fn is_running(self, now: Duration) -> bool {
+        matches!(self, Self::Started(start) if start <= now)
+    }
+}

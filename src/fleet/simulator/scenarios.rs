@@ -1,0 +1,213 @@
+//! Single histories, each with the outcome that it must have.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::builds::{API_SERVER, DYING, KUBELET_CONFIG, RUNTIME_CONFIG, Spec};
+use super::history::{Site, plain_spec};
+use super::network::{Agreeable, Fault, Network};
+use super::number;
+use super::random::Random;
+use crate::fleet::Deployed;
+use crate::fleet::operator::deploy::roll_out;
+use crate::fleet::operator::goal::Goal;
+use crate::fleet::operator::report::{State, Steps};
+use crate::fleet::operator::step::StepKind;
+
+/// A site that runs `before`, and the goal of a changed spec.
+fn site(before: &Spec, change: impl FnOnce(&mut Spec)) -> (Site, Spec) {
+    let mut after = before.clone();
+    change(&mut after);
+    let mut site = Site::new(Random(1), [before, &after], false);
+    site.world.get_mut().taints_servers = true;
+    site.world.get_mut().install(before);
+    (site, after)
+}
+
+fn setting(path: &'static str, value: &'static str) -> impl FnOnce(&mut Spec) {
+    move |spec| spec.settings.extend([(path, value)])
+}
+
+#[track_caller]
+fn deploy(site: &Site, goal: &Goal) -> Deployed {
+    let report = site.deploy(goal, BTreeMap::new());
+    assert_eq!(site.world.borrow().violation, None);
+    report
+}
+
+fn states(report: &Deployed) -> Vec<State> {
+    report.nodes.iter().map(|node| node.state).collect()
+}
+
+/// The dry run must list the very steps that the run then takes.
+#[track_caller]
+fn assert_steps(site: &Site, spec: &Spec, expected: &str) {
+    let dry_run = Goal {
+        holder: None,
+        ..site.goal(&spec.build())
+    };
+    for goal in [dry_run, site.goal(&spec.build())] {
+        let report = deploy(site, &goal);
+        assert_eq!(report.error, None);
+        let steps = Steps(&report.steps).to_string();
+        assert_eq!(
+            Vec::from_iter(steps.lines().map(str::trim)).join("\n"),
+            expected.trim(),
+            "\n{steps}"
+        );
+    }
+    site.check_converged(&spec.build()).unwrap();
+}
+
+#[test]
+fn an_upgrade_goes_from_the_api_servers_through_the_kubelets_to_the_bootstrap_set() {
+    let (site, spec) = site(&plain_spec(1, 2), |spec| spec.minor += 1);
+    let expected = "
+1. cp-1, w-1, w-2: copy
+2. cp-1: switch (restarts etcd, kube-apiserver)
+3. cp-1: drain
+4. cp-1: switch (restarts kubelet), uncordon
+5. w-1: drain, switch (restarts kubelet), uncordon
+6. w-2: drain, switch (restarts kubelet), uncordon
+7. cp-1: switch (restarts kubebale-bootstrap)
+8. cp-1, w-1, w-2: tidy";
+    assert_steps(&site, &spec, expected);
+}
+
+#[test]
+fn a_leaver_keeps_its_routes_until_its_pods_have_moved_to_its_successor() {
+    let before = Spec {
+        routes_pods: true,
+        ..plain_spec(1, 1)
+    };
+    let (site, spec) = site(&before, |spec| spec.workers = vec!["w-2".into()]);
+    let expected = "
+1. cp-1, w-2: copy
+2. cp-1: switch
+3. w-2: unbar, install
+4. w-1: drain
+5. cp-1: switch
+6. w-1: reset
+7. w-1: delete-node
+8. cp-1, w-2: tidy";
+    assert_steps(&site, &spec, expected);
+}
+
+#[test]
+fn the_only_worker_is_drained_onto_the_one_that_the_same_run_adds() {
+    let (site, spec) = site(&plain_spec(1, 1), |spec| {
+        spec.workers.push("w-2".into());
+        spec.settings.insert(RUNTIME_CONFIG, "other");
+    });
+    let expected = "
+1. cp-1, w-1, w-2: copy
+2. cp-1: drain
+3. cp-1: switch (restarts containerd), uncordon
+4. w-2: unbar, install
+5. w-1: drain, switch (restarts containerd), uncordon
+6. cp-1, w-1, w-2: tidy";
+    assert_steps(&site, &spec, expected);
+}
+
+#[test]
+fn kubelets_that_die_after_their_own_watch_are_all_taken_back() {
+    for (servers, workers) in [(1, 0), (3, 1), (3, 20)] {
+        let before = plain_spec(servers, workers);
+        let (site, spec) = site(&before, setting(KUBELET_CONFIG, DYING));
+        let report = deploy(&site, &site.goal(&spec.build()));
+        assert!(report.error.as_ref().unwrap().contains("cp-"), "{report}");
+        assert!(states(&report).contains(&State::Reverted), "{report}");
+        site.check_converged(&before.build()).unwrap();
+    }
+}
+
+#[test]
+fn a_soak_holds_a_late_failure_to_one_node() {
+    let (mut site, spec) = site(&plain_spec(3, 1), setting(KUBELET_CONFIG, DYING));
+    site.rollout.soak = Duration::from_secs(60);
+    let report = deploy(&site, &site.goal(&spec.build()));
+    let switches = report
+        .steps
+        .iter()
+        .filter(|taken| taken.step == StepKind::Switch);
+    assert_eq!(switches.count(), 1, "{report}");
+    assert!(states(&report).contains(&State::Reverted), "{report}");
+}
+
+#[test]
+fn a_batch_has_the_size_that_was_asked_for_as_far_as_parallel_allows() {
+    for (parallel, at_once) in [(64, 50), (32, 32)] {
+        let (mut site, spec) = site(&plain_spec(1, 100), setting(KUBELET_CONFIG, "other"));
+        (site.rollout.batch, site.parallel) = ("50%".parse().unwrap(), parallel);
+        let goal = site.goal(&spec.build());
+        let mut network = Network::new(&site.world, &goal, BTreeMap::new(), &|| {});
+        assert_eq!(roll_out(&goal, &mut network, &Agreeable).error, None);
+        assert_eq!(network.most_switching, at_once);
+    }
+}
+
+#[test]
+fn only_does_not_look_at_the_workers_that_it_leaves_out() {
+    let (site, spec) = site(&plain_spec(1, 2), setting(API_SERVER, "other"));
+    let mut world = site.world.borrow_mut();
+    let (now, worker) = (world.now, world.indices["w-1"]);
+    world.hosts[worker].reboot(now, Duration::MAX / 2);
+    drop(world);
+    let report = deploy(&site, &site.only(&spec.build(), "cp-1"));
+    assert_eq!(report.error, None);
+    assert_eq!(
+        states(&report),
+        [State::Changed, State::Skipped, State::Skipped]
+    );
+}
+
+#[test]
+fn a_host_that_hangs_at_any_call_ends_no_later_than_its_deadline() {
+    for call in 1..40 {
+        let (site, spec) = site(&plain_spec(1, 1), setting(KUBELET_CONFIG, "other"));
+        site.deploy(&site.goal(&spec.build()), [(call, Fault::Hang)].into());
+        let world = site.world.borrow();
+        assert!(
+            world.violation.is_none() && world.now < Duration::from_secs(20 * 60),
+            "call {call}"
+        );
+    }
+}
+
+/// `just bench` runs this with 2,000 workers, and reads the last line.
+#[test]
+fn a_large_fleet_takes_little_more_than_its_batches_impose() {
+    let workers = number("KUBEBALE_WORKERS").unwrap_or(200) as usize;
+    let before = Spec {
+        ballast: 20,
+        ..plain_spec(3, workers)
+    };
+    let (site, spec) = site(&before, setting(KUBELET_CONFIG, "other"));
+    let goal = site.goal(&spec.build());
+    let start = site.world.borrow().now;
+    let mut network = Network::new(&site.world, &goal, BTreeMap::new(), &|| {});
+    network.copies_answers = true;
+    assert_eq!(roll_out(&goal, &mut network, &Agreeable).error, None);
+
+    // Each host is looked at, sent its archive, switched, looked at once more and tidied, and nothing else takes time.
+    let mean = |purpose: &str| {
+        network.totals[purpose].1.as_secs_f64() / f64::from(network.totals[purpose].0)
+    };
+    let turns = |hosts: usize| hosts.div_ceil(goal.parallel) as f64;
+    let size = site.rollout.batch.of(workers);
+    let batches = (1..workers)
+        .step_by(size)
+        .map(|first| turns(size.min(workers - first)));
+    let switches = 3.0 + 1.0 + batches.sum::<f64>();
+    let for_all = ["look", "copy", "check-health", "tidy"]
+        .map(mean)
+        .iter()
+        .sum::<f64>();
+    let imposed = switches * (mean("switch") + mean("confirm")) + turns(workers + 3) * for_all;
+    let taken = (site.world.borrow().now - start).as_secs_f64();
+    println!("simulated seconds: {taken:.0} {imposed:.0}");
+    assert!(
+        taken <= 1.2 * imposed,
+        "{taken:.0} s against {imposed:.0} s"
+    );
+}
