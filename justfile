@@ -11,7 +11,7 @@ lint:
 
 # Many more seeded histories of rollouts than `cargo test` runs, on simulated fleets.
 simulate histories="200000":
-    KUBEBALE_HISTORIES={{ histories }} cargo test --locked --profile simulate --lib histories -- --nocapture
+    KUBEBALE_HISTORIES={{ histories }} cargo test --locked --config profile.dev.package.kubebale.opt-level=2 --lib histories -- --nocapture
 
 # Install the real programs that the recipes below run. Needs root, Debian and micromamba.
 lab:
