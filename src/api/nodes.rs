@@ -39,16 +39,16 @@ impl Node {
         let text = |value: &Json| value.as_str().map(str::to_owned);
         let is_ready = items(&status["conditions"])
             .iter()
-            .any(|own| own["type"] == "Ready" && own["status"] == "True");
+            .any(|condition| condition["type"] == "Ready" && condition["status"] == "True");
         let repels = items(&json["spec"]["taints"])
             .iter()
             .any(|taint| taint["effect"] != "PreferNoSchedule");
         let address = items(&status["addresses"])
             .iter()
-            .find(|own| own["type"] == "InternalIP");
+            .find(|address| address["type"] == "InternalIP");
         Some(Self {
             name: text(&json["metadata"]["name"])?,
-            address: address.and_then(|own| text(&own["address"])),
+            address: address.and_then(|address| text(&address["address"])),
             machine_id: text(&status["nodeInfo"]["machineID"]),
             kubelet: text(&status["nodeInfo"]["kubeletVersion"]),
             is_control_plane: json["metadata"]["labels"][CONTROL_PLANE].is_string(),
@@ -148,15 +148,15 @@ impl Client {
             .filter(|pod| must_leave(pod, absence))
         {
             let metadata = &pod["metadata"];
-            let [namespace, own] =
+            let [namespace, pod_name] =
                 ["namespace", "name"].map(|field| metadata[field].as_str().unwrap_or("-"));
             let why = if metadata["deletionTimestamp"].is_string() {
                 // Only a living kubelet can finish that.
                 is_ready.then(|| "it is still ending".to_owned())
             } else {
-                let eviction = json!({ "apiVersion": "policy/v1", "kind": "Eviction", "metadata": { "name": own, "namespace": namespace } });
+                let eviction = json!({ "apiVersion": "policy/v1", "kind": "Eviction", "metadata": { "name": pod_name, "namespace": namespace } });
                 let answer = self.post(
-                    &format!("/api/v1/namespaces/{namespace}/pods/{own}/eviction"),
+                    &format!("/api/v1/namespaces/{namespace}/pods/{pod_name}/eviction"),
                     &eviction,
                 )?;
                 Some(if answer.is_success() {
@@ -165,7 +165,7 @@ impl Client {
                     answer.message()
                 })
             };
-            staying.extend(why.map(|why| format!("{namespace}/{own}: {why}")));
+            staying.extend(why.map(|why| format!("{namespace}/{pod_name}: {why}")));
         }
         Ok(staying)
     }

@@ -47,16 +47,16 @@ pub struct RollbackOptions {
     pub now: Timestamp,
 }
 
-/// This command's turn on the node. The lock is on a folder that only root can open, so that no other
+/// Keeps other commands from changing the node. The lock is on a folder that only root can open, so that no other
 /// user can hold it.
-pub struct Turn {
+pub struct NodeLock {
     _lock: FolderLock,
     /// An empty file, which fits on a full disk. It tells `rollback` that an `apply` ended before it could
     /// record anything, so that the node is still on the generation to go back to.
     mark: PathBuf,
 }
 
-impl Turn {
+impl NodeLock {
     pub fn wait_for(root: &Root) -> Result<Self> {
         let folder = state::folder(root)?;
         // The folder holds every key of the node, so it is closed before anything goes into it.
@@ -116,22 +116,22 @@ const UNFINISHED: &str =
 
 pub fn apply(options: &ApplyOptions) -> Result<Switched> {
     let root = Root::at(&options.root)?;
-    with_switch(&root, options, Turn::carry_out)
+    with_switch(&root, options, NodeLock::carry_out)
 }
 
-/// Verifies the archives, keeps their files, and hands over the switch while it is this command's turn.
+/// Verifies the archives, keeps their files, and hands over the switch while this command has the lock.
 pub fn with_switch<T>(
     root: &Root,
     options: &ApplyOptions,
-    carry_out: impl FnOnce(&Turn, Switch<'_>) -> Result<T>,
+    carry_out: impl FnOnce(&NodeLock, Switch<'_>) -> Result<T>,
 ) -> Result<T> {
-    let early_turn = Turn::if_recorded(root)?;
-    watch::make_way(root)?;
-    let was_marked = early_turn.as_ref().is_some_and(Turn::is_marked);
-    early_turn.iter().try_for_each(Turn::mark)?;
+    let early_lock = NodeLock::if_recorded(root)?;
+    watch::ensure_no_watch(root)?;
+    let was_marked = early_lock.as_ref().is_some_and(NodeLock::is_marked);
+    early_lock.iter().try_for_each(NodeLock::mark)?;
     // A refusal leaves the node as it was.
-    let refuse = |refusal: anyhow::Error| match early_turn.as_ref().filter(|_| !was_marked) {
-        Some(turn) => turn.unmark().err().unwrap_or(refusal),
+    let refuse = |refusal: anyhow::Error| match early_lock.as_ref().filter(|_| !was_marked) {
+        Some(lock) => lock.unmark().err().unwrap_or(refusal),
         None => refusal,
     };
     let (mut bundles, ahead) = verified_bundles(root, options).map_err(refuse)?;
@@ -140,14 +140,14 @@ pub fn with_switch<T>(
     }
     let switch = admitted_switch(root, &bundles, options).map_err(refuse)?;
 
-    let (turn, switch) = match early_turn {
-        Some(turn) => (turn, switch),
+    let (lock, switch) = match early_lock {
+        Some(lock) => (lock, switch),
         None => {
-            let turn = Turn::wait_for(root)?;
-            watch::make_way(root)?;
-            turn.mark()?;
+            let lock = NodeLock::wait_for(root)?;
+            watch::ensure_no_watch(root)?;
+            lock.mark()?;
             // Another command may have come first.
-            (turn, admitted_switch(root, &bundles, options)?)
+            (lock, admitted_switch(root, &bundles, options)?)
         }
     };
     for ((path, bundle), ahead) in options.archives.iter().zip(&bundles).zip(ahead) {
@@ -155,7 +155,7 @@ pub fn with_switch<T>(
             .keep_all(path, bundle, &options.identities, &switch.state)
             .context(UNFINISHED)?;
     }
-    carry_out(&turn, switch)
+    carry_out(&lock, switch)
 }
 
 fn verified_bundles(
@@ -246,10 +246,10 @@ fn admitted_switch<'a>(
 pub fn rollback(options: &RollbackOptions) -> Result<Switched> {
     let root = Root::at(&options.root)?;
     // Without a record there is at most the one generation that tar has left.
-    let turn = Turn::if_recorded(&root)?.context(NOTHING_EARLIER)?;
-    watch::make_way(&root)?;
+    let lock = NodeLock::if_recorded(&root)?.context(NOTHING_EARLIER)?;
+    watch::ensure_no_watch(&root)?;
     let state = State::read(&root, &options.waiver)?;
-    let target = way_back(&state, turn.is_marked())?;
+    let target = way_back(&state, lock.is_marked())?;
     let switch = Switch::plan(&root, state, target, &[])?;
     // A file that the host has put in the place of an earlier generation's is saved like any other.
     let guard = Guard {
@@ -259,7 +259,7 @@ pub fn rollback(options: &RollbackOptions) -> Result<Switched> {
         now: options.now,
     };
     guard.check(&switch)?;
-    turn.carry_out(switch)
+    lock.carry_out(switch)
 }
 
 const NOTHING_EARLIER: &str = "there is no earlier generation to go back to";

@@ -46,7 +46,11 @@ impl Capabilities {
         let unified = root.text("sys/fs/cgroup/cgroup.controllers");
         let hierarchies = || Vec::from_iter(root.list("sys/fs/cgroup")).join(",");
         let controllers = unified.clone().unwrap_or_else(hierarchies);
-        let has_controller = |name: &str| controllers.split([' ', ',', '\n']).any(|it| it == name);
+        let has_controller = |name: &str| {
+            controllers
+                .split([' ', ',', '\n'])
+                .any(|controller| controller == name)
+        };
 
         let folder = format!("lib/modules/{}", text("proc/sys/kernel/osrelease").trim());
         let loadable =

@@ -1,5 +1,6 @@
 //! What is installed on a node, in enough detail for another machine to plan its change.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -20,6 +21,8 @@ pub struct Installed {
     pub base: Option<InstalledArchive>,
     pub node: Option<InstalledArchive>,
     pub is_unfinished: bool,
+    /// The files that unfinished switches may have changed. The next switch restarts what reads them.
+    pub touched: BTreeSet<String>,
     /// The record of generations cannot be read, so all this comes from the manifests in `/etc`.
     pub is_damaged: bool,
     /// The files that differ from the generation's, without a leading `/`.
@@ -74,6 +77,7 @@ pub fn installed(path: &Path, now: Timestamp) -> Result<Option<Installed>> {
         base: current.base.as_ref().map(archive),
         node: current.node.as_ref().map(archive),
         is_unfinished: status.unfinished,
+        touched: state.touched(),
         is_damaged: state.is_rebuilt,
         lost: drift.iter().filter(is_lost).cloned().collect(),
         drift,

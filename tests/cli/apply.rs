@@ -137,7 +137,7 @@ fn status_reports_drift_strays_and_expiry() {
 }
 
 #[test]
-fn each_dangerous_switch_needs_force() {
+fn each_dangerous_switch_needs_force_and_one_that_loses_data_needs_its_name() {
     let project = installed(WORKER);
     project
         .sh("cp -r result first; cp cluster.lock first.lock")
@@ -158,7 +158,15 @@ fn each_dangerous_switch_needs_force() {
         let copy = project.copy();
         copy.sh(&script).refused(mention);
         assert_eq!(copy.sh(SNAPSHOT).ok(), before, "{mention}");
-        copy.sh(&format!("{} --force", script.rsplit("; ").next().unwrap())).ok();
+        let forced = format!("{} --force", script.rsplit("; ").next().unwrap());
+        // A new secret has new encryption keys too.
+        if ["dropped encryption key", "another kubernetes CA", "another cluster"].contains(&mention) {
+            let said = copy.sh(&forced).refused("add --allow dropped-key");
+            assert!(!said.contains("--force"), "{said}");
+            copy.sh(&format!("{forced} --allow dropped-key")).ok();
+        } else {
+            copy.sh(&forced).ok();
+        }
     }
     project
         .append("[users.new]")

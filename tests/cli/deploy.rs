@@ -174,3 +174,13 @@ fn an_index_that_is_edited_to_match_an_edited_address_reaches_no_host() {
         assert!(!project.path("calls").exists());
     }
 }
+
+#[test]
+fn what_ssh_says_survives_a_byte_that_is_not_utf_8() {
+    let project = Project::with("");
+    let ssh = "#!/bin/sh\nprintf 'Zugriff verweigert f\\374r root' >&2; exit 255\n";
+    project.build().write("bin/ssh", ssh);
+    project
+        .sh("chmod +x bin/ssh; PATH=$PWD/bin:$PATH kubebale deploy --dry-run")
+        .refused("fails: Zugriff verweigert f\u{fffd}r root");
+}

@@ -199,7 +199,7 @@ fn the_old_keys_leave_the_node_when_a_rotation_ends() {
 fn a_forced_switch_to_another_ca_can_be_undone() {
     let project = installed("");
     let before = project.read("root/etc/kubernetes/pki/ca.key");
-    project.sh(&format!("rm cluster.lock cluster.secret; kubebale build --init; {APPLY} --force; kubebale rollback --root root --force")).ok();
+    project.sh(&format!("rm cluster.lock cluster.secret; kubebale build --init; {APPLY} --force --allow dropped-key; kubebale rollback --root root --force --allow dropped-key")).ok();
     assert_eq!(project.read("root/etc/kubernetes/pki/ca.key"), before);
 }
 

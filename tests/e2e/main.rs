@@ -23,6 +23,7 @@ mod interruptions;
 mod long;
 mod nodes;
 mod pruning;
+mod reaching;
 mod refusals;
 mod release;
 mod review;

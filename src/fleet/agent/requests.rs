@@ -95,6 +95,9 @@ impl Agent for Call {
     }
 
     fn apply(&mut self, order: Box<ApplyOrder>) -> Result<Applied> {
+        if let Some(copy) = command::path().filter(|_| order.ships_command) {
+            node::place::remove(&copy)?;
+        }
         let options = ApplyOptions {
             root: "/".into(),
             archives: order
@@ -137,7 +140,9 @@ impl Agent for Call {
     fn reset(&mut self, cluster: String, node: String) -> Result<Option<Vec<String>>> {
         let installed = node::installed(Path::new("/"), environment::now())?;
         let manifest = installed.and_then(|installed| Some(installed.node?.contract));
-        if !manifest.is_some_and(|it| it.cluster == cluster && it.node.as_ref() == Some(&node)) {
+        if !manifest.is_some_and(|manifest| {
+            manifest.cluster == cluster && manifest.node.as_ref() == Some(&node)
+        }) {
             return Ok(None);
         }
         let command = command::path();
@@ -177,7 +182,8 @@ impl Agent for Call {
     }
 
     fn fence(&mut self, data_dir: String) -> Result<()> {
-        etcd::fence(&data_dir)
+        etcd::fence(&data_dir)?;
+        self.mark_founder(false)
     }
 
     fn join(&mut self, peer_urls: Vec<String>, timeout: Duration) -> Result<()> {

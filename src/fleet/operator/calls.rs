@@ -101,7 +101,9 @@ fn with_file(goal: &Goal, host: &Host, step: &Step) -> Option<(Request, Attachme
             };
             let attachment = Attachment::Archive {
                 archive: archive.clone(),
-                has_base: host.installed().is_some_and(|it| it.base.is_some()),
+                has_base: host
+                    .installed()
+                    .is_some_and(|installed| installed.base.is_some()),
             };
             (request, attachment)
         }
@@ -155,12 +157,15 @@ fn request(
             order: order(goal, host, step, change)?.into(),
         },
         Step::TakeBack => {
-            let switch = inventory.switches.iter().rfind(|it| it.host == task.host)?;
+            let switch = inventory
+                .switches
+                .iter()
+                .rfind(|switch| switch.host == task.host)?;
             let generation = switch
                 .before
                 .installed
                 .as_ref()
-                .map_or(0, |it| it.generation);
+                .map_or(0, |installed| installed.generation);
             Request::TakeBack {
                 generation,
                 timeout,
@@ -221,6 +226,8 @@ fn order(goal: &Goal, host: &Host, step: &Step, change: &Change) -> Option<Apply
         // A bare host has files of its own, such as containerd's configuration.
         take_over: host.manifest().is_none() || waiver.covers(HazardName::TakeOver) || is_restore,
         waiver,
+        ships_command: (target.base.contract.files.iter())
+            .any(|file| file.path.ends_with("/kubebale")),
         deferred: change.deferred.clone(),
         watch: match step {
             Step::Switch(_) => Some(WaitOptions {

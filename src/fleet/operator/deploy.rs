@@ -41,21 +41,24 @@ pub fn roll_out(goal: &Goal, hosts: &mut dyn Transport, operator: &dyn Operator)
     let fleet = Fleet::new(goal, &run.inventory);
     let mut report = Deployed::of(&fleet, is_dry_run);
     let mut failures = Vec::new();
-    let is_any_chosen =
-        fleet.machines.iter().any(|it| it.host.is_chosen) || fleet.leaving().next().is_some();
+    let is_any_chosen = fleet.machines.iter().any(|machine| machine.host.is_chosen)
+        || fleet.leaving().next().is_some();
     if !is_any_chosen && run.inventory.failures.is_empty() {
         failures.push("--only matches no node, and no host that --host names".to_owned());
     } else if has_more && is_dry_run {
         let plan = predict(goal, &run.inventory);
-        report.steps = plan.steps;
-        let unwell = fleet.machines.iter().filter(|it| it.host.is_unwell());
+        report.follow(plan.steps);
+        let unwell = fleet
+            .machines
+            .iter()
+            .filter(|machine| machine.host.is_unwell());
         let unwell = Vec::from_iter(unwell.map(|machine| machine.name())).join(", ");
         failures = match unwell.is_empty() {
             true => plan.failures,
             false => vec![format!("not well: {unwell}")],
         };
     } else if has_more {
-        report.steps = predict(goal, &run.inventory).steps;
+        report.follow(predict(goal, &run.inventory).steps);
         if let Err(error) = operator.confirm(&report.to_string()) {
             report.decline(format!("{error:#}"));
             return report;

@@ -126,8 +126,8 @@ impl<'a> Run<'a> {
             let any_step = |is_meant: fn(StepKind) -> bool| match &next {
                 Next::Do(tasks) => tasks
                     .iter()
-                    .flat_map(|it| &it.steps)
-                    .any(|it| is_meant(it.kind())),
+                    .flat_map(|task| &task.steps)
+                    .any(|step| is_meant(step.kind())),
                 _ => false,
             };
             let (acts, changes) = (
@@ -212,7 +212,7 @@ impl<'a> Run<'a> {
                 self.start(task, false);
             }
             if self.running == 0 {
-                return Ok(());
+                return self.check_lock();
             }
             self.serve(self.inventory.now + POLL)?;
         }
@@ -234,7 +234,7 @@ impl<'a> Run<'a> {
                 .inventory
                 .hosts
                 .get(&host)
-                .is_some_and(|it| it.watch.is_some())
+                .is_some_and(|host| host.watch.is_some())
             {
                 let (node, steps) = (host.clone(), vec![Step::CheckHealth]);
                 self.watch_calls += 1;
@@ -286,7 +286,8 @@ impl<'a> Run<'a> {
 
     /// Sends the job's present step, or ends the job if it has none that may still be taken.
     fn send(&mut self, mut job: Job) {
-        let step = job.task.steps.get(job.step);
+        let has_locks = self.check_lock().is_ok();
+        let step = job.task.steps.get(job.step).filter(|_| has_locks);
         let Some(step) = step.filter(|step| !self.is_halted || step.kind().completes()) else {
             return self.end(&job);
         };
@@ -345,7 +346,7 @@ impl<'a> Run<'a> {
             run.inventory
                 .hosts
                 .get(name)
-                .is_some_and(|it| it.watch.is_some())
+                .is_some_and(|host| host.watch.is_some())
         };
         let was_watched = is_watched(self);
         let outcome = self
@@ -361,8 +362,10 @@ impl<'a> Run<'a> {
                 && job.attempt + 1 < self.inventory.gateways(self.goal).len()
         };
         if self.observer.is_some() {
-            let (Ok(words) | Err(words)) =
-                outcome.as_ref().map(|()| "done").map_err(|it| it.words());
+            let (Ok(words) | Err(words)) = outcome
+                .as_ref()
+                .map(|()| "done")
+                .map_err(|setback| setback.words());
             log::debug!(
                 "{name}: {} after {:.2?}: {words}",
                 step.kind(),

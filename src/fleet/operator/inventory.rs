@@ -252,10 +252,10 @@ impl Host {
 
 /// Whether a control-plane node serves nothing that a change could take away.
 pub fn is_down(health: &Health) -> bool {
-    has_problem(health, [Part::Etcd, Part::ApiServer])
+    has_problem(health, &[Part::Etcd, Part::ApiServer])
 }
 
-pub fn has_problem(health: &Health, parts: [Part; 2]) -> bool {
+pub fn has_problem(health: &Health, parts: &[Part]) -> bool {
     let mut problems = health.problems.iter();
     problems.any(|problem| parts.contains(&problem.part))
 }

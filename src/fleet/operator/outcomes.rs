@@ -122,7 +122,12 @@ impl Inventory {
             }
             (Step::Uncordon, _) => host.drain = None,
             (Step::DeleteNode, _) => host.state = Some(State::Removed),
-            (Step::Reset, _) if !self.nodes.seen().is_some_and(|it| it.contains_key(name)) => {
+            (Step::Reset, _)
+                if !self
+                    .nodes
+                    .seen()
+                    .is_some_and(|nodes| nodes.contains_key(name)) =>
+            {
                 host.state = Some(State::Removed);
             }
             (Step::Join(_), _) => {
@@ -156,8 +161,10 @@ impl Inventory {
                 host.health = unknown(asked, &words);
                 self.suspect(name, words, false);
             }
-            // Without the first, a restart costs an election. Without the second, the node goes back by itself.
+            // A failed step-down only costs an election, and an unconfirmed node goes back by itself.
             Step::StepDown | Step::ConfirmEarlier => {}
+            // Every host tells of the same holder.
+            Step::Lock if !self.failures.is_empty() => {}
             Step::Tidy => return Some(format!("{name} keeps the files that it was sent: {words}")),
             Step::Uncordon => {
                 host.drain = None;
@@ -165,7 +172,7 @@ impl Inventory {
             }
             _ => {
                 // Taking back leaves alone a node that it has failed on.
-                if host.state == Some(State::Changed) && self.mode == Mode::TakingBack {
+                if host.target.is_some() && self.mode == Mode::TakingBack {
                     host.state = Some(State::Failed);
                 }
                 self.fail(format!("{name}: {words}"));
@@ -209,7 +216,7 @@ impl Inventory {
         let archives = look
             .installed
             .iter()
-            .flat_map(|it| it.base.iter().chain(&it.node));
+            .flat_map(|installed| installed.base.iter().chain(&installed.node));
         let installed: Vec<&Contract> = archives.map(|archive| &*archive.contract).collect();
         let build = Build {
             base: Some(&target.base.contract),
@@ -224,7 +231,7 @@ impl Inventory {
         look.has_etcd_data |= host
             .hazards
             .iter()
-            .any(|it| it.name == HazardName::EtcdFolder);
+            .any(|hazard| hazard.name == HazardName::EtcdFolder);
         host.look = Observed {
             value: Ok(look.into()),
             round: Some(asked.round),
@@ -251,7 +258,7 @@ impl Inventory {
         }
         let words = words_of(&health).join("; ");
         let is_well = health.is_well();
-        let is_own_fault = has_problem(&health, [Part::Kubelet, Part::Runtime]);
+        let is_own_fault = has_problem(&health, &[Part::Kubelet, Part::Runtime]);
         let is_satisfied = match step {
             Step::AwaitEarlier => !health.is_switching || health.awaits_confirmation,
             Step::AwaitServing => !is_down(&health),
@@ -324,7 +331,7 @@ impl Inventory {
             before
                 .installed
                 .as_ref()
-                .is_none_or(|it| it.generation != generation)
+                .is_none_or(|installed| installed.generation != generation)
         };
         host.unconfirmed = before
             .filter(|before| is_watched && is_new(before))
@@ -404,7 +411,7 @@ impl Host {
                 look.received.insert(from.sha256.clone());
             }
             (Step::Tidy, _) => look.received.clear(),
-            (Step::Fence, _) => look.is_fenced = true,
+            (Step::Fence, _) => (look.is_fenced, look.is_founder) = (true, false),
             (Step::MarkFounder, _) => look.is_founder = true,
             (Step::UnmarkFounder | Step::Join(_) | Step::StartRestored, _) => {
                 (look.is_founder, look.is_fenced) = (false, false);
@@ -433,8 +440,8 @@ impl Host {
             });
             *place = Some(InstalledArchive {
                 identity: new.identity.clone(),
-                contract: staged.map_or(new.contract.clone(), |it| {
-                    Contract::new(&it, &|_| None).into()
+                contract: staged.map_or(new.contract.clone(), |manifest| {
+                    Contract::new(&manifest, &|_| None).into()
                 }),
             });
         };
@@ -445,10 +452,11 @@ impl Host {
             put(&mut installed.node, node);
         }
         installed.generation = generation;
-        installed.is_unfinished = false;
+        (installed.is_unfinished, installed.is_damaged) = (false, false);
+        installed.touched.clear();
         installed.drift.clear();
         installed.lost.clear();
-        look.facts.foreign_node = None;
+        (look.facts.foreign_node, look.facts.is_state_damaged) = (None, false);
         self.hazards.clear();
     }
 }

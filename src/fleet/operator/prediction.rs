@@ -155,13 +155,18 @@ impl<'a> Prediction<'a> {
             .targets
             .iter()
             .filter(|_| is_unknown)
-            .map(|it| &it.name);
-        let running =
-            running.filter(|name| self.start.hosts.get(*name).is_some_and(|it| it.is_node()));
+            .map(|target| &target.name);
+        let running = running.filter(|name| {
+            self.start
+                .hosts
+                .get(*name)
+                .is_some_and(|host| host.is_node())
+        });
         for name in running.map(String::as_str).chain([name]) {
             let host = self.start.hosts.get(name)?;
             let is_control_plane = host.target.as_ref()?.is_control_plane();
-            let node_name = planner::node_name(host, self.start.nodes.seen().map(|it| &**it))?;
+            let node_name =
+                planner::node_name(host, self.start.nodes.seen().map(|nodes| &**nodes))?;
             let node = nodes.entry(node_name.to_owned()).or_insert(Node {
                 name: node_name.to_owned(),
                 is_control_plane,

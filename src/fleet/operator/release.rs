@@ -74,14 +74,15 @@ impl Access {
             let destination = ssh.map(|ssh| ssh.parse()).transpose()?;
             targets.push(target(name.clone(), &format!("node-{name}"), destination)?);
         }
-        let mut names: BTreeSet<String> = targets.iter().map(|it| it.name.clone()).collect();
+        let mut names: BTreeSet<String> =
+            targets.iter().map(|target| target.name.clone()).collect();
         for (pool, destination) in &self.pool_hosts {
             let output = format!("pool-{pool}");
             if !archives.contains_key(&*output) {
                 let known = index
                     .outputs
                     .keys()
-                    .filter_map(|it| it.strip_prefix("pool-"));
+                    .filter_map(|output| output.strip_prefix("pool-"));
                 let hint = suggestion(pool, known).unwrap_or_default();
                 bail!("{shown} has no pool {pool:?}. {hint}");
             }

@@ -17,7 +17,7 @@ use crate::model::Deferred;
 pub struct Deployed {
     /// Whether any host was changed.
     pub changed: bool,
-    /// The control plane comes first, and the nodes that leave last.
+    /// The nodes are in the order of the rollout.
     pub nodes: Vec<NodeReport>,
     /// The steps that were taken, or in a dry run those that would be.
     pub steps: Vec<TakenStep>,
@@ -102,7 +102,7 @@ impl NodeReport {
             .and_then(|manifest| manifest.staged.as_ref());
         self.deferred = staged
             .iter()
-            .flat_map(|it| it.deferred.keys().copied())
+            .flat_map(|staged| staged.deferred.keys().copied())
             .collect();
         if let Some(installed) = host.installed() {
             self.generation = Some(installed.generation);
@@ -120,12 +120,12 @@ impl Deployed {
     pub(super) fn of(fleet: &Fleet<'_>, is_dry_run: bool) -> Self {
         let leaving = fleet
             .leaving()
-            .map(|it| NodeReport::named(&it.name, Action::Remove, State::Pending));
+            .map(|leaver| NodeReport::named(&leaver.name, Action::Remove, State::Pending));
         // A run that could not take the locks has looked at nothing.
         let has_looked = fleet
             .machines
             .iter()
-            .all(|it| !it.host.is_chosen || it.host.look.round.is_some());
+            .all(|machine| !machine.host.is_chosen || machine.host.look.round.is_some());
         let nodes = fleet.machines.iter().map(NodeReport::of).chain(leaving);
         Self {
             changed: false,
@@ -145,6 +145,23 @@ impl Deployed {
         }
     }
 
+    /// Takes the steps, and puts the nodes in their order. Those that have none keep their place after the node before.
+    pub(super) fn follow(&mut self, steps: Vec<TakenStep>) {
+        let mut first: BTreeMap<&str, u32> = BTreeMap::new();
+        for taken in steps.iter().filter(|taken| taken.step.disrupts()) {
+            first.entry(&taken.node).or_insert(taken.round);
+        }
+        let mut round = 0;
+        let with_round = self.nodes.drain(..).map(|node| {
+            round = first.get(&*node.name).copied().unwrap_or(round);
+            (round, node)
+        });
+        let mut nodes = Vec::from_iter(with_round);
+        nodes.sort_by_key(|(round, _)| *round);
+        self.nodes = nodes.into_iter().map(|(_, node)| node).collect();
+        self.steps = steps;
+    }
+
     pub(super) fn decline(&mut self, why: String) {
         (self.stage, self.error) = (Stage::Declined, Some(why));
     }
@@ -156,7 +173,7 @@ impl Deployed {
         refused: Vec<Hazard>,
     ) {
         let inventory = fleet.inventory;
-        (self.stage, self.steps) = (Stage::Ended, steps);
+        self.stage = Stage::Ended;
         self.changed = inventory.has_changed;
         self.hazards.extend(refused);
         self.hazards.sort();
@@ -187,6 +204,7 @@ impl Deployed {
                 None => node.state,
             };
         }
+        self.follow(steps);
     }
 }
 

@@ -161,7 +161,7 @@ pub fn replace_data(
     }
     let old_data = fleet
         .servers()
-        .map(|it| (it.name().to_owned(), it.host.old_data.clone()));
+        .map(|server| (server.name().to_owned(), server.host.old_data.clone()));
     Ok(Replaced {
         old_data: old_data.collect(),
         steps: run.steps,

@@ -140,7 +140,7 @@ impl Step {
     pub fn note(&self) -> Option<String> {
         let words = match self {
             Self::Switch(change) => {
-                let restarts = Vec::from_iter(change.restarts.iter().map(|it| &*it.name));
+                let restarts = Vec::from_iter(change.restarts.iter().map(|restart| &*restart.name));
                 let what = if restarts.is_empty() {
                     vec!["nothing"]
                 } else {

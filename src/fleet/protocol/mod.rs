@@ -102,6 +102,7 @@ requests! {
     Members = members() -> Vec<Member>;
     StepDown = step_down() -> ();
     RemoveMember = remove_member(peer_url: String) -> ();
+    /// Keeps etcd from starting on the empty disk, so the host is no founder any more.
     Fence = fence(data_dir: String) -> ();
     Join = join(peer_urls: Vec<String>, timeout: Duration) -> ();
 
@@ -178,6 +179,8 @@ pub struct ApplyOrder {
     pub archives: Vec<String>,
     pub waiver: Waiver,
     pub take_over: bool,
+    /// The base has a kubebale of its own, to which the agent's copy on the PATH gives way.
+    pub ships_command: bool,
     pub deferred: BTreeSet<Deferred>,
     /// Without this, the host answers once the files are in place.
     pub watch: Option<WaitOptions>,

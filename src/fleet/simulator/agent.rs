@@ -31,7 +31,11 @@ impl Simulated<'_> {
 
     fn api(&self, node: &str) -> Result<usize> {
         ensure!(self.world.serves(self.index), "no API server answers");
-        Ok(self.world.indices[node])
+        self.world
+            .indices
+            .get(node)
+            .copied()
+            .context("no Node has that name")
     }
 
     fn watch(&mut self, wait: WaitOptions) {
@@ -118,6 +122,7 @@ impl Agent for Simulated<'_> {
             base,
             node,
             roster,
+            is_damaged: host.facts.is_state_damaged,
             ..Installed::default()
         };
         Ok(Box::new(Look {
@@ -199,6 +204,7 @@ impl Agent for Simulated<'_> {
         self.world
             .check_switch(self.conduct, self.index, &next, kind);
         let generation = Some(next.number);
+        self.host().facts.is_state_damaged = false;
         self.host().switch(next);
         self.world.check_skew();
         if let Some(wait) = order.watch {
@@ -273,7 +279,7 @@ impl Agent for Simulated<'_> {
         let world = &*self.world;
         let local = world
             .member_on(self.index)
-            .filter(|it| world.is_running(it) && !it.is_learner);
+            .filter(|member| world.is_running(member) && !member.is_learner);
         local.context("etcd does not answer")?;
         let leader = world.etcd.as_ref().map(|etcd| etcd.leader);
         let members = world.members().iter().map(|member| Member {
@@ -294,7 +300,7 @@ impl Agent for Simulated<'_> {
         let (world, index) = (&mut *self.world, self.index);
         let successor = world
             .voters()
-            .find(|it| it.host != index && world.is_healthy(it));
+            .find(|member| member.host != index && world.is_healthy(member));
         if let Some(successor) = successor.map(|member| member.id) {
             world.etcd.as_mut().unwrap().leader = successor;
         }
@@ -307,8 +313,8 @@ impl Agent for Simulated<'_> {
         let Some(host) = world
             .members()
             .iter()
-            .find(|it| world.peer_url_of(it) == peer_url)
-            .map(|it| it.host)
+            .find(|member| world.peer_url_of(member) == peer_url)
+            .map(|member| member.host)
         else {
             return Ok(());
         };
@@ -334,7 +340,7 @@ impl Agent for Simulated<'_> {
             "it has etcd's data, which a fence would hide"
         );
         self.host().disk = Disk::Fenced;
-        Ok(())
+        self.mark_founder(false)
     }
 
     fn join(&mut self, _peer_urls: Vec<String>, timeout: Duration) -> Result<()> {

@@ -22,7 +22,7 @@ pub const KUBE_PROXY: &str = "etc/kubernetes/bootstrap/30-kube-proxy.yaml";
 
 /// A program with this setting cannot start.
 pub const BROKEN: &str = "broken";
-/// A kubelet with this setting dies 45 s after each start.
+/// A kubelet or an etcd with this setting dies 45 s after each start.
 pub const DYING: &str = "dying";
 
 #[derive(Clone, Debug)]
@@ -79,7 +79,12 @@ impl Spec {
                 (pack(self.node(name, Kind::Node, Role::Worker)), &bases[1])
             };
             Target {
-                name: name.clone(),
+                // A pool's host is known by its destination, which is not the name of its Node.
+                name: if self.pool_hosts.contains(name) {
+                    format!("core@{name}")
+                } else {
+                    name.clone()
+                },
                 destination: name.parse().unwrap(),
                 node,
                 base: base.clone(),

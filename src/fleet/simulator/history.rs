@@ -138,8 +138,9 @@ impl Site {
                 .iter()
                 .map(|hazard| <&str>::from(hazard.name)),
         );
-        world.is_installed |=
-            report.error.is_none() && report.changed && !world.hosts.iter().any(|it| it.is_founder);
+        world.is_installed |= report.error.is_none()
+            && report.changed
+            && !world.hosts.iter().any(|host| host.is_founder);
         report
     }
 
@@ -208,8 +209,11 @@ impl Site {
         for (index, host) in world.hosts.iter().enumerate() {
             let (node, member) = (&world.nodes[index], world.member_on(index));
             let current = host.current();
-            let is_right = match targets.iter().find(|target| target.name == host.name) {
-                None => node.is_none() && member.is_none(),
+            let is_right = match targets
+                .iter()
+                .find(|target| target.destination.to_string() == host.name)
+            {
+                None => member.is_none() && (node.is_none() || world.is_forgotten(&host.name)),
                 Some(target) => {
                     let files = current.contracts().map(|contract| &contract.files);
                     files.eq([&target.node.contract.files, &target.base.contract.files])
@@ -308,7 +312,7 @@ fn draw_change(random: &mut Random, before: &Spec, is_new: bool) -> Spec {
             4 => spec.workers.extend(
                 names("w", workers..workers + 1)
                     .into_iter()
-                    .filter(|it| !spec.workers.contains(it))
+                    .filter(|name| !spec.workers.contains(name))
                     .collect::<Vec<_>>(),
             ),
             5 => spec.cas = vec!["first", "next"],
@@ -367,6 +371,7 @@ fn suffer_and_converge(
             (KUBELET_CONFIG, BROKEN),
             (RUNTIME_CONFIG, BROKEN),
             (KUBELET_CONFIG, DYING),
+            (ETCD, DYING),
         ];
         let (path, setting) = site.draw(|random| random.pick(&breakers));
         bad.settings.insert(path, setting);
@@ -447,7 +452,7 @@ fn converge(
         && (2 * with_data <= world.voters().count()
             || !world
                 .voters()
-                .any(|it| world.has_data(it) && is_wanted(it.host)));
+                .any(|member| world.has_data(member) && is_wanted(member.host)));
     let servers = world
         .members()
         .iter()

@@ -101,6 +101,7 @@ pub struct Files {
     pub is_kubelet_broken: bool,
     pub is_kubelet_dying: bool,
     pub is_etcd_broken: bool,
+    pub is_etcd_dying: bool,
     pub is_api_broken: bool,
 }
 
@@ -133,6 +134,7 @@ impl Generation {
             is_kubelet_broken: text(KUBELET_CONFIG) == BROKEN,
             is_kubelet_dying: text(KUBELET_CONFIG) == DYING,
             is_etcd_broken: text(ETCD).contains(BROKEN),
+            is_etcd_dying: text(ETCD).contains(DYING),
             is_api_broken: text(API_SERVER).contains(BROKEN),
         }
     }
@@ -262,13 +264,12 @@ impl Host {
     }
 
     pub fn is_kubelet_running(&self, now: Duration) -> bool {
-        let has_died = |start: Duration| self.files.is_kubelet_dying && now >= start + DIES_AFTER;
-        matches!(self.kubelet, Program::Started(start) if start <= now && !has_died(start))
+        self.kubelet.is_running(now, self.files.is_kubelet_dying)
     }
 }
 
 impl Program {
-    pub fn is_running(self, now: Duration) -> bool {
-        matches!(self, Self::Started(start) if start <= now)
+    pub fn is_running(self, now: Duration, is_dying: bool) -> bool {
+        matches!(self, Self::Started(start) if start <= now && !(is_dying && now >= start + DIES_AFTER))
     }
 }

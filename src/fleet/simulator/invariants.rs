@@ -86,7 +86,7 @@ impl World {
             .hosts
             .iter()
             .filter(is_switching)
-            .filter(|it| it.up_at <= conduct.began)
+            .filter(|host| host.up_at <= conduct.began)
             .count();
         let serves = if is_server {
             self.is_settled(host.serves_since)
@@ -103,7 +103,9 @@ impl World {
             .filter(|line| !files.routes.contains(line));
         let mut cut_off = lost_routes.filter_map(|line| line.split(' ').next());
 
-        let violation = if restarts.iter().any(|it| it.name == "etcd") && self.costs_quorum(index) {
+        let violation = if restarts.iter().any(|restart| restart.name == "etcd")
+            && self.costs_quorum(index)
+        {
             format!("restarting etcd on {name} gives up the quorum")
         } else if kind == Kind::Unwatched && serves {
             format!("{name} serves, and is changed with no way back")
@@ -115,7 +117,7 @@ impl World {
         } else if disturbs_pods && self.has_movable_pods(index) && self.has_room(conduct, index) {
             format!("the pods of {name} are disturbed before they are drained")
         } else if let Some(other) =
-            cut_off.find(|it| kind != Kind::Back && self.has_living_pods(self.indices[*it]))
+            cut_off.find(|name| kind != Kind::Back && self.has_living_pods(self.indices[*name]))
         {
             format!("{name} loses its route to the pods of {other} before they are drained")
         } else {
@@ -130,8 +132,9 @@ impl World {
             .member_on(index)
             .is_some_and(|member| self.is_healthy(member));
         let others = self.voters().filter(|member| member.host != index);
-        let staying =
-            others.filter(|it| self.is_running(it) || self.was_just_struck(&self.hosts[it.host]));
+        let staying = others.filter(|member| {
+            self.is_running(member) || self.was_just_struck(&self.hosts[member.host])
+        });
         let voters = self.voters().count();
         votes && voters >= 3 && 2 * staying.count() <= voters
     }
@@ -154,7 +157,7 @@ impl World {
                 let known = conduct.seen_well.get(&other).unwrap_or(&conduct.began);
                 self.nodes[other]
                     .as_ref()
-                    .is_some_and(|it| it.takes_pods_since.is_some_and(|since| since <= *known))
+                    .is_some_and(|node| node.takes_pods_since.is_some_and(|since| since <= *known))
             })
     }
 

@@ -50,7 +50,7 @@ fn histories_keep_every_invariant_and_reach_every_hazard_and_step() {
         });
     failures.sort();
     if let Some((seed, _)) = failures.first() {
-        for (seed, why) in failures.iter().take(30) {
+        for (seed, why) in failures.iter().take(60) {
             eprintln!("seed {seed}: {}", why.replace('\n', " "));
         }
         let history = history::live(*seed, true).unwrap_err();

@@ -97,7 +97,7 @@ impl<'a> Network<'a> {
         shared.wanted = goal
             .targets
             .iter()
-            .map(|target| target.name.clone())
+            .map(|target| target.destination.to_string())
             .collect();
         Self {
             conduct: Conduct {

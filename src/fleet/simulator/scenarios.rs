@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::builds::{API_SERVER, DYING, KUBELET_CONFIG, RUNTIME_CONFIG, Spec};
+use super::builds::{API_SERVER, DYING, ETCD, KUBELET_CONFIG, RUNTIME_CONFIG, Spec};
 use super::history::{Site, plain_spec};
 use super::network::{Agreeable, Fault, Network};
 use super::number;
 use super::random::Random;
+use crate::change::{HazardName, Waiver};
 use crate::fleet::Deployed;
 use crate::fleet::operator::deploy::roll_out;
 use crate::fleet::operator::goal::Goal;
@@ -122,6 +123,49 @@ fn kubelets_that_die_after_their_own_watch_are_all_taken_back() {
 }
 
 #[test]
+fn the_only_member_is_taken_back_when_it_dies_after_its_own_watch() {
+    let before = plain_spec(1, 1);
+    let (site, spec) = site(&before, setting(ETCD, DYING));
+    let report = deploy(&site, &site.goal(&spec.build()));
+    assert_eq!(states(&report), [State::Reverted, State::Current]);
+    site.check_converged(&before.build()).unwrap();
+}
+
+#[test]
+fn a_damaged_record_is_mended_once_if_that_is_allowed() {
+    let (site, spec) = site(&plain_spec(1, 0), |_| {});
+    site.world.borrow_mut().hosts[0].facts.is_state_damaged = true;
+    let waiver = Waiver::of([HazardName::DamagedState]);
+    let report = deploy(
+        &site,
+        &Goal {
+            waiver,
+            ..site.goal(&spec.build())
+        },
+    );
+    assert_eq!(
+        (states(&report), report.error),
+        (vec![State::Changed], None)
+    );
+}
+
+#[test]
+fn the_bootstrap_set_waits_for_a_pools_host_that_only_leaves_out() {
+    let before = Spec {
+        pool_hosts: vec!["pooled".into()],
+        ..plain_spec(1, 0)
+    };
+    let (site, spec) = site(&before, |spec| spec.minor += 1);
+    assert_eq!(deploy(&site, &site.only(&spec.build(), "cp-1")).error, None);
+    let world = site.world.borrow();
+    let files = &world.hosts[world.indices["cp-1"]].files;
+    assert_eq!(
+        (files.kubelet_minor, files.proxy_minor),
+        (Some(35), Some(34))
+    );
+}
+
+#[test]
 fn a_soak_holds_a_late_failure_to_one_node() {
     let (mut site, spec) = site(&plain_spec(3, 1), setting(KUBELET_CONFIG, DYING));
     site.rollout.soak = Duration::from_secs(60);
@@ -172,6 +216,32 @@ fn a_host_that_hangs_at_any_call_ends_no_later_than_its_deadline() {
             "call {call}"
         );
     }
+}
+
+#[test]
+fn deploy_and_restore_judge_a_hosts_containerd_by_the_version_that_comes() {
+    let before = Spec {
+        minor: 35,
+        ..plain_spec(1, 0)
+    };
+    let (site, spec) = site(&before, |spec| spec.minor = 36);
+    let mut world = site.world.borrow_mut();
+    world.hosts[0]
+        .facts
+        .capabilities
+        .as_mut()
+        .unwrap()
+        .containerd = Ok("1.7.24~ds1".into());
+    drop(world);
+    let dry_run = Goal {
+        holder: None,
+        ..site.goal(&spec.build())
+    };
+    let restored = site.restore(&spec.build(), BTreeMap::new());
+    for refusal in [deploy(&site, &dry_run).error, restored.err()] {
+        assert!(refusal.unwrap().contains("install 2.2 or later [unfit]"));
+    }
+    site.restore(&before.build(), BTreeMap::new()).unwrap();
 }
 
 /// `just bench` runs this with 2,000 workers, and reads the last line.

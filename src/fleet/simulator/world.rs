@@ -53,6 +53,8 @@ pub struct World {
     pub wanted: BTreeSet<String>,
     /// The first install has been finished.
     pub is_installed: bool,
+    /// A control-plane host has been wiped, and with it the generations that name the cluster's former nodes.
+    pub has_lost_a_roster: bool,
 }
 
 pub struct Etcd {
@@ -106,6 +108,7 @@ impl World {
             is_restoring: false,
             wanted: BTreeSet::new(),
             is_installed: false,
+            has_lost_a_roster: false,
         }
     }
 
@@ -142,7 +145,7 @@ impl World {
                 base: installed(&target.base),
                 node: installed(&target.node),
             };
-            self.hosts[self.indices[&target.name]].switch(generation);
+            self.hosts[self.indices[&target.destination.to_string()]].switch(generation);
         }
         if spec.has_stacked_etcd {
             self.found("first", &spec.servers);
@@ -195,7 +198,8 @@ impl World {
     }
 
     pub fn is_running(&self, member: &Member) -> bool {
-        self.has_data(member) && self.hosts[member.host].etcd.is_running(self.now)
+        let host = &self.hosts[member.host];
+        self.has_data(member) && host.etcd.is_running(self.now, host.files.is_etcd_dying)
     }
 
     pub fn has_quorum(&self) -> bool {
@@ -212,9 +216,12 @@ impl World {
 
     pub fn serves(&self, index: usize) -> bool {
         let host = &self.hosts[index];
-        host.api_server.is_running(self.now)
+        host.api_server.is_running(self.now, false)
             && self.api_down_until <= self.now
-            && (!host.files.has_etcd || self.member_on(index).is_some_and(|it| self.is_healthy(it)))
+            && (!host.files.has_etcd
+                || self
+                    .member_on(index)
+                    .is_some_and(|member| self.is_healthy(member)))
     }
 
     pub fn problems(&self, index: usize) -> impl Iterator<Item = Part> {
@@ -226,7 +233,10 @@ impl World {
             (Part::Kubelet, !host.is_kubelet_running(self.now)),
             (
                 Part::Etcd,
-                host.files.has_etcd && !self.member_on(index).is_some_and(|it| self.is_healthy(it)),
+                host.files.has_etcd
+                    && !self
+                        .member_on(index)
+                        .is_some_and(|member| self.is_healthy(member)),
             ),
             (
                 Part::ApiServer,
@@ -257,12 +267,26 @@ impl World {
 
     pub fn wipe(&mut self, index: usize, up_at: Duration) {
         let old = &self.hosts[index];
+        self.has_lost_a_roster |= old.files.api_minor.is_some();
         let mut host = Host {
             boots: old.boots,
             ..Host::bare(&old.name)
         };
         host.reboot(self.now, up_at);
         self.hosts[index] = host;
+    }
+
+    /// Whether lost disks have taken every trace of a former node from the control plane.
+    pub fn is_forgotten(&self, name: &str) -> bool {
+        let staying = self
+            .hosts
+            .iter()
+            .filter(|host| self.wanted.contains(&host.name));
+        let mut manifests = staying
+            .flat_map(|host| &host.generations)
+            .flat_map(|kept| &kept.node);
+        self.has_lost_a_roster
+            && !manifests.any(|node| node.contract.roster().unwrap().contains_key(name))
     }
 
     pub fn pass(&mut self, time: Duration) {
@@ -325,12 +349,12 @@ impl World {
                 let members = self.etcd.iter_mut().flat_map(|etcd| &mut etcd.members);
                 members
                     .filter(|member| member.id == id)
-                    .for_each(|it| it.has_started = true);
+                    .for_each(|member| member.has_started = true);
             }
         }
     }
 
-    /// A founder starts the cluster that its flags name. Any other member exits.
+    /// A founder starts the cluster that its flags name. Any other member exits, until its unit has added it.
     fn start_on_empty_disk(&mut self, index: usize) {
         let manifest = self.hosts[index].current().node.unwrap().contract;
         let invariants = manifest
@@ -344,6 +368,18 @@ impl World {
             return;
         };
         if !place.founders.contains(&self.hosts[index].name) {
+            let may_join =
+                self.has_quorum() && self.members().iter().all(|member| self.is_healthy(member));
+            if may_join && self.member_on(index).is_none() {
+                self.add_member(index, true);
+                self.hosts[index].disk = Disk::Data(self.next_member);
+                let (operator, next, until) = (0, self.now, Duration::MAX);
+                self.hosts[index].job.get_or_insert(Job::Join {
+                    operator,
+                    next,
+                    until,
+                });
+            }
             return;
         }
         let is_awaited = self
@@ -362,7 +398,7 @@ impl World {
             let leader = self.etcd.as_ref().unwrap().leader;
             let running = self.voters().filter(|member| self.is_running(member));
             let leader = running
-                .map(|it| it.id)
+                .map(|member| member.id)
                 .min_by_key(|id| *id != leader)
                 .unwrap();
             let etcd = self.etcd.as_mut().unwrap();
@@ -483,7 +519,7 @@ impl World {
         }
         let member = self
             .member_on(index)
-            .map(|it| (it.id, it.is_learner, it.has_started));
+            .map(|member| (member.id, member.is_learner, member.has_started));
         match (self.hosts[index].disk, member) {
             (Disk::Fenced, Some((id, true, false)))
                 if self.hosts[index].is_kubelet_running(self.now) =>
@@ -491,11 +527,14 @@ impl World {
                 self.hosts[index].disk = Disk::Data(id);
             }
             (Disk::Fenced, Some((_, true, false))) => return Err("containerd lacks etcd's image"),
-            (Disk::Fenced, Some((id, ..))) => {
-                self.etcd.as_mut().unwrap().members.retain(|it| it.id != id)
-            }
+            (Disk::Fenced, Some((id, ..))) => self
+                .etcd
+                .as_mut()
+                .unwrap()
+                .members
+                .retain(|member| member.id != id),
             // etcd takes one learner, and only while it is connected to every voter.
-            (Disk::Fenced, None) if self.members().iter().all(|it| self.is_healthy(it)) => {
+            (Disk::Fenced, None) if self.members().iter().all(|member| self.is_healthy(member)) => {
                 self.add_member(index, true)
             }
             (Disk::Fenced, None) => return Err("etcdserver: unhealthy cluster"),

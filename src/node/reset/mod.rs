@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, anyhow, bail};
 use serde::{Deserialize, Serialize};
 
-use super::apply::Turn;
+use super::apply::NodeLock;
 use super::containers::Runtime;
 use super::generation::Generation;
 use super::kubelet::Settings;
@@ -57,7 +57,7 @@ pub fn reset(options: &ResetOptions) -> Result<Reset> {
     if is_running {
         processes::stop_watch()?;
     }
-    let _turn = Turn::if_recorded(&root)?;
+    let _lock = NodeLock::if_recorded(&root)?;
     let state = State::read(&root, &Waiver::of([HazardName::DamagedState]))?;
     let generations = generations(&state);
     let mut report = Reset {

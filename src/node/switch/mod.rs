@@ -54,7 +54,7 @@ impl Sides {
         data.extend(
             [&current, target]
                 .iter()
-                .filter_map(|own| own.identity()?.etcd_data.clone()),
+                .filter_map(|generation| generation.identity()?.etcd_data.clone()),
         );
         Self {
             current: current.files(),
@@ -221,7 +221,7 @@ impl<'a> Switch<'a> {
             .survey
             .locations
             .iter()
-            .filter(|(_, own)| locations.contains(*own) && is_file(own));
+            .filter(|(_, location)| locations.contains(*location) && is_file(location));
         let unlisted = self.survey.unpacked.intersection(locations);
         listed
             .map(|(path, _)| path)
@@ -234,7 +234,9 @@ impl<'a> Switch<'a> {
         let generations = [self.target.clone(), self.state.current()]
             .into_iter()
             .chain(self.state.leftovers());
-        let contracts: Vec<Contract> = generations.flat_map(|own| self.contracts(&own)).collect();
+        let contracts: Vec<Contract> = generations
+            .flat_map(|generation| self.contracts(&generation))
+            .collect();
         Contract::restarts(&contracts, changed)
     }
 
@@ -243,7 +245,7 @@ impl<'a> Switch<'a> {
         let new = self
             .target
             .parts()
-            .filter(|part| !current.parts().any(|own| own == *part));
+            .filter(|part| !current.parts().any(|installed| installed == *part));
         let applied = new.filter(|_| !self.is_rollback());
         applied
             .filter_map(|part| Some((part.manifest.output.clone(), self.state.last_had(part)?)))

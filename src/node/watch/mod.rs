@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::apply::{self, ApplyOptions, Turn};
+use super::apply::{self, ApplyOptions, NodeLock};
 use super::health::{Look, Observer, Part};
 use super::root::Root;
 use super::switch::{Switch, Switched};
@@ -67,8 +67,8 @@ pub fn progress(root: &Root) -> Result<Option<Progress>> {
     })
 }
 
-/// Refuses while a watch is at work, and clears one that was stopped. The caller must have its turn.
-pub fn make_way(root: &Root) -> Result<()> {
+/// Refuses while a watch is at work, and clears one that was stopped. The caller must hold the node's lock.
+pub fn ensure_no_watch(root: &Root) -> Result<()> {
     ensure!(
         progress(root)?.is_none(),
         "nothing was changed: an earlier `apply --wait` is still watching this node, or taking it back. \
@@ -83,13 +83,13 @@ pub fn make_way(root: &Root) -> Result<()> {
 
 pub fn apply_and_wait(options: &ApplyOptions, wait: &WaitOptions) -> Result<Watched> {
     let watch = Watch::prepare(&options.root, wait)?;
-    let switched = apply::with_switch(&watch.root, options, |turn, switch| {
+    let switched = apply::with_switch(&watch.root, options, |lock, switch| {
         if switch.target.base.is_none() || switch.target.node.is_none() {
-            turn.unmark()?;
+            lock.unmark()?;
             bail!("nothing was changed: --wait needs a base archive and a node or pool archive");
         }
         let way_back = WayBack::of(&watch.root, &switch, wait.may_revert);
-        watch.carry_out(turn, switch, way_back)
+        watch.carry_out(lock, switch, way_back)
     })?;
     Ok(Watched {
         switched,
@@ -105,13 +105,13 @@ pub fn take_back(generation: u32, timeout: Duration) -> Result<Verdict> {
         confirm_within: None,
     };
     let watch = Watch::prepare(Path::new("/"), &wait)?;
-    let turn = Turn::wait_for(&watch.root)?;
-    make_way(&watch.root)?;
+    let lock = NodeLock::wait_for(&watch.root)?;
+    ensure_no_watch(&watch.root)?;
     let switch = way_back::switch_to(&watch.root, generation)?;
     way_back::ensure_safe(&watch.root, &switch)?;
     let closed = WayBack::Closed("it has gone back already".into());
-    watch.carry_out(&turn, switch, closed)?;
-    drop(turn);
+    watch.carry_out(&lock, switch, closed)?;
+    drop(lock);
     await_verdict(&watch.root, watch.id, false)
 }
 
@@ -142,7 +142,7 @@ impl<'a> Watch<'a> {
     /// Arms the watch, and then switches. Gives `None` if the switch fails, which the verdict will explain.
     fn carry_out(
         &self,
-        turn: &Turn,
+        lock: &NodeLock,
         mut switch: Switch<'_>,
         way_back: WayBack,
     ) -> Result<Option<Switched>> {
@@ -165,7 +165,7 @@ impl<'a> Watch<'a> {
         record.arm()?;
         switch.keeps_previous = true;
         switch.restarts.limit = Some(self.wait.timeout.max(SLOW));
-        let switched = turn.carry_out_bare(switch);
+        let switched = lock.carry_out_bare(switch);
         record.phase = match &switched {
             Ok(_) => Phase::Watching,
             Err(error) => Phase::Failed(format!("{error:#}")),
@@ -219,7 +219,7 @@ fn confirm_watch(root: &Root) -> Result<()> {
     if !state::folder(root)?.exists() || progress(root)?.is_none() {
         return Ok(());
     }
-    let turn = Turn::wait_for(root)?;
+    let lock = NodeLock::wait_for(root)?;
     let Some(mut record) = Record::read()? else {
         return Ok(());
     };
@@ -231,7 +231,7 @@ fn confirm_watch(root: &Root) -> Result<()> {
         Phase::Switching | Phase::Watching => return Ok(()),
     }
     record.save()?;
-    drop(turn);
+    drop(lock);
     match await_verdict(root, record.id, false)?.error {
         Some(error) => bail!(error),
         None => Ok(()),

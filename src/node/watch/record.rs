@@ -94,7 +94,7 @@ impl Record {
         write("record.json", self)
     }
 
-    /// The watcher starts now and at each boot, and waits for its turn.
+    /// The watcher starts now and at each boot, and waits for the node's lock.
     pub fn arm(&self) -> Result<()> {
         let program = file("kubebale");
         // SELinux lets systemd run `env`, and no file under /var/lib.

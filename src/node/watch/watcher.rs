@@ -9,7 +9,7 @@ use super::record::{self, Phase, Record, Verdict};
 use super::way_back::{self, WayBack};
 use super::{POLL, restart_kubelet};
 use crate::change::Waiver;
-use crate::node::apply::Turn;
+use crate::node::apply::NodeLock;
 use crate::node::health::{Look, Observer, Part};
 use crate::node::root::Root;
 use crate::node::state::State;
@@ -28,7 +28,7 @@ const LEAST_TIME_BACK: Duration = Duration::from_secs(180);
 
 pub fn watch(tell: &dyn Fn(&str)) -> Result<()> {
     let mut observer = Observer::new()?;
-    let turn = Turn::wait_for(&observer.root)?;
+    let lock = NodeLock::wait_for(&observer.root)?;
     let Some(mut record) = Record::read()? else {
         return record::disarm();
     };
@@ -42,7 +42,7 @@ pub fn watch(tell: &dyn Fn(&str)) -> Result<()> {
         other => other,
     };
     try_to_save(&record);
-    drop(turn);
+    drop(lock);
 
     let verdict = loop {
         record.phase = match record.phase.clone() {
@@ -63,7 +63,7 @@ pub fn watch(tell: &dyn Fn(&str)) -> Result<()> {
     };
     tell(verdict.error.as_deref().unwrap_or("The node is well."));
 
-    let _turn = Turn::wait_for(&observer.root)?;
+    let _lock = NodeLock::wait_for(&observer.root)?;
     if verdict.error.is_none() {
         State::read(&observer.root, &Waiver::default())?.retire()?;
     }
@@ -135,7 +135,7 @@ fn await_confirmation(root: &Root, record: &mut Record) -> Result<Phase> {
     loop {
         std::thread::sleep(POLL);
         // So that a confirmation comes either before the decision or after it.
-        let _turn = Turn::wait_for(root)?;
+        let _lock = NodeLock::wait_for(root)?;
         if let Some(Phase::Confirmed) = Record::read()?.map(|saved| saved.phase) {
             return Ok(Phase::Confirmed);
         }
@@ -159,10 +159,10 @@ fn go_back(root: &Root, record: &Record) -> Result<()> {
         WayBack::Open { generation, .. } => *generation,
     };
     let undo = || -> Result<()> {
-        let turn = Turn::wait_for(root)?;
+        let lock = NodeLock::wait_for(root)?;
         let mut switch = way_back::switch_to(root, number)?;
         switch.restarts.limit = Some(record.timeout.max(SLOW));
-        let switched = turn.carry_out(switch)?;
+        let switched = lock.carry_out(switch)?;
         if !switched.restarts.iter().any(|name| name == KUBELET) {
             restart_kubelet()?;
         }

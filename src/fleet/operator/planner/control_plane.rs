@@ -38,38 +38,45 @@ impl<'a> Fleet<'a> {
         if self.founds_etcd() {
             let unmarked = self
                 .servers()
-                .filter(|it| it.look.is_some() && !it.is_founder());
+                .filter(|server| server.look.is_some() && !server.is_founder());
             run(unmarked.map(|server| server.task([Step::MarkFounder])))?;
         }
         let install = |machine: &Machine<'_>| machine.task([Step::Install(machine.change())]);
         run(self.due_servers(Action::Install).map(install))?;
         run(self
             .due()
-            .filter(|it| it.action == Action::Install)
+            .filter(|machine| machine.action == Action::Install)
             .map(install))
     }
 
+    pub(super) fn votes(&self, server: &Machine<'_>) -> bool {
+        self.member_of(server)
+            .is_some_and(|member| member.is_healthy)
+    }
+
     /// A node that was down when the run began gets its change with no way back, since a fix may show only once
-    /// several nodes have it.
-    pub(super) fn mend_servers(&self) -> Phase {
-        let votes = |server: &Machine<'_>| self.member_of(server).is_some_and(|it| it.is_healthy);
-        let mending = self.due_servers(Action::Change).filter_map(|server| {
-            let is_known = server.host.health.seen().is_some();
-            let since = server
-                .host
-                .down_since
-                .filter(|_| is_known && server.host.state.is_none())?;
-            let change = self.mending_change(server);
-            (change.has_base || change.has_node).then_some((server, since, change))
-        });
-        let Some((server, since, change)) = mending.min_by_key(|(server, ..)| votes(server)) else {
+    /// several nodes have it. One whose member still votes waits until the missing members are back.
+    pub(super) fn mend_servers(&self, is_meant: impl Fn(&Machine<'_>) -> bool) -> Phase {
+        let mut mending = self
+            .due_servers(Action::Change)
+            .filter(|server| is_meant(server))
+            .filter_map(|server| {
+                let is_known = server.host.health.seen().is_some();
+                let since = server
+                    .host
+                    .down_since
+                    .filter(|_| is_known && server.host.state.is_none())?;
+                let change = self.mending_change(server);
+                (change.has_base || change.has_node).then_some((server, since, change))
+            });
+        let Some((server, since, change)) = mending.next() else {
             return Ok(());
         };
         if self.inventory.now < since.saturating_add(PROOF_OF_DOWN) {
             let why = format!("{} seems to be down", server.name());
             return Err(Next::Wait(WaitReason::ProofOfDown, why));
         }
-        if votes(server) && change.restarts_etcd() {
+        if self.votes(server) && change.restarts_etcd() {
             self.await_quorum(self.missing_voters(|member| server.target.is_member(member)))?;
         }
         // Where no API server serves, no pod can be moved.
@@ -85,7 +92,7 @@ impl<'a> Fleet<'a> {
     fn mending_change(&self, server: &Machine<'_>) -> Change {
         let health = server.host.health.seen();
         let is_kubelets_fault =
-            health.is_some_and(|it| has_problem(it, [Part::Kubelet, Part::Runtime]));
+            health.is_some_and(|health| has_problem(health, &[Part::Kubelet, Part::Runtime]));
         let mut deferred = server.deferred.clone();
         let later = [Deferred::Kubelet, Deferred::Bootstrap].into_iter();
         deferred.extend(later.filter(|part| !is_kubelets_fault && server.is_behind_in(*part)));
@@ -104,9 +111,13 @@ impl<'a> Fleet<'a> {
             .due_servers(Action::Join)
             .chain(self.due_servers(Action::Install));
         let mut arrivals =
-            Vec::from_iter(arrivals.filter(|it| may_outrun || !self.would_outrun(it)));
+            Vec::from_iter(arrivals.filter(|machine| may_outrun || !self.would_outrun(machine)));
         // etcd takes one learner at a time, so one that has begun goes first.
-        arrivals.sort_by_key(|server| !self.member_of(server).is_some_and(|it| it.is_learner));
+        arrivals.sort_by_key(|server| {
+            !self
+                .member_of(server)
+                .is_some_and(|member| member.is_learner)
+        });
         let Some(server) = arrivals.first() else {
             return Ok(());
         };
@@ -124,8 +135,9 @@ impl<'a> Fleet<'a> {
         // etcd adds no member while another is down, and a member whose disk is lost never comes back.
         let wiped = arrivals
             .iter()
-            .filter(|it| it.name() != server.name() && !has_data(it));
-        let lost = wiped.filter_map(|wiped| self.member_of(wiped).filter(|it| !it.is_healthy));
+            .filter(|machine| machine.name() != server.name() && !has_data(machine));
+        let lost =
+            wiped.filter_map(|wiped| self.member_of(wiped).filter(|member| !member.is_healthy));
         steps.extend(lost.map(|member| Step::RemoveMember(member.peer_url.clone())));
         steps.extend(self.nodes.map(|_| Step::Unbar));
         // The fence comes before the files, so that its etcd can never found a cluster of its own.
@@ -133,7 +145,7 @@ impl<'a> Fleet<'a> {
         steps.extend(install);
         let peers = members
             .iter()
-            .filter(|it| it.is_healthy && !server.target.is_member(it));
+            .filter(|member| member.is_healthy && !server.target.is_member(member));
         steps.push(Step::Join(
             peers.map(|member| member.peer_url.clone()).collect(),
         ));
@@ -141,26 +153,31 @@ impl<'a> Fleet<'a> {
     }
 
     pub(super) fn await_new_servers(&self) -> Phase {
-        let is_starting = |it: &&Machine<'_>| {
-            it.host.is_unproven && !it.host.serves() && !it.has_tried(StepKind::AwaitServing)
+        let is_starting = |server: &&Machine<'_>| {
+            server.host.is_unproven
+                && !server.host.serves()
+                && !server.has_tried(StepKind::AwaitServing)
         };
         run(self
             .servers()
             .filter(is_starting)
-            .map(|it| it.task([Step::AwaitServing])))
+            .map(|server| server.task([Step::AwaitServing])))
     }
 
     pub(super) fn change_servers(&self) -> Phase {
         // What is unwell has least to lose, and the leader's restart costs an election.
-        let leads = |server: &Machine<'_>| self.member_of(server).is_some_and(|it| it.is_leader);
-        let order = |it: &&Machine<'_>| {
+        let leads = |server: &Machine<'_>| {
+            self.member_of(server)
+                .is_some_and(|member| member.is_leader)
+        };
+        let order = |machine: &&Machine<'_>| {
             (
-                !it.is_behind(),
-                !it.is_cordoned(),
-                !it.has_tried(StepKind::StepDown),
-                it.host.serves(),
-                !it.host.is_unwell(),
-                leads(it),
+                !machine.is_behind(),
+                !machine.is_cordoned(),
+                !machine.has_tried(StepKind::StepDown),
+                machine.host.serves(),
+                !machine.host.is_unwell(),
+                leads(machine),
             )
         };
         let Some(server) = self.due_servers(Action::Change).min_by_key(order) else {
@@ -187,18 +204,21 @@ impl<'a> Fleet<'a> {
     ) -> Phase {
         let member = self.member_of(server);
         // Nothing is lost by restarting a node whose member and API server are both down.
-        let is_idle = !server.host.serves()
-            && self.members.is_some()
-            && !member.is_some_and(|it| it.is_healthy);
+        let may_vote = match (self.members, server.host.health.seen()) {
+            (Some(_), _) => member.is_some_and(|member| member.is_healthy),
+            (None, Some(health)) => !has_problem(health, &[Part::Etcd]),
+            (None, None) => true,
+        };
+        let is_idle = !server.host.serves() && !may_vote;
         if change.is_risky() && !(is_idle && matches!(steps[..], [Step::TakeBack])) {
-            self.make_way(server.name(), |member| server.target.is_member(member))?;
+            self.await_redundancy(server.name(), |member| server.target.is_member(member))?;
         }
         // A drain takes long, so the quorum is checked again after it.
         if self.nodes.is_some() || self.servers().any(|other| other.host.serves()) {
             self.drain(server, change)?;
         }
-        let leads =
-            member.is_some_and(|it| it.is_leader) && self.members.is_some_and(|all| all.len() > 1);
+        let leads = member.is_some_and(|member| member.is_leader)
+            && self.members.is_some_and(|all| all.len() > 1);
         if leads && change.restarts_etcd() && !server.has_tried(StepKind::StepDown) {
             return run([server.task([Step::StepDown])]);
         }
@@ -216,20 +236,29 @@ impl<'a> Fleet<'a> {
     }
 
     /// Waits until every other member is healthy, and another API server serves.
-    pub(super) fn make_way(&self, name: &str, is_its_member: impl Fn(&Member) -> bool) -> Phase {
+    pub(super) fn await_redundancy(
+        &self,
+        name: &str,
+        is_its_member: impl Fn(&Member) -> bool,
+    ) -> Phase {
         self.await_quorum(self.missing_voters(is_its_member))?;
         let others = self
             .servers()
-            .filter(|it| it.name() != name && it.host.manifest().is_some());
+            .filter(|server| server.name() != name && server.host.manifest().is_some());
         let others = Vec::from_iter(others);
-        let is_switching =
-            |it: &&&Machine<'_>| it.host.health.seen().is_some_and(|it| it.is_switching);
+        let is_switching = |machine: &&&Machine<'_>| {
+            machine
+                .host
+                .health
+                .seen()
+                .is_some_and(|health| health.is_switching)
+        };
         if let Some(other) = others.iter().find(is_switching) {
             self.await_quorum(Some(format!("{} is still switching", other.name())))?;
         }
         let serves = self
             .servers()
-            .all(|it| it.name() != name || it.host.serves());
+            .all(|server| server.name() != name || server.host.serves());
         let is_last =
             serves && !others.is_empty() && !others.iter().any(|other| other.host.serves());
         self.await_quorum(
@@ -249,7 +278,7 @@ impl<'a> Fleet<'a> {
         };
         let down = members
             .iter()
-            .filter(|it| !it.is_healthy && !it.is_learner && !is_excused(it));
+            .filter(|member| !member.is_healthy && !member.is_learner && !is_excused(member));
         let down = Vec::from_iter(down.map(name_of)).join(" and ");
         (!down.is_empty()).then(|| {
             format!("etcd's member {down} is down, so stopping another could cost the quorum")

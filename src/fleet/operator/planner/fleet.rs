@@ -73,23 +73,27 @@ impl<'a> Fleet<'a> {
     }
 
     pub fn servers(&self) -> impl Iterator<Item = &Machine<'a>> {
-        self.machines.iter().take_while(|it| it.is_control_plane())
+        self.machines
+            .iter()
+            .take_while(|machine| machine.is_control_plane())
     }
 
     pub fn workers(&self) -> impl Iterator<Item = &Machine<'a>> {
-        self.machines.iter().skip_while(|it| it.is_control_plane())
+        self.machines
+            .iter()
+            .skip_while(|machine| machine.is_control_plane())
     }
 
     /// The hosts that this run has work for now.
     pub fn due(&self) -> impl Iterator<Item = &Machine<'a>> {
         self.machines
             .iter()
-            .filter(|it| it.host.is_chosen && it.action != Action::None)
+            .filter(|machine| machine.host.is_chosen && machine.action != Action::None)
     }
 
     pub fn due_servers(&self, action: Action) -> impl Iterator<Item = &Machine<'a>> {
         self.servers()
-            .filter(move |it| it.host.is_chosen && it.action == action)
+            .filter(move |server| server.host.is_chosen && server.action == action)
     }
 
     pub fn member_of(&self, machine: &Machine<'_>) -> Option<&'a Member> {
@@ -118,7 +122,7 @@ impl<'a> Fleet<'a> {
         let is_upgrading = self
             .machines
             .iter()
-            .any(|it| it.is_behind_in(Deferred::Kubelet));
+            .any(|machine| machine.is_behind_in(Deferred::Kubelet));
         // A host that cannot be looked at has an API server no older than its kubelet.
         let may_be_old = |node: Option<&Node>| match self.nodes {
             Some(_) => node.is_some_and(|node| self.is_old(node)),
@@ -131,7 +135,7 @@ impl<'a> Fleet<'a> {
         let leaving = self
             .leavers
             .iter()
-            .filter(|it| it.may_be_server() && may_be_old(it.node));
+            .filter(|leaver| leaver.may_be_server() && may_be_old(leaver.node));
         let staying = self
             .servers()
             .filter(is_old)
@@ -143,10 +147,15 @@ impl<'a> Fleet<'a> {
 
     fn defer(&mut self) {
         let has_old_server = !self.old_servers.is_empty();
+        let has_old_node = self
+            .nodes
+            .is_none_or(|nodes| nodes.values().any(|node| self.is_old(node)));
         // A worker that does not answer holds nothing up, since the run is allowed to leave it out.
         let has_old_worker = self.workers().any(|worker| match worker.look {
             Some(_) => worker.is_behind_in(Deferred::Kubelet),
             None if worker.is_unreachable() => false,
+            // Only the host knows which Node it is, so any may be its own.
+            None if worker.target.is_of_pool() => has_old_node,
             None => self.nodes.is_none() || worker.node.is_some_and(|node| self.is_old(node)),
         });
         let may_have_pods = |leaver: &Leaver<'_>| {
@@ -183,8 +192,12 @@ impl<'a> Fleet<'a> {
         let is_node = machine.host.is_node();
         // A founder may start as one, unless the others have a cluster that it can join.
         let may_found = !self.has_cluster || (look.is_founder && (is_node || !self.has_quorum()));
-        let is_outside =
-            || !look.has_etcd_data || self.member_of(machine).is_some_and(|it| it.is_learner);
+        let is_outside = || {
+            !look.has_etcd_data
+                || self
+                    .member_of(machine)
+                    .is_some_and(|member| member.is_learner)
+        };
         if machine.target.etcd_data().is_some() && !may_found && is_outside() {
             Action::Join
         } else if !is_node {

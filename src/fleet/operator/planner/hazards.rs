@@ -30,7 +30,11 @@ impl Found {
 impl Fleet<'_> {
     pub fn hazards(&self) -> Vec<Hazard> {
         let mut found = Found::default();
-        for machine in self.machines.iter().filter(|it| it.host.is_chosen) {
+        for machine in self
+            .machines
+            .iter()
+            .filter(|machine| machine.host.is_chosen)
+        {
             match &machine.host.look.value {
                 Err(why) => {
                     let message = format!("{why}. Mend that, or leave it out with --only");
@@ -83,7 +87,7 @@ impl Fleet<'_> {
         let is_continued = self.servers().any(Machine::is_founder);
         let marks_more = self
             .servers()
-            .any(|it| it.look.is_some() && !it.is_founder());
+            .any(|server| server.look.is_some() && !server.is_founder());
         for machine in &self.machines {
             let message = if machine.host.manifest().is_some() && !is_continued {
                 "it is a node already, and no control-plane host has etcd's data. `kubebale restore` brings the cluster back"
@@ -96,22 +100,22 @@ impl Fleet<'_> {
         }
     }
 
-    /// This spares a run that could not get far. The quorum is checked again before each node.
+    /// Refuses early if a member is down that this run will not mend. The quorum is checked again before each node.
     fn find_lost_quorum(&self, found: &mut Found) {
-        let is_seen_to = |member: &Member| {
+        let is_handled = |member: &Member| {
             self.leaving().any(|leaver| leaver.member == Some(member))
                 || self.due().any(|machine| machine.target.is_member(member))
         };
         let stops_one = || {
             self.due_servers(Action::Change)
-                .any(|it| it.host.serves() && it.change().is_risky())
+                .any(|server| server.host.serves() && server.change().is_risky())
                 || self
                     .leaving()
-                    .any(|it| it.member.is_some_and(|member| member.is_healthy))
+                    .any(|leaver| leaver.member.is_some_and(|member| member.is_healthy))
         };
         let members = self.members.filter(|_| !self.inventory.has_changed);
         if let Some(why) = members
-            .and_then(|_| self.missing_voters(is_seen_to))
+            .and_then(|_| self.missing_voters(is_handled))
             .filter(|_| stops_one())
         {
             let message = format!("{why}. Mend it, or take it out of the spec");
@@ -124,15 +128,15 @@ impl Fleet<'_> {
             return;
         };
         // While the Nodes cannot be listed, nothing is started that depends on which servers are old.
-        let is_seen_to = |name: &&String| {
-            self.servers()
-                .any(|it| it.name() == *name && it.host.is_chosen && it.look.is_some())
-                || self
-                    .leavers
-                    .iter()
-                    .any(|it| it.name == **name && (it.is_chosen || !it.is_certain))
+        let is_handled = |name: &&String| {
+            self.servers().any(|server| {
+                server.name() == *name && server.host.is_chosen && server.look.is_some()
+            }) || self
+                .leavers
+                .iter()
+                .any(|leaver| leaver.name == **name && (leaver.is_chosen || !leaver.is_certain))
         };
-        let stays_old = self.old_servers.iter().find(|name| !is_seen_to(name));
+        let stays_old = self.old_servers.iter().find(|name| !is_handled(name));
         for machine in self.due() {
             let upgrades = !machine.is_control_plane() && machine.is_behind_in(Deferred::Kubelet);
             let is_missed = self.would_outrun(machine) && self.member_of(machine).is_some();
@@ -149,9 +153,20 @@ impl Fleet<'_> {
             }
         }
 
+        // Another tool's files cannot be deferred, so such a node would get its new kubelet at once.
+        for server in self
+            .due_servers(Action::Change)
+            .filter(|server| server.host.manifest().is_none())
+        {
+            if self.servers().count() > 1 && server.node.is_some_and(|node| self.is_old(node)) {
+                let message = "its kubelet would be newer than the other API servers: take it over with its own minor version first";
+                found.about(server.name(), HazardName::Skew, message);
+            }
+        }
+
         let mut arriving = self
             .servers()
-            .filter(|it| it.host.is_chosen && it.look.is_some());
+            .filter(|server| server.host.is_chosen && server.look.is_some());
         if !arriving.any(|server| server.is_behind() || !server.host.is_node()) {
             return;
         }
@@ -169,7 +184,7 @@ impl Fleet<'_> {
         for machine in self
             .machines
             .iter()
-            .filter(|it| it.look.is_some() && !it.host.is_node())
+            .filter(|machine| machine.look.is_some() && !machine.host.is_node())
         {
             kubelets.remove(machine.node_name);
         }
@@ -202,7 +217,10 @@ impl Fleet<'_> {
         };
         let agrees = |(old, new): (&Trust, &Trust)| old.accepts(new) && new.accepts(old);
         for machine in &self.machines {
-            let present = machine.host.manifest().and_then(|it| it.identity.as_ref());
+            let present = machine
+                .host
+                .manifest()
+                .and_then(|manifest| manifest.identity.as_ref());
             let message = if machine.look.is_none() {
                 "it does not answer, and may lack the rotation's last step"
             } else if present.is_some_and(|present| !trust_pairs(present, wanted).all(agrees)) {
@@ -216,7 +234,7 @@ impl Fleet<'_> {
         let known: BTreeSet<&str> = self
             .machines
             .iter()
-            .map(|it| it.node_name)
+            .map(|machine| machine.node_name)
             .chain(leaving)
             .collect();
         for (name, _) in self

@@ -55,7 +55,7 @@ impl<'a> Fleet<'a> {
             self.inventory
                 .hosts
                 .get(name)
-                .is_none_or(|it| it.target.is_none())
+                .is_none_or(|host| host.target.is_none())
         };
         let rosters = self.servers().filter_map(|server| server.host.installed());
         let known = rosters
@@ -64,7 +64,10 @@ impl<'a> Fleet<'a> {
         let mut names: Roster = known
             .map(|(name, ssh)| (name.clone(), ssh.clone()))
             .collect();
-        let is_unwanted = |member: &&Member| self.servers().all(|it| !it.target.is_member(member));
+        let is_unwanted = |member: &&Member| {
+            self.servers()
+                .all(|server| !server.target.is_member(member))
+        };
         let members = Vec::from_iter(self.members.into_iter().flatten().filter(is_unwanted));
         let begun = self
             .inventory
@@ -77,7 +80,7 @@ impl<'a> Fleet<'a> {
             names.entry(name.to_owned()).or_default();
         }
         // A named node may have become a pool's.
-        for machine in self.workers().filter(|it| it.target.is_of_pool()) {
+        for machine in self.workers().filter(|worker| worker.target.is_of_pool()) {
             names.remove(machine.node_name);
         }
         let leaver = |(name, ssh): (String, Option<String>)| {
@@ -101,8 +104,9 @@ impl<'a> Fleet<'a> {
                 )
             };
             let place = ssh.or_else(|| node?.address.clone()).or_else(peer);
+            // A finalizer may keep the Node in the list for any time after its deletion.
             let is_removed = host.is_some_and(|host| host.state == Some(State::Removed));
-            (is_certain || (self.nodes.is_none() && !is_removed)).then(|| Leaver {
+            (!is_removed && (is_certain || self.nodes.is_none())).then(|| Leaver {
                 is_chosen: self.goal.chooses(&[&name, &format!("node-{name}")]),
                 destination: place.and_then(|place| place.parse().ok()),
                 name,
@@ -126,7 +130,7 @@ impl<'a> Fleet<'a> {
     pub(super) fn remove_dead_members(&self) -> Phase {
         let dead = self
             .leaving()
-            .find_map(|it| Some((it, it.member.filter(|it| !it.is_healthy)?)));
+            .find_map(|leaver| Some((leaver, leaver.member.filter(|member| !member.is_healthy)?)));
         let remove = dead.filter(|_| self.has_quorum());
         run(remove
             .map(|(leaver, member)| leaver.task([Step::RemoveMember(member.peer_url.clone())])))
@@ -137,7 +141,7 @@ impl<'a> Fleet<'a> {
     pub(super) fn drain_leavers_while_routed(&self) -> Phase {
         let has_arrivals = self
             .due()
-            .any(|it| [Action::Install, Action::Join].contains(&it.action));
+            .any(|machine| [Action::Install, Action::Join].contains(&machine.action));
         let is_due = self.goal.routes_pods() && !has_arrivals;
         run(self.leaving().filter(|_| is_due).find_map(Leaver::drain))
     }
@@ -165,7 +169,7 @@ impl<'a> Fleet<'a> {
         run(leaver.drain())?;
         if !leaver.has_tried(StepKind::Reset) {
             if leaver.may_be_server() {
-                self.make_way(&leaver.name, |member| name_of(member) == leaver.name)?;
+                self.await_redundancy(&leaver.name, |member| name_of(member) == leaver.name)?;
             }
             let leave = leaver
                 .member

@@ -66,7 +66,7 @@ fn lacking(host: &Host, deferred: &BTreeSet<Deferred>) -> [bool; 2] {
     let lacks = |archive: &Archive, present: &Option<InstalledArchive>| {
         let Some(present) = present
             .as_ref()
-            .filter(|it| it.identity == archive.identity)
+            .filter(|present| present.identity == archive.identity)
         else {
             return true;
         };
@@ -74,8 +74,9 @@ fn lacking(host: &Host, deferred: &BTreeSet<Deferred>) -> [bool; 2] {
             .contract
             .staged
             .iter()
-            .flat_map(|it| it.deferred.keys());
-        let is_listed = |path: &String| archive.contract.files.iter().any(|it| it.path == *path);
+            .flat_map(|staged| staged.deferred.keys());
+        let is_listed =
+            |path: &String| archive.contract.files.iter().any(|file| file.path == *path);
         installed.is_unfinished
             || installed.is_damaged
             || waiting.any(|part| !deferred.contains(part))
@@ -168,7 +169,7 @@ impl Machine<'_> {
         let installed = self.host.installed();
         let archives = installed
             .into_iter()
-            .flat_map(|it| it.node.iter().chain(&it.base));
+            .flat_map(|installed| installed.node.iter().chain(&installed.base));
         let old: Vec<&Contract> = archives.map(|archive| &*archive.contract).collect();
         let new = [&*self.target.node.contract, &*self.target.base.contract];
         let all = || new.iter().chain(&old).copied();
@@ -180,7 +181,12 @@ impl Machine<'_> {
             |path: &&&String| before.get(*path) != after.get(*path) && !kept.contains(*path);
         let mut changed: BTreeSet<String> =
             paths.filter(differs).map(|path| (*path).clone()).collect();
-        changed.extend(installed.into_iter().flat_map(|it| it.drift.clone()));
+        changed.extend(
+            installed
+                .into_iter()
+                .flat_map(|installed| installed.drift.iter().chain(&installed.touched))
+                .cloned(),
+        );
 
         let restarts = Contract::restarts(all(), &changed);
         // Pods outlive a restart of containerd, as for its upgrade. But they may not suit its new settings.

@@ -61,9 +61,10 @@ impl Fleet<'_> {
         self.copy_archives(self.due())?;
 
         self.found()?;
-        self.mend_servers()?;
+        self.mend_servers(|server| !self.votes(server))?;
         self.remove_dead_members()?;
         self.add_servers()?;
+        self.mend_servers(|_| true)?;
         self.await_new_servers()?;
         self.uncordon_finished(|machine| !machine.host.is_unwell())?;
         self.drain_leavers_while_routed()?;
@@ -90,22 +91,29 @@ impl Fleet<'_> {
             .machines
             .iter()
             .filter(|machine| machine.host.is_unproven);
-        run(new.map(|machine| machine.task([Step::AwaitWell(self.goal.timeout)])))?;
+        run(new.map(|machine| {
+            // A host can join etcd while no API server serves, and is then still barred if it once was removed.
+            let is_barred =
+                machine.has_tried(StepKind::Join) && !machine.has_tried(StepKind::Unbar);
+            let unbar = is_barred.then_some(Step::Unbar).into_iter();
+            machine.task(unbar.chain([Step::AwaitWell(self.goal.timeout)]))
+        }))?;
         let founders = self
             .due()
-            .filter(|it| it.is_founder() && it.action == Action::Finish);
-        run(founders.map(|it| it.task([Step::AwaitWell(self.goal.timeout), Step::UnmarkFounder])))
+            .filter(|machine| machine.is_founder() && machine.action == Action::Finish);
+        run(founders
+            .map(|machine| machine.task([Step::AwaitWell(self.goal.timeout), Step::UnmarkFounder])))
     }
 
     /// An earlier run has changed these nodes, and has not come to uncordon them.
     fn uncordon_finished(&self, is_meant: impl Fn(&Machine<'_>) -> bool) -> Phase {
         let finished = self
             .due()
-            .filter(|it| it.action == Action::Finish && it.is_cordoned());
+            .filter(|machine| machine.action == Action::Finish && machine.is_cordoned());
         let steps = [Step::AwaitWell(self.goal.timeout), Step::Uncordon];
         run(finished
-            .filter(|it| is_meant(it))
-            .map(|it| it.task(steps.clone())))
+            .filter(|machine| is_meant(machine))
+            .map(|machine| machine.task(steps.clone())))
     }
 
     /// A run succeeds only if the nodes that needed no change are well too, and nothing is unknown.
@@ -120,7 +128,7 @@ impl Fleet<'_> {
             .machines
             .iter()
             .filter(is_in_doubt)
-            .map(|it| it.task([step.clone()])))?;
+            .map(|machine| machine.task([step.clone()])))?;
         self.await_api()
     }
 

@@ -42,7 +42,7 @@ impl Fleet<'_> {
         // Only containerd can stop the containers, and the result may be what mends it.
         self.install_servers(|server| {
             let health = server.host.health.seen();
-            health.is_some_and(|health| has_problem(health, [Part::Runtime; 2]))
+            health.is_some_and(|health| has_problem(health, &[Part::Runtime]))
         })?;
         self.on_servers(Step::StopControlPlane, |_| true)?;
         self.install_servers(|_| true)?;
@@ -104,7 +104,7 @@ impl Fleet<'_> {
     fn on_servers(&self, step: Step, is_meant: impl Fn(&Machine<'_>) -> bool) -> Phase {
         let due = self
             .servers()
-            .filter(|it| !it.has_tried(step.kind()) && is_meant(it));
+            .filter(|server| !server.has_tried(step.kind()) && is_meant(server));
         run(due.map(|server| server.task([step.clone()])))
     }
 
@@ -128,9 +128,11 @@ impl Fleet<'_> {
             return Ok(());
         }
         self.look_at_cluster()?;
-        let missing = self
-            .servers()
-            .find(|it| !self.member_of(it).is_some_and(|it| it.is_healthy));
+        let missing = self.servers().find(|server| {
+            !self
+                .member_of(server)
+                .is_some_and(|member| member.is_healthy)
+        });
         missing.map_or(Ok(()), |server| {
             let why = format!("etcd's member {} is not healthy", server.name());
             Err(self.wait(WaitReason::Quorum, self.goal.timeout, why))
@@ -140,8 +142,9 @@ impl Fleet<'_> {
     /// Each kubelet starts afresh, since what it has cached is newer than the backup.
     fn restart_workers(&self) -> Phase {
         self.look(|_| true)?;
-        let is_due =
-            |it: &&Machine<'_>| it.is_of_this_cluster() && !it.has_tried(StepKind::RestartKubelet);
+        let is_due = |machine: &&Machine<'_>| {
+            machine.is_of_this_cluster() && !machine.has_tried(StepKind::RestartKubelet)
+        };
         let steps = [Step::RestartKubelet, Step::AwaitWell(self.goal.timeout)];
         run(self
             .workers()

@@ -18,7 +18,7 @@ impl Fleet<'_> {
             self.lock(self.workers().filter(|worker| worker.host.is_chosen))?;
         }
         let is_restore = matches!(self.goal.aim, Aim::Restore(_));
-        self.look(|it| it.is_control_plane() || (it.host.is_chosen && !is_restore))?;
+        self.look(|machine| machine.is_control_plane() || (machine.host.is_chosen && !is_restore))?;
         // Any node can show that there has been a cluster, or that a rotation is not ready for its next step.
         if !is_restore && (self.founds_etcd() || self.rotation_step().is_some()) {
             self.look(|_| true)?;
@@ -27,8 +27,8 @@ impl Fleet<'_> {
     }
 
     fn lock<'m>(&self, machines: impl Iterator<Item = &'m Machine<'m>>) -> Phase {
-        let wanted =
-            machines.filter(|it| self.goal.holder.is_some() && !it.has_tried(StepKind::Lock));
+        let wanted = machines
+            .filter(|machine| self.goal.holder.is_some() && !machine.has_tried(StepKind::Lock));
         run(wanted.map(|machine| machine.task([Step::Lock])))
     }
 
@@ -36,7 +36,7 @@ impl Fleet<'_> {
         let unseen = self
             .machines
             .iter()
-            .filter(|it| it.host.look.round.is_none() && is_needed(it));
+            .filter(|machine| machine.host.look.round.is_none() && is_needed(machine));
         run(unseen.map(|machine| {
             let open = machine.target.node.is_sealed.then_some(Step::Open);
             machine.task(open.into_iter().chain([Step::Look]))
@@ -50,7 +50,7 @@ impl Fleet<'_> {
         let tasks = self
             .machines
             .iter()
-            .filter(|it| may_act && is_ours(it))
+            .filter(|machine| may_act && is_ours(machine))
             .filter_map(|machine| {
                 let health = machine
                     .host
@@ -72,20 +72,23 @@ impl Fleet<'_> {
     pub(super) fn look_at_cluster(&self) -> Phase {
         let inventory = self.inventory;
         let gateways = || self.servers().filter(|server| server.host.is_node());
-        let unchecked = gateways()
-            .filter(|it| it.host.manifest().is_some() && !inventory.is_fresh(&it.host.health));
+        let unchecked = gateways().filter(|server| {
+            server.host.manifest().is_some() && !inventory.is_fresh(&server.host.health)
+        });
         let lists_nodes = gateways()
             .next()
             .filter(|_| !inventory.is_fresh(&inventory.nodes));
         let checks = unchecked.map(|server| server.task([Step::CheckHealth]));
         run(checks.chain(lists_nodes.map(|server| server.task([Step::ListNodes]))))?;
-        let members = gateways()
-            .filter(|it| it.target.etcd_data().is_some() && !inventory.is_fresh(&it.host.members));
+        let members = gateways().filter(|server| {
+            server.target.etcd_data().is_some() && !inventory.is_fresh(&server.host.members)
+        });
         run(members.map(|server| server.task([Step::ListMembers])))?;
-        // Another host may have taken long to give no answer.
+        // The list may have aged while another host timed out.
         let witness = inventory.witness(self.goal);
         let outdated = witness.filter(|host| host.members_at + RECENT < inventory.now);
-        let server = gateways().find(|it| outdated.is_some_and(|host| std::ptr::eq(host, it.host)));
+        let server =
+            gateways().find(|server| outdated.is_some_and(|host| std::ptr::eq(host, server.host)));
         run(server.map(|server| server.task([Step::ListMembers])))
     }
 }

@@ -30,8 +30,8 @@ impl<'a> Fleet<'a> {
         let suspects = self
             .machines
             .iter()
-            .filter(|it| inventory.suspects.contains_key(it.name()));
-        let stale = suspects.filter(|it| !inventory.is_fresh(&it.host.health));
+            .filter(|machine| inventory.suspects.contains_key(machine.name()));
+        let stale = suspects.filter(|machine| !inventory.is_fresh(&machine.host.health));
         run(stale.map(|machine| machine.task([Step::CheckHealth])))?;
         for (name, suspect) in &inventory.suspects {
             let proven = match suspect.is_own_fault {
@@ -59,7 +59,7 @@ impl<'a> Fleet<'a> {
         let end = pending().map(|(_, watch)| until(watch)).max();
         if let Some(left) = end
             .and_then(|end| end.checked_sub(self.inventory.now))
-            .filter(|it| !it.is_zero())
+            .filter(|left| !left.is_zero())
         {
             let why = format!(
                 "the changed nodes must stay well for {}s more",
@@ -91,14 +91,14 @@ impl<'a> Fleet<'a> {
             self.take_back(rollout)?;
         }
         // A node stays cordoned if it is left unwell. A leaver that is empty may have lost its routes.
-        let staying = self
-            .machines
-            .iter()
-            .filter(|it| it.host.drain.is_some() && it.host.state != Some(State::Failed));
-        let leaving = self
-            .leavers
-            .iter()
-            .filter(|it| it.host.is_some_and(|it| it.drain == Some(Drain::Begun)));
+        let staying = self.machines.iter().filter(|machine| {
+            machine.host.drain.is_some() && machine.host.state != Some(State::Failed)
+        });
+        let leaving = self.leavers.iter().filter(|leaver| {
+            leaver
+                .host
+                .is_some_and(|host| host.drain == Some(Drain::Begun))
+        });
         let staying = staying.map(|machine| machine.task([Step::Uncordon]));
         run(staying.chain(leaving.map(|leaver| leaver.task([Step::Uncordon]))))
     }
@@ -120,9 +120,9 @@ impl<'a> Fleet<'a> {
         let mut undoable = Vec::from_iter(latest.filter(|(machine, switch)| {
             machine.host.state != Some(State::Failed) && !self.would_fall_behind(machine, switch)
         }));
-        undoable.sort_by_key(|(it, _)| match it.is_control_plane() {
-            true if !it.host.serves() => 0,
-            true if it.host.is_unwell() => 1,
+        undoable.sort_by_key(|(machine, _)| match machine.is_control_plane() {
+            true if !machine.host.serves() => 0,
+            true if machine.host.is_unwell() => 1,
             _ => 2,
         });
         let Some((first, switch)) = undoable.first() else {
@@ -145,7 +145,7 @@ impl<'a> Fleet<'a> {
             .before
             .installed
             .as_ref()
-            .and_then(|it| it.node.as_ref()?.contract.minor());
+            .and_then(|installed| installed.node.as_ref()?.contract.minor());
         if !server.is_control_plane() || before.is_none() || before == self.goal.minor() {
             return false;
         }

@@ -16,18 +16,18 @@ impl Fleet<'_> {
     pub(super) fn change_and_add_workers(&self, rollout: &Rollout) -> Phase {
         let due = |action: Action| {
             self.workers()
-                .filter(move |it| it.host.is_chosen && it.action == action)
+                .filter(move |worker| worker.host.is_chosen && worker.action == action)
         };
         let changing = due(Action::Change).map(|worker| (worker, worker.change()));
         let (quiet, restarting): (Vec<_>, Vec<_>) =
-            changing.partition(|(_, it)| it.restarts.is_empty());
+            changing.partition(|(_, change)| change.restarts.is_empty());
         let arrive = |worker: &Machine<'_>| {
             let install = Step::Install(worker.change());
             worker.task([Step::Unbar, install, Step::AwaitWell(self.goal.timeout)])
         };
         let is_upgrade = restarting
             .iter()
-            .any(|(it, _)| it.is_behind_in(Deferred::Kubelet));
+            .any(|(machine, _)| machine.is_behind_in(Deferred::Kubelet));
 
         self.change_workers(rollout, quiet)?;
         if !is_upgrade && due(Action::Install).next().is_some() {
@@ -68,9 +68,11 @@ impl Fleet<'_> {
     ) -> Phase {
         let mut has_room = false;
         if batch.iter().any(|(_, change)| change.disturbs_pods) {
-            has_room = self.has_room_besides(&Vec::from_iter(batch.iter().map(|(it, _)| *it)))?;
+            has_room =
+                self.has_room_besides(&Vec::from_iter(batch.iter().map(|(machine, _)| *machine)))?;
             // A batch that holds every node that takes pods leaves one of them out, to take the others' pods.
-            let takes_pods = |(it, _): &Changing<'_>| it.node.is_some_and(|node| node.takes_pods);
+            let takes_pods =
+                |(machine, _): &Changing<'_>| machine.node.is_some_and(|node| node.takes_pods);
             let spare = batch
                 .iter()
                 .rposition(takes_pods)
@@ -79,7 +81,7 @@ impl Fleet<'_> {
                 batch.remove(spare);
                 has_room = true;
             }
-            // Room may come at any time, so no worker waits for its turn on the strength of there being none.
+            // Undrained workers all start at once, since a node may become schedulable while one waits for its turn.
             if !has_room {
                 batch.truncate(self.goal.parallel);
             }
