@@ -113,10 +113,7 @@ impl Agent for Call {
             now: environment::now(),
         };
         let applied = match &order.watch {
-            Some(watch) => node::apply_and_wait(&options, watch).map(|watched| Applied {
-                generation: watched.switched.map(|switched| switched.generation),
-                verdict: watched.verdict,
-            }),
+            Some(watch) => node::apply_and_wait(&options, watch).map(Applied::from),
             None => node::apply(&options).map(|switched| Applied {
                 generation: Some(switched.generation),
                 verdict: Verdict::default(),
@@ -133,8 +130,8 @@ impl Agent for Call {
         node::confirm(generation)
     }
 
-    fn take_back(&mut self, generation: u32, timeout: Duration) -> Result<Verdict> {
-        node::take_back(generation, timeout)
+    fn take_back(&mut self, generation: u32, timeout: Duration) -> Result<Applied> {
+        node::take_back(generation, timeout).map(Applied::from)
     }
 
     fn reset(&mut self, cluster: String, node: String) -> Result<Option<Vec<String>>> {

@@ -96,6 +96,9 @@ pub struct Host {
     /// The run keeps this up to date with what it does to the host.
     pub look: Observed<Arc<Look>>,
     pub health: Observed<Health>,
+    /// When that answer came, and whether it was the second in its round.
+    pub health_at: Duration,
+    pub is_rechecked: bool,
     /// etcd's members, as this host's own member lists them.
     pub members: Observed<Vec<Member>>,
     /// When that list came.
@@ -111,6 +114,8 @@ pub struct Host {
     pub state: Option<State>,
     /// It was applied to with no watch, and has not been seen well since.
     pub is_unproven: bool,
+    /// An `apply` that has not said what became of it.
+    pub attempt: Option<Change>,
     /// The generation that awaits its confirmation.
     pub unconfirmed: Option<PastSwitch>,
     pub watch: Option<Watch>,

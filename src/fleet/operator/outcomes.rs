@@ -14,7 +14,7 @@ use crate::change::{Contract, HazardName, staging};
 use crate::fleet::protocol::{Answer, Applied, Look};
 use crate::model::Kind;
 use crate::node::admission::{Build, Facts, admit};
-use crate::node::{Health, InstalledArchive, Part, Verdict};
+use crate::node::{Health, InstalledArchive, Part};
 
 /// When a call was sent.
 #[derive(Clone, Copy)]
@@ -48,6 +48,9 @@ impl Inventory {
             ..Host::default()
         });
         host.tried.insert(kind);
+        if let Some(change) = step.change() {
+            host.attempt = Some(change.clone());
+        }
         if let Step::Drain(_) = step {
             host.drain = Some(Drain::Begun);
         }
@@ -102,7 +105,7 @@ impl Inventory {
                 self.nodes = Observed { value, round };
             }
             (_, Answer::Apply(applied)) => return self.record_apply(name, step, applied),
-            (_, Answer::TakeBack(verdict)) => return self.record_take_back(name, verdict),
+            (_, Answer::TakeBack(applied)) => return self.record_take_back(name, applied),
             (_, Answer::Evict(staying)) if staying.is_empty() => host.drain = Some(Drain::Done),
             (_, Answer::Evict(staying)) => {
                 let words = format!(
@@ -237,7 +240,7 @@ impl Inventory {
             round: Some(asked.round),
         };
         if let Some(health) = health {
-            host.see(health, asked);
+            host.see(health, asked, self.now);
         }
     }
 
@@ -265,7 +268,7 @@ impl Inventory {
             Step::AwaitWell(_) => is_well,
             _ => true,
         };
-        host.see(health, asked);
+        host.see(health, asked, self.now);
         if is_well && step.kind() == StepKind::AwaitWell && std::mem::take(&mut host.is_unproven) {
             host.start_watching(self.now);
             host.watch = host.watch.filter(|_| matches!(goal.aim, Aim::Deploy(_)));
@@ -315,7 +318,7 @@ impl Inventory {
         };
         let is_watched = step.kind() == StepKind::Switch;
         if verdict.reverted {
-            host.state = Some(State::Reverted);
+            (host.state, host.attempt) = (Some(State::Reverted), None);
         }
         // A mended node may be well only once the others have their fix too.
         let Some(generation) = generation.filter(|_| verdict.error.is_none() || !is_watched) else {
@@ -325,6 +328,7 @@ impl Inventory {
         };
         let before = host.look.seen().cloned();
         host.take(change, generation);
+        host.attempt = None;
         host.is_unproven = !is_watched;
         // A switch that only mends drift makes no generation to go back from.
         let is_new = |before: &Arc<Look>| {
@@ -343,22 +347,22 @@ impl Inventory {
         Ok(())
     }
 
-    fn record_take_back(&mut self, name: &str, verdict: Verdict) -> Result<(), Setback> {
-        if let Some(error) = verdict.error {
-            return Err(Setback::Final(format!("it has gone back, but {error}")));
-        }
+    fn record_take_back(&mut self, name: &str, applied: Applied) -> Result<(), Setback> {
         let last = self.switches.iter().rposition(|switch| switch.host == name);
+        let last = last.filter(|_| applied.generation.is_some());
         if let (Some(host), Some(last)) = (self.hosts.get_mut(name), last) {
             host.look.value = Ok(self.switches.remove(last).before);
-            host.health.value = Ok(Health::default());
             let has_more = self.switches.iter().any(|switch| switch.host == name);
             host.state = Some(if has_more {
                 State::Changed
             } else {
                 State::Reverted
             });
+            host.health.value = Ok(Health::default());
         }
-        Ok(())
+        applied.verdict.error.map_or(Ok(()), |error| {
+            Err(Setback::Final(format!("going back: {error}")))
+        })
     }
 }
 
@@ -374,13 +378,14 @@ fn setback(step: &Step, failure: Failure) -> Setback {
 }
 
 impl Host {
-    fn see(&mut self, health: Health, asked: Asked) {
+    fn see(&mut self, health: Health, asked: Asked, now: Duration) {
         self.has_served |= !is_down(&health);
         self.down_since = self
             .down_since
             .or(Some(asked.at))
             .filter(|_| !self.has_served);
         if self.health.round <= Some(asked.round) {
+            (self.health_at, self.is_rechecked) = (now, self.health.round == Some(asked.round));
             self.health = Observed {
                 value: Ok(health),
                 round: Some(asked.round),

@@ -19,7 +19,7 @@ use crate::node::admission::Facts;
 use crate::node::etcd::Member;
 use crate::node::etcd::restore::Founding;
 use crate::node::fitness::NodeSettings;
-use crate::node::{Health, Installed, Verdict, WaitOptions};
+use crate::node::{Health, Installed, Verdict, WaitOptions, Watched};
 use crate::ship::pieces::Piece;
 use crate::ship::recipe::Recipe;
 use crate::sys::{disk, sha256};
@@ -92,7 +92,7 @@ requests! {
     Apply = apply(order: Box<ApplyOrder>) -> Applied;
     /// Keeps the generation that awaits its confirmation. Fails if the node is then on another than this one.
     Confirm = confirm(generation: Option<u32>) -> ();
-    TakeBack = take_back(generation: u32, timeout: Duration) -> Verdict;
+    TakeBack = take_back(generation: u32, timeout: Duration) -> Applied;
     /// Takes this node off the host, and kubebale with it. Answers with the folders that it has kept, or with
     /// `None` if the host is not that node.
     Reset = reset(cluster: String, node: String) -> Option<Vec<String>>;
@@ -149,6 +149,15 @@ pub struct Description {
     pub identity: String,
     pub outline: Outline,
     pub settings: NodeSettings,
+}
+
+impl From<Watched> for Applied {
+    fn from(watched: Watched) -> Self {
+        Self {
+            generation: watched.switched.map(|switched| switched.generation),
+            verdict: watched.verdict,
+        }
+    }
 }
 
 impl Description {

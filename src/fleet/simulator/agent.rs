@@ -228,7 +228,7 @@ impl Agent for Simulated<'_> {
         Ok(())
     }
 
-    fn take_back(&mut self, generation: u32, timeout: Duration) -> Result<Verdict> {
+    fn take_back(&mut self, generation: u32, timeout: Duration) -> Result<Applied> {
         ensure!(
             self.host().job.is_none(),
             "an earlier `apply --wait` is still watching this node"
@@ -250,7 +250,10 @@ impl Agent for Simulated<'_> {
             may_revert: false,
             confirm_within: None,
         });
-        Ok(Verdict::default())
+        Ok(Applied {
+            generation: Some(generation),
+            verdict: Verdict::default(),
+        })
     }
 
     fn reset(&mut self, _cluster: String, _node: String) -> Result<Option<Vec<String>>> {

@@ -397,7 +397,8 @@ fn suffer_and_converge(
     site.tell("the faults stop");
     let mut world = site.world.borrow_mut();
     (world.api_down_until, world.budget_blocks_until) = (Duration::ZERO, Duration::ZERO);
-    world.pass(60 * SECOND);
+    // By then each host is up again, and what dies late has died.
+    world.pass(120 * SECOND);
     drop(world);
     converge(site, before, after, is_being_restored)?;
     site.check_converged(&wanted)?;

@@ -81,7 +81,9 @@ impl World {
             other.files.api_minor.is_some() == is_server
                 && matches!(other.job, Some(Job::Watch { .. }))
         };
-        let has_failed_back = kind == Kind::Back && conduct.has_failed;
+        // Where there is no quorum, nodes are taken back without waiting for each other.
+        let has_failed_back =
+            kind == Kind::Back && (conduct.has_failed || self.api_since.is_none());
         let at_once = 1 + self
             .hosts
             .iter()
@@ -116,9 +118,11 @@ impl World {
             format!("{name} is one of {at_once} that switch at once")
         } else if disturbs_pods && self.has_movable_pods(index) && self.has_room(conduct, index) {
             format!("the pods of {name} are disturbed before they are drained")
-        } else if let Some(other) =
-            cut_off.find(|name| kind != Kind::Back && self.has_living_pods(self.indices[*name]))
-        {
+        } else if let Some(other) = cut_off.find(|name| {
+            kind != Kind::Back
+                && !self.is_forgotten(name)
+                && self.has_living_pods(self.indices[*name])
+        }) {
             format!("{name} loses its route to the pods of {other} before they are drained")
         } else {
             return;
@@ -133,10 +137,16 @@ impl World {
             .is_some_and(|member| self.is_healthy(member));
         let others = self.voters().filter(|member| member.host != index);
         let staying = others.filter(|member| {
-            self.is_running(member) || self.was_just_struck(&self.hosts[member.host])
+            let host = &self.hosts[member.host];
+            let has_just_died = host
+                .etcd
+                .is_running(self.now.saturating_sub(A_MOMENT), host.files.is_etcd_dying);
+            self.is_running(member)
+                || self.was_just_struck(host)
+                || (host.files.is_etcd_dying && has_just_died)
         });
         let voters = self.voters().count();
-        votes && voters >= 3 && 2 * staying.count() <= voters
+        votes && self.is_settled(self.quorum_since) && voters >= 3 && 2 * staying.count() <= voters
     }
 
     fn has_living_pods(&self, index: usize) -> bool {
@@ -260,10 +270,11 @@ impl World {
             .for_each(|violation| self.violate(violation));
     }
 
-    /// A leaver whose member has been removed never serves again.
+    /// A leaver whose member has been removed never serves again, and no run can know of one that is forgotten.
     fn may_serve(&self, host: &Host) -> bool {
+        let is_member = self.member_on(self.indices[&host.name]).is_some();
         self.wanted.contains(&host.name)
-            || !host.files.has_etcd
-            || self.member_on(self.indices[&host.name]).is_some()
+            || is_member
+            || (!host.files.has_etcd && !self.is_forgotten(&host.name))
     }
 }

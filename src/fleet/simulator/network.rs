@@ -15,7 +15,7 @@ use crate::compile::{Findings, Observer, Unit};
 use crate::fleet::Operator;
 use crate::fleet::operator::goal::{Aim, Goal};
 use crate::fleet::operator::transport::{Call, Clock, Failure, Reply, Transport};
-use crate::fleet::protocol::{Answer, LAPSE, Request};
+use crate::fleet::protocol::{Answer, Applied, LAPSE, Request};
 
 /// No run takes this long, unless it goes in circles.
 const LONGEST_RUN: Duration = Duration::from_secs(3 * 3600);
@@ -241,12 +241,11 @@ impl<'a> Network<'a> {
                 }
                 (Some(Err(why)), _) => Err(Failure::Failed(why)),
                 (Some(Ok(verdict)), Answer::Apply(applied)) => {
-                    Ok(Answer::Apply(crate::fleet::protocol::Applied {
-                        verdict,
-                        ..applied
-                    }))
+                    Ok(Answer::Apply(Applied { verdict, ..applied }))
                 }
-                (Some(Ok(verdict)), Answer::TakeBack(_)) => Ok(Answer::TakeBack(verdict)),
+                (Some(Ok(verdict)), Answer::TakeBack(applied)) => {
+                    Ok(Answer::TakeBack(Applied { verdict, ..applied }))
+                }
                 (Some(Ok(_)), answer) => Ok(answer),
             };
             drop(world);
@@ -260,8 +259,7 @@ impl<'a> Network<'a> {
         *total = (total.0 + 1, total.1 + (world.now - call.sent));
         let fault = match &answer {
             Err(failure) => Some(failure.to_string()),
-            Ok(Answer::Apply(applied)) => applied.verdict.error.clone(),
-            Ok(Answer::TakeBack(verdict)) => verdict.error.clone(),
+            Ok(Answer::Apply(applied) | Answer::TakeBack(applied)) => applied.verdict.error.clone(),
             Ok(_) => None,
         };
         if let Some(fault) = &fault {

@@ -132,6 +132,18 @@ fn the_only_member_is_taken_back_when_it_dies_after_its_own_watch() {
 }
 
 #[test]
+fn an_upgrade_whose_members_all_die_late_is_taken_back_without_a_quorum() {
+    let before = plain_spec(3, 0);
+    let (site, spec) = site(&before, |spec| {
+        spec.minor += 1;
+        spec.settings.insert(ETCD, DYING);
+    });
+    assert!(deploy(&site, &site.goal(&spec.build())).error.is_some());
+    site.world.borrow_mut().pass(Duration::from_secs(60));
+    site.check_converged(&before.build()).unwrap();
+}
+
+#[test]
 fn a_damaged_record_is_mended_once_if_that_is_allowed() {
     let (site, spec) = site(&plain_spec(1, 0), |_| {});
     site.world.borrow_mut().hosts[0].facts.is_state_damaged = true;

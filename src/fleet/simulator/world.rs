@@ -37,6 +37,7 @@ pub struct World {
     pub budget_blocks_until: Duration,
     /// Since when some API server has served without a break.
     pub api_since: Option<Duration>,
+    pub quorum_since: Option<Duration>,
     /// The first invariant that was broken.
     pub violation: Option<String>,
     /// The readable history, which is written only when a failure is replayed.
@@ -100,6 +101,7 @@ impl World {
             api_down_until: Duration::ZERO,
             budget_blocks_until: Duration::ZERO,
             api_since: None,
+            quorum_since: None,
             violation: None,
             story: tells_story.then(Vec::new),
             reached: BTreeSet::new(),
@@ -394,7 +396,11 @@ impl World {
     }
 
     fn elect(&mut self) {
-        if self.has_quorum() {
+        self.quorum_since = self
+            .quorum_since
+            .or(Some(self.now))
+            .filter(|_| self.has_quorum());
+        if self.quorum_since.is_some() {
             let leader = self.etcd.as_ref().unwrap().leader;
             let running = self.voters().filter(|member| self.is_running(member));
             let leader = running

@@ -98,7 +98,7 @@ pub fn apply_and_wait(options: &ApplyOptions, wait: &WaitOptions) -> Result<Watc
 }
 
 /// Returns to a generation that the node ran before a rollout changed it, and waits until it is well there.
-pub fn take_back(generation: u32, timeout: Duration) -> Result<Verdict> {
+pub fn take_back(generation: u32, timeout: Duration) -> Result<Watched> {
     let wait = WaitOptions {
         timeout,
         may_revert: false,
@@ -110,9 +110,12 @@ pub fn take_back(generation: u32, timeout: Duration) -> Result<Verdict> {
     let switch = way_back::switch_to(&watch.root, generation)?;
     way_back::ensure_safe(&watch.root, &switch)?;
     let closed = WayBack::Closed("it has gone back already".into());
-    watch.carry_out(&lock, switch, closed)?;
+    let switched = watch.carry_out(&lock, switch, closed)?;
     drop(lock);
-    await_verdict(&watch.root, watch.id, false)
+    Ok(Watched {
+        switched,
+        verdict: await_verdict(&watch.root, watch.id, false)?,
+    })
 }
 
 /// A watch that is about to be armed.

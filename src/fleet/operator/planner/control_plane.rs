@@ -72,7 +72,16 @@ impl<'a> Fleet<'a> {
         let Some((server, since, change)) = mending.next() else {
             return Ok(());
         };
-        if self.inventory.now < since.saturating_add(PROOF_OF_DOWN) {
+        // Another host may have taken so long to answer that this one has come up meanwhile.
+        let is_outdated = server.host.health_at + PROOF_OF_DOWN < self.inventory.now;
+        run((is_outdated && !server.host.is_rechecked).then(|| server.task([Step::CheckHealth])))?;
+        // What the run has just done may be about to bring the quorum back.
+        let since = if self.has_quorum() {
+            since
+        } else {
+            since.max(self.inventory.last_disruption)
+        };
+        if server.host.health_at < since.saturating_add(PROOF_OF_DOWN) {
             let why = format!("{} seems to be down", server.name());
             return Err(Next::Wait(WaitReason::ProofOfDown, why));
         }
@@ -172,10 +181,10 @@ impl<'a> Fleet<'a> {
         };
         let order = |machine: &&Machine<'_>| {
             (
+                machine.host.serves(),
                 !machine.is_behind(),
                 !machine.is_cordoned(),
                 !machine.has_tried(StepKind::StepDown),
-                machine.host.serves(),
                 !machine.host.is_unwell(),
                 leads(machine),
             )

@@ -139,7 +139,9 @@ impl Fleet<'_> {
         let stays_old = self.old_servers.iter().find(|name| !is_handled(name));
         for machine in self.due() {
             let upgrades = !machine.is_control_plane() && machine.is_behind_in(Deferred::Kubelet);
-            let is_missed = self.would_outrun(machine) && self.member_of(machine).is_some();
+            let is_missed = self.would_outrun(machine)
+                && self.has_quorum()
+                && self.member_of(machine).is_some();
             if let Some(server) = stays_old.filter(|_| upgrades || self.would_outrun(machine)) {
                 let message = format!("its kubelet would be newer than the API server of {server}");
                 found.about(machine.name(), HazardName::Skew, &message);

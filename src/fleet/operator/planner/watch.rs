@@ -150,17 +150,20 @@ impl<'a> Fleet<'a> {
             return false;
         }
         let is_newer = |minor: Option<u16>| minor > before;
-        self.machines.iter().any(
-            |machine| match (machine.host.manifest(), machine.host.state) {
-                // An `apply` that has not answered may have put anything there.
-                (_, Some(State::Failed)) if !machine.deferred.contains(&Deferred::Kubelet) => true,
-                (Some(manifest), _) => is_newer(manifest.minor_of(Deferred::Kubelet)),
-                (None, _) if machine.look.is_some() => false,
-                (None, _) => {
-                    let kubelet = machine.node.and_then(|node| node.kubelet.as_deref());
-                    self.nodes.is_none() || is_newer(kubelet.and_then(minor_of))
+        self.machines.iter().any(|machine| {
+            // An `apply` that has not answered may have put its kubelet there.
+            let mut attempts = machine.host.attempt.iter();
+            attempts.any(|change| !change.deferred.contains(&Deferred::Kubelet))
+                || match machine.host.manifest() {
+                    Some(manifest) => is_newer(manifest.minor_of(Deferred::Kubelet)),
+                    None if machine.look.is_some() => false,
+                    // Only a pool's host knows which Node it is.
+                    None if machine.target.is_of_pool() => true,
+                    None => {
+                        let kubelet = machine.node.and_then(|node| node.kubelet.as_deref());
+                        self.nodes.is_none() || is_newer(kubelet.and_then(minor_of))
+                    }
                 }
-            },
-        )
+        })
     }
 }
