@@ -159,8 +159,8 @@ fn each_dangerous_switch_needs_force_and_one_that_loses_data_needs_its_name() {
         copy.sh(&script).refused(mention);
         assert_eq!(copy.sh(SNAPSHOT).ok(), before, "{mention}");
         let forced = format!("{} --force", script.rsplit("; ").next().unwrap());
-        // A new secret has new encryption keys too.
-        if ["dropped encryption key", "another kubernetes CA", "another cluster"].contains(&mention) {
+        // A worker has no encryption keys, and a new secret has others.
+        if ["another node", "dropped encryption key", "another kubernetes CA", "another cluster"].contains(&mention) {
             let said = copy.sh(&forced).refused("add --allow dropped-key");
             assert!(!said.contains("--force"), "{said}");
             copy.sh(&format!("{forced} --allow dropped-key")).ok();

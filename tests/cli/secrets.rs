@@ -144,7 +144,7 @@ fn a_marked_secret_reaches_no_message_and_no_public_file() {
             "apply --root root --unsigned result/*-node-*",
             "apply --root root --unsigned new/*-node-*",
             "status --root root",
-            "rollback --root root --force",
+            "rollback --root root --force --allow dropped-key",
         ] {
             said += &run(words).ok();
         }

@@ -107,7 +107,7 @@ fn an_installed_binary_takes_a_host_along_the_whole_path() {
     let on_a_terminal = "echo y | TERM=xterm script -qec 'sh -e last-step' /dev/null";
     let first = sh(on_a_terminal);
     assert!(
-        first.contains("Deploying") && first.contains("0/1"),
+        first.contains("Deploying") && first.contains("0/4"),
         "a terminal gets a bar"
     );
     let second = sh(on_a_terminal);

@@ -415,13 +415,13 @@ impl<'a> Run<'a> {
         if step.kind().changes() {
             let restarts = step.change().filter(|_| step.kind() != StepKind::Install);
             let restarts = restarts.into_iter().flat_map(|change| &change.restarts);
+            self.progress.set_position(self.steps.len() as u64);
             self.steps.push(TakenStep {
                 round: self.rounds,
                 node: task.host.clone(),
                 step: step.kind(),
                 restarts: restarts.map(|restart| restart.name.clone()).collect(),
             });
-            self.progress.inc(1);
         }
         if let Some(note) = self.observer.and_then(|_| step.note()) {
             self.note(&format!("{}: {note}", task.host));
