@@ -82,6 +82,7 @@ fn packer_bakes_a_base_and_apply_makes_it_a_node() {
             ),
         );
     };
+    hosts.eventually("cp-1", "kubebale status");
     let (before, server) = (others(), hosts.process("cp-1", PODS[1]));
     project.append("[audit]\nprofile = \"write-request-bodies\"");
     assert!(apply("key").ok().ends_with("Restarted: kube-apiserver\n"));

@@ -22,6 +22,9 @@ const POLL: Duration = Duration::from_secs(1);
 /// Each changed node is looked at again this often, if `--parallel` allows.
 const WATCH: Duration = Duration::from_secs(10);
 
+/// No host needs this many rounds. A planner that asks for more is going in circles, on answers that it did not expect.
+const MOST_ROUNDS_FOR_A_HOST: usize = 50;
+
 /// Where a run pauses.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Until {
@@ -142,6 +145,15 @@ impl<'a> Run<'a> {
                 log::debug!("next: {next}");
             }
             match next {
+                Next::Do(_)
+                    if self.rounds as usize
+                        > MOST_ROUNDS_FOR_A_HOST * self.inventory.hosts.len() =>
+                {
+                    self.inventory.fail(format!(
+                        "the run makes no progress, and stops before {next}"
+                    ));
+                    return Ok(false);
+                }
                 Next::Do(tasks) => {
                     self.rounds += u32::from(changes);
                     // A look hashes every file, so what was seen before it is stale too.

@@ -119,6 +119,8 @@ pub struct Host {
     /// The generation that awaits its confirmation.
     pub unconfirmed: Option<PastSwitch>,
     pub watch: Option<Watch>,
+    /// It could not be drained or switched back, so taking back leaves it alone.
+    pub is_stuck: bool,
     pub drain: Option<Drain>,
     /// Why it could not be reset, and so keeps its keys.
     pub reset_fault: Option<String>,

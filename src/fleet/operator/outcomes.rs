@@ -48,6 +48,7 @@ impl Inventory {
             ..Host::default()
         });
         host.tried.insert(kind);
+        host.is_stuck |= kind == StepKind::TakeBack;
         if let Some(change) = step.change() {
             host.attempt = Some(change.clone());
         }
@@ -174,8 +175,8 @@ impl Inventory {
                 self.fail(format!("{name} stays cordoned: {words}"));
             }
             _ => {
-                // Taking back leaves alone a node that it has failed on.
-                if host.target.is_some() && self.mode == Mode::TakingBack {
+                host.is_stuck |= self.mode == Mode::TakingBack && step.kind() == StepKind::Drain;
+                if step.kind() == StepKind::TakeBack {
                     host.state = Some(State::Failed);
                 }
                 self.fail(format!("{name}: {words}"));
@@ -358,6 +359,8 @@ impl Inventory {
             } else {
                 State::Reverted
             });
+            // It may be well only once its earlier switches, or those of other nodes, are undone too.
+            host.is_stuck = false;
             host.health.value = Ok(Health::default());
         }
         applied.verdict.error.map_or(Ok(()), |error| {

@@ -462,7 +462,11 @@ fn converge(
     let wiped: Vec<String> = wiped.map(|host| host.name.clone()).collect();
     drop(world);
     if has_lost_quorum || is_being_restored {
-        site.restore(&wanted, BTreeMap::new())?;
+        // A worker that has a bad build stays unwell until the next `deploy`.
+        let fault = site.restore(&wanted, BTreeMap::new()).err();
+        fault
+            .filter(|fault| !fault.starts_with("the data is restored"))
+            .map_or(Ok(()), Err)?;
     } else if error.contains("from before the upgrade") && !wiped.is_empty() {
         for name in wiped {
             site.deploy(&site.only(&before.build(), &name), BTreeMap::new());

@@ -156,7 +156,9 @@ impl World {
     }
 
     fn has_movable_pods(&self, index: usize) -> bool {
-        self.has_living_pods(index) && self.is_settled(self.api_since)
+        self.has_living_pods(index)
+            && self.is_settled(self.api_since)
+            && self.api_down_until <= self.now
     }
 
     /// Whether another Node has taken pods since before the run began, or last saw its host come up.
@@ -273,8 +275,7 @@ impl World {
     /// A leaver whose member has been removed never serves again, and no run can know of one that is forgotten.
     fn may_serve(&self, host: &Host) -> bool {
         let is_member = self.member_on(self.indices[&host.name]).is_some();
-        self.wanted.contains(&host.name)
-            || is_member
-            || (!host.files.has_etcd && !self.is_forgotten(&host.name))
+        let is_known = (is_member && self.has_quorum()) || !self.is_forgotten(&host.name);
+        self.wanted.contains(&host.name) || (is_known && (is_member || !host.files.has_etcd))
     }
 }

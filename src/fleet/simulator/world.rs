@@ -28,6 +28,8 @@ pub struct World {
     /// This is `None` until a cluster is founded, and where etcd is external.
     pub etcd: Option<Etcd>,
     next_member: u64,
+    /// The learners that their own host's unit will promote.
+    joining_by_unit: BTreeSet<u64>,
     /// Each host's Node, by the host's index.
     pub nodes: Vec<Option<Node>>,
     pub barred: BTreeSet<usize>,
@@ -95,6 +97,7 @@ impl World {
             archives: BTreeMap::new(),
             etcd: None,
             next_member: 0,
+            joining_by_unit: BTreeSet::new(),
             nodes: vec![None; names.len()],
             barred: BTreeSet::new(),
             taints_servers: false,
@@ -375,12 +378,7 @@ impl World {
             if may_join && self.member_on(index).is_none() {
                 self.add_member(index, true);
                 self.hosts[index].disk = Disk::Data(self.next_member);
-                let (operator, next, until) = (0, self.now, Duration::MAX);
-                self.hosts[index].job.get_or_insert(Job::Join {
-                    operator,
-                    next,
-                    until,
-                });
+                self.joining_by_unit.insert(self.next_member);
             }
             return;
         }
@@ -407,7 +405,19 @@ impl World {
                 .map(|member| member.id)
                 .min_by_key(|id| *id != leader)
                 .unwrap();
+            let is_ready = |member: &&Member| {
+                self.joining_by_unit.contains(&member.id) && self.is_running(member)
+            };
+            let promoted = self
+                .members()
+                .iter()
+                .filter(|member| member.is_learner)
+                .find(is_ready)
+                .map(|member| member.id);
             let etcd = self.etcd.as_mut().unwrap();
+            etcd.members
+                .iter_mut()
+                .for_each(|member| member.is_learner &= promoted != Some(member.id));
             (etcd.leader, etcd.has_had_quorum) = (leader, true);
         }
     }

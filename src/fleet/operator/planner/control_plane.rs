@@ -88,8 +88,7 @@ impl<'a> Fleet<'a> {
         if self.votes(server) && change.restarts_etcd() {
             self.await_quorum(self.missing_voters(|member| server.target.is_member(member)))?;
         }
-        // Where no API server serves, no pod can be moved.
-        if self.nodes.is_some() || self.servers().any(|other| other.host.serves()) {
+        if self.may_move_pods() {
             self.drain(server, &change)?;
         }
         let can_serve_alone = self.has_quorum() || !self.goal.has_stacked_etcd();
@@ -219,11 +218,13 @@ impl<'a> Fleet<'a> {
             (None, None) => true,
         };
         let is_idle = !server.host.serves() && !may_vote;
-        if change.is_risky() && !(is_idle && matches!(steps[..], [Step::TakeBack])) {
+        let is_undoing = matches!(steps[..], [Step::TakeBack]);
+        if change.is_risky() && !(is_idle && is_undoing) {
             self.await_redundancy(server.name(), |member| server.target.is_member(member))?;
         }
-        // A drain takes long, so the quorum is checked again after it.
-        if self.nodes.is_some() || self.servers().any(|other| other.host.serves()) {
+        // A drain takes long, so the quorum is checked again after it. The way back does not wait for an API that
+        // the change may have taken down.
+        if !is_undoing || self.may_move_pods() {
             self.drain(server, change)?;
         }
         let leads = member.is_some_and(|member| member.is_leader)
@@ -234,6 +235,11 @@ impl<'a> Fleet<'a> {
         let uncordon =
             (server.is_cordoned() || server.host.drain.is_some()).then_some(Step::Uncordon);
         run([server.task(steps.into_iter().chain(uncordon))])
+    }
+
+    /// Where no API server serves, no pod can be moved.
+    fn may_move_pods(&self) -> bool {
+        self.nodes.is_some() || self.servers().any(|server| server.host.serves())
     }
 
     fn drain(&self, server: &Machine<'_>, change: &Change) -> Phase {

@@ -164,7 +164,10 @@ impl<'a> Fleet<'a> {
                 .is_some_and(|host| host.drain == Some(Drain::Done));
             !is_drained && (self.nodes.is_none() || leaver.node.is_some_and(|node| node.is_ready))
         };
-        let keeps_routes = self.goal.routes_pods() && self.leavers.iter().any(may_have_pods);
+        // Only the control plane knows the former nodes, so without it any of them may still have pods.
+        let is_roster_unknown = self.servers().all(Machine::is_unreachable);
+        let keeps_routes = self.goal.routes_pods()
+            && (is_roster_unknown || self.leavers.iter().any(may_have_pods));
         for machine in &mut self.machines {
             let is_server = machine.is_control_plane();
             let waits = [

@@ -118,7 +118,9 @@ impl<'a> Fleet<'a> {
         let latest = self.inventory.switches.iter().rev();
         let latest = latest.filter_map(|switch| Some((untouched.remove(&*switch.host)?, switch)));
         let mut undoable = Vec::from_iter(latest.filter(|(machine, switch)| {
-            machine.host.state != Some(State::Failed) && !self.would_fall_behind(machine, switch)
+            let host = machine.host;
+            let is_settled = host.attempt.is_none() && host.unconfirmed.is_none();
+            is_settled && !host.is_stuck && !self.would_fall_behind(machine, switch)
         }));
         undoable.sort_by_key(|(machine, _)| match machine.is_control_plane() {
             true if !machine.host.serves() => 0,
