@@ -175,7 +175,7 @@ fn request(
             peer_urls: peer_urls.clone(),
             timeout,
         },
-        Step::StepDown => Request::StepDown {},
+        Step::MoveLeader => Request::StepDown {},
         Step::RemoveMember(peer_url) => Request::RemoveMember {
             peer_url: peer_url.clone(),
         },

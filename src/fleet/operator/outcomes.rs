@@ -165,8 +165,8 @@ impl Inventory {
                 host.health = unknown(asked, &words);
                 self.suspect(name, words, false);
             }
-            // A failed step-down only costs an election, and an unconfirmed node goes back by itself.
-            Step::StepDown | Step::ConfirmEarlier => {}
+            // A leader that stays only costs an election, and an unconfirmed node goes back by itself.
+            Step::MoveLeader | Step::ConfirmEarlier => {}
             // Every host tells of the same holder.
             Step::Lock if !self.failures.is_empty() => {}
             Step::Tidy => return Some(format!("{name} keeps the files that it was sent: {words}")),

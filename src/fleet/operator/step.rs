@@ -68,7 +68,8 @@ pub enum Step {
     TakeBack,
     /// Joins etcd through the members at these peer URLs.
     Join(Vec<String>),
-    StepDown,
+    /// Has the member hand the leadership of etcd to another.
+    MoveLeader,
     /// Removes the member at this peer URL.
     RemoveMember(String),
     Drain(Absence),

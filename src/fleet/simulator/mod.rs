@@ -12,6 +12,8 @@ mod mistakes;
 mod network;
 mod random;
 mod scenarios;
+mod site;
+mod time;
 mod world;
 
 use std::collections::BTreeSet;

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::builds::{API_SERVER, DYING, ETCD, KUBELET_CONFIG, RUNTIME_CONFIG, Spec};
-use super::history::{Site, plain_spec};
+use super::history::plain_spec;
 use super::network::{Agreeable, Fault, Network};
 use super::number;
 use super::random::Random;
+use super::site::Site;
 use crate::change::{HazardName, Waiver};
 use crate::fleet::Deployed;
 use crate::fleet::operator::deploy::roll_out;

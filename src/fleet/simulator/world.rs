@@ -1,4 +1,4 @@
-//! The simulated cluster: its hosts, etcd's members, the Nodes and their pods, second by second.
+//! The simulated cluster: its hosts, etcd's members, the Nodes and their pods.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Arguments;
@@ -9,17 +9,13 @@ use super::builds::{Spec, peer_url};
 use super::host::{Disk, Generation, Host, Job, Program};
 use super::random::Random;
 use crate::fleet::operator::goal::{Archive, Target};
-use crate::model::EtcdPlace;
-use crate::node::{Health, InstalledArchive, Part, Problem, Verdict};
+use crate::node::{Health, InstalledArchive, Part, Problem};
 
 pub const SECOND: Duration = Duration::from_secs(1);
-/// A Node stays Ready this long after its kubelet last reported.
-const NODE_GRACE: Duration = Duration::from_secs(40);
-const STEADY: Duration = Duration::from_secs(6);
 
 pub struct World {
     pub now: Duration,
-    next_tick: Duration,
+    pub next_tick: Duration,
     pub random: Random,
     pub hosts: Vec<Host>,
     pub indices: BTreeMap<String, usize>,
@@ -27,9 +23,9 @@ pub struct World {
     pub archives: BTreeMap<String, Arc<Archive>>,
     /// This is `None` until a cluster is founded, and where etcd is external.
     pub etcd: Option<Etcd>,
-    next_member: u64,
+    pub next_member: u64,
     /// The learners that their own host's unit will promote.
-    joining_by_unit: BTreeSet<u64>,
+    pub joining_by_unit: BTreeSet<u64>,
     /// Each host's Node, by the host's index.
     pub nodes: Vec<Option<Node>>,
     pub barred: BTreeSet<usize>,
@@ -292,276 +288,6 @@ impl World {
             .flat_map(|kept| &kept.node);
         self.has_lost_a_roster
             && !manifests.any(|node| node.contract.roster().unwrap().contains_key(name))
-    }
-
-    pub fn pass(&mut self, time: Duration) {
-        let end = self.now + time;
-        while self.tick_before(end) {}
-        self.now = end;
-    }
-
-    /// Goes to the next whole second, unless that is after `limit`.
-    pub fn tick_before(&mut self, limit: Duration) -> bool {
-        if self.next_tick > limit {
-            return false;
-        }
-        self.now = self.next_tick;
-        self.next_tick += SECOND;
-        let mut is_api_up = false;
-        for index in 0..self.hosts.len() {
-            let host = &self.hosts[index];
-            if host.files.is_node && host.up_at <= self.now {
-                self.start_programs(index);
-            }
-            let serves = self.serves(index);
-            let since = &mut self.hosts[index].serves_since;
-            *since = since.or(Some(self.now)).filter(|_| serves);
-            is_api_up |= serves;
-        }
-        self.api_since = self.api_since.or(Some(self.now)).filter(|_| is_api_up);
-        self.elect();
-        for index in 0..self.hosts.len() {
-            if is_api_up {
-                self.report(index);
-            }
-            if self.hosts[index].job.is_some() && self.hosts[index].up_at <= self.now {
-                self.work(index);
-            }
-        }
-        true
-    }
-
-    /// Only a kubelet that runs can start a static pod.
-    fn start_programs(&mut self, index: usize) {
-        let (now, host) = (self.now, &mut self.hosts[index]);
-        let files = &host.files;
-        let is_blocked = files.is_kubelet_broken || files.is_runtime_broken || host.is_stopped;
-        if host.kubelet == Program::Stopped && !is_blocked {
-            host.kubelet = Program::Started(now + self.random.millis(500..3000));
-        }
-        if files.api_minor.is_none() || !host.is_kubelet_running(now) {
-            return;
-        }
-        if host.api_server == Program::Stopped && !files.is_api_broken {
-            host.api_server = Program::Started(now + self.random.millis(4000..9000));
-        }
-        if host.etcd == Program::Stopped && files.has_etcd && !files.is_etcd_broken {
-            if host.disk == Disk::Empty {
-                self.start_on_empty_disk(index);
-            }
-            if let Disk::Data(id) = self.hosts[index].disk {
-                self.hosts[index].etcd = Program::Started(now + self.random.millis(2000..5000));
-                let members = self.etcd.iter_mut().flat_map(|etcd| &mut etcd.members);
-                members
-                    .filter(|member| member.id == id)
-                    .for_each(|member| member.has_started = true);
-            }
-        }
-    }
-
-    /// A founder starts the cluster that its flags name. Any other member exits, until its unit has added it.
-    fn start_on_empty_disk(&mut self, index: usize) {
-        let manifest = self.hosts[index].current().node.unwrap().contract;
-        let invariants = manifest
-            .identity
-            .as_ref()
-            .unwrap()
-            .invariants
-            .as_ref()
-            .unwrap();
-        let EtcdPlace::Stacked(place) = &invariants.etcd else {
-            return;
-        };
-        if !place.founders.contains(&self.hosts[index].name) {
-            let may_join =
-                self.has_quorum() && self.members().iter().all(|member| self.is_healthy(member));
-            if may_join && self.member_on(index).is_none() {
-                self.add_member(index, true);
-                self.hosts[index].disk = Disk::Data(self.next_member);
-                self.joining_by_unit.insert(self.next_member);
-            }
-            return;
-        }
-        let is_awaited = self
-            .member_on(index)
-            .is_some_and(|member| !member.has_started);
-        let has_served = self.etcd.as_ref().is_some_and(|etcd| etcd.has_had_quorum);
-        if self.member_on(index).is_none() || (has_served && !is_awaited) {
-            self.check_founding(index);
-            self.found("first", &place.founders);
-        }
-        self.hosts[index].disk = Disk::Data(self.member_on(index).unwrap().id);
-    }
-
-    fn elect(&mut self) {
-        self.quorum_since = self
-            .quorum_since
-            .or(Some(self.now))
-            .filter(|_| self.has_quorum());
-        if self.quorum_since.is_some() {
-            let leader = self.etcd.as_ref().unwrap().leader;
-            let running = self.voters().filter(|member| self.is_running(member));
-            let leader = running
-                .map(|member| member.id)
-                .min_by_key(|id| *id != leader)
-                .unwrap();
-            let is_ready = |member: &&Member| {
-                self.joining_by_unit.contains(&member.id) && self.is_running(member)
-            };
-            let promoted = self
-                .members()
-                .iter()
-                .filter(|member| member.is_learner)
-                .find(is_ready)
-                .map(|member| member.id);
-            let etcd = self.etcd.as_mut().unwrap();
-            etcd.members
-                .iter_mut()
-                .for_each(|member| member.is_learner &= promoted != Some(member.id));
-            (etcd.leader, etcd.has_had_quorum) = (leader, true);
-        }
-    }
-
-    /// The kubelet registers and reports, and the scheduler gives it pods.
-    fn report(&mut self, index: usize) {
-        let (now, host, node) = (self.now, &self.hosts[index], &mut self.nodes[index]);
-        if host.is_kubelet_running(now) && (node.is_some() || !self.barred.contains(&index)) {
-            let node = node.get_or_insert(Node {
-                kubelet_minor: 0,
-                is_control_plane: host.files.api_minor.is_some(),
-                reported: now,
-                ready_since: None,
-                is_cordoned: false,
-                has_pods: false,
-                takes_pods_since: None,
-            });
-            (node.reported, node.kubelet_minor) = (now, host.files.kubelet_minor.unwrap());
-        }
-        let Some(node) = node else { return };
-        node.ready_since = node
-            .ready_since
-            .or(Some(now))
-            .filter(|_| now < node.reported + NODE_GRACE);
-        let is_tainted = node.is_control_plane && self.taints_servers;
-        let takes_pods = node.ready_since.is_some() && !node.is_cordoned && !is_tainted;
-        node.takes_pods_since = node.takes_pods_since.or(Some(now)).filter(|_| takes_pods);
-        node.has_pods = node.ready_since.is_some() && (node.has_pods || takes_pods);
-    }
-
-    fn work(&mut self, index: usize) {
-        let (now, is_well) = (self.now, self.problems(index).next().is_none());
-        let host = &mut self.hosts[index];
-        match host.job.take() {
-            Some(Job::Watch {
-                wait,
-                since,
-                well_since,
-                failure,
-            }) => {
-                let well_since = well_since.or(Some(now)).filter(|_| is_well);
-                let has_failed = !is_well && now >= since + wait.timeout;
-                if well_since.is_some_and(|well| now >= well + STEADY) {
-                    let awaits = wait.confirm_within.filter(|_| failure.is_none());
-                    host.job = awaits.map(|limit| Job::AwaitConfirmation(now + limit));
-                    host.verdict = Some(Ok(Verdict {
-                        reverted: failure.is_some(),
-                        error: failure,
-                    }));
-                } else if has_failed && failure.is_none() && wait.may_revert {
-                    self.go_back(index, "the node is not well");
-                } else if has_failed {
-                    let error = Some("the node is not well, and stays as it is".into());
-                    host.verdict = Some(Ok(Verdict {
-                        error,
-                        reverted: false,
-                    }));
-                } else {
-                    host.job = Some(Job::Watch {
-                        wait,
-                        since,
-                        well_since,
-                        failure,
-                    });
-                }
-            }
-            Some(Job::AwaitConfirmation(until)) if now >= until => {
-                self.go_back(index, "nobody has confirmed")
-            }
-            Some(Job::Join {
-                operator,
-                next,
-                until,
-            }) if now >= next => match self.join_further(index) {
-                Ok(true) => self.hosts[index].verdict = Some(Ok(Verdict::default())),
-                Err(why) if now >= until => self.hosts[index].verdict = Some(Err(why.to_owned())),
-                _ => {
-                    self.hosts[index].job = Some(Job::Join {
-                        operator,
-                        next: now + 3 * SECOND,
-                        until,
-                    })
-                }
-            },
-            job => host.job = job,
-        }
-    }
-
-    fn go_back(&mut self, index: usize, failure: &str) {
-        let host = &mut self.hosts[index];
-        let before = host.generations.iter().rev().nth(1).cloned().unwrap();
-        host.switch(before);
-        host.kubelet = Program::Stopped;
-        let wait = crate::node::WaitOptions {
-            timeout: 180 * SECOND,
-            may_revert: false,
-            confirm_within: None,
-        };
-        let failure = Some(failure.to_owned());
-        host.job = Some(Job::Watch {
-            wait,
-            since: self.now,
-            well_since: None,
-            failure,
-        });
-        let name = host.name.clone();
-        self.tell(format_args!("{name} goes back by itself"));
-        self.check_skew();
-    }
-
-    /// Takes the next step of a join, and gives whether it is complete.
-    fn join_further(&mut self, index: usize) -> Result<bool, &'static str> {
-        if !self.has_quorum() {
-            return Err("no member of etcd is within a quorum");
-        }
-        let member = self
-            .member_on(index)
-            .map(|member| (member.id, member.is_learner, member.has_started));
-        match (self.hosts[index].disk, member) {
-            (Disk::Fenced, Some((id, true, false)))
-                if self.hosts[index].is_kubelet_running(self.now) =>
-            {
-                self.hosts[index].disk = Disk::Data(id);
-            }
-            (Disk::Fenced, Some((_, true, false))) => return Err("containerd lacks etcd's image"),
-            (Disk::Fenced, Some((id, ..))) => self
-                .etcd
-                .as_mut()
-                .unwrap()
-                .members
-                .retain(|member| member.id != id),
-            // etcd takes one learner, and only while it is connected to every voter.
-            (Disk::Fenced, None) if self.members().iter().all(|member| self.is_healthy(member)) => {
-                self.add_member(index, true)
-            }
-            (Disk::Fenced, None) => return Err("etcdserver: unhealthy cluster"),
-            (Disk::Data(_), Some((id, ..))) if self.is_running(self.member_on(index).unwrap()) => {
-                let mut members = self.etcd.as_mut().unwrap().members.iter_mut();
-                members.find(|member| member.id == id).unwrap().is_learner = false;
-                return Ok(true);
-            }
-            _ => return Err("cannot become a voting member"),
-        }
-        Ok(false)
     }
 
     pub fn peer_url_of(&self, member: &Member) -> String {

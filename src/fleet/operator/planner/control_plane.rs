@@ -6,23 +6,14 @@ use super::{Action, Fleet, Machine, Next, Phase, run};
 use crate::api::nodes::Absence;
 use crate::change::HazardName;
 use crate::fleet::operator::inventory::{Drain, WaitReason, has_problem};
-use crate::fleet::operator::step::{Change, GRACE, Step, StepKind};
+use crate::fleet::operator::step::{Change, Step, StepKind};
 use crate::model::Deferred;
 use crate::node::Part;
-use crate::node::etcd::Member;
 
 /// A node counts as down only if it stays so this long, so that a slow answer costs none its way back.
 const PROOF_OF_DOWN: Duration = Duration::from_secs(10);
 
-pub fn name_of(member: &Member) -> &str {
-    if member.name.is_empty() {
-        &member.peer_url
-    } else {
-        &member.name
-    }
-}
-
-impl<'a> Fleet<'a> {
+impl Fleet<'_> {
     /// Whether this run would start etcd on empty disks.
     pub(super) fn founds_etcd(&self) -> bool {
         !self.has_cluster
@@ -47,11 +38,6 @@ impl<'a> Fleet<'a> {
             .due()
             .filter(|machine| machine.action == Action::Install)
             .map(install))
-    }
-
-    pub(super) fn votes(&self, server: &Machine<'_>) -> bool {
-        self.member_of(server)
-            .is_some_and(|member| member.is_healthy)
     }
 
     /// A node that was down when the run began gets its change with no way back, since a fix may show only once
@@ -183,7 +169,7 @@ impl<'a> Fleet<'a> {
                 machine.host.serves(),
                 !machine.is_behind(),
                 !machine.is_cordoned(),
-                !machine.has_tried(StepKind::StepDown),
+                !machine.has_tried(StepKind::MoveLeader),
                 !machine.host.is_unwell(),
                 leads(machine),
             )
@@ -229,8 +215,8 @@ impl<'a> Fleet<'a> {
         }
         let leads = member.is_some_and(|member| member.is_leader)
             && self.members.is_some_and(|all| all.len() > 1);
-        if leads && change.restarts_etcd() && !server.has_tried(StepKind::StepDown) {
-            return run([server.task([Step::StepDown])]);
+        if leads && change.restarts_etcd() && !server.has_tried(StepKind::MoveLeader) {
+            return run([server.task([Step::MoveLeader])]);
         }
         let uncordon =
             (server.is_cordoned() || server.host.drain.is_some()).then_some(Step::Uncordon);
@@ -248,66 +234,5 @@ impl<'a> Fleet<'a> {
             return run([server.task([Step::Drain(Absence::Brief)])]);
         }
         Ok(())
-    }
-
-    /// Waits until every other member is healthy, and another API server serves.
-    pub(super) fn await_redundancy(
-        &self,
-        name: &str,
-        is_its_member: impl Fn(&Member) -> bool,
-    ) -> Phase {
-        self.await_quorum(self.missing_voters(is_its_member))?;
-        let others = self
-            .servers()
-            .filter(|server| server.name() != name && server.host.manifest().is_some());
-        let others = Vec::from_iter(others);
-        let is_switching = |machine: &&&Machine<'_>| {
-            machine
-                .host
-                .health
-                .seen()
-                .is_some_and(|health| health.is_switching)
-        };
-        if let Some(other) = others.iter().find(is_switching) {
-            self.await_quorum(Some(format!("{} is still switching", other.name())))?;
-        }
-        let serves = self
-            .servers()
-            .all(|server| server.name() != name || server.host.serves());
-        let is_last =
-            serves && !others.is_empty() && !others.iter().any(|other| other.host.serves());
-        self.await_quorum(
-            is_last.then(|| {
-                format!("{name} has the last API server that serves: mend the others first")
-            }),
-        )
-    }
-
-    /// Says which voting members are down, if any are that `is_excused` does not hold for.
-    pub(super) fn missing_voters(&self, is_excused: impl Fn(&Member) -> bool) -> Option<String> {
-        let Some(members) = self.members else {
-            return self
-                .goal
-                .has_stacked_etcd()
-                .then(|| "no member of etcd answers".into());
-        };
-        let down = members
-            .iter()
-            .filter(|member| !member.is_healthy && !member.is_learner && !is_excused(member));
-        let down = Vec::from_iter(down.map(name_of)).join(" and ");
-        (!down.is_empty()).then(|| {
-            format!("etcd's member {down} is down, so stopping another could cost the quorum")
-        })
-    }
-
-    fn await_quorum(&self, obstacle: Option<String>) -> Phase {
-        match obstacle.filter(|_| !self.goal.waiver.covers(HazardName::Quorum)) {
-            Some(why) => Err(self.wait_for_quorum(HazardName::Quorum.because(why).to_string())),
-            None => Ok(()),
-        }
-    }
-
-    pub(super) fn wait_for_quorum(&self, why: String) -> Next {
-        self.wait(WaitReason::Quorum, GRACE.min(self.goal.timeout), why)
     }
 }

@@ -1,6 +1,6 @@
 //! Nodes that have left the spec. A Node that no generation has ever named, as a pool's, is none of them.
 
-use super::control_plane::name_of;
+use super::quorum::name_of;
 use super::{Action, Fleet, Phase, run};
 use crate::api::nodes::{Absence, Node};
 use crate::fleet::operator::inventory::{Drain, Host, State};

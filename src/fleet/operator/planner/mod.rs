@@ -9,6 +9,7 @@ mod fleet;
 mod hazards;
 mod leavers;
 mod machine;
+mod quorum;
 mod restore;
 mod survey;
 mod watch;

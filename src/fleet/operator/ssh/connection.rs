@@ -81,7 +81,9 @@ impl Connection {
                 Frame::Answer(id, _) | Frame::Piece(id) => {
                     // A call that has passed its deadline no longer listens.
                     let call = locked(&self.calls).get(&id).cloned();
-                    drop(call.map(|call| call.send((frame, bytes))));
+                    if let Some(call) = call {
+                        drop(call.send((frame, bytes)));
+                    }
                 }
                 // A frame that is being written shows just as well that the operator lives.
                 Frame::Ping => {

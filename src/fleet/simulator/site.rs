@@ -1,0 +1,209 @@
+//! A simulated cluster with its operator, who runs the real `deploy` and `restore` on it.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::builds::{self, Spec};
+use super::host::today;
+use super::network::{Agreeable, Fault, Network};
+use super::random::Random;
+use super::world::{SECOND, World};
+use crate::change::{HazardName, Waiver};
+use crate::fleet::Deployed;
+use crate::fleet::backup::Section;
+use crate::fleet::operator::deploy::roll_out;
+use crate::fleet::operator::goal::{Aim, Goal, Restoration, Rollout, Target};
+use crate::fleet::operator::restore::replace_data;
+use crate::node::etcd::restore::Founding;
+
+const FAULTS: [Fault; 14] = {
+    use Fault::*;
+    [
+        LostRequest,
+        LostReply,
+        Hang,
+        Refusal,
+        RebootCallee,
+        RebootCallee,
+        RebootAny,
+        WipeAny,
+        ApiDown,
+        Budget,
+        OperatorKilled,
+        OperatorKilled,
+        SecondOperator,
+        Partition,
+    ]
+};
+
+/// A simulated cluster, and how its operator runs `deploy`.
+pub struct Site {
+    pub world: RefCell<World>,
+    pub rollout: Rollout,
+    pub parallel: usize,
+    pub is_sealed: bool,
+}
+
+impl Site {
+    /// There is a bare host for each name in these specs.
+    pub fn new(random: Random, specs: [&Spec; 2], tells_story: bool) -> Self {
+        let names = BTreeSet::from_iter(specs.into_iter().flat_map(Spec::hosts).cloned());
+        Self {
+            world: World::new(random, &Vec::from_iter(names), tells_story).into(),
+            rollout: Rollout {
+                only: Vec::new(),
+                batch: "20%".parse().unwrap(),
+                soak: Duration::ZERO,
+            },
+            parallel: 32,
+            is_sealed: false,
+        }
+    }
+
+    pub fn goal(&self, targets: &[Target]) -> Goal {
+        self.world.borrow_mut().publish(targets);
+        let as_told = |target: &Target| {
+            if self.is_sealed {
+                builds::sealed(target)
+            } else {
+                target.clone()
+            }
+        };
+        Goal {
+            targets: targets.iter().map(as_told).collect(),
+            aim: Aim::Deploy(self.rollout.clone()),
+            waiver: Waiver::of([HazardName::RemoveNode]),
+            timeout: 60 * SECOND,
+            parallel: self.parallel,
+            holder: Some("the operator".into()),
+            now: today(),
+        }
+    }
+
+    pub fn only(&self, targets: &[Target], pattern: &str) -> Goal {
+        let only = vec![pattern.parse().unwrap()];
+        Goal {
+            aim: Aim::Deploy(Rollout {
+                only,
+                ..self.rollout.clone()
+            }),
+            ..self.goal(targets)
+        }
+    }
+
+    pub fn deploy(&self, goal: &Goal, faults: BTreeMap<usize, Fault>) -> Deployed {
+        self.tell("deploy starts");
+        let second = || drop(self.deploy(goal, BTreeMap::new()));
+        let report = roll_out(
+            goal,
+            &mut Network::new(&self.world, goal, faults, &second),
+            &Agreeable,
+        );
+        self.tell(&format!(
+            "deploy ends: {}",
+            report.error.as_deref().unwrap_or("ok")
+        ));
+        let mut world = self.world.borrow_mut();
+        world.reached.extend(
+            report
+                .hazards
+                .iter()
+                .map(|hazard| <&str>::from(hazard.name)),
+        );
+        world.is_installed |= report.error.is_none()
+            && report.changed
+            && !world.hosts.iter().any(|host| host.is_founder);
+        report
+    }
+
+    pub fn restore(
+        &self,
+        targets: &[Target],
+        faults: BTreeMap<usize, Fault>,
+    ) -> Result<(), String> {
+        self.tell("restore starts");
+        let mut goal = self.goal(targets);
+        let members = goal
+            .servers()
+            .map(|server| (server.name.clone(), builds::peer_url(&server.name)));
+        let token = format!("restored-{}", self.world.borrow().operators);
+        let file = std::fs::File::open("/dev/null").unwrap();
+        goal.aim = Aim::Restore(Restoration {
+            snapshot: Arc::new(Section {
+                file,
+                start: 0,
+                size: 0,
+            }),
+            sha256: "snapshot".into(),
+            founding: Founding {
+                members: members.collect(),
+                token,
+                revision_bump: 1,
+            },
+            label: "today".into(),
+        });
+        self.world.borrow_mut().is_restoring = true;
+        let outcome = replace_data(
+            &goal,
+            "",
+            &mut Network::new(&self.world, &goal, faults, &|| {}),
+            &Agreeable,
+        );
+        let outcome = outcome.map(drop).map_err(|error| error.to_string());
+        self.tell(&format!("restore ends: {outcome:?}"));
+        outcome
+    }
+
+    pub fn tell(&self, line: &str) {
+        self.world.borrow_mut().tell(format_args!("{line}"));
+    }
+
+    pub fn draw<T>(&self, draw: impl FnOnce(&mut Random) -> T) -> T {
+        draw(&mut self.world.borrow_mut().random)
+    }
+
+    pub fn draw_faults(&self) -> BTreeMap<usize, Fault> {
+        self.draw(|random| {
+            let (count, calls) = (random.pick(&[0, 1, 1, 2, 3]), random.pick(&[30, 80, 200]));
+            (0..count)
+                .map(|_| (random.below(calls), random.pick(&FAULTS)))
+                .collect()
+        })
+    }
+
+    pub fn pass(&self, time: Duration) {
+        self.world.borrow_mut().pass(time);
+    }
+
+    /// Fails unless every host runs its target and is well, and nothing else is part of the cluster.
+    pub fn check_converged(&self, targets: &[Target]) -> Result<(), String> {
+        let world = self.world.borrow();
+        for (index, host) in world.hosts.iter().enumerate() {
+            let (node, member) = (&world.nodes[index], world.member_on(index));
+            let current = host.current();
+            let is_right = match targets
+                .iter()
+                .find(|target| target.destination.to_string() == host.name)
+            {
+                None => member.is_none() && (node.is_none() || world.is_forgotten(&host.name)),
+                Some(target) => {
+                    let files = current.contracts().map(|contract| &contract.files);
+                    files.eq([&target.node.contract.files, &target.base.contract.files])
+                        && world.problems(index).next().is_none()
+                        && node.as_ref().is_some_and(|node| !node.is_cordoned)
+                        && !host.is_founder
+                        && host.job.is_none()
+                }
+            };
+            if !is_right {
+                return Err(format!(
+                    "the run has succeeded, but {} is not as the goal says",
+                    host.name
+                ));
+            }
+        }
+        Ok(())
+    }
+}
