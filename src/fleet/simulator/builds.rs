@@ -39,8 +39,8 @@ pub struct Spec {
     pub cas: Vec<&'static str>,
     /// Each file's setting, where it is not the default.
     pub settings: BTreeMap<&'static str, &'static str>,
-    /// How many files that restart nothing each archive has besides.
-    pub ballast: usize,
+    /// Adds files that restart nothing, until a worker has as many as in the `ha` example.
+    pub has_ballast: bool,
 }
 
 pub fn peer_url(name: &str) -> String {
@@ -96,7 +96,8 @@ impl Spec {
     fn manifest(&self, kind: Kind, output: String, role: Role) -> Manifest {
         let mut manifest = Manifest::new(kind, output, "simulated", format!("1.{}.0", self.minor));
         (manifest.role, manifest.arch) = (Some(role), Some(Arch::Amd64));
-        for number in 0..self.ballast {
+        let ballast = if kind == Kind::Base { 22 } else { 8 };
+        for number in (0..ballast).filter(|_| self.has_ballast) {
             let path = format!("etc/kubebale/ballast/{kind:?}/file-{number}.conf");
             add(&mut manifest, &path, format!("{number:064}"), None);
         }

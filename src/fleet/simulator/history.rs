@@ -32,7 +32,7 @@ pub fn plain_spec(servers: usize, workers: usize) -> Spec {
         revision: 1,
         cas: vec!["first"],
         settings: BTreeMap::new(),
-        ballast: 0,
+        has_ballast: false,
     }
 }
 

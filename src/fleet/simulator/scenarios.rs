@@ -262,7 +262,7 @@ fn deploy_and_restore_judge_a_hosts_containerd_by_the_version_that_comes() {
 fn a_large_fleet_takes_little_more_than_its_batches_impose() {
     let workers = number("KUBEBALE_WORKERS").unwrap_or(200) as usize;
     let before = Spec {
-        ballast: 20,
+        has_ballast: true,
         ..plain_spec(3, workers)
     };
     let (site, spec) = site(&before, setting(KUBELET_CONFIG, "other"));
