@@ -43,7 +43,7 @@ fn histories_keep_every_invariant_and_reach_every_hazard_and_step() {
         }
         (reached, failures)
     };
-    let (reached, mut failures) = (seeds.clone().into_par_iter().map(reach))
+    let (mut reached, mut failures) = (seeds.clone().into_par_iter().map(reach))
         .fold(Default::default, merge)
         .reduce(Default::default, |mut all, part| {
             all.0.extend(part.0);
@@ -62,6 +62,7 @@ fn histories_keep_every_invariant_and_reach_every_hazard_and_step() {
         );
     }
     eprintln!("{} histories, and no failure", seeds.end - seeds.start);
+    reached.extend(scenarios::remove_a_host_that_is_off());
     let hazards = HazardName::VARIANTS.iter().map(<&str>::from);
     let steps = StepKind::VARIANTS.iter().map(<&str>::from);
     let missed = Vec::from_iter(hazards.chain(steps).filter(|name| !reached.contains(name)));

@@ -1,6 +1,6 @@
 //! Single histories, each with the outcome that it must have.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::builds::{API_SERVER, DYING, ETCD, KUBELET_CONFIG, RUNTIME_CONFIG, Spec};
@@ -216,6 +216,22 @@ fn only_does_not_look_at_the_workers_that_it_leaves_out() {
         states(&report),
         [State::Changed, State::Skipped, State::Skipped]
     );
+}
+
+/// Few seeds draw a leaver that is off just when it is to be reset. Gives the names of the steps that were reached.
+pub fn remove_a_host_that_is_off() -> BTreeSet<&'static str> {
+    let (site, spec) = site(&plain_spec(3, 1), |spec| spec.servers.truncate(2));
+    let mut world = site.world.borrow_mut();
+    let (now, leaver) = (world.now, world.indices["cp-3"]);
+    world.hosts[leaver].reboot(now, now + Duration::from_secs(600));
+    drop(world);
+    let report = deploy(&site, &site.goal(&spec.build()));
+    assert_eq!(report.error, None);
+    assert!(states(&report).contains(&State::Removed), "{report}");
+    // It comes back with its keys, and may not register again.
+    site.world.borrow_mut().pass(Duration::from_secs(700));
+    site.check_converged(&spec.build()).unwrap();
+    site.world.into_inner().reached
 }
 
 #[test]
