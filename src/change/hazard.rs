@@ -50,6 +50,9 @@ pub enum HazardName {
     EtcdAddress,
     EtcdFounders,
     EtcdVersion,
+    DeletesData,
+    ReplacesObject,
+    EarlierBuild,
     DamagedState,
     Unfit,
     // Only the commands that reach hosts over SSH see these.
@@ -90,7 +93,7 @@ pub struct Hazard {
 impl HazardName {
     /// These hazards are waived only by name.
     fn loses_data(self) -> bool {
-        matches!(self, Self::EmptyCluster | Self::DroppedKey)
+        matches!(self, Self::EmptyCluster | Self::DroppedKey | Self::DeletesData)
     }
 
     pub fn because(self, message: impl Into<String>) -> Hazard {

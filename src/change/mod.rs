@@ -4,6 +4,7 @@ mod comparison;
 mod contract;
 mod departures;
 mod difference;
+pub mod fields;
 mod hazard;
 mod legacy;
 mod lines;

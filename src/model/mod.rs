@@ -9,6 +9,7 @@ pub mod layout;
 pub mod limits;
 mod manifest;
 mod names;
+mod object;
 mod period;
 mod platform;
 mod restart;
@@ -26,6 +27,7 @@ pub use manifest::{
 pub use names::{
     DnsName, Endpoint, Host, Name, NodePath, Version, below, is_dns_label, is_dns_name,
 };
+pub use object::ObjectName;
 pub use period::{Period, date, parse_time};
 pub use platform::{Arch, Platform, Role};
 pub use restart::{Restart, Stage, Trigger};

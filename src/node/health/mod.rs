@@ -46,12 +46,17 @@ pub enum Part {
     Kubelet,
     Etcd,
     ApiServer,
+    /// etcd has an alarm, or the API server takes no write.
+    Writes,
     /// Any other static pod.
     Pod,
     Node,
     /// The Node is not Ready, only for want of a network plugin.
     Network,
     Bootstrap,
+    Dns,
+    Certificates,
+    Backups,
 }
 
 impl Part {

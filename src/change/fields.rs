@@ -1,0 +1,91 @@
+//! The fields in which two versions of an object differ.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value as Json;
+
+use crate::report::{HIDDEN, may_hold_a_secret, names_a_secret};
+
+const LONGEST_VALUE: usize = 80;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct FieldChange {
+    /// As in `spec.template.spec.containers[web].image`.
+    pub path: String,
+    /// The values as they are shown. A field that is absent has none.
+    pub old: Option<String>,
+    pub new: Option<String>,
+}
+
+/// No value of a Secret is shown, nor any other that looks like a secret.
+pub fn between(old: &Json, new: &Json) -> Vec<FieldChange> {
+    let mut changes = Vec::new();
+    let is_hidden = [old, new].iter().any(|object| object["kind"] == "Secret");
+    compare("", old, new, is_hidden, &mut changes);
+    changes
+}
+
+fn compare(path: &str, old: &Json, new: &Json, is_hidden: bool, changes: &mut Vec<FieldChange>) {
+    if old == new {
+        return;
+    }
+    let is_table = |value: &Json| value.is_object() || value.is_null();
+    let found = changes.len();
+    if is_table(old) && is_table(new) {
+        let tables = [old, new].into_iter().filter_map(Json::as_object);
+        for key in BTreeSet::from_iter(tables.flat_map(|table| table.keys())) {
+            let path = format!("{path}{}{key}", if path.is_empty() { "" } else { "." });
+            let is_hidden = is_hidden || names_a_secret(key);
+            compare(&path, &old[key], &new[key], is_hidden, changes);
+        }
+    } else if let Some((before, after)) = by_name(old).zip(by_name(new)) {
+        for name in BTreeSet::from_iter(before.iter().chain(&after).map(|(name, _)| *name)) {
+            let [old, new] = [&before, &after].map(|items| {
+                let item = items.iter().find(|(other, _)| *other == name);
+                item.map_or(&Json::Null, |(_, item)| item)
+            });
+            // A container's `env` gives a name and its value apart.
+            let is_hidden = is_hidden || names_a_secret(name);
+            compare(&format!("{path}[{name}]"), old, new, is_hidden, changes);
+        }
+    }
+    // A list may differ in its order alone, and an empty table from an absent one.
+    if changes.len() == found {
+        changes.push(FieldChange {
+            path: path.to_owned(),
+            old: shown(old, is_hidden),
+            new: shown(new, is_hidden),
+        });
+    }
+}
+
+/// The items of a list in which each has a name. An absent list has none.
+fn by_name(list: &Json) -> Option<Vec<(&str, &Json)>> {
+    if list.is_null() {
+        return Some(Vec::new());
+    }
+    let items = list.as_array()?.iter();
+    items
+        .map(|item| Some((item["name"].as_str()?, item)))
+        .collect()
+}
+
+fn shown(value: &Json, is_hidden: bool) -> Option<String> {
+    let text = value.to_string();
+    let is_secret = || may_hold_a_secret(&text) || value.as_str().is_some_and(may_hold_a_secret);
+    match value {
+        Json::Null => None,
+        _ if text.len() > LONGEST_VALUE && !is_hidden => Some("(a long value)".into()),
+        _ if is_hidden || is_secret() => Some(HIDDEN.into()),
+        _ => Some(text),
+    }
+}
+
+impl fmt::Display for FieldChange {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [old, new] = [&self.old, &self.new].map(|value| value.as_deref().unwrap_or("(none)"));
+        write!(out, "{}: {old} -> {new}", self.path)
+    }
+}
