@@ -17,6 +17,7 @@ mod pki;
 mod api;
 mod bundle;
 mod change;
+mod objects;
 mod pack;
 mod ship;
 mod spec;

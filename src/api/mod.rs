@@ -4,8 +4,9 @@ pub mod etcd;
 pub mod nodes;
 mod objects;
 pub mod probe;
+pub mod workloads;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -15,12 +16,17 @@ use ureq::http::{Method, Request};
 use ureq::tls::{ClientCert, PrivateKey, RootCerts};
 
 use crate::format::yaml;
-use crate::model::limits;
+use crate::model::{layout, limits};
 use crate::sys::{disk, http};
-pub use objects::{Applied, Discovery, describe, flatten};
+pub use objects::{Discovery, MANAGER, Reply, Store, Verb, describe, flatten};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
+/// A webhook may take 30 s, and the server says which one has only after that.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(35);
+const JSON: &str = "application/json";
+const PAGE: usize = 100;
 
+#[derive(Clone)]
 pub struct Client {
     pub url: String,
     agent: ureq::Agent,
@@ -65,6 +71,13 @@ impl Answer {
 }
 
 impl Client {
+    /// For a control-plane node's own API server. kubeadm leaves the super-admin's kubeconfig only on its first node.
+    pub fn of_this_node() -> Result<Self> {
+        let [first, second] =
+            ["super-admin", "admin"].map(|user| PathBuf::from(layout::kubeconfig(user)));
+        Self::of(if first.exists() { &first } else { &second })
+    }
+
     /// For the server of a kubeconfig's current context.
     pub fn of(kubeconfig: &Path) -> Result<Self> {
         let config = yaml::read(&disk::read_text(kubeconfig, limits::FILE_BYTES)?)
@@ -117,7 +130,7 @@ impl Client {
             .max_redirects(0);
         Ok(Self {
             url: url.trim_end_matches('/').to_owned(),
-            agent: agent.timeout_global(Some(TIMEOUT)).build().into(),
+            agent: agent.build().into(),
         })
     }
 
@@ -141,9 +154,22 @@ impl Client {
         content_type: &str,
         body: Vec<u8>,
     ) -> Result<Answer> {
+        self.exchange(method, path, ("content-type", content_type), body, TIMEOUT)
+    }
+
+    fn exchange(
+        &self,
+        method: Method,
+        path: &str,
+        header: (&str, &str),
+        body: Vec<u8>,
+        timeout: Duration,
+    ) -> Result<Answer> {
         let url = format!("{}{path}", self.url);
         let request = Request::builder().method(&method).uri(&url);
-        let request = request.header("content-type", content_type).body(body)?;
+        let request = request.header(header.0, header.1).body(body)?;
+        let request = self.agent.configure_request(request);
+        let request = request.timeout_global(Some(timeout)).build();
         let mut response = http::logged(method.as_str(), &url, || self.agent.run(request))
             .context("no verified answer")?;
         let body = response
@@ -155,6 +181,34 @@ impl Client {
             status: response.status().as_u16(),
             body,
         })
+    }
+
+    /// Lists page by page, and keeps only what `keep` makes of each item.
+    fn list_as<T>(
+        &self,
+        accept: &str,
+        path: &str,
+        selector: &str,
+        keep: impl Fn(&Json) -> Option<T>,
+    ) -> Result<Vec<T>> {
+        let mut all = Vec::new();
+        let mut next = String::new();
+        loop {
+            let query = url::form_urlencoded::Serializer::new(String::new())
+                .append_pair("limit", &PAGE.to_string())
+                .append_pair("fieldSelector", selector)
+                .append_pair("continue", &next)
+                .finish();
+            let (path, header) = (format!("{path}?{query}"), ("accept", accept));
+            let page = self
+                .exchange(Method::GET, &path, header, Vec::new(), TIMEOUT)?
+                .json()?;
+            all.extend(yaml::items(&page["items"]).iter().filter_map(&keep));
+            match page["metadata"]["continue"].as_str() {
+                Some(token) if !token.is_empty() => next = token.to_owned(),
+                _ => return Ok(all),
+            }
+        }
     }
 
     /// Fails with the checks that do.

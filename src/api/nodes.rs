@@ -5,14 +5,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 use ureq::http::Method;
 
-use super::{Client, Discovery, describe};
+use super::{Client, Discovery, JSON, Reply, Store, Verb, describe};
 use crate::format::yaml::items;
 
 /// Marks a Node that kubebale has cordoned, and so may uncordon.
 const CORDONED: &str = "kubebale.io/cordoned";
 const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 const POLICIES: &str = "/apis/admissionregistration.k8s.io/v1";
-const PAGE: usize = 100;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Node {
@@ -60,28 +59,6 @@ impl Node {
 }
 
 impl Client {
-    fn list(&self, path: &str, selector: &str) -> Result<Vec<Json>> {
-        let mut all = Vec::new();
-        let mut next = String::new();
-        loop {
-            let pairs = [
-                ("limit", &*PAGE.to_string()),
-                ("fieldSelector", selector),
-                ("continue", &next),
-            ]
-            .map(|(name, value)| (name, value.to_owned()));
-            let query = url::form_urlencoded::Serializer::new(String::new())
-                .extend_pairs(pairs)
-                .finish();
-            let page = self.get(&format!("{path}?{query}"))?.json()?;
-            all.extend_from_slice(items(&page["items"]));
-            match page["metadata"]["continue"].as_str() {
-                Some(token) if !token.is_empty() => next = token.to_owned(),
-                _ => return Ok(all),
-            }
-        }
-    }
-
     /// What is gone already counts as deleted.
     fn delete(&self, path: &str) -> Result<()> {
         let answer = self.send(Method::DELETE, path, "application/json", Vec::new())?;
@@ -92,11 +69,7 @@ impl Client {
     }
 
     pub fn nodes(&self) -> Result<Vec<Node>> {
-        Ok(self
-            .list("/api/v1/nodes", "")?
-            .iter()
-            .filter_map(Node::of)
-            .collect())
+        self.list_as(JSON, "/api/v1/nodes", "", Node::of)
     }
 
     fn set_cordon(&self, name: &str, is_on: bool) -> Result<()> {
@@ -142,11 +115,13 @@ impl Client {
             return Ok(Vec::new());
         }
         let mut staying = Vec::new();
-        for pod in self
-            .list("/api/v1/pods", &format!("spec.nodeName={name}"))?
-            .iter()
-            .filter(|pod| must_leave(pod, absence))
-        {
+        let leaving = |pod: &Json| must_leave(pod, absence).then(|| pod.clone());
+        for pod in self.list_as(
+            JSON,
+            "/api/v1/pods",
+            &format!("spec.nodeName={name}"),
+            leaving,
+        )? {
             let metadata = &pod["metadata"];
             let [namespace, pod_name] =
                 ["namespace", "name"].map(|field| metadata[field].as_str().unwrap_or("-"));
@@ -191,15 +166,13 @@ impl Client {
             ("ValidatingAdmissionPolicyBinding", binding),
         ] {
             let object = json!({ "apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": metadata, "spec": spec });
-            let super::Applied::Answered(answer) = discovery.apply(&object, false)? else {
-                return Ok(false);
-            };
-            anyhow::ensure!(
-                answer.is_success(),
-                "cannot apply {}: {}",
-                describe(&object),
-                answer.message()
-            );
+            match discovery.request(Verb::Apply, &object, false)? {
+                Reply::Done(_) => {}
+                Reply::UnknownKind => return Ok(false),
+                Reply::Refused { message, .. } => {
+                    anyhow::bail!("cannot apply {}: {message}", describe(&object))
+                }
+            }
         }
         Ok(true)
     }

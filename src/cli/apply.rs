@@ -10,6 +10,7 @@ use super::spec::{Clock, IdentityArgs};
 use crate::bundle::signature::Signers;
 use crate::change::{HazardName, Waiver};
 use crate::model::Period;
+use crate::node::objects::ObjectsBy;
 use crate::node::{self, ApplyOptions, RollbackOptions, Switched, WaitOptions, Watched};
 
 #[derive(clap::Args, Clone)]
@@ -36,9 +37,6 @@ pub struct Args {
     /// Succeed only once the new generation runs and is well, and otherwise go back
     #[arg(long)]
     pub wait: bool,
-    /// How long the node may take to be well
-    #[arg(long, value_name = "TIME", default_value = "5m", requires = "wait")]
-    pub timeout: Period,
     /// Stay on the new generation even if it is not well
     #[arg(long, requires = "wait")]
     pub no_revert: bool,
@@ -62,6 +60,9 @@ pub struct Trust {
 
 #[derive(clap::Args)]
 pub struct SwitchArgs {
+    /// How long the node, and the cluster after a change of its objects, may take to be well
+    #[arg(long, value_name = "TIME", default_value = "5m")]
+    pub timeout: Period,
     #[command(flatten)]
     pub node: NodeArgs,
     #[command(flatten)]
@@ -100,6 +101,7 @@ pub fn apply(args: &Args, console: &Console) -> Result<()> {
         identities: args.identity.read()?.with_host_keys(&args.switch.node.root),
         take_over: args.take_over,
         deferred: BTreeSet::new(),
+        objects: ObjectsBy::ThisCommand(args.switch.timeout.duration()),
         waiver: args.switch.waiver.waiver(),
         now: args.switch.node.clock.now(),
     };
@@ -108,7 +110,7 @@ pub fn apply(args: &Args, console: &Console) -> Result<()> {
     }
 
     let wait = WaitOptions {
-        timeout: args.timeout.duration(),
+        timeout: args.switch.timeout.duration(),
         may_revert: !args.no_revert,
         confirm_within: None,
     };
@@ -123,6 +125,7 @@ pub fn apply(args: &Args, console: &Console) -> Result<()> {
 pub fn rollback(args: &SwitchArgs, console: &Console) -> Result<()> {
     let switched = node::rollback(&RollbackOptions {
         root: args.node.root.clone(),
+        objects: ObjectsBy::ThisCommand(args.timeout.duration()),
         waiver: args.waiver.waiver(),
         now: args.node.clock.now(),
     })?;
@@ -165,6 +168,11 @@ impl Outcome for Switched {
                 "To restart"
             };
             text += &format!("{what}: {}\n", self.restarts.join(", "));
+        }
+        if !self.objects.is_empty() {
+            text += "Objects:\n";
+            let actions = String::from_iter(self.objects.iter().map(ToString::to_string));
+            text.extend(actions.lines().map(|line| harmless(line) + "\n"));
         }
         text
     }

@@ -42,7 +42,7 @@ impl Outcome for Status {
         for path in &self.stray {
             let effect = match below(path, layout::MANIFESTS) {
                 Some(_) => "the kubelet runs as a pod",
-                None => "the bootstrap unit applies",
+                None => "the bootstrap unit would seed",
             };
             text += &format!("stray: {path}, which {effect}\n");
         }

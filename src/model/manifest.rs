@@ -65,7 +65,8 @@ pub struct Staged {
 pub enum Deferred {
     /// The kubelet may be no newer than any API server.
     Kubelet,
-    /// The bootstrap set has kube-proxy, whose image every node must have.
+    /// The bootstrap set has kube-proxy, whose image every node must have. An earlier release's build applies its
+    /// set as soon as a node has it.
     Bootstrap,
     /// A node that has left the spec needs its routes until its pods have moved.
     Routes,

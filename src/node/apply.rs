@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use super::generation::Generation;
 use super::guard::Guard;
 use super::intake::{Intake, StagedObjects};
+use super::objects::{ObjectsBy, ObjectsChange, seeding};
 use super::root::Root;
 use super::state::{self, State};
 use super::switch::{Switch, Switched};
@@ -31,6 +32,7 @@ pub struct ApplyOptions {
     pub take_over: bool,
     /// The parts whose installed files stay as they are.
     pub deferred: BTreeSet<Deferred>,
+    pub objects: ObjectsBy,
     pub waiver: Waiver,
     pub now: Timestamp,
 }
@@ -43,6 +45,7 @@ pub enum Trust {
 
 pub struct RollbackOptions {
     pub root: PathBuf,
+    pub objects: ObjectsBy,
     pub waiver: Waiver,
     pub now: Timestamp,
 }
@@ -105,9 +108,11 @@ impl NodeLock {
 
     /// Gives no advice with a failure, since the caller undoes it.
     pub fn carry_out_bare(&self, switch: Switch<'_>) -> Result<Switched> {
-        let begun = switch.begin()?;
-        self.unmark()?;
-        begun.finish()
+        seeding::through_switch(switch.root, || {
+            let begun = switch.begin()?;
+            self.unmark()?;
+            begun.finish()
+        })
     }
 }
 
@@ -116,14 +121,14 @@ const UNFINISHED: &str =
 
 pub fn apply(options: &ApplyOptions) -> Result<Switched> {
     let root = Root::at(&options.root)?;
-    with_switch(&root, options, NodeLock::carry_out)
+    with_switch(&root, options, watch::switch_with_objects)?.finish()
 }
 
 /// Verifies the archives, keeps their files, and hands over the switch while this command has the lock.
 pub fn with_switch<T>(
     root: &Root,
     options: &ApplyOptions,
-    carry_out: impl FnOnce(&NodeLock, Switch<'_>) -> Result<T>,
+    carry_out: impl FnOnce(&NodeLock, Switch<'_>, ObjectsChange) -> Result<T>,
 ) -> Result<T> {
     let early_lock = NodeLock::if_recorded(root)?;
     watch::ensure_no_watch(root)?;
@@ -138,10 +143,10 @@ pub fn with_switch<T>(
     if options.deferred.contains(&Deferred::Routes) {
         staging::keep_routes(root, &mut bundles);
     }
-    let switch = admitted_switch(root, &bundles, options).map_err(refuse)?;
+    let admitted = admitted_switch(root, &bundles, options).map_err(refuse)?;
 
-    let (lock, switch) = match early_lock {
-        Some(lock) => (lock, switch),
+    let (lock, (switch, objects)) = match early_lock {
+        Some(lock) => (lock, admitted),
         None => {
             let lock = NodeLock::wait_for(root)?;
             watch::ensure_no_watch(root)?;
@@ -155,7 +160,8 @@ pub fn with_switch<T>(
             .keep_all(path, bundle, &options.identities, &switch.state)
             .context(UNFINISHED)?;
     }
-    carry_out(&lock, switch)
+    objects.tell_unit(root, &switch).context(UNFINISHED)?;
+    carry_out(&lock, switch, objects)
 }
 
 fn verified_bundles(
@@ -220,7 +226,7 @@ fn admitted_switch<'a>(
     root: &'a Root,
     bundles: &'a [Bundle],
     options: &ApplyOptions,
-) -> Result<Switch<'a>> {
+) -> Result<(Switch<'a>, ObjectsChange)> {
     let state = State::read(root, &options.waiver)?;
     let current = state.current();
     // One archive can complete an apply of two.
@@ -237,10 +243,11 @@ fn admitted_switch<'a>(
         waiver: &options.waiver,
         may_take_over: options.take_over || options.waiver.is_forced,
         root,
+        objects: options.objects,
         now: options.now,
     };
-    guard.check(&switch)?;
-    Ok(switch)
+    let objects = guard.check(&switch)?;
+    Ok((switch, objects))
 }
 
 pub fn rollback(options: &RollbackOptions) -> Result<Switched> {
@@ -256,10 +263,14 @@ pub fn rollback(options: &RollbackOptions) -> Result<Switched> {
         waiver: &options.waiver,
         may_take_over: true,
         root: &root,
+        objects: options.objects,
         now: options.now,
     };
-    guard.check(&switch)?;
-    lock.carry_out(switch)
+    let objects = guard.check(&switch)?;
+    objects.tell_unit(&root, &switch)?;
+    let underway = watch::switch_with_objects(&lock, switch, objects)?;
+    drop(lock);
+    underway.finish()
 }
 
 const NOTHING_EARLIER: &str = "there is no earlier generation to go back to";

@@ -5,22 +5,27 @@ use jiff::Timestamp;
 
 use super::admission::{Build, Facts, admit};
 use super::fitness::{Capabilities, NodeSettings};
+use super::objects::{ObjectsBy, ObjectsChange};
 use super::root::Root;
 use super::services;
 use super::switch::Switch;
 use crate::change::{Contract, Hazard, HazardName, Waiver, allow_flags};
 use crate::model::{Arch, Kind};
+use crate::objects::Plan;
 
 pub struct Guard<'a> {
     pub root: &'a Root,
     pub waiver: &'a Waiver,
     pub may_take_over: bool,
+    pub objects: ObjectsBy,
     pub now: Timestamp,
 }
 
 impl Guard<'_> {
-    pub fn check(&self, switch: &Switch<'_>) -> Result<()> {
-        let found = self.hazards(switch);
+    /// Gives what the switch does about the cluster's objects.
+    pub fn check(&self, switch: &Switch<'_>) -> Result<ObjectsChange> {
+        let objects = ObjectsChange::of(self.root, switch, self.objects)?;
+        let found = self.hazards(switch, objects.plan());
         let mut reasons: Vec<String> = found.iter().map(Hazard::to_string).collect();
         let mut flags = allow_flags(&found);
         if !self.may_take_over && !switch.foreign().is_empty() {
@@ -36,10 +41,16 @@ impl Guard<'_> {
                 flags.join(" ")
             );
         }
-        Ok(())
+        if let Some(plan) = objects.plan().filter(|plan| !plan.refusals.is_empty()) {
+            bail!(
+                "nothing was changed, because\n  {}",
+                plan.refusals.join("\n  ")
+            );
+        }
+        Ok(objects)
     }
 
-    fn hazards(&self, switch: &Switch<'_>) -> Vec<Hazard> {
+    fn hazards(&self, switch: &Switch<'_>, objects: Option<&Plan>) -> Vec<Hazard> {
         let mut installed = switch.contracts(&switch.state.current());
         // An unfinished switch may have started services already, so the next must suit it too.
         if let Some(pending) = switch.state.pending().filter(|_| !switch.is_rollback()) {
@@ -66,8 +77,10 @@ impl Guard<'_> {
             ..Facts::at(self.now)
         };
         let mut found = admit(&facts, &Vec::from_iter(&installed), &build);
+        found.extend(objects.into_iter().flat_map(|plan| plan.hazards.clone()));
         // Going back is what a rollback is for.
-        found.retain(|hazard| !switch.is_rollback() || hazard.name != HazardName::OlderRevision);
+        let goes_back = [HazardName::OlderRevision, HazardName::EarlierBuild];
+        found.retain(|hazard| !switch.is_rollback() || !goes_back.contains(&hazard.name));
         found.retain(|hazard| !self.waiver.covers(hazard.name));
         found.into_iter().collect()
     }

@@ -4,6 +4,7 @@ pub mod admission;
 mod apply;
 mod containers;
 pub mod etcd;
+mod excuses;
 pub mod fitness;
 mod generation;
 mod guard;
@@ -11,7 +12,7 @@ mod health;
 mod installed;
 mod intake;
 mod kubelet;
-mod left_behind;
+pub mod objects;
 pub mod place;
 mod preflight;
 pub mod readiness;
@@ -26,6 +27,7 @@ mod unit;
 mod watch;
 
 pub use apply::{ApplyOptions, RollbackOptions, Trust, apply, rollback};
+pub use excuses::Excuses;
 #[cfg(test)]
 pub use health::Problem;
 pub use health::{Health, Part, health};
@@ -36,5 +38,6 @@ pub use root::Root;
 pub use status::{Status, status};
 pub use switch::Switched;
 pub use watch::{
-    Verdict, WATCH_COMMAND, WaitOptions, Watched, apply_and_wait, confirm, take_back, watch,
+    Verdict, WATCH_COMMAND, WaitOptions, Watched, apply_and_wait, change_objects, confirm,
+    take_back, watch,
 };

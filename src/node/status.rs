@@ -7,11 +7,12 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::health::{self, Health};
-use super::left_behind::{self, LeftBehind};
+use super::objects;
 use super::root::Root;
 use super::state::State;
 use crate::change::Waiver;
 use crate::model::{Deferred, Kind, Period, layout};
+use crate::objects::LeftBehind;
 
 #[derive(Serialize)]
 pub struct Status {
@@ -59,7 +60,7 @@ pub fn status(root: &Path, now: Timestamp) -> Result<Status> {
         status.health = Some(health::health()?);
     }
     if root.is_live() && root.has(&layout::kubeconfig("super-admin")) {
-        match left_behind::list() {
+        match objects::left_behind(&root, &state) {
             Ok(objects) => status.left_behind = objects,
             Err(error) => status.left_behind_unknown = Some(format!("{error:#}")),
         }

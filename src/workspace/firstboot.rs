@@ -94,6 +94,7 @@ pub fn firstboot(options: &FirstbootOptions, observer: &dyn Observer) -> Result<
         trust: Trust::Unsigned,
         take_over: false,
         deferred: Default::default(),
+        objects: node::objects::ObjectsBy::Unit,
         waiver: Waiver::of(harmless),
         now: options.now,
     })

@@ -13,6 +13,7 @@ use crate::bundle::Bundle;
 use crate::fleet::protocol::frame::Pieces;
 use crate::fleet::protocol::{BasePieces, DeltaHeader, Description};
 use crate::model::{Kind, Manifest, is_sha256, limits};
+use crate::objects::Set;
 use crate::pki::seal::{Identities, Locked};
 use crate::ship::pieces;
 use crate::ship::recipe::SourceStore;
@@ -78,12 +79,23 @@ pub fn receive(sha256: &str, size: u64, content: Pieces) -> Result<()> {
 }
 
 pub fn describe(sha256: &str, sealed: Pieces) -> Result<Description> {
-    let bundle = Bundle::read(opened(sealed)?, &mut |_, _| Ok(()))?;
+    Ok(Description::of(&read(sha256, sealed)?))
+}
+
+/// The bootstrap set in a control-plane node's archive.
+pub fn set(sha256: &str, archive: Pieces) -> Result<Set> {
+    let files = read(sha256, archive)?.files;
+    Set::read(files.keys(), |path| files.get(path).cloned())?
+        .context("the archive has no bootstrap set")
+}
+
+fn read(sha256: &str, archive: Pieces) -> Result<Bundle> {
+    let bundle = Bundle::read(opened(archive)?, &mut |_, _| Ok(()))?;
     ensure!(
         bundle.sha256 == sha256,
         "it is not what the result lists: seal it again"
     );
-    Ok(Description::of(&bundle))
+    Ok(bundle)
 }
 
 fn opened(content: Pieces) -> Result<Box<dyn Read + Send>> {

@@ -3,7 +3,7 @@
 use std::fs;
 use std::io::{self, BufWriter, Write};
 use std::net::IpAddr;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -11,12 +11,16 @@ use anyhow::{Context, Result};
 use super::{command, incoming, lock, look, send};
 use crate::api::Client;
 use crate::api::nodes::{Absence, Node};
+use crate::api::workloads::Workloads;
 use crate::fleet::protocol::frame::{Frame, PIECE, Pieces};
 use crate::fleet::protocol::{Agent, Applied, ApplyOrder, BasePieces, Description, Look};
-use crate::model::{Endpoint, Needs, layout};
+use crate::model::{Endpoint, Needs};
 use crate::node::etcd::restore::{self, Founding};
 use crate::node::etcd::{self, Member};
+use crate::node::objects::errand::{self, Errand, Stage};
+use crate::node::objects::{self, ObjectsBy};
 use crate::node::{self, ApplyOptions, EtcdData, Health, ResetOptions, Trust, Verdict};
+use crate::objects::{Approval, Plan};
 use crate::sys::{disk, environment};
 
 /// One request, with the file that follows it.
@@ -45,13 +49,6 @@ impl Write for Call {
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
-}
-
-/// kubeadm leaves the super-admin's kubeconfig only on its first node.
-fn api() -> Result<Client> {
-    let [first, second] =
-        ["super-admin", "admin"].map(|user| PathBuf::from(layout::kubeconfig(user)));
-    Client::of(if first.exists() { &first } else { &second })
 }
 
 impl Agent for Call {
@@ -91,6 +88,7 @@ impl Agent for Call {
     fn tidy(&mut self) -> Result<()> {
         disk::optional(fs::remove_dir_all(incoming::FOLDER))?;
         restore::discard_staged()?;
+        errand::forget()?;
         command::remove_other_agents()
     }
 
@@ -109,6 +107,7 @@ impl Agent for Call {
             identities: Default::default(),
             take_over: order.take_over,
             deferred: order.deferred,
+            objects: ObjectsBy::Rollout,
             waiver: order.waiver,
             now: environment::now(),
         };
@@ -224,27 +223,57 @@ impl Agent for Call {
         restore::restart_kubelet()
     }
 
+    fn plan_objects(&mut self, sha256: String) -> Result<Box<Plan>> {
+        objects::plan(&incoming::set(&sha256, self.file()?)?).map(Box::new)
+    }
+
+    fn create_tokens(&mut self, sha256: String) -> Result<()> {
+        objects::create_tokens(&incoming::set(&sha256, self.file()?)?)
+    }
+
+    fn write_objects(
+        &mut self,
+        sha256: String,
+        approval: Approval,
+        timeout: Duration,
+    ) -> Result<Verdict> {
+        let set = incoming::set(&sha256, self.file()?)?;
+        node::change_objects(Stage::Write, Some(Errand { set, approval }), timeout)
+    }
+
+    fn delete_objects(&mut self, timeout: Duration) -> Result<Verdict> {
+        node::change_objects(Stage::Delete, None, timeout)
+    }
+
+    fn undo_objects(&mut self, timeout: Duration) -> Result<Verdict> {
+        node::change_objects(Stage::Undo, None, timeout)
+    }
+
+    fn workloads(&mut self) -> Result<Workloads> {
+        Client::of_this_node()?.workloads()
+    }
+
     fn nodes(&mut self) -> Result<Vec<Node>> {
-        api()?.nodes()
+        Client::of_this_node()?.nodes()
     }
 
     fn evict(&mut self, node: String, absence: Absence) -> Result<Vec<String>> {
-        api()?.evict_from(&node, absence)
+        Client::of_this_node()?.evict_from(&node, absence)
     }
 
     fn uncordon(&mut self, node: String) -> Result<()> {
-        api()?.uncordon(&node)
+        Client::of_this_node()?.uncordon(&node)
     }
 
     fn delete_node(&mut self, node: String) -> Result<()> {
-        api()?.delete_node(&node)
+        Client::of_this_node()?.delete_node(&node)
     }
 
     fn bar(&mut self, node: String) -> Result<bool> {
-        api()?.bar_node(&node)
+        Client::of_this_node()?.bar_node(&node)
     }
 
     fn unbar(&mut self, node: String) -> Result<()> {
-        api()?.unbar_node(&node)
+        Client::of_this_node()?.unbar_node(&node)
     }
 }

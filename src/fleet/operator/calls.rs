@@ -29,16 +29,20 @@ pub fn call(
     attempt: usize,
 ) -> Result<Call> {
     let host = inventory.hosts.get(&task.host).context("it is unknown")?;
-    let (name, destination) = if step.kind().is_for_cluster() {
+    let (name, destination, host) = if step.kind().is_for_cluster() {
         let gateways = inventory.gateways(goal);
         let gateway = gateways.iter().cycle().nth(attempt);
-        let (target, _) = gateway.context("no control-plane host answers")?;
-        (&target.name, &target.destination)
+        let (target, gateway) = gateway.context("no control-plane host answers")?;
+        (&target.name, &target.destination, *gateway)
     } else {
         let destination = host.destination.as_ref();
-        (&task.host, destination.context("its address is unknown")?)
+        (
+            &task.host,
+            destination.context("its address is unknown")?,
+            host,
+        )
     };
-    let (request, attachment) = match with_file(goal, host, step) {
+    let (request, attachment) = match with_file(goal, inventory, host, step) {
         Some(both) => both,
         None => {
             let request = request(goal, inventory, host, task, step);
@@ -63,11 +67,18 @@ pub fn call(
 pub fn deadline(request: &Request, timeout: Duration) -> Duration {
     match request {
         Request::Lock { .. } | Request::Health {} | Request::Members {} => GRACE,
-        Request::Nodes {} | Request::Evict { .. } | Request::Confirm { .. } => 2 * GRACE,
+        Request::Nodes {}
+        | Request::Workloads {}
+        | Request::Evict { .. }
+        | Request::Confirm { .. } => 2 * GRACE,
         // A switch, its watch and the way back each get one timeout.
         Request::Apply { .. } | Request::TakeBack { .. } => {
             timeout.saturating_mul(3).saturating_add(10 * GRACE)
         }
+        // A rolling update gets the timeout anew whenever it has replaced a pod.
+        Request::WriteObjects { .. }
+        | Request::DeleteObjects { .. }
+        | Request::UndoObjects { .. } => timeout.saturating_mul(24).saturating_add(10 * GRACE),
         _ => timeout.saturating_add(2 * GRACE),
     }
 }
@@ -79,7 +90,12 @@ fn restoration(goal: &Goal) -> Option<&Restoration> {
     }
 }
 
-fn with_file(goal: &Goal, host: &Host, step: &Step) -> Option<(Request, Attachment)> {
+fn with_file(
+    goal: &Goal,
+    inventory: &Inventory,
+    host: &Host,
+    step: &Step,
+) -> Option<(Request, Attachment)> {
     let target = host.target.as_ref()?;
     Some(match step {
         Step::Open => {
@@ -104,6 +120,23 @@ fn with_file(goal: &Goal, host: &Host, step: &Step) -> Option<(Request, Attachme
                 has_base: host
                     .installed()
                     .is_some_and(|installed| installed.base.is_some()),
+            };
+            (request, attachment)
+        }
+        Step::PlanObjects | Step::CreateTokens | Step::WriteObjects => {
+            let sha256 = target.node.sha256.clone();
+            let request = match step {
+                Step::PlanObjects => Request::PlanObjects { sha256 },
+                Step::CreateTokens => Request::CreateTokens { sha256 },
+                _ => Request::WriteObjects {
+                    sha256,
+                    approval: inventory.set.approval.clone().unwrap_or_default(),
+                    timeout: goal.timeout,
+                },
+            };
+            let attachment = Attachment::Archive {
+                archive: target.node.clone(),
+                has_base: false,
             };
             (request, attachment)
         }
@@ -203,7 +236,16 @@ fn request(
         },
         Step::StartRestored => Request::StartRestored {},
         Step::RestartKubelet => Request::RestartKubelet {},
-        Step::Open | Step::Copy(_) | Step::CopySnapshot => return None,
+        Step::ListWorkloads => Request::Workloads {},
+        Step::DeleteObjects => Request::DeleteObjects { timeout },
+        Step::UndoObjects => Request::UndoObjects { timeout },
+        // These come with a file.
+        Step::Open
+        | Step::Copy(_)
+        | Step::CopySnapshot
+        | Step::PlanObjects
+        | Step::CreateTokens
+        | Step::WriteObjects => return None,
     })
 }
 

@@ -7,7 +7,7 @@ use super::goal::{Aim, Goal, Rollout};
 use super::inventory::Inventory;
 use super::planner::Fleet;
 use super::prediction::predict;
-use super::report::Deployed;
+use super::report::{Deployed, Objects};
 use super::transport::Transport;
 use super::{Access, Operator, ssh};
 use crate::change::Waiver;
@@ -64,7 +64,15 @@ pub fn roll_out(goal: &Goal, hosts: &mut dyn Transport, operator: &dyn Operator)
             return report;
         }
         run.progress = operator.progress("Deploying", report.steps.len() as u64, Unit::Steps);
-        run.go(Until::End);
+        run.inventory.set.approve();
+        while run.go(Until::End) {
+            // The cluster could not be asked before, or has changed since.
+            report.follow_objects(&Fleet::new(goal, &run.inventory));
+            match operator.confirm(&Objects(&report.objects).to_string()) {
+                Ok(()) => run.inventory.set.approve(),
+                Err(error) => run.inventory.fail(format!("{error:#}")),
+            }
+        }
         report.record(&Fleet::new(goal, &run.inventory), run.steps, run.refused);
     }
     failures.append(&mut run.inventory.failures);

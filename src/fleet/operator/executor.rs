@@ -32,6 +32,7 @@ pub enum Until {
     Looked,
     /// Its next step would change something.
     Change,
+    /// It has ended, or its plan of the objects has grown beyond what was approved.
     End,
 }
 
@@ -188,6 +189,7 @@ impl<'a> Run<'a> {
                     self.inventory.waits.clear();
                     self.inventory.mode = Mode::TakingBack;
                 }
+                Next::Ask => return Ok(true),
                 Next::Done => return Ok(false),
             }
         }

@@ -10,11 +10,13 @@ use serde::Serialize;
 use super::goal::{Goal, Target};
 use super::step::{Change, StepKind};
 use crate::api::nodes::Node;
+use crate::api::workloads::Workloads;
 use crate::change::{Contract, Hazard};
 use crate::fleet::protocol::Look;
 use crate::model::Destination;
 use crate::node::etcd::Member;
-use crate::node::{Health, Installed, Part};
+use crate::node::{Excuses, Health, Installed, Part};
+use crate::objects::{Approval, Plan};
 
 #[derive(Clone, Default)]
 pub struct Inventory {
@@ -25,6 +27,12 @@ pub struct Inventory {
     /// The goal's hosts, and the nodes that have left the spec once the run has begun on them.
     pub hosts: BTreeMap<String, Host>,
     pub nodes: Observed<Arc<BTreeMap<String, Node>>>,
+    pub workloads: Observed<Workloads>,
+    /// Each workload as it was when the run first saw it with a pod available.
+    pub first_workloads: Workloads,
+    /// The faults that the hosts had before the run changed anything.
+    pub excuses: Excuses,
+    pub set: SetProgress,
     /// One copy of each base's manifest, by its hash, serves all the hosts that have it.
     pub bases: BTreeMap<String, Arc<Contract>>,
 
@@ -41,6 +49,32 @@ pub struct Inventory {
     pub first_restart: Option<Duration>,
     /// When the last step ended that may have upset other nodes.
     pub last_disruption: Duration,
+}
+
+/// What the run knows of the cluster's objects, and has done to them.
+#[derive(Clone, Default)]
+pub struct SetProgress {
+    pub plan: Observed<Plan>,
+    pub planned_at: Duration,
+    /// The deletions that the operator has been shown. This is `None` until the run has first asked.
+    pub approval: Option<Approval>,
+    pub is_written: bool,
+    /// A set that has mended the cluster stays, whatever becomes of the run.
+    pub can_be_undone: bool,
+}
+
+impl SetProgress {
+    pub fn is_pending(&self) -> bool {
+        !self.is_written && self.plan.seen().is_some_and(|plan| plan.is_new_set)
+    }
+
+    /// Accepts the plan as it is now.
+    pub fn approve(&mut self) {
+        let shown = self.plan.seen().map(Plan::approval);
+        self.approval
+            .get_or_insert_default()
+            .extend(shown.into_iter().flatten());
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -62,6 +96,7 @@ pub enum WaitReason {
     ProofOfDown,
     Suspect,
     Soak,
+    Workloads,
 }
 
 #[derive(Clone)]
@@ -222,6 +257,18 @@ impl Inventory {
 
     pub fn members(&self, goal: &Goal) -> Option<&[Member]> {
         self.witness(goal)?.members.seen().map(Vec::as_slice)
+    }
+
+    /// A node's health without what the run does not answer for. A run that changes nothing excuses nothing.
+    pub fn without_excused(&self, health: &Health) -> Health {
+        let mut health = health.clone();
+        if self.has_changed {
+            let mut excuses = self.excuses.clone();
+            // A switch's own watch has tried the node's DNS. What else it needs may come only with the set.
+            excuses.add(self.set.is_pending().then_some(Part::Dns));
+            excuses.drop_from(&mut health.problems);
+        }
+        health
     }
 
     pub fn fail(&mut self, words: String) {

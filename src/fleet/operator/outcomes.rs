@@ -14,7 +14,7 @@ use crate::change::{Contract, HazardName, staging};
 use crate::fleet::protocol::{Answer, Applied, Look};
 use crate::model::Kind;
 use crate::node::admission::{Build, Facts, admit};
-use crate::node::{Health, InstalledArchive, Part};
+use crate::node::{Excuses, Health, InstalledArchive, Part, Verdict};
 
 /// When a call was sent.
 #[derive(Clone, Copy)]
@@ -105,6 +105,23 @@ impl Inventory {
                 let value = Ok(Arc::new(by_name.collect()));
                 self.nodes = Observed { value, round };
             }
+            (_, Answer::Workloads(workloads)) => {
+                self.first_workloads.add_new(&workloads);
+                let value = Ok(workloads);
+                self.workloads = Observed { value, round };
+            }
+            (_, Answer::PlanObjects(plan)) => {
+                let value = Ok(*plan);
+                (self.set.plan, self.set.planned_at) = (Observed { value, round }, now);
+            }
+            (
+                _,
+                Answer::WriteObjects(verdict)
+                | Answer::DeleteObjects(verdict)
+                | Answer::UndoObjects(verdict),
+            ) => {
+                return self.record_set(step, verdict);
+            }
             (_, Answer::Apply(applied)) => return self.record_apply(name, step, applied),
             (_, Answer::TakeBack(applied)) => return self.record_take_back(name, applied),
             (_, Answer::Evict(staying)) if staying.is_empty() => host.drain = Some(Drain::Done),
@@ -160,6 +177,8 @@ impl Inventory {
             Step::Open | Step::Look => host.look = unknown(asked, &words),
             Step::ListMembers => host.members = unknown(asked, &words),
             Step::ListNodes => self.nodes = unknown(asked, &words),
+            Step::ListWorkloads => self.workloads = unknown(asked, &words),
+            Step::PlanObjects => self.set.plan = unknown(asked, &words),
             Step::CheckHealth if host.watch.is_some_and(|watch| asked.at < watch.since) => {}
             Step::CheckHealth => {
                 host.health = unknown(asked, &words);
@@ -213,6 +232,9 @@ impl Inventory {
             base.contract = shared.or_insert(base.contract.clone()).clone();
         }
         let health = look.health.take();
+        if let Some(health) = health.as_ref().filter(|_| !self.has_changed) {
+            self.excuses.merge(Excuses::before_switch(&health.problems));
+        }
         let Some(host) = self.hosts.get_mut(name) else {
             return;
         };
@@ -253,6 +275,7 @@ impl Inventory {
         health: Health,
         asked: Asked,
     ) -> Result<(), Setback> {
+        let counted = self.without_excused(&health);
         let Some(host) = self.hosts.get_mut(name) else {
             return Ok(());
         };
@@ -260,8 +283,8 @@ impl Inventory {
         if host.watch.is_some_and(|watch| asked.at < watch.since) {
             return Ok(());
         }
-        let words = words_of(&health).join("; ");
-        let is_well = health.is_well();
+        let words = words_of(&counted).join("; ");
+        let is_well = counted.is_well();
         let is_own_fault = has_problem(&health, &[Part::Kubelet, Part::Runtime]);
         let is_satisfied = match step {
             Step::AwaitEarlier => !health.is_switching || health.awaits_confirmation,
@@ -348,6 +371,25 @@ impl Inventory {
         Ok(())
     }
 
+    /// A new set that has failed takes the run's switches back with it, so that the cluster is one build's again.
+    fn record_set(&mut self, step: &Step, verdict: Verdict) -> Result<(), Setback> {
+        let Some(plan) = self.set.plan.seen() else {
+            return Ok(());
+        };
+        let is_kept = verdict.error.is_none() && step.kind() != StepKind::UndoObjects;
+        if plan.has_work() {
+            self.last_disruption = self.now;
+        }
+        if verdict.error.is_some() && plan.is_new_set && self.mode == Mode::Going {
+            self.mode = Mode::TakingBack;
+        }
+        self.set.can_be_undone = is_kept && plan.is_new_set && !plan.has_obstacles();
+        self.set.is_written = is_kept;
+        verdict
+            .error
+            .map_or(Ok(()), |error| Err(Setback::Final(error)))
+    }
+
     fn record_take_back(&mut self, name: &str, applied: Applied) -> Result<(), Setback> {
         let last = self.switches.iter().rposition(|switch| switch.host == name);
         let last = last.filter(|_| applied.generation.is_some());
@@ -375,6 +417,11 @@ fn setback(step: &Step, failure: Failure) -> Setback {
         (Step::Confirm | Step::ConfirmEarlier, Failure::Failed(words)) => Setback::Final(words),
         (Step::Switch(_) | Step::Confirm, Failure::NoAnswer(words)) => {
             Setback::NotYet(format!("{words}. {LOST}"))
+        }
+        (Step::WriteObjects | Step::DeleteObjects, Failure::NoAnswer(words)) => {
+            Setback::Final(format!(
+                "{words}. The host undoes the set by itself unless the cluster is well with it: run deploy again"
+            ))
         }
         (_, failure) => Setback::NotYet(failure.to_string()),
     }

@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use super::executor::{Run, TakenStep, Until};
 use super::goal::{Goal, Target};
-use super::inventory::{Inventory, has_quorum};
+use super::inventory::{Host, Inventory, has_quorum};
 use super::planner;
 use super::transport::{Call, Clock, Failure, Reply, Transport};
 use crate::api::nodes::Node;
 use crate::fleet::protocol::{Answer, Applied, Request};
 use crate::node::etcd::Member;
 use crate::node::{Health, Verdict};
+use crate::objects;
 
 /// Nothing happens during a wait, so the clock may jump.
 const JUMP: Duration = Duration::from_secs(60);
@@ -25,6 +26,7 @@ pub struct Plan {
 pub fn predict(goal: &Goal, inventory: &Inventory) -> Plan {
     let mut hosts = Prediction::new(goal, inventory);
     let mut run = Run::new(goal, inventory.clone(), &mut hosts, None);
+    run.inventory.set.approve();
     run.go(Until::End);
     Plan {
         steps: run.steps,
@@ -63,6 +65,12 @@ impl<'a> Prediction<'a> {
             Request::Health {} => Answer::Health(self.health(name)?),
             Request::Members {} => Answer::Members(self.members.clone()?),
             Request::Nodes {} => Answer::Nodes(self.nodes.as_ref()?.values().cloned().collect()),
+            Request::Workloads {} => Answer::Workloads(self.start.first_workloads.clone()),
+            Request::PlanObjects { .. } => Answer::PlanObjects(self.objects_plan().into()),
+            Request::WriteObjects { .. } | Request::DeleteObjects { .. } => {
+                self.has_changed = true;
+                Answer::WriteObjects(Verdict::default())
+            }
             Request::Apply { order } => {
                 let host = self.start.hosts.get(name)?;
                 let is_fenced = host.look.seen()?.is_fenced;
@@ -103,6 +111,18 @@ impl<'a> Prediction<'a> {
             Request::Look { .. } | Request::Describe { .. } => return None,
             _ => Answer::Tidy(()),
         })
+    }
+
+    /// A new cluster is seeded by its bootstrap unit, and a changed API server is taken to accept the set.
+    fn objects_plan(&self) -> objects::Plan {
+        let seeded = objects::Plan {
+            has_unlisted: !self.start.hosts.values().any(Host::is_node),
+            ..objects::Plan::default()
+        };
+        objects::Plan {
+            refusals: Vec::new(),
+            ..self.start.set.plan.seen().cloned().unwrap_or(seeded)
+        }
     }
 
     /// A node is as it was until it gets its change. If it needs none, another's change is taken to mend it.

@@ -12,6 +12,7 @@ use super::planner::{Action, Fleet, Machine, lacks_archives};
 use super::step::StepKind;
 use crate::change::Hazard;
 use crate::model::Deferred;
+use crate::objects;
 
 #[derive(Serialize)]
 pub struct Deployed {
@@ -21,6 +22,11 @@ pub struct Deployed {
     pub nodes: Vec<NodeReport>,
     /// The steps that were taken, or in a dry run those that would be.
     pub steps: Vec<TakenStep>,
+    /// The plan of the cluster's objects, as it was last made.
+    pub objects: Vec<objects::Action>,
+    /// What the plan leaves out or does not answer for.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
     pub hazards: Vec<Hazard>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
@@ -127,8 +133,10 @@ impl Deployed {
             .iter()
             .all(|machine| !machine.host.is_chosen || machine.host.look.round.is_some());
         let nodes = fleet.machines.iter().map(NodeReport::of).chain(leaving);
-        Self {
+        let mut report = Self {
             changed: false,
+            objects: Vec::new(),
+            notes: Vec::new(),
             nodes: nodes.filter(|_| has_looked).collect(),
             steps: Vec::new(),
             hazards: if has_looked {
@@ -142,6 +150,36 @@ impl Deployed {
             } else {
                 Stage::Planned
             },
+        };
+        report.follow_objects(fleet);
+        report
+    }
+
+    pub(super) fn follow_objects(&mut self, fleet: &Fleet<'_>) {
+        let inventory = fleet.inventory;
+        self.objects = fleet
+            .objects_plan()
+            .map(|plan| plan.actions.clone())
+            .unwrap_or_default();
+        let unavailable = inventory
+            .workloads
+            .seen()
+            .into_iter()
+            .flat_map(|all| all.unavailable());
+        self.notes = unavailable
+            .map(|name| format!("{name} is not available"))
+            .collect();
+        match &inventory.set.plan.value {
+            Err(why) if inventory.set.plan.round.is_some() => {
+                self.notes
+                    .push(format!("the objects cannot be planned: {why}"));
+            }
+            _ if self.stage == Stage::Ended && fleet.set_waits && inventory.set.is_pending() => {
+                self.notes
+                    .push("the new set waits until every node is upgraded".into());
+            }
+            Ok(plan) if self.stage != Stage::Ended => self.notes.extend(plan.refusals.clone()),
+            _ => {}
         }
     }
 
@@ -175,6 +213,7 @@ impl Deployed {
         let inventory = fleet.inventory;
         self.stage = Stage::Ended;
         self.changed = inventory.has_changed;
+        self.follow_objects(fleet);
         self.hazards.extend(refused);
         self.hazards.sort();
         self.hazards.dedup();
@@ -253,10 +292,11 @@ impl fmt::Display for Deployed {
         let widths = self.nodes.iter().map(|node| node.name.len());
         let width = widths.max().unwrap_or(0).min(60);
         (self.nodes.iter()).try_for_each(|node| writeln!(out, "{:width$}  {node}", node.name))?;
+        (self.notes.iter()).try_for_each(|note| writeln!(out, "Note: {note}"))?;
         if self.stage == Stage::Ended {
             return Ok(());
         }
-        write!(out, "{}", Steps(&self.steps))?;
+        write!(out, "{}{}", Objects(&self.objects), Steps(&self.steps))?;
         // A refusal names its hazards itself.
         let allowed = self.hazards.iter().filter(|_| self.error.is_none());
         allowed
@@ -268,6 +308,17 @@ impl fmt::Display for Deployed {
             writeln!(out, "A dry run: nothing was changed")?;
         }
         Ok(())
+    }
+}
+
+pub struct Objects<'a>(pub &'a [objects::Action]);
+
+impl fmt::Display for Objects<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.0.is_empty() {
+            writeln!(out, "Objects:")?;
+        }
+        self.0.iter().try_for_each(|action| write!(out, "{action}"))
     }
 }
 

@@ -43,6 +43,8 @@ pub enum Step {
     Look,
     CheckHealth,
     ListMembers,
+    PlanObjects,
+    ListWorkloads,
     ListNodes,
     /// Waits until a switch that an earlier run began has ended, or awaits its confirmation.
     AwaitEarlier,
@@ -78,6 +80,12 @@ pub enum Step {
     Bar,
     Reset,
     DeleteNode,
+    CreateTokens,
+    /// Creates, changes and replaces objects. The host undoes that unless the cluster is then well.
+    WriteObjects,
+    DeleteObjects,
+    /// Undoes this run's set.
+    UndoObjects,
     Tidy,
 
     CopySnapshot,
@@ -102,6 +110,10 @@ pub struct Change {
 impl Change {
     pub fn restarts_etcd(&self) -> bool {
         self.restarts.iter().any(|restart| restart.name == "etcd")
+    }
+
+    pub fn restarts_api_server(&self) -> bool {
+        (self.restarts.iter()).any(|restart| restart.name == "kube-apiserver")
     }
 
     /// Whether it could stop one of the node's programs, were it a bad change.
@@ -131,7 +143,7 @@ impl Step {
             // The switch may take one timeout to fail, and another to come back.
             Self::AwaitEarlier => timeout.saturating_mul(2).saturating_add(3 * GRACE),
             Self::Confirm | Self::ConfirmEarlier => GRACE,
-            Self::ListNodes => Duration::ZERO,
+            Self::ListNodes | Self::ListWorkloads | Self::PlanObjects => Duration::ZERO,
             _ if self.kind().is_for_cluster() => GRACE,
             _ => Duration::ZERO,
         }
@@ -157,6 +169,9 @@ impl Step {
             Self::RemoveMember(_) => "taking a member out of etcd",
             Self::Drain(_) => "draining",
             Self::Reset => "resetting",
+            Self::WriteObjects => "writing the cluster's objects",
+            Self::DeleteObjects => "deleting the objects that have left the set",
+            Self::UndoObjects => "undoing the set",
             Self::CopySnapshot => "copying the snapshot",
             Self::StageRestore => "making a data folder",
             Self::StopControlPlane => "stopping the control plane",
@@ -180,17 +195,18 @@ impl StepKind {
 
     /// Whether any control-plane host can carry it out.
     pub fn is_for_cluster(self) -> bool {
-        use StepKind::{Bar, DeleteNode, Drain, ListNodes, RemoveMember, Unbar, Uncordon};
-        [
-            ListNodes,
+        use StepKind::{Bar, CreateTokens, DeleteNode, Drain, RemoveMember, Unbar, Uncordon};
+        let acts = [
             RemoveMember,
             Drain,
             Uncordon,
             Unbar,
             Bar,
             DeleteNode,
-        ]
-        .contains(&self)
+            CreateTokens,
+        ];
+        acts.contains(&self)
+            || [Self::ListNodes, Self::ListWorkloads, Self::PlanObjects].contains(&self)
     }
 
     /// Whether it may upset the other nodes for a moment.

@@ -11,6 +11,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::api::nodes::{Absence, Node};
+use crate::api::workloads::Workloads;
 use crate::bundle::Bundle;
 use crate::bundle::outline::Outline;
 use crate::change::{Contract, Waiver};
@@ -20,6 +21,7 @@ use crate::node::etcd::Member;
 use crate::node::etcd::restore::Founding;
 use crate::node::fitness::NodeSettings;
 use crate::node::{Health, Installed, Verdict, WaitOptions, Watched};
+use crate::objects::{Approval, Plan};
 use crate::ship::pieces::Piece;
 use crate::ship::recipe::Recipe;
 use crate::sys::{disk, sha256};
@@ -86,7 +88,7 @@ requests! {
     ListPieces = list_pieces() -> BasePieces;
     /// Makes an archive from the delta that follows.
     Rebuild = rebuild(size: u64) -> ();
-    /// Removes the files that were received or staged, and the agents of other versions.
+    /// Removes the files that were received or staged, the journal of the last set, and the agents of other versions.
     Tidy = tidy() -> ();
 
     Apply = apply(order: Box<ApplyOrder>) -> Applied;
@@ -114,6 +116,17 @@ requests! {
     StopControlPlane = stop_control_plane(data_dir: String, label: String) -> Option<String>;
     StartRestored = start_restored() -> ();
     RestartKubelet = restart_kubelet() -> ();
+
+    /// Plans the set in the node's archive that follows, and changes nothing.
+    PlanObjects = plan_objects(sha256: String) -> Box<Plan>;
+    /// Creates what a pool's host needs to join, from the node's archive that follows.
+    CreateTokens = create_tokens(sha256: String) -> ();
+    /// Writes the set in the node's archive that follows, and undoes that unless the cluster is then well.
+    WriteObjects = write_objects(sha256: String, approval: Approval, timeout: Duration) -> Verdict;
+    /// Deletes what has left the set that this host has written, and undoes both unless the cluster is then well.
+    DeleteObjects = delete_objects(timeout: Duration) -> Verdict;
+    UndoObjects = undo_objects(timeout: Duration) -> Verdict;
+    Workloads = workloads() -> Workloads;
 
     Nodes = nodes() -> Vec<Node>;
     /// Cordons a Node and asks its pods to leave. Answers with the reason why each of the rest is still there.

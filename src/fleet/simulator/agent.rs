@@ -8,8 +8,10 @@ use anyhow::{Context, Result, bail, ensure};
 use super::builds::description;
 use super::host::{Disk, Generation, Host, Job, Program};
 use super::invariants::{Conduct, Kind as SwitchKind};
-use super::world::World;
+use super::sets::{Errand, set_of};
+use super::world::{SECOND, World};
 use crate::api::nodes::{Absence, Node};
+use crate::api::workloads::Workloads;
 use crate::change::{Contract, staging};
 use crate::fleet::protocol::{Agent, Applied, ApplyOrder, BasePieces, Description, Look};
 use crate::model::{Deferred, Kind, Manifest, Needs, layout};
@@ -17,6 +19,7 @@ use crate::node::admission::{Build, admit};
 use crate::node::etcd::Member;
 use crate::node::etcd::restore::Founding;
 use crate::node::{Health, Installed, InstalledArchive, Verdict, WaitOptions};
+use crate::objects::{Approval, Attempt, Journal, Plan, Set, Writer, create_tokens};
 
 pub struct Simulated<'a> {
     pub world: &'a mut World,
@@ -52,6 +55,43 @@ impl Simulated<'_> {
             well_since: None,
             failure: None,
         });
+    }
+
+    fn set(&self, sha256: &str) -> Result<Set> {
+        ensure!(self.world.serves(self.index), "no API server answers");
+        Ok(set_of(&self.world.archives[sha256].contract))
+    }
+
+    /// Takes a stage of the host's errand at once. The verdict comes later, from its job.
+    fn take_stage(
+        &mut self,
+        stage: impl Fn(&mut Writer<'_, '_>, &Set, &Approval) -> Result<Attempt>,
+    ) -> Result<Verdict> {
+        ensure!(self.world.serves(self.index), "no API server answers");
+        let World {
+            hosts,
+            objects,
+            now,
+            ..
+        } = &mut *self.world;
+        let (host, proxy) = (&mut hosts[self.index], objects.proxy_minor());
+        let errand = host
+            .errand
+            .as_mut()
+            .context("no set has been begun on this host")?;
+        let failure = errand
+            .attempt(objects, stage)
+            .err()
+            .map(|error| error.to_string());
+        let time = if objects.is_well() {
+            8 * SECOND
+        } else {
+            60 * SECOND
+        };
+        (host.job, host.verdict) = (Some(Job::JudgeSet(*now + time, failure)), None);
+        self.world.check_deletions(self.conduct.operator);
+        self.world.check_proxy(proxy);
+        Ok(Verdict::default())
     }
 
     fn generation_for(&mut self, order: &ApplyOrder) -> Result<Generation> {
@@ -162,7 +202,7 @@ impl Agent for Simulated<'_> {
 
     fn tidy(&mut self) -> Result<()> {
         self.host().received.clear();
-        self.host().staged = None;
+        (self.host().staged, self.host().errand) = (None, None);
         Ok(())
     }
 
@@ -427,6 +467,46 @@ impl Agent for Simulated<'_> {
     fn restart_kubelet(&mut self) -> Result<()> {
         self.host().kubelet = Program::Stopped;
         Ok(())
+    }
+
+    fn plan_objects(&mut self, sha256: String) -> Result<Box<Plan>> {
+        let set = self.set(&sha256)?;
+        Plan::make(&mut self.world.objects.cluster(), &set).map(Box::new)
+    }
+
+    fn create_tokens(&mut self, sha256: String) -> Result<()> {
+        let set = self.set(&sha256)?;
+        create_tokens(&mut self.world.objects.cluster(), &set)
+    }
+
+    fn write_objects(
+        &mut self,
+        sha256: String,
+        approval: Approval,
+        _: Duration,
+    ) -> Result<Verdict> {
+        ensure!(self.host().job.is_none(), "a watch is at work");
+        self.host().errand = Some(Errand {
+            set: self.set(&sha256)?,
+            approval,
+            journal: Journal::default(),
+            was_well: self.world.objects.is_well(),
+        });
+        self.take_stage(|writer, set, approval| writer.write(set, approval))
+    }
+
+    fn delete_objects(&mut self, _: Duration) -> Result<Verdict> {
+        self.take_stage(|writer, set, approval| writer.delete(set, approval))
+    }
+
+    fn undo_objects(&mut self, _: Duration) -> Result<Verdict> {
+        ensure!(self.world.serves(self.index), "no API server answers");
+        self.world.undo_set(self.index).map(|()| Verdict::default())
+    }
+
+    fn workloads(&mut self) -> Result<Workloads> {
+        ensure!(self.world.serves(self.index), "no API server answers");
+        Ok(self.world.workloads())
     }
 
     fn nodes(&mut self) -> Result<Vec<Node>> {

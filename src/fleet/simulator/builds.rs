@@ -19,7 +19,10 @@ pub const RUNTIME_CONFIG: &str = "etc/containerd/config.toml";
 pub const ETCD: &str = "etc/kubernetes/manifests/etcd.yaml";
 pub const API_SERVER: &str = "etc/kubernetes/manifests/kube-apiserver.yaml";
 pub const KUBE_PROXY: &str = "etc/kubernetes/bootstrap/30-kube-proxy.yaml";
+pub const APPS: &str = "etc/kubernetes/bootstrap/50-apps.yaml";
 
+/// A kubelet with this setting is well, and has room for no pod.
+pub const FULL: &str = "full";
 /// A program with this setting cannot start.
 pub const BROKEN: &str = "broken";
 /// A kubelet or an etcd with this setting dies 45 s after each start.
@@ -174,7 +177,14 @@ impl Spec {
                 identity.etcd_data = Some("/var/lib/etcd".into());
             }
             let bootstrap = Some((Stage::Bootstrap, "kubebale-bootstrap"));
-            add(&mut node, KUBE_PROXY, self.minor.to_string(), bootstrap);
+            let token = if self.pool_hosts.is_empty() { "" } else { &cas };
+            add(
+                &mut node,
+                KUBE_PROXY,
+                format!("{} {token}", self.minor),
+                bootstrap,
+            );
+            add(&mut node, APPS, self.setting(APPS).to_owned(), bootstrap);
             let issued = named().map(|name| (format!("node-{name}"), "2026-01-01T00:00:00Z"));
             identity.lock = Some(json!({ "issued": BTreeMap::from_iter(issued) }));
             let key = Trust::new(vec!["secretbox/first".into()]);

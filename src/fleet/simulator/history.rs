@@ -5,9 +5,12 @@ use std::time::Duration;
 
 use strum::VariantArray;
 
-use super::builds::{API_SERVER, BROKEN, DYING, ETCD, KUBELET_CONFIG, RUNTIME_CONFIG, Spec};
+use super::builds::{
+    API_SERVER, APPS, BROKEN, DYING, ETCD, FULL, KUBELET_CONFIG, RUNTIME_CONFIG, Spec,
+};
 use super::mistakes;
 use super::random::Random;
+use super::sets::{BAD_WEBHOOK, INVALID, NO_SECRET, OTHER_SELECTOR, set_of};
 use super::site::Site;
 use super::world::SECOND;
 use crate::change::{HazardName, Waiver};
@@ -118,7 +121,10 @@ fn draw_change(random: &mut Random, before: &Spec, is_new: bool) -> Spec {
                     .collect::<Vec<_>>(),
             ),
             5 => spec.cas = vec!["first", "next"],
-            6 => {}
+            6 => drop(
+                spec.settings
+                    .insert(APPS, random.pick(&["other", NO_SECRET, OTHER_SELECTOR])),
+            ),
             7 | 8 => spec.minor = before.minor + 1,
             9 => spec.workers.retain(|name| name != "w-1"),
             10 if servers > 1 => spec.servers.retain(|name| name != "cp-1"),
@@ -144,7 +150,12 @@ fn refuse(site: &Site, hazard: HazardName, running: &Spec) -> Result<(), String>
             .copied()
             .filter(|other| *other != hazard),
     );
-    goal.waiver.is_forced = [HazardName::EmptyCluster, HazardName::DroppedKey].contains(&hazard);
+    goal.waiver.is_forced = [
+        HazardName::EmptyCluster,
+        HazardName::DroppedKey,
+        HazardName::DeletesData,
+    ]
+    .contains(&hazard);
     let report = site.deploy(&goal, BTreeMap::new());
     match report.error {
         Some(error) if error.contains(&format!("[{hazard}]")) && report.steps.is_empty() => Ok(()),
@@ -163,7 +174,7 @@ fn suffer_and_converge(
     if is_new {
         site.deploy(&site.goal(&old), site.draw_faults());
     } else {
-        strike_beforehand(site);
+        strike_beforehand(site, before);
     }
     if site.draw(|random| random.one_in(4)) {
         let mut bad = after.clone();
@@ -174,6 +185,10 @@ fn suffer_and_converge(
             (RUNTIME_CONFIG, BROKEN),
             (KUBELET_CONFIG, DYING),
             (ETCD, DYING),
+            (KUBELET_CONFIG, FULL),
+            (APPS, BROKEN),
+            (APPS, BAD_WEBHOOK),
+            (APPS, INVALID),
         ];
         let (path, setting) = site.draw(|random| random.pick(&breakers));
         bad.settings.insert(path, setting);
@@ -201,6 +216,7 @@ fn suffer_and_converge(
     (world.api_down_until, world.budget_blocks_until) = (Duration::ZERO, Duration::ZERO);
     // By then each host is up again, and what dies late has died.
     world.pass(120 * SECOND);
+    world.check_one_set();
     drop(world);
     converge(site, before, after, is_being_restored)?;
     site.check_converged(&wanted)?;
@@ -213,7 +229,7 @@ fn suffer_and_converge(
 }
 
 /// Some runs begin on a cluster that is not well.
-fn strike_beforehand(site: &Site) {
+fn strike_beforehand(site: &Site, running: &Spec) {
     let mut world = site.world.borrow_mut();
     let (now, hosts) = (world.now, world.hosts.len());
     let any = world.random.below(hosts);
@@ -228,6 +244,16 @@ fn strike_beforehand(site: &Site) {
                 "FAULT: every API server fails, until it gets other flags"
             ));
             (0..hosts).for_each(|index| world.hosts[index].break_api_server());
+        }
+        3 => {
+            world.tell(format_args!(
+                "FAULT: tar has brought a webhook that refuses every write"
+            ));
+            let mut bad = running.clone();
+            bad.settings.insert(APPS, BAD_WEBHOOK);
+            let set = set_of(&bad.build()[0].node.contract);
+            world.objects.seed(&set);
+            world.first_set = Some(set);
         }
         _ => {}
     }

@@ -6,8 +6,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::builds::{
-    API_SERVER, BROKEN, DYING, ETCD, KUBE_PROXY, KUBELET, KUBELET_CONFIG, RUNTIME_CONFIG,
+    API_SERVER, BROKEN, DYING, ETCD, FULL, KUBE_PROXY, KUBELET, KUBELET_CONFIG, RUNTIME_CONFIG,
 };
+use super::sets::Errand;
 use crate::change::Contract;
 use crate::model::{Arch, Manifest, Restart, layout};
 use crate::node::admission::Facts;
@@ -44,6 +45,7 @@ pub struct Host {
     pub is_stopped: bool,
     pub serves_since: Option<Duration>,
     pub job: Option<Job>,
+    pub errand: Option<Errand>,
     /// How the last job has ended, for the call that waits for it.
     pub verdict: Option<Result<Verdict, String>>,
 }
@@ -80,6 +82,8 @@ pub enum Job {
         failure: Option<String>,
     },
     AwaitConfirmation(Duration),
+    /// A stage of a set is judged at this time, unless it has failed already.
+    JudgeSet(Duration, Option<String>),
     /// A join ends with its connection, which is this operator's.
     Join {
         operator: u32,
@@ -100,6 +104,7 @@ pub struct Files {
     pub is_runtime_broken: bool,
     pub is_kubelet_broken: bool,
     pub is_kubelet_dying: bool,
+    pub is_kubelet_full: bool,
     pub is_etcd_broken: bool,
     pub is_etcd_dying: bool,
     pub is_api_broken: bool,
@@ -133,6 +138,7 @@ impl Generation {
             is_runtime_broken: text(RUNTIME_CONFIG) == BROKEN,
             is_kubelet_broken: text(KUBELET_CONFIG) == BROKEN,
             is_kubelet_dying: text(KUBELET_CONFIG) == DYING,
+            is_kubelet_full: text(KUBELET_CONFIG) == FULL,
             is_etcd_broken: text(ETCD).contains(BROKEN),
             is_etcd_dying: text(ETCD).contains(DYING),
             is_api_broken: text(API_SERVER).contains(BROKEN),
@@ -187,6 +193,7 @@ impl Host {
             is_stopped: false,
             serves_since: None,
             job: None,
+            errand: None,
             verdict: None,
         }
     }
@@ -259,6 +266,7 @@ impl Host {
             Job::AwaitConfirmation(_) => {
                 Some(Job::AwaitConfirmation(up_at + Duration::from_secs(90)))
             }
+            Job::JudgeSet(..) => Some(job),
             Job::Join { .. } => None,
         });
     }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::host::{Disk, Generation, Host, Job, Program};
+use super::store::Objects;
 use super::world::World;
 use crate::fleet::protocol::Request;
 
@@ -43,7 +44,8 @@ impl World {
     /// Nothing new starts after a failure, or once another operator has had the locks.
     pub fn check_request(&mut self, conduct: &Conduct, request: &Request) {
         use Request::{
-            Apply, DeleteNode, Fence, Join, RemoveMember, Reset, StopControlPlane, TakeBack,
+            Apply, DeleteNode, DeleteObjects, Fence, Join, RemoveMember, Reset, StopControlPlane,
+            TakeBack, WriteObjects,
         };
         let is_new = matches!(
             request,
@@ -54,6 +56,8 @@ impl World {
                 | Reset { .. }
                 | DeleteNode { .. }
                 | StopControlPlane { .. }
+                | WriteObjects { .. }
+                | DeleteObjects { .. }
         );
         if is_new && conduct.has_failed {
             self.violate(format!("{} starts after a failure", request.name()));
@@ -213,6 +217,7 @@ impl World {
             ));
         }
         self.nodes.fill(None);
+        self.objects = Objects::default();
         self.is_installed = false;
     }
 
@@ -270,6 +275,23 @@ impl World {
         violation
             .into_iter()
             .for_each(|violation| self.violate(violation));
+    }
+
+    /// A set may not bring a kube-proxy that is newer than an API server.
+    pub fn check_proxy(&mut self, before: Option<u16>) {
+        let proxy = self.objects.proxy_minor();
+        let is_older =
+            |host: &&Host| host.files.api_minor.is_some() && host.files.api_minor < proxy;
+        let mut servers = self
+            .hosts
+            .iter()
+            .filter(|host| self.wanted.contains(&host.name));
+        if let Some(host) = servers.find(is_older).filter(|_| proxy > before) {
+            self.violate(format!(
+                "kube-proxy {proxy:?} is newer than the API server of {}",
+                host.name
+            ));
+        }
     }
 
     /// A leaver whose member has been removed never serves again, and no run can know of one that is forgotten.

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use super::builds::{ETCD, Spec};
+use super::builds::{APPS, ETCD, Spec};
 use super::host::today;
+use super::sets::{NO_SECRET, OTHER_SELECTOR, set_of};
 use super::world::World;
 use crate::change::HazardName;
 use crate::fleet::operator::goal::Target;
@@ -24,6 +25,13 @@ pub fn commit(hazard: HazardName, running: &Spec, world: &mut World) -> Vec<Targ
         HazardName::OtherCa => spec.cas = vec!["unrelated"],
         HazardName::OtherEtcd => spec.has_stacked_etcd = false,
         HazardName::EtcdFounders => spec.founders = vec![spec.servers[1].clone()],
+        HazardName::DeletesData => drop(spec.settings.insert(APPS, NO_SECRET)),
+        HazardName::ReplacesObject => drop(spec.settings.insert(APPS, OTHER_SELECTOR)),
+        HazardName::EarlierBuild => {
+            let mut later = spec.clone();
+            later.settings.insert(APPS, "other");
+            world.objects.seed(&set_of(&later.build()[0].node.contract));
+        }
         HazardName::RemoveNode => drop(spec.workers.pop()),
         HazardName::DamagedState => world.hosts[worker].facts.is_state_damaged = true,
         HazardName::OtherHost => {

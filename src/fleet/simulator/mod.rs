@@ -12,7 +12,9 @@ mod mistakes;
 mod network;
 mod random;
 mod scenarios;
+mod sets;
 mod site;
+mod store;
 mod time;
 mod world;
 

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -193,6 +194,7 @@ impl<'a> Network<'a> {
         let is_there = host.up_at <= now && host.boots == call.boot;
         let waits = match &request {
             Request::Apply { order } => order.watch.is_some(),
+            Request::WriteObjects { .. } | Request::DeleteObjects { .. } => true,
             other => matches!(other, Request::TakeBack { .. } | Request::Join { .. }),
         };
         let answer = match call.fault {
@@ -246,6 +248,9 @@ impl<'a> Network<'a> {
                 (Some(Ok(verdict)), Answer::TakeBack(applied)) => {
                     Ok(Answer::TakeBack(Applied { verdict, ..applied }))
                 }
+                (Some(Ok(verdict)), Answer::WriteObjects(_) | Answer::DeleteObjects(_)) => {
+                    Ok(Answer::WriteObjects(verdict))
+                }
                 (Some(Ok(_)), answer) => Ok(answer),
             };
             drop(world);
@@ -260,13 +265,21 @@ impl<'a> Network<'a> {
         let fault = match &answer {
             Err(failure) => Some(failure.to_string()),
             Ok(Answer::Apply(applied) | Answer::TakeBack(applied)) => applied.verdict.error.clone(),
+            Ok(Answer::WriteObjects(verdict)) => verdict.error.clone(),
             Ok(_) => None,
         };
         if let Some(fault) = &fault {
             let name = world.hosts[call.host].name.clone();
             world.tell(format_args!("{name}: {} fails: {fault}", call.purpose));
-            let is_fatal =
-                ["switch", "install", "join", "fence", "take-back"].contains(&call.purpose);
+            let is_fatal = [
+                "switch",
+                "install",
+                "join",
+                "fence",
+                "take-back",
+                "write-objects",
+            ]
+            .contains(&call.purpose);
             self.conduct.has_failed |= is_fatal;
         }
         match (&answer, call.purpose) {
@@ -310,7 +323,14 @@ impl Transport for Network<'_> {
         let mut world = self.world.borrow_mut();
         world.reached.insert(call.purpose);
         world.check_request(&self.conduct, &call.request);
-        if !["check-health", "list-members", "list-nodes"].contains(&call.purpose) {
+        if ![
+            "check-health",
+            "list-members",
+            "list-nodes",
+            "list-workloads",
+        ]
+        .contains(&call.purpose)
+        {
             match &call.request {
                 Request::Apply { order } => world.tell(format_args!(
                     "{}: {}, deferring {:?}",
@@ -401,10 +421,23 @@ impl Transport for Network<'_> {
 }
 
 /// An operator who accepts every plan.
-pub struct Agreeable;
+pub struct Agreeable {
+    number: u32,
+    shown: Arc<Mutex<BTreeMap<u32, String>>>,
+}
+
+impl Network<'_> {
+    pub fn operator(&self) -> Agreeable {
+        Agreeable {
+            number: self.conduct.operator,
+            shown: self.world.borrow().shown.clone(),
+        }
+    }
+}
 
 impl Operator for Agreeable {
-    fn confirm(&self, _plan: &str) -> Result<()> {
+    fn confirm(&self, plan: &str) -> Result<()> {
+        *self.shown.lock().unwrap().entry(self.number).or_default() += plan;
         Ok(())
     }
 

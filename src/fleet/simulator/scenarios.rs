@@ -3,11 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::builds::{API_SERVER, DYING, ETCD, KUBELET_CONFIG, RUNTIME_CONFIG, Spec};
+use super::builds::{
+    API_SERVER, APPS, BROKEN, DYING, ETCD, FULL, KUBELET_CONFIG, RUNTIME_CONFIG, Spec,
+};
 use super::history::plain_spec;
-use super::network::{Agreeable, Fault, Network};
+use super::network::{Fault, Network};
 use super::number;
 use super::random::Random;
+use super::sets::{BAD_WEBHOOK, INVALID, set_of};
 use super::site::Site;
 use crate::change::{HazardName, Waiver};
 use crate::fleet::Deployed;
@@ -23,6 +26,7 @@ fn site(before: &Spec, change: impl FnOnce(&mut Spec)) -> (Site, Spec) {
     let mut site = Site::new(Random(1), [before, &after], false);
     site.world.get_mut().taints_servers = true;
     site.world.get_mut().install(before);
+    site.world.get_mut().list_objects();
     (site, after)
 }
 
@@ -72,7 +76,8 @@ fn an_upgrade_goes_from_the_api_servers_through_the_kubelets_to_the_bootstrap_se
 5. w-1: drain, switch (restarts kubelet), uncordon
 6. w-2: drain, switch (restarts kubelet), uncordon
 7. cp-1: switch (restarts kubebale-bootstrap)
-8. cp-1, w-1, w-2: tidy";
+8. cp-1: write-objects
+9. cp-1, w-1, w-2: tidy";
     assert_steps(&site, &spec, expected);
 }
 
@@ -145,6 +150,62 @@ fn an_upgrade_whose_members_all_die_late_is_taken_back_without_a_quorum() {
 }
 
 #[test]
+fn a_set_is_written_after_the_hosts_have_changed_and_deleted_from_last() {
+    let (site, spec) = site(&plain_spec(1, 1), |spec| {
+        spec.settings
+            .extend([(APPS, "other"), (KUBELET_CONFIG, "other")]);
+    });
+    let expected = "
+1. cp-1, w-1: copy
+2. cp-1: switch (restarts kubelet, kubebale-bootstrap)
+3. w-1: switch (restarts kubelet)
+4. cp-1: write-objects
+5. cp-1: delete-objects
+6. cp-1, w-1: tidy";
+    assert_steps(&site, &spec, expected);
+}
+
+#[test]
+fn a_build_that_harms_the_cluster_leaves_it_as_it_was() {
+    let harms: [&[_]; 5] = [
+        &[(APPS, BROKEN)],
+        &[(APPS, BAD_WEBHOOK)],
+        &[(APPS, INVALID)],
+        &[(APPS, "other"), (KUBELET_CONFIG, FULL)],
+        &[(APPS, "other"), (KUBELET_CONFIG, DYING)],
+    ];
+    for harm in harms {
+        let before = plain_spec(1, 1);
+        let (site, spec) = site(&before, |spec| spec.settings.extend(harm.iter().copied()));
+        assert!(
+            deploy(&site, &site.goal(&spec.build())).error.is_some(),
+            "{harm:?}"
+        );
+        site.pass(Duration::from_secs(60));
+        assert_eq!(site.check_converged(&before.build()), Ok(()), "{harm:?}");
+        let again = deploy(&site, &site.goal(&before.build()));
+        assert!(
+            again.error.is_none() && again.steps.is_empty(),
+            "{harm:?}: {again}"
+        );
+    }
+}
+
+#[test]
+fn a_set_that_mends_the_cluster_comes_before_the_hosts() {
+    let mut bad = plain_spec(1, 0);
+    bad.settings.insert(APPS, BAD_WEBHOOK);
+    let (site, spec) = site(&plain_spec(1, 0), setting(APPS, "other"));
+    (site.world.borrow_mut().objects).seed(&set_of(&bad.build()[0].node.contract));
+    let report = deploy(&site, &site.goal(&spec.build()));
+    assert_eq!(
+        (report.error, report.steps[1].step),
+        (None, StepKind::WriteObjects)
+    );
+    site.check_converged(&spec.build()).unwrap();
+}
+
+#[test]
 fn a_damaged_record_is_mended_once_if_that_is_allowed() {
     let (site, spec) = site(&plain_spec(1, 0), |_| {});
     site.world.borrow_mut().hosts[0].facts.is_state_damaged = true;
@@ -198,7 +259,8 @@ fn a_batch_has_the_size_that_was_asked_for_as_far_as_parallel_allows() {
         (site.rollout.batch, site.parallel) = ("50%".parse().unwrap(), parallel);
         let goal = site.goal(&spec.build());
         let mut network = Network::new(&site.world, &goal, BTreeMap::new(), &|| {});
-        assert_eq!(roll_out(&goal, &mut network, &Agreeable).error, None);
+        let operator = network.operator();
+        assert_eq!(roll_out(&goal, &mut network, &operator).error, None);
         assert_eq!(network.most_switching, at_once);
     }
 }
@@ -286,7 +348,8 @@ fn a_large_fleet_takes_little_more_than_its_batches_impose() {
     let start = site.world.borrow().now;
     let mut network = Network::new(&site.world, &goal, BTreeMap::new(), &|| {});
     network.copies_answers = true;
-    assert_eq!(roll_out(&goal, &mut network, &Agreeable).error, None);
+    let operator = network.operator();
+    assert_eq!(roll_out(&goal, &mut network, &operator).error, None);
 
     // Each host is looked at, sent its archive, switched, looked at once more and tidied, and nothing else takes time.
     let mean = |purpose: &str| {

@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use super::builds::{self, Spec};
 use super::host::today;
-use super::network::{Agreeable, Fault, Network};
+use super::network::{Fault, Network};
 use super::random::Random;
+use super::sets::set_of;
 use super::world::{SECOND, World};
 use crate::change::{HazardName, Waiver};
 use crate::fleet::Deployed;
@@ -74,7 +75,11 @@ impl Site {
         Goal {
             targets: targets.iter().map(as_told).collect(),
             aim: Aim::Deploy(self.rollout.clone()),
-            waiver: Waiver::of([HazardName::RemoveNode]),
+            waiver: Waiver::of([
+                HazardName::RemoveNode,
+                HazardName::DeletesData,
+                HazardName::ReplacesObject,
+            ]),
             timeout: 60 * SECOND,
             parallel: self.parallel,
             holder: Some("the operator".into()),
@@ -96,11 +101,10 @@ impl Site {
     pub fn deploy(&self, goal: &Goal, faults: BTreeMap<usize, Fault>) -> Deployed {
         self.tell("deploy starts");
         let second = || drop(self.deploy(goal, BTreeMap::new()));
-        let report = roll_out(
-            goal,
-            &mut Network::new(&self.world, goal, faults, &second),
-            &Agreeable,
-        );
+        let mut network = Network::new(&self.world, goal, faults, &second);
+        let operator = network.operator();
+        let report = roll_out(goal, &mut network, &operator);
+        drop(network);
         self.tell(&format!(
             "deploy ends: {}",
             report.error.as_deref().unwrap_or("ok")
@@ -145,12 +149,10 @@ impl Site {
             label: "today".into(),
         });
         self.world.borrow_mut().is_restoring = true;
-        let outcome = replace_data(
-            &goal,
-            "",
-            &mut Network::new(&self.world, &goal, faults, &|| {}),
-            &Agreeable,
-        );
+        let mut network = Network::new(&self.world, &goal, faults, &|| {});
+        let operator = network.operator();
+        let outcome = replace_data(&goal, "", &mut network, &operator);
+        drop(network);
         let outcome = outcome.map(drop).map_err(|error| error.to_string());
         self.tell(&format!("restore ends: {outcome:?}"));
         outcome
@@ -177,7 +179,7 @@ impl Site {
         self.world.borrow_mut().pass(time);
     }
 
-    /// Fails unless every host runs its target and is well, and nothing else is part of the cluster.
+    /// Fails unless every host runs its target and is well, the objects are its set, and the cluster has nothing else.
     pub fn check_converged(&self, targets: &[Target]) -> Result<(), String> {
         let world = self.world.borrow();
         for (index, host) in world.hosts.iter().enumerate() {
@@ -204,6 +206,12 @@ impl Site {
                 ));
             }
         }
-        Ok(())
+        match world.objects.is_exactly(&set_of(&targets[0].node.contract)) {
+            true => Ok(()),
+            false => Err(format!(
+                "the objects are not the set: {:?}",
+                world.objects.live.keys()
+            )),
+        }
     }
 }

@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use super::host::{Disk, Job, Program};
+use super::sets::set_of;
 use super::world::{Member, Node, SECOND, World};
 use crate::model::EtcdPlace;
-use crate::node::{Verdict, WaitOptions};
+use crate::node::{Part, Verdict, WaitOptions};
 
 /// A Node stays Ready this long after its kubelet last reported.
 const NODE_GRACE: Duration = Duration::from_secs(40);
@@ -35,6 +36,10 @@ impl World {
             let since = &mut self.hosts[index].serves_since;
             *since = since.or(Some(self.now)).filter(|_| serves);
             is_api_up |= serves;
+            if serves && !self.objects.is_seeded() {
+                let node = self.hosts[index].current().node.unwrap();
+                self.objects.seed(&set_of(&node.contract));
+            }
         }
         self.api_since = self.api_since.or(Some(self.now)).filter(|_| is_api_up);
         self.elect();
@@ -167,7 +172,12 @@ impl World {
     }
 
     fn work(&mut self, index: usize) {
-        let (now, is_well) = (self.now, self.problems(index).next().is_none());
+        // No simulated switch can end the writes, so a watch has that fault from before, and excuses it.
+        let (now, is_well) = (
+            self.now,
+            self.problems(index).all(|part| part == Part::Writes),
+        );
+        let is_api_up = self.serves(index);
         let host = &mut self.hosts[index];
         match host.job.take() {
             Some(Job::Watch {
@@ -220,6 +230,16 @@ impl World {
                     })
                 }
             },
+            Some(Job::JudgeSet(due, failure)) if now >= due && is_api_up => {
+                self.hosts[index].verdict = Some(Ok(self.judge_set(index, failure.as_deref())));
+            }
+            Some(Job::JudgeSet(due, _)) if now >= due + 60 * SECOND => {
+                let error = Some("the objects could not be put back".into());
+                host.verdict = Some(Ok(Verdict {
+                    error,
+                    reverted: false,
+                }));
+            }
             job => host.job = job,
         }
     }

@@ -2,14 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Arguments;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::builds::{Spec, peer_url};
 use super::host::{Disk, Generation, Host, Job, Program};
 use super::random::Random;
+use super::sets::set_of;
+use super::store::Objects;
 use crate::fleet::operator::goal::{Archive, Target};
 use crate::node::{Health, InstalledArchive, Part, Problem};
+use crate::objects::Set;
 
 pub const SECOND: Duration = Duration::from_secs(1);
 
@@ -28,6 +31,11 @@ pub struct World {
     pub joining_by_unit: BTreeSet<u64>,
     /// Each host's Node, by the host's index.
     pub nodes: Vec<Option<Node>>,
+    pub objects: Objects,
+    /// The set that was installed before any run.
+    pub first_set: Option<Set>,
+    /// The plans that each operator has been shown.
+    pub shown: Arc<Mutex<BTreeMap<u32, String>>>,
     pub barred: BTreeSet<usize>,
     /// The control plane takes no pods.
     pub taints_servers: bool,
@@ -95,6 +103,9 @@ impl World {
             next_member: 0,
             joining_by_unit: BTreeSet::new(),
             nodes: vec![None; names.len()],
+            objects: Objects::default(),
+            first_set: None,
+            shown: Arc::default(),
             barred: BTreeSet::new(),
             taints_servers: false,
             api_down_until: Duration::ZERO,
@@ -141,6 +152,8 @@ impl World {
             })
         };
         for target in spec.build() {
+            self.first_set
+                .get_or_insert_with(|| set_of(&target.node.contract));
             let generation = Generation {
                 number: 1,
                 base: installed(&target.base),
@@ -244,6 +257,10 @@ impl World {
                 host.files.api_minor.is_some() && !self.serves(index),
             ),
             (
+                Part::Writes,
+                host.files.api_minor.is_some() && self.objects.refuses_writes(),
+            ),
+            (
                 Part::Node,
                 self.api_since.is_none() || !node.is_some_and(has_reported),
             ),
@@ -261,7 +278,10 @@ impl World {
         };
         Health {
             problems: self.problems(index).map(problem).collect(),
-            is_switching: matches!(job, Some(Job::Watch { .. } | Job::AwaitConfirmation(_))),
+            is_switching: matches!(
+                job,
+                Some(Job::Watch { .. } | Job::AwaitConfirmation(_) | Job::JudgeSet(..))
+            ),
             awaits_confirmation: matches!(job, Some(Job::AwaitConfirmation(_))),
         }
     }

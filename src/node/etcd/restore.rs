@@ -14,6 +14,8 @@ use super::data::{self, Staged};
 use super::members::local;
 use super::pod::{Mount, Pod};
 use crate::model::layout;
+use crate::node::objects::seeding;
+use crate::node::root::Root;
 use crate::sys::disk;
 
 /// etcd preallocates each segment of its log. The staged member needs one, and the running one may need its next.
@@ -129,6 +131,7 @@ pub fn start() -> Result<()> {
     restart_kubelet()?;
     systemctl(&["start", "--no-block", "kubebale.target"])?;
     // The backup may be older than the bootstrap set.
+    seeding::allow(&Root::at(Path::new("/"))?)?;
     systemctl(&["restart", "--no-block", "kubebale-bootstrap.service"]).map(drop)
 }
 

@@ -2,11 +2,11 @@
 
 use super::{Part, Problem};
 use crate::model::layout;
+use crate::node::objects::seeding;
 use crate::node::root::Root;
 use crate::node::unit::{self, Unit};
-use crate::sys::{Hashing, disk};
 
-/// The unit writes its set's digest here once it has applied it, or found that the cluster has a newer one.
+/// The unit writes its set's digest here once it has seeded it, or found that it need not.
 const HANDLED: &str = "/var/lib/kubebale/bootstrap-handled";
 
 pub fn problem(root: &Root) -> Option<Problem> {
@@ -15,7 +15,7 @@ pub fn problem(root: &Root) -> Option<Problem> {
     }
     let handled = root.text(HANDLED);
     if handled
-        .zip(digest(root))
+        .zip(seeding::digest_on_disk(root).ok())
         .is_some_and(|(done, set)| done.trim() == set)
     {
         return None;
@@ -36,16 +36,4 @@ pub fn problem(root: &Root) -> Option<Problem> {
 fn complaint(unit: &Unit) -> Option<String> {
     let named = unit.last_line(|line| line.starts_with("Cannot apply "));
     named.or_else(|| unit.last_line(|line| !line.ends_with("serverside-applied")))
-}
-
-/// Computes the set's digest as the unit's script does.
-fn digest(root: &Root) -> Option<String> {
-    let mut hashing = Hashing::new(std::io::sink());
-    for name in root.list(layout::BOOTSTRAP) {
-        if name.ends_with(".yaml") && !name.starts_with('.') {
-            let path = root.path(&format!("{}/{name}", layout::BOOTSTRAP)).ok()?;
-            std::io::copy(&mut disk::open(&path).ok()?, &mut hashing).ok()?;
-        }
-    }
-    hashing.finish().0.get(..16).map(str::to_owned)
 }

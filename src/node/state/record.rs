@@ -42,7 +42,8 @@ pub struct Record {
     pub saved: BTreeMap<String, u32>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     seen: Vec<Seen>,
-    /// The hash of the node's manifest, if the last switch was a rollback. The bootstrap unit then prunes nothing.
+    /// The hash of the node's manifest, if the last switch was a rollback. A kept generation may have
+    /// an earlier release's bootstrap unit, which reads this, and then prunes nothing.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub went_back_to: Option<String>,
 }

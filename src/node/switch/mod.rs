@@ -19,6 +19,7 @@ use super::state::State;
 use crate::bundle::{Bundle, LARGEST_HELD};
 use crate::change::Contract;
 use crate::model::{Kind, ManifestEntry, Restart, Stage, below, layout};
+use crate::objects::Action;
 use crate::sys::{disk, sha256};
 use plan::Plan;
 use survey::Survey;
@@ -71,7 +72,7 @@ fn parents(location: &str) -> impl DoubleEndedIterator<Item = &str> {
 }
 
 pub struct Switch<'a> {
-    root: &'a Root,
+    pub root: &'a Root,
     pub state: State,
     pub target: Generation,
     pub restarts: services::Restarts,
@@ -99,6 +100,9 @@ pub struct Switched {
     /// Each output that the node has had before, with the generation in which it last did.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub replayed: BTreeMap<String, u32>,
+    /// What became of the cluster's objects.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub objects: Vec<Action>,
     #[serde(skip)]
     pub is_live: bool,
     #[serde(skip)]
@@ -201,6 +205,7 @@ impl<'a> Switch<'a> {
                 .map(|restart| restart.name.clone())
                 .collect(),
             replayed: self.replayed(),
+            objects: Vec::new(),
             is_live: self.root.is_live(),
             lacks_base: self.target.base.is_none() && self.target.node.is_some(),
         };

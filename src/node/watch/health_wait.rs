@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 
 use super::pod_replacer::PodReplacer;
+use crate::node::etcd;
+use crate::node::excuses::Excuses;
 use crate::node::health::{Look, Observer, Part, Problem};
 use crate::node::unit::Unit;
 
@@ -19,6 +21,7 @@ pub struct HealthWait {
     /// How long the controller manager must have run.
     pub manager_age: Duration,
     pub needs_network: bool,
+    pub excuses: Excuses,
     /// Whether to allow more exits, as when a whole cluster is starting.
     pub is_patient: bool,
     /// A restarted kubelet does not stop outdated pods until it has reached an API server.
@@ -34,6 +37,7 @@ impl HealthWait {
             steady: Duration::ZERO,
             manager_age: Duration::ZERO,
             needs_network: false,
+            excuses: Excuses::default(),
             is_patient: false,
             is_kubelet_new: false,
             starts_queued_pods: false,
@@ -52,6 +56,13 @@ impl HealthWait {
             look.problems
                 .retain(|problem| self.needs_network || problem.part != Part::Network);
             on_look(&look);
+            // An alarm outlasts its cause, which this switch may have ended.
+            if look.has(Part::Writes)
+                && let Err(error) = etcd::clear_own_alarm()
+            {
+                log::debug!("etcd's alarm stays: {error:#}");
+            }
+            self.excuses.drop_from(&mut look.problems);
             replacer.end_outdated(observer, &look, self.is_kubelet_new);
             if self.starts_queued_pods {
                 replacer.start_queued(observer, &look);
@@ -162,7 +173,7 @@ impl Exits {
         });
         let pods = look.pods.iter().filter(|pod| {
             let exits = self.of_pods.get(&pod.name);
-            exits.is_some_and(|ids| ids.len() >= most)
+            look.has(pod.part) && exits.is_some_and(|ids| ids.len() >= most)
         });
         let of_pods = pods.filter_map(|pod| pod.crash.as_ref());
         of_unit
@@ -177,7 +188,7 @@ fn needs(pod: Part, other: Part) -> bool {
     match pod {
         Part::Etcd => false,
         Part::ApiServer => other == Part::Etcd,
-        _ => [Part::Etcd, Part::ApiServer, Part::Node].contains(&other),
+        _ => [Part::Etcd, Part::ApiServer, Part::Writes, Part::Node].contains(&other),
     }
 }
 

@@ -1,13 +1,13 @@
 //! `apply --wait`. The command makes the switch. A unit of systemd's, armed before that, judges the node
 //! and takes it back, so that neither a lost connection nor a reboot can leave a bad generation in place.
 
+mod arming;
 mod health_wait;
 mod pod_replacer;
 mod record;
 mod watcher;
 mod way_back;
 
-use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -15,14 +15,16 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::apply::{self, ApplyOptions, NodeLock};
-use super::health::{Look, Observer, Part};
+use super::objects::ObjectsChange;
+use super::objects::errand::{Errand, Stage};
 use super::root::Root;
 use super::switch::{Switch, Switched};
 use super::unit::Unit;
 use super::{services, state};
 use crate::change::Waiver;
 use crate::sys::process::{self, SLOW};
-use record::{Phase, Record};
+use arming::Watch;
+use record::{Duty, Phase, Record};
 pub use record::{Verdict, disarm};
 pub use watcher::{WATCH_COMMAND, watch};
 use way_back::WayBack;
@@ -35,6 +37,16 @@ pub struct WaitOptions {
     pub may_revert: bool,
     /// Once well, the node goes back all the same unless [`confirm`] is called within this time.
     pub confirm_within: Option<Duration>,
+}
+
+impl WaitOptions {
+    fn without_way_back(timeout: Duration) -> Self {
+        Self {
+            timeout,
+            may_revert: false,
+            confirm_within: None,
+        }
+    }
 }
 
 #[derive(Serialize)]
@@ -83,13 +95,13 @@ pub fn ensure_no_watch(root: &Root) -> Result<()> {
 
 pub fn apply_and_wait(options: &ApplyOptions, wait: &WaitOptions) -> Result<Watched> {
     let watch = Watch::prepare(&options.root, wait)?;
-    let switched = apply::with_switch(&watch.root, options, |lock, switch| {
+    let switched = apply::with_switch(&watch.root, options, |lock, switch, objects| {
         if switch.target.base.is_none() || switch.target.node.is_none() {
             lock.unmark()?;
             bail!("nothing was changed: --wait needs a base archive and a node or pool archive");
         }
         let way_back = WayBack::of(&watch.root, &switch, wait.may_revert);
-        watch.carry_out(lock, switch, way_back)
+        watch.carry_out(lock, switch, way_back, objects)
     })?;
     Ok(Watched {
         switched,
@@ -99,18 +111,14 @@ pub fn apply_and_wait(options: &ApplyOptions, wait: &WaitOptions) -> Result<Watc
 
 /// Returns to a generation that the node ran before a rollout changed it, and waits until it is well there.
 pub fn take_back(generation: u32, timeout: Duration) -> Result<Watched> {
-    let wait = WaitOptions {
-        timeout,
-        may_revert: false,
-        confirm_within: None,
-    };
+    let wait = WaitOptions::without_way_back(timeout);
     let watch = Watch::prepare(Path::new("/"), &wait)?;
     let lock = NodeLock::wait_for(&watch.root)?;
     ensure_no_watch(&watch.root)?;
     let switch = way_back::switch_to(&watch.root, generation)?;
     way_back::ensure_safe(&watch.root, &switch)?;
     let closed = WayBack::Closed("it has gone back already".into());
-    let switched = watch.carry_out(&lock, switch, closed)?;
+    let switched = watch.carry_out(&lock, switch, closed, ObjectsChange::None)?;
     drop(lock);
     Ok(Watched {
         switched,
@@ -118,67 +126,57 @@ pub fn take_back(generation: u32, timeout: Duration) -> Result<Watched> {
     })
 }
 
-/// A watch that is about to be armed.
-struct Watch<'a> {
-    root: Root,
-    wait: &'a WaitOptions,
-    id: u64,
-    /// How the node was before the switch.
-    before: Look,
+/// A switch without `--wait`. It has a watch only if it changes the cluster's objects.
+pub enum Underway {
+    Done(Switched),
+    Watched(Option<Switched>, u64),
 }
 
-impl<'a> Watch<'a> {
-    fn prepare(root: &Path, wait: &'a WaitOptions) -> Result<Self> {
-        let root = Root::at(root)?;
-        ensure!(
-            services::has_systemd(&root),
-            "nothing was changed: --wait needs a running node, and nothing runs under --root or without systemd"
-        );
-        Ok(Self {
-            root,
-            wait,
-            id: getrandom::u64()?,
-            before: Observer::new()?.look(),
-        })
-    }
+pub fn switch_with_objects(
+    lock: &NodeLock,
+    switch: Switch<'_>,
+    objects: ObjectsChange,
+) -> Result<Underway> {
+    let ObjectsChange::Planned(planned) = &objects else {
+        return lock.carry_out(switch).map(Underway::Done);
+    };
+    let wait = WaitOptions::without_way_back(planned.timeout);
+    let watch = Watch::prepare(Path::new("/"), &wait)?;
+    let closed = WayBack::Closed("only `apply --wait` takes a node back".into());
+    let switched = watch.carry_out(lock, switch, closed, objects)?;
+    Ok(Underway::Watched(switched, watch.id))
+}
 
-    /// Arms the watch, and then switches. Gives `None` if the switch fails, which the verdict will explain.
-    fn carry_out(
-        &self,
-        lock: &NodeLock,
-        mut switch: Switch<'_>,
-        way_back: WayBack,
-    ) -> Result<Option<Switched>> {
-        let before = &self.before;
-        let mut record = Record {
-            id: self.id,
-            timeout: self.wait.timeout,
-            confirm_within: self.wait.confirm_within,
-            way_back,
-            is_first: before.units.is_empty(),
-            needs_network: !before.units.is_empty()
-                && !before.has(Part::Node)
-                && !before.has(Part::Network),
-            was_down: before.has(Part::ApiServer),
-            restarted: BTreeSet::new(),
-            has_served: false,
-            starts: 0,
-            phase: Phase::Switching,
+impl Underway {
+    /// The caller must have released the node's lock, which the watch needs.
+    pub fn finish(self) -> Result<Switched> {
+        let (switched, id) = match self {
+            Self::Done(switched) => return Ok(switched),
+            Self::Watched(switched, id) => (switched, id),
         };
-        record.arm()?;
-        switch.keeps_previous = true;
-        switch.restarts.limit = Some(self.wait.timeout.max(SLOW));
-        let switched = lock.carry_out_bare(switch);
-        record.phase = match &switched {
-            Ok(_) => Phase::Watching,
-            Err(error) => Phase::Failed(format!("{error:#}")),
-        };
-        let restarts = switched.iter().flat_map(|done| &done.restarts);
-        record.restarted = restarts.cloned().collect();
-        // Without this the watcher takes the switch for interrupted, and its verdict says so.
-        drop(record.save());
-        Ok(switched.ok())
+        match await_verdict(&Root::at(Path::new("/"))?, id, false)?.error {
+            Some(error) => bail!(error),
+            None => switched.context("the switch has failed"),
+        }
     }
+}
+
+/// Takes one stage of a rollout's set. The first stage brings the errand, and the later ones go on with it.
+pub fn change_objects(stage: Stage, errand: Option<Errand>, timeout: Duration) -> Result<Verdict> {
+    let root = Root::at(Path::new("/"))?;
+    let lock = NodeLock::wait_for(&root)?;
+    ensure_no_watch(&root)?;
+    errand.iter().try_for_each(Errand::begin)?;
+    let record = Record {
+        id: getrandom::u64()?,
+        timeout,
+        duties: vec![Duty::Objects(stage)],
+        phase: Phase::Watching,
+        ..Record::default()
+    };
+    record.arm()?;
+    drop(lock);
+    await_verdict(&root, record.id, false)
 }
 
 fn await_verdict(root: &Root, id: u64, may_be_unconfirmed: bool) -> Result<Verdict> {

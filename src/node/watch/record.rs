@@ -12,18 +12,27 @@ use serde::{Deserialize, Serialize};
 use super::WATCH_COMMAND;
 use super::way_back::WayBack;
 use crate::model::layout::{GENERATIONS, UNITS};
+use crate::node::excuses::Excuses;
+use crate::node::objects::errand::Stage;
 use crate::node::place;
 use crate::sys::disk;
 use crate::sys::process::{self, SLOW};
 
 pub const UNIT: &str = "kubebale-watch";
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Record {
     pub id: u64,
     pub timeout: Duration,
     pub confirm_within: Option<Duration>,
-    pub way_back: WayBack,
+    /// A watch that only changes objects has no switch to go back from.
+    pub way_back: Option<WayBack>,
+    /// What is left to do, in order.
+    pub duties: Vec<Duty>,
+    /// A set has been begun, so a failure undoes it.
+    pub has_begun_set: bool,
+    pub excuses: Excuses,
     /// No kubelet was set up here before.
     pub is_first: bool,
     /// The Node was Ready before.
@@ -38,9 +47,16 @@ pub struct Record {
     pub phase: Phase,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Duty {
+    JudgeNode,
+    Objects(Stage),
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Phase {
+    #[default]
     Switching,
     Watching,
     AwaitingConfirmation,
@@ -54,7 +70,7 @@ pub enum Phase {
 pub struct Verdict {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
-    /// The node is on the generation before, and well again.
+    /// All that the watch was for is undone, and the node is well again.
     pub reverted: bool,
 }
 

@@ -5,12 +5,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 
 use super::health_wait::{self, HealthWait};
-use super::record::{self, Phase, Record, Verdict};
+use super::record::{self, Duty, Phase, Record, Verdict};
 use super::way_back::{self, WayBack};
 use super::{POLL, restart_kubelet};
 use crate::change::Waiver;
 use crate::node::apply::NodeLock;
 use crate::node::health::{Look, Observer, Part};
+use crate::node::objects::errand::{self, Stage};
 use crate::node::root::Root;
 use crate::node::state::State;
 use crate::node::unit::KUBELET;
@@ -46,13 +47,17 @@ pub fn watch(tell: &dyn Fn(&str)) -> Result<()> {
 
     let verdict = loop {
         record.phase = match record.phase.clone() {
-            Phase::Switching | Phase::Watching => judge(&mut observer, &mut record),
+            Phase::Switching | Phase::Watching => do_next_duty(&mut observer, &mut record),
             Phase::AwaitingConfirmation => await_confirmation(&observer.root, &mut record)?,
             Phase::Confirmed => break Verdict::default(),
             Phase::Failed(failure) => {
-                let failure = with_causes(failure, &record, &mut observer);
+                let mut failure = with_causes(failure, &record, &mut observer);
                 tell(&failure);
-                match go_back(&observer.root, &record) {
+                let is_undone = undo_set(&mut observer, &record, &mut failure);
+                let Some(way_back) = &record.way_back else {
+                    break failed(failure, is_undone);
+                };
+                match go_back(&observer.root, way_back, &record) {
                     Ok(()) => Phase::WentBack(failure),
                     Err(error) => break failed(format!("{failure}\n{error:#}"), false),
                 }
@@ -64,7 +69,11 @@ pub fn watch(tell: &dyn Fn(&str)) -> Result<()> {
     tell(verdict.error.as_deref().unwrap_or("The node is well."));
 
     let _lock = NodeLock::wait_for(&observer.root)?;
-    if verdict.error.is_none() {
+    // A rollout may yet want its set undone, and says when it no longer does.
+    if record.way_back.is_some() {
+        errand::forget()?;
+    }
+    if verdict.error.is_none() && record.way_back.is_some() {
         State::read(&observer.root, &Waiver::default())?.retire()?;
     }
     let saved = verdict.save(record.id);
@@ -95,7 +104,41 @@ fn with_causes(mut failure: String, record: &Record, observer: &mut Observer) ->
     failure
 }
 
-fn judge(observer: &mut Observer, record: &mut Record) -> Phase {
+fn do_next_duty(observer: &mut Observer, record: &mut Record) -> Phase {
+    let done = match record.duties.first().copied() {
+        // After a boot, a node that awaited its confirmation is judged again.
+        None | Some(Duty::JudgeNode) => judge(observer, record),
+        Some(Duty::Objects(stage)) => {
+            record.has_begun_set = stage != Stage::Undo;
+            try_to_save(record);
+            errand::run(stage, observer, record.timeout)
+        }
+    };
+    record.duties.drain(..record.duties.len().min(1));
+    match done {
+        Err(error) => Phase::Failed(format!("{error:#}")),
+        Ok(()) if !record.duties.is_empty() => Phase::Watching,
+        Ok(()) if record.confirm_within.is_some() => Phase::AwaitingConfirmation,
+        Ok(()) => Phase::Confirmed,
+    }
+}
+
+/// Adds to `failure` what has become of the set. Gives whether the objects are as they were, and the cluster is well.
+fn undo_set(observer: &mut Observer, record: &Record, failure: &mut String) -> bool {
+    let limit = record.timeout.max(LEAST_TIME_BACK);
+    match record.has_begun_set.then(|| errand::undo(observer, limit)) {
+        None => return false,
+        Some(Ok(false)) => failure.push_str("\nNo object was changed"),
+        Some(Ok(true)) => failure.push_str("\nThe set is undone, and the cluster is well again"),
+        Some(Err(error)) => {
+            failure.push_str(&format!("\nThe set was to be undone: {error:#}"));
+            return false;
+        }
+    }
+    true
+}
+
+fn judge(observer: &mut Observer, record: &mut Record) -> Result<()> {
     let mut is_kubelet_new = record.restarted.contains(KUBELET);
     if record.was_down && !record.restarted.is_empty() && !is_kubelet_new {
         drop(restart_kubelet());
@@ -104,6 +147,7 @@ fn judge(observer: &mut Observer, record: &mut Record) -> Phase {
     let has_new_manager = record.restarted.contains("kube-controller-manager") && !record.is_first;
     let health_wait = HealthWait {
         needs_network: record.needs_network,
+        excuses: record.excuses.clone(),
         is_patient: record.is_first,
         is_kubelet_new,
         // A new kubelet knows of no pod before, and so does not back off.
@@ -123,11 +167,7 @@ fn judge(observer: &mut Observer, record: &mut Record) -> Phase {
             try_to_save(record);
         }
     };
-    match health_wait.run(observer, &mut note_serving) {
-        Err(error) => Phase::Failed(format!("{error:#}")),
-        Ok(()) if record.confirm_within.is_some() => Phase::AwaitingConfirmation,
-        Ok(()) => Phase::Confirmed,
-    }
+    health_wait.run(observer, &mut note_serving)
 }
 
 fn await_confirmation(root: &Root, record: &mut Record) -> Result<Phase> {
@@ -150,8 +190,8 @@ fn await_confirmation(root: &Root, record: &mut Record) -> Result<Phase> {
     }
 }
 
-fn go_back(root: &Root, record: &Record) -> Result<()> {
-    let number = match &record.way_back {
+fn go_back(root: &Root, way_back: &WayBack, record: &Record) -> Result<()> {
+    let number = match way_back {
         WayBack::Closed(reason) => anyhow::bail!("The node stays as it is: {reason}"),
         WayBack::Open {
             lacks_key: true, ..
@@ -174,6 +214,7 @@ fn go_back(root: &Root, record: &Record) -> Result<()> {
 fn judge_return(observer: &mut Observer, record: &Record, failure: &str) -> Verdict {
     let health_wait = HealthWait {
         needs_network: record.needs_network,
+        excuses: record.excuses.clone(),
         is_patient: true,
         is_kubelet_new: true,
         steady: health_wait::STEADY / 2,

@@ -5,14 +5,16 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use serde_json::{Value as Json, json};
 
-use crate::api::{Answer, Applied, Client, Discovery, describe, flatten};
+use crate::api::{Client, Discovery};
 use crate::format::yaml::items;
+use crate::objects::{
+    Approval, Attempt, Cluster, Definition, Journal, Refusal, Set, Writer, refusals, settle,
+};
 use crate::trial::job::{ControlPlane, Event};
 use crate::trial::sandbox::say;
 
-/// The server takes a moment to serve a new CRD, and to see a new namespace, account or policy.
+/// The server takes a moment to enforce a new policy.
 const SETTLING: Duration = Duration::from_secs(3);
-const PAUSE: Duration = Duration::from_millis(200);
 
 /// Once stored, these would send requests to pods that do not run here.
 const DELEGATES: [&str; 3] = [
@@ -21,173 +23,110 @@ const DELEGATES: [&str; 3] = [
     "APIService",
 ];
 
-#[derive(Clone, Copy)]
-struct Object<'a> {
-    path: &'a str,
-    json: &'a Json,
-}
-
-enum Verdict {
-    Accepted,
-    Refused(String),
-    Unjudged(String),
-}
-
-pub struct Outcome<'a> {
-    applied: Vec<Object<'a>>,
+pub struct Outcome {
+    applied: Vec<Definition>,
     is_whole: bool,
     finished: Instant,
 }
 
-pub fn apply<'a>(client: &Client, own: &'a ControlPlane) -> Result<Outcome<'a>> {
-    let in_file = |(path, objects): (&'a String, &'a Vec<Json>)| {
-        flatten(objects)
-            .into_iter()
-            .map(move |json| Object { path, json })
+/// Writes the set as a rollout does. What is refused is reported and left out, so that the rest is judged too.
+pub fn apply(client: &Client, control_plane: &ControlPlane) -> Result<Outcome> {
+    let mut set = Set::of(&control_plane.manifests);
+    let mut delegates = Set::default();
+    let is_delegate = |object: &mut Definition| DELEGATES.contains(&&*object.name.kind);
+    delegates
+        .objects
+        .extend(set.objects.extract_if(.., is_delegate));
+    let mut writer = Writer {
+        cluster: Cluster {
+            store: &mut Discovery::new(client),
+            seeded: &Vec::new,
+        },
+        journal: &mut Journal::default(),
+        save: &|_| Ok(()),
     };
-    let all: Vec<Object<'a>> = own.manifests.iter().flat_map(in_file).collect();
-    let has_operator = all
-        .iter()
-        .any(|object| is_users(object) && pod_of(object.json).is_some());
-    let groups = client.get("/apis")?.json()?;
-    let mut discovery = Discovery::new(client);
-
-    let (applied, is_whole) = settle(all.clone(), |object| {
-        let is_dry_run = DELEGATES.iter().any(|kind| object.json["kind"] == *kind);
-        let what = describe(object.json);
-        Ok(match discovery.apply(object.json, is_dry_run) {
-            Ok(Applied::Answered(answer)) => verdict(&answer, &what),
-            Ok(Applied::UnknownKind) => {
-                let version = object.json["apiVersion"].as_str().unwrap_or("its version");
-                if has_operator && !is_defined(version, &groups, &all) {
-                    Verdict::Unjudged(format!(
-                        "{what}: no manifest defines {version}, though a pod may"
-                    ))
-                } else {
-                    Verdict::Refused(format!(
-                        "the API server has no kind for {what} in {version}"
-                    ))
-                }
-            }
-            Err(error) => Verdict::Refused(format!("{what} cannot be applied: {error:#}")),
-        })
-    })?;
+    let refused = refusals(&mut writer.cluster, &delegates)?;
+    let mut is_whole = report(&mut delegates, refused)?;
+    while let Err(refusals) = settle(Duration::ZERO, || writer.write(&set, &Approval::new())) {
+        is_whole &= report(&mut set, refusals)?;
+    }
     Ok(Outcome {
-        applied,
+        applied: [set.objects, delegates.objects].concat(),
         is_whole,
         finished: Instant::now(),
     })
 }
 
-/// The built-in manifests have numbers below 50.
-fn is_users(object: &Object<'_>) -> bool {
-    object
-        .path
-        .rsplit('/')
-        .next()
-        .is_some_and(|name| name >= "50")
-}
-
-/// Whether the server or a CRD among the manifests knows the group, in whatever version.
-fn is_defined(version: &str, groups: &Json, all: &[Object<'_>]) -> bool {
-    let group = version.split_once('/').map_or("", |(group, _)| group);
-    let defines = |own: &Object<'_>| {
-        own.json["kind"] == "CustomResourceDefinition" && own.json["spec"]["group"] == group
-    };
-    !group.contains('.')
-        || items(&groups["groups"])
-            .iter()
-            .any(|own| own["name"] == group)
-        || all.iter().any(defines)
-}
-
-fn verdict(answer: &Answer, what: &str) -> Verdict {
-    const OUTSIDE: [&str; 4] = [
-        "dial tcp",
-        "failed calling webhook",
-        "conversion webhook",
-        "no endpoints available",
-    ];
-    let words = answer.message();
-    if answer.is_success() {
-        Verdict::Accepted
-    } else if OUTSIDE.iter().any(|sign| words.contains(sign)) {
-        Verdict::Unjudged(format!("{what}: a webhook does not answer"))
-    } else {
-        Verdict::Refused(format!("the API server refuses {what}: {words}"))
-    }
-}
-
-/// Like the bootstrap unit, tries again while that helps. Returns what was accepted, and whether nothing was refused.
-fn settle<'a>(
-    mut pending: Vec<Object<'a>>,
-    mut attempt: impl FnMut(Object<'a>) -> Result<Verdict>,
-) -> Result<(Vec<Object<'a>>, bool)> {
-    let mut accepted = Vec::new();
-    let mut last_progress = Instant::now();
-    loop {
-        let is_last_round = last_progress.elapsed() > SETTLING;
-        let mut events = Vec::new();
-        for object in std::mem::take(&mut pending) {
-            let event = match attempt(object)? {
-                Verdict::Accepted => {
-                    accepted.push(object);
-                    last_progress = Instant::now();
-                    continue;
-                }
-                Verdict::Refused(words) => Event::Refused {
-                    path: object.path.to_owned(),
-                    words,
+/// Takes the objects that were not accepted out of the set. Gives whether none of them was refused for good.
+fn report(set: &mut Set, refusals: Vec<Refusal>) -> Result<bool> {
+    let count = set.objects.len();
+    let mut is_whole = true;
+    for refusal in &refusals {
+        let is_meant = |object: &mut Definition| refusal.object.as_ref() == Some(&object.name);
+        for object in set.objects.extract_if(.., is_meant) {
+            is_whole &= refusal.may_pass;
+            say(&match refusal.may_pass {
+                true => Event::Unjudged(refusal.words.clone()),
+                false => Event::Refused {
+                    path: object.file,
+                    words: refusal.words.clone(),
                 },
-                Verdict::Unjudged(why) => Event::Unjudged(why),
-            };
-            events.push(event);
-            pending.push(object);
+            });
         }
-        if pending.is_empty() || (is_last_round && last_progress.elapsed() > SETTLING) {
-            events.iter().for_each(say);
-            return Ok((
-                accepted,
-                !events
-                    .iter()
-                    .any(|event| matches!(event, Event::Refused { .. })),
-            ));
-        }
-        std::thread::sleep(PAUSE);
+    }
+    match refusals.first().filter(|_| set.objects.len() == count) {
+        Some(refusal) => anyhow::bail!("the manifests cannot be applied: {}", refusal.words),
+        None => Ok(is_whole),
     }
 }
 
-impl Outcome<'_> {
+impl Outcome {
     pub fn admit_pods(self, client: &Client) -> Result<()> {
         let is_policy =
-            |object: &Object<'_>| object.json["kind"] == "ValidatingAdmissionPolicyBinding";
+            |object: &Definition| object.name.kind == "ValidatingAdmissionPolicyBinding";
         if self.applied.iter().any(is_policy) {
             std::thread::sleep(SETTLING.saturating_sub(self.finished.elapsed()));
         }
-        let workloads = self
-            .applied
-            .iter()
-            .copied()
-            .filter(|object| pod_of(object.json).is_some());
-        let (_, are_admitted) = settle(workloads.collect(), |object| {
-            let namespace = object.json["metadata"]["namespace"]
-                .as_str()
-                .filter(|name| !name.is_empty());
-            let path = format!(
-                "/api/v1/namespaces/{}/pods?dryRun=All",
-                namespace.unwrap_or("default")
-            );
-            let answer = client.post(&path, &pod_of(object.json).into())?;
-            Ok(verdict(
-                &answer,
-                &format!("the pods of {}", describe(object.json)),
-            ))
-        })?;
-        if self.is_whole && are_admitted {
-            say(&Event::ManifestsPassed(self.applied.len()));
+        let refusals = settle(Duration::ZERO, || {
+            let mut refusals = Vec::new();
+            for workload in &self.applied {
+                refusals.extend(admit_pod(client, workload)?);
+            }
+            Ok(if refusals.is_empty() {
+                Attempt::Done
+            } else {
+                Attempt::Blocked(refusals)
+            })
+        });
+        let count = self.applied.len();
+        let mut set = Set {
+            objects: self.applied,
+            ..Set::default()
+        };
+        if report(&mut set, refusals.err().unwrap_or_default())? && self.is_whole {
+            say(&Event::ManifestsPassed(count));
         }
         Ok(())
     }
+}
+
+fn admit_pod(client: &Client, workload: &Definition) -> Result<Option<Refusal>> {
+    let (Some(pod), name) = (pod_of(&workload.json), &workload.name) else {
+        return Ok(None);
+    };
+    let namespace = name.namespace.as_deref().unwrap_or("default");
+    let answer = client.post(
+        &format!("/api/v1/namespaces/{namespace}/pods?dryRun=All"),
+        &pod,
+    )?;
+    Ok((!answer.is_success()).then(|| Refusal {
+        object: Some(name.clone()),
+        words: format!(
+            "the API server refuses the pods of {name}: {}",
+            answer.message()
+        ),
+        may_pass: answer.message().contains("dial tcp"),
+    }))
 }
 
 /// The pod that a workload's controller would create.

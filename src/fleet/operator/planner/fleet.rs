@@ -24,6 +24,8 @@ pub struct Fleet<'a> {
     pub leavers: Vec<Leaver<'a>>,
     /// The names of those that run an API server of an earlier minor version, or may do so.
     pub old_servers: Vec<String>,
+    /// The set has the new kube-proxy, which some node is not yet ready for.
+    pub set_waits: bool,
     /// Some control-plane host has been part of a cluster.
     pub has_cluster: bool,
 }
@@ -56,6 +58,7 @@ impl<'a> Fleet<'a> {
             nodes,
             leavers: Vec::new(),
             old_servers: Vec::new(),
+            set_waits: false,
             has_cluster: false,
         };
         let has_cluster = fleet.servers().any(has_been_in_a_cluster);
@@ -168,6 +171,9 @@ impl<'a> Fleet<'a> {
         let is_roster_unknown = self.servers().all(Machine::is_unreachable);
         let keeps_routes = self.goal.routes_pods()
             && (is_roster_unknown || self.leavers.iter().any(may_have_pods));
+        let set = &self.inventory.set;
+        let is_upgrade = set.plan.seen().is_none_or(|plan| plan.changes_release);
+        self.set_waits = is_upgrade && (has_old_server || has_old_worker);
         for machine in &mut self.machines {
             let is_server = machine.is_control_plane();
             let waits = [

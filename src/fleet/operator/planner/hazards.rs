@@ -44,6 +44,8 @@ impl Fleet<'_> {
                 Ok(_) => {}
             }
         }
+        let plan = self.objects_plan().into_iter();
+        found.0.extend(plan.flat_map(|plan| plan.hazards.clone()));
         self.find_shared_names(&mut found);
         self.find_empty_cluster(&mut found);
         self.find_lost_quorum(&mut found);

@@ -37,7 +37,7 @@ impl Leaver<'_> {
         }
     }
 
-    fn has_tried(&self, kind: StepKind) -> bool {
+    pub fn has_tried(&self, kind: StepKind) -> bool {
         self.host.is_some_and(|host| host.tried.contains(&kind))
     }
 

@@ -9,6 +9,7 @@ mod fleet;
 mod hazards;
 mod leavers;
 mod machine;
+mod objects;
 mod quorum;
 mod restore;
 mod survey;
@@ -34,8 +35,10 @@ pub enum Next {
     Wait(WaitReason, String),
     Refuse(Vec<Hazard>),
     Fail(String),
-    /// A changed node has turned unwell, so the run's switches are to be undone.
+    /// The cluster is the worse for the run, so its set and its switches are to be undone.
     TakeBack(String),
+    /// The plan of the objects deletes what the operator has not been shown.
+    Ask,
     Done,
 }
 
@@ -58,26 +61,33 @@ impl Fleet<'_> {
         self.await_suspects()?;
         self.soak(rollout)?;
         self.look_at_cluster()?;
+        self.plan_objects()?;
         self.refuse(self.hazards())?;
+        self.accept_objects_plan()?;
         self.copy_archives(self.due())?;
 
         self.found()?;
+        self.write_objects_early()?;
         self.mend_servers(|server| !self.votes(server))?;
         self.remove_dead_members()?;
         self.add_servers()?;
         self.mend_servers(|_| true)?;
         self.await_new_servers()?;
         self.uncordon_finished(|machine| !machine.host.is_unwell())?;
+        self.await_workloads()?;
         self.drain_leavers_while_routed()?;
         self.change_servers()?;
         self.await_new_nodes()?;
         self.remove_old_servers()?;
+        self.create_tokens()?;
         self.change_and_add_workers(rollout)?;
+        self.write_objects()?;
         self.remove_leavers()?;
 
         self.await_the_rest()?;
         self.uncordon_finished(|_| true)?;
         self.watch_to_the_end()?;
+        self.delete_objects()?;
         self.tidy()
     }
 
@@ -136,7 +146,9 @@ impl Fleet<'_> {
     fn tidy(&self) -> Phase {
         let has_files = |machine: &&Machine<'_>| {
             let has_received = machine.look.is_some_and(|look| !look.received.is_empty());
-            has_received && machine.host.is_chosen && !machine.has_tried(StepKind::Tidy)
+            let has_journal = machine.has_tried(StepKind::WriteObjects);
+            ((has_received && machine.host.is_chosen) || has_journal)
+                && !machine.has_tried(StepKind::Tidy)
         };
         let untidy = self.machines.iter().filter(|_| self.inventory.has_changed);
         run(untidy
@@ -180,6 +192,7 @@ impl fmt::Display for Next {
             Self::Refuse(hazards) => write!(out, "refuse {} hazard(s)", hazards.len()),
             Self::Fail(why) => write!(out, "stop, since {why}"),
             Self::TakeBack(why) => write!(out, "take the changes back, since {why}"),
+            Self::Ask => write!(out, "ask about the objects"),
             Self::Done => write!(out, "end"),
         }
     }

@@ -79,7 +79,14 @@ impl Fleet<'_> {
             .next()
             .filter(|_| !inventory.is_fresh(&inventory.nodes));
         let checks = unchecked.map(|server| server.task([Step::CheckHealth]));
-        run(checks.chain(lists_nodes.map(|server| server.task([Step::ListNodes]))))?;
+        let is_guarded =
+            matches!(self.goal.aim, Aim::Deploy(_)) && !inventory.is_fresh(&inventory.workloads);
+        let lists_workloads = gateways().next().filter(|_| is_guarded);
+        let lists = (lists_nodes
+            .map(|server| server.task([Step::ListNodes]))
+            .into_iter())
+        .chain(lists_workloads.map(|server| server.task([Step::ListWorkloads])));
+        run(checks.chain(lists))?;
         let members = gateways().filter(|server| {
             server.target.etcd_data().is_some() && !inventory.is_fresh(&server.host.members)
         });

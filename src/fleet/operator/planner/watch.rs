@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::{Fleet, Machine, Next, Phase, run};
 use crate::fleet::operator::goal::Rollout;
 use crate::fleet::operator::inventory::{Drain, Mode, PastSwitch, State, WaitReason, Watch};
-use crate::fleet::operator::step::{GRACE, Step};
+use crate::fleet::operator::step::{GRACE, Step, StepKind};
 use crate::model::{Deferred, minor_of};
 
 /// A run that restarts a program does not end sooner after that. Most runs take as long anyway.
@@ -95,9 +95,10 @@ impl<'a> Fleet<'a> {
             machine.host.drain.is_some() && machine.host.state != Some(State::Failed)
         });
         let leaving = self.leavers.iter().filter(|leaver| {
-            leaver
-                .host
-                .is_some_and(|host| host.drain == Some(Drain::Begun))
+            let is_routed = inventory.mode == Mode::TakingBack && inventory.switches.is_empty();
+            let drain = leaver.host.and_then(|host| host.drain);
+            drain == Some(Drain::Begun)
+                || (drain.is_some() && is_routed && !leaver.has_tried(StepKind::Reset))
         });
         let staying = staying.map(|machine| machine.task([Step::Uncordon]));
         run(staying.chain(leaving.map(|leaver| leaver.task([Step::Uncordon]))))
@@ -107,9 +108,13 @@ impl<'a> Fleet<'a> {
     /// that is unwell goes first, since the others cannot restart without it.
     fn take_back(&self, rollout: &Rollout) -> Phase {
         if self.inventory.switches.is_empty() {
-            return Ok(());
+            return self.undo_objects();
         }
         self.look_at_cluster()?;
+        // The set came last, so it goes first, unless only the switches back can bring the API up.
+        if self.nodes.is_some() {
+            self.undo_objects()?;
+        }
         let by_name = self
             .machines
             .iter()

@@ -11,8 +11,7 @@ pub type Changing<'a> = (&'a Machine<'a>, Change);
 
 impl Fleet<'_> {
     /// Workers whose change restarts nothing come first, since it may be the route to a new worker. New workers come
-    /// next, to take the pods of those that are drained. But during an upgrade they wait for the new bootstrap set,
-    /// which may hold their token.
+    /// next, to take the pods of those that are drained. But during an upgrade they wait for the new set.
     pub(super) fn change_and_add_workers(&self, rollout: &Rollout) -> Phase {
         let due = |action: Action| {
             self.workers()
@@ -30,7 +29,7 @@ impl Fleet<'_> {
             .any(|(machine, _)| machine.is_behind_in(Deferred::Kubelet));
 
         self.change_workers(rollout, quiet)?;
-        if !is_upgrade && due(Action::Install).next().is_some() {
+        if !is_upgrade && !self.awaits_new_proxy() && due(Action::Install).next().is_some() {
             self.await_api()?;
             run(due(Action::Install).map(arrive))?;
         }

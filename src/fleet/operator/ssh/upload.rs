@@ -64,6 +64,7 @@ impl<'a> Uploader<'a> {
                 )),
             }
         }
+        let is_copy = matches!(request, Request::Receive { .. });
         let send = || {
             let mut content = match self.identities.open(File::open(&archive.path)?) {
                 Err(error) if error.is::<Locked>() => Box::new(File::open(&archive.path)?),
@@ -77,7 +78,10 @@ impl<'a> Uploader<'a> {
                 upload.deadline,
             )?)
         };
-        let answer = send().with_context(|| format!("cannot copy {}", archive.path.display()))?;
+        let answer = match is_copy {
+            true => send().with_context(|| format!("cannot copy {}", archive.path.display()))?,
+            false => send()?,
+        };
         note(archive.size);
         Ok(answer)
     }

@@ -1,0 +1,216 @@
+//! Writes a set, and waits until the cluster is well with it. The watch does this, and all that it needs is on
+//! disk, so that neither a lost connection nor a reboot leaves a set half written.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::with_cluster;
+use crate::api::Client;
+use crate::api::workloads::Workloads;
+use crate::model::layout::GENERATIONS;
+use crate::node::excuses::Excuses;
+use crate::node::health::{Observer, Part};
+use crate::node::place;
+use crate::objects::{Approval, Attempt, Journal, Set, Writer, settle};
+use crate::sys::{disk, poll};
+
+/// A pod that has no readiness probe looks available until it first exits.
+const STEADY: Duration = Duration::from_secs(8);
+const PAUSE: Duration = Duration::from_secs(1);
+const ERRAND: &str = "set.json";
+const JOURNAL: &str = "set-journal.json";
+const BASELINE: &str = "set-baseline.json";
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Stage {
+    Write,
+    Delete,
+    Undo,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Errand {
+    pub set: Set,
+    pub approval: Approval,
+}
+
+/// How the cluster was before the set.
+#[derive(Serialize, Deserialize)]
+struct Baseline {
+    workloads: Workloads,
+    excuses: Excuses,
+}
+
+fn path(name: &str) -> PathBuf {
+    Path::new(GENERATIONS).join("watch").join(name)
+}
+
+fn read<T: DeserializeOwned>(name: &str) -> Result<Option<T>> {
+    let bytes = disk::optional(fs::read(path(name)))?;
+    let value = bytes
+        .map(|bytes| serde_json::from_slice(&bytes))
+        .transpose();
+    value.with_context(|| format!("{} is damaged", path(name).display()))
+}
+
+fn save(name: &str, value: &impl Serialize) -> Result<()> {
+    place::text(&path(name), &serde_json::to_string(value)?, 0o600)
+}
+
+/// Removes the files of the last set, which hold Secrets. It can then no longer be undone.
+pub fn forget() -> Result<()> {
+    let present = [ERRAND, JOURNAL, BASELINE]
+        .map(path)
+        .into_iter()
+        .filter(|path| path.exists());
+    present
+        .into_iter()
+        .try_for_each(|path| place::remove(&path))
+}
+
+impl Errand {
+    /// Takes the place of any earlier errand.
+    pub fn begin(&self) -> Result<()> {
+        forget()?;
+        save(ERRAND, self)
+    }
+}
+
+pub fn run(stage: Stage, observer: &mut Observer, timeout: Duration) -> Result<()> {
+    let errand: Errand = read(ERRAND)?.context("no set has been begun on this host")?;
+    let (set, approval) = (&errand.set, &errand.approval);
+    let baseline = baseline(observer, timeout)?;
+    let journal = match stage {
+        Stage::Write => attempt(timeout, |writer| writer.write(set, approval))?,
+        Stage::Delete => {
+            await_successors(set, &baseline, timeout)?;
+            attempt(timeout, |writer| writer.delete(set, approval))?
+        }
+        Stage::Undo => return undo(observer, timeout).map(drop),
+    };
+    if journal.has_changed_objects() {
+        await_well(observer, &baseline, timeout)?;
+    }
+    Ok(())
+}
+
+/// Gives whether there was anything to undo.
+pub fn undo(observer: &mut Observer, timeout: Duration) -> Result<bool> {
+    let has_changed =
+        read::<Journal>(JOURNAL)?.is_some_and(|journal| journal.has_changed_objects());
+    let baseline = read(BASELINE)?.filter(|_| has_changed);
+    attempt(timeout, |writer| writer.undo()).context("the objects could not be put back")?;
+    forget()?;
+    if let Some(baseline) = baseline {
+        await_well(observer, &baseline, timeout).context("the objects are back as they were")?;
+    }
+    Ok(has_changed)
+}
+
+fn baseline(observer: &mut Observer, timeout: Duration) -> Result<Baseline> {
+    if let Some(saved) = read(BASELINE)? {
+        return Ok(saved);
+    }
+    let client = Client::of_this_node()?;
+    let baseline = Baseline {
+        workloads: poll::until(Instant::now() + timeout, PAUSE, || client.workloads())?,
+        excuses: Excuses::before_set(&observer.look().problems),
+    };
+    save(BASELINE, &baseline).map(|()| baseline)
+}
+
+fn attempt(
+    timeout: Duration,
+    once: impl Fn(&mut Writer<'_, '_>) -> Result<Attempt>,
+) -> Result<Journal> {
+    let mut journal = read(JOURNAL)?.unwrap_or_default();
+    with_cluster(|cluster| {
+        let mut writer = Writer {
+            cluster,
+            journal: &mut journal,
+            save: &|journal| save(JOURNAL, journal),
+        };
+        settle(timeout, || once(&mut writer)).map_err(|refusals| {
+            let words = Vec::from_iter(refusals.into_iter().take(10).map(|refusal| refusal.words));
+            anyhow!("the set cannot be applied:\n  {}", words.join("\n  "))
+        })
+    })?;
+    Ok(journal)
+}
+
+/// A workload that serves is not deleted while one that the set has added is not available, since that may be the
+/// same one under a new name.
+fn await_successors(set: &Set, baseline: &Baseline, timeout: Duration) -> Result<()> {
+    let plan = super::plan(set)?;
+    let serves = |name: &String| {
+        baseline
+            .workloads
+            .0
+            .get(name)
+            .is_some_and(|old| old.available > 0)
+    };
+    let Some(leaving) = plan.deleted().find(|name| serves(name)) else {
+        return Ok(());
+    };
+    let created = Vec::from_iter(read::<Journal>(JOURNAL)?.unwrap_or_default().created());
+    let client = Client::of_this_node()?;
+    poll::until(Instant::now() + timeout, PAUSE, || {
+        let workloads = client.workloads()?;
+        let is_down = |name: &&String| {
+            workloads
+                .0
+                .get(*name)
+                .is_some_and(|new| !new.is_available())
+        };
+        match created.iter().find(is_down) {
+            Some(name) => bail!("the new {name} is not available, so {leaving} is not deleted"),
+            None => Ok(()),
+        }
+    })
+}
+
+/// A rolling update that makes progress gets the time anew, since a large one takes longer than any timeout.
+fn await_well(observer: &mut Observer, baseline: &Baseline, timeout: Duration) -> Result<()> {
+    let client = Client::of_this_node()?;
+    let (mut start, mut well_since) = (Instant::now(), None);
+    let (mut most_outdated, mut least_outdated) = (0, u64::MAX);
+    loop {
+        let mut problems = observer.look().problems;
+        problems.retain(|problem| problem.part != Part::Bootstrap);
+        baseline.excuses.drop_from(&mut problems);
+        let mut faults = Vec::from_iter(problems.into_iter().map(|problem| problem.words));
+        match client.workloads() {
+            Ok(now) => {
+                let worse = now.worse_than(&baseline.workloads).into_iter();
+                faults.extend(worse.map(|(name, words)| format!("{name} {words}")));
+                faults.extend(now.unfinished_since(&baseline.workloads));
+                let outdated = now.outdated_pods();
+                if outdated > most_outdated {
+                    (most_outdated, least_outdated) = (outdated, outdated);
+                } else if outdated < least_outdated {
+                    (least_outdated, start) = (outdated, Instant::now());
+                }
+            }
+            Err(error) => faults.push(format!("the workloads cannot be listed: {error:#}")),
+        }
+        well_since = well_since
+            .or(Some(Instant::now()))
+            .filter(|_| faults.is_empty());
+        match well_since {
+            Some(since) if since.elapsed() >= STEADY => return Ok(()),
+            None if start.elapsed() >= timeout => {
+                bail!(
+                    "the cluster is not well after {}s:\n  {}",
+                    timeout.as_secs(),
+                    faults.join("\n  ")
+                )
+            }
+            _ => std::thread::sleep(PAUSE),
+        }
+    }
+}

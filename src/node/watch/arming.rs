@@ -1,0 +1,119 @@
+//! Arms a watch with how the node is now, and then makes the switch.
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+
+use super::WaitOptions;
+use super::record::{Duty, Phase, Record};
+use super::way_back::WayBack;
+use crate::format::yaml;
+use crate::model::layout;
+use crate::node::apply::NodeLock;
+use crate::node::excuses::Excuses;
+use crate::node::health::{Look, Observer, Part};
+use crate::node::objects::errand::{Errand, Stage};
+use crate::node::objects::{ObjectsChange, PlannedSet};
+use crate::node::root::Root;
+use crate::node::services;
+use crate::node::switch::{Switch, Switched};
+use crate::objects::Plan;
+use crate::sys::process::SLOW;
+
+pub struct Watch<'a> {
+    pub root: Root,
+    pub id: u64,
+    wait: &'a WaitOptions,
+    /// How the node was before the switch.
+    before: Look,
+}
+
+impl<'a> Watch<'a> {
+    pub fn prepare(root: &Path, wait: &'a WaitOptions) -> Result<Self> {
+        let root = Root::at(root)?;
+        ensure!(
+            services::has_systemd(&root),
+            "nothing was changed: --wait needs a running node, and nothing runs under --root or without systemd"
+        );
+        Ok(Self {
+            root,
+            wait,
+            id: getrandom::u64()?,
+            before: Observer::new()?.look(),
+        })
+    }
+
+    /// Gives `None` if the switch fails, which the verdict will explain.
+    pub fn carry_out(
+        &self,
+        lock: &NodeLock,
+        mut switch: Switch<'_>,
+        way_back: WayBack,
+        objects: ObjectsChange,
+    ) -> Result<Option<Switched>> {
+        let before = &self.before;
+        let mut record = Record {
+            id: self.id,
+            timeout: self.wait.timeout,
+            confirm_within: self.wait.confirm_within,
+            way_back: Some(way_back),
+            duties: duties(objects.plan()),
+            excuses: Excuses::before_switch(&before.problems),
+            is_first: before.units.is_empty(),
+            needs_network: !before.units.is_empty()
+                && !before.has(Part::Node)
+                && !before.has(Part::Network),
+            was_down: before.has(Part::ApiServer),
+            ..Record::default()
+        };
+        let mut actions = Vec::new();
+        if let ObjectsChange::Planned(planned) = objects {
+            let PlannedSet { set, plan, .. } = *planned;
+            let approval = plan.approval();
+            Errand { set, approval }.begin()?;
+            actions = plan.actions;
+        }
+        record.arm()?;
+        let resolver = self.resolver();
+        switch.keeps_previous = true;
+        switch.restarts.limit = Some(self.wait.timeout.max(SLOW));
+        let switched = lock.carry_out_bare(switch);
+        // No name resolves at another address or in another domain, until the set has followed.
+        record
+            .excuses
+            .add((self.resolver() != resolver).then_some(Part::Dns));
+        record.phase = match &switched {
+            Ok(_) => Phase::Watching,
+            Err(error) => Phase::Failed(format!("{error:#}")),
+        };
+        let restarts = switched.iter().flat_map(|done| &done.restarts);
+        record.restarted = restarts.cloned().collect();
+        // Without this the watcher takes the switch for interrupted, and its verdict says so.
+        drop(record.save());
+        Ok(switched.ok().map(|switched| Switched {
+            objects: actions,
+            ..switched
+        }))
+    }
+
+    /// Where the kubelet sends its pods' queries, and the cluster's domain.
+    fn resolver(&self) -> Option<[serde_json::Value; 2]> {
+        let config = yaml::read(&self.root.text(layout::KUBELET_CONFIG)?)
+            .ok()?
+            .pop()?;
+        Some(["clusterDNS", "clusterDomain"].map(|field| config[field].clone()))
+    }
+}
+
+/// Deleting comes last. A set that mends the cluster comes first, since the node cannot be well without it.
+fn duties(plan: Option<&Plan>) -> Vec<Duty> {
+    let Some(plan) = plan else {
+        return vec![Duty::JudgeNode];
+    };
+    let mut duties = vec![Duty::JudgeNode, Duty::Objects(Stage::Write)];
+    if plan.has_obstacles() {
+        duties.reverse();
+    }
+    duties.extend(plan.deleted().next().map(|_| Duty::Objects(Stage::Delete)));
+    duties
+}

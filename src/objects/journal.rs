@@ -1,0 +1,62 @@
+//! How the cluster was before a set was written. It holds Secrets, so it is only ever kept where the keys are.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value as Json;
+
+use super::inventory::{Inventory, reference};
+use super::survey::name_of;
+use crate::model::ObjectName;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Journal {
+    /// This is `None` until the first write is due, and again once all is undone.
+    pub(super) inventory: Option<Inventory>,
+    /// The objects that may have been written, in that order.
+    pub(super) snapshots: Vec<Snapshot>,
+    /// More has been written than the lifting of obstacles.
+    pub(super) has_begun: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub name: ObjectName,
+    pub reference: Json,
+    /// An object that did not exist has none.
+    pub before: Option<Json>,
+}
+
+impl Journal {
+    pub fn has_changed_objects(&self) -> bool {
+        !self.snapshots.is_empty()
+    }
+
+    /// The objects that did not exist before, as in `Deployment default/shop`.
+    pub fn created(&self) -> impl Iterator<Item = String> {
+        let new = self
+            .snapshots
+            .iter()
+            .filter(|snapshot| snapshot.before.is_none());
+        new.map(|snapshot| snapshot.name.to_string())
+    }
+
+    pub(super) fn snapshot_of(&self, name: &ObjectName) -> Option<&Snapshot> {
+        self.snapshots
+            .iter()
+            .find(|snapshot| snapshot.name == *name)
+    }
+
+    pub(super) fn note_live(&mut self, live: &Json) {
+        self.note(name_of(live), live, Some(live));
+    }
+
+    /// Only an object's first snapshot counts.
+    pub(super) fn note(&mut self, name: ObjectName, object: &Json, before: Option<&Json>) {
+        if self.snapshot_of(&name).is_none() {
+            self.snapshots.push(Snapshot {
+                name,
+                reference: reference(object),
+                before: before.cloned(),
+            });
+        }
+    }
+}

@@ -1,0 +1,272 @@
+//! Decides from a survey alone what becomes of each object.
+
+use serde_json::Value as Json;
+
+use super::inventory::uid;
+use super::set::Pruning;
+use super::survey::{Departed, Survey, Trial, Wanted, is_ending, name_of};
+use crate::catalog::kinds::{self, is_built_in, is_crd};
+use crate::change::fields::{self, FieldChange};
+use crate::format::yaml::items;
+use crate::model::{ObjectName, layout};
+use crate::report::redact;
+
+const ADMISSION: &str = "admissionregistration.k8s.io";
+/// With these words the API server says that a webhook has given no verdict.
+const UNANSWERED: [&str; 2] = ["failed calling webhook", "conversion webhook"];
+
+pub struct Decisions<'a> {
+    pub survey: &'a Survey<'a>,
+    /// The set's objects that need a write, in its order.
+    pub writes: Vec<(&'a Wanted<'a>, Write)>,
+    pub deletions: Vec<&'a Departed>,
+    /// What has left the set and stays, with the reason.
+    pub staying: Vec<(&'a Departed, &'static str)>,
+    /// Our own webhooks and policies that refuse the writes which would mend or replace them.
+    pub obstacles: Vec<&'a Json>,
+    pub refusals: Vec<Refusal>,
+}
+
+pub enum Write {
+    Create,
+    Change(Vec<FieldChange>),
+    Replace(Vec<FieldChange>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Refusal {
+    pub object: Option<ObjectName>,
+    pub words: String,
+    /// It is no verdict on the object: what the set brings, or time, may end it.
+    pub may_pass: bool,
+}
+
+/// Whether objects of this kind can refuse the writes of others.
+pub fn is_gate(name: &ObjectName) -> bool {
+    name.group == ADMISSION
+}
+
+pub fn is_token(object: &Json) -> bool {
+    object["kind"] == "Secret" && object["metadata"]["labels"]["kubebale.io/pool"].is_string()
+}
+
+/// The object without what the server and the controllers keep up by themselves.
+pub fn essence(object: &Json) -> Json {
+    let mut object = object.clone();
+    for (place, key) in [
+        ("", "status"),
+        ("/metadata", "managedFields"),
+        ("/metadata", "resourceVersion"),
+        ("/metadata", "generation"),
+        ("/metadata/annotations", "deployment.kubernetes.io/revision"),
+        (
+            "/metadata/annotations",
+            "deprecated.daemonset.template.generation",
+        ),
+    ] {
+        if let Some(fields) = object.pointer_mut(place).and_then(Json::as_object_mut) {
+            fields.remove(key);
+        }
+    }
+    object
+}
+
+/// The part of a live object that a manifest speaks of. It stands in for the server's own comparison.
+fn projection(live: &Json, wanted: &Json) -> Json {
+    match (live, wanted) {
+        (Json::Object(_), Json::Object(fields)) => {
+            let fields = fields.iter();
+            Json::from_iter(fields.map(|(key, value)| (key.clone(), projection(&live[key], value))))
+        }
+        (Json::Array(live), Json::Array(wanted)) if live.len() == wanted.len() => Json::from_iter(
+            live.iter()
+                .zip(wanted)
+                .map(|(live, wanted)| projection(live, wanted)),
+        ),
+        (_, Json::Null) => Json::Null,
+        _ => live.clone(),
+    }
+}
+
+impl<'a> Decisions<'a> {
+    /// `is_new_set` is false if the cluster has had this set last, so that what differs has drifted.
+    pub fn of(survey: &'a Survey<'a>, is_new_set: bool) -> Self {
+        let writes = survey.wanted.iter();
+        let mut decisions = Self {
+            survey,
+            writes: writes
+                .filter_map(|wanted| Some((wanted, write_for(wanted, is_new_set)?)))
+                .collect(),
+            deletions: Vec::new(),
+            staying: Vec::new(),
+            obstacles: Vec::new(),
+            refusals: Vec::new(),
+        };
+        for departed in &survey.departed {
+            match survey.reason_to_stay(departed) {
+                Some(reason) => decisions.staying.push((departed, reason)),
+                None => decisions.deletions.push(departed),
+            }
+        }
+        decisions.judge_trials(is_new_set);
+        decisions
+    }
+
+    fn judge_trials(&mut self, is_new_set: bool) {
+        let has_work = is_new_set || !self.writes.is_empty() || !self.deletions.is_empty();
+        let writes = self.writes.iter();
+        let writes = writes.map(|(wanted, _)| (Some(wanted.name()), &wanted.trial, Some(*wanted)));
+        let deletions = self.deletions.iter();
+        let deletions =
+            deletions.map(|departed| (Some(name_of(&departed.live)), &departed.trial, None));
+        let inventory = has_work.then_some((None, &self.survey.inventory_trial, None));
+        for (object, trial, wanted) in Vec::from_iter(writes.chain(deletions).chain(inventory)) {
+            let what = object
+                .as_ref()
+                .map_or("the inventory".into(), ObjectName::to_string);
+            let (words, may_pass) = match trial {
+                Trial::Refused { status, message } => {
+                    let obstacles = self.obstacles_in(message);
+                    let may_pass = !obstacles.is_empty()
+                        || [409, 429, 503, 504].contains(status)
+                        || UNANSWERED.iter().any(|words| message.contains(words))
+                        || wanted
+                            .is_some_and(|wanted| self.lacks_what_the_set_brings(wanted, *status));
+                    self.obstacles.extend(obstacles);
+                    (
+                        format!("the API server refuses {what}: {}", redact(message)),
+                        may_pass,
+                    )
+                }
+                Trial::UnknownKind => {
+                    let version = wanted.and_then(|wanted| wanted.body["apiVersion"].as_str());
+                    let version = version.unwrap_or("its version");
+                    match object.as_ref() {
+                        Some(name) if self.defines(name) => {
+                            (format!("{what}: {version} is not served yet"), true)
+                        }
+                        Some(name) if self.may_be_defined_by_a_pod(name) => (
+                            format!("{what}: no manifest defines {version}, though a pod may"),
+                            true,
+                        ),
+                        _ => (
+                            format!("the API server has no kind for {what} in {version}"),
+                            false,
+                        ),
+                    }
+                }
+                Trial::Spared | Trial::Accepted(_) | Trial::Immutable => continue,
+            };
+            self.refusals.push(Refusal {
+                object,
+                words,
+                may_pass,
+            });
+        }
+        self.obstacles.sort_by_key(|gate| uid(gate));
+        self.obstacles.dedup_by_key(|gate| uid(gate));
+    }
+
+    /// A gate that the set keeps as it is stands in the way only if it does not answer: its verdicts count.
+    fn obstacles_in(&self, message: &str) -> Vec<&'a Json> {
+        let is_unanswered = message.contains(UNANSWERED[0]);
+        let changing = self.writes.iter().map(|(wanted, _)| *wanted);
+        let failing = self.survey.wanted.iter().filter(|_| is_unanswered);
+        let kept = changing.chain(failing).flat_map(|wanted| &wanted.live);
+        let ours = kept.chain(self.deletions.iter().map(|departed| &departed.live));
+        let is_named = |gate: &&Json| {
+            let name = name_of(gate);
+            let mut webhooks = items(&gate["webhooks"]).iter();
+            let role = if name.kind.ends_with("Binding") {
+                "binding"
+            } else {
+                "Policy"
+            };
+            is_gate(&name)
+                && (message.contains(&format!("{role} '{}'", name.name))
+                    || webhooks.any(|hook| message.contains(&format!("webhook {}", hook["name"]))))
+        };
+        ours.filter(is_named).collect()
+    }
+
+    /// A dry run cannot see the namespace, the CRD or the account that the same set is about to write.
+    fn lacks_what_the_set_brings(&self, wanted: &Wanted<'_>, status: u16) -> bool {
+        let name = wanted.name();
+        let others = || self.writes.iter().map(|(other, _)| &other.definition.name);
+        let brings_namespace = || {
+            others().any(|other| {
+                other.is("", "Namespace") && name.namespace.as_ref() == Some(&other.name)
+            })
+        };
+        self.defines(&name)
+            || ([403, 404].contains(&status) && brings_namespace())
+            || (status == 403 && name.is("", "Pod") && others().any(|other| !other.is("", "Pod")))
+    }
+
+    /// Whether the set writes a CRD or an APIService for this kind.
+    fn defines(&self, name: &ObjectName) -> bool {
+        self.writes.iter().any(|(other, _)| {
+            let spec = &other.body["spec"];
+            let is_for_kind = is_crd(&other.body) && spec["names"]["kind"] == *name.kind;
+            spec["group"] == *name.group && (is_for_kind || other.body["kind"] == "APIService")
+        })
+    }
+
+    /// Some operators install their own CRDs. The built-in manifests, whose numbers are below 50, have none.
+    fn may_be_defined_by_a_pod(&self, name: &ObjectName) -> bool {
+        let mut all = self.survey.set.objects.iter();
+        let has_crd = all
+            .clone()
+            .any(|other| is_crd(&other.json) && other.json["spec"]["group"] == *name.group);
+        let has_operator = all.any(|other| {
+            let is_users = other
+                .file
+                .rsplit('/')
+                .next()
+                .is_some_and(|file| file >= "50");
+            is_users && ["apps", "batch"].contains(&&*other.name.group)
+        });
+        has_operator && !has_crd && name.group.contains('.') && !is_built_in(&name.group)
+    }
+}
+
+fn write_for(wanted: &Wanted<'_>, is_new_set: bool) -> Option<Write> {
+    let Some(live) = wanted.live.as_ref().filter(|live| !is_ending(live)) else {
+        // A Job that has cleaned up after itself has not drifted.
+        let has_expired = !is_new_set && wanted.body["spec"]["ttlSecondsAfterFinished"].is_number();
+        return (!has_expired).then_some(Write::Create);
+    };
+    let (before, body) = (essence(live), essence(&wanted.body));
+    let as_far_as_known = || fields::between(&projection(&before, &body), &body);
+    let fields = match &wanted.trial {
+        Trial::Spared => return None,
+        Trial::Immutable => return Some(Write::Replace(as_far_as_known())),
+        Trial::Accepted(after) => fields::between(&before, &essence(after)),
+        Trial::UnknownKind | Trial::Refused { .. } => as_far_as_known(),
+    };
+    (!fields.is_empty()).then_some(Write::Change(fields))
+}
+
+impl Survey<'_> {
+    /// Whether deleting this object may lose what no manifest brings back.
+    pub fn holds_data(&self, live: &Json) -> bool {
+        !is_token(live)
+            && (kinds::holds_data(&name_of(live)) || self.claim_owners.contains(uid(live)))
+    }
+
+    pub fn reason_to_stay(&self, departed: &Departed) -> Option<&'static str> {
+        let (live, pruning) = (&departed.live, self.set.pruning);
+        match live["metadata"]["annotations"][layout::PRUNE_MARK].as_str() {
+            // A token that has been superseded must stop working.
+            _ if is_token(live) => None,
+            _ if pruning == Pruning::Off => Some("`bootstrap.prune` is off"),
+            Some(mark) if mark != "true" => Some("it is marked to be kept"),
+            None if !departed.is_ours => Some("kubebale may not have created it"),
+            None if kinds::is_spared(&name_of(live)) => Some("its kind is spared"),
+            _ if pruning == Pruning::SparingData && self.holds_data(live) => {
+                Some("a rollback deletes no data")
+            }
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! A build's bootstrap set: the objects that a cluster should have.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::{Deserialize, Serialize};
+use serde_json::Value as Json;
+
+use crate::api::flatten;
+use crate::catalog::kinds::ClusterWide;
+use crate::format::yaml;
+use crate::model::{ObjectName, layout};
+use crate::sys::{disk, sha256};
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Set {
+    pub digest: String,
+    /// The lock's revision, and the Kubernetes version as one number.
+    pub revision: u32,
+    pub release: u32,
+    pub pruning: Pruning,
+    /// They are in the order in which they are applied.
+    pub objects: Vec<Definition>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub enum Pruning {
+    #[default]
+    Off,
+    On,
+    /// A rollback asks nothing, so it leaves what holds data.
+    SparingData,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Definition {
+    pub name: ObjectName,
+    pub file: String,
+    /// Any of a chart's values may be a secret.
+    pub is_from_chart: bool,
+    pub json: Json,
+}
+
+/// The digest by which a cluster knows a set. The bootstrap unit's script works out the same.
+pub fn digest<'a>(files: impl IntoIterator<Item = &'a Vec<u8>>) -> String {
+    let all = Vec::from_iter(files.into_iter().flatten().copied());
+    sha256(all).chars().take(16).collect()
+}
+
+impl Set {
+    /// Whether a node's file, named with or without its leading `/`, is one of its set's manifests.
+    pub fn takes(path: &str) -> bool {
+        let folder = path.trim_start_matches('/').rsplit_once('/');
+        folder.is_some_and(|(folder, name)| {
+            folder == &layout::BOOTSTRAP[1..] && name.ends_with(".yaml") && !name.starts_with('.')
+        })
+    }
+
+    /// Reads the set from a node's files, which `content` gives by path. Only the control plane has one.
+    pub fn read<'a>(
+        paths: impl IntoIterator<Item = &'a String>,
+        content: impl Fn(&str) -> Option<Vec<u8>>,
+    ) -> Result<Option<Self>> {
+        let Some(variables) = content(&layout::BOOTSTRAP_VARIABLES[1..]) else {
+            return Ok(None);
+        };
+        let variables = disk::text(&variables)?;
+        let variable = |name: &str| {
+            let mut lines = variables.lines().filter_map(|line| line.split_once('='));
+            let (_, value) = lines.find(|(key, _)| *key == name)?;
+            Some(value.trim_matches(['\'', '"']))
+        };
+        let number = |name: &str| {
+            variable(name)
+                .and_then(|text| text.parse().ok())
+                .unwrap_or(0)
+        };
+
+        let mut files = BTreeMap::new();
+        let mut documents = BTreeMap::new();
+        for path in paths.into_iter().filter(|path| Self::takes(path)) {
+            let read = || {
+                let bytes = content(path).context("it is missing")?;
+                let applied = yaml::read_as_kubectl(&disk::text(&bytes)?);
+                anyhow::Ok((bytes, applied.map_err(anyhow::Error::msg)?.objects))
+            };
+            let (bytes, objects) = read().with_context(|| format!("cannot read /{path}"))?;
+            files.insert(path, bytes);
+            documents.insert(format!("/{path}"), objects);
+        }
+        let mut set = Self {
+            digest: digest(files.values()),
+            revision: number("REVISION"),
+            release: number("RELEASE"),
+            pruning: variable("PRUNE").map_or(Pruning::Off, |_| Pruning::On),
+            ..Self::of(&documents)
+        };
+        for object in &mut set.objects {
+            let bytes = files.get(&object.file[1..].to_owned());
+            object.is_from_chart =
+                bytes.is_some_and(|bytes| bytes.starts_with(layout::CHART_HEADING.as_bytes()));
+        }
+        Ok(Some(set))
+    }
+
+    /// The set of these files' documents. Of an object that is defined twice, the later copy counts.
+    pub fn of(files: &BTreeMap<String, Vec<Json>>) -> Self {
+        let cluster_wide = ClusterWide::among(files.values().flat_map(|file| flatten(file)));
+        let mut objects = Vec::new();
+        for (file, documents) in files {
+            objects.extend(flatten(documents).into_iter().filter_map(|json| {
+                Some(Definition {
+                    name: cluster_wide.name_of(json)?,
+                    file: file.clone(),
+                    is_from_chart: false,
+                    json: with_encoded_data(json.clone()),
+                })
+            }));
+        }
+        let last = BTreeMap::from_iter(
+            objects
+                .iter()
+                .map(|object| (object.name.clone(), object.clone())),
+        );
+        let mut seen = BTreeSet::new();
+        let first = objects.iter().filter(|object| seen.insert(&object.name));
+        Self {
+            objects: first
+                .filter_map(|object| last.get(&object.name).cloned())
+                .collect(),
+            ..Self::default()
+        }
+    }
+}
+
+impl Definition {
+    /// Whether it is a pool's token, or a right that the token needs.
+    pub fn admits_pools(&self) -> bool {
+        self.file.ends_with("/20-pools.yaml")
+    }
+}
+
+/// The API server stores a Secret's `stringData` as `data`, and would not know that we manage those keys.
+fn with_encoded_data(mut object: Json) -> Json {
+    let texts = object["stringData"].as_object().filter(|texts| {
+        let has_room = object["data"].is_object() || object["data"].is_null();
+        object["kind"] == "Secret"
+            && object["apiVersion"] == "v1"
+            && has_room
+            && texts.values().all(Json::is_string)
+    });
+    if let Some(texts) = texts.cloned() {
+        for (key, text) in texts {
+            object["data"][key] = BASE64_STANDARD
+                .encode(text.as_str().unwrap_or_default())
+                .into();
+        }
+        object
+            .as_object_mut()
+            .map(|fields| fields.remove("stringData"));
+    }
+    object
+}
