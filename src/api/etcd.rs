@@ -33,6 +33,25 @@ pub struct Status {
     pub cluster_id: u64,
     pub leader: Option<u64>,
     pub version: String,
+    /// The size of the database's file, which is what the quota limits.
+    pub database_bytes: u64,
+    /// Whether any member has raised an alarm. Unlike [`Etcd::alarms`], this costs no entry in the Raft log.
+    pub has_alarm: bool,
+}
+
+/// While any member has one, the whole cluster refuses writes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Alarm {
+    pub member: u64,
+    /// `NOSPACE` or `CORRUPT`.
+    pub kind: String,
+}
+
+impl Alarm {
+    /// Whether the member's database has reached its quota.
+    pub fn is_for_space(&self) -> bool {
+        self.kind == "NOSPACE"
+    }
 }
 
 fn number(json: &Json) -> Option<u64> {
@@ -91,6 +110,8 @@ impl Etcd {
                 .context("etcd's status has no cluster id")?,
             leader: number(&answer["leader"]).filter(|id| *id != 0),
             version: version.context("etcd's status has no version")?.to_owned(),
+            database_bytes: number(&answer["dbSize"]).unwrap_or_default(),
+            has_alarm: yaml::texts(&answer["errors"]).any(|error| error.contains("alarm:")),
         })
     }
 
@@ -128,11 +149,29 @@ impl Etcd {
         self.call("lease/revoke", &request, CHANGE).map(drop)
     }
 
-    /// Whether the cluster refuses writes because a member's database has reached its quota.
-    pub fn has_space_alarm(&self) -> Result<bool> {
+    pub fn alarms(&self) -> Result<Vec<Alarm>> {
         let answer = self.call("maintenance/alarm", &json!({ "action": "GET" }), QUICK)?;
-        let alarms = yaml::items(&answer["alarms"]);
-        Ok(alarms.iter().any(|alarm| alarm["alarm"] == "NOSPACE"))
+        let alarm = |alarm: &Json| Alarm {
+            member: number(&alarm["memberID"]).unwrap_or_default(),
+            kind: alarm["alarm"].as_str().unwrap_or("NONE").to_owned(),
+        };
+        Ok(yaml::items(&answer["alarms"]).iter().map(alarm).collect())
+    }
+
+    pub fn disarm(&self, alarm: &Alarm) -> Result<()> {
+        let Alarm { member, kind } = alarm;
+        let request =
+            json!({ "action": "DEACTIVATE", "memberID": member.to_string(), "alarm": kind });
+        self.call("maintenance/alarm", &request, CHANGE).map(drop)
+    }
+
+    /// The quota in bytes with which the member runs, wherever that was set. It is negative if there is none.
+    pub fn quota(&self) -> Result<f64> {
+        let metrics = self.0.get("/metrics")?.body;
+        let mut lines = metrics.lines();
+        let value = lines.find_map(|line| line.strip_prefix("etcd_server_quota_backend_bytes "));
+        let quota = value.and_then(|value| value.parse().ok());
+        quota.context("etcd's metrics do not tell its quota")
     }
 
     /// Only the leader can.

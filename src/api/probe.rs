@@ -1,10 +1,12 @@
-//! Asks a health endpoint as the kubelet's HTTP probes do.
+//! Probes a server: its health endpoint as the kubelet does, and an API server with a write.
 
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use serde_json::json;
+use ureq::http::Method;
 
-use super::Answer;
+use super::{Answer, Client};
 use crate::sys::http;
 
 /// What a probe makes of a redirect.
@@ -38,4 +40,21 @@ pub fn get(url: &str, timeout: Duration, redirect: Redirect) -> Result<()> {
         [] => bail!("{url} answers {}", answer.status),
         failed => bail!("these checks fail: {} ({url})", failed.join(", ")),
     }
+}
+
+/// Changes one Lease, which passes admission and reaches etcd. All nodes share it: a forced apply cannot conflict, and
+/// a node that leaves has nothing to clear up.
+pub fn write(client: &Client) -> Result<Answer> {
+    const NAME: &str = "kubebale-health";
+    let lease = json!({
+        "apiVersion": "coordination.k8s.io/v1",
+        "kind": "Lease",
+        "metadata": { "name": NAME },
+        // The server does not store a request that changes nothing.
+        "spec": { "holderIdentity": format!("{:016x}", getrandom::u64()?) },
+    });
+    let leases = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases";
+    let path = format!("{leases}/{NAME}?fieldManager={NAME}&force=true");
+    let body = serde_json::to_vec(&lease)?;
+    client.send(Method::PATCH, &path, "application/apply-patch+yaml", body)
 }

@@ -11,12 +11,18 @@ impl Bundle {
     pub fn certificates(&self) -> Vec<(String, Certificate)> {
         let mut all = Vec::new();
         for (path, bytes) in &self.files {
-            let text = String::from_utf8_lossy(bytes);
-            let found = in_pem(&text).into_iter().chain(in_kubeconfig(&text));
+            let found = certificates_in(&String::from_utf8_lossy(bytes)).into_iter();
             all.extend(found.map(|certificate| (path.clone(), certificate)));
         }
         all
     }
+}
+
+/// Finds a file's certificates, whether it is PEM or a kubeconfig.
+pub fn certificates_in(text: &str) -> Vec<Certificate> {
+    let mut found = in_pem(text);
+    found.extend(in_kubeconfig(text));
+    found
 }
 
 /// Block by block, so that one damaged block does not hide the others.

@@ -15,6 +15,7 @@ mod sums;
 mod user_data;
 mod verify;
 
+pub use certificates::certificates_in;
 pub use export::{Delivery, ExportOptions, Exported, UserDataFormat, export};
 pub use inspect::{InspectedOutput, Inspection, inspect};
 pub use read::{Bundle, LARGEST_HELD};

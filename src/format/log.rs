@@ -1,4 +1,4 @@
-//! Finds the reason in the log of a program that has ended.
+//! Finds the reason in what a program has written.
 
 use std::sync::LazyLock;
 
@@ -18,6 +18,21 @@ static VERDICT: LazyLock<Option<Regex>> = LazyLock::new(|| {
 });
 static KLOG_HEADER: LazyLock<Option<Regex>> =
     LazyLock::new(|| Regex::new(r#"^[IWEF]\d{4} [^\]]*\] ("command failed" err=)?"#).ok());
+
+/// How kubebale, its HTTP client, the kernel, Go, etcd and Kubernetes say that time has run out. The bare word would
+/// not do, since many settings have it in their names.
+static TIME_OUT: LazyLock<Option<Regex>> = LazyLock::new(|| {
+    Regex::new(concat!(
+        r"has not ended after \d|no answer within \d|\btimeout: (global|connect|send|receive)|timed out|",
+        r"temporarily unavailable|deadline exceeded|i/o timeout|handshake timeout|Handler timeout|",
+        r"Timeout: request did not complete|in the time allotted|(?i:leader ?election lost)",
+    ))
+    .ok()
+});
+
+pub fn tells_of_time_out(words: &str) -> bool {
+    TIME_OUT.as_ref().is_some_and(|signs| signs.is_match(words))
+}
 
 pub fn last_words(log: &str) -> String {
     let lines: Vec<&str> = log.lines().filter(|line| !line.trim().is_empty()).collect();

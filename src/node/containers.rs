@@ -76,12 +76,7 @@ impl Runtime {
     }
 
     pub fn running(&self) -> Result<BTreeSet<String>> {
-        let tasks = self.ctr(QUICK, &["tasks", "list"])?;
-        let running = tasks
-            .lines()
-            .filter(|line| line.trim_end().ends_with("RUNNING"));
-        let ids = running.filter_map(|line| line.split(' ').next());
-        Ok(ids.map(str::to_owned).collect())
+        Ok(tasks_in(&self.ctr(QUICK, &["tasks", "list"])?, "RUNNING"))
     }
 
     pub fn signal(&self, id: &str, signal: &str) -> Result<()> {
@@ -121,7 +116,15 @@ impl Runtime {
             return Err(error);
         }
 
-        let running = self.running()?;
+        let tasks = self.ctr(QUICK, &["tasks", "list"])?;
+        // containerd waits only briefly for each shim, and a container whose shim is late has not exited.
+        anyhow::ensure!(
+            !tasks_in(&tasks, "UNKNOWN")
+                .iter()
+                .any(|id| known.contains_key(id)),
+            "its request for the state of a container has timed out"
+        );
+        let running = tasks_in(&tasks, "RUNNING");
         let mut containers: Vec<Container> = known.values().cloned().collect();
         for container in &mut containers {
             container.is_running = running.contains(&container.id);
@@ -152,4 +155,12 @@ impl Runtime {
             is_running: false,
         })
     }
+}
+
+fn tasks_in(list: &str, status: &str) -> BTreeSet<String> {
+    let lines = list
+        .lines()
+        .filter(|line| line.trim_end().ends_with(status));
+    let ids = lines.filter_map(|line| line.split(' ').next());
+    ids.map(str::to_owned).collect()
 }

@@ -1,5 +1,7 @@
 //! Where the kubelet listens and keeps things, by its flags or else its configuration.
 
+use std::net::IpAddr;
+
 use serde_json::Value as Json;
 
 use super::root::Root;
@@ -59,6 +61,37 @@ impl Settings {
 
     pub fn root_dir(&self) -> Option<String> {
         self.flag("root-dir")
+    }
+
+    /// The name servers that the kubelet gives to pods.
+    pub fn cluster_dns(&self) -> Vec<IpAddr> {
+        let flag = self.flag("cluster-dns");
+        let given: Vec<&str> = match (&flag, &self.config) {
+            (Some(list), _) => list.split(',').collect(),
+            (None, Some(config)) => yaml::texts(&config["clusterDNS"]).collect(),
+            (None, None) => Vec::new(),
+        };
+        given.iter().filter_map(|text| text.parse().ok()).collect()
+    }
+
+    pub fn cluster_domain(&self) -> Option<String> {
+        let domain = self.value("cluster-domain", "clusterDomain", "");
+        Some(domain.trim_end_matches('.').to_owned()).filter(|domain| !domain.is_empty())
+    }
+
+    /// The files of the certificates that the kubelet asks the cluster for, and renews by itself.
+    pub fn rotated_certificates(&self) -> Vec<String> {
+        let folder = self.flag("cert-dir");
+        let folder = folder.as_deref().unwrap_or("/var/lib/kubelet/pki");
+        let kinds = [
+            ("client", "rotate-certificates", "rotateCertificates"),
+            ("server", "rotate-server-certificates", "serverTLSBootstrap"),
+        ];
+        kinds
+            .iter()
+            .filter(|(_, flag, field)| self.value(flag, field, "false") == "true")
+            .map(|(kind, ..)| format!("{folder}/kubelet-{kind}-current.pem"))
+            .collect()
     }
 
     /// The host and port of the kubelet's health endpoint, unless it is turned off.

@@ -45,7 +45,7 @@ fn check_node(observer: &mut Observer, is_local: bool) -> Result<()> {
     let look = observer.look();
     let counts = |part: Part| match part {
         // The caller may be waiting to install the very thing that mends these.
-        Part::Network | Part::Bootstrap => false,
+        Part::Network | Part::Bootstrap | Part::Dns | Part::Backups => false,
         Part::Etcd | Part::ApiServer => true,
         _ => is_local,
     };

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use crate::format::log::{last_words, plain};
 use crate::sys::environment;
@@ -13,12 +13,17 @@ pub const KUBELET: &str = "kubelet";
 pub const CONTAINERD: &str = "containerd";
 pub const BOOTSTRAP: &str = "kubebale-bootstrap";
 
+/// A line that is older than this says nothing of a present fault.
+const RECENT: SignedDuration = SignedDuration::from_secs(120);
+
 pub struct Unit {
     name: String,
     /// systemd's `SubState`, such as `running`, `exited`, `auto-restart` or `failed`.
     pub state: String,
     pub is_loaded: bool,
     pub is_queued: bool,
+    /// Whether its last run has ended in a failure, and no other has begun.
+    pub has_failed: bool,
     pub pid: u32,
     /// How often systemd has started it again by itself.
     pub restarts: u32,
@@ -28,7 +33,8 @@ pub struct Unit {
 
 impl Unit {
     pub fn show(name: &str) -> Result<Self> {
-        let properties = "SubState,LoadState,Job,MainPID,NRestarts,ExecMainStartTimestampMonotonic";
+        let properties =
+            "SubState,LoadState,Job,Result,MainPID,NRestarts,ExecMainStartTimestampMonotonic";
         let service = format!("{name}.service");
         let shown = process::run(QUICK, "systemctl", &["show", "-p", properties, &service])?;
         let value = |property: &str| {
@@ -41,6 +47,7 @@ impl Unit {
             state: value("SubState")?.to_owned(),
             is_loaded: value("LoadState")? == "loaded",
             is_queued: value("Job").is_ok_and(|job| !["", "0"].contains(&job)),
+            has_failed: value("Result")? != "success",
             pid: value("MainPID")?.parse()?,
             restarts: value("NRestarts")?.parse()?,
             started_after: Duration::from_micros(
@@ -66,25 +73,82 @@ impl Unit {
     }
 
     /// Returns the latest lines that the service wrote, without systemd's lines about it.
-    fn log(&self, since: &str) -> Option<String> {
+    fn log(&self, since: Timestamp) -> Option<String> {
         let filter = format!("_SYSTEMD_UNIT={}.service", self.name);
-        let arguments = [since, "--all", "-q", "-o", "cat", "-n", "300", &filter];
+        let since = format!("--since=@{}", since.as_second());
+        let arguments = [
+            &since, "-b", "--all", "-q", "-o", "cat", "-n", "300", &filter,
+        ];
         let log = process::run(QUICK, "journalctl", &arguments).ok();
         log.filter(|log| !log.trim().is_empty())
     }
 
-    /// Returns the latest matching line since the service last started.
+    /// Returns all that the present or the last run has written, however long ago.
+    pub fn log_of_last_run(&self) -> Option<String> {
+        self.log(self.started().ok()?)
+    }
+
+    /// Returns the latest matching line of the present or the last run, if it is recent.
     pub fn last_line(&self, is_meant: impl Fn(&str) -> bool) -> Option<String> {
-        let since = format!("--since=@{}", self.started().ok()?.as_second());
-        let log = self.log(&since)?;
+        let recent = environment::now().checked_sub(RECENT).ok()?;
+        let log = self.log(self.started().ok()?.max(recent))?;
         log.lines().rfind(|line| is_meant(line)).map(plain)
     }
 
-    /// Appends the end of the service's log to `fault`.
+    /// Appends the service's last words to `fault`, if it has recent ones.
     pub fn explain(&self, fault: &str) -> String {
-        match self.log("--boot") {
+        let started = self.started().ok();
+        let since = started.and_then(|started| self.last_words_since(started, environment::now()));
+        match since.and_then(|since| self.log(since)) {
             Some(log) => format!("{fault}: {}", last_words(&log)),
             None => fault.to_owned(),
+        }
+    }
+
+    /// Gives the time from which the log may explain a fault. A service that was stopped has nothing to explain.
+    fn last_words_since(&self, started: Timestamp, now: Timestamp) -> Option<Timestamp> {
+        let recent = now.checked_sub(RECENT).ok()?;
+        match self.state.as_str() {
+            "dead" if !self.has_failed => None,
+            // A program that keeps exiting has not come to its fault yet in this run.
+            _ if self.restarts > 0 && !self.has_failed => Some(recent),
+            _ => Some(started.max(recent)),
+        }
+    }
+}
+
+pub fn is_timer_active(name: &str) -> Result<bool> {
+    let arguments = ["show", "-p", "ActiveState", &format!("{name}.timer")];
+    Ok(process::run(QUICK, "systemctl", &arguments)?.trim() == "ActiveState=active")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn last_words_are_recent_and_of_the_present_or_the_failed_run() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        for (state, has_failed, restarts, started, since) in [
+            ("running", false, 0, 100, Some(880)),
+            ("running", false, 0, 990, Some(990)),
+            ("running", false, 2, 990, Some(880)),
+            ("auto-restart", true, 2, 990, Some(990)),
+            ("failed", true, 0, 100, Some(880)),
+            ("dead", false, 0, 990, None),
+        ] {
+            let unit = Unit {
+                name: KUBELET.to_owned(),
+                state: state.to_owned(),
+                is_loaded: true,
+                is_queued: false,
+                has_failed,
+                pid: 0,
+                restarts,
+                started_after: Duration::ZERO,
+            };
+            let found = unit.last_words_since(at(started), at(1000));
+            assert_eq!(found, since.map(at), "{state} since {started}");
         }
     }
 }

@@ -5,6 +5,7 @@ pub mod environment;
 mod hashing;
 pub mod http;
 pub mod ignored;
+pub mod load;
 pub mod pattern;
 pub mod poll;
 pub mod process;

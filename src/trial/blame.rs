@@ -1,6 +1,7 @@
 //! From a program's words to the line of the spec that caused them.
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 
 use super::job::Program;
 use crate::compile::{Clue, Subject};
@@ -44,8 +45,20 @@ pub fn mentions(words: &str, name: &str) -> bool {
 }
 
 /// The setting that the words quote most fully, or share most words with. Failing that, the user's only one.
-pub fn origins(subject: Subject<'_>, program: Program, words: &str) -> Vec<Origin> {
+/// A setting that is one of the `spared` addresses, or a URL of one, is never chosen.
+pub fn origins(
+    subject: Subject<'_>,
+    program: Program,
+    words: &str,
+    spared: &[IpAddr],
+) -> Vec<Origin> {
     let mut clues = clues(subject, program);
+    clues.retain(|clue| {
+        let value = clue.value.as_deref().unwrap_or_default();
+        !spared
+            .iter()
+            .any(|address| value.contains(&address.to_string()))
+    });
     if program == Program::Kubelet && words.contains("dial unix") {
         clues.extend(self::clues(subject, Program::Containerd));
         clues.retain(|clue| {

@@ -135,6 +135,14 @@ pub enum Event {
     Passed(Program),
     /// The program's own words.
     Failed(Program, String),
+    /// The program still ran when its time was up.
+    TimedOut {
+        program: Program,
+        /// The last reason why it did not count as well.
+        why: String,
+        /// The reason again, with the time that has passed and the end of the log.
+        words: String,
+    },
     /// The API server's words on an object of a bootstrap file, or the kubelet's on a static pod.
     Refused {
         path: String,

@@ -6,23 +6,27 @@ mod judge;
 mod prepare;
 mod programs;
 mod sandbox;
+mod slowness;
 mod stand_ins;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::fs::DirBuilder;
+use std::net::IpAddr;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 
 use crate::compile::payload::Demand;
 use crate::compile::{Findings, Loaded, Observer, SpecOptions, Subject, Unit};
+use crate::format::log::tells_of_time_out;
 use crate::report::suggestion;
 use crate::spec::Audience;
 use crate::store::Cache;
 use crate::sys::disk;
+use crate::sys::load::Load;
 use job::{Event, Program};
 use prepare::{Parts, Prepared};
 use programs::Shelf;
@@ -171,20 +175,33 @@ impl TrialRunner<'_> {
             objects: None,
         };
         let mut logs = BTreeMap::new();
+        let mut slow = None;
         let ran = sandbox::run(&self.prepared.job, |event| {
+            let load = Load::read();
+            if let Some(symptom) = slowness::symptom(&event, load) {
+                slow.get_or_insert_with(|| slowness::verdict(&symptom, load));
+                return Ok(());
+            }
+            // A program that hangs names the node's address only because it is probed or listens there.
+            let spared: &[IpAddr] = match event {
+                Event::TimedOut { .. } => &self.prepared.job.addresses,
+                _ => &[],
+            };
             match event {
                 Event::Passed(Program::Etcd) if self.prepared.has_stand_in_etcd => {}
                 Event::Passed(program) => {
                     self.observer.note(&format!("  {program} passes"));
                     trial.passed.insert(program);
                 }
-                Event::Failed(program, words) => match self.excuse(program, &words) {
-                    Some(why) => drop(unjudged.insert(self.loaded.hide_secrets(&why))),
-                    None => {
-                        self.blame(program, &words);
-                        trial.failed.insert(program);
+                Event::Failed(program, words) | Event::TimedOut { program, words, .. } => {
+                    match self.excuse(program, &words) {
+                        Some(why) => drop(unjudged.insert(self.loaded.hide_secrets(&why))),
+                        None => {
+                            self.blame(program, &words, spared);
+                            trial.failed.insert(program);
+                        }
                     }
-                },
+                }
                 Event::Refused { path, words } => self.blame_file(&path, &words),
                 Event::ManifestsPassed(count) => trial.objects = Some(count),
                 Event::Unjudged(what) => drop(unjudged.insert(what)),
@@ -195,6 +212,11 @@ impl TrialRunner<'_> {
         });
         if let Some(folder) = self.keep {
             save(&folder.join(&trial.machine), &logs)?;
+        }
+        let broken = ran.as_ref().err().map(|error| format!("{error:#}"));
+        let late = broken.filter(|words| tells_of_time_out(words));
+        if let Some(words) = slow.or(late.map(|words| slowness::verdict(&words, Load::read()))) {
+            bail!(self.loaded.hide_secrets(&words));
         }
         ran?;
         Ok(trial)
@@ -242,8 +264,8 @@ impl TrialRunner<'_> {
         }
     }
 
-    fn blame(&self, program: Program, words: &str) {
-        let origins = blame::origins(self.subject, program, words);
+    fn blame(&self, program: Program, words: &str, spared: &[IpAddr]) {
+        let origins = blame::origins(self.subject, program, words, spared);
         let message = format!("{program} on {} {words}", self.subject.machine().name);
         let fix = "change the setting that it names; `--keep DIR` saves its whole log";
         self.loaded.object(&origins, &message, fix);

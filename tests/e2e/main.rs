@@ -18,6 +18,7 @@ mod differential;
 mod features;
 mod fetch;
 mod git;
+mod health;
 mod imported;
 mod interruptions;
 mod long;

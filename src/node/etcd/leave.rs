@@ -10,7 +10,7 @@ use super::data::has_data;
 use super::members::{connect, first_healthy, local, survey};
 use super::retry;
 use super::wal::{self, Ids};
-use crate::api::etcd::Etcd;
+use crate::api::etcd::{Alarm, Etcd};
 
 /// Long enough for an election, or for another member's removal.
 const CHECK_TIMEOUT: Duration = Duration::from_secs(10);
@@ -46,7 +46,7 @@ pub fn leave(data_dir: &str, known_urls: &[String]) -> Result<()> {
             return Ok(());
         }
         // A full etcd grants no lease, yet its members must be able to leave.
-        let is_locked = !peer.has_space_alarm()?;
+        let is_locked = !peer.alarms()?.iter().any(Alarm::is_for_space);
         if is_locked {
             peer.grant_lease(LEASE, LEASE_TTL)
                 .context("cannot take the lease that lets one member leave at a time")?;

@@ -1,5 +1,6 @@
 //! This host's etcd member: the cluster as it sees it, its data, and how it joins, leaves or is restored.
 
+mod alarms;
 mod containers;
 mod data;
 mod join;
@@ -13,6 +14,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
+pub use alarms::{clear_own_alarm, describe_alarms};
 pub use data::{fence, has_data, is_fenced};
 pub use join::join;
 pub use leave::{check_leave, leave};

@@ -10,14 +10,14 @@ use super::{Part, Problem};
 use crate::api::Client;
 use crate::format::yaml;
 
-fn connect(kubeconfig: &str) -> Result<Client> {
+pub fn connect(kubeconfig: &str) -> Result<Client> {
     let path = Path::new(kubeconfig);
     ensure!(path.exists(), "the kubelet has no credentials yet");
     Client::of(path).with_context(|| format!("cannot use {kubeconfig}"))
 }
 
 /// Asks the API for the node's name, since a pool's kubelet or a cloud may have chosen it.
-fn node_name(client: &Client) -> Result<String> {
+pub fn node_name(client: &Client) -> Result<String> {
     let review = json!({ "apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview" });
     let answer = client.post("/apis/authentication.k8s.io/v1/selfsubjectreviews", &review);
     let review = answer.with_context(|| client.url.clone())?.json()?;

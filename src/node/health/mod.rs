@@ -1,12 +1,18 @@
-//! Whether the live node runs the files that it has, and is well. Nothing here changes it.
+//! Whether the live node runs the files that it has, and is well. Nothing here changes the node.
 
+mod backups;
 mod bootstrap;
+mod certificates;
 mod client_cas;
 mod cluster;
 mod container_log;
+mod dns;
 mod network;
 mod pods;
 mod probe;
+mod resolver;
+mod slowness;
+mod writes;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -21,8 +27,14 @@ use super::kubelet::Settings;
 use super::root::Root;
 use super::unit::{self, Unit};
 use super::{services, watch};
+use crate::format::log::plain;
 use crate::model::layout;
+use crate::sys::environment;
+use crate::sys::load::Load;
 pub use pods::{API_SERVER, PodLook};
+
+/// However often a watch looks, it writes to the cluster no more often than a leader renews its lease.
+const CLUSTER_PAUSE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Health {
@@ -119,6 +131,15 @@ impl Look {
 pub struct Observer {
     pub root: Root,
     known: BTreeMap<String, Container>,
+    last_trial: Option<ClusterTrial>,
+}
+
+/// What a write and a query for a name have shown.
+struct ClusterTrial {
+    at: Instant,
+    /// Whether the API server was up, and whether the Node was Ready.
+    conditions: (bool, bool),
+    problems: Vec<Problem>,
 }
 
 impl Observer {
@@ -132,6 +153,7 @@ impl Observer {
         Ok(Self {
             root,
             known: BTreeMap::new(),
+            last_trial: None,
         })
     }
 
@@ -145,6 +167,7 @@ impl Observer {
             look.problems
                 .push(Part::Kubelet.because(format!("{error:#}")));
         }
+        slowness::note(&mut look.problems, Load::read());
         look.problems.sort_by_key(|problem| problem.part);
         look
     }
@@ -172,21 +195,25 @@ impl Observer {
         let mut runtime_fault = None;
         match runtime.static_containers(&mut self.known) {
             Ok(containers) => pods::judge(&self.root, &settings, &containers, &kubelet, look),
-            Err(error) => runtime_fault = Some(format!("containerd does not answer ({error})")),
+            Err(error) => runtime_fault = Some(error),
         }
 
         let kubelet_fault = match answer.wait() {
-            _ if !kubelet.is_running() => Some("the kubelet does not run".to_owned()),
-            Err(error) => Some(format!("the kubelet is not healthy ({error:#})")),
+            _ if !kubelet.is_running() => Some(kubelet.explain("the kubelet does not run")),
+            Err(error) => Some(slowness::of_daemon(
+                "the kubelet",
+                &kubelet,
+                "is not healthy",
+                &error,
+            )),
             Ok(()) => None,
         };
-        if let Some(fault) = &kubelet_fault {
-            look.problems
-                .push(Part::Kubelet.because(kubelet.explain(fault)));
+        if let Some(words) = &kubelet_fault {
+            look.problems.push(Part::Kubelet.because(words));
         }
-        if let Some(fault) = runtime_fault {
-            look.problems
-                .push(Part::Runtime.because(containerd.explain(&fault)));
+        if let Some(error) = runtime_fault {
+            let words = slowness::of_daemon("containerd", &containerd, "does not answer", &error);
+            look.problems.push(Part::Runtime.because(words));
         } else if kubelet_fault.is_some() && runtime.has_cri().is_ok_and(|has| !has) {
             look.problems.push(without_cri(&containerd));
         }
@@ -200,15 +227,66 @@ impl Observer {
         }
         network::judge(&self.root, &mut look.problems)?;
         look.problems.extend(bootstrap::problem(&self.root));
+        look.problems.extend(self.try_cluster(&settings, look));
+        look.problems.extend(certificates::problem(
+            &self.root,
+            &settings,
+            environment::now(),
+        ));
+        look.problems.extend(backups::problem(&self.root));
         look.units.insert(Part::Kubelet, kubelet);
         look.units.insert(Part::Runtime, containerd);
         Ok(())
+    }
+
+    /// Tries a write and a name, unless the look has found why either must fail.
+    fn try_cluster(&mut self, settings: &Settings, look: &Look) -> Vec<Problem> {
+        let is_serving = !look.has(Part::Etcd) && !look.has(Part::ApiServer);
+        let is_ready = !look.has(Part::Node) && !look.has(Part::Network);
+        let conditions = (is_serving, is_ready);
+        if let Some(last) = &self.last_trial
+            && last.conditions == conditions
+            && last.at.elapsed() < CLUSTER_PAUSE
+        {
+            return last.problems.clone();
+        }
+        let at = Instant::now();
+        let write = writes::ask(&self.root, is_serving);
+        let name = is_ready.then(|| dns::ask(settings)).flatten();
+        let mut problems = Vec::new();
+        match write.map(BackgroundCheck::wait) {
+            Some(Ok(alarms)) => problems.extend(alarms),
+            Some(Err(error)) if is_serving => {
+                problems.push(
+                    Part::Writes.because(format!("the API server takes no write: {error:#}")),
+                );
+            }
+            _ => {}
+        }
+        match name.map(BackgroundCheck::wait) {
+            Some(Ok(found)) => problems.extend(found),
+            Some(Err(error)) => {
+                problems.push(Part::Dns.because(format!("DNS cannot be tried: {error:#}")))
+            }
+            None => {}
+        }
+        self.last_trial = Some(ClusterTrial {
+            at,
+            conditions,
+            problems: problems.clone(),
+        });
+        problems
     }
 }
 
 fn without_cri(containerd: &Unit) -> Problem {
     let fault = "containerd runs without its CRI plugin";
-    let reason = containerd.last_line(|line| line.contains("failed to load plugin"));
+    // It says so only when it starts, and that holds for as long as it runs.
+    let log = containerd.log_of_last_run().unwrap_or_default();
+    let reason = log
+        .lines()
+        .rfind(|line| line.contains("failed to load plugin"))
+        .map(plain);
     Part::Runtime.because(reason.map_or(fault.to_owned(), |line| format!("{fault}: {line}")))
 }
 

@@ -386,7 +386,14 @@ fn judge_containers<'a>(
 fn ask(file: &PodFile, instance: &Instance<'_>, settings: &Settings) -> Vec<BackgroundCheck<()>> {
     let check = |wanted: &Json| {
         let container = instance.latest(wanted)?.clone();
-        let probe = Probe::of(&file.pod, wanted);
+        let mut probe = Probe::of(&file.pod, wanted);
+        // Before 3.5.11 etcd has no `/readyz`, and its `/health` fails on a full quota, with which it still votes.
+        if let Probe::Http { path, .. } = &mut probe
+            && file.part() == Part::Etcd
+            && path.starts_with("/health?")
+        {
+            path.push_str("&exclude=NOSPACE");
+        }
         let kubeconfig = settings.kubeconfig();
         Some(BackgroundCheck::start(move || match probe {
             Probe::None => Ok(()),
@@ -405,6 +412,17 @@ fn ask(file: &PodFile, instance: &Instance<'_>, settings: &Settings) -> Vec<Back
         }))
     };
     file.containers().iter().filter_map(check).collect()
+}
+
+/// Gives the URL at which the kubelet probes this node's API server.
+pub fn api_server_url(root: &Root) -> Option<String> {
+    let file = PodFile::read(root, &layout::static_pod(API_SERVER)).ok()?;
+    match Probe::of(&file.pod, file.containers().first()?) {
+        Probe::Http {
+            scheme, host, port, ..
+        } => Some(probe::origin(&scheme, &host, port)),
+        _ => None,
+    }
 }
 
 /// Checks only an API server that reads kubebale's client CA file, which changes without a restart.

@@ -59,13 +59,20 @@ impl Probe {
     }
 }
 
-pub fn get(scheme: &str, host: &str, port: u16, path: &str) -> Result<()> {
-    let host = if host.contains(':') {
-        format!("[{host}]")
+pub fn origin(scheme: &str, host: &str, port: u16) -> String {
+    let scheme = scheme.to_lowercase();
+    if host.contains(':') {
+        format!("{scheme}://[{host}]:{port}")
     } else {
-        host.to_owned()
-    };
-    let path = path.trim_start_matches('/');
-    let url = format!("{}://{host}:{port}/{path}", scheme.to_lowercase());
+        format!("{scheme}://{host}:{port}")
+    }
+}
+
+pub fn get(scheme: &str, host: &str, port: u16, path: &str) -> Result<()> {
+    let url = format!(
+        "{}/{}",
+        origin(scheme, host, port),
+        path.trim_start_matches('/')
+    );
     probe::get(&url, LIMIT, Redirect::Passes)
 }

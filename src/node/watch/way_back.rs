@@ -1,15 +1,18 @@
 //! Whether a node may go back by itself. Only what would harm its data stands in the way.
 
+mod revocations;
+
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::change::{HazardName, Waiver, hazards};
+use crate::change::Waiver;
 use crate::format::yaml;
 use crate::model::{EtcdPlace, Identity, layout};
 use crate::node::generation::Generation;
 use crate::node::root::Root;
 use crate::node::state::State;
 use crate::node::switch::Switch;
+use crate::sys::sha256;
 
 pub const LACKS_KEY: &str =
     "the generation before could not read what the new encryption key has written";
@@ -44,6 +47,10 @@ impl WayBack {
             "it had this generation already".to_owned()
         } else if let Some(reason) = etcd_step(root, old.as_ref(), new.as_ref()) {
             reason
+        } else if let Err(error) =
+            revocations::kept(&current, &switch.target, &|file| switch.content(file))
+        {
+            format!("{error:#}")
         } else {
             return Self::Open {
                 generation: current.number,
@@ -54,20 +61,29 @@ impl WayBack {
     }
 }
 
-/// Plans the switch to a generation that ran a moment ago, so the hazards of an older build do not apply.
+/// Plans the switch to a generation that ran a moment ago, so the hazards of an older build do not apply. Users
+/// who were revoked since then stay so. The caller must hold the node's lock.
 pub fn switch_to(root: &Root, number: u32) -> Result<Switch<'_>> {
     let state = State::read(root, &Waiver::default())?;
     let kept = state.history().iter().find(|kept| kept.number == number);
-    let target = match number {
+    let mut target = match number {
         0 => Generation::default(),
         _ => kept
             .context("the generation before is no longer kept")?
             .clone(),
     };
+    // A switch that has failed halfway may have revoked them already.
+    let latest = state
+        .pending()
+        .map_or_else(|| state.current(), |pending| pending.target.clone());
+    if let Some(kept) = revocations::kept(&target, &latest, &|file| state.content(root, file))? {
+        state.keep(&sha256(&kept.client_cas), &mut kept.client_cas.as_bytes())?;
+        target.put(kept.manifest);
+    }
     Switch::plan(root, state, target, &[])
 }
 
-/// Fails if a switch back would lose data or trust a revoked user, now that the current generation has served.
+/// Fails if a switch back would lose data, now that the current generation has served.
 pub fn ensure_safe(root: &Root, back: &Switch<'_>) -> Result<()> {
     let current = back.state.current();
     let (old, new) = (identity(back, &back.target), identity(back, &current));
@@ -78,13 +94,7 @@ pub fn ensure_safe(root: &Root, back: &Switch<'_>) -> Result<()> {
         !old.zip(new).is_some_and(|(old, new)| lacks_key(&old, &new)),
         LACKS_KEY
     );
-    let (from, to) = (back.contracts(&current), back.contracts(&back.target));
-    let mut found =
-        (from.first().zip(to.first()).into_iter()).flat_map(|(from, to)| hazards(from, to));
-    match found.find(|hazard| hazard.name == HazardName::RevivedUser) {
-        Some(hazard) => bail!(hazard.message),
-        None => Ok(()),
-    }
+    Ok(())
 }
 
 fn identity(switch: &Switch<'_>, generation: &Generation) -> Option<Identity> {

@@ -4,10 +4,9 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 
-use super::{PATIENCE, conclude, logs, manifests, reaches, supply};
+use super::{PATIENCE, conclude, failure, logs, manifests, reaches, supply};
 use crate::api::Client;
 use crate::api::probe::{self, Redirect};
-use crate::format::log::last_words;
 use crate::model::layout;
 use crate::trial::job::Program::{ApiServer, ControllerManager, Etcd, KubeProxy, Scheduler};
 use crate::trial::job::{CommandLine, ControlPlane, Event, Job, Mount, Pod, Program};
@@ -151,7 +150,7 @@ fn kube_proxy(machine: &Machine, job: &Job, config: &str) -> Result<()> {
     })?;
     say(&match process.wait_until(PATIENCE, |_| bail!("it runs"))? {
         Ending::Exited(status) if status.success() => Event::Passed(KubeProxy),
-        _ => Event::Failed(KubeProxy, format!("exits: {}", last_words(&process.log()?))),
+        ending => failure(KubeProxy, &process, ending)?,
     });
     Ok(())
 }

@@ -45,19 +45,26 @@ fn reaches(
     process: &mut Process,
     goal: impl FnMut(&Process) -> Result<()>,
 ) -> Result<bool> {
-    let words = match process.wait_until(PATIENCE, goal)? {
-        Ending::Reached => return Ok(true),
-        Ending::Exited(_) => format!("exits: {}", last_words(&process.log()?)),
-        Ending::TimedOut(why) => {
-            format!(
-                "is not well after {}s: {why}. It last said: {}",
-                PATIENCE.as_secs(),
-                last_words(&process.log()?)
-            )
-        }
-    };
-    say(&Event::Failed(program, words));
+    let ending = process.wait_until(PATIENCE, goal)?;
+    if matches!(ending, Ending::Reached) {
+        return Ok(true);
+    }
+    say(&failure(program, process, ending)?);
     Ok(false)
+}
+
+fn failure(program: Program, process: &Process, ending: Ending) -> Result<Event> {
+    let said = last_words(&process.log()?);
+    let Ending::TimedOut(why) = ending else {
+        return Ok(Event::Failed(program, format!("exits: {said}")));
+    };
+    let seconds = PATIENCE.as_secs();
+    let words = format!("is not well after {seconds}s: {why}. It last said: {said}");
+    Ok(Event::TimedOut {
+        program,
+        why,
+        words,
+    })
 }
 
 /// Says that a program has passed, unless it has ended meanwhile.

@@ -24,14 +24,6 @@ fail() {
   exit 1
 }
 
-# A member outside the quorum would give old data.
-tries=0
-until answer=$(call kv/range '{"key": "aGVhbHRo"}' 5s 2>&1); do
-  tries=$((tries + 1))
-  [ $tries -lt 60 ] || fail "this member is not healthy: $answer"
-  sleep 5
-done
-
 mkdir -p "$DIR"
 cd "$DIR"
 WORK=.kubebale-partial
@@ -39,15 +31,27 @@ rm -rf $WORK
 mkdir $WORK
 trap 'rm -rf $WORK' EXIT
 
-created=$(date -u +%Y-%m-%dT%H:%M:%SZ)
-version=$(call maintenance/status '{}' 5s | field version)
-[ -n "$version" ] || fail "etcd does not tell its version"
-call maintenance/snapshot '{}' 30m | field blob | base64 -d > $WORK/snapshot.db
+take_snapshot() {
+  # A member outside the quorum would give old data.
+  tries=0
+  until answer=$(call kv/range '{"key": "aGVhbHRo"}' 5s 2>&1); do
+    tries=$((tries + 1))
+    [ $tries -lt 60 ] || fail "this member is not healthy: $answer"
+    sleep 5
+  done
 
-# A snapshot ends in the SHA-256 of the rest.
-promised=$(tail -c 32 $WORK/snapshot.db | od -An -v -tx1 | tr -d ' \n')
-found=$(head -c -32 $WORK/snapshot.db | sha256sum | cut -c -64)
-[ "$promised" = "$found" ] || fail "the snapshot is incomplete"
+  created=$(date -u +%Y-%m-%dT%H:%M:%SZ)
+  version=$(call maintenance/status '{}' 5s | field version)
+  call maintenance/snapshot '{}' 30m | field blob | base64 -d > $WORK/snapshot.db
+
+  # A snapshot ends in the SHA-256 of the rest.
+  promised=$(tail -c 32 $WORK/snapshot.db | od -An -v -tx1 | tr -d ' \n')
+  found=$(head -c -32 $WORK/snapshot.db | sha256sum | cut -c -64)
+  [ -n "$version" ] && [ "$promised" = "$found" ]
+}
+
+# A rollout may restart etcd meanwhile, and a failure here would make the node unwell.
+take_snapshot || take_snapshot || fail "the snapshot is incomplete"
 
 printf '{"format": 1, "cluster": "%s", "node": "%s", "created": "%s", "etcd": "%s", "encryption-keys": %s}\n' \
   "$CLUSTER" "$NODE" "$created" "$version" "$KEYS" > $WORK/backup.json
