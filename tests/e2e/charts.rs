@@ -10,7 +10,7 @@ use crate::lab::fleet::Fleet;
 use crate::lab::hosts::spec;
 use crate::lab::ssh::CP_1;
 use crate::lab::{self, LATEST, step};
-use crate::pruning::Nodes;
+use crate::seeding::Nodes;
 
 const OBJECTS: &str = "etc/kubernetes/bootstrap/50-+app+objects.yaml";
 
@@ -193,9 +193,8 @@ fn what_cannot_be_repeated_or_honoured_is_refused() {
 }
 
 #[test]
-fn an_api_server_takes_a_chart_and_prunes_it() {
-    let project = lab::project(LATEST, "[bootstrap]\nprune = true");
-    let without = project.read("cluster.toml");
+fn an_api_server_takes_a_chart() {
+    let project = lab::project(LATEST, "");
     write_chart(&project);
     project.append(
         "[charts.app]\nsource = 'chart'\nnamespace = 'apps'\nhooks = 'apply'\nvalues.hook = true",
@@ -236,11 +235,6 @@ fn an_api_server_takes_a_chart_and_prunes_it() {
         text.contains("StorageClass") && !text.contains("namespace:"),
         "{text}"
     );
-
-    kubectl("create configmap neighbour");
-    project.write("cluster.toml", without);
-    nodes.roll_out("one");
-    assert_eq!(kubectl(all), "configmap/neighbour\n");
 }
 
 mod long {
@@ -257,7 +251,8 @@ mod long {
         write_chart(project);
         let (registry, host) = serve(project);
         project.append(&format!(
-        "[charts.app]\nsource = 'oci://{host}/charts/app'\nversion = '1.0.0'\nnamespace = 'apps'\nvalues.image = '{host}/app:1'"
+        "[charts.app]\nsource = 'oci://{host}/charts/app'\nversion = '1.0.0'\nnamespace = 'apps'\nvalues.image = '{host}/app:1'\n\
+         hooks = 'apply'\nvalues.hook = true"
     ));
         with_tools(project, "kubebale init; kubebale fetch").ok();
         drop(registry);
@@ -281,9 +276,13 @@ mod long {
         step("it leaves", || {
             project.write("cluster.toml", &without).run("fetch").ok();
             fleet.build();
-            fleet.deploy("result", "");
+            // The chart has a custom resource.
+            fleet
+                .run("deploy", "result", "--yes")
+                .refused("[deletes-data]");
+            fleet.deploy("result", "--allow deletes-data");
             fleet.eventually(
-            "left=$(kubectl -n apps get deployments,pods,wides -o name; kubectl -n apps get configmap settings --ignore-not-found)
+            "left=$(kubectl -n apps get deployments,jobs,pods,wides -o name; kubectl -n apps get configmap settings --ignore-not-found)
              test -z \"$left\"",
         );
             fleet

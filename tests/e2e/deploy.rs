@@ -9,6 +9,7 @@ use crate::lab::fleet::{Fleet, Report, cluster, names};
 use crate::lab::ssh::{CP_1, CP_2, CP_3, Machine, SERVERS, WORKER_1};
 use crate::lab::writer::Writer;
 use crate::lab::{LATEST, eventually, step};
+use crate::objects;
 
 const ALL: [Machine; 4] = [CP_1, CP_2, CP_3, WORKER_1];
 const TIMEOUT: &str = "--timeout 120s";
@@ -52,7 +53,7 @@ pub const CONTAINERD: Breaker = Breaker {
 
 #[test]
 fn bare_hosts_become_a_cluster_that_survives_bad_changes_and_is_restored() {
-    let fleet = Fleet::new(&cluster(LATEST, &SERVERS, &[WORKER_1]));
+    let fleet = Fleet::with_objects(&cluster(LATEST, &SERVERS, &[WORKER_1]));
     step("build", || fleet.build());
     step("boot bare hosts", || fleet.boot(&ALL));
     step("a dry run changes nothing", || look_only(&fleet));
@@ -83,6 +84,16 @@ fn bare_hosts_become_a_cluster_that_survives_bad_changes_and_is_restored() {
     });
     step("backup and restore again", || {
         back_up_and_restore(&fleet, "second", &["first", "second"])
+    });
+
+    step("an earlier result deletes no data unasked", || {
+        objects::return_to_an_earlier_result(&fleet, &ALL)
+    });
+    step("a webhook that stops every write is undone", || {
+        objects::ship_a_dead_webhook(&fleet, &ALL)
+    });
+    step("one that tar has brought is mended", || {
+        objects::mend_a_seeded_webhook(&fleet, &ALL)
     });
 }
 

@@ -191,6 +191,17 @@ impl Hosts {
         );
     }
 
+    /// What `status` lists as left behind, whether or not the node is well.
+    #[track_caller]
+    pub fn left_behind(&self, name: &str) -> Vec<String> {
+        let printed = self.sh(name, "kubebale status --json").out;
+        let status: Json = serde_json::from_str(&printed).unwrap();
+        assert_eq!(status["left_behind_unknown"], Json::Null);
+        let all = status["left_behind"].as_array().into_iter().flatten();
+        all.map(|left| left["object"].as_str().unwrap().to_owned())
+            .collect()
+    }
+
     /// The process of a static pod, by the host's own numbering.
     pub fn process(&self, name: &str, program: &str) -> String {
         self.sh(name, &format!("pgrep -f '^[a-z/]*{program} ' | head -n 1"))

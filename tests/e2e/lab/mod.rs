@@ -2,6 +2,9 @@
 
 pub mod fleet;
 pub mod hosts;
+pub mod manifests;
+pub mod node;
+mod own_objects;
 pub mod releases;
 mod sandbox;
 pub mod ssh;

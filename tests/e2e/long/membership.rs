@@ -138,7 +138,10 @@ fn respect_a_budget(fleet: &Fleet) {
         .refused("budget");
     assert_eq!(workload(), before);
     fleet.eventually("kubectl get node w-1");
-    fleet.through(CP_1, "kubectl delete pdb guarded").ok();
+    // No other node may run its pod, so the removal would fail for leaving it unavailable.
+    fleet
+        .through(CP_1, "kubectl delete pdb/guarded deployment/guarded")
+        .ok();
 }
 
 fn remove(fleet: &Fleet) {

@@ -2,8 +2,11 @@
 
 mod by_hand;
 mod company_ca;
+mod health;
 mod membership;
 mod mending;
+mod objects;
+mod pruning;
 mod released;
 mod rollouts;
 mod upgrade;

@@ -148,6 +148,8 @@ fn renew(fleet: &Fleet) {
     for (server, old) in SERVERS.into_iter().zip(before) {
         assert_ne!(served(server), old, "{}", server.name);
     }
+    let tokens = fleet.ask("kubectl -n kube-system get secrets -l kubebale.io/pool -o name");
+    assert_eq!(tokens.lines().count(), 1, "{tokens}");
 }
 
 /// Leaves the first step in `trusting` and on cp-1 alone, and the second in `result`.

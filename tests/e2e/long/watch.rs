@@ -2,11 +2,9 @@
 
 use crate::common::*;
 use crate::deploy::{CONTAINERD, KUBELET, TRACING};
-use crate::lab::LATEST;
-use crate::lab::hosts::{Hosts, node, spec};
+use crate::lab::manifests::{WEBHOOK_FAILS, WRITE, dead_webhook};
+use crate::lab::node::{APPLY, GENERATION, HOST, Node};
 
-const HOST: &str = "cp-1";
-const APPLY: &str = "kubebale apply --unsigned --take-over --json";
 const HAS_BREAKER: &str =
     "grep -q tracing-config-file /etc/kubernetes/manifests/kube-apiserver.yaml";
 const IS_SETTLED: &str =
@@ -18,73 +16,11 @@ const TRACES: &str = "find /etc/kube* /etc/containerd /etc/cni /etc/systemd/syst
     grep -c 'kubelet\\|k8s.io\\|sandboxes' /proc/mounts || true; pgrep -c 'kube-|kubelet|etcd|pause|coredns|shim' || true
     ctr -n k8s.io containers list -q; ctr -n k8s.io images list -q";
 
-struct Node {
-    hosts: Hosts,
-    project: Project,
-    good_spec: String,
-}
-
-impl Node {
-    fn bare() -> Self {
-        let hosts = Hosts::new();
-        hosts.up(HOST, 11);
-        hosts.install_kubebale(HOST);
-        hosts.eventually(HOST, "ctr version");
-        let good_spec = spec(LATEST, &node(HOST, "control-plane", 11));
-        Self {
-            hosts,
-            project: Project::new(&good_spec),
-            good_spec,
-        }
-    }
-
-    fn install(&self) {
-        self.sh(&format!("{APPLY} --wait {}", self.send(""))).ok();
-        self.sh("kubectl get configmap -n kube-system kubebale-bootstrap")
-            .ok();
-    }
-
-    /// Builds the good spec and `more`, and gives the archives' paths on the host.
-    fn send(&self, more: &str) -> String {
-        let spec = format!("{}\n{more}", self.good_spec);
-        self.project.write("cluster.toml", spec).build();
-        let send = |output: &str| {
-            let archive = self.project.archive(output);
-            let path = format!("/root/{}", archive.file_name().unwrap().display());
-            if !self.sh(&format!("test -e {path}")).passed() {
-                self.hosts.pipe(HOST, &format!("cat > {path}"), &archive);
-            }
-            path
-        };
-        ["base-control-plane-amd64", "node-cp-1"]
-            .map(send)
-            .join(" ")
-    }
-
-    fn sh(&self, script: &str) -> Done {
-        let done = self.hosts.sh(HOST, script);
-        eprintln!("$ {}\n{}", script.lines().next().unwrap(), done.err);
-        done
-    }
-
-    #[track_caller]
-    fn goes_back(&self, archives: &str, flags: &str, words: &str) {
-        let done = self.sh(&format!("{APPLY} --wait {flags} {archives}"));
-        let report: Json = serde_json::from_str(&done.out).unwrap();
-        done.refused(words);
-        assert_eq!(report["reverted"], true, "{report}");
-        assert_eq!(self.hosts.eventually(HOST, GENERATION), "1\n");
-    }
-}
-
-const GENERATION: &str =
-    "kubebale status > /root/status; sed -n 's/^Generation \\([0-9]*\\).*/\\1/p' /root/status";
-
 #[test]
 fn a_node_goes_back_from_each_program_that_cannot_start() {
     let it = Node::bare();
     let hosts = &it.hosts;
-    it.install();
+    it.install("");
 
     let tracing = it.send(TRACING.spec);
     it.goes_back(&tracing, "", TRACING.last_words);
@@ -113,7 +49,7 @@ fn a_node_goes_back_from_each_program_that_cannot_start() {
 #[test]
 fn a_changed_pod_does_not_wait_out_the_kubelets_back_off() {
     let it = Node::bare();
-    it.install();
+    it.install("");
     for round in 1..=2 {
         let changed = it.send(&format!("[scheduler]\nverbosity = {round}"));
         it.sh(&format!("{APPLY} --wait {changed}")).ok();
@@ -132,16 +68,26 @@ fn a_node_goes_back_from_a_failing_manifest_and_is_reset() {
     let it = Node::bare();
     let hosts = &it.hosts;
     let bare = it.sh(TRACES).ok();
-    it.install();
+    it.install("");
 
     let manifest = json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": { "name": "lost", "namespace": "absent" } });
     it.project.write("lost.yaml", manifest.to_string());
     let lost = it.send("[bootstrap.manifests]\nlost = \"lost.yaml\"");
-    it.goes_back(
-        &lost,
-        "--timeout 45s",
-        "50-lost+0001.yaml: Error from server",
-    );
+    it.sh(&format!("{APPLY} --wait {lost}")).refused("absent");
+    it.sh("test ! -e /etc/kubernetes/bootstrap/50-lost+0001.yaml")
+        .ok();
+    assert_eq!(hosts.eventually(HOST, GENERATION), "1\n");
+
+    // No dry run shows what is wrong with this one.
+    it.project.write("webhook.yaml", dead_webhook("dead"));
+    let webhook = it.send("[bootstrap.manifests]\nwebhook = \"webhook.yaml\"");
+    let is_undone =
+        format!("{WRITE}; test -z \"$(kubectl get validatingwebhookconfigurations -o name)\"");
+    it.goes_back(&webhook, "--timeout 45s", WEBHOOK_FAILS);
+    it.sh(&is_undone).ok();
+    it.sh(&format!("{APPLY} --timeout 20s {webhook}"))
+        .refused(WEBHOOK_FAILS);
+    hosts.eventually(HOST, &is_undone);
 
     hosts.eventually(
         HOST,
@@ -163,5 +109,5 @@ fn a_node_goes_back_from_a_failing_manifest_and_is_reset() {
     it.project
         .sh("rm cluster.lock cluster.secret; kubebale init")
         .ok();
-    it.install();
+    it.install("");
 }
