@@ -30,6 +30,10 @@ impl Excuses {
         self.0.extend(parts);
     }
 
+    pub fn has(&self, part: Part) -> bool {
+        self.0.contains(&part)
+    }
+
     pub fn merge(&mut self, other: Self) {
         self.add(other.0);
     }

@@ -97,7 +97,9 @@ fn put_back(store: &mut dyn Store, snapshot: &Snapshot) -> Result<Option<Json>> 
     }
     let mut update = before.clone();
     for field in ["uid", "resourceVersion", "creationTimestamp", "generation"] {
-        update["metadata"][field] = live["metadata"][field].clone();
+        if let Some(value) = live["metadata"].get(field) {
+            update["metadata"][field] = value.clone();
+        }
     }
     match store.request(Verb::Update, &update, false)? {
         Reply::Done(updated) => restore_managers(store, before, updated).map(Some),

@@ -211,7 +211,13 @@ node_stop() {
     local pid
     pid=$(< "$NODE/pid")
     kill -KILL "$pid"
-    while [ -e "/proc/$pid" ]; do sleep 0.1; done
+    while [ -e "/proc/$pid" ]; do
+      # runc freezes a container for a moment as it starts it, and under cgroup v1 a frozen process outlives any signal.
+      while read -r group; do
+        find "$group" -name freezer.state -exec sh -c 'echo THAWED | tee "$@"' - {} + &> /dev/null || true
+      done < <(grep freezer "$NODE/cgroups")
+      sleep 0.1
+    done
   fi
   if [ -e "$NODE/cgroups" ]; then
     while read -r group; do

@@ -186,7 +186,7 @@ fn a_build_that_harms_the_cluster_leaves_it_as_it_was() {
         let again = deploy(&site, &site.goal(&before.build()));
         assert!(
             again.error.is_none() && again.steps.is_empty(),
-            "{harm:?}: {again}"
+            "{harm:?}: {:?}", again.error
         );
     }
 }
@@ -271,6 +271,7 @@ fn only_does_not_look_at_the_workers_that_it_leaves_out() {
     let mut world = site.world.borrow_mut();
     let (now, worker) = (world.now, world.indices["w-1"]);
     world.hosts[worker].reboot(now, Duration::MAX / 2);
+    world.pass(Duration::from_secs(60));
     drop(world);
     let report = deploy(&site, &site.only(&spec.build(), "cp-1"));
     assert_eq!(report.error, None);

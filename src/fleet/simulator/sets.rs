@@ -148,7 +148,9 @@ impl Objects {
 
     /// Whether each of the set's objects is live as the set has it.
     pub fn has_all_of(&self, set: &Set) -> bool {
-        set.objects.iter().all(|wanted| {
+        // The bootstrap unit seeds a new cluster with as much as the server takes.
+        let mut valid = set.objects.iter().filter(|object| object.name.name != INVALID);
+        valid.all(|wanted| {
             let live = self.live.get(&describe(&wanted.json));
             live.is_some_and(|live| {
                 ["spec", "data"]

@@ -15,7 +15,7 @@ use crate::node::objects::errand::{self, Stage};
 use crate::node::root::Root;
 use crate::node::state::State;
 use crate::node::unit::KUBELET;
-use crate::sys::process::SLOW;
+use crate::sys::process::{self, SLOW};
 
 /// The first argument with which the unit runs this program.
 pub const WATCH_COMMAND: &str = "__watch";
@@ -167,7 +167,13 @@ fn judge(observer: &mut Observer, record: &mut Record) -> Result<()> {
             try_to_save(record);
         }
     };
-    health_wait.run(observer, &mut note_serving)
+    health_wait.run(observer, &mut note_serving)?;
+    // A backup that has failed stays so until its next run, though this switch may have mended the cause.
+    if record.excuses.has(Part::Backups) {
+        let arguments = ["start", "--no-block", "kubebale-etcd-backup.service"];
+        drop(process::run(SLOW, "systemctl", &arguments));
+    }
+    Ok(())
 }
 
 fn await_confirmation(root: &Root, record: &mut Record) -> Result<Phase> {
