@@ -56,7 +56,12 @@ pub fn is_built_in(group: &str) -> bool {
 
 /// Objects of these kinds are pruned only if they are marked for it.
 pub fn is_spared(name: &ObjectName) -> bool {
-    let core = ["Namespace", "Node", "PersistentVolume", "PersistentVolumeClaim"];
+    let core = [
+        "Namespace",
+        "Node",
+        "PersistentVolume",
+        "PersistentVolumeClaim",
+    ];
     name.is("apiextensions.k8s.io", "CustomResourceDefinition")
         || core.iter().any(|kind| name.is("", kind))
 }

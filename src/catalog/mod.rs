@@ -1,7 +1,9 @@
 //! What each release of Kubernetes and etcd accepts: names and values, and no help text.
 
+pub mod apis;
 pub mod containerd;
 pub mod extract;
+pub mod immutable;
 pub mod kinds;
 mod tables;
 

@@ -3,7 +3,7 @@
 use super::DefaultImages;
 use crate::model::Version;
 
-fn rows(table: &'static str) -> impl DoubleEndedIterator<Item = &'static str> {
+pub(super) fn rows(table: &'static str) -> impl DoubleEndedIterator<Item = &'static str> {
     table.split_once('\n').unwrap_or_default().1.lines()
 }
 

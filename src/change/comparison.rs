@@ -7,6 +7,8 @@ use rayon::prelude::*;
 use serde::Serialize;
 
 use super::difference::Difference;
+use super::objects::{ObjectChange, ObjectChanges};
+use super::set::Set;
 use super::{Hazard, HazardName};
 use crate::bundle::Bundle;
 
@@ -28,6 +30,13 @@ pub struct Listed {
     pub base: Option<String>,
 }
 
+impl Listed {
+    fn is_control_plane(&self) -> bool {
+        let base = self.base.as_ref();
+        base.is_some_and(|base| base.starts_with("base-control-plane"))
+    }
+}
+
 pub struct Output {
     pub bundle: Bundle,
     /// The files that do not come from a secret. Their text is still searched for one.
@@ -43,7 +52,9 @@ pub struct Comparison {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub files: Vec<ChangedFile>,
     pub rollout: Vec<Turn>,
-    /// The objects that the bootstrap unit will delete.
+    /// For the cluster as a whole.
+    pub objects: Vec<ObjectChange>,
+    /// The objects that pruning will delete.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub pruned: BTreeSet<String>,
     /// The objects that leave the spec and stay in the cluster, each with the reason.
@@ -126,12 +137,11 @@ pub fn compare(old: &dyn Side, new: &dyn Side) -> Result<Comparison> {
     }
     let rollout = rollout(&had, &has, &differences);
     let files = changed_files(&differences);
-    let mut pruned = BTreeSet::new();
-    let mut left_behind = BTreeSet::new();
-    for difference in differences.values() {
-        pruned.extend(difference.departures.pruned.iter().cloned());
-        left_behind.extend(difference.departures.left_behind.iter().cloned());
-    }
+    let sets = set_of(old, &had)?.zip(set_of(new, &has)?);
+    let objects = sets.map_or_else(ObjectChanges::default, |(old, new)| {
+        ObjectChanges::between(&old, &new)
+    });
+    hazards.extend(objects.hazards);
     let changed = differences
         .into_iter()
         .filter(|(_, own)| !own.changes.is_empty());
@@ -139,8 +149,9 @@ pub fn compare(old: &dyn Side, new: &dyn Side) -> Result<Comparison> {
         changes: changed.map(|(output, own)| (output, own.changes)).collect(),
         files,
         rollout,
-        pruned,
-        left_behind,
+        objects: objects.all,
+        pruned: objects.pruned,
+        left_behind: objects.left_behind,
         dangers: hazards
             .iter()
             .map(|hazard| hazard.message.clone())
@@ -148,6 +159,15 @@ pub fn compare(old: &dyn Side, new: &dyn Side) -> Result<Comparison> {
         hazards,
         passed_over,
     })
+}
+
+/// Gives no set for a result of chosen outputs that has no control-plane node.
+fn set_of(side: &dyn Side, outputs: &Outputs) -> Result<Option<Set>> {
+    let nodes = outputs.iter().filter(|(_, it)| it.is_control_plane());
+    let nodes: Vec<Output> = nodes
+        .map(|(name, _)| side.open(name))
+        .collect::<Result<_>>()?;
+    Ok((!nodes.is_empty()).then(|| Set::of(&nodes)))
 }
 
 fn is_public(outputs: &Outputs) -> bool {
@@ -189,7 +209,7 @@ fn rollout(old: &Outputs, new: &Outputs, differences: &BTreeMap<String, Differen
             .iter()
             .filter(|_| !is_new)
             .map(|restart| restart.name.clone());
-        let is_worker = !base.starts_with("base-control-plane");
+        let is_worker = !listing.is_control_plane();
         turns.push((
             is_worker,
             Turn {

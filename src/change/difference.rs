@@ -2,8 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::departures::{self, Departures};
-use super::{Contract, Hazard, Output, hazards, lines, pods, users};
+use super::{Contract, Hazard, Output, hazards, lines, pods, set, users};
 use crate::bundle::Bundle;
 use crate::format::yaml::items;
 use crate::model::{Component, ManifestEntry, Restart, below, date, layout};
@@ -16,7 +15,6 @@ pub struct Difference {
     /// By path.
     pub lines: BTreeMap<String, Vec<String>>,
     pub hazards: BTreeSet<Hazard>,
-    pub departures: Departures,
     pub has_changed_files: bool,
     pub restarts: BTreeSet<Restart>,
 }
@@ -59,7 +57,6 @@ impl Difference {
             changes: changes.iter().map(|line| redact(line)).collect(),
             lines,
             hazards: hazards(&before, &after),
-            departures: Departures::between(&old.bundle, &new.bundle),
             has_changed_files: !paths.is_empty(),
             restarts: Contract::restarts([&after, &before], &paths),
         }
@@ -108,7 +105,7 @@ impl Facts {
         for image in &bundle.manifest.images {
             facts.note("images", image);
         }
-        for (name, source) in departures::charts(bundle) {
+        for (name, source) in set::charts(bundle) {
             facts.note(&format!("chart {name}"), source);
         }
         facts.note_certificates(bundle);

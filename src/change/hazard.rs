@@ -93,7 +93,10 @@ pub struct Hazard {
 impl HazardName {
     /// These hazards are waived only by name.
     fn loses_data(self) -> bool {
-        matches!(self, Self::EmptyCluster | Self::DroppedKey | Self::DeletesData)
+        matches!(
+            self,
+            Self::EmptyCluster | Self::DroppedKey | Self::DeletesData
+        )
     }
 
     pub fn because(self, message: impl Into<String>) -> Hazard {

@@ -31,13 +31,18 @@ fn text(bytes: Option<&[u8]>) -> Option<String> {
         return Some(String::new());
     };
     let text = str::from_utf8(bytes).ok()?;
-    if text.contains('\0') || may_hold_a_secret(text) {
-        return None;
-    }
-    // These annotations follow other files, secret ones too, and tell a reader nothing.
-    let is_checksum = |line: &&str| line.trim_start().starts_with("checksum/");
+    is_quotable(text).then(|| without_checksums(text))
+}
+
+pub fn is_quotable(text: &str) -> bool {
+    !text.contains('\0') && !may_hold_a_secret(&without_checksums(text))
+}
+
+/// These annotations follow other files, secret ones too, and tell a reader nothing.
+fn without_checksums(text: &str) -> String {
+    let is_checksum = |line: &&str| line.trim_start_matches([' ', '"']).starts_with("checksum/");
     let lines = text.split_inclusive('\n');
-    Some(lines.filter(|line| !is_checksum(line)).collect())
+    lines.filter(|line| !is_checksum(line)).collect()
 }
 
 /// An archive does not say where a file came from, so only a base's, and those that kubebale alone

@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::console::{Console, Outcome, harmless};
 use super::markdown::Comment;
 use super::spec::{CacheArgs, Clock, SecretArgs};
-use crate::change::{ChangedFile, Comparison, HazardName};
+use crate::change::{ChangedFile, Comparison, HazardName, ObjectAction};
 use crate::workspace::{self, DiffOptions};
 
 #[derive(clap::Args)]
@@ -94,6 +94,11 @@ impl Verdict<'_> {
             lines.push(String::new());
             lines.extend(file_lines(file));
         }
+        let objects = self.objects();
+        if !objects.is_empty() {
+            lines.extend([String::new(), "Objects:".to_owned()]);
+            lines.extend(objects.iter().map(indented));
+        }
         if !comparison.rollout.is_empty() {
             lines.extend([String::new(), ORDER.to_owned()]);
             lines.extend(self.turns().iter().map(indented));
@@ -130,6 +135,7 @@ impl Verdict<'_> {
             "text",
             Vec::from_iter(comparison.left_behind.clone()),
         );
+        comment.section("Objects", "text", self.objects());
         comment.section("Changes", "text", self.grouped_changes());
         comment.section("Rollout and restarts", "text", self.turns());
         let files = comparison.files.iter().flat_map(file_lines);
@@ -160,6 +166,19 @@ impl Verdict<'_> {
         for (changes, outputs) in groups {
             lines.push(workspace::listed(&outputs));
             lines.extend(changes.iter().map(|change| format!("  {change}")));
+        }
+        lines
+    }
+
+    /// What is left behind has a list of its own.
+    fn objects(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        let all = self.comparison.objects.iter();
+        for change in all.filter(|change| change.action != ObjectAction::Leave) {
+            let why = change.why.iter().map(|why| format!(": {why}"));
+            let why = String::from_iter(why);
+            lines.push(format!("{} {}{why}", change.action, change.object));
+            lines.extend(change.fields.iter().map(|field| format!("  {field}")));
         }
         lines
     }

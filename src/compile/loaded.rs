@@ -7,9 +7,9 @@ use std::sync::Arc;
 use anyhow::Result;
 use jiff::Timestamp;
 
-use super::charts::{self, Lack, Lacks, Shelf};
+use super::charts::{self, CustomApis, Lack, Lacks, Shelf};
 use super::plan::{self, Context, Plan};
-use super::{Findings, Refusal};
+use super::{Findings, Refusal, ignored_manifests};
 use crate::pki::{RootId, RootSecret};
 use crate::report::Origin;
 use crate::report::{Report, Sources, holds_login, holds_private_key};
@@ -107,8 +107,24 @@ impl Loaded {
             findings: Findings::of(&report, &sources),
         };
         let layers = layers.ok_or_else(refusal)?;
-        let attachments = Attachments::new(audience, &report).leaving_unread(unread);
+        let project = Project::at(&options.path);
+        let mut passed_over = unread.clone();
+        let attachments =
+            Attachments::new(audience, &report).leaving_unread(unread, project.folder());
         let cluster = spec::resolve(&layers, &attachments, &report).ok_or_else(refusal)?;
+        passed_over.extend(attachments.passed_over());
+        for name in ignored_manifests::absent(&project, &cluster) {
+            match audience {
+                Audience::Public => {}
+                Audience::Review => drop(passed_over.insert(name.value)),
+                Audience::Private => report.error(
+                    "unreadable-file",
+                    &[name.origin],
+                    format!("{name} is missing: git ignores it, and the lock says that earlier builds had it"),
+                    "bring the file; if its objects are meant to go, take it out of `ignored-manifests` in the lock",
+                ),
+            }
+        }
         let mut secret_files =
             attachments.paths_where(|bytes| holds_private_key(bytes) || holds_login(bytes));
         for layer in &layers.separate {
@@ -121,7 +137,7 @@ impl Loaded {
         };
         Ok(Self {
             attached: attachments.all().into_iter().map(attach).collect(),
-            project: Project::at(&options.path),
+            project,
             lacking_charts: charts::untaken(&cluster),
             cluster,
             now: options.now,
@@ -129,7 +145,7 @@ impl Loaded {
             audience,
             layers,
             sources,
-            passed_over: attachments.passed_over(),
+            passed_over,
             report,
         })
     }
@@ -168,9 +184,16 @@ impl Loaded {
 
     fn take_charts(mut self, shelf: &Shelf<'_>) -> Result<Self> {
         if self.audience != Audience::Public {
-            self.lacking_charts = shelf.add_to(&mut self.cluster, &self.report)?;
+            let custom_apis = self.custom_apis();
+            self.lacking_charts = shelf.add_to(&mut self.cluster, &custom_apis, &self.report)?;
         }
         Ok(self)
+    }
+
+    /// Only before the charts are added.
+    pub fn custom_apis(&self) -> CustomApis {
+        let is_complete = self.audience != Audience::Public && self.passed_over.is_empty();
+        CustomApis::of(&self.cluster, is_complete)
     }
 
     pub fn lacking_charts(&self) -> BTreeSet<String> {

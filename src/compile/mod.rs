@@ -7,6 +7,7 @@ mod charts;
 mod check;
 mod explain;
 mod findings;
+mod ignored_manifests;
 mod issue;
 mod loaded;
 mod observer;
@@ -19,7 +20,7 @@ mod render;
 mod stages;
 mod subject;
 
-pub use charts::{LocalChart, Recipe};
+pub use charts::{CustomApis, LocalChart, Recipe};
 pub use check::markdown as rules_markdown;
 pub use explain::{ExplainOptions, Explanation, explain};
 pub use findings::{Findings, Refusal};

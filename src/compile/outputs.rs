@@ -51,7 +51,7 @@ pub fn machine(plan: &MachinePlan<'_>, keyring: &Keyring<'_>) -> Result<Archive>
             pod_network: plan.pod_network(),
             ..plan.invariants()
         });
-        identity.lock = Some(serde_json::to_value(plan.context.lock)?);
+        identity.lock = Some(serde_json::to_value(plan.context.lock.as_built())?);
     }
     let kind = if machine.node().is_some() {
         Kind::Node

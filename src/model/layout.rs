@@ -12,6 +12,8 @@ pub const BOOTSTRAP_VARIABLES: &str = "/etc/kubebale/bootstrap.env";
 pub const CHART_HEADING: &str = "# The chart ";
 /// The annotation by which an object asks to be pruned, or not to be.
 pub const PRUNE_MARK: &str = "kubebale.io/prune";
+/// The label of an object that is created if it is missing, and never updated.
+pub const CREATE_ONCE: &str = "kubebale.io/create-once";
 /// The API server's policies and configuration files.
 pub const API_SERVER: &str = "/etc/kubernetes/api-server";
 pub const KUBEBALE: &str = "/etc/kubebale";
@@ -33,6 +35,13 @@ pub fn is_state(path: &str) -> bool {
     STATE
         .iter()
         .any(|folder| crate::model::below(path, folder).is_some())
+}
+
+/// Whether the file at `path` is part of the bootstrap set.
+pub fn is_bootstrap_manifest(path: &str) -> bool {
+    path.rsplit_once('/').is_some_and(|(folder, name)| {
+        folder == BOOTSTRAP && name.ends_with(".yaml") && !name.starts_with('.')
+    })
 }
 
 pub fn pki(name: &str) -> String {

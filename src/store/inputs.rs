@@ -21,7 +21,7 @@ pub struct Inputs {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub struct ChartPin {
     /// With the version.
     pub source: String,
@@ -37,6 +37,12 @@ pub struct ChartPin {
     pub digest: String,
     /// The version that rendered them.
     pub helm: String,
+    /// The APIs of the spec's manifests and other charts, which helm was told. An earlier release's pin has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub custom_apis: Option<BTreeSet<String>>,
+    /// The APIs that the objects define.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub defines: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -25,6 +25,9 @@ pub struct Lock {
     /// Every resource ever encrypted.
     #[serde(default)]
     pub encrypted: BTreeSet<String>,
+    /// The paths of the manifests that git ignores, from the lock's folder.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub ignored_manifests: BTreeSet<String>,
     /// The latest issue time of any name that has left, so that a name that returns gets new keys.
     pub last_dropped: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -90,6 +93,7 @@ impl Lock {
             revision: 0,
             cluster: cluster.name.to_string(),
             encrypted: BTreeSet::new(),
+            ignored_manifests: BTreeSet::new(),
             last_dropped: None,
             previous_tokens: Vec::new(),
             root: Root::new(root, now, *cluster.pki.ca_validity),
@@ -151,6 +155,14 @@ impl Lock {
 
     pub fn to_text(&self) -> Result<String> {
         Ok(format!("{HEADER}{}", toml::to_string(self)?))
+    }
+
+    /// The lock as a result records it. No byte of a result depends on what git ignores.
+    pub fn as_built(&self) -> Self {
+        Self {
+            ignored_manifests: BTreeSet::new(),
+            ..self.clone()
+        }
     }
 
     /// Until something is issued, no key depends on the cluster's name or the CAs' validity.

@@ -1,10 +1,11 @@
-//! Whether a `.gitignore` keeps a file out of a repository. The file need not exist.
+//! Whether a `.gitignore` or `.git/info/exclude` keeps a file out of a repository. The file need not exist.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::Path;
 
 use glob::{MatchOptions, Pattern};
 
 use super::disk;
+use super::pattern::without_dots;
 
 const MOST_BYTES: u64 = 1 << 20;
 const AS_IN_GIT: MatchOptions = MatchOptions {
@@ -19,29 +20,19 @@ pub fn is_ignored(path: &Path) -> bool {
     };
     // The nearest file decides, and in it the last line that matches.
     for folder in path.ancestors().skip(1) {
-        if let Ok(text) = disk::read_text(&folder.join(".gitignore"), MOST_BYTES)
-            && let Ok(relative) = path.strip_prefix(folder)
-            && let Some(line) = text.lines().rfind(|line| matches(line, relative))
-        {
-            return !line.starts_with('!');
+        for list in [".gitignore", ".git/info/exclude"] {
+            if let Ok(text) = disk::read_text(&folder.join(list), MOST_BYTES)
+                && let Ok(relative) = path.strip_prefix(folder)
+                && let Some(line) = text.lines().rfind(|line| matches(line, relative))
+            {
+                return !line.starts_with('!');
+            }
         }
         if folder.join(".git").exists() {
             break;
         }
     }
     false
-}
-
-fn without_dots(path: &Path) -> Option<PathBuf> {
-    let mut plain = PathBuf::new();
-    for component in std::path::absolute(path).ok()?.components() {
-        if component == Component::ParentDir {
-            plain.pop();
-        } else {
-            plain.push(component);
-        }
-    }
-    Some(plain)
 }
 
 fn matches(line: &str, file: &Path) -> bool {

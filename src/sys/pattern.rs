@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use glob::{MatchOptions, Pattern};
 
@@ -22,6 +22,30 @@ pub fn matches(folder: &Path, pattern: &str) -> io::Result<Vec<PathBuf>> {
         return Ok(vec![literal]);
     }
     found
+}
+
+/// Whether [`matches`] would find `path` if it were there.
+pub fn would_match(folder: &Path, pattern: &str, path: &Path) -> bool {
+    let compare = || {
+        let folder = Pattern::escape(without_dots(folder)?.to_str()?);
+        let whole = without_dots(&Path::new(&folder).join(pattern))?;
+        let whole = Pattern::new(whole.to_str()?).ok()?;
+        Some(whole.matches_path_with(&without_dots(path)?, AS_IN_A_SHELL))
+    };
+    compare().unwrap_or(false)
+}
+
+/// The absolute path, with each `..` taken as it is spelt. No link is followed.
+pub fn without_dots(path: &Path) -> Option<PathBuf> {
+    let mut plain = PathBuf::new();
+    for component in std::path::absolute(path).ok()?.components() {
+        if component == Component::ParentDir {
+            plain.pop();
+        } else {
+            plain.push(component);
+        }
+    }
+    Some(plain)
 }
 
 fn walk(folder: &Path, pattern: &str) -> io::Result<Vec<PathBuf>> {

@@ -312,9 +312,11 @@ fn hooks_need_a_choice() {
         hook("Pod", "probe", "helm.sh/hook: test"),
     ];
     let project = project(&template.concat(), "values.a = 1");
-    let said = project.fetch_charts("").refused("Job wipe (pre-delete)");
+    let said = project
+        .fetch_charts("")
+        .refused("Secret first (pre-install)");
     assert!(
-        said.contains("hooks = \"apply\"") && !said.contains("probe"),
+        said.contains("hooks = \"apply\"") && !said.contains("probe") && !said.contains("wipe"),
         "{said}"
     );
 
@@ -340,6 +342,52 @@ fn hooks_need_a_choice() {
         "{applied:?}"
     );
     assert_ne!(objects("a = 1", "a = 2")[3], applied[3]);
+}
+
+#[test]
+fn hooks_for_deletion_need_no_choice() {
+    let hook = "---\n{apiVersion: batch/v1, kind: Job, metadata: {name: wipe, annotations: {helm.sh/hook: 'pre-delete,post-delete'}}}";
+    let node = fetched(&format!("{SETTINGS}{hook}"), "").node();
+    assert_eq!(listed(&node, OBJECTS), ["Secret apps/settings"]);
+}
+
+#[test]
+fn what_a_chart_leaves_empty_is_left_to_others() {
+    let template = "
+{apiVersion: v1, kind: Secret, metadata: {name: empty}, data: {a: '', b: null}}
+---
+{apiVersion: v1, kind: Secret, metadata: {name: part}, stringData: {ours: a, theirs: '', read: ''}}
+---
+{apiVersion: v1, kind: Secret, metadata: {name: tls}, type: kubernetes.io/tls, stringData: {ca.crt: a, tls.crt: '', tls.key: ''}}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata: {name: guard}
+webhooks: [{clientConfig: {caBundle: ''}}, {clientConfig: {caBundle: Cg==}}, {clientConfig: {caBundle: LS0tLS1CRUdJTiBD}}]
+---
+{apiVersion: apiregistration.k8s.io/v1, kind: APIService, metadata: {name: a}, spec: {caBundle: null}}
+---
+{apiVersion: a.example/v1, kind: Reader, metadata: {name: a}, secretKeyRef: {name: part, key: read}}
+---
+{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: a}, spec: {conversion: {webhook: {clientConfig: {caBundle: XG4=}}}}}
+";
+    let node = fetched(&format!("---{template}"), "").node();
+    let objects = node.objects(OBJECTS);
+    let is_once =
+        |at: usize| objects[at]["metadata"]["labels"]["kubebale.io/create-once"] == "true";
+    assert_eq!([0, 1, 2].map(is_once), [true, false, true]);
+    assert_eq!(objects[1]["stringData"], json!({ "ours": "a", "read": "" }));
+    assert_eq!(node.text(OBJECTS).matches("caBundle").count(), 1);
+    assert!(objects[3]["webhooks"][2]["clientConfig"]["caBundle"].is_string());
+    assert!(!node.text(DEFINITIONS).contains("caBundle"));
+}
+
+#[test]
+fn two_charts_may_not_define_one_object_differently() {
+    let second = "[charts.other]\nsource = \"chart\"\nnamespace = \"apps\"\nvalues.a = 1";
+    project(SETTINGS, second)
+        .fetch_charts("")
+        .refused("in the chart app and in the chart other");
 }
 
 #[test]

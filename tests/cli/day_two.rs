@@ -17,7 +17,7 @@ fn diff_speaks_of_flags_names_and_order_and_shows_no_secret() {
     let project = Project::new(SEVERAL);
     assert_eq!(
         diff(project.build(), "true"),
-        json!({ "ok": true, "changes": {}, "rollout": [], "dangers": [] })
+        json!({ "ok": true, "changes": {}, "rollout": [], "dangers": [], "objects": [] })
     );
     project.append("[api-server]\nsans = \"new.example\"\nargs.event-ttl = \"2h\"\n[kubelet]\nconfig.maxPods = 9\nenv.WORD = \"sesame\"\n[images]\netcd = \"registry.k8s.io/etcd:3.6.9-0\"");
     let found = diff(

@@ -93,7 +93,10 @@ fn diff_and_apply_name_the_same_hazard_and_only_that_name_waives_it() {
     ] {
         let project = installed(&first);
         project.sh(&format!("kubebale build {second}")).ok();
-        assert_eq!(names(&project), [name.to_owned()].into(), "{second}");
+        let mut expected = BTreeSet::from([name.to_owned()]);
+        // The DNS Service moves with its range.
+        expected.extend((name == "service-range").then(|| "replaces-object".to_owned()));
+        assert_eq!(names(&project), expected, "{second}");
         project
             .sh(&format!("{APPLY} --allow expired"))
             .refused(&format!("--allow {name}"));

@@ -1,4 +1,5 @@
 //! A shell script in helm's place. Its templates are plain YAML, in which `VALUES` and `RANDOM` are replaced.
+//! A line that ends in `#if API` or `#unless API` depends on whether helm is told of that API.
 
 use super::{Done, Project};
 
@@ -18,9 +19,11 @@ case $1 in
     chart=$(unpacked "$3")
     values=$(for word; do case $word in */values-*) cat "$word" ;; esac; done | tr -dc 'a-zA-Z0-9-')
     if [ -e "$chart/fail" ]; then echo "Error: cannot use $values" >&2; exit 1; fi
+    told=$(for word; do case $word in --api-versions=*) echo "s|#if ${word#*=}\$||; \\|#unless ${word#*=}\$|d" ;; esac; done)
+    [ ! -e "$here/deaf" ] || told=
     for file in "$chart"/templates/*; do
       printf '\n---\n'
-      sed "s/VALUES/$values/; s/RANDOM/r$$/; s/HELM/$(cat "$here/version")/" "$file"
+      sed "s/VALUES/$values/; s/RANDOM/r$$/; s/HELM/$(cat "$here/version")/" "$file" | sed -e "$told" -e '/#if /d'
     done ;;
 esac
 "#;

@@ -3,6 +3,7 @@
 
 pub mod certificates;
 pub mod helm;
+pub mod immutable;
 pub mod payload;
 pub mod pinned;
 pub mod server;

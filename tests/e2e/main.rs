@@ -8,6 +8,7 @@ mod released;
 
 mod adopt;
 mod baking;
+mod catalog_objects;
 mod catalogs;
 mod charts;
 mod company_ca;

@@ -25,7 +25,7 @@ pub fn provenance(
 ) -> Result<Document> {
     let mut inputs = specs(loaded);
     // A public result is the same for any lock: the pins that it uses are among the payload's digests.
-    if let Some(lock) = built.map(|_| inventory.checked.plan.context.lock) {
+    if let Some(lock) = built.map(|_| inventory.checked.plan.context.lock.as_built()) {
         inputs.push(input(Path::new("lock"), "sha256", &sha256(lock.to_text()?)));
     }
     inputs.extend(attachments(loaded, built)?);

@@ -1,5 +1,7 @@
 //! Takes what `fetch` has rendered from the cache, and makes bootstrap manifests of it.
 
+mod blanks;
+mod custom_apis;
 mod recipe;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -7,6 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use serde_json::{Value as Json, json};
 
+pub use custom_apis::CustomApis;
 pub use recipe::{LocalChart, Recipe};
 
 use crate::api::flatten;
@@ -64,7 +67,12 @@ impl Shelf<'_> {
 
     /// Adds each chart's manifests to the cluster's. One that is lacking gets a file without objects, which
     /// changes when the chart would.
-    pub fn add_to(&self, cluster: &mut Cluster, report: &Report) -> Result<Lacks> {
+    pub fn add_to(
+        &self,
+        cluster: &mut Cluster,
+        custom_apis: &CustomApis,
+        report: &Report,
+    ) -> Result<Lacks> {
         let mut lacks = Lacks::new();
         let mut rendered = Vec::new();
         let mut manifests = Vec::new();
@@ -82,8 +90,16 @@ impl Shelf<'_> {
                     continue;
                 }
             };
-            match self.objects(chart, recipe.as_deref()) {
-                Ok(objects) => rendered.push((chart, objects)),
+            let objects = if custom_apis.have_changed_for(chart, cluster, self.pins) {
+                Err(Lack::Stale)
+            } else {
+                self.objects(chart, recipe.as_deref())
+            };
+            match objects {
+                Ok(mut objects) => {
+                    blanks::leave_to_others(&mut objects);
+                    rendered.push((chart, objects));
+                }
                 Err(lack) => {
                     let pin = self.pins.get(&chart.name).map(|pin| &pin.digest);
                     let outline = format!("# Not rendered: {}\n", json!([recipe, pin]));
@@ -94,7 +110,9 @@ impl Shelf<'_> {
         }
 
         // A second, bare definition of a namespace would take the first one's labels away.
+        let in_files = custom_apis::objects_in_files(cluster);
         let own = cluster.manifests.iter().map(|own| &own.objects);
+        let own = own.chain([&in_files]);
         let lists = own.chain(rendered.iter().map(|(_, objects)| objects));
         let mut namespaces: BTreeSet<String> = lists
             .flat_map(|objects| flatten(objects))
@@ -135,6 +153,7 @@ fn manifest(chart: &Chart, part: &str, body: &str, objects: Vec<Json>) -> Manife
             .of(format!("{heading}\n{body}").as_bytes().into()),
         // Without one it counts as a secret, and no diff quotes it.
         source: None,
+        place: format!("the chart {}", chart.name),
         objects,
         repeated_key: None,
     }
@@ -147,7 +166,7 @@ pub fn require(cluster: &Cluster, lacks: &Lacks, report: &Report) {
             None => continue,
             Some(Lack::Unpinned) => "the lock does not pin it",
             Some(Lack::Stale) => {
-                "its pin is stale, since its source, its settings, its values or the Kubernetes version changed"
+                "its pin is stale, since its source, its settings, its values, the spec's CRDs or the Kubernetes version changed"
             }
             Some(Lack::Unread(why)) => why,
         };

@@ -56,7 +56,7 @@ impl<'a> Recipe<'a> {
                 .collect(),
         });
         let chart = self.chart;
-        let all = json!([
+        let mut all = json!([
             chart.name,
             chart.place(),
             chart.chart,
@@ -66,6 +66,10 @@ impl<'a> Recipe<'a> {
             self.values,
             content,
         ]);
+        // Without the key, the digest stays that of earlier releases.
+        if !chart.api_versions.is_empty() {
+            all = json!([all, chart.api_versions]);
+        }
         format!("sha256:{}", sha256(all.to_string()))
     }
 }

@@ -11,6 +11,7 @@ mod conflicts;
 mod containerd;
 mod contradictions;
 mod controllers;
+mod duplicates;
 mod encryption;
 mod expiry;
 mod fields;

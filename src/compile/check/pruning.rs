@@ -1,9 +1,47 @@
-//! With pruning, each control-plane node speaks for the whole cluster.
+//! What pruning needs of the bootstrap set.
 
 use super::Judge;
-use crate::compile::plan::Plan;
-use crate::model::{below, layout};
+use crate::compile::plan::set::definitions;
+use crate::compile::plan::{MachinePlan, Plan};
+use crate::model::layout;
 
+/// A ConfigMap holds 1 MiB, and the rest is for the objects that are left behind.
+const INVENTORY_BYTES: usize = 900_000;
+const UID_LENGTH: usize = 36;
+
+pub fn inventory_size(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+    if !*judge.cluster.prune {
+        return;
+    }
+    let set = plan.set_files();
+    let objects = definitions(&set);
+    let mut size = 0;
+    for (name, copies) in &objects {
+        let version = copies
+            .last()
+            .and_then(|it| it.object["apiVersion"].as_str());
+        let after_uid = format!(
+            " kubebale applied {} {} {} {}\n",
+            version.unwrap_or_default(),
+            name.kind,
+            name.namespace.as_deref().unwrap_or("-"),
+            name.name
+        );
+        size += UID_LENGTH + after_uid.len();
+    }
+    if size > INVENTORY_BYTES {
+        judge.found(
+            &[judge.cluster.prune.origin],
+            format!(
+                "the inventory of these {} objects takes {size} bytes, and its ConfigMap has room for {INVENTORY_BYTES}",
+                objects.len()
+            ),
+            "let another tool apply some of the objects, or set `bootstrap.prune = false`",
+        );
+    }
+}
+
+/// Each control-plane node speaks for the whole cluster.
 pub fn uneven_sets(plan: &Plan<'_>, judge: &Judge<'_>) {
     if !*judge.cluster.prune {
         return;
@@ -18,7 +56,7 @@ pub fn uneven_sets(plan: &Plan<'_>, judge: &Judge<'_>) {
             let Some(own) = server.files.get(path) else {
                 continue;
             };
-            if below(path, layout::BOOTSTRAP).is_none() || !path.ends_with(".yaml") {
+            if !layout::is_bootstrap_manifest(path) {
                 continue;
             }
             let text = Some(own.content.user_text());

@@ -3,9 +3,9 @@
 use super::Check::{self, EachMachine, Once};
 use super::{
     Rule, admission, agreement, audit, audit_reach, cluster, companions, conflicts, containerd,
-    contradictions, controllers, encryption, expiry, fields, files, gates, imported, kubelet,
-    names, needed_apis, node_masks, node_network, own_pods, own_values, plugin_ranges, ports,
-    probes, pruning, ranges, runtime, secrets, security, serving, static_pods, values, vip,
+    contradictions, controllers, duplicates, encryption, expiry, fields, files, gates, imported,
+    kubelet, names, needed_apis, node_masks, node_network, own_pods, own_values, plugin_ranges,
+    ports, probes, pruning, ranges, runtime, secrets, security, serving, static_pods, values, vip,
 };
 use crate::report::Severity;
 
@@ -272,6 +272,16 @@ pub const RULES: &[Rule] = &[
         "repeated-key",
         Once(files::repeated_keys),
         "A key that a bootstrap manifest gives twice.",
+    ),
+    error(
+        "duplicate-object",
+        EachMachine(duplicates::objects),
+        "An object that manifests, charts or `[files]` define twice with different content, or a part of a built-in one.",
+    ),
+    error(
+        "inventory-size",
+        EachMachine(pruning::inventory_size),
+        "With `prune`, more objects than the inventory's ConfigMap can list.",
     ),
     error(
         "uneven-bootstrap",

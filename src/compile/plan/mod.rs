@@ -11,7 +11,9 @@ pub mod needs;
 pub mod objects;
 mod probes;
 mod process;
+mod replacements;
 mod service;
+pub mod set;
 mod user_template;
 
 use std::collections::BTreeMap;
@@ -61,6 +63,7 @@ pub fn plan(context: Context<'_>) -> Plan<'_> {
             plan.feature = Origin::Feature(feature.name);
             (feature.edit)(&mut plan);
         }
+        replacements::settle(&mut plan);
         plan
     };
     Plan {

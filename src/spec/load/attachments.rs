@@ -95,6 +95,8 @@ pub struct Attachments<'a> {
     read: Mutex<Read>,
     /// As the spec spells them. A review passes over these even where they exist.
     unread: BTreeSet<String>,
+    /// The manifests that a review leaves out of any pattern's matches.
+    unmatched: BTreeSet<PathBuf>,
     passed_over: Mutex<BTreeSet<String>>,
 }
 
@@ -105,12 +107,19 @@ impl<'a> Attachments<'a> {
             report,
             read: Mutex::default(),
             unread: BTreeSet::new(),
+            unmatched: BTreeSet::new(),
             passed_over: Mutex::default(),
         }
     }
 
-    pub fn leaving_unread(self, unread: BTreeSet<String>) -> Self {
-        Self { unread, ..self }
+    /// A name is as the spec spells it, or the path of a manifest from `folder`.
+    pub fn leaving_unread(self, unread: BTreeSet<String>, folder: &Path) -> Self {
+        let paths = unread.iter().map(|name| folder.join(name));
+        Self {
+            unmatched: paths.filter_map(|it| pattern::without_dots(&it)).collect(),
+            unread,
+            ..self
+        }
     }
 
     pub fn passed_over(&self) -> BTreeSet<String> {
@@ -207,7 +216,11 @@ impl<'a> Attachments<'a> {
             Self::matches(folder, pattern).map_err(|why| self.report.invalid(value.origin, why));
         let read =
             |path: &PathBuf| self.read(path, &path.file_name()?.to_string_lossy(), value.origin);
-        paths.iter().flatten().filter_map(read).collect()
+        let is_wanted = |path: &&PathBuf| {
+            pattern::without_dots(path).is_none_or(|path| !self.unmatched.contains(&path))
+        };
+        let wanted = paths.iter().flatten().filter(is_wanted);
+        wanted.filter_map(read).collect()
     }
 
     pub fn matches(folder: &Path, pattern: &str) -> Result<Vec<PathBuf>, Invalid> {

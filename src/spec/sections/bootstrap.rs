@@ -1,6 +1,6 @@
 //! `[bootstrap]`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde_json::Value as Json;
@@ -8,6 +8,7 @@ use serde_json::Value as Json;
 use super::reader::At;
 use crate::format::yaml;
 use crate::report::{Invalid, Sourced};
+use crate::spec::load::Data;
 use crate::spec::load::key::{Key, Scope, default, optional};
 use crate::spec::load::shape::Shape::{Bool, File, List, Named, Table};
 
@@ -38,9 +39,30 @@ pub struct Manifest {
     pub name: String,
     pub text: Sourced<Arc<[u8]>>,
     pub source: Option<PathBuf>,
+    /// What a message calls it: its file, or its chart.
+    pub place: String,
     pub objects: Vec<Json>,
     /// The file and place of a key that is given twice.
     pub repeated_key: Option<String>,
+}
+
+/// A file's name or a glob pattern in `manifests`.
+pub struct ManifestPattern {
+    pub typed: String,
+    /// That of the spec file that has it.
+    pub folder: PathBuf,
+}
+
+pub(super) fn patterns(at: At<'_>) -> Vec<Sourced<ManifestPattern>> {
+    let items = at.entries().flat_map(|(_, patterns)| patterns.items());
+    let pattern = |item: At<'_>| match &item.value()?.data {
+        Data::Path(typed, folder) => Some(item.origin().of(ManifestPattern {
+            typed: typed.clone(),
+            folder: folder.to_path_buf(),
+        })),
+        _ => None,
+    };
+    items.filter_map(pattern).collect()
 }
 
 pub(super) fn manifests(at: At<'_>) -> Vec<Manifest> {
@@ -75,6 +97,7 @@ pub(super) fn manifests(at: At<'_>) -> Vec<Manifest> {
                     name,
                     text: origin.of(text.as_bytes().into()),
                     source: file.path.clone(),
+                    place: file.path.as_deref().map_or(file.name.clone(), shown),
                     objects: applied.objects,
                     repeated_key: applied
                         .repeated_key
@@ -86,6 +109,10 @@ pub(super) fn manifests(at: At<'_>) -> Vec<Manifest> {
     // kubectl fails on a file of comments alone.
     manifests.retain(|manifest| !manifest.objects.is_empty());
     manifests
+}
+
+fn shown(path: &Path) -> String {
+    path.strip_prefix(".").unwrap_or(path).display().to_string()
 }
 
 /// Digits that sort as their numbers do: `_` comes after the `.` of `9999.yaml`.

@@ -1,5 +1,6 @@
 //! `[charts]`: what `fetch` renders with helm.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use serde_json::Value as Json;
@@ -43,6 +44,11 @@ const CHART: &[Key] = &[
         "values-files",
         List(&File),
         "YAML files of values. A later one wins.",
+    ),
+    optional(
+        "api-versions",
+        List(&Text),
+        "More APIs for `.Capabilities.APIVersions`, as `group/version` or `group/version/Kind`. Helm is always told the release's and those of the spec's own CRDs.",
     ),
     default(
         "hooks",
@@ -92,6 +98,7 @@ pub struct Chart {
     pub namespace: String,
     /// YAML texts, from the lowest to the highest. Withheld if a file of them was not read.
     pub values: Private<Vec<String>>,
+    pub api_versions: BTreeSet<String>,
     pub hooks: Hooks,
 }
 
@@ -139,7 +146,7 @@ fn chart(name: &str, at: At<'_>) -> Option<Chart> {
     };
     let chart = checked(
         "chart",
-        is_chart_name,
+        is_plain_name,
         "write its name alone, without the repository's",
     );
     let version = checked(
@@ -153,6 +160,7 @@ fn chart(name: &str, at: At<'_>) -> Option<Chart> {
         "use at most 63 lower-case letters, digits and `-`",
     );
     let values = values(at);
+    let api_versions = api_versions(at.get("api-versions"));
     let given = at.get("source").value()?;
     let Data::Path(typed, folder) = &given.data else {
         return None;
@@ -176,11 +184,34 @@ fn chart(name: &str, at: At<'_>) -> Option<Chart> {
         version,
         namespace: namespace?,
         values,
+        api_versions,
         hooks: at.get("hooks").choice(&HOOKS)?.value,
     })
 }
 
-fn is_chart_name(text: &str) -> bool {
+fn api_versions(at: At<'_>) -> BTreeSet<String> {
+    let read = |item: At<'_>| {
+        let api = item.text()?.trim().to_owned();
+        let parts: Vec<&str> = api.split('/').collect();
+        let is_version = |part: &&str| {
+            let number = part.strip_prefix('v');
+            number.is_some_and(|number| number.starts_with(|it: char| it.is_ascii_digit()))
+        };
+        if parts.len() > 3
+            || !parts.iter().all(|it| is_plain_name(it))
+            || !parts.iter().any(is_version)
+        {
+            item.refuse(
+                format!("{api:?} names no API"),
+                "write `group/version` or `group/version/Kind`, as in `monitoring.coreos.com/v1`",
+            );
+        }
+        Some(api)
+    };
+    at.items().filter_map(read).collect()
+}
+
+fn is_plain_name(text: &str) -> bool {
     let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "-_.".contains(letter);
     text.starts_with(|letter: char| letter.is_ascii_alphanumeric()) && text.chars().all(is_plain)
 }

@@ -44,7 +44,7 @@ use std::sync::Arc;
 pub use api_server::Encryption;
 pub use api_services::ApiService;
 pub use audit::{AuditPolicy, AuditProfile};
-pub use bootstrap::Manifest;
+pub use bootstrap::{Manifest, ManifestPattern};
 pub use charts::{Chart, ChartSource, Hooks};
 pub use cluster::ApiAccess;
 pub use etcd::Etcd;
@@ -106,6 +106,7 @@ pub struct Cluster {
     pub registries: Vec<Registry>,
     /// The charts' are among them only once they have been taken from the cache.
     pub manifests: Vec<Manifest>,
+    pub manifest_patterns: Vec<Sourced<ManifestPattern>>,
     pub prune: Sourced<bool>,
     pub charts: Vec<Chart>,
     pub api_services: Vec<ApiService>,
@@ -223,6 +224,7 @@ pub fn resolve(layers: &Layers, files: &Attachments<'_>, report: &Report) -> Opt
         cloud: root.get("cloud").present().map(cloud::Cloud::read),
         registries: registries::registries(root.get("registries")),
         manifests: bootstrap::manifests(root.get("bootstrap.manifests")),
+        manifest_patterns: bootstrap::patterns(root.get("bootstrap.manifests")),
         prune: root
             .get("bootstrap.prune")
             .origin()

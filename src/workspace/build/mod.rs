@@ -122,7 +122,7 @@ pub fn build(options: &BuildOptions, observer: &dyn Observer) -> Result<BuildRep
         folder.stage_index(&index)?;
         // The lock goes first: a result must never hold an issue time that the lock lacks.
         if let Some(secrets) = &secrets {
-            save_lock(project, &locks, secrets, &place, observer)?;
+            save_lock(options, &loaded, &locks, secrets, &place, observer)?;
         }
         publish(options, folder, &path, &index, observer)?;
     } else {
@@ -176,18 +176,33 @@ fn open_secret(
 }
 
 fn save_lock(
-    project: &Project,
+    options: &BuildOptions,
+    loaded: &Loaded,
     locks: &Locks,
     secrets: &Secrets,
     place: &SecretPlace,
     observer: &dyn Observer,
 ) -> Result<()> {
+    let project = &loaded.project;
+    let mut lock = locks.current.clone();
+    lock.ignored_manifests = loaded.ignored_manifests();
+    let unlisted = &lock.ignored_manifests - &locks.current.ignored_manifests;
     if let (None, SecretPlace::File(path)) = (&locks.recorded, place) {
-        project.found(&locks.current, secrets, place)?;
+        project.found(&lock, secrets, place)?;
         observer.note(&founding::backup_advice(path));
-    } else if locks.has_changed() {
-        project.write_lock(&locks.current)?;
-        observer.note(&super::commit_advice(project, &listed(&locks.changes)));
+    } else if options.locked && !unlisted.is_empty() {
+        // The list changes no byte of the result, so it is no reason to refuse.
+        observer.warning(&format!(
+            "git ignores {}, and a clone would build without it: build once without --locked, and commit the lock",
+            listed(&Vec::from_iter(unlisted))
+        ));
+    } else if !options.locked && locks.recorded.as_ref() != Some(&lock) {
+        let mut changes = locks.changes.clone();
+        if lock != locks.current {
+            changes.push("the manifests that git ignores".into());
+        }
+        project.write_lock(&lock)?;
+        observer.note(&super::commit_advice(project, &listed(&changes)));
     }
     Ok(())
 }

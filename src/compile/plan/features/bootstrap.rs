@@ -7,7 +7,7 @@ use super::api_server::KUBELET_CLIENT;
 use crate::compile::plan::admin::{ADMINISTRATORS, ADMINS};
 use crate::compile::plan::objects::{self, CONTROL_PLANE, Subject};
 use crate::compile::plan::service::{Runs, Service};
-use crate::compile::plan::{Content, File, MachinePlan};
+use crate::compile::plan::{Content, File, MachinePlan, set};
 use crate::model::{Endpoint, Stage, layout};
 use crate::spec::labels::kubelet_may_set;
 use crate::spec::{ApiAccess, Machine};
@@ -56,10 +56,7 @@ fn edit(plan: &mut MachinePlan<'_>) {
             mode: 0o600,
             origin: manifest.text.origin,
         };
-        plan.files.insert(
-            format!("{}/50-{}.yaml", layout::BOOTSTRAP, manifest.name),
-            file,
-        );
+        plan.files.insert(set::path_of(manifest), file);
     }
     for (machine, _) in cluster.nodes() {
         let labels = reserved_labels(machine);

@@ -2,7 +2,6 @@
 
 use ipnet::IpNet;
 use serde_json::{Value as Json, json};
-use sha2::{Digest, Sha256};
 
 use super::Feature;
 use crate::compile::plan::content::kubeconfig;
@@ -95,14 +94,12 @@ fn kube_proxy(plan: &mut MachinePlan<'_>) {
     };
     let data = json!({ "config.conf": config_text, "kubeconfig.conf": access_text });
 
-    let mut daemons = objects::workload(
+    let daemons = objects::workload(
         "DaemonSet",
         "kube-proxy",
         "kube-proxy",
         kube_proxy_pod(&cluster.images.on_node(Image::KubeProxy)),
     );
-    daemons["spec"]["template"]["metadata"]["annotations"] =
-        json!({ "checksum/config": hex::encode(Sha256::digest(data.to_string())) });
     let all = vec![
         objects::service_account("kube-proxy"),
         objects::binding(

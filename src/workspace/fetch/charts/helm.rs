@@ -1,5 +1,6 @@
 //! Runs helm on one chart, in a private folder and with no way to a cluster.
 
+use std::collections::BTreeSet;
 use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
@@ -159,14 +160,15 @@ impl Helm {
         ))
     }
 
-    pub fn template(&self, recipe: &Recipe<'_>) -> Result<String> {
+    pub fn template(&self, recipe: &Recipe<'_>, apis: &BTreeSet<String>) -> Result<String> {
         let mut command = self.command("template");
         command
             .arg(&recipe.chart.name)
             .arg(self.path("chart"))
             .arg(format!("--namespace={}", recipe.chart.namespace))
             .arg(format!("--kube-version={}", recipe.kubernetes))
-            .args(["--include-crds", "--skip-tests"]);
+            .args(["--include-crds", "--skip-tests"])
+            .args(apis.iter().map(|api| format!("--api-versions={api}")));
         // In files, since every user can read a command line.
         for (number, text) in recipe.values.iter().enumerate() {
             let path = self.path(&format!("values-{number}.yaml"));

@@ -1,32 +1,31 @@
 //! Renders each chart into the cache, and pins it.
 
 mod helm;
+mod job;
 mod objects;
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use serde_json::Value as Json;
+use anyhow::{Context, Error, Result, anyhow, bail};
 
 use super::FetchOptions;
-use crate::compile::{Loaded, LocalChart, Observer, Recipe};
-use crate::format::yaml;
-use crate::model::limits;
-use crate::report::Redactor;
-use crate::store::{Cache, ChartPin};
-use crate::sys::{disk, sha256};
-use helm::{Helm, NoHelm};
+use crate::compile::{CustomApis, Loaded, Observer, Recipe};
+use crate::spec::{Chart, Cluster};
+use crate::store::ChartPin;
+use helm::NoHelm;
+use job::Job;
+
+type Pins = BTreeMap<String, ChartPin>;
 
 pub struct Pinned {
-    pub pins: BTreeMap<String, ChartPin>,
+    pub pins: Pins,
     /// How they differ from the lock's, in words.
     pub changes: Vec<String>,
 }
 
 pub fn fetch(
     loaded: &Loaded,
-    old: &BTreeMap<String, ChartPin>,
+    old: &Pins,
     options: &FetchOptions,
     observer: &dyn Observer,
 ) -> Result<Pinned> {
@@ -35,158 +34,163 @@ pub fn fetch(
         // Helm must not be given a stand-in for a rejected value.
         loaded.warnings()?;
     }
-    let mut pins = BTreeMap::new();
-    let mut changes = Vec::new();
+    let mut pins = Pins::new();
+    let mut jobs = Vec::new();
     for chart in &cluster.charts {
         let name = &chart.name;
-        let failure = || format!("cannot fetch the chart {name}");
-        let would_change = || {
-            anyhow!(
-                "the lock would change (pin the chart {name}): fetch without --locked, and commit it"
-            )
-        };
         let old = old.get(name);
-        let Some(recipe) = Recipe::of(chart, *cluster.version).with_context(failure)? else {
-            pins.insert(name.clone(), old.ok_or_else(would_change)?.clone());
+        let Some(recipe) = Recipe::of(chart, *cluster.version).with_context(|| failure(chart))?
+        else {
+            pins.insert(
+                name.clone(),
+                old.ok_or_else(|| would_change(chart))?.clone(),
+            );
             observer.warning(&format!(
                 "--locked opens no file of values, so the chart {name} is not rendered: only `build --public` can do without it"
             ));
             continue;
         };
-        let job = Job {
+        let current = old.filter(|pin| pin.recipe == recipe.digest());
+        pins.extend(current.map(|pin| (name.clone(), pin.clone())));
+        jobs.push(Job {
             loaded,
-            recipe: &recipe,
+            recipe,
             cache: &options.cache,
             old,
-        };
-        let pin = match old.filter(|pin| pin.recipe == recipe.digest()) {
-            Some(pin) => {
-                match job.restore(pin) {
-                    Err(error) if options.locked && error.is::<NoHelm>() => observer.warning(&format!(
-                        "there is no helm, so the chart {name} is not rendered: only `build --public` can do without it"
-                    )),
-                    outcome => outcome.with_context(failure)?,
-                }
-                pin.clone()
-            }
-            None if options.locked => return Err(would_change()),
-            None => {
-                observer.note(&format!("Rendering the chart {name}"));
-                changes.push(format!("pin the chart {name}"));
-                job.pin().with_context(failure)?
-            }
-        };
-        pins.insert(name.clone(), pin);
+            observer,
+        });
     }
+
+    let custom_apis = loaded.custom_apis();
+    let charts = Charts {
+        cluster,
+        custom_apis: &custom_apis,
+        jobs: &jobs,
+    };
+    let stale = jobs.iter().find(|job| charts.is_stale(job, &pins));
+    if let Some(job) = stale.filter(|_| options.locked) {
+        return Err(would_change(job.recipe.chart));
+    }
+    let mut completed = pins.clone();
+    completed.extend(charts.restore_earlier(&pins, options.locked)?);
+    // An earlier release's pins gain a field only if the lock changes anyway.
+    if stale.is_some() {
+        charts.pin_stale(&mut completed)?;
+        pins = completed.clone();
+    }
+    for job in &jobs {
+        let chart = job.recipe.chart;
+        match pins.get(&chart.name) {
+            Some(pin) if pin.custom_apis.is_some() => drop(restore(job, pin, options.locked)?),
+            Some(pin) => {
+                job.warn_if_apis_matter(pin, &custom_apis.for_chart(chart, cluster, &completed));
+            }
+            None => {}
+        }
+    }
+
+    let changed = pins
+        .iter()
+        .filter(|(name, pin)| old.get(*name) != Some(pin));
     let dropped = old.keys().filter(|name| !pins.contains_key(*name));
-    changes.extend(dropped.map(|name| format!("drop the chart {name}")));
+    let changes = changed
+        .map(|(name, _)| format!("pin the chart {name}"))
+        .chain(dropped.map(|name| format!("drop the chart {name}")))
+        .collect();
     Ok(Pinned { pins, changes })
 }
 
-struct Job<'a> {
-    loaded: &'a Loaded,
-    recipe: &'a Recipe<'a>,
-    cache: &'a Cache,
-    old: Option<&'a ChartPin>,
+/// The charts that can be rendered. Each is told of the CRDs of the others.
+struct Charts<'a> {
+    cluster: &'a Cluster,
+    custom_apis: &'a CustomApis,
+    jobs: &'a [Job<'a>],
 }
 
-impl Job<'_> {
-    fn pin(&self) -> Result<ChartPin> {
-        let helm = Helm::new()?;
-        let archive = self.unpack(&helm)?;
-        let (name, version) = helm.identify(self.recipe.chart)?;
-        let objects = self.render(&helm)?;
-        // So that a chart that reads the clock shows it.
-        std::thread::sleep(Duration::from_secs(1));
-        objects::ensure_same(&objects, &self.render(&helm)?)?;
-        Ok(ChartPin {
-            source: self.recipe.chart.place(),
-            name,
-            version,
-            archive,
-            recipe: self.recipe.digest(),
-            digest: self.cache.put_private(&serde_json::to_vec(&objects)?)?,
-            helm: helm.version,
-        })
+impl Charts<'_> {
+    fn is_stale(&self, job: &Job<'_>, pins: &Pins) -> bool {
+        let chart = job.recipe.chart;
+        !pins.contains_key(&chart.name)
+            || self.custom_apis.have_changed_for(chart, self.cluster, pins)
     }
 
-    /// Renders it again if the cache lacks it.
-    fn restore(&self, pin: &ChartPin) -> Result<()> {
-        if self.cache.get(&pin.digest).is_ok() {
-            return Ok(());
-        }
-        let helm = Helm::new()?;
-        self.unpack(&helm)?;
-        let bytes = serde_json::to_vec(&self.render(&helm)?)?;
-        if digest_of(&bytes) != pin.digest {
-            let cure = if helm.version == pin.helm {
-                "it may read the date: bring the cache in which it was pinned"
-            } else {
-                "use that version"
-            };
-            bail!(
-                "helm {} renders other objects than the lock pins from helm {}: {cure}, or delete [inputs.charts.{}] \
-                 from the lock and fetch again",
-                helm.version,
-                pin.helm,
-                self.recipe.chart.name
-            );
-        }
-        self.cache.put_private(&bytes).map(drop)
-    }
-
-    /// Gives helm the chart, and returns its digest if it is a download.
-    fn unpack(&self, helm: &Helm) -> Result<Option<String>> {
-        if let Some(local) = &self.recipe.local {
-            helm.take(local)?;
-            return Ok(None);
-        }
-        let chart = self.recipe.chart;
-        let same = self.old.filter(|pin| pin.source == chart.place());
-        let pinned = same.and_then(|pin| pin.archive.as_deref());
-        let bytes = match pinned.and_then(|digest| self.cache.get(digest).ok()) {
-            Some(path) => disk::read(&path, limits::FILE_BYTES)?,
-            None => helm.pull(chart)?,
-        };
-        ensure!(
-            pinned.is_none_or(|digest| digest == digest_of(&bytes)),
-            "{} is no longer the archive that the lock pins. If the change is meant, delete [inputs.charts.{}] from the \
-             lock and fetch again",
-            chart.place(),
-            chart.name
-        );
-        let digest = self.cache.put(&bytes)?;
-        helm.take(&LocalChart::Archive(bytes))?;
-        Ok(Some(digest))
-    }
-
-    fn render(&self, helm: &Helm) -> Result<Vec<Json>> {
-        let text = helm
-            .template(self.recipe)
-            .map_err(|error| anyhow!(self.hide_values(&format!("{error:#}"))))?;
-        objects::of(&text, self.recipe.chart)
-    }
-
-    /// A chart's own error may quote any value.
-    fn hide_values(&self, words: &str) -> String {
-        fn add(value: &Json, redactor: &mut Redactor) {
-            match value {
-                Json::Object(fields) => fields.values().for_each(|field| add(field, redactor)),
-                Json::Array(items) => items.iter().for_each(|item| add(item, redactor)),
-                Json::String(text) => redactor.add(text),
-                Json::Number(number) => redactor.add(&number.to_string()),
-                Json::Bool(_) | Json::Null => {}
+    /// Restores the pins of an earlier release, and gives them with the APIs that they define.
+    fn restore_earlier(&self, pins: &Pins, is_locked: bool) -> Result<Pins> {
+        let mut earlier = Pins::new();
+        for job in self.jobs {
+            let name = &job.recipe.chart.name;
+            if let Some(pin) = pins.get(name).filter(|pin| pin.custom_apis.is_none())
+                && restore(job, pin, is_locked)?
+            {
+                let defines = job.defined_apis(pin)?;
+                earlier.insert(
+                    name.clone(),
+                    ChartPin {
+                        defines,
+                        ..pin.clone()
+                    },
+                );
             }
         }
-        let mut redactor = Redactor::default();
-        let files = self.recipe.values.iter();
-        for file in files.filter_map(|text| yaml::read_as_kubectl(text).ok()) {
-            add(&file.objects.into(), &mut redactor);
+        Ok(earlier)
+    }
+
+    /// A new pin can make others stale, so this goes round until none is. A chart may fail for want of a
+    /// later one's CRDs, so a failure counts only once the others have settled.
+    fn pin_stale(&self, pins: &mut Pins) -> Result<()> {
+        for _ in 0..self.jobs.len() + 2 {
+            let mut first_failure = None;
+            let mut has_pinned = false;
+            for job in self.jobs {
+                if !self.is_stale(job, pins) {
+                    continue;
+                }
+                let chart = job.recipe.chart;
+                job.observer
+                    .note(&format!("Rendering the chart {}", chart.name));
+                match job.pin(self.custom_apis.for_chart(chart, self.cluster, pins)) {
+                    Ok(pin) => {
+                        pins.insert(chart.name.clone(), pin);
+                        has_pinned = true;
+                    }
+                    Err(error) => {
+                        first_failure.get_or_insert(error.context(failure(chart)));
+                    }
+                }
+            }
+            if !has_pinned {
+                return first_failure.map_or(Ok(()), Err);
+            }
         }
-        self.loaded.hide_secrets(&redactor.redact(words))
+        bail!(
+            "the charts' CRDs do not settle, since each chart defines them by what the others define: turn those \
+             CRDs on or off in the charts' values"
+        )
     }
 }
 
-fn digest_of(bytes: &[u8]) -> String {
-    format!("sha256:{}", sha256(bytes))
+/// Says whether the objects are now in the cache.
+fn restore(job: &Job<'_>, pin: &ChartPin, is_locked: bool) -> Result<bool> {
+    let chart = job.recipe.chart;
+    match job.restore(pin) {
+        Err(error) if is_locked && error.is::<NoHelm>() => {
+            job.observer.warning(&format!(
+                "there is no helm, so the chart {} is not rendered: only `build --public` can do without it",
+                chart.name
+            ));
+            Ok(false)
+        }
+        outcome => outcome.map(|()| true).with_context(|| failure(chart)),
+    }
+}
+
+fn failure(chart: &Chart) -> String {
+    format!("cannot fetch the chart {}", chart.name)
+}
+
+fn would_change(chart: &Chart) -> Error {
+    anyhow!(
+        "the lock would change (pin the chart {}): fetch without --locked, and commit it",
+        chart.name
+    )
 }

@@ -1,10 +1,12 @@
 //! From what `helm template` prints to the objects that `helm install` would have created.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, anyhow, bail, ensure};
 use serde_json::Value as Json;
 
 use crate::api::{describe, flatten};
-use crate::catalog::kinds::{ClusterWide, group_and_kind};
+use crate::catalog::kinds::{ClusterWide, group_and_kind, is_built_in};
 use crate::format::yaml;
 use crate::model::layout;
 use crate::spec::{Chart, Hooks};
@@ -28,8 +30,11 @@ pub fn of(text: &str, chart: &Chart) -> Result<Vec<Json>> {
     let mut kept = Vec::new();
     for object in all.into_iter().filter(|object| !is_empty(object)) {
         let events = events(object);
-        let is_test = |event: &String| event.starts_with("test");
-        if !events.iter().all(is_test) {
+        // Without a release there is no `helm test` and no `helm uninstall`, so these never run.
+        let never_runs = |event: &String| {
+            event.starts_with("test") || ["pre-delete", "post-delete"].contains(&event.as_str())
+        };
+        if !events.iter().all(never_runs) {
             hooks.push(format!("{} ({})", describe(object), events.join(",")));
         }
         let Some(turn) = turn(object, &events, chart.hooks) else {
@@ -62,6 +67,16 @@ pub fn of(text: &str, chart: &Chart) -> Result<Vec<Json>> {
     );
     kept.sort_by_key(|(turn, _)| *turn);
     Ok(kept.into_iter().map(|(_, object)| object).collect())
+}
+
+/// An object's API version, if it is an alpha or beta of a built-in group and not among `served`.
+pub fn unserved_version<'a>(object: &'a Json, served: &BTreeSet<String>) -> Option<&'a str> {
+    let api_version = object["apiVersion"].as_str()?;
+    let (group, version) = api_version.split_once('/')?;
+    let is_unserved = (is_built_in(group) || group == "extensions")
+        && (version.contains("alpha") || version.contains("beta"))
+        && !served.contains(api_version);
+    is_unserved.then_some(api_version)
 }
 
 /// A template that is turned off can leave `{}`, or a list without items.

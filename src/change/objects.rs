@@ -1,0 +1,184 @@
+//! As much of the objects' plan as two builds can tell, without a cluster.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+use serde_json::Value as Json;
+
+use super::fields::{self, FieldChange};
+use super::set::{Set, Shipped};
+use super::{Hazard, HazardName, lines};
+use crate::catalog::immutable;
+use crate::catalog::kinds::{ClusterWide, holds_data, is_spared};
+use crate::model::{ObjectName, layout};
+use crate::report::{HIDDEN, redact};
+
+const PRUNE_IS_OFF: &str = "`bootstrap.prune` is off";
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum ObjectAction {
+    Create,
+    Change,
+    Replace,
+    Delete,
+    /// It leaves the spec, and stays in the cluster.
+    Leave,
+}
+
+#[derive(Serialize)]
+pub struct ObjectChange {
+    /// As in `Deployment kube-system/coredns`.
+    pub object: String,
+    pub action: ObjectAction,
+    pub fields: Vec<FieldChange>,
+    pub why: Option<String>,
+}
+
+#[derive(Default)]
+pub struct ObjectChanges {
+    pub all: Vec<ObjectChange>,
+    /// What `bootstrap.prune` deletes.
+    pub pruned: BTreeSet<String>,
+    /// Each with the reason.
+    pub left_behind: BTreeSet<String>,
+    pub hazards: BTreeSet<Hazard>,
+}
+
+impl ObjectChanges {
+    pub fn between(old: &Set, new: &Set) -> Self {
+        let (had, has) = (by_name(old, new), by_name(new, old));
+        let mut changes = Self::default();
+        for (name, after) in &has {
+            match had.get(name) {
+                None => changes.add(name, ObjectAction::Create, Vec::new(), None),
+                Some(before) => changes.update(name, before, after, new.minor),
+            }
+        }
+        for (name, before) in had.iter().filter(|(name, _)| !has.contains_key(name)) {
+            changes.remove(name, &before.object, new.prunes);
+        }
+        for chart in old.unrendered_charts.difference(&new.charts) {
+            let objects = format!("the objects of the chart {chart}");
+            if new.prunes {
+                changes.prune(&objects);
+                let message = format!("{objects} are deleted, and some may hold data");
+                changes.warn(HazardName::DeletesData, &message);
+            } else {
+                changes.leave(&objects, PRUNE_IS_OFF);
+            }
+        }
+        changes.all.sort_by_key(|change| change.action as u8);
+        changes
+    }
+
+    fn update(&mut self, name: &ObjectName, old: &Shipped, new: &Shipped, minor: u16) {
+        let is_created_once = new.object["metadata"]["labels"][layout::CREATE_ONCE] == "true";
+        if is_created_once || old.object == new.object {
+            return;
+        }
+        let fields = shown_fields(name, old, new);
+        if fields.is_empty() {
+            return;
+        }
+        let refused = immutable::refused_fields(name, &old.object, &new.object, minor);
+        if refused.is_empty() {
+            return self.add(name, ObjectAction::Change, fields, None);
+        }
+        let mut why = format!("{} cannot change in place", refused.join(", "));
+        if name.is("batch", "Job") {
+            why = format!("it is made again, since {why}");
+        } else {
+            let message = format!("{name} is deleted and created anew, since {why}");
+            self.warn(HazardName::ReplacesObject, &message);
+        }
+        if holds_data(name) {
+            let message = format!("{name} is replaced, and its data may not come back");
+            self.warn(HazardName::DeletesData, &message);
+        }
+        self.add(name, ObjectAction::Replace, fields, Some(&why));
+    }
+
+    fn remove(&mut self, name: &ObjectName, object: &Json, prunes: bool) {
+        let metadata = &object["metadata"];
+        if name.is("", "Secret") && metadata["labels"]["kubebale.io/pool"].is_string() {
+            let why = "a pool's token is always deleted";
+            return self.add(name, ObjectAction::Delete, Vec::new(), Some(why));
+        }
+        match metadata["annotations"][layout::PRUNE_MARK].as_str() {
+            _ if !prunes => self.leave(name, PRUNE_IS_OFF),
+            Some(mark) if mark != "true" => self.leave(name, "it is marked to be kept"),
+            None if is_spared(name) => self.leave(name, "its kind is spared"),
+            _ => {
+                self.prune(name);
+                if holds_data(name) {
+                    let message = format!("{name} is deleted, and its data may not come back");
+                    self.warn(HazardName::DeletesData, &message);
+                }
+            }
+        }
+    }
+
+    fn prune(&mut self, object: &impl ToString) {
+        self.pruned.insert(redact(&object.to_string()));
+        self.add(object, ObjectAction::Delete, Vec::new(), None);
+    }
+
+    fn leave(&mut self, object: &impl ToString, why: &str) {
+        let line = format!("{}: {why}", redact(&object.to_string()));
+        self.left_behind.insert(line);
+        self.add(object, ObjectAction::Leave, Vec::new(), Some(why));
+    }
+
+    fn add(
+        &mut self,
+        object: &impl ToString,
+        action: ObjectAction,
+        fields: Vec<FieldChange>,
+        why: Option<&str>,
+    ) {
+        self.all.push(ObjectChange {
+            object: redact(&object.to_string()),
+            action,
+            fields,
+            why: why.map(redact),
+        });
+    }
+
+    fn warn(&mut self, hazard: HazardName, message: &str) {
+        self.hazards.insert(hazard.because(redact(message)));
+    }
+}
+
+/// A CRD in either set tells whether its kind has a namespace. Of two copies, the later is the one that stays.
+fn by_name<'a>(set: &'a Set, other: &Set) -> BTreeMap<ObjectName, &'a Shipped> {
+    let both = set.objects.iter().chain(&other.objects);
+    let cluster_wide = ClusterWide::among(both.map(|shipped| &shipped.object));
+    let named = |shipped: &'a Shipped| Some((cluster_wide.name_of(&shipped.object)?, shipped));
+    set.objects.iter().filter_map(named).collect()
+}
+
+/// Where either version may hold a secret, only paths and the containers' images are shown.
+fn shown_fields(name: &ObjectName, old: &Shipped, new: &Shipped) -> Vec<FieldChange> {
+    let is_quotable = [old, new]
+        .iter()
+        .all(|shipped| shipped.is_open && lines::is_quotable(&format!("{:#}", shipped.object)));
+    let mut fields = fields::between(&old.object, &new.object);
+    // Both have the same namespace, however they spell it.
+    fields.retain(|field| field.path != "metadata.namespace");
+    for field in &mut fields {
+        let is_image = field.path.ends_with("].image")
+            && field.path.to_lowercase().contains("containers[")
+            && !name.is("", "ConfigMap");
+        // A checksum would confirm a guess at the file that it follows.
+        let is_checksum = field.path.contains(".checksum/");
+        if is_checksum || !(is_quotable || is_image) {
+            for value in field.old.iter_mut().chain(&mut field.new) {
+                *value = HIDDEN.into();
+            }
+        }
+        field.path = redact(&field.path);
+    }
+    fields
+}

@@ -1,0 +1,199 @@
+//! Renders one chart: to pin it, or to bring back what its pin names.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail, ensure};
+use serde_json::Value as Json;
+
+use super::helm::Helm;
+use super::objects;
+use crate::api::describe;
+use crate::catalog::apis;
+use crate::compile::{Loaded, LocalChart, Observer, Recipe};
+use crate::format::yaml;
+use crate::model::limits;
+use crate::report::Redactor;
+use crate::store::{Cache, ChartPin};
+use crate::sys::{disk, sha256};
+use crate::workspace::listed;
+
+pub struct Job<'a> {
+    pub loaded: &'a Loaded,
+    pub recipe: Recipe<'a>,
+    pub cache: &'a Cache,
+    pub old: Option<&'a ChartPin>,
+    pub observer: &'a dyn Observer,
+}
+
+impl Job<'_> {
+    pub fn pin(&self, custom_apis: BTreeSet<String>) -> Result<ChartPin> {
+        let helm = Helm::new()?;
+        let archive = self.unpack(&helm)?;
+        let (name, version) = helm.identify(self.recipe.chart)?;
+        let objects = self.render(&helm, Some(&custom_apis))?;
+        // So that a chart that reads the clock shows it.
+        std::thread::sleep(Duration::from_secs(1));
+        objects::ensure_same(&objects, &self.render(&helm, Some(&custom_apis))?)?;
+        self.warn_of_unserved(&objects);
+        Ok(ChartPin {
+            source: self.recipe.chart.place(),
+            name,
+            version,
+            archive,
+            recipe: self.recipe.digest(),
+            digest: self.cache.put_private(&serde_json::to_vec(&objects)?)?,
+            helm: helm.version,
+            custom_apis: Some(custom_apis),
+            defines: apis::defined_by(&objects),
+        })
+    }
+
+    /// Renders it again as it was pinned, if the cache lacks it.
+    pub fn restore(&self, pin: &ChartPin) -> Result<()> {
+        if self.cache.get(&pin.digest).is_ok() {
+            return Ok(());
+        }
+        let helm = Helm::new()?;
+        self.unpack(&helm)?;
+        let bytes = serde_json::to_vec(&self.render(&helm, pin.custom_apis.as_ref())?)?;
+        if digest_of(&bytes) != pin.digest {
+            let cure = if helm.version == pin.helm {
+                "it may read the date, or ask for an API that another kubebale told it of: bring the cache in \
+                 which it was pinned"
+            } else {
+                "use that version"
+            };
+            bail!(
+                "helm {} renders other objects than the lock pins from helm {}: {cure}, or delete [inputs.charts.{}] \
+                 from the lock and fetch again",
+                helm.version,
+                pin.helm,
+                self.recipe.chart.name
+            );
+        }
+        self.cache.put_private(&bytes).map(drop)
+    }
+
+    /// The APIs that the pinned objects define. They must be in the cache.
+    pub fn defined_apis(&self, pin: &ChartPin) -> Result<BTreeSet<String>> {
+        let bytes = disk::read(&self.cache.get(&pin.digest)?, limits::ATTACHED_BYTES)?;
+        let objects: Vec<Json> = serde_json::from_slice(&bytes)?;
+        Ok(apis::defined_by(&objects))
+    }
+
+    /// For the pin of an earlier release. It is only advice, so a missing helm is no failure.
+    pub fn warn_if_apis_matter(&self, pin: &ChartPin, custom_apis: &BTreeSet<String>) {
+        let digest = || -> Result<String> {
+            let helm = Helm::new()?;
+            self.unpack(&helm)?;
+            let objects = self.render(&helm, Some(custom_apis))?;
+            Ok(digest_of(&serde_json::to_vec(&objects)?))
+        };
+        if digest().is_ok_and(|digest| digest != pin.digest) {
+            let name = &self.recipe.chart.name;
+            self.observer.warning(&format!(
+                "the chart {name} was pinned before helm was told the cluster's APIs, and now renders other objects. \
+                 Builds keep the pinned ones: to take the new ones, delete [inputs.charts.{name}] from the lock and \
+                 fetch again"
+            ));
+        }
+    }
+
+    /// Gives helm the chart, and returns its digest if it is a download.
+    fn unpack(&self, helm: &Helm) -> Result<Option<String>> {
+        if let Some(local) = &self.recipe.local {
+            helm.take(local)?;
+            return Ok(None);
+        }
+        let chart = self.recipe.chart;
+        let same = self.old.filter(|pin| pin.source == chart.place());
+        let pinned = same.and_then(|pin| pin.archive.as_deref());
+        let bytes = match pinned.and_then(|digest| self.cache.get(digest).ok()) {
+            Some(path) => disk::read(&path, limits::FILE_BYTES)?,
+            None => helm.pull(chart)?,
+        };
+        ensure!(
+            pinned.is_none_or(|digest| digest == digest_of(&bytes)),
+            "{} is no longer the archive that the lock pins. If the change is meant, delete [inputs.charts.{}] from the \
+             lock and fetch again",
+            chart.place(),
+            chart.name
+        );
+        let digest = self.cache.put(&bytes)?;
+        helm.take(&LocalChart::Archive(bytes))?;
+        Ok(Some(digest))
+    }
+
+    /// Without `custom_apis`, helm is told of no API, as for the pin of an earlier release.
+    fn render(&self, helm: &Helm, custom_apis: Option<&BTreeSet<String>>) -> Result<Vec<Json>> {
+        let Some(custom_apis) = custom_apis else {
+            return self.template(helm, &BTreeSet::new());
+        };
+        let mut served = self.given_apis();
+        served.extend(custom_apis.iter().cloned());
+        let first = self.template(helm, &served)?;
+        let defined = apis::defined_by(&first);
+        if defined.is_subset(&served) {
+            return Ok(first);
+        }
+        // A cluster serves the chart's own CRDs too. But some charts define a CRD only where it is missing.
+        let second = self.template(helm, &(&served | &defined))?;
+        let keeps_them = defined.is_subset(&apis::defined_by(&second));
+        Ok(if keeps_them { second } else { first })
+    }
+
+    /// The release's, and those of the chart's key `api-versions`.
+    fn given_apis(&self) -> BTreeSet<String> {
+        &apis::of_release(self.recipe.kubernetes.minor) | &self.recipe.chart.api_versions
+    }
+
+    fn template(&self, helm: &Helm, served: &BTreeSet<String>) -> Result<Vec<Json>> {
+        let text = helm
+            .template(&self.recipe, &apis::with_versions(served))
+            .map_err(|error| anyhow!(self.hide_values(&format!("{error:#}"))))?;
+        objects::of(&text, self.recipe.chart)
+    }
+
+    /// Helm claims every version that its own client knows, and cannot be told otherwise.
+    fn warn_of_unserved(&self, objects: &[Json]) {
+        let served = apis::with_versions(&self.given_apis());
+        let unserved = objects.iter().filter_map(|object| {
+            let version = objects::unserved_version(object, &served)?;
+            Some(format!("{} ({version})", describe(object)))
+        });
+        let unserved: Vec<String> = unserved.collect();
+        if !unserved.is_empty() {
+            self.observer.warning(&format!(
+                "the chart {} uses API versions that Kubernetes {} does not serve by default: {}. Choose another in \
+                 its values, or list one that you have turned on in `api-versions`",
+                self.recipe.chart.name,
+                self.recipe.kubernetes,
+                listed(&unserved)
+            ));
+        }
+    }
+
+    /// A chart's own error may quote any value.
+    fn hide_values(&self, words: &str) -> String {
+        fn add(value: &Json, redactor: &mut Redactor) {
+            match value {
+                Json::Object(fields) => fields.values().for_each(|field| add(field, redactor)),
+                Json::Array(items) => items.iter().for_each(|item| add(item, redactor)),
+                Json::String(text) => redactor.add(text),
+                Json::Number(number) => redactor.add(&number.to_string()),
+                Json::Bool(_) | Json::Null => {}
+            }
+        }
+        let mut redactor = Redactor::default();
+        let files = self.recipe.values.iter();
+        for file in files.filter_map(|text| yaml::read_as_kubectl(text).ok()) {
+            add(&file.objects.into(), &mut redactor);
+        }
+        self.loaded.hide_secrets(&redactor.redact(words))
+    }
+}
+
+fn digest_of(bytes: &[u8]) -> String {
+    format!("sha256:{}", sha256(bytes))
+}

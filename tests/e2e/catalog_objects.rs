@@ -1,0 +1,63 @@
+//! What the catalog says of objects, held to each release's API server.
+
+use std::collections::BTreeSet;
+
+use crate::common::*;
+use crate::lab::{self, PODS, RELEASES, Sandbox};
+
+crate::each_minor!(the_tables_agree_with_the_server);
+
+fn the_tables_agree_with_the_server(index: usize) {
+    let project = lab::project(RELEASES[index], "");
+    let sandbox = Sandbox::boot(&project, &PODS[..2]);
+    assert_eq!(told_to_helm(RELEASES[index]), served(&sandbox));
+
+    let actions = immutable::actions(&project);
+    let apply = "kubectl apply --server-side --force-conflicts -o name";
+    sandbox.eventually("kubectl get namespace default kube-public");
+    sandbox
+        .sh(&format!(
+            "kubectl create serviceaccount default; {apply} -f old.yaml
+             kubectl wait --for condition=established crd --all"
+        ))
+        .ok();
+    let tried = sandbox.sh(&format!("{apply} --dry-run=server -f new.yaml"));
+    let names = tried.out.lines().filter_map(|line| line.split_once('/'));
+    let accepted: BTreeSet<&str> = names.map(|(_, name)| name).collect();
+    let mut cases = immutable::cases();
+    cases.retain(|case| (actions[&case.name] == "change") != accepted.contains(&*case.name));
+    let wrong = Vec::from_iter(cases.iter().map(|case| (&case.name, case.line)));
+    assert!(wrong.is_empty(), "{wrong:#?}");
+}
+
+/// As Helm lists them from a cluster's discovery.
+fn served(sandbox: &Sandbox<'_>) -> BTreeSet<String> {
+    let script = "kubectl get --raw /api/v1
+        for version in $(kubectl api-versions | grep /); do kubectl get --raw /apis/$version; done";
+    let text = sandbox.eventually(script);
+    let mut apis = BTreeSet::new();
+    for list in serde_json::Deserializer::from_str(&text).into_iter::<Json>() {
+        let list = list.unwrap();
+        let version = list["groupVersion"].as_str().unwrap();
+        apis.insert(version.to_owned());
+        for resource in list["resources"].as_array().unwrap() {
+            apis.insert(format!("{version}/{}", resource["kind"].as_str().unwrap()));
+        }
+    }
+    apis
+}
+
+fn told_to_helm(release: &str) -> BTreeSet<String> {
+    let project = lab::project(release, "[charts.app]\nsource = \"chart\"");
+    project
+        .with_mock_helm()
+        .write("chart/Chart.yaml", "name: app\nversion: 1.0.0\n")
+        .write("chart/templates/all.yaml", "")
+        .run("init")
+        .ok();
+    project.fetch_charts("").ok();
+    let calls = project.read("mock/calls");
+    let words = calls.split_whitespace();
+    let apis = words.filter_map(|word| word.strip_prefix("--api-versions="));
+    apis.map(str::to_owned).collect()
+}
