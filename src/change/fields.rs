@@ -83,6 +83,24 @@ fn shown(value: &Json, is_hidden: bool) -> Option<String> {
     }
 }
 
+impl FieldChange {
+    /// The names of images are public.
+    pub fn is_image(&self) -> bool {
+        self.path.ends_with("].image") && self.path.to_lowercase().contains("containers[")
+    }
+
+    /// A checksum would confirm a guess at the file that it follows.
+    pub fn is_checksum(&self) -> bool {
+        self.path.contains(".checksum/")
+    }
+
+    pub fn hide(&mut self) {
+        for value in self.old.iter_mut().chain(&mut self.new) {
+            *value = HIDDEN.into();
+        }
+    }
+}
+
 impl fmt::Display for FieldChange {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [old, new] = [&self.old, &self.new].map(|value| value.as_deref().unwrap_or("(none)"));

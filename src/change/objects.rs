@@ -11,7 +11,7 @@ use super::{Hazard, HazardName, lines};
 use crate::catalog::immutable;
 use crate::catalog::kinds::{ClusterWide, holds_data, is_spared};
 use crate::model::{ObjectName, layout};
-use crate::report::{HIDDEN, redact};
+use crate::report::redact;
 
 const PRUNE_IS_OFF: &str = "`bootstrap.prune` is off";
 
@@ -168,15 +168,9 @@ fn shown_fields(name: &ObjectName, old: &Shipped, new: &Shipped) -> Vec<FieldCha
     // Both have the same namespace, however they spell it.
     fields.retain(|field| field.path != "metadata.namespace");
     for field in &mut fields {
-        let is_image = field.path.ends_with("].image")
-            && field.path.to_lowercase().contains("containers[")
-            && !name.is("", "ConfigMap");
-        // A checksum would confirm a guess at the file that it follows.
-        let is_checksum = field.path.contains(".checksum/");
-        if is_checksum || !(is_quotable || is_image) {
-            for value in field.old.iter_mut().chain(&mut field.new) {
-                *value = HIDDEN.into();
-            }
+        let is_image = field.is_image() && !name.is("", "ConfigMap");
+        if field.is_checksum() || !(is_quotable || is_image) {
+            field.hide();
         }
         field.path = redact(&field.path);
     }

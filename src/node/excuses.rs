@@ -42,9 +42,8 @@ impl Excuses {
     pub fn drop_from(&self, problems: &mut Vec<Problem>) {
         let lacks_writes = self.0.contains(&Part::Writes)
             && problems.iter().any(|problem| problem.part == Part::Writes);
-        problems.retain(|problem| {
-            !self.0.contains(&problem.part)
-                && !(lacks_writes && NEED_WRITES.contains(&problem.part))
-        });
+        let is_excused =
+            |part: Part| self.has(part) || (lacks_writes && NEED_WRITES.contains(&part));
+        problems.retain(|problem| !is_excused(problem.part));
     }
 }

@@ -3,8 +3,9 @@
 use serde_json::Value as Json;
 
 use super::inventory::uid;
-use super::set::Pruning;
+use super::set::{Pruning, Set};
 use super::survey::{Departed, Survey, Trial, Wanted, is_ending, name_of};
+use crate::catalog::immutable;
 use crate::catalog::kinds::{self, is_built_in, is_crd};
 use crate::change::fields::{self, FieldChange};
 use crate::format::yaml::items;
@@ -95,7 +96,7 @@ impl<'a> Decisions<'a> {
         let mut decisions = Self {
             survey,
             writes: writes
-                .filter_map(|wanted| Some((wanted, write_for(wanted, is_new_set)?)))
+                .filter_map(|wanted| Some((wanted, write_for(wanted, survey.set, is_new_set)?)))
                 .collect(),
             deletions: Vec::new(),
             staying: Vec::new(),
@@ -230,7 +231,7 @@ impl<'a> Decisions<'a> {
     }
 }
 
-fn write_for(wanted: &Wanted<'_>, is_new_set: bool) -> Option<Write> {
+fn write_for(wanted: &Wanted<'_>, set: &Set, is_new_set: bool) -> Option<Write> {
     let Some(live) = wanted.live.as_ref().filter(|live| !is_ending(live)) else {
         // A Job that has cleaned up after itself has not drifted.
         let has_expired = !is_new_set && wanted.body["spec"]["ttlSecondsAfterFinished"].is_number();
@@ -238,10 +239,18 @@ fn write_for(wanted: &Wanted<'_>, is_new_set: bool) -> Option<Write> {
     };
     let (before, body) = (essence(live), essence(&wanted.body));
     let as_far_as_known = || fields::between(&projection(&before, &body), &body);
+    let seems_immutable = || {
+        let known = projection(&before, &body);
+        !immutable::refused_fields(&wanted.name(), &known, &body, set.minor()).is_empty()
+    };
     let fields = match &wanted.trial {
         Trial::Spared => return None,
         Trial::Immutable => return Some(Write::Replace(as_far_as_known())),
         Trial::Accepted(after) => fields::between(&before, &essence(after)),
+        // A webhook that fails hides what the server itself would say, and the plan must still list a replacement.
+        Trial::Refused { status: 500, .. } if seems_immutable() => {
+            return Some(Write::Replace(as_far_as_known()));
+        }
         Trial::UnknownKind | Trial::Refused { .. } => as_far_as_known(),
     };
     (!fields.is_empty()).then_some(Write::Change(fields))

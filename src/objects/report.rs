@@ -13,7 +13,6 @@ use super::set::Set;
 use super::survey::{Cluster, Survey, Wanted, name_of};
 use crate::change::fields::FieldChange;
 use crate::change::{Hazard, HazardName};
-use crate::report::HIDDEN;
 
 /// The UIDs of the objects whose deletion a plan has shown. No other is ever deleted.
 pub type Approval = BTreeSet<String>;
@@ -132,12 +131,8 @@ impl Plan {
         );
         action.fields = fields.to_vec();
         for field in &mut action.fields {
-            if wanted.definition.is_from_chart && !field.path.ends_with(".image") {
-                field
-                    .old
-                    .iter_mut()
-                    .chain(&mut field.new)
-                    .for_each(|value| *value = HIDDEN.into());
+            if field.is_checksum() || (wanted.definition.is_from_chart && !field.is_image()) {
+                field.hide();
             }
         }
         if let Some(live) = wanted.live.as_ref().filter(|_| kind == Kind::Replace) {

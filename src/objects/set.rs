@@ -16,7 +16,7 @@ use crate::sys::{disk, sha256};
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Set {
     pub digest: String,
-    /// The lock's revision, and the Kubernetes version as one number.
+    /// The lock's revision, and the Kubernetes version as its minor times 10,000 and its patch.
     pub revision: u32,
     pub release: u32,
     pub pruning: Pruning,
@@ -49,12 +49,8 @@ pub fn digest<'a>(files: impl IntoIterator<Item = &'a Vec<u8>>) -> String {
 }
 
 impl Set {
-    /// Whether a node's file, named with or without its leading `/`, is one of its set's manifests.
-    pub fn takes(path: &str) -> bool {
-        let folder = path.trim_start_matches('/').rsplit_once('/');
-        folder.is_some_and(|(folder, name)| {
-            folder == &layout::BOOTSTRAP[1..] && name.ends_with(".yaml") && !name.starts_with('.')
-        })
+    pub fn minor(&self) -> u16 {
+        u16::try_from(self.release / 10_000).unwrap_or(u16::MAX)
     }
 
     /// Reads the set from a node's files, which `content` gives by path. Only the control plane has one.
@@ -79,7 +75,10 @@ impl Set {
 
         let mut files = BTreeMap::new();
         let mut documents = BTreeMap::new();
-        for path in paths.into_iter().filter(|path| Self::takes(path)) {
+        for path in paths
+            .into_iter()
+            .filter(|path| layout::is_bootstrap_manifest(&format!("/{path}")))
+        {
             let read = || {
                 let bytes = content(path).context("it is missing")?;
                 let applied = yaml::read_as_kubectl(&disk::text(&bytes)?);

@@ -13,8 +13,8 @@ use crate::api::{Reply, Store, Verb};
 use crate::catalog::kinds::group_and_kind;
 use crate::format::yaml::items;
 use crate::model::ObjectName;
+use crate::model::layout::CREATE_ONCE;
 
-const CREATE_ONCE: &str = "kubebale.io/create-once";
 /// A refusal that takes this long comes from a webhook that times out.
 const SLOW: Duration = Duration::from_secs(5);
 

@@ -185,7 +185,7 @@ impl Writer<'_, '_> {
         let reasons = BTreeMap::from_iter(reasons);
         let (mut written, mut refusals) = (Vec::new(), Vec::new());
         for (wanted, write) in first {
-            match write_one(store, wanted, write) {
+            match write_one(store, wanted) {
                 Ok(live) => {
                     written.push((live, wanted.is_ours || matches!(write, Write::Replace(_))))
                 }
@@ -224,9 +224,10 @@ impl Writer<'_, '_> {
     }
 }
 
-fn write_one(store: &mut dyn Store, wanted: &Wanted<'_>, write: &Write) -> Result<Json> {
-    let body = match (write, &wanted.live) {
-        (Write::Replace(_), Some(live)) => {
+/// Only the server's own word has an object replaced.
+fn write_one(store: &mut dyn Store, wanted: &Wanted<'_>) -> Result<Json> {
+    let body = match (&wanted.trial, &wanted.live) {
+        (Trial::Immutable, Some(live)) => {
             store.write(Verb::Delete, live)?;
             &wanted.definition.json
         }

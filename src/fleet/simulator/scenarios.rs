@@ -186,7 +186,8 @@ fn a_build_that_harms_the_cluster_leaves_it_as_it_was() {
         let again = deploy(&site, &site.goal(&before.build()));
         assert!(
             again.error.is_none() && again.steps.is_empty(),
-            "{harm:?}: {:?}", again.error
+            "{harm:?}: {:?}",
+            again.error
         );
     }
 }

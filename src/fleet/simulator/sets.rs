@@ -82,7 +82,7 @@ pub fn set_of(node: &Manifest) -> Set {
     Set {
         digest: format!("{minor}-{pools}-{apps}"),
         revision: node.identity.as_ref().unwrap().revision,
-        release: minor.parse().unwrap(),
+        release: minor.parse::<u32>().unwrap() * 10_000,
         pruning: Pruning::On,
         ..Set::of(
             &[
@@ -149,7 +149,10 @@ impl Objects {
     /// Whether each of the set's objects is live as the set has it.
     pub fn has_all_of(&self, set: &Set) -> bool {
         // The bootstrap unit seeds a new cluster with as much as the server takes.
-        let mut valid = set.objects.iter().filter(|object| object.name.name != INVALID);
+        let mut valid = set
+            .objects
+            .iter()
+            .filter(|object| object.name.name != INVALID);
         valid.all(|wanted| {
             let live = self.live.get(&describe(&wanted.json));
             live.is_some_and(|live| {

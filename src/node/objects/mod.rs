@@ -109,7 +109,8 @@ impl ObjectsChange {
             .iter()
             .any(|hazard| hazard.name == HazardName::EarlierBuild);
         // A node that lags behind, and keeps its set, does not take the cluster back to that.
-        let lags = is_earlier && !changes(&Set::takes);
+        let lags =
+            is_earlier && !changes(&|path| layout::is_bootstrap_manifest(&format!("/{path}")));
         let was_refused_before = !plan.is_new_set && !plan.refusals.is_empty();
         if !plan.has_work() || lags || was_refused_before {
             return Ok(Self::None);

@@ -5,7 +5,7 @@ use anyhow::Result;
 use crate::model::{layout, limits};
 use crate::node::place;
 use crate::node::root::Root;
-use crate::objects::{Set, digest};
+use crate::objects::digest;
 use crate::sys::disk;
 
 /// The unit's script reads this. It holds the set's digest, or [`ANY`] while a switch has the files in a mixture.
@@ -17,7 +17,10 @@ pub fn digest_on_disk(root: &Root) -> Result<String> {
     let paths = root.list(layout::BOOTSTRAP).into_iter();
     let paths = paths.map(|name| format!("{}/{name}", layout::BOOTSTRAP));
     let read = |path: String| anyhow::Ok(disk::read(&root.path(&path)?, limits::ATTACHED_BYTES)?);
-    let files: Result<Vec<Vec<u8>>> = paths.filter(|path| Set::takes(path)).map(read).collect();
+    let files: Result<Vec<Vec<u8>>> = paths
+        .filter(|path| layout::is_bootstrap_manifest(path))
+        .map(read)
+        .collect();
     Ok(digest(&files?))
 }
 

@@ -67,7 +67,9 @@ impl<'a> Watch<'a> {
             ..Record::default()
         };
         // These are not tried on a node that is down, so they may have failed too.
-        record.excuses.add(before.has(Part::Node).then_some(Part::Dns));
+        record
+            .excuses
+            .add(before.has(Part::Node).then_some(Part::Dns));
         record.excuses.add(record.was_down.then_some(Part::Writes));
         let mut actions = Vec::new();
         if let ObjectsChange::Planned(planned) = objects {

@@ -71,11 +71,7 @@ fn edit(plan: &mut MachinePlan<'_>) {
         }
     }
     let release = u32::from(cluster.version.minor) * 10_000 + u32::from(cluster.version.patch);
-    let tokens: Vec<String> = super::pools::tokens(plan.context)
-        .map(|token| token.id())
-        .collect();
-    let mut variables =
-        json!({ "REVISION": lock.revision, "RELEASE": release, "TOKENS": tokens.join(" ") });
+    let mut variables = json!({ "REVISION": lock.revision, "RELEASE": release });
     if *cluster.prune {
         variables["PRUNE"] = "yes".into();
     }
