@@ -58,6 +58,7 @@ impl<'a> Watch<'a> {
             confirm_within: self.wait.confirm_within,
             way_back: Some(way_back),
             duties: duties(objects.plan()),
+            owns_set: objects.plan().is_some(),
             excuses: Excuses::before_switch(&before.problems),
             is_first: before.units.is_empty(),
             needs_network: !before.units.is_empty()

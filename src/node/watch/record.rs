@@ -30,6 +30,8 @@ pub struct Record {
     pub way_back: Option<WayBack>,
     /// What is left to do, in order.
     pub duties: Vec<Duty>,
+    /// The set came with this switch, and not from a rollout.
+    pub owns_set: bool,
     /// A set has been begun, so a failure undoes it.
     pub has_begun_set: bool,
     pub excuses: Excuses,

@@ -70,7 +70,7 @@ pub fn watch(tell: &dyn Fn(&str)) -> Result<()> {
 
     let _lock = NodeLock::wait_for(&observer.root)?;
     // A rollout may yet want its set undone, and says when it no longer does.
-    if record.way_back.is_some() {
+    if record.owns_set {
         errand::forget()?;
     }
     if verdict.error.is_none() && record.way_back.is_some() {
