@@ -4,7 +4,7 @@ use super::Project;
 
 /// Of SHA256SUMS. It changes with kubebale's version and with anything that a build holds; `build --check`
 /// against an older binary's result shows which archives differ, and `diff` how.
-const DIGEST: &str = "cec97a5892330e04ae4248990e36c46982d52d87f26f8a364d4a3b611e63b8d4";
+const DIGEST: &str = "2ce5e8760c534ab8376ef325b56722ddb5c1eb45b34b1d32072d8aa8d099db8b";
 
 const LOCK: &str = r#"format = 1
 revision = 1
