@@ -60,7 +60,7 @@ impl Node {
 
 impl Client {
     /// What is gone already counts as deleted.
-    fn delete(&self, path: &str) -> Result<()> {
+    pub(super) fn delete(&self, path: &str) -> Result<()> {
         let answer = self.send(Method::DELETE, path, "application/json", Vec::new())?;
         if answer.status != 404 {
             answer.json()?;

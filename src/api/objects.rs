@@ -29,7 +29,6 @@ pub enum Verb {
     /// Works as `kubectl apply --server-side --force-conflicts` does.
     Apply,
     Create,
-    Update,
     /// Sends the object as a JSON merge patch.
     Patch,
     /// Deletes only the object with the given UID, and does not wait for it.
@@ -51,8 +50,8 @@ pub enum Reply {
 pub trait Store {
     fn request(&mut self, verb: Verb, object: &Json, is_dry_run: bool) -> Result<Reply>;
 
-    /// The metadata of every PersistentVolumeClaim.
-    fn claims(&mut self) -> Result<Vec<Json>>;
+    /// All the objects of the collection at this path.
+    fn list(&mut self, path: &str) -> Result<Vec<Json>>;
 
     /// The kind and metadata of each object that `is_meant` holds for. A kind that cannot be listed is passed over.
     fn scan(&mut self, is_meant: &dyn Fn(&Json) -> bool) -> Result<Vec<Json>>;
@@ -256,7 +255,6 @@ impl Store for Discovery {
                 JSON,
                 Some(object),
             ),
-            Verb::Update => (Method::PUT, format!("{item}?{query}"), JSON, Some(object)),
             Verb::Patch => (
                 Method::PATCH,
                 format!("{item}?{query}"),
@@ -279,9 +277,8 @@ impl Store for Discovery {
         })
     }
 
-    fn claims(&mut self) -> Result<Vec<Json>> {
-        let path = "/api/v1/persistentvolumeclaims";
-        (self.client).list_as(METADATA_ONLY, path, "", |claim| Some(claim.clone()))
+    fn list(&mut self, path: &str) -> Result<Vec<Json>> {
+        (self.client).list_as(JSON, path, "", |object| Some(object.clone()))
     }
 
     fn scan(&mut self, is_meant: &dyn Fn(&Json) -> bool) -> Result<Vec<Json>> {

@@ -8,6 +8,7 @@ use serde_json::Value as Json;
 
 use super::{Client, JSON};
 use crate::format::yaml::items;
+use crate::model::ObjectName;
 
 /// Each workload by its kind, namespace and name.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -101,6 +102,18 @@ impl Workloads {
             .collect()
     }
 
+    /// The DaemonSets that had pods, and have been changed so that no node suits them.
+    pub fn emptied_since(&self, before: &Self) -> Vec<String> {
+        let emptied = self.beside(before).filter(|(name, old, new)| {
+            name.starts_with("DaemonSet ")
+                && new.generation != old.generation
+                && new.available + new.missing == 0
+        });
+        emptied
+            .map(|(name, ..)| format!("{name} had pods, and now runs on no node"))
+            .collect()
+    }
+
     pub fn unavailable(&self) -> impl Iterator<Item = &String> {
         let lacking = self.0.iter().filter(|(_, workload)| workload.missing > 0);
         lacking.map(|(name, _)| name)
@@ -128,6 +141,40 @@ impl Workloads {
 }
 
 impl Client {
+    /// A StatefulSet never replaces a pod that is not ready, even once its template has been put right.
+    pub fn delete_stuck_pods(&self, stateful_set: &ObjectName) -> Result<()> {
+        let (namespace, name) = (
+            stateful_set.namespace.as_deref().unwrap_or("default"),
+            &stateful_set.name,
+        );
+        let owner = self
+            .get(&format!(
+                "/apis/apps/v1/namespaces/{namespace}/statefulsets/{name}"
+            ))?
+            .json()?;
+        let workload = Workload::of("StatefulSet", &owner);
+        if workload.is_unobserved || workload.outdated == 0 {
+            return Ok(());
+        }
+        let pods = format!("/api/v1/namespaces/{namespace}/pods");
+        let stuck = self.list_as(JSON, &pods, "", |pod| {
+            let metadata = &pod["metadata"];
+            let is_its = items(&metadata["ownerReferences"])
+                .iter()
+                .any(|other| other["uid"] == owner["metadata"]["uid"]);
+            let is_outdated =
+                metadata["labels"]["controller-revision-hash"] != owner["status"]["updateRevision"];
+            let mut conditions = items(&pod["status"]["conditions"]).iter();
+            let is_ready = conditions
+                .any(|condition| condition["type"] == "Ready" && condition["status"] == "True");
+            let name = metadata["name"]
+                .as_str()
+                .filter(|_| is_its && is_outdated && !is_ready)?;
+            Some(format!("{pods}/{name}"))
+        })?;
+        stuck.iter().try_for_each(|path| self.delete(path))
+    }
+
     pub fn workloads(&self) -> Result<Workloads> {
         let mut all = Workloads::default();
         for kind in ["Deployment", "StatefulSet", "DaemonSet"] {

@@ -15,6 +15,8 @@ pub struct Journal {
     pub(super) snapshots: Vec<Snapshot>,
     /// More has been written than the lifting of obstacles.
     pub(super) has_begun: bool,
+    /// The objects that the server has not let go back.
+    pub stuck: Vec<ObjectName>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -23,6 +25,9 @@ pub struct Snapshot {
     pub reference: Json,
     /// An object that did not exist has none.
     pub before: Option<Json>,
+    pub was_lifted: bool,
+    /// How often it was tried to put it back.
+    pub tries: u32,
 }
 
 impl Journal {
@@ -37,6 +42,22 @@ impl Journal {
             .iter()
             .filter(|snapshot| snapshot.before.is_none());
         new.map(|snapshot| snapshot.name.to_string())
+    }
+
+    pub fn changed(&self) -> impl Iterator<Item = &ObjectName> {
+        self.snapshots.iter().map(|snapshot| &snapshot.name)
+    }
+
+    pub fn has_lifted(&self) -> bool {
+        self.snapshots.iter().any(|snapshot| snapshot.was_lifted)
+    }
+
+    pub(super) fn note_lifted(&mut self, gate: &Json) {
+        self.note_live(gate);
+        let name = name_of(gate);
+        for snapshot in &mut self.snapshots {
+            snapshot.was_lifted |= snapshot.name == name;
+        }
     }
 
     pub(super) fn snapshot_of(&self, name: &ObjectName) -> Option<&Snapshot> {
@@ -56,6 +77,8 @@ impl Journal {
                 name,
                 reference: reference(object),
                 before: before.cloned(),
+                was_lifted: false,
+                tries: 0,
             });
         }
     }

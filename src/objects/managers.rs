@@ -1,8 +1,9 @@
 //! What a live object's `managedFields` say of who has created it, and of which fields belong to others.
 
 use jiff::Timestamp;
-use serde_json::Value as Json;
+use serde_json::{Map, Value as Json};
 
+use super::inventory::reference;
 use crate::api::MANAGER;
 use crate::format::yaml::items;
 
@@ -35,22 +36,102 @@ pub fn was_created_by_us(live: &Json) -> bool {
     }
 }
 
-/// The object as it is applied: without the empty fields that others have filled, and without the number of
-/// replicas that an autoscaler has set.
+/// Whether the controller manager has set the number of replicas, which only an autoscaler makes it do.
+pub fn was_autoscaled(live: &Json) -> bool {
+    managers(live).any(|manager| {
+        manager["subresource"] == "scale" && manager["manager"] == "kube-controller-manager"
+    })
+}
+
+/// The object as it is applied: without the empty fields that others have filled.
 pub fn without_theirs(wanted: &Json, live: &Json) -> Json {
     let mut wanted = wanted.clone();
-    let others = || managers(live).filter(|manager| !is_us(manager));
-    let fields = Vec::from_iter(others().map(|manager| &manager["fieldsV1"]));
+    let others = managers(live).filter(|manager| !is_us(manager));
+    let fields = Vec::from_iter(others.map(|manager| &manager["fieldsV1"]));
     drop_filled(&mut wanted, live, &fields);
-    let is_autoscaled = others().any(|manager| {
-        manager["subresource"] == "scale" && manager["manager"] == "kube-controller-manager"
-    });
-    if let Some(spec) = wanted.get_mut("spec").and_then(Json::as_object_mut)
-        && is_autoscaled
-    {
-        spec.remove("replicas");
-    }
     wanted
+}
+
+fn our_fields(live: &Json) -> impl Iterator<Item = &Json> {
+    managers(live)
+        .filter(is_us)
+        .map(|manager| &manager["fieldsV1"])
+}
+
+/// What we have to apply to bring `before` back: its values of the fields that we managed then, or do now.
+pub fn our_part(before: &Json, live: &Json) -> Json {
+    let fields = Vec::from_iter(our_fields(before).chain(our_fields(live)));
+    let mut object = reference(before);
+    for (key, value) in part(before, &fields).as_object().into_iter().flatten() {
+        match value.as_object().filter(|_| key == "metadata") {
+            Some(metadata) => metadata
+                .iter()
+                .for_each(|(key, value)| object["metadata"][key] = value.clone()),
+            None => object[key] = value.clone(),
+        }
+    }
+    object
+}
+
+/// Whether applying `wanted` would remove a field that we manage.
+pub fn drops_a_field(wanted: &Json, live: &Json) -> bool {
+    fn lacks(wanted: &Json, ours: &Json) -> bool {
+        match ours {
+            Json::Null => false,
+            Json::Object(fields) => fields.iter().any(|(key, ours)| lacks(&wanted[key], ours)),
+            Json::Array(list) => {
+                let wanted = items(wanted);
+                wanted.len() < list.len()
+                    || wanted
+                        .iter()
+                        .zip(list)
+                        .any(|(wanted, ours)| lacks(wanted, ours))
+            }
+            _ => wanted.is_null(),
+        }
+    }
+    is_managed_by_us(live) && lacks(wanted, &part(live, &Vec::from_iter(our_fields(live))))
+}
+
+/// The part of a value that any of these sets of fields covers. A set without members covers all of it.
+fn part(value: &Json, sets: &[&Json]) -> Json {
+    let members = || sets.iter().filter_map(|set| set.as_object()).flatten();
+    match value {
+        _ if members().next().is_none() => value.clone(),
+        Json::Object(fields) => Json::from_iter(fields.iter().filter_map(|(key, value)| {
+            let sets = at_field(sets, key);
+            (!sets.is_empty()).then(|| (key.clone(), part(value, &sets)))
+        })),
+        Json::Array(list) => Json::from_iter(list.iter().filter_map(|item| {
+            let sets = at_item(sets, item);
+            (!sets.is_empty()).then(|| part(item, &sets))
+        })),
+        _ => value.clone(),
+    }
+}
+
+fn at_field<'a>(sets: &[&'a Json], key: &str) -> Vec<&'a Json> {
+    let member = format!("f:{key}");
+    sets.iter().filter_map(|set| set.get(&member)).collect()
+}
+
+/// A list's item is named by its value, or by some of its fields.
+fn at_item<'a>(sets: &[&'a Json], item: &Json) -> Vec<&'a Json> {
+    let names_item = |member: &str| {
+        let (kind, name) = member.split_once(':')?;
+        Some(match (kind, serde_json::from_str(name).ok()?) {
+            ("k", Json::Object(key)) => has_key(item, &key),
+            (_, value) => value == *item,
+        })
+    };
+    let members = sets.iter().filter_map(|set| set.as_object()).flatten();
+    let named = members.filter(|(member, _)| names_item(member) == Some(true));
+    named.map(|(_, set)| set).collect()
+}
+
+/// A manifest may leave a part of the key to its default, as a port's protocol.
+fn has_key(item: &Json, key: &Map<String, Json>) -> bool {
+    (key.iter()).all(|(name, value)| item[name] == *value || item[name].is_null())
 }
 
 /// `theirs` has the part of each other manager's fields that lies at this place.
@@ -58,33 +139,23 @@ fn drop_filled(wanted: &mut Json, live: &Json, theirs: &[&Json]) {
     match wanted {
         _ if theirs.is_empty() => {}
         Json::Object(fields) => fields.retain(|key, value| {
-            let field = format!("f:{key}");
-            let theirs = Vec::from_iter(theirs.iter().filter_map(|fields| fields.get(&field)));
+            let theirs = at_field(theirs, key);
             let is_filled =
                 !theirs.is_empty() && is_empty(key, value) && !is_empty(key, &live[key]);
             drop_filled(value, &live[key], &theirs);
             !is_filled
         }),
         Json::Array(list) => {
-            let entries = theirs
-                .iter()
-                .filter_map(|fields| fields.as_object())
-                .flatten();
-            for (key, fields) in entries {
-                let key = key
-                    .strip_prefix("k:")
-                    .and_then(|key| serde_json::from_str::<Json>(key).ok());
-                let Some(key) = key.as_ref().and_then(Json::as_object) else {
-                    continue;
-                };
-                // A manifest may leave a part of the key to its default, as a port's protocol.
-                let has_key = |item: &Json| {
-                    key.iter()
-                        .all(|(name, value)| item[name] == *value || item[name].is_null())
-                };
-                let live = items(live).iter().find(|item| has_key(item));
-                if let Some((item, live)) = list.iter_mut().find(|item| has_key(item)).zip(live) {
-                    drop_filled(item, live, &[fields]);
+            for item in list {
+                for set in at_item(theirs, item) {
+                    let is_named = |live: &&Json| {
+                        at_item(theirs, live)
+                            .iter()
+                            .any(|other| std::ptr::eq(*other, set))
+                    };
+                    if let Some(live) = items(live).iter().find(is_named) {
+                        drop_filled(item, live, &[set]);
+                    }
                 }
             }
         }
@@ -131,6 +202,35 @@ mod tests {
             without_theirs(&wanted, &live),
             json!({ "webhooks": [filled, hook("emptied", ""), hook("overridden", "ours")] })
         );
+    }
+
+    #[test]
+    fn going_back_applies_the_earlier_values_of_our_fields_alone() {
+        let object = |ours: Json, containers: Json| {
+            let managers = json!([{ "manager": MANAGER, "fieldsV1": { "f:spec": ours } }]);
+            let metadata = json!({ "name": "a", "namespace": "b", "managedFields": managers, "labels": { "theirs": "x" } });
+            json!({ "apiVersion": "v1", "kind": "K", "metadata": metadata, "spec": { "replicas": 3, "containers": containers } })
+        };
+        let web = json!({ r#"k:{"name":"web"}"#: { ".": {}, "f:name": {}, "f:image": {} } });
+        let before = object(
+            json!({ "f:containers": web }),
+            json!([{ "name": "web", "image": "1", "default": true }, { "name": "injected" }]),
+        );
+        let live = object(
+            json!({ "f:containers": web, "f:replicas": {}, "f:new": {} }),
+            json!([]),
+        );
+        let back = our_part(&before, &live);
+        assert_eq!(back["metadata"], json!({ "name": "a", "namespace": "b" }));
+        assert_eq!(
+            back["spec"],
+            json!({ "replicas": 3, "containers": [{ "name": "web", "image": "1" }] })
+        );
+        assert!(!drops_a_field(&back, &before));
+        assert!(drops_a_field(
+            &json!({ "spec": { "containers": [{ "name": "web" }] } }),
+            &before
+        ));
     }
 
     #[test]

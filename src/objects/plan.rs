@@ -3,6 +3,7 @@
 use serde_json::Value as Json;
 
 use super::inventory::uid;
+use super::managers::drops_a_field;
 use super::set::{Pruning, Set};
 use super::survey::{Departed, Survey, Trial, Wanted, is_ending, name_of};
 use crate::catalog::immutable;
@@ -110,7 +111,44 @@ impl<'a> Decisions<'a> {
             }
         }
         decisions.judge_trials(is_new_set);
+        decisions.refuse_the_unread(is_new_set);
+        decisions.refuse_to_replace_the_spared();
         decisions
+    }
+
+    fn refuse_the_unread(&mut self, is_new_set: bool) {
+        for wanted in self.survey.wanted.iter().filter(|_| is_new_set) {
+            if let Trial::Unread(why) = &wanted.trial {
+                self.refusals.push(Refusal {
+                    object: Some(wanted.name()),
+                    words: format!("{} cannot be read: {}", wanted.name(), redact(why)),
+                    may_pass: true,
+                });
+            }
+        }
+    }
+
+    /// What pruning spares is not deleted to make room for its successor either.
+    fn refuse_to_replace_the_spared(&mut self) {
+        let is_spared = |(wanted, write): &mut (&Wanted<'_>, Write)| {
+            let mark = wanted
+                .live
+                .as_ref()
+                .and_then(|live| live["metadata"]["annotations"][layout::PRUNE_MARK].as_str());
+            matches!(write, Write::Replace(_))
+                && mark.map_or(kinds::is_spared(&wanted.name()), |mark| mark != "true")
+        };
+        for (wanted, _) in self.writes.extract_if(.., is_spared) {
+            let name = wanted.name();
+            self.refusals.push(Refusal {
+                words: format!(
+                    "{name} cannot be changed in place, and is spared from deletion. Make its manifest match it, or annotate it {}=true",
+                    layout::PRUNE_MARK
+                ),
+                object: Some(name),
+                may_pass: false,
+            });
+        }
     }
 
     fn judge_trials(&mut self, is_new_set: bool) {
@@ -134,8 +172,12 @@ impl<'a> Decisions<'a> {
                         || wanted
                             .is_some_and(|wanted| self.lacks_what_the_set_brings(wanted, *status));
                     self.obstacles.extend(obstacles);
+                    let message = wanted.map_or_else(
+                        || redact(message),
+                        |wanted| wanted.definition.redact(message),
+                    );
                     (
-                        format!("the API server refuses {what}: {}", redact(message)),
+                        format!("the API server refuses {what}: {message}"),
                         may_pass,
                     )
                 }
@@ -143,7 +185,7 @@ impl<'a> Decisions<'a> {
                     let version = wanted.and_then(|wanted| wanted.body["apiVersion"].as_str());
                     let version = version.unwrap_or("its version");
                     match object.as_ref() {
-                        Some(name) if self.defines(name) => {
+                        Some(name) if self.defines(name) || self.will_serve(name, version) => {
                             (format!("{what}: {version} is not served yet"), true)
                         }
                         Some(name) if self.may_be_defined_by_a_pod(name) => (
@@ -156,7 +198,9 @@ impl<'a> Decisions<'a> {
                         ),
                     }
                 }
-                Trial::Spared | Trial::Accepted(_) | Trial::Immutable => continue,
+                Trial::Spared | Trial::Unread(_) | Trial::Accepted(_) | Trial::Immutable => {
+                    continue;
+                }
             };
             self.refusals.push(Refusal {
                 object,
@@ -168,13 +212,25 @@ impl<'a> Decisions<'a> {
         self.obstacles.dedup_by_key(|gate| uid(gate));
     }
 
-    /// A gate that the set keeps as it is stands in the way only if it does not answer: its verdicts count.
+    /// A gate's verdicts count, unless the set changes its rules or prunes it. One that does not answer is in the
+    /// way in any case.
     fn obstacles_in(&self, message: &str) -> Vec<&'a Json> {
         let is_unanswered = message.contains(UNANSWERED[0]);
-        let changing = self.writes.iter().map(|(wanted, _)| *wanted);
+        let changing = self.writes.iter().filter(|(_, write)| match write {
+            Write::Create => false,
+            Write::Change(fields) | Write::Replace(fields) => fields
+                .iter()
+                .any(|field| !field.path.starts_with("metadata.")),
+        });
         let failing = self.survey.wanted.iter().filter(|_| is_unanswered);
-        let kept = changing.chain(failing).flat_map(|wanted| &wanted.live);
-        let ours = kept.chain(self.deletions.iter().map(|departed| &departed.live));
+        let kept = changing.map(|(wanted, _)| *wanted).chain(failing);
+        let left = self.staying.iter().map(|(departed, _)| departed);
+        let left = left
+            .filter(|departed| is_unanswered && departed.is_ours)
+            .chain(&self.deletions);
+        let ours = kept
+            .flat_map(|wanted| &wanted.live)
+            .chain(left.map(|departed| &departed.live));
         let is_named = |gate: &&Json| {
             let name = name_of(gate);
             let mut webhooks = items(&gate["webhooks"]).iter();
@@ -213,6 +269,23 @@ impl<'a> Decisions<'a> {
         })
     }
 
+    /// The server may take many seconds to serve a CRD that it has just been given.
+    fn will_serve(&self, name: &ObjectName, version: &str) -> bool {
+        let crds = self
+            .survey
+            .set
+            .objects
+            .iter()
+            .filter(|other| is_crd(&other.json));
+        let specs = crds.map(|crd| &crd.json["spec"]);
+        let for_kind = specs
+            .filter(|spec| spec["group"] == *name.group && spec["names"]["kind"] == *name.kind);
+        let mut versions = for_kind.flat_map(|spec| items(&spec["versions"]));
+        versions.any(|served| {
+            served["served"] == true && served["name"].as_str() == version.rsplit('/').next()
+        })
+    }
+
     /// Some operators install their own CRDs. The built-in manifests, whose numbers are below 50, have none.
     fn may_be_defined_by_a_pod(&self, name: &ObjectName) -> bool {
         let mut all = self.survey.set.objects.iter();
@@ -232,6 +305,9 @@ impl<'a> Decisions<'a> {
 }
 
 fn write_for(wanted: &Wanted<'_>, set: &Set, is_new_set: bool) -> Option<Write> {
+    if let Trial::Unread(_) = wanted.trial {
+        return None;
+    }
     let Some(live) = wanted.live.as_ref().filter(|live| !is_ending(live)) else {
         // A Job that has cleaned up after itself has not drifted.
         let has_expired = !is_new_set && wanted.body["spec"]["ttlSecondsAfterFinished"].is_number();
@@ -244,12 +320,15 @@ fn write_for(wanted: &Wanted<'_>, set: &Set, is_new_set: bool) -> Option<Write> 
         !immutable::refused_fields(&wanted.name(), &known, &body, set.minor()).is_empty()
     };
     let fields = match &wanted.trial {
-        Trial::Spared => return None,
+        Trial::Spared | Trial::Unread(_) => return None,
         Trial::Immutable => return Some(Write::Replace(as_far_as_known())),
         Trial::Accepted(after) => fields::between(&before, &essence(after)),
         // A webhook that fails hides what the server itself would say, and the plan must still list a replacement.
         Trial::Refused { status: 500, .. } if seems_immutable() => {
             return Some(Write::Replace(as_far_as_known()));
+        }
+        Trial::UnknownKind | Trial::Refused { .. } if is_new_set && drops_a_field(&body, live) => {
+            return Some(Write::Change(as_far_as_known()));
         }
         Trial::UnknownKind | Trial::Refused { .. } => as_far_as_known(),
     };

@@ -11,6 +11,7 @@ use crate::api::flatten;
 use crate::catalog::kinds::ClusterWide;
 use crate::format::yaml;
 use crate::model::{ObjectName, layout};
+use crate::report::Redactor;
 use crate::sys::{disk, sha256};
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -134,6 +135,31 @@ impl Set {
 }
 
 impl Definition {
+    /// The API server's refusal may quote any of the object's values.
+    pub fn redact(&self, message: &str) -> String {
+        let mut redactor = Redactor::default();
+        let is_secret = self.name.is("", "Secret");
+        let fields = self.json.as_object().into_iter().flatten();
+        let fields = fields
+            .filter(|(key, _)| !["apiVersion", "kind", "metadata", "type"].contains(&key.as_str()));
+        let mut values = Vec::from_iter(
+            fields
+                .map(|(_, value)| value)
+                .filter(|_| is_secret || self.is_from_chart),
+        );
+        while let Some(value) = values.pop() {
+            match value {
+                Json::Object(fields) => values.extend(fields.values()),
+                Json::Array(items) => values.extend(items),
+                Json::String(text) => redactor.add(text),
+                other => redactor.add(&other.to_string()),
+            }
+        }
+        // A value of the wrong type comes after these words, however short it is.
+        let cut = message.split_once(", got ").filter(|_| is_secret);
+        redactor.redact(cut.map_or(message, |(start, _)| start))
+    }
+
     /// Whether it is a pool's token, or a right that the token needs.
     pub fn admits_pools(&self) -> bool {
         self.file.ends_with("/20-pools.yaml")
@@ -160,4 +186,31 @@ fn with_encoded_data(mut object: Json) -> Json {
             .map(|fields| fields.remove("stringData"));
     }
     object
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_refusal_quotes_no_value_of_a_secret_or_a_chart() {
+        let object = |kind: &str| json!({ "apiVersion": "v1", "kind": kind, "metadata": { "name": "its-name" }, "data": { "pin": 77, "word": "sesame" } });
+        let mut set = Set::of(
+            &[(
+                "file".to_owned(),
+                vec![object("Secret"), object("ConfigMap")],
+            )]
+            .into(),
+        );
+        let message = "its-name: Invalid value: \"sesame\": expected string, got 77";
+        assert_eq!(
+            set.objects[0].redact(message),
+            "its-name: Invalid value: \"******\": expected string"
+        );
+        assert_eq!(set.objects[1].redact(message), message);
+        set.objects[1].is_from_chart = true;
+        assert!(!set.objects[1].redact(message).contains("sesame"));
+    }
 }

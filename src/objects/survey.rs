@@ -7,7 +7,7 @@ use anyhow::Result;
 use serde_json::{Value as Json, json};
 
 use super::inventory::{Inventory, is_bookkeeping, reference, uid};
-use super::managers::{is_managed_by_us, was_created_by_us, without_theirs};
+use super::managers::{is_managed_by_us, was_autoscaled, was_created_by_us, without_theirs};
 use super::set::{Definition, Set};
 use crate::api::{Reply, Store, Verb};
 use crate::catalog::kinds::group_and_kind;
@@ -64,6 +64,8 @@ pub struct Departed {
 pub enum Trial {
     /// No write is called for.
     Spared,
+    /// Whether the object exists is not known, for this reason. So it is not written.
+    Unread(String),
     /// The object would then be this.
     Accepted(Json),
     /// The server would create the object, but cannot change the live one into it.
@@ -90,15 +92,18 @@ pub fn is_ending(live: &Json) -> bool {
     live["metadata"]["deletionTimestamp"].is_string()
 }
 
-/// A server that does not answer for one object may only lack an extension that the set brings.
-fn unanswered(error: &anyhow::Error) -> Trial {
-    Trial::Refused {
-        status: 503,
-        message: format!("{error:#}"),
-    }
-}
-
 impl Wanted<'_> {
+    /// What a controller has written between the read and the dry run is no change of ours.
+    fn catch_up(&mut self, store: &mut dyn Store) {
+        let version = |object: &Json| object["metadata"]["resourceVersion"].clone();
+        if let (Trial::Accepted(after), Some(live)) = (&self.trial, &mut self.live)
+            && version(after) != version(live)
+            && let Ok(Some(now)) = store.get(live)
+        {
+            *live = now;
+        }
+    }
+
     /// Only the cluster knows whether a kind has a namespace, if its CRD is not in the set.
     pub fn name(&self) -> ObjectName {
         self.live
@@ -110,6 +115,7 @@ impl Wanted<'_> {
 impl<'a> Survey<'a> {
     pub fn take(cluster: &mut Cluster<'_>, set: &'a Set) -> Result<Self> {
         let mut survey = Self::without_trials(cluster, set)?;
+        survey.leave_replicas_to_autoscalers(cluster.store)?;
         let mut runner = DryRuns {
             store: cluster.store,
             timed_out: Vec::new(),
@@ -119,6 +125,7 @@ impl<'a> Survey<'a> {
             let is_once = wanted.body["metadata"]["labels"][CREATE_ONCE] == "true";
             if matches!(wanted.trial, Trial::Spared) && !(is_once && wanted.live.is_some()) {
                 wanted.trial = runner.apply(wanted);
+                wanted.catch_up(runner.store);
             }
         }
         for departed in &mut survey.departed {
@@ -141,7 +148,7 @@ impl<'a> Survey<'a> {
         let wanted = Vec::from_iter(set.objects.iter().map(|definition| {
             let (live, trial) = match cluster.store.get(&definition.json) {
                 Ok(live) => (live, Trial::Spared),
-                Err(error) => (None, unanswered(&error)),
+                Err(error) => (None, Trial::Unread(format!("{error:#}"))),
             };
             let is_ours = |live: &Json| {
                 owners
@@ -168,6 +175,35 @@ impl<'a> Survey<'a> {
         };
         survey.find_departed(cluster)?;
         Ok(survey)
+    }
+
+    fn leave_replicas_to_autoscalers(&mut self, store: &mut dyn Store) -> Result<()> {
+        let is_scaled = |wanted: &Wanted<'_>| wanted.live.as_ref().is_some_and(was_autoscaled);
+        if !self.wanted.iter().any(is_scaled) {
+            return Ok(());
+        }
+        let mut scalers = store.list("/apis/autoscaling/v2/horizontalpodautoscalers")?;
+        for departed in self
+            .departed
+            .iter()
+            .filter(|departed| self.reason_to_stay(departed).is_none())
+        {
+            scalers.retain(|scaler| uid(scaler) != uid(&departed.live));
+        }
+        for wanted in self.wanted.iter_mut().filter(|wanted| is_scaled(wanted)) {
+            let name = wanted.name();
+            let has_scaler = scalers.iter().any(|scaler| {
+                let target = &scaler["spec"]["scaleTargetRef"];
+                let is_beside =
+                    scaler["metadata"]["namespace"].as_str() == name.namespace.as_deref();
+                is_beside && target["kind"] == *name.kind && target["name"] == *name.name
+            });
+            let spec = wanted.body.get_mut("spec").and_then(Json::as_object_mut);
+            if let Some(spec) = spec.filter(|_| has_scaler) {
+                spec.remove("replicas");
+            }
+        }
+        Ok(())
     }
 
     fn find_departed(&mut self, cluster: &mut Cluster<'_>) -> Result<()> {
@@ -245,7 +281,7 @@ fn unlisted_candidates(cluster: &mut Cluster<'_>, inventory: &Inventory) -> Resu
 /// Follows each claim's owners, and theirs.
 fn claim_owners(store: &mut dyn Store) -> Result<BTreeSet<String>> {
     let mut owners = BTreeSet::new();
-    let mut owned = store.claims()?;
+    let mut owned = store.list("/api/v1/persistentvolumeclaims")?;
     while let Some(object) = owned.pop() {
         for owner in items(&object["metadata"]["ownerReferences"]) {
             if owners.insert(owner["uid"].as_str().unwrap_or_default().to_owned()) {
@@ -292,7 +328,10 @@ impl DryRuns<'_> {
             Ok(Reply::Done(result)) => Trial::Accepted(result),
             Ok(Reply::UnknownKind) => Trial::UnknownKind,
             Ok(Reply::Refused { status, message }) => Trial::Refused { status, message },
-            Err(error) => unanswered(&error),
+            Err(error) => Trial::Refused {
+                status: 503,
+                message: format!("{error:#}"),
+            },
         };
         match trial {
             Trial::Refused { .. } if start.elapsed() >= SLOW => self.timed_out.push(trial.clone()),

@@ -6,70 +6,89 @@ use serde_json::{Value as Json, json};
 use super::attempt::{Attempt, setback};
 use super::inventory::{Entry, uid};
 use super::journal::{Journal, Snapshot};
-use super::managers::{is_managed_by_us, was_created_by_us, without_theirs};
-use super::plan::{essence, is_gate};
+use super::managers::{is_managed_by_us, our_part, was_created_by_us, without_theirs};
+use super::plan::{Refusal, essence, is_gate};
 use super::survey::is_ending;
 use crate::api::{Reply, Store, Verb};
-use crate::catalog::kinds::holds_data;
+use crate::catalog::kinds::is_built_in;
 
-/// Each object that is back leaves the journal. The inventory goes back last.
+/// A policy that has just gone may still deny a write for this many attempts.
+const TRIES_OF_A_CHANGE: u32 = 8;
+/// An operator gets this many attempts to finalise its custom resource, before it goes too.
+const TRIES_OF_A_FINALIZER: u32 = 60;
+
+/// The order in which the snapshots are put back.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Turn {
+    /// The set's webhooks and policies may refuse all other writes.
+    Gate,
+    /// Its operator must still run to finalise it.
+    NewCustomResource,
+    Other,
+    /// It refused writes before the set, and will do so again.
+    LiftedGate,
+}
+
+/// Each object that is back leaves the journal.
 pub fn attempt(store: &mut dyn Store, journal: &mut Journal) -> Result<Attempt> {
-    let mut due = std::mem::take(&mut journal.snapshots);
-    let count = due.len();
-    due.reverse();
-    // The set's gates may refuse all other writes, so they go first. One that was lifted did so too, and returns last.
-    let (gates, others): (Vec<_>, Vec<_>) = due
-        .into_iter()
-        .partition(|snapshot| is_gate(&snapshot.name));
-    let (returning, leaving): (Vec<_>, Vec<_>) = gates.into_iter().partition(|gate| {
-        let was_lifted = |before: &Json| {
-            store
-                .get(before)
-                .is_ok_and(|live| live.is_none_or(|live| uid(&live) != uid(before)))
-        };
-        gate.before.as_ref().is_some_and(was_lifted)
-    });
-    let mut refusals = Vec::new();
-    let mut put_all_back =
-        |snapshots: Vec<Snapshot>, journal: &mut Journal, store: &mut dyn Store| {
-            for snapshot in snapshots {
-                match put_back(store, &snapshot) {
-                    Ok(live) => follow(journal, &snapshot, live.as_ref()),
-                    Err(error) => {
-                        refusals.push(setback(Some(snapshot.name.clone()), &error));
-                        journal.snapshots.insert(0, snapshot);
-                    }
-                }
+    let count = journal.snapshots.len();
+    for turn in [
+        Turn::Gate,
+        Turn::NewCustomResource,
+        Turn::Other,
+        Turn::LiftedGate,
+    ] {
+        if turn == Turn::LiftedGate {
+            if let Some(inventory) = &mut journal.inventory {
+                // A gate that returns gets a new UID, and may then refuse the write that would list it.
+                inventory.has_unlisted |= !journal.snapshots.is_empty();
+                inventory.write(store)?;
             }
-        };
-    put_all_back(leaving, journal, store);
-    put_all_back(others, journal, store);
-    let is_rest_back = journal.snapshots.is_empty();
-    journal.snapshots.extend(returning);
-    if is_rest_back {
-        if let Some(inventory) = &mut journal.inventory {
-            // A gate that returns gets a new UID, and may then refuse the write that would list it.
-            inventory.has_unlisted |= !journal.snapshots.is_empty();
-            inventory.write(store)?;
+            journal.inventory = None;
         }
-        journal.inventory = None;
-        put_all_back(std::mem::take(&mut journal.snapshots), journal, store);
+        let refusals = take_turn(store, journal, turn);
+        if !refusals.is_empty() {
+            return Ok(match journal.snapshots.len() < count {
+                true => Attempt::Advanced,
+                false => Attempt::Blocked(refusals),
+            });
+        }
     }
-    Ok(match journal.snapshots.len() {
-        0 => Attempt::Done,
-        left if left < count => Attempt::Advanced,
-        _ => Attempt::Blocked(refusals),
-    })
+    Ok(Attempt::Done)
+}
+
+fn turn_of(snapshot: &Snapshot) -> Turn {
+    match &snapshot.before {
+        _ if snapshot.was_lifted => Turn::LiftedGate,
+        _ if is_gate(&snapshot.name) => Turn::Gate,
+        None if !is_built_in(&snapshot.name.group) => Turn::NewCustomResource,
+        _ => Turn::Other,
+    }
+}
+
+fn take_turn(store: &mut dyn Store, journal: &mut Journal, turn: Turn) -> Vec<Refusal> {
+    let due = journal
+        .snapshots
+        .extract_if(.., |snapshot| turn_of(snapshot) == turn);
+    let mut refusals = Vec::new();
+    for mut snapshot in Vec::from_iter(due).into_iter().rev() {
+        snapshot.tries = snapshot.tries.saturating_add(1);
+        match put_back(store, &snapshot) {
+            Ok(Outcome::Back(live)) => follow(journal, &snapshot, &live),
+            Ok(Outcome::Gone) => {}
+            Ok(Outcome::Stuck) => journal.stuck.push(snapshot.name),
+            Err(error) => {
+                refusals.push(setback(Some(snapshot.name.clone()), &error));
+                journal.snapshots.insert(0, snapshot);
+            }
+        }
+    }
+    refusals
 }
 
 /// An object that was made again has a new UID.
-fn follow(journal: &mut Journal, snapshot: &Snapshot, live: Option<&Json>) {
-    let Some(((inventory, before), live)) = journal
-        .inventory
-        .as_mut()
-        .zip(snapshot.before.as_ref())
-        .zip(live)
-    else {
+fn follow(journal: &mut Journal, snapshot: &Snapshot, live: &Json) {
+    let Some((inventory, before)) = journal.inventory.as_mut().zip(snapshot.before.as_ref()) else {
         return;
     };
     let entries = inventory.entries.iter_mut().flatten();
@@ -78,41 +97,61 @@ fn follow(journal: &mut Journal, snapshot: &Snapshot, live: Option<&Json>) {
     }
 }
 
-/// Gives the object as it then is.
-fn put_back(store: &mut dyn Store, snapshot: &Snapshot) -> Result<Option<Json>> {
-    let live = store.get(&snapshot.reference)?;
-    let (before, live) = match (&snapshot.before, live) {
+enum Outcome {
+    Back(Json),
+    Gone,
+    /// The server does not let it go back, as a claim that has grown. It must not hold up the rest.
+    Stuck,
+}
+
+fn put_back(store: &mut dyn Store, snapshot: &Snapshot) -> Result<Outcome> {
+    let name = &snapshot.name;
+    let (before, live) = match (&snapshot.before, store.get(&snapshot.reference)?) {
         (None, Some(live)) if is_managed_by_us(&live) || was_created_by_us(&live) => {
-            return store.write(Verb::Delete, &live).map(|_| None);
+            store.write(Verb::Delete, &live)?;
+            let is_awaited = turn_of(snapshot) == Turn::NewCustomResource
+                && snapshot.tries < TRIES_OF_A_FINALIZER;
+            ensure!(
+                !is_awaited || store.get(&live)?.is_none(),
+                "{name} is still being deleted"
+            );
+            return Ok(Outcome::Gone);
         }
-        (None, _) => return Ok(None),
-        (Some(before), None) => return make_again(store, before).map(Some),
+        (None, _) => return Ok(Outcome::Gone),
+        (Some(before), None) => return make_again(store, before).map(Outcome::Back),
         (Some(before), Some(live)) => (before, live),
     };
-    let name = &snapshot.name;
     ensure!(!is_ending(&live), "{name} is still being deleted");
-    let is_same_object = uid(before) == uid(&live);
-    if essence(before) == essence(&live) {
-        return Ok(Some(live));
+    if essence(before) == essence(&live) || !is_managed_by_us(&live) {
+        return Ok(Outcome::Back(live));
     }
-    let mut update = before.clone();
-    for field in ["uid", "resourceVersion", "creationTimestamp", "generation"] {
-        if let Some(value) = live["metadata"].get(field) {
-            update["metadata"][field] = value.clone();
-        }
-    }
-    match store.request(Verb::Update, &update, false)? {
-        Reply::Done(updated) => restore_managers(store, before, updated).map(Some),
-        Reply::Refused { status: 422, .. } if !is_same_object || !holds_data(name) => {
+    // Only our own fields go back, so what others have written since then stays.
+    match store.request(Verb::Apply, &our_part(before, &live), false)? {
+        Reply::Done(live) => Ok(Outcome::Back(live)),
+        // Only an object that the set has made in the other's place is deleted, and only if that can return.
+        Reply::Refused { status: 422, .. }
+            if uid(before) != uid(&live) && can_be_made(store, before)? =>
+        {
             store.write(Verb::Delete, &live)?;
-            make_again(store, before).map(Some)
+            make_again(store, before).map(Outcome::Back)
         }
-        Reply::Refused { message, .. } => bail!("{name} cannot go back: {message}"),
+        Reply::Refused { status: 422, .. } if snapshot.tries >= TRIES_OF_A_CHANGE => {
+            Ok(Outcome::Stuck)
+        }
+        Reply::Refused { status, .. } => {
+            bail!("{name} cannot go back: the API server answers {status}")
+        }
         Reply::UnknownKind => bail!("{name} cannot go back, since its API version is not served"),
     }
 }
 
-fn make_again(store: &mut dyn Store, before: &Json) -> Result<Json> {
+/// The server validates a new object before it finds that the name is taken.
+fn can_be_made(store: &mut dyn Store, before: &Json) -> Result<bool> {
+    let reply = store.request(Verb::Create, &as_new(before), true)?;
+    Ok(matches!(reply, Reply::Refused { status: 409, .. }))
+}
+
+fn as_new(before: &Json) -> Json {
     let mut object = essence(before);
     let mut remove = |place: &str, keys: &[&str]| {
         if let Some(fields) = object.pointer_mut(place).and_then(Json::as_object_mut) {
@@ -130,18 +169,19 @@ fn make_again(store: &mut dyn Store, before: &Json) -> Result<Json> {
             );
         }
     }
-    let created = store.write(Verb::Create, &object)?;
-    restore_managers(store, before, created)
+    object
 }
 
-/// The write that has put an object back now manages its fields, so no later apply could remove one.
-fn restore_managers(store: &mut dyn Store, before: &Json, live: Json) -> Result<Json> {
+/// The write that makes an object again manages all its fields, so no later apply could remove one. Hence the
+/// earlier managers are put back too.
+fn make_again(store: &mut dyn Store, before: &Json) -> Result<Json> {
+    let live = store.write(Verb::Create, &as_new(before))?;
     let Some(mut managers) = before["metadata"]["managedFields"].as_array().cloned() else {
         return Ok(live);
     };
     // A date from before the object was made would mark it as somebody's copy.
-    for manager in managers.iter_mut().filter(|_| uid(before) != uid(&live)) {
-        manager["time"] = live["metadata"]["creationTimestamp"].clone();
+    for manager in managers.iter_mut().filter_map(Json::as_object_mut) {
+        manager.insert("time".into(), live["metadata"]["creationTimestamp"].clone());
     }
     let metadata = &live["metadata"];
     let metadata = json!({ "namespace": metadata["namespace"], "name": metadata["name"], "managedFields": managers });

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use serde_json::Value as Json;
 
 use super::attempt::{Attempt, setback};
 use super::inventory::{Entry, Inventory, uid};
 use super::journal::Journal;
 use super::managers::is_managed_by_us;
-use super::plan::{Decisions, Refusal, Write, is_gate};
+use super::plan::{Decisions, Refusal, Write};
 use super::report::Approval;
 use super::set::Set;
 use super::survey::{Cluster, Departed, Survey, Trial, Wanted, is_ending};
@@ -119,9 +119,9 @@ impl Writer<'_, '_> {
         self.journal
             .inventory
             .get_or_insert_with(|| decisions.survey.inventory.clone());
+        let departed = &decisions.survey.departed;
         let is_leaving = |gate: &Json| {
-            decisions
-                .deletions
+            departed
                 .iter()
                 .any(|departed| uid(&departed.live) == uid(gate))
         };
@@ -130,7 +130,9 @@ impl Writer<'_, '_> {
             (!self.journal.has_begun || is_leaving(gate)) && approval.contains(uid(gate))
         });
         let lifted = Vec::from_iter(lifted);
-        lifted.iter().for_each(|gate| self.journal.note_live(gate));
+        lifted
+            .iter()
+            .for_each(|gate| self.journal.note_lifted(gate));
         (self.save)(self.journal)?;
         for gate in &lifted {
             self.cluster.store.write(Verb::Delete, gate)?;
@@ -169,10 +171,8 @@ impl Writer<'_, '_> {
         let store = &mut *self.cluster.store;
         let lifted_gate = |wanted: &Wanted<'_>| {
             let snapshot = self.journal.snapshot_of(&wanted.name())?;
-            snapshot
-                .before
-                .as_ref()
-                .filter(|_| is_gate(&snapshot.name) && wanted.live.is_none())
+            let before = snapshot.before.as_ref();
+            before.filter(|_| snapshot.was_lifted && wanted.live.is_none())
         };
         let (last, first): (Vec<_>, Vec<_>) = decisions
             .writes
@@ -183,7 +183,15 @@ impl Writer<'_, '_> {
             .iter()
             .filter_map(|refusal| Some((refusal.object.as_ref()?, refusal)));
         let reasons = BTreeMap::from_iter(reasons);
-        let (mut written, mut refusals) = (Vec::new(), Vec::new());
+        let unread = decisions
+            .survey
+            .wanted
+            .iter()
+            .filter(|wanted| matches!(wanted.trial, Trial::Unread(_)));
+        let mut refusals = Vec::from_iter(
+            unread.filter_map(|wanted| reasons.get(&wanted.name()).copied().cloned()),
+        );
+        let mut written = Vec::new();
         for (wanted, write) in first {
             match write_one(store, wanted) {
                 Ok(live) => {
@@ -193,7 +201,10 @@ impl Writer<'_, '_> {
                     let known = reasons
                         .get(&wanted.name())
                         .map(|refusal| (*refusal).clone());
-                    refusals.push(known.unwrap_or_else(|| setback(Some(wanted.name()), &error)));
+                    let words = wanted.definition.redact(&format!("{error:#}"));
+                    refusals.push(
+                        known.unwrap_or_else(|| setback(Some(wanted.name()), &anyhow!(words))),
+                    );
                 }
             }
         }

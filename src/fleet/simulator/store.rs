@@ -38,7 +38,7 @@ impl Store for Objects {
             |field: &str| live.is_some_and(|live| live.pointer(field) != object.pointer(field));
         let mut stored = match (verb, live) {
             (Verb::Get, Some(live)) => return Ok(Reply::Done(live.clone())),
-            (Verb::Get | Verb::Update | Verb::Patch | Verb::Delete, None) => {
+            (Verb::Get | Verb::Patch | Verb::Delete, None) => {
                 return refusal(404, "not found");
             }
             _ if self.refuses_writes() && object["kind"] != WEBHOOK => {
@@ -60,18 +60,19 @@ impl Store for Objects {
             _ => object.clone(),
         };
         self.next_uid += 1;
+        let fields = json!({ "f:spec": {}, "f:data": {}, "f:webhooks": {}, "f:metadata": { "f:labels": {} } });
         let metadata = &mut stored["metadata"];
         metadata["uid"] = live.map_or(self.next_uid.to_string().into(), |live| {
             live["metadata"]["uid"].clone()
         });
-        metadata["managedFields"] = json!([{ "manager": MANAGER }]);
+        metadata["managedFields"] = json!([{ "manager": MANAGER, "fieldsV1": fields }]);
         if !is_dry_run {
             self.live.insert(name, stored.clone());
         }
         Ok(Reply::Done(stored))
     }
 
-    fn claims(&mut self) -> Result<Vec<Json>> {
+    fn list(&mut self, _path: &str) -> Result<Vec<Json>> {
         Ok(Vec::new())
     }
 

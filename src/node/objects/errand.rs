@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -94,22 +94,32 @@ pub fn run(stage: Stage, observer: &mut Observer, timeout: Duration) -> Result<(
         Stage::Undo => return undo(observer, timeout).map(drop),
     };
     if journal.has_changed_objects() {
-        await_well(observer, &baseline, timeout)?;
+        await_well(observer, &baseline, &journal, timeout)?;
+    }
+    // A set that has mended the cluster stays, whatever fails later.
+    if journal.has_lifted() {
+        save(JOURNAL, &Journal::default())?;
     }
     Ok(())
 }
 
 /// Gives whether there was anything to undo.
 pub fn undo(observer: &mut Observer, timeout: Duration) -> Result<bool> {
-    let has_changed =
-        read::<Journal>(JOURNAL)?.is_some_and(|journal| journal.has_changed_objects());
-    let baseline = read(BASELINE)?.filter(|_| has_changed);
-    attempt(timeout, |writer| writer.undo()).context("the objects could not be put back")?;
+    let written: Journal = read(JOURNAL)?.unwrap_or_default();
+    let baseline = read(BASELINE)?.filter(|_| written.has_changed_objects());
+    let undone =
+        attempt(timeout, |writer| writer.undo()).context("the objects could not be put back")?;
     forget()?;
+    let stuck = Vec::from_iter(undone.stuck.iter().map(ToString::to_string)).join(", ");
+    ensure!(
+        stuck.is_empty(),
+        "all is back but {stuck}, which the API server does not let go back"
+    );
     if let Some(baseline) = baseline {
-        await_well(observer, &baseline, timeout).context("the objects are back as they were")?;
+        await_well(observer, &baseline, &written, timeout)
+            .context("the objects are back as they were")?;
     }
-    Ok(has_changed)
+    Ok(written.has_changed_objects())
 }
 
 fn baseline(observer: &mut Observer, timeout: Duration) -> Result<Baseline> {
@@ -175,11 +185,22 @@ fn await_successors(set: &Set, baseline: &Baseline, timeout: Duration) -> Result
 }
 
 /// A rolling update that makes progress gets the time anew, since a large one takes longer than any timeout.
-fn await_well(observer: &mut Observer, baseline: &Baseline, timeout: Duration) -> Result<()> {
+fn await_well(
+    observer: &mut Observer,
+    baseline: &Baseline,
+    journal: &Journal,
+    timeout: Duration,
+) -> Result<()> {
     let client = Client::of_this_node()?;
     let (mut start, mut well_since) = (Instant::now(), None);
     let (mut most_outdated, mut least_outdated) = (0, u64::MAX);
     loop {
+        for name in journal
+            .changed()
+            .filter(|name| name.is("apps", "StatefulSet"))
+        {
+            drop(client.delete_stuck_pods(name));
+        }
         let mut problems = observer.look().problems;
         problems.retain(|problem| problem.part != Part::Bootstrap);
         baseline.excuses.drop_from(&mut problems);
@@ -189,6 +210,7 @@ fn await_well(observer: &mut Observer, baseline: &Baseline, timeout: Duration) -
                 let worse = now.worse_than(&baseline.workloads).into_iter();
                 faults.extend(worse.map(|(name, words)| format!("{name} {words}")));
                 faults.extend(now.unfinished_since(&baseline.workloads));
+                faults.extend(now.emptied_since(&baseline.workloads));
                 let outdated = now.outdated_pods();
                 if outdated > most_outdated {
                     (most_outdated, least_outdated) = (outdated, outdated);

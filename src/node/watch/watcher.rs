@@ -128,7 +128,7 @@ fn undo_set(observer: &mut Observer, record: &Record, failure: &mut String) -> b
     let limit = record.timeout.max(LEAST_TIME_BACK);
     match record.has_begun_set.then(|| errand::undo(observer, limit)) {
         None => return false,
-        Some(Ok(false)) => failure.push_str("\nNo object was changed"),
+        Some(Ok(false)) => failure.push_str("\nThere was nothing to undo"),
         Some(Ok(true)) => failure.push_str("\nThe set is undone, and the cluster is well again"),
         Some(Err(error)) => {
             failure.push_str(&format!("\nThe set was to be undone: {error:#}"));
