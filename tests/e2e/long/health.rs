@@ -19,6 +19,12 @@ const READ_COREFILE: &str =
 const STARVED_PROXY: &str =
     "[kube-proxy.config]\nmode = \"nftables\"\nclientConnection = { qps = 0.001, burst = 1 }";
 
+const STORE: &str = "---
+{apiVersion: apps/v1, kind: StatefulSet, metadata: {name: store},
+ spec: {serviceName: store, selector: {matchLabels: {app: store}}, template: {metadata: {labels: {app: store}},
+  spec: {terminationGracePeriodSeconds: 1, containers: [{name: store, image: 'lab.test/test:1', command: [sleep, '8888']}]}}}}
+";
+
 #[test]
 fn a_cluster_is_well_only_while_it_writes_resolves_and_runs_its_workloads() {
     let etcd = format!("[etcd]\nargs.{SMALL_QUOTA}\nbackup.keep = 2\n");
@@ -44,6 +50,9 @@ fn a_cluster_is_well_only_while_it_writes_resolves_and_runs_its_workloads() {
         fleet.build_variant("starved", STARVED_PROXY);
         break_dns(&fleet, "starved");
     });
+    step("a StatefulSet's stuck pod goes with its set", || {
+        break_the_store(&fleet)
+    });
     step("CoreDNS's ConfigMap is replaced only whole", || {
         replace_the_corefile(&fleet)
     });
@@ -55,7 +64,7 @@ fn a_cluster_is_well_only_while_it_writes_resolves_and_runs_its_workloads() {
 
 /// The cluster was first built two years ago, which leaves an archive whose certificates have expired.
 fn install(fleet: &Fleet) {
-    fleet.add_objects(&web(WORKER_1.name));
+    fleet.add_objects(&(web(WORKER_1.name) + STORE));
     let long_ago = "kubebale build --init --at $(date -u -d '2 years ago' +%F)
                     cp result/*-node-w-1-* expired.tar.gz; kubebale renew";
     fleet.project.sh(long_ago).ok();
@@ -149,6 +158,18 @@ fn break_dns(fleet: &Fleet, result: &str) {
     assert_eq!(report.nodes("changed"), [""; 0]);
     fleet.eventually(ALL_ARE_UP);
     assert_resolves(fleet, "kubernetes.default.svc.cluster.local", "10.96.0.1");
+    fleet.assert_converged(&BOTH);
+}
+
+/// Kubernetes itself would wait for ever for the pod that cannot start.
+fn break_the_store(fleet: &Fleet) {
+    let objects = fleet.objects();
+    fleet.edit_objects("[sleep, '8888']", "[/absent]");
+    fleet.build();
+    fleet.deploy_fails("result", "--timeout 20s", "the cluster is well again");
+    fleet.ask("kubectl rollout status --timeout 5s statefulset/store");
+    fleet.set_objects(&objects);
+    fleet.build();
     fleet.assert_converged(&BOTH);
 }
 
