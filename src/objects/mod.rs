@@ -6,6 +6,7 @@ mod inventory;
 mod journal;
 mod managers;
 mod plan;
+mod refusals;
 mod report;
 mod set;
 mod survey;

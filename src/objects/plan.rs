@@ -7,15 +7,11 @@ use super::managers::drops_a_field;
 use super::set::{Pruning, Set};
 use super::survey::{Departed, Survey, Trial, Wanted, is_ending, name_of};
 use crate::catalog::immutable;
-use crate::catalog::kinds::{self, is_built_in, is_crd};
+use crate::catalog::kinds;
 use crate::change::fields::{self, FieldChange};
-use crate::format::yaml::items;
 use crate::model::{ObjectName, layout};
-use crate::report::redact;
 
 const ADMISSION: &str = "admissionregistration.k8s.io";
-/// With these words the API server says that a webhook has given no verdict.
-const UNANSWERED: [&str; 2] = ["failed calling webhook", "conversion webhook"];
 
 pub struct Decisions<'a> {
     pub survey: &'a Survey<'a>,
@@ -91,8 +87,8 @@ fn projection(live: &Json, wanted: &Json) -> Json {
 }
 
 impl<'a> Decisions<'a> {
-    /// `is_new_set` is false if the cluster has had this set last, so that what differs has drifted.
-    pub fn of(survey: &'a Survey<'a>, is_new_set: bool) -> Self {
+    /// Takes every write to be one that the API server accepts.
+    pub fn unjudged(survey: &'a Survey<'a>, is_new_set: bool) -> Self {
         let writes = survey.wanted.iter();
         let mut decisions = Self {
             survey,
@@ -110,197 +106,7 @@ impl<'a> Decisions<'a> {
                 None => decisions.deletions.push(departed),
             }
         }
-        decisions.judge_trials(is_new_set);
-        decisions.refuse_the_unread(is_new_set);
-        decisions.refuse_to_replace_the_spared();
         decisions
-    }
-
-    fn refuse_the_unread(&mut self, is_new_set: bool) {
-        for wanted in self.survey.wanted.iter().filter(|_| is_new_set) {
-            if let Trial::Unread(why) = &wanted.trial {
-                self.refusals.push(Refusal {
-                    object: Some(wanted.name()),
-                    words: format!("{} cannot be read: {}", wanted.name(), redact(why)),
-                    may_pass: true,
-                });
-            }
-        }
-    }
-
-    /// What pruning spares is not deleted to make room for its successor either.
-    fn refuse_to_replace_the_spared(&mut self) {
-        let is_spared = |(wanted, write): &mut (&Wanted<'_>, Write)| {
-            let mark = wanted
-                .live
-                .as_ref()
-                .and_then(|live| live["metadata"]["annotations"][layout::PRUNE_MARK].as_str());
-            matches!(write, Write::Replace(_))
-                && mark.map_or(kinds::is_spared(&wanted.name()), |mark| mark != "true")
-        };
-        for (wanted, _) in self.writes.extract_if(.., is_spared) {
-            let name = wanted.name();
-            self.refusals.push(Refusal {
-                words: format!(
-                    "{name} cannot be changed in place, and is spared from deletion. Make its manifest match it, or annotate it {}=true",
-                    layout::PRUNE_MARK
-                ),
-                object: Some(name),
-                may_pass: false,
-            });
-        }
-    }
-
-    fn judge_trials(&mut self, is_new_set: bool) {
-        let has_work = is_new_set || !self.writes.is_empty() || !self.deletions.is_empty();
-        let writes = self.writes.iter();
-        let writes = writes.map(|(wanted, _)| (Some(wanted.name()), &wanted.trial, Some(*wanted)));
-        let deletions = self.deletions.iter();
-        let deletions =
-            deletions.map(|departed| (Some(name_of(&departed.live)), &departed.trial, None));
-        let inventory = has_work.then_some((None, &self.survey.inventory_trial, None));
-        for (object, trial, wanted) in Vec::from_iter(writes.chain(deletions).chain(inventory)) {
-            let what = object
-                .as_ref()
-                .map_or("the inventory".into(), ObjectName::to_string);
-            let (words, may_pass) = match trial {
-                Trial::Refused { status, message } => {
-                    let obstacles = self.obstacles_in(message);
-                    let may_pass = !obstacles.is_empty()
-                        || [409, 429, 503, 504].contains(status)
-                        || UNANSWERED.iter().any(|words| message.contains(words))
-                        || wanted
-                            .is_some_and(|wanted| self.lacks_what_the_set_brings(wanted, *status));
-                    self.obstacles.extend(obstacles);
-                    let message = wanted.map_or_else(
-                        || redact(message),
-                        |wanted| wanted.definition.redact(message),
-                    );
-                    (
-                        format!("the API server refuses {what}: {message}"),
-                        may_pass,
-                    )
-                }
-                Trial::UnknownKind => {
-                    let version = wanted.and_then(|wanted| wanted.body["apiVersion"].as_str());
-                    let version = version.unwrap_or("its version");
-                    match object.as_ref() {
-                        Some(name) if self.defines(name) || self.will_serve(name, version) => {
-                            (format!("{what}: {version} is not served yet"), true)
-                        }
-                        Some(name) if self.may_be_defined_by_a_pod(name) => (
-                            format!("{what}: no manifest defines {version}, though a pod may"),
-                            true,
-                        ),
-                        _ => (
-                            format!("the API server has no kind for {what} in {version}"),
-                            false,
-                        ),
-                    }
-                }
-                Trial::Spared | Trial::Unread(_) | Trial::Accepted(_) | Trial::Immutable => {
-                    continue;
-                }
-            };
-            self.refusals.push(Refusal {
-                object,
-                words,
-                may_pass,
-            });
-        }
-        self.obstacles.sort_by_key(|gate| uid(gate));
-        self.obstacles.dedup_by_key(|gate| uid(gate));
-    }
-
-    /// A gate's verdicts count, unless the set changes its rules or prunes it. One that does not answer is in the
-    /// way in any case.
-    fn obstacles_in(&self, message: &str) -> Vec<&'a Json> {
-        let is_unanswered = message.contains(UNANSWERED[0]);
-        let changing = self.writes.iter().filter(|(_, write)| match write {
-            Write::Create => false,
-            Write::Change(fields) | Write::Replace(fields) => fields
-                .iter()
-                .any(|field| !field.path.starts_with("metadata.")),
-        });
-        let failing = self.survey.wanted.iter().filter(|_| is_unanswered);
-        let kept = changing.map(|(wanted, _)| *wanted).chain(failing);
-        let left = self.staying.iter().map(|(departed, _)| departed);
-        let left = left
-            .filter(|departed| is_unanswered && departed.is_ours)
-            .chain(&self.deletions);
-        let ours = kept
-            .flat_map(|wanted| &wanted.live)
-            .chain(left.map(|departed| &departed.live));
-        let is_named = |gate: &&Json| {
-            let name = name_of(gate);
-            let mut webhooks = items(&gate["webhooks"]).iter();
-            let role = if name.kind.ends_with("Binding") {
-                "binding"
-            } else {
-                "Policy"
-            };
-            is_gate(&name)
-                && (message.contains(&format!("{role} '{}'", name.name))
-                    || webhooks.any(|hook| message.contains(&format!("webhook {}", hook["name"]))))
-        };
-        ours.filter(is_named).collect()
-    }
-
-    /// A dry run cannot see the namespace, the CRD or the account that the same set is about to write.
-    fn lacks_what_the_set_brings(&self, wanted: &Wanted<'_>, status: u16) -> bool {
-        let name = wanted.name();
-        let others = || self.writes.iter().map(|(other, _)| &other.definition.name);
-        let brings_namespace = || {
-            others().any(|other| {
-                other.is("", "Namespace") && name.namespace.as_ref() == Some(&other.name)
-            })
-        };
-        self.defines(&name)
-            || ([403, 404].contains(&status) && brings_namespace())
-            || (status == 403 && name.is("", "Pod") && others().any(|other| !other.is("", "Pod")))
-    }
-
-    /// Whether the set writes a CRD or an APIService for this kind.
-    fn defines(&self, name: &ObjectName) -> bool {
-        self.writes.iter().any(|(other, _)| {
-            let spec = &other.body["spec"];
-            let is_for_kind = is_crd(&other.body) && spec["names"]["kind"] == *name.kind;
-            spec["group"] == *name.group && (is_for_kind || other.body["kind"] == "APIService")
-        })
-    }
-
-    /// The server may take many seconds to serve a CRD that it has just been given.
-    fn will_serve(&self, name: &ObjectName, version: &str) -> bool {
-        let crds = self
-            .survey
-            .set
-            .objects
-            .iter()
-            .filter(|other| is_crd(&other.json));
-        let specs = crds.map(|crd| &crd.json["spec"]);
-        let for_kind = specs
-            .filter(|spec| spec["group"] == *name.group && spec["names"]["kind"] == *name.kind);
-        let mut versions = for_kind.flat_map(|spec| items(&spec["versions"]));
-        versions.any(|served| {
-            served["served"] == true && served["name"].as_str() == version.rsplit('/').next()
-        })
-    }
-
-    /// Some operators install their own CRDs. The built-in manifests, whose numbers are below 50, have none.
-    fn may_be_defined_by_a_pod(&self, name: &ObjectName) -> bool {
-        let mut all = self.survey.set.objects.iter();
-        let has_crd = all
-            .clone()
-            .any(|other| is_crd(&other.json) && other.json["spec"]["group"] == *name.group);
-        let has_operator = all.any(|other| {
-            let is_users = other
-                .file
-                .rsplit('/')
-                .next()
-                .is_some_and(|file| file >= "50");
-            is_users && ["apps", "batch"].contains(&&*other.name.group)
-        });
-        has_operator && !has_crd && name.group.contains('.') && !is_built_in(&name.group)
     }
 }
 

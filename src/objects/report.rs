@@ -38,7 +38,6 @@ pub struct Plan {
 pub struct Action {
     pub object: String,
     pub action: Kind,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub fields: Vec<FieldChange>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub why: Option<String>,
