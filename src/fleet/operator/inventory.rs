@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::goal::{Goal, Target};
+use super::goal::{Aim, Goal, Target};
 use super::step::{Change, StepKind};
 use crate::api::nodes::Node;
 use crate::api::workloads::Workloads;
@@ -30,6 +30,8 @@ pub struct Inventory {
     pub workloads: Observed<Workloads>,
     /// Each workload as it was when the run first saw it with a pod available.
     pub first_workloads: Workloads,
+    /// A cluster that was down shows its workloads as they were before that, until this time.
+    pub workloads_stale_until: Duration,
     /// The faults that the hosts had before the run changed anything.
     pub excuses: Excuses,
     pub set: SetProgress,
@@ -218,7 +220,13 @@ impl Inventory {
             };
             (target.name.clone(), host)
         };
+        let mut excuses = Excuses::default();
+        // The DNS pods may be on hosts that are lost, and backups fail for as long as etcd is down.
+        if let Aim::Restore(_) = goal.aim {
+            excuses.add([Part::Dns, Part::Backups]);
+        }
         Self {
+            excuses,
             hosts: goal.targets.iter().map(host).collect(),
             ..Self::default()
         }

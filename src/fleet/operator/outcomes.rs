@@ -8,7 +8,7 @@ use super::inventory::{
     Drain, Host, Inventory, Mode, Observed, PastSwitch, State, Suspect, Watch, has_problem,
     is_down, words_of,
 };
-use super::step::{Change, Step, StepKind, Task};
+use super::step::{Change, GRACE, Step, StepKind, Task};
 use super::transport::Failure;
 use crate::change::{Contract, HazardName, staging};
 use crate::fleet::protocol::{Answer, Applied, Look};
@@ -106,7 +106,9 @@ impl Inventory {
                 self.nodes = Observed { value, round };
             }
             (_, Answer::Workloads(workloads)) => {
-                self.first_workloads.add_new(&workloads);
+                if now >= self.workloads_stale_until {
+                    self.first_workloads.add_new(&workloads);
+                }
                 let value = Ok(workloads);
                 self.workloads = Observed { value, round };
             }
@@ -177,7 +179,10 @@ impl Inventory {
             Step::Open | Step::Look => host.look = unknown(asked, &words),
             Step::ListMembers => host.members = unknown(asked, &words),
             Step::ListNodes => self.nodes = unknown(asked, &words),
-            Step::ListWorkloads => self.workloads = unknown(asked, &words),
+            Step::ListWorkloads => {
+                self.workloads = unknown(asked, &words);
+                self.workloads_stale_until = self.now + 2 * GRACE;
+            }
             Step::PlanObjects => self.set.plan = unknown(asked, &words),
             Step::CheckHealth if host.watch.is_some_and(|watch| asked.at < watch.since) => {}
             Step::CheckHealth => {

@@ -9,6 +9,7 @@ use super::builds::description;
 use super::host::{Disk, Generation, Host, Job, Program};
 use super::invariants::{Conduct, Kind as SwitchKind};
 use super::sets::{Errand, set_of};
+use super::store::Objects;
 use super::world::{SECOND, World};
 use crate::api::nodes::{Absence, Node};
 use crate::api::workloads::Workloads;
@@ -314,6 +315,9 @@ impl Agent for Simulated<'_> {
     }
 
     fn mark_founder(&mut self, is_founder: bool) -> Result<()> {
+        // With no node left, nothing shows that there has been a cluster.
+        let is_any_left = self.world.hosts.iter().any(|host| host.files.is_node);
+        self.world.is_installed &= !is_founder || is_any_left;
         self.host().is_founder = is_founder;
         Ok(())
     }
@@ -452,6 +456,10 @@ impl Agent for Simulated<'_> {
             let members = Vec::from_iter(token.split(' ').skip(1).map(str::to_owned));
             self.world.check_all_stopped(&members);
             self.world.found(&token, &members);
+            // The backup is from before the webhook that stops all writes, and the bootstrap unit seeds it.
+            if self.world.objects.refuses_writes() {
+                self.world.objects = Objects::default();
+            }
         }
         let id = self
             .world

@@ -174,7 +174,7 @@ fn suffer_and_converge(
     if is_new {
         site.deploy(&site.goal(&old), site.draw_faults());
     } else {
-        strike_beforehand(site, before);
+        strike_beforehand(site, before, after);
     }
     if site.draw(|random| random.one_in(4)) {
         let mut bad = after.clone();
@@ -229,7 +229,7 @@ fn suffer_and_converge(
 }
 
 /// Some runs begin on a cluster that is not well.
-fn strike_beforehand(site: &Site, running: &Spec) {
+fn strike_beforehand(site: &Site, running: &Spec, wanted: &Spec) {
     let mut world = site.world.borrow_mut();
     let (now, hosts) = (world.now, world.hosts.len());
     let any = world.random.below(hosts);
@@ -245,7 +245,8 @@ fn strike_beforehand(site: &Site, running: &Spec) {
             ));
             (0..hosts).for_each(|index| world.hosts[index].break_api_server());
         }
-        3 => {
+        // An upgrade refuses such a cluster, as a scenario shows.
+        3 if running.minor == wanted.minor => {
             world.tell(format_args!(
                 "FAULT: tar has brought a webhook that refuses every write"
             ));

@@ -198,6 +198,12 @@ fn a_set_that_mends_the_cluster_comes_before_the_hosts() {
     bad.settings.insert(APPS, BAD_WEBHOOK);
     let (site, spec) = site(&plain_spec(1, 0), setting(APPS, "other"));
     (site.world.borrow_mut().objects).seed(&set_of(&bad.build()[0].node.contract));
+    let upgrade = Spec {
+        minor: 35,
+        ..spec.clone()
+    };
+    let refusal = deploy(&site, &site.goal(&upgrade.build())).error;
+    assert!(refusal.unwrap().contains("First deploy these manifests"));
     let report = deploy(&site, &site.goal(&spec.build()));
     assert_eq!(
         (report.error, report.steps[1].step),

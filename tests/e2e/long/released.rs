@@ -54,7 +54,14 @@ fn a_cluster_that_the_last_release_deployed_is_taken_forward_and_back() {
     let before = step("it writes an inventory of every sort of object", || {
         fleet.ask("kubectl create configmap foreign --from-literal=own=1");
         assert!(released_deploy("released", "--yes").changed());
-        assert_eq!(fleet.hosts.left_behind(CP_1.name), LEFT_BEHIND);
+        let read =
+            "kubectl -n kube-system get configmap kubebale-inventory -o 'jsonpath={.data.objects}'";
+        for line in [
+            "unknown applied v1 ConfigMap default foreign",
+            "kubebale kind v1 Namespace - spared",
+        ] {
+            fleet.eventually(&format!("{read} | grep '{line}'"));
+        }
         uids(&fleet)
     });
     step("this one takes it forward", || {

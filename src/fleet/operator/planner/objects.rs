@@ -4,6 +4,7 @@
 use super::{Action, Fleet, Machine, Next, Phase, run};
 use crate::fleet::operator::inventory::WaitReason;
 use crate::fleet::operator::step::{Step, StepKind};
+use crate::node::Part;
 use crate::objects::Plan;
 
 impl<'a> Fleet<'a> {
@@ -61,6 +62,14 @@ impl<'a> Fleet<'a> {
                 true => Next::TakeBack(format!("the set cannot be applied:\n  {why}")),
                 false => Next::Fail(format!("nothing was changed, because\n  {why}")),
             });
+        }
+        let needs_mending = plan.has_obstacles() && self.inventory.excuses.has(Part::Writes);
+        if needs_mending && self.set_waits && !self.inventory.has_changed {
+            return Err(Next::Fail(
+                "nothing was changed: an upgrade needs a cluster that takes writes, and its set comes last. \
+                 First deploy these manifests with the Kubernetes version that the cluster runs"
+                    .into(),
+            ));
         }
         let approval = self.inventory.set.approval.as_ref();
         match approval.is_some_and(|approval| !plan.approval().is_subset(approval)) {
