@@ -93,12 +93,30 @@ fn one_node_boots_from_two_tarballs_and_survives_a_power_cut() {
             .sh("cp-1", &format!("{script}; {bootstrap}; kubectl get configmap marker -o 'jsonpath={{.data.word}}'"))
             .ok()
     };
-    assert_eq!(word(set("old")), "old");
-    assert_eq!(word(set("new")), "new");
-    assert_eq!(word(set("old")), "new");
     assert_eq!(
         word(format!(
-            "sed -i 's/^REVISION=.*/REVISION=0/' /etc/kubebale/bootstrap.env; {}",
+            "{}; cp /etc/kubernetes/bootstrap/60.yaml /root",
+            set("old")
+        )),
+        "old"
+    );
+    assert_eq!(
+        word(format!(
+            "cp /var/lib/kubebale/bootstrap-handled /root; {}",
+            set("new")
+        )),
+        "new"
+    );
+    assert_eq!(
+        word(format!(
+            "cp /root/bootstrap-handled /var/lib/kubebale; {}",
+            set("old")
+        )),
+        "new"
+    );
+    assert_eq!(
+        word(format!(
+            "sed -i /^REVISION/d /etc/kubebale/bootstrap.env; {}",
             set("older")
         )),
         "new"

@@ -147,6 +147,9 @@ impl Fleet<'_> {
             if let Some(server) = stays_old.filter(|_| upgrades || self.would_outrun(machine)) {
                 let message = format!("its kubelet would be newer than the API server of {server}");
                 found.about(machine.name(), HazardName::Skew, &message);
+            } else if !machine.host.is_node() && self.servers().all(Machine::is_unreachable) {
+                let message = "no control-plane host answers, so its kubelet may be newer than their API servers";
+                found.about(machine.name(), HazardName::Skew, message);
             } else if let Some(server) = self.old_servers.first().filter(|_| is_missed) {
                 let message = format!(
                     "it must rejoin etcd before the others restart, but its kubelet would be newer than the API \
