@@ -46,7 +46,7 @@ fn expect(sandbox: &Sandbox<'_>, part: &str, words: Option<&str>) {
 }
 
 fn create(project: &Project, sandbox: &Sandbox<'_>, object: &Json) {
-    project.write("object.json", &object.to_string());
+    project.write("object.json", object.to_string());
     sandbox.eventually("kubectl apply -f object.json");
 }
 
@@ -160,7 +160,7 @@ fn a_name_must_resolve_once_the_cluster_has_what_that_takes() {
     let mut serve = |address: &str, domain: &str| {
         let plugin =
             format!("kubernetes {domain} {{\nkubeconfig /etc/kubernetes/super-admin.conf\n}}");
-        project.write(address, &format!(".:53 {{\nbind {address}\n{plugin}\n}}\n"));
+        project.write(address, format!(".:53 {{\nbind {address}\n{plugin}\n}}\n"));
         let program = lab::folder()
             .join("tools/bin/coredns")
             .display()
