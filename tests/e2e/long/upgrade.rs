@@ -149,7 +149,8 @@ fn renew(fleet: &Fleet) {
         assert_ne!(served(server), old, "{}", server.name);
     }
     let tokens = fleet.ask("kubectl -n kube-system get secrets -l kubebale.io/pool -o name");
-    assert_eq!(tokens.lines().count(), 1, "{tokens}");
+    // The previous token stays valid until it expires.
+    assert_eq!(tokens.lines().count(), 2, "{tokens}");
 }
 
 /// Leaves the first step in `trusting` and on cp-1 alone, and the second in `result`.
