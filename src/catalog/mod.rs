@@ -5,6 +5,7 @@ pub mod containerd;
 pub mod extract;
 pub mod immutable;
 pub mod kinds;
+pub mod pruning;
 mod tables;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -89,6 +89,12 @@ impl FieldChange {
         self.path.ends_with("].image") && self.path.to_lowercase().contains("containers[")
     }
 
+    /// Whether either value is more than a number or a truth value.
+    pub fn has_text(&self) -> bool {
+        let mut values = self.old.iter().chain(&self.new);
+        values.any(|value| value.parse::<f64>().is_err() && value.parse::<bool>().is_err())
+    }
+
     /// A checksum would confirm a guess at the file that it follows.
     pub fn is_checksum(&self) -> bool {
         self.path.contains(".checksum/")

@@ -2,23 +2,23 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
 use super::fields::{self, FieldChange};
 use super::set::{Set, Shipped};
 use super::{Hazard, HazardName, lines};
-use crate::catalog::immutable;
-use crate::catalog::kinds::{ClusterWide, holds_data, is_spared};
+use crate::catalog::kinds::{ClusterWide, holds_data};
+use crate::catalog::{immutable, pruning};
 use crate::model::{ObjectName, layout};
 use crate::report::redact;
 
-const PRUNE_IS_OFF: &str = "`bootstrap.prune` is off";
-
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, strum::Display)]
+#[derive(Clone, Copy, PartialEq, Eq, Debug, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum ObjectAction {
+    /// The object is taken out of the way of the other writes.
+    Lift,
     Create,
     Change,
     Replace,
@@ -66,7 +66,7 @@ impl ObjectChanges {
                 let message = format!("{objects} are deleted, and some may hold data");
                 changes.warn(HazardName::DeletesData, &message);
             } else {
-                changes.leave(&objects, PRUNE_IS_OFF);
+                changes.leave(&objects, pruning::IS_OFF);
             }
         }
         changes.all.sort_by_key(|change| change.action as u8);
@@ -101,22 +101,17 @@ impl ObjectChanges {
     }
 
     fn remove(&mut self, name: &ObjectName, object: &Json, prunes: bool) {
-        let metadata = &object["metadata"];
-        if name.is("", "Secret") && metadata["labels"]["kubebale.io/pool"].is_string() {
+        if pruning::is_pool_token(object) {
             let why = "a pool's token is always deleted";
             return self.add(name, ObjectAction::Delete, Vec::new(), Some(why));
         }
-        match metadata["annotations"][layout::PRUNE_MARK].as_str() {
-            _ if !prunes => self.leave(name, PRUNE_IS_OFF),
-            Some(mark) if mark != "true" => self.leave(name, "it is marked to be kept"),
-            None if is_spared(name) => self.leave(name, "its kind is spared"),
-            _ => {
-                self.prune(name);
-                if holds_data(name) {
-                    let message = format!("{name} is deleted, and its data may not come back");
-                    self.warn(HazardName::DeletesData, &message);
-                }
-            }
+        if let Some(why) = pruning::reason_to_stay(name, object, prunes, true) {
+            return self.leave(name, why);
+        }
+        self.prune(name);
+        if holds_data(name) {
+            let message = format!("{name} is deleted, and its data may not come back");
+            self.warn(HazardName::DeletesData, &message);
         }
     }
 

@@ -25,6 +25,7 @@ mod status;
 mod switch;
 mod unit;
 mod watch;
+mod watch_files;
 
 pub use apply::{ApplyOptions, RollbackOptions, Trust, apply, rollback};
 pub use excuses::Excuses;

@@ -8,8 +8,9 @@ use super::set::{Pruning, Set};
 use super::survey::{Departed, Survey, Trial, Wanted, is_ending, name_of};
 use crate::catalog::immutable;
 use crate::catalog::kinds;
+use crate::catalog::pruning::{is_pool_token, reason_to_stay};
 use crate::change::fields::{self, FieldChange};
-use crate::model::{ObjectName, layout};
+use crate::model::ObjectName;
 
 const ADMISSION: &str = "admissionregistration.k8s.io";
 
@@ -42,10 +43,6 @@ pub struct Refusal {
 /// Whether objects of this kind can refuse the writes of others.
 pub fn is_gate(name: &ObjectName) -> bool {
     name.group == ADMISSION
-}
-
-pub fn is_token(object: &Json) -> bool {
-    object["kind"] == "Secret" && object["metadata"]["labels"]["kubebale.io/pool"].is_string()
 }
 
 /// The object without what the server and the controllers keep up by themselves.
@@ -144,23 +141,19 @@ fn write_for(wanted: &Wanted<'_>, set: &Set, is_new_set: bool) -> Option<Write> 
 impl Survey<'_> {
     /// Whether deleting this object may lose what no manifest brings back.
     pub fn holds_data(&self, live: &Json) -> bool {
-        !is_token(live)
+        !is_pool_token(live)
             && (kinds::holds_data(&name_of(live)) || self.claim_owners.contains(uid(live)))
     }
 
     pub fn reason_to_stay(&self, departed: &Departed) -> Option<&'static str> {
         let (live, pruning) = (&departed.live, self.set.pruning);
-        match live["metadata"]["annotations"][layout::PRUNE_MARK].as_str() {
-            // A token that has been superseded must stop working.
-            _ if is_token(live) => None,
-            _ if pruning == Pruning::Off => Some("`bootstrap.prune` is off"),
-            Some(mark) if mark != "true" => Some("it is marked to be kept"),
-            None if !departed.is_ours => Some("kubebale may not have created it"),
-            None if kinds::is_spared(&name_of(live)) => Some("its kind is spared"),
-            _ if pruning == Pruning::SparingData && self.holds_data(live) => {
-                Some("a rollback deletes no data")
-            }
-            _ => None,
-        }
+        let spares_data = pruning == Pruning::SparingData && self.holds_data(live);
+        reason_to_stay(
+            &name_of(live),
+            live,
+            pruning != Pruning::Off,
+            departed.is_ours,
+        )
+        .or(spares_data.then_some("a rollback deletes no data"))
     }
 }

@@ -12,7 +12,7 @@ use super::plan::{Decisions, Refusal, Write};
 use super::set::Set;
 use super::survey::{Cluster, Survey, Wanted, name_of};
 use crate::change::fields::FieldChange;
-use crate::change::{Hazard, HazardName};
+use crate::change::{Hazard, HazardName, ObjectAction};
 
 /// The UIDs of the objects whose deletion a plan has shown. No other is ever deleted.
 pub type Approval = BTreeSet<String>;
@@ -37,26 +37,13 @@ pub struct Plan {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Action {
     pub object: String,
-    pub action: Kind,
+    pub action: ObjectAction,
     pub fields: Vec<FieldChange>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub why: Option<String>,
     /// The UID of the live object, if the action deletes it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub uid: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, strum::Display)]
-#[serde(rename_all = "kebab-case")]
-#[strum(serialize_all = "kebab-case")]
-pub enum Kind {
-    /// The object is taken out of the way of the other writes.
-    Lift,
-    Create,
-    Change,
-    Replace,
-    Delete,
-    Leave,
 }
 
 impl Plan {
@@ -86,7 +73,7 @@ impl Plan {
         }
         for gate in &decisions.obstacles {
             plan.add_deletion(
-                Kind::Lift,
+                ObjectAction::Lift,
                 gate,
                 Some("it refuses the writes that would mend it"),
             );
@@ -95,12 +82,12 @@ impl Plan {
             plan.add_write(&survey, wanted, write);
         }
         for departed in &decisions.deletions {
-            plan.add_deletion(Kind::Delete, &departed.live, None);
+            plan.add_deletion(ObjectAction::Delete, &departed.live, None);
             plan.guard_data(&survey, &departed.live);
         }
         for (departed, reason) in &decisions.staying {
             let action = Action::new(
-                Kind::Leave,
+                ObjectAction::Leave,
                 name_of(&departed.live).to_string(),
                 Some(reason),
             );
@@ -109,7 +96,7 @@ impl Plan {
         Ok(plan)
     }
 
-    fn add_deletion(&mut self, kind: Kind, live: &Json, why: Option<&str>) {
+    fn add_deletion(&mut self, kind: ObjectAction, live: &Json, why: Option<&str>) {
         self.actions.push(Action {
             uid: Some(uid(live).to_owned()),
             ..Action::new(kind, name_of(live).to_string(), why)
@@ -119,9 +106,9 @@ impl Plan {
     fn add_write(&mut self, survey: &Survey<'_>, wanted: &Wanted<'_>, write: &Write) {
         let name = wanted.name();
         let (kind, fields, drift) = match write {
-            Write::Create => (Kind::Create, &[][..], "it has gone"),
-            Write::Change(fields) => (Kind::Change, &fields[..], "it has drifted"),
-            Write::Replace(fields) => (Kind::Replace, &fields[..], "it has drifted"),
+            Write::Create => (ObjectAction::Create, &[][..], "it has gone"),
+            Write::Change(fields) => (ObjectAction::Change, &fields[..], "it has drifted"),
+            Write::Replace(fields) => (ObjectAction::Replace, &fields[..], "it has drifted"),
         };
         let mut action = Action::new(
             kind,
@@ -129,12 +116,12 @@ impl Plan {
             Some(drift).filter(|_| !self.is_new_set),
         );
         action.fields = fields.to_vec();
-        for field in &mut action.fields {
-            if field.is_checksum() || (wanted.definition.is_from_chart && !field.is_image()) {
-                field.hide();
-            }
-        }
-        if let Some(live) = wanted.live.as_ref().filter(|_| kind == Kind::Replace) {
+        (action.fields.iter_mut()).for_each(|field| wanted.definition.hide_secrets(field));
+        if let Some(live) = wanted
+            .live
+            .as_ref()
+            .filter(|_| kind == ObjectAction::Replace)
+        {
             action.uid = Some(uid(live).to_owned());
             self.guard_data(survey, live);
             if !name.is("batch", "Job") {
@@ -158,26 +145,32 @@ impl Plan {
         }
     }
 
-    fn has(&self, kinds: &[Kind]) -> bool {
+    fn has(&self, kinds: &[ObjectAction]) -> bool {
         self.actions
             .iter()
             .any(|action| kinds.contains(&action.action))
     }
 
     pub fn has_obstacles(&self) -> bool {
-        self.has(&[Kind::Lift])
+        self.has(&[ObjectAction::Lift])
     }
 
     pub fn deleted(&self) -> impl Iterator<Item = &String> {
         let deletions = self
             .actions
             .iter()
-            .filter(|action| action.action == Kind::Delete);
+            .filter(|action| action.action == ObjectAction::Delete);
         deletions.map(|action| &action.object)
     }
 
     pub fn has_work(&self) -> bool {
-        self.is_new_set || self.has(&[Kind::Create, Kind::Change, Kind::Replace, Kind::Delete])
+        self.is_new_set
+            || self.has(&[
+                ObjectAction::Create,
+                ObjectAction::Change,
+                ObjectAction::Replace,
+                ObjectAction::Delete,
+            ])
     }
 
     /// What accepting this plan approves.
@@ -190,7 +183,7 @@ impl Plan {
 }
 
 impl Action {
-    fn new(action: Kind, object: String, why: Option<&str>) -> Self {
+    fn new(action: ObjectAction, object: String, why: Option<&str>) -> Self {
         Self {
             object,
             action,
@@ -206,7 +199,7 @@ impl fmt::Display for Action {
         const MOST_FIELDS: usize = 20;
         write!(out, "  {} {}", self.action, self.object)?;
         match &self.why {
-            Some(why) if self.action == Kind::Leave => writeln!(out, ": {why}")?,
+            Some(why) if self.action == ObjectAction::Leave => writeln!(out, ": {why}")?,
             Some(why) => writeln!(out, " ({why})")?,
             None => writeln!(out)?,
         }
@@ -222,6 +215,13 @@ impl fmt::Display for Action {
 /// What the API server's dry run says against a set.
 pub fn refusals(cluster: &mut Cluster<'_>, set: &Set) -> Result<Vec<Refusal>> {
     Ok(Decisions::of(&Survey::take(cluster, set)?, true).refusals)
+}
+
+/// The objects that have left the set, and have no reason to stay.
+pub fn due_for_deletion(cluster: &mut Cluster<'_>, set: &Set) -> Result<Vec<String>> {
+    let survey = Survey::without_trials(cluster, set)?;
+    let due = (survey.departed.iter()).filter(|it| survey.reason_to_stay(it).is_none());
+    Ok(due.map(|it| name_of(&it.live).to_string()).collect())
 }
 
 #[derive(Serialize)]

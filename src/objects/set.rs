@@ -6,13 +6,15 @@ use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
+use sha2::{Digest, Sha256};
 
 use crate::api::flatten;
 use crate::catalog::kinds::ClusterWide;
+use crate::change::fields::FieldChange;
 use crate::format::yaml;
 use crate::model::{ObjectName, layout};
 use crate::report::Redactor;
-use crate::sys::{disk, sha256};
+use crate::sys::disk;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Set {
@@ -45,8 +47,8 @@ pub struct Definition {
 
 /// The digest by which a cluster knows a set. The bootstrap unit's script works out the same.
 pub fn digest<'a>(files: impl IntoIterator<Item = &'a Vec<u8>>) -> String {
-    let all = Vec::from_iter(files.into_iter().flatten().copied());
-    sha256(all).chars().take(16).collect()
+    let hash = files.into_iter().fold(Sha256::new(), Sha256::chain_update);
+    hex::encode(&hash.finalize()[..8])
 }
 
 impl Set {
@@ -135,6 +137,21 @@ impl Set {
 }
 
 impl Definition {
+    /// An archive cannot say which of the user's manifests git ignores, so any text in them may be a secret.
+    pub fn hide_secrets(&self, field: &mut FieldChange) {
+        let is_private = self.is_from_chart || (!self.is_built_in() && field.has_text());
+        let is_image = field.is_image() && !self.name.is("", "ConfigMap");
+        if field.is_checksum() || (is_private && !is_image) {
+            field.hide();
+        }
+    }
+
+    /// The numbers of kubebale's own files put them before the user's.
+    fn is_built_in(&self) -> bool {
+        let name = self.file.rsplit('/').next().unwrap_or_default();
+        matches!(name.as_bytes(), [b'1'..=b'4', b'0' | b'5', b'-', ..])
+    }
+
     /// The API server's refusal may quote any of the object's values.
     pub fn redact(&self, message: &str) -> String {
         let mut redactor = Redactor::default();
@@ -193,6 +210,22 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_plan_shows_no_text_of_a_users_manifest_but_its_images() {
+        let object = |word: &str, count: u8| json!({ "apiVersion": "apps/v1", "kind": "Deployment", "metadata": { "name": "a" }, "spec": { "replicas": count, "containers": [{ "name": "c", "image": word, "args": [word], "dir": word }] } });
+        let shown = |file: &str| {
+            let set = Set::of(&[(file.to_owned(), vec![object("b", 2)])].into());
+            let mut fields = crate::change::fields::between(&object("a", 1), &object("b", 2));
+            (fields.iter_mut()).for_each(|field| set.objects[0].hide_secrets(field));
+            Vec::from_iter(fields.into_iter().flat_map(|field| field.new))
+        };
+        assert_eq!(shown("/b/50-app.yaml"), ["******", "******", "\"b\"", "2"]);
+        assert_eq!(
+            shown("/b/35-coredns.yaml"),
+            ["[\"b\"]", "\"b\"", "\"b\"", "2"]
+        );
+    }
 
     #[test]
     fn a_refusal_quotes_no_value_of_a_secret_or_a_chart() {

@@ -1,23 +1,20 @@
 //! Writes a set, and waits until the cluster is well with it. The watch does this, and all that it needs is on
 //! disk, so that neither a lost connection nor a reboot leaves a set half written.
 
-use std::fs;
-use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::with_cluster;
 use crate::api::Client;
 use crate::api::workloads::Workloads;
-use crate::model::layout::GENERATIONS;
 use crate::node::excuses::Excuses;
 use crate::node::health::{Observer, Part};
 use crate::node::place;
-use crate::objects::{Approval, Attempt, Journal, Set, Writer, settle};
-use crate::sys::{disk, poll};
+use crate::node::watch_files::{path, read, save};
+use crate::objects::{Approval, Attempt, Journal, Set, Writer, due_for_deletion, settle};
+use crate::sys::poll;
 
 /// A pod that has no readiness probe looks available until it first exits.
 const STEADY: Duration = Duration::from_secs(8);
@@ -44,22 +41,6 @@ pub struct Errand {
 struct Baseline {
     workloads: Workloads,
     excuses: Excuses,
-}
-
-fn path(name: &str) -> PathBuf {
-    Path::new(GENERATIONS).join("watch").join(name)
-}
-
-fn read<T: DeserializeOwned>(name: &str) -> Result<Option<T>> {
-    let bytes = disk::optional(fs::read(path(name)))?;
-    let value = bytes
-        .map(|bytes| serde_json::from_slice(&bytes))
-        .transpose();
-    value.with_context(|| format!("{} is damaged", path(name).display()))
-}
-
-fn save(name: &str, value: &impl Serialize) -> Result<()> {
-    place::text(&path(name), &serde_json::to_string(value)?, 0o600)
 }
 
 /// Removes the files of the last set, which hold Secrets. It can then no longer be undone.
@@ -156,7 +137,7 @@ fn attempt(
 /// A workload that serves is not deleted while one that the set has added is not available, since that may be the
 /// same one under a new name.
 fn await_successors(set: &Set, baseline: &Baseline, timeout: Duration) -> Result<()> {
-    let plan = super::plan(set)?;
+    let due = with_cluster(|mut cluster| due_for_deletion(&mut cluster, set))?;
     let serves = |name: &String| {
         baseline
             .workloads
@@ -164,7 +145,7 @@ fn await_successors(set: &Set, baseline: &Baseline, timeout: Duration) -> Result
             .get(name)
             .is_some_and(|old| old.available > 0)
     };
-    let Some(leaving) = plan.deleted().find(|name| serves(name)) else {
+    let Some(leaving) = due.iter().find(|name| serves(name)) else {
         return Ok(());
     };
     let created = Vec::from_iter(read::<Journal>(JOURNAL)?.unwrap_or_default().created());

@@ -1,5 +1,6 @@
 //! Arms a watch with how the node is now, and then makes the switch.
 
+use std::net::IpAddr;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
@@ -7,16 +8,14 @@ use anyhow::{Result, ensure};
 use super::WaitOptions;
 use super::record::{Duty, Phase, Record};
 use super::way_back::WayBack;
-use crate::format::yaml;
-use crate::model::layout;
 use crate::node::apply::NodeLock;
 use crate::node::excuses::Excuses;
 use crate::node::health::{Look, Observer, Part};
 use crate::node::objects::errand::{Errand, Stage};
 use crate::node::objects::{ObjectsChange, PlannedSet};
 use crate::node::root::Root;
-use crate::node::services;
 use crate::node::switch::{Switch, Switched};
+use crate::node::{kubelet, services};
 use crate::objects::Plan;
 use crate::sys::process::SLOW;
 
@@ -103,11 +102,9 @@ impl<'a> Watch<'a> {
     }
 
     /// Where the kubelet sends its pods' queries, and the cluster's domain.
-    fn resolver(&self) -> Option<[serde_json::Value; 2]> {
-        let config = yaml::read(&self.root.text(layout::KUBELET_CONFIG)?)
-            .ok()?
-            .pop()?;
-        Some(["clusterDNS", "clusterDomain"].map(|field| config[field].clone()))
+    fn resolver(&self) -> (Vec<IpAddr>, Option<String>) {
+        let kubelet = kubelet::Settings::read(&self.root);
+        (kubelet.cluster_dns(), kubelet.cluster_domain())
     }
 }
 

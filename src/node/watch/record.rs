@@ -1,12 +1,10 @@
 //! What a watch keeps on disk: its unit, a copy of this program, how far it has got, and its verdict.
 
 use std::collections::BTreeSet;
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::WATCH_COMMAND;
@@ -15,7 +13,7 @@ use crate::model::layout::{GENERATIONS, UNITS};
 use crate::node::excuses::Excuses;
 use crate::node::objects::errand::Stage;
 use crate::node::place;
-use crate::sys::disk;
+use crate::node::watch_files::{path, read, save};
 use crate::sys::process::{self, SLOW};
 
 pub const UNIT: &str = "kubebale-watch";
@@ -76,10 +74,6 @@ pub struct Verdict {
     pub reverted: bool,
 }
 
-fn file(name: &str) -> PathBuf {
-    Path::new(GENERATIONS).join("watch").join(name)
-}
-
 fn unit_file() -> PathBuf {
     Path::new(UNITS).join(format!("{UNIT}.service"))
 }
@@ -88,33 +82,18 @@ fn boot_file() -> PathBuf {
     Path::new(UNITS).join(format!("multi-user.target.d/{UNIT}.conf"))
 }
 
-fn read<T: DeserializeOwned>(name: &str) -> Result<Option<T>> {
-    let path = file(name);
-    let read = || -> Result<Option<T>> {
-        let bytes = disk::optional(fs::read(&path))?;
-        Ok(bytes
-            .map(|bytes| serde_json::from_slice(&bytes))
-            .transpose()?)
-    };
-    read().with_context(|| format!("cannot read {}", path.display()))
-}
-
-fn write(name: &str, value: &impl Serialize) -> Result<()> {
-    place::text(&file(name), &serde_json::to_string(value)?, 0o600)
-}
-
 impl Record {
     pub fn read() -> Result<Option<Self>> {
         read("record.json")
     }
 
     pub fn save(&self) -> Result<()> {
-        write("record.json", self)
+        save("record.json", self)
     }
 
     /// The watcher starts now and at each boot, and waits for the node's lock.
     pub fn arm(&self) -> Result<()> {
-        let program = file("kubebale");
+        let program = path("kubebale");
         // SELinux lets systemd run `env`, and no file under /var/lib.
         let unit = format!(
             "[Unit]\nDescription=Watch a new generation, and go back unless it is well\n\
@@ -142,10 +121,10 @@ impl Record {
 /// Removes the watch, and leaves only its verdict.
 pub fn disarm() -> Result<()> {
     for path in [
-        file("record.json"),
+        path("record.json"),
         boot_file(),
         unit_file(),
-        file("kubebale"),
+        path("kubebale"),
     ] {
         place::remove(&path)?;
     }
@@ -159,6 +138,6 @@ impl Verdict {
     }
 
     pub(super) fn save(&self, id: u64) -> Result<()> {
-        write("verdict.json", &(id, self))
+        save("verdict.json", &(id, self))
     }
 }

@@ -57,11 +57,7 @@ impl<'a> Fleet<'a> {
                 .any(|server| server.change().restarts_api_server())
             || self.is_plan_outdated();
         if plan.is_new_set && !plan.refusals.is_empty() && !may_relent {
-            let why = plan.refusals.join("\n  ");
-            return Err(match self.inventory.has_changed {
-                true => Next::TakeBack(format!("the set cannot be applied:\n  {why}")),
-                false => Next::Fail(format!("nothing was changed, because\n  {why}")),
-            });
+            return Err(self.refused(plan));
         }
         let needs_mending = plan.has_obstacles() && self.inventory.excuses.has(Part::Writes);
         if needs_mending && self.set_waits && !self.inventory.has_changed {
@@ -75,6 +71,14 @@ impl<'a> Fleet<'a> {
         match approval.is_some_and(|approval| !plan.approval().is_subset(approval)) {
             true => Err(Next::Ask),
             false => Ok(()),
+        }
+    }
+
+    fn refused(&self, plan: &Plan) -> Next {
+        let why = plan.refusals.join("\n  ");
+        match self.inventory.has_changed {
+            true => Next::TakeBack(format!("the set cannot be applied:\n  {why}")),
+            false => Next::Fail(format!("nothing was changed, because\n  {why}")),
         }
     }
 
@@ -149,10 +153,7 @@ impl<'a> Fleet<'a> {
             true => self.on_gateway(Step::WriteObjects),
             // These objects were refused before the run, so they have held nothing up.
             false if !plan.is_new_set => Ok(()),
-            false => Err(Next::TakeBack(format!(
-                "the set cannot be applied:\n  {}",
-                plan.refusals.join("\n  ")
-            ))),
+            false => Err(self.refused(plan)),
         }
     }
 
