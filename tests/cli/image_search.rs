@@ -1,0 +1,1 @@
+//! Which images a spec needs, wherever its objects name them.

@@ -1,0 +1,1 @@
+//! No command loses what the user cannot make again.

@@ -1,0 +1,1 @@
+//! Input that is easy to misread.

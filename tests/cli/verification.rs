@@ -1,0 +1,1 @@
+//! No check passes without having checked.
