@@ -7,6 +7,16 @@ pub const CA: &str = "/etc/kubernetes/pki/ca.crt";
 pub const CLIENT_CA: &str = "/etc/kubernetes/pki/client-ca.crt";
 pub const MANIFESTS: &str = "/etc/kubernetes/manifests";
 pub const BOOTSTRAP: &str = "/etc/kubernetes/bootstrap";
+pub const HOST_VARIABLES: &str = "/etc/kubebale/host.env";
+/// kubebale-host points this past systemd-resolved's stub, which pods cannot reach.
+pub const POD_RESOLVER: &str = "/run/kubebale/resolv.conf";
+pub const BRIDGE_NETWORK: &str = "/etc/cni/net.d/10-kubebale.conflist";
+/// kubebale runs its own copies from the first of these that is writable, and not mounted `noexec`.
+pub const RUN_FOLDERS: [&str; 3] = [
+    "/var/cache/kubebale",
+    "/usr/local/lib/kubebale",
+    "/opt/kubebale",
+];
 pub const BOOTSTRAP_VARIABLES: &str = "/etc/kubebale/bootstrap.env";
 /// A chart's files among the bootstrap manifests start with this, the chart's name, `: ` and its source.
 pub const CHART_HEADING: &str = "# The chart ";

@@ -149,6 +149,7 @@ fn unfit(facts: &Facts, is_node: bool, node: &Contract, build: &Build<'_>) -> Ve
         minor: node.minor(),
         settings: build.settings,
         needs: build.base.and_then(|base| base.needs.as_ref()),
+        program_folders: fitness::program_folders(build.base.map(|base| &**base)),
         runs_etcd: node.identity.iter().any(|keys| keys.etcd_data.is_some()),
         has_its_ports: is_node || capabilities.runs_kubelet,
         needs_containerd: ships("containerd/config.toml") && !ships("/containerd"),

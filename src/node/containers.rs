@@ -46,7 +46,7 @@ impl Runtime {
         let mut paths = files.map(|file| format!("/{}", file.path));
         let shipped = paths.find(|path| path.ends_with("/ctr") && root.has(path));
         Self {
-            program: shipped.unwrap_or_else(|| "ctr".to_owned()),
+            program: (shipped.or_else(|| root.program("ctr"))).unwrap_or_else(|| "ctr".to_owned()),
             socket: kubelet.runtime_socket(),
         }
     }

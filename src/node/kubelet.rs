@@ -17,8 +17,13 @@ pub struct Settings {
 
 impl Settings {
     pub fn read(root: &Root) -> Self {
-        let config = root.text(layout::KUBELET_CONFIG);
-        let drop_in = root.text(layout::KUBELET_DROP_IN);
+        Self::of(&|path| root.text(path))
+    }
+
+    /// `text` gives the node's file at a path.
+    pub fn of(text: &dyn Fn(&str) -> Option<String>) -> Self {
+        let config = text(layout::KUBELET_CONFIG);
+        let drop_in = text(layout::KUBELET_DROP_IN);
         let words = drop_in.iter().flat_map(|text| text.split_whitespace());
         Self {
             config: config.and_then(|text| yaml::read(&text).ok()?.pop()),
@@ -26,13 +31,13 @@ impl Settings {
         }
     }
 
-    fn flag(&self, name: &str) -> Option<String> {
+    pub fn flag(&self, name: &str) -> Option<String> {
         let prefix = format!("--{name}=");
         let mut words = self.words.iter().rev();
         words.find_map(|word| word.strip_prefix(&prefix).map(str::to_owned))
     }
 
-    fn value(&self, flag: &str, field: &str, default: &str) -> String {
+    pub fn value(&self, flag: &str, field: &str, default: &str) -> String {
         let configured = || match self.config.as_ref()?.get(field)? {
             Json::String(text) => Some(text.clone()),
             other => Some(other.to_string()),
@@ -57,6 +62,12 @@ impl Settings {
     pub fn kubeconfig(&self) -> String {
         let given = self.flag("kubeconfig");
         given.unwrap_or_else(|| layout::kubeconfig("kubelet"))
+    }
+
+    /// An unspecified address only chooses a family.
+    pub fn node_address(&self) -> Option<IpAddr> {
+        let first: IpAddr = self.flag("node-ip")?.split(',').next()?.parse().ok()?;
+        Some(first).filter(|address| !address.is_unspecified())
     }
 
     pub fn root_dir(&self) -> Option<String> {

@@ -150,6 +150,23 @@ impl Root {
             .is_ok_and(|path| path.symlink_metadata().is_ok())
     }
 
+    /// Finds a program where systemd would. The PATH of `sudo` or cron may lack some of these folders.
+    pub fn program(&self, name: &str) -> Option<String> {
+        const FOLDERS: [&str; 6] = [
+            "/usr/local/sbin",
+            "/usr/local/bin",
+            "/usr/sbin",
+            "/usr/bin",
+            "/sbin",
+            "/bin",
+        ];
+        if name.starts_with('/') {
+            return self.has(name).then(|| name.to_owned());
+        }
+        let paths = FOLDERS.map(|folder| format!("{folder}/{name}"));
+        paths.into_iter().find(|path| self.has(path))
+    }
+
     pub fn find(&self, path: &str) -> Result<Found> {
         let path = self.path(path)?;
         Found::at(&path).with_context(|| format!("cannot read {}", path.display()))

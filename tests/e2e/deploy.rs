@@ -4,14 +4,17 @@ use std::os::unix::fs::PermissionsExt;
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::common::Json;
+use crate::common::{Json, run};
 use crate::lab::fleet::{Fleet, Report, cluster, names};
+use crate::lab::registry::Registry;
 use crate::lab::ssh::{CP_1, CP_2, CP_3, Machine, SERVERS, WORKER_1};
 use crate::lab::writer::Writer;
-use crate::lab::{LATEST, eventually, step};
+use crate::lab::{eventually, last_two_releases, step};
 use crate::objects;
 
 const ALL: [Machine; 4] = [CP_1, CP_2, CP_3, WORKER_1];
+/// It is also the host whose user needs sudo.
+const UNKIND: Machine = CP_2;
 const TIMEOUT: &str = "--timeout 120s";
 
 /// A change that passes `check`, and with which a program exits.
@@ -53,11 +56,24 @@ pub const CONTAINERD: Breaker = Breaker {
 
 #[test]
 fn bare_hosts_become_a_cluster_that_survives_bad_changes_and_is_restored() {
-    let fleet = Fleet::with_objects(&cluster(LATEST, &SERVERS, &[WORKER_1]));
-    step("build", || fleet.build());
+    let [_, release] = last_two_releases();
+    let mut fleet = Fleet::with_objects(&cluster(&release, &SERVERS, &[WORKER_1]));
+    fleet.hosts.unkind = Some(UNKIND.name);
+    step("fetch and build", || {
+        fleet
+            .project
+            .append("[etcd.backup]\nevery = \"1h\"")
+            .run("init")
+            .ok();
+        Registry::serving(&fleet.project, &release, &["etcd", "haproxy"]).fetch(&fleet.project);
+        fleet.build();
+    });
     step("boot bare hosts", || fleet.boot(&ALL));
     step("a dry run changes nothing", || look_only(&fleet));
     step("one deploy installs", || install(&fleet));
+    step("the unkind host reaches Services", || {
+        reach_a_service(&fleet)
+    });
     step("a second changes nothing", || deploy_again(&fleet));
 
     let writer = Writer::start(&fleet, "write");
@@ -80,10 +96,10 @@ fn bare_hosts_become_a_cluster_that_survives_bad_changes_and_is_restored() {
     step("no write was lost", || writer.finish(&fleet));
 
     step("backup and restore", || {
-        back_up_and_restore(&fleet, "first", &["first"])
+        restore(&fleet, "first", back_up, &["first"])
     });
-    step("backup and restore again", || {
-        back_up_and_restore(&fleet, "second", &["first", "second"])
+    step("restore what the timer wrote", || {
+        restore(&fleet, "second", await_the_timer, &["first", "second"])
     });
 
     step("an earlier result deletes no data unasked", || {
@@ -121,6 +137,13 @@ fn install(fleet: &Fleet) {
         let status = fleet.hosts.sh(machine.name, "kubebale status").ok();
         assert!(status.contains("Generation 1"), "{status}");
     }
+}
+
+fn reach_a_service(fleet: &Fleet) {
+    let ask = "! ip route show default | grep .; ! command -v tar; containerd --version | grep ' 2[.]'
+        curl -fsS --max-time 5 --cacert /etc/kubernetes/pki/ca.crt https://10.96.0.1/readyz; kubebale preflight";
+    let said = fleet.hosts.eventually(UNKIND.name, ask);
+    assert!(said.contains("/var/lib is mounted noexec"), "{said}");
 }
 
 fn deploy_again(fleet: &Fleet) {
@@ -198,13 +221,37 @@ fn roll_a_change(fleet: &Fleet) {
     fleet.assert_current(&ALL);
 }
 
+pub fn back_up(fleet: &Fleet, file: &str) {
+    fleet.run("backup", "result", &format!("--out {file}")).ok();
+    let written = fleet.operator.folder.path(file).metadata().unwrap();
+    assert_eq!(written.permissions().mode() & 0o777, 0o600);
+}
+
+/// A drop-in makes the timer due, and GNU tar judges the file that it has written.
+fn await_the_timer(fleet: &Fleet, file: &str) {
+    let hasten = "rm -rf /var/lib/kubebale/backups; cd /run/systemd/system; mkdir kubebale-etcd-backup.timer.d
+        printf '[Timer]\\nOnActiveSec=1\\n' > kubebale-etcd-backup.timer.d/now.conf
+        systemctl daemon-reload; systemctl restart kubebale-etcd-backup.timer";
+    fleet.hosts.sh(UNKIND.name, hasten).ok();
+    let written = fleet.hosts.eventually(
+        UNKIND.name,
+        "ls /var/lib/kubebale/backups/*.tar | head -n 1 | grep .",
+    );
+    let folder = &fleet.operator.folder;
+    let copy = format!(
+        "ssh -F ssh-config {} sudo cat {} > {file}; tar -tf {file}",
+        UNKIND.login(),
+        written.trim()
+    );
+    let listed = run(&mut fleet.hosts.beside(folder, &copy)).ok();
+    assert_eq!(listed, "backup.json\nsnapshot.db\n");
+}
+
 /// The backup holds the new Secret `name`. After it, that is deleted and another is made.
-fn back_up_and_restore(fleet: &Fleet, name: &str, expected: &[&str]) {
+pub fn restore(fleet: &Fleet, name: &str, back_up: fn(&Fleet, &str), expected: &[&str]) {
     let file = format!("{name}.backup");
     fleet.create_secret(name);
-    fleet.run("backup", "result", &format!("--out {file}")).ok();
-    let written = fleet.operator.folder.path(&file).metadata().unwrap();
-    assert_eq!(written.permissions().mode() & 0o777, 0o600);
+    back_up(fleet, &file);
 
     fleet.create_secret("too-late");
     fleet

@@ -100,8 +100,15 @@ fn a_webhook_and_an_alarm_stop_writes_while_every_probe_passes() {
             .sh(&format!("curl -fsS 'http://127.0.0.1:2381/{path}'"))
             .ok();
     }
-    let said = sandbox.sh("sh /etc/kubebale/etcd-backup.sh").ok();
-    assert!(said.starts_with("Wrote "), "{said}");
+    // This base64 decodes only up to the first padding.
+    let picky = r#"mkdir picky; printf '#!/bin/sh\nsed /=/q | /usr/bin/base64 "$@"\n' > picky/base64; chmod +x picky/base64"#;
+    for first in ["true", picky] {
+        let back_up = "PATH=$PWD/picky:$PATH sh /etc/kubebale/etcd-backup.sh";
+        let said = sandbox.sh(&format!("{first}; {back_up}")).ok();
+        let file = said.trim().strip_prefix("Wrote ").unwrap();
+        let listed = sandbox.sh(&format!("tar -tf {file}")).ok();
+        assert_eq!(listed, "backup.json\nsnapshot.db\n");
+    }
 }
 
 #[test]
@@ -150,31 +157,31 @@ fn a_name_must_resolve_once_the_cluster_has_what_that_takes() {
         &sandbox,
         &json!({ "apiVersion": "v1", "kind": "Endpoints", "metadata": { "name": "kube-dns", "namespace": "kube-system" }, "subsets": [subset] }),
     );
-    // This host has no route to the Service or to the pod, so it cannot tell.
-    assert_eq!(problems(&sandbox, "dns"), "");
+    expect(&sandbox, "dns", Some("no route to the Services"));
     sandbox
-        .sh(&format!("ip address add {pod_address} dev lo"))
+        .sh(&format!("ip address add {DNS_ADDRESS} dev lo"))
         .ok();
     expect(&sandbox, "dns", Some("Connection refused"));
 
-    let mut serve = |address: &str, domain: &str| {
-        let plugin =
-            format!("kubernetes {domain} {{\nkubeconfig /etc/kubernetes/super-admin.conf\n}}");
-        project.write(address, format!(".:53 {{\nbind {address}\n{plugin}\n}}\n"));
-        let program = lab::folder()
-            .join("tools/bin/coredns")
-            .display()
-            .to_string();
-        sandbox
-            .sh(&format!("ip address replace {address} dev lo"))
-            .ok();
-        sandbox.start(address, &[program, "-conf".into(), address.into()]);
-        let fault =
-            (domain != "cluster.local").then_some("10.96.0.10: the server answers ServerFailure");
-        expect(&sandbox, "dns", fault);
-    };
-    serve(pod_address, "cluster.local");
-    serve(DNS_ADDRESS, "other.local");
+    let program = lab::folder()
+        .join("tools/bin/coredns")
+        .display()
+        .to_string();
+    let plugin = "kubernetes cluster.local {\nkubeconfig /etc/kubernetes/super-admin.conf\n}";
+    project.write(
+        "Corefile",
+        format!(".:53 {{\nbind {DNS_ADDRESS}\n{plugin}\n}}\n"),
+    );
+    sandbox.start("coredns", &[program]);
+    expect(&sandbox, "dns", None);
+    sandbox
+        .sh("sed -i s/cluster.local/other.local/ /var/lib/kubelet/config.yaml")
+        .ok();
+    expect(
+        &sandbox,
+        "dns",
+        Some("10.96.0.10: the server answers ServerFailure"),
+    );
 }
 
 #[test]

@@ -34,6 +34,7 @@ mod shipping;
 mod tools;
 mod trial;
 mod tutorial;
+mod unkind;
 
 /// A test for each of the lab's releases, which calls `$test` with its index.
 #[macro_export]

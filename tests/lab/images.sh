@@ -1,13 +1,16 @@
 #!/bin/bash
-# images.sh MINOR: makes image archives, named lab.test/..., from the lab's own binaries.
+# images.sh BIN: makes image archives, named lab.test/..., from a folder of Kubernetes' programs.
+# If that also has etcd's, they take the place of Debian's.
 set -euo pipefail
 LAB=${LAB:-/var/tmp/kubebale-lab}
 PREFIX=lab.test
-IMAGES=$LAB/images/$1
-[ ! -e "$IMAGES/done" ] || exit 0
 ROOTFS=$LAB/rootfs
-BIN=$LAB/k8s/$1/bin
+BIN=$1
 VERSION=$("$BIN/kubelet" --version | cut -d' ' -f2)
+IMAGES=$LAB/images/${VERSION#v}
+IMAGES=${IMAGES%.*}
+STAMP=$({ cat "$0"; ls -l "$BIN"/{kubelet,etcd} 2>&1 || true; } | sha256sum)
+[ "$(cat "$IMAGES/done" 2> /dev/null)" != "$STAMP" ] || exit 0
 WORK=$(mktemp -d -p "$LAB")
 LAYER=$WORK/layer
 trap 'rm -rf "$WORK"' EXIT
@@ -79,8 +82,17 @@ for component in kube-apiserver kube-controller-manager kube-scheduler; do
   pack "$component:$VERSION" "$component"
 done
 
-add_debian /usr/bin/etcd{,ctl,utl}
-pack etcd:3.5.16-0 etcd
+if [ -e "$BIN/etcd" ]; then
+  cp "$BIN"/etcd* "$LAYER/usr/bin/"
+  copy_libraries /lib64/ld-linux-x86-64.so.2 /lib/x86_64-linux-gnu/libc.so.6
+else
+  add_debian /usr/bin/etcd{,ctl}
+fi
+etcd=$(chroot "$LAYER" /usr/bin/etcd --version | sed -n 's/^etcd Version: //p')
+# Upstream's images of 3.5 have neither etcdutl nor a shell.
+[[ $etcd != 3.5.* ]] || rm -f "$LAYER/usr/bin/etcdutl"
+echo "$etcd" > "$IMAGES/etcd-version"
+pack "etcd:$etcd-0" etcd
 
 add_debian /usr/sbin/haproxy
 pack haproxy:3.0 haproxy
@@ -109,4 +121,4 @@ add_debian /usr/bin/curl
 cp "$ROOTFS/usr/bin/busybox" "$LAYER/usr/bin/"
 for name in sh sleep cat echo nslookup httpd hostname mkdir chmod head; do ln -s busybox "$LAYER/usr/bin/$name"; done
 pack test:1 sh
-touch "$IMAGES/done"
+echo "$STAMP" > "$IMAGES/done"

@@ -5,6 +5,7 @@ set -euo pipefail
 LAB=${LAB:-/var/tmp/kubebale-lab}
 NET=${NET:-kubebale} # names one network of nodes, so that several can run at once
 POD_ROUTES=${POD_ROUTES:-on} # off leaves pods to the cluster's own network
+UNKIND=${UNKIND:-} # names the node that `up` makes as unkind as a minimal, hardened host behind an air gap
 
 usage() {
   cat >&2 <<TEXT
@@ -44,6 +45,17 @@ write_machine_files() {
   for unit in "${masked[@]}"; do ln -sf /dev/null "etc/systemd/system/$unit"; done
 }
 
+# Besides its routes: containerd 2 where its own guide puts it, which RHEL's sudo does not search, no tar, no resolver
+# file, and a /var that is mounted noexec. The current directory is the node's root.
+be_unkind() {
+  rm -f usr/bin/{tar,ctr,containerd,containerd-shim-runc-v2} etc/resolv.conf
+  sed 's,/usr/bin/containerd,/usr/local/bin/containerd,' "$LAB/rootfs/usr/lib/systemd/system/containerd.service" \
+    > usr/lib/systemd/system/containerd.service
+  echo 'Defaults secure_path = /sbin:/bin:/usr/sbin:/usr/bin' > etc/sudoers.d/path
+  mount --rbind var var
+  for folder in var var/lib; do mount -o remount,bind,noexec $folder; done
+}
+
 connect() {
   local subnet number
   IFS=. read -r _ _ subnet number < "$NODE/ip"
@@ -69,9 +81,13 @@ connect() {
   ip -n "$NET-$NAME" link set eth0 up
   ip -n "$NET-$NAME" address add "10.77.$subnet.$number/24" dev eth0
   ip -n "$NET-$NAME" address add "fd77:$subnet::$number/64" dev eth0 nodad
-  # Components find their address by the default route, and Service traffic needs one.
-  ip -n "$NET-$NAME" route add default via "10.77.$subnet.1"
-  ip -n "$NET-$NAME" route add default via "fd77:$subnet::1"
+  local ranges=(0.0.0.0/0) range6=::/0
+  if [ -e "$NODE/unkind" ]; then
+    ranges=(10.77.0.0/16) range6=fd77::/16
+    [ "$POD_ROUTES" = off ] || ranges+=(10.244.0.0/16)
+  fi
+  for range in "${ranges[@]}"; do ip -n "$NET-$NAME" route add "$range" via "10.77.$subnet.1"; done
+  ip -n "$NET-$NAME" route add $range6 via "fd77:$subnet::1"
 }
 
 cgroup_v2_only() { [ -e /sys/fs/cgroup/cgroup.controllers ]; }
@@ -109,6 +125,7 @@ node_up() {
   mkdir "$NODE" "$NODE"/{upper,work,root,var}
   [ $# = 1 ] || cp -a "$NODES/$2"/{upper,var} "$NODE"
   echo "$1" > "$NODE/ip"
+  [ "$NAME" != "$UNKIND" ] || touch "$NODE/unkind"
   (cd "$NODE/upper" && write_machine_files "$1")
   node_start
 }
@@ -134,11 +151,14 @@ node_start() {
 # Internal: runs as PID 1 of the new namespaces, and becomes systemd.
 node_boot() {
   [ $$ = 1 ] || usage
-  mount -t overlay overlay -o "lowerdir=$LAB/rootfs,upperdir=$NODE/upper,workdir=$NODE/work" "$NODE/root"
+  local layers=$LAB/rootfs
+  [ ! -e "$NODE/unkind" ] || layers=$LAB/containerd-2:$layers
+  mount -t overlay overlay -o "lowerdir=$layers,upperdir=$NODE/upper,workdir=$NODE/work" "$NODE/root"
   cd "$NODE/root"
   # containerd's overlay snapshots cannot sit on an overlay, so /var/lib is a plain directory.
   if [ ! -d "$NODE/var/lib" ]; then cp -a var/lib "$NODE/var/"; fi
   mount --bind "$NODE/var/lib" var/lib
+  [ ! -e "$NODE/unkind" ] || be_unkind
 
   mount -t tmpfs -o mode=755 run run
   mount -t tmpfs -o mode=755 dev dev

@@ -47,6 +47,24 @@ debian() {
   echo "${*:2}" > "$1.done"
 }
 
+# testing FOLDER PACKAGE: the programs of a package of Debian's testing suite, in FOLDER/usr/local/bin.
+testing() (
+  [ ! -e "$1.done" ] || exit 0
+  rm -rf "$1" "$1.apt"
+  mkdir -p "$1/usr/local" "$1.apt/lists/partial"
+  cd "$1.apt"
+  read -r _ archive _ < "$LAB/rootfs/etc/apt/sources.list"
+  echo "deb [signed-by=$LAB/rootfs/usr/share/keyrings/debian-archive-keyring.gpg] $archive forky main" > sources.list
+  apt=(apt-get -qq -o "Dir::Etc::SourceList=$PWD/sources.list" -o Dir::Etc::SourceParts=- -o "Dir::State::Lists=$PWD/lists"
+    -o Dir::Cache::pkgcache= -o Dir::Cache::srcpkgcache= -o APT::Sandbox::User=root)
+  "${apt[@]}" update
+  "${apt[@]}" download "$2/forky"
+  dpkg -x ./*.deb .
+  mv usr/bin "$1/usr/local"
+  rm -rf "$PWD"
+  touch "$1.done"
+)
+
 # The disk that all nodes share. It holds nothing of Kubernetes; the last line only supplies images.
 debian "$LAB/rootfs" systemd systemd-sysv dbus iproute2 procps openssh-server sudo \
   containerd runc containernetworking-plugins iptables nftables conntrack \
@@ -60,5 +78,6 @@ conda "$LAB/helm" kubernetes-helm
 conda "$LAB/shipping" age 'cosign>=3' oras syft cyclonedx-python-lib
 wait $rootfs
 install -D -t "$LAB/etcd" "$LAB"/rootfs/usr/bin/{etcd,etcdctl}
-for minor in 1.33 1.34; do "$(dirname "$0")/images.sh" $minor; done
+testing "$LAB/containerd-2" containerd
+for bin in "$LAB"/k8s/1.3{3,4}/bin ${LAB_PROGRAMS:+"$LAB_PROGRAMS"/*/bin}; do "$(dirname "$0")/images.sh" "$bin"; done
 "$(dirname "$0")/runtime.sh" "$LAB/rootfs" "$LAB/runtime"

@@ -1,12 +1,12 @@
-//! The copies of kubebale on a host: the agent in the cache, and the command on the PATH.
+//! The copies of kubebale on a host: the agent, and the command on the PATH.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
 use super::{incoming, look};
-use crate::fleet::protocol::CACHE;
 use crate::model::{Kind, Manifest, layout, limits};
 use crate::node::place;
 use crate::sys::{disk, sha256_of_file};
@@ -34,12 +34,16 @@ pub fn install() -> Result<()> {
     place::program(Path::new(THIS_PROGRAM), &path, 0o755)
 }
 
+fn is_agent(name: &OsStr) -> bool {
+    name.to_string_lossy().starts_with("agent-")
+}
+
 pub fn remove_other_agents() -> Result<()> {
     let this = std::env::current_exe()?;
-    for entry in fs::read_dir(CACHE)? {
+    for entry in fs::read_dir(disk::folder_of(&this))? {
         let entry = entry?;
         let name = entry.file_name();
-        if name.to_string_lossy().starts_with("agent-") && Some(&*name) != this.file_name() {
+        if is_agent(&name) && Some(&*name) != this.file_name() {
             fs::remove_file(entry.path())?;
         }
     }
@@ -50,10 +54,11 @@ pub fn remove_other_agents() -> Result<()> {
 pub fn leave_if_bare() -> Result<()> {
     let traces = [layout::KUBEBALE, incoming::FOLDER, look::FOUNDER];
     let this = std::env::current_exe()?;
-    if this.starts_with(CACHE) && !traces.iter().any(|path| Path::new(path).exists()) {
-        disk::optional(fs::remove_file(this))?;
+    let is_copy = this.file_name().is_some_and(is_agent);
+    if is_copy && !traces.iter().any(|path| Path::new(path).exists()) {
+        disk::optional(fs::remove_file(&this))?;
         // The folder stays if it holds anything else.
-        drop(fs::remove_dir(CACHE));
+        drop(fs::remove_dir(disk::folder_of(&this)));
     }
     Ok(())
 }

@@ -160,7 +160,7 @@ impl Agent for Call {
     fn mark_founder(&mut self, is_founder: bool) -> Result<()> {
         let mark = Path::new(look::FOUNDER);
         match is_founder {
-            true => disk::write_atomic(mark, b"", 0o600),
+            true => node::place::text(mark, "", 0o600),
             false => node::place::remove(mark),
         }
     }

@@ -30,8 +30,6 @@ use crate::sys::{disk, sha256};
 pub const AGENT_COMMAND: &str = "agent";
 /// The agent prints this line before its first frame, since a login script may have printed others.
 pub const GREETING: &str = "kubebale-agent";
-/// This folder holds the agent, and the archives that are not installed yet.
-pub const CACHE: &str = "/var/cache/kubebale";
 
 /// The agent pings this often, and the operator answers each ping.
 pub const PING: Duration = Duration::from_secs(5);

@@ -169,6 +169,7 @@ impl Host {
             missing_modules: Vec::new(),
             missing_programs: Vec::new(),
             containerd: Ok("2.2.0".into()),
+            surroundings: None,
         };
         Self {
             name: name.to_owned(),

@@ -44,7 +44,8 @@ pub fn wait_for_image(pod: &Pod, deadline: Instant) -> Result<String> {
     let image = image.with_context(|| format!("{} is not an image's name", pod.image))?;
     let stored = image.stored().to_string();
     retry(deadline, || {
-        let complete = ctr(&["images", "check", "--quiet"])?;
+        // Without the filter, another image that is damaged would fail the check.
+        let complete = ctr(&["images", "check", "--quiet", &format!("name=={stored:?}")])?;
         ensure!(complete.contains(&stored), "containerd lacks {stored}");
         Ok(())
     })?;
@@ -83,7 +84,15 @@ impl OneOff {
     pub fn start(pod: &Pod, image: &str, program: &[String]) -> Result<Self> {
         Self::remove()?;
         let mut command = runtime()?.command();
-        command.args(["run", "--net-host"]);
+        // `--net-host` would bind /etc/resolv.conf and /etc/hosts, and fail on a host that lacks one.
+        command.args(["run", "--with-ns=network:/proc/1/ns/net"]);
+        for file in ["/etc/hosts", "/etc/resolv.conf"] {
+            if Path::new(file).exists() {
+                command.arg(format!(
+                    "--mount=type=bind,src={file},dst={file},options=rbind:ro"
+                ));
+            }
+        }
         for mount in &pod.mounts {
             let access = if mount.is_read_only { "ro" } else { "rw" };
             command.arg(format!(
@@ -116,6 +125,16 @@ impl OneOff {
                 bail!("{}", lines[lines.len().saturating_sub(3)..].join("\n"))
             }
         }
+    }
+
+    /// Runs a program to its end.
+    pub fn run(pod: &Pod, image: &str, program: &[String], deadline: Instant) -> Result<()> {
+        let mut running = Self::start(pod, image, program)?;
+        while !running.has_ended()? {
+            ensure!(Instant::now() < deadline, "it did not end in time");
+            std::thread::sleep(Duration::from_millis(100));
+        }
+        Ok(())
     }
 
     /// Returns only when no one-off runs, whoever started it.

@@ -6,7 +6,7 @@ use std::io::Write;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 
 use super::containers::{OneOff, kill_control_plane, systemctl, wait_for_image};
@@ -63,7 +63,7 @@ pub fn stage(snapshot: &Path, founding: &Founding, timeout: Duration) -> Result<
             .saturating_add(2 * WAL_SEGMENT_BYTES + MARGIN_BYTES);
         disk::require_room(Path::new(&data_dir), needed)
             .context("no room for the restored database and etcd's logs")?;
-        run_etcdutl(pod, snapshot, founding, deadline)
+        restore_snapshot(pod, snapshot, founding, deadline)
     })
 }
 
@@ -75,13 +75,13 @@ pub fn discard_staged() -> Result<()> {
     let pod = Pod::installed()?;
     let staged = Staged::within(&pod.data_dir);
     if Path::new(&staged.path).exists() {
-        // A killed run's etcdutl may still be writing. The folder must go even if containerd is down.
+        // A killed run's container may still be writing. The folder must go even if containerd is down.
         drop(OneOff::remove());
     }
     staged.clear()
 }
 
-fn run_etcdutl(
+fn restore_snapshot(
     mut pod: Pod,
     snapshot: &Path,
     founding: &Founding,
@@ -96,7 +96,8 @@ fn run_etcdutl(
     let image = wait_for_image(&pod, deadline)?;
     let members = founding.members.iter();
     let members: Vec<String> = members.map(|(name, url)| format!("{name}={url}")).collect();
-    let mut command = ["etcdutl", "snapshot", "restore", INSIDE, "--mark-compacted"]
+    let program = restoring_program(&pod, &image, deadline)?;
+    let mut command = [program, "snapshot", "restore", INSIDE, "--mark-compacted"]
         .map(str::to_owned)
         .to_vec();
     command.extend([
@@ -107,12 +108,24 @@ fn run_etcdutl(
         format!("--initial-cluster={}", members.join(",")),
         format!("--initial-cluster-token={}", founding.token),
     ]);
-    let mut etcdutl = OneOff::start(&pod, &image, &command)?;
-    while !etcdutl.has_ended().context("etcdutl failed")? {
-        ensure!(Instant::now() < deadline, "etcdutl did not end in time");
-        std::thread::sleep(Duration::from_millis(100));
+    OneOff::run(&pod, &image, &command, deadline).with_context(|| format!("{program} failed"))
+}
+
+/// Most images of etcd 3.5 lack `etcdutl`, and their `etcdctl` takes the same flags. That of 3.6 cannot restore.
+fn restoring_program(pod: &Pod, image: &str, deadline: Instant) -> Result<&'static str> {
+    let mut faults = Vec::new();
+    for program in ["etcdutl", "etcdctl"] {
+        let words = [program, "snapshot", "restore", "--mark-compacted", "--help"];
+        match OneOff::run(pod, image, &words.map(str::to_owned), deadline) {
+            Ok(()) => return Ok(program),
+            Err(fault) => faults.push(format!("{program}: {fault:#}")),
+        }
     }
-    Ok(())
+    bail!(
+        "{image} has no program that restores a snapshot: set `images.etcd` to one with etcdutl, \
+         such as 3.6.5-0 or later\n  {}",
+        faults.join("\n  ")
+    )
 }
 
 /// Step 2: stops the control plane, and fences the host. Returns the place of the old data, if there was any.

@@ -33,10 +33,9 @@ fn fault(client: &Client, name: &str, name_servers: &[IpAddr]) -> Result<Option<
     let endpoints = client.get(&format!("{SYSTEM}/endpoints/{}", name_of(service)))?;
     // A new Service has none yet.
     let endpoints = endpoints.json().unwrap_or_default();
-    let ready = addresses(&endpoints, "addresses");
     // A pod becomes ready by reaching the API's Service, so a ready one shows that the cluster has all it takes.
     let mut cause = None;
-    if ready.is_empty() {
+    if !lists(&endpoints, "addresses") {
         let own = format!(
             "{SYSTEM}/pods?fieldSelector=spec.nodeName%3D{}",
             cluster::node_name(client)?
@@ -49,16 +48,14 @@ fn fault(client: &Client, name: &str, name_servers: &[IpAddr]) -> Result<Option<
             return Ok(None);
         }
     }
-    // A host without a default route cannot send to any Service, though its pods can.
-    let mut servers = vec![SocketAddr::new(address, PORT)];
-    if !servers.iter().copied().all(resolver::has_route) {
-        servers = ready;
-        servers.retain(|server| resolver::has_route(*server));
-        if servers.is_empty() && cause.is_none() {
-            return Ok(None);
-        }
+    let server = SocketAddr::new(address, PORT);
+    if cause.is_none() && !resolver::has_route(server) {
+        cause = Some(
+            "the host has no route to the Services: install iproute2, and restart kubebale-host"
+                .into(),
+        );
     }
-    Ok(resolver::resolve(name, &servers).err().map(|error| {
+    Ok(resolver::resolve(name, server).err().map(|error| {
         let cause = cause.unwrap_or_else(|| format!("{error:#}"));
         format!("{name} does not resolve through the DNS Service at {address}: {cause}")
     }))
@@ -80,12 +77,9 @@ fn dns_service<'a>(services: &'a [Json], name_servers: &[IpAddr]) -> Option<(&'a
     given.or_else(|| all().find(|(service, _)| name_of(service) == "kube-dns"))
 }
 
-fn addresses(endpoints: &Json, field: &str) -> Vec<SocketAddr> {
-    let listed = items(&endpoints["subsets"])
-        .iter()
-        .flat_map(|subset| items(&subset[field]));
-    let parse = |entry: &Json| Some(SocketAddr::new(entry["ip"].as_str()?.parse().ok()?, PORT));
-    listed.filter_map(parse).collect()
+fn lists(endpoints: &Json, field: &str) -> bool {
+    let mut subsets = items(&endpoints["subsets"]).iter();
+    subsets.any(|subset| !items(&subset[field]).is_empty())
 }
 
 /// Says why a Service without a ready pod is a fault. It is none while its pods have no node to run on, or nothing
@@ -105,7 +99,7 @@ fn outage(
     };
     let selected = || pods.iter().filter(is_selected);
     let has_failed = |pod: &&Json| pod["status"]["phase"] == "Failed";
-    let has_pods = !addresses(endpoints, "notReadyAddresses").is_empty()
+    let has_pods = lists(endpoints, "notReadyAddresses")
         || selected().any(|pod| !has_failed(&pod) && pod["status"]["phase"] != "Succeeded");
     if !has_pods {
         // A pod that has failed stays in the API, so it counts only while none has taken its place.

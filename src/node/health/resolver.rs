@@ -18,11 +18,11 @@ pub fn has_route(server: SocketAddr) -> bool {
     connect(server).is_ok()
 }
 
-/// Asks the servers in turn, for an address of their own family. The first answer decides.
-pub fn resolve(name: &str, servers: &[SocketAddr]) -> Result<()> {
+/// Asks for an address of the server's own family. The first answer decides.
+pub fn resolve(name: &str, server: SocketAddr) -> Result<()> {
     let (sender, replies) = mpsc::channel();
     let mut fault = anyhow!("none of {TRIES} queries is answered");
-    for server in servers.iter().copied().cycle().take(TRIES) {
+    for _ in 0..TRIES {
         let kind = if server.is_ipv4() {
             TYPE::A
         } else {
@@ -109,7 +109,7 @@ mod tests {
                     .unwrap();
             }
         });
-        resolve("a.b", &[address]).unwrap();
+        resolve("a.b", address).unwrap();
     }
 
     #[test]

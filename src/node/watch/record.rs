@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use rustix::fs::{StatVfsMountFlags, statvfs};
 use serde::{Deserialize, Serialize};
 
 use super::WATCH_COMMAND;
 use super::way_back::WayBack;
-use crate::model::layout::{GENERATIONS, UNITS};
+use crate::model::layout::{GENERATIONS, RUN_FOLDERS, UNITS};
 use crate::node::excuses::Excuses;
 use crate::node::objects::errand::Stage;
 use crate::node::place;
@@ -82,6 +83,32 @@ fn boot_file() -> PathBuf {
     Path::new(UNITS).join(format!("multi-user.target.d/{UNIT}.conf"))
 }
 
+/// The places for the watch's copy of this program. A cache may be emptied at boot, so the watch's own folder is first.
+fn program_places() -> impl Iterator<Item = PathBuf> {
+    let others = RUN_FOLDERS
+        .iter()
+        .skip(1)
+        .map(|folder| Path::new(folder).join("watch"));
+    [path("kubebale")].into_iter().chain(others)
+}
+
+fn copy_program() -> Result<PathBuf> {
+    let can_run = |place: &PathBuf| {
+        let mount = place.ancestors().find_map(|above| statvfs(above).ok());
+        mount.is_some_and(|it| {
+            !it.f_flag
+                .intersects(StatVfsMountFlags::NOEXEC | StatVfsMountFlags::RDONLY)
+        })
+    };
+    let place = program_places().find(can_run).with_context(|| {
+        format!(
+            "kubebale can run from none of {}: mount one without noexec",
+            RUN_FOLDERS.join(", ")
+        )
+    })?;
+    place::program(Path::new("/proc/self/exe"), &place, 0o700).map(|()| place)
+}
+
 impl Record {
     pub fn read() -> Result<Option<Self>> {
         read("record.json")
@@ -93,16 +120,14 @@ impl Record {
 
     /// The watcher starts now and at each boot, and waits for the node's lock.
     pub fn arm(&self) -> Result<()> {
-        let program = path("kubebale");
-        // SELinux lets systemd run `env`, and no file under /var/lib.
-        let unit = format!(
-            "[Unit]\nDescription=Watch a new generation, and go back unless it is well\n\
-             RequiresMountsFor={GENERATIONS}\n\n\
-             [Service]\nExecStart=/usr/bin/env {} {WATCH_COMMAND}\nRestart=on-failure\nRestartSec=3\n",
-            program.display()
-        );
         let arm = || -> Result<()> {
-            place::program(Path::new("/proc/self/exe"), &program, 0o700)?;
+            // SELinux lets systemd run `env`, and no file under /var/lib.
+            let unit = format!(
+                "[Unit]\nDescription=Watch a new generation, and go back unless it is well\n\
+                 RequiresMountsFor={GENERATIONS} {program}\n\n\
+                 [Service]\nExecStart=/usr/bin/env {program} {WATCH_COMMAND}\nRestart=on-failure\nRestartSec=3\n",
+                program = copy_program()?.display()
+            );
             place::text(&unit_file(), &unit, 0o644)?;
             let wanted = format!("[Unit]\nWants={UNIT}.service\n");
             place::text(&boot_file(), &wanted, 0o644)?;
@@ -120,12 +145,12 @@ impl Record {
 
 /// Removes the watch, and leaves only its verdict.
 pub fn disarm() -> Result<()> {
-    for path in [
-        path("record.json"),
-        boot_file(),
-        unit_file(),
-        path("kubebale"),
-    ] {
+    let files = [path("record.json"), boot_file(), unit_file()];
+    for path in files
+        .into_iter()
+        .chain(program_places())
+        .filter(|path| path.exists())
+    {
         place::remove(&path)?;
     }
     process::run(SLOW, "systemctl", &["daemon-reload"]).map(drop)

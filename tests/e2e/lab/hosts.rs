@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use super::{binaries, eventually, folder};
+use super::{binaries, etcd_version, eventually, images, minor};
 use crate::common::*;
 
 /// Several clusters at once would starve each other of CPU, and lose leases for that reason alone.
@@ -16,6 +16,8 @@ pub struct Hosts {
     network: String,
     /// Whether the lab routes pods, in place of a network plugin.
     pub routes_pods: bool,
+    /// The host that has containerd 2, and lacks a default route, tar and more: see `node.sh`.
+    pub unkind: Option<&'static str>,
     names: RefCell<BTreeSet<String>>,
     _turn: MutexGuard<'static, ()>,
 }
@@ -23,6 +25,12 @@ pub struct Hosts {
 /// A spec that ships the lab's programs and images, with what the lab's shared kernel calls for.
 pub fn spec(release: &str, more: &str) -> String {
     let bin = binaries(release);
+    let cgroup_v1 = match minor(release) >= "1.35" {
+        true => {
+            "[overlays.cgroup-v1]\nwhen.kubernetes = \">=1.35\"\nkubelet.config.failCgroupV1 = false\n"
+        }
+        false => "",
+    };
     format!(
         r#"{more}
 [cluster]
@@ -32,7 +40,7 @@ kubernetes = "{release}"
 cni-bin-dir = "/usr/lib/cni"
 [images]
 registry = "lab.test"
-etcd = "registry.k8s.io/etcd:3.5.16-0"
+etcd = "registry.k8s.io/etcd:{etcd}-0"
 pause = "registry.k8s.io/pause:3.10.1"
 coredns = "registry.k8s.io/coredns/coredns:v1.8.4"
 haproxy = "lab.test/haproxy:3.0"
@@ -44,12 +52,10 @@ images = {{ all = "{images}/*.tar" }}
 restrict_oom_score_adj = true
 [kube-proxy.config.conntrack]
 maxPerCore = 0
-"#,
+{cgroup_v1}"#,
+        etcd = etcd_version(release),
         bin = bin.display(),
-        images = folder()
-            .join("images")
-            .join(release.rsplit_once('.').unwrap().0)
-            .display(),
+        images = images(release).display(),
     )
 }
 
@@ -65,6 +71,7 @@ impl Hosts {
         Self {
             network: format!("kb{}", std::process::id()),
             routes_pods: true,
+            unkind: None,
             names: RefCell::default(),
             _turn: turn,
         }
@@ -73,6 +80,7 @@ impl Hosts {
     fn script(&self, words: &[&str]) -> Command {
         let mut command = Command::new(format!("{ROOT}/tests/lab/node.sh"));
         command.args(words).env("NET", &self.network);
+        command.env("UNKIND", self.unkind.unwrap_or_default());
         command.env("POD_ROUTES", if self.routes_pods { "on" } else { "off" });
         command
     }

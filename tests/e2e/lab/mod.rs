@@ -5,6 +5,7 @@ pub mod hosts;
 pub mod manifests;
 pub mod node;
 mod own_objects;
+pub mod registry;
 pub mod releases;
 mod sandbox;
 pub mod ssh;
@@ -29,11 +30,36 @@ pub fn folder() -> PathBuf {
     folder
 }
 
+pub fn minor(release: &str) -> &str {
+    release.rsplit_once('.').unwrap().0
+}
+
 pub fn binaries(release: &str) -> PathBuf {
-    folder()
-        .join("k8s")
-        .join(release.rsplit_once('.').unwrap().0)
-        .join("bin")
+    let given = environment("LAB_PROGRAMS").map(PathBuf::from);
+    let folders = given.into_iter().chain([folder().join("k8s")]);
+    let mut all = folders.map(|folder| folder.join(minor(release)).join("bin"));
+    all.find(|bin| bin.exists()).unwrap()
+}
+
+pub fn images(release: &str) -> PathBuf {
+    folder().join("images").join(minor(release))
+}
+
+/// The version of etcd that goes with a release's images.
+pub fn etcd_version(release: &str) -> String {
+    let text = std::fs::read_to_string(images(release).join("etcd-version"));
+    text.unwrap().trim().to_owned()
+}
+
+/// The releases of the deploy and upgrade scenarios: the lab's last two, or those of the folder `LAB_PROGRAMS`.
+pub fn last_two_releases() -> [String; 2] {
+    let mut all = RELEASES.map(str::to_owned).to_vec();
+    if let Some(given) = environment("LAB_PROGRAMS") {
+        let each = format!("for program in {given}/*/bin/kubelet; do $program --version; done");
+        let said = Project::empty().sh(&each).ok();
+        all.extend(said.lines().map(|line| line.replace("Kubernetes v", "")));
+    }
+    all.last_chunk().unwrap().clone()
 }
 
 /// The minimal spec and `more`, with the etcd that the lab has.

@@ -52,7 +52,7 @@ impl Machine {
         format!("10.77.{}.{}", self.subnet, self.number)
     }
 
-    fn login(self) -> String {
+    pub fn login(self) -> String {
         format!("{}@{}", self.user, self.address())
     }
 

@@ -1,9 +1,10 @@
 //! A new minor, new certificates and a new root, each by `deploy` alone.
 
+use crate::deploy::{back_up, restore};
 use crate::lab::fleet::{Fleet, cluster};
 use crate::lab::ssh::{CP_1, CP_2, CP_3, Machine, POOLED, SERVERS};
 use crate::lab::writer::Writer;
-use crate::lab::{LATEST, RELEASES, eventually, step};
+use crate::lab::{LATEST, etcd_version, eventually, last_two_releases, minor, step};
 
 const ALL: [Machine; 4] = [CP_1, CP_2, CP_3, POOLED];
 const POOL_HOST: &str = "--host general=10.77.0.22";
@@ -12,28 +13,59 @@ fn with_pool(release: &str) -> String {
     cluster(release, &SERVERS, &[]) + "[pools.general]\nserving-certs = \"unverified\"\n"
 }
 
-#[test]
-fn an_upgrade_a_renewal_and_a_rotation_lose_no_write() {
-    let fleet = Fleet::new(&with_pool(RELEASES[4]));
-    step("install 1.33", || {
+fn installed(release: &str) -> Fleet {
+    let mut fleet = Fleet::new(&with_pool(release));
+    fleet.hosts.unkind = Some(CP_2.name);
+    step(&format!("install {release}"), || {
         fleet.build();
         fleet.boot(&ALL);
         roll_out(&fleet, "result");
         fleet.create_secret("first");
     });
+    fleet
+}
+
+#[test]
+fn an_upgrade_loses_no_write_and_backups_from_both_sides_of_it_are_restored() {
+    let [old, new] = last_two_releases();
+    let fleet = installed(&old);
+    back_up(&fleet, "old.backup");
     let writer = Writer::start(&fleet, "stopped");
-    step("a broken kubelet stops the upgrade to 1.34", || {
-        stop_halfway(&fleet)
+    step("a broken kubelet stops the upgrade", || {
+        stop_halfway(&fleet, &new);
+        assert_halfway(&fleet, &old, &new);
     });
     step("the stopped upgrade lost no write", || {
         writer.finish(&fleet)
     });
-    step("two servers lose power", || cut_power(&fleet));
+    step("two servers lose power", || {
+        cut_power(&fleet);
+        assert_halfway(&fleet, &old, &new);
+    });
 
     let writer = Writer::start(&fleet, "upgrade");
-    step("a good build completes the upgrade", || upgrade(&fleet));
+    step("a good build completes the upgrade", || {
+        roll_out(&fleet, "result");
+        assert_upgraded(&fleet, &new);
+    });
     step("the upgrade lost no write", || writer.finish(&fleet));
 
+    step("restore a backup from after it", || {
+        restore(&fleet, "second", back_up, &["first", "second"])
+    });
+    step("restore the backup from before it", || {
+        fleet
+            .run("restore", "result", "--from old.backup --yes")
+            .ok();
+        fleet.assert_secrets(&SERVERS, &["first"]);
+        fleet.deploy("result", POOL_HOST);
+        assert_upgraded(&fleet, &new);
+    });
+}
+
+#[test]
+fn a_renewal_and_a_rotation_lose_no_write() {
+    let fleet = installed(LATEST);
     let writer = Writer::start(&fleet, "rotation");
     step("renew", || {
         renew(&fleet);
@@ -64,10 +96,10 @@ fn roll_out(fleet: &Fleet, result: &str) {
     fleet.assert_well(&SERVERS, &[POOLED]);
 }
 
-/// The run ends at the first 1.34 kubelet that it starts. So if every API server is at 1.34 by then, no kubelet
+/// The run ends at the first new kubelet that it starts. So if every API server is new by then, no kubelet
 /// went before one.
-fn stop_halfway(fleet: &Fleet) {
-    fleet.project.write("cluster.toml", with_pool(LATEST));
+fn stop_halfway(fleet: &Fleet, new: &str) {
+    fleet.project.write("cluster.toml", with_pool(new));
     fleet.build();
     fleet.build_variant(
         "broken",
@@ -80,26 +112,32 @@ fn stop_halfway(fleet: &Fleet) {
     tried.retain(|name| fleet.hosts.sh(name, has_tried).passed());
     assert_eq!(tried.len(), 1, "{tried:?}");
     assert_eq!(report.nodes("reverted"), tried, "{report:?}");
-    assert_halfway(fleet);
 }
 
 #[track_caller]
-fn assert_halfway(fleet: &Fleet) {
-    fleet.assert_well(&SERVERS, &[POOLED]);
-    assert_servers_upgraded(fleet);
+fn assert_halfway(fleet: &Fleet, old: &str, new: &str) {
+    assert_servers_upgraded(fleet, new);
     // The first is what a reboot would start, and the second is what runs.
-    let is_old = "kubelet --version | grep -F v1.33; /proc/$(pidof -s kubelet)/exe --version | grep -F v1.33";
+    let is_old = format!(
+        "kubelet --version | grep -F v{old}; /proc/$(pidof -s kubelet)/exe --version | grep -F v{old}"
+    );
     for machine in ALL {
-        fleet.hosts.sh(machine.name, is_old).ok();
+        fleet.hosts.sh(machine.name, &is_old).ok();
     }
 }
 
 #[track_caller]
-fn assert_servers_upgraded(fleet: &Fleet) {
+fn assert_servers_upgraded(fleet: &Fleet, new: &str) {
+    fleet.assert_well(&SERVERS, &[POOLED]);
+    // etcd raises the cluster's own version once all members can serve it.
+    let etcd = format!(
+        "curl -s 127.0.0.1:2381/metrics | grep '^etcd_cluster_version.*\"{}\".* 1$'",
+        minor(&etcd_version(new))
+    );
     for server in SERVERS {
-        fleet
-            .through(server, "kubectl version | grep 'Server Version: v1.34'")
-            .ok();
+        let version = format!("kubectl get --raw /version | grep -F v{new}");
+        fleet.through(server, &version).ok();
+        fleet.hosts.eventually(server.name, &etcd);
     }
 }
 
@@ -119,18 +157,18 @@ fn cut_power(fleet: &Fleet) {
     for server in SERVERS {
         fleet.hosts.eventually(server.name, "kubebale status");
     }
-    assert_halfway(fleet);
     fleet.assert_secrets(&SERVERS, &["first"]);
 }
 
-fn upgrade(fleet: &Fleet) {
-    roll_out(fleet, "result");
-    assert_servers_upgraded(fleet);
-    fleet.eventually("test $(kubectl get nodes | grep -c ' v1.34') = 4");
-    fleet.eventually(
-        "kubectl -n kube-system get daemonset kube-proxy -o wide | grep v1.34
-         kubectl -n kube-system rollout status --timeout 20s daemonset/kube-proxy",
-    );
+fn assert_upgraded(fleet: &Fleet, new: &str) {
+    assert_servers_upgraded(fleet, new);
+    fleet.eventually(&format!(
+        "test $(kubectl get nodes | grep -c ' v{new}') = 4"
+    ));
+    fleet.eventually(&format!(
+        "kubectl -n kube-system get daemonset kube-proxy -o wide | grep v{new}
+         kubectl -n kube-system rollout status --timeout 20s daemonset/kube-proxy"
+    ));
 }
 
 fn renew(fleet: &Fleet) {

@@ -1,11 +1,13 @@
-//! The host's side: kernel modules, sysctls, and the user's units to start.
+//! The host's side: kernel modules, sysctls, a route to the Services, and the user's units to start.
+
+use serde_json::json;
 
 use super::Feature;
 use crate::compile::plan::service::{Runs, Service};
 use crate::compile::plan::{BasePlan, Content, Context, MachinePlan, Public};
 use crate::model::{Component, Stage, layout};
 
-pub const FEATURE: Feature = Feature::new("units", start_units)
+pub const FEATURE: Feature = Feature::new("units", edit)
     .with_base(kernel)
     .with_service(&SERVICE);
 
@@ -23,6 +25,7 @@ const SERVICE: Service = Service {
         "/etc/modules-load.d",
         "/etc/tmpfiles.d",
         "/etc/sysusers.d",
+        layout::HOST_VARIABLES,
     ],
     reloads: &[],
 };
@@ -48,6 +51,15 @@ fn kernel(plan: &mut BasePlan<'_>, context: &Context<'_>) {
         0o644,
         Public::text(&sysctls),
     );
+}
+
+fn edit(plan: &mut MachinePlan<'_>) {
+    let network = &plan.context.cluster.network;
+    let [pods, services] =
+        [&network.pods, &network.services].map(|it| it.joined().replace(',', " "));
+    let variables = Content::shell_variables(json!({ "PODS": pods, "SERVICES": services }));
+    plan.put(layout::HOST_VARIABLES, 0o644, variables);
+    start_units(plan);
 }
 
 fn start_units(plan: &mut MachinePlan<'_>) {

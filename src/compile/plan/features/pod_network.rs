@@ -9,7 +9,7 @@ use crate::compile::plan::objects::{self, Subject};
 use crate::compile::plan::service::Runs;
 use crate::compile::plan::{Content, MachinePlan};
 use crate::format::yaml;
-use crate::model::Endpoint;
+use crate::model::{Endpoint, layout};
 use crate::report::Invalid;
 use crate::spec::{Cni, Image, ProxyMode, Value};
 
@@ -31,7 +31,7 @@ fn bridge(plan: &mut MachinePlan<'_>) {
     let mut config = bridge_config(&ranges);
     config["plugins"][0]["ipMasq"] = true.into();
     plan.put(
-        "/etc/cni/net.d/10-kubebale.conflist",
+        layout::BRIDGE_NETWORK,
         0o600,
         Content::text(format!("{config:#}\n")),
     );

@@ -18,8 +18,9 @@ use zeroize::Zeroizing;
 
 use crate::compile::payload::binary;
 use crate::fleet::operator::{Access, Operator};
-use crate::fleet::protocol::{AGENT_COMMAND, CACHE, GREETING};
+use crate::fleet::protocol::{AGENT_COMMAND, GREETING};
 use crate::model::Destination;
+use crate::model::layout::RUN_FOLDERS;
 use crate::sys::{disk, poll, sha256_of_file};
 
 /// A connection that the user's own `ssh` shares would outlive a setting that locks new ones out.
@@ -146,13 +147,20 @@ impl<'a> Login<'a> {
             log::debug!("sending kubebale to {}", shell.session.destination);
             let sent = io::copy(&mut File::open(&agent.path)?, &mut &shell.session.socket);
             sent.map_err(|error| shell.session.explain(&error))
-                .with_context(|| format!("cannot put kubebale into {CACHE}"))?;
+                .context("cannot put kubebale on the host")?;
             shell.listen()?;
         }
         match shell.said.as_str() {
             GREETING => Ok((shell.session, shell.output)),
             "kubebale-noexec" => bail!(
-                "{CACHE} is on a file system that is mounted noexec, so kubebale cannot run from there: mount /var with exec"
+                "kubebale can run from none of {}: make one writable, and mount it without noexec",
+                RUN_FOLDERS.join(", ")
+            ),
+            "kubebale-fapolicyd" => bail!(
+                "fapolicyd runs there, and kubebale does not ({}): stop it with `systemctl stop fapolicyd`, or \
+                 allow {} in /etc/fapolicyd/rules.d",
+                shell.session.complaint(),
+                RUN_FOLDERS.join(", ")
             ),
             _ => bail!(
                 "this kubebale does not run there ({}): {OTHER_AGENT}",
@@ -196,12 +204,17 @@ impl AgentFile {
     /// Starts the agent, and first takes it from the input if the host lacks it. It has no single quote.
     fn script(&self) -> String {
         let Self { sha256, size, .. } = self;
+        let folders = RUN_FOLDERS.join(" ");
         format!(
-            "set -e; umask 022; agent={CACHE}/agent-{sha256:.16}; new={CACHE}/partial-$$; \
-             if [ ! -x $agent ]; then mkdir -p {CACHE}; trap \"rm -f $new\" EXIT; : > $new; chmod 700 $new; \
-             [ -x $new ] || {{ echo kubebale-noexec; exit 1; }}; echo kubebale-send; head -c {size} > $new; \
-             echo \"{sha256}  $new\" | sha256sum -c; $new --version || {{ echo kubebale-fails; exit 1; }}; \
-             mv $new $agent; fi; exec $agent {AGENT_COMMAND}"
+            "set -e; umask 022; name=agent-{sha256:.16}; \
+             for dir in {folders}; do [ ! -x $dir/$name ] || exec $dir/$name {AGENT_COMMAND}; done; \
+             for dir in {folders}; do new=$dir/partial-$$; \
+             if install -D -m 700 /dev/null $new 2> /dev/null && [ -x $new ]; then break; fi; \
+             rm -f $new; rmdir $dir 2> /dev/null || true; done; \
+             trap \"rm -f $new\" EXIT; [ -x $new ] || {{ echo kubebale-noexec; exit 1; }}; \
+             echo kubebale-send; head -c {size} > $new; echo \"{sha256}  $new\" | sha256sum -c; $new --version || \
+             {{ systemctl -q is-active fapolicyd && echo kubebale-fapolicyd || echo kubebale-fails; exit 1; }}; \
+             mv $new $dir/$name; exec $dir/$name {AGENT_COMMAND}"
         )
     }
 }

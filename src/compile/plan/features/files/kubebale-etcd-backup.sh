@@ -19,6 +19,32 @@ call() {
 # field NAME: its text in each line of JSON.
 field() { sed -n "s/.*\"$1\": *\"\([^\"]*\)\".*/\1/p"; }
 
+# Each line has padding of its own. Some base64 programs refuse that in mid-stream, and get one line at a time.
+decode() {
+  if [ "$(printf 'YQ==\nYQ==\n' | base64 -d 2> /dev/null)" = aa ]; then base64 -d; else split -l 1 --filter 'base64 -d'; fi
+}
+
+zeros() { head -c "$1" /dev/zero; }
+
+# header NAME SIZE CHECKSUM: the first block of a file in a tar archive.
+header() {
+  printf %s "$1" && zeros $((100 - ${#1}))
+  printf '%07o\000%07o\000%07o\000%012o%012o%8s0' 384 0 0 "$2" "$seconds" "$3" && zeros 100
+  printf 'ustar\000%s' 00 && zeros 247
+}
+
+# archive FILE...: writes what tar would, which a minimal host lacks.
+archive() {
+  for file; do
+    size=$(wc -c < "$WORK/$file") sum=0
+    for byte in $(header "$file" "$size" '' | od -An -v -tu1); do sum=$((sum + byte)); done
+    header "$file" "$size" "$(printf '%07o ' $sum)"
+    cat "$WORK/$file"
+    zeros $(((512 - size % 512) % 512))
+  done
+  zeros 1024
+}
+
 fail() {
   echo "No backup was made: $1" >&2
   exit 1
@@ -40,9 +66,10 @@ take_snapshot() {
     sleep 5
   done
 
-  created=$(date -u +%Y-%m-%dT%H:%M:%SZ)
+  seconds=$(date +%s)
+  created=$(date -ud "@$seconds" +%Y-%m-%dT%H:%M:%SZ)
   version=$(call maintenance/status '{}' 5s | field version)
-  call maintenance/snapshot '{}' 30m | field blob | base64 -d > $WORK/snapshot.db
+  call maintenance/snapshot '{}' 30m | field blob | decode > $WORK/snapshot.db
 
   # A snapshot ends in the SHA-256 of the rest.
   promised=$(tail -c 32 $WORK/snapshot.db | od -An -v -tx1 | tr -d ' \n')
@@ -55,7 +82,7 @@ take_snapshot || take_snapshot || fail "the snapshot is incomplete"
 
 printf '{"format": 1, "cluster": "%s", "node": "%s", "created": "%s", "etcd": "%s", "encryption-keys": %s}\n' \
   "$CLUSTER" "$NODE" "$created" "$version" "$KEYS" > $WORK/backup.json
-tar -C $WORK -cf $WORK/backup.tar backup.json snapshot.db
+archive backup.json snapshot.db > $WORK/backup.tar
 sync $WORK/backup.tar
 name=$CLUSTER-$(echo "$created" | tr -d :-).tar
 mv $WORK/backup.tar "$name"

@@ -5,8 +5,8 @@ PATH=$(dirname "$0"):$PATH
 cd /var/lib/kubebale/images
 images() { ctr --namespace k8s.io images "$@"; }
 
-# `check` lists only the images whose content is all there.
-whole=$(images check --quiet)
+# `check` lists only the images whose content is all there. It fails if any image is damaged, even another's.
+whole=$(images check --quiet) || true
 
 # import ARCHIVE NAMES
 import() {
@@ -15,7 +15,8 @@ import() {
   imported=no
   for name in $2; do
     if echo "$whole" | grep -qxF "$name" && echo "$current" | grep -qxF "$name"; then continue; fi
-    [ $imported = yes ] || images import "$1"
+    # Without a platform, containerd 1.7 also wants the 32-bit image that an index lists.
+    [ $imported = yes ] || images import --platform "linux/$(uname -m)" "$1"
     imported=yes
     images label "$name" io.cri-containerd.pinned=pinned "kubebale.io/archive=$1"
   done

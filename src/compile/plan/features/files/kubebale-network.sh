@@ -72,6 +72,15 @@ write_cni() {
   if [ "$(cat $CNI 2> /dev/null)" = "$(cat $CNI.new)" ]; then rm $CNI.new; else mv $CNI.new $CNI; fi
 }
 
+# nft before 1.1.2 can crash on loading rules once a later one, in some pod, has made a set. It can still list ours.
+masquerade() {
+  refusal=$(nft -f $FOLDER/rules.nft 2>&1) && return
+  [ $? -lt 128 ] || refusal="nft has crashed on another program's rules: upgrade nftables, or reboot."
+  [ "$(nft list table inet kubebale 2> /dev/null | grep -o 'ip.* masquerade')" = "$(grep -o 'ip.* masquerade' $FOLDER/rules.nft)" ] && return
+  echo "$refusal"
+  return 1
+}
+
 converge() {
   [ -n "$link" ] || { echo "No interface has the address $ADDRESS."; return 1; }
   mtu=$(mtu_of "$link")
@@ -85,7 +94,8 @@ converge() {
   if ip link set cni0 up 2> /dev/null; then
     for gateway in $GATEWAYS; do add_address "$gateway" cni0 || return; done
   fi
-  nft -f $FOLDER/rules.nft && write_cni && route_to_peers
+  # A fault of the rules must not keep the routes from being mended.
+  if masquerade; then write_cni && route_to_peers; else route_to_peers; return 1; fi
 }
 
 # A restart leaves all in place. Only a node that has lost its settings takes the network down.

@@ -1,25 +1,21 @@
 //! Whether a host has what a node needs. [`Capabilities::read`] looks at the host, and [`judge`] is pure.
 
+mod firewalld;
+mod settings;
+mod surroundings;
+
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
 use super::root::Root;
 use crate::catalog::containerd::{line, upgrade_for};
-use crate::format::yaml;
-use crate::model::{Needs, Role, layout};
+use crate::model::{Kind, Manifest, Needs, Role};
 use crate::sys::process::{self, QUICK};
+pub use settings::NodeSettings;
+pub use surroundings::Surroundings;
 
 const MODULES: [&str; 2] = ["overlay", "br_netfilter"];
-/// systemd looks for a program here, whatever the PATH of whoever asks.
-const PROGRAM_FOLDERS: [&str; 6] = [
-    "/usr/local/sbin",
-    "/usr/local/bin",
-    "/usr/sbin",
-    "/usr/bin",
-    "/sbin",
-    "/bin",
-];
 
 /// What a host has, as far as a node depends on it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -33,6 +29,8 @@ pub struct Capabilities {
     pub missing_programs: Vec<String>,
     /// The version of the host's own containerd, or the reason why it cannot be run.
     pub containerd: Result<String, String>,
+    /// These are read only on a host that is no node yet.
+    pub surroundings: Option<Surroundings>,
 }
 
 impl Capabilities {
@@ -40,7 +38,6 @@ impl Capabilities {
     pub fn read(root: &Root, needs: Option<&Needs>) -> Self {
         // A file that this kernel or host lacks reports nothing.
         let text = |path: &str| root.text(path).unwrap_or_default();
-        let is_kubelet = |process: &String| text(&format!("proc/{process}/comm")) == "kubelet\n";
         let sockets = text("proc/net/tcp") + &text("proc/net/tcp6");
 
         let unified = root.text("sys/fs/cgroup/cgroup.controllers");
@@ -67,15 +64,18 @@ impl Capabilities {
             let lacking = names.into_iter().filter(|name| !has(name));
             lacking.map(str::to_owned).collect()
         };
+        let runs_kubelet = runs(root, "kubelet");
+        let is_node = runs_kubelet || root.has(Kind::Node.path());
         Self {
             has_swap: text("proc/swaps").lines().count() > 1,
-            runs_kubelet: root.list("proc").iter().any(is_kubelet),
+            runs_kubelet,
             ports_in_use: sockets.lines().filter_map(listening_port).collect(),
             has_cgroup_v2: unified.is_some(),
             missing_controllers: missing(vec!["cpu", "cpuset", "memory", "pids"], &has_controller),
             missing_modules: missing(modules(needs), &has_module),
-            missing_programs: missing(programs(needs), &|name| locate(root, name).is_some()),
+            missing_programs: missing(programs(needs), &|name| root.program(name).is_some()),
             containerd: containerd_version(root),
+            surroundings: (!is_node).then(|| Surroundings::read(root)),
         }
     }
 }
@@ -100,44 +100,18 @@ fn programs(needs: Option<&Needs>) -> Vec<&str> {
     programs.map(String::as_str).collect()
 }
 
-fn locate(root: &Root, program: &str) -> Option<String> {
-    if program.starts_with('/') {
-        return root.has(program).then(|| program.to_owned());
-    }
-    let paths = PROGRAM_FOLDERS.map(|folder| format!("{folder}/{program}"));
-    paths.into_iter().find(|path| root.has(path))
+fn runs(root: &Root, program: &str) -> bool {
+    let name = |process: &String| root.text(&format!("proc/{process}/comm"));
+    (root.list("proc").iter().filter_map(name)).any(|name| name.trim_end() == program)
 }
 
 fn containerd_version(root: &Root) -> Result<String, String> {
-    let found = locate(root, "containerd").filter(|_| root.is_live());
+    let found = root.program("containerd").filter(|_| root.is_live());
     let program = found.as_deref().unwrap_or("containerd");
     let said = process::run(5 * QUICK, program, &["--version"]);
     let said = said.map_err(|error| format!("{error:#}"))?;
     let version = said.split_whitespace().nth(2).unwrap_or_default();
     Ok(version.trim_start_matches('v').to_owned())
-}
-
-/// The settings in a node's files that bear on its host.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct NodeSettings {
-    pub allows_swap: bool,
-    pub allows_cgroup_v1: bool,
-    pub api_port: Option<u16>,
-}
-
-impl NodeSettings {
-    /// `text` gives the node's file at a path.
-    pub fn read(text: &dyn Fn(&str) -> Option<String>) -> Self {
-        let config = text(layout::KUBELET_CONFIG).and_then(|text| yaml::read(&text).ok()?.pop());
-        let is_off = |field: &str| config.as_ref().is_some_and(|config| config[field] == false);
-        let server = text(&layout::static_pod("kube-apiserver")).unwrap_or_default();
-        let port = |line: &str| line.split_once("--secure-port=")?.1.parse().ok();
-        Self {
-            allows_swap: is_off("failSwapOn"),
-            allows_cgroup_v1: is_off("failCgroupV1"),
-            api_port: server.lines().find_map(port),
-        }
-    }
 }
 
 /// What a build demands of its host.
@@ -147,11 +121,23 @@ pub struct Demands<'a> {
     pub minor: Option<u16>,
     pub settings: &'a NodeSettings,
     pub needs: Option<&'a Needs>,
+    pub program_folders: BTreeSet<String>,
     pub runs_etcd: bool,
     /// The host is a node already, so what listens on the node's ports is the node itself.
     pub has_its_ports: bool,
     /// The node runs on the host's own containerd.
     pub needs_containerd: bool,
+}
+
+/// The folders of the programs that a base brings, or needs in a given place.
+pub fn program_folders(base: Option<&Manifest>) -> BTreeSet<String> {
+    let Some(base) = base else {
+        return ["/usr/local/bin", "/opt/cni/bin"].map(str::to_owned).into();
+    };
+    let shipped = base.files.iter().filter(|file| file.mode() & 0o111 != 0);
+    let needed = programs(base.needs.as_ref()).into_iter().map(str::to_owned);
+    let paths = shipped.map(|file| format!("/{}", file.path)).chain(needed);
+    (paths.filter_map(|path| Some(path.rsplit_once('/')?.0.to_owned()))).collect()
 }
 
 #[derive(Serialize)]
@@ -183,6 +169,11 @@ pub fn judge(host: &Capabilities, demands: &Demands<'_>) -> Vec<Checked> {
     if demands.needs.is_some() {
         checks.push(Checked::new("programs", host_programs(host, demands)));
     }
+    checks.extend(
+        host.surroundings
+            .iter()
+            .flat_map(|it| it.obstacles(demands)),
+    );
     checks
 }
 
@@ -202,7 +193,7 @@ fn ports(host: &Capabilities, demands: &Demands<'_>) -> Outcome {
     }
     let mut needed: Vec<u16> = vec![10248, 10250];
     if demands.role == Role::ControlPlane {
-        needed.extend([demands.settings.api_port.unwrap_or(6443), 10257, 10259]);
+        needed.extend([demands.settings.api_port(), 10257, 10259]);
     }
     if demands.runs_etcd {
         needed.extend([2379, 2380, 2381]);
