@@ -93,16 +93,17 @@ impl Firewalld {
         let interfaces = || self.trusted_interfaces.iter();
         let trusts_nodes = interfaces().any(|name| !is_pods(&name))
             || (settings.address).is_some_and(|address| self.trusts(&address.into()));
-        let mut options = Vec::new();
+        // firewall-cmd takes only one kind of option at a time.
+        let mut commands = Vec::new();
         if !trusts_nodes {
             let closed = ports(demands).into_iter();
             let closed = closed.filter(|(port, protocol)| !self.has_port(*port, protocol));
-            options.extend(closed.map(|(port, protocol)| format!("--add-port={port}/{protocol}")));
+            let options = closed.map(|(port, protocol)| format!("--add-port={port}/{protocol}"));
+            commands.extend(options.reduce(|all, option| format!("{all} {option}")));
             if settings.has_vip && !["vrrp", "112"].iter().any(|name| self.open.contains(*name)) {
-                options.push("--add-protocol=vrrp".into());
+                commands.push("--add-protocol=vrrp".into());
             }
         }
-        let mut commands = Vec::from_iter((!options.is_empty()).then(|| options.join(" ")));
         if !interfaces().any(|name| is_pods(&name)) {
             let pods = settings.pods.iter().filter(|range| !self.trusts(range));
             commands.extend(pods.map(|range| format!("--zone=trusted --add-source={range}")));
