@@ -3,7 +3,9 @@
 mod depth;
 pub mod log;
 mod lookalike;
+pub mod script;
 mod template;
+mod unknowns;
 mod user_template;
 pub mod yaml;
 

@@ -1,7 +1,7 @@
 //! The user's templates, held to limits of steps, output and depth.
 
 use std::io::{self, Write};
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 use std::sync::{Arc, LazyLock, Mutex, OnceLock, PoisonError};
 
 use minijinja::value::{Serde, ValueKind};
@@ -11,6 +11,7 @@ use serde_json::Value as Json;
 
 use super::depth;
 use super::template::{environment, shell_word};
+use super::unknowns::{self, Guarded};
 use crate::model::limits;
 
 const NAME: &str = "template";
@@ -33,6 +34,7 @@ struct Compiled {
     environment: Environment<'static>,
     /// The source, with [`BRACE`] in it.
     text: String,
+    guarded: Guarded,
     may_go_deep: bool,
 }
 
@@ -94,14 +96,18 @@ impl Compiled {
     fn new(text: String) -> Result<Self, String> {
         let may_go_deep = depth::may_go_deep(&text, USERS.syntax())?;
         let mut environment = USERS.clone();
-        on_fitting_stack(may_go_deep, || {
+        let guarded = on_fitting_stack(may_go_deep, || {
+            let guarded = Guarded::new(&text, USERS.syntax())
+                .map_err(|error| describe(&error, &text, error.range()))?;
             environment
-                .add_template_owned(NAME, text.clone())
-                .map_err(|error| describe(&error, &text))
+                .add_template_owned(NAME, guarded.text.clone())
+                .map_err(|error| describe_guarded(&error, &text, &guarded))?;
+            Ok(guarded)
         })?;
         Ok(Self {
             environment,
             text,
+            guarded,
             may_go_deep,
         })
     }
@@ -113,7 +119,7 @@ impl Compiled {
                 .render_captured_to(Serde(variables), &mut output)
                 .map(drop)
         });
-        rendered.map_err(|error| describe(&error, &self.text))?;
+        rendered.map_err(|error| describe_guarded(&error, &self.text, &self.guarded))?;
         String::from_utf8(output.0).map_err(|error| error.to_string())
     }
 }
@@ -145,10 +151,11 @@ static USERS: LazyLock<Environment<'static>> = LazyLock::new(|| {
     environment.set_recursion_limit(64);
     environment.add_filter("tojson", to_json);
     environment.add_filter("shell_word", to_shell_word);
+    unknowns::add_checks(&mut environment);
     environment
 });
 
-/// The built-in filter would turn a misspelt variable into `null`.
+/// The built-in filter would turn an `if` without `else` into `null`.
 fn to_json(value: &Value) -> Result<String, Error> {
     if value.is_undefined() {
         return Err(ErrorKind::UndefinedError.into());
@@ -170,15 +177,19 @@ fn to_shell_word(value: &Value) -> Result<String, Error> {
     }
 }
 
-fn describe(error: &Error, text: &str) -> String {
+fn describe_guarded(error: &Error, text: &str, guarded: &Guarded) -> String {
+    let place = error.range().map(|range| guarded.in_source(range));
+    describe(error, text, place)
+}
+
+fn describe(error: &Error, text: &str, place: Option<Range<usize>>) -> String {
     let problem = match error.kind() {
         ErrorKind::OutOfFuel => format!("passes the limit of {} steps", limits::TEMPLATE_STEPS),
         ErrorKind::WriteFailure => {
             format!("passes the limit of {} KiB", limits::TEMPLATE_BYTES >> 10)
         }
         kind => {
-            let expression = error
-                .range()
+            let expression = place
                 .and_then(|range| text.get(range))
                 .filter(|text| text.len() < 80);
             let expression = expression.unwrap_or("…").replace(BRACE, "{");

@@ -1,7 +1,8 @@
 use std::io::Read;
 use std::path::Path;
 
-use crate::model::{Arch, Entry, Part};
+use crate::format::script;
+use crate::model::{Arch, Entry, Part, limits};
 use crate::report::Invalid;
 use crate::spec::HostLayout;
 use crate::sys::disk;
@@ -59,7 +60,7 @@ pub fn architecture_of(path: &Path) -> std::io::Result<Option<String>> {
 
 fn head_of(file: &std::fs::File) -> std::io::Result<Vec<u8>> {
     let mut head = Vec::new();
-    file.take(HEAD_BYTES).read_to_end(&mut head)?;
+    file.take(script::HEAD_BYTES).read_to_end(&mut head)?;
     Ok(head)
 }
 
@@ -77,14 +78,22 @@ fn architecture(head: &[u8]) -> Option<String> {
 
 /// A script, or an ELF program for `arch`. Messages call it `shown`.
 pub fn open(path: &Path, shown: &str, arch: Arch) -> Result<Entry, Invalid> {
+    let unreadable = |error| {
+        Invalid::new(
+            format!("cannot read {shown}: {error}"),
+            "paths are relative to the file that names them",
+        )
+    };
     let (head, size) = disk::open(path)
         .and_then(|file| Ok((head_of(&file)?, file.metadata()?)))
-        .map_err(|error| {
-            Invalid::new(
-                format!("cannot read {shown}: {error}"),
-                "paths are relative to the file that names them",
-            )
-        })?;
+        .map_err(unreadable)?;
+    if script::is_misencoded(&head) {
+        let saved = disk::read(path, limits::FILE_BYTES).map_err(unreadable)?;
+        return Ok(Entry {
+            mode: 0o755,
+            parts: vec![Part::Bytes(script::mend(&saved, shown)?.into())],
+        });
+    }
     let built_for = if head.starts_with(b"#!") {
         Some(arch.to_string())
     } else {

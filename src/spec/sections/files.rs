@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::reader::At;
-use crate::format::UserTemplate;
+use crate::format::{UserTemplate, script};
 use crate::model::NodePath;
 use crate::report::{Invalid, Sourced, holds_private_key};
 use crate::spec::load::key::{Key, Scope, default, optional};
@@ -116,6 +116,9 @@ fn body(at: At<'_>, base: bool) -> Option<Private<Body>> {
     };
     let body = if at.get("template").truth() {
         Body::Template(at.accept(file.origin, file.text())?.map(UserTemplate::new))
+    } else if script::is_misencoded(&file.bytes) {
+        let mended = script::mend(&file.bytes, &file.name);
+        Body::Bytes(at.accept(file.origin, mended)?.value.into())
     } else if let Some(text) = source.value().and_then(|_| disk::without_crlf(&file.bytes)) {
         Body::Bytes(text.as_bytes().into())
     } else {

@@ -1,0 +1,47 @@
+//! Scripts as editors save them. The kernel runs none that has a byte order mark before its `#!`, and
+//! takes a carriage return for a part of the interpreter's name.
+
+use crate::report::Invalid;
+
+const BOM: &[u8] = b"\xef\xbb\xbf";
+const UTF_16_STARTS: [&[u8]; 2] = [b"\xff\xfe#\0!\0", b"\xfe\xff\0#\0!"];
+
+/// How much of a file [`is_misencoded`] needs. The kernel reads no more of the first line.
+pub const HEAD_BYTES: u64 = 256;
+
+/// Whether a file is a script that cannot run as it is saved.
+pub fn is_misencoded(bytes: &[u8]) -> bool {
+    let mut first_line = bytes.iter().take_while(|byte| **byte != b'\n');
+    (bytes.starts_with(b"#!") && first_line.any(|byte| *byte == b'\r'))
+        || (bytes.strip_prefix(BOM)).is_some_and(|rest| rest.starts_with(b"#!"))
+        || UTF_16_STARTS.iter().any(|start| bytes.starts_with(start))
+}
+
+/// A misencoded script with LF and without the mark. Messages call it `shown`.
+pub fn mend(bytes: &[u8], shown: &str) -> Result<Vec<u8>, Invalid> {
+    let refuse = |cause: &str| {
+        let problem = format!("{shown} is a script that cannot run: {cause}");
+        let fix = "save it as UTF-8, with LF line ends and no byte order mark";
+        Err(Invalid::new(problem, fix))
+    };
+    if UTF_16_STARTS.iter().any(|start| bytes.starts_with(start)) {
+        return refuse("it is UTF-16");
+    }
+    // An installer finds the archive at its end by an offset, so none of its bytes may move.
+    if bytes.contains(&0) {
+        return refuse(
+            "its first line has a byte order mark or a carriage return, and binary data follows",
+        );
+    }
+    let mut mended = Vec::with_capacity(bytes.len());
+    for byte in bytes.strip_prefix(BOM).unwrap_or(bytes) {
+        while *byte == b'\n' && mended.last() == Some(&b'\r') {
+            mended.pop();
+        }
+        mended.push(*byte);
+    }
+    if is_misencoded(&mended) {
+        return refuse("its lines end in a carriage return alone");
+    }
+    Ok(mended)
+}
