@@ -29,7 +29,7 @@ impl Outcome for ImageList {
         for name in &self.mentioned {
             rows.push([
                 name.clone(),
-                format!("{name}  (a guess, from a container's arguments or environment)"),
+                format!("{name}  (a guess, from arguments, an environment or settings)"),
             ]);
         }
         table(rows)

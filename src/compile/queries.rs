@@ -80,9 +80,12 @@ fn require_current_lock(loaded: &Loaded, locks: &Locks, checked: &Checked<'_>) -
 #[derive(Serialize)]
 pub struct ImageList {
     pub images: Vec<ListedImage>,
-    /// Guesses from containers' arguments and environment. No build packs them unasked.
+    /// Guesses from arguments, environments and settings. No build packs them unasked.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub mentioned: Vec<String>,
+    /// The images of operators that may start others, which no object names.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub operators: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -129,5 +132,14 @@ pub fn list_images(
     let guesses = checked.plan.mentioned_images();
     let mut mentioned: Vec<String> = guesses.iter().map(ImageRef::to_string).collect();
     mentioned.retain(|name| !images.iter().any(|image| image.name == *name));
-    Ok(ImageList { images, mentioned })
+    let mut operators = Vec::new();
+    for operator in checked.plan.operators() {
+        observer.warning(&operator.warning());
+        operators.push(operator.image.to_string());
+    }
+    Ok(ImageList {
+        images,
+        mentioned,
+        operators,
+    })
 }

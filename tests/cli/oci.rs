@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::common::payload::{oci_images, tar, untar};
+use crate::common::payload::{IndexedImage, oci_images, tar, untar};
 use crate::common::*;
 
 const APP: &str = "example.com/app:1";
@@ -87,4 +87,99 @@ fn an_archive_without_a_layer_or_its_index_is_refused() {
     with_archive(&tar(&files))
         .run("check")
         .refused("lacks index.json");
+}
+
+/// What the layers in a base's one image archive say.
+fn layers_in(project: &Project, base: &str) -> Vec<String> {
+    let blobs = untar(&shipped(project, base)).into_iter();
+    let layers = blobs.filter(|(_, bytes)| bytes.starts_with(b"note"));
+    let mut notes: Vec<String> = layers
+        .map(|(_, layer)| String::from_utf8_lossy(&untar(&layer)[0].1).replace("layer of ", ""))
+        .collect();
+    notes.sort();
+    notes
+}
+
+fn fetching(image: IndexedImage) -> Project {
+    let host = image.serve().host;
+    let project = Project::with(&format!(
+        "{WORKER}arch = \"arm64\"\n[payload.images]\napp = \"{host}/app:1\""
+    ));
+    project.run("init").ok();
+    project
+}
+
+#[test]
+fn fetch_takes_each_entry_that_containerd_opens_for_a_platform() {
+    let project = fetching(IndexedImage::new(&[
+        "linux/386",
+        "windows/amd64",
+        "linux/amd64/v3",
+        "linux/amd64",
+        "linux/amd64/v1",
+        "linux/arm/v7",
+        "linux/arm64/v8",
+        "unknown/unknown",
+        "?unknown/unknown",
+    ]));
+    project.fetch("", &[]).ok();
+    assert_eq!(
+        layers_in(project.build(), "base-control-plane-amd64"),
+        ["?unknown/unknown", "linux/amd64", "linux/amd64/v1"]
+    );
+    assert_eq!(
+        layers_in(&project, "base-worker-arm64"),
+        ["?unknown/unknown", "linux/arm64/v8"]
+    );
+}
+
+#[test]
+fn an_image_that_containerd_would_not_run_is_refused() {
+    for other in ["linux/386", "linux/amd64/v3", "windows/amd64"] {
+        let image = IndexedImage::new(&[other, "linux/arm64"]);
+        with_archive(&image.archive(Some(APP)))
+            .run("check")
+            .refused("no image for the architecture amd64");
+        fetching(image)
+            .fetch("", &[])
+            .refused("no image for linux/amd64");
+    }
+}
+
+#[test]
+fn a_name_goes_past_an_index_whose_entry_containerd_would_miss() {
+    for (other, kind) in [("linux/386", "index"), ("?unknown/unknown", "manifest")] {
+        let image = IndexedImage::new(&["linux/amd64", other]).without_entry(1);
+        let project = with_archive(&image.archive(Some(APP)));
+        let files: BTreeMap<_, _> = untar(&shipped(project.build(), "base-worker-amd64"))
+            .into_iter()
+            .collect();
+        let index: Json = serde_json::from_slice(&files["index.json"]).unwrap();
+        assert_eq!(
+            index["manifests"][0]["mediaType"],
+            format!("application/vnd.oci.image.{kind}.v1+json")
+        );
+    }
+}
+
+#[test]
+fn an_archive_that_was_saved_by_digest_gets_the_name_that_asks_for_it() {
+    let image = IndexedImage::new(&["linux/amd64"]);
+    let name = format!("example.com/app@{}", image.digest());
+    let expected = BTreeMap::from([(name.clone(), "layer of linux/amd64".to_owned())]);
+    let project = with_archive(&image.archive(None));
+    project.run("check").refused("NAME@sha256");
+
+    let by_pod = project.copy();
+    let container = json!({ "name": "c", "image": name.replace('@', ":1@") });
+    let pod = json!({ "apiVersion": "v1", "kind": "Pod", "metadata": { "name": "p" }, "spec": { "containers": [container] } });
+    by_pod
+        .write("p.yaml", pod.to_string())
+        .append("[bootstrap.manifests]\np = \"p.yaml\"");
+    project.append(&format!("app = \"{name}\""));
+    for project in [&by_pod, &project] {
+        let archive = shipped(project.build(), "base-worker-amd64");
+        assert_eq!(layers_by_name(&archive), expected);
+    }
+    project.run("build --public --check").ok();
 }

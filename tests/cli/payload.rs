@@ -1,6 +1,6 @@
 //! `[payload]`, `[images]`, pools and the host's settings.
 
-use crate::common::payload::{images, program};
+use crate::common::payload::{image_of, images, program};
 use crate::common::*;
 
 const SERVERS: &str = "base-control-plane-amd64";
@@ -220,4 +220,57 @@ fn host_settings_reach_their_files() {
             .output(SERVERS)
             .has("etc/containerd/config.toml")
     );
+}
+
+#[test]
+fn the_users_own_etcd_image_reaches_workers() {
+    let (own, built_in) = (
+        "registry.k8s.io/etcd:3.5.9-0",
+        "registry.k8s.io/etcd:3.6.5-0",
+    );
+    let project = Project::with(&format!("{WORKER}[payload.images]\nall = \"all.tar\""));
+    project.write("all.tar", images("amd64", &[own, built_in]));
+    let on_workers = || {
+        let base = project.build().output("base-worker-amd64");
+        let list = base.text("var/lib/kubebale/images/list");
+        [own, built_in].map(|name| list.contains(name))
+    };
+    assert_eq!(on_workers(), [true, false]);
+    project.append(&format!("etcd = \"{built_in}\""));
+    assert_eq!(on_workers(), [true, true]);
+}
+
+#[test]
+fn a_mirrors_name_for_an_image_clashes_with_no_other_archive() {
+    let mirrored = "mirror.example/pause:3.10.1";
+    for (key, own, sandbox) in [
+        ("", "registry.k8s.io/pause:3.10.1", "stock"),
+        (
+            "pause = \"own.example/pause:3.10.1\"",
+            "own.example/pause:3.10.1",
+            "own",
+        ),
+    ] {
+        for files in [["a.tar", "b.tar"], ["b.tar", "a.tar"]] {
+            let project = Project::with(&format!(
+                "[images]\nregistry = \"mirror.example\"\n{key}\n[payload.images]\nall = \"*.tar\""
+            ));
+            let base = project
+                .write(files[0], image_of(own, &[b"content: own".into()]))
+                .write(files[1], image_of(mirrored, &[b"content: stock".into()]))
+                .build()
+                .output(SERVERS);
+            let list = base.text("var/lib/kubebale/images/list");
+            let content = |name: &str| {
+                let line = list.lines().find(|line| line.contains(name)).unwrap();
+                let file = line.split(' ').next().unwrap();
+                base.text(&format!("var/lib/kubebale/images/{file}"))
+            };
+            assert!(content(own).contains("content: own"));
+            assert!(content(mirrored).contains(&format!("content: {sandbox}")));
+        }
+    }
+    Project::with("[images]\nregistry = \"mirror.example\"\npause = \"own.example/pause:1\"\n[payload]\nairgap = true")
+        .run("build --init")
+        .refused("the image own.example/pause:1");
 }

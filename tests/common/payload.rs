@@ -1,8 +1,10 @@
 //! Small stand-ins for programs and images.
 
+use std::collections::BTreeMap;
 use std::io::{Read, Write};
 
-use super::{json, sha256};
+use super::server::Server;
+use super::{Json, json, sha256};
 
 pub fn program(arch: &str) -> Vec<u8> {
     [
@@ -172,4 +174,90 @@ pub fn untar(archive: &[u8]) -> Vec<(String, Vec<u8>)> {
         files.push((entry.path().unwrap().display().to_string(), bytes));
     }
     files
+}
+
+/// One image whose index lists several platforms, as a registry holds it.
+pub struct IndexedImage {
+    /// By their digests.
+    pub blobs: BTreeMap<String, Vec<u8>>,
+    pub descriptor: Json,
+}
+
+impl IndexedImage {
+    /// Each is `os/arch[/variant]`, and its layer says `layer of` that. After a `?`, only the
+    /// configuration states the platform.
+    pub fn new(platforms: &[&str]) -> Self {
+        let mut blobs = BTreeMap::new();
+        let mut add = |kind: &str, bytes: Vec<u8>| {
+            let (digest, size) = (format!("sha256:{}", sha256(&bytes)), bytes.len());
+            blobs.insert(digest.clone(), bytes);
+            json!({ "mediaType": format!("application/vnd.oci.image.{kind}"), "digest": digest, "size": size })
+        };
+        let mut entries = Vec::new();
+        for name in platforms {
+            let fields = ["os", "architecture", "variant"].into_iter();
+            let platform: Json = fields
+                .zip(name.trim_start_matches('?').split('/'))
+                .collect();
+            let (layer, mut config) = (layer(name), platform.clone());
+            config["rootfs"] =
+                json!({ "type": "layers", "diff_ids": [format!("sha256:{}", sha256(&layer))] });
+            let manifest = json!({
+                "schemaVersion": 2,
+                "config": add("config.v1+json", config.to_string().into_bytes()),
+                "layers": [add("layer.v1.tar", layer)],
+            });
+            let mut entry = add("manifest.v1+json", manifest.to_string().into_bytes());
+            if !name.starts_with('?') {
+                entry["platform"] = platform;
+            }
+            entries.push(entry);
+        }
+        let index = json!({ "schemaVersion": 2, "manifests": entries });
+        let descriptor = add("index.v1+json", index.to_string().into_bytes());
+        Self { blobs, descriptor }
+    }
+
+    pub fn digest(&self) -> &str {
+        self.descriptor["digest"].as_str().unwrap()
+    }
+
+    /// As a tool leaves it that saves only some platforms.
+    pub fn without_entry(mut self, position: usize) -> Self {
+        let index: Json = serde_json::from_slice(&self.blobs[self.digest()]).unwrap();
+        self.blobs
+            .remove(index["manifests"][position]["digest"].as_str().unwrap());
+        self
+    }
+
+    pub fn archive(&self, name: Option<&str>) -> Vec<u8> {
+        let mut descriptor = self.descriptor.clone();
+        if let Some(name) = name {
+            descriptor["annotations"] = json!({ "io.containerd.image.name": name });
+        }
+        let index = json!({ "schemaVersion": 2, "manifests": [descriptor] });
+        let mut files = vec![
+            ("index.json".into(), index.to_string().into_bytes()),
+            (
+                "oci-layout".into(),
+                br#"{"imageLayoutVersion":"1.0.0"}"#.into(),
+            ),
+        ];
+        for (digest, bytes) in &self.blobs {
+            files.push((format!("blobs/{}", digest.replace(':', "/")), bytes.clone()));
+        }
+        tar(&files)
+    }
+
+    /// A registry that has it under every name.
+    pub fn serve(self) -> Server {
+        Server::start(move |path, _| {
+            let blob = self.blobs.get(path.rsplit('/').next().unwrap());
+            (
+                200,
+                String::new(),
+                blob.unwrap_or(&self.blobs[self.digest()]).clone(),
+            )
+        })
+    }
 }

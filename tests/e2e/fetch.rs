@@ -3,6 +3,7 @@
 use std::net::TcpListener;
 use std::process::{Child, Stdio};
 
+use crate::common::payload::IndexedImage;
 use crate::common::server::Server;
 use crate::common::*;
 use crate::lab;
@@ -78,8 +79,53 @@ fn a_clean_clone_reproduces_what_was_published() {
         project.read("result/SHA256SUMS")
     );
 
-    let here = clone.root().display();
-    clone.write(
+    let held = imported(&clone);
+    assert_eq!(held.matches(" complete ").count(), 2, "{held}");
+    assert!(
+        held.contains(&format!("{host}/index:1")) && held.contains(digest.trim()),
+        "{held}"
+    );
+}
+
+#[test]
+fn containerd_imports_images_of_several_platforms_whether_fetched_or_saved() {
+    let platforms = [
+        "linux/386",
+        "linux/amd64/v3",
+        "linux/amd64",
+        "linux/amd64/v1",
+        "linux/arm64/v8",
+        "unknown/unknown",
+        "?unknown/unknown",
+    ];
+    let host = IndexedImage::new(&platforms).serve().host;
+    let partial = IndexedImage::new(&["linux/amd64", "?linux/s390x"]).without_entry(1);
+    let nameless = IndexedImage::new(&["linux/amd64", "linux/386"]).without_entry(1);
+    let project = Project::with(&format!(
+        "[payload.images]\nall = ['*.tar', '{host}/fetched:1', 'example.com/nameless@{}']",
+        nameless.digest()
+    ));
+    project
+        .write(
+            "partial.tar",
+            partial.archive(Some("example.com/partial:1")),
+        )
+        .write("nameless.tar", nameless.archive(None))
+        .run("init")
+        .ok();
+    project.fetch("", &[]).ok();
+    project
+        .sh("kubebale build --public; tar -xzf result/*-base-*")
+        .ok();
+    let held = imported(&project);
+    assert_eq!(held.matches(" complete ").count(), 3, "{held}");
+}
+
+/// Imports an unpacked base's images into a containerd of its own, and returns what `ctr images check` says.
+fn imported(project: &Project) -> String {
+    let lab = lab::folder().display().to_string();
+    let here = project.root().display();
+    project.write(
         "containerd.toml",
         format!(
             "version = 2\nroot = \"{here}/root\"\nstate = \"{here}/state\"\ngrpc.address = \"{here}/socket\"\n\
@@ -87,23 +133,18 @@ fn a_clean_clone_reproduces_what_was_published() {
         ),
     );
     let _containerd = start(
-        &clone,
+        project,
         &format!("unshare -mn {lab}/rootfs/usr/bin/containerd --config containerd.toml"),
     );
     let ctr = format!("{lab}/rootfs/usr/bin/ctr --address {here}/socket");
     lab::eventually("containerd", 20, || {
-        clone.sh(&format!("test -S socket; {ctr} version"))
+        project.sh(&format!("test -S socket; {ctr} version"))
     });
     let import = format!(
-        "for file in var/lib/kubebale/images/*.tar; do {ctr} images import --snapshotter native $file; done"
+        "for file in var/lib/kubebale/images/*.tar; do {ctr} images import --platform linux/amd64 --snapshotter native $file; done"
     );
-    clone.sh(&import).ok();
-    let held = clone
+    project.sh(&import).ok();
+    project
         .sh(&format!("{ctr} images check --snapshotter native"))
-        .ok();
-    assert_eq!(held.matches(" complete ").count(), 2, "{held}");
-    assert!(
-        held.contains(&format!("{host}/index:1")) && held.contains(digest.trim()),
-        "{held}"
-    );
+        .ok()
 }

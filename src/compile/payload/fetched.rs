@@ -121,13 +121,17 @@ impl Gatherer<'_> {
         if pin.is_none() && !self.contents.lacks_an_archive {
             self.contents.unpinned.insert(name.to_owned());
         }
+        let shown = match source.to_string() {
+            source if source == name => format!("the image {name}"),
+            source => format!("the image {source} (on nodes, {name})"),
+        };
         self.contents.wants.push(Want::Image {
             name: name.to_owned(),
             source,
             platform,
             reason,
         });
-        self.cached(origin, &format!("the image {name}"), |cache| {
+        self.cached(origin, &shown, |cache| {
             let blobs = oci::walk(
                 &pin.context(UNPINNED)?.digest,
                 platform.arch,

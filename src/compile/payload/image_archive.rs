@@ -14,16 +14,11 @@ use super::integrity::{Claim, Expected, hash_in_name};
 use crate::format::yaml;
 use crate::model::{Entry, ImageRef, Part, limits};
 use crate::pack::tar::{END, file_header, padding};
+use crate::store::oci::{self, MANIFEST_TYPES};
 use crate::sys::disk;
 
 const NAME: &str = "io.containerd.image.name";
 const OCI_NAME: &str = "org.opencontainers.image.ref.name";
-const MANIFEST_TYPES: [&str; 4] = [
-    "application/vnd.oci.image.index.v1+json",
-    "application/vnd.oci.image.manifest.v1+json",
-    "application/vnd.docker.distribution.manifest.list.v2+json",
-    "application/vnd.docker.distribution.manifest.v2+json",
-];
 
 pub struct ImageArchive {
     pub images: Vec<ArchivedImage>,
@@ -36,8 +31,6 @@ pub struct ImageArchive {
 pub struct ArchivedImage {
     /// As containerd would name it on import.
     pub names: Vec<String>,
-    /// Those for which all its layers are present.
-    pub architectures: BTreeSet<String>,
     /// Changes whenever its content does.
     pub id: String,
     /// Of its manifest or index, or in a docker archive, which has neither, of its configuration.
@@ -48,12 +41,20 @@ pub struct ArchivedImage {
     diff_ids: Vec<(String, String)>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 enum Record {
     /// A descriptor of index.json.
     Oci(Json),
     /// An item of manifest.json.
     Docker(Json),
+}
+
+impl Record {
+    fn of(descriptor: &Json) -> Self {
+        Self::Oci(
+            json!({ "mediaType": descriptor["mediaType"], "digest": descriptor["digest"], "size": descriptor["size"] }),
+        )
+    }
 }
 
 /// The files of an archive, or of a cache, by their path in an archive.
@@ -272,11 +273,6 @@ impl ArchivedImage {
             )?)),
             names: names.collect(),
             diff_ids: diff_ids(record, &config, config_path)?,
-            architectures: config["architecture"]
-                .as_str()
-                .map(str::to_owned)
-                .into_iter()
-                .collect(),
             id: hex::encode(Sha256::digest(config.to_string())),
             files: yaml::texts(&record["Layers"])
                 .chain([config_path])
@@ -288,26 +284,24 @@ impl ArchivedImage {
 
     pub fn oci(descriptor: &Json, lookup: &Lookup<'_>) -> Result<Self> {
         let annotation = |key: &str| descriptor["annotations"][key].as_str();
-        // OCI's own name is often a bare tag, which names no image.
-        let name =
-            annotation(NAME).or(annotation(OCI_NAME).filter(|name| name.contains(['/', ':', '@'])));
+        // OCI's own name is often a bare tag or digest, which names no image.
+        let is_name = |name: &&str| name.contains(['/', ':', '@']) && !name.starts_with("sha256:");
+        let name = annotation(NAME).or(annotation(OCI_NAME).filter(is_name));
         let digest = descriptor["digest"]
             .as_str()
             .context("its index lists an image without a digest")?;
         let id = digest.replace("sha256:", "");
         let mut image = Self {
             names: name.map(str::to_owned).into_iter().collect(),
-            architectures: BTreeSet::new(),
             sha256: id.clone(),
             id,
-            record: Record::Oci(
-                json!({ "mediaType": descriptor["mediaType"], "digest": descriptor["digest"], "size": descriptor["size"] }),
-            ),
+            record: Record::of(descriptor),
             files: BTreeMap::new(),
             diff_ids: Vec::new(),
         };
         // An index lists every platform, whether or not the archive holds it.
         let mut pending = vec![blob_path(digest)];
+        let mut has_layers = false;
         while let Some(path) = pending.pop() {
             let Some(part) = lookup(&path).filter(|_| !image.files.contains_key(&path)) else {
                 continue;
@@ -316,9 +310,9 @@ impl ArchivedImage {
             image.files.insert(path, part);
             pending.extend(yaml::items(&document["manifests"]).iter().filter_map(blob));
             // An index has no configuration.
-            let Some(config) = blob(&document["config"]) else {
+            if blob(&document["config"]).is_none() {
                 continue;
-            };
+            }
             let blobs = yaml::items(&document["layers"])
                 .iter()
                 .chain([&document["config"]])
@@ -328,16 +322,76 @@ impl ArchivedImage {
                 .collect::<Option<Vec<_>>>()
             {
                 image.files.extend(parts);
-                let config = read_json(lookup, &config)?;
-                image
-                    .architectures
-                    .extend(config["architecture"].as_str().map(str::to_owned));
+                has_layers = true;
             }
         }
-        if image.architectures.is_empty() && !image.names.is_empty() {
+        if !has_layers && !image.names.is_empty() {
             bail!("it lacks some of the layers of {}", image.names.join(", "));
         }
         Ok(image)
+    }
+
+    /// The image as containerd can import it on `arch`, or `None` if it has no layers for that.
+    pub fn for_architecture(&self, arch: &str) -> Result<Option<Self>> {
+        let descriptor = match &self.record {
+            Record::Oci(descriptor) => descriptor,
+            Record::Docker(record) => {
+                let config = self.read(record["Config"].as_str().unwrap_or_default())?;
+                return Ok(oci::is_for(&config, arch).then(|| self.clone()));
+            }
+        };
+        let manifests = self.imported_manifests(descriptor, arch)?;
+        let Some(position) = manifests.iter().position(|manifest| manifest.runs) else {
+            return Ok(None);
+        };
+        let mut image = self.clone();
+        // containerd would miss an entry that was not saved, or run another. So the name goes past the index.
+        if position > 0 || manifests.iter().any(|manifest| !manifest.is_whole) {
+            image.record = Record::of(&manifests[position].descriptor);
+        }
+        Ok(Some(image))
+    }
+
+    /// Whether containerd would import the two alike.
+    pub fn is_same_entry(&self, other: &Self) -> bool {
+        self.names == other.names && self.record == other.record
+    }
+
+    fn read(&self, name: &str) -> Result<Json> {
+        read_json(
+            &|name| self.files.get(&normal(Path::new(name))).cloned(),
+            name,
+        )
+    }
+
+    /// In the order in which containerd prefers them.
+    fn imported_manifests(&self, top: &Json, arch: &str) -> Result<Vec<ImportedManifest>> {
+        let held =
+            |descriptor: &Json| blob(descriptor).filter(|path| self.files.contains_key(path));
+        let (mut manifests, mut seen) = (Vec::new(), BTreeSet::new());
+        let mut pending = vec![top.clone()];
+        while let Some(descriptor) = pending.pop() {
+            if !seen.insert(blob(&descriptor)) {
+                continue;
+            }
+            let document = held(&descriptor).map_or(Ok(Json::Null), |path| self.read(&path))?;
+            if document["manifests"].is_array() {
+                pending.extend(oci::imported(&document, arch).into_iter().rev().cloned());
+                continue;
+            }
+            let layers = yaml::items(&document["layers"]);
+            let config =
+                held(&document["config"]).filter(|_| layers.iter().all(|it| held(it).is_some()));
+            manifests.push(ImportedManifest {
+                is_whole: config.is_some(),
+                runs: config.map_or(Ok(false), |path| {
+                    anyhow::Ok(oci::is_for(&self.read(&path)?, arch))
+                })?,
+                layers: layers.iter().filter_map(blob).collect(),
+                descriptor,
+            });
+        }
+        Ok(manifests)
     }
 
     /// Its layers for one architecture, the lowest first.
@@ -346,11 +400,11 @@ impl ArchivedImage {
         let names: Vec<String> = match &self.record {
             Record::Docker(record) => yaml::texts(&record["Layers"]).map(str::to_owned).collect(),
             Record::Oci(descriptor) => {
-                let manifest = manifest_for(descriptor, arch, &lookup)?;
-                yaml::items(&manifest["layers"])
-                    .iter()
-                    .filter_map(blob)
-                    .collect()
+                let mut manifests = self.imported_manifests(descriptor, arch)?.into_iter();
+                let manifest = manifests.find(|manifest| manifest.runs);
+                manifest
+                    .with_context(|| format!("it has no layers for {arch}"))?
+                    .layers
             }
         };
         names
@@ -364,16 +418,14 @@ impl ArchivedImage {
     }
 }
 
-fn manifest_for(descriptor: &Json, arch: &str, lookup: &Lookup<'_>) -> Result<Json> {
-    let read = |descriptor: &Json| read_json(lookup, &blob(descriptor)?).ok();
-    let mut pending = Vec::from_iter(read(descriptor));
-    while let Some(document) = pending.pop() {
-        if read(&document["config"]).is_some_and(|config| config["architecture"] == arch) {
-            return Ok(document);
-        }
-        pending.extend(yaml::items(&document["manifests"]).iter().filter_map(read));
-    }
-    bail!("it has no layers for {arch}")
+/// A manifest that containerd opens when it imports an image for one architecture.
+struct ImportedManifest {
+    descriptor: Json,
+    layers: Vec<String>,
+    /// The archive holds it, its configuration and its layers.
+    is_whole: bool,
+    /// It is whole, and for that architecture.
+    runs: bool,
 }
 
 /// An archive of `images`, which are all of one format, under the names that they now have.

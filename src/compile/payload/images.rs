@@ -1,34 +1,30 @@
 //! Which images go into one base, and under which names.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use sha2::{Digest, Sha256};
 
-use super::image_archive::{ArchivedImage, ImageArchive, assemble};
+use super::image_archive::{ArchivedImage, assemble};
 use super::{Gatherer, Reason};
 use crate::compile::plan::{NamedImage, runs_on};
 use crate::model::layout::IMAGES;
-use crate::model::{Entry, ImageRef, Role};
-use crate::report::{Invalid, Origin, Sourced};
-use crate::spec::{Attachments, Image, Pattern};
+use crate::model::{Entry, ImageRef};
+use crate::report::{Origin, Sourced};
+use crate::spec::Image;
 
 /// What a base holds so far.
 #[derive(Default)]
-struct Shelf {
+pub(super) struct Shelf {
     /// Each image's id, by name.
-    held: BTreeMap<String, String>,
+    pub held: BTreeMap<String, String>,
     /// The lines that kubebale-images reads: an archive, then its images.
-    list: Vec<String>,
+    pub list: Vec<String>,
 }
 
 impl Gatherer<'_> {
     pub(super) fn images(&mut self, named: &[NamedImage]) {
-        let cluster = self.plan.context.cluster;
         let mut shelf = Shelf::default();
-        for pattern in &cluster.payload.archives {
-            self.archives(pattern, named, &mut shelf);
-        }
+        self.local_archives(named, &mut shelf);
         for (name, (origin, source, reason)) in self.needed(named) {
             if shelf.held.contains_key(&name) {
                 continue;
@@ -54,18 +50,26 @@ impl Gatherer<'_> {
         self.contents.images = shelf.held.into_keys().collect();
     }
 
+    /// The references in `[payload.images]`.
+    pub(super) fn listed_images(&self) -> Vec<Sourced<ImageRef>> {
+        let cluster = self.plan.context.cluster;
+        let references = cluster.payload.references.iter();
+        references
+            .filter_map(|reference| {
+                let name = reference.expand(self.platform.arch, *cluster.version);
+                Some(reference.origin.of(name.parse::<ImageRef>().ok()?.stored()))
+            })
+            .collect()
+    }
+
     /// The images that this base must hold, by the names that nodes use, each with its upstream name.
     fn needed(&self, named: &[NamedImage]) -> BTreeMap<String, (Origin, ImageRef, Reason)> {
         let (cluster, platform) = (self.plan.context.cluster, self.platform);
         let airgap = &cluster.payload.airgap;
-        let listed = cluster.payload.references.iter().filter_map(|reference| {
-            let image = reference
-                .expand(platform.arch, *cluster.version)
-                .parse::<ImageRef>()
-                .ok()?
-                .stored();
-            Some((image.to_string(), (reference.origin, image, Reason::Spec)))
-        });
+        let listed = self
+            .listed_images()
+            .into_iter()
+            .map(|image| (image.to_string(), (image.origin, image.value, Reason::Spec)));
         let in_use = named
             .iter()
             .filter(|image| **airgap && image.platforms.contains(&platform))
@@ -110,148 +114,7 @@ impl Gatherer<'_> {
         needed
     }
 
-    fn archives(&mut self, pattern: &Sourced<Pattern>, named: &[NamedImage], shelf: &mut Shelf) {
-        let text = pattern.expand(self.platform.arch, *self.plan.context.cluster.version);
-        if self.passes_over(&pattern.folder, &text) {
-            self.contents.lacks_an_archive = true;
-            if self.is_outline() {
-                shelf.list.push(format!("{text}\n"));
-                let outline = &mut self.contents.outline;
-                outline.insert(format!("image archive {text}"), "listed".into());
-            }
-            return;
-        }
-        let read = |path: &Path| {
-            let shown = path.file_name().unwrap_or_default().display();
-            let fix = "make it with `docker save`, `ctr images export` or `skopeo copy`, giving the image its full name";
-            let archive = ImageArchive::open(path)
-                .map_err(|error| Invalid::new(format!("cannot use {shown}: {error:#}"), fix))?;
-            let has_names = archive.images.iter().any(|image| !image.names.is_empty());
-            if has_names {
-                Ok(archive)
-            } else {
-                Err(Invalid::new(format!("{shown} names no image"), fix))
-            }
-        };
-        let paths = Attachments::matches(&pattern.folder, &text)
-            .map_err(|why| self.refuse(pattern.origin, why))
-            .unwrap_or_default();
-        let archives: Vec<_> = paths
-            .iter()
-            .filter_map(|path| {
-                read(path)
-                    .map_err(|why| self.refuse(pattern.origin, why))
-                    .ok()
-            })
-            .collect();
-        let arch = self.platform.arch.to_string();
-        if !archives.is_empty()
-            && !archives
-                .iter()
-                .flat_map(|archive| &archive.images)
-                .any(|image| image.architectures.contains(&arch))
-        {
-            let fix = "name archives for each architecture, with {arch} in the path";
-            self.refuse(
-                pattern.origin,
-                Invalid::new(
-                    format!("{text} holds no image for the architecture {arch}"),
-                    fix,
-                ),
-            );
-        }
-        for archive in archives {
-            self.contents.claims.extend(archive.claims);
-            let fitting = archive
-                .images
-                .iter()
-                .filter(|image| image.architectures.contains(&arch));
-            let chosen: Vec<ArchivedImage> = fitting
-                .filter_map(|image| self.choose(image, named, shelf, pattern.origin))
-                .collect();
-            let is_unchanged = chosen
-                .iter()
-                .map(|image| &image.names)
-                .eq(archive.images.iter().map(|image| &image.names));
-            self.shelve(
-                &chosen,
-                if is_unchanged {
-                    archive.whole
-                } else {
-                    assemble(&chosen)
-                },
-                shelf,
-            );
-        }
-    }
-
-    /// The image under the names that nodes use for it, unless this base has it already or has no use for it.
-    fn choose(
-        &self,
-        image: &ArchivedImage,
-        named: &[NamedImage],
-        shelf: &mut Shelf,
-        origin: Origin,
-    ) -> Option<ArchivedImage> {
-        let own: Vec<ImageRef> = image
-            .names
-            .iter()
-            .filter_map(|name| Some(name.parse::<ImageRef>().ok()?.stored()))
-            .collect();
-        let is_it = |wanted: &ImageRef| {
-            own.contains(&wanted.stored())
-                || wanted
-                    .digest
-                    .as_ref()
-                    .is_some_and(|digest| image.has_manifest(digest))
-        };
-        let uses: Vec<&NamedImage> = named
-            .iter()
-            .filter(|used| is_it(&used.names.upstream) || is_it(&used.names.on_node))
-            .collect();
-        let is_used_here = uses
-            .iter()
-            .any(|used| used.platforms.contains(&self.platform));
-        let is_for_servers =
-            !uses.is_empty() || own.iter().all(|name| self.is_control_planes(name));
-        if self.platform.role == Role::Worker && is_for_servers && !is_used_here {
-            return None;
-        }
-        let mut chosen = image.clone();
-        chosen.names.clear();
-        for name in own
-            .iter()
-            .cloned()
-            .chain(uses.iter().map(|used| used.names.on_node.stored()))
-            .map(|name| name.to_string())
-        {
-            match shelf.held.insert(name.clone(), image.id.clone()) {
-                None => chosen.names.push(name),
-                Some(id) if id == image.id => {}
-                Some(_) => self.refuse(
-                    origin,
-                    Invalid::new(
-                        format!("two different images are called {name}"),
-                        "remove one of them",
-                    ),
-                ),
-            }
-        }
-        (!chosen.names.is_empty()).then_some(chosen)
-    }
-
-    /// Any version of one of the control plane's images.
-    fn is_control_planes(&self, name: &ImageRef) -> bool {
-        let images = Image::ALL
-            .iter()
-            .filter(|(image, _)| !runs_on(*image, Role::Worker));
-        let names = images.map(|(image, _)| self.plan.context.cluster.images.names(*image));
-        names
-            .flat_map(|names| [&names.upstream, &names.on_node])
-            .any(|known| known.repository() == name.repository())
-    }
-
-    fn shelve(&mut self, images: &[ArchivedImage], archive: Entry, shelf: &mut Shelf) {
+    pub(super) fn shelve(&mut self, images: &[ArchivedImage], archive: Entry, shelf: &mut Shelf) {
         let names: Vec<&str> = images
             .iter()
             .flat_map(|image| &image.names)

@@ -6,6 +6,7 @@ mod fetched;
 mod image_archive;
 mod images;
 mod integrity;
+mod local_images;
 pub mod release;
 mod runtime;
 
@@ -18,7 +19,7 @@ pub use fetched::{Reason, Want};
 use integrity::{Claim, Verifier};
 
 use super::Observer;
-use super::plan::Plan;
+use super::plan::{Operator, Plan};
 use crate::model::{Arch, Part};
 use crate::model::{Entry, FileTree, ImageRef, Platform};
 use crate::report::{Invalid, Origin};
@@ -78,9 +79,17 @@ impl Contents {
     }
 
     fn provides(&self, image: &ImageRef) -> bool {
-        let stored = image.stored().to_string();
-        let is_wanted = |want: &Want| matches!(want, Want::Image { name, .. } if *name == stored);
-        self.images.contains(&stored) || self.wants.iter().any(is_wanted)
+        self.all_images().any(|held| held == image.stored())
+    }
+
+    /// Those that it holds, and those that `fetch` will bring.
+    fn all_images(&self) -> impl Iterator<Item = ImageRef> {
+        let wanted = self.wants.iter().filter_map(|want| match want {
+            Want::Image { name, .. } => Some(name),
+            Want::Binary { .. } => None,
+        });
+        let names = self.images.iter().chain(wanted);
+        names.filter_map(|name| name.parse().ok())
     }
 }
 
@@ -101,6 +110,8 @@ pub struct Payloads {
     bases: BTreeMap<Platform, Contents>,
     /// What a container seems to start, and an air-gapped base lacks.
     omitted: Vec<ImageRef>,
+    /// Those whose images an air-gapped base lacks.
+    operators: Vec<Operator>,
     verifier: Verifier,
 }
 
@@ -131,14 +142,20 @@ impl Payloads {
             .filter(|platform| is_wanted(*platform))
             .map(contents)
             .collect();
-        let mut omitted = Vec::new();
+        let (mut omitted, mut operators) = (Vec::new(), Vec::new());
         if *plan.context.cluster.payload.airgap {
             omitted = plan.mentioned_images();
             omitted.retain(|image| !bases.values().all(|base| base.provides(image)));
+            operators = plan.operators();
+            operators.retain(|operator| {
+                let is_served = |base: &Contents| base.all_images().any(|it| operator.starts(&it));
+                operator.is_known() && !bases.values().all(is_served)
+            });
         }
         Self {
             bases,
             omitted,
+            operators,
             verifier: Verifier::default(),
         }
     }
@@ -146,7 +163,10 @@ impl Payloads {
     /// These are not findings, so that a wrong guess cannot fail `check --strict`.
     pub fn warn_of_omissions(&self, observer: &dyn Observer) {
         for image in &self.omitted {
-            observer.warning(&format!("a container's arguments or environment name {image}, which the bundle lacks: if the cluster runs it, add it to [payload.images]"));
+            observer.warning(&format!("arguments, an environment or settings name {image}, which the bundle lacks: if the cluster runs it, add it to [payload.images]"));
+        }
+        for operator in &self.operators {
+            observer.warning(&operator.warning());
         }
     }
 

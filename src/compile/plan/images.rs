@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value as Json;
 
-use super::mentions;
-use super::{Content, Plan};
+use super::image_search::Found;
+use super::{Content, Operator, Plan};
 use crate::format::yaml;
 use crate::model::{ImageRef, Platform, below, layout};
 use crate::report::{Origin, Sourced};
 use crate::spec::{Image, ImageNames};
 
+#[derive(Clone)]
 pub struct NamedImage {
     pub names: Sourced<ImageNames>,
     /// The machines that may run it.
@@ -42,33 +43,29 @@ impl Plan<'_> {
                 },
             );
         }
-        let mut add =
-            |name: &str, policy: &Json, origin: Origin, platforms: &BTreeSet<Platform>| {
-                match name.parse::<ImageRef>() {
-                    Ok(image) => {
-                        let names = origin.of(ImageNames {
-                            upstream: image.clone(),
-                            on_node: image.clone(),
-                        });
-                        let always = *policy == "Always"
-                            || (policy.is_null() && image.tag.as_deref() == Some("latest"));
-                        let known = all.entry(image).or_insert(NamedImage {
-                            names,
-                            platforms: BTreeSet::new(),
-                            built_in: None,
-                            always_pulled: false,
-                        });
-                        known.platforms.extend(platforms);
-                        known.always_pulled |= always;
-                    }
-                    Err(why) => self.context.report.invalid(origin, why),
-                }
-            };
-        self.each_object(|object, origin, platforms| {
-            for container in containers(object) {
-                if let Some(name) = container["image"].as_str() {
-                    add(name, &container["imagePullPolicy"], origin, platforms);
-                }
+        let mut add = |image: ImageRef,
+                       always_pulled: bool,
+                       origin: Origin,
+                       platforms: &BTreeSet<Platform>| {
+            let names = origin.of(ImageNames {
+                upstream: image.clone(),
+                on_node: image.clone(),
+            });
+            let known = all.entry(image).or_insert(NamedImage {
+                names,
+                platforms: BTreeSet::new(),
+                built_in: None,
+                always_pulled: false,
+            });
+            known.platforms.extend(platforms);
+            known.always_pulled |= always_pulled;
+        };
+        self.search(|found, origin, platforms| {
+            for used in found.uses {
+                add(used.image, used.always_pulled, origin, platforms);
+            }
+            for why in found.mistakes {
+                self.context.report.invalid(origin, why);
             }
         });
         for base in &self.bases {
@@ -83,32 +80,50 @@ impl Plan<'_> {
                     .get("sandbox_image")
                     .or(plugin.find("pinned_images.sandbox"))
             }) {
-                add(
-                    &sandbox.text().unwrap_or_default(),
-                    &"IfNotPresent".into(),
-                    sandbox.origin,
-                    &[base.platform].into(),
-                );
+                match sandbox.text().unwrap_or_default().parse() {
+                    Ok(image) => add(image, false, sandbox.origin, &[base.platform].into()),
+                    Err(why) => self.context.report.invalid(sandbox.origin, why),
+                }
             }
         }
         all.into_values().collect()
     }
 
-    /// Guesses: what containers' arguments and environment name, beyond [`Self::images`].
+    /// Guesses: what arguments, environments and settings name, beyond [`Self::images`].
     pub fn mentioned_images(&self) -> Vec<ImageRef> {
         let mut mentioned = BTreeSet::new();
-        self.each_object(|object, _, _| {
-            mentioned.extend(
-                containers(object)
-                    .into_iter()
-                    .flat_map(mentions::in_container),
-            );
-            mentioned.extend(mentions::in_settings(object));
-        });
+        self.search(|found, _, _| mentioned.extend(found.guesses));
         for image in self.images() {
             mentioned.remove(&image.names.on_node);
         }
         mentioned.into_iter().collect()
+    }
+
+    /// Those that are known to start images that no object names, and those whose file or chart names none for them.
+    pub fn operators(&self) -> Vec<Operator> {
+        let (mut running, mut naming_images) = (BTreeMap::new(), Vec::new());
+        self.search(|found, origin, _| {
+            if !found.guesses.is_empty() || found.uses.iter().any(|used| !used.is_direct) {
+                naming_images.push(origin);
+            }
+            running.extend(found.uses.into_iter().map(|used| (used.image, origin)));
+        });
+        let operator = |(image, origin): (&ImageRef, &Origin)| {
+            let suspected = Operator::by_name(image).filter(|_| !naming_images.contains(origin));
+            Operator::known(image).or(suspected)
+        };
+        running.iter().filter_map(operator).collect()
+    }
+
+    /// Visits what each of the user's objects names, without the images that the spec excludes.
+    fn search(&self, mut visit: impl FnMut(Found, Origin, &BTreeSet<Platform>)) {
+        let payload = &self.context.cluster.payload;
+        self.each_object(|object, origin, platforms| {
+            let mut found = Found::in_object(object);
+            found.uses.retain(|used| !payload.excludes(&used.image));
+            found.guesses.retain(|image| !payload.excludes(image));
+            visit(found, origin, platforms);
+        });
     }
 
     /// Visits the objects in the user's files, each with the platforms that may run it.
@@ -145,15 +160,4 @@ impl Plan<'_> {
             }
         }
     }
-}
-
-/// Every container, at any depth, so that lists and custom workloads count too.
-fn containers(json: &Json) -> Vec<&Json> {
-    let Some(fields) = json.as_object() else {
-        return yaml::items(json).iter().flat_map(containers).collect();
-    };
-    let own = ["containers", "initContainers", "ephemeralContainers"]
-        .into_iter()
-        .flat_map(|list| yaml::items(&json[list]));
-    own.chain(fields.values().flat_map(containers)).collect()
 }

@@ -1,5 +1,5 @@
-//! Images that a container may start by itself, as operators do. These are guesses from its arguments and
-//! environment, so they are only ever reported: none is fetched, packed or judged.
+//! Images that a container may start by itself, as operators do. These are guesses from its arguments,
+//! environment and settings, so they are only ever reported: none is fetched, packed or judged.
 
 use serde_json::Value as Json;
 
@@ -28,22 +28,22 @@ pub fn in_container(container: &Json) -> Vec<ImageRef> {
     found
 }
 
-/// A ConfigMap's values, which become an environment through `envFrom` or `valueFrom`.
-pub fn in_settings(object: &Json) -> Vec<ImageRef> {
-    let mut found: Vec<ImageRef> = yaml::items(&object["items"])
-        .iter()
-        .flat_map(in_settings)
-        .collect();
-    if object["kind"] == "ConfigMap"
-        && let Some(data) = object["data"].as_object()
-    {
-        for (name, value) in data {
-            if let Some(value) = value.as_str() {
-                found.extend(scan_word(name, value.trim()));
-            }
-        }
-    }
-    found
+/// A named value, which may list several.
+pub fn in_setting(name: &str, value: &str) -> Vec<ImageRef> {
+    let lines = value.lines();
+    lines
+        .flat_map(|line| scan_word(name, line.trim()))
+        .collect()
+}
+
+/// The lines like `image: value` of a text that is no YAML, as a template of a pod is not.
+pub fn in_lines(text: &str) -> Vec<ImageRef> {
+    let pairs = text.lines().filter_map(|line| line.split_once(": "));
+    pairs
+        .map(|(name, value)| (name.trim_matches([' ', '\t', '-', '"']), value))
+        .filter(|(name, _)| names_an_image(name) && !name.contains([' ', '#']))
+        .flat_map(|(name, value)| in_setting(name, value))
+        .collect()
 }
 
 /// Reads `--name=value`, `--name value` and lists of values. `outer` names those that have no name of their own.
@@ -84,20 +84,34 @@ fn is_secret(name: &str) -> bool {
     !names_an_image(&name) && SECRET_WORDS.iter().any(|word| name.contains(word))
 }
 
-fn names_an_image(name: &str) -> bool {
-    ["image", "images", "img"]
-        .iter()
-        .any(|end| name.ends_with(end))
+pub fn names_an_image(name: &str) -> bool {
+    let name = name.to_lowercase();
+    [
+        "image",
+        "images",
+        "img",
+        "imagename",
+        "image_name",
+        "imageref",
+        "imagereference",
+    ]
+    .iter()
+    .any(|end| name.ends_with(end))
         || ["related_image", "operand_image"]
             .iter()
             .any(|start| name.starts_with(start))
+}
+
+/// Whether a reference has a tag or a digest.
+pub fn has_version(name: &str) -> bool {
+    name.rsplit('/').next().is_some_and(|end| end.contains(':'))
 }
 
 fn guess(name: &str, value: &str) -> Option<ImageRef> {
     let value = value.strip_prefix("docker://").unwrap_or(value);
     let image: ImageRef = value.parse().ok()?;
     let name = name.to_lowercase();
-    let has_version = value.rsplit('/').next()?.contains(':');
+    let has_version = has_version(value);
     let has_path = value.contains('/');
     let has_registry = value
         .split_once('/')

@@ -4,11 +4,13 @@ mod admin;
 mod base;
 mod content;
 mod features;
+mod image_search;
 mod images;
 mod machine;
 mod mentions;
 pub mod needs;
 pub mod objects;
+mod operators;
 mod probes;
 mod process;
 mod replacements;
@@ -28,6 +30,7 @@ pub use features::{
 };
 pub use images::NamedImage;
 pub use machine::MachinePlan;
+pub use operators::Operator;
 pub use probes::Probes;
 pub use process::{Pairs, Process, Step};
 

@@ -118,6 +118,8 @@ pub struct Images {
     names: BTreeMap<Image, Sourced<ImageNames>>,
     /// The minor and patch of etcd 3.
     pub etcd: Sourced<(u16, u16)>,
+    /// The host in `registry`.
+    pub registry_host: String,
     pub allowed: Vec<Sourced<Prefix>>,
 }
 
@@ -159,6 +161,7 @@ impl Images {
         Self {
             names,
             etcd,
+            registry_host: registry.split('/').take(1).collect(),
             allowed: at.get("allowed-registries").parse_all(),
         }
     }

@@ -6,7 +6,7 @@ use super::reader::At;
 use crate::model::{Arch, ImageRef, Version};
 use crate::report::{Invalid, Origin, Sourced};
 use crate::spec::load::Data;
-use crate::spec::load::key::{Key, Scope, default, optional, section};
+use crate::spec::load::key::{Key, Scope, TEXTS, default, optional, section};
 use crate::spec::load::shape::Shape::{Bool, File, List, Named};
 
 pub const SECTION: Key = section(
@@ -33,6 +33,11 @@ const PAYLOAD: &[Key] = &[
         "images",
         Named(&List(&File)),
         "OCI or docker archives (paths or glob patterns), or image references to `fetch`.",
+    ),
+    optional(
+        "exclude-images",
+        TEXTS,
+        "Images that objects name and no node runs, as `kubebale images` spells them. `*` matches any text.",
     ),
 ];
 
@@ -67,6 +72,7 @@ pub struct Payload {
     pub binaries: Vec<(String, Sourced<Pattern>)>,
     pub archives: Vec<Sourced<Pattern>>,
     pub references: Vec<Sourced<Pattern>>,
+    excluded: Vec<glob::Pattern>,
 }
 
 impl Payload {
@@ -77,6 +83,11 @@ impl Payload {
             binaries: Vec::new(),
             archives: Vec::new(),
             references: Vec::new(),
+            excluded: at
+                .get("exclude-images")
+                .items()
+                .filter_map(exclusion)
+                .collect(),
         };
         for (name, source) in at.get("binaries").entries() {
             let plain = name
@@ -131,6 +142,31 @@ impl Payload {
         }
         payload
     }
+
+    pub fn excludes(&self, image: &ImageRef) -> bool {
+        let is_match = |name: String| self.excluded.iter().any(|it| it.matches(&name));
+        is_match(image.to_string()) || is_match(image.repository())
+    }
+}
+
+fn exclusion(at: At<'_>) -> Option<glob::Pattern> {
+    let text = at.text()?;
+    let typed = text.trim();
+    let spelt = match typed.parse::<ImageRef>() {
+        Ok(image) if image.tag.as_deref() == Some("latest") && !typed.contains(":latest") => {
+            Ok(image.repository())
+        }
+        Ok(image) => Ok(image.to_string()),
+        Err(_) if typed.contains('*') => Ok(typed.to_owned()),
+        Err(why) => Err(why),
+    };
+    let pattern = spelt.and_then(|spelt| {
+        glob::Pattern::new(&spelt).map_err(|_| {
+            let fix = "write an image's name, with a single `*` for any text";
+            Invalid::new(format!("{typed:?} is not a pattern"), fix)
+        })
+    });
+    Some(at.accept(text.origin, pattern)?.value)
 }
 
 pub(super) fn pattern(at: At<'_>) -> Option<Sourced<Pattern>> {

@@ -1,0 +1,67 @@
+//! The rule on images that an air-gapped node would pull.
+
+use super::Judge;
+use crate::compile::plan::{NamedImage, Plan};
+use crate::model::Component::ApiServer;
+use crate::spec::{Cluster, Image};
+
+/// A login or a CA for one of these does not bring it inside the gap.
+const PUBLIC_HOSTS: [&str; 8] = [
+    "docker.io",
+    "gcr.io",
+    "ghcr.io",
+    "mcr.microsoft.com",
+    "nvcr.io",
+    "public.ecr.aws",
+    "quay.io",
+    "registry.k8s.io",
+];
+
+pub fn airgap_pull(plan: &Plan<'_>, judge: &Judge<'_>) {
+    if !*judge.cluster.payload.airgap {
+        return;
+    }
+    let mut images = plan.images();
+    images.retain(|image| !is_reachable(&image.names.on_node.host, judge.cluster));
+    for image in images.iter().filter(|image| image.always_pulled) {
+        let name = &image.names.on_node;
+        judge.found(
+            &[image.names.origin],
+            format!("{name} is pulled at every start"),
+            format!(
+                "set `imagePullPolicy: IfNotPresent`, or add a mirror of {} in [registries]; the tag `latest` implies Always",
+                name.host
+            ),
+        );
+    }
+    let Some(unreachable) = images.iter().find(|image| passes_admission(image)) else {
+        return;
+    };
+    let servers = plan.machines.iter().filter_map(|plan| plan.get(ApiServer));
+    let enabled = servers.flat_map(|server| server.items("enable-admission-plugins"));
+    for plugin in enabled.filter(|plugin| plugin.value == "AlwaysPullImages") {
+        let host = &unreachable.names.on_node.host;
+        judge.found(
+            &[plugin.origin],
+            "AlwaysPullImages makes nodes pass over the bundle's images",
+            format!("turn it off, or add a mirror of {host} in [registries]"),
+        );
+    }
+}
+
+/// Whether a registry inside the gap answers for a host.
+fn is_reachable(host: &str, cluster: &Cluster) -> bool {
+    let registries = || cluster.registries.iter();
+    let mut mirrored = registries().flat_map(|registry| &registry.mirrors);
+    let is_own =
+        registries().any(|registry| *registry.host == host) || cluster.images.registry_host == host;
+    mirrored.any(|(upstream, _)| upstream == host) || (is_own && !PUBLIC_HOSTS.contains(&host))
+}
+
+/// Static pods and sandboxes do not.
+fn passes_admission(image: &NamedImage) -> bool {
+    matches!(
+        image.built_in,
+        None | Some(Image::KubeProxy | Image::Coredns | Image::CloudController)
+    )
+}

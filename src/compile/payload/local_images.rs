@@ -1,0 +1,213 @@
+//! The user's image archives: which of their images go into one base, and under which names.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use super::image_archive::{ArchivedImage, ImageArchive, assemble};
+use super::images::Shelf;
+use super::{Demand, Gatherer};
+use crate::compile::plan::NamedImage;
+use crate::model::{ImageRef, Role};
+use crate::report::{Invalid, Origin, Sourced};
+use crate::spec::{Attachments, ImageNames, Pattern};
+
+struct LocalArchive {
+    origin: Origin,
+    file_name: String,
+    archive: ImageArchive,
+    /// Those of its images that are for this base's architecture.
+    fitting: Vec<ArchivedImage>,
+}
+
+impl Gatherer<'_> {
+    pub(super) fn local_archives(&mut self, named: &[NamedImage], shelf: &mut Shelf) {
+        let mut wanted = named.to_vec();
+        wanted.extend(self.listed_images().into_iter().map(|image| NamedImage {
+            names: image.map(|image| ImageNames {
+                upstream: image.clone(),
+                on_node: image,
+            }),
+            platforms: [self.platform].into(),
+            built_in: None,
+            always_pulled: false,
+        }));
+        let mut archives = Vec::new();
+        for pattern in &self.plan.context.cluster.payload.archives {
+            archives.extend(self.open_all(pattern, shelf));
+        }
+        give_way_to_chosen_images(&mut archives, &wanted);
+        let all = archives.iter().flat_map(|local| &local.fitting);
+        let saved_names: BTreeSet<ImageRef> = all.flat_map(own_names).collect();
+        for local in archives {
+            self.require_a_name(&local, &wanted);
+            let chosen: Vec<ArchivedImage> = local
+                .fitting
+                .iter()
+                .filter_map(|image| self.choose(image, &wanted, &saved_names, shelf, local.origin))
+                .collect();
+            let ImageArchive {
+                images,
+                whole,
+                claims,
+            } = local.archive;
+            let is_unchanged = chosen.len() == images.len()
+                && chosen
+                    .iter()
+                    .zip(&images)
+                    .all(|(new, old)| new.is_same_entry(old));
+            self.contents.claims.extend(claims);
+            let entry = if is_unchanged {
+                whole
+            } else {
+                assemble(&chosen)
+            };
+            self.shelve(&chosen, entry, shelf);
+        }
+    }
+
+    fn open_all(&mut self, pattern: &Sourced<Pattern>, shelf: &mut Shelf) -> Vec<LocalArchive> {
+        let text = pattern.expand(self.platform.arch, *self.plan.context.cluster.version);
+        if self.passes_over(&pattern.folder, &text) {
+            self.contents.lacks_an_archive = true;
+            if self.is_outline() {
+                shelf.list.push(format!("{text}\n"));
+                let outline = &mut self.contents.outline;
+                outline.insert(format!("image archive {text}"), "listed".into());
+            }
+            return Vec::new();
+        }
+        let arch = self.platform.arch.to_string();
+        let refuse = |why| self.refuse(pattern.origin, why);
+        let paths = Attachments::matches(&pattern.folder, &text).map_err(refuse);
+        let archives: Vec<LocalArchive> = paths
+            .iter()
+            .flatten()
+            .filter_map(|path| open(path, pattern.origin, &arch).map_err(refuse).ok())
+            .collect();
+        if !archives.is_empty() && archives.iter().all(|local| local.fitting.is_empty()) {
+            refuse(Invalid::new(
+                format!("{text} holds no image for the architecture {arch}"),
+                "name archives for each architecture, with {arch} in the path",
+            ));
+        }
+        archives
+    }
+
+    /// An image that was saved by its digest has no name, and gets one from whatever asks for that digest.
+    fn require_a_name(&self, local: &LocalArchive, wanted: &[NamedImage]) {
+        let has_name =
+            |image: &ArchivedImage| !image.names.is_empty() || !uses_of(image, wanted).is_empty();
+        // A review reads no chart's objects, and one of those may ask for it.
+        let is_review = matches!(self.demand, Demand::Available(_) | Demand::Outline(_));
+        let may_be_wanted = is_review && !self.plan.context.cluster.charts.is_empty();
+        if !may_be_wanted && !local.archive.images.iter().any(has_name) {
+            let problem = format!(
+                "{} names no image, and holds no digest that is asked for",
+                local.file_name
+            );
+            let fix = "save the image under its full name, or add its `NAME@sha256:…` to [payload.images]";
+            self.refuse(local.origin, Invalid::new(problem, fix));
+        }
+    }
+
+    /// The image under the names that nodes use for it, unless this base has it already or has no use for it.
+    fn choose(
+        &self,
+        image: &ArchivedImage,
+        wanted: &[NamedImage],
+        saved_names: &BTreeSet<ImageRef>,
+        shelf: &mut Shelf,
+        origin: Origin,
+    ) -> Option<ArchivedImage> {
+        let uses = uses_of(image, wanted);
+        let is_control_planes = uses.iter().any(|used| used.built_in.is_some())
+            && !uses
+                .iter()
+                .any(|used| used.platforms.contains(&self.platform));
+        if self.platform.role == Role::Worker && is_control_planes {
+            return None;
+        }
+        let mut chosen = image.clone();
+        chosen.names.clear();
+        for name in own_names(image).map(|name| name.to_string()) {
+            match shelf.held.insert(name.clone(), image.id.clone()) {
+                None => chosen.names.push(name),
+                Some(id) if id == image.id => {}
+                Some(_) => {
+                    let problem = format!("two different images are called {name}");
+                    self.refuse(origin, Invalid::new(problem, "remove one of them"));
+                }
+            }
+        }
+        // A name that an image was saved under stays that image's.
+        let aliases = uses.iter().map(|used| used.names.on_node.stored());
+        for alias in aliases.filter(|alias| !saved_names.contains(alias)) {
+            if !shelf.held.contains_key(&alias.to_string()) {
+                shelf.held.insert(alias.to_string(), image.id.clone());
+                chosen.names.push(alias.to_string());
+            }
+        }
+        (!chosen.names.is_empty()).then_some(chosen)
+    }
+}
+
+fn open(path: &Path, origin: Origin, arch: &str) -> Result<LocalArchive, Invalid> {
+    let file_name = path.file_name().unwrap_or_default().display().to_string();
+    let unusable = |error: anyhow::Error| {
+        let fix = "make it with `docker save`, `ctr images export` or `skopeo copy`, giving the image its full name";
+        Invalid::new(format!("cannot use {file_name}: {error:#}"), fix)
+    };
+    let archive = ImageArchive::open(path).map_err(unusable)?;
+    let mut fitting = Vec::new();
+    for image in &archive.images {
+        fitting.extend(image.for_architecture(arch).map_err(unusable)?);
+    }
+    Ok(LocalArchive {
+        origin,
+        file_name,
+        archive,
+        fitting,
+    })
+}
+
+/// The image that `[images]` names gets its name on nodes, even if a stock image was saved under that.
+fn give_way_to_chosen_images(archives: &mut [LocalArchive], wanted: &[NamedImage]) {
+    let is_chosen = |names: &&Sourced<ImageNames>| {
+        names.origin.span().is_some() && names.upstream != names.on_node
+    };
+    for names in wanted.iter().map(|used| &used.names).filter(is_chosen) {
+        let is_it =
+            |image: &ArchivedImage| own_names(image).any(|it| it == names.upstream.stored());
+        if !archives.iter().flat_map(|local| &local.fitting).any(is_it) {
+            continue;
+        }
+        let all = archives.iter_mut().flat_map(|local| &mut local.fitting);
+        for image in all.filter(|image| !is_it(image)) {
+            image
+                .names
+                .retain(|name| stored(name) != Some(names.on_node.stored()));
+        }
+    }
+}
+
+fn stored(name: &str) -> Option<ImageRef> {
+    Some(name.parse::<ImageRef>().ok()?.stored())
+}
+
+fn own_names(image: &ArchivedImage) -> impl Iterator<Item = ImageRef> {
+    image.names.iter().filter_map(|name| stored(name))
+}
+
+/// Those that ask for the image, by one of its names or by its digest.
+fn uses_of<'a>(image: &ArchivedImage, wanted: &'a [NamedImage]) -> Vec<&'a NamedImage> {
+    let own: Vec<ImageRef> = own_names(image).collect();
+    let is_it = |name: &ImageRef| {
+        own.contains(&name.stored())
+            || name
+                .digest
+                .as_ref()
+                .is_some_and(|it| image.has_manifest(it))
+    };
+    let asks = |used: &&NamedImage| is_it(&used.names.upstream) || is_it(&used.names.on_node);
+    wanted.iter().filter(asks).collect()
+}

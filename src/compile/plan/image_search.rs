@@ -1,0 +1,317 @@
+//! Finds the images that one object names, and tells those that will run from those that only may.
+
+use serde_json::Value as Json;
+
+use super::mentions;
+use crate::api::flatten;
+use crate::catalog::kinds::{group_and_kind, is_built_in};
+use crate::format::yaml;
+use crate::model::ImageRef;
+use crate::report::Invalid;
+
+/// Words that stand where a webhook or an operator puts the image, as Istio does with `auto`.
+const PLACEHOLDERS: [&str; 9] = [
+    "auto",
+    "changeme",
+    "image",
+    "injected",
+    "none",
+    "placeholder",
+    "replace-me",
+    "replaceme",
+    "tbd",
+];
+
+/// Below these fields, a custom resource describes other objects and runs nothing.
+const MATCHERS: [&str; 14] = [
+    "anyPattern",
+    "conditions",
+    "exclude",
+    "match",
+    "matchConditions",
+    "matchLabels",
+    "openAPIV3Schema",
+    "pattern",
+    "preconditions",
+    "selector",
+    "status",
+    "validate",
+    "validations",
+    "verifyImages",
+];
+
+/// The resources of these groups only judge or watch images.
+const WATCHING_GROUPS: [&str; 4] = [
+    "constraints.gatekeeper.sh",
+    "image.toolkit.fluxcd.io",
+    "policy.sigstore.dev",
+    "templates.gatekeeper.sh",
+];
+
+/// How deep a document in a text in a document is followed.
+const MOST_EMBEDDINGS: usize = 3;
+
+#[derive(Default)]
+pub struct Found {
+    pub uses: Vec<ImageUse>,
+    pub guesses: Vec<ImageRef>,
+    /// What a pod of Kubernetes' own kinds gives as an image, and is none.
+    pub mistakes: Vec<Invalid>,
+}
+
+pub struct ImageUse {
+    pub image: ImageRef,
+    pub always_pulled: bool,
+    /// A pod of Kubernetes' own kinds names it, and no operator stands in between.
+    pub is_direct: bool,
+}
+
+/// Where the search is.
+#[derive(Clone, Copy)]
+struct Place {
+    /// In an object of a kind that Kubernetes defines, where only containers and volumes name images.
+    is_built_in: bool,
+    /// In settings whose meaning is not known, where a field called `image` is only a guess.
+    is_opaque: bool,
+    embeddings: usize,
+}
+
+impl Place {
+    fn is_direct(self) -> bool {
+        self.is_built_in && self.embeddings == 0
+    }
+}
+
+impl Found {
+    pub fn in_object(object: &Json) -> Self {
+        let mut found = Self::default();
+        found.document(object, 0);
+        found
+    }
+
+    fn document(&mut self, document: &Json, embeddings: usize) {
+        for object in flatten(std::slice::from_ref(document)) {
+            let kind = group_and_kind(object);
+            let place = Place {
+                is_built_in: kind.is_some_and(|(group, _)| is_built_in(group)),
+                is_opaque: kind.is_none(),
+                embeddings,
+            };
+            match kind {
+                Some(("", "ConfigMap")) => self.settings(&object["data"], place),
+                // A schema and a policy for admission describe pods, and start none.
+                Some(("apiextensions.k8s.io" | "admissionregistration.k8s.io", _)) => {}
+                Some((group, _)) if WATCHING_GROUPS.contains(&group) => {}
+                _ => self.value("", object, place),
+            }
+        }
+    }
+
+    /// A ConfigMap's values become an environment, or files.
+    fn settings(&mut self, data: &Json, place: Place) {
+        for (name, value) in data.as_object().into_iter().flatten() {
+            self.text(name, value.as_str().unwrap_or_default(), place);
+        }
+    }
+
+    fn text(&mut self, name: &str, text: &str, place: Place) {
+        let is_document = text.contains(": ") || text.trim_start().starts_with(['{', '[']);
+        if !is_document {
+            return self.guesses.extend(mentions::in_setting(name, text));
+        }
+        if place.embeddings < MOST_EMBEDDINGS
+            && (text.contains("mage") || text.contains("MAGE"))
+            && let Ok(read) = yaml::read_as_kubectl(text)
+        {
+            for document in &read.objects {
+                self.document(document, place.embeddings + 1);
+            }
+        } else {
+            self.guesses.extend(mentions::in_lines(text));
+            self.guesses.extend(mentions::in_setting(name, text));
+        }
+    }
+
+    /// `name` is the field that holds the value, or the list that it is in.
+    fn value(&mut self, name: &str, value: &Json, mut place: Place) {
+        let fields = match value {
+            Json::Object(fields) => fields,
+            Json::Array(items) => {
+                return items.iter().for_each(|item| self.value(name, item, place));
+            }
+            Json::String(text) if !place.is_built_in => return self.text(name, text, place),
+            _ => return,
+        };
+        // A parameter is an input, which may as well name what a pipeline builds.
+        let is_parameter = ["parameters", "params"].contains(&name);
+        place.is_opaque |= is_parameter;
+        self.guesses.extend(mentions::in_container(value));
+        let is_container = holds_containers(name, place) && self.container(value, place);
+        let is_volume = name == "volumes" && self.volume(&value["image"], place);
+        for (field, inner) in fields {
+            let is_read = match field.as_str() {
+                "image" => is_container || is_volume,
+                "args" | "command" | "env" => inner.is_array(),
+                "value" => is_parameter,
+                _ => false,
+            };
+            if is_read || MATCHERS.contains(&field.as_str()) {
+                continue;
+            }
+            if field == "annotations" {
+                self.annotations(inner);
+            } else if field == "value" && inner.is_string() {
+                // The name beside it tells an image from a password.
+                self.value(value["name"].as_str().unwrap_or(name), inner, place);
+            } else if place.is_built_in || !mentions::names_an_image(field) {
+                self.value(field, inner, place);
+            } else {
+                self.image_field(field, inner, value, place);
+            }
+        }
+    }
+
+    /// Injectors take their sidecar's image from one.
+    fn annotations(&mut self, annotations: &Json) {
+        let all = annotations.as_object().into_iter().flatten();
+        for (name, value) in all.filter(|(name, _)| mentions::names_an_image(name)) {
+            let text = value.as_str().unwrap_or_default();
+            self.guesses.extend(mentions::in_setting(name, text));
+        }
+    }
+
+    /// Says whether it gives its image as a pod's container does.
+    fn container(&mut self, container: &Json, place: Place) -> bool {
+        let name = container["image"].as_str();
+        let is_whole = place.is_built_in || tag_beside(container).is_none();
+        name.filter(|_| is_whole)
+            .map(|name| self.in_pod(name, &container["imagePullPolicy"], place))
+            .is_some()
+    }
+
+    /// Says whether it is the source of an image volume.
+    fn volume(&mut self, source: &Json, place: Place) -> bool {
+        let name = source["reference"].as_str();
+        name.map(|name| self.in_pod(name, &source["pullPolicy"], place))
+            .is_some()
+    }
+
+    fn in_pod(&mut self, name: &str, policy: &Json, place: Place) {
+        if PLACEHOLDERS.contains(&name) {
+            return;
+        }
+        match name.parse::<ImageRef>() {
+            Ok(image) => self.uses.push(ImageUse {
+                always_pulled: *policy == "Always"
+                    || (policy.is_null() && image.tag.as_deref() == Some("latest")),
+                is_direct: place.is_direct(),
+                image,
+            }),
+            Err(why) if place.is_direct() => self.mistakes.push(why),
+            // It is a pattern, or a parameter that an operator fills in.
+            Err(_) => {}
+        }
+    }
+
+    /// A field of a custom resource whose name says that it holds images. `parent` has the field.
+    fn image_field(&mut self, name: &str, value: &Json, parent: &Json, place: Place) {
+        match value {
+            Json::Array(items) => {
+                for item in items {
+                    self.image_field(name, item, &Json::Null, place);
+                }
+            }
+            Json::String(text) if mentions::has_version(text) => {
+                self.for_operator(name, text, &parent["imagePullPolicy"], place);
+            }
+            Json::String(text) => {
+                match joined(&[&parent["registry"], &parent["repository"]], text, parent) {
+                    // Operators differ in how they make a tag of a version.
+                    Some(whole) => self.guesses.extend(mentions::in_setting(name, &whole)),
+                    None => self.text(name, text, place),
+                }
+            }
+            Json::Object(fields) => match from_parts(value) {
+                Some(whole) => self.for_operator(name, &whole, &value["pullPolicy"], place),
+                None if name.to_lowercase().ends_with("images") && !fields.contains_key("name") => {
+                    for (key, inner) in fields {
+                        match inner.as_str() {
+                            // A registry with a port has the shape of an image with a tag.
+                            Some(text) if !text.contains('/') => self.text(key, text, place),
+                            _ => self.image_field("image", inner, &Json::Null, place),
+                        }
+                    }
+                }
+                None => self.value(name, value, place),
+            },
+            _ => {}
+        }
+    }
+
+    fn for_operator(&mut self, field: &str, name: &str, policy: &Json, place: Place) {
+        match name.parse::<ImageRef>() {
+            Ok(image) if !place.is_opaque => self.uses.push(ImageUse {
+                image,
+                always_pulled: *policy == "Always",
+                is_direct: false,
+            }),
+            _ => self.guesses.extend(mentions::in_setting(field, name)),
+        }
+    }
+}
+
+fn holds_containers(field: &str, place: Place) -> bool {
+    ["containers", "initContainers", "ephemeralContainers"].contains(&field)
+        || (!place.is_built_in
+            && !place.is_opaque
+            && (["container", "script", "sidecars", "steps"].contains(&field)
+                || field.ends_with("Containers")))
+}
+
+/// An image as charts' values give it: a table with a repository, and a tag or a digest.
+fn from_parts(table: &Json) -> Option<String> {
+    let mut texts = ["name", "image", "repository", "repo"]
+        .into_iter()
+        .filter_map(|field| table[field].as_str())
+        .filter(|text| !text.is_empty());
+    let (last, repository) = (texts.next()?, texts.next_back().map(Json::from));
+    if mentions::has_version(last) && repository.is_none() {
+        return Some(with_prefixes(&[&table["registry"]], last));
+    }
+    joined(
+        &[&table["registry"], &repository.unwrap_or_default()],
+        last,
+        table,
+    )
+}
+
+/// `None` unless `table` has a tag or a digest for the name.
+fn joined(prefixes: &[&Json], name: &str, table: &Json) -> Option<String> {
+    let whole = with_prefixes(prefixes, name) + &tag_beside(table)?;
+    Some(whole).filter(|_| !mentions::has_version(name))
+}
+
+fn with_prefixes(prefixes: &[&Json], name: &str) -> String {
+    let parts = prefixes.iter().filter_map(|prefix| prefix.as_str());
+    let parts = parts.filter(|part| !part.is_empty()).chain([name]);
+    let parts: Vec<&str> = parts.map(|part| part.trim_end_matches('/')).collect();
+    parts.join("/")
+}
+
+/// As the end of a reference: `:tag`, `@digest` or both.
+fn tag_beside(table: &Json) -> Option<String> {
+    let first_of = |fields: &[&str]| {
+        fields.iter().find_map(|field| match &table[field] {
+            Json::String(text) if !text.is_empty() => Some(text.clone()),
+            Json::Number(number) if number.is_u64() => Some(number.to_string()),
+            _ => None,
+        })
+    };
+    let tag = first_of(&["tag", "imageTag", "version"]).map(|tag| match tag.contains(':') {
+        true if !tag.contains('@') => format!("@{tag}"),
+        _ => format!(":{tag}"),
+    });
+    let digest = first_of(&["digest"]).map(|digest| format!("@{digest}"));
+    let end: String = tag.into_iter().chain(digest).collect();
+    Some(end).filter(|end| !end.is_empty())
+}
