@@ -30,6 +30,7 @@ mod plugin_ranges;
 mod ports;
 mod probes;
 mod pruning;
+mod pulls;
 mod ranges;
 mod resources;
 mod runtime;

@@ -5,7 +5,8 @@ use super::{
     Rule, admission, agreement, audit, audit_reach, cluster, companions, conflicts, containerd,
     contradictions, controllers, duplicates, encryption, expiry, fields, files, gates, imported,
     kubelet, names, needed_apis, node_masks, node_network, own_pods, own_values, plugin_ranges,
-    ports, probes, pruning, ranges, runtime, secrets, security, serving, static_pods, values, vip,
+    ports, probes, pruning, pulls, ranges, runtime, secrets, security, serving, static_pods,
+    values, vip,
 };
 use crate::report::Severity;
 
@@ -360,7 +361,7 @@ pub const RULES: &[Rule] = &[
     ),
     error(
         "airgap-pull",
-        Once(cluster::airgap_pull),
+        Once(pulls::airgap_pull),
         "An image that an air-gapped node would try to pull although it has it.",
     ),
     error(
