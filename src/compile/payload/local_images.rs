@@ -1,6 +1,7 @@
 //! The user's image archives: which of their images go into one base, and under which names.
 
 use std::collections::BTreeSet;
+use std::collections::btree_map::Entry;
 use std::path::Path;
 
 use super::image_archive::{ArchivedImage, ImageArchive, assemble};
@@ -142,8 +143,8 @@ impl Gatherer<'_> {
         // A name that an image was saved under stays that image's.
         let aliases = uses.iter().map(|used| used.names.on_node.stored());
         for alias in aliases.filter(|alias| !saved_names.contains(alias)) {
-            if !shelf.held.contains_key(&alias.to_string()) {
-                shelf.held.insert(alias.to_string(), image.id.clone());
+            if let Entry::Vacant(place) = shelf.held.entry(alias.to_string()) {
+                place.insert(image.id.clone());
                 chosen.names.push(alias.to_string());
             }
         }
