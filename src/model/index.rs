@@ -26,6 +26,9 @@ pub struct Index {
     pub sbom: Option<Listing>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub provenance: Option<Listing>,
+    /// An HMAC of `outputs` under the cluster's secret, by which a later build knows these archives for its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checksum: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -22,6 +22,8 @@ pub struct Archive {
     tree: FileTree,
     /// Of each file when it was hashed, to catch one that changes before it is packed.
     checksums: Vec<u32>,
+    /// Compressed bytes are copied unread, so they may come only from an archive of known origin.
+    trusts_earlier: bool,
 }
 
 impl Archive {
@@ -69,7 +71,13 @@ impl Archive {
             manifest_bytes,
             tree,
             checksums,
+            trusts_earlier: false,
         })
+    }
+
+    /// Lets packing copy large files from the archive that this one replaces.
+    pub fn trust_earlier(&mut self) {
+        self.trusts_earlier = true;
     }
 
     /// The manifest's hash, which survives a change of compressor.
@@ -125,7 +133,7 @@ impl Archive {
                 out.write_all(&tar::folder_header(&folder[1..]))?;
             }
             out.write_all(&tar::file_header(&path[1..], entry.mode, entry.size()))?;
-            if let Some(earlier) = earlier
+            if let Some(earlier) = earlier.filter(|_| self.trusts_earlier)
                 && let Some(deflated) = earlier.deflated(listed)?
             {
                 out.splice(deflated, *checksum)?;

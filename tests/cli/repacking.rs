@@ -82,3 +82,47 @@ fn a_log_gets_a_plain_line_for_long_work() {
     assert!(said.contains(&format!("Packing {BASE} (12.")), "{said}");
     assert!(!said.contains(['\r', '\x1b']), "{said:?}");
 }
+
+/// Changes the base, and makes the index and the sums agree with it, as a poisoned CI cache would.
+fn plant(project: &Project, edit: fn(&mut Vec<u8>)) {
+    let archive = project.archive(BASE);
+    let mut bytes = std::fs::read(&archive).unwrap();
+    let before = sha256(&bytes);
+    edit(&mut bytes);
+    std::fs::write(archive, &bytes).unwrap();
+    for file in ["result/index.json", "result/SHA256SUMS"] {
+        project.write(file, project.read(file).replace(&before, &sha256(&bytes)));
+    }
+}
+
+#[test]
+fn nothing_is_kept_or_copied_from_a_base_that_the_build_did_not_make() {
+    let in_a_large_file: fn(&mut Vec<u8>) = |bytes| {
+        let middle = bytes.len() / 2;
+        bytes[middle] ^= 1;
+    };
+    // The content stays the same, and the bytes do not.
+    let in_the_header: fn(&mut Vec<u8>) = |bytes| bytes[4] ^= 1;
+    let project = Project::with("[payload.binaries]\nb = \"b\"\n");
+    project.write("b", script("b", 1 << 20)).build();
+    for flags in ["", "--public"] {
+        let build = |out: &str| {
+            project.run(&format!("build {flags} --out {out}")).ok();
+            project
+                .sh(&format!("cd {out}; sha256sum -c SHA256SUMS"))
+                .ok();
+            project.read(&format!("{out}/SHA256SUMS"))
+        };
+        let honest = build("result");
+        for edit in [in_a_large_file, in_the_header] {
+            plant(&project, edit);
+            assert_eq!(build("result"), honest);
+        }
+        plant(&project, in_a_large_file);
+        change_a_line(&project);
+        assert_eq!(build("result"), build("fresh"));
+        project
+            .sh("rm -r fresh; sed -i '/containerd.config/,$d' cluster.toml")
+            .ok();
+    }
+}

@@ -89,8 +89,15 @@ pub fn build(options: &BuildOptions, observer: &dyn Observer) -> Result<BuildRep
         }
         Some(OutputFolder::open(&path, &cluster.name, &held)?)
     };
+    let previous = folder.as_ref().and_then(OutputFolder::previous);
+    let trusts_previous = match built.as_ref().zip(previous) {
+        Some((built, index)) => index.checksum == Some(packing::checksum(built, &index.outputs)?),
+        None => false,
+    };
     let packer = Packer {
         folder: folder.as_ref(),
+        path: &path,
+        trusts_previous,
         only: &options.only,
         observer,
     };
@@ -106,11 +113,15 @@ pub fn build(options: &BuildOptions, observer: &dyn Observer) -> Result<BuildRep
         outputs: packed.listings,
         sbom: Some(sbom.listing.clone()),
         provenance: None,
+        checksum: None,
     };
     for machine in &cluster.machines {
         if let Some(listing) = index.outputs.get_mut(&machine.output()) {
             listing.recipient = machine.recipient.as_ref().map(ToString::to_string);
         }
+    }
+    if let Some(built) = &built {
+        index.checksum = Some(packing::checksum(built, &index.outputs)?);
     }
     let provenance = attest::provenance(&loaded, &inventory, built.as_ref(), &index)?;
     index.provenance = Some(provenance.listing.clone());
