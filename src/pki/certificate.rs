@@ -5,7 +5,7 @@ use sha2::{Digest, Sha256};
 use x509_parser::extensions::{GeneralName, ParsedExtension};
 
 use super::constraints::Constraints;
-use super::{PrivateKey, pem_blocks, to_pem};
+use super::{PrivateKey, pem_blocks, to_pem, verification};
 use crate::report::Invalid;
 
 #[derive(Clone, Debug)]
@@ -133,6 +133,11 @@ impl Certificate {
         self.subject == other.issuer
             && !self.has_key_of(other)
             && ids.is_none_or(|(own, wanted)| own == wanted)
+    }
+
+    /// Whether `other` has a signature that this one's key did not make. It is false if that cannot be told.
+    pub(super) fn has_not_signed(&self, other: &Self) -> bool {
+        verification::is_signed_by(&other.der, &self.der) == Some(false)
     }
 
     pub fn is_root(&self) -> bool {

@@ -38,6 +38,31 @@ impl Chain {
         Self::link(certificates_in(der).ok_or_else(damaged)?)
     }
 
+    /// Follows a certificate's issuers through its file, and fails if one that is named there has not signed.
+    /// Like other verifiers, it takes a root as it is. The problem is worded to follow a file's name.
+    pub fn verify(certificate: &Certificate, file: &[Certificate]) -> Result<(), Invalid> {
+        let mut unused: Vec<&Certificate> = file.iter().collect();
+        let mut last = certificate;
+        while !last.is_root() {
+            let is_named = |own: &&Certificate| own.subject == last.issuer;
+            let has_signed = |own: &&Certificate| is_named(own) && !own.has_not_signed(last);
+            match unused.iter().position(has_signed) {
+                Some(position) => last = unused.remove(position),
+                None if unused.iter().any(is_named) => {
+                    return Err(Invalid::new(
+                        format!(
+                            "holds a chain that does not verify: the signature of {} was not made by the key of its {}",
+                            last.subject, last.issuer
+                        ),
+                        "add the issuer's certificate for the key that signed, or export the chain again",
+                    ));
+                }
+                None => break,
+            }
+        }
+        Ok(())
+    }
+
     /// No key is at hand to tell which is the CA's own, so it is the one that has issued no other.
     fn link(mut all: Vec<Certificate>) -> Result<Self, Invalid> {
         // Of a certificate and its renewal, the later counts.
@@ -53,6 +78,8 @@ impl Chain {
                 "name the signed certificate, in PEM, DER or PKCS#7",
             ));
         };
+        // A parent with the right name and another key has issued nothing here, and looks like a second end.
+        ends.iter().try_for_each(|end| Self::verify(end, &all))?;
         let id = certificate.authority_id();
         if let Some(other) = ends.iter().find(|other| other.authority_id() != id) {
             return Err(Invalid::new(
@@ -67,7 +94,9 @@ impl Chain {
         let mut parents: Vec<Certificate> = Vec::new();
         loop {
             let last = parents.last().unwrap_or(&certificate);
-            let issuer = all.iter().position(|own| own.has_issued(last));
+            let issuer = all
+                .iter()
+                .position(|own| own.has_issued(last) && !own.has_not_signed(last));
             match issuer.filter(|_| !last.is_root()) {
                 Some(position) => parents.push(all.remove(position)),
                 None => break,

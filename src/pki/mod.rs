@@ -11,6 +11,7 @@ mod root;
 pub mod seal;
 pub mod signing;
 pub mod stand_in;
+mod verification;
 
 pub use authority::{Ca, KeyPair, USER_CA_PREFIX};
 pub use certificate::Certificate;

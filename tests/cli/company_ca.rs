@@ -146,3 +146,25 @@ fn imports_rotate_to_other_imports_or_to_derived_ones() {
         .sh("kubebale check --strict; kubebale build --check")
         .ok();
 }
+
+#[test]
+fn a_chain_whose_signatures_do_not_verify_is_refused() {
+    let project = certified();
+    let chain = pem::parse_many(project.read("first.crt")).unwrap();
+    let (company, own) = (chain[0].contents(), chain[1].contents());
+    let mut forged = own.to_vec();
+    *forged.last_mut().unwrap() ^= 1;
+    // The company has made a new key, and kept its name.
+    project.certificate("company", &[], 2999);
+    let rekeyed = pem::parse(project.read("company.crt")).unwrap();
+    for file in [[&forged, company], [own, rekeyed.contents()]] {
+        project.write("first.crt", file.concat());
+        for command in ["check", "build"] {
+            project
+                .run(command)
+                .refused("first.crt holds a chain that does not verify");
+        }
+    }
+    project.write("first.crt", [rekeyed.contents(), own, company].concat());
+    project.run("build --check").ok();
+}

@@ -156,3 +156,54 @@ fn test_judges_a_certified_cluster_without_its_secret() {
         .sh("rm cluster.secret; kubebale test --programs bin")
         .ok();
 }
+
+#[test]
+fn chains_of_each_kind_that_openssl_makes_are_verified() {
+    let curve = |name: &str| format!("ec -pkeyopt ec_paramgen_curve:{name}");
+    for (key, signing) in [
+        ("rsa:2048".to_owned(), ""),
+        ("rsa:2048".into(), "-sha1"),
+        ("rsa:4096".into(), "-sha512"),
+        ("rsa:2048".into(), "-sigopt rsa_padding_mode:pss"),
+        ("rsa-pss".into(), "-sha384 -sigopt rsa_pss_saltlen:digest"),
+        (curve("P-256"), ""),
+        (curve("P-256"), "-sha512"),
+        (curve("P-384"), ""),
+        (curve("P-521"), ""),
+        (curve("P-521"), "-sha512"),
+        ("ed25519".into(), ""),
+    ] {
+        let project = Project::with(
+            "[pki.ca]\nkubernetes.cert = 'certified.crt'\netcd = { cert = 'imported.crt', key = 'own.key' }",
+        );
+        let script = format!(
+            "new='openssl req -x509 -nodes -days 4000 -addext basicConstraints=critical,CA:TRUE {signing}'
+             for root in root other; do $new -newkey {key} -subj /CN=root -keyout $root.key -out $root.crt; done
+             $new -newkey {key} -subj /CN=issuing -CA root.crt -CAkey root.key -keyout company.key -out company.crt
+             $new -newkey rsa:2048 -subj /CN=own -CA company.crt -CAkey company.key -keyout own.key -out own.crt
+             cat own.crt company.crt root.crt > imported.crt
+             kubebale init; kubebale csr --ca kubernetes > request
+             openssl x509 -req -in request -copy_extensions copy -days 1825 {signing} -CA company.crt -CAkey company.key -out answer.crt
+             cat answer.crt company.crt root.crt > certified.crt
+             kubebale build"
+        );
+        project.sh(&script).ok();
+        for (file, own) in [("certified.crt", "answer.crt"), ("imported.crt", "own.crt")] {
+            let good = project.read(file);
+            let mut forged = pem::parse(project.read(own)).unwrap().into_contents();
+            *forged.last_mut().unwrap() ^= 1;
+            let forged = pem::encode(&pem::Pem::new("CERTIFICATE", forged));
+            for bad in [
+                good.replace(&project.read(own), &forged),
+                good.replace(&project.read("root.crt"), &project.read("other.crt")),
+            ] {
+                let done = project.write(file, bad).run("check");
+                assert!(
+                    !done.passed() && done.err.contains("does not verify"),
+                    "{key} {signing} {file}: {done:?}"
+                );
+            }
+            project.write(file, good);
+        }
+    }
+}

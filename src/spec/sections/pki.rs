@@ -159,8 +159,13 @@ pub(super) fn key_pair(at: At<'_>) -> Option<Sourced<KeyPair>> {
         );
         return None;
     };
+    let certificate = parents.remove(own);
+    let file = at.get("cert").text()?;
+    let named = |why: Invalid| Invalid::new(format!("{file} {}", why.problem), why.fix);
+    let verified = crate::pki::Chain::verify(&certificate, &parents);
+    at.accept(origin, verified.map_err(named))?;
     Some(origin.of(KeyPair {
-        certificate: parents.remove(own),
+        certificate,
         key: key.value,
         parents,
     }))
