@@ -30,6 +30,9 @@ impl Outcome for Status {
             };
             text += &format!("{what} expiry is {}{urgency}\n", date(expires));
         }
+        for hazard in &self.hazards {
+            text += &format!("fault: {}\n", printable(&hazard.to_string()));
+        }
         if self.unfinished {
             text += "A switch is unfinished: run `apply` again, or `rollback`\n";
         }

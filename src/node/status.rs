@@ -6,11 +6,14 @@ use anyhow::{Context, Result};
 use jiff::Timestamp;
 use serde::Serialize;
 
+use super::admission::{Build, Facts, admit};
+use super::fitness::NodeSettings;
+use super::generation::{Generation, Shipped};
 use super::health::{self, Health};
 use super::objects;
 use super::root::Root;
 use super::state::State;
-use crate::change::Waiver;
+use crate::change::{Contract, Hazard, HazardName, Waiver};
 use crate::model::{Deferred, Kind, Period, layout};
 use crate::objects::LeftBehind;
 
@@ -26,6 +29,9 @@ pub struct Status {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub deferred: Vec<Deferred>,
     pub expires: Option<Timestamp>,
+    /// What `apply` would have refused, on a node that `tar` or user data set up, or whose clock has gone back.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub hazards: Vec<Hazard>,
     pub drift: Vec<Drift>,
     /// Files that act on the cluster, and that the generation does not list.
     pub stray: Vec<String>,
@@ -120,6 +126,7 @@ pub(super) fn of_files(root: &Root, state: &State, now: Timestamp) -> Result<Sta
             .flat_map(|staged| staged.deferred.keys().copied())
             .collect(),
         expires,
+        hazards: hazards(root, state, &generation, now),
         drift,
         stray,
         left_behind: Vec::new(),
@@ -131,11 +138,28 @@ pub(super) fn of_files(root: &Root, state: &State, now: Timestamp) -> Result<Sta
     })
 }
 
+/// A base that does not go with the node's archive, and certificates that are not valid yet.
+fn hazards(root: &Root, state: &State, generation: &Generation, now: Timestamp) -> Vec<Hazard> {
+    let contract =
+        |shipped: &Shipped| Contract::new(&shipped.manifest, &|file| state.content(root, file));
+    let base = generation.base.as_ref().map(contract);
+    let node = generation.node.as_ref().map(contract);
+    let build = Build {
+        base: base.as_ref(),
+        node: node.as_ref(),
+        settings: &NodeSettings::default(),
+    };
+    let all = admit(&Facts::at(now), &[], &build).into_iter();
+    all.filter(|hazard| matches!(hazard.name, HazardName::OtherBase | HazardName::NotYetValid))
+        .collect()
+}
+
 impl Status {
     pub fn is_sound(&self) -> bool {
         self.health.as_ref().is_none_or(Health::is_well)
             && !self.unfinished
             && !self.has_expired
+            && self.hazards.is_empty()
             && self.drift.is_empty()
             && self.stray.is_empty()
     }
