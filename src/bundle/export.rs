@@ -3,11 +3,14 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use jiff::Timestamp;
 use serde::Serialize;
 
+use super::validity::Term;
 use super::{Bundle, user_data};
 use crate::model::{INDEX, Index, Role, layout, limits};
+use crate::pki::seal::Identities;
 use crate::store::{Lock, Secrets, gitignore};
 use crate::sys::disk;
 
@@ -19,6 +22,9 @@ pub struct ExportOptions {
     pub format: UserDataFormat,
     pub max_size: Option<usize>,
     pub out: Option<PathBuf>,
+    pub identities: Identities,
+    /// It decides only whether the export is refused.
+    pub now: Timestamp,
 }
 
 pub enum UserDataFormat {
@@ -47,6 +53,10 @@ pub enum Delivery {
 
 pub fn export(options: &ExportOptions) -> Result<Exported> {
     let bundle = open(options)?;
+    let issued = Term::issued(&bundle.manifest);
+    if let Some(fault) = issued.faults(options.now, options.now).next() {
+        bail!("this user data could join no node. {}", fault.message);
+    }
     let data = match options.format {
         UserDataFormat::CloudInit => user_data::cloud_init(&bundle)?,
         UserDataFormat::Ignition => user_data::ignition(&bundle)?,
@@ -142,7 +152,8 @@ fn open(options: &ExportOptions) -> Result<Bundle> {
             };
             format!("{folder} holds no {kind} {name:?}: {fix}")
         })?;
-    let bundle = Bundle::open(&super::result::locate(&options.result, &listing.file))?;
+    let path = super::result::locate(&options.result, &listing.file);
+    let bundle = Bundle::open_with(&path, &options.identities)?;
     ensure!(
         bundle.sha256 == listing.sha256,
         "{} has another hash than {INDEX} lists: build again",

@@ -8,12 +8,16 @@ use serde::{Serialize, Serializer};
 use super::integrity::examine;
 use super::{Bundle, graph};
 use crate::model::{Kind, ManifestEntry};
+use crate::pki::seal::Identities;
 
 #[derive(Serialize)]
 pub struct Inspection {
     #[serde(serialize_with = "by_name")]
     pub outputs: Vec<InspectedOutput>,
     pub faults: Vec<String>,
+    /// The archives that no identity opens, and that `outputs` therefore lacks.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub sealed: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub graph: Option<String>,
 }
@@ -44,15 +48,16 @@ pub struct HeldCertificate {
 }
 
 /// `path` is an output folder, or one archive.
-pub fn inspect(path: &Path, with_graph: bool) -> Inspection {
+pub fn inspect(path: &Path, identities: &Identities, with_graph: bool) -> Inspection {
     let mut outputs = Vec::new();
-    let examined = examine(path, &Default::default(), &mut |bundle| {
+    let examined = examine(path, identities, &mut |bundle| {
         outputs.push(describe(bundle))
     });
     Inspection {
         graph: with_graph.then(|| graph::draw(&outputs)),
         outputs,
-        faults: examined.faults,
+        faults: examined.messages(),
+        sealed: examined.sealed,
     }
 }
 

@@ -6,7 +6,9 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use sha2::{Digest, Sha256};
 
+use super::fault::{Code, Fault};
 use super::outline::{SEALED, SealedIndex};
+use super::validity::Term;
 use super::{Bundle, Sums, result};
 use crate::model::{INDEX, Index, Listing, SUMS, limits};
 use crate::pki::seal::{self, Identities, Locked};
@@ -14,22 +16,37 @@ use crate::sys::{disk, sha256_of_file};
 
 const AGAIN: &str = "copy or build it again";
 
+/// What git, file systems and file managers put into a folder unasked.
+const LITTER: [&str; 6] = [
+    ".DS_Store",
+    ".git",
+    ".gitattributes",
+    ".gitignore",
+    "Thumbs.db",
+    "lost+found",
+];
+
 #[derive(Default)]
 pub struct Examined {
-    pub faults: Vec<String>,
+    pub faults: Vec<Fault>,
     /// Those of a folder, if they could be read.
     pub sums: Option<Sums>,
-    /// Archives in the folder that nothing vouches for.
+    /// What the folder holds, and nothing vouches for.
     pub unlisted: Vec<String>,
     /// Sealed archives that no identity opens. Only damage shows in these.
     pub sealed: Vec<String>,
+    /// When those are valid, by `sealed.json`.
+    pub sealed_terms: Vec<Term>,
 }
 
 impl Examined {
-    pub fn note<T>(&mut self, result: Result<T>) -> Option<T> {
-        result
-            .map_err(|error| self.faults.push(format!("{error:#}")))
-            .ok()
+    pub fn note<T>(&mut self, code: Code, result: Result<T>) -> Option<T> {
+        code.note(result, &mut self.faults)
+    }
+
+    pub fn messages(&self) -> Vec<String> {
+        let faults = self.faults.iter();
+        faults.map(|fault| fault.message.clone()).collect()
     }
 }
 
@@ -38,8 +55,15 @@ pub fn examine(path: &Path, identities: &Identities, visit: &mut dyn FnMut(&Bund
     let mut examined = Examined::default();
     if path.is_dir() {
         folder(path, identities, &mut examined, visit);
-    } else if let Some(bundle) = examined.note(open(path, identities)) {
-        examined.note(check_name(path, &bundle.sha256));
+        return examined;
+    }
+    let opened = open(path, identities);
+    let code = match &opened {
+        Err(error) if error.is::<Locked>() => Code::NotOpened,
+        _ => Code::for_unreadable(path),
+    };
+    if let Some(bundle) = examined.note(code, opened) {
+        examined.note(Code::HashMismatch, check_name(path, &bundle.sha256));
         visit(&bundle);
     }
     examined
@@ -57,15 +81,24 @@ fn open(path: &Path, identities: &Identities) -> Result<Bundle> {
 
 /// Holds `sealed.json` to the index, and the archives that were not opened to `sealed.json`.
 fn check_sealed(folder: &Path, index: &Index, examined: &mut Examined) {
-    match examined.note(SealedIndex::read(folder)) {
+    match examined.note(Code::DamagedFile, SealedIndex::read(folder)) {
         Some(Some(recorded)) => {
-            examined.note(check_outlines(index, &recorded));
-            examined.note(check_unopened(folder, index, &recorded, &examined.sealed));
+            examined.note(Code::OutlineMismatch, check_outlines(index, &recorded));
+            let unopened = check_unopened(folder, index, &recorded, &examined.sealed);
+            examined.note(Code::HashMismatch, unopened);
+            for (output, listing) in &index.outputs {
+                if let Some(own) = recorded.outputs.get(output)
+                    && examined.sealed.binary_search(&listing.file).is_ok()
+                {
+                    let seen = recorded.validity.get(output).copied().unwrap_or_default();
+                    let term = Term::issued(&own.outline.manifest).within(seen);
+                    examined.sealed_terms.push(term);
+                }
+            }
         }
         Some(None) if !examined.sealed.is_empty() => {
-            examined
-                .faults
-                .push(format!("{SEALED} is missing: {AGAIN}"));
+            let message = format!("{SEALED} is missing: {AGAIN}");
+            examined.faults.push(Code::MissingFile.because(message));
         }
         _ => {}
     }
@@ -152,12 +185,15 @@ fn folder(
     examined: &mut Examined,
     visit: &mut dyn FnMut(&Bundle),
 ) {
-    let sums = examined.note(Sums::read(folder));
-    let (index, index_hash) = examined.note(read_index(folder)).unzip();
+    let unreadable = |name: &str| Code::for_unreadable(&result::locate(folder, name));
+    let sums = examined.note(unreadable(SUMS), Sums::read(folder));
+    let (index, index_hash) = examined.note(unreadable(INDEX), read_index(folder)).unzip();
     let listings = || index.iter().flat_map(Index::listings);
     let indexed: std::collections::BTreeMap<&str, &str> = listings()
         .map(|listing| (&*listing.file, &*listing.sha256))
         .collect();
+    let secret = listings().filter(|listing| listing.secret);
+    let secret: BTreeSet<&str> = secret.map(|listing| &*listing.file).collect();
     let summed = sums
         .iter()
         .flat_map(|sums| sums.files.keys().map(String::as_str));
@@ -177,14 +213,17 @@ fn folder(
                     visit(&bundle);
                     Some(bundle.sha256)
                 }
-                Err(error) if error.is::<Locked>() => {
+                Err(error) if error.is::<Locked>() && secret.contains(name) => {
                     examined.sealed.push(name.to_owned());
                     None
                 }
-                Err(error) => examined.note(Err(error)),
+                // `seal` seals no other, so nothing would show damage in it.
+                Err(error) if error.is::<Locked>() => examined.note(Code::NotOpened, Err(error)),
+                Err(error) => examined.note(unreadable(name), Err(error)),
             }
         } else {
             examined.note(
+                Code::for_unreadable(&path),
                 sha256_of_file(&path).with_context(|| format!("cannot read {name} ({AGAIN})")),
             )
         };
@@ -192,9 +231,8 @@ fn folder(
             .as_ref()
             .map(|sums| sums.files.get(name).map(String::as_str));
         if in_sums == Some(None) {
-            examined.faults.push(format!(
-                "{SUMS} does not cover {name}: copy or build the folder again"
-            ));
+            let message = format!("{SUMS} does not cover {name}: copy or build the folder again");
+            examined.faults.push(Code::UnlistedFile.because(message));
         }
         for (list, listed) in [
             (SUMS, in_sums.flatten()),
@@ -204,9 +242,8 @@ fn folder(
                 .zip(actual.as_deref())
                 .is_some_and(|(listed, actual)| listed != actual)
             {
-                examined.faults.push(format!(
-                    "{name} has another hash than {list} lists: {AGAIN}"
-                ));
+                let message = format!("{name} has another hash than {list} lists: {AGAIN}");
+                examined.faults.push(Code::HashMismatch.because(message));
             }
         }
     }
@@ -217,11 +254,37 @@ fn folder(
     {
         check_sealed(folder, index, examined);
     }
-    let present = folder.read_dir().into_iter().flatten().flatten();
-    let present = present.map(|entry| entry.file_name().to_string_lossy().into_owned());
-    examined.unlisted = present
-        .filter(|name| name.ends_with(".tar.gz") && !names.contains(&**name))
-        .collect();
-    examined.unlisted.sort();
+    // Without the sums, every file would be unlisted.
+    if sums.is_some() {
+        let unlisted = unlisted(folder, &names);
+        examined.unlisted = examined
+            .note(Code::DamagedFile, unlisted)
+            .unwrap_or_default();
+    }
     examined.sums = sums;
+}
+
+/// The entries of a folder that are neither among `listed` nor a result's usual companions.
+fn unlisted(folder: &Path, listed: &BTreeSet<&str>) -> Result<Vec<String>> {
+    let is_known = |name: &str| {
+        let plain = name.strip_suffix(seal::ENDING);
+        // A sealed copy is looked at only where the plain archive is absent.
+        let is_sealed_copy =
+            plain.is_some_and(|it| listed.contains(it) && !folder.join(it).exists());
+        let is_signature = name.starts_with(&format!("{SUMS}.")) && !name.contains(".tar");
+        listed.contains(name)
+            || is_sealed_copy
+            || is_signature
+            || [SUMS, SEALED].contains(&name)
+            || LITTER.contains(&name)
+    };
+    let context = || format!("cannot list {}", folder.display());
+    let mut names = Vec::new();
+    for entry in folder.read_dir().with_context(context)? {
+        let name = entry.with_context(context)?.file_name();
+        names.push(name.to_string_lossy().into_owned());
+    }
+    names.retain(|name| !is_known(name));
+    names.sort();
+    Ok(names)
 }

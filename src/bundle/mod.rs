@@ -2,6 +2,7 @@
 
 mod certificates;
 mod export;
+mod fault;
 mod graph;
 mod inspect;
 pub mod integrity;
@@ -13,10 +14,12 @@ pub mod signature;
 pub mod signers;
 mod sums;
 mod user_data;
+pub mod validity;
 mod verify;
 
 pub use certificates::certificates_in;
 pub use export::{Delivery, ExportOptions, Exported, UserDataFormat, export};
+pub use fault::Fault;
 pub use inspect::{InspectedOutput, Inspection, inspect};
 pub use read::{Bundle, LARGEST_HELD};
 pub use sign::{Signed, sign};

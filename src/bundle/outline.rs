@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Json};
 
 use super::Bundle;
+use super::validity::Validity;
 use crate::format::yaml;
 use crate::model::{Kind, Listing, Manifest, layout, limits};
 use crate::pack::Archive;
@@ -65,8 +66,16 @@ impl Outline {
         Ok(canonical_sha256(&mut serde_json::to_value(self)?))
     }
 
-    /// A short secret can be guessed from its file's hash.
+    /// A short secret can be guessed from its file's hash, and a chart's password from a pin that has no salt.
     pub fn without_files(mut self) -> Self {
+        let lock = self
+            .manifest
+            .identity
+            .iter_mut()
+            .flat_map(|it| &mut it.lock);
+        for inputs in lock.filter_map(|lock| lock.get_mut("inputs")?.as_object_mut()) {
+            inputs.remove("charts");
+        }
         self.manifest.files.clear();
         self.manifest.restarts = Some(Vec::new());
         self
@@ -95,6 +104,9 @@ pub struct SealedIndex {
     pub format: u32,
     /// By output.
     pub outputs: BTreeMap<String, SealedOutput>,
+    /// By output, and for the user's own certificates too, which no manifest dates. Earlier releases wrote none.
+    #[serde(default)]
+    pub validity: BTreeMap<String, Validity>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -29,7 +29,7 @@ pub fn sign(folder: &Path, key_file: &Path) -> Result<Signed> {
         bail!(
             "{} does not match its sums, so it was not signed:\n  {}",
             folder.display(),
-            examined.faults.join("\n  ")
+            examined.messages().join("\n  ")
         );
     };
     Ok(Signed {

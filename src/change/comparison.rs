@@ -11,6 +11,7 @@ use super::objects::{ObjectChange, ObjectChanges};
 use super::set::Set;
 use super::{Hazard, HazardName};
 use crate::bundle::Bundle;
+use crate::sys::sha256;
 
 /// One build: a result, or a spec that is built in memory.
 pub trait Side: Sync {
@@ -43,6 +44,16 @@ pub struct Output {
     pub open_files: BTreeSet<String>,
     /// For each item of the payload that was not read, its source or its pin.
     pub payload: BTreeMap<String, String>,
+    /// For a sealed archive that no identity opens: its manifest's hash. `bundle` then has only its outline.
+    pub sealed: Option<String>,
+}
+
+impl Output {
+    /// The hash of its manifest, which lists every file.
+    pub(super) fn identity(&self) -> String {
+        let sealed = self.sealed.clone();
+        sealed.unwrap_or_else(|| sha256(&self.bundle.manifest_bytes))
+    }
 }
 
 #[derive(Serialize)]
@@ -67,6 +78,9 @@ pub struct Comparison {
     /// What was not compared, or only by name.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub passed_over: Vec<String>,
+    /// The objects may change, and a sealed archive hides how, so their hazards are not among these.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub objects_unseen: bool,
 }
 
 /// A file that holds no secret, and changes in the same way in each of `outputs`.
@@ -84,6 +98,9 @@ pub struct Turn {
     pub output: String,
     pub new: bool,
     pub restarts: Vec<String>,
+    /// Its archive was not opened, so `restarts` has only what its base restarts.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub sealed: bool,
 }
 
 type Outputs = BTreeMap<String, Listed>;
@@ -137,10 +154,23 @@ pub fn compare(old: &dyn Side, new: &dyn Side) -> Result<Comparison> {
     }
     let rollout = rollout(&had, &has, &differences);
     let files = changed_files(&differences);
-    let sets = set_of(old, &had)?.zip(set_of(new, &has)?);
-    let objects = sets.map_or_else(ObjectChanges::default, |(old, new)| {
-        ObjectChanges::between(&old, &new)
-    });
+    let before = control_plane(old, &had)?;
+    let after = control_plane(new, &has)?;
+    let is_sealed = before.iter().chain(&after).any(|it| it.sealed.is_some());
+    // A result of chosen outputs may have no control-plane node, and so no set.
+    let objects = if is_sealed || before.is_empty() || after.is_empty() {
+        ObjectChanges::default()
+    } else {
+        ObjectChanges::between(&Set::of(&before), &Set::of(&after))
+    };
+    let identities = |nodes: &[Output]| Vec::from_iter(nodes.iter().map(Output::identity));
+    let objects_unseen = is_sealed && identities(&before) != identities(&after);
+    if objects_unseen || differences.values().any(|own| own.is_sealed) {
+        passed_over.push(
+            "the files, restarts and objects of the sealed archives that changed. Give an --identity that opens them"
+                .to_owned(),
+        );
+    }
     hazards.extend(objects.hazards);
     let changed = differences
         .into_iter()
@@ -158,16 +188,13 @@ pub fn compare(old: &dyn Side, new: &dyn Side) -> Result<Comparison> {
             .collect(),
         hazards,
         passed_over,
+        objects_unseen,
     })
 }
 
-/// Gives no set for a result of chosen outputs that has no control-plane node.
-fn set_of(side: &dyn Side, outputs: &Outputs) -> Result<Option<Set>> {
+fn control_plane(side: &dyn Side, outputs: &Outputs) -> Result<Vec<Output>> {
     let nodes = outputs.iter().filter(|(_, it)| it.is_control_plane());
-    let nodes: Vec<Output> = nodes
-        .map(|(name, _)| side.open(name))
-        .collect::<Result<_>>()?;
-    Ok((!nodes.is_empty()).then(|| Set::of(&nodes)))
+    nodes.map(|(name, _)| side.open(name)).collect()
 }
 
 fn is_public(outputs: &Outputs) -> bool {
@@ -216,6 +243,7 @@ fn rollout(old: &Outputs, new: &Outputs, differences: &BTreeMap<String, Differen
                 output: output.clone(),
                 new: is_new,
                 restarts: restarts.collect(),
+                sealed: own.iter().any(|difference| difference.is_sealed),
             },
         ));
     }

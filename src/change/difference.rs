@@ -17,6 +17,8 @@ pub struct Difference {
     pub hazards: BTreeSet<Hazard>,
     pub has_changed_files: bool,
     pub restarts: BTreeSet<Restart>,
+    /// It has changed, and only its outline could be compared.
+    pub is_sealed: bool,
 }
 
 /// Everything that is safe to show of an archive, each fact under a name such as `etcd --data-dir`.
@@ -32,6 +34,9 @@ impl Difference {
     }
 
     pub fn between(old: &Output, new: &Output) -> Self {
+        if old.sealed.is_some() || new.sealed.is_some() {
+            return Self::between_outlines(old, new);
+        }
         let mut changes = users::changes(&old.bundle, &new.bundle);
         changes.extend(Facts::of(old).changes_to(&Facts::of(new)));
         let had = files(&old.bundle);
@@ -59,6 +64,24 @@ impl Difference {
             hazards: hazards(&before, &after),
             has_changed_files: !paths.is_empty(),
             restarts: Contract::restarts([&after, &before], &paths),
+            is_sealed: false,
+        }
+    }
+
+    /// The hazards rest on the manifests alone, so they show without a key.
+    fn between_outlines(old: &Output, new: &Output) -> Self {
+        if old.identity() == new.identity() {
+            return Self::default();
+        }
+        let (before, after) = (Contract::of(&old.bundle), Contract::of(&new.bundle));
+        let mut changes = Facts::of_outline(&before).changes_to(&Facts::of_outline(&after));
+        changes.push("changed, and sealed".into());
+        Self {
+            changes,
+            hazards: hazards(&before, &after),
+            has_changed_files: true,
+            is_sealed: true,
+            ..Self::default()
         }
     }
 }
@@ -111,6 +134,15 @@ impl Facts {
         facts.note_certificates(bundle);
         facts.note_pods(bundle);
         facts.note_kubelet(bundle);
+        facts
+    }
+
+    fn of_outline(manifest: &Contract) -> Self {
+        let mut facts = Self::default();
+        facts.note("Kubernetes", &manifest.kubernetes);
+        if let Some(expires) = manifest.identity.as_ref().and_then(|it| it.expires) {
+            facts.note("expires", &date(expires));
+        }
         facts
     }
 

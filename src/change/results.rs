@@ -6,22 +6,44 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use super::{Listed, Output, Side, lines};
-use crate::bundle::Bundle;
+use crate::bundle::outline::{SEALED, SealedIndex, SealedOutput};
+use crate::bundle::{Bundle, result};
 use crate::model::{INDEX, Index, Listing};
+use crate::pki::seal::{self, Identities, Locked};
 use crate::sys::sha256_of_file;
 
 pub struct ResultFolder {
     folder: PathBuf,
     index: Index,
+    sealed: Option<SealedIndex>,
+    identities: Identities,
 }
 
 impl ResultFolder {
-    pub fn open(folder: &Path) -> Result<Self> {
+    pub fn open(folder: &Path, identities: &Identities) -> Result<Self> {
         let missing = || format!("{} has no {INDEX}: name an output folder", folder.display());
         Ok(Self {
             folder: folder.to_owned(),
             index: Index::read(folder)?.with_context(missing)?,
+            sealed: SealedIndex::read(folder)?,
+            identities: identities.clone(),
         })
+    }
+
+    /// What `sealed.json` says of the archive at `path`, once that has been held to the file and to the index.
+    fn outline(&self, output: &str, path: &Path) -> Result<&SealedOutput> {
+        let listing = self.listing(output)?;
+        let sha256 =
+            sha256_of_file(path).with_context(|| format!("cannot read {}", path.display()))?;
+        let known = self.sealed.as_ref().and_then(|it| it.outputs.get(output));
+        known
+            .filter(|known| known.sha256 == sha256 && known.is_listed_by(listing) != Some(false))
+            .with_context(|| {
+                format!(
+                    "{} is not what {SEALED} and {INDEX} list: copy or seal the result again",
+                    path.display()
+                )
+            })
     }
 
     fn listing(&self, output: &str) -> Result<&Listing> {
@@ -49,28 +71,49 @@ impl Side for ResultFolder {
     /// The index speaks for an archive only while the two agree.
     fn sha256(&self, output: &str) -> Result<Option<&str>> {
         let listing = self.listing(output)?;
-        let path = self.folder.join(&listing.file);
-        let sha256 =
-            sha256_of_file(&path).with_context(|| format!("cannot read {}", path.display()))?;
-        ensure!(
-            sha256 == listing.sha256,
-            "{} has another hash than {INDEX} lists: copy or build it again",
-            path.display()
-        );
+        let path = result::locate(&self.folder, &listing.file);
+        if seal::is_sealed_file(&path) {
+            self.open(output)?;
+        } else {
+            let sha256 =
+                sha256_of_file(&path).with_context(|| format!("cannot read {}", path.display()))?;
+            require_listed(&path, &sha256, listing)?;
+        }
         Ok(Some(&listing.sha256))
     }
 
     fn open(&self, output: &str) -> Result<Output> {
-        let bundle = Bundle::open(&crate::bundle::result::locate(
-            &self.folder,
-            &self.listing(output)?.file,
-        ))?;
+        let listing = self.listing(output)?;
+        let path = result::locate(&self.folder, &listing.file);
+        let opened = Bundle::open_with(&path, &self.identities);
+        let is_sealed = opened.as_ref().is_err_and(|error| error.is::<Locked>());
+        let bundle = if is_sealed {
+            Bundle {
+                manifest: self.outline(output, &path)?.outline.manifest.clone(),
+                manifest_bytes: Vec::new(),
+                sha256: listing.sha256.clone(),
+                files: BTreeMap::new(),
+            }
+        } else {
+            opened?
+        };
+        require_listed(&path, &bundle.sha256, listing)?;
         let paths = bundle.files.keys();
         let open_files = paths.filter(|path| lines::is_open_in(&bundle, path));
         Ok(Output {
             open_files: open_files.cloned().collect(),
             bundle,
             payload: BTreeMap::new(),
+            sealed: is_sealed.then(|| listing.identity.clone().unwrap_or_default()),
         })
     }
+}
+
+fn require_listed(path: &Path, sha256: &str, listing: &Listing) -> Result<()> {
+    ensure!(
+        sha256 == listing.sha256,
+        "{} has another hash than {INDEX} lists: copy or build it again",
+        path.display()
+    );
+    Ok(())
 }

@@ -73,7 +73,7 @@ impl Outcome for Verdict<'_> {
     }
 
     fn is_ok(&self) -> bool {
-        self.denied.is_empty()
+        self.refusal().is_none()
     }
 }
 
@@ -188,6 +188,8 @@ impl Verdict<'_> {
         for (number, turn) in (1..).zip(&self.comparison.rollout) {
             let action = match &turn.restarts[..] {
                 _ if turn.new => "install".into(),
+                [] if turn.sealed => "what it restarts is sealed".into(),
+                some if turn.sealed => format!("restarts at least {}", some.join(", ")),
                 [] => "restarts nothing".into(),
                 restarts => format!("restarts {}", restarts.join(", ")),
             };
@@ -208,6 +210,10 @@ impl Verdict<'_> {
 
     fn refusal(&self) -> Option<String> {
         let names: Vec<String> = self.denied.iter().map(HazardName::to_string).collect();
+        if names.is_empty() && self.args.deny_danger && self.comparison.objects_unseen {
+            let why = "Refused, since a sealed archive hides the objects' hazards: give an --identity that opens it.";
+            return Some(why.into());
+        }
         (!names.is_empty()).then(|| {
             format!(
                 "Refused. If this is meant, add `--allow {}`.",

@@ -3,6 +3,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail};
 
 use super::console::{Console, Outcome};
+use super::spec::{Clock, IdentityArgs};
 use crate::bundle::{self, Delivery, ExportOptions, Exported, UserDataFormat};
 
 #[derive(clap::Args)]
@@ -25,6 +26,10 @@ pub struct Args {
     /// Write this file, with mode 0600, in place of standard output
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
+    #[command(flatten)]
+    identity: IdentityArgs,
+    #[command(flatten)]
+    clock: Clock,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -70,6 +75,8 @@ pub fn run(args: &Args, console: &Console) -> Result<()> {
         },
         max_size: args.max_size,
         out: args.out.clone(),
+        identities: args.identity.read()?,
+        now: args.clock.now(),
     })?;
     console.warn("this user data holds keys: whoever can read it, or reach the metadata service, can act as the node");
     console.show(&exported)

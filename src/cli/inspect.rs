@@ -3,6 +3,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::console::{Console, Outcome, printable, table};
+use super::spec::IdentityArgs;
 use crate::bundle::{self, InspectedOutput, Inspection};
 use crate::model::date;
 
@@ -14,10 +15,18 @@ pub struct Args {
     /// Draw who signs and who trusts what, as a Mermaid flowchart
     #[arg(long)]
     graph: bool,
+    #[command(flatten)]
+    identity: IdentityArgs,
 }
 
 pub fn run(args: &Args, console: &Console) -> Result<()> {
-    let inspection = bundle::inspect(&args.path, args.graph);
+    let inspection = bundle::inspect(&args.path, &args.identity.read()?, args.graph);
+    if !inspection.sealed.is_empty() {
+        console.warn(format!(
+            "{} sealed archive(s) are not shown: give an --identity that opens them",
+            inspection.sealed.len()
+        ));
+    }
     for fault in &inspection.faults {
         console.tell(format!("error: {}", printable(fault)));
     }

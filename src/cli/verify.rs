@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::console::{Console, Outcome, printable};
 use super::spec::{Clock, IdentityArgs};
-use crate::bundle::{self, Verified, VerifyOptions};
+use crate::bundle::{self, Fault, Verified, VerifyOptions};
 use crate::model::{Period, date};
 
 #[derive(clap::Args)]
@@ -32,18 +32,13 @@ pub fn run(args: &Args, console: &Console) -> Result<()> {
         valid_for: args.valid_for,
         now: args.clock.now(),
     });
-    for name in &verified.unlisted {
-        console.warn(format!(
-            "{name:?} is not in the sums, so it was not checked: remove it"
-        ));
-    }
     console.show(&verified)
 }
 
 impl Outcome for Verified {
     fn text(&self) -> String {
         if !self.is_ok() {
-            let line = |fault: &String| format!("fault: {}\n", printable(fault));
+            let line = |fault: &Fault| format!("fault: {}\n", printable(&fault.message));
             return self.faults.iter().map(line).collect();
         }
         let mut text = format!(

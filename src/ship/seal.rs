@@ -11,6 +11,7 @@ use serde::Serialize;
 use crate::bundle::Bundle;
 use crate::bundle::outline::{Outline, SEALED, SealedIndex, SealedOutput};
 use crate::bundle::result::ResultFolder;
+use crate::bundle::validity::{Term, Validity};
 use crate::change::Contract;
 use crate::model::{INDEX, Kind, Listing, Manifest};
 use crate::pki::seal::{self, Recipient};
@@ -57,14 +58,14 @@ pub fn seal(result: &Path, out: &Path, everyone: &[Recipient]) -> Result<Sealed>
     let seal_one = |(output, to): (&&str, &Vec<Recipient>)| {
         let listing = &result.index.outputs[*output];
         let sealed = seal_archive(&result.path, listing, &folder, to);
-        Ok((
-            output.to_string(),
-            sealed.with_context(|| format!("cannot seal {}", listing.file))?,
-        ))
+        let (sealed, validity) = sealed.with_context(|| format!("cannot seal {}", listing.file))?;
+        Ok(((output.to_string(), sealed), (output.to_string(), validity)))
     };
+    let (outputs, validity) = recipients.par_iter().map(seal_one).collect::<Result<_>>()?;
     let index = SealedIndex {
         format: SealedIndex::FORMAT,
-        outputs: recipients.par_iter().map(seal_one).collect::<Result<_>>()?,
+        outputs,
+        validity,
     };
     writeln!(
         folder.create(SEALED, false)?,
@@ -126,7 +127,7 @@ fn seal_archive(
     listing: &Listing,
     folder: &NewFolder,
     to: &[Recipient],
-) -> Result<SealedOutput> {
+) -> Result<(SealedOutput, Validity)> {
     let path = result.join(&listing.file);
     let bundle = Bundle::open(&path)?;
     let mut sealed =
@@ -138,7 +139,7 @@ fn seal_archive(
         sealed.is_listed_by(listing) != Some(false),
         "its outline is not the one that {INDEX} lists: seal it with the kubebale that built it, or build it again"
     );
-    Ok(sealed)
+    Ok((sealed, Validity::of(&Term::all_in(&bundle))))
 }
 
 fn copy_checked(path: &Path, sha256: &str, out: impl Write, to: &[Recipient]) -> Result<()> {

@@ -37,6 +37,7 @@ impl DiffOptions {
 }
 
 pub fn diff(options: &DiffOptions, observer: &dyn Observer) -> Result<Comparison> {
+    let result_at = |path| result_at(path, &options.identities);
     match (result_at(&options.old)?, result_at(&options.new)?) {
         (Some(old), Some(new)) => compare(&old, &new),
         (None, None) => compare_specs(options, observer),
@@ -50,9 +51,9 @@ pub fn diff(options: &DiffOptions, observer: &dyn Observer) -> Result<Comparison
 }
 
 /// `None` for a spec.
-fn result_at(path: &Path) -> Result<Option<ResultFolder>> {
+fn result_at(path: &Path, identities: &Identities) -> Result<Option<ResultFolder>> {
     if path.join(INDEX).exists() {
-        return ResultFolder::open(path).map(Some);
+        return ResultFolder::open(path, identities).map(Some);
     }
     if !Project::at(path).spec.exists() {
         bail!(
@@ -244,6 +245,7 @@ impl Side for BuiltSpec<'_> {
                 bundle: Bundle::of(built.archive_at(*position)?),
                 open_files: built.open_files_at(*position),
                 payload: BTreeMap::new(),
+                sealed: None,
             });
         }
         let platform = self.bases.get(output);
@@ -254,6 +256,7 @@ impl Side for BuiltSpec<'_> {
             bundle: Bundle::of(self.checked.base(platform)?),
             open_files: self.checked.open_files(platform),
             payload: contents.outline.clone(),
+            sealed: None,
         })
     }
 }

@@ -7,7 +7,7 @@ use age::secrecy::ExposeSecret;
 use crate::common::*;
 
 /// Writes an identity, and gives its recipient.
-fn key(project: &Project, file: &str) -> String {
+pub fn key(project: &Project, file: &str) -> String {
     let identity = age::x25519::Identity::generate();
     project.write(
         file,

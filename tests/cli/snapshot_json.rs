@@ -219,8 +219,8 @@ fn inspect_and_export() {
     it.passes("inspect result/*-node-w-1-*");
     it.passes("inspect result/*-admin-* --graph");
     it.refuses("inspect absent");
-    it.passes("export result --node w-1 --format ignition");
-    it.passes("export result --pool general --format cloud-init --out user-data");
+    it.passes("export result --node w-1 --format ignition --at 2026-01-02");
+    it.passes("export result --pool general --format cloud-init --out user-data --at 2026-01-02");
     it.refuses("export result --node absent --format ignition");
     it.assert("inspect-export");
 }

@@ -1,0 +1,129 @@
+//! When the certificates and the token of an archive are valid.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::Bundle;
+use super::fault::{Code, Fault};
+use crate::model::{Manifest, date};
+use crate::pki::USER_CA_PREFIX;
+
+const RENEW: &str = "run `kubebale renew`";
+
+/// The time in which all of an archive's credentials are valid.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Validity {
+    pub starts: Option<Timestamp>,
+    pub expires: Option<Timestamp>,
+}
+
+/// One credential of an output, or all of a sealed one's.
+pub struct Term {
+    output: String,
+    what: String,
+    fix: &'static str,
+    validity: Validity,
+}
+
+impl Validity {
+    pub fn of(terms: &[Term]) -> Self {
+        let all = || terms.iter().map(|term| term.validity);
+        Self {
+            starts: all().filter_map(|it| it.starts).max(),
+            expires: all().filter_map(|it| it.expires).min(),
+        }
+    }
+
+    /// A manifest speaks only for what kubebale has issued.
+    fn in_manifest(manifest: &Manifest) -> Self {
+        let identity = manifest.identity.as_ref();
+        Self {
+            starts: identity.and_then(|identity| identity.starts),
+            expires: identity.and_then(|identity| identity.expires),
+        }
+    }
+}
+
+impl Term {
+    pub fn all_in(bundle: &Bundle) -> Vec<Self> {
+        let output = &bundle.manifest.output;
+        let mut terms = Vec::new();
+        for (path, certificate) in bundle.certificates() {
+            // It ends with its user's certificate, and the node does not need it.
+            if certificate.signs_certificates && certificate.subject.contains(USER_CA_PREFIX) {
+                continue;
+            }
+            terms.push(Self {
+                output: output.clone(),
+                what: format!("the certificate {} in {path}", certificate.subject),
+                fix: if certificate.signs_certificates {
+                    "replace that CA"
+                } else {
+                    "run `kubebale renew`, or replace a file of your own"
+                },
+                validity: Validity {
+                    starts: Some(certificate.not_before),
+                    expires: Some(certificate.not_after),
+                },
+            });
+        }
+        // Only the manifest knows when a token ends.
+        let expires = Validity::in_manifest(&bundle.manifest).expires;
+        if terms.iter().all(|term| term.validity.expires != expires) {
+            terms.push(Self {
+                output: output.clone(),
+                what: "its token or first credential".into(),
+                fix: RENEW,
+                validity: Validity {
+                    starts: None,
+                    expires,
+                },
+            });
+        }
+        terms
+    }
+
+    /// What kubebale has issued for an output, by its manifest alone.
+    pub fn issued(manifest: &Manifest) -> Self {
+        Self {
+            output: manifest.output.clone(),
+            what: "its token or first credential".into(),
+            fix: RENEW,
+            validity: Validity::in_manifest(manifest),
+        }
+    }
+
+    /// Narrows this to what `seal` saw of all the archive's certificates. No signature covers that, so it extends nothing.
+    pub fn within(mut self, seen: Validity) -> Self {
+        let own = &mut self.validity;
+        own.starts = own.starts.max(seen.starts);
+        own.expires = own.expires.into_iter().chain(seen.expires).min();
+        self
+    }
+
+    /// Its faults, if it is not valid all the time from `now` to `until`.
+    pub fn faults(&self, now: Timestamp, until: Timestamp) -> impl Iterator<Item = Fault> {
+        let Self {
+            output, what, fix, ..
+        } = self;
+        let early = self.validity.starts.filter(|start| *start > now);
+        let early = early.map(|start| {
+            Code::NotYetValid.because(format!(
+                "{output}: {what} is not valid until {start}: check the clock"
+            ))
+        });
+        let late = self.validity.expires.filter(|end| *end <= until);
+        let late = late.map(|end| {
+            let (code, verb) = if end <= now {
+                (Code::Expired, "expired")
+            } else {
+                (Code::Expiring, "expires")
+            };
+            code.because(format!(
+                "{output}: {what} {verb} on {}: {fix}, and build again",
+                date(end)
+            ))
+        });
+        early.into_iter().chain(late)
+    }
+}
