@@ -1,7 +1,7 @@
 use anyhow::Result;
 
 use super::console::{Console, Outcome, table};
-use super::spec::{CacheArgs, SpecArgs};
+use super::spec::{CacheArgs, SecretArgs, SpecArgs};
 use crate::workspace::{self, FetchOptions, Fetched};
 
 #[derive(clap::Args)]
@@ -13,6 +13,8 @@ pub struct Args {
     /// Fetch what the lock pins, without opening any file that may hold a secret; fail if the pins would change
     #[arg(long)]
     locked: bool,
+    #[command(flatten)]
+    secret: SecretArgs,
 }
 
 pub fn run(args: &Args, console: &Console) -> Result<()> {
@@ -20,6 +22,8 @@ pub fn run(args: &Args, console: &Console) -> Result<()> {
         spec: args.spec.options(),
         cache: args.cache.open(),
         locked: args.locked,
+        secret_file: args.secret.secret_file.clone(),
+        identities: args.secret.identity.read()?,
     };
     console.show(&workspace::fetch(&options, console)?)
 }

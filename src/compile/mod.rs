@@ -3,6 +3,7 @@
 
 pub mod attest;
 mod authorities;
+mod chart_secrets;
 mod charts;
 mod check;
 mod explain;
@@ -20,7 +21,7 @@ mod render;
 mod stages;
 mod subject;
 
-pub use charts::{CustomApis, LocalChart, Recipe};
+pub use charts::{CustomApis, LocalChart, Recipe, Rendering};
 pub use check::markdown as rules_markdown;
 pub use explain::{ExplainOptions, Explanation, explain};
 pub use findings::{Findings, Refusal};

@@ -8,7 +8,7 @@ use super::load::key::{Key, Reach};
 use super::shape::Shape;
 use crate::report::{HIDDEN, Redactor};
 
-/// A public index keeps only what can change a base. Others can read any index, so it holds no secret.
+/// A public index keeps only what can change a base or the SBOM. Others can read any index, so it holds no secret.
 pub fn recorded_assignments(set: &[String], public: bool) -> Vec<String> {
     let kept = set.iter().flat_map(|assignment| record(assignment, public));
     let redacted = |assignment: String| {
@@ -32,7 +32,7 @@ fn record(assignment: &str, public: bool) -> Vec<String> {
         return Vec::new();
     };
     let all = leaves(Vec::new(), Value::Table(table));
-    let is_listed = |path: &[String]| !public || reaches_base(path);
+    let is_listed = |path: &[String]| !public || reaches_base(path) || names_a_chart(path);
     if all
         .iter()
         .all(|(path, value)| is_listed(path) && is_shown(path, value, public))
@@ -97,6 +97,17 @@ fn walk(path: &[String]) -> Vec<(Option<&'static Key>, Shape)> {
         steps.push((row, shape));
     }
     steps
+}
+
+/// The SBOM lists each chart by these keys.
+fn names_a_chart(path: &[String]) -> bool {
+    match path {
+        [section, _name, key] if section == "charts" => {
+            ["source", "chart", "version"].contains(&key.as_str())
+        }
+        [section] | [section, _] => section == "charts",
+        _ => false,
+    }
 }
 
 fn reaches_base(path: &[String]) -> bool {

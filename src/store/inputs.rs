@@ -31,10 +31,13 @@ pub struct ChartPin {
     /// The digest of what was downloaded. A local chart has none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub archive: Option<String>,
-    /// The digest of all that the spec gave helm.
+    /// The digest of all that the spec gave helm. A salted pin's leaves out what may be a password.
     pub recipe: String,
-    /// The digest of the objects.
+    /// The digest of the objects as the cache holds them, which is with the salt if there is one.
     pub digest: String,
+    /// The digest of the salt that keeps a guess at the values from being tested against `digest`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub salted: Option<String>,
     /// The version that rendered them.
     pub helm: String,
     /// The APIs of the spec's manifests and other charts, which helm was told. An earlier release's pin has none.

@@ -11,7 +11,7 @@ use serde_json::Value as Json;
 use super::Checked;
 use super::payload::Program;
 use crate::model::{Listing, Manifest};
-use crate::spec::{Audience, Chart};
+use crate::spec::Chart;
 use crate::store::ChartPin;
 use crate::sys::sha256;
 
@@ -85,16 +85,12 @@ impl<'a> Inventory<'a> {
         inventory
     }
 
-    /// A public result holds none of their objects.
-    fn charts(&self) -> Vec<(&'a Chart, &'a ChartPin)> {
+    /// Each chart of the spec, with its pin. A public build may lack the pin, or have that of another source.
+    fn charts(&self) -> impl Iterator<Item = (&'a Chart, Option<&'a ChartPin>)> {
         let context = self.checked.plan.context;
-        let charts = context
-            .cluster
-            .charts
-            .iter()
-            .filter(|_| self.checked.audience != Audience::Public);
-        charts
-            .filter_map(|chart| Some((chart, context.lock.inputs.charts.get(&chart.name)?)))
-            .collect()
+        context.cluster.charts.iter().map(move |chart| {
+            let pin = context.lock.inputs.charts.get(&chart.name);
+            (chart, pin.filter(|pin| pin.source == chart.place()))
+        })
     }
 }

@@ -25,8 +25,9 @@ pub fn provenance(
 ) -> Result<Document> {
     let mut inputs = specs(loaded);
     // A public result is the same for any lock: the pins that it uses are among the payload's digests.
-    if let Some(lock) = built.map(|_| inventory.checked.plan.context.lock.as_built()) {
-        inputs.push(input(Path::new("lock"), "sha256", &sha256(lock.to_text()?)));
+    if let Some(built) = built {
+        inputs.push(lock(inventory, built)?);
+        inputs.extend(charts(inventory, built)?);
     }
     inputs.extend(attachments(loaded, built)?);
     inputs.extend(payload(inventory)?);
@@ -71,6 +72,33 @@ fn input(path: &Path, algorithm: &str, digest: &str) -> Json {
     json!({ "name": name_of(path), "digest": { algorithm: digest } })
 }
 
+/// The rest of a lock is no secret, so its hash confirms whatever guess a chart's pin without a salt does.
+fn lock(inventory: &Inventory<'_>, built: &Built<'_>) -> Result<Json> {
+    let lock = inventory.checked.plan.context.lock.as_built();
+    let (name, text) = (Path::new("lock"), lock.to_text()?);
+    let mut pins = lock.inputs.charts.values();
+    Ok(if pins.any(|pin| pin.salted.is_none()) {
+        input(name, "kubebaleHmac", &built.checksum(text.as_bytes())?)
+    } else {
+        input(name, "sha256", &sha256(text))
+    })
+}
+
+fn charts(inventory: &Inventory<'_>, built: &Built<'_>) -> Result<Vec<Json>> {
+    let mut all = Vec::new();
+    for (chart, pin) in inventory.charts() {
+        let Some(pin) = pin else { continue };
+        let digest = match &pin.archive {
+            Some(archive) => json!({ "sha256": archive.trim_start_matches("sha256:") }),
+            // A local chart is no one file, and goes by its objects.
+            None => json!({ "kubebaleHmac": built.checksum(pin.digest.as_bytes())? }),
+        };
+        let uri = purl::of("helm", &pin.name, Some(&pin.version), &[]);
+        all.push(json!({ "name": format!("chart:{}", chart.name), "uri": uri, "digest": digest }));
+    }
+    Ok(all)
+}
+
 /// A secret can be guessed from a hash, so a spec that has one is hashed without it.
 fn specs(loaded: &Loaded) -> Vec<Json> {
     let describe = |(index, source): (usize, &Source)| {
@@ -96,7 +124,11 @@ fn attachments(loaded: &Loaded, built: Option<&Built<'_>>) -> Result<Vec<Json>> 
     for (path, file) in &loaded.attached {
         let text = disk::text(&file.bytes).ok();
         let content = text.as_deref().map_or(&file.bytes[..], str::as_bytes);
-        all.push(match built.filter(|_| !file.is_public) {
+        // A file of values may have objects in it, and so look like a manifest.
+        let charts = loaded.cluster.charts.iter();
+        let mut values = charts.filter_map(|chart| chart.values.given()).flatten();
+        let is_public = file.is_public && !values.any(|values| values.as_bytes() == content);
+        all.push(match built.filter(|_| !is_public) {
             Some(built) => input(path, "kubebaleHmac", &built.checksum(content)?),
             None => input(path, "sha256", &sha256(content)),
         });
@@ -143,16 +175,6 @@ fn payload(inventory: &Inventory<'_>) -> Result<Vec<Json>> {
             .ok()
             .map(|image| purl::of_image(&image, Some(&format!("sha256:{sha256}"))));
         all.push(json!({ "name": name, "uri": uri, "digest": { "sha256": sha256 } }));
-    }
-    for (chart, pin) in inventory.charts() {
-        // A local chart is no one file, and goes by all that helm was given.
-        let digest = pin
-            .archive
-            .as_ref()
-            .unwrap_or(&pin.recipe)
-            .trim_start_matches("sha256:");
-        let uri = purl::of("helm", &pin.name, Some(&pin.version), &[]);
-        all.push(json!({ "name": format!("chart:{}", chart.name), "uri": uri, "digest": { "sha256": digest } }));
     }
     Ok(all)
 }

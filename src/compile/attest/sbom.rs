@@ -8,7 +8,8 @@ use super::{Document, Inventory, purl};
 use crate::compile::payload::Program;
 use crate::compile::plan::NamedImage;
 use crate::model::{ImageRef, is_sha256};
-use crate::spec::{Audience, Cluster, Image, Upstream, version_in};
+use crate::spec::{Audience, Chart, Cluster, Image, Upstream, version_in};
+use crate::store::ChartPin;
 
 const KUBERNETES: &str = "k8s.io/kubernetes";
 
@@ -25,22 +26,7 @@ pub fn sbom(inventory: &Inventory<'_>) -> Document {
         ));
     }
     components.extend(images(inventory, &in_use));
-    for (chart, pin) in inventory.charts() {
-        let source = pin
-            .source
-            .split(' ')
-            .next()
-            .filter(|source| source.contains("://"));
-        let purl = purl::of(
-            "helm",
-            &pin.name,
-            Some(&pin.version),
-            &[("repository_url", source)],
-        );
-        let mut chart_component = component("application", &pin.name, &pin.version, &purl);
-        chart_component["bom-ref"] = format!("chart:{}", chart.name).into();
-        components.push(chart_component);
-    }
+    components.extend(inventory.charts().map(|(own, pin)| chart(own, pin)));
     let document = json!({
         "bomFormat": "CycloneDX",
         "specVersion": "1.5",
@@ -56,6 +42,21 @@ pub fn sbom(inventory: &Inventory<'_>) -> Document {
 
 fn component(kind: &str, name: &str, version: &str, purl: &str) -> Json {
     json!({ "type": kind, "bom-ref": name, "name": name, "version": version, "purl": purl })
+}
+
+/// Without a pin, it goes by what the spec says.
+fn chart(chart: &Chart, pin: Option<&ChartPin>) -> Json {
+    let name = pin.map(|pin| &pin.name).or(chart.chart.as_ref());
+    let name = name.unwrap_or(&chart.name);
+    let version = pin.map(|pin| &*pin.version).or(chart.version.as_deref());
+    let place = chart.place();
+    let url = place.split(' ').next().filter(|url| url.contains("://"));
+    let purl = purl::of("helm", name, version, &[("repository_url", url)]);
+    let mut component = json!({ "type": "application", "bom-ref": format!("chart:{}", chart.name), "name": name, "purl": purl });
+    if let Some(version) = version {
+        component["version"] = version.into();
+    }
+    component
 }
 
 /// A component that these bases hold.

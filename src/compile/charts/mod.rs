@@ -3,6 +3,7 @@
 mod blanks;
 mod custom_apis;
 mod recipe;
+mod rendering;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,15 +12,15 @@ use serde_json::{Value as Json, json};
 
 pub use custom_apis::CustomApis;
 pub use recipe::{LocalChart, Recipe};
+pub use rendering::Rendering;
 
 use crate::api::flatten;
 use crate::catalog::kinds::{is_crd, is_namespace};
 use crate::format::yaml;
-use crate::model::{layout, limits};
+use crate::model::layout;
 use crate::report::Report;
 use crate::spec::{Chart, Cluster, Manifest};
 use crate::store::{Cache, ChartPin};
-use crate::sys::disk;
 
 const BUILT_IN_NAMESPACES: [&str; 4] = ["default", "kube-node-lease", "kube-public", "kube-system"];
 
@@ -50,19 +51,20 @@ pub struct Shelf<'a> {
 }
 
 impl Shelf<'_> {
-    fn objects(&self, chart: &Chart, recipe: Option<&str>) -> Result<Vec<Json>, Lack> {
+    fn objects(&self, chart: &Chart, recipe: Option<&Recipe<'_>>) -> Result<Vec<Json>, Lack> {
         let pin = self.pins.get(&chart.name).ok_or(Lack::Unpinned)?;
         let recipe = recipe.ok_or(Lack::Unread("its values were not read".into()))?;
-        if pin.recipe != recipe {
+        if !recipe.fits(pin) {
             return Err(Lack::Stale);
         }
         let cache = self.cache.filter(|_| !self.unread.contains(&chart.name));
         let cache = cache.ok_or(Lack::Unread("the cache was not read".into()))?;
-        let read = || -> Result<Vec<Json>> {
-            let bytes = disk::read(&cache.get(&pin.digest)?, limits::ATTACHED_BYTES)?;
-            Ok(serde_json::from_slice(&bytes)?)
-        };
-        read().map_err(|error| Lack::Unread(format!("{error:#}")))
+        let rendering =
+            Rendering::read(cache, pin).map_err(|error| Lack::Unread(format!("{error:#}")))?;
+        if rendering.is_stale(recipe) {
+            return Err(Lack::Stale);
+        }
+        Ok(rendering.into_objects())
     }
 
     /// Adds each chart's manifests to the cluster's. One that is lacking gets a file without objects, which
@@ -78,7 +80,7 @@ impl Shelf<'_> {
         let mut manifests = Vec::new();
         for chart in &cluster.charts {
             let recipe = match Recipe::of(chart, *cluster.version) {
-                Ok(recipe) => recipe.map(|recipe| recipe.digest()),
+                Ok(recipe) => recipe,
                 Err(error) => {
                     let fix = "name a chart's own folder or its archive, relative to the file that names it";
                     report.error(
@@ -93,7 +95,7 @@ impl Shelf<'_> {
             let objects = if custom_apis.have_changed_for(chart, cluster, self.pins) {
                 Err(Lack::Stale)
             } else {
-                self.objects(chart, recipe.as_deref())
+                self.objects(chart, recipe.as_ref())
             };
             match objects {
                 Ok(mut objects) => {
@@ -102,6 +104,7 @@ impl Shelf<'_> {
                 }
                 Err(lack) => {
                     let pin = self.pins.get(&chart.name).map(|pin| &pin.digest);
+                    let recipe = recipe.map(|recipe| recipe.digest());
                     let outline = format!("# Not rendered: {}\n", json!([recipe, pin]));
                     manifests.push(manifest(chart, "objects", &outline, Vec::new()));
                     lacks.insert(chart.name.clone(), lack);

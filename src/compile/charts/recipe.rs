@@ -5,11 +5,13 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use serde_json::json;
+use serde_json::{Value as Json, json};
 
+use crate::format::yaml;
 use crate::model::{Version, limits};
 use crate::spec::{Chart, ChartSource};
-use crate::sys::{disk, sha256};
+use crate::store::ChartPin;
+use crate::sys::{disk, ignored, sha256};
 
 /// Links can lead in a circle.
 const DEEPEST: usize = 32;
@@ -47,11 +49,53 @@ impl<'a> Recipe<'a> {
         }))
     }
 
+    /// It confirms a guess at any value, so only a chart without a secret has it in the lock.
     pub fn digest(&self) -> String {
+        self.digest_of(json!(self.values), |_| true)
+    }
+
+    /// The digest of what cannot be a password: the values' keys, switches and counts, and the chart's templates.
+    pub fn masked_digest(&self) -> String {
+        let layers = self.values.iter().map(|text| {
+            let objects = yaml::read_as_kubectl(text).map_or(Vec::new(), |read| read.objects);
+            let mut layer = Json::from(objects);
+            mask(&mut layer);
+            layer.sort_all_objects();
+            layer
+        });
+        // A file of values is often kept in the chart's own folder, and an ignored template may spell out a password.
+        let is_public = |path: &Path| {
+            ["Chart.yaml", "templates", "crds"]
+                .iter()
+                .any(|top| path.starts_with(top))
+                && !self.is_ignored(path)
+        };
+        self.digest_of(json!({ "masked": layers.collect::<Json>() }), is_public)
+    }
+
+    /// Whether a pin is current, as far as the lock alone can tell.
+    pub fn fits(&self, pin: &ChartPin) -> bool {
+        match pin.salted {
+            Some(_) => pin.recipe == self.masked_digest(),
+            None => pin.recipe == self.digest(),
+        }
+    }
+
+    /// Whether git ignores a file of the chart's folder.
+    pub fn has_ignored_file(&self) -> bool {
+        matches!(&self.local, Some(LocalChart::Folder(files)) if files.keys().any(|file| self.is_ignored(file)))
+    }
+
+    fn is_ignored(&self, file: &Path) -> bool {
+        matches!(&self.chart.source, ChartSource::Local { path, .. } if ignored::is_ignored(&path.join(file)))
+    }
+
+    fn digest_of(&self, values: Json, covers: impl Fn(&Path) -> bool) -> String {
         let content = self.local.as_ref().map(|local| match local {
             LocalChart::Archive(bytes) => json!(sha256(bytes)),
             LocalChart::Folder(files) => files
                 .iter()
+                .filter(|(path, _)| covers(path))
                 .map(|(path, bytes)| json!([path.to_string_lossy(), sha256(bytes)]))
                 .collect(),
         });
@@ -63,7 +107,7 @@ impl<'a> Recipe<'a> {
             chart.namespace,
             chart.hooks,
             self.kubernetes.to_string(),
-            self.values,
+            values,
             content,
         ]);
         // Without the key, the digest stays that of earlier releases.
@@ -71,6 +115,18 @@ impl<'a> Recipe<'a> {
             all = json!([all, chart.api_versions]);
         }
         format!("sha256:{}", sha256(all.to_string()))
+    }
+}
+
+fn mask(value: &mut Json) {
+    /// A longer number may be a PIN.
+    const LARGEST_COUNT: u64 = 99;
+    match value {
+        Json::Object(fields) => fields.values_mut().for_each(mask),
+        Json::Array(items) => items.iter_mut().for_each(mask),
+        Json::Bool(_) | Json::Null => {}
+        Json::Number(number) if number.as_u64().is_some_and(|it| it <= LARGEST_COUNT) => {}
+        Json::Number(_) | Json::String(_) => *value = "".into(),
     }
 }
 

@@ -10,11 +10,14 @@ mod proxy;
 mod registry;
 mod retry;
 
+use std::path::PathBuf;
+
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
 use crate::compile::payload::{Demand, Reason, Want};
 use crate::compile::{Findings, Observer, SpecOptions};
+use crate::pki::seal::Identities;
 use crate::spec::Audience;
 use crate::store::{Cache, Inputs};
 use fetcher::Fetcher;
@@ -25,6 +28,9 @@ pub struct FetchOptions {
     pub cache: Cache,
     /// Open no file that may hold a secret, and fail if the pins would change.
     pub locked: bool,
+    /// The secret salts the pins of charts that may hold a password.
+    pub secret_file: Option<PathBuf>,
+    pub identities: Identities,
 }
 
 #[derive(Serialize)]
@@ -44,7 +50,7 @@ pub fn fetch(options: &FetchOptions, observer: &dyn Observer) -> Result<Fetched>
     let (_held, loaded) = super::open(&options.spec, audience)?;
     // Only the pins change here: issue times are for `build` to record.
     let mut lock = loaded.project.need_lock()?;
-    let charts = charts::fetch(&loaded, &lock.inputs.charts, options, observer)?;
+    let charts = charts::fetch(&loaded, &lock, options, observer)?;
     let loaded = loaded.with_pinned_charts(&charts.pins, &options.cache)?;
     let locks = loaded.follow(lock.clone());
     let checked = loaded.check(&locks, Demand::Local, |_| true)?;

@@ -8,9 +8,10 @@ use serde_json::Value as Json;
 
 use super::helm::Helm;
 use super::objects;
+use super::salts::{self, Salts};
 use crate::api::describe;
 use crate::catalog::apis;
-use crate::compile::{Loaded, LocalChart, Observer, Recipe};
+use crate::compile::{Loaded, LocalChart, Observer, Recipe, Rendering};
 use crate::format::yaml;
 use crate::model::limits;
 use crate::report::Redactor;
@@ -22,11 +23,31 @@ pub struct Job<'a> {
     pub loaded: &'a Loaded,
     pub recipe: Recipe<'a>,
     pub cache: &'a Cache,
+    pub salts: &'a Salts<'a>,
     pub old: Option<&'a ChartPin>,
     pub observer: &'a dyn Observer,
 }
 
 impl Job<'_> {
+    /// A salted pin's values can be compared only through the secret or the cache. With neither, it takes a new
+    /// pin to fill the cache, and `--locked` has to pass the chart over.
+    pub fn is_current(&self, pin: &ChartPin, is_locked: bool) -> bool {
+        if !self.recipe.fits(pin) {
+            return false;
+        }
+        if !self.lacks_salt_of(pin) {
+            return true;
+        }
+        match Rendering::read(self.cache, pin) {
+            Ok(rendering) => !rendering.is_stale(&self.recipe),
+            Err(_) => is_locked && !self.salts.has_secret(),
+        }
+    }
+
+    pub fn lacks_salt_of(&self, pin: &ChartPin) -> bool {
+        pin.salted.is_some() && self.salts.of(pin, &self.recipe).is_none()
+    }
+
     pub fn pin(&self, custom_apis: BTreeSet<String>) -> Result<ChartPin> {
         let helm = Helm::new()?;
         let archive = self.unpack(&helm)?;
@@ -36,17 +57,63 @@ impl Job<'_> {
         std::thread::sleep(Duration::from_secs(1));
         objects::ensure_same(&objects, &self.render(&helm, Some(&custom_apis))?)?;
         self.warn_of_unserved(&objects);
-        Ok(ChartPin {
+        let mut pin = ChartPin {
             source: self.recipe.chart.place(),
             name,
             version,
             archive,
             recipe: self.recipe.digest(),
-            digest: self.cache.put_private(&serde_json::to_vec(&objects)?)?,
+            digest: String::new(),
+            salted: None,
             helm: helm.version,
             custom_apis: Some(custom_apis),
             defines: apis::defined_by(&objects),
-        })
+        };
+        if self.loaded.may_hold_a_secret(&self.recipe) {
+            self.store_salted(&mut pin, objects)?;
+        } else {
+            pin.digest = self.store(objects, None)?;
+        }
+        Ok(pin)
+    }
+
+    /// Salts a pin that confirms a guess at the values, as an earlier release's does. The objects stay the same.
+    pub fn salt_if_guessable(&self, pin: &mut ChartPin) -> Result<()> {
+        if pin.salted.is_some() || !self.loaded.may_hold_a_secret(&self.recipe) {
+            return Ok(());
+        }
+        let advice = if self.salts.has_secret() {
+            self.store_salted(pin, self.pinned_objects(pin)?)?;
+            "The new pin does not, but git keeps the old one: change any password that is not random"
+        } else {
+            "Run `kubebale fetch` where the secret is"
+        };
+        self.observer.warning(&format!(
+            "the earlier pin of the chart {} lets its readers test a guess at the values. {advice}",
+            self.recipe.chart.name
+        ));
+        Ok(())
+    }
+
+    fn store_salted(&self, pin: &mut ChartPin, objects: Vec<Json>) -> Result<()> {
+        if !self.salts.has_secret() {
+            self.observer.warning(&format!(
+                "the chart {} is pinned without the secret, so only this cache can serve that pin: build with it, or \
+                 give `fetch` --secret-file or --identity",
+                self.recipe.chart.name
+            ));
+        }
+        let salt = self.salts.new_salt(&self.recipe)?;
+        pin.recipe = self.recipe.masked_digest();
+        pin.salted = Some(salts::digest(&salt));
+        pin.digest = self.store(objects, Some(salt))?;
+        Ok(())
+    }
+
+    /// Returns the digest under which the cache holds them.
+    fn store(&self, objects: Vec<Json>, salt: Option<String>) -> Result<String> {
+        let rendering = Rendering::new(objects, &self.recipe, salt);
+        self.cache.put_private(&serde_json::to_vec(&rendering)?)
     }
 
     /// Renders it again as it was pinned, if the cache lacks it.
@@ -56,7 +123,9 @@ impl Job<'_> {
         }
         let helm = Helm::new()?;
         self.unpack(&helm)?;
-        let bytes = serde_json::to_vec(&self.render(&helm, pin.custom_apis.as_ref())?)?;
+        let objects = self.render(&helm, pin.custom_apis.as_ref())?;
+        let salt = self.salts.of(pin, &self.recipe);
+        let bytes = serde_json::to_vec(&Rendering::new(objects, &self.recipe, salt))?;
         if digest_of(&bytes) != pin.digest {
             let cure = if helm.version == pin.helm {
                 "it may read the date, or ask for an API that another kubebale told it of: bring the cache in \
@@ -75,22 +144,19 @@ impl Job<'_> {
         self.cache.put_private(&bytes).map(drop)
     }
 
-    /// The APIs that the pinned objects define. They must be in the cache.
-    pub fn defined_apis(&self, pin: &ChartPin) -> Result<BTreeSet<String>> {
-        let bytes = disk::read(&self.cache.get(&pin.digest)?, limits::ATTACHED_BYTES)?;
-        let objects: Vec<Json> = serde_json::from_slice(&bytes)?;
-        Ok(apis::defined_by(&objects))
+    /// They must be in the cache.
+    pub fn pinned_objects(&self, pin: &ChartPin) -> Result<Vec<Json>> {
+        Ok(Rendering::read(self.cache, pin)?.into_objects())
     }
 
     /// For the pin of an earlier release. It is only advice, so a missing helm is no failure.
     pub fn warn_if_apis_matter(&self, pin: &ChartPin, custom_apis: &BTreeSet<String>) {
-        let digest = || -> Result<String> {
+        let differs = || -> Result<bool> {
             let helm = Helm::new()?;
             self.unpack(&helm)?;
-            let objects = self.render(&helm, Some(custom_apis))?;
-            Ok(digest_of(&serde_json::to_vec(&objects)?))
+            Ok(self.render(&helm, Some(custom_apis))? != self.pinned_objects(pin)?)
         };
-        if digest().is_ok_and(|digest| digest != pin.digest) {
+        if differs().unwrap_or(false) {
             let name = &self.recipe.chart.name;
             self.observer.warning(&format!(
                 "the chart {name} was pinned before helm was told the cluster's APIs, and now renders other objects. \

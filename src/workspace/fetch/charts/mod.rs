@@ -3,17 +3,20 @@
 mod helm;
 mod job;
 mod objects;
+mod salts;
 
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Error, Result, anyhow, bail};
 
 use super::FetchOptions;
+use crate::catalog::apis;
 use crate::compile::{CustomApis, Loaded, Observer, Recipe};
 use crate::spec::{Chart, Cluster};
-use crate::store::ChartPin;
+use crate::store::{ChartPin, Lock};
 use helm::NoHelm;
 use job::Job;
+use salts::Salts;
 
 type Pins = BTreeMap<String, ChartPin>;
 
@@ -25,17 +28,18 @@ pub struct Pinned {
 
 pub fn fetch(
     loaded: &Loaded,
-    old: &Pins,
+    lock: &Lock,
     options: &FetchOptions,
     observer: &dyn Observer,
 ) -> Result<Pinned> {
     let cluster = &loaded.cluster;
+    let old = &lock.inputs.charts;
     if !cluster.charts.is_empty() {
         // Helm must not be given a stand-in for a rejected value.
         loaded.warnings()?;
     }
     let mut pins = Pins::new();
-    let mut jobs = Vec::new();
+    let mut recipes = Vec::new();
     for chart in &cluster.charts {
         let name = &chart.name;
         let old = old.get(name);
@@ -50,15 +54,25 @@ pub fn fetch(
             ));
             continue;
         };
-        let current = old.filter(|pin| pin.recipe == recipe.digest());
-        pins.extend(current.map(|pin| (name.clone(), pin.clone())));
-        jobs.push(Job {
+        recipes.push((recipe, old));
+    }
+    let needs_salts = recipes.iter().any(|(recipe, old)| {
+        old.is_some_and(|pin| pin.salted.is_some()) || loaded.may_hold_a_secret(recipe)
+    });
+    let salts = Salts::open(loaded, lock, needs_salts, options, observer)?;
+    let mut jobs = Vec::new();
+    for (recipe, old) in recipes {
+        let job = Job {
             loaded,
             recipe,
             cache: &options.cache,
+            salts: &salts,
             old,
             observer,
-        });
+        };
+        let current = old.filter(|pin| job.is_current(pin, options.locked));
+        pins.extend(current.map(|pin| (job.recipe.chart.name.clone(), pin.clone())));
+        jobs.push(job);
     }
 
     let custom_apis = loaded.custom_apis();
@@ -86,6 +100,9 @@ pub fn fetch(
                 job.warn_if_apis_matter(pin, &custom_apis.for_chart(chart, cluster, &completed));
             }
             None => {}
+        }
+        if let Some(pin) = pins.get_mut(&chart.name).filter(|_| !options.locked) {
+            job.salt_if_guessable(pin)?;
         }
     }
 
@@ -122,7 +139,7 @@ impl Charts<'_> {
             if let Some(pin) = pins.get(name).filter(|pin| pin.custom_apis.is_none())
                 && restore(job, pin, is_locked)?
             {
-                let defines = job.defined_apis(pin)?;
+                let defines = apis::defined_by(&job.pinned_objects(pin)?);
                 earlier.insert(
                     name.clone(),
                     ChartPin {
@@ -172,6 +189,13 @@ impl Charts<'_> {
 /// Says whether the objects are now in the cache.
 fn restore(job: &Job<'_>, pin: &ChartPin, is_locked: bool) -> Result<bool> {
     let chart = job.recipe.chart;
+    if job.lacks_salt_of(pin) && job.cache.get(&pin.digest).is_err() {
+        job.observer.warning(&format!(
+            "the chart {} may hold a password, so it is not rendered without the secret: name that with --secret-file",
+            chart.name
+        ));
+        return Ok(false);
+    }
     match job.restore(pin) {
         Err(error) if is_locked && error.is::<NoHelm>() => {
             job.observer.warning(&format!(
