@@ -89,6 +89,7 @@ fn mask_archives(facts: &mut Json) {
                     ["sha256", "identity", "outline", "size", "user-data"].contains(&name.as_str());
                 match value {
                     Json::String(_) if is_archive && varies => *value = json!("<string>"),
+                    Json::String(_) if name == "checksum" => *value = json!("<string>"),
                     Json::Number(_) if is_archive && varies => *value = json!("<number>"),
                     _ => mask_archives(value),
                 }
