@@ -11,7 +11,7 @@ use crate::fleet::{self, BackedUp, RestoreOptions, Restored};
 
 #[derive(clap::Args)]
 pub struct BackupArgs {
-    /// The file to write, or to replace
+    /// The file to write. An earlier backup is replaced only if you agree
     #[arg(long, value_name = "FILE")]
     out: PathBuf,
     #[command(flatten)]

@@ -21,6 +21,7 @@ mod init;
 mod inspect;
 mod logger;
 mod markdown;
+mod private_inputs;
 mod reference;
 mod render;
 mod reset;
@@ -36,7 +37,7 @@ use crate::{fleet, node, trial};
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use console::{Console, Reported};
 
@@ -149,8 +150,10 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     {
         return exit_code(node::watch(&|text| console.tell(text)), &console);
     }
-    let cli = match Cli::try_parse_from(arguments) {
-        Ok(cli) => cli,
+    let parsed = Cli::command().try_get_matches_from(arguments);
+    let parsed = parsed.and_then(|matches| Ok((Cli::from_arg_matches(&matches)?, matches)));
+    let (cli, matches) = match parsed {
+        Ok(parsed) => parsed,
         Err(error) if error.use_stderr() => {
             console.tell(error.render().to_string().trim_end());
             return ExitCode::from(2);
@@ -165,6 +168,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         console.show_log();
     }
     let console = &console;
+    private_inputs::ignore_in_git(&matches, console);
     let done = match cli.command {
         Command::Init(args) => init::run(&args, console),
         Command::Adopt(args) => adopt::run(&args, console),

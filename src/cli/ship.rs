@@ -15,7 +15,7 @@ pub struct DeltaArgs {
     old: PathBuf,
     /// The result that it is to get
     new: PathBuf,
-    /// The file to write, or to replace
+    /// The file to write. It replaces an earlier delta of that name, with all its parts
     #[arg(long, value_name = "FILE")]
     out: PathBuf,
     /// Write parts of at most this size, as in 2GiB, named FILE.001 and on

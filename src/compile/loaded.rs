@@ -12,7 +12,7 @@ use super::plan::{self, Context, Plan};
 use super::{Findings, Refusal, ignored_manifests};
 use crate::pki::{RootId, RootSecret};
 use crate::report::Origin;
-use crate::report::{Report, Sources, holds_login, holds_private_key};
+use crate::report::{Report, Sources};
 use crate::spec::{self, Attachments, Audience, Cluster, Layers, Sensitivity};
 use crate::store::{Cache, ChartPin, Lock, Project, Secrets};
 
@@ -125,8 +125,7 @@ impl Loaded {
                 ),
             }
         }
-        let mut secret_files =
-            attachments.paths_where(|bytes| holds_private_key(bytes) || holds_login(bytes));
+        let mut secret_files = attachments.secret_paths();
         for layer in &layers.separate {
             Sensitivity::ROOT.find_files(layer, &mut secret_files);
         }

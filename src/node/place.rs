@@ -11,7 +11,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, RenameFlags};
 
-use crate::sys::{Hashing, disk, sha256_of_file};
+use crate::sys::{Hashing, disk, interrupt, sha256_of_file};
 
 /// The name is fixed, so that the next run finds what a kill left. The kubelet ignores hidden files.
 pub const PARTIAL: &str = ".kubebale-partial";
@@ -85,10 +85,8 @@ fn replace(path: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
         fill(&partial)?;
         Ok(fs::rename(&partial, path)?)
     };
-    let written = write();
-    if written.is_err() {
-        drop(clear_partial(folder));
-    }
+    // The partial file may hold a key, so a signal must not leave it.
+    let written = interrupt::deferred(|| write().inspect_err(|_| drop(clear_partial(folder))));
     written.with_context(|| format!("cannot write {}", path.display()))
 }
 
@@ -216,9 +214,11 @@ pub fn retrigger(path: &Path) -> Result<()> {
         rustix::fs::renameat_with(CWD, path, CWD, &partial, RenameFlags::EXCHANGE)?;
         Ok(())
     };
-    let swapped = swap();
-    clear_partial(folder)?;
-    swapped
+    interrupt::deferred(|| {
+        let swapped = swap();
+        clear_partial(folder)?;
+        swapped
+    })
 }
 
 /// Removes a file, a link or an empty folder.

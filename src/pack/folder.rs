@@ -2,9 +2,9 @@
 //! previous result whole. Nothing is synced to disk: a result can always be built again.
 
 use std::collections::BTreeSet;
-use std::fs::{self, DirBuilder, File, Permissions};
+use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -14,7 +14,8 @@ use super::Archive;
 use super::earlier::Earlier;
 use crate::model::{INDEX, Index, Kind, Listing, SUMS, sum_lines};
 use crate::sys::disk::{self, FolderLock};
-use crate::sys::sha256_of_file;
+use crate::sys::scratch::Scratch;
+use crate::sys::{interrupt, sha256_of_file};
 
 /// Which archives of the previous index a build supersedes.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -26,7 +27,7 @@ pub enum Scope {
 
 pub struct OutputFolder {
     path: PathBuf,
-    staging: PathBuf,
+    staging: Scratch,
     previous: Option<Index>,
     _lock: Option<FolderLock>,
 }
@@ -71,10 +72,8 @@ impl OutputFolder {
                 other.cluster
             );
         }
-        let staging = path.join(".kubebale-staging");
-        disk::optional(fs::remove_dir_all(&staging))
-            .and_then(|_| DirBuilder::new().mode(0o700).create(&staging))
-            .with_context(|| format!("cannot write to {}", path.display()))?;
+        let staging =
+            Scratch::within(path).with_context(|| format!("cannot write to {}", path.display()))?;
         Ok(Self {
             path: path.to_owned(),
             staging,
@@ -132,7 +131,7 @@ impl OutputFolder {
     ) -> Result<Listing> {
         let output = &archive.manifest.output;
         let write = || {
-            let file = File::create(self.staging.join(output))?;
+            let file = File::create(self.staging.path().join(output))?;
             let listing = Listing::of(archive, archive.write_from(earlier, &file, progress)?);
             file.set_permissions(listing.mode())?;
             anyhow::Ok(listing)
@@ -142,7 +141,7 @@ impl OutputFolder {
 
     pub fn stage_public(&self, name: &str, bytes: &[u8]) -> Result<()> {
         let write = || -> io::Result<()> {
-            let mut file = File::create(self.staging.join(name))?;
+            let mut file = File::create(self.staging.path().join(name))?;
             file.write_all(bytes)?;
             file.set_permissions(Permissions::from_mode(0o644))
         };
@@ -170,7 +169,11 @@ impl OutputFolder {
     /// index names.
     pub fn publish(self, index: &Index, scope: Scope) -> Result<()> {
         let place = |staged: &str, name: &str| {
-            disk::optional(fs::rename(self.staging.join(staged), self.path.join(name))).map(drop)
+            disk::optional(fs::rename(
+                self.staging.path().join(staged),
+                self.path.join(name),
+            ))
+            .map(drop)
         };
         let publish = || -> io::Result<()> {
             index
@@ -202,17 +205,11 @@ impl OutputFolder {
                     disk::optional(fs::remove_file(self.path.join(&old.file))).map(drop)
                 })
         };
-        publish().with_context(|| format!("cannot write to {}", self.path.display()))
+        interrupt::deferred(publish)
+            .with_context(|| format!("cannot write to {}", self.path.display()))
     }
 
     pub fn previous(&self) -> Option<&Index> {
         self.previous.as_ref()
-    }
-}
-
-impl Drop for OutputFolder {
-    fn drop(&mut self) {
-        // What cannot be removed now, the next build removes.
-        drop(fs::remove_dir_all(&self.staging));
     }
 }

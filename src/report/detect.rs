@@ -5,6 +5,7 @@ use std::ops::Range;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::fold;
+use super::password::url_passwords;
 
 /// Whether a flag's or a field's name says that its value is a secret.
 pub fn names_a_secret(name: &str) -> bool {
@@ -151,22 +152,6 @@ pub(super) fn key_bodies(text: &str) -> Vec<Range<usize>> {
         }
     }
     bodies
-}
-
-pub(super) fn url_passwords(text: &str) -> Vec<Range<usize>> {
-    let password = |start: usize| {
-        let rest = &text[start..];
-        let rest = rest.split_once("://").map_or(rest, |(own, _)| own);
-        let ends_url = |letter: char| letter.is_whitespace() || "\"'`".contains(letter);
-        let word = rest.split(ends_url).next()?;
-        let at = word.rfind('@')?;
-        let colon = word[..at].find(':')?;
-        // `host:5000/image@sha256:…` has a port and a digest.
-        let is_digest = word[at..].starts_with("@sha256:");
-        (!is_digest).then_some(start + colon + 1..start + at)
-    };
-    let starts = text.match_indices("://").map(|(at, mark)| at + mark.len());
-    starts.filter_map(password).collect()
 }
 
 /// Each run of letters and digits that is as long as a root secret.

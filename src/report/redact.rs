@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use super::detect::{key_bodies, long_words, url_passwords};
+use super::detect::{key_bodies, long_words};
+use super::password::{likely_logins, url_passwords};
 
 /// What stands for a value that is not shown at all.
 pub const HIDDEN: &str = "(hidden)";
@@ -10,7 +11,7 @@ pub const HIDDEN: &str = "(hidden)";
 /// Stars out the passwords of URLs, and private keys.
 pub fn redact(text: &str) -> String {
     let mut shown = text.to_owned();
-    for range in url_passwords(text).into_iter().chain(key_bodies(text)) {
+    for range in [url_passwords(text), likely_logins(text), key_bodies(text)].concat() {
         star(&mut shown, range);
     }
     shown

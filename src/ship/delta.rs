@@ -10,8 +10,8 @@ use super::parts::{self, Form};
 use super::pieces;
 use super::recipe::{self, Planner, Recipe, Wanted};
 use crate::bundle::result::{ResultFile, ResultFolder};
+use crate::model::INDEX;
 use crate::pki::seal::Recipient;
-use crate::store::gitignore;
 use crate::sys::{disk, sha256_of_file};
 
 pub struct DeltaOptions {
@@ -34,6 +34,9 @@ pub struct DeltaWritten {
 /// A delta's first line.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Contents {
+    /// The SHA-256 of the old result's index. Earlier releases wrote none.
+    #[serde(default)]
+    pub from: Option<String>,
     /// The old result's archives that the recipes draw on, unpacked.
     pub sources: Vec<String>,
     /// The old result's files that the new one has too.
@@ -87,6 +90,7 @@ pub fn delta(options: &DeltaOptions) -> Result<DeltaWritten> {
     planner
         .write(
             &Contents {
+                from: Some(sha256_of_file(&old.path.join(INDEX))?),
                 sources,
                 kept,
                 made,
@@ -106,9 +110,6 @@ pub fn delta(options: &DeltaOptions) -> Result<DeltaWritten> {
     let mut size = 0;
     for file in &files {
         size += file.metadata()?.len();
-        if secret {
-            gitignore::ignore_file(file)?;
-        }
     }
     Ok(DeltaWritten {
         files: files

@@ -2,14 +2,16 @@
 //! it is, and gives the hash of the rest.
 
 use std::ffi::OsString;
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::pki::seal::{self, Identities, Recipient};
-use crate::sys::{Hashing, disk, staging};
+use crate::pki::seal::{self, Identities, Locked, Recipient};
+use crate::store::gitignore;
+use crate::sys::scratch::Scratch;
+use crate::sys::{Hashing, disk, interrupt, staging};
 
 const MAGIC: &str = "kubebale-delta";
 const FORMAT: &str = "1";
@@ -101,7 +103,14 @@ pub fn write(mut content: &File, out: &Path, form: &Form<'_>) -> Result<Vec<Path
     let count = size.div_ceil(room);
     content.rewind()?;
     let delta = format!("{:.16}", hash_of(content)?);
-    let mut staged = Vec::new();
+    let paths: Vec<PathBuf> = match form.split {
+        Some(_) => (1..=count).map(|number| numbered(out, number)).collect(),
+        None => vec![out.to_owned()],
+    };
+    let is_sealed = !form.recipients.is_empty();
+    let superseded = superseded(out, &paths, is_sealed)?;
+    let folder = disk::folder_of(out);
+    let scratch = Scratch::within(folder)?;
     for number in 1..=count {
         let start = SeekFrom::Start((number - 1) * room);
         content.seek(start)?;
@@ -114,23 +123,87 @@ pub fn write(mut content: &File, out: &Path, form: &Form<'_>) -> Result<Vec<Path
         }
         .line();
         content.seek(start)?;
-        let path = form.split.map_or(out.to_owned(), |_| numbered(out, number));
-        let file = staging::file_for(&path)?;
+        let file = scratch.create(&number.to_string())?;
         seal::copy(
             &mut line.as_bytes().chain(content.take(room)),
-            file.as_file(),
+            &file,
             form.recipients,
         )?;
-        staging::set_mode(file.as_file(), form.is_secret)?;
-        file.as_file().sync_all()?;
-        staged.push((file.into_temp_path(), path));
+        staging::set_mode(&file, form.is_secret)?;
+        file.sync_all()?;
     }
-    let mut written = Vec::new();
-    for (file, path) in staged {
-        file.persist(&path)?;
-        written.push(path);
+    if form.is_secret && !is_sealed {
+        gitignore::ignore_files(folder, &paths)?;
     }
-    Ok(written)
+    interrupt::deferred(|| {
+        superseded.iter().try_for_each(fs::remove_file)?;
+        let mut parts = paths.iter().zip(1_u64..);
+        parts.try_for_each(|(path, number)| scratch.publish(&number.to_string(), path))
+    })?;
+    File::open(folder)?.sync_all()?;
+    Ok(paths)
+}
+
+/// The files of an earlier delta named `out` that `paths` do not overwrite, and that `patch` might take for the new
+/// one. Fails if one of `paths` is some other file.
+fn superseded(out: &Path, paths: &[PathBuf], is_sealed: bool) -> Result<Vec<PathBuf>> {
+    // What a sealed file holds cannot be seen, so only a sealed delta replaces one, and never a cluster's secret.
+    let is_secret = out
+        .to_string_lossy()
+        .trim_end_matches(seal::ENDING)
+        .ends_with(".secret");
+    let may_be_sealed_delta = |start: &[u8]| is_sealed && !is_secret && seal::is_sealed(start);
+    for path in paths {
+        let is_delta =
+            |start: Vec<u8>| start.starts_with(MAGIC.as_bytes()) || may_be_sealed_delta(&start);
+        ensure!(
+            staging::start_of_earlier(path)?.is_none_or(is_delta),
+            "{} exists, and is not known to be a delta: remove it, or name another file",
+            path.display()
+        );
+    }
+    let is_earlier = |(path, number): &(PathBuf, u64)| {
+        let start = staging::start_of_earlier(path).ok().flatten();
+        start.is_some_and(|start| {
+            Heading::read(&mut &start[..]).is_ok_and(|heading| heading.number == *number)
+                || may_be_sealed_delta(&start)
+        })
+    };
+    let parts = (1..=MOST_PARTS).map(|number| (numbered(out, number), number));
+    let earlier = parts.chain([(out.to_owned(), 1)]).filter(is_earlier);
+    Ok(earlier
+        .map(|(path, _)| path)
+        .filter(|path| !paths.contains(path))
+        .collect())
+}
+
+/// A copy onto a disk that has an earlier delta leaves both, if only one of them is in parts.
+fn require_no_rival(any: &Path, known: &Heading, identities: &Identities) -> Result<()> {
+    let stem = any.with_extension("");
+    let rival = match any == numbered(&stem, known.number) {
+        true => Some(stem),
+        false => first_part(any),
+    };
+    let Some(rival) = rival.filter(|rival| rival.is_file()) else {
+        return Ok(());
+    };
+    let is_other = match open_part(&rival, identities) {
+        Ok((heading, _)) => heading.delta != known.delta,
+        Err(error) => error.is::<Locked>(),
+    };
+    ensure!(
+        !is_other,
+        "{} and {} are of two deltas with one name: remove the earlier one",
+        any.display(),
+        rival.display()
+    );
+    Ok(())
+}
+
+fn first_part(stem: &Path) -> Option<PathBuf> {
+    (1..=MOST_PARTS)
+        .map(|number| numbered(stem, number))
+        .find(|path| path.exists())
 }
 
 /// The parts of one delta, each of which has been checked.
@@ -156,10 +229,7 @@ impl<'a> Parts<'a> {
             } else {
                 named.to_owned()
             };
-            let any = (1..=MOST_PARTS)
-                .map(|number| numbered(&stem, number))
-                .find(|path| path.exists());
-            let any = any.with_context(|| {
+            let any = first_part(&stem).with_context(|| {
                 format!(
                     "{} is missing, and so is {}",
                     named.display(),
@@ -171,6 +241,7 @@ impl<'a> Parts<'a> {
         let known = open_part(&any, identities)
             .with_context(|| format!("cannot use {}", any.display()))?
             .0;
+        require_no_rival(&any, &known, identities)?;
         let paths: Vec<PathBuf> = match known.count {
             1 => vec![any.clone()],
             count => (1..=count).map(|number| numbered(&stem, number)).collect(),
@@ -212,6 +283,11 @@ impl<'a> Parts<'a> {
             current: Box::new(io::empty()),
             identities,
         })
+    }
+
+    /// The files that are yet to be read.
+    pub fn paths(&self) -> &[PathBuf] {
+        self.left.as_slice()
     }
 }
 

@@ -11,7 +11,9 @@ use super::delta::Contents;
 use super::parts::Parts;
 use super::recipe::{self, SourceStore};
 use crate::bundle::result::{ResultFile, ResultFolder};
-use crate::pki::seal::Identities;
+use crate::model::INDEX;
+use crate::pki::seal::{self, Identities};
+use crate::store::gitignore;
 use crate::sys::staging::NewFolder;
 use crate::sys::{disk, sha256_of_file};
 
@@ -25,10 +27,16 @@ pub struct Patched {
 pub fn patch(old: &Path, delta: &Path, out: &Path, identities: &Identities) -> Result<Patched> {
     let old = ResultFolder::open(old)?;
     let parts = Parts::open(delta, identities)?;
+    let mut readable = parts.paths().to_vec();
+    readable.retain(|path| !seal::is_sealed_file(path) && gitignore::is_exposed(path));
     let folder = NewFolder::for_path(out)?;
     let cannot_use = || format!("cannot use {}", delta.display());
     let (contents, mut store): (Contents, _) =
         SourceStore::receive(parts, folder.path()).with_context(cannot_use)?;
+    if contents.made.values().any(|made| made.secret) {
+        // A delta may lie on a read-only disk.
+        drop(gitignore::ignore_files(disk::folder_of(delta), &readable));
+    }
 
     let had: BTreeMap<&str, &ResultFile> =
         old.files.iter().map(|file| (&*file.name, file)).collect();
@@ -57,6 +65,13 @@ pub fn patch(old: &Path, delta: &Path, out: &Path, identities: &Identities) -> R
         );
         copied.with_context(|| format!("cannot copy {name}"))?;
     }
+    // A delta that draws on little would otherwise fit a later result too, and lead back from it.
+    let index = sha256_of_file(&old.path.join(INDEX))?;
+    ensure!(
+        contents.from.as_ref().is_none_or(|from| *from == index),
+        "{} is not the result that this delta was made from: its {INDEX} is another",
+        old.path.display()
+    );
     for (name, made) in &contents.made {
         ensure!(
             Path::new(name).file_name() == Some(name.as_ref()),
@@ -69,7 +84,11 @@ pub fn patch(old: &Path, delta: &Path, out: &Path, identities: &Identities) -> R
             .and_then(|()| Ok(io::Write::flush(&mut file)?));
         written.with_context(|| format!("cannot make {name:?}"))?;
     }
-    require_whole(folder.path(), &contents, &had).with_context(cannot_use)?;
+    let new = ResultFolder::open(folder.path()).with_context(cannot_use)?;
+    require_whole(&new, &contents, &had).with_context(cannot_use)?;
+    if new.files.iter().any(|file| file.is_secret) && gitignore::is_in_work_tree(folder.path()) {
+        gitignore::ignore_within(folder.path())?;
+    }
     folder.publish()?;
     Ok(Patched {
         folder: out.display().to_string(),
@@ -80,11 +99,10 @@ pub fn patch(old: &Path, delta: &Path, out: &Path, identities: &Identities) -> R
 
 /// What was written is one result, with the hashes that it lists, and nothing else.
 fn require_whole(
-    folder: &Path,
+    new: &ResultFolder,
     contents: &Contents,
     had: &BTreeMap<&str, &ResultFile>,
 ) -> Result<()> {
-    let new = ResultFolder::open(folder)?;
     for file in &new.files {
         let made = contents
             .made
@@ -92,7 +110,7 @@ fn require_whole(
             .map(|made| &made.recipe.sha256);
         let written = made.or_else(|| had.get(&*file.name).map(|kept| &kept.sha256));
         ensure!(
-            written == Some(&file.sha256) && folder.join(&file.name).exists(),
+            written == Some(&file.sha256) && new.path.join(&file.name).exists(),
             "it does not give {}",
             file.name
         );

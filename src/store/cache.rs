@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 
+use super::gitignore;
 use crate::model::is_sha256;
 use crate::sys::{disk, sha256, sha256_of_file};
 
@@ -33,6 +34,7 @@ impl Cache {
         let folder = disk::folder_of(&path);
         std::fs::create_dir_all(folder)
             .with_context(|| format!("cannot create {}", folder.display()))?;
+        gitignore::ignore_all(disk::folder_of(folder))?;
         disk::write_atomic(&path, bytes, 0o600)?;
         Ok(digest)
     }

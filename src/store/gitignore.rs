@@ -7,19 +7,16 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use crate::model::limits;
-use crate::sys::disk;
+use crate::sys::{disk, ignored};
 
 const NAME: &str = ".gitignore";
-/// What a killed command may leave beside a file that it was writing.
-const PARTIAL: &str = ".*.partial.secret";
 /// A build's secret files, wherever they are copied or unpacked.
-const OUTPUTS: [&str; 6] = [
+const OUTPUTS: [&str; 5] = [
     "*-node-*-????????????.tar.gz",
     "*-pool-*-????????????.tar.gz",
     "*-admin-????????????.tar.gz",
     "admin.conf",
     "super-admin.conf",
-    ".kubebale-staging/",
 ];
 
 /// The lines that every spec's folder needs.
@@ -53,30 +50,81 @@ pub(super) fn add(folder: &Path, lines: &[String]) -> Result<Option<PathBuf>> {
 
 /// Ignores one file by a line in its own folder, if git is in use there.
 pub fn ignore_file(path: &Path) -> Result<()> {
-    let folder = disk::folder_of(path);
-    let is_in_use = is_in_work_tree(folder) || folder.join(NAME).exists();
-    if let Some(line) = line_for(folder, path).filter(|_| is_in_use) {
-        add(folder, &[PARTIAL.to_owned(), line])?;
+    ignore_files(disk::folder_of(path), &[path.to_owned()])
+}
+
+/// The same for several files of one folder.
+pub fn ignore_files(folder: &Path, paths: &[PathBuf]) -> Result<()> {
+    if is_in_use(folder) {
+        let lines: Vec<String> = paths
+            .iter()
+            .filter_map(|path| line_for(folder, path))
+            .collect();
+        add(folder, &lines)?;
     }
     Ok(())
 }
 
+fn is_in_use(folder: &Path) -> bool {
+    is_in_work_tree(folder) || folder.join(NAME).exists()
+}
+
+/// Ignores a file that was read, unless git does so already.
+pub fn ignore_input(path: &Path) -> Result<()> {
+    // Git holds a link as a link, so what counts is its target.
+    match path.canonicalize() {
+        Ok(real) if is_exposed(&real) => ignore_file(&real),
+        _ => Ok(()),
+    }
+}
+
+/// Ignores a folder by a line beside it, since it may become a machine's image and must gain no file.
+pub fn ignore_folder(path: &Path) -> Result<()> {
+    match path.canonicalize() {
+        Ok(real) if real.parent().is_some() && !ignored::is_ignored(&real.join(NAME)) => {
+            ignore_file(&real)
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Whether `git add` would take this file, now or once its folder has become a work tree.
+pub fn is_exposed(path: &Path) -> bool {
+    let is_exposed = |real: PathBuf| {
+        real.is_file() && is_in_use(disk::folder_of(&real)) && !ignored::is_ignored(&real)
+    };
+    path.canonicalize().is_ok_and(is_exposed)
+}
+
+/// Whether a file has the name of one of a build's secret outputs.
+pub fn is_secret_output(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let matches =
+        |line: &&str| glob::Pattern::new(line).is_ok_and(|pattern| pattern.matches(&name));
+    OUTPUTS.iter().any(matches)
+}
+
+/// Ignores all of a folder that is kubebale's alone, wherever it lies.
+pub fn ignore_all(folder: &Path) -> Result<()> {
+    add(folder, &["*".to_owned()]).map(drop)
+}
+
 /// Makes a folder in a work tree ignore its secrets by itself, so that its copies do too. One that holds
 /// other files ignores only a build's.
-pub(super) fn ignore_within(folder: &Path) -> Result<()> {
+pub fn ignore_within(folder: &Path) -> Result<()> {
     if is_empty(folder) {
-        add(folder, &["*".to_owned()])?;
+        ignore_all(folder)?;
     } else if !fs::read_to_string(folder.join(NAME)).is_ok_and(|text| text == "*\n") {
         add(folder, &OUTPUTS.map(str::to_owned))?;
     }
     Ok(())
 }
 
-pub(super) fn is_empty(folder: &Path) -> bool {
+pub fn is_empty(folder: &Path) -> bool {
     fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_none())
 }
 
-pub(super) fn is_in_work_tree(folder: &Path) -> bool {
+pub fn is_in_work_tree(folder: &Path) -> bool {
     let real = folder.canonicalize();
     real.is_ok_and(|real| real.ancestors().any(|above| above.join(".git").exists()))
 }

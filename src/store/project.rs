@@ -274,18 +274,8 @@ impl SecretPlace {
         let Self::File(path) = self else {
             return self.write(secrets);
         };
-        let folder = disk::folder_of(path);
-        let create = || -> io::Result<()> {
-            let mut file = tempfile::Builder::new()
-                .prefix(".")
-                .suffix(".partial.secret")
-                .tempfile_in(folder)?;
-            file.write_all(secrets.text().as_bytes())?;
-            file.as_file().sync_all()?;
-            file.persist_noclobber(path)?;
-            fs::File::open(folder)?.sync_all()
-        };
-        create().with_context(|| format!("cannot write {self}"))
+        disk::write_new(path, secrets.text().as_bytes(), 0o600)
+            .with_context(|| format!("cannot write {self}"))
     }
 
     pub fn write(&self, secrets: &Secrets) -> Result<()> {

@@ -9,6 +9,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use rustix::fs::{Mode, OFlags};
 
+use super::scratch::Scratch;
+
+const STAGED: &str = "file";
+
 /// Reads all of `reader`, unless it holds more than `limit` bytes.
 pub fn read_limited(reader: impl Read, limit: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
@@ -126,19 +130,25 @@ pub fn write_atomic(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
     let write = || -> io::Result<()> {
         // A link stays a link: its target is what gets replaced.
         let path = optional(fs::canonicalize(path))?.unwrap_or_else(|| path.to_owned());
-        // The suffix keeps what a kill leaves behind out of git.
-        let mut file = tempfile::Builder::new()
-            .prefix(".")
-            .suffix(".partial.secret")
-            .tempfile_in(folder_of(&path))?;
-        file.write_all(bytes)?;
-        file.as_file()
-            .set_permissions(Permissions::from_mode(mode))?;
-        file.as_file().sync_all()?;
-        file.persist(&path)?;
+        stage(&path, bytes, mode)?.publish(STAGED, &path)?;
         File::open(folder_of(&path))?.sync_all()
     };
     write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Like [`write_atomic`], but fails if the file exists.
+pub fn write_new(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
+    stage(path, bytes, mode)?.publish_new(STAGED, path)?;
+    File::open(folder_of(path))?.sync_all()
+}
+
+fn stage(path: &Path, bytes: &[u8], mode: u32) -> io::Result<Scratch> {
+    let scratch = Scratch::beside(path)?;
+    let mut file = scratch.create(STAGED)?;
+    file.write_all(bytes)?;
+    file.set_permissions(Permissions::from_mode(mode))?;
+    file.sync_all()?;
+    Ok(scratch)
 }
 
 /// Keeps other kubebale commands out of a folder until it is dropped.

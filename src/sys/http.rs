@@ -64,6 +64,16 @@ pub fn without_secrets(url: &str) -> String {
     let Some((scheme, rest)) = url.split_once("://") else {
         return url.to_owned();
     };
+    // A password that is not escaped may hold the signs that end a host, and then no port follows the colon.
+    let authority = rest.split(['/', '?', '#']).next().unwrap_or_default();
+    let is_cut = !authority.contains(['@', '['])
+        && authority
+            .split_once(':')
+            .is_some_and(|(_, port)| port.parse::<u16>().is_err());
+    let rest = rest
+        .rsplit_once('@')
+        .filter(|_| is_cut)
+        .map_or(rest, |(_, rest)| rest);
     let rest = rest.split(['?', '#']).next().unwrap_or_default();
     let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
     let host = authority.rsplit('@').next().unwrap_or_default();

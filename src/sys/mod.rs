@@ -5,11 +5,13 @@ pub mod environment;
 mod hashing;
 pub mod http;
 pub mod ignored;
+pub mod interrupt;
 pub mod load;
 pub mod pattern;
 pub mod poll;
 pub mod process;
 mod read_ahead;
+pub mod scratch;
 pub mod staging;
 
 pub use hashing::{Hashing, sha256, sha256_of_file};

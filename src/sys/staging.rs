@@ -1,29 +1,25 @@
 //! Files and folders that appear whole or not at all.
 
 use std::fs::{self, File, Permissions};
+use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use tempfile::{NamedTempFile, TempDir};
 
 use super::disk;
+use super::scratch::Scratch;
 
-/// The suffix keeps what a kill leaves behind out of git.
-fn hidden() -> tempfile::Builder<'static, 'static> {
-    let mut builder = tempfile::Builder::new();
-    builder.prefix(".").suffix(".partial.secret");
-    builder
-}
-
-/// Of mode 0600, to be persisted as `out`. An earlier file stays until then.
-pub fn file_for(out: &Path) -> Result<NamedTempFile> {
-    let earlier = disk::optional(out.symlink_metadata())?;
-    ensure!(
-        earlier.is_none_or(|found| found.is_file()),
-        "it is not a plain file"
-    );
-    Ok(hidden().tempfile_in(disk::folder_of(out))?)
+/// The first bytes of the file that writing to `out` would replace. An empty file has nothing to lose.
+pub fn start_of_earlier(out: &Path) -> Result<Option<Vec<u8>>> {
+    const BLOCK: u64 = 512;
+    let Some(found) = disk::optional(out.symlink_metadata())? else {
+        return Ok(None);
+    };
+    ensure!(found.is_file(), "it is not a plain file");
+    let mut start = Vec::new();
+    File::open(out)?.take(BLOCK).read_to_end(&mut start)?;
+    Ok(Some(start).filter(|start| !start.is_empty()))
 }
 
 pub fn set_mode(file: &File, is_secret: bool) -> std::io::Result<()> {
@@ -36,11 +32,14 @@ pub fn set_mode(file: &File, is_secret: bool) -> std::io::Result<()> {
 
 /// A folder that only its owner sees until it is published.
 pub struct NewFolder {
-    staged: TempDir,
+    scratch: Scratch,
+    staged: PathBuf,
     out: PathBuf,
 }
 
 impl NewFolder {
+    const NAME: &str = "folder";
+
     pub fn for_path(out: &Path) -> Result<Self> {
         let stage = || {
             let mut entries = disk::optional(fs::read_dir(out))?.into_iter().flatten();
@@ -49,19 +48,20 @@ impl NewFolder {
                 "it is not empty: remove it, or name a new folder"
             );
             fs::create_dir_all(disk::folder_of(out))?;
-            let private = Permissions::from_mode(0o700);
-            Ok(hidden()
-                .permissions(private)
-                .tempdir_in(disk::folder_of(out))?)
+            let scratch = Scratch::beside(out)?;
+            let staged = scratch.path().join(Self::NAME);
+            fs::create_dir(&staged)?;
+            Ok(Self {
+                scratch,
+                staged,
+                out: out.to_owned(),
+            })
         };
-        Ok(Self {
-            staged: stage().with_context(|| format!("cannot write to {}", out.display()))?,
-            out: out.to_owned(),
-        })
+        stage().with_context(|| format!("cannot write to {}", out.display()))
     }
 
     pub fn path(&self) -> &Path {
-        self.staged.path()
+        &self.staged
     }
 
     pub fn create(&self, name: &str, is_secret: bool) -> Result<File> {
@@ -76,7 +76,7 @@ impl NewFolder {
         let publish = || -> std::io::Result<()> {
             rustix::fs::syncfs(File::open(self.path())?)?;
             fs::set_permissions(self.path(), Permissions::from_mode(0o755))?;
-            fs::rename(self.path(), &self.out)
+            self.scratch.publish(Self::NAME, &self.out)
         };
         publish().with_context(|| format!("cannot write to {}", self.out.display()))
     }

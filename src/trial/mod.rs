@@ -25,6 +25,7 @@ use crate::format::log::tells_of_time_out;
 use crate::report::suggestion;
 use crate::spec::Audience;
 use crate::store::Cache;
+use crate::store::gitignore;
 use crate::sys::disk;
 use crate::sys::load::Load;
 use job::{Event, Program};
@@ -276,7 +277,11 @@ impl TrialRunner<'_> {
 fn save(folder: &Path, logs: &BTreeMap<String, String>) -> Result<()> {
     let made = DirBuilder::new().recursive(true).mode(0o700).create(folder);
     made.with_context(|| format!("cannot create {}", folder.display()))?;
-    disk::write_atomic(&folder.join(".gitignore"), b"*\n", 0o600)?;
+    if gitignore::is_empty(folder) {
+        gitignore::ignore_all(folder)?;
+    }
+    let paths: Vec<PathBuf> = logs.keys().map(|name| folder.join(name)).collect();
+    gitignore::ignore_files(folder, &paths)?;
     logs.iter()
         .try_for_each(|(name, text)| disk::write_atomic(&folder.join(name), text.as_bytes(), 0o600))
 }

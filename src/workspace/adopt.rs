@@ -11,9 +11,11 @@ use serde::Serialize;
 use crate::adopt::{self, Adoption, Known, Source};
 use crate::compile::{Findings, Loaded, Observer, Refusal, SpecOptions};
 use crate::model::limits;
+use crate::report::holds_private_key;
 use crate::spec::Audience;
 use crate::store::gitignore;
-use crate::sys::disk;
+use crate::sys::scratch::Scratch;
+use crate::sys::{disk, interrupt};
 
 pub struct AdoptOptions {
     pub kubeadm_config: PathBuf,
@@ -131,6 +133,10 @@ fn write(options: &AdoptOptions, adoption: &Adoption) -> Result<()> {
     for (source, name) in &adoption.files {
         let path = options.path(source);
         let bytes = disk::read(&path, limits::FILE_BYTES).with_context(|| cannot_read(&path))?;
+        if holds_private_key(&bytes) || name == "encryption.yaml" {
+            // The copy is ignored in any case, and the original may be read-only.
+            drop(gitignore::ignore_input(&path));
+        }
         files.push((
             name,
             bytes,
@@ -139,17 +145,11 @@ fn write(options: &AdoptOptions, adoption: &Adoption) -> Result<()> {
     }
     let parent = disk::folder_of(&out);
     fs::create_dir_all(parent).with_context(cannot)?;
-    let staged = tempfile::Builder::new()
-        .prefix(".")
-        .suffix(".partial.secret")
-        .tempdir_in(parent)
-        .with_context(cannot)?;
+    let scratch = Scratch::within(parent).with_context(cannot)?;
     for (name, bytes, mode) in files {
-        let path = staged.path().join(name);
-        fs::create_dir_all(disk::folder_of(&path)).with_context(cannot)?;
+        let path = scratch.path().join("spec").join(name);
+        interrupt::deferred(|| fs::create_dir_all(disk::folder_of(&path))).with_context(cannot)?;
         disk::write_atomic(&path, &bytes, mode)?;
     }
-    fs::rename(staged.path(), &out).with_context(cannot)?;
-    drop(staged.keep());
-    Ok(())
+    scratch.publish("spec", &out).with_context(cannot)
 }

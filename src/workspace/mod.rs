@@ -35,13 +35,26 @@ pub use templates::template_names;
 use crate::compile::{Loaded, Observer, SpecOptions};
 use crate::pki::seal::Identities;
 use crate::spec::Audience;
-use crate::store::{Lock, Project, SecretPlace, Secrets};
+use crate::store::{Lock, Project, SecretPlace, Secrets, gitignore};
 use crate::sys::disk::FolderLock;
+use crate::sys::scratch;
 
-/// Reads a spec, and keeps other commands out of its folder.
+/// Reads a spec, keeps other commands out of its folder, and keeps the secret files that it names out of git.
 fn open(spec: &SpecOptions, audience: Audience) -> Result<(FolderLock, Loaded)> {
     let held = FolderLock::wait_for(Project::existing(&spec.path)?.folder())?;
-    Ok((held, Loaded::read(spec, audience)?))
+    let loaded = Loaded::read(spec, audience)?;
+    scratch::remove_abandoned(loaded.project.folder());
+    if loaded
+        .secret_files
+        .iter()
+        .any(|file| gitignore::is_exposed(file))
+        && audience == Audience::Private
+    {
+        // A checkout may be read-only. The commands that write secrets warn of that.
+        let place = loaded.project.secret_place(None);
+        drop(loaded.project.ignore_in_git(&place, &loaded.secret_files));
+    }
+    Ok((held, loaded))
 }
 
 fn read_secret(

@@ -1,7 +1,6 @@
 //! `render`: one machine's files, unpacked into a folder.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
@@ -13,7 +12,8 @@ use crate::pack;
 use crate::pki::seal::Identities;
 use crate::spec::Audience;
 use crate::store::Cache;
-use crate::sys::disk;
+use crate::sys::scratch::Scratch;
+use crate::sys::{disk, interrupt};
 
 pub struct RenderOptions {
     pub spec: SpecOptions,
@@ -52,18 +52,13 @@ pub fn render(options: &RenderOptions, observer: &dyn Observer) -> Result<Render
     );
     fs::create_dir_all(disk::folder_of(&out))?;
     super::ignore_secrets(&loaded, &place, observer);
-    // What a kill leaves behind is closed to others, and its name keeps it out of git.
-    let staging = tempfile::Builder::new()
-        .prefix(".")
-        .suffix(".partial.secret")
-        .permissions(fs::Permissions::from_mode(0o700))
-        .tempdir_in(disk::folder_of(&out))?;
+    let staging = Scratch::beside(&out).with_context(|| format!("cannot create {folder}"))?;
     let tree = staging.path().join("tree");
     fs::create_dir(&tree)?;
     project.ignore_output(&tree, &out)?;
     let mut files = Vec::new();
     for archive in [base, machine] {
-        pack::unpack_into(&archive, &tree)?;
+        interrupt::deferred(|| pack::unpack_into(&archive, &tree))?;
         files.extend(archive.manifest.files.into_iter().map(|file| file.path));
     }
     let changes = super::listed(&locks.changes);
@@ -76,6 +71,8 @@ pub fn render(options: &RenderOptions, observer: &dyn Observer) -> Result<Render
             "with --set, render leaves the lock as it is, so a build may give other keys. It would change: {changes}"
         ));
     }
-    fs::rename(&tree, &out).with_context(|| format!("cannot create {folder}"))?;
+    staging
+        .publish("tree", &out)
+        .with_context(|| format!("cannot create {folder}"))?;
     Ok(Rendered { folder, files })
 }

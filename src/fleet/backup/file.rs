@@ -15,6 +15,7 @@ use super::snapshot::Snapshot;
 use crate::model::limits;
 use crate::pack::tar::{END, file_header, padding};
 use crate::pki::seal::{self, Identities};
+use crate::store::gitignore;
 use crate::sys::disk;
 
 const RECORD: &str = "backup.json";
@@ -57,7 +58,10 @@ impl Backup {
     /// A sealed one is opened into a nameless temporary file.
     pub fn open(path: &Path, identities: &Identities) -> Result<Self> {
         if !seal::is_sealed_file(path) {
-            return Self::read(disk::open(path)?);
+            let backup = Self::read(disk::open(path)?)?;
+            // A backup may lie on a read-only disk, and that must stop no restore.
+            drop(gitignore::ignore_input(path));
+            return Ok(backup);
         }
         let mut opened = tempfile::tempfile()?;
         io::copy(&mut identities.open(disk::open(path)?)?, &mut opened)
@@ -108,6 +112,16 @@ impl Backup {
             snapshot: Snapshot::read(Section { file, start, size })?,
         })
     }
+}
+
+/// Judges a file by its first block and its size.
+pub fn may_be_backup(start: &[u8], size: u64) -> bool {
+    /// A database has at least three pages. A sealed secret or key is far smaller.
+    const SMALLEST: u64 = 3 << 12;
+    let is_tar = [RECORD, SNAPSHOT]
+        .iter()
+        .any(|name| start.starts_with(name.as_bytes()));
+    is_tar || bolt::is_database(start) || (seal::is_sealed(start) && size >= SMALLEST)
 }
 
 pub fn write(file: &File, record: &Record, snapshot: &Snapshot) -> Result<()> {

@@ -17,7 +17,11 @@ use crate::fleet::backup::fit::{self, Reader};
 use crate::fleet::backup::{Section, Snapshot};
 use crate::fleet::protocol::{Answer, Request};
 use crate::pki::seal::{self, Recipient};
+use crate::store::gitignore;
+use crate::sys::scratch::Scratch;
 use crate::sys::{disk, environment, staging};
+
+const STAGED: &str = "backup";
 
 #[derive(Serialize)]
 pub struct BackedUp {
@@ -35,7 +39,12 @@ pub fn backup(
     operator: &dyn Operator,
 ) -> Result<BackedUp> {
     let cannot_write = || format!("cannot write {}", out.display());
-    let partial = staging::file_for(out).with_context(cannot_write)?;
+    let replaces = may_replace(out, operator).with_context(cannot_write)?;
+    let scratch = Scratch::beside(out).with_context(cannot_write)?;
+    let partial = scratch.create(STAGED).with_context(cannot_write)?;
+    if recipients.is_empty() {
+        gitignore::ignore_file(out)?;
+    }
     let mut servers = access.targets()?;
     servers.retain(Target::is_control_plane);
     for server in &servers {
@@ -57,18 +66,37 @@ pub fn backup(
         file::write(&plain, &record, &snapshot)?;
         Backup::read(plain.try_clone()?)?;
         plain.rewind()?;
-        seal::copy(&mut plain, partial.as_file(), recipients)?;
-        anyhow::Ok(partial.as_file().sync_all()?)
+        seal::copy(&mut plain, &partial, recipients)?;
+        partial.sync_all()?;
+        anyhow::Ok(match replaces {
+            true => scratch.publish(STAGED, out),
+            false => scratch.publish_new(STAGED, out),
+        }?)
     };
     write().with_context(cannot_write)?;
-    let written = partial.persist(out).with_context(cannot_write)?;
     File::open(disk::folder_of(out))?.sync_all()?;
     Ok(BackedUp {
         file: out.to_owned(),
-        size: written.metadata()?.len(),
+        size: partial.metadata()?.len(),
         revision: snapshot.revision,
         record,
     })
+}
+
+/// Whether a file is at `out`. That is an error unless it is empty, or a backup that the operator gives up.
+fn may_replace(out: &Path, operator: &dyn Operator) -> Result<bool> {
+    let Some(start) = staging::start_of_earlier(out)? else {
+        return Ok(out.exists());
+    };
+    ensure!(
+        file::may_be_backup(&start, out.metadata()?.len()),
+        "it exists, and is no backup: name another file"
+    );
+    operator.confirm(&format!(
+        "{} exists, and the new backup would replace it. To keep it, name another file.",
+        out.display()
+    ))?;
+    Ok(true)
 }
 
 fn take(

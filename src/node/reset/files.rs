@@ -3,22 +3,24 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::io;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
+use super::kept::Kept;
 use crate::model::layout;
-use crate::node::etcd;
 use crate::node::kubelet::Settings;
 use crate::node::root::Root;
+use crate::node::{etcd, place};
 use crate::sys::disk;
 use crate::sys::process::{self, SLOW};
 
 const STATE: &str = "/var/lib/kubebale";
 /// The name that etcd's `member` folder has while it is being deleted.
 const DELETED_MEMBER: &str = "kubebale-deleted";
-const BACKUPS: &str = "backups";
+/// The entries of [`STATE`] that are kubebale's own. So are those that start with `bootstrap-`.
+const OWN_STATE: [&str; 4] = ["generations", "images", "firstboot", place::PARTIAL];
 const KUBELET_FOLDERS: [&str; 6] = [
     "/var/lib/kubelet",
     "/var/lib/cni",
@@ -32,7 +34,7 @@ const NETWORKS: &str = "/etc/cni/net.d";
 const PLUGINS: [&str; 4] = ["kubebale-nodes", "flannel", "calico", "cilium"];
 
 /// Resolves a folder's path, also if the folder itself is a link.
-fn locate(root: &Root, folder: &str) -> Result<PathBuf> {
+pub fn locate(root: &Root, folder: &str) -> Result<PathBuf> {
     Ok(disk::folder_of(&root.path(&format!("{folder}/x"))?).to_owned())
 }
 
@@ -65,7 +67,12 @@ fn unmount_below(folder: &Path) -> Result<()> {
 }
 
 /// Removes the chosen entries of a folder, and then the folder if it is empty and neither a mount nor a link's end.
-fn clear(root: &Root, folder: &str, is_chosen: impl Fn(&str) -> bool) -> Result<()> {
+fn clear(
+    root: &Root,
+    kept: &mut Kept,
+    folder: &str,
+    is_chosen: impl Fn(&str) -> bool,
+) -> Result<()> {
     let place = locate(root, folder)?;
     let mounts = mounts_below(&place)?;
     for name in root.list(folder) {
@@ -78,17 +85,14 @@ fn clear(root: &Root, folder: &str, is_chosen: impl Fn(&str) -> bool) -> Result<
             "something is mounted in {}: unmount it, and run `reset` again",
             path.display()
         );
-        let removed = match path.symlink_metadata() {
-            Ok(found) if found.is_dir() => fs::remove_dir_all(&path),
-            _ => fs::remove_file(&path),
-        };
-        disk::optional(removed).with_context(|| format!("cannot remove {}", path.display()))?;
+        disk::optional(kept.remove_rest(&path))
+            .with_context(|| format!("cannot remove {}", path.display()))?;
     }
     drop(fs::remove_dir(root.path(folder)?));
     Ok(())
 }
 
-pub fn remove_kubelet_state(root: &Root, kubelet: &Settings) -> Result<()> {
+pub fn remove_kubelet_state(root: &Root, kept: &mut Kept, kubelet: &Settings) -> Result<()> {
     // A folder that the user chose may hold more than the kubelet's own.
     if let Some(moved) = kubelet.root_dir() {
         if root.is_live() {
@@ -96,7 +100,7 @@ pub fn remove_kubelet_state(root: &Root, kubelet: &Settings) -> Result<()> {
             unmount_below(&locate(root, &format!("{moved}/plugins"))?)?;
         }
         let prefixes = ["pod", "plugins", "pki", "device-plugins", "checkpoints"];
-        clear(root, &moved, |name| {
+        clear(root, kept, &moved, |name| {
             name.ends_with("_manager_state")
                 || prefixes.iter().any(|prefix| name.starts_with(prefix))
         })?;
@@ -110,13 +114,15 @@ pub fn remove_kubelet_state(root: &Root, kubelet: &Settings) -> Result<()> {
         if root.is_live() {
             unmount_below(&locate(root, folder)?)?;
         }
-        clear(root, folder, |_| true)?;
+        clear(root, kept, folder, |_| true)?;
     }
     // A pool's kubelet writes this itself.
-    clear(root, layout::KUBERNETES, |name| name == "kubelet.conf")?;
+    clear(root, kept, layout::KUBERNETES, |name| {
+        name == "kubelet.conf"
+    })?;
     let is_a_plugins = |name: &str| PLUGINS.iter().any(|plugin| name.contains(plugin));
     if root.list(NETWORKS).iter().any(|name| is_a_plugins(name)) {
-        clear(root, NETWORKS, is_a_plugins)?;
+        clear(root, kept, NETWORKS, is_a_plugins)?;
     }
     Ok(())
 }
@@ -134,8 +140,8 @@ pub fn has_etcd_data(root: &Root, folder: &str) -> Result<bool> {
     Ok(etcd::has_data(&place.to_string_lossy()) || entries.iter().any(is_set_aside))
 }
 
-pub fn remove_etcd_data(root: &Root, folder: &str) -> Result<()> {
-    clear(root, folder, |name| name == DELETED_MEMBER)?;
+pub fn remove_etcd_data(root: &Root, kept: &mut Kept, folder: &str) -> Result<()> {
+    clear(root, kept, folder, |name| name == DELETED_MEMBER)?;
     // Half-deleted data no longer names its cluster, and a second run would refuse it. A rename is atomic.
     let place = locate(root, folder)?;
     let member = place.join("member");
@@ -146,13 +152,13 @@ pub fn remove_etcd_data(root: &Root, folder: &str) -> Result<()> {
         disk::optional(fs::rename(&member, place.join(DELETED_MEMBER)))
             .with_context(|| format!("cannot remove {}", member.display()))?;
     }
-    clear(root, folder, |name| {
+    clear(root, kept, folder, |name| {
         name.starts_with("member") || name.starts_with("kubebale-")
     })
 }
 
 /// Removes the files that `tar` left and that no manifest lists any more, and the folders that are empty now.
-pub fn remove_leftovers(root: &Root, paths: &BTreeSet<String>) -> Result<()> {
+pub fn remove_leftovers(root: &Root, kept: &mut Kept, paths: &BTreeSet<String>) -> Result<()> {
     remove_unpacked(&locate(root, layout::KUBERNETES)?)
         .with_context(|| format!("cannot clear {}", layout::KUBERNETES))?;
     let is_ours = |folder: &Path| {
@@ -171,7 +177,7 @@ pub fn remove_leftovers(root: &Root, paths: &BTreeSet<String>) -> Result<()> {
             drop(fs::remove_dir(root.path(&folder.to_string_lossy())?));
         }
     }
-    clear(root, layout::KUBEBALE, |_| true)
+    clear(root, kept, layout::KUBEBALE, |_| true)
 }
 
 fn remove_unpacked(path: &Path) -> io::Result<()> {
@@ -189,11 +195,35 @@ fn remove_unpacked(path: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Keeps the backups, and returns their folder if there is one.
-pub fn remove_kubebale_state(root: &Root) -> Result<Option<String>> {
-    clear(root, "/run/kubebale", |_| true)?;
-    clear(root, "/var/cache/kubebale", |_| true)?;
-    clear(root, STATE, |name| name != BACKUPS)?;
-    let backups = format!("{STATE}/{BACKUPS}");
-    Ok(root.has(&backups).then_some(backups))
+/// Whatever else is in the state's folder is the user's, and stays.
+pub fn remove_kubebale_state(root: &Root, kept: &mut Kept) -> Result<()> {
+    clear(root, kept, "/run/kubebale", |_| true)?;
+    clear(root, kept, "/var/cache/kubebale", |_| true)?;
+    keep_edits(root, kept)?;
+    clear(root, kept, STATE, |name| {
+        OWN_STATE.contains(&name) || name.starts_with("bootstrap-")
+    })?;
+    for name in root.list(STATE).iter().filter(|name| *name != "lost+found") {
+        kept.add(root, &format!("{STATE}/{name}"))?;
+    }
+    Ok(())
+}
+
+/// Moves the copies of edited files out of the generations' folder, which would mark the host as kubebale's.
+fn keep_edits(root: &Root, kept: &mut Kept) -> Result<()> {
+    let edits = format!("{}/edited", layout::GENERATIONS);
+    if root.list(&edits).is_empty() {
+        return Ok(());
+    }
+    let mut names = (1_u32..).map(|number| format!("{STATE}/edited-{number}"));
+    let free = names.find(|name| !root.has(name)).unwrap_or_default();
+    let from = root.path(&edits)?;
+    // An edited file may hold a key.
+    fs::set_permissions(&from, fs::Permissions::from_mode(0o700))
+        .with_context(|| format!("cannot keep {edits}"))?;
+    // The generations may have a file system of their own.
+    if fs::rename(&from, root.path(&free)?).is_err() {
+        kept.add(root, &edits)?;
+    }
+    Ok(())
 }

@@ -2,6 +2,7 @@
 //! finishes what a first one left.
 
 mod files;
+mod kept;
 mod network;
 mod processes;
 
@@ -21,6 +22,7 @@ use super::switch::Switch;
 use super::{etcd, services};
 use crate::change::{Contract, HazardName, Waiver};
 use crate::model::EtcdPlace;
+use kept::Kept;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ResetOptions {
@@ -42,7 +44,7 @@ pub struct Reset {
     pub was_installed: bool,
     /// The host's own files that are back.
     pub restored: Vec<String>,
-    /// The folders of etcd's data and of backups that are still there.
+    /// The folders of etcd's data, of backups and of saved edits that are still there.
     pub kept: Vec<String>,
     /// What could not be cleared, and is gone after a reboot.
     pub warnings: Vec<String>,
@@ -74,6 +76,12 @@ pub fn reset(options: &ResetOptions) -> Result<Reset> {
         .flat_map(|generation| generation.files().into_keys())
         .collect();
     let kubelet = Settings::read(&root);
+    let mut kept = Kept::backups(&root, &state)?;
+    if options.data == EtcdData::Keep {
+        for folder in etcd_folders(&generations) {
+            kept.add(&root, &folder)?;
+        }
+    }
 
     if is_running && report.was_installed {
         processes::stop_units(&paths)?;
@@ -88,19 +96,19 @@ pub fn reset(options: &ResetOptions) -> Result<Reset> {
         report.warnings = network::clear(&root);
     }
     if has_run {
-        files::remove_kubelet_state(&root, &kubelet)?;
+        files::remove_kubelet_state(&root, &mut kept, &kubelet)?;
     }
     for folder in etcd_folders(&generations) {
         match options.data {
             EtcdData::Keep => report.kept.push(folder),
-            _ => files::remove_etcd_data(&root, &folder)?,
+            _ => files::remove_etcd_data(&root, &mut kept, &folder)?,
         }
     }
     if report.was_installed {
         let mut switch = Switch::plan(&root, state, Generation::default(), &[])?;
         switch.restarts.is_skipped = true;
         report.restored = switch.begin()?.finish()?.restored;
-        files::remove_leftovers(&root, &paths)?;
+        files::remove_leftovers(&root, &mut kept, &paths)?;
     }
     if is_running && report.was_installed {
         let runtime = Runtime::of(&root, &kubelet);
@@ -108,7 +116,10 @@ pub fn reset(options: &ResetOptions) -> Result<Reset> {
             report.warnings.push(format!("{error:#}"));
         }
     }
-    report.kept.extend(files::remove_kubebale_state(&root)?);
+    files::remove_kubebale_state(&root, &mut kept)?;
+    let mut others = kept.listed(&root);
+    others.retain(|folder| !report.kept.contains(folder));
+    report.kept.extend(others);
     Ok(report)
 }
 

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use super::{Data, Value};
 use crate::model::limits;
-use crate::report::{Invalid, Origin, Report, possible_roots};
+use crate::report::{Invalid, Origin, Report, holds_login, holds_private_key, possible_roots};
 use crate::sys::{disk, ignored, pattern};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,6 +66,7 @@ impl Attachment {
 struct Read {
     files: BTreeMap<PathBuf, Arc<[u8]>>,
     public: BTreeSet<PathBuf>,
+    secret: BTreeSet<PathBuf>,
     bytes: u64,
 }
 
@@ -161,11 +162,21 @@ impl<'a> Attachments<'a> {
         self.audience
     }
 
-    /// The files that have been read, and whose content passes `test`.
-    pub fn paths_where(&self, test: impl Fn(&[u8]) -> bool) -> Vec<PathBuf> {
+    /// Notes a file whose reader has found a secret in it.
+    pub fn mark_secret(&self, value: &Value) {
+        if let Data::Path(typed, folder) = &value.data {
+            let mut read = self.read.lock().unwrap_or_else(PoisonError::into_inner);
+            read.secret.insert(folder.join(typed));
+        }
+    }
+
+    /// The files that have been read, and that hold a key, a login or another secret.
+    pub fn secret_paths(&self) -> Vec<PathBuf> {
         let read = self.read.lock().unwrap_or_else(PoisonError::into_inner);
-        let passing = read.files.iter().filter(|(_, bytes)| test(bytes));
-        passing.map(|(path, _)| path.clone()).collect()
+        let secret = read.files.iter().filter(|(path, bytes)| {
+            read.secret.contains(*path) || holds_private_key(bytes) || holds_login(bytes)
+        });
+        secret.map(|(path, _)| path.clone()).collect()
     }
 
     /// Every file that has been read.

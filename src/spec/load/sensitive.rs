@@ -10,7 +10,7 @@ use toml::de::DeValue;
 use super::shape::Shape;
 use super::{Data, Value};
 use crate::model::Destination;
-use crate::report::{HIDDEN, Redactor, closest, names_a_secret};
+use crate::report::{HIDDEN, Redactor, closest, names_a_secret, password_of_url};
 use crate::spec::keys::SPEC;
 
 /// A place in the tree of keys, and whether what stands there may be a secret.
@@ -19,6 +19,7 @@ pub struct Sensitivity {
     shape: Shape,
     is_marked: bool,
     is_destination: bool,
+    is_url: bool,
 }
 
 impl Sensitivity {
@@ -26,6 +27,7 @@ impl Sensitivity {
         shape: SPEC,
         is_marked: false,
         is_destination: false,
+        is_url: false,
     };
 
     /// For another program's settings.
@@ -33,6 +35,7 @@ impl Sensitivity {
         shape: Shape::Foreign,
         is_marked: false,
         is_destination: false,
+        is_url: false,
     };
 
     /// For a file that is no spec, and so may be anything.
@@ -40,6 +43,7 @@ impl Sensitivity {
         shape: Shape::Foreign,
         is_marked: true,
         is_destination: false,
+        is_url: false,
     };
 
     pub fn at(path: &[impl AsRef<str>]) -> Self {
@@ -68,12 +72,14 @@ impl Sensitivity {
             shape: shape.entry(name).unwrap_or(Shape::Foreign),
             is_marked: self.is_marked || is_marked,
             is_destination: name == "ssh" && self.shape.key(name).is_some(),
+            is_url: self.is_url || names_a_url(name),
         }
     }
 
     /// The path of a secret file is no secret, unless the file's content was pasted in its place.
     pub fn hides(self, text: &str) -> bool {
         match self.shape {
+            _ if self.is_url && has_odd_password(text) => true,
             Shape::File => text.contains(['\n', '"']),
             _ => self.is_marked || (self.is_destination && Destination::holds_password(text)),
         }
@@ -119,13 +125,20 @@ impl Sensitivity {
                 }
             }
             DeValue::Array(items) => items.iter().for_each(|item| self.find(item, found)),
-            DeValue::String(text) if self.hides(text) => {
+            DeValue::String(text)
+                if self.hides(text) || self.has_escaped_login(text, value.span()) =>
+            {
                 found.push((value.span(), text.to_string()));
             }
             DeValue::String(_) | DeValue::Boolean(_) => {}
             _ if self.is_marked => found.push((value.span(), String::new())),
             _ => {}
         }
+    }
+
+    /// TOML's escapes can spell a URL so that its line does not look like one.
+    fn has_escaped_login(self, text: &str, span: Range<usize>) -> bool {
+        self.is_url && span.len() > text.len() + "\"\"".len() && password_of_url(text).is_some()
     }
 
     /// Collects the files that sensitive keys name.
@@ -140,6 +153,24 @@ impl Sensitivity {
             }
         }
     }
+}
+
+fn names_a_url(name: &str) -> bool {
+    const PARTS: [&str; 8] = [
+        "proxy", "url", "endpoint", "mirror", "registry", "server", "source", "payload",
+    ];
+    let name = name.to_lowercase();
+    !["api-server", "kube-proxy"].contains(&name.as_str())
+        && PARTS.iter().any(|part| name.contains(part))
+}
+
+/// A password that might not be found within a message, so that the whole URL must be hidden.
+fn has_odd_password(url: &str) -> bool {
+    let is_plain = |letter: char| letter.is_alphanumeric() || "-._~%".contains(letter);
+    password_of_url(url).is_some_and(|password| {
+        let start = url[..password.start - 1].split_once("://");
+        !start.is_some_and(|(_, user)| user.chars().chain(url[password].chars()).all(is_plain))
+    })
 }
 
 /// Another program's `env` is no less secret than the spec's own.

@@ -9,7 +9,7 @@ use url::Url;
 use super::reader::At;
 use crate::format::yaml;
 use crate::model::is_dns_label;
-use crate::report::{Invalid, Origin};
+use crate::report::{Invalid, Origin, gives_a_secret};
 use crate::spec::load::key::{Key, Scope, default, names, optional, required};
 use crate::spec::load::shape::Shape::{Choice, File, Foreign, List, Named, Table, Text};
 use crate::spec::load::{Data, Private};
@@ -276,7 +276,11 @@ fn values(at: At<'_>) -> Private<Vec<String>> {
         if at.files.passes_over_ignored(file.value()?) {
             return None;
         }
-        Some(file.parse_file(values_text)?.value)
+        let (text, is_secret) = file.parse_file(values_text)?.value;
+        if is_secret {
+            at.files.mark_secret(file.value()?);
+        }
+        Some(text)
     };
     // Every file is read, so that each one's fault is reported.
     let mut texts: Vec<Option<String>> = at.get("values-files").items().map(read).collect();
@@ -285,7 +289,8 @@ fn values(at: At<'_>) -> Private<Vec<String>> {
     all.map_or(Private::Withheld, Private::Given)
 }
 
-fn values_text(text: &str) -> Result<String, Invalid> {
+/// The text, and whether it gives a password or a token.
+fn values_text(text: &str) -> Result<(String, bool), Invalid> {
     let read = yaml::read_as_kubectl(text)
         .map_err(|why| Invalid::new(format!("cannot be read: {why}"), "correct it"))?;
     if !read.objects.iter().all(Json::is_object) {
@@ -294,5 +299,5 @@ fn values_text(text: &str) -> Result<String, Invalid> {
             "name the right file",
         ));
     }
-    Ok(text.to_owned())
+    Ok((text.to_owned(), read.objects.iter().any(gives_a_secret)))
 }

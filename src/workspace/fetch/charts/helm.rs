@@ -1,21 +1,20 @@
 //! Runs helm on one chart, in a private folder and with no way to a cluster.
 
 use std::collections::BTreeSet;
-use std::fs::{self, Permissions};
+use std::fs;
 use std::io;
-use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
-use tempfile::TempDir;
 use url::Url;
 
 use crate::compile::{LocalChart, Recipe};
 use crate::format::yaml;
 use crate::model::limits;
 use crate::spec::{Chart, ChartSource};
-use crate::sys::{disk, process};
+use crate::sys::scratch::Scratch;
+use crate::sys::{disk, interrupt, process};
 use crate::workspace::fetch::client::{Client, is_loopback};
 
 /// These lead to a cluster or to a shared cache, or make helm print what it renders.
@@ -44,16 +43,12 @@ impl std::error::Error for NoHelm {}
 
 pub struct Helm {
     pub version: String,
-    folder: TempDir,
+    folder: Scratch,
 }
 
 impl Helm {
     pub fn new() -> Result<Self> {
-        let folder = tempfile::Builder::new()
-            .prefix("kubebale-chart-")
-            .permissions(Permissions::from_mode(0o700))
-            .tempdir()
-            .context("cannot make a temporary folder")?;
+        let folder = Scratch::temporary().context("cannot make a temporary folder")?;
         let mut helm = Self {
             version: String::new(),
             folder,
@@ -124,7 +119,7 @@ impl Helm {
             LocalChart::Folder(files) => {
                 for (inner, bytes) in files {
                     let path = self.path("chart").join(inner);
-                    fs::create_dir_all(disk::folder_of(&path))?;
+                    interrupt::deferred(|| fs::create_dir_all(disk::folder_of(&path)))?;
                     fs::write(path, bytes)?;
                 }
             }

@@ -13,7 +13,7 @@ use crate::catalog::apis;
 use crate::compile::{Loaded, LocalChart, Observer, Recipe};
 use crate::format::yaml;
 use crate::model::limits;
-use crate::report::Redactor;
+use crate::report;
 use crate::store::{Cache, ChartPin};
 use crate::sys::{disk, sha256};
 use crate::workspace::listed;
@@ -149,10 +149,9 @@ impl Job<'_> {
     }
 
     fn template(&self, helm: &Helm, served: &BTreeSet<String>) -> Result<Vec<Json>> {
-        let text = helm
-            .template(&self.recipe, &apis::with_versions(served))
-            .map_err(|error| anyhow!(self.hide_values(&format!("{error:#}"))))?;
-        objects::of(&text, self.recipe.chart)
+        let hide = |error| anyhow!(self.hide_values(&format!("{error:#}")));
+        let text = helm.template(&self.recipe, &apis::with_versions(served));
+        objects::of(&text.map_err(hide)?, self.recipe.chart)
     }
 
     /// Helm claims every version that its own client knows, and cannot be told otherwise.
@@ -176,21 +175,11 @@ impl Job<'_> {
 
     /// A chart's own error may quote any value.
     fn hide_values(&self, words: &str) -> String {
-        fn add(value: &Json, redactor: &mut Redactor) {
-            match value {
-                Json::Object(fields) => fields.values().for_each(|field| add(field, redactor)),
-                Json::Array(items) => items.iter().for_each(|item| add(item, redactor)),
-                Json::String(text) => redactor.add(text),
-                Json::Number(number) => redactor.add(&number.to_string()),
-                Json::Bool(_) | Json::Null => {}
-            }
-        }
-        let mut redactor = Redactor::default();
         let files = self.recipe.values.iter();
-        for file in files.filter_map(|text| yaml::read_as_kubectl(text).ok()) {
-            add(&file.objects.into(), &mut redactor);
-        }
-        self.loaded.hide_secrets(&redactor.redact(words))
+        let files = files.filter_map(|text| yaml::read_as_kubectl(text).ok());
+        let values = files.flat_map(|file| file.objects).collect();
+        self.loaded
+            .hide_secrets(&report::hide_values(&values, words))
     }
 }
 

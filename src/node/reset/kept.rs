@@ -1,0 +1,107 @@
+//! What `reset` must not delete, wherever it lies: backups, saved edits, and on request etcd's data.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::files::locate;
+use crate::model::layout;
+use crate::node::root::Root;
+use crate::node::state::State;
+use crate::sys::disk;
+
+const DEFAULT_BACKUPS: &str = "/var/lib/kubebale/backups";
+
+#[derive(Default)]
+pub struct Kept {
+    /// These stay whole. Their links are resolved.
+    folders: BTreeSet<PathBuf>,
+    /// The other folders in which a backup was found.
+    found: BTreeSet<PathBuf>,
+}
+
+impl Kept {
+    /// The folders that the backup timer has written to, in any generation that the node remembers.
+    pub fn backups(root: &Root, state: &State) -> Result<Self> {
+        let path = format!("{}/etcd-backup.env", layout::KUBEBALE);
+        let generations = [state.history(), &state.leftovers()].concat();
+        let recorded = generations.iter().filter_map(|generation| {
+            let files = generation.files();
+            String::from_utf8(state.content(root, files.get(&path[1..])?)?).ok()
+        });
+        let mut kept = Self::default();
+        kept.add(root, DEFAULT_BACKUPS)?;
+        for variables in recorded.chain(root.text(&path)) {
+            if let Some(folder) = backup_folder(&variables) {
+                kept.add(root, &folder)?;
+            }
+        }
+        Ok(kept)
+    }
+
+    pub fn add(&mut self, root: &Root, folder: &str) -> Result<()> {
+        // The folder may be a link, which stays with its target.
+        self.folders
+            .extend([root.path(folder)?, locate(root, folder)?]);
+        Ok(())
+    }
+
+    /// Removes a file or a tree, except for what is kept and the folders above that.
+    pub fn remove_rest(&mut self, path: &Path) -> io::Result<()> {
+        let found = path.symlink_metadata()?;
+        if self.folders.contains(path) {
+            return Ok(());
+        }
+        if !found.is_dir() {
+            // The record of its folder may be gone, so a backup is also known by its name.
+            if path
+                .file_name()
+                .is_some_and(|name| is_backup(&name.to_string_lossy()))
+            {
+                self.found.insert(disk::folder_of(path).to_owned());
+                return Ok(());
+            }
+            return fs::remove_file(path);
+        }
+        // The pods' files are their own, whatever their names.
+        if path.ends_with("pods") && !self.folders.iter().any(|kept| kept.starts_with(path)) {
+            return fs::remove_dir_all(path);
+        }
+        for entry in fs::read_dir(path)? {
+            disk::optional(self.remove_rest(&entry?.path()))?;
+        }
+        match fs::remove_dir(path) {
+            Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    /// The folders that are still there, as the node names them.
+    pub fn listed(&self, root: &Root) -> BTreeSet<String> {
+        let top = root.join("");
+        let all = self.folders.iter().chain(&self.found);
+        all.filter(|path| path.symlink_metadata().is_ok_and(|found| found.is_dir()))
+            .filter_map(|path| Some(format!("/{}", path.strip_prefix(&top).ok()?.display())))
+            .collect()
+    }
+}
+
+fn backup_folder(variables: &str) -> Option<String> {
+    let word = variables
+        .lines()
+        .find_map(|line| line.strip_prefix("DIR="))?;
+    Some(word.trim().trim_matches(['\'', '"']).replace(r"'\''", "'"))
+}
+
+/// The timer names a backup `CLUSTER-20260101T000000Z.tar`. It may have been compressed or sealed since.
+fn is_backup(name: &str) -> bool {
+    let time = name
+        .split_once("Z.tar")
+        .and_then(|(start, _)| start.rsplit_once('-'));
+    time.is_some_and(|(_, time)| {
+        time.replace(|letter: char| letter.is_ascii_digit(), "0") == "00000000T000000"
+    })
+}
