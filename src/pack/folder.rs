@@ -12,7 +12,7 @@ use indicatif::ProgressBar;
 
 use super::Archive;
 use super::earlier::Earlier;
-use crate::model::{INDEX, Index, Kind, Listing, SUMS, sum_lines};
+use crate::model::{INDEX, Index, Kind, Listing, SUMS, limits, sum_lines};
 use crate::sys::disk::{self, FolderLock};
 use crate::sys::scratch::Scratch;
 use crate::sys::{interrupt, sha256_of_file};
@@ -57,6 +57,15 @@ impl Listing {
     }
 }
 
+/// A build that was killed may have left sums without an index, but they list only the cluster's files.
+fn has_foreign_sums(folder: &Path, cluster: &str) -> bool {
+    let sums = disk::read_text(&folder.join(SUMS), limits::FILE_BYTES).unwrap_or_default();
+    let mut names = sums
+        .lines()
+        .filter_map(|line| line.split_whitespace().nth(1));
+    names.any(|name| name != INDEX && !name.starts_with(&format!("{cluster}-")))
+}
+
 impl OutputFolder {
     pub fn open(path: &Path, cluster: &str, held: &FolderLock) -> Result<Self> {
         fs::create_dir_all(path).with_context(|| format!("cannot create {}", path.display()))?;
@@ -70,6 +79,12 @@ impl OutputFolder {
                 "{} holds the result of the cluster {:?}: name another folder with --out",
                 path.display(),
                 other.cluster
+            );
+        }
+        if previous.is_none() && has_foreign_sums(path, cluster) {
+            bail!(
+                "{SUMS} in {} lists other files, and would be lost: name another folder with --out",
+                path.display()
             );
         }
         let staging =

@@ -1,6 +1,7 @@
 //! A delta on disk: one file or numbered parts. Each starts with a line that says which part of which delta
 //! it is, and gives the hash of the rest.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
@@ -170,10 +171,11 @@ fn superseded(out: &Path, paths: &[PathBuf], is_sealed: bool) -> Result<Vec<Path
         })
     };
     let parts = (1..=MOST_PARTS).map(|number| (numbered(out, number), number));
+    let written: BTreeSet<&PathBuf> = paths.iter().collect();
     let earlier = parts.chain([(out.to_owned(), 1)]).filter(is_earlier);
     Ok(earlier
         .map(|(path, _)| path)
-        .filter(|path| !paths.contains(path))
+        .filter(|path| !written.contains(path))
         .collect())
 }
 

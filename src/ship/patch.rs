@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, BufWriter};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
@@ -27,15 +27,15 @@ pub struct Patched {
 pub fn patch(old: &Path, delta: &Path, out: &Path, identities: &Identities) -> Result<Patched> {
     let old = ResultFolder::open(old)?;
     let parts = Parts::open(delta, identities)?;
-    let mut readable = parts.paths().to_vec();
-    readable.retain(|path| !seal::is_sealed_file(path) && gitignore::is_exposed(path));
+    let paths = parts.paths().to_vec();
     let folder = NewFolder::for_path(out)?;
     let cannot_use = || format!("cannot use {}", delta.display());
     let (contents, mut store): (Contents, _) =
         SourceStore::receive(parts, folder.path()).with_context(cannot_use)?;
-    if contents.made.values().any(|made| made.secret) {
+    let is_exposed = |path: &PathBuf| !seal::is_sealed_file(path) && gitignore::is_exposed(path);
+    if contents.made.values().any(|made| made.secret) && paths.first().is_some_and(is_exposed) {
         // A delta may lie on a read-only disk.
-        drop(gitignore::ignore_files(disk::folder_of(delta), &readable));
+        drop(gitignore::ignore_files(disk::folder_of(delta), &paths));
     }
 
     let had: BTreeMap<&str, &ResultFile> =

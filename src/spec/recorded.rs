@@ -33,9 +33,14 @@ fn record(assignment: &str, public: bool) -> Vec<String> {
     };
     let all = leaves(Vec::new(), Value::Table(table));
     let is_listed = |path: &[String]| !public || reaches_base(path);
-    if all
+    // An escape may spell a URL's `@`, and its password would then not be found.
+    let has_escape = [r"\u", r"\U", r"\x"]
         .iter()
-        .all(|(path, value)| is_listed(path) && is_shown(path, value, public))
+        .any(|escape| value.contains(escape));
+    if !has_escape
+        && all
+            .iter()
+            .all(|(path, value)| is_listed(path) && is_shown(path, value, public))
     {
         return vec![assignment.to_owned()];
     }

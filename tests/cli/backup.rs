@@ -1,52 +1,7 @@
 //! The files that `restore` takes, and those that it refuses before it reaches a host.
 
-use sha2::{Digest, Sha256};
-
+use crate::common::etcd::{PAGE, snapshot};
 use crate::common::*;
-
-const PAGE: usize = 4096;
-
-/// A leaf page of a bbolt database.
-fn leaf(entries: &[(Vec<u8>, Vec<u8>)]) -> Vec<u8> {
-    let mut page = vec![0; 16];
-    page[8] = 2;
-    page[10] = entries.len() as u8;
-    let mut data = Vec::new();
-    for (index, (key, value)) in entries.iter().enumerate() {
-        let distance = 16 * (entries.len() - index) + data.len();
-        for number in [0, distance, key.len(), value.len()] {
-            page.extend((number as u32).to_le_bytes());
-        }
-        data.extend([&key[..], value].concat());
-    }
-    [page, data].concat()
-}
-
-/// A snapshot after these writes and a restore. An empty value is a deletion.
-fn snapshot(version: &str, writes: &[(&str, &str)]) -> Vec<u8> {
-    let mut records = Vec::new();
-    for (revision, (key, value)) in (2_u64..).zip(writes) {
-        let deleted: &[u8] = if value.is_empty() { b"t" } else { b"" };
-        let at = [&revision.to_be_bytes()[..], b"_", &[0; 8], deleted].concat();
-        let field = |tag: u8, text: &str| [&[tag, text.len() as u8], text.as_bytes()].concat();
-        records.push((at, [field(0x0a, key), field(0x2a, value)].concat()));
-    }
-    let bumped = [&(1_u64 << 40).to_be_bytes()[..], b"_", &[0; 8]].concat();
-    records.push((bumped, Vec::new()));
-    let inline = |entries: &[(Vec<u8>, Vec<u8>)]| [vec![0; 16], leaf(entries)].concat();
-    let cluster = inline(&[("clusterVersion".into(), version.into())]);
-    let root = leaf(&[
-        ("cluster".into(), cluster),
-        ("key".into(), inline(&records)),
-    ]);
-    let mut bytes = vec![0; 3 * PAGE];
-    bytes[16..20].copy_from_slice(&0xED0C_DAED_u32.to_le_bytes());
-    bytes[24..28].copy_from_slice(&(PAGE as u32).to_le_bytes());
-    bytes[32] = 2;
-    bytes[2 * PAGE..][..root.len()].copy_from_slice(&root);
-    let checksum = Sha256::digest(&bytes);
-    [&bytes[..], &checksum].concat()
-}
 
 const SECRET: &str = "/registry/secrets/default/a";
 const FOREIGN: &str = "k8s:enc:secretbox:v1:0123456789abcdef:x";

@@ -1,5 +1,6 @@
 //! No secret reaches a message, a public output, git or a file that others can read.
 
+use crate::common::marked::{MARK, Marked, marked_key};
 use crate::common::*;
 
 #[test]
@@ -64,93 +65,45 @@ fn secrets(project: &Project) -> [String; 5] {
     ]
 }
 
-const MARK: &str = "Mark7secret";
-
-fn marked_key() -> String {
-    format!("-----BEGIN PRIVATE KEY-----\n{MARK}\n-----END PRIVATE KEY-----\n")
-}
-
-/// A project with the mark in every place where a spec and its files may rightly hold a secret.
-fn marked_project() -> Project {
-    let project = Project::with(&format!(
-        r#"
-[nodes.cp-1.vars]
-word = "{MARK}"
-[api-server.env]
-WORD = "{MARK}"
-[etcd.args]
-auth-token = "jwt,{MARK}"
-[kubelet.config.staticPodURLHeader]
-Authorization = ["{MARK}"]
-[proxy]
-http = "http://me:{MARK}@proxy.example.com"
-[registries."r.example.com"]
-auth-file = "login.json"
-[files."/etc/a"]
-content = "{MARK}"
-mode = "0600"
-[files."/etc/b"]
-source = "my keys/[b].pem"
-[overlays.some.kubelet.env]
-WORD = "{MARK}"
-"#
-    ));
-    project.write(
-        "login.json",
-        format!(r#"{{"username":"me","password":"{MARK}"}}"#),
-    );
-    project.write("my keys/[b].pem", marked_key());
-    project
-        .sh("chmod 600 cluster.toml login.json my*/*; mkdir root")
-        .ok();
-    project
+/// The commands that `--help` lists.
+fn commands() -> Vec<String> {
+    let help = Project::empty().run("--help").ok();
+    let lines = help.lines().skip_while(|line| *line != "Commands:").skip(1);
+    let names = lines.map_while(|line| line.strip_prefix("  ")?.split(' ').next());
+    names
+        .filter(|name| !["", "help"].contains(name))
+        .map(str::to_owned)
+        .collect()
 }
 
 #[test]
 fn a_marked_secret_reaches_no_message_and_no_public_file() {
-    let set = format!(
-        "--set scheduler.env.WORD={MARK} --set scheduler.args.leader-elect-resource-name={MARK} \
-         --set overlays.more.kubelet.env.OTHER={MARK} --set 'nodes.cp-1.vars={{more=[\"{MARK}\"]}}'"
-    );
-    let hidden_set =
-        format!("--set scheduler.env.WORD={MARK} --set etcd.args.auth-token=jwt,{MARK}2");
-    for format in ["", "--json"] {
-        let project = marked_project();
-        let run = |words: &str| project.sh(&format!("umask 000; kubebale {words} {format} 2>&1"));
-        let mut said = String::new();
-        for words in [
-            "init",
-            "build",
-            "check",
-            "images",
-            "fetch",
-            "explain nodes",
-            "explain files",
-            "explain proxy",
-            "explain overlays",
-            "explain kubelet.config",
-            "explain api-server.env.WORD",
-            "explain etcd.auth-token",
-            "render --node cp-1 --out tree",
-            "export result --node cp-1 --format ignition --max-size 1MiB --out user-data",
-            "inspect result",
-            "verify result",
-            "renew",
-            "rotate",
-            &format!("build --out new {hidden_set}"),
-            &format!("build --out other {set}"),
-            &format!("build --public --out public {set}"),
-            "diff result new",
-            "apply --root root --unsigned result/*-node-*",
-            "apply --root root --unsigned new/*-node-*",
-            "status --root root",
-            "rollback --root root --force --allow dropped-key",
-        ] {
-            said += &run(words).ok();
+    for flags in ["", "--json --verbose"] {
+        let mut marked = Marked::new(flags);
+        marked.run_every_command();
+        let all = commands();
+        assert!(all.len() > 30, "{all:?}");
+        for command in all {
+            assert!(
+                marked.commands.contains(&command),
+                "add `{command}` to Marked::run_every_command"
+            );
         }
 
-        let root = project.read("cluster.secret")[..64].to_owned();
-        project.sh("umask 077; cp cluster.secret prod.key").ok();
+        for left in marked.interrupt_every_writer() {
+            assert_eq!(left.first.is_empty(), !left.is_kill, "{left:?}");
+            let is_safe = |line: &str| line.starts_with("700 ") && line.ends_with(" *");
+            assert!(
+                left.first.lines().all(is_safe) && left.after_next_run.is_empty(),
+                "{left:?}"
+            );
+        }
+
+        let root = marked.project.read("cluster.secret")[..64].to_owned();
+        marked
+            .project
+            .sh("umask 077; cp cluster.secret prod.key")
+            .ok();
         for words in [
             "check login.json",
             "check my*/*",
@@ -176,24 +129,44 @@ fn a_marked_secret_reaches_no_message_and_no_public_file() {
             "check --set \"pki.service-account-key=$(cat my*/*)\"",
             "check --set \"registries.a.auth-file=$(cat login.json)\"",
         ] {
-            let failed = run(words);
-            assert!(!failed.passed(), "{words}");
-            said += &failed.out;
+            assert!(!marked.run(words).passed(), "{words}");
         }
-        let in_variable = format!("KUBEBALE_SECRET_FILE={root} kubebale build {format}");
-        said += &project.sh(&in_variable).refused("in place of its path");
-        said += &project.sh(&format!("{in_variable} --help")).ok();
+        let Marked { project, said, .. } = &mut marked;
+        let in_variable = format!("KUBEBALE_SECRET_FILE={root} kubebale build {flags}");
+        *said += &project.sh(&in_variable).refused("in place of its path");
+        *said += &project.sh(&format!("{in_variable} --help")).ok();
 
-        assert!(!said.contains(MARK) && !said.contains(&root), "{said}");
-        let holders = |test: &str| {
-            let search = format!("-exec grep -l -e {MARK} -e {root} {{}} +");
-            // Others cannot enter a closed folder, whatever the modes within it.
-            project.sh(&format!("find . -type d ! -perm /011 ! -name . -prune -o -type f {test} {search} || true")).ok()
-        };
-        assert!(holders("").contains("tree/etc/b"));
-        assert_eq!(holders("-perm /044"), "");
-        let public = project.sh("gzip -dcf public/*").ok();
-        assert!(public.contains("kubelet") && !public.contains(MARK));
+        for secret in marked.secrets() {
+            let lines: Vec<&str> = marked
+                .said
+                .lines()
+                .filter(|line| line.contains(&secret))
+                .collect();
+            assert!(lines.is_empty(), "{lines:?}");
+        }
+        let holders = marked.holders("");
+        for expected in [
+            "tree/etc/b",
+            "etcd.tar",
+            "cache/",
+            "patched/",
+            "adopted/",
+            "box/",
+        ] {
+            assert!(
+                holders.iter().any(|file| file.starts_with(expected)),
+                "{expected}"
+            );
+        }
+        for public in ["public/", "sealed", "etcd.age", "tmp/", "cluster.lock"] {
+            assert!(
+                !holders.iter().any(|file| file.starts_with(public)),
+                "{public}"
+            );
+        }
+        // Others cannot enter a closed folder, whatever the modes within it.
+        let readable = marked.holders("-type d ! -perm /011 ! -name . -prune -o -perm /044");
+        assert_eq!(readable, [""; 0]);
     }
 }
 

@@ -18,6 +18,8 @@ case $1 in
   template)
     chart=$(unpacked "$3")
     values=$(for word; do case $word in */values-*) cat "$word" ;; esac; done | tr -dc 'a-zA-Z0-9-')
+    if [ -e "$here/signal" ]; then kill -s "$(cat "$here/signal")" $PPID; exit 1; fi
+    if [ -s "$chart/fail" ]; then cat "$chart/fail" >&2; exit 1; fi
     if [ -e "$chart/fail" ]; then echo "Error: cannot use $values" >&2; exit 1; fi
     told=$(for word; do case $word in --api-versions=*) echo "s|#if ${word#*=}\$||; \\|#unless ${word#*=}\$|d" ;; esac; done)
     [ ! -e "$here/deaf" ] || told=

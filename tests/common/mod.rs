@@ -2,8 +2,10 @@
 #![allow(dead_code, reason = "each test program uses a part")]
 
 pub mod certificates;
+pub mod etcd;
 pub mod helm;
 pub mod immutable;
+pub mod marked;
 pub mod payload;
 pub mod pinned;
 pub mod server;

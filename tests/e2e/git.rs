@@ -1,5 +1,6 @@
 //! git judges what is ignored, and strace breaks the writing of the lock and the secret.
 
+use crate::common::marked::Marked;
 use crate::common::*;
 
 #[test]
@@ -26,6 +27,34 @@ fn git_stages_no_secret() {
         project.sh("git ls-files | grep -v gitignore").ok(),
         "a/ca.crt\na/cluster.lock\na/cluster.toml\n"
     );
+}
+
+#[test]
+fn git_stages_no_marked_secret_after_any_command() {
+    let mut marked = Marked::new("");
+    marked.project.sh("git init -q").ok();
+    marked.run_every_command();
+    marked.interrupt_every_writer();
+    let script = "export GIT_CONFIG_GLOBAL=/dev/null; git add -A; git ls-files";
+    let staged = marked.project.sh(script).ok();
+    let is_staged = |file: &String| staged.lines().any(|line| line == file);
+    let mut holders = marked.holders("-name .git -prune -o");
+    holders.retain(is_staged);
+    holders.sort();
+    // A spec is committed with what is written in it, and the mock is the test's own.
+    assert_eq!(
+        holders,
+        ["appliance/cluster.toml", "cluster.toml", "mock/snapshot"]
+    );
+    for packed in ["plain.delta.001", "user-data", "kubeconfig"] {
+        assert!(
+            marked.project.path(packed).exists() && !is_staged(&packed.to_owned()),
+            "{packed}"
+        );
+    }
+    for sealed in ["sealed.delta", "etcd.age", "sealed/sealed.json"] {
+        assert!(is_staged(&sealed.to_owned()), "{sealed}");
+    }
 }
 
 #[test]

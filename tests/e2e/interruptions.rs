@@ -61,6 +61,43 @@ fn init_can_always_be_run_again() {
     });
 }
 
+#[test]
+fn a_signal_at_any_step_leaves_no_temporary_file() {
+    let project = Project::with("");
+    let script = "kubebale renew; kubebale build --out later; kubebale delta result later --out d; mkdir root";
+    project.build().sh(script).ok();
+    let steps = ["mkdir,mkdirat", "fchmod", "rename,renameat,renameat2"];
+    for command in [
+        "init other",
+        "rotate",
+        "build --out new",
+        "render --node cp-1 --out new",
+        "export result --node cp-1 --format ignition --max-size 1MiB --out new",
+        "delta result later --out new",
+        "patch result d --out new",
+        "apply --root root --unsigned result/*-node-*",
+    ] {
+        let mut interruptions = 0;
+        for (calls, signal) in steps.into_iter().zip(["INT", "TERM", "HUP"]) {
+            for step in [1, 2, 3, 5, 8] {
+                let copy = project.copy();
+                let strace = cut_short(
+                    &format!("kubebale {command}"),
+                    (calls, &format!("signal={signal}")),
+                    step,
+                );
+                let done = copy.sh(&format!("env --default-signal {strace}"));
+                interruptions += usize::from(!done.passed());
+                let left = copy
+                    .sh("find . -name '.*.partial.secret' -o -type f -name .kubebale-partial")
+                    .ok();
+                assert_eq!(left, "", "{command}: {signal} at {calls} {step}");
+            }
+        }
+        assert!(interruptions >= 3, "{command}");
+    }
+}
+
 fn cut_short(command: &str, (calls, fault): (&str, &str), step: usize) -> String {
     format!("strace -f -o trace -e trace={calls} -e inject={calls}:{fault}:when={step} {command}")
 }

@@ -200,10 +200,13 @@ pub fn remove_kubebale_state(root: &Root, kept: &mut Kept) -> Result<()> {
     clear(root, kept, "/run/kubebale", |_| true)?;
     clear(root, kept, "/var/cache/kubebale", |_| true)?;
     keep_edits(root, kept)?;
-    clear(root, kept, STATE, |name| {
-        OWN_STATE.contains(&name) || name.starts_with("bootstrap-")
-    })?;
-    for name in root.list(STATE).iter().filter(|name| *name != "lost+found") {
+    let is_own = |name: &str| OWN_STATE.contains(&name) || name.starts_with("bootstrap-");
+    clear(root, kept, STATE, is_own)?;
+    for name in root
+        .list(STATE)
+        .iter()
+        .filter(|name| !is_own(name) && *name != "lost+found")
+    {
         kept.add(root, &format!("{STATE}/{name}"))?;
     }
     Ok(())

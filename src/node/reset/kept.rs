@@ -56,11 +56,7 @@ impl Kept {
             return Ok(());
         }
         if !found.is_dir() {
-            // The record of its folder may be gone, so a backup is also known by its name.
-            if path
-                .file_name()
-                .is_some_and(|name| is_backup(&name.to_string_lossy()))
-            {
+            if is_backup(path) {
                 self.found.insert(disk::folder_of(path).to_owned());
                 return Ok(());
             }
@@ -70,8 +66,15 @@ impl Kept {
         if path.ends_with("pods") && !self.folders.iter().any(|kept| kept.starts_with(path)) {
             return fs::remove_dir_all(path);
         }
-        for entry in fs::read_dir(path)? {
-            disk::optional(self.remove_rest(&entry?.path()))?;
+        let entries = fs::read_dir(path)?.map(|entry| Ok(entry?.path()));
+        let entries: Vec<PathBuf> = entries.collect::<io::Result<_>>()?;
+        // The record of a backups' folder may be gone, so it is also known by what it holds.
+        if entries.iter().any(|entry| is_backup(entry)) {
+            self.found.insert(path.to_owned());
+            return Ok(());
+        }
+        for entry in entries {
+            disk::optional(self.remove_rest(&entry))?;
         }
         match fs::remove_dir(path) {
             Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty => Ok(()),
@@ -97,7 +100,8 @@ fn backup_folder(variables: &str) -> Option<String> {
 }
 
 /// The timer names a backup `CLUSTER-20260101T000000Z.tar`. It may have been compressed or sealed since.
-fn is_backup(name: &str) -> bool {
+fn is_backup(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
     let time = name
         .split_once("Z.tar")
         .and_then(|(start, _)| start.rsplit_once('-'));
