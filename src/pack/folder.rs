@@ -2,9 +2,9 @@
 //! previous result whole. Nothing is synced to disk: a result can always be built again.
 
 use std::collections::BTreeSet;
-use std::fs::{self, DirBuilder, File, Permissions};
+use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -12,9 +12,10 @@ use indicatif::ProgressBar;
 
 use super::Archive;
 use super::earlier::Earlier;
-use crate::model::{INDEX, Index, Kind, Listing, SUMS, sum_lines};
+use crate::model::{INDEX, Index, Kind, Listing, SUMS, limits, sum_lines};
 use crate::sys::disk::{self, FolderLock};
-use crate::sys::sha256_of_file;
+use crate::sys::scratch::Scratch;
+use crate::sys::{interrupt, sha256_of_file};
 
 /// Which archives of the previous index a build supersedes.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -26,7 +27,7 @@ pub enum Scope {
 
 pub struct OutputFolder {
     path: PathBuf,
-    staging: PathBuf,
+    staging: Scratch,
     previous: Option<Index>,
     _lock: Option<FolderLock>,
 }
@@ -56,6 +57,15 @@ impl Listing {
     }
 }
 
+/// A build that was killed may have left sums without an index, but they list only the cluster's files.
+fn has_foreign_sums(folder: &Path, cluster: &str) -> bool {
+    let sums = disk::read_text(&folder.join(SUMS), limits::FILE_BYTES).unwrap_or_default();
+    let mut names = sums
+        .lines()
+        .filter_map(|line| line.split_whitespace().nth(1));
+    names.any(|name| name != INDEX && !name.starts_with(&format!("{cluster}-")))
+}
+
 impl OutputFolder {
     pub fn open(path: &Path, cluster: &str, held: &FolderLock) -> Result<Self> {
         fs::create_dir_all(path).with_context(|| format!("cannot create {}", path.display()))?;
@@ -71,10 +81,14 @@ impl OutputFolder {
                 other.cluster
             );
         }
-        let staging = path.join(".kubebale-staging");
-        disk::optional(fs::remove_dir_all(&staging))
-            .and_then(|_| DirBuilder::new().mode(0o700).create(&staging))
-            .with_context(|| format!("cannot write to {}", path.display()))?;
+        if previous.is_none() && has_foreign_sums(path, cluster) {
+            bail!(
+                "{SUMS} in {} lists other files, and would be lost: name another folder with --out",
+                path.display()
+            );
+        }
+        let staging =
+            Scratch::within(path).with_context(|| format!("cannot write to {}", path.display()))?;
         Ok(Self {
             path: path.to_owned(),
             staging,
@@ -132,7 +146,7 @@ impl OutputFolder {
     ) -> Result<Listing> {
         let output = &archive.manifest.output;
         let write = || {
-            let file = File::create(self.staging.join(output))?;
+            let file = File::create(self.staging.path().join(output))?;
             let listing = Listing::of(archive, archive.write_from(earlier, &file, progress)?);
             file.set_permissions(listing.mode())?;
             anyhow::Ok(listing)
@@ -142,7 +156,7 @@ impl OutputFolder {
 
     pub fn stage_public(&self, name: &str, bytes: &[u8]) -> Result<()> {
         let write = || -> io::Result<()> {
-            let mut file = File::create(self.staging.join(name))?;
+            let mut file = File::create(self.staging.path().join(name))?;
             file.write_all(bytes)?;
             file.set_permissions(Permissions::from_mode(0o644))
         };
@@ -170,7 +184,11 @@ impl OutputFolder {
     /// index names.
     pub fn publish(self, index: &Index, scope: Scope) -> Result<()> {
         let place = |staged: &str, name: &str| {
-            disk::optional(fs::rename(self.staging.join(staged), self.path.join(name))).map(drop)
+            disk::optional(fs::rename(
+                self.staging.path().join(staged),
+                self.path.join(name),
+            ))
+            .map(drop)
         };
         let publish = || -> io::Result<()> {
             index
@@ -202,17 +220,11 @@ impl OutputFolder {
                     disk::optional(fs::remove_file(self.path.join(&old.file))).map(drop)
                 })
         };
-        publish().with_context(|| format!("cannot write to {}", self.path.display()))
+        interrupt::deferred(publish)
+            .with_context(|| format!("cannot write to {}", self.path.display()))
     }
 
     pub fn previous(&self) -> Option<&Index> {
         self.previous.as_ref()
-    }
-}
-
-impl Drop for OutputFolder {
-    fn drop(&mut self) {
-        // What cannot be removed now, the next build removes.
-        drop(fs::remove_dir_all(&self.staging));
     }
 }
