@@ -1,6 +1,5 @@
 //! `export`: a node's or a pool's archive as first-boot user data.
 
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -9,10 +8,10 @@ use serde::Serialize;
 
 use super::validity::Term;
 use super::{Bundle, user_data};
-use crate::model::{INDEX, Index, Role, layout, limits};
+use crate::model::{INDEX, Index, Role, layout};
 use crate::pki::seal::Identities;
-use crate::store::{Lock, Secrets, gitignore};
-use crate::sys::disk;
+use crate::store::gitignore;
+use crate::sys::{disk, staging};
 
 pub struct ExportOptions {
     pub result: PathBuf,
@@ -98,34 +97,15 @@ fn default_limit(bundle: &Bundle) -> usize {
 }
 
 fn write(out: &Path, data: &str) -> Result<()> {
-    // The file is replaced by a rename, which must not befall a device or a pipe.
+    let earlier = staging::start_of_earlier(out)
+        .with_context(|| format!("cannot write {}", out.display()))?;
     ensure!(
-        out.is_file() || !out.exists(),
-        "{} is not a plain file: name one, or leave out --out",
-        out.display()
-    );
-    ensure!(
-        !is_lock_or_secret(out)?,
-        "{} is a cluster's lock or secret, which would be lost: name another file",
+        earlier.is_none_or(|start| user_data::is_exported(&start)),
+        "{} holds no user data of kubebale's, and would be lost: name another file",
         out.display()
     );
     gitignore::ignore_file(out)?;
     disk::write_atomic(out, data.as_bytes(), 0o600)
-}
-
-fn is_lock_or_secret(path: &Path) -> Result<bool> {
-    match disk::read_text(path, limits::FILE_BYTES) {
-        Ok(text) => Ok(Lock::parse(&text).is_ok()
-            || Secrets::parse(text).is_ok_and(|secrets| !secrets.is_empty())),
-        // It is missing, too large, or not text.
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Other) => Ok(false),
-        Err(error) => Err(error).with_context(|| {
-            format!(
-                "cannot tell what {} holds: name another file",
-                path.display()
-            )
-        }),
-    }
 }
 
 fn open(options: &ExportOptions) -> Result<Bundle> {

@@ -17,6 +17,13 @@ struct File {
     base64: String,
 }
 
+/// Whether a file starts as those of this module do.
+pub fn is_exported(start: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(start);
+    let is_user_data = text.starts_with("#cloud-config\n") || text.starts_with(r#"{"ignition":"#);
+    is_user_data && text.contains("/etc/kubebale/")
+}
+
 /// The manifest comes first, as in the archive.
 fn files(bundle: &Bundle) -> Result<Vec<File>> {
     let mut files = vec![encode(

@@ -10,5 +10,5 @@ mod user_template;
 pub mod yaml;
 
 pub use lookalike::lookalike_fix;
-pub use template::Template;
+pub use template::{Template, shell_word};
 pub use user_template::UserTemplate;

@@ -459,7 +459,7 @@ fn preflight_names_what_is_in_a_nodes_way_until_it_is_mended() {
                 "proc/self/mounts",
                 "/dev/c /usr/local ext4 rw,nodev,noexec 0 0\n",
             ),
-            "remount,exec /usr/local",
+            "remount,exec '/usr/local'",
             ("proc/self/mounts", mounts),
         ),
         (
@@ -485,5 +485,5 @@ fn preflight_names_what_is_in_a_nodes_way_until_it_is_mended() {
         project.write(&format!("root/{mend_path}"), mend);
         assert!(check(name).0, "{:?}", check(name));
     }
-    assert!(check("noexec").1.contains("remount,exec /var"));
+    assert!(check("noexec").1.contains("remount,exec '/var'"));
 }

@@ -186,3 +186,24 @@ fn an_earlier_delta_does_not_lead_back_from_a_later_result() {
         .run("patch s3 d --out back")
         .refused("is not the result that this delta was made from");
 }
+
+#[test]
+fn export_replaces_only_its_own_earlier_file() {
+    let project = Project::with("");
+    project
+        .build()
+        .write("own.yaml", "#cloud-config\nusers: []\n");
+    let export = |format: &str, out: &str| {
+        project.run(&format!(
+            "export result --node cp-1 --format {format} --out {out}"
+        ))
+    };
+    for format in ["cloud-init", "ignition", "cloud-init"] {
+        export(format, "user-data").ok();
+    }
+    for file in ["cluster.toml", "cluster.lock", "cluster.secret", "own.yaml"] {
+        let before = project.read(file);
+        export("cloud-init", file).refused("would be lost");
+        assert_eq!(project.read(file), before);
+    }
+}

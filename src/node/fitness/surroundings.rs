@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::firewalld::Firewalld;
 use super::{Checked, Demands, Outcome, runs};
+use crate::format::shell_word;
 use crate::model::{below, layout};
 use crate::node::root::Root;
 
@@ -162,14 +163,6 @@ impl Surroundings {
         } else {
             Ok("no default route, so kubebale-host adds one for the Services".into())
         }
-    }
-}
-
-fn shell_word(text: &str) -> String {
-    let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "/._-".contains(letter);
-    match text.chars().all(is_plain) {
-        true => text.to_owned(),
-        false => format!("'{}'", text.replace('\'', "'\\''")),
     }
 }
 

@@ -199,6 +199,12 @@ fn remove_unpacked(path: &Path) -> io::Result<()> {
 pub fn remove_kubebale_state(root: &Root, kept: &mut Kept) -> Result<()> {
     clear(root, kept, "/run/kubebale", |_| true)?;
     clear(root, kept, "/var/cache/kubebale", |_| true)?;
+    // The other places of kubebale's copies of itself may be the user's too.
+    let is_copy =
+        |name: &str| name == "watch" || name.starts_with("agent-") || name.starts_with("partial-");
+    for folder in layout::RUN_FOLDERS {
+        clear(root, kept, folder, is_copy)?;
+    }
     keep_edits(root, kept)?;
     let is_own = |name: &str| OWN_STATE.contains(&name) || name.starts_with("bootstrap-");
     clear(root, kept, STATE, is_own)?;

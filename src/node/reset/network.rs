@@ -5,9 +5,10 @@ use anyhow::Result;
 use crate::node::root::Root;
 use crate::sys::process::{self, SLOW};
 
-const DEVICES: [&str; 10] = [
+const DEVICES: [&str; 11] = [
     "cni0",
     "kubebale0",
+    "kubebale-svc",
     "flannel",
     "cilium_",
     "lxc_health",
