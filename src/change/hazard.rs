@@ -434,25 +434,19 @@ impl Found {
     }
 
     fn in_etcd_version(&mut self, from: EtcdVersion, to: EtcdVersion) {
-        /// For each minor, the first patch from which the step to the next one is safe.
-        const SAFE_FROM: [EtcdVersion; 2] = [
-            EtcdVersion {
-                minor: 5,
-                patch: 20,
-            },
-            EtcdVersion {
-                minor: 6,
-                patch: 11,
-            },
-        ];
-        let safe = SAFE_FROM.iter().find(|safe| safe.minor == from.minor);
+        /// For each minor: the first patch from which the step to the next one is safe, and an image that has it.
+        const SAFE_FROM: [(u16, u16, &str); 2] = [(5, 26, "3.5.32-0"), (6, 11, "3.6.11-0")];
+        let is_too_early = |(minor, patch, _): &&(u16, u16, &str)| {
+            from.minor == *minor && from.patch < *patch && to.minor > from.minor
+        };
         let message = if to.minor < from.minor {
             format!("a lower etcd version: {from} to {to}, which exits on the newer one's data")
         } else if to.minor > from.minor.saturating_add(1) {
             format!("a skipped etcd version: {from} to {to}. Go one minor at a time")
-        } else if let Some(safe) = safe.filter(|safe| to.minor > from.minor && from < **safe) {
+        } else if let Some((minor, patch, tag)) = SAFE_FROM.iter().find(is_too_early) {
             format!(
-                "etcd {from} is too old for the step to {to}: roll out {safe} or later first, with `images.etcd`"
+                "etcd {from} is too old for the step to {to}, which is safe only from 3.{minor}.{patch}. First roll out \
+                 the running Kubernetes version with `images.etcd = \"registry.k8s.io/etcd:{tag}\"`, and then take that key out"
             )
         } else {
             return;
