@@ -126,7 +126,7 @@ impl Catalog {
         }
     }
 
-    /// kubeadm's choice for that patch.
+    /// kubeadm's choice for that patch, but for an etcd that could not be restored or safely upgraded.
     pub fn default_images(&self, version: Version) -> DefaultImages {
         let own = self
             .images

@@ -64,7 +64,7 @@ fn diff_and_apply_name_the_same_hazard_and_only_that_name_waives_it() {
         (String::new(), set("etcd.founders=cp-1"), "etcd-founders"),
         (String::new(), etcd("3.5.21"), "etcd-version"),
         (etcd("3.5.21"), etcd("3.7.0"), "etcd-version"),
-        (etcd("3.5.16"), etcd("3.6.5"), "etcd-version"),
+        (etcd("3.5.25"), etcd("3.6.5"), "etcd-version"),
         (
             String::new(),
             set("network.services=10.97.0.0/16"),
@@ -108,7 +108,7 @@ fn diff_and_apply_name_the_same_hazard_and_only_that_name_waives_it() {
 fn safe_changes_have_no_hazard() {
     let etcd = |version: &str| format!("--set images.etcd=registry.k8s.io/etcd:{version}-0");
     for (first, second) in [
-        (etcd("3.5.24"), etcd("3.6.5")),
+        (etcd("3.5.26"), etcd("3.6.5")),
         (etcd("3.6.5"), etcd("3.6.4")),
         (
             String::new(),
@@ -130,6 +130,39 @@ fn safe_changes_have_no_hazard() {
             .ok();
         assert_eq!(names(&project), BTreeSet::new(), "{second}");
     }
+}
+
+#[test]
+fn the_default_images_go_from_each_minor_to_the_next() {
+    let project = Project::with("");
+    let build =
+        |minor: u16| format!("build --init --out r{minor} --set cluster.kubernetes=1.{minor}.0");
+    project.run(&build(29)).ok();
+    for minor in 30..=37 {
+        project.run(&build(minor)).ok();
+        project
+            .run(&format!("diff r{} r{minor} --deny-danger", minor - 1))
+            .ok();
+    }
+}
+
+#[test]
+fn an_early_etcd_is_told_a_step_that_works() {
+    let image = |tag: &str| format!("registry.k8s.io/etcd:{tag}");
+    let project = Project::with("");
+    for (out, tag) in [("early", "3.5.24-0"), ("step", "3.5.32-0")] {
+        let set = format!(
+            "--set cluster.kubernetes=1.33.6 --set images.etcd={}",
+            image(tag)
+        );
+        project.run(&format!("build --init --out {out} {set}")).ok();
+    }
+    project
+        .build()
+        .run("diff early result --deny-danger")
+        .refused(&image("3.5.32-0"));
+    project.run("diff early step --deny-danger").ok();
+    project.run("diff step result --deny-danger").ok();
 }
 
 #[test]
