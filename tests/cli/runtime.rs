@@ -203,3 +203,63 @@ fn nothing_of_an_immutable_host_lies_below_usr() {
         );
     }
 }
+
+#[test]
+fn the_cni_folder_and_logins_suit_each_containerd() {
+    const LOGIN: &str = "cHVsbGVyOnNlc2FtZQ==";
+    let registry = "[registries.\"r.example\"]\nauth-file = \"auth.json\"\nmirrors = { \"docker.io\" = \"hub\" }";
+    for (version, format, key, has_configs, has_header) in [
+        ("", 2, "bin_dir =", true, true),
+        ("", 3, "bin_dirs =", true, true),
+        ("1.7.28", 2, "bin_dir =", true, false),
+        ("2.0.6", 3, "bin_dir =", true, false),
+        ("2.4.0", 2, "bin_dirs =", false, true),
+        ("2.4.0", 3, "bin_dirs =", false, true),
+    ] {
+        let project = Project::with(&format!(
+            "{registry}\n[containerd.config]\nversion = {format}"
+        ));
+        project.write("auth.json", json!({ "auth": LOGIN }).to_string());
+        if !version.is_empty() {
+            let file = format!("containerd-{version}.tar.gz");
+            project
+                .write(&file, containerd_release("amd64"))
+                .append(&format!("[runtime]\ncontainerd = \"{file}\""));
+        }
+        let node = project.node();
+        let config = project
+            .output("base-control-plane-amd64")
+            .text("etc/containerd/config.toml");
+        assert!(
+            config.contains(key) && config.matches("bin_dir").count() == 1,
+            "{config}"
+        );
+        assert_eq!(
+            node.has("etc/containerd/kubebale/credentials.toml"),
+            has_configs
+        );
+        for host in ["r.example", "docker.io"] {
+            let path = format!("etc/containerd/certs.d/{host}/hosts.toml");
+            let logs_in = node.has(&path) && node.text(&path).contains(&format!("Basic {LOGIN}"));
+            assert_eq!(logs_in, has_header, "{version} {host}");
+        }
+        let upstream: toml::Table = node
+            .text("etc/containerd/certs.d/docker.io/hosts.toml")
+            .parse()
+            .unwrap();
+        assert!(
+            !upstream.contains_key("header"),
+            "the mirror's login goes to docker.io"
+        );
+
+        project
+            .write("auth.json", r#"{"auth": "YTpi"}"#)
+            .run("build --out next")
+            .ok();
+        let shown = project.run("diff result next").ok();
+        assert!(
+            shown.contains("containerd") && !shown.contains(LOGIN),
+            "{shown}"
+        );
+    }
+}

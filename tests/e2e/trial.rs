@@ -306,6 +306,10 @@ mod long {
         let mut count = 0;
         for entry in fs::read_dir(format!("{ROOT}/tests/reported")).unwrap() {
             let case = entry.unwrap().path();
+            // The tests of `adopt` judge these.
+            if case.join("kubeadm.yaml").exists() {
+                continue;
+            }
             let project = Project::empty();
             project.sh(&format!("cp -r {}/. .", case.display())).ok();
             let spec = project.read("cluster.toml");

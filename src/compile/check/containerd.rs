@@ -4,6 +4,7 @@ use super::Judge;
 use super::kubelet::setting;
 use crate::compile::plan::{MachinePlan, containerd_config, is_containerd_2_only};
 use crate::format::yaml::texts;
+use crate::model::below;
 use crate::report::{Origin, Sourced};
 use crate::spec::Value;
 
@@ -18,6 +19,7 @@ pub fn config(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
         return;
     };
     socket(plan, own, judge);
+    super::containerd_keys::known(own, judge);
     let driver = setting(plan, "cgroup-driver", "cgroupDriver");
     if own.entries().next().is_none()
         && driver
@@ -77,23 +79,36 @@ pub fn config(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
     }
 }
 
+/// A path without a slash at its end, and without /var/run, which is a link to /run.
+pub(super) fn without_links(path: &str) -> String {
+    let path = path.trim_end_matches('/');
+    below(path, "/var/run").map_or(path.to_owned(), |rest| format!("/run{rest}"))
+}
+
+pub(super) fn served_socket(own: &Value) -> Sourced<String> {
+    let server = own
+        .get("plugins")
+        .and_then(|all| all.get("io.containerd.server.v1.grpc"));
+    let given = server
+        .or(own.get("grpc"))
+        .and_then(|server| server.get("address"));
+    or_default_socket(given.and_then(|address| Some(address.origin.of(address.text()?))))
+}
+
+/// Both containerd and the kubelet take an empty address for the usual one.
+fn or_default_socket(given: Option<Sourced<String>>) -> Sourced<String> {
+    let given = given.filter(|address| !address.is_empty());
+    given.unwrap_or(Origin::Default.of(SOCKET.to_owned()))
+}
+
 fn socket(plan: &MachinePlan<'_>, own: &Value, judge: &Judge<'_>) {
-    let Some(dialled) = setting(
+    let dialled = or_default_socket(setting(
         plan,
         "container-runtime-endpoint",
         "containerRuntimeEndpoint",
-    ) else {
-        return;
-    };
-    let given = own
-        .find("grpc.address")
-        .and_then(|address| Some(address.origin.of(address.text()?)));
-    let served = given.unwrap_or(Origin::Default.of(SOCKET.to_owned()));
-    // /var/run is a link to /run.
-    let place = |text: &str| {
-        text.trim_start_matches("unix://")
-            .replacen("/var/run/", "/run/", 1)
-    };
+    ));
+    let served = served_socket(own);
+    let place = |text: &str| without_links(text.trim_start_matches("unix://"));
     let payload = &judge.cluster.payload;
     let imports = *payload.airgap || !payload.archives.is_empty() || !payload.references.is_empty();
     if imports && place(&served) != SOCKET {

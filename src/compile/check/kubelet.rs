@@ -30,6 +30,62 @@ pub(super) fn setting(plan: &MachinePlan<'_>, flag: &str, field: &str) -> Option
     plan.get(Kubelet)?.value(flag).or_else(field)
 }
 
+/// The items of a flag's comma list, or without the flag those of its field.
+pub(super) fn list_setting(
+    plan: &MachinePlan<'_>,
+    flag: &str,
+    field: &str,
+) -> Option<Sourced<Vec<String>>> {
+    if let Some(given) = plan.get(Kubelet)?.flags.get(flag) {
+        return Some(
+            given
+                .origin
+                .of(given.items().map(|item| item.to_string()).collect()),
+        );
+    }
+    let list = plan
+        .kubelet_config
+        .get(field)
+        .filter(|list| matches!(list.data, Data::List(_)))?;
+    Some(
+        list.origin
+            .of(list.items().iter().filter_map(Value::text).collect()),
+    )
+}
+
+/// The entries of a flag such as `a=1,b=2` or `a<1,b<2`, or without the flag those of its field.
+pub(super) fn table_setting(
+    plan: &MachinePlan<'_>,
+    flag: &str,
+    field: &str,
+) -> Vec<(String, Sourced<String>)> {
+    if let Some(given) = plan
+        .get(Kubelet)
+        .and_then(|kubelet| kubelet.flags.get(flag))
+    {
+        let entry = |item: Sourced<&str>| {
+            let (name, value) = item.split_once(['<', '=']).unwrap_or((item.value, ""));
+            (
+                name.trim().to_owned(),
+                item.origin.of(value.trim().to_owned()),
+            )
+        };
+        return given.items().map(entry).collect();
+    }
+    let entries = plan
+        .kubelet_config
+        .get(field)
+        .into_iter()
+        .flat_map(Value::entries);
+    let entry = |(name, value): (&str, &Value)| {
+        (
+            name.to_owned(),
+            value.origin.of(value.text().unwrap_or_default()),
+        )
+    };
+    entries.map(entry).collect()
+}
+
 fn fields(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
     let config = &plan.kubelet_config;
     let nested = [
@@ -252,15 +308,15 @@ fn evictions(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
             );
         }
     }
-    let periods = signals(
+    let periods = table_setting(
         plan,
         "eviction-soft-grace-period",
         "evictionSoftGracePeriod",
     );
-    for signal in signals(plan, "eviction-soft", "evictionSoft") {
-        if !periods.iter().any(|period| period.value == signal.value) {
+    for (signal, threshold) in table_setting(plan, "eviction-soft", "evictionSoft") {
+        if !periods.iter().any(|(own, _)| *own == signal) {
             judge.found(
-                &[signal.origin],
+                &[threshold.origin],
                 format!("the soft eviction of {signal} has no grace period"),
                 "add it to evictionSoftGracePeriod",
             );
@@ -268,22 +324,42 @@ fn evictions(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
     }
 }
 
-/// The signals that a flag names, or without it its field.
-fn signals<'a>(plan: &'a MachinePlan<'_>, flag: &str, field: &str) -> Vec<Sourced<&'a str>> {
-    if let Some(given) = plan
+const DEFAULT_EVICTIONS: [(&str, &str); 4] = [
+    ("memory.available", "100Mi"),
+    ("nodefs.available", "10%"),
+    ("nodefs.inodesFree", "5%"),
+    ("imagefs.available", "15%"),
+];
+
+/// The kubelet merges its defaults into the field if it is told to, and never into the flag.
+pub fn default_evictions(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+    let given = table_setting(plan, "eviction-hard", "evictionHard");
+    let is_flag = plan
         .get(Kubelet)
-        .and_then(|kubelet| kubelet.flags.get(flag))
-    {
-        let signal = |item: &'a str| item.split(['<', '=']).next().unwrap_or(item).trim();
-        return given.items().map(|item| item.map(signal)).collect();
+        .is_some_and(|kubelet| kubelet.has("eviction-hard"));
+    let merges = plan.kubelet_config.get("mergeDefaultEvictionSettings");
+    if !is_flag && merges.is_some_and(|merges| merges.to_json() == true) {
+        return;
     }
-    let Some(table) = plan.kubelet_config.get(field) else {
-        return Vec::new();
-    };
-    table
-        .entries()
-        .map(|(signal, _)| table.key.of(signal))
-        .collect()
+    let is_lacking = |(signal, _): &(&str, &str)| !given.iter().any(|(own, _)| own == signal);
+    let lacking: Vec<_> = DEFAULT_EVICTIONS.into_iter().filter(is_lacking).collect();
+    if let Some((_, first)) = given.first().filter(|_| !lacking.is_empty()) {
+        let signals: Vec<&str> = lacking.iter().map(|(signal, _)| *signal).collect();
+        let spell = |(signal, threshold): &(&str, &str)| {
+            if is_flag {
+                format!("{signal}<{threshold}")
+            } else {
+                format!("{signal:?} = {threshold:?}")
+            }
+        };
+        let defaults: Vec<String> = lacking.iter().map(spell).collect();
+        let message = format!("the kubelet then evicts no pod for {}", signals.join(", "));
+        let fix = format!(
+            "add the defaults {}; \"0%\" turns one off on purpose",
+            defaults.join(", ")
+        );
+        judge.found(&[first.origin], message, fix);
+    }
 }
 
 /// The labels and taints that the Node starts with.

@@ -4,6 +4,7 @@ use ipnet::IpNet;
 use serde_json::Value as Json;
 
 use super::Judge;
+use super::workloads::{is_custom, variable, words};
 use crate::compile::plan::{MachinePlan, Plan};
 use crate::format::yaml::{items, texts};
 use crate::report::Origin;
@@ -148,9 +149,7 @@ fn cilium(object: &Json) -> Vec<Claim> {
 }
 
 fn is_calico_pool(object: &Json) -> bool {
-    let version = object["apiVersion"].as_str();
-    object["kind"] == "IPPool"
-        && version.is_some_and(|version| version.contains("projectcalico.org/"))
+    is_custom(object, "projectcalico.org", "IPPool")
 }
 
 fn calico_objects(object: &Json) -> Vec<Claim> {
@@ -170,11 +169,6 @@ fn calico_objects(object: &Json) -> Vec<Claim> {
     pools.iter().filter(serves_pods).flat_map(ranges).collect()
 }
 
-fn variable<'a>(container: &'a Json, name: &str) -> Option<&'a Json> {
-    let mut all = items(&container["env"]).iter();
-    all.find(|variable| variable["name"] == name)
-}
-
 fn in_container(container: &Json) -> Vec<Claim> {
     let mut all = Vec::new();
     for name in VARIABLES {
@@ -182,7 +176,7 @@ fn in_container(container: &Json) -> Vec<Claim> {
         all.extend(claims(name, value, Fit::Within));
     }
     if container["name"] == "kube-router" {
-        for word in texts(&container["command"]).chain(texts(&container["args"])) {
+        for word in words(container) {
             let range = word.strip_prefix("--cluster-cidr=");
             all.extend(claims("kube-router's --cluster-cidr", range, Fit::Around));
         }

@@ -1,9 +1,9 @@
 //! Rules on the bundled containerd, and on hosts whose /usr is read-only.
 
 use super::Judge;
-use crate::catalog::containerd::{line, upgrade_for};
+use crate::catalog::containerd::{drops_deprecated_keys, is_too_old, upgrade_for};
 use crate::compile::plan::{MachinePlan, Plan, is_containerd_2_only};
-use crate::spec::{Os, Upstream};
+use crate::spec::{Os, Upstream, Value};
 
 pub fn containerd_version(plan: &Plan<'_>, judge: &Judge<'_>) {
     let cluster = judge.cluster;
@@ -12,7 +12,7 @@ pub fn containerd_version(plan: &Plan<'_>, judge: &Judge<'_>) {
     };
     let origin = containerd.source.origin;
     let Some(version) = &containerd.version else {
-        let fix = "keep upstream's name for it, as in containerd-static-2.2.1-linux-{arch}.tar.gz";
+        let fix = "keep upstream's name for it, as in containerd-static-2.3.4-linux-{arch}.tar.gz";
         return judge.suspect(
             &[origin],
             "the file's name does not say which containerd this is",
@@ -22,7 +22,7 @@ pub fn containerd_version(plan: &Plan<'_>, judge: &Judge<'_>) {
     if let Some(least) = upgrade_for(cluster.version.minor, version) {
         let origins = [origin, cluster.version.origin];
         let fix = format!("use containerd {least} or later");
-        if line(version) < line(least) {
+        if is_too_old(cluster.version.minor, version) {
             judge.found(
                 &origins,
                 format!(
@@ -43,6 +43,12 @@ pub fn containerd_version(plan: &Plan<'_>, judge: &Judge<'_>) {
         .bases
         .iter()
         .filter_map(|base| cluster.settings_of(base.platform.role).containerd.as_ref());
+    for config in configs.clone().filter(|_| drops_deprecated_keys(version)) {
+        for (key, value, fix) in deprecated_settings(config) {
+            let message = format!("containerd promises to read `{key}` only before 2.4");
+            judge.suspect(&[value.key, origin], message, fix);
+        }
+    }
     for config in configs.filter(|config| version.major < 2 && is_containerd_2_only(config)) {
         let format = config
             .get("version")
@@ -54,6 +60,22 @@ pub fn containerd_version(plan: &Plan<'_>, judge: &Judge<'_>) {
             "use containerd 2, or write version 2's keys",
         );
     }
+}
+
+/// Each with its key, and what takes its place.
+fn deprecated_settings(config: &Value) -> Vec<(&'static str, &Value, &'static str)> {
+    let mut all = Vec::new();
+    for (_, plugin) in config.get("plugins").into_iter().flat_map(Value::entries) {
+        for (key, fix) in [
+            ("cni.bin_dir", "use `host.cni-bin-dir`, or `bin_dirs`"),
+            ("registry.auths", "use [registries]"),
+            ("registry.configs", "use [registries]"),
+            ("registry.mirrors", "use [registries]"),
+        ] {
+            all.extend(plugin.find(key).map(|value| (key, value, fix)));
+        }
+    }
+    all
 }
 
 pub fn read_only_usr(plan: &MachinePlan<'_>, judge: &Judge<'_>) {

@@ -66,13 +66,11 @@ pub fn weakened(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
                 !is(process, "use-service-account-credentials", true),
                 "the controllers then share one identity, which lacks most of their rights",
             )),
-            Etcd => cases.extend(["client-cert-auth", "peer-client-cert-auth"].map(|flag| {
-                (
-                    flag,
-                    !is(process, flag, true),
-                    "etcd then takes clients without a certificate",
-                )
-            })),
+            Etcd => {
+                for (origin, what) in super::etcd::openings(process) {
+                    warn(origin, what);
+                }
+            }
             Kubelet => cases.push((
                 "anonymous-auth",
                 is(process, "anonymous-auth", true),

@@ -2,10 +2,11 @@
 
 use super::Check::{self, EachMachine, Once};
 use super::{
-    Rule, admission, agreement, audit, audit_reach, cluster, companions, conflicts, containerd,
-    contradictions, controllers, duplicates, encryption, expiry, fields, files, gates, imported,
-    kubelet, names, needed_apis, node_masks, node_network, own_pods, own_values, plugin_ranges,
-    ports, probes, pruning, ranges, runtime, secrets, security, serving, static_pods, values, vip,
+    Rule, admission, agreement, audit, audit_reach, balancer_pools, cluster, companions, conflicts,
+    containerd, contradictions, controllers, dns, duplicates, durability, encryption, etcd, expiry,
+    fields, files, gates, host_paths, imported, kubelet, names, needed_apis, network_plugins,
+    node_masks, node_network, own_pods, own_values, plugin_ranges, ports, probes, pruning, ranges,
+    runtime, secrets, security, serving, sizes, static_pods, values, vip,
 };
 use crate::report::Severity;
 
@@ -48,6 +49,31 @@ pub const RULES: &[Rule] = &[
         EachMachine(node_network::allocator),
         "A controller manager that hands out pod ranges, where the lock fixes them.",
     ),
+    warning(
+        "two-pod-networks",
+        Once(network_plugins::one_pod_network),
+        "A network plugin beside the built-in pod network, or beside another. Chained plugins and Multus pass.",
+    ),
+    warning(
+        "no-service-proxy",
+        Once(network_plugins::services),
+        "`kube-proxy = \"none\"` with a pod network that is not set to implement Services.",
+    ),
+    warning(
+        "cluster-dns",
+        Once(dns::agrees),
+        "A kubelet whose DNS address or domain is not one that the cluster's DNS, or a cache on the node, serves.",
+    ),
+    warning(
+        "balancer-pool",
+        Once(balancer_pools::clear_of_the_cluster),
+        "A load balancer's pool or address that covers the virtual IP, the endpoint, a node, or the pod or service range.",
+    ),
+    warning(
+        "host-path",
+        Once(host_paths::are_ours),
+        "A DaemonSet that expects CNI's folders, containerd's socket or the kubelet's folder where nodes do not have them.",
+    ),
     error(
         "vip-unreachable",
         EachMachine(vip::reachable),
@@ -82,6 +108,26 @@ pub const RULES: &[Rule] = &[
         "etcd-no-founder",
         Once(cluster::no_founder),
         "Control-plane nodes that all wait to join an etcd that nobody founds.",
+    ),
+    error(
+        "etcd-split",
+        Once(etcd::one_cluster),
+        "A flag or variable with which etcd's members would not form one cluster, or would lose its data.",
+    ),
+    warning(
+        "etcd-image",
+        Once(etcd::restorable),
+        "An image of etcd that cannot restore a backup.",
+    ),
+    error(
+        "volatile-folder",
+        Once(durability::folders),
+        "etcd's data in a folder that a reboot empties. For backups, volumes, logs and programs it is a warning.",
+    ),
+    error(
+        "tiny-size",
+        Once(sizes::are_plausible),
+        "A limit or quota of a few bytes, such as `2048m`. For requests, thresholds and your own objects it is a warning.",
     ),
     error(
         "duplicate-taint",
@@ -203,6 +249,11 @@ pub const RULES: &[Rule] = &[
         EachMachine(kubelet::values),
         "A value, label or taint with which the kubelet exits.",
     ),
+    warning(
+        "eviction-defaults",
+        EachMachine(kubelet::default_evictions),
+        "Hard eviction thresholds that leave out a default one, and so turn it off.",
+    ),
     error(
         "kube-proxy-value",
         EachMachine(fields::kube_proxy_values),
@@ -261,7 +312,7 @@ pub const RULES: &[Rule] = &[
     warning(
         "weakened",
         EachMachine(security::weakened),
-        "A setting that turns off authentication, authorization, encryption or NodeRestriction.",
+        "A setting that turns off authentication, authorization, encryption or NodeRestriction, or that opens etcd to others.",
     ),
     error(
         "path-not-mounted",

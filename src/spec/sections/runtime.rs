@@ -123,7 +123,7 @@ fn release(upstream: Upstream, at: At<'_>) -> Option<Release> {
     if bare.chars().all(is_numeric) || bare.eq_ignore_ascii_case("latest") {
         at.refuse(
             format!("{:?} is not an exact version", *text),
-            "write all three numbers, as in \"2.2.1\", or name a file",
+            "write all three numbers, as in \"2.3.4\", or name a file",
         );
         return None;
     }

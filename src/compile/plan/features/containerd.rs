@@ -3,11 +3,12 @@
 use serde_json::{Map, Value as Json, json};
 
 use super::Feature;
+use crate::catalog::containerd::drops_deprecated_keys;
 use crate::compile::plan::service::{Runs, Service};
 use crate::compile::plan::{BasePlan, Content, Context, MachinePlan, Public};
 use crate::model::Stage;
 use crate::report::Origin;
-use crate::spec::{Cluster, Image, Registry, Value};
+use crate::spec::{Cluster, Image, Registry, Upstream, Value};
 
 pub const FEATURE: Feature = Feature::new("registries", registries)
     .with_base(configure)
@@ -42,10 +43,17 @@ pub fn containerd_config(cluster: &Cluster, own: &Value) -> Value {
     let runtime = json!({ "default_runtime_name": "runc", "runtimes": { "runc": runc } });
     let mut cni = json!({ "conf_dir": "/etc/cni/net.d" });
     // containerd 2 drops its CRI plugin when it is given both `bin_dir` and `bin_dirs`.
-    let mut own_plugins = own.get("plugins").into_iter().flat_map(Value::entries);
-    let own_folders = own_plugins.find_map(|(_, plugin)| plugin.find("cni.bin_dirs"));
-    if own_folders.is_none_or(|folders| folders.items().is_empty()) {
-        cni["bin_dir"] = cluster.host.cni_bin_dir.to_string().into();
+    let own_setting = |key: &str| {
+        let mut plugins = own.get("plugins").into_iter().flat_map(Value::entries);
+        plugins.find_map(|(_, plugin)| plugin.find(key))
+    };
+    if own_setting("cni.bin_dirs").is_none_or(|folders| folders.items().is_empty()) {
+        let folder = cluster.host.cni_bin_dir.to_string();
+        if own_setting("cni.bin_dir").is_none() && needs_bin_dirs(cluster, own) {
+            cni["bin_dirs"] = json!([folder]);
+        } else {
+            cni["bin_dir"] = folder.into();
+        }
     }
     let registry = json!({ "config_path": HOSTS });
     let plugins = if is_containerd_2_only(own) {
@@ -64,6 +72,24 @@ pub fn containerd_config(cluster: &Cluster, own: &Value) -> Value {
     config
 }
 
+/// Whether the bundled containerd is one without the deprecated keys. It is unknown for a host's own.
+fn lacks_deprecated_keys(cluster: &Cluster) -> Option<bool> {
+    let version = cluster
+        .runtime
+        .get(Upstream::Containerd)?
+        .version
+        .as_ref()?;
+    Some(drops_deprecated_keys(version))
+}
+
+/// `bin_dirs` came with 2.1, and containerd turns format 2's `bin_dir` into it. In a later format the list is
+/// safe unless the host may have 2.0, which would ignore it and use the usual folder.
+fn needs_bin_dirs(cluster: &Cluster, own: &Value) -> bool {
+    let suits_any_host =
+        cluster.version.minor >= 35 || *cluster.host.cni_bin_dir == *"/opt/cni/bin";
+    lacks_deprecated_keys(cluster).unwrap_or(is_containerd_2_only(own) && suits_any_host)
+}
+
 pub fn is_containerd_2_only(config: &Value) -> bool {
     let version = config
         .get("version")
@@ -72,7 +98,11 @@ pub fn is_containerd_2_only(config: &Value) -> bool {
 }
 
 fn registries(plan: &mut MachinePlan<'_>) {
-    let registries = &plan.context.cluster.registries;
+    let cluster = plan.context.cluster;
+    let registries = &cluster.registries;
+    // From 2.4 a header is the only login that also covers mirrors and the pause image.
+    let has_headers =
+        plan.settings().containerd.is_some() && lacks_deprecated_keys(cluster) != Some(false);
     let mut upstreams: Vec<&String> = registries
         .iter()
         .flat_map(|registry| &registry.mirrors)
@@ -81,18 +111,20 @@ fn registries(plan: &mut MachinePlan<'_>) {
     for registry in registries {
         if let Some(ca) = &registry.ca {
             plan.put(&ca_path(registry), 0o644, Content::text(ca));
+        }
+        if registry.ca.is_some() || (has_headers && registry.auth.is_some()) {
             upstreams.push(&registry.host);
         }
     }
     for upstream in upstreams {
         let own = registries
             .iter()
-            .find(|registry| *registry.host == *upstream && registry.ca.is_some());
-        let mut hosts = own.map_or(json!({}), |own| json!({ "ca": [ca_path(own)] }));
+            .find(|registry| *registry.host == *upstream);
+        let mut hosts = own.map_or(json!({}), |own| access(own, has_headers));
         // containerd wants the table even when it is empty.
         hosts["host"] = registries
             .iter()
-            .filter_map(|registry| mirror(registry, upstream))
+            .filter_map(|registry| mirror(registry, upstream, has_headers))
             .collect();
         plan.put(
             &format!("{HOSTS}/{upstream}/hosts.toml"),
@@ -107,12 +139,23 @@ fn ca_path(registry: &Registry) -> String {
     format!("{HOSTS}/{}/ca.crt", registry.host)
 }
 
-fn mirror(registry: &Registry, upstream: &str) -> Option<(String, Json)> {
-    let (_, path) = registry.mirrors.iter().find(|(host, _)| host == upstream)?;
-    let mut settings = json!({ "capabilities": ["pull", "resolve"], "override_path": true });
+/// The settings of `hosts.toml` with which containerd trusts a registry, and logs in to it.
+fn access(registry: &Registry, has_headers: bool) -> Json {
+    let mut settings = json!({});
     if registry.ca.is_some() {
         settings["ca"] = json!([ca_path(registry)]);
     }
+    if let Some(login) = registry.auth.as_ref().filter(|_| has_headers) {
+        settings["header"] = json!({ "Authorization": format!("Basic {login}") });
+    }
+    settings
+}
+
+fn mirror(registry: &Registry, upstream: &str, has_headers: bool) -> Option<(String, Json)> {
+    let (_, path) = registry.mirrors.iter().find(|(host, _)| host == upstream)?;
+    let mut settings = access(registry, has_headers);
+    settings["capabilities"] = json!(["pull", "resolve"]);
+    settings["override_path"] = true.into();
     Some((format!("https://{}/v2{path}", registry.host), settings))
 }
 
@@ -141,6 +184,9 @@ fn credentials(plan: &mut MachinePlan<'_>) {
         );
         return;
     };
+    if lacks_deprecated_keys(cluster) == Some(true) {
+        return;
+    }
     // containerd 1.7 replaces a plugin's whole section by an import's, so the import repeats it.
     let base = containerd_config(cluster, own).to_json();
     let plugin = if is_containerd_2_only(own) {

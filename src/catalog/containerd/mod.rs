@@ -1,4 +1,6 @@
-//! Which releases of containerd suit which Kubernetes.
+//! Which releases of containerd suit which Kubernetes, and what they read.
+
+pub mod keys;
 
 use semver::Version;
 
@@ -8,13 +10,14 @@ const fn release(major: u64, minor: u64, patch: u64) -> Version {
 
 /// From containerd's RELEASES.md: for a Kubernetes minor and those after it, the first recommended release
 /// of each line. Lines that came later are recommended whole.
-static RECOMMENDED: [(u16, &[Version]); 7] = [
+static RECOMMENDED: [(u16, &[Version]); 8] = [
     (29, &[release(1, 7, 11)]),
     (30, &[release(1, 7, 13)]),
     (31, &[release(1, 7, 20)]),
     (32, &[release(1, 7, 24), release(2, 0, 1)]),
     (33, &[release(1, 7, 24), release(2, 0, 4)]),
     (34, &[release(1, 7, 28), release(2, 0, 6), release(2, 1, 3)]),
+    (35, &[release(1, 7, 28), release(2, 1, 5), release(2, 2, 0)]),
     (36, &[release(2, 2, 0)]),
 ];
 
@@ -24,6 +27,16 @@ pub fn upgrade_for(minor: u16, version: &Version) -> Option<&'static Version> {
     let mut lines = recommended.iter();
     let nearest = lines.find(|least| line(least) >= line(version));
     nearest.filter(|least| *least > version)
+}
+
+/// Whether the line of `version` is older than every line that is recommended for this Kubernetes minor.
+pub fn is_too_old(minor: u16, version: &Version) -> bool {
+    upgrade_for(minor, &release(0, 0, 0)).is_some_and(|oldest| line(version) < line(oldest))
+}
+
+/// Whether a release is past those that promise to read `bin_dir`, and the `auths`, `configs` and `mirrors` of `registry`.
+pub fn drops_deprecated_keys(version: &Version) -> bool {
+    line(version) >= (2, 4)
 }
 
 /// A line of releases shares its major and minor version.

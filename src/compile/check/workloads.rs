@@ -1,0 +1,112 @@
+//! The objects that a cluster starts with, whether they are built in or come from manifests, charts or `[files]`.
+
+use serde_json::Value as Json;
+
+use crate::compile::plan::set::{SetFile, definitions};
+use crate::compile::plan::{Content, MachinePlan, Plan};
+use crate::format::yaml::{self, items, texts};
+use crate::model::{ObjectName, below, layout};
+use crate::report::Origin;
+use crate::spec::{Chart, ChartSource, Cluster};
+
+pub(super) struct Object<'a> {
+    pub name: ObjectName,
+    pub json: &'a Json,
+    pub origin: Origin,
+}
+
+/// The bootstrap set of the first control-plane node.
+pub(super) fn bootstrap_set<'a>(plan: &'a Plan<'_>) -> Vec<SetFile<'a>> {
+    let mut machines = plan.machines.iter();
+    let first = machines.find(|plan| plan.machine.control_plane().is_some());
+    first.map(MachinePlan::set_files).unwrap_or_default()
+}
+
+/// The definition of each object that is applied last.
+pub(super) fn objects<'a>(set: &'a [SetFile<'a>]) -> Vec<Object<'a>> {
+    let mut all = Vec::new();
+    for (name, copies) in definitions(set) {
+        all.extend(copies.last().map(|last| Object {
+            name,
+            json: last.object,
+            origin: last.file.origin,
+        }));
+    }
+    all
+}
+
+/// The charts whose objects are not at hand, as in `check`, which reads no cache.
+pub(super) fn unrendered_charts(cluster: &Cluster) -> impl Iterator<Item = &Chart> {
+    cluster.charts.iter().filter(|chart| {
+        let mut manifests = cluster.manifests.iter();
+        !manifests.any(|own| own.text.origin == chart.origin && !own.objects.is_empty())
+    })
+}
+
+/// The name under which a repository or a registry publishes a chart.
+pub(super) fn published_name(chart: &Chart) -> Option<&str> {
+    match &chart.source {
+        ChartSource::Repository { chart, .. } => Some(chart),
+        ChartSource::Registry(url) => url.path().rsplit('/').next()?.split(['@', ':']).next(),
+        ChartSource::Archive(_) | ChartSource::Local { .. } => None,
+    }
+}
+
+/// Whether an unrendered chart may be about one of `topics`, going by its name.
+pub(super) fn may_be_about(chart: &Chart, topics: &[&str]) -> bool {
+    published_name(chart).is_none_or(|name| topics.iter().any(|topic| name.contains(topic)))
+}
+
+/// The static pods that the user gives a machine.
+pub(super) fn static_pods(plan: &MachinePlan<'_>) -> Vec<(Origin, Json)> {
+    let mut all = Vec::new();
+    for (path, file) in &plan.files {
+        if file.origin.span().is_none() || below(path, layout::MANIFESTS).is_none() {
+            continue;
+        }
+        let pods = match &file.content {
+            Content::Objects(pods, _) => Some(pods.clone()),
+            other => other.user_text().and_then(|text| yaml::read(&text).ok()),
+        };
+        all.extend(pods.into_iter().flatten().map(|pod| (file.origin, pod)));
+    }
+    all
+}
+
+/// The `spec` of a Pod, or of the pods that a workload makes. It is null for any other object.
+pub(super) fn pod_spec(object: &Json) -> &Json {
+    match object["kind"].as_str() {
+        Some("Pod") => &object["spec"],
+        Some("CronJob") => &object["spec"]["jobTemplate"]["spec"]["template"]["spec"],
+        _ => &object["spec"]["template"]["spec"],
+    }
+}
+
+pub(super) fn containers(object: &Json) -> &[Json] {
+    items(&pod_spec(object)["containers"])
+}
+
+pub(super) fn variable<'a>(container: &'a Json, name: &str) -> Option<&'a Json> {
+    let mut all = items(&container["env"]).iter();
+    all.find(|variable| variable["name"] == name)
+}
+
+/// A container's command and arguments.
+pub(super) fn words(container: &Json) -> impl Iterator<Item = &str> {
+    texts(&container["command"]).chain(texts(&container["args"]))
+}
+
+/// The texts that a ConfigMap holds, each with its key.
+pub(super) fn config_texts(object: &Json) -> impl Iterator<Item = (&str, &str)> {
+    let data = object["data"].as_object();
+    let entries = data.filter(|_| object["kind"] == "ConfigMap");
+    let entries = entries.into_iter().flatten();
+    entries.filter_map(|(key, text)| Some((key.as_str(), text.as_str()?)))
+}
+
+/// Whether an object is of `kind`, in `group` or in a group below it.
+pub(super) fn is_custom(object: &Json, group: &str, kind: &str) -> bool {
+    let version = object["apiVersion"].as_str().unwrap_or_default();
+    let own = version.split('/').next().unwrap_or_default();
+    object["kind"] == kind && own.ends_with(group)
+}
