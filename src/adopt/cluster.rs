@@ -169,6 +169,9 @@ fn images(draft: &mut Draft, config: &mut Fields, version: Version) {
             .filter(|own| own != UPSTREAM)
             .unwrap_or(upstream.clone());
         let tag = config.text(&format!("{path}.imageTag"));
+        if key == "etcd" && tag.is_none() && config.get("etcd.external").is_null() {
+            draft.changes.push(format!("etcd gets the tag {default}, which may be later than kubeadm's: nodes must be able to pull it"));
+        }
         if tag.is_some() || repository != upstream {
             draft.set(
                 &["images", key],

@@ -9,7 +9,8 @@ use super::Source;
 use super::cluster::Facts;
 use super::draft::{Draft, to_toml};
 use super::fields::Fields;
-use super::old_pki;
+use super::nodes::OwnNode;
+use super::{etcd_urls, old_pki};
 
 pub type Arguments = BTreeMap<String, Vec<String>>;
 type Find<'a> = &'a dyn Fn(&Path) -> Option<Source>;
@@ -33,7 +34,14 @@ pub fn set_arguments(draft: &mut Draft, table: &[&str], args: Arguments) {
     }
 }
 
-pub fn control_plane(draft: &mut Draft, config: &mut Fields, facts: &Facts, find: Find<'_>) {
+pub fn control_plane(
+    draft: &mut Draft,
+    config: &mut Fields,
+    facts: &Facts,
+    node: Option<&OwnNode>,
+    find: Find<'_>,
+) {
+    let etcd_servers = etcd_urls::advertised(config, node);
     for (table, path) in [
         ("api-server", "apiServer"),
         ("controller-manager", "controllerManager"),
@@ -46,12 +54,22 @@ pub fn control_plane(draft: &mut Draft, config: &mut Fields, facts: &Facts, find
             "api-server" => {
                 encryption(draft, &mut args, &mounts, find);
                 api_server(draft, &mut args, facts);
+                if let Some(urls) = &etcd_servers {
+                    args.entry("etcd-servers".into())
+                        .or_insert(vec![urls.clone()]);
+                }
             }
             "controller-manager" => controller_manager(draft, &mut args, facts),
-            "etcd" => etcd(draft, &args),
+            "etcd" => {
+                etcd(draft, &args);
+                etcd_urls::keep_loopback(draft, &mut args);
+            }
             _ => {}
         }
         old_pki::follow(draft, table, &mut args, &mounts, &facts.certificates_dir);
+        if let Some(node) = node {
+            node.take_own_arguments(draft, table, &mut args);
+        }
         set_arguments(draft, &[table], args);
         for (name, value) in config.pairs(&format!("{path}.extraEnvs")) {
             draft.set(&[table, "env", &name], value);
@@ -190,7 +208,12 @@ fn api_server(draft: &mut Draft, args: &mut Arguments, facts: &Facts) {
     }
 }
 
-pub fn kubelet(draft: &mut Draft, config: &mut Fields) {
+pub fn kubelet(draft: &mut Draft, config: &mut Fields, facts: &Facts) {
+    // kubebale names its own copy of this CA, which follows a rotation.
+    let ca = Path::new(&facts.certificates_dir).join("ca.crt");
+    config.take("authentication.x509.clientCAFile", |json| {
+        (Path::new(json.as_str()?) == ca).then_some(())
+    });
     for field in [
         "rotateCertificates",
         "serverTLSBootstrap",
@@ -257,6 +280,31 @@ fn fields(draft: &mut Draft, table: &str, config: &mut Fields) {
         ));
     };
     for (field, value) in &rest {
-        draft.set_some(&[table, "config", field], to_toml(value));
+        // These two turn something off when they are empty.
+        let value = match field.as_str() {
+            "resolvConf" | "evictionHard" => value.clone(),
+            _ => without_empty_fields(value),
+        };
+        draft.set_some(&[table, "config", field], to_toml(&value));
+    }
+}
+
+/// kubeadm prints the fields that are not set as empty ones, which must not cover kubebale's values.
+fn without_empty_fields(json: &Json) -> Json {
+    match json {
+        Json::String(text) if text.is_empty() => Json::Null,
+        Json::Array(items) if items.is_empty() => Json::Null,
+        Json::Object(fields) => {
+            let fields = fields
+                .iter()
+                .map(|(name, value)| (name.clone(), without_empty_fields(value)));
+            let set: Vec<_> = fields.filter(|(_, value)| !value.is_null()).collect();
+            if set.is_empty() {
+                Json::Null
+            } else {
+                set.into_iter().collect()
+            }
+        }
+        other => other.clone(),
     }
 }

@@ -18,26 +18,9 @@ pub struct Documents {
 
 impl Documents {
     pub fn read(text: &str) -> Result<Self> {
-        let parse = |text: &str| {
-            yaml::read(text).map_err(|why| anyhow!("{why}: correct the kubeadm configuration"))
-        };
-        let (mut all, mut others) = (Vec::new(), Vec::new());
-        for document in parse(text)? {
-            match document["data"]
-                .as_object()
-                .filter(|_| document["kind"] == "ConfigMap")
-            {
-                Some(data) => {
-                    for (key, text) in data {
-                        match text.as_str().and_then(|text| parse(text).ok()) {
-                            Some(inner) => all.extend(inner),
-                            None => others.push(format!("ConfigMap.data.{key}")),
-                        }
-                    }
-                }
-                None => all.push(document),
-            }
-        }
+        let documents =
+            parse(text).map_err(|why| anyhow!("{why}: correct the kubeadm configuration"))?;
+        let (mut all, mut others) = open(documents);
         let mut one = |kind: &'static str, versions: &[&str]| {
             let mut found: Vec<Json> = all
                 .extract_if(.., |document| document["kind"] == kind)
@@ -87,6 +70,69 @@ impl Documents {
             others,
         })
     }
+}
+
+/// Takes YAML, and also the JSON objects that several runs of kubectl print one after another.
+fn parse(text: &str) -> Result<Vec<Json>, String> {
+    yaml::read(text).or_else(|why| {
+        let stream = yaml::read_as_kubectl(text).ok();
+        let stream = stream.filter(|stream| stream.repeated_key.is_none());
+        stream.map(|stream| stream.objects).ok_or(why)
+    })
+}
+
+/// Opens lists and ConfigMaps. Returns the documents, and the names of what else the ConfigMaps hold.
+fn open(documents: Vec<Json>) -> (Vec<Json>, Vec<String>) {
+    let mut objects = Vec::new();
+    for mut document in documents {
+        match document.get_mut("items").map(Json::take) {
+            Some(Json::Array(items)) => objects.extend(items),
+            _ => objects.push(document),
+        }
+    }
+    let name_of = |object: &Json| {
+        object["metadata"]["name"]
+            .as_str()
+            .unwrap_or_default()
+            .to_owned()
+    };
+    let names: Vec<String> = objects.iter().map(name_of).collect();
+    let has_current_kubelet = names.iter().any(|name| name == "kubelet-config");
+    let (mut all, mut others) = (Vec::new(), Vec::new());
+    for (object, name) in objects.into_iter().zip(names) {
+        // The API server leaves the kind out of a list's items.
+        let is_config_map =
+            object["kind"] == "ConfigMap" || (object["kind"].is_null() && !name.is_empty());
+        if !is_config_map {
+            all.push(object);
+            continue;
+        }
+        // Before 1.24 kubeadm kept one for each minor, and an upgrade leaves those behind.
+        let is_stale = has_current_kubelet && name.starts_with("kubelet-config-1.");
+        let (mut held, mut rest) = (Vec::new(), Vec::new());
+        for (key, text) in object["data"].as_object().into_iter().flatten() {
+            let inner = text.as_str().and_then(|text| parse(text).ok());
+            match inner.filter(|inner| inner.iter().any(is_configuration)) {
+                Some(inner) => held.extend(inner),
+                None => rest.push(format!("ConfigMap.data.{key}")),
+            }
+        }
+        if held.is_empty() || is_stale {
+            others.push(format!("ConfigMap {name}"));
+        } else {
+            all.extend(held);
+            others.extend(rest);
+        }
+    }
+    (all, others)
+}
+
+fn is_configuration(document: &Json) -> bool {
+    let kinds = ["Cluster", "Init", "Kubelet", "KubeProxy"];
+    let kind = document["kind"]
+        .as_str()
+        .and_then(|kind| kind.strip_suffix("Configuration"));
+    kind.is_some_and(|kind| kinds.contains(&kind))
 }
 
 pub struct Fields {
@@ -165,6 +211,7 @@ impl Fields {
         fn walk(json: &Json, path: String, found: &mut Vec<String>) {
             match json {
                 Json::Null => {}
+                Json::String(text) if text.is_empty() => {}
                 Json::Object(map) => map
                     .iter()
                     .for_each(|(key, json)| walk(json, format!("{path}.{key}"), found)),

@@ -3,6 +3,7 @@
 mod cluster;
 mod components;
 mod draft;
+mod etcd_urls;
 mod fields;
 mod nodes;
 mod old_pki;
@@ -82,12 +83,12 @@ pub fn translate(
     let pki = cluster
         .text("certificatesDir")
         .unwrap_or("/etc/kubernetes/pki".into());
-    nodes::carry(&mut draft, &mut init, &cluster, known)?;
+    let node = nodes::carry(&mut draft, &mut init, &cluster, known)?;
     let facts = cluster::carry(&mut draft, &mut cluster, &pki)?;
-    components::control_plane(&mut draft, &mut cluster, &facts, &|path| {
+    components::control_plane(&mut draft, &mut cluster, &facts, node.as_ref(), &|path| {
         Some(Source::of(path, &pki)).filter(exists)
     });
-    components::kubelet(&mut draft, &mut kubelet);
+    components::kubelet(&mut draft, &mut kubelet, &facts);
     components::kube_proxy(&mut draft, &mut proxy, &mut init, &mut cluster);
     draft
         .not_carried

@@ -1,19 +1,69 @@
 //! The control-plane nodes: the one that the configuration or the PKI describes, and those that the user names.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use anyhow::{Result, bail};
 use serde_json::Value as Json;
 
 use super::Known;
-use super::components::{arguments, set_arguments};
+use super::components::{Arguments, arguments, set_arguments};
 use super::draft::Draft;
 use super::fields::Fields;
 use crate::format::yaml;
 use crate::pki::Certificate;
 
-pub fn carry(draft: &mut Draft, init: &mut Fields, cluster: &Fields, known: &Known) -> Result<()> {
+/// What `kubeadm config print init-defaults` has in place of the node's address and name.
+const PLACEHOLDER_ADDRESS: Ipv4Addr = Ipv4Addr::new(1, 2, 3, 4);
+const PLACEHOLDER_NAME: &str = "node";
+
+/// The node that kubeadm set up with this configuration.
+pub struct OwnNode {
+    name: String,
+    pub addresses: Vec<IpAddr>,
+}
+
+impl OwnNode {
+    /// Moves the arguments that bind or advertise this node's address to its overlay: they fit no other node.
+    pub fn take_own_arguments(&self, draft: &mut Draft, table: &str, args: &mut Arguments) {
+        let is_own = |item: &str| address_in(item).is_some_and(|own| self.addresses.contains(&own));
+        let (own, shared) = std::mem::take(args)
+            .into_iter()
+            .partition(|(flag, values)| {
+                let items: Vec<&str> = values.iter().flat_map(|value| value.split(',')).collect();
+                match flag.as_str() {
+                    "etcd-servers" => items.iter().all(|item| is_own(item)),
+                    _ => {
+                        (flag.ends_with("-urls") || flag.ends_with("-address"))
+                            && items.iter().any(|item| is_own(item))
+                    }
+                }
+            });
+        *args = shared;
+        set_own_arguments(draft, &self.name, table, own);
+    }
+}
+
+fn set_own_arguments(draft: &mut Draft, node: &str, table: &str, args: Arguments) {
+    if !args.is_empty() {
+        draft.set(&["overlays", "kubeadm-node", "when", "nodes"], vec![node]);
+        set_arguments(draft, &["overlays", "kubeadm-node", table], args);
+    }
+}
+
+/// An address by itself, or as the host of a URL.
+pub fn address_in(text: &str) -> Option<IpAddr> {
+    let url = url::Url::parse(text.trim()).ok();
+    let host = url.as_ref().and_then(url::Url::host_str).unwrap_or(text);
+    host.trim().trim_matches(['[', ']']).parse().ok()
+}
+
+pub fn carry(
+    draft: &mut Draft,
+    init: &mut Fields,
+    cluster: &Fields,
+    known: &Known,
+) -> Result<Option<OwnNode>> {
     let mut nodes: BTreeMap<String, Vec<IpAddr>> = BTreeMap::new();
     for (name, address) in &known.nodes {
         let own = nodes.entry(name.clone()).or_default();
@@ -26,16 +76,17 @@ pub fn carry(draft: &mut Draft, init: &mut Fields, cluster: &Fields, known: &Kno
         json.as_str()?.parse::<IpAddr>().ok()
     });
     let address = address
-        .filter(|address| !address.is_unspecified())
+        .filter(|address| !address.is_unspecified() && *address != PLACEHOLDER_ADDRESS)
         .or(certified_address);
     let named_by_user = nodes
         .iter()
         .find(|(_, own)| address.is_some_and(|address| own.contains(&address)))
         .map(|(name, _)| name.clone());
+    let known_name = named_by_user.or(certified_name);
     let name = init
         .text("nodeRegistration.name")
-        .or(named_by_user)
-        .or(certified_name);
+        .filter(|name| name != PLACEHOLDER_NAME || known_name.is_none())
+        .or(known_name);
     if let Some((name, address)) = name.clone().zip(address) {
         let own = nodes.entry(name).or_default();
         add_family(own, address);
@@ -64,7 +115,10 @@ pub fn carry(draft: &mut Draft, init: &mut Fields, cluster: &Fields, known: &Kno
             .filter(|socket| socket.ends_with("/run/containerd/containerd.sock"))
             .map(drop)
     });
-    match name.and_then(|name| Some((nodes.get_mut(&name)?, name))) {
+    match name
+        .clone()
+        .and_then(|name| Some((nodes.get_mut(&name)?, name)))
+    {
         Some((addresses, name)) => registration(draft, init, &name, addresses),
         None => draft
             .changes
@@ -81,7 +135,8 @@ pub fn carry(draft: &mut Draft, init: &mut Fields, cluster: &Fields, known: &Kno
         "kubeadm records no workers and no architecture: add the workers, and `arch` for arm64"
             .into(),
     );
-    Ok(())
+    let own = name.and_then(|name| nodes.remove_entry(&name));
+    Ok(own.map(|(name, addresses)| OwnNode { name, addresses }))
 }
 
 /// A node has at most one address of each family. Returns whether this one was added.
@@ -140,10 +195,7 @@ fn registration(draft: &mut Draft, init: &mut Fields, name: &str, addresses: &mu
             args.remove("node-ip");
         }
     }
-    if !args.is_empty() {
-        draft.set(&["overlays", "kubeadm-node", "when", "nodes"], vec![name]);
-        set_arguments(draft, &["overlays", "kubeadm-node", "kubelet"], args);
-    }
+    set_own_arguments(draft, name, "kubelet", args);
 }
 
 /// The name and address that kubeadm put into this node's certificates.

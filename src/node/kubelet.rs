@@ -42,12 +42,14 @@ impl Settings {
     }
 
     pub fn runtime_socket(&self) -> String {
-        let endpoint = self.value(
-            "container-runtime-endpoint",
-            "containerRuntimeEndpoint",
-            "/run/containerd/containerd.sock",
-        );
-        endpoint.trim_start_matches("unix://").to_owned()
+        // The kubelet takes an empty endpoint, which kubeadm writes, for containerd's.
+        match self
+            .value("container-runtime-endpoint", "containerRuntimeEndpoint", "")
+            .as_str()
+        {
+            "" => "/run/containerd/containerd.sock".to_owned(),
+            endpoint => endpoint.trim_start_matches("unix://").to_owned(),
+        }
     }
 
     pub fn manifests(&self) -> String {

@@ -283,3 +283,93 @@ apiServer:
             .contains("\"/srv/ssl\"")
     );
 }
+
+#[test]
+fn takes_config_maps_however_kubectl_prints_them() {
+    let project = kubeadm("v1beta4", "networking: {podSubnet: 10.32.0.0/16}");
+    let kubelet = |pods: u16| {
+        format!(
+            "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\nmaxPods: {pods}\n\
+         containerRuntimeEndpoint: ''\ncgroupDriver: ''\nclusterDNS: []\nmemorySwap: {{}}\nresolvConf: ''"
+        )
+    };
+    let proxy = "apiVersion: kubeproxy.config.k8s.io/v1alpha1\nkind: KubeProxyConfiguration\nclusterCIDR: ''";
+    let maps = [
+        ("coredns", json!({ "Corefile": ".:53 {\n errors\n}" })),
+        ("kube-proxy", json!({ "config.conf": proxy, "kubeconfig.conf": "kind: Config" })),
+        ("kubeadm-config", json!({ "ClusterConfiguration": project.read("kubeadm.yaml") })),
+        ("kubelet-config", json!({ "kubelet": kubelet(150) })),
+        ("kubelet-config-1.23", json!({ "kubelet": kubelet(99) })),
+    ]
+    .map(|(name, data)| json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": { "name": name }, "data": data }));
+    let list = json!({ "apiVersion": "v1", "kind": "List", "items": maps });
+    let bare = maps
+        .clone()
+        .map(|map| json!({ "metadata": map["metadata"], "data": map["data"] }));
+    for text in [
+        format!("{list:#}"),
+        serde_saphyr::to_string(&list)
+            .unwrap()
+            .replace('\n', "\r\n"),
+        json!({ "kind": "ConfigMapList", "items": bare }).to_string(),
+        maps.map(|map| format!("{map:#}\n")).concat(),
+    ] {
+        let project = project.copy();
+        let said = project.write("kubeadm.yaml", text).run(ADOPT).ok();
+        assert!(said.contains("ConfigMap coredns"), "{said}");
+        project
+            .run("check new --strict --set nodes.cp-1.schedulable=true")
+            .ok();
+        let node = built(&project);
+        let config = node.yaml("var/lib/kubelet/config.yaml");
+        assert_eq!(
+            ["maxPods", "cgroupDriver", "clusterDNS", "resolvConf"]
+                .map(|field| config[field].clone()),
+            [
+                json!(150),
+                json!("systemd"),
+                json!(["10.96.0.10"]),
+                json!("")
+            ]
+        );
+        assert!(
+            node.text("etc/kubernetes/bootstrap/30-kube-proxy.yaml")
+                .contains("10.32.0.0/16")
+        );
+    }
+}
+
+#[test]
+fn the_api_server_dials_what_etcd_advertises_on_that_node_alone() {
+    const URL: &str = "https://10.0.0.11:2379";
+    let args = format!("listen-client-urls: '{URL}', advertise-client-urls: '{URL}'");
+    let project = kubeadm(
+        "v1beta3",
+        &format!("controlPlaneEndpoint: api.example\netcd: {{local: {{extraArgs: {{{args}}}}}}}"),
+    );
+    project
+        .run(&format!(
+            "{ADOPT} --node cp-2=10.0.0.12 --node cp-3=10.0.0.13"
+        ))
+        .ok();
+    let node = built(&project);
+    assert_eq!(node.flag(API, "etcd-servers"), URL);
+    assert_eq!(
+        node.flag("etcd", "listen-client-urls"),
+        format!("{URL},https://127.0.0.1:2379")
+    );
+    let other = project.output("node-cp-2");
+    assert_eq!(
+        other.flag("etcd", "advertise-client-urls"),
+        "https://10.0.0.12:2379"
+    );
+}
+
+#[test]
+fn the_certificates_win_over_kubeadms_placeholders() {
+    let init = "---\napiVersion: kubeadm.k8s.io/v1beta4\nkind: InitConfiguration\n\
+                localAPIEndpoint: {advertiseAddress: 1.2.3.4}\nnodeRegistration: {name: node}";
+    let project = kubeadm("v1beta4", init);
+    project.run(ADOPT).ok();
+    assert_eq!(built(&project).flag(API, "advertise-address"), "10.0.0.11");
+}

@@ -1,7 +1,7 @@
 //! A control plane that the real kubeadm set up goes on under kubebale's manifests.
 
 use crate::common::*;
-use crate::lab::{LATEST, PODS, Sandbox};
+use crate::lab::{LATEST, PODS, RELEASES, Sandbox};
 
 const CONFIG: &str = r#"apiVersion: kubeadm.k8s.io/v1beta4
 kind: InitConfiguration
@@ -101,27 +101,64 @@ fn data_and_credentials_survive() {
     );
 }
 
-#[test]
-fn kubeadms_full_defaults_pass_check() {
-    let project = Project::empty();
-    let cluster = Sandbox::new(&project, LATEST, &["10.0.0.11"]);
+/// The sandbox's own kubeadm makes the keys.
+fn with_keys<'a>(project: &'a Project, release: &str) -> Sandbox<'a> {
+    let cluster = Sandbox::new(project, release, &["10.0.0.11"]);
     cluster.sh("ip route add default dev lo").ok();
-    let components = "--component-configs KubeletConfiguration,KubeProxyConfiguration";
-    let config = cluster
-        .sh(&format!("kubeadm config print init-defaults {components}"))
-        .ok();
-    project.write("kubeadm.yaml", config.replace("1.2.3.4", "10.0.0.11"));
     cluster
-        .sh("kubeadm init phase certs all --config kubeadm.yaml")
+        .sh(
+            "kubeadm config print init-defaults | sed 's/1.2.3.4/10.0.0.11/; s/name: node/name: cp-1/' > keys.yaml
+             kubeadm init phase certs all --config keys.yaml
+             cp -r /etc/kubernetes/pki pki",
+        )
         .ok();
-    let said = cluster
-        .sh(&format!(
-            "{KUBEBALE} adopt kubeadm.yaml --pki /etc/kubernetes/pki --out new"
-        ))
-        .ok();
-    assert!(
-        said.contains("InitConfiguration.bootstrapTokens[0].token"),
-        "{said}"
-    );
-    project.run("check new").ok();
+    cluster
+}
+
+#[test]
+fn what_each_kubeadm_prints_passes_a_strict_check() {
+    for release in RELEASES {
+        let project = Project::empty();
+        let cluster = with_keys(&project, release);
+        let components = "--component-configs KubeletConfiguration,KubeProxyConfiguration";
+        cluster
+            .sh(&format!(
+                "kubeadm config print init-defaults {components} > defaults.yaml
+                 kubeadm config migrate --old-config defaults.yaml > migrated.yaml"
+            ))
+            .ok();
+        for name in ["defaults", "migrated"] {
+            let said = project
+                .run(&format!("adopt {name}.yaml --pki pki --out {name}"))
+                .ok();
+            assert!(
+                said.contains("InitConfiguration.bootstrapTokens[0].token"),
+                "{said}"
+            );
+            project
+                .run(&format!(
+                    "check {name} --strict --set nodes.cp-1.schedulable=true"
+                ))
+                .ok();
+        }
+    }
+}
+
+#[test]
+fn each_reported_configuration_is_adopted_and_builds() {
+    let project = Project::empty();
+    with_keys(&project, LATEST);
+    let cases = std::fs::read_dir(format!("{ROOT}/tests/reported")).unwrap();
+    let configs = cases.map(|case| case.unwrap().path().join("kubeadm.yaml"));
+    let configs: Vec<_> = configs.filter(|config| config.exists()).collect();
+    assert!(configs.len() >= 2);
+    for (index, config) in configs.iter().enumerate() {
+        project
+            .run(&format!(
+                "adopt {} --pki pki --out s{index}",
+                config.display()
+            ))
+            .ok();
+        project.run(&format!("build --init s{index}")).ok();
+    }
 }
