@@ -220,33 +220,6 @@ pub fn unused_overlay(_: &Plan<'_>, judge: &Judge<'_>) {
     }
 }
 
-pub fn airgap_pull(plan: &Plan<'_>, judge: &Judge<'_>) {
-    // A mirror inside the gap can answer a pull.
-    if !*judge.cluster.payload.airgap || !judge.cluster.registries.is_empty() {
-        return;
-    }
-    for image in plan.images().iter().filter(|image| image.always_pulled) {
-        let fix = "set `imagePullPolicy: IfNotPresent`; the tag `latest` implies Always";
-        judge.found(
-            &[image.names.origin],
-            format!("{} is pulled at every start", image.names.on_node),
-            fix,
-        );
-    }
-    let enabled = plan
-        .machines
-        .iter()
-        .filter_map(|plan| plan.get(ApiServer))
-        .flat_map(|server| server.items("enable-admission-plugins"));
-    for plugin in enabled.filter(|plugin| plugin.value == "AlwaysPullImages") {
-        judge.found(
-            &[plugin.origin],
-            "AlwaysPullImages makes nodes pass over the bundle's images",
-            "turn it off, or add a mirror in [registries]",
-        );
-    }
-}
-
 pub fn automatic_address(_: &Plan<'_>, judge: &Judge<'_>) {
     for (_, node) in judge
         .cluster

@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use super::root::Root;
-use crate::catalog::containerd::{line, upgrade_for};
+use crate::catalog::containerd::{is_too_old, line, upgrade_for};
 use crate::model::{Kind, Manifest, Needs, Role};
 use crate::sys::process::{self, QUICK};
 pub use settings::NodeSettings;
@@ -261,7 +261,9 @@ fn containerd(host: &Capabilities, demands: &Demands<'_>) -> Outcome {
     // Distributions carry fixes without raising the patch number, so only the line of releases counts.
     let found = semver::Version::new(number(), number(), u64::MAX);
     let oldest = *crate::catalog::MINORS.start();
-    match upgrade_for(demands.minor.unwrap_or(oldest), &found).map(line) {
+    let minor = demands.minor.unwrap_or(oldest);
+    let needed = upgrade_for(minor, &found).filter(|_| is_too_old(minor, &found));
+    match needed.map(line) {
         None => Ok(version.clone()),
         Some((major, minor)) => Err(format!(
             "its version is {version:?}: install {major}.{minor} or later"

@@ -105,7 +105,15 @@ impl Fleet {
 
     /// `deploy`, `backup` or `restore`, on a result of the project.
     pub fn command(&self, verb: &str, result: &str, flags: &str) -> Command {
-        let words = format!("{verb} {} {flags}", self.project.path(result).display());
+        let mut words = format!("{verb} {} {flags}", self.project.path(result).display());
+        // From 1.36 kubebale asks for containerd 2.2, which no package has.
+        let spec = self.project.read("cluster.toml");
+        let mut releases = spec
+            .lines()
+            .filter_map(|it| it.strip_prefix("kubernetes = \""));
+        if verb != "backup" && releases.any(|release| release >= "1.36") {
+            words += " --allow unfit";
+        }
         self.operator.kubebale(&self.hosts, &words)
     }
 
