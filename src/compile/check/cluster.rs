@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use super::Judge;
 use crate::compile::plan::{MachinePlan, Plan};
-use crate::model::Component::ApiServer;
 use crate::model::{Host, Role};
 use crate::spec::labels::kubelet_may_set;
 use crate::spec::{ApiAccess, Cni};
