@@ -31,7 +31,7 @@ fn two_nodes(more: &str) -> Project {
 
 #[test]
 fn containerd_1_and_2_import_an_index_of_several_platforms_beside_a_damaged_image() {
-    let project = two_nodes("");
+    let project = two_nodes("[network]\ncni = \"none\"\n");
     let registry = Registry::serving(&project, LATEST, &["haproxy"]);
     project.run("init").ok();
     registry.fetch(&project);
