@@ -20,8 +20,8 @@ struct File {
 /// Whether a file starts as those of this module do.
 pub fn is_exported(start: &[u8]) -> bool {
     let text = String::from_utf8_lossy(start);
-    let is_user_data = text.starts_with("#cloud-config\n") || text.starts_with(r#"{"ignition":"#);
-    is_user_data && text.contains("/etc/kubebale/")
+    (text.starts_with("#cloud-config\nruncmd:") && text.contains("kubebale.target"))
+        || text.starts_with(r#"{"ignition":{"version":"3.3.0"},"storage":{"files":[{"contents":"#)
 }
 
 /// The manifest comes first, as in the archive.

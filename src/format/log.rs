@@ -12,7 +12,7 @@ static VERDICT: LazyLock<Option<Regex>> = LazyLock::new(|| {
     Regex::new(concat!(
         r#"command failed|^Error: |^error: |^F\d{4} |^panic: |^fatal error: |^containerd: |level=fatal|"#,
         r#"^flag provided but|^invalid (boolean )?value |"level":"(fatal|panic)"|failed to verify flags|"#,
-        r#""Error starting controllers?"|"Error building controller context""#,
+        r#""Error starting controllers?"|"Error building controller context"|"Failed to start ContainerManager""#,
     ))
     .ok()
 });

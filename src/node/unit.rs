@@ -27,14 +27,15 @@ pub struct Unit {
     pub pid: u32,
     /// How often systemd has started it again by itself.
     pub restarts: u32,
+    /// The id of the run that has failed. The next may begin before its log is read.
+    failed_run: Option<String>,
     /// The time from the boot to the start of the main process.
     started_after: Duration,
 }
 
 impl Unit {
     pub fn show(name: &str) -> Result<Self> {
-        let properties =
-            "SubState,LoadState,Job,Result,MainPID,NRestarts,ExecMainStartTimestampMonotonic";
+        let properties = "SubState,LoadState,Job,Result,MainPID,NRestarts,InvocationID,ExecMainStartTimestampMonotonic";
         let service = format!("{name}.service");
         let shown = process::run(QUICK, "systemctl", &["show", "-p", properties, &service])?;
         let value = |property: &str| {
@@ -42,12 +43,17 @@ impl Unit {
             let found = lines.find_map(|line| line.strip_prefix(property)?.strip_prefix('='));
             found.with_context(|| format!("systemd does not show the {property} of {name}"))
         };
+        let has_failed = value("Result")? != "success";
+        let run = value("InvocationID")
+            .ok()
+            .filter(|id| has_failed && !id.is_empty());
         Ok(Self {
             name: name.to_owned(),
             state: value("SubState")?.to_owned(),
             is_loaded: value("LoadState")? == "loaded",
             is_queued: value("Job").is_ok_and(|job| !["", "0"].contains(&job)),
-            has_failed: value("Result")? != "success",
+            has_failed,
+            failed_run: run.map(str::to_owned),
             pid: value("MainPID")?.parse()?,
             restarts: value("NRestarts")?.parse()?,
             started_after: Duration::from_micros(
@@ -74,7 +80,10 @@ impl Unit {
 
     /// Returns the latest lines that the service wrote, without systemd's lines about it.
     fn log(&self, since: Timestamp) -> Option<String> {
-        let filter = format!("_SYSTEMD_UNIT={}.service", self.name);
+        let filter = match &self.failed_run {
+            Some(id) => format!("_SYSTEMD_INVOCATION_ID={id}"),
+            None => format!("_SYSTEMD_UNIT={}.service", self.name),
+        };
         let since = format!("--since=@{}", since.as_second());
         let arguments = [
             &since, "-b", "--all", "-q", "-o", "cat", "-n", "300", &filter,
@@ -143,6 +152,7 @@ mod tests {
                 is_loaded: true,
                 is_queued: false,
                 has_failed,
+                failed_run: None,
                 pid: 0,
                 restarts,
                 started_after: Duration::ZERO,

@@ -4,7 +4,7 @@ use super::Project;
 
 /// Of SHA256SUMS. It changes with kubebale's version and with anything that a build holds; `build --check`
 /// against an older binary's result shows which archives differ, and `diff` how.
-const DIGEST: &str = "2ce5e8760c534ab8376ef325b56722ddb5c1eb45b34b1d32072d8aa8d099db8b";
+const DIGEST: &str = "27d66228ccdeea6cccfcbea5aa042d3a18b73ecc7837d767ceb60cd012d10d8a";
 
 const LOCK: &str = r#"format = 1
 revision = 1
