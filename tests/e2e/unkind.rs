@@ -2,12 +2,14 @@
 
 use crate::common::*;
 use crate::lab::LATEST;
+use crate::lab::fleet::cluster;
 use crate::lab::hosts::{Hosts, node, spec};
 use crate::lab::registry::Registry;
+use crate::lab::ssh::CP_1;
 
 const HOST: &str = "cp-1";
 
-/// A host with the files of the first of two nodes, and no unit started.
+/// A host with a control-plane node's files. Only `more` starts any of its units.
 fn unpack(hosts: &Hosts, project: &Project, more: &str) {
     project.build();
     hosts.up(HOST, 11);
@@ -19,19 +21,9 @@ fn unpack(hosts: &Hosts, project: &Project, more: &str) {
     hosts.sh(HOST, &prepare).ok();
 }
 
-/// Only the small images, so that the base is quick to build.
-fn two_nodes(more: &str) -> Project {
-    let nodes = node(HOST, "control-plane", 11) + &node("w-1", "worker", 21);
-    let project = Project::new(&spec(LATEST, &(nodes + more)));
-    project
-        .replace("airgap = true", "")
-        .replace("/*.tar", "/pause.tar");
-    project
-}
-
 #[test]
 fn containerd_1_and_2_import_an_index_of_several_platforms_beside_a_damaged_image() {
-    let project = two_nodes("[network]\ncni = \"none\"\n");
+    let project = Project::new(&cluster(LATEST, &[CP_1], &[]));
     let registry = Registry::serving(&project, LATEST, &["haproxy"]);
     project.run("init").ok();
     registry.fetch(&project);
@@ -59,7 +51,13 @@ fn containerd_1_and_2_import_an_index_of_several_platforms_beside_a_damaged_imag
 
 #[test]
 fn routes_are_kept_with_no_default_route_and_an_nft_that_crashes() {
-    let project = two_nodes("[network]\ncni = \"routed\"\npods = [\"10.245.0.0/16\"]\n");
+    let nodes = node(HOST, "control-plane", 11) + &node("w-1", "worker", 21);
+    let network = "[network]\ncni = \"routed\"\npods = [\"10.245.0.0/16\"]\n";
+    let project = Project::new(&spec(LATEST, &(nodes + network)));
+    // With one small image, the base is quick to build.
+    project
+        .replace("airgap = true", "")
+        .replace("/*.tar", "/pause.tar");
     let mut hosts = Hosts::new();
     hosts.unkind = Some(HOST);
     let start =
