@@ -42,7 +42,7 @@ const TABLE: &[(&str, &str, &str, Rule)] = &[
     ("apps", "StatefulSet", "spec.serviceName spec.volumeClaimTemplates", Fixed),
     ("apps", "StatefulSet", "spec.podManagementPolicy", FixedOr(r#""OrderedReady""#)),
     ("batch", "Job", "spec.backoffLimitPerIndex spec.managedBy spec.podFailurePolicy", Fixed),
-    ("batch", "Job", "spec.selector spec.successPolicy spec.template", Fixed),
+    ("batch", "Job", "spec.selector spec.successPolicy", Fixed),
     ("batch", "Job", "spec.completionMode", FixedOr(r#""NonIndexed""#)),
     ("batch", "Job", "spec.completions", FixedOr("1")),
     ("discovery.k8s.io", "EndpointSlice", "addressType", Fixed),
@@ -80,6 +80,9 @@ pub fn refused_fields(name: &ObjectName, old: &Json, new: &Json, minor: u16) -> 
         ("", "PersistentVolumeClaim") if shrinks(old, new) => refused.push(STORAGE_REQUEST.into()),
         ("", "Pod") => refused = of_pod(&old["spec"], &new["spec"]),
         ("", "Service") => rules.extend(service_rules(old, new)),
+        ("batch", "Job") if refuses_job_template(&old["spec"], &new["spec"], minor) => {
+            refused.push("spec.template".into());
+        }
         (STORAGE, "CSIDriver") if minor < 30 => rules.extend([
             (
                 "spec.fsGroupPolicy",
@@ -186,6 +189,36 @@ fn service_rules(old: &Json, new: &Json) -> Vec<(&'static str, Rule)> {
         }
     }
     rules
+}
+
+/// A suspended Job may change where its pods go, and from 1.36 their containers' resources.
+fn refuses_job_template(old: &Json, new: &Json, minor: u16) -> bool {
+    const SCHEDULING: [&str; 6] = [
+        "/metadata/annotations",
+        "/metadata/labels",
+        "/spec/affinity/nodeAffinity",
+        "/spec/nodeSelector",
+        "/spec/schedulingGates",
+        "/spec/tolerations",
+    ];
+    if old["suspend"] != true {
+        return old["template"] != new["template"];
+    }
+    let fixed_part = |job: &Json| {
+        let mut template = job["template"].clone();
+        let mut open = Vec::from(SCHEDULING.map(String::from));
+        if minor >= 36 {
+            for list in ["containers", "initContainers"] {
+                let count = template["spec"][list].as_array().map_or(0, Vec::len);
+                open.extend((0..count).map(|index| format!("/spec/{list}/{index}/resources")));
+            }
+        }
+        for pointer in open {
+            template.pointer_mut(&pointer).map(Json::take);
+        }
+        without_empty(&template)
+    };
+    fixed_part(old) != fixed_part(new)
 }
 
 /// A Pod may change its images and its deadline, gain tolerations, and lose scheduling gates.

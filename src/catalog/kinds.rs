@@ -33,7 +33,7 @@ const CLUSTER_WIDE: &[(&str, &str)] = &[
     ),
     (
         "resource.k8s.io",
-        "DeviceClass DeviceTaintRule ResourceSlice",
+        "DeviceClass DeviceTaintRule ResourcePoolStatusRequest ResourceSlice",
     ),
     ("scheduling.k8s.io", "PriorityClass"),
     (

@@ -48,7 +48,7 @@ pub fn etcd_flag_names() -> impl Iterator<Item = &'static str> {
 }
 
 /// The last minor whose binary controllers.tsv was checked against.
-pub const CONTROLLERS_KNOWN_UNTIL: u16 = 34;
+pub const CONTROLLERS_KNOWN_UNTIL: u16 = 36;
 
 #[derive(Clone, Copy)]
 pub struct Controller {

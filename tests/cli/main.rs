@@ -9,6 +9,7 @@ mod architecture;
 mod backup;
 mod benchmark_cis;
 mod build;
+mod catalogs;
 mod chart_apis;
 mod charts;
 mod checkouts;

@@ -96,9 +96,10 @@ fn an_unverified_catalog_refuses_removals_and_only_warns_of_unknown_names() {
             .replace("1.34.3", version)
             .run("check")
     };
-    check("1.36.0", "pod-infra-container-image").refused("removed in 1.35");
+    check("1.37.0", "pod-infra-container-image").refused("removed in 1.35");
     check("1.34.3", "brand-new").refused("does not exist");
-    let unknown = check("1.36.0", "brand-new");
+    check("1.36.0", "brand-new").refused("does not exist");
+    let unknown = check("1.37.0", "brand-new");
     assert!(unknown.passed() && unknown.err.contains("unverified"));
 }
 

@@ -16,6 +16,7 @@ const PLAIN: &[&str] = &[
 const REPEATING: &[&str] = &[
     "cidrs",
     "colonSeparatedMultimapStringString",
+    "int32Slice",
     "mapStringBool",
     "mapStringString",
     "namedCertKey",

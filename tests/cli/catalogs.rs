@@ -1,0 +1,75 @@
+//! What the programs of 1.35 and 1.36 said, for which the lab has no binaries to ask again.
+
+use crate::common::*;
+
+fn project(release: &str, more: &str) -> Project {
+    let project = Project::with(more);
+    project.replace("1.34.3", release);
+    project
+}
+
+#[test]
+fn a_name_that_1_35_or_1_36_lacks_is_an_error() {
+    for release in ["1.35.6", "1.36.3"] {
+        for (setting, mention) in [
+            ("api-server.args.openshift-config = 'a'", "does not exist"),
+            (
+                "feature-gates.MinimumKubeletVersion = true",
+                "does not exist",
+            ),
+            ("kubelet.config.brandNew = true", "does not exist"),
+            (
+                "controller-manager.args.controllers = '*,brand-new'",
+                "has no controller",
+            ),
+        ] {
+            let project = project(release, "");
+            let spec = format!("{setting}\n{}", project.read("cluster.toml"));
+            project
+                .write("cluster.toml", spec)
+                .run("check")
+                .refused(mention);
+        }
+    }
+}
+
+#[test]
+fn the_controllers_of_1_36_are_known_from_1_36() {
+    for name in ["podgroup-protection", "resourcepoolstatusrequest"] {
+        let more = format!("[controller-manager.add-arg-items]\ncontrollers = '{name}-controller'");
+        project("1.35.6", &more)
+            .run("check")
+            .refused("has no controller");
+        project("1.36.3", &more).run("check").ok();
+    }
+}
+
+#[test]
+fn helm_is_told_of_mutating_admission_policies_from_1_36() {
+    for (release, is_served) in [("1.35.6", false), ("1.36.3", true)] {
+        let project = project(release, "[charts.app]\nsource = 'chart'");
+        project
+            .with_mock_helm()
+            .write("chart/Chart.yaml", "name: app\nversion: 1.0.0\n")
+            .write("chart/templates/all.yaml", "")
+            .run("init")
+            .ok();
+        project.fetch_charts("").ok();
+        let api = "admissionregistration.k8s.io/v1/MutatingAdmissionPolicy";
+        assert_eq!(project.read("mock/calls").contains(api), is_served);
+    }
+}
+
+#[test]
+fn a_suspended_job_changes_its_resources_in_place_from_1_36() {
+    let mut cases = immutable::cases().into_iter();
+    let case = cases
+        .find(|case| case.old.contains("suspend: true") && case.line.contains("cpu"))
+        .unwrap();
+    for (release, action) in [("1.35.6", "replace"), ("1.36.3", "change")] {
+        assert_eq!(
+            immutable::actions(&project(release, ""))[&case.name],
+            action
+        );
+    }
+}
