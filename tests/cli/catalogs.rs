@@ -73,3 +73,22 @@ fn a_suspended_job_changes_its_resources_in_place_from_1_36() {
         );
     }
 }
+
+#[test]
+fn a_flag_that_is_new_after_1_34_has_the_type_that_its_program_parses() {
+    for release in ["1.36.3", "1.37.0"] {
+        let check = |more| project(release, more).run("check");
+        check("[api-server.args]\ntls-curve-preferences = '23,29'").ok();
+        check("[controller-manager.args]\ncontroller-shutdown-timeout = '5'").refused("a duration");
+        check("[etcd.args]\nmax-learners = 'many'").refused("a whole number");
+        check("[etcd.args]\nwarning-unary-request-duration = '1s'").ok();
+    }
+}
+
+#[test]
+fn a_gate_that_the_scheduler_of_1_36_lacks_is_set_only_where_it_is_known() {
+    let gate = "ControllerManagerReleaseLeaderElectionLockOnExit = true";
+    let check = |table| project("1.36.3", &format!("[{table}]\n{gate}")).run("check");
+    check("feature-gates").refused("kube-scheduler has no gate");
+    check("controller-manager.feature-gates").ok();
+}
