@@ -264,18 +264,37 @@ fn folder(
     examined.sums = sums;
 }
 
+/// Those that ssh-keygen, GnuPG, minisign and cosign write.
+const SIGNATURE_ENDINGS: [&str; 9] = [
+    ".sig",
+    ".asc",
+    ".gpg",
+    ".minisig",
+    ".json",
+    ".sigstore",
+    ".bundle",
+    ".pem",
+    ".cert",
+];
+
 /// The entries of a folder that are neither among `listed` nor a result's usual companions.
 fn unlisted(folder: &Path, listed: &BTreeSet<&str>) -> Result<Vec<String>> {
+    let is_sealed = |name: &&str| folder.join(format!("{name}{}", seal::ENDING)).exists();
     let is_known = |name: &str| {
         let plain = name.strip_suffix(seal::ENDING);
         // A sealed copy is looked at only where the plain archive is absent.
         let is_sealed_copy =
             plain.is_some_and(|it| listed.contains(it) && !folder.join(it).exists());
-        let is_signature = name.starts_with(&format!("{SUMS}.")) && !name.contains(".tar");
+        let is_signature = name.starts_with(&format!("{SUMS}."))
+            && SIGNATURE_ENDINGS
+                .iter()
+                .any(|ending| name.ends_with(ending))
+            && folder.join(name).is_file();
         listed.contains(name)
             || is_sealed_copy
             || is_signature
-            || [SUMS, SEALED].contains(&name)
+            || name == SUMS
+            || (name == SEALED && listed.iter().any(is_sealed))
             || LITTER.contains(&name)
     };
     let context = || format!("cannot list {}", folder.display());

@@ -43,6 +43,9 @@ pub fn run(args: &Args, console: &Console) -> Result<()> {
     for warning in &done.warnings {
         console.warn(format!("{warning}. A reboot clears what is left"));
     }
+    for path in &done.kept_keys {
+        console.warn(format!("{path} was edited by hand, and holds a private key: delete it before you hand the host on"));
+    }
     console.show(&done)
 }
 

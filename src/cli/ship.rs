@@ -21,6 +21,9 @@ pub struct DeltaArgs {
     /// Write parts of at most this size, as in 2GiB, named FILE.001 and on
     #[arg(long, value_name = "SIZE", value_parser = super::export::parse_size)]
     split: Option<usize>,
+    /// Also replace a sealed file of that name, which cannot be told from a delta
+    #[arg(long)]
+    yes: bool,
     #[command(flatten)]
     recipients: RecipientArgs,
 }
@@ -57,6 +60,7 @@ pub fn delta(args: &DeltaArgs, console: &Console) -> Result<()> {
         new: args.new.clone(),
         out: args.out.clone(),
         split: args.split.map(|size| size as u64),
+        replaces_sealed: args.yes,
         recipients: args.recipients.read()?,
     })?)
 }

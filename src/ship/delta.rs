@@ -20,6 +20,7 @@ pub struct DeltaOptions {
     pub out: PathBuf,
     pub split: Option<u64>,
     pub recipients: Vec<Recipient>,
+    pub replaces_sealed: bool,
 }
 
 #[derive(Serialize)]
@@ -104,6 +105,7 @@ pub fn delta(options: &DeltaOptions) -> Result<DeltaWritten> {
         split: options.split,
         recipients: &options.recipients,
         is_secret: has_secrets,
+        replaces_sealed: options.replaces_sealed,
     };
     let files = parts::write(&content, out, &form).with_context(cannot_write)?;
     let secret = has_secrets && options.recipients.is_empty();

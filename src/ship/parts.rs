@@ -88,6 +88,8 @@ pub struct Form<'a> {
     pub split: Option<u64>,
     pub recipients: &'a [Recipient],
     pub is_secret: bool,
+    /// The user vouches that a sealed file of that name is an earlier delta.
+    pub replaces_sealed: bool,
 }
 
 /// Returns the files. None is in place before all are whole.
@@ -109,7 +111,7 @@ pub fn write(mut content: &File, out: &Path, form: &Form<'_>) -> Result<Vec<Path
         None => vec![out.to_owned()],
     };
     let is_sealed = !form.recipients.is_empty();
-    let superseded = superseded(out, &paths, is_sealed)?;
+    let superseded = superseded(out, &paths, form.replaces_sealed)?;
     let folder = disk::folder_of(out);
     let scratch = Scratch::within(folder)?;
     for number in 1..=count {
@@ -147,13 +149,10 @@ pub fn write(mut content: &File, out: &Path, form: &Form<'_>) -> Result<Vec<Path
 
 /// The files of an earlier delta named `out` that `paths` do not overwrite, and that `patch` might take for the new
 /// one. Fails if one of `paths` is some other file.
-fn superseded(out: &Path, paths: &[PathBuf], is_sealed: bool) -> Result<Vec<PathBuf>> {
-    // What a sealed file holds cannot be seen, so only a sealed delta replaces one, and never a cluster's secret.
-    let is_secret = out
-        .to_string_lossy()
-        .trim_end_matches(seal::ENDING)
-        .ends_with(".secret");
-    let may_be_sealed_delta = |start: &[u8]| is_sealed && !is_secret && seal::is_sealed(start);
+fn superseded(out: &Path, paths: &[PathBuf], replaces_sealed: bool) -> Result<Vec<PathBuf>> {
+    let name = out.to_string_lossy();
+    let is_secret = name.trim_end_matches(seal::ENDING).ends_with(".secret");
+    let may_be_sealed_delta = |start: &[u8]| !is_secret && seal::is_sealed(start);
     for path in paths {
         let is_delta =
             |start: Vec<u8>| start.starts_with(MAGIC.as_bytes()) || may_be_sealed_delta(&start);
@@ -173,8 +172,16 @@ fn superseded(out: &Path, paths: &[PathBuf], is_sealed: bool) -> Result<Vec<Path
     let parts = (1..=MOST_PARTS).map(|number| (numbered(out, number), number));
     let written: BTreeSet<&PathBuf> = paths.iter().collect();
     let earlier = parts.chain([(out.to_owned(), 1)]).filter(is_earlier);
+    let earlier = Vec::from_iter(earlier.map(|(path, _)| path));
+    let sealed = earlier.iter().find(|path| seal::is_sealed_file(path));
+    if let Some(path) = sealed.filter(|_| !replaces_sealed) {
+        bail!(
+            "{} is sealed, so it is not known to be a delta: add --yes to replace it, or name another file",
+            path.display()
+        );
+    }
     Ok(earlier
-        .map(|(path, _)| path)
+        .into_iter()
         .filter(|path| !written.contains(path))
         .collect())
 }

@@ -64,12 +64,13 @@ pub fn without_secrets(url: &str) -> String {
     let Some((scheme, rest)) = url.split_once("://") else {
         return url.to_owned();
     };
-    // A password that is not escaped may hold the signs that end a host, and then no port follows the colon.
+    // A password that is not escaped may hold the signs that end a host. Then no port follows the colon, or else
+    // no domain comes before it.
     let authority = rest.split(['/', '?', '#']).next().unwrap_or_default();
     let is_cut = !authority.contains(['@', '['])
-        && authority
-            .split_once(':')
-            .is_some_and(|(_, port)| port.parse::<u16>().is_err());
+        && authority.split_once(':').is_some_and(|(host, port)| {
+            port.parse::<u16>().is_err() || !(host.contains('.') || rest.contains("@sha256:"))
+        });
     let rest = rest
         .rsplit_once('@')
         .filter(|_| is_cut)

@@ -240,3 +240,36 @@ fn a_registry_excuses_only_the_hosts_that_it_answers_for() {
         );
     }
 }
+
+#[test]
+fn what_may_be_no_container_image_is_at_most_a_guess() {
+    let in_a_template = [
+        "placeholder-image",
+        "auto:latest",
+        "your-image",
+        "r.example/a:__TAG__",
+        "r.example/a:VERSION",
+    ];
+    let mut objects = in_a_template
+        .map(|name| config_map(&pod(&format!("image: '{name}'"))))
+        .to_vec();
+    objects.extend(
+        [
+            "{images: [{name: 'r.example/old:1', newName: r.example/a, newTag: '0'}]}",
+            "{images: [{name: 'r.example/a:9', newTag: '1'}]}",
+            "{image: {name: flatcar-stable, version: 4152.2.0}}",
+            "{image: {repository: r.example/float, tag: 1.25}}",
+            "{imageRepository: r.example/split, imageTag: v1}",
+        ]
+        .map(custom),
+    );
+    let guesses = [
+        "docker.io/library/flatcar-stable:4152.2.0",
+        "r.example/float:1.25",
+        "r.example/split:v1",
+    ];
+    assert_eq!(
+        listed(&with_objects("", &objects)),
+        (numbered(2), guesses.map(String::from).into())
+    );
+}

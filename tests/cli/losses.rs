@@ -207,3 +207,33 @@ fn export_replaces_only_its_own_earlier_file() {
         assert_eq!(project.read(file), before);
     }
 }
+
+#[test]
+fn reset_saves_the_kubelets_edited_files_and_names_the_keys_among_edits() {
+    let project = Project::with("");
+    let edit = "for file in var/lib/kubelet/config.yaml etc/kubernetes/super-admin.conf; do echo '# mine' >> root/$file; done";
+    project.build().sh(&format!("{APPLY}; {edit}")).ok();
+    let keys = project.run(RESET).json()["kept_keys"].to_string();
+    assert!(
+        keys.ends_with("/super-admin.conf\"]") && !keys.contains(','),
+        "{keys}"
+    );
+    let left = project.sh("test ! -e root/var/lib/kubelet; grep -rl '^# mine' root | wc -l");
+    assert_eq!(left.ok(), "2\n");
+}
+
+#[test]
+fn delta_replaces_a_sealed_file_only_if_told_to() {
+    let project = Project::with("");
+    let sealed = "age-encryption.org/v1\n";
+    project
+        .build()
+        .write("taken", sealed)
+        .write("other.002", sealed);
+    for (out, file) in [("taken", "taken"), ("other", "other.002")] {
+        let delta = format!("delta result result --out {out}");
+        project.run(&delta).refused("--yes");
+        assert_eq!(project.read(file), sealed);
+        project.run(&format!("{delta} --yes")).ok();
+    }
+}

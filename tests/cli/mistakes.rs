@@ -408,3 +408,30 @@ fn check_alone_refuses_these_reported_cases() {
         assert_eq!(Vec::from_iter(broken(&project, "")), [rule], "{case}");
     }
 }
+
+#[test]
+fn a_chart_excuses_a_rule_only_by_a_whole_word_of_its_name() {
+    let spec = |chart: &str| {
+        let source =
+            format!("source = \"oci://r.example/{chart}\"\nversion = \"1.0.0\"\nnamespace = \"a\"");
+        let project = Project::with(&format!(
+            "[network]\nkube-proxy = \"none\"\n[kubelet.config]\nclusterDNS = [\"10.43.0.10\"]\n[charts.own]\n{source}"
+        ));
+        Vec::from_iter(broken(&project, "")).join(",")
+    };
+    for chart in ["kubernetes-dashboard", "metallb", "external-dns"] {
+        assert_eq!(spec(chart), "cluster-dns,no-service-proxy", "{chart}");
+    }
+    assert_eq!(spec("node-local-dns"), "no-service-proxy");
+    assert_eq!(spec("kube-router"), "cluster-dns");
+}
+
+#[test]
+fn a_volume_and_the_kubelets_unit_have_sizes_too() {
+    let pod = "spec: {containers: [{name: c, image: 'a.example/a:1'}], volumes: [{name: v, emptyDir: {sizeLimit: 512m}}]}";
+    assert_breaks("", &[("tiny-size", object("v1", "Pod", "a", pod))]);
+    for (size, rules) in [("512K", "tiny-size"), ("512M", ""), ("80%", "")] {
+        let project = Project::with(&format!("[kubelet.unit.Service]\nMemoryMax = \"{size}\""));
+        assert_eq!(Vec::from_iter(broken(&project, "")).join(","), rules);
+    }
+}

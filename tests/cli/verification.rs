@@ -113,6 +113,8 @@ fn each_kind_of_fault_has_its_code() {
             "",
         ),
         ("touch result/install.sh", "result", "unlisted-file"),
+        ("touch result/SHA256SUMS.sh", "result", "unlisted-file"),
+        ("cp sealed/sealed.json result", "result", "unlisted-file"),
         ("mkdir result/more", "result", "unlisted-file"),
         (
             "touch result/demo-node-cp-1-0.tar.gz",

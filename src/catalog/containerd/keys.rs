@@ -67,7 +67,10 @@ const RUNTIMES: Table = table!([], "*" => table!([
 ]));
 const REGISTRY: Table = table!(
     ["auths config_path headers"],
-    "configs" => table!([], "*" => table!(["auth tls"])),
+    "configs" => table!([], "*" => table!([],
+        "auth" => table!(["username password auth identitytoken"]),
+        "tls" => table!(["insecure_skip_verify ca_file cert_file key_file"])
+    )),
     "mirrors" => table!([], "*" => table!(["endpoint"]))
 );
 

@@ -12,9 +12,18 @@ use crate::compile::plan::{MachinePlan, Plan};
 use crate::format::yaml::{items, texts};
 
 pub fn agrees(plan: &Plan<'_>, judge: &Judge<'_>) {
-    if workloads::unrendered_charts(judge.cluster)
-        .any(|chart| workloads::may_be_about(chart, &["dns"]))
-    {
+    if workloads::unrendered_charts(judge.cluster).any(|chart| {
+        workloads::may_be_about(
+            chart,
+            &[
+                "coredns",
+                "kube-dns",
+                "local-dns",
+                "localdns",
+                "nodelocaldns",
+            ],
+        )
+    }) {
         return;
     }
     let set = workloads::bootstrap_set(plan);

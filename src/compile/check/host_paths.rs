@@ -149,7 +149,8 @@ pub fn are_ours(plan: &Plan<'_>, judge: &Judge<'_>) {
             let is_ours = |path: &String| {
                 let meant = (place.meant_by)(path);
                 place.ours.iter().any(|ours| {
-                    let holds_ours = !path.is_empty() && below(ours, path).is_some();
+                    // A mount of all of `/usr` or `/etc` is there for another purpose.
+                    let holds_ours = path.matches('/').count() > 1 && below(ours, path).is_some();
                     holds_ours || meant == Some(ours)
                 })
             };

@@ -233,7 +233,17 @@ pub fn services(plan: &Plan<'_>, judge: &Judge<'_>) {
     let proxy = cluster.network.kube_proxy;
     let may_have_services = |chart: &Chart| {
         let topics = [
-            "antrea", "calico", "cilium", "cni", "lb", "net", "ovn", "proxy", "router", "tigera",
+            "antrea",
+            "calico",
+            "cilium",
+            "cni",
+            "kpng",
+            "kube-proxy",
+            "kube-router",
+            "loxilb",
+            "network",
+            "ovn",
+            "tigera",
         ];
         in_chart(chart).is_none() && workloads::may_be_about(chart, &topics)
     };

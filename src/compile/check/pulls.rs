@@ -5,15 +5,19 @@ use crate::compile::plan::{NamedImage, Plan};
 use crate::model::Component::ApiServer;
 use crate::spec::{Cluster, Image};
 
-/// A login or a CA for one of these does not bring it inside the gap.
-const PUBLIC_HOSTS: [&str; 8] = [
+/// A login or a CA for one of these, or for a host below one, does not bring it inside the gap.
+const PUBLIC_HOSTS: [&str; 12] = [
     "docker.io",
+    "docker.elastic.co",
     "gcr.io",
     "ghcr.io",
+    "gitlab.com",
     "mcr.microsoft.com",
     "nvcr.io",
+    "pkg.dev",
     "public.ecr.aws",
     "quay.io",
+    "redhat.io",
     "registry.k8s.io",
 ];
 
@@ -55,7 +59,8 @@ fn is_reachable(host: &str, cluster: &Cluster) -> bool {
     let mut mirrored = registries().flat_map(|registry| &registry.mirrors);
     let is_own =
         registries().any(|registry| *registry.host == host) || cluster.images.registry_host == host;
-    mirrored.any(|(upstream, _)| upstream == host) || (is_own && !PUBLIC_HOSTS.contains(&host))
+    let is_below = |public: &&str| format!(".{host}").ends_with(&format!(".{public}"));
+    mirrored.any(|(upstream, _)| upstream == host) || (is_own && !PUBLIC_HOSTS.iter().any(is_below))
 }
 
 /// Static pods and sandboxes do not.

@@ -141,11 +141,8 @@ fn in_kubelet(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
         .iter()
         .filter(|line| limits.contains(&line.name.as_str()))
     {
-        if line
-            .value
-            .parse::<u32>()
-            .is_ok_and(|bytes| f64::from(bytes) < LEAST_MEMORY_LIMIT)
-        {
+        // systemd's `K` is Kubernetes' `Ki`.
+        if too_small("", &line.value.replace('K', "Ki"), LEAST_MEMORY_LIMIT).is_some() {
             let unit = plan.settings().tree.find("kubelet.unit");
             let origins = Vec::from_iter(unit.map(|unit| unit.origin));
             let message = format!("the kubelet's {} is only a few bytes", line.name);
@@ -192,6 +189,9 @@ fn in_object(owner: &str, object: &Json) -> Vec<String> {
     while let Some(json) = pending.pop() {
         examine(&json["resources"]["limits"], "limit");
         examine(&json["resources"]["requests"], "request");
+        if let Some(size) = json["emptyDir"].get("sizeLimit") {
+            examine(&serde_json::json!({ "storage": size }), "limit");
+        }
         let fields = json
             .as_object()
             .into_iter()

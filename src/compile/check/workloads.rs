@@ -52,9 +52,13 @@ pub(super) fn published_name(chart: &Chart) -> Option<&str> {
     }
 }
 
-/// Whether an unrendered chart may be about one of `topics`, going by its name.
+/// Whether an unrendered chart may be about one of `topics`, going by the words of its name.
 pub(super) fn may_be_about(chart: &Chart, topics: &[&str]) -> bool {
-    published_name(chart).is_none_or(|name| topics.iter().any(|topic| name.contains(topic)))
+    published_name(chart).is_none_or(|name| {
+        topics
+            .iter()
+            .any(|topic| format!("-{name}-").contains(&format!("-{topic}-")))
+    })
 }
 
 /// The static pods that the user gives a machine.

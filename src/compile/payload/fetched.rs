@@ -10,6 +10,7 @@ use crate::model::{Arch, ImageRef, Platform};
 use crate::report::{Invalid, Origin};
 use crate::spec::Upstream;
 use crate::store::{Cache, oci};
+use crate::sys::http;
 
 const UNPINNED: &str = "the lock does not pin it";
 
@@ -66,7 +67,8 @@ impl Gatherer<'_> {
                 return taken;
             }
         };
-        let fix = "run `kubebale fetch` on a connected machine and bring its cache, or name a local file in the spec";
+        let fix = "run `kubebale fetch` on a connected machine and bring its cache, or name a local file in the spec. \
+                   `payload.exclude-images` takes an image that no node runs";
         let lacks = |error| {
             Invalid::new(
                 format!(
@@ -100,9 +102,11 @@ impl Gatherer<'_> {
             arch,
             release_of,
         });
-        self.cached(origin, &format!("{name} ({url})"), |cache| {
-            cache.get(pin.context(UNPINNED)?)
-        })
+        self.cached(
+            origin,
+            &format!("{name} ({})", http::without_secrets(url)),
+            |cache| cache.get(pin.context(UNPINNED)?),
+        )
     }
 
     pub(super) fn fetched_image(

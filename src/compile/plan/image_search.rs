@@ -146,6 +146,13 @@ impl Found {
         let is_parameter = ["parameters", "params"].contains(&name);
         place.is_opaque |= is_parameter;
         self.guesses.extend(mentions::in_container(value));
+        if let Some(repository) = value["imageRepository"]
+            .as_str()
+            .filter(|_| value["imageTag"].is_string())
+        {
+            let whole = joined(&[], repository, value).unwrap_or_default();
+            self.guesses.extend(mentions::in_setting("image", &whole));
+        }
         let is_container = holds_containers(name, place) && self.container(value, place);
         let is_volume = name == "volumes" && self.volume(&value["image"], place);
         for (field, inner) in fields {
@@ -197,7 +204,7 @@ impl Found {
     }
 
     fn in_pod(&mut self, name: &str, policy: &Json, place: Place) {
-        if PLACEHOLDERS.contains(&name) {
+        if PLACEHOLDERS.contains(&name) || (!place.is_direct() && is_to_be_filled_in(name)) {
             return;
         }
         match name.parse::<ImageRef>() {
@@ -232,7 +239,17 @@ impl Found {
                 }
             }
             Json::Object(fields) => match from_parts(value) {
-                Some(whole) => self.for_operator(name, &whole, &value["pullPolicy"], place),
+                Some(whole) => {
+                    // A bare `name` is as often a machine's image or a part of one, and YAML reads 1.20 as 1.2.
+                    let is_bare = value["name"].is_string() && !whole.contains('/');
+                    let is_opaque = place.is_opaque || is_bare || value["tag"].is_f64();
+                    self.for_operator(
+                        name,
+                        &whole,
+                        &value["pullPolicy"],
+                        Place { is_opaque, ..place },
+                    );
+                }
                 None if name.to_lowercase().ends_with("images") && !fields.contains_key("name") => {
                     for (key, inner) in fields {
                         match inner.as_str() {
@@ -250,6 +267,7 @@ impl Found {
 
     fn for_operator(&mut self, field: &str, name: &str, policy: &Json, place: Place) {
         match name.parse::<ImageRef>() {
+            _ if is_to_be_filled_in(name) => {}
             Ok(image) if !place.is_opaque => self.uses.push(ImageUse {
                 image,
                 always_pulled: *policy == "Always",
@@ -258,6 +276,19 @@ impl Found {
             _ => self.guesses.extend(mentions::in_setting(field, name)),
         }
     }
+}
+
+/// A template of a pod may mark the place of a name or a tag, for the program that reads it.
+fn is_to_be_filled_in(name: &str) -> bool {
+    let last = name.rsplit('/').next().unwrap_or(name);
+    let (repository, tag) = last.split_once(':').unwrap_or((last, ""));
+    let is_mark = |word: &str| word.contains("placeholder") || word.starts_with("your-");
+    let is_variable =
+        tag.starts_with("__") || ["TAG", "VERSION"].iter().any(|end| tag.ends_with(end));
+    (PLACEHOLDERS.contains(&repository) && last == name)
+        || is_mark(repository)
+        || is_mark(tag)
+        || is_variable
 }
 
 fn holds_containers(field: &str, place: Place) -> bool {
@@ -270,6 +301,15 @@ fn holds_containers(field: &str, place: Place) -> bool {
 
 /// An image as charts' values give it: a table with a repository, and a tag or a digest.
 fn from_parts(table: &Json) -> Option<String> {
+    // Kustomize matches by `name`, and replaces the parts that are new.
+    if table["newName"].is_string() || !table["newTag"].is_null() {
+        let name = table["newName"].as_str().or(table["name"].as_str())?;
+        let name = name
+            .rsplit_once(':')
+            .filter(|_| mentions::has_version(name))
+            .map_or(name, |(name, _)| name);
+        return joined(&[], name, table);
+    }
     let mut texts = ["name", "image", "repository", "repo"]
         .into_iter()
         .filter_map(|field| table[field].as_str())
@@ -303,14 +343,15 @@ fn tag_beside(table: &Json) -> Option<String> {
     let first_of = |fields: &[&str]| {
         fields.iter().find_map(|field| match &table[field] {
             Json::String(text) if !text.is_empty() => Some(text.clone()),
-            Json::Number(number) if number.is_u64() => Some(number.to_string()),
+            Json::Number(number) => Some(number.to_string()),
             _ => None,
         })
     };
-    let tag = first_of(&["tag", "imageTag", "version"]).map(|tag| match tag.contains(':') {
-        true if !tag.contains('@') => format!("@{tag}"),
-        _ => format!(":{tag}"),
-    });
+    let tag =
+        first_of(&["tag", "imageTag", "newTag", "version"]).map(|tag| match tag.contains(':') {
+            true if !tag.contains('@') => format!("@{tag}"),
+            _ => format!(":{tag}"),
+        });
     let digest = first_of(&["digest"]).map(|digest| format!("@{digest}"));
     let end: String = tag.into_iter().chain(digest).collect();
     Some(end).filter(|end| !end.is_empty())

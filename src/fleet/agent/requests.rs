@@ -150,7 +150,12 @@ impl Agent for Call {
         if node::check_reset(&options).is_err() {
             options.data = EtcdData::Keep;
         }
-        let kept = node::reset(&options)?.kept;
+        let done = node::reset(&options)?;
+        let keys = done
+            .kept_keys
+            .iter()
+            .map(|path| format!("a private key in {path}"));
+        let kept = done.kept.iter().cloned().chain(keys).collect();
         command
             .iter()
             .try_for_each(|path| node::place::remove(path))?;

@@ -25,6 +25,18 @@ pub struct Firewalld {
 /// The interfaces of kubebale's own pod networks.
 const POD_INTERFACES: [&str; 2] = ["cni0", "kubebale0"];
 
+/// Docker and libvirt put their bridges into open zones, but no other node's traffic comes through those.
+fn is_uplink(interface: &str) -> bool {
+    let local = [
+        "docker", "podman", "virbr", "br-", "cali", "cilium", "flannel", "lxc", "veth",
+    ];
+    interface != "lo"
+        && !POD_INTERFACES
+            .iter()
+            .chain(&local)
+            .any(|start| interface.starts_with(start))
+}
+
 impl Firewalld {
     pub fn ask() -> Self {
         Self::read(&|option| process::run(SLOW, "firewall-cmd", &[option]).unwrap_or_default())
@@ -38,14 +50,16 @@ impl Firewalld {
         for zone in ask("--list-all-zones").split("\n\n").map(str::trim) {
             let heading = zone.lines().next().unwrap_or_default();
             let is_default = heading.split(' ').next() == Some(default.trim());
-            if !is_default && !heading.contains("active") {
-                continue;
-            }
+            let is_bound = values(zone, "sources").next().is_some()
+                || values(zone, "interfaces").any(|name| is_uplink(&name));
             if values(zone, "target").eq(["ACCEPT"]) {
                 found.trusts_by_default |= is_default;
                 found.trusted_interfaces.extend(values(zone, "interfaces"));
                 let sources = values(zone, "sources").filter_map(|text| range(&text));
                 found.trusted_sources.extend(sources);
+            }
+            if !is_default && !is_bound {
+                continue;
             }
             found.add_ports(zone);
             services.extend(values(zone, "services"));
@@ -91,7 +105,7 @@ impl Firewalld {
         let settings = demands.settings;
         let is_pods = |name: &&String| POD_INTERFACES.contains(&name.as_str());
         let interfaces = || self.trusted_interfaces.iter();
-        let trusts_nodes = interfaces().any(|name| !is_pods(&name))
+        let trusts_nodes = interfaces().any(|name| is_uplink(name))
             || (settings.address).is_some_and(|address| self.trusts(&address.into()));
         // firewall-cmd takes only one kind of option at a time.
         let mut commands = Vec::new();
@@ -215,5 +229,7 @@ mod tests {
         assert!(judge("  ports: 1024-65535/udp", pods).is_err());
         assert!(judge("", "  sources: 10.0.0.0/8").is_ok());
         assert!(judge("", "  sources: 10.0.0.11").is_err());
+        assert!(judge("", &format!("  interfaces: docker0 lo\n{pods}")).is_err());
+        assert!(judge("", &format!("  interfaces: eth1\n{pods}")).is_ok());
     }
 }

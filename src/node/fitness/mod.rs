@@ -217,7 +217,7 @@ fn cgroups(host: &Capabilities, demands: &Demands<'_>) -> Outcome {
     } else if host.has_cgroup_v2 {
         Ok("v2".into())
     } else if demands.minor >= Some(35) && !demands.settings.allows_cgroup_v1 {
-        Err("this kubelet refuses cgroup v1: boot with systemd.unified_cgroup_hierarchy=1".into())
+        Err("this kubelet refuses cgroup v1: boot with systemd.unified_cgroup_hierarchy=1, or set `kubelet.config.failCgroupV1 = false`".into())
     } else {
         Ok("v1".into())
     }

@@ -103,7 +103,10 @@ impl Surroundings {
             return Ok("it does not enforce".into());
         };
         let folders = demands.program_folders.iter().map(String::as_str);
-        let folders = folders.chain(CONTAINER_FOLDERS).chain(layout::RUN_FOLDERS);
+        let folders = folders
+            .chain(CONTAINER_FOLDERS)
+            .chain(layout::RUN_FOLDERS)
+            .chain([layout::GENERATIONS]);
         let folders = BTreeSet::from_iter(folders.map(|folder| format!("{folder}/")));
         if (folders.iter()).all(|folder| allowed.iter().any(|above| folder.starts_with(above))) {
             return Ok("it allows the node's programs".into());

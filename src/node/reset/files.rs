@@ -11,8 +11,9 @@ use anyhow::{Context, Result, ensure};
 use super::kept::Kept;
 use crate::model::layout;
 use crate::node::kubelet::Settings;
-use crate::node::root::Root;
+use crate::node::root::{Found, Root};
 use crate::node::{etcd, place};
+use crate::report::holds_private_key;
 use crate::sys::disk;
 use crate::sys::process::{self, SLOW};
 
@@ -164,6 +165,7 @@ pub fn remove_leftovers(root: &Root, kept: &mut Kept, paths: &BTreeSet<String>) 
     let is_ours = |folder: &Path| {
         let is_drop_in = folder.starts_with(&layout::UNITS[1..]) && folder.extension().is_some();
         is_drop_in
+            || folder.starts_with("var/lib/kubelet")
             || folder
                 .parent()
                 .is_some_and(|above| above.starts_with("etc/containerd"))
@@ -235,4 +237,18 @@ fn keep_edits(root: &Root, kept: &mut Kept) -> Result<()> {
         kept.add(root, &edits)?;
     }
     Ok(())
+}
+
+/// The files at or below a path that hold a private key.
+pub fn with_keys(root: &Root, path: &str) -> Vec<String> {
+    match root.find(path) {
+        Ok(Found::Folder) => (root.list(path).iter())
+            .flat_map(|name| with_keys(root, &format!("{path}/{name}")))
+            .collect(),
+        _ => Vec::from_iter(
+            root.text(path)
+                .filter(|text| holds_private_key(text.as_bytes()))
+                .map(|_| path.to_owned()),
+        ),
+    }
 }

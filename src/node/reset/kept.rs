@@ -21,6 +21,8 @@ pub struct Kept {
     folders: BTreeSet<PathBuf>,
     /// The other folders in which a backup was found.
     found: BTreeSet<PathBuf>,
+    /// The generations' own files, which the switch removes after it has saved their edits.
+    pub left_to_switch: BTreeSet<PathBuf>,
 }
 
 impl Kept {
@@ -52,7 +54,7 @@ impl Kept {
     /// Removes a file or a tree, except for what is kept and the folders above that.
     pub fn remove_rest(&mut self, path: &Path) -> io::Result<()> {
         let found = path.symlink_metadata()?;
-        if self.folders.contains(path) {
+        if self.folders.contains(path) || self.left_to_switch.contains(path) {
             return Ok(());
         }
         if !found.is_dir() {

@@ -46,6 +46,8 @@ pub struct Reset {
     pub restored: Vec<String>,
     /// The folders of etcd's data, of backups and of saved edits that are still there.
     pub kept: Vec<String>,
+    /// The saved edits that hold a private key.
+    pub kept_keys: Vec<String>,
     /// What could not be cleared, and is gone after a reboot.
     pub warnings: Vec<String>,
 }
@@ -96,7 +98,9 @@ pub fn reset(options: &ResetOptions) -> Result<Reset> {
         report.warnings = network::clear(&root);
     }
     if has_run {
+        kept.left_to_switch = paths.iter().flat_map(|path| root.path(path)).collect();
         files::remove_kubelet_state(&root, &mut kept, &kubelet)?;
+        kept.left_to_switch.clear();
     }
     for folder in etcd_folders(&generations) {
         match options.data {
@@ -120,6 +124,13 @@ pub fn reset(options: &ResetOptions) -> Result<Reset> {
     let mut others = kept.listed(&root);
     others.retain(|folder| !report.kept.contains(folder));
     report.kept.extend(others);
+    let edits = report
+        .kept
+        .iter()
+        .filter(|folder| folder.contains("/edited"));
+    report.kept_keys = edits
+        .flat_map(|folder| files::with_keys(&root, folder))
+        .collect();
     Ok(report)
 }
 
