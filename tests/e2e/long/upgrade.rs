@@ -61,6 +61,10 @@ fn an_upgrade_loses_no_write_and_backups_from_both_sides_of_it_are_restored() {
         fleet.deploy("result", POOL_HOST);
         assert_upgraded(&fleet, &new);
     });
+    step("the unkind host is wiped, and joins again", || {
+        fleet.wipe(&[CP_2]);
+        roll_out(&fleet, "result");
+    });
 }
 
 #[test]
