@@ -96,10 +96,16 @@ fn bare_hosts_become_a_cluster_that_survives_bad_changes_and_is_restored() {
     step("no write was lost", || writer.finish(&fleet));
 
     step("backup and restore", || {
-        restore(&fleet, "first", back_up, &["first"])
+        restore(&fleet, WORKER_1, "first", back_up, &["first"])
     });
     step("restore what the timer wrote", || {
-        restore(&fleet, "second", await_the_timer, &["first", "second"])
+        restore(
+            &fleet,
+            WORKER_1,
+            "second",
+            await_the_timer,
+            &["first", "second"],
+        )
     });
 
     step("an earlier result deletes no data unasked", || {
@@ -248,7 +254,13 @@ fn await_the_timer(fleet: &Fleet, file: &str) {
 }
 
 /// The backup holds the new Secret `name`. After it, that is deleted and another is made.
-pub fn restore(fleet: &Fleet, name: &str, back_up: fn(&Fleet, &str), expected: &[&str]) {
+pub fn restore(
+    fleet: &Fleet,
+    worker: Machine,
+    name: &str,
+    back_up: fn(&Fleet, &str),
+    expected: &[&str],
+) {
     let file = format!("{name}.backup");
     fleet.create_secret(name);
     back_up(fleet, &file);
@@ -260,6 +272,6 @@ pub fn restore(fleet: &Fleet, name: &str, back_up: fn(&Fleet, &str), expected: &
     fleet
         .run("restore", "result", &format!("--from {file} --yes"))
         .ok();
-    fleet.assert_well(&SERVERS, &[WORKER_1]);
+    fleet.assert_well(&SERVERS, &[worker]);
     fleet.assert_secrets(&SERVERS, expected);
 }

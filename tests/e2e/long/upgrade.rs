@@ -51,7 +51,7 @@ fn an_upgrade_loses_no_write_and_backups_from_both_sides_of_it_are_restored() {
     step("the upgrade lost no write", || writer.finish(&fleet));
 
     step("restore a backup from after it", || {
-        restore(&fleet, "second", back_up, &["first", "second"])
+        restore(&fleet, POOLED, "second", back_up, &["first", "second"])
     });
     step("restore the backup from before it", || {
         fleet
