@@ -46,9 +46,19 @@ fn a_host_that_hangs_is_named_and_only_waited_for_if_it_is_needed() {
 }
 
 #[test]
-fn a_cache_that_is_mounted_noexec_is_named() {
-    let noexec = "mount -o remount,bind,noexec /var/cache";
-    let said = dry_run(&Project::with(""), noexec, "", "").refused("mounted noexec");
+fn the_agent_runs_from_any_of_its_folders_that_is_not_mounted_noexec() {
+    let project = Project::with("");
+    let mounts = |lib: &str, opt: &str| {
+        format!(
+            "mount -o remount,bind,noexec /var/cache; mount -t tmpfs -o {lib} lib /usr/local/lib; mount -t tmpfs -o {opt} opt /opt"
+        )
+    };
+    let list = "find /usr/local/lib /opt -mindepth 1 >> left";
+    for (lib, opt) in [("exec", "ro"), ("ro", "exec")] {
+        dry_run(&project, &mounts(lib, opt), list, "").ok();
+    }
+    assert_eq!(project.read("left"), "");
+    let said = dry_run(&project, &mounts("noexec", "ro"), "", "").refused("without noexec");
     assert!(!said.contains("just dist"), "{said}");
 }
 
