@@ -220,7 +220,10 @@ mod tests {
             (fields.iter_mut()).for_each(|field| set.objects[0].hide_secrets(field));
             Vec::from_iter(fields.into_iter().flat_map(|field| field.new))
         };
-        assert_eq!(shown("/b/50-app.yaml"), ["******", "******", "\"b\"", "2"]);
+        assert_eq!(
+            shown("/b/50-app.yaml"),
+            ["(hidden)", "(hidden)", "\"b\"", "2"]
+        );
         assert_eq!(
             shown("/b/35-coredns.yaml"),
             ["[\"b\"]", "\"b\"", "\"b\"", "2"]
