@@ -4,7 +4,7 @@ use crate::common::*;
 use crate::lab::hosts::Hosts;
 use crate::lab::{Sandbox, binaries};
 
-/// `start` runs the program on the project's folder `tree`, which was rendered with the line's rule waived.
+/// `start` runs the program on the project's folder `tree`, which was rendered with the line's rules waived.
 fn assert_each_exits(is_chosen: fn(&str) -> bool, start: impl Fn(&Project, &str, &str) -> Done) {
     let cases = include_str!("../cli/rules.txt")
         .lines()
@@ -20,7 +20,8 @@ fn assert_each_exits(is_chosen: fn(&str) -> bool, start: impl Fn(&Project, &str,
         }
         let project = Project::with(&toml.replace("; ", "\n"));
         let spec = project.read("cluster.toml").replace("1.34.3", release);
-        project.write("cluster.toml", format!("allow = {rule:?}\n{spec}"));
+        let rules = Vec::from_iter(rule.split(','));
+        project.write("cluster.toml", format!("allow = {rules:?}\n{spec}"));
         project.run("build --init").ok();
         project.run("render --node cp-1 --out tree").ok();
         let done = start(&project, release, program);
