@@ -52,6 +52,8 @@ fn pods_reach_each_other_across_a_router_through_all_that_hosts_go_through() {
         fleet.hosts.sh(FAR.name, flush).ok();
         pods::assert_connected(&fleet, FAR, CP_1, MTU);
         pods::assert_masqueraded(&fleet, FAR);
+        fleet.hosts.sh(FAR.name, "ip neighbour flush dev cni0").ok();
+        pods::assert_connected(&fleet, CP_1, FAR, MTU);
     });
     step("a new node restarts nothing on the others", || {
         add_a_node(&fleet)

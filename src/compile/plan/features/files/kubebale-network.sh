@@ -93,6 +93,8 @@ converge() {
   # The bridge comes with the first pod.
   if ip link set cni0 up 2> /dev/null; then
     for gateway in $GATEWAYS; do add_address "$gateway" cni0 || return; done
+    # Without a link-local address, the kernel cannot ask for a pod's MAC when it forwards a packet.
+    case $GATEWAYS in *:*) add_address fe80::1/64 cni0 || return ;; esac
   fi
   # A fault of the rules must not keep the routes from being mended.
   if masquerade; then write_cni && route_to_peers; else route_to_peers; return 1; fi
