@@ -4,8 +4,8 @@ use super::job::Event;
 use crate::format::log::tells_of_time_out;
 use crate::sys::load::Load;
 
-/// What the API server says of an object whose kind, namespace or account it has yet to see.
-const NOT_YET: [&str; 2] = ["has no kind for", "not found"];
+/// What the API server says of an object whose namespace or account it has yet to see.
+const NOT_YET: &str = "not found";
 
 /// Gives the words of an event that says nothing of the spec, since the machine was too slow.
 pub fn symptom(event: &Event, load: Option<Load>) -> Option<String> {
@@ -21,7 +21,7 @@ pub fn symptom(event: &Event, load: Option<Load>) -> Option<String> {
             Some(format!("{program} {words}"))
         }
         Event::Refused { words, .. } => {
-            let may_be_early = is_busy && NOT_YET.iter().any(|sign| words.contains(sign));
+            let may_be_early = is_busy && words.contains(NOT_YET);
             (may_be_early || tells_of_time_out(words)).then(|| words.clone())
         }
         _ => None,
@@ -66,8 +66,9 @@ mod tests {
             (
                 refused("the API server has no kind for Widget a in b/v1"),
                 false,
-                true,
+                false,
             ),
+            (refused("namespaces \"a\" not found"), false, true),
             (refused("timeoutSeconds: Invalid value: 99"), false, false),
             (late("timeout: global"), true, true),
             (
