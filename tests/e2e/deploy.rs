@@ -147,9 +147,15 @@ fn install(fleet: &Fleet) {
 
 fn reach_a_service(fleet: &Fleet) {
     let ask = "! ip route show default | grep .; ! command -v tar; containerd --version | grep ' 2[.]'
-        curl -fsS --max-time 5 --cacert /etc/kubernetes/pki/ca.crt https://10.96.0.1/readyz; kubebale preflight";
+        curl -fsS --max-time 5 --cacert /etc/kubernetes/pki/ca.crt https://10.96.0.1/readyz; kubebale preflight | grep ^ok";
     let said = fleet.hosts.eventually(UNKIND.name, ask);
-    assert!(said.contains("/var/lib is mounted noexec"), "{said}");
+    for words in [
+        "/var/lib is mounted noexec",
+        "no default route",
+        "no name server",
+    ] {
+        assert!(said.contains(words), "{said}");
+    }
 }
 
 fn deploy_again(fleet: &Fleet) {
