@@ -26,10 +26,14 @@ pub struct Inspection {
 pub struct InspectedOutput {
     #[serde(skip)]
     pub name: String,
-    pub cluster: String,
+    #[serde(skip)]
+    pub title: String,
+    pub cluster: Option<String>,
     pub kubernetes: String,
     pub kind: Kind,
     pub base: Option<String>,
+    #[serde(rename = "image-sets", skip_serializing_if = "Vec::is_empty")]
+    pub image_sets: Vec<String>,
     pub expires: Option<Timestamp>,
     pub files: Vec<ManifestEntry>,
     pub certificates: Vec<HeldCertificate>,
@@ -76,6 +80,8 @@ fn describe(bundle: &Bundle) -> InspectedOutput {
     }
     let manifest = bundle.manifest.clone();
     InspectedOutput {
+        title: manifest.title(),
+        image_sets: manifest.image_sets,
         name: manifest.output,
         cluster: manifest.cluster,
         kubernetes: manifest.kubernetes,

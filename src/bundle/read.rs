@@ -7,12 +7,12 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use tar::EntryType;
 
-use crate::model::{Kind, Manifest, ManifestEntry, limits};
+use crate::model::{Manifest, ManifestEntry, limits};
 use crate::pack::Archive;
 use crate::pki::seal::Identities;
 use crate::sys::{Hashing, disk, read_ahead};
 
-/// A base's larger files are not held in memory.
+/// A public archive's larger files are not held in memory.
 pub const LARGEST_HELD: u64 = 1 << 20;
 
 /// An archive whose every byte has been checked against its manifest.
@@ -21,7 +21,7 @@ pub struct Bundle {
     pub manifest_bytes: Vec<u8>,
     /// Of the archive as a file.
     pub sha256: String,
-    /// By path, without a leading `/`. A base's large files are left out.
+    /// By path, without a leading `/`. A public archive's large files are left out.
     pub files: BTreeMap<String, Vec<u8>>,
 }
 
@@ -131,7 +131,7 @@ impl Contents {
                     .context("its manifest is damaged")?;
                 let manifest = Manifest::parse(&bytes)?;
                 ensure!(
-                    path == manifest.kind.path(),
+                    path == manifest.path(),
                     "its manifest is in the wrong place"
                 );
                 unseen = manifest
@@ -175,7 +175,7 @@ impl Contents {
                 "{path} has another mode than its manifest lists"
             );
             let mut content = Hashing::new(&mut entry);
-            if manifest.kind != Kind::Base || size <= LARGEST_HELD.min(room) {
+            if !manifest.kind.is_public() || size <= LARGEST_HELD.min(room) {
                 room = room
                     .checked_sub(size)
                     .context("its files are larger than a node's can be")?;

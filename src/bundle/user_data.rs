@@ -27,7 +27,7 @@ pub fn is_exported(start: &[u8]) -> bool {
 /// The manifest comes first, as in the archive.
 fn files(bundle: &Bundle) -> Result<Vec<File>> {
     let mut files = vec![encode(
-        bundle.manifest.kind.path(),
+        &bundle.manifest.path(),
         bundle.manifest.mode(),
         &bundle.manifest_bytes,
     )?];

@@ -29,6 +29,7 @@ pub struct Listed {
     pub is_secret: bool,
     /// The base that a node or a pool goes with.
     pub base: Option<String>,
+    pub image_sets: Vec<String>,
 }
 
 impl Listed {
@@ -221,8 +222,9 @@ fn rollout(old: &Outputs, new: &Outputs, differences: &BTreeMap<String, Differen
     for (output, listing) in new {
         let Some(base) = &listing.base else { continue };
         let own: Vec<&Difference> = [output, base]
-            .iter()
-            .filter_map(|name| differences.get(*name))
+            .into_iter()
+            .chain(&listing.image_sets)
+            .filter_map(|name| differences.get(name))
             .collect();
         let is_new = !old.contains_key(output);
         if !is_new && !own.iter().any(|difference| difference.has_changed_files) {

@@ -62,7 +62,7 @@ impl Difference {
             changes: changes.iter().map(|line| redact(line)).collect(),
             lines,
             hazards: hazards(&before, &after),
-            has_changed_files: !paths.is_empty(),
+            has_changed_files: !paths.is_empty() || before.image_sets != after.image_sets,
             restarts: Contract::restarts([&after, &before], &paths),
             is_sealed: false,
         }
@@ -127,6 +127,9 @@ impl Facts {
         facts.note("Kubernetes", &bundle.manifest.kubernetes);
         for image in &bundle.manifest.images {
             facts.note("images", image);
+        }
+        for set in &bundle.manifest.image_sets {
+            facts.note("image sets", set);
         }
         for (name, source) in set::charts(bundle) {
             facts.note(&format!("chart {name}"), source);

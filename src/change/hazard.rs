@@ -184,11 +184,10 @@ impl Found {
     }
 
     fn in_names(&mut self, old: &Contract, new: &Contract) {
-        if old.cluster != new.cluster {
-            let message = format!(
-                "another cluster: {} in place of {}",
-                new.cluster, old.cluster
-            );
+        let clusters = old.cluster.as_ref().zip(new.cluster.as_ref());
+        let other = clusters.filter(|(before, after)| before != after && !new.kind.is_public());
+        if let Some((before, after)) = other {
+            let message = format!("another cluster: {after} in place of {before}");
             self.add(HazardName::OtherCluster, message);
         } else if old.output != new.output {
             let message = format!(

@@ -3,7 +3,7 @@
 use similar::TextDiff;
 
 use crate::bundle::Bundle;
-use crate::model::{Kind, below, layout};
+use crate::model::{below, layout};
 use crate::report::may_hold_a_secret;
 
 const CONTEXT: usize = 2;
@@ -53,7 +53,7 @@ pub fn is_open_in(bundle: &Bundle, path: &str) -> bool {
         let number = name.trim_start_matches('/').split('-').next();
         number.is_some_and(|number| number.parse::<u8>().is_ok_and(|number| number < 50))
     });
-    bundle.manifest.kind == Kind::Base
+    bundle.manifest.kind.is_public()
         || is_built_in_manifest
         || below(&path, layout::API_SERVER) == Some("/audit-policy.yaml")
 }

@@ -62,6 +62,7 @@ impl Side for ResultFolder {
             let listed = Listed {
                 is_secret: listing.secret,
                 base: listing.base.clone(),
+                image_sets: listing.image_sets.clone(),
             };
             (name.clone(), listed)
         };

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use super::Contract;
-use crate::model::{Deferred, Kind, Manifest, Stage, Staged, Trigger, below, layout};
+use crate::model::{Deferred, Manifest, Stage, Staged, Trigger, below, layout};
 
 /// The files that stay as they are while these parts are deferred. Routes are merged instead: see [`merged_routes`].
 pub fn deferred_files<'a>(
@@ -53,7 +53,7 @@ pub fn staged(
     };
     let earlier = files_of(old);
     // The node's manifest always records what is deferred, since it tells the versions that the node runs.
-    if deferred.is_empty() || (new.kind == Kind::Base && earlier == files_of(new)) {
+    if deferred.is_empty() || (new.kind.is_public() && earlier == files_of(new)) {
         return None;
     }
     let mut manifest = Manifest::clone(new);

@@ -24,7 +24,7 @@ pub struct NodeArgs {
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A base archive, a node or pool archive, or one of each
+    /// A base archive, a node or pool archive, the node's image sets, or any of these together
     #[arg(value_name = "ARCHIVE", required = true)]
     pub archives: Vec<PathBuf>,
     #[command(flatten)]
@@ -135,6 +135,11 @@ pub fn rollback(args: &SwitchArgs, console: &Console) -> Result<()> {
 pub fn show(switched: &Switched, console: &Console) -> Result<()> {
     if switched.lacks_base {
         console.warn("no base archive is installed, so nothing starts until one is applied");
+    }
+    for set in &switched.missing_image_sets {
+        console.warn(&format!(
+            "this node also needs the image set {set}: apply its archive"
+        ));
     }
     console.show(switched)
 }

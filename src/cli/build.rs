@@ -22,7 +22,7 @@ pub struct Args {
     /// Fail if the lock would have to change
     #[arg(long)]
     locked: bool,
-    /// Build only the base outputs, without opening the secret or any file that may hold one
+    /// Build only the bases and image sets, without opening the secret or any file that may hold one
     #[arg(long)]
     public: bool,
     /// Build only the outputs that match, as in 'node-cp-*'
@@ -91,12 +91,16 @@ fn summary(index: &Index, folder: &Path) -> String {
         .iter()
         .find_map(|(name, node)| Some((name, node, index.outputs.get(node.base.as_ref()?)?)));
     if let Some((name, node, base)) = node {
-        text += &format!(
-            "\nTo install {name}, copy its two archives to the host, and run as root:\n  tar -xzf {} -C /\n  tar -xzf {} -C /\n  \
-             systemctl daemon-reload && systemctl restart containerd kubebale.target\n\
-             Or let `kubebale deploy` install and change every node, over SSH.\n",
-            base.file, node.file
-        );
+        let sets = node
+            .image_sets
+            .iter()
+            .filter_map(|set| index.outputs.get(set));
+        text += &format!("\nTo install {name}, copy its archives to the host, and run as root:\n");
+        for listing in [base].into_iter().chain(sets).chain([node]) {
+            text += &format!("  tar -xzf {} -C /\n", listing.file);
+        }
+        text += "  systemctl daemon-reload && systemctl restart containerd kubebale.target\n\
+                 Or let `kubebale deploy` install and change every node, over SSH.\n";
     }
     text
 }

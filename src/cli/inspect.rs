@@ -48,10 +48,7 @@ impl Outcome for Inspection {
 }
 
 fn describe(output: &InspectedOutput) -> String {
-    let mut title = format!(
-        "{} of {} (Kubernetes {})",
-        output.name, output.cluster, output.kubernetes
-    );
+    let mut title = output.title.clone();
     if let Some(expires) = output.expires {
         title += &format!(", valid until {}", date(expires));
     }

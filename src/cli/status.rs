@@ -13,10 +13,10 @@ pub fn status(args: &NodeArgs, console: &Console) -> Result<()> {
 
 impl Outcome for Status {
     fn text(&self) -> String {
-        let mut text = format!(
-            "Generation {}: {} of {}, Kubernetes {}\n",
-            self.generation, self.output, self.cluster, self.kubernetes
-        );
+        let mut text = format!("Generation {}: {}\n", self.generation, self.title);
+        if !self.image_sets.is_empty() {
+            text += &format!("Image sets: {}\n", self.image_sets.join(", "));
+        }
         if let Some(expires) = self.expires {
             let what = if self.is_pool {
                 "The token's"
@@ -32,6 +32,12 @@ impl Outcome for Status {
         }
         for hazard in &self.hazards {
             text += &format!("fault: {}\n", printable(&hazard.to_string()));
+        }
+        for set in &self.missing_image_sets {
+            text += &format!(
+                "fault: the image set {} is missing: apply its archive\n",
+                printable(set)
+            );
         }
         if self.unfinished {
             text += "A switch is unfinished: run `apply` again, or `rollback`\n";

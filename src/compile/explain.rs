@@ -307,10 +307,11 @@ fn layer_steps(spec: &Loaded, plan: &MachinePlan<'_>, path: &[&str]) -> Steps {
         .layers
         .separate
         .split_at(spec.layers.separate.len() - spec.layers.assignments);
-    let applying =
-        spec.cluster.overlays.iter().filter(|overlay| {
-            overlay.applies_to(plan.machine.platform.role, Some(&plan.machine.name))
-        });
+    let applying = spec.cluster.overlays.iter().filter(|overlay| {
+        overlay
+            .when
+            .holds_for(plan.machine.platform.role, Some(&plan.machine.name))
+    });
     let overlays = applying.flat_map(|overlay| {
         let path = [&["overlays", &overlay.name], path].concat();
         spec.layers.separate.iter().filter_map(move |layer| {

@@ -3,28 +3,40 @@
 use anyhow::{Result, ensure};
 
 use super::issue::{Issuer, Keyring};
-use super::payload::Contents;
-use super::plan::{BasePlan, Context, MachinePlan, Plan};
+use super::payload::{Contents, Payloads};
+use super::plan::{Context, MachinePlan, Plan};
 use super::render;
-use crate::model::{Component, Identity, Invariants, Kind, Manifest};
+use crate::model::{Component, Identity, Invariants, Kind, Manifest, PublicOutput};
 use crate::pack::Archive;
 use std::collections::BTreeMap;
 
-pub fn base(plan: &BasePlan<'_>, contents: &Contents) -> Result<Archive> {
-    let tree = render::base(plan, contents.tree.clone())?;
-    let output = plan.platform.to_string();
-    let manifest = Manifest {
-        role: Some(plan.platform.role),
-        arch: Some(plan.platform.arch),
+pub fn public(plan: &Plan<'_>, output: &PublicOutput, contents: &Contents) -> Result<Archive> {
+    let mut tree = contents.tree.clone();
+    let mut manifest = Manifest {
+        arch: Some(output.arch()),
         images: contents.images.clone(),
-        needs: plan.needs.clone(),
-        restarts: Some(plan.triggers(&tree)),
-        ..Manifest::new(Kind::Base, output, plan.cluster, plan.version.to_string())
+        ..Manifest::new(Kind::ImageSet, output.to_string(), None, String::new())
     };
-    Archive::new(manifest, tree)
+    if let Some(base) = plan.base_of(output) {
+        tree = render::base(base, tree)?;
+        manifest = Manifest {
+            kind: Kind::Base,
+            kubernetes: base.version.to_string(),
+            role: Some(base.platform.role),
+            needs: base.needs.clone(),
+            restarts: Some(base.triggers(&tree)),
+            ..manifest
+        };
+    }
+    Archive::new(&plan.context.cluster.name, manifest, tree)
 }
 
-pub fn machine(plan: &MachinePlan<'_>, keyring: &Keyring<'_>) -> Result<Archive> {
+pub fn machine(
+    plan: &MachinePlan<'_>,
+    payload: &Payloads,
+    keyring: &Keyring<'_>,
+) -> Result<Archive> {
+    let cluster = plan.context.cluster;
     let machine = plan.machine;
     ensure!(
         keyring.is_for_review || !machine.node().is_some_and(|node| node.automatic),
@@ -76,10 +88,16 @@ pub fn machine(plan: &MachinePlan<'_>, keyring: &Keyring<'_>) -> Result<Archive>
         arch: Some(machine.platform.arch),
         node: Some(machine.name.to_string()),
         base: Some(machine.platform.to_string()),
+        requires: payload.requirements(machine.platform).cloned(),
+        image_sets: (cluster
+            .image_sets_of(machine)
+            .iter()
+            .map(ToString::to_string))
+        .collect(),
         restarts: Some(plan.triggers(&tree)),
         ..secret_manifest(plan.context, kind, machine.output(), identity)
     };
-    Archive::new(manifest, tree)
+    Archive::new(&cluster.name, manifest, tree)
 }
 
 pub fn admin(plan: &Plan<'_>, keyring: &Keyring<'_>) -> Result<Archive> {
@@ -88,6 +106,7 @@ pub fn admin(plan: &Plan<'_>, keyring: &Keyring<'_>) -> Result<Archive> {
     let mut identity = identity(plan.context, "admin", &issuer);
     identity.users = keyring.user_trust();
     Archive::new(
+        &plan.context.cluster.name,
         secret_manifest(plan.context, Kind::Admin, "admin".into(), identity),
         tree,
     )
@@ -117,6 +136,11 @@ fn secret_manifest(
     let cluster = context.cluster;
     Manifest {
         identity: Some(identity),
-        ..Manifest::new(kind, output, &cluster.name, cluster.version.to_string())
+        ..Manifest::new(
+            kind,
+            output,
+            Some(&cluster.name),
+            cluster.version.to_string(),
+        )
     }
 }

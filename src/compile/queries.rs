@@ -119,10 +119,10 @@ pub fn list_images(
         });
     }
     let cluster = &loaded.cluster;
-    for reference in &cluster.payload.references {
-        for platform in cluster.platforms() {
-            let expanded = reference.expand(platform.arch, *cluster.version);
-            let name = expanded.parse::<ImageRef>()?.to_string();
+    for sources in cluster.image_sources() {
+        let platforms = cluster.platforms().into_iter();
+        for reference in platforms.flat_map(|it| sources.references(it.arch, *cluster.version)) {
+            let name = reference.to_string();
             if !images.iter().any(|image| image.name == name) {
                 let upstream = name.clone();
                 images.push(ListedImage { upstream, name });

@@ -8,9 +8,9 @@ use rayon::prelude::*;
 
 use super::issue::Keyring;
 use super::payload::{self, Demand, Payloads};
-use super::plan::Plan;
+use super::plan::{MachinePlan, Plan};
 use super::{Findings, Loaded, Locks, Refusal, Subject, charts, check, openness, outputs, render};
-use crate::model::{FileTree, Platform};
+use crate::model::{FileTree, PublicOutput};
 use crate::pack::Archive;
 use crate::report::suggestion;
 use crate::spec::Audience;
@@ -29,20 +29,23 @@ pub struct Checked<'a> {
 /// A checked plan with its CAs and keys. It gives the secret outputs.
 pub struct Built<'a> {
     plan: &'a Plan<'a>,
+    payload: &'a Payloads,
     keyring: Keyring<'a>,
 }
 
 impl Loaded {
-    /// Plans, runs every rule, and gathers the payload of the bases that are wanted.
+    /// Plans, runs every rule, and gathers the payload of the public outputs that are wanted.
     pub fn check<'a>(
         &'a self,
         locks: &'a Locks,
         demand: Demand<'_>,
-        is_wanted: impl Fn(Platform) -> bool,
+        is_wanted: impl Fn(&PublicOutput) -> bool,
     ) -> Result<Checked<'a>, Refusal> {
         let plan = self.plan(locks);
         check::run(&plan, self.now, self.audience);
-        self.gather(plan, demand, is_wanted)
+        let payload = self.gather(&plan, demand, is_wanted);
+        check::run_on_payload(&plan, &payload, self.now, self.audience);
+        self.checked(plan, payload)
     }
 
     /// For the old side of a comparison, with every rule waived: the change may be what mends it.
@@ -51,7 +54,9 @@ impl Loaded {
         locks: &'a Locks,
         demand: Demand<'_>,
     ) -> Result<Checked<'a>, Refusal> {
-        self.gather(self.plan(locks), demand, |_| true)
+        let plan = self.plan(locks);
+        let payload = self.gather(&plan, demand, |_| true);
+        self.checked(plan, payload)
     }
 
     /// The payload's local files and patterns that match nothing.
@@ -59,16 +64,19 @@ impl Loaded {
         payload::absent_files(&self.cluster)
     }
 
-    fn gather<'a>(
+    fn gather(
         &self,
-        plan: Plan<'a>,
+        plan: &Plan<'_>,
         demand: Demand<'_>,
-        is_wanted: impl Fn(Platform) -> bool,
-    ) -> Result<Checked<'a>, Refusal> {
+        is_wanted: impl Fn(&PublicOutput) -> bool,
+    ) -> Payloads {
         if matches!(demand, Demand::Whole(_)) && self.audience != Audience::Public {
             charts::require(&self.cluster, &self.lacking_charts, plan.context.report);
         }
-        let payload = Payloads::gather(&plan, demand, is_wanted);
+        Payloads::gather(plan, demand, is_wanted)
+    }
+
+    fn checked<'a>(&self, plan: Plan<'a>, payload: Payloads) -> Result<Checked<'a>, Refusal> {
         Ok(Checked {
             plan,
             payload,
@@ -77,7 +85,7 @@ impl Loaded {
         })
     }
 
-    /// For when no base is wanted.
+    /// For when no public output is wanted.
     pub fn check_without_payload<'a>(&'a self, locks: &'a Locks) -> Result<Checked<'a>, Refusal> {
         self.check(locks, Demand::Local, |_| false)
     }
@@ -97,26 +105,23 @@ impl Checked<'_> {
         self.payload.passed_over()
     }
 
-    /// Every platform that has a base, wanted or not.
-    pub fn platforms(&self) -> impl Iterator<Item = Platform> {
-        self.plan.bases.iter().map(|base| base.platform)
+    /// Every base and image set, wanted or not.
+    pub fn public_outputs(&self) -> Vec<PublicOutput> {
+        self.plan.context.cluster.public_outputs()
     }
 
     /// The files of a base that a review may quote.
-    pub fn open_files(&self, platform: Platform) -> BTreeSet<String> {
-        let bases = self.plan.bases.iter();
-        let chosen = bases.filter(|base| base.platform == platform);
-        chosen.flat_map(openness::of_base).collect()
+    pub fn open_files(&self, output: &PublicOutput) -> BTreeSet<String> {
+        let base = self.plan.base_of(output);
+        base.into_iter().flat_map(openness::of_base).collect()
     }
 
-    pub fn base(&self, platform: Platform) -> Result<Archive> {
-        let mut bases = self.plan.bases.iter();
-        let plan = bases.find(|base| base.platform == platform);
-        let (plan, contents) = plan
-            .zip(self.payload.of(platform))
-            .with_context(|| format!("{platform} is not among the bases that were checked"))?;
+    pub fn public_archive(&self, output: &PublicOutput) -> Result<Archive> {
+        let contents = self.payload.of(output);
+        let contents = contents
+            .with_context(|| format!("{output} is not among the outputs that were checked"))?;
         let (archive, soundness) = rayon::join(
-            || outputs::base(plan, contents),
+            || outputs::public(&self.plan, output, contents),
             || self.payload.verify(contents),
         );
         soundness?;
@@ -133,6 +138,7 @@ impl Checked<'_> {
         let keyring = Keyring::new(context.cluster, context.lock, secrets, is_for_review)?;
         Ok(Built {
             plan: &self.plan,
+            payload: &self.payload,
             keyring,
         })
     }
@@ -152,13 +158,15 @@ impl Built<'_> {
     /// `position` counts in [`Self::output_names`], here and below.
     pub fn archive_at(&self, position: usize) -> Result<Archive> {
         match self.plan.machines.get(position) {
-            Some(plan) => outputs::machine(plan, &self.keyring),
+            Some(plan) => outputs::machine(plan, self.payload, &self.keyring),
             None => outputs::admin(self.plan, &self.keyring),
         }
     }
 
-    pub fn platform_at(&self, position: usize) -> Option<Platform> {
-        Some(self.plan.machines.get(position)?.machine.platform)
+    /// The base and the image sets that go with a node or pool.
+    pub fn public_outputs_at(&self, position: usize) -> Vec<PublicOutput> {
+        let plan = self.plan.machines.get(position);
+        plan.map_or_else(Vec::new, public_outputs_of)
     }
 
     /// The files that a review may quote.
@@ -182,7 +190,7 @@ impl Built<'_> {
             // Left to itself, rayon ends with one thread on a quarter of them.
             .with_max_len(8)
             .filter(move |plan| is_wanted(&plan.machine.output()))
-            .map(|plan| outputs::machine(plan, &self.keyring))
+            .map(|plan| outputs::machine(plan, self.payload, &self.keyring))
             .chain(admin)
     }
 
@@ -203,8 +211,8 @@ impl Built<'_> {
         Ok(tree)
     }
 
-    /// The archive of one node or pool, and the platform of the base that goes with it.
-    pub fn machine(&self, name: &str) -> Result<(Archive, Platform)> {
+    /// The archive of one node or pool, with its base and its image sets.
+    pub fn machine(&self, name: &str) -> Result<(Archive, Vec<PublicOutput>)> {
         let machines = &self.plan.machines;
         let found = machines
             .iter()
@@ -214,7 +222,12 @@ impl Built<'_> {
             let hint = suggestion(name, names).unwrap_or_default();
             format!("the spec has no node or pool {name:?}. {hint}")
         })?;
-        let archive = outputs::machine(plan, &self.keyring)?;
-        Ok((archive, plan.machine.platform))
+        let archive = outputs::machine(plan, self.payload, &self.keyring)?;
+        Ok((archive, public_outputs_of(plan)))
     }
+}
+
+fn public_outputs_of(plan: &MachinePlan<'_>) -> Vec<PublicOutput> {
+    let sets = plan.context.cluster.image_sets_of(plan.machine);
+    [vec![PublicOutput::Base(plan.machine.platform)], sets].concat()
 }

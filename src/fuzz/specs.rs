@@ -45,8 +45,10 @@ fn build(spec: &str, lock: Option<Lock>) -> Option<(Archive, Lock)> {
     };
     show::<()>(checked.warnings());
     let built = checked.issue(&secrets).ok()?;
-    let (archive, platform) = built.machine(&loaded.cluster.machines.first()?.name).ok()?;
-    checked.base(platform).ok()?;
+    let (archive, outputs) = built.machine(&loaded.cluster.machines.first()?.name).ok()?;
+    for output in &outputs {
+        checked.public_archive(output).ok()?;
+    }
     Some((archive, locks.current.clone()))
 }
 

@@ -39,6 +39,9 @@ pub struct Listing {
     pub secret: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub base: Option<String>,
+    /// For a node or pool: the outputs of its image sets.
+    #[serde(default, rename = "image-sets", skip_serializing_if = "Vec::is_empty")]
+    pub image_sets: Vec<String>,
     /// The SHA-256 of the archive's manifest.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub identity: Option<String>,

@@ -36,6 +36,9 @@ pub const KUBELET_DROP_IN: &str = "/etc/systemd/system/kubelet.service.d/10-kube
 pub const SHORT_HOSTNAME_DROP_IN: &str =
     "/etc/systemd/system/kubelet.service.d/05-short-hostname.conf";
 pub const IMAGES: &str = "/var/lib/kubebale/images";
+pub const IMAGE_SETS: &str = "/var/lib/kubebale/images/sets";
+/// The service that imports the archives in these two.
+pub const IMAGE_IMPORTER: &str = "kubebale-images";
 pub const GENERATIONS: &str = "/var/lib/kubebale/generations";
 
 pub const STATE: [&str; 2] = [GENERATIONS, "/var/lib/etcd"];

@@ -1,18 +1,22 @@
 //! The first entry of every archive: what it is, and each of its files. docs/formats.md describes it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Arch, Invariants, NodePath, Role, Trigger, limits};
+use super::{Arch, Invariants, NodePath, Role, Trigger, below, layout, limits};
 use anyhow::{Context, Result, bail, ensure};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Manifest {
     pub format: u32,
     pub kubebale: String,
-    pub cluster: String,
+    /// A public archive has none, so that any cluster can use it. An earlier release's base has one.
+    #[serde(with = "empty_if_none")]
+    pub cluster: Option<String>,
+    /// It is empty in an image set, which suits any version.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     pub kubernetes: String,
     pub output: String,
     pub kind: Kind,
@@ -25,10 +29,16 @@ pub struct Manifest {
     pub node: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub base: Option<String>,
-    /// Absent from a base, which is the same for any secret and lock.
+    /// What a node or pool needs of its base. An earlier release's manifest does not say.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub requires: Option<Requirements>,
+    /// The outputs of the image sets that a node or pool gets.
+    #[serde(default, rename = "image-sets", skip_serializing_if = "Vec::is_empty")]
+    pub image_sets: Vec<String>,
+    /// Absent from a public archive, which is the same for any secret and lock.
     #[serde(flatten)]
     pub identity: Option<Identity>,
-    /// The images that a base holds, by the names that nodes use.
+    /// The images that a base or an image set holds, by the names that nodes use.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub images: Vec<String>,
     /// What the host must bring for a base. Absent where the spec leaves both the runtime and the network
@@ -45,6 +55,19 @@ pub struct Manifest {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub staged: Option<Staged>,
     pub files: Vec<ManifestEntry>,
+}
+
+/// Format 1 requires a text in `cluster`.
+mod empty_if_none {
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub fn serialize<S: Serializer>(text: &Option<String>, out: S) -> Result<S::Ok, S::Error> {
+        out.serialize_str(text.as_deref().unwrap_or_default())
+    }
+
+    pub fn deserialize<'a, D: Deserializer<'a>>(input: D) -> Result<Option<String>, D::Error> {
+        Ok(Some(String::deserialize(input)?).filter(|text| !text.is_empty()))
+    }
 }
 
 /// How a manifest that was installed in part differs from the one that was shipped.
@@ -76,23 +99,29 @@ pub enum Deferred {
 pub type Roster = BTreeMap<String, Option<String>>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "kebab-case")]
 pub enum Kind {
     Base,
+    ImageSet,
     Node,
     Pool,
     Admin,
 }
 
 impl Kind {
-    /// Where the manifest itself lies.
-    pub fn path(self) -> &'static str {
-        match self {
-            Self::Base => "etc/kubebale/base.json",
-            Self::Node | Self::Pool => "etc/kubebale/node.json",
-            Self::Admin => "admin.json",
-        }
+    pub fn is_public(self) -> bool {
+        matches!(self, Self::Base | Self::ImageSet)
     }
+}
+
+/// What a base must hold for a node, besides being of its version, role and architecture.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Requirements {
+    /// By their paths in the archive.
+    pub programs: BTreeSet<String>,
+    /// By the names that nodes use.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub images: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -188,12 +217,15 @@ pub struct ManifestEntry {
 
 impl Manifest {
     pub const FORMAT: u32 = 1;
+    pub const BASE_PATH: &str = "etc/kubebale/base.json";
+    pub const NODE_PATH: &str = "etc/kubebale/node.json";
+    pub const IMAGE_SETS_FOLDER: &str = "etc/kubebale/image-sets";
 
-    pub fn new(kind: Kind, output: String, cluster: &str, kubernetes: String) -> Self {
+    pub fn new(kind: Kind, output: String, cluster: Option<&str>, kubernetes: String) -> Self {
         Self {
             format: Self::FORMAT,
             kubebale: crate::VERSION.into(),
-            cluster: cluster.into(),
+            cluster: cluster.map(str::to_owned),
             kubernetes,
             output,
             kind,
@@ -201,6 +233,8 @@ impl Manifest {
             arch: None,
             node: None,
             base: None,
+            requires: None,
+            image_sets: Vec::new(),
             identity: None,
             images: Vec::new(),
             needs: None,
@@ -209,6 +243,26 @@ impl Manifest {
             staged: None,
             files: Vec::new(),
         }
+    }
+
+    /// Where the manifest itself lies. An archive replaces the one whose manifest has the same place.
+    pub fn path(&self) -> String {
+        match self.kind {
+            Kind::Base => Self::BASE_PATH.into(),
+            Kind::ImageSet => format!("{}/{}.json", Self::IMAGE_SETS_FOLDER, self.output),
+            Kind::Node | Kind::Pool => Self::NODE_PATH.into(),
+            Kind::Admin => "admin.json".into(),
+        }
+    }
+
+    /// The output, with its cluster and version where it has them.
+    pub fn title(&self) -> String {
+        let mut title = self.output.clone();
+        title.extend(self.cluster.iter().map(|name| format!(" of {name}")));
+        if !self.kubernetes.is_empty() {
+            title += &format!(", Kubernetes {}", self.kubernetes);
+        }
+        title
     }
 
     /// Only a control-plane node's manifest knows the roster.
@@ -241,10 +295,10 @@ impl Manifest {
         minor_of(earlier.unwrap_or(&self.kubernetes))
     }
 
-    /// Of the manifest as a file. The hash of a short secret can be guessed, so only a base's is public.
+    /// Of the manifest as a file. The hash of a short secret can be guessed, so only a public archive's is readable.
     /// The first release shipped all of them readable.
     pub fn mode(&self) -> u32 {
-        if self.kind == Kind::Base || self.restarts.is_none() {
+        if self.kind.is_public() || self.restarts.is_none() {
             0o644
         } else {
             0o600
@@ -261,10 +315,19 @@ impl Manifest {
             manifest.format
         );
         ensure!(
-            manifest.identity.is_some() != (manifest.kind == Kind::Base),
+            manifest.kind.is_public()
+                || (manifest.identity.is_some() && manifest.cluster.is_some()),
             "its manifest is damaged"
         );
-        let mut paths = std::collections::BTreeSet::from([manifest.kind.path()]);
+        ensure!(
+            !manifest.kind.is_public() || manifest.identity.is_none(),
+            "its manifest is damaged"
+        );
+        if manifest.kind == Kind::ImageSet {
+            manifest.require_only_images()?;
+        }
+        let own_path = manifest.path();
+        let mut paths = BTreeSet::from([own_path.as_str()]);
         let mut size = 0_u64;
         for file in &manifest.files {
             let is_inside =
@@ -300,6 +363,23 @@ impl Manifest {
             limits::ARCHIVE_BYTES >> 30
         );
         Ok(manifest)
+    }
+
+    /// An image set is installed with no drain and no restart, so it may change nothing else on a node.
+    fn require_only_images(&self) -> Result<()> {
+        let is_plain = |letter: char| letter.is_ascii_alphanumeric() || letter == '-';
+        ensure!(
+            self.output.starts_with("images-") && self.output.chars().all(is_plain),
+            "its manifest is damaged"
+        );
+        for file in &self.files {
+            ensure!(
+                below(&file.path, &layout::IMAGE_SETS[1..]).is_some(),
+                "it is an image set, and lists {:?}, which is no image",
+                file.path
+            );
+        }
+        Ok(())
     }
 }
 

@@ -21,14 +21,14 @@ pub use image::{ImageRef, Prefix, is_sha256};
 pub use index::{INDEX, Index, Listing, SUMS, sum_lines};
 pub use invariants::{EtcdMembers, EtcdPlace, EtcdVersion, Invariants, PodNetwork};
 pub use manifest::{
-    Deferred, EncryptionKeys, Identity, Kind, Manifest, ManifestEntry, Needs, Roster, Staged,
-    Trust, covers, minor_of,
+    Deferred, EncryptionKeys, Identity, Kind, Manifest, ManifestEntry, Needs, Requirements, Roster,
+    Staged, Trust, covers, minor_of,
 };
 pub use names::{
     DnsName, Endpoint, Host, Name, NodePath, Version, below, is_dns_label, is_dns_name,
 };
 pub use object::ObjectName;
 pub use period::{Period, date, parse_time};
-pub use platform::{Arch, Platform, Role};
+pub use platform::{Arch, Platform, PublicOutput, Role};
 pub use restart::{Restart, Stage, Trigger};
 pub use tree::{Entry, FileTree, Part};

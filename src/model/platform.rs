@@ -68,3 +68,28 @@ impl fmt::Display for Platform {
         write!(out, "base-{}-{}", self.role, self.arch)
     }
 }
+
+/// An output that holds no secret.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum PublicOutput {
+    Base(Platform),
+    ImageSet { name: String, arch: Arch },
+}
+
+impl PublicOutput {
+    pub fn arch(&self) -> Arch {
+        match self {
+            Self::Base(platform) => platform.arch,
+            Self::ImageSet { arch, .. } => *arch,
+        }
+    }
+}
+
+impl fmt::Display for PublicOutput {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Base(platform) => platform.fmt(out),
+            Self::ImageSet { name, arch } => write!(out, "images-{name}-{arch}"),
+        }
+    }
+}

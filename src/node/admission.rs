@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::fitness::{self, Capabilities, Demands, NodeSettings};
 use crate::change::{Contract, Hazard, HazardName, hazards};
-use crate::model::{Arch, Role, date, layout};
+use crate::model::{Arch, Kind, Role, date, layout};
 
 /// What is known of a host, apart from what kubebale has installed on it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -49,7 +49,30 @@ impl Facts {
 pub struct Build<'a> {
     pub base: Option<&'a Contract>,
     pub node: Option<&'a Contract>,
+    pub image_sets: Vec<&'a Contract>,
     pub settings: &'a NodeSettings,
+}
+
+impl<'a> Build<'a> {
+    pub fn of(
+        archives: impl IntoIterator<Item = &'a Contract>,
+        settings: &'a NodeSettings,
+    ) -> Self {
+        let mut build = Self {
+            base: None,
+            node: None,
+            image_sets: Vec::new(),
+            settings,
+        };
+        for archive in archives {
+            match archive.kind {
+                Kind::Base => build.base = Some(archive),
+                Kind::ImageSet => build.image_sets.push(archive),
+                Kind::Node | Kind::Pool | Kind::Admin => build.node = Some(archive),
+            }
+        }
+        build
+    }
 }
 
 /// The hazards of switching a host from the manifests that are `installed` to a build.
@@ -57,12 +80,13 @@ pub fn admit(facts: &Facts, installed: &[&Contract], build: &Build<'_>) -> BTree
     let mut found = BTreeSet::new();
     for new in build.base.iter().chain(&build.node) {
         for old in installed {
-            if old.kind.path() == new.kind.path() {
+            if old.path() == new.path() {
                 found.extend(hazards(old, new));
             }
         }
     }
     found.extend(other_base(build));
+    found.extend(other_nodes_sets(installed, build));
     found.extend(other_architecture(facts, build));
     found.extend(facts.missing_address.map(|address| {
         HazardName::OtherHost.because(format!("the host does not have the address {address}"))
@@ -80,25 +104,66 @@ pub fn admit(facts: &Facts, installed: &[&Contract], build: &Build<'_>) -> BTree
     found
 }
 
+/// Any base will do that has what the node needs, whichever spec it was built from.
 fn other_base(build: &Build<'_>) -> Option<Hazard> {
+    const MOST_NAMED: usize = 5;
     let (base, node) = build.base.zip(build.node)?;
-    let needed = format!(
-        "{} of {} {}",
-        node.base.as_deref()?,
-        node.cluster,
-        node.kubernetes
-    );
-    let given = format!("{} of {} {}", base.output, base.cluster, base.kubernetes);
-    let message = format!(
-        "another base: {} needs {needed}, and not {given}",
+    let needed = format!("{} of {}", node.base.as_deref()?, node.kubernetes);
+    let given = format!("{} of {}", base.output, base.kubernetes);
+    let mut lacking = Vec::new();
+    if let Some(requires) = &node.requires {
+        let has = |path: &&String| base.files.iter().any(|file| file.path == **path);
+        let programs = requires.programs.iter().filter(|path| !has(path));
+        lacking.extend(programs.map(|path| format!("the program /{path}")));
+        let images = requires
+            .images
+            .iter()
+            .filter(|it| !base.images.contains(it));
+        lacking.extend(images.map(|name| format!("the image {name}")));
+    }
+    if !node.image_sets.is_empty() && base.cluster.is_some() {
+        lacking.push("the import of image sets, since an earlier kubebale built it".into());
+    }
+    if lacking.len() > MOST_NAMED {
+        let more = lacking.split_off(MOST_NAMED).len();
+        lacking.push(format!("and {more} more"));
+    }
+    let what = match &lacking[..] {
+        _ if needed != given => format!("needs {needed}, and not {given}"),
+        [] => return None,
+        _ => format!("needs what this base lacks: {}", lacking.join(", ")),
+    };
+    Some(HazardName::OtherBase.because(format!(
+        "another base: {} {what}. Apply a base and a node's archive of one result together",
         node.output
-    );
-    (needed != given).then(|| HazardName::OtherBase.because(message))
+    )))
+}
+
+/// A set that the host has already may stay, since it goes with the next archive of the node.
+fn other_nodes_sets(installed: &[&Contract], build: &Build<'_>) -> Vec<Hazard> {
+    let Some(node) = build.node else {
+        return Vec::new();
+    };
+    let is_expected = |set: &&&Contract| {
+        node.image_sets.contains(&set.output) || installed.iter().any(|it| it.output == set.output)
+    };
+    let hazard = |set: &&Contract| {
+        HazardName::OtherNode.because(format!(
+            "another node's image set: {} does not name {}. If the spec gives it that set now, apply its new archive too",
+            node.output, set.output
+        ))
+    };
+    let others = build.image_sets.iter().filter(|set| !is_expected(set));
+    others.map(hazard).collect()
 }
 
 fn other_architecture(facts: &Facts, build: &Build<'_>) -> Option<Hazard> {
     let host = facts.arch?;
-    let parts = build.base.iter().chain(&build.node);
+    let parts = build
+        .base
+        .iter()
+        .chain(&build.node)
+        .chain(&build.image_sets);
     let other = parts
         .filter_map(|part| part.arch)
         .find(|arch| *arch != host)?;

@@ -179,16 +179,15 @@ fn verified_bundles(
         } = Intake::read(path, &options.identities, objects)?;
         check_trust(path, &bundle.sha256, options)?;
         written_ahead.push(ahead);
-        let kind = bundle.manifest.kind;
         ensure!(
-            kind != Kind::Admin,
+            bundle.manifest.kind != Kind::Admin,
             "the admin archive is not for nodes: unpack it with tar"
         );
         ensure!(
             bundles
                 .iter()
-                .all(|other| other.manifest.kind.path() != kind.path()),
-            "give at most one base archive, and one node or pool archive"
+                .all(|other| other.manifest.path() != bundle.manifest.path()),
+            "give at most one base archive, one node or pool archive, and one archive of each image set"
         );
         bundles.push(bundle);
     }
@@ -232,6 +231,11 @@ fn admitted_switch<'a>(
     // One archive can complete an apply of two.
     let unfinished = state.pending().filter(|pending| !pending.is_rollback);
     let mut target = unfinished.map_or_else(|| current.clone(), |pending| pending.target.clone());
+    // A node's archive says which image sets stay.
+    for node in bundles.iter().filter(|it| !it.manifest.kind.is_public()) {
+        let named = &node.manifest.image_sets;
+        target.image_sets.retain(|set, _| named.contains(set));
+    }
     for bundle in bundles {
         target.put(staging::manifest(root, &state, bundle, &options.deferred)?);
     }

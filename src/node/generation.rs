@@ -1,4 +1,4 @@
-//! A generation: the manifests of a base and a node archive, as they were shipped.
+//! A generation: the manifests of a base, a node archive and its image sets, as they were shipped.
 
 use std::collections::BTreeMap;
 
@@ -14,6 +14,13 @@ pub struct Generation {
     pub number: u32,
     pub base: Option<Shipped>,
     pub node: Option<Shipped>,
+    /// By output.
+    #[serde(
+        default,
+        rename = "image-sets",
+        skip_serializing_if = "BTreeMap::is_empty"
+    )]
+    pub image_sets: BTreeMap<String, Shipped>,
 }
 
 /// A manifest with its exact text, which is what gets stored.
@@ -50,7 +57,7 @@ impl Shipped {
     /// The manifest as one of the node's files.
     pub fn entry(&self) -> ManifestEntry {
         ManifestEntry {
-            path: self.manifest.kind.path().to_owned(),
+            path: self.manifest.path(),
             mode: format!("{:04o}", self.manifest.mode()),
             size: self.text.len() as u64,
             sha256: sha256(&self.text),
@@ -60,14 +67,27 @@ impl Shipped {
 
 impl Generation {
     pub fn parts(&self) -> impl DoubleEndedIterator<Item = &Shipped> {
-        self.base.iter().chain(&self.node)
+        self.image_sets.values().chain(&self.base).chain(&self.node)
     }
 
     pub fn put(&mut self, shipped: Shipped) {
         match shipped.manifest.kind {
             Kind::Base => self.base = Some(shipped),
+            Kind::ImageSet => drop(
+                self.image_sets
+                    .insert(shipped.manifest.output.clone(), shipped),
+            ),
             _ => self.node = Some(shipped),
         }
+    }
+
+    /// The image sets that the node's archive names, and that it lacks.
+    pub fn missing_image_sets(&self) -> Vec<String> {
+        let named = self.node.iter().flat_map(|node| &node.manifest.image_sets);
+        named
+            .filter(|set| !self.image_sets.contains_key(*set))
+            .cloned()
+            .collect()
     }
 
     /// Lists the files by path, the manifests among them. The node's file wins where both have one.
@@ -83,6 +103,6 @@ impl Generation {
     }
 
     pub fn has_same_content(&self, other: &Self) -> bool {
-        self.base == other.base && self.node == other.node
+        self.parts().eq(other.parts())
     }
 }

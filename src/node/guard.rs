@@ -9,8 +9,8 @@ use super::objects::{ObjectsBy, ObjectsChange};
 use super::root::Root;
 use super::services;
 use super::switch::Switch;
-use crate::change::{Contract, Hazard, HazardName, Waiver, allow_flags};
-use crate::model::{Arch, Kind};
+use crate::change::{Hazard, HazardName, Waiver, allow_flags};
+use crate::model::Arch;
 use crate::objects::Plan;
 
 pub struct Guard<'a> {
@@ -57,16 +57,11 @@ impl Guard<'_> {
             installed.extend(switch.contracts(&pending.target));
         }
         let wanted = switch.contracts(&switch.target);
-        let is_base = |contract: &&Contract| contract.kind == Kind::Base;
         let files = switch.target.files();
         let settings = NodeSettings::read(&|path| {
             String::from_utf8(switch.content(files.get(&path[1..])?)?).ok()
         });
-        let build = Build {
-            base: wanted.iter().find(is_base),
-            node: wanted.iter().find(|contract| !is_base(contract)),
-            settings: &settings,
-        };
+        let build = Build::of(&wanted, &settings);
         // An image that is being baked runs elsewhere, and a rollback must stay possible on any host.
         let will_run =
             services::has_systemd(self.root) && build.node.is_some() && !switch.is_rollback();

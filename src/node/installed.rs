@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use super::generation::Shipped;
 use super::root::Root;
 use super::state::State;
-use crate::change::{Contract, HazardName, Waiver};
-use crate::model::Roster;
+use crate::change::{Contract, HazardName, Waiver, staging};
+use crate::model::{Deferred, Kind, Roster};
 use crate::sys::sha256;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -20,6 +20,7 @@ pub struct Installed {
     pub generation: u32,
     pub base: Option<InstalledArchive>,
     pub node: Option<InstalledArchive>,
+    pub image_sets: Vec<InstalledArchive>,
     pub is_unfinished: bool,
     /// The files that unfinished switches may have changed. The next switch restarts what reads them.
     pub touched: BTreeSet<String>,
@@ -39,6 +40,40 @@ pub struct InstalledArchive {
     /// The SHA-256 of the manifest as it was shipped.
     pub identity: String,
     pub contract: Arc<Contract>,
+}
+
+impl Installed {
+    /// The node's archive comes first.
+    pub fn archives(&self) -> impl Iterator<Item = &InstalledArchive> {
+        self.node.iter().chain(&self.base).chain(&self.image_sets)
+    }
+
+    /// Works out what an `apply` of one archive leaves, while these parts are deferred.
+    pub fn take(&mut self, identity: &str, new: &Arc<Contract>, deferred: &BTreeSet<Deferred>) {
+        let old = self
+            .archives()
+            .find(|old| old.contract.path() == new.path());
+        let staged = old.and_then(|old| staging::staged(&old.contract, new, identity, deferred));
+        self.put(InstalledArchive {
+            identity: identity.to_owned(),
+            contract: staged.map_or(new.clone(), |it| Contract::new(&it, &|_| None).into()),
+        });
+    }
+
+    fn put(&mut self, new: InstalledArchive) {
+        let manifest = new.contract.clone();
+        match manifest.kind {
+            Kind::Base => self.base = Some(new),
+            Kind::ImageSet => {
+                (self.image_sets).retain(|old| old.contract.output != manifest.output);
+                self.image_sets.push(new);
+            }
+            Kind::Node | Kind::Pool | Kind::Admin => {
+                (self.image_sets).retain(|old| manifest.image_sets.contains(&old.contract.output));
+                self.node = Some(new);
+            }
+        }
+    }
 }
 
 /// Gives `None` on a host with nothing installed.
@@ -76,6 +111,7 @@ pub fn installed(path: &Path, now: Timestamp) -> Result<Option<Installed>> {
         generation: current.number,
         base: current.base.as_ref().map(archive),
         node: current.node.as_ref().map(archive),
+        image_sets: current.image_sets.values().map(archive).collect(),
         is_unfinished: status.unfinished,
         touched: state.touched(),
         is_damaged: state.is_rebuilt,

@@ -32,7 +32,7 @@ pub use excuses::Excuses;
 #[cfg(test)]
 pub use health::Problem;
 pub use health::{Health, Part, health};
-pub use installed::{Installed, InstalledArchive, installed};
+pub use installed::{Installed, installed};
 pub use preflight::{Fitness, preflight};
 pub use reset::{EtcdData, Reset, ResetOptions, check_reset, reset};
 pub use root::Root;

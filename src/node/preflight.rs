@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::fitness::{self, Capabilities, Checked, Demands, NodeSettings, Outcome, Surroundings};
 use super::root::Root;
-use crate::model::{Kind, Manifest, Role, date, layout};
+use crate::model::{Manifest, Role, date, layout};
 use crate::pki::Certificate;
 
 #[derive(serde::Serialize)]
@@ -17,8 +17,8 @@ pub struct Fitness {
 /// `role` is what to check for while no archive is unpacked.
 pub fn preflight(root: &Path, role: Role, now: Timestamp) -> anyhow::Result<Fitness> {
     let root = Root::at(root)?;
-    let unpacked = |kind: Kind| Manifest::parse(root.text(kind.path())?.as_bytes()).ok();
-    let (base, node) = (unpacked(Kind::Base), unpacked(Kind::Node));
+    let unpacked = |path: &str| Manifest::parse(root.text(path)?.as_bytes()).ok();
+    let (base, node) = (unpacked(Manifest::BASE_PATH), unpacked(Manifest::NODE_PATH));
     let manifest = node.as_ref().or(base.as_ref());
     let role = manifest.and_then(|manifest| manifest.role).unwrap_or(role);
     let needs = base.as_ref().and_then(|base| base.needs.as_ref());

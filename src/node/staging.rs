@@ -20,9 +20,9 @@ pub fn manifest(
     deferred: &BTreeSet<Deferred>,
 ) -> Result<Shipped> {
     let current = state.current();
-    let place = bundle.manifest.kind.path();
+    let place = bundle.manifest.path();
     let mut parts = current.parts().filter(|_| !deferred.is_empty());
-    let old = parts.find(|part| part.manifest.kind.path() == place);
+    let old = parts.find(|part| part.manifest.path() == place);
     let staged = old.and_then(|old| {
         let old = Contract::new(&old.manifest, &|file| state.content(root, file));
         let shipped = sha256(&bundle.manifest_bytes);

@@ -21,9 +21,17 @@ use crate::objects::LeftBehind;
 pub struct Status {
     pub generation: u32,
     pub generations: Vec<u32>,
-    pub cluster: String,
+    #[serde(skip)]
+    pub title: String,
+    /// A host that has only public archives belongs to no cluster.
+    pub cluster: Option<String>,
     pub output: String,
     pub kubernetes: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub image_sets: Vec<String>,
+    /// Those that the node's archive names, and that are not installed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub missing_image_sets: Vec<String>,
     pub unfinished: bool,
     /// The parts that a rollout has left as they were, for now.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -118,6 +126,9 @@ pub(super) fn of_files(root: &Root, state: &State, now: Timestamp) -> Result<Sta
             .iter()
             .map(|generation| generation.number)
             .collect(),
+        title: manifest.title(),
+        image_sets: generation.image_sets.keys().cloned().collect(),
+        missing_image_sets: generation.missing_image_sets(),
         cluster: manifest.cluster.clone(),
         output: manifest.output.clone(),
         kubernetes: manifest.kubernetes.clone(),
@@ -142,13 +153,9 @@ pub(super) fn of_files(root: &Root, state: &State, now: Timestamp) -> Result<Sta
 fn hazards(root: &Root, state: &State, generation: &Generation, now: Timestamp) -> Vec<Hazard> {
     let contract =
         |shipped: &Shipped| Contract::new(&shipped.manifest, &|file| state.content(root, file));
-    let base = generation.base.as_ref().map(contract);
-    let node = generation.node.as_ref().map(contract);
-    let build = Build {
-        base: base.as_ref(),
-        node: node.as_ref(),
-        settings: &NodeSettings::default(),
-    };
+    let contracts = Vec::from_iter(generation.parts().map(contract));
+    let settings = NodeSettings::default();
+    let build = Build::of(&contracts, &settings);
     let all = admit(&Facts::at(now), &[], &build).into_iter();
     all.filter(|hazard| matches!(hazard.name, HazardName::OtherBase | HazardName::NotYetValid))
         .collect()
@@ -160,6 +167,7 @@ impl Status {
             && !self.unfinished
             && !self.has_expired
             && self.hazards.is_empty()
+            && self.missing_image_sets.is_empty()
             && self.drift.is_empty()
             && self.stray.is_empty()
     }

@@ -18,6 +18,8 @@ use crate::sys::Hashing;
 
 pub struct Archive {
     pub manifest: Manifest,
+    /// It names the file, and is none of a public archive's bytes.
+    cluster: String,
     manifest_bytes: Vec<u8>,
     tree: FileTree,
     /// Of each file when it was hashed, to catch one that changes before it is packed.
@@ -28,7 +30,7 @@ pub struct Archive {
 
 impl Archive {
     /// Hashes every file into the manifest.
-    pub fn new(mut manifest: Manifest, tree: FileTree) -> Result<Self> {
+    pub fn new(cluster: &str, mut manifest: Manifest, tree: FileTree) -> Result<Self> {
         let size: u64 = tree.0.values().map(Entry::size).sum();
         ensure!(
             size <= limits::ARCHIVE_BYTES && tree.0.len() <= limits::ARCHIVE_ENTRIES / 2,
@@ -68,6 +70,7 @@ impl Archive {
         let manifest_bytes = [serde_json::to_vec_pretty(&manifest)?, b"\n".to_vec()].concat();
         Ok(Self {
             manifest,
+            cluster: cluster.to_owned(),
             manifest_bytes,
             tree,
             checksums,
@@ -78,6 +81,10 @@ impl Archive {
     /// Lets packing copy large files from the archive that this one replaces.
     pub fn trust_earlier(&mut self) {
         self.trusts_earlier = true;
+    }
+
+    pub fn cluster(&self) -> &str {
+        &self.cluster
     }
 
     /// The manifest's hash, which survives a change of compressor.
@@ -119,7 +126,7 @@ impl Archive {
     ) -> Result<(String, u64)> {
         let mut out = TarGzip::new(Hashing::new(out));
         out.write_all(&tar::file_header(
-            self.manifest.kind.path(),
+            &self.manifest.path(),
             self.manifest.mode(),
             self.manifest_bytes.len() as u64,
         ))?;
@@ -179,7 +186,7 @@ impl Archive {
 pub fn unpack_into(archive: &Archive, folder: &Path) -> Result<()> {
     let mut tree = archive.tree.clone();
     tree.put(
-        format!("/{}", archive.manifest.kind.path()),
+        format!("/{}", archive.manifest.path()),
         archive.manifest.mode(),
         &archive.manifest_bytes[..],
     );

@@ -12,7 +12,7 @@ use indicatif::ProgressBar;
 
 use super::Archive;
 use super::earlier::Earlier;
-use crate::model::{INDEX, Index, Kind, Listing, SUMS, limits, sum_lines};
+use crate::model::{INDEX, Index, Listing, SUMS, limits, sum_lines};
 use crate::sys::disk::{self, FolderLock};
 use crate::sys::scratch::Scratch;
 use crate::sys::{interrupt, sha256_of_file};
@@ -38,14 +38,15 @@ impl Listing {
         Self {
             file: format!(
                 "{}-{}-{}.tar.gz",
-                manifest.cluster,
+                archive.cluster(),
                 manifest.output,
                 &sha256[..12]
             ),
             sha256,
             size,
-            secret: manifest.kind != Kind::Base,
+            secret: !manifest.kind.is_public(),
             base: manifest.base.clone(),
+            image_sets: manifest.image_sets.clone(),
             identity: Some(archive.identity()),
             outline: None,
             recipient: None,

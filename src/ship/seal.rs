@@ -13,7 +13,7 @@ use crate::bundle::outline::{Outline, SEALED, SealedIndex, SealedOutput};
 use crate::bundle::result::ResultFolder;
 use crate::bundle::validity::{Term, Validity};
 use crate::change::Contract;
-use crate::model::{INDEX, Kind, Listing, Manifest};
+use crate::model::{INDEX, Listing, Manifest};
 use crate::pki::seal::{self, Recipient};
 use crate::sys::staging::NewFolder;
 use crate::sys::{Hashing, disk};
@@ -46,7 +46,7 @@ pub fn seal(result: &Path, out: &Path, everyone: &[Recipient]) -> Result<Sealed>
     {
         let path = result.path.join(&file.name);
         let copy = || {
-            let is_public = !file.is_archive() || Bundle::skim(&path)?.manifest.kind == Kind::Base;
+            let is_public = !file.is_archive() || Bundle::skim(&path)?.manifest.kind.is_public();
             ensure!(
                 is_public,
                 "it holds keys, and its index does not say so: build it again"

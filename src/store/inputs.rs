@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Platform, Role};
+use crate::model::{PublicOutput, Role};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -58,13 +58,22 @@ pub struct ImagePin {
     /// By architecture, the roles that need it only because of the user's files, which a public build cannot open.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub roles: BTreeMap<String, BTreeSet<Role>>,
+    /// The same for image sets, which need it because of their charts.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub sets: BTreeMap<String, BTreeSet<String>>,
 }
 
 impl ImagePin {
-    pub fn lists(&self, platform: Platform) -> bool {
-        self.roles
-            .get(&platform.arch.to_string())
-            .is_some_and(|roles| roles.contains(&platform.role))
+    pub fn lists(&self, output: &PublicOutput) -> bool {
+        let arch = output.arch().to_string();
+        match output {
+            PublicOutput::Base(platform) => {
+                (self.roles.get(&arch)).is_some_and(|roles| roles.contains(&platform.role))
+            }
+            PublicOutput::ImageSet { name, .. } => {
+                (self.sets.get(&arch)).is_some_and(|sets| sets.contains(name))
+            }
+        }
     }
 }
 

@@ -34,7 +34,7 @@ impl<'a> Shelf<'a> {
         }
         let mut bases: Vec<_> = payload
             .all()
-            .map(|(platform, contents)| (platform.arch, contents))
+            .map(|(output, contents)| (output.arch(), contents))
             .collect();
         bases.sort_by_key(|(arch, _)| arch.to_string() != own_architecture());
         Ok(Self {

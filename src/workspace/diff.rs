@@ -10,7 +10,7 @@ use crate::bundle::Bundle;
 use crate::change::{Comparison, Listed, Output, ResultFolder, Side, compare};
 use crate::compile::payload::Demand;
 use crate::compile::{Built, Checked, Loaded, Locks, Observer, SpecOptions};
-use crate::model::{INDEX, Platform};
+use crate::model::{INDEX, PublicOutput};
 use crate::pki::RootSecret;
 use crate::pki::seal::Identities;
 use crate::spec::Audience;
@@ -191,7 +191,7 @@ struct BuiltSpec<'a> {
     checked: &'a Checked<'a>,
     /// Without it, there are only bases.
     built: Option<&'a Built<'a>>,
-    bases: BTreeMap<String, Platform>,
+    public: BTreeMap<String, PublicOutput>,
     /// Each secret output's place in [`Built::output_names`].
     positions: BTreeMap<String, usize>,
 }
@@ -199,12 +199,12 @@ struct BuiltSpec<'a> {
 impl<'a> BuiltSpec<'a> {
     fn new(loaded: &'a Loaded, checked: &'a Checked<'a>, built: Option<&'a Built<'a>>) -> Self {
         let names = built.into_iter().flat_map(Built::output_names);
-        let platforms = checked.platforms();
+        let public = checked.public_outputs().into_iter();
         Self {
             cluster: &loaded.cluster.name,
             checked,
             built,
-            bases: platforms.map(|base| (base.to_string(), base)).collect(),
+            public: public.map(|output| (output.to_string(), output)).collect(),
             positions: names.zip(0..).collect(),
         }
     }
@@ -217,18 +217,24 @@ impl Side for BuiltSpec<'_> {
 
     fn outputs(&self) -> BTreeMap<String, Listed> {
         let mut outputs = BTreeMap::new();
-        for name in self.bases.keys() {
+        for name in self.public.keys() {
             let listed = Listed {
                 is_secret: false,
                 base: None,
+                image_sets: Vec::new(),
             };
             outputs.insert(name.clone(), listed);
         }
         for (name, position) in &self.positions {
-            let platform = self.built.and_then(|built| built.platform_at(*position));
+            let public = self
+                .built
+                .iter()
+                .flat_map(|built| built.public_outputs_at(*position));
+            let mut public = public.map(|output| output.to_string());
             let listed = Listed {
                 is_secret: true,
-                base: platform.map(|platform| platform.to_string()),
+                base: public.next(),
+                image_sets: public.collect(),
             };
             outputs.insert(name.clone(), listed);
         }
@@ -248,13 +254,13 @@ impl Side for BuiltSpec<'_> {
                 sealed: None,
             });
         }
-        let platform = self.bases.get(output);
-        let platform = *platform.with_context(|| format!("there is no output {output}"))?;
-        let contents = self.checked.payload().of(platform);
+        let public = self.public.get(output);
+        let public = public.with_context(|| format!("there is no output {output}"))?;
+        let contents = self.checked.payload().of(public);
         let contents = contents.with_context(|| format!("{output} was not checked"))?;
         Ok(Output {
-            bundle: Bundle::of(self.checked.base(platform)?),
-            open_files: self.checked.open_files(platform),
+            bundle: Bundle::of(self.checked.public_archive(public)?),
+            open_files: self.checked.open_files(public),
             payload: contents.outline.clone(),
             sealed: None,
         })

@@ -40,8 +40,9 @@ pub fn render(options: &RenderOptions, observer: &dyn Observer) -> Result<Render
     observer.findings(checked.warnings());
     let place = project.secret_place(options.secret_file.as_deref());
     let secrets = super::read_secret(&place, &options.identities, &project.need_lock()?, observer)?;
-    let (machine, platform) = checked.issue(&secrets)?.machine(&options.machine)?;
-    let base = checked.base(platform)?;
+    let (machine, outputs) = checked.issue(&secrets)?.machine(&options.machine)?;
+    let public = outputs.iter().map(|output| checked.public_archive(output));
+    let public = public.collect::<Result<Vec<_>>>()?;
 
     let folder = options.out.display().to_string();
     let out = std::path::absolute(&options.out)?;
@@ -57,7 +58,7 @@ pub fn render(options: &RenderOptions, observer: &dyn Observer) -> Result<Render
     fs::create_dir(&tree)?;
     project.ignore_output(&tree, &out)?;
     let mut files = Vec::new();
-    for archive in [base, machine] {
+    for archive in public.into_iter().chain([machine]) {
         interrupt::deferred(|| pack::unpack_into(&archive, &tree))?;
         files.extend(archive.manifest.files.into_iter().map(|file| file.path));
     }

@@ -4,6 +4,31 @@ use crate::common::*;
 use crate::lab::hosts::{Hosts, node, spec};
 use crate::lab::{self, LATEST, PODS};
 
+/// Packer bakes the project's base into a host at 10.77.0.11, which is then stopped.
+fn bake(hosts: &Hosts, project: &Project, name: &str) {
+    project
+        .sh("kubebale build --public --out public; ssh-keygen -q -t ed25519 -N '' -f key")
+        .ok();
+    hosts.up(name, 11);
+    hosts.pipe(
+        name,
+        "mkdir -p /root/.ssh; cat > /root/.ssh/authorized_keys; systemctl start ssh",
+        &project.path("key.pub"),
+    );
+    let packer = lab::folder().join("tools/bin/packer");
+    run(&mut hosts.beside(
+        project,
+        &format!(
+            "HOME=$PWD CHECKPOINT_DISABLE=1 {} build -var host=10.77.0.11 -var key=key image.pkr.hcl",
+            packer.display()
+        ),
+    ))
+    .ok();
+    hosts.sh(name, "test -x /usr/local/bin/kubelet; test ! -e /etc/kubernetes; ! grep -rlE 'PRIVATE KEY|cp-1' /etc/kubebale /etc/containerd /etc/systemd/system").ok();
+    hosts.install_kubebale(name);
+    hosts.control(&["stop", name]);
+}
+
 #[test]
 fn packer_bakes_a_base_and_apply_makes_it_a_node() {
     let hosts = Hosts::new();
@@ -12,25 +37,8 @@ fn packer_bakes_a_base_and_apply_makes_it_a_node() {
         "cluster.toml",
         spec(LATEST, &node("cp-1", "control-plane", 11)),
     );
-    project.sh("kubebale build --public --out public; ssh-keygen -q -t ed25519 -N '' -f key; ssh-keygen -q -t ed25519 -N '' -f other").ok();
-    hosts.up("cp-1", 11);
-    hosts.pipe(
-        "cp-1",
-        "mkdir -p /root/.ssh; cat > /root/.ssh/authorized_keys; systemctl start ssh",
-        &project.path("key.pub"),
-    );
-    let packer = lab::folder().join("tools/bin/packer");
-    run(&mut hosts.beside(
-        &project,
-        &format!(
-            "HOME=$PWD CHECKPOINT_DISABLE=1 {} build -var host=10.77.0.11 -var key=key image.pkr.hcl",
-            packer.display()
-        ),
-    ))
-    .ok();
-    hosts.sh("cp-1", "test -x /usr/local/bin/kubelet; test ! -e /etc/kubernetes; ! grep -rlE 'PRIVATE KEY|cp-1' /etc/kubebale /etc/containerd /etc/systemd/system").ok();
-    hosts.install_kubebale("cp-1");
-    hosts.control(&["stop", "cp-1"]);
+    project.sh("ssh-keygen -q -t ed25519 -N '' -f other").ok();
+    bake(&hosts, &project, "cp-1");
     hosts.control(&["start", "cp-1"]);
     hosts.eventually("cp-1", "kubebale preflight");
 
@@ -96,6 +104,46 @@ fn packer_bakes_a_base_and_apply_makes_it_a_node() {
 
 mod long {
     use super::*;
+
+    #[test]
+    fn one_baked_image_becomes_a_node_of_each_of_two_clusters() {
+        let hosts = Hosts::new();
+        let site = |cluster: &str, name: &str, number: u8| {
+            spec(LATEST, &node(name, "control-plane", number))
+                .replace("name = \"lab\"", &format!("name = \"{cluster}\""))
+        };
+        let baker = Project::bundle("packer");
+        baker.write("cluster.toml", site("golden", "cp-1", 11));
+        bake(&hosts, &baker, "image");
+
+        let mut authorities = Vec::new();
+        for (cluster, name, number) in [("north", "alpha", 31), ("south", "beta", 32)] {
+            let project = Project::new(&site(cluster, name, number));
+            project.run("build --init --only node-*").ok();
+            hosts.boot(name, &[&format!("10.77.0.{number}"), "image"]);
+            hosts.pipe(
+                name,
+                "cat > /root/node.tar.gz",
+                &project.archive(&format!("node-{name}")),
+            );
+            hosts
+                .sh(name, "kubebale apply --unsigned /root/node.tar.gz")
+                .ok();
+            hosts.ready(name, name);
+            let status = hosts.eventually(name, "kubebale status");
+            assert!(
+                status.contains(&format!("node-{name} of {cluster}")),
+                "{status}"
+            );
+            hosts.eventually(
+                name,
+                "kubectl -n kube-system rollout status deployment/coredns --timeout 10s",
+            );
+            authorities.push(hosts.sh(name, "cat /etc/kubernetes/pki/ca.crt").ok());
+            hosts.control(&["down", name]);
+        }
+        assert_ne!(authorities[0], authorities[1]);
+    }
 
     #[test]
     fn clones_of_the_edge_image_have_different_cas_and_follow_their_address() {

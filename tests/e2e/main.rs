@@ -20,6 +20,7 @@ mod features;
 mod fetch;
 mod git;
 mod health;
+mod image_sets;
 mod imported;
 mod interruptions;
 mod long;

@@ -34,6 +34,7 @@ impl Document {
             size: bytes.len() as u64,
             secret: false,
             base: None,
+            image_sets: Vec::new(),
             identity: None,
             outline: None,
             recipient: None,
@@ -42,7 +43,7 @@ impl Document {
     }
 }
 
-/// What the bases hold, each with the bases that hold it.
+/// What the bases and image sets hold, each with the outputs that hold it.
 pub struct Inventory<'a> {
     checked: &'a Checked<'a>,
     /// By name and SHA-256.
@@ -58,11 +59,8 @@ impl<'a> Inventory<'a> {
             programs: BTreeMap::new(),
             images: BTreeMap::new(),
         };
-        for (platform, contents) in checked.payload().all() {
-            let Some(base) = bases
-                .iter()
-                .find(|base| base.output == platform.to_string())
-            else {
+        for (output, contents) in checked.payload().all() {
+            let Some(base) = bases.iter().find(|base| base.output == output.to_string()) else {
                 continue;
             };
             for file in &base.files {

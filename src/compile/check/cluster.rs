@@ -202,14 +202,13 @@ pub fn unused_overlay(_: &Plan<'_>, judge: &Judge<'_>) {
         .cluster
         .overlays
         .iter()
-        .filter(|overlay| overlay.version_holds && overlay.nodes.is_some())
+        .filter(|overlay| overlay.when.version_holds && overlay.when.nodes.is_some())
     {
-        if !judge
-            .cluster
-            .machines
-            .iter()
-            .any(|machine| overlay.applies_to(machine.platform.role, Some(&machine.name)))
-        {
+        if !judge.cluster.machines.iter().any(|machine| {
+            overlay
+                .when
+                .holds_for(machine.platform.role, Some(&machine.name))
+        }) {
             judge.found(
                 &[overlay.name.origin],
                 format!("the overlay {} applies to no node or pool", overlay.name),

@@ -110,7 +110,8 @@ fn socket(plan: &MachinePlan<'_>, own: &Value, judge: &Judge<'_>) {
     let served = served_socket(own);
     let place = |text: &str| without_links(text.trim_start_matches("unix://"));
     let payload = &judge.cluster.payload;
-    let imports = *payload.airgap || !payload.archives.is_empty() || !payload.references.is_empty();
+    let imports =
+        *payload.airgap || !payload.images.is_empty() || !judge.cluster.image_sets.is_empty();
     if imports && place(&served) != SOCKET {
         let message = format!("the bundle's images are imported through {SOCKET}");
         judge.suspect(&[served.origin], message, "leave the socket there");

@@ -24,6 +24,7 @@ mod files;
 mod gates;
 mod go_syntax;
 mod host_paths;
+mod image_sets;
 mod imported;
 mod kubelet;
 mod names;
@@ -54,6 +55,7 @@ mod workloads;
 use jiff::Timestamp;
 use rayon::prelude::*;
 
+use super::payload::Payloads;
 use super::plan::{MachinePlan, Plan};
 use crate::report::{Finding, Invalid, Origin, Severity, suggestion};
 use crate::spec::{Audience, Cluster};
@@ -69,6 +71,8 @@ pub struct Rule {
 enum Check {
     Once(fn(&Plan<'_>, &Judge<'_>)),
     EachMachine(fn(&MachinePlan<'_>, &Judge<'_>)),
+    /// It needs to know what the bases and the image sets hold.
+    OnPayload(fn(&Payloads, &Judge<'_>)),
 }
 
 /// What a rule reports through.
@@ -112,15 +116,16 @@ impl Judge<'_> {
     }
 }
 
-pub fn run(plan: &Plan<'_>, now: Timestamp, audience: Audience) {
-    let (cluster, report) = (plan.context.cluster, plan.context.report);
+/// One for each rule that is not waived.
+fn judges<'a>(plan: &'a Plan<'a>, now: Timestamp, audience: Audience) -> Vec<Judge<'a>> {
+    let cluster = plan.context.cluster;
     let is_waived = |rule: &&Rule| {
         cluster
             .allow
             .iter()
             .any(|name| name.trim().eq_ignore_ascii_case(rule.name))
     };
-    let judges: Vec<Judge<'_>> = RULES
+    RULES
         .iter()
         .filter(|rule| !is_waived(rule))
         .map(|rule| Judge {
@@ -130,7 +135,20 @@ pub fn run(plan: &Plan<'_>, now: Timestamp, audience: Audience) {
             now,
             audience,
         })
-        .collect();
+        .collect()
+}
+
+pub fn run_on_payload(plan: &Plan<'_>, payload: &Payloads, now: Timestamp, audience: Audience) {
+    for judge in judges(plan, now, audience) {
+        if let Check::OnPayload(check) = judge.rule.check {
+            check(payload, &judge);
+        }
+    }
+}
+
+pub fn run(plan: &Plan<'_>, now: Timestamp, audience: Audience) {
+    let (cluster, report) = (plan.context.cluster, plan.context.report);
+    let judges = judges(plan, now, audience);
     for judge in &judges {
         if let Check::Once(check) = judge.rule.check {
             check(plan, judge);

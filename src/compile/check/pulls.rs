@@ -54,7 +54,7 @@ pub fn airgap_pull(plan: &Plan<'_>, judge: &Judge<'_>) {
 }
 
 /// Whether a registry inside the gap answers for a host.
-fn is_reachable(host: &str, cluster: &Cluster) -> bool {
+pub(super) fn is_reachable(host: &str, cluster: &Cluster) -> bool {
     let registries = || cluster.registries.iter();
     let mut mirrored = registries().flat_map(|registry| &registry.mirrors);
     let is_own =

@@ -1,12 +1,12 @@
 //! Every rule. docs/rules.md is generated from here.
 
-use super::Check::{self, EachMachine, Once};
+use super::Check::{self, EachMachine, OnPayload, Once};
 use super::{
     Rule, admission, agreement, audit, audit_reach, balancer_pools, cluster, companions, conflicts,
     containerd, contradictions, controllers, dns, duplicates, durability, encryption, etcd, expiry,
-    fields, files, gates, host_paths, imported, kubelet, names, needed_apis, network_plugins,
-    node_masks, node_network, own_pods, own_values, plugin_ranges, ports, probes, pruning, pulls,
-    ranges, runtime, secrets, security, serving, sizes, static_pods, values, vip,
+    fields, files, gates, host_paths, image_sets, imported, kubelet, names, needed_apis,
+    network_plugins, node_masks, node_network, own_pods, own_values, plugin_ranges, ports, probes,
+    pruning, pulls, ranges, runtime, secrets, security, serving, sizes, static_pods, values, vip,
 };
 use crate::report::Severity;
 
@@ -413,6 +413,16 @@ pub const RULES: &[Rule] = &[
         "airgap-pull",
         Once(pulls::airgap_pull),
         "An image that an air-gapped node would try to pull although it has it.",
+    ),
+    error(
+        "image-placement",
+        OnPayload(image_sets::placement),
+        "An air-gapped workload that could land on a node which does not get the image set with its image.",
+    ),
+    warning(
+        "unused-image-set",
+        Once(image_sets::unused),
+        "An image set that has no images, or that goes to no node or pool.",
     ),
     error(
         "named-cert-internal",

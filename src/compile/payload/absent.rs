@@ -15,7 +15,8 @@ fn is_absent(folder: &Path, place: &str) -> bool {
 pub fn absent_files(cluster: &Cluster) -> BTreeSet<String> {
     let binaries = cluster.payload.binaries.iter().map(|(_, source)| source);
     let releases = cluster.runtime.0.iter().map(|release| &release.source);
-    let sources = binaries.chain(releases).chain(&cluster.payload.archives);
+    let archives = cluster.image_sources().flat_map(|list| &list.archives);
+    let sources = binaries.chain(releases).chain(archives);
     let mut absent = BTreeSet::new();
     for source in sources.filter(|source| !source.is_url()) {
         for platform in cluster.platforms() {

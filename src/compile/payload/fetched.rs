@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 use super::image_archive::ArchivedImage;
 use super::{Demand, Gatherer};
-use crate::model::{Arch, ImageRef, Platform};
+use crate::model::{Arch, ImageRef, PublicOutput};
 use crate::report::{Invalid, Origin};
 use crate::spec::Upstream;
 use crate::store::{Cache, oci};
@@ -24,12 +24,12 @@ pub enum Want {
     Image {
         name: String,
         source: ImageRef,
-        platform: Platform,
+        output: PublicOutput,
         reason: Reason,
     },
 }
 
-/// Why a base needs an image. The first that applies counts.
+/// Why a base or an image set needs an image. The first that applies counts.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reason {
     Spec,
@@ -73,7 +73,7 @@ impl Gatherer<'_> {
             Invalid::new(
                 format!(
                     "the bundle lacks {what} for {}: {error:#}",
-                    self.platform.arch
+                    self.output.arch()
                 ),
                 fix,
             )
@@ -91,7 +91,7 @@ impl Gatherer<'_> {
         release_of: Option<Upstream>,
     ) -> Option<PathBuf> {
         let (arch, pin) = (
-            self.platform.arch,
+            self.output.arch(),
             self.plan.context.lock.inputs.binaries.get(url),
         );
         if pin.is_none() {
@@ -116,11 +116,11 @@ impl Gatherer<'_> {
         source: ImageRef,
         reason: Reason,
     ) -> Option<ArchivedImage> {
-        let platform = self.platform;
-        // Without its role in the pin, a full build would hold an image that a public one lacks.
+        let output = self.output;
+        // Without its role or set in the pin, a full build would hold an image that a public one lacks.
         let pin = self.plan.context.lock.inputs.images.get(name);
         let pin = pin.filter(|pin| {
-            pin.source == source.to_string() && (!reason.is_private() || pin.lists(platform))
+            pin.source == source.to_string() && (!reason.is_private() || pin.lists(output))
         });
         if pin.is_none() && !self.contents.lacks_an_archive {
             self.contents.unpinned.insert(name.to_owned());
@@ -132,13 +132,13 @@ impl Gatherer<'_> {
         self.contents.wants.push(Want::Image {
             name: name.to_owned(),
             source,
-            platform,
+            output: output.clone(),
             reason,
         });
         self.cached(origin, &shown, |cache| {
             let blobs = oci::walk(
                 &pin.context(UNPINNED)?.digest,
-                platform.arch,
+                output.arch(),
                 |digest, _| cache.get(digest),
             )?;
             let mut image =

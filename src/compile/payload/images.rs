@@ -1,35 +1,45 @@
-//! Which images go into one base, and under which names.
+//! Which images go into one base or image set, and under which names.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use sha2::{Digest, Sha256};
 
 use super::image_archive::{ArchivedImage, assemble};
+use super::image_sets::{self, Claimed};
 use super::{Gatherer, Reason};
-use crate::compile::plan::{NamedImage, runs_on};
-use crate::model::layout::IMAGES;
-use crate::model::{Entry, ImageRef};
+use crate::compile::plan::NamedImage;
+use crate::model::layout::{IMAGE_SETS, IMAGES};
+use crate::model::{Entry, ImageRef, PublicOutput};
 use crate::report::{Origin, Sourced};
-use crate::spec::Image;
+use crate::spec::ImageSources;
 
-/// What a base holds so far.
+/// What an output holds so far.
 #[derive(Default)]
 pub(super) struct Shelf {
     /// Each image's id, by name.
     pub held: BTreeMap<String, String>,
+    /// The names that an image set leaves to the bases.
+    pub in_bases: BTreeSet<String>,
     /// The lines that kubebale-images reads: an archive, then its images.
     pub list: Vec<String>,
 }
 
-impl Gatherer<'_> {
-    pub(super) fn images(&mut self, named: &[NamedImage]) {
-        let mut shelf = Shelf::default();
+/// An image that an output must hold.
+struct Need {
+    origin: Origin,
+    /// The upstream name.
+    source: ImageRef,
+    reason: Reason,
+}
+
+impl<'a> Gatherer<'a> {
+    pub(super) fn images(&mut self, named: &[NamedImage], claimed: &Claimed, mut shelf: Shelf) {
         self.local_archives(named, &mut shelf);
-        for (name, (origin, source, reason)) in self.needed(named) {
-            if shelf.held.contains_key(&name) {
+        for (name, need) in self.needed(named, claimed) {
+            if shelf.held.contains_key(&name) || shelf.in_bases.contains(&name) {
                 continue;
             }
-            if let Some(image) = self.fetched_image(origin, &name, source, reason) {
+            if let Some(image) = self.fetched_image(need.origin, &name, need.source, need.reason) {
                 shelf.held.insert(name, image.id.clone());
                 let images = [image];
                 self.shelve(&images, assemble(&images), &mut shelf);
@@ -41,72 +51,84 @@ impl Gatherer<'_> {
         }
         if !shelf.list.is_empty() {
             shelf.list.sort();
-            self.contents.tree.put(
-                format!("{IMAGES}/list"),
-                0o644,
-                shelf.list.concat().as_bytes(),
-            );
+            let path = match self.output {
+                PublicOutput::Base(_) => format!("{IMAGES}/list"),
+                PublicOutput::ImageSet { name, .. } => format!("{IMAGE_SETS}/{name}.list"),
+            };
+            let list = shelf.list.concat();
+            self.contents.tree.put(path, 0o644, list.as_bytes());
         }
-        self.contents.images = shelf.held.into_keys().collect();
+        let names = shelf.held.keys().cloned();
+        self.contents.images = names
+            .filter(|name| !shelf.in_bases.contains(name))
+            .collect();
+        shelf.held.retain(|_, _| !self.is_outline());
+        self.contents.image_ids = shelf.held;
     }
 
-    /// The references in `[payload.images]`.
-    pub(super) fn listed_images(&self) -> Vec<Sourced<ImageRef>> {
+    /// The set's own list, or `[payload.images]`.
+    pub(super) fn image_sources(&self) -> &'a ImageSources {
         let cluster = self.plan.context.cluster;
-        let references = cluster.payload.references.iter();
-        references
-            .filter_map(|reference| {
-                let name = reference.expand(self.platform.arch, *cluster.version);
-                Some(reference.origin.of(name.parse::<ImageRef>().ok()?.stored()))
-            })
-            .collect()
+        image_sets::set_of(cluster, self.output).map_or(&cluster.payload.images, |set| &set.images)
     }
 
-    /// The images that this base must hold, by the names that nodes use, each with its upstream name.
-    fn needed(&self, named: &[NamedImage]) -> BTreeMap<String, (Origin, ImageRef, Reason)> {
-        let (cluster, platform) = (self.plan.context.cluster, self.platform);
+    pub(super) fn listed_images(&self) -> Vec<Sourced<ImageRef>> {
+        let version = *self.plan.context.cluster.version;
+        let listed = self.image_sources().references(self.output.arch(), version);
+        let stored = |image: Sourced<ImageRef>| image.map(|image| image.stored());
+        listed.into_iter().map(stored).collect()
+    }
+
+    /// Why this output must hold an image that is in use, if it must.
+    fn reason_for(&self, image: &NamedImage, claimed: &Claimed) -> Option<Reason> {
+        let airgap = *self.plan.context.cluster.payload.airgap;
+        match self.output {
+            PublicOutput::ImageSet { name, .. } => {
+                image.sets.contains(name).then_some(Reason::UserFile)
+            }
+            PublicOutput::Base(platform) if !airgap || !image.platforms.contains(platform) => None,
+            PublicOutput::Base(platform) if image.is_built_in_on(platform.role) => {
+                Some(Reason::Spec)
+            }
+            PublicOutput::Base(_) => {
+                (!claimed.has(&image.names.on_node)).then_some(Reason::UserFile)
+            }
+        }
+    }
+
+    /// By the names that nodes use.
+    fn needed(&self, named: &[NamedImage], claimed: &Claimed) -> BTreeMap<String, Need> {
+        let cluster = self.plan.context.cluster;
         let airgap = &cluster.payload.airgap;
-        let listed = self
-            .listed_images()
-            .into_iter()
-            .map(|image| (image.to_string(), (image.origin, image.value, Reason::Spec)));
-        let in_use = named
-            .iter()
-            .filter(|image| **airgap && image.platforms.contains(&platform))
-            .map(|image| {
-                let runs_here = |image: Image| runs_on(image, platform.role);
-                let reason = if image.built_in.is_some_and(runs_here) {
-                    Reason::Spec
-                } else {
-                    Reason::UserFile
-                };
-                let origin = image
-                    .names
-                    .origin
-                    .span()
-                    .map_or(airgap.origin, Origin::Spec);
-                (
-                    image.names.on_node.stored().to_string(),
-                    (origin, image.names.upstream.stored(), reason),
-                )
-            });
-        let pins = self
-            .plan
-            .context
-            .lock
-            .inputs
-            .images
-            .iter()
-            .filter(|(_, pin)| **airgap && pin.lists(platform));
+        let set = image_sets::set_of(cluster, self.output);
+        let cause = set.map_or(airgap.origin, |set| set.name.origin);
+        let need = |origin, source, reason| Need {
+            origin,
+            source,
+            reason,
+        };
+        let listed = (self.listed_images().into_iter()).map(|image| {
+            (
+                image.to_string(),
+                need(image.origin, image.value, Reason::Spec),
+            )
+        });
+        let in_use = named.iter().filter_map(|image| {
+            let names = &image.names;
+            let origin = names.origin.span().map_or(cause, Origin::Spec);
+            let reason = self.reason_for(image, claimed)?;
+            let name = names.on_node.stored().to_string();
+            Some((name, need(origin, names.upstream.stored(), reason)))
+        });
+        let pins = self.plan.context.lock.inputs.images.iter();
         let pinned = pins.filter_map(|(name, pin)| {
-            let name = name.parse::<ImageRef>().ok()?.to_string();
-            Some((
-                name,
-                (airgap.origin, pin.source.parse().ok()?, Reason::Lock),
-            ))
+            let name = name.parse::<ImageRef>().ok()?;
+            let is_needed = set.is_some() || (**airgap && !claimed.is_listed(&name));
+            let need = need(cause, pin.source.parse().ok()?, Reason::Lock);
+            (is_needed && pin.lists(self.output)).then(|| (name.to_string(), need))
         });
         let mut all: Vec<_> = listed.chain(in_use).chain(pinned).collect();
-        all.sort_by_key(|(_, (.., reason))| *reason);
+        all.sort_by_key(|(_, need)| need.reason);
         let mut needed = BTreeMap::new();
         for (name, need) in all {
             needed.entry(name).or_insert(need);
@@ -133,7 +155,14 @@ impl Gatherer<'_> {
             Sha256::new().chain_update(names.join(" ")),
             |hash, image| hash.chain_update(&image.id),
         );
-        let file = format!("{stem}-{}.tar", hex::encode(&content.finalize()[..6]));
+        let folder = match self.output {
+            PublicOutput::Base(_) => "",
+            PublicOutput::ImageSet { .. } => "sets/",
+        };
+        let file = format!(
+            "{folder}{stem}-{}.tar",
+            hex::encode(&content.finalize()[..6])
+        );
         for image in images {
             self.contents
                 .archived

@@ -1,4 +1,4 @@
-//! The user's image archives: which of their images go into one base, and under which names.
+//! The user's image archives: which of their images go into one base or image set, and under which names.
 
 use std::collections::BTreeSet;
 use std::collections::btree_map::Entry;
@@ -8,7 +8,7 @@ use super::image_archive::{ArchivedImage, ImageArchive, assemble};
 use super::images::Shelf;
 use super::{Demand, Gatherer};
 use crate::compile::plan::NamedImage;
-use crate::model::{ImageRef, Role};
+use crate::model::{ImageRef, Platform, PublicOutput, Role};
 use crate::report::{Invalid, Origin, Sourced};
 use crate::spec::{Attachments, ImageNames, Pattern};
 
@@ -28,12 +28,13 @@ impl Gatherer<'_> {
                 upstream: image.clone(),
                 on_node: image,
             }),
-            platforms: [self.platform].into(),
+            platforms: self.base().into_iter().collect(),
             built_in: None,
             always_pulled: false,
+            sets: BTreeSet::new(),
         }));
         let mut archives = Vec::new();
-        for pattern in &self.plan.context.cluster.payload.archives {
+        for pattern in &self.image_sources().archives {
             archives.extend(self.open_all(pattern, shelf));
         }
         give_way_to_chosen_images(&mut archives, &wanted);
@@ -57,6 +58,13 @@ impl Gatherer<'_> {
                     .zip(&images)
                     .all(|(new, old)| new.is_same_entry(old));
             self.contents.claims.extend(claims);
+            if self.base().is_none() {
+                // With a file for each image, a node keeps it once, whichever sets and generations have it.
+                for image in chosen.chunks(1) {
+                    self.shelve(image, assemble(image), shelf);
+                }
+                continue;
+            }
             let entry = if is_unchanged {
                 whole
             } else {
@@ -66,8 +74,15 @@ impl Gatherer<'_> {
         }
     }
 
+    fn base(&self) -> Option<Platform> {
+        match self.output {
+            PublicOutput::Base(platform) => Some(*platform),
+            PublicOutput::ImageSet { .. } => None,
+        }
+    }
+
     fn open_all(&mut self, pattern: &Sourced<Pattern>, shelf: &mut Shelf) -> Vec<LocalArchive> {
-        let text = pattern.expand(self.platform.arch, *self.plan.context.cluster.version);
+        let text = pattern.expand(self.output.arch(), *self.plan.context.cluster.version);
         if self.passes_over(&pattern.folder, &text) {
             self.contents.lacks_an_archive = true;
             if self.is_outline() {
@@ -77,7 +92,7 @@ impl Gatherer<'_> {
             }
             return Vec::new();
         }
-        let arch = self.platform.arch.to_string();
+        let arch = self.output.arch().to_string();
         let refuse = |why| self.refuse(pattern.origin, why);
         let paths = Attachments::matches(&pattern.folder, &text).map_err(refuse);
         let archives: Vec<LocalArchive> = paths
@@ -111,7 +126,7 @@ impl Gatherer<'_> {
         }
     }
 
-    /// The image under the names that nodes use for it, unless this base has it already or has no use for it.
+    /// The image under the names that nodes use for it, unless this output has it already or has no use for it.
     fn choose(
         &self,
         image: &ArchivedImage,
@@ -121,11 +136,12 @@ impl Gatherer<'_> {
         origin: Origin,
     ) -> Option<ArchivedImage> {
         let uses = uses_of(image, wanted);
-        let is_control_planes = uses.iter().any(|used| used.built_in.is_some())
-            && !uses
-                .iter()
-                .any(|used| used.platforms.contains(&self.platform));
-        if self.platform.role == Role::Worker && is_control_planes {
+        let is_needless = |base: Platform| {
+            base.role == Role::Worker
+                && uses.iter().any(|used| used.built_in.is_some())
+                && !uses.iter().any(|used| used.platforms.contains(&base))
+        };
+        if self.base().is_some_and(is_needless) {
             return None;
         }
         let mut chosen = image.clone();
@@ -148,6 +164,7 @@ impl Gatherer<'_> {
                 chosen.names.push(alias.to_string());
             }
         }
+        chosen.names.retain(|name| !shelf.in_bases.contains(name));
         (!chosen.names.is_empty()).then_some(chosen)
     }
 }
@@ -195,7 +212,7 @@ fn stored(name: &str) -> Option<ImageRef> {
     Some(name.parse::<ImageRef>().ok()?.stored())
 }
 
-fn own_names(image: &ArchivedImage) -> impl Iterator<Item = ImageRef> {
+pub(super) fn own_names(image: &ArchivedImage) -> impl Iterator<Item = ImageRef> {
     image.names.iter().filter_map(|name| stored(name))
 }
 

@@ -1,13 +1,15 @@
-//! What `[payload]` puts into each base output: binaries and images, found and checked but not yet read.
+//! What goes into each base and image set: binaries and images, found and checked but not yet read.
 
 mod absent;
 pub mod binary;
 mod fetched;
 mod image_archive;
+mod image_sets;
 mod images;
 mod integrity;
 mod local_images;
 pub mod release;
+mod requirements;
 mod runtime;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -16,12 +18,13 @@ use std::sync::Arc;
 pub(super) use absent::absent_files;
 pub use fetched::{Reason, Want};
 
+use image_sets::Claimed;
 use integrity::{Claim, Verifier};
 
 use super::Observer;
-use super::plan::{Operator, Plan};
+use super::plan::{NamedImage, Operator, Plan};
 use crate::model::{Arch, Part};
-use crate::model::{Entry, FileTree, ImageRef, Platform};
+use crate::model::{Entry, FileTree, ImageRef, Platform, PublicOutput, Requirements};
 use crate::report::{Invalid, Origin};
 use crate::spec::Upstream;
 use crate::store::Cache;
@@ -48,6 +51,8 @@ pub struct Contents {
     releases: BTreeMap<Upstream, Arc<release::Programs>>,
     /// Of each image's manifest or index, or else of its configuration.
     pub image_hashes: BTreeMap<String, String>,
+    /// The id of each image that its archives or pins give, even of one that a set leaves to the bases.
+    image_ids: BTreeMap<String, String>,
     archived: BTreeMap<String, image_archive::ArchivedImage>,
     claims: Vec<Claim>,
     passed_over: BTreeSet<String>,
@@ -83,7 +88,7 @@ impl Contents {
     }
 
     /// Those that it holds, and those that `fetch` will bring.
-    fn all_images(&self) -> impl Iterator<Item = ImageRef> {
+    pub(super) fn all_images(&self) -> impl Iterator<Item = ImageRef> {
         let wanted = self.wants.iter().filter_map(|want| match want {
             Want::Image { name, .. } => Some(name),
             Want::Binary { .. } => None,
@@ -107,7 +112,9 @@ pub enum Demand<'a> {
 }
 
 pub struct Payloads {
-    bases: BTreeMap<Platform, Contents>,
+    outputs: BTreeMap<PublicOutput, Contents>,
+    /// For every base, wanted or not.
+    requirements: BTreeMap<Platform, Requirements>,
     /// What a container seems to start, and an air-gapped base lacks.
     omitted: Vec<ImageRef>,
     /// Those whose images an air-gapped base lacks.
@@ -120,40 +127,34 @@ impl Payloads {
     pub(super) fn gather(
         plan: &Plan<'_>,
         demand: Demand<'_>,
-        is_wanted: impl Fn(Platform) -> bool,
+        is_wanted: impl Fn(&PublicOutput) -> bool,
     ) -> Self {
+        let cluster = plan.context.cluster;
         let named = plan.images();
-        let mut releases = runtime::Opened::new();
-        let contents = |platform: Platform| {
-            let mut gatherer = Gatherer {
-                plan,
-                platform,
-                demand,
-                contents: Contents::default(),
-            };
-            // First, so that a program in `[payload]` takes the place of a release's.
-            gatherer.runtime(&mut releases);
-            gatherer.binaries();
-            gatherer.images(&named);
-            (platform, gatherer.contents)
-        };
-        let platforms = plan.bases.iter().map(|base| base.platform);
-        let bases: BTreeMap<_, _> = platforms
-            .filter(|platform| is_wanted(*platform))
-            .map(contents)
-            .collect();
+        let all = cluster.public_outputs();
+        let mut claimed = Claimed::by_name(cluster, &all, &named);
+        let requirements = requirements::of_bases(plan, &named, &claimed);
+        let mut outputs = BTreeMap::new();
+        if all.iter().any(&is_wanted) {
+            claimed.add_local_images(cluster, &all);
+            outputs = gather_outputs(plan, &all, &named, &claimed, demand, is_wanted);
+        }
         let (mut omitted, mut operators) = (Vec::new(), Vec::new());
-        if *plan.context.cluster.payload.airgap {
+        if *cluster.payload.airgap {
+            let is_held = |is_it: &dyn Fn(&ImageRef) -> bool| {
+                let holds = |contents: &Contents| contents.all_images().any(|image| is_it(&image));
+                let (bases, sets): (Vec<_>, Vec<_>) = (outputs.iter())
+                    .partition(|(output, _)| matches!(output, PublicOutput::Base(_)));
+                bases.iter().all(|(_, base)| holds(base)) || sets.iter().any(|(_, set)| holds(set))
+            };
             omitted = plan.mentioned_images();
-            omitted.retain(|image| !bases.values().all(|base| base.provides(image)));
+            omitted.retain(|image| !is_held(&|held| *held == image.stored()));
             operators = plan.operators();
-            operators.retain(|operator| {
-                let is_served = |base: &Contents| base.all_images().any(|it| operator.starts(&it));
-                operator.is_known() && !bases.values().all(is_served)
-            });
+            operators.retain(|it| it.is_known() && !is_held(&|held| it.starts(held)));
         }
         Self {
-            bases,
+            outputs,
+            requirements,
             omitted,
             operators,
             verifier: Verifier::default(),
@@ -176,29 +177,76 @@ impl Payloads {
     }
 
     pub(super) fn passed_over(&self) -> Vec<String> {
-        let all = self.bases.values().flat_map(|base| &base.passed_over);
+        let all = self.outputs.values().flat_map(|it| &it.passed_over);
         let distinct: BTreeSet<&String> = all.collect();
         distinct.into_iter().cloned().collect()
     }
 
     pub(super) fn unpinned(&self) -> Vec<&str> {
-        let all = self.bases.values().flat_map(|base| &base.unpinned);
+        let all = self.outputs.values().flat_map(|it| &it.unpinned);
         let distinct: BTreeSet<&str> = all.map(String::as_str).collect();
         distinct.into_iter().collect()
     }
 
-    pub fn all(&self) -> impl Iterator<Item = (&Platform, &Contents)> {
-        self.bases.iter()
+    pub fn all(&self) -> impl Iterator<Item = (&PublicOutput, &Contents)> {
+        self.outputs.iter()
     }
 
-    pub fn of(&self, platform: Platform) -> Option<&Contents> {
-        self.bases.get(&platform)
+    pub fn of(&self, output: &PublicOutput) -> Option<&Contents> {
+        self.outputs.get(output)
     }
+
+    pub(super) fn requirements(&self, platform: Platform) -> Option<&Requirements> {
+        self.requirements.get(&platform)
+    }
+}
+
+/// The bases come first in `all`, since an image set leaves out what they hold.
+fn gather_outputs(
+    plan: &Plan<'_>,
+    all: &[PublicOutput],
+    named: &[NamedImage],
+    claimed: &Claimed,
+    demand: Demand<'_>,
+    is_wanted: impl Fn(&PublicOutput) -> bool,
+) -> BTreeMap<PublicOutput, Contents> {
+    let is_base = |output: &PublicOutput| matches!(output, PublicOutput::Base(_));
+    let wants_a_set = all.iter().any(|it| !is_base(it) && is_wanted(it));
+    let mut releases = runtime::Opened::new();
+    let mut outputs = BTreeMap::new();
+    for output in all
+        .iter()
+        .filter(|it| is_wanted(it) || (is_base(it) && wants_a_set))
+    {
+        let mut gatherer = Gatherer {
+            plan,
+            output,
+            demand: if is_wanted(output) {
+                demand
+            } else {
+                Demand::Local
+            },
+            contents: Contents::default(),
+        };
+        let mut shelf = images::Shelf::default();
+        if !is_base(output) {
+            shelf = image_sets::shelf_beside_bases(plan.context.cluster, output, &outputs);
+        } else if is_wanted(output) {
+            // First, so that a program in `[payload]` takes the place of a release's.
+            gatherer.runtime(&mut releases);
+            gatherer.binaries();
+        }
+        gatherer.images(named, claimed, shelf);
+        outputs.insert(output.clone(), gatherer.contents);
+    }
+    outputs.retain(|output, _| is_wanted(output));
+    image_sets::refuse_rival_images(plan, &outputs);
+    outputs
 }
 
 struct Gatherer<'a> {
     plan: &'a Plan<'a>,
-    platform: Platform,
+    output: &'a PublicOutput,
     demand: Demand<'a>,
     contents: Contents,
 }
@@ -212,7 +260,7 @@ impl Gatherer<'_> {
     }
 
     fn binaries(&mut self) {
-        let (cluster, arch) = (self.plan.context.cluster, self.platform.arch);
+        let (cluster, arch) = (self.plan.context.cluster, self.output.arch());
         for (name, source) in &cluster.payload.binaries {
             let place = source.expand(arch, *cluster.version);
             let opened = match source.is_url() {

@@ -17,7 +17,7 @@ pub type Opened = BTreeMap<(Upstream, Arch), Arc<Programs>>;
 impl Gatherer<'_> {
     pub(super) fn runtime(&mut self, opened: &mut Opened) {
         let cluster = self.plan.context.cluster;
-        let arch = self.platform.arch;
+        let arch = self.output.arch();
         for release in &cluster.runtime.0 {
             let upstream = release.upstream;
             let place = release.source.expand(arch, *cluster.version);

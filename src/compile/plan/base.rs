@@ -12,7 +12,6 @@ use crate::model::layout::UNITS;
 use crate::model::{FileTree, Needs, Platform, Trigger, Version};
 
 pub struct BasePlan<'a> {
-    pub cluster: &'a str,
     pub version: Version,
     pub platform: Platform,
     pub needs: Option<Needs>,
@@ -45,7 +44,6 @@ impl<'a> BasePlan<'a> {
     pub(super) fn new(context: &Context<'a>, platform: Platform) -> Self {
         let cluster = context.cluster;
         let mut plan = Self {
-            cluster: &cluster.name,
             version: *cluster.version,
             platform,
             needs: super::needs::of(cluster),
@@ -103,6 +101,12 @@ impl<'a> BasePlan<'a> {
             0o644,
             wanted,
         );
+    }
+
+    /// The paths of its own programs and scripts, without the payload's.
+    pub fn programs(&self) -> impl Iterator<Item = &String> {
+        let files = self.generated.iter().chain(&self.own);
+        files.filter_map(|(path, file)| (file.mode & 0o100 != 0).then_some(path))
     }
 
     pub fn triggers(&self, tree: &FileTree) -> Vec<Trigger> {

@@ -3,6 +3,7 @@
 use serde_json::Value as Json;
 
 use super::mentions;
+use super::placement::Placement;
 use crate::api::flatten;
 use crate::catalog::kinds::{group_and_kind, is_built_in};
 use crate::format::yaml;
@@ -64,6 +65,8 @@ pub struct ImageUse {
     pub always_pulled: bool,
     /// A pod of Kubernetes' own kinds names it, and no operator stands in between.
     pub is_direct: bool,
+    /// It comes from the nearest object around the image that says where its pods run.
+    pub placement: Option<Placement>,
 }
 
 /// Where the search is.
@@ -153,6 +156,7 @@ impl Found {
             let whole = joined(&[], repository, value).unwrap_or_default();
             self.guesses.extend(mentions::in_setting("image", &whole));
         }
+        let found_before = self.uses.len();
         let is_container = holds_containers(name, place) && self.container(value, place);
         let is_volume = name == "volumes" && self.volume(&value["image"], place);
         for (field, inner) in fields {
@@ -175,6 +179,9 @@ impl Found {
             } else {
                 self.image_field(field, inner, value, place);
             }
+        }
+        for used in self.uses.iter_mut().skip(found_before) {
+            used.placement = used.placement.take().or_else(|| Placement::of(value));
         }
     }
 
@@ -212,6 +219,7 @@ impl Found {
                 always_pulled: *policy == "Always"
                     || (policy.is_null() && image.tag.as_deref() == Some("latest")),
                 is_direct: place.is_direct(),
+                placement: None,
                 image,
             }),
             Err(why) if place.is_direct() => self.mistakes.push(why),
@@ -272,6 +280,7 @@ impl Found {
                 image,
                 always_pulled: *policy == "Always",
                 is_direct: false,
+                placement: None,
             }),
             _ => self.guesses.extend(mentions::in_setting(field, name)),
         }

@@ -7,9 +7,9 @@ use serde_json::Value as Json;
 use super::image_search::Found;
 use super::{Content, Operator, Plan};
 use crate::format::yaml;
-use crate::model::{ImageRef, Platform, below, layout};
+use crate::model::{ImageRef, Platform, Role, below, layout};
 use crate::report::{Origin, Sourced};
-use crate::spec::{Image, ImageNames};
+use crate::spec::{Image, ImageNames, Machine};
 
 #[derive(Clone)]
 pub struct NamedImage {
@@ -19,6 +19,15 @@ pub struct NamedImage {
     /// `None` if one of the user's files or settings names it.
     pub built_in: Option<Image>,
     pub always_pulled: bool,
+    /// The image sets of the charts that name it.
+    pub sets: BTreeSet<String>,
+}
+
+impl NamedImage {
+    pub fn is_built_in_on(&self, role: Role) -> bool {
+        self.built_in
+            .is_some_and(|image| super::runs_on(image, role))
+    }
 }
 
 impl Plan<'_> {
@@ -40,6 +49,7 @@ impl Plan<'_> {
                     platforms,
                     built_in: Some(image),
                     always_pulled: false,
+                    sets: BTreeSet::new(),
                 },
             );
         }
@@ -56,12 +66,18 @@ impl Plan<'_> {
                 platforms: BTreeSet::new(),
                 built_in: None,
                 always_pulled: false,
+                sets: BTreeSet::new(),
             });
+            let charts = cluster.charts.iter().filter(|chart| chart.origin == origin);
+            let sets = charts.flat_map(|chart| &chart.image_set);
+            known.sets.extend(sets.map(|name| name.value.clone()));
             known.platforms.extend(platforms);
             known.always_pulled |= always_pulled;
         };
-        self.search(|found, origin, platforms| {
+        self.search(|found, origin, host| {
+            let own = host.map(|machine| BTreeSet::from([machine.platform]));
             for used in found.uses {
+                let platforms = own.as_ref().unwrap_or(&everywhere);
                 add(used.image, used.always_pulled, origin, platforms);
             }
             for why in found.mistakes {
@@ -116,32 +132,31 @@ impl Plan<'_> {
     }
 
     /// Visits what each of the user's objects names, without the images that the spec excludes.
-    fn search(&self, mut visit: impl FnMut(Found, Origin, &BTreeSet<Platform>)) {
+    /// A static pod comes with its machine.
+    pub fn search(&self, mut visit: impl FnMut(Found, Origin, Option<&Machine>)) {
         let payload = &self.context.cluster.payload;
-        self.each_object(|object, origin, platforms| {
+        self.each_object(|object, origin, host| {
             let mut found = Found::in_object(object);
             found.uses.retain(|used| !payload.excludes(&used.image));
             found.guesses.retain(|image| !payload.excludes(image));
-            visit(found, origin, platforms);
+            visit(found, origin, host);
         });
     }
 
-    /// Visits the objects in the user's files, each with the platforms that may run it.
-    fn each_object(&self, mut visit: impl FnMut(&Json, Origin, &BTreeSet<Platform>)) {
-        let everywhere: BTreeSet<Platform> = self.bases.iter().map(|base| base.platform).collect();
+    fn each_object(&self, mut visit: impl FnMut(&Json, Origin, Option<&Machine>)) {
         for manifest in &self.context.cluster.manifests {
             for object in manifest.objects.iter() {
-                visit(object, manifest.text.origin, &everywhere);
+                visit(object, manifest.text.origin, None);
             }
         }
         for plan in &self.machines {
             for (path, file) in plan.files.iter() {
-                let platforms = match (
+                let host = match (
                     below(path, layout::MANIFESTS),
                     below(path, layout::BOOTSTRAP),
                 ) {
-                    (Some(_), _) => BTreeSet::from([plan.machine.platform]),
-                    (_, Some(name)) if !name.contains('+') => everywhere.clone(),
+                    (Some(_), _) => Some(plan.machine),
+                    (_, Some(name)) if !name.contains('+') => None,
                     _ => continue,
                 };
                 let objects = match &file.content {
@@ -155,7 +170,7 @@ impl Plan<'_> {
                     _ => continue,
                 };
                 for object in &objects {
-                    visit(object, file.origin, &platforms);
+                    visit(object, file.origin, host);
                 }
             }
         }

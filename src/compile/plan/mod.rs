@@ -11,6 +11,7 @@ mod mentions;
 pub mod needs;
 pub mod objects;
 mod operators;
+mod placement;
 mod probes;
 mod process;
 mod replacements;
@@ -31,9 +32,11 @@ pub use features::{
 pub use images::NamedImage;
 pub use machine::MachinePlan;
 pub use operators::Operator;
+pub use placement::Candidates;
 pub use probes::Probes;
 pub use process::{Pairs, Process, Step};
 
+use crate::model::PublicOutput;
 use crate::pki::{Ca, Usage};
 use crate::report::{Origin, Report};
 use crate::spec::Cluster;
@@ -84,6 +87,14 @@ pub fn plan(context: Context<'_>) -> Plan<'_> {
             .map(plan_machine)
             .collect(),
         admin: admin::files(&context),
+    }
+}
+
+impl<'a> Plan<'a> {
+    /// Gives `None` for an image set, which has only images.
+    pub fn base_of(&self, output: &PublicOutput) -> Option<&BasePlan<'a>> {
+        let mut bases = self.bases.iter();
+        bases.find(|base| PublicOutput::Base(base.platform) == *output)
     }
 }
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::{incoming, look};
-use crate::model::{Kind, Manifest, layout, limits};
+use crate::model::{Manifest, layout, limits};
 use crate::node::place;
 use crate::sys::{disk, sha256_of_file};
 
@@ -15,7 +15,7 @@ const THIS_PROGRAM: &str = "/proc/self/exe";
 
 /// Where the command belongs: beside the base's own scripts. Gives `None` if the base ships a kubebale itself.
 pub fn path() -> Option<PathBuf> {
-    let manifest = Path::new("/").join(Kind::Base.path());
+    let manifest = Path::new("/").join(Manifest::BASE_PATH);
     let base = Manifest::parse(&disk::read(&manifest, limits::FILE_BYTES).ok()?).ok()?;
     let named = |name: &str| {
         let mut paths = base.files.iter().map(|file| Path::new(&file.path));

@@ -1,6 +1,7 @@
 //! The files that a host is sent. One that has a base gets only the files and layers that it lacks, and packs the
 //! archive again.
 
+use std::collections::BTreeSet;
 use std::fs::{DirBuilder, File};
 use std::io::{self, Read};
 use std::os::unix::fs::DirBuilderExt;
@@ -12,7 +13,7 @@ use tempfile::NamedTempFile;
 use crate::bundle::Bundle;
 use crate::fleet::protocol::frame::Pieces;
 use crate::fleet::protocol::{BasePieces, DeltaHeader, Description};
-use crate::model::{Kind, Manifest, is_sha256, limits};
+use crate::model::{Manifest, is_sha256, limits};
 use crate::objects::Set;
 use crate::pki::seal::{Identities, Locked};
 use crate::ship::pieces;
@@ -35,14 +36,18 @@ pub fn private_folder(path: &str) -> Result<()> {
         .with_context(|| format!("cannot create {path}"))
 }
 
+/// The pieces of the files of the base and the image sets, since an image may move from one to another.
 pub fn base_pieces() -> Result<BasePieces> {
     let root = Path::new("/");
-    let manifest = Manifest::parse(&disk::read(
-        &root.join(Kind::Base.path()),
-        limits::FILE_BYTES,
-    )?)?;
+    let sets = root.join(Manifest::IMAGE_SETS_FOLDER).read_dir();
+    let sets = sets.into_iter().flatten().flatten().map(|it| it.path());
+    let mut paths = BTreeSet::new();
+    for manifest in sets.chain([root.join(Manifest::BASE_PATH)]) {
+        let manifest = Manifest::parse(&disk::read(&manifest, limits::FILE_BYTES)?)?;
+        paths.extend(manifest.files.iter().map(|file| root.join(&file.path)));
+    }
     let mut files = Vec::new();
-    for path in manifest.files.iter().map(|file| root.join(&file.path)) {
+    for path in paths {
         if let Some(file) = disk::optional(disk::open(&path))? {
             files.push((
                 path,

@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use super::incoming;
 use crate::fleet::protocol::Look;
-use crate::model::{Arch, Kind, Needs, layout};
+use crate::model::{Arch, Manifest, Needs, layout};
 use crate::node::admission::{Facts, ForeignNode};
 use crate::node::fitness::Capabilities;
 use crate::node::{self, Root, etcd};
@@ -25,7 +25,10 @@ pub fn look(
     let root = Root::at(Path::new("/"))?;
     let now = environment::now();
     // The health comes first. If it shows no switch under way, what is installed cannot change after it.
-    let health = root.has(Kind::Node.path()).then(node::health).transpose()?;
+    let health = root
+        .has(Manifest::NODE_PATH)
+        .then(node::health)
+        .transpose()?;
     let installed = node::installed(Path::new("/"), now)?;
     let is_node = installed.iter().any(|installed| installed.node.is_some());
     // An unfinished first switch has left a record, beside kubebale's own files.

@@ -137,7 +137,7 @@ impl Agent for Call {
         let installed = node::installed(Path::new("/"), environment::now())?;
         let manifest = installed.and_then(|installed| Some(installed.node?.contract));
         if !manifest.is_some_and(|manifest| {
-            manifest.cluster == cluster && manifest.node.as_ref() == Some(&node)
+            manifest.cluster.as_ref() == Some(&cluster) && manifest.node.as_ref() == Some(&node)
         }) {
             return Ok(None);
         }

@@ -45,7 +45,7 @@ impl<'a> Reader<'a> {
             bail!("this cluster's etcd is external: back it up and restore it with its own tools");
         };
         Ok(Self {
-            cluster: &node.cluster,
+            cluster: node.cluster.as_deref().with_context(lacks)?,
             etcd: members.version,
             prefix: &invariants.etcd_prefix,
             keys: identity.encryption.as_ref().with_context(lacks)?,

@@ -138,7 +138,7 @@ fn take(
     ensure!(
         manifest.cluster == server.node.contract.cluster,
         "it is a node of the cluster {:?}",
-        manifest.cluster
+        manifest.cluster.as_deref().unwrap_or_default()
     );
     let created = environment::now();
     let download = tempfile::tempfile_in(folder)?;
@@ -167,7 +167,7 @@ fn take(
     }
     let record = Record {
         format: Record::FORMAT,
-        cluster: manifest.cluster.clone(),
+        cluster: manifest.cluster.clone().unwrap_or_default(),
         node: server.name.clone(),
         created,
         etcd,

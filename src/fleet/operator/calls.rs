@@ -11,7 +11,6 @@ use super::step::{Change, GRACE, Step, StepKind, Task};
 use super::transport::{Attachment, Call};
 use crate::change::HazardName;
 use crate::fleet::protocol::{ApplyOrder, Request};
-use crate::model::Kind;
 use crate::node::WaitOptions;
 
 /// A node that is well waits this long for a new connection, before it takes the network for broken.
@@ -105,12 +104,8 @@ fn with_file(
                 Attachment::Sealed(target.node.clone()),
             )
         }
-        Step::Copy(kind) => {
-            let archive = if *kind == Kind::Base {
-                &target.base
-            } else {
-                &target.node
-            };
+        Step::Copy(output) => {
+            let archive = target.archive(output)?;
             let request = Request::Receive {
                 sha256: archive.sha256.clone(),
                 size: archive.size,
@@ -221,7 +216,7 @@ fn request(
         Step::Bar => Request::Bar { node },
         Step::DeleteNode => Request::DeleteNode { node },
         Step::Reset => Request::Reset {
-            cluster: goal.targets.first()?.node.contract.cluster.clone(),
+            cluster: goal.targets.first()?.node.contract.cluster.clone()?,
             node,
         },
         Step::Tidy => Request::Tidy {},
@@ -251,20 +246,14 @@ fn request(
 
 fn order(goal: &Goal, host: &Host, step: &Step, change: &Change) -> Option<ApplyOrder> {
     let target = host.target.as_ref()?;
-    let archives = [
-        (change.has_base, &target.base),
-        (change.has_node, &target.node),
-    ];
-    let archives = archives.into_iter().filter(|(is_applied, _)| *is_applied);
+    let archives = change.outputs.iter().filter_map(|it| target.archive(it));
     let mut waiver = goal.waiver.clone();
     let is_restore = restoration(goal).is_some();
     if is_restore {
         waiver.names.extend(planner::ABOUT_OLD_DATA);
     }
     Some(ApplyOrder {
-        archives: archives
-            .map(|(_, archive)| archive.sha256.clone())
-            .collect(),
+        archives: archives.map(|archive| archive.sha256.clone()).collect(),
         // A bare host has files of its own, such as containerd's configuration.
         take_over: host.manifest().is_none() || waiver.covers(HazardName::TakeOver) || is_restore,
         waiver,

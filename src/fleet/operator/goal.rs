@@ -62,6 +62,7 @@ pub struct Target {
     pub destination: Destination,
     pub node: Arc<Archive>,
     pub base: Arc<Archive>,
+    pub image_sets: Vec<Arc<Archive>>,
 }
 
 /// An archive that has been verified.
@@ -119,6 +120,14 @@ impl Goal {
 }
 
 impl Target {
+    pub fn archives(&self) -> impl Iterator<Item = &Arc<Archive>> {
+        [&self.base, &self.node].into_iter().chain(&self.image_sets)
+    }
+
+    pub fn archive(&self, output: &str) -> Option<&Arc<Archive>> {
+        self.archives().find(|it| it.contract.output == output)
+    }
+
     pub fn is_control_plane(&self) -> bool {
         self.node.contract.role == Some(Role::ControlPlane)
     }

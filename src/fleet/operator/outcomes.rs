@@ -3,18 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::goal::{Aim, Archive, Goal, Target};
+use super::goal::{Aim, Goal};
 use super::inventory::{
     Drain, Host, Inventory, Mode, Observed, PastSwitch, State, Suspect, Watch, has_problem,
     is_down, words_of,
 };
 use super::step::{Change, GRACE, Step, StepKind, Task};
 use super::transport::Failure;
-use crate::change::{Contract, HazardName, staging};
+use crate::change::{Contract, HazardName};
 use crate::fleet::protocol::{Answer, Applied, Look};
-use crate::model::Kind;
 use crate::node::admission::{Build, Facts, admit};
-use crate::node::{Excuses, Health, InstalledArchive, Part, Verdict};
+use crate::node::{Excuses, Health, Installed, Part, Verdict};
 
 /// When a call was sent.
 #[derive(Clone, Copy)]
@@ -244,16 +243,10 @@ impl Inventory {
             return;
         };
         let Some(target) = &host.target else { return };
-        let archives = look
-            .installed
-            .iter()
-            .flat_map(|installed| installed.base.iter().chain(&installed.node));
+        let archives = look.installed.iter().flat_map(Installed::archives);
         let installed: Vec<&Contract> = archives.map(|archive| &*archive.contract).collect();
-        let build = Build {
-            base: Some(&target.base.contract),
-            node: Some(&target.node.contract),
-            settings: &target.node.settings,
-        };
+        let wanted = target.archives().map(|archive| &*archive.contract);
+        let build = Build::of(wanted, &target.node.settings);
         host.hazards = admit(&look.facts, &installed, &build);
         // A host whose clock is slow would take certificates that the others refuse.
         let by_own_clock = admit(&Facts::at(goal.now), &[], &build).into_iter();
@@ -463,9 +456,9 @@ impl Host {
         };
         let look = Arc::make_mut(look);
         match (step, &goal.aim) {
-            (Step::Copy(Kind::Base), _) => drop(look.received.insert(target.base.sha256.clone())),
-            (Step::Copy(_), _) => {
-                look.received.insert(target.node.sha256.clone());
+            (Step::Copy(output), _) => {
+                let archive = target.archive(output);
+                look.received.extend(archive.map(|it| it.sha256.clone()));
             }
             (Step::CopySnapshot, Aim::Restore(from)) => {
                 look.received.insert(from.sha256.clone());
@@ -483,33 +476,13 @@ impl Host {
 
     /// Works out what the host has after an `apply`, as the host itself does.
     fn take(&mut self, change: &Change, generation: u32) {
-        let (Ok(look), Some(Target { base, node, .. })) = (&mut self.look.value, &self.target)
-        else {
+        let (Ok(look), Some(target)) = (&mut self.look.value, &self.target) else {
             return;
         };
         let look = Arc::make_mut(look);
         let installed = look.installed.get_or_insert_default();
-        let put = |place: &mut Option<InstalledArchive>, new: &Archive| {
-            let staged = place.as_ref().and_then(|old| {
-                staging::staged(
-                    &old.contract,
-                    &new.contract,
-                    &new.identity,
-                    &change.deferred,
-                )
-            });
-            *place = Some(InstalledArchive {
-                identity: new.identity.clone(),
-                contract: staged.map_or(new.contract.clone(), |manifest| {
-                    Contract::new(&manifest, &|_| None).into()
-                }),
-            });
-        };
-        if change.has_base {
-            put(&mut installed.base, base);
-        }
-        if change.has_node {
-            put(&mut installed.node, node);
+        for new in change.outputs.iter().filter_map(|it| target.archive(it)) {
+            installed.take(&new.identity, &new.contract, &change.deferred);
         }
         installed.generation = generation;
         (installed.is_unfinished, installed.is_damaged) = (false, false);

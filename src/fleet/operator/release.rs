@@ -60,6 +60,8 @@ impl Access {
                 .base
                 .as_deref()
                 .and_then(|base| archives.get(base));
+            let sets = node.contract.image_sets.iter();
+            let sets = sets.map(|set| archives.get(&**set).cloned().with_context(|| lacks(set)));
             let destination = destination.or_else(|| node.address?.to_string().parse().ok());
             anyhow::Ok(Target {
                 destination: destination
@@ -67,6 +69,7 @@ impl Access {
                 name,
                 base: base.with_context(|| lacks("a base"))?.clone(),
                 node: node.clone(),
+                image_sets: sets.collect::<Result<_>>()?,
             })
         };
         let mut targets = Vec::new();
@@ -128,7 +131,7 @@ impl Access {
         Index::parse(&bytes).with_context(cannot_read)
     }
 
-    /// The archives of the nodes, of the pools that have hosts, and of their bases, by output.
+    /// The archives of the nodes, of the pools that have hosts, and of their bases and image sets, by output.
     fn archives<'a>(&self, index: &'a Index) -> Result<BTreeMap<&'a str, Arc<Archive>>> {
         let pools = self
             .pool_hosts
@@ -140,10 +143,12 @@ impl Access {
             .outputs
             .iter()
             .filter(|(output, _)| is_machine(output));
-        let bases: BTreeSet<&String> = machines.flat_map(|(_, listing)| &listing.base).collect();
+        let public: BTreeSet<&String> = machines
+            .flat_map(|(_, listing)| listing.base.iter().chain(&listing.image_sets))
+            .collect();
         let sealed = SealedIndex::read(&self.result)?;
         (index.outputs.par_iter())
-            .filter(|(output, _)| is_machine(output) || bases.contains(output))
+            .filter(|(output, _)| is_machine(output) || public.contains(output))
             .map(|(output, listing)| {
                 let archive = self.archive(output, listing, sealed.as_ref())?;
                 Ok((output.as_str(), Arc::new(archive)))
@@ -158,7 +163,7 @@ impl Access {
         sealed: Option<&SealedIndex>,
     ) -> Result<Archive> {
         let path = result::locate(&self.result, &listing.file);
-        // A base is large, and its manifest says all that a plan needs.
+        // A public archive is large, and its manifest says all that a plan needs.
         let opened = if listing.secret {
             Bundle::open_with(&path, &self.identities)
         } else {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use crate::api::nodes::Absence;
-use crate::model::{Deferred, Destination, Kind, Restart, Stage};
+use crate::model::{Deferred, Destination, Restart, Stage};
 
 /// How long a passing fault may last, such as an API server that is restarting.
 pub const GRACE: Duration = Duration::from_secs(60);
@@ -54,8 +54,8 @@ pub enum Step {
     /// Waits until the node is well, for at most this long.
     AwaitWell(Duration),
 
-    /// Sends the base, or else the node's archive.
-    Copy(Kind),
+    /// Sends the archive of this output.
+    Copy(String),
     MarkFounder,
     UnmarkFounder,
     Fence,
@@ -98,9 +98,8 @@ pub enum Step {
 /// What one `apply` does to a host.
 #[derive(Clone, Debug, Default)]
 pub struct Change {
-    /// Whether the base is applied, and whether the node's archive is.
-    pub has_base: bool,
-    pub has_node: bool,
+    /// The outputs whose archives are applied.
+    pub outputs: Vec<String>,
     pub deferred: BTreeSet<Deferred>,
     pub restarts: BTreeSet<Restart>,
     /// The kubelet goes up a minor version, or containerd gets other settings, so the pods should move first.

@@ -117,19 +117,7 @@ impl Simulated<'_> {
                 }
                 contract = Contract::new(&manifest, &|_| None).into();
             }
-            let place = if contract.kind == Kind::Base {
-                &mut next.base
-            } else {
-                &mut next.node
-            };
-            let staged = place.as_ref().and_then(|old| {
-                staging::staged(&old.contract, &contract, &archive.identity, &order.deferred)
-            });
-            *place = Some(InstalledArchive {
-                identity: archive.identity.clone(),
-                contract: staged
-                    .map_or(contract, |staged| Contract::new(&staged, &|_| None).into()),
-            });
+            (next.archives).take(&archive.identity, &contract, &order.deferred);
         }
         Ok(next)
     }
@@ -153,18 +141,16 @@ impl Agent for Simulated<'_> {
         _: Option<Needs>,
     ) -> Result<Box<Look>> {
         let host = &self.world.hosts[self.index];
-        let Generation { number, base, node } = host.current();
-        let manifests = host.generations.iter().flat_map(|kept| &kept.node);
+        let Generation { number, archives } = host.current();
+        let manifests = host.generations.iter().flat_map(|kept| &kept.archives.node);
         let roster = manifests
             .flat_map(|node| node.contract.roster().unwrap())
             .collect();
         let installed = Installed {
             generation: number,
-            base,
-            node,
             roster,
             is_damaged: host.facts.is_state_damaged,
-            ..Installed::default()
+            ..archives
         };
         Ok(Box::new(Look {
             hostname: host.name.clone(),
@@ -214,11 +200,8 @@ impl Agent for Simulated<'_> {
         );
         ensure!(!order.archives.is_empty(), "name an archive");
         let (current, next) = (self.host().current(), self.generation_for(&order)?);
-        let build = Build {
-            base: next.base.as_ref().map(|base| &*base.contract),
-            node: next.node.as_ref().map(|node| &*node.contract),
-            settings: &Default::default(),
-        };
+        let settings = Default::default();
+        let build = Build::of(next.contracts(), &settings);
         let hazards = admit(
             &self.host().facts,
             &Vec::from_iter(current.contracts()),
@@ -230,7 +213,7 @@ impl Agent for Simulated<'_> {
         {
             bail!("nothing was changed, because of {hazard}");
         }
-        let is_whole = next.base.is_some() && next.node.is_some();
+        let is_whole = next.archives.base.is_some() && next.archives.node.is_some();
         ensure!(
             is_whole,
             "nothing was changed: it needs a base archive and a node or pool archive"

@@ -21,6 +21,10 @@ pub const API_SERVER: &str = "etc/kubernetes/manifests/kube-apiserver.yaml";
 pub const KUBE_PROXY: &str = "etc/kubernetes/bootstrap/30-kube-proxy.yaml";
 pub const APPS: &str = "etc/kubernetes/bootstrap/50-apps.yaml";
 
+/// With a setting for this file, the workers get an image set.
+pub const IMAGE_LIST: &str = "var/lib/kubebale/images/sets/apps.list";
+const IMAGE_SET: &str = "images-apps-amd64";
+
 /// A kubelet with this setting is well, and has room for no pod.
 pub const FULL: &str = "full";
 /// A program with this setting cannot start.
@@ -70,6 +74,7 @@ impl Spec {
         };
         let bases = [Role::ControlPlane, Role::Worker].map(|role| pack(self.base(role)));
         let pool = pack(self.node("general", Kind::Pool, Role::Worker));
+        let image_set = pack(self.image_set());
         let target = |name: &String| {
             let (node, base) = if self.servers.contains(name) {
                 (
@@ -89,6 +94,7 @@ impl Spec {
                     name.clone()
                 },
                 destination: name.parse().unwrap(),
+                image_sets: (node.contract.image_sets.iter().map(|_| image_set.clone())).collect(),
                 node,
                 base: base.clone(),
             }
@@ -97,7 +103,8 @@ impl Spec {
     }
 
     fn manifest(&self, kind: Kind, output: String, role: Role) -> Manifest {
-        let mut manifest = Manifest::new(kind, output, "simulated", format!("1.{}.0", self.minor));
+        let cluster = Some("simulated").filter(|_| !kind.is_public());
+        let mut manifest = Manifest::new(kind, output, cluster, format!("1.{}.0", self.minor));
         (manifest.role, manifest.arch) = (Some(role), Some(Arch::Amd64));
         let ballast = if kind == Kind::Base { 22 } else { 8 };
         for number in (0..ballast).filter(|_| self.has_ballast) {
@@ -129,6 +136,12 @@ impl Spec {
         base
     }
 
+    fn image_set(&self) -> Manifest {
+        let mut set = Manifest::new(Kind::ImageSet, IMAGE_SET.into(), None, String::new());
+        add(&mut set, IMAGE_LIST, self.setting(IMAGE_LIST).into(), None);
+        set
+    }
+
     fn node(&self, name: &str, kind: Kind, role: Role) -> Manifest {
         let output = format!(
             "{}-{name}",
@@ -136,6 +149,9 @@ impl Spec {
         );
         let mut node = self.manifest(kind, output, role);
         (node.node, node.base) = (Some(name.to_owned()), Some(format!("base-{role}")));
+        if role == Role::Worker && self.settings.contains_key(IMAGE_LIST) {
+            node.image_sets.push(IMAGE_SET.into());
+        }
         let trust = Trust::new(self.cas.iter().map(|ca| (*ca).to_owned()).collect());
         let mut identity = Identity {
             revision: self.revision,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use strum::VariantArray;
 
 use super::builds::{
-    API_SERVER, APPS, BROKEN, DYING, ETCD, FULL, KUBELET_CONFIG, RUNTIME_CONFIG, Spec,
+    API_SERVER, APPS, BROKEN, DYING, ETCD, FULL, IMAGE_LIST, KUBELET_CONFIG, RUNTIME_CONFIG, Spec,
 };
 use super::mistakes;
 use super::random::Random;
@@ -99,6 +99,9 @@ fn draw_fleet(random: &mut Random) -> Spec {
     if !spec.routes_pods && random.one_in(3) {
         spec.pool_hosts = names("pooled", 0..1);
     }
+    if random.below(3) == 0 {
+        spec.settings.insert(IMAGE_LIST, "first");
+    }
     spec
 }
 
@@ -106,6 +109,11 @@ fn draw_fleet(random: &mut Random) -> Spec {
 fn draw_change(random: &mut Random, before: &Spec, is_new: bool) -> Spec {
     let mut spec = before.clone();
     spec.revision += 2;
+    match random.below(8) {
+        0 => drop(spec.settings.remove(IMAGE_LIST)),
+        1 | 2 => drop(spec.settings.insert(IMAGE_LIST, "other")),
+        _ => {}
+    }
     for _ in 0..random.pick(&[1, 1, 2, 3]) {
         let (servers, workers) = (before.servers.len(), before.workers.len());
         match random.below(if is_new { 7 } else { 12 }) {

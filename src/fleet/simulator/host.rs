@@ -13,7 +13,7 @@ use crate::change::Contract;
 use crate::model::{Arch, Manifest, Restart, layout};
 use crate::node::admission::Facts;
 use crate::node::fitness::Capabilities;
-use crate::node::{InstalledArchive, Verdict, WaitOptions};
+use crate::node::{Installed, Verdict, WaitOptions};
 
 const DIES_AFTER: Duration = Duration::from_secs(45);
 
@@ -53,8 +53,7 @@ pub struct Host {
 #[derive(Clone, Default)]
 pub struct Generation {
     pub number: u32,
-    pub base: Option<InstalledArchive>,
-    pub node: Option<InstalledArchive>,
+    pub archives: Installed,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -112,10 +111,7 @@ pub struct Files {
 
 impl Generation {
     pub fn contracts(&self) -> impl Iterator<Item = &Contract> {
-        self.node
-            .iter()
-            .chain(&self.base)
-            .map(|archive| &*archive.contract)
+        self.archives.archives().map(|archive| &*archive.contract)
     }
 
     fn texts(&self) -> BTreeMap<&str, &str> {
@@ -128,7 +124,7 @@ impl Generation {
         let text = |path: &str| texts.get(path).copied().unwrap_or_default();
         let minor = |path: &str| text(path).split(' ').next()?.parse().ok();
         Files {
-            is_node: self.node.is_some(),
+            is_node: self.archives.node.is_some(),
             kubelet_minor: minor(KUBELET),
             api_minor: minor(API_SERVER),
             proxy_minor: minor(KUBE_PROXY),
@@ -226,6 +222,7 @@ impl Host {
     pub fn break_api_server(&mut self) {
         let mut generation = self.current();
         let Some(node) = generation
+            .archives
             .node
             .as_mut()
             .filter(|_| self.files.api_minor.is_some())

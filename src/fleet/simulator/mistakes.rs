@@ -71,7 +71,7 @@ pub fn commit(hazard: HazardName, running: &Spec, world: &mut World) -> Vec<Targ
 
 fn edit(hazard: HazardName, manifest: &mut Manifest) {
     match hazard {
-        HazardName::OtherCluster => manifest.cluster = "other".into(),
+        HazardName::OtherCluster => manifest.cluster = Some("other".into()),
         HazardName::OtherNode if manifest.kind == Kind::Node => manifest.output += "-other",
         HazardName::OtherBase if manifest.kind == Kind::Base => manifest.kubernetes += "1",
         _ => manifest

@@ -191,8 +191,11 @@ impl Site {
             {
                 None => member.is_none() && (node.is_none() || world.is_forgotten(&host.name)),
                 Some(target) => {
-                    let files = current.contracts().map(|contract| &contract.files);
-                    files.eq([&target.node.contract.files, &target.base.contract.files])
+                    let has = current.contracts().map(|it| (&it.output, &it.files));
+                    let wanted = target
+                        .archives()
+                        .map(|it| (&it.contract.output, &it.contract.files));
+                    BTreeMap::from_iter(has) == BTreeMap::from_iter(wanted)
                         && world.problems(index).next().is_none()
                         && node.as_ref().is_some_and(|node| !node.is_cordoned)
                         && !host.is_founder

@@ -37,7 +37,7 @@ impl World {
             *since = since.or(Some(self.now)).filter(|_| serves);
             is_api_up |= serves;
             if serves && !self.objects.is_seeded() {
-                let node = self.hosts[index].current().node.unwrap();
+                let node = self.hosts[index].current().archives.node.unwrap();
                 self.objects.seed(&set_of(&node.contract));
             }
         }
@@ -84,7 +84,7 @@ impl World {
 
     /// A founder starts the cluster that its flags name. Any other member exits, until its unit has added it.
     fn start_on_empty_disk(&mut self, index: usize) {
-        let manifest = self.hosts[index].current().node.unwrap().contract;
+        let manifest = self.hosts[index].current().archives.node.unwrap().contract;
         let invariants = manifest
             .identity
             .as_ref()

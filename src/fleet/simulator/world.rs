@@ -136,29 +136,23 @@ impl World {
     }
 
     pub fn publish(&mut self, targets: &[Target]) {
-        let archives = targets
-            .iter()
-            .flat_map(|target| [&target.node, &target.base]);
+        let archives = targets.iter().flat_map(Target::archives);
         self.archives
             .extend(archives.map(|archive| (archive.sha256.clone(), archive.clone())));
     }
 
     /// Gives the hosts this spec, as an install with `tar` would. A server that is no founder has joined.
     pub fn install(&mut self, spec: &Spec) {
-        let installed = |archive: &Archive| {
-            Some(InstalledArchive {
-                identity: archive.identity.clone(),
-                contract: archive.contract.clone(),
-            })
-        };
         for target in spec.build() {
             self.first_set
                 .get_or_insert_with(|| set_of(&target.node.contract));
-            let generation = Generation {
+            let mut generation = Generation {
                 number: 1,
-                base: installed(&target.base),
-                node: installed(&target.node),
+                ..Generation::default()
             };
+            for archive in target.archives() {
+                (generation.archives).take(&archive.identity, &archive.contract, &BTreeSet::new());
+            }
             self.hosts[self.indices[&target.destination.to_string()]].switch(generation);
         }
         if spec.has_stacked_etcd {
@@ -305,7 +299,7 @@ impl World {
             .filter(|host| self.wanted.contains(&host.name));
         let mut manifests = staying
             .flat_map(|host| &host.generations)
-            .flat_map(|kept| &kept.node);
+            .flat_map(|kept| &kept.archives.node);
         self.has_lost_a_roster
             && !manifests.any(|node| node.contract.roster().unwrap().contains_key(name))
     }

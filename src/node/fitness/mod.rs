@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::root::Root;
 use crate::catalog::containerd::{is_too_old, line, upgrade_for};
-use crate::model::{Kind, Manifest, Needs, Role};
+use crate::model::{Manifest, Needs, Role};
 use crate::sys::process::{self, QUICK};
 pub use settings::NodeSettings;
 pub use surroundings::Surroundings;
@@ -65,7 +65,7 @@ impl Capabilities {
             lacking.map(str::to_owned).collect()
         };
         let runs_kubelet = runs(root, "kubelet");
-        let is_node = runs_kubelet || root.has(Kind::Node.path());
+        let is_node = runs_kubelet || root.has(Manifest::NODE_PATH);
         Self {
             has_swap: text("proc/swaps").lines().count() > 1,
             runs_kubelet,

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::{Part, Problem};
 use crate::bundle::certificates_in;
-use crate::model::{Kind, Manifest, below, layout};
+use crate::model::{Manifest, below, layout};
 use crate::node::kubelet::Settings;
 use crate::node::root::Root;
 use crate::pki::Certificate;
@@ -23,7 +23,7 @@ pub fn problem(root: &Root, kubelet: &Settings, now: Timestamp) -> Option<Proble
 
 /// Reads only the generation's files and the kubelet's own, since nothing uses one that another tool has left.
 fn read(root: &Root, kubelet: &Settings) -> Option<Vec<Found>> {
-    let manifest = Manifest::parse(root.text(Kind::Node.path())?.as_bytes()).ok()?;
+    let manifest = Manifest::parse(root.text(Manifest::NODE_PATH)?.as_bytes()).ok()?;
     let listed = Vec::from_iter(manifest.files.iter().map(|file| format!("/{}", file.path)));
     let mut files = Vec::new();
     for path in &listed {

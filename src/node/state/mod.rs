@@ -17,7 +17,7 @@ use super::generation::{Generation, Shipped};
 use super::place::{self, Attributes};
 use super::root::{Location, Root};
 use crate::change::{HazardName, Waiver};
-use crate::model::Kind;
+use crate::model::Manifest;
 use crate::model::layout::GENERATIONS;
 use crate::sys::{disk, sha256};
 use copies::Copies;
@@ -100,8 +100,13 @@ impl State {
         let unfinished = self.unfinished();
         let mut unpacked = current.clone();
         let mut is_new = false;
-        for kind in [Kind::Base, Kind::Node] {
-            let Some(Ok(found)) = root.text(kind.path()).map(Shipped::try_from) else {
+        let sets = root.list(Manifest::IMAGE_SETS_FOLDER).into_iter();
+        let sets = sets.map(|name| format!("{}/{name}", Manifest::IMAGE_SETS_FOLDER));
+        for path in sets.chain([Manifest::BASE_PATH, Manifest::NODE_PATH].map(str::to_owned)) {
+            let found = root
+                .text(&path)
+                .and_then(|text| Shipped::try_from(text).ok());
+            let Some(found) = found.filter(|found| found.manifest.path() == path) else {
                 continue;
             };
             let mut known = unfinished

@@ -7,6 +7,7 @@ mod survey;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context, Result};
 use serde::Serialize;
@@ -16,7 +17,7 @@ use super::place::{self, Attributes};
 use super::root::{Location, Root};
 use super::services;
 use super::state::State;
-use crate::bundle::{Bundle, LARGEST_HELD};
+use crate::bundle::Bundle;
 use crate::change::Contract;
 use crate::model::{Kind, ManifestEntry, Restart, Stage, below, layout};
 use crate::objects::Action;
@@ -66,6 +67,11 @@ impl Sides {
     }
 }
 
+/// Image archives are large, and nobody edits one, so the node stores each once if the disks allow.
+fn is_image(file: &ManifestEntry) -> bool {
+    below(&file.path, &layout::IMAGES[1..]).is_some() && file.path.ends_with(".tar")
+}
+
 /// From the outermost to the innermost.
 fn parents(location: &str) -> impl DoubleEndedIterator<Item = &str> {
     location.match_indices('/').map(|(end, _)| &location[..end])
@@ -107,6 +113,8 @@ pub struct Switched {
     pub is_live: bool,
     #[serde(skip)]
     pub lacks_base: bool,
+    #[serde(skip)]
+    pub missing_image_sets: Vec<String>,
 }
 
 impl<'a> Switch<'a> {
@@ -189,7 +197,7 @@ impl<'a> Switch<'a> {
         let removed = self.paths_at(&self.plan.removals);
         let mut changed = self.state.touched();
         changed.extend(written.iter().chain(&removed).cloned());
-        let restarts = self.restarts_after(&changed);
+        let mut restarts = self.restarts_after(&changed);
         let report = Switched {
             generation: self.target.number,
             written: written.into_iter().collect(),
@@ -208,7 +216,15 @@ impl<'a> Switch<'a> {
             objects: Vec::new(),
             is_live: self.root.is_live(),
             lacks_base: self.target.base.is_none() && self.target.node.is_some(),
+            missing_image_sets: self.target.missing_image_sets(),
         };
+        // This unit only imports and then ends, so the report does not call that a restart.
+        if changed
+            .iter()
+            .any(|path| below(path, &layout::IMAGE_SETS[1..]).is_some())
+        {
+            restarts.insert(Restart::new(Stage::Images, layout::IMAGE_IMPORTER));
+        }
         self.state
             .begin(&self.target, self.is_rollback(), changed.clone())?;
         Ok(Begun {
@@ -281,6 +297,7 @@ impl Begun<'_> {
 
         self.remove_and_restore()?;
         self.write(|file| !is_pod(file))?;
+        self.link_unpacked_images();
         self.drop_stale_pool_credentials()?;
         services::reload(root, &self.changed)?;
         self.switch.restarts.make(root, before_pods)?;
@@ -342,10 +359,8 @@ impl Begun<'_> {
         for (location, file) in plan.writes.iter().filter(|(_, file)| is_chosen(file)) {
             let attributes = Attributes::roots(file.mode());
             let path = root.join(location);
-            // Image archives are large, and nobody edits one, so the node stores each once if the disks allow.
-            let is_image =
-                below(&file.path, &layout::IMAGES[1..]).is_some() && file.size > LARGEST_HELD;
-            if is_image && place::link(&state.object(&file.sha256), &path, attributes).is_ok() {
+            if is_image(file) && place::link(&state.object(&file.sha256), &path, attributes).is_ok()
+            {
                 continue;
             }
             place::place(
@@ -356,6 +371,27 @@ impl Begun<'_> {
             )?;
         }
         services::restore_labels(root, &self.changed)
+    }
+
+    /// `tar` may have unpacked an image archive that the store has too. A failure here only costs room.
+    fn link_unpacked_images(&self) {
+        let Switch {
+            root,
+            state,
+            target,
+            ..
+        } = &self.switch;
+        for file in target.files().values().filter(|file| is_image(file)) {
+            let Ok(path) = root.path(&file.path) else {
+                continue;
+            };
+            let is_second_copy = path.symlink_metadata().is_ok_and(|it| it.nlink() == 1)
+                && self.switch.survey.at_path(&file.path).sha256() == Some(&file.sha256);
+            if is_second_copy && state.holds(&file.sha256) {
+                let object = state.object(&file.sha256);
+                drop(place::link(&object, &path, Attributes::roots(file.mode())));
+            }
+        }
     }
 
     fn drop_stale_pool_credentials(&self) -> Result<()> {

@@ -111,7 +111,7 @@ impl Survey {
         self.found.get(location).unwrap_or(&Found::Nothing)
     }
 
-    fn at_path(&self, path: &str) -> &Found {
+    pub fn at_path(&self, path: &str) -> &Found {
         self.locations
             .get(path)
             .map_or(&Found::Nothing, |location| self.at(location))

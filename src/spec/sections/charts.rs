@@ -6,10 +6,11 @@ use std::path::PathBuf;
 use serde_json::Value as Json;
 use url::Url;
 
+use super::image_sets;
 use super::reader::At;
 use crate::format::yaml;
 use crate::model::is_dns_label;
-use crate::report::{Invalid, Origin, gives_a_secret};
+use crate::report::{Invalid, Origin, Sourced, gives_a_secret};
 use crate::spec::load::key::{Key, Scope, default, names, optional, required};
 use crate::spec::load::shape::Shape::{Choice, File, Foreign, List, Named, Table, Text};
 use crate::spec::load::{Data, Private};
@@ -50,6 +51,12 @@ const CHART: &[Key] = &[
         List(&Text),
         "More APIs for `.Capabilities.APIVersions`, as `group/version` or `group/version/Kind`. Helm is always told the release's and those of the spec's own CRDs.",
     ),
+    optional(
+        "image-set",
+        Text,
+        "Its images go into this [image set](image-sets.md), and not into the bases. The set need not be declared.",
+    )
+    .in_base(),
     default(
         "hooks",
         Choice(&names(&HOOKS)),
@@ -100,6 +107,7 @@ pub struct Chart {
     pub values: Private<Vec<String>>,
     pub api_versions: BTreeSet<String>,
     pub hooks: Hooks,
+    pub image_set: Option<Sourced<String>>,
 }
 
 impl Chart {
@@ -161,6 +169,9 @@ fn chart(name: &str, at: At<'_>) -> Option<Chart> {
     );
     let values = values(at);
     let api_versions = api_versions(at.get("api-versions"));
+    let image_set = at.get("image-set").text();
+    let image_set =
+        image_set.and_then(|name| at.accept(name.origin, image_sets::check_name(name.trim())));
     let given = at.get("source").value()?;
     let Data::Path(typed, folder) = &given.data else {
         return None;
@@ -185,6 +196,7 @@ fn chart(name: &str, at: At<'_>) -> Option<Chart> {
         namespace: namespace?,
         values,
         api_versions,
+        image_set,
         hooks: at.get("hooks").choice(&HOOKS)?.value,
     })
 }

@@ -2,9 +2,9 @@
 
 use super::{
     api_server, api_services, audit, bootstrap, charts, cloud, cluster, containerd,
-    controller_manager, etcd, files, host, images, kube_proxy, kubelet, local_proxy, machines,
-    network, overlays, payload, pki, proxy, registries, runtime, scheduler, static_pods, tls,
-    tweaks, users, vip,
+    controller_manager, etcd, files, host, image_sets, images, kube_proxy, kubelet, local_proxy,
+    machines, network, overlays, payload, pki, proxy, registries, runtime, scheduler, static_pods,
+    tls, tweaks, users, vip,
 };
 use crate::spec::load::key::{Key, Scope, TEXTS, default, optional};
 use crate::spec::load::shape::Shape::{self, File, Integer, List, Table};
@@ -27,6 +27,7 @@ const SECTIONS: &[Key] = &[
     charts::SECTION,
     api_services::SECTION,
     payload::SECTION,
+    image_sets::SECTION,
     runtime::SECTION,
     tweaks::FEATURE_GATES,
     api_server::SECTION,

@@ -69,7 +69,8 @@ const NODE: &[Key] = &[
         Bool,
         "false",
         "Lets a control-plane node run workloads.",
-    ),
+    )
+    .in_base(),
     optional(
         "ssh",
         Text,

@@ -7,12 +7,14 @@ mod bootstrap;
 mod charts;
 pub mod cloud;
 mod cluster;
+mod condition;
 mod containerd;
 mod controller_manager;
 mod documents;
 mod etcd;
 mod files;
 mod host;
+mod image_sets;
 mod images;
 pub mod keys;
 mod kube_proxy;
@@ -47,16 +49,18 @@ pub use audit::{AuditPolicy, AuditProfile};
 pub use bootstrap::{Manifest, ManifestPattern};
 pub use charts::{Chart, ChartSource, Hooks};
 pub use cluster::ApiAccess;
+pub use condition::parse_glob;
 pub use etcd::Etcd;
 pub use files::{Body, UserFile};
 pub use host::{HostLayout, Os};
+pub use image_sets::ImageSet;
 pub use images::{Image, ImageNames, Images};
 pub use kubelet::UnitSetting;
 pub use local_proxy::LocalProxy;
 pub use machines::{Machine, Node, Pool};
 pub use network::{Cni, Network, ProxyMode, nth_address, parse_ports};
-pub use overlays::{Overlay, parse_glob};
-pub use payload::{Pattern, Payload};
+pub use overlays::Overlay;
+pub use payload::{ImageSources, Pattern, Payload};
 pub use pki::Pki;
 pub use proxy::Proxy;
 pub use registries::{Registry, credentials};
@@ -71,7 +75,7 @@ pub use vip::Vip;
 
 use super::load::{Attachments, Layers, Value, shape};
 use crate::catalog::Catalog;
-use crate::model::{DnsName, Endpoint, Name, Platform, Role, Version};
+use crate::model::{DnsName, Endpoint, Name, Platform, PublicOutput, Role, Version};
 use crate::report::{Report, Sourced};
 use reader::At;
 
@@ -111,6 +115,7 @@ pub struct Cluster {
     pub charts: Vec<Chart>,
     pub api_services: Vec<ApiService>,
     pub payload: Payload,
+    pub image_sets: Vec<ImageSet>,
     pub runtime: Runtime,
     pub allow: Vec<Sourced<String>>,
     /// What the cluster-wide values were read from, for `explain`.
@@ -142,6 +147,27 @@ impl Cluster {
             .iter()
             .map(|machine| machine.platform)
             .collect()
+    }
+
+    /// The bases, and then each image set for each architecture that gets it.
+    pub fn public_outputs(&self) -> Vec<PublicOutput> {
+        let mut outputs = Vec::from_iter(self.platforms().into_iter().map(PublicOutput::Base));
+        for set in &self.image_sets {
+            let architectures = set.architectures(&self.machines).into_iter();
+            outputs.extend(architectures.map(|arch| set.output(arch)));
+        }
+        outputs
+    }
+
+    pub fn image_sets_of(&self, machine: &Machine) -> Vec<PublicOutput> {
+        let sets = self.image_sets.iter().filter(|set| set.goes_to(machine));
+        sets.map(|set| set.output(machine.platform.arch)).collect()
+    }
+
+    /// The lists of `[payload.images]` and of every image set.
+    pub fn image_sources(&self) -> impl Iterator<Item = &ImageSources> {
+        let sets = self.image_sets.iter().map(|set| &set.images);
+        [&self.payload.images].into_iter().chain(sets)
     }
 
     pub fn settings_of(&self, role: Role) -> &Settings {
@@ -206,6 +232,9 @@ pub fn resolve(layers: &Layers, files: &Attachments<'_>, report: &Report) -> Opt
     let vip = root.get("vip").present().map(|at| Vip::read(at, &name));
     let endpoint = cluster::endpoint(root, &servers, *api_port, *api_access, vip.as_ref());
     let pki = Pki::read(root.get("pki"));
+    let charts = charts::charts(root.get("charts"));
+    let charts_sets = charts.iter().flat_map(|chart| &chart.image_set);
+    let image_sets = image_sets::read(root.get("image-sets"), charts_sets, *version);
     Some(Cluster {
         name,
         vip,
@@ -229,7 +258,8 @@ pub fn resolve(layers: &Layers, files: &Attachments<'_>, report: &Report) -> Opt
             .get("bootstrap.prune")
             .origin()
             .of(root.get("bootstrap.prune").truth()),
-        charts: charts::charts(root.get("charts")),
+        charts,
+        image_sets,
         api_services: api_services::api_services(root.get("api-services")),
         payload: Payload::read(root.get("payload")),
         runtime: Runtime::read(root.get("runtime")),

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::condition::Condition;
 use super::keys;
-use super::machines::ROLE;
 use super::reader::At;
 use super::settings::Settings;
 use crate::model::{Role, Version, limits};
 use crate::report::{Invalid, Origin, Sourced};
-use crate::spec::load::key::{Key, Scope, TEXTS, optional};
-use crate::spec::load::shape::Shape::{Named, Table, Text};
+use crate::spec::load::key::{Key, Scope, optional};
+use crate::spec::load::shape::Shape::{Named, Table};
 use crate::spec::load::{Data, Layers, Value, shape};
 
 pub const SECTION: Key = optional("overlays", Named(&Table(&[WHEN, keys::OVERLAID])), "Settings for some nodes or versions: any component table, `feature-gates`, `audit`, `tls`, `files` and `static-pods`.").scope(Scope::Cluster).private();
@@ -23,104 +23,26 @@ pub const CONDITIONS: Key = Key {
 
 const WHEN: &[Key] = &[optional(
     "when",
-    Table(&[&[
-        optional(
-            "kubernetes",
-            Text,
-            "A version requirement, such as `>=1.31` or `>=1.30, <1.33`.",
-        ),
-        optional("role", ROLE, "The role of the node. Pools are workers."),
-        optional(
-            "nodes",
-            TEXTS,
-            "Glob patterns for the names of nodes and pools.",
-        ),
-    ]]),
+    Condition::SHAPE,
     "The overlay applies where all of these hold.",
 )];
 
 pub struct Overlay {
     pub name: Sourced<String>,
-    pub version_holds: bool,
-    role: Option<Role>,
-    pub nodes: Option<Vec<glob::Pattern>>,
+    pub when: Condition,
     body: Value,
 }
 
 impl Overlay {
-    /// Without a name, this asks about the role as a whole.
-    pub fn applies_to(&self, role: Role, name: Option<&str>) -> bool {
-        let named = |patterns: &Vec<glob::Pattern>| {
-            name.is_some_and(|name| patterns.iter().any(|each| each.matches(name)))
-        };
-        self.version_holds
-            && self.role.is_none_or(|own| own == role)
-            && self.nodes.as_ref().is_none_or(named)
-    }
-
     fn read(name: Sourced<&str>, at: At<'_>, version: Version) -> Self {
-        let when = at.get("when");
-        let pattern = |text: &Sourced<String>| {
-            at.accept(text.origin, parse_glob(text))
-                .map(|pattern| pattern.value)
-        };
-        let nodes = when
-            .get("nodes")
-            .present()
-            .map(|nodes| nodes.texts().iter().filter_map(pattern).collect());
-        let role = when.get("role").choice(&Role::CHOICES).map(|role| *role);
-        let holds = |text: Sourced<String>| {
-            at.accept(text.origin, version_holds(&text, version))
-                .is_some_and(|holds| *holds)
-        };
-
-        let chooses = match (&nodes, role) {
-            (Some(_), _) => Scope::Node,
-            (None, Some(_)) => Scope::Role,
-            (None, None) => Scope::Version,
-        };
-        refuse_wider_keys(at, chooses);
-        let version_holds = when.get("kubernetes").text().is_none_or(holds);
+        let when = Condition::read(at.get("when"), version);
+        refuse_wider_keys(at, when.scope());
         Self {
             name: name.map(str::to_owned),
-            version_holds,
-            role,
-            nodes,
+            when,
             body: at.value().map_or_else(Value::empty, settings_of),
         }
     }
-}
-
-pub fn parse_glob(text: &str) -> Result<glob::Pattern, Invalid> {
-    glob::Pattern::new(text.trim())
-        .map_err(|error| Invalid::new(format!("{text:?} is not a glob pattern"), error.msg))
-}
-
-/// A bare `1.31` means that minor, and not what Cargo would take it for.
-fn version_holds(requirement: &str, version: Version) -> Result<bool, Invalid> {
-    let exact = |part: &str| {
-        let part = part.trim().replace(['v', 'V'], "");
-        if part.starts_with(|first: char| first.is_ascii_digit()) {
-            format!("={part}")
-        } else {
-            part
-        }
-    };
-    let parsed = semver::VersionReq::parse(
-        &requirement
-            .split(',')
-            .map(exact)
-            .collect::<Vec<_>>()
-            .join(","),
-    );
-    let fix = "write one like `>=1.31`, `1.32` or `>=1.30, <1.33`";
-    let parsed = parsed
-        .map_err(|_| Invalid::new(format!("{requirement:?} is not a version requirement"), fix))?;
-    Ok(parsed.matches(&semver::Version::new(
-        1,
-        version.minor.into(),
-        version.patch.into(),
-    )))
 }
 
 /// The tables of a layer that can differ between nodes.
@@ -166,7 +88,7 @@ impl<'a> Overlays<'a> {
         let mut matching = Value::empty();
         self.all
             .iter()
-            .filter(|overlay| overlay.applies_to(role, name))
+            .filter(|overlay| overlay.when.holds_for(role, name))
             .for_each(|overlay| matching.join(&overlay.body));
         let mut tree = settings_of(&self.layers.files);
         tree.cover(&matching);
@@ -179,7 +101,7 @@ impl<'a> Overlays<'a> {
         let matches: Vec<bool> = self
             .all
             .iter()
-            .map(|overlay| overlay.applies_to(role, name))
+            .map(|overlay| overlay.when.holds_for(role, name))
             .collect();
         if let Some(known) = self.resolved.get(&matches) {
             return known.clone();

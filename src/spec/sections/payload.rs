@@ -22,7 +22,7 @@ const PAYLOAD: &[Key] = &[
         "airgap",
         Bool,
         "false",
-        "The build fails unless the bases hold the kubelet, kubectl and every image in use. `fetch` gets those not given here.",
+        "The build fails unless the result holds the kubelet, kubectl and every image in use. `fetch` gets those not given here.",
     ),
     optional(
         "binaries",
@@ -70,9 +70,55 @@ impl Pattern {
 pub struct Payload {
     pub airgap: Sourced<bool>,
     pub binaries: Vec<(String, Sourced<Pattern>)>,
-    pub archives: Vec<Sourced<Pattern>>,
-    pub references: Vec<Sourced<Pattern>>,
+    pub images: ImageSources,
     excluded: Vec<glob::Pattern>,
+}
+
+/// A list of images, as `[payload.images]` and an image set give it.
+#[derive(Default)]
+pub struct ImageSources {
+    pub archives: Vec<Sourced<Pattern>>,
+    references: Vec<Sourced<Pattern>>,
+}
+
+impl ImageSources {
+    pub(super) fn read<'a>(at: At<'a>, items: impl Iterator<Item = At<'a>>) -> Self {
+        let mut sources = Self::default();
+        for source in items.filter_map(pattern) {
+            // Only the spelling decides, so that the meaning does not depend on which files exist.
+            if source.is_url() {
+                let why = Invalid::new(
+                    "images are not fetched by URL",
+                    "give a reference such as example.com/app:1.2",
+                );
+                at.report.invalid(source.origin, why);
+            } else if !source.text.contains([':', '@']) || source.text.ends_with(".tar") {
+                sources.archives.push(source);
+            } else {
+                let sample = source.expand(Arch::Amd64, Version::default());
+                if at
+                    .accept(source.origin, sample.parse::<ImageRef>())
+                    .is_some()
+                {
+                    sources.references.push(source);
+                }
+            }
+        }
+        sources
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.archives.is_empty() && self.references.is_empty()
+    }
+
+    /// The images that it names by reference.
+    pub fn references(&self, arch: Arch, version: Version) -> Vec<Sourced<ImageRef>> {
+        let expand = |reference: &Sourced<Pattern>| {
+            let image = reference.expand(arch, version).parse().ok()?;
+            Some(reference.origin.of(image))
+        };
+        self.references.iter().filter_map(expand).collect()
+    }
 }
 
 impl Payload {
@@ -81,8 +127,12 @@ impl Payload {
         let mut payload = Self {
             airgap,
             binaries: Vec::new(),
-            archives: Vec::new(),
-            references: Vec::new(),
+            images: ImageSources::read(
+                at,
+                at.get("images")
+                    .entries()
+                    .flat_map(|(_, list)| list.items()),
+            ),
             excluded: at
                 .get("exclude-images")
                 .items()
@@ -103,33 +153,6 @@ impl Payload {
             payload
                 .binaries
                 .extend(pattern(source).map(|source| (name.to_string(), source)));
-        }
-        for source in at
-            .get("images")
-            .entries()
-            .flat_map(|(_, list)| list.items())
-            .filter_map(pattern)
-        {
-            // Only the spelling decides, so that the meaning does not depend on which files exist.
-            if source.is_url() {
-                let why = Invalid::new(
-                    "images are not fetched by URL",
-                    "give a reference such as example.com/app:1.2",
-                );
-                at.report.invalid(source.origin, why);
-            } else if !source.text.contains([':', '@']) || source.text.ends_with(".tar") {
-                payload.archives.push(source);
-            } else if at
-                .accept(
-                    source.origin,
-                    source
-                        .expand(Arch::Amd64, Version::default())
-                        .parse::<ImageRef>(),
-                )
-                .is_some()
-            {
-                payload.references.push(source);
-            }
         }
         for name in ["kubelet", "kubectl"].into_iter().filter(|_| *airgap) {
             if !payload.binaries.iter().any(|(given, _)| given == name) {

@@ -60,8 +60,8 @@ pub fn build(options: &BuildOptions, observer: &dyn Observer) -> Result<BuildRep
     let place = project.secret_place(options.secret_file.as_deref());
     let (locks, founding_secrets) = open_lock(options, &loaded, &place)?;
 
-    let checked = loaded.check(&locks, Demand::Whole(&options.cache), |platform| {
-        packing::is_chosen(&options.only, &platform.to_string())
+    let checked = loaded.check(&locks, Demand::Whole(&options.cache), |output| {
+        packing::is_chosen(&options.only, &output.to_string())
     })?;
     observer.findings(checked.warnings());
     checked.payload().warn_of_omissions(observer);

@@ -47,7 +47,11 @@ pub fn checksum(built: &Built<'_>, listings: &Listings) -> Result<String> {
 impl Packer<'_> {
     /// A public build has no `built`.
     pub fn pack_all(&self, checked: &Checked<'_>, built: Option<&Built<'_>>) -> Result<Packed> {
-        let mut names: Vec<String> = checked.platforms().map(|base| base.to_string()).collect();
+        let mut names: Vec<String> = checked
+            .public_outputs()
+            .iter()
+            .map(ToString::to_string)
+            .collect();
         names.extend(built.into_iter().flat_map(Built::output_names));
         for pattern in self.only {
             ensure!(
@@ -69,10 +73,10 @@ impl Packer<'_> {
     /// One at a time, since each uses every thread and a few blocks' worth of memory.
     fn pack_bases(&self, checked: &Checked<'_>) -> Result<Packed> {
         let mut packed = Packed::default();
-        for platform in checked.platforms() {
-            let output = platform.to_string();
+        for public in checked.public_outputs() {
+            let output = public.to_string();
             if is_chosen(self.only, &output) {
-                let mut archive = checked.base(platform)?;
+                let mut archive = checked.public_archive(&public)?;
                 let what = format!("Packing {output}");
                 let progress = self.observer.progress(&what, archive.size(), Unit::Bytes);
                 packed

@@ -49,12 +49,10 @@ impl<'a> Fetcher<'a> {
                     .with_context(|| format!("cannot fetch {url}"))?;
                 pins.binaries.insert(url.clone(), Some(digest));
             }
-            Want::Image {
-                source, platform, ..
-            } => {
+            Want::Image { source, output, .. } => {
                 let name = source.to_string();
                 let digest = self
-                    .image(source, platform.arch, pins.image_digest(&name))
+                    .image(source, output.arch(), pins.image_digest(&name))
                     .with_context(|| format!("cannot fetch {name}"))?;
                 pins.pin_image(&name, &digest);
             }

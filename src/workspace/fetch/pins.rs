@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result};
 
 use crate::compile::payload::Want;
-use crate::model::Role;
+use crate::model::{PublicOutput, Role};
 use crate::store::{ImagePin, Inputs};
 
 #[derive(Default)]
@@ -19,6 +19,7 @@ struct WantedImage {
     source: String,
     digest: Option<String>,
     roles: BTreeMap<String, BTreeSet<Role>>,
+    sets: BTreeMap<String, BTreeSet<String>>,
 }
 
 impl WantedImage {
@@ -27,6 +28,7 @@ impl WantedImage {
             source: self.source.clone(),
             digest: self.digest.clone()?,
             roles: self.roles.clone(),
+            sets: self.sets.clone(),
         })
     }
 }
@@ -44,7 +46,7 @@ impl Pins {
                 Want::Image {
                     name,
                     source,
-                    platform,
+                    output,
                     reason,
                 } => {
                     let source = source.to_string();
@@ -55,10 +57,17 @@ impl Pins {
                         source,
                         digest: known.map(|pin| pin.digest.clone()),
                         roles: BTreeMap::new(),
+                        sets: BTreeMap::new(),
                     });
-                    if reason.is_private() {
-                        let roles = image.roles.entry(platform.arch.to_string()).or_default();
-                        roles.insert(platform.role);
+                    let arch = output.arch().to_string();
+                    match output {
+                        _ if !reason.is_private() => {}
+                        PublicOutput::Base(platform) => {
+                            image.roles.entry(arch).or_default().insert(platform.role);
+                        }
+                        PublicOutput::ImageSet { name, .. } => {
+                            image.sets.entry(arch).or_default().insert(name.clone());
+                        }
                     }
                 }
             }

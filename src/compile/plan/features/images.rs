@@ -7,7 +7,7 @@ use crate::model::{Stage, layout};
 pub const FEATURE: Feature = Feature::new("images", |_| {}).with_service(&SERVICE);
 
 const SERVICE: Service = Service {
-    name: "kubebale-images",
+    name: layout::IMAGE_IMPORTER,
     stage: Stage::Images,
     runs: Runs::Everywhere,
     unit: Some(include_str!("files/kubebale-images.service")),

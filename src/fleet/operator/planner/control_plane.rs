@@ -53,7 +53,7 @@ impl Fleet<'_> {
                     .down_since
                     .filter(|_| is_known && server.host.state.is_none())?;
                 let change = self.mending_change(server);
-                (change.has_base || change.has_node).then_some((server, since, change))
+                (!change.outputs.is_empty()).then_some((server, since, change))
             });
         let Some((server, since, change)) = mending.next() else {
             return Ok(());

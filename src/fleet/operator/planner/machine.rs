@@ -1,6 +1,7 @@
 //! One host of the goal: what it has, what it should have, and the change from one to the other.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use serde::Serialize;
 
@@ -10,8 +11,7 @@ use crate::fleet::operator::goal::{Archive, Target};
 use crate::fleet::operator::inventory::Host;
 use crate::fleet::operator::step::{Change, Step, StepKind, Task};
 use crate::fleet::protocol::Look;
-use crate::model::{Deferred, Kind, Stage};
-use crate::node::InstalledArchive;
+use crate::model::{Deferred, Stage};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
 #[serde(rename_all = "kebab-case")]
@@ -55,19 +55,20 @@ pub fn node_name<'a>(host: &'a Host, nodes: Option<&'a BTreeMap<String, Node>>) 
 
 /// Whether the host differs in any way from its target.
 pub fn lacks_archives(host: &Host) -> bool {
-    lacking(host, &BTreeSet::new()) != [false; 2]
+    host.target.is_none() || !lacking(host, &BTreeSet::new()).is_empty()
 }
 
-/// Whether `apply` needs the base, and whether it needs the node's archive, while these parts are deferred.
-fn lacking(host: &Host, deferred: &BTreeSet<Deferred>) -> [bool; 2] {
-    let (Some(target), Some(installed)) = (&host.target, host.installed()) else {
-        return [true; 2];
+/// The archives that `apply` needs, while these parts are deferred.
+fn lacking<'a>(host: &'a Host, deferred: &BTreeSet<Deferred>) -> Vec<&'a Arc<Archive>> {
+    let Some(target) = &host.target else {
+        return Vec::new();
     };
-    let lacks = |archive: &Archive, present: &Option<InstalledArchive>| {
-        let Some(present) = present
-            .as_ref()
-            .filter(|present| present.identity == archive.identity)
-        else {
+    let Some(installed) = host.installed() else {
+        return target.archives().collect();
+    };
+    let lacks = |archive: &&Arc<Archive>| {
+        let mut present = installed.archives();
+        let Some(present) = present.find(|present| present.identity == archive.identity) else {
             return true;
         };
         let mut waiting = present
@@ -82,10 +83,16 @@ fn lacking(host: &Host, deferred: &BTreeSet<Deferred>) -> [bool; 2] {
             || waiting.any(|part| !deferred.contains(part))
             || installed.lost.iter().any(is_listed)
     };
-    let base = lacks(&target.base, &installed.base);
-    // The node keeps good copies of the other drifted files, so applying either archive mends them.
-    let node = lacks(&target.node, &installed.node) || (!base && !installed.drift.is_empty());
-    [base, node]
+    let mut needed: Vec<_> = target.archives().filter(lacks).collect();
+    // Applying the node's archive removes the sets that it does not name.
+    let mut sets = installed.image_sets.iter();
+    let has_stray_set = sets.any(|set| target.archive(&set.contract.output).is_none());
+    // The node keeps good copies of the other drifted files, so applying any archive mends them.
+    let has_only_drift = needed.is_empty() && !installed.drift.is_empty();
+    if (has_stray_set || has_only_drift) && !lacks(&&target.node) {
+        needed.push(&target.node);
+    }
+    needed
 }
 
 impl Machine<'_> {
@@ -116,7 +123,7 @@ impl Machine<'_> {
 
     /// Whether it can take some of its change now.
     pub fn has_change(&self) -> bool {
-        lacking(self.host, &self.deferred) != [false; 2]
+        !lacking(self.host, &self.deferred).is_empty()
     }
 
     /// Whether its static pods are of an earlier minor version than the goal's.
@@ -149,15 +156,12 @@ impl Machine<'_> {
 
     /// The steps that send each archive that it lacks, unless an earlier run has sent it.
     pub fn copies(&self) -> Vec<Step> {
-        let archives = [
-            (Kind::Base, &self.target.base),
-            (Kind::Node, &self.target.node),
-        ];
-        let needed = archives.into_iter().zip(lacking(self.host, &self.deferred));
         let is_there = |sha256| self.look.is_some_and(|look| look.received.contains(sha256));
-        let missing =
-            needed.filter(|((_, archive), is_needed)| *is_needed && !is_there(&archive.sha256));
-        missing.map(|((kind, _), _)| Step::Copy(kind)).collect()
+        let needed = lacking(self.host, &self.deferred).into_iter();
+        let missing = needed.filter(|archive| !is_there(&archive.sha256));
+        missing
+            .map(|archive| Step::Copy(archive.contract.output.clone()))
+            .collect()
     }
 
     pub fn change(&self) -> Change {
@@ -165,7 +169,7 @@ impl Machine<'_> {
     }
 
     pub fn change_deferring(&self, deferred: BTreeSet<Deferred>) -> Change {
-        let [has_base, has_node] = lacking(self.host, &deferred);
+        let needed = lacking(self.host, &deferred).into_iter();
         let installed = self.host.installed();
         let archives = installed
             .into_iter()
@@ -197,8 +201,9 @@ impl Machine<'_> {
         let upgrades_kubelet =
             self.is_behind_in(Deferred::Kubelet) && !deferred.contains(&Deferred::Kubelet);
         Change {
-            has_base,
-            has_node,
+            outputs: needed
+                .map(|archive| archive.contract.output.clone())
+                .collect(),
             deferred,
             restarts,
             disturbs_pods: reconfigures_runtime || upgrades_kubelet,

@@ -15,7 +15,6 @@ use super::locked;
 use crate::fleet::operator::Operator;
 use crate::fleet::operator::goal::Archive;
 use crate::fleet::protocol::{Answer, BasePieces, DeltaHeader, Request};
-use crate::model::Kind;
 use crate::pki::seal::{Identities, Locked};
 use crate::ship::recipe::{Planner, Wanted};
 
@@ -46,21 +45,22 @@ impl<'a> Uploader<'a> {
 
     pub fn send(&self, upload: &Upload<'_>, request: Request) -> Result<Answer> {
         let Upload { host, archive, .. } = upload;
-        let is_base = archive.contract.kind == Kind::Base;
+        let is_public = archive.contract.kind.is_public();
         let note = |size: u64| {
-            if is_base {
+            if is_public {
                 self.operator
                     .note(&format!("{host}: sent {}", HumanBytes(size)));
             }
         };
-        if is_base && upload.has_base {
+        if is_public && upload.has_base {
             match self.send_delta(upload) {
                 Ok(size) => {
                     note(size);
                     return Ok(Answer::Receive(()));
                 }
                 Err(why) => self.operator.warning(&format!(
-                    "{host} cannot make its base from a delta, and gets all of it: {why:#}"
+                    "{host} cannot make {} from a delta, and gets all of it: {why:#}",
+                    archive.contract.output
                 )),
             }
         }

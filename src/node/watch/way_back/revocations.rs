@@ -127,7 +127,7 @@ mod tests {
         for user in users {
             identity["users"][user] = json!(trust(&[user]));
         }
-        let mut manifest = Manifest::new(Kind::Node, "node-a".into(), "c", "1.34.3".into());
+        let mut manifest = Manifest::new(Kind::Node, "node-a".into(), Some("c"), "1.34.3".into());
         manifest.identity = serde_json::from_value(identity).unwrap();
         let files = [pem(cas, users), revision.to_string()];
         for (path, text) in [&layout::CLIENT_CA[1..], "etc/setting"].iter().zip(&files) {
@@ -147,6 +147,7 @@ mod tests {
             state.keep(&sha256(text), &mut text.as_bytes()).unwrap();
         }
         let target = Generation {
+            image_sets: Default::default(),
             number: state.current().number + 1,
             base: None,
             node: Some(

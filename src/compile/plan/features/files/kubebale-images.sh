@@ -1,8 +1,11 @@
 #!/bin/sh
 # Imports each archive whose images containerd lacks, and pins them against the kubelet's garbage collection.
-set -euf
+set -eu
 PATH=$(dirname "$0"):$PATH
 cd /var/lib/kubebale/images
+# Each line has an archive and its images. The base and each image set have a list of their own.
+lists=$(for list in list sets/*.list; do [ ! -f "$list" ] || cat "$list"; done | sort -u)
+set -f
 images() { ctr --namespace k8s.io images "$@"; }
 
 # `check` lists only the images whose content is all there. It fails if any image is damaged, even another's.
@@ -11,14 +14,15 @@ whole=$(images check --quiet) || true
 # import ARCHIVE NAMES
 import() {
   # An archive's name changes with its content, so a tag that has moved is imported again.
-  current=$(images list --quiet "labels.\"kubebale.io/archive\"==\"$1\"")
+  file=${1##*/}
+  current=$(images list --quiet "labels.\"kubebale.io/archive\"==\"$file\"")
   imported=no
   for name in $2; do
     if echo "$whole" | grep -qxF "$name" && echo "$current" | grep -qxF "$name"; then continue; fi
     # Without a platform, containerd 1.7 also wants the 32-bit image that an index lists.
     [ $imported = yes ] || images import --platform "linux/$(uname -m)" "$1"
     imported=yes
-    images label "$name" io.cri-containerd.pinned=pinned "kubebale.io/archive=$1"
+    images label "$name" io.cri-containerd.pinned=pinned "kubebale.io/archive=$file" kubebale.io/left=
   done
 }
 
@@ -26,17 +30,24 @@ import() {
 wanted=
 set --
 while read -r archive names; do
+  [ -n "$archive" ] || continue
   wanted="$wanted $names"
   [ $# -lt 4 ] || { wait "$1"; shift; }
   import "$archive" "$names" < /dev/null &
   set -- "$@" $!
-done < /var/lib/kubebale/images/list
+done <<LISTS
+$lists
+LISTS
 for job; do wait "$job"; done
 
-# What an earlier bundle brought may be collected again.
+# An image that has left the lists stays pinned until they change again, so that a workload can roll back to it.
+stamp=$(echo "$lists" | cksum | tr ' ' -)
 for name in $(images list --quiet 'labels."kubebale.io/archive"'); do
   case "$wanted " in
     *" $name "*) ;;
-    *) images label "$name" io.cri-containerd.pinned= kubebale.io/archive= ;;
+    *) images label "$name" kubebale.io/archive= "kubebale.io/left=$stamp" ;;
   esac
+done
+for name in $(images list --quiet "labels.\"kubebale.io/left\",labels.\"kubebale.io/left\"!=\"$stamp\""); do
+  images label "$name" io.cri-containerd.pinned= kubebale.io/left=
 done

@@ -1,0 +1,63 @@
+//! What a node needs of its base. No file of the payload is opened for this, so a node's archive is the same whether
+//! or not its base is built with it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::binary;
+use super::image_sets::Claimed;
+use crate::compile::plan::{BasePlan, NamedImage, Plan, needs};
+use crate::model::{Platform, Requirements};
+use crate::spec::{Cluster, Upstream};
+
+pub(super) fn of_bases(
+    plan: &Plan<'_>,
+    named: &[NamedImage],
+    claimed: &Claimed,
+) -> BTreeMap<Platform, Requirements> {
+    let requirements = |base: &BasePlan<'_>| {
+        let requirements = Requirements {
+            programs: programs(plan.context.cluster, base),
+            images: images(plan, base.platform, named, claimed),
+        };
+        (base.platform, requirements)
+    };
+    plan.bases.iter().map(requirements).collect()
+}
+
+fn programs(cluster: &Cluster, base: &BasePlan<'_>) -> BTreeSet<String> {
+    let host = &cluster.host;
+    let mut paths: Vec<String> = base.programs().cloned().collect();
+    let binaries = cluster.payload.binaries.iter();
+    paths.extend(binaries.map(|(name, _)| binary::destination(name, host)));
+    for release in &cluster.runtime.0 {
+        if release.upstream == Upstream::CniPlugins {
+            let plugins = needs::plugins(*cluster.network.cni).iter();
+            paths.extend(plugins.map(|name| format!("{}/{name}", host.cni_bin_dir)));
+        } else {
+            paths.push(format!("{}/{}", host.bin_dir, release.upstream.key()));
+        }
+    }
+    let in_archive = |path: &String| path.trim_start_matches('/').to_owned();
+    paths.iter().map(in_archive).collect()
+}
+
+fn images(
+    plan: &Plan<'_>,
+    platform: Platform,
+    named: &[NamedImage],
+    claimed: &Claimed,
+) -> BTreeSet<String> {
+    let cluster = plan.context.cluster;
+    let is_in_base = |image: &&NamedImage| {
+        let name = &image.names.on_node;
+        image.is_built_in_on(platform.role) || !(claimed.is_partial || claimed.has(name))
+    };
+    let in_use = named
+        .iter()
+        .filter(|image| *cluster.payload.airgap && image.platforms.contains(&platform))
+        .filter(is_in_base)
+        .map(|image| image.names.on_node.clone());
+    let listed = (cluster.payload.images).references(platform.arch, *cluster.version);
+    let all = in_use.chain(listed.into_iter().map(|image| image.value));
+    all.map(|image| image.stored().to_string()).collect()
+}
