@@ -68,17 +68,10 @@ impl Term {
             });
         }
         // Only the manifest knows when a token ends.
-        let expires = Validity::in_manifest(&bundle.manifest).expires;
-        if terms.iter().all(|term| term.validity.expires != expires) {
-            terms.push(Self {
-                output: output.clone(),
-                what: "its token or first credential".into(),
-                fix: RENEW,
-                validity: Validity {
-                    starts: None,
-                    expires,
-                },
-            });
+        let mut token = Self::issued(&bundle.manifest);
+        token.validity.starts = None;
+        if (terms.iter()).all(|term| term.validity.expires != token.validity.expires) {
+            terms.push(token);
         }
         terms
     }

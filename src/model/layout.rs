@@ -17,6 +17,19 @@ pub const RUN_FOLDERS: [&str; 3] = [
     "/usr/local/lib/kubebale",
     "/opt/kubebale",
 ];
+/// An agent's name in one of those folders is this and the start of its hash.
+pub const AGENT_PREFIX: &str = "agent-";
+/// Where systemd looks for programs, in its order.
+pub const PROGRAM_FOLDERS: [&str; 6] = [
+    "/usr/local/sbin",
+    "/usr/local/bin",
+    "/usr/sbin",
+    "/usr/bin",
+    "/sbin",
+    "/bin",
+];
+/// Only machines that take part in the virtual IP have it.
+pub const VIP_VARIABLES: &str = "/etc/kubebale/vip.env";
 pub const BOOTSTRAP_VARIABLES: &str = "/etc/kubebale/bootstrap.env";
 /// A chart's files among the bootstrap manifests start with this, the chart's name, `: ` and its source.
 pub const CHART_HEADING: &str = "# The chart ";

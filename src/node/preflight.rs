@@ -4,7 +4,7 @@ use std::path::Path;
 
 use jiff::Timestamp;
 
-use super::fitness::{self, Capabilities, Checked, Demands, NodeSettings, Outcome, Surroundings};
+use super::fitness::{self, Capabilities, Checked, Demands, NodeSettings, Outcome};
 use super::root::Root;
 use crate::model::{Kind, Manifest, Role, date, layout};
 use crate::pki::Certificate;
@@ -22,9 +22,7 @@ pub fn preflight(root: &Path, role: Role, now: Timestamp) -> anyhow::Result<Fitn
     let manifest = node.as_ref().or(base.as_ref());
     let role = manifest.and_then(|manifest| manifest.role).unwrap_or(role);
     let needs = base.as_ref().and_then(|base| base.needs.as_ref());
-    let mut capabilities = Capabilities::read(&root, needs);
-    let surroundings = capabilities.surroundings.take();
-    let surroundings = surroundings.unwrap_or_else(|| Surroundings::read(&root));
+    let capabilities = Capabilities::read_all(&root, needs);
     let demands = Demands {
         role,
         minor: manifest.and_then(Manifest::minor),
@@ -44,8 +42,7 @@ pub fn preflight(root: &Path, role: Role, now: Timestamp) -> anyhow::Result<Fitn
         after_cgroups,
         Checked::new("clock", clock(&root, node.as_ref(), now)),
     );
-    checks.extend(surroundings.obstacles(&demands));
-    checks.push(surroundings.resolver(&demands));
+    checks.extend(capabilities.surroundings.map(|it| it.resolver(&demands)));
     Ok(Fitness { checks })
 }
 

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use crate::model::{ManifestEntry, limits};
+use crate::model::{ManifestEntry, layout, limits};
 use crate::sys::{disk, sha256_of_file};
 
 pub struct Root(PathBuf);
@@ -152,18 +152,10 @@ impl Root {
 
     /// Finds a program where systemd would. The PATH of `sudo` or cron may lack some of these folders.
     pub fn program(&self, name: &str) -> Option<String> {
-        const FOLDERS: [&str; 6] = [
-            "/usr/local/sbin",
-            "/usr/local/bin",
-            "/usr/sbin",
-            "/usr/bin",
-            "/sbin",
-            "/bin",
-        ];
         if name.starts_with('/') {
             return self.has(name).then(|| name.to_owned());
         }
-        let paths = FOLDERS.map(|folder| format!("{folder}/{name}"));
+        let paths = layout::PROGRAM_FOLDERS.map(|folder| format!("{folder}/{name}"));
         paths.into_iter().find(|path| self.has(path))
     }
 

@@ -135,9 +135,9 @@ impl Certificate {
             && ids.is_none_or(|(own, wanted)| own == wanted)
     }
 
-    /// Whether `other` has a signature that this one's key did not make. It is false if that cannot be told.
-    pub(super) fn has_not_signed(&self, other: &Self) -> bool {
-        verification::is_signed_by(&other.der, &self.der) == Some(false)
+    /// Whether this one's key made the signature of `other`, or `None` if that is of a kind that cannot be verified.
+    pub(super) fn has_signed(&self, other: &Self) -> Option<bool> {
+        verification::is_signed_by(&other.der, &self.der)
     }
 
     pub fn is_root(&self) -> bool {

@@ -45,9 +45,21 @@ impl Chain {
         let mut last = certificate;
         while !last.is_root() {
             let is_named = |own: &&Certificate| own.subject == last.issuer;
-            let has_signed = |own: &&Certificate| is_named(own) && !own.has_not_signed(last);
-            match unused.iter().position(has_signed) {
+            let verdict = |own: &&Certificate| is_named(own).then(|| own.has_signed(last));
+            match unused
+                .iter()
+                .position(|own| verdict(own) == Some(Some(true)))
+            {
                 Some(position) => last = unused.remove(position),
+                None if unused.iter().any(|own| verdict(own) == Some(None)) => {
+                    return Err(Invalid::new(
+                        format!(
+                            "holds a chain that neither kubebale nor Kubernetes can verify: {} has signed {} with an unknown algorithm or curve",
+                            last.issuer, last.subject
+                        ),
+                        "have it signed with RSA, Ed25519, or ECDSA on P-256, P-384 or P-521, or else take that issuer and those above it out of the file",
+                    ));
+                }
                 None if unused.iter().any(is_named) => {
                     return Err(Invalid::new(
                         format!(
@@ -96,7 +108,7 @@ impl Chain {
             let last = parents.last().unwrap_or(&certificate);
             let issuer = all
                 .iter()
-                .position(|own| own.has_issued(last) && !own.has_not_signed(last));
+                .position(|own| own.has_issued(last) && own.has_signed(last) == Some(true));
             match issuer.filter(|_| !last.is_root()) {
                 Some(position) => parents.push(all.remove(position)),
                 None => break,

@@ -8,6 +8,8 @@ use ureq::http::Response;
 use ureq::tls::{Certificate, PemItem, TlsConfig, TlsConfigBuilder};
 use ureq::typestate::AgentScope;
 
+use crate::report::{HIDDEN, password_of_url};
+
 pub fn crypto() -> Arc<rustls::crypto::CryptoProvider> {
     #[expect(
         deprecated,
@@ -61,21 +63,14 @@ pub fn logged<T>(
 
 /// Drops a URL's user, password, query and fragment, any of which may be a credential. Other text stays as it is.
 pub fn without_secrets(url: &str) -> String {
-    let Some((scheme, rest)) = url.split_once("://") else {
+    let Some((scheme, _)) = url.split_once("://") else {
         return url.to_owned();
     };
-    // A password that is not escaped may hold the signs that end a host. Then no port follows the colon, or else
-    // no domain comes before it.
-    let authority = rest.split(['/', '?', '#']).next().unwrap_or_default();
-    let is_cut = !authority.contains(['@', '['])
-        && authority.split_once(':').is_some_and(|(host, port)| {
-            port.parse::<u16>().is_err() || !(host.contains('.') || rest.contains("@sha256:"))
-        });
-    let rest = rest
-        .rsplit_once('@')
-        .filter(|_| is_cut)
-        .map_or(rest, |(_, rest)| rest);
-    let rest = rest.split(['?', '#']).next().unwrap_or_default();
+    let after_login = password_of_url(url).map_or(0, |password| password.end + "@".len());
+    let start = after_login.max(scheme.len() + "://".len());
+    let end = url.find(['?', '#']).unwrap_or(url.len());
+    // What follows an `@` after a `?` is the host or a part of the query, and nothing tells which.
+    let rest = url.get(start..end).unwrap_or(HIDDEN);
     let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
     let host = authority.rsplit('@').next().unwrap_or_default();
     format!("{scheme}://{host}{path}")
@@ -105,3 +100,22 @@ impl std::fmt::Display for Transient {
 }
 
 impl std::error::Error for Transient {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_reading_of_a_url_shows_a_secret() {
+        for (url, shown) in [
+            ("https://u:S3CR@h:1/a?S3CR#S3CR", "h:1/a"),
+            ("https://S3CR@h/a", "h/a"),
+            ("https://u.v:12/S3CR@h/a", "h/a"),
+            ("https://h:5000/a@sha256:0", "h:5000/a@sha256:0"),
+            ("https://u:a#S3CR@h/a", HIDDEN),
+            ("https://h:1/a?me@x&S3CR", HIDDEN),
+        ] {
+            assert_eq!(without_secrets(url), format!("https://{shown}"));
+        }
+    }
+}

@@ -47,16 +47,9 @@ fn the_controllers_of_1_36_are_known_from_1_36() {
 #[test]
 fn helm_is_told_of_mutating_admission_policies_from_1_36() {
     for (release, is_served) in [("1.35.6", false), ("1.36.3", true)] {
-        let project = project(release, "[charts.app]\nsource = 'chart'");
-        project
-            .with_mock_helm()
-            .write("chart/Chart.yaml", "name: app\nversion: 1.0.0\n")
-            .write("chart/templates/all.yaml", "")
-            .run("init")
-            .ok();
-        project.fetch_charts("").ok();
+        let told = project(release, "").apis_told_to_helm();
         let api = "admissionregistration.k8s.io/v1/MutatingAdmissionPolicy";
-        assert_eq!(project.read("mock/calls").contains(api), is_served);
+        assert_eq!(told.contains(api), is_served);
     }
 }
 

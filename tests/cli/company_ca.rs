@@ -148,6 +148,26 @@ fn imports_rotate_to_other_imports_or_to_derived_ones() {
 }
 
 #[test]
+fn a_signature_of_an_unknown_kind_is_refused_until_its_issuer_is_left_out() {
+    let project = certified();
+    let chain = pem::parse_many(project.read("first.crt")).unwrap();
+    let (company, own) = (chain[0].contents(), chain[1].contents());
+    let changed = |der: &[u8], old: &str, new: &str| {
+        assert!(hex::encode(der).contains(old));
+        hex::decode(hex::encode(der).replace(old, new)).unwrap()
+    };
+    // The first names a curve other than P-256, and the second a hash that ECDSA does not have.
+    let other_curve = changed(company, "2a8648ce3d030107", "2a8648ce3d030104");
+    let other_hash = changed(own, "2a8648ce3d040302", "2a8648ce3d040309");
+    for file in [[own, &other_curve], [&other_hash, company]] {
+        project.write("first.crt", file.concat());
+        let said = project.run("check").refused("unknown algorithm or curve");
+        assert!(said.contains("have it signed with RSA"), "{said}");
+        project.write("first.crt", file[0]).run("check").ok();
+    }
+}
+
+#[test]
 fn a_chain_whose_signatures_do_not_verify_is_refused() {
     let project = certified();
     let chain = pem::parse_many(project.read("first.crt")).unwrap();

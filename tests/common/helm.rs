@@ -1,6 +1,8 @@
 //! A shell script in helm's place. Its templates are plain YAML, in which `VALUES` and `RANDOM` are replaced.
 //! A line that ends in `#if API` or `#unless API` depends on whether helm is told of that API.
 
+use std::collections::BTreeSet;
+
 use super::{Done, Project};
 
 /// A repository serves the project's folder `served`.
@@ -37,6 +39,22 @@ impl Project {
         // Copied by another process: a file that any thread has open for writing cannot be run.
         self.sh("install mock/script mock/helm").ok();
         self
+    }
+
+    /// The API versions that helm is told of when a chart is rendered for this project.
+    pub fn apis_told_to_helm(&self) -> BTreeSet<String> {
+        let spec = self.read("cluster.toml") + "\n[charts.app]\nsource = 'chart'\n";
+        self.with_mock_helm()
+            .write("cluster.toml", spec)
+            .write("chart/Chart.yaml", "name: app\nversion: 1.0.0\n")
+            .write("chart/templates/all.yaml", "")
+            .run("init")
+            .ok();
+        self.fetch_charts("").ok();
+        let calls = self.read("mock/calls");
+        let words = calls.split_whitespace();
+        let apis = words.filter_map(|word| word.strip_prefix("--api-versions="));
+        apis.map(str::to_owned).collect()
     }
 
     pub fn fetch_charts(&self, flags: &str) -> Done {

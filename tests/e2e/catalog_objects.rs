@@ -10,7 +10,8 @@ crate::each_minor!(the_tables_agree_with_the_server);
 fn the_tables_agree_with_the_server(index: usize) {
     let project = lab::project(RELEASES[index], "");
     let sandbox = Sandbox::boot(&project, &PODS[..2]);
-    assert_eq!(told_to_helm(RELEASES[index]), served(&sandbox));
+    let told = lab::project(RELEASES[index], "").apis_told_to_helm();
+    assert_eq!(told, served(&sandbox));
 
     let actions = immutable::actions(&project);
     let apply = "kubectl apply --server-side --force-conflicts -o name";
@@ -45,19 +46,4 @@ fn served(sandbox: &Sandbox<'_>) -> BTreeSet<String> {
         }
     }
     apis
-}
-
-fn told_to_helm(release: &str) -> BTreeSet<String> {
-    let project = lab::project(release, "[charts.app]\nsource = \"chart\"");
-    project
-        .with_mock_helm()
-        .write("chart/Chart.yaml", "name: app\nversion: 1.0.0\n")
-        .write("chart/templates/all.yaml", "")
-        .run("init")
-        .ok();
-    project.fetch_charts("").ok();
-    let calls = project.read("mock/calls");
-    let words = calls.split_whitespace();
-    let apis = words.filter_map(|word| word.strip_prefix("--api-versions="));
-    apis.map(str::to_owned).collect()
 }

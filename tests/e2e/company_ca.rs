@@ -207,3 +207,18 @@ fn chains_of_each_kind_that_openssl_makes_are_verified() {
         }
     }
 }
+
+#[test]
+fn chains_that_go_cannot_verify_are_refused() {
+    for key in ["ed448", "ec -pkeyopt ec_paramgen_curve:brainpoolP256r1"] {
+        let project = Project::with("[pki.ca]\netcd = { cert = 'chain.crt', key = 'own.key' }");
+        let script = format!(
+            "new='openssl req -x509 -nodes -days 4000 -addext basicConstraints=critical,CA:TRUE'
+             $new -newkey {key} -subj /CN=root -keyout root.key -out root.crt
+             $new -newkey rsa:2048 -subj /CN=own -CA root.crt -CAkey root.key -keyout own.key -out own.crt
+             cat own.crt root.crt > chain.crt"
+        );
+        project.sh(&script).ok();
+        project.run("check").refused("unknown algorithm or curve");
+    }
+}

@@ -35,7 +35,7 @@ pub fn install() -> Result<()> {
 }
 
 fn is_agent(name: &OsStr) -> bool {
-    name.to_string_lossy().starts_with("agent-")
+    name.to_string_lossy().starts_with(layout::AGENT_PREFIX)
 }
 
 pub fn remove_other_agents() -> Result<()> {

@@ -13,7 +13,7 @@ use crate::catalog::containerd::{is_too_old, line, upgrade_for};
 use crate::model::{Kind, Manifest, Needs, Role};
 use crate::sys::process::{self, QUICK};
 pub use settings::NodeSettings;
-pub use surroundings::Surroundings;
+use surroundings::Surroundings;
 
 const MODULES: [&str; 2] = ["overlay", "br_netfilter"];
 
@@ -29,13 +29,22 @@ pub struct Capabilities {
     pub missing_programs: Vec<String>,
     /// The version of the host's own containerd, or the reason why it cannot be run.
     pub containerd: Result<String, String>,
-    /// These are read only on a host that is no node yet.
+    /// A node shows by its health whether these are in its way, so there only `preflight` reads them.
     pub surroundings: Option<Surroundings>,
 }
 
 impl Capabilities {
     /// Looks for the modules and programs that a base `needs`, besides those that every node does.
     pub fn read(root: &Root, needs: Option<&Needs>) -> Self {
+        Self::read_with(root, needs, |is_node| !is_node)
+    }
+
+    /// The same, with the surroundings even of a host that is a node already.
+    pub fn read_all(root: &Root, needs: Option<&Needs>) -> Self {
+        Self::read_with(root, needs, |_| true)
+    }
+
+    fn read_with(root: &Root, needs: Option<&Needs>, wants_surroundings: fn(bool) -> bool) -> Self {
         // A file that this kernel or host lacks reports nothing.
         let text = |path: &str| root.text(path).unwrap_or_default();
         let sockets = text("proc/net/tcp") + &text("proc/net/tcp6");
@@ -64,7 +73,8 @@ impl Capabilities {
             let lacking = names.into_iter().filter(|name| !has(name));
             lacking.map(str::to_owned).collect()
         };
-        let runs_kubelet = runs(root, "kubelet");
+        let running = running_programs(root);
+        let runs_kubelet = running.contains("kubelet");
         let is_node = runs_kubelet || root.has(Kind::Node.path());
         Self {
             has_swap: text("proc/swaps").lines().count() > 1,
@@ -75,7 +85,7 @@ impl Capabilities {
             missing_modules: missing(modules(needs), &has_module),
             missing_programs: missing(programs(needs), &|name| root.program(name).is_some()),
             containerd: containerd_version(root),
-            surroundings: (!is_node).then(|| Surroundings::read(root)),
+            surroundings: wants_surroundings(is_node).then(|| Surroundings::read(root, &running)),
         }
     }
 }
@@ -100,9 +110,12 @@ fn programs(needs: Option<&Needs>) -> Vec<&str> {
     programs.map(String::as_str).collect()
 }
 
-fn runs(root: &Root, program: &str) -> bool {
+fn running_programs(root: &Root) -> BTreeSet<String> {
     let name = |process: &String| root.text(&format!("proc/{process}/comm"));
-    (root.list("proc").iter().filter_map(name)).any(|name| name.trim_end() == program)
+    let processes = root.list("proc");
+    (processes.iter().filter_map(name))
+        .map(|name| name.trim_end().to_owned())
+        .collect()
 }
 
 fn containerd_version(root: &Root) -> Result<String, String> {

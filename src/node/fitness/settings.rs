@@ -43,7 +43,7 @@ impl NodeSettings {
                 && kubelet.flag("cloud-provider").is_none(),
             pods: pods.filter_map(|range| range.parse().ok()).collect(),
             is_alone: text(layout::BRIDGE_NETWORK).is_some(),
-            has_vip: text("/etc/kubebale/vip.env").is_some(),
+            has_vip: text(layout::VIP_VARIABLES).is_some(),
             has_own_resolver: kubelet.value("resolv-conf", "resolvConf", layout::POD_RESOLVER)
                 != layout::POD_RESOLVER,
         }

@@ -7,7 +7,7 @@ use std::net::{IpAddr, ToSocketAddrs};
 use serde::{Deserialize, Serialize};
 
 use super::firewalld::Firewalld;
-use super::{Checked, Demands, Outcome, runs};
+use super::{Checked, Demands, Outcome};
 use crate::format::shell_word;
 use crate::model::{below, layout};
 use crate::node::root::Root;
@@ -43,7 +43,7 @@ enum Selinux {
 }
 
 impl Surroundings {
-    pub fn read(root: &Root) -> Self {
+    pub(super) fn read(root: &Root, running: &BTreeSet<String>) -> Self {
         let text = |path: &str| root.text(path).unwrap_or_default();
         let ask_firewalld = || root.is_live().then(Firewalld::ask).unwrap_or_default();
         let is_permissive = (text("etc/fapolicyd/fapolicyd.conf").lines())
@@ -53,8 +53,8 @@ impl Surroundings {
         let resolver = root.text("run/systemd/resolve/resolv.conf");
         let has_default_route = has_default_route(root);
         Self {
-            firewalld: runs(root, "firewalld").then(ask_firewalld),
-            fapolicyd: (runs(root, "fapolicyd") && !is_permissive)
+            firewalld: running.contains("firewalld").then(ask_firewalld),
+            fapolicyd: (running.contains("fapolicyd") && !is_permissive)
                 .then(|| allowed_folders(&text("etc/fapolicyd/compiled.rules"))),
             selinux: match text("sys/fs/selinux/enforce").trim() {
                 "1" if has_container_policy => Selinux::WithContainerPolicy,

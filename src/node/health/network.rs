@@ -3,6 +3,7 @@
 use anyhow::Result;
 
 use super::{Part, Problem};
+use crate::model::layout;
 use crate::node::root::Root;
 use crate::node::unit::Unit;
 
@@ -11,7 +12,7 @@ const FAULT: &str = "/run/kubebale/network-fault";
 /// Each unit, and the file that calls for it.
 const UNITS: [(&str, &str); 2] = [
     ("kubebale-network", POD_NETWORK),
-    ("kubebale-vip", "/etc/kubebale/vip.env"),
+    ("kubebale-vip", layout::VIP_VARIABLES),
 ];
 
 pub fn judge(root: &Root, problems: &mut Vec<Problem>) -> Result<()> {

@@ -197,17 +197,18 @@ fn remove_unpacked(path: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Whatever else is in the state's folder is the user's, and stays.
-pub fn remove_kubebale_state(root: &Root, kept: &mut Kept) -> Result<()> {
+/// Whatever else is in the state's folder is the user's, and stays. It returns the folders of edited files.
+pub fn remove_kubebale_state(root: &Root, kept: &mut Kept) -> Result<Vec<String>> {
     clear(root, kept, "/run/kubebale", |_| true)?;
     clear(root, kept, "/var/cache/kubebale", |_| true)?;
     // The other places of kubebale's copies of itself may be the user's too.
-    let is_copy =
-        |name: &str| name == "watch" || name.starts_with("agent-") || name.starts_with("partial-");
+    let is_copy = |name: &str| {
+        name == "watch" || name.starts_with(layout::AGENT_PREFIX) || name.starts_with("partial-")
+    };
     for folder in layout::RUN_FOLDERS {
         clear(root, kept, folder, is_copy)?;
     }
-    keep_edits(root, kept)?;
+    let edits = keep_edits(root, kept)?;
     let is_own = |name: &str| OWN_STATE.contains(&name) || name.starts_with("bootstrap-");
     clear(root, kept, STATE, is_own)?;
     for name in root
@@ -217,26 +218,36 @@ pub fn remove_kubebale_state(root: &Root, kept: &mut Kept) -> Result<()> {
     {
         kept.add(root, &format!("{STATE}/{name}"))?;
     }
-    Ok(())
+    Ok(edits)
 }
 
 /// Moves the copies of edited files out of the generations' folder, which would mark the host as kubebale's.
-fn keep_edits(root: &Root, kept: &mut Kept) -> Result<()> {
+/// It returns each folder of edits, with those of earlier resets.
+fn keep_edits(root: &Root, kept: &mut Kept) -> Result<Vec<String>> {
+    const PREFIX: &str = "edited-";
+    let earlier = root
+        .list(STATE)
+        .into_iter()
+        .filter(|name| name.starts_with(PREFIX));
+    let mut folders = Vec::from_iter(earlier.map(|name| format!("{STATE}/{name}")));
     let edits = format!("{}/edited", layout::GENERATIONS);
     if root.list(&edits).is_empty() {
-        return Ok(());
+        return Ok(folders);
     }
-    let mut names = (1_u32..).map(|number| format!("{STATE}/edited-{number}"));
+    let mut names = (1_u32..).map(|number| format!("{STATE}/{PREFIX}{number}"));
     let free = names.find(|name| !root.has(name)).unwrap_or_default();
     let from = root.path(&edits)?;
     // An edited file may hold a key.
     fs::set_permissions(&from, fs::Permissions::from_mode(0o700))
         .with_context(|| format!("cannot keep {edits}"))?;
     // The generations may have a file system of their own.
-    if fs::rename(&from, root.path(&free)?).is_err() {
+    if fs::rename(&from, root.path(&free)?).is_ok() {
+        folders.push(free);
+    } else {
         kept.add(root, &edits)?;
+        folders.push(edits);
     }
-    Ok(())
+    Ok(folders)
 }
 
 /// The files at or below a path that hold a private key.

@@ -120,15 +120,12 @@ pub fn reset(options: &ResetOptions) -> Result<Reset> {
             report.warnings.push(format!("{error:#}"));
         }
     }
-    files::remove_kubebale_state(&root, &mut kept)?;
+    let edits = files::remove_kubebale_state(&root, &mut kept)?;
     let mut others = kept.listed(&root);
     others.retain(|folder| !report.kept.contains(folder));
     report.kept.extend(others);
-    let edits = report
-        .kept
-        .iter()
-        .filter(|folder| folder.contains("/edited"));
     report.kept_keys = edits
+        .iter()
         .flat_map(|folder| files::with_keys(&root, folder))
         .collect();
     Ok(report)

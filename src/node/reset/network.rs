@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 
+use crate::model::layout;
 use crate::node::root::Root;
 use crate::sys::process::{self, SLOW};
 
@@ -82,7 +83,7 @@ fn clear_routes(root: &Root) -> Result<()> {
 
 /// Removes the virtual IP, which keepalived leaves behind if it was killed.
 fn clear_vip(root: &Root) -> Result<()> {
-    let settings = root.text("/etc/kubebale/vip.env").unwrap_or_default();
+    let settings = root.text(layout::VIP_VARIABLES).unwrap_or_default();
     let Some(address) = settings.lines().find_map(|line| line.strip_prefix("VIP=")) else {
         return Ok(());
     };

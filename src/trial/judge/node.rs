@@ -20,7 +20,7 @@ pub fn judge(machine: &Machine, job: &Job, kubelet: &CommandLine) -> Result<()> 
     // What a host and kubebale-host would bring.
     machine.write("/etc/machine-id", "00000000000000000000000000000001\n")?;
     machine.write("/etc/passwd", "root:x:0:0::/root:/bin/sh\n")?;
-    machine.write("/run/kubebale/resolv.conf", "")?;
+    machine.write(layout::POD_RESOLVER, "")?;
     machine.write(&format!("{}/.keep", layout::MANIFESTS), "")?;
     machine.boot()?;
 

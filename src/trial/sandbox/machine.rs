@@ -9,20 +9,16 @@ use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::{Process, itself, mounts, network, say, unpack};
+use crate::model::layout;
 use crate::node::Root;
 use crate::sys::disk;
 use crate::trial::job::{CommandLine, Event, Job, Layer, Mount, Needed, Program, Source, Supply};
 use crate::trial::programs;
 
-const PATH: [&str; 7] = [
-    "/usr/local/sbin",
-    "/usr/local/bin",
-    "/usr/sbin",
-    "/usr/bin",
-    "/sbin",
-    "/bin",
-    "/go-runner",
-];
+/// Kubernetes' images add the last folder to the usual ones.
+fn search_path() -> Vec<&'static str> {
+    [&layout::PROGRAM_FOLDERS[..], &["/go-runner"]].concat()
+}
 
 pub struct Machine {
     scratch: PathBuf,
@@ -188,7 +184,9 @@ fn unpack_image(root: &Root, program: Program, image: &str, layers: &[Layer]) ->
         .iter()
         .try_for_each(|layer| unpack::layer(layer, &root.join("")));
     unpacked.with_context(|| format!("cannot unpack the image {image}"))?;
-    let mut candidates = PATH.iter().map(|folder| format!("{folder}/{program}"));
+    let mut candidates = search_path()
+        .into_iter()
+        .map(|folder| format!("{folder}/{program}"));
     let path = candidates.find(|path| root.has(path));
     let path = path
         .with_context(|| format!("the image {image} holds no {program}: {}", programs::SUPPLY))?;
@@ -246,7 +244,7 @@ impl Container<'_> {
             .arg(&self.path)
             .args(&command.arguments)
             .env_clear()
-            .env("PATH", PATH.join(":"))
+            .env("PATH", search_path().join(":"))
             .envs(&command.environment)
             .stdin(Stdio::null())
             .stdout(output.try_clone()?)

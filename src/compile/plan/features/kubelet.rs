@@ -54,7 +54,7 @@ fn edit(plan: &mut MachinePlan<'_>) {
         "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
         "readOnlyPort": 0,
         // kubebale-host points this past systemd-resolved's stub, which pods cannot reach.
-        "resolvConf": "/run/kubebale/resolv.conf",
+        "resolvConf": layout::POD_RESOLVER,
         "staticPodPath": layout::MANIFESTS,
     }));
 

@@ -5,12 +5,10 @@ use serde_json::json;
 use super::Feature;
 use crate::compile::plan::{BasePlan, Context, MachinePlan, Public};
 use crate::format::Template;
-use crate::model::layout::UNITS;
+use crate::model::layout::{PROGRAM_FOLDERS, UNITS};
 use crate::spec::{Os, Upstream};
 
 pub const FEATURE: Feature = Feature::new("runtime", avoid_usr).with_base(unit);
-
-const SYSTEMDS_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// Flatcar's unit names a file in /usr.
 const READ_OUR_CONFIG: &str = "\
@@ -41,7 +39,7 @@ fn unit(plan: &mut BasePlan<'_>, context: &Context<'_>) {
     // containerd looks for its shim and for runc there, and the host may have older ones.
     if cluster.runtime.has(Upstream::Containerd) || cluster.runtime.has(Upstream::Runc) {
         let template = Template("[Service]\nEnvironment={{ path | unit_value }}\n");
-        let variables = json!({ "path": format!("PATH={bin_dir}:{SYSTEMDS_PATH}") });
+        let variables = json!({ "path": format!("PATH={bin_dir}:{}", PROGRAM_FOLDERS.join(":")) });
         plan.put(
             &format!("{drop_ins}/10-kubebale-path.conf"),
             0o644,

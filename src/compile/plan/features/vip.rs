@@ -9,6 +9,7 @@ use crate::compile::plan::process::Mount;
 use crate::compile::plan::service::{Runs, Service};
 use crate::compile::plan::{Content, MachinePlan};
 use crate::format::Template;
+use crate::model::layout::VIP_VARIABLES;
 use crate::model::{Component, Stage};
 use crate::spec::{Image, Node, Volume};
 
@@ -25,11 +26,10 @@ const SERVICE: Service = Service {
     runs: Runs::OnControlPlane,
     unit: Some(include_str!("files/kubebale-vip.service")),
     script: Some(include_str!("files/kubebale-vip.sh")),
-    reads: &[SETTINGS],
+    reads: &[VIP_VARIABLES],
     reloads: &[],
 };
 
-const SETTINGS: &str = "/etc/kubebale/vip.env";
 const FOLDER: &str = "/etc/kubernetes/keepalived";
 const IN_THE_POD: &str = "/etc/keepalived";
 /// Where the unit tells keepalived the interface, and whether the API server is ready.
@@ -55,7 +55,7 @@ fn edit(plan: &mut MachinePlan<'_>) {
         "INTERFACE": vip.interface.as_deref().unwrap_or_default(),
         "SERVER": server.url(""),
     });
-    plan.put(SETTINGS, 0o644, Content::shell_variables(settings));
+    plan.put(VIP_VARIABLES, 0o644, Content::shell_variables(settings));
 
     let servers = cluster
         .control_plane()

@@ -20,7 +20,7 @@ use crate::compile::payload::binary;
 use crate::fleet::operator::{Access, Operator};
 use crate::fleet::protocol::{AGENT_COMMAND, GREETING};
 use crate::model::Destination;
-use crate::model::layout::RUN_FOLDERS;
+use crate::model::layout::{AGENT_PREFIX, RUN_FOLDERS};
 use crate::sys::{disk, poll, sha256_of_file};
 
 /// A connection that the user's own `ssh` shares would outlive a setting that locks new ones out.
@@ -206,7 +206,7 @@ impl AgentFile {
         let Self { sha256, size, .. } = self;
         let folders = RUN_FOLDERS.join(" ");
         format!(
-            "set -e; umask 022; name=agent-{sha256:.16}; \
+            "set -e; umask 022; name={AGENT_PREFIX}{sha256:.16}; \
              for dir in {folders}; do [ ! -x $dir/$name ] || exec $dir/$name {AGENT_COMMAND}; done; \
              for dir in {folders}; do new=$dir/partial-$$; \
              if install -D -m 700 /dev/null $new 2> /dev/null && [ -x $new ]; then break; fi; \
