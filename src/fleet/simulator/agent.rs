@@ -15,11 +15,11 @@ use crate::api::nodes::{Absence, Node};
 use crate::api::workloads::Workloads;
 use crate::change::{Contract, staging};
 use crate::fleet::protocol::{Agent, Applied, ApplyOrder, BasePieces, Description, Look};
-use crate::model::{Deferred, Kind, Manifest, Needs, layout};
+use crate::model::{Deferred, Manifest, Needs, layout};
 use crate::node::admission::{Build, admit};
 use crate::node::etcd::Member;
 use crate::node::etcd::restore::Founding;
-use crate::node::{Health, Installed, InstalledArchive, Verdict, WaitOptions};
+use crate::node::{Health, Installed, Verdict, WaitOptions};
 use crate::objects::{Approval, Attempt, Journal, Plan, Set, Writer, create_tokens};
 
 pub struct Simulated<'a> {

@@ -11,7 +11,7 @@ use super::random::Random;
 use super::sets::set_of;
 use super::store::Objects;
 use crate::fleet::operator::goal::{Archive, Target};
-use crate::node::{Health, InstalledArchive, Part, Problem};
+use crate::node::{Health, Part, Problem};
 use crate::objects::Set;
 
 pub const SECOND: Duration = Duration::from_secs(1);
