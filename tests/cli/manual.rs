@@ -48,11 +48,11 @@ fn every_spec_example_has_only_real_keys_and_values() {
     for (page, block) in blocks("toml") {
         let project = Project::new(&format!("imports = \"example.toml\"\n{MINIMAL}"));
         let found = crate::rules::broken(project.write("example.toml", block), "");
-        // Examples name files that only their reader has.
+        // Examples name files and nodes that only their reader has.
         assert!(
             found
                 .iter()
-                .all(|rule| ["payload", "unreadable-file"].contains(&rule.as_str())),
+                .all(|rule| ["payload", "unreadable-file", "unused-image-set"].contains(&rule.as_str())),
             "{page}: {found:?}"
         );
     }
