@@ -47,7 +47,7 @@ fn specs_that_differ_in_name_nodes_and_secret_give_the_same_bases() {
     .collect();
     for features in [
         "network.cni = \"routed\"",
-        "network.cni = \"vxlan\"\nvip.address = \"10.0.0.100\"\netcd.backup.schedule = \"daily\"",
+        "network.cni = \"vxlan\"\nvip.address = \"10.0.0.100\"\netcd.backup.every = \"2h\"",
         "network.cni = \"none\"\nproxy.https = \"http://proxy.example:3128\"\nregistries.\"r.example\".mirrors = [\"docker.io\"]",
     ] {
         let [one, other] = [("north", &small), ("south", &large)].map(|(name, nodes)| {

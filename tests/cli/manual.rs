@@ -52,7 +52,8 @@ fn every_spec_example_has_only_real_keys_and_values() {
         assert!(
             found
                 .iter()
-                .all(|rule| ["payload", "unreadable-file", "unused-image-set"].contains(&rule.as_str())),
+                .all(|rule| ["payload", "unreadable-file", "unused-image-set"]
+                    .contains(&rule.as_str())),
             "{page}: {found:?}"
         );
     }

@@ -174,7 +174,7 @@ fn status_fails_on_another_base_and_before_the_certificates_start() {
     status("result", AT).ok();
     status("result", "--at 2029-01-01").refused("[not-yet-valid]");
     for (out, key, named) in [
-        ("older", "cluster.kubernetes=1.30.5", "demo 1.30.5"),
+        ("older", "cluster.kubernetes=1.30.5", "of 1.30.5"),
         ("arm", "nodes.cp-1.arch=arm64", "base-control-plane-arm64"),
     ] {
         project

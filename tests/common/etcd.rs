@@ -79,7 +79,7 @@ impl Project {
             "facts": { "now": "2026-01-01T00:00:00Z", "is_state_damaged": false },
             "installed": {
                 "generation": 1, "node": { "identity": "", "contract": contract },
-                "is_unfinished": false, "is_damaged": false,
+                "image_sets": [], "is_unfinished": false, "is_damaged": false,
                 "touched": [], "drift": [], "lost": [], "stray": [], "roster": {},
             },
             "has_etcd_data": true, "is_fenced": false, "is_founder": false, "received": [],

@@ -14,8 +14,6 @@ use crate::spec::{Attachments, Cluster, ImageSet};
 #[derive(Default)]
 pub(super) struct Claimed {
     names: BTreeSet<ImageRef>,
-    /// A public build reads no chart, and so lacks these.
-    of_charts: BTreeSet<ImageRef>,
     /// A reference by digest may mean one of these, whatever its name.
     local: Vec<ArchivedImage>,
     /// A set has local archives, which have not been opened and may hold any image.
@@ -44,7 +42,7 @@ impl Claimed {
             claimed.names.extend(listed.iter().map(|it| it.stored()));
             let of_charts = named.iter().filter(|it| it.sets.contains(&*set.name));
             claimed
-                .of_charts
+                .names
                 .extend(of_charts.map(|it| it.names.on_node.stored()));
             claimed.is_partial |= !set.images.archives.is_empty();
         }
@@ -67,11 +65,6 @@ impl Claimed {
     }
 
     pub fn has(&self, image: &ImageRef) -> bool {
-        self.is_listed(image) || self.of_charts.contains(&image.stored())
-    }
-
-    /// Whether a set's own `images` has it.
-    pub fn is_listed(&self, image: &ImageRef) -> bool {
         self.names.contains(&image.stored())
             || (image.digest.as_ref())
                 .is_some_and(|digest| self.local.iter().any(|it| it.has_manifest(digest)))

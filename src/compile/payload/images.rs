@@ -123,7 +123,7 @@ impl<'a> Gatherer<'a> {
         let pins = self.plan.context.lock.inputs.images.iter();
         let pinned = pins.filter_map(|(name, pin)| {
             let name = name.parse::<ImageRef>().ok()?;
-            let is_needed = set.is_some() || (**airgap && !claimed.is_listed(&name));
+            let is_needed = set.is_some() || (**airgap && !claimed.has(&name));
             let need = need(cause, pin.source.parse().ok()?, Reason::Lock);
             (is_needed && pin.lists(self.output)).then(|| (name.to_string(), need))
         });
