@@ -48,7 +48,7 @@ fn specs_that_differ_in_name_nodes_and_secret_give_the_same_bases() {
     for features in [
         "network.cni = \"routed\"",
         "network.cni = \"vxlan\"\nvip.address = \"10.0.0.100\"\netcd.backup.every = \"2h\"",
-        "network.cni = \"none\"\nproxy.https = \"http://proxy.example:3128\"\nregistries.\"r.example\".mirrors = [\"docker.io\"]",
+        "network.cni = \"none\"\nproxy.https = \"http://proxy.example:3128\"\nregistries.\"r.example\".mirrors = { \"docker.io\" = \"hub\" }",
     ] {
         let [one, other] = [("north", &small), ("south", &large)].map(|(name, nodes)| {
             let project = Project::new(&format!(
