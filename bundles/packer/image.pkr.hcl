@@ -1,4 +1,4 @@
-# Bakes one base archive into a machine. The null builder reaches a host that is running already:
+# Bakes one base and any image sets into a machine. The null builder reaches a host that is running already:
 # put your cloud's or hypervisor's builder in its place.
 
 variable "result" {
@@ -8,6 +8,12 @@ variable "result" {
 
 variable "base" {
   default = "base-control-plane-amd64"
+}
+
+variable "image_sets" {
+  description = "The image sets to bake too, such as images-apps-amd64"
+  type        = list(string)
+  default     = []
 }
 
 variable "host" {
@@ -24,8 +30,9 @@ variable "key" {
 }
 
 locals {
-  result  = abspath(var.result)
-  archive = jsondecode(file("${local.result}/index.json")).outputs[var.base]
+  result   = abspath(var.result)
+  outputs  = jsondecode(file("${local.result}/index.json")).outputs
+  archives = [for output in concat([var.base], var.image_sets) : local.outputs[output]]
 }
 
 source "null" "host" {
@@ -38,17 +45,17 @@ build {
   sources = ["source.null.host"]
 
   provisioner "file" {
-    source      = "${local.result}/${local.archive.file}"
-    destination = "/var/tmp/kubebale-base.tar.gz"
+    sources     = [for archive in local.archives : "${local.result}/${archive.file}"]
+    destination = "/var/tmp/"
   }
 
   provisioner "shell" {
     execute_command = "${var.user == "root" ? "" : "sudo "}sh -e {{ .Path }}"
-    inline = [
-      "test ${local.archive.secret} = false",
-      "echo '${local.archive.sha256}  /var/tmp/kubebale-base.tar.gz' | sha256sum -c",
-      "tar -xzf /var/tmp/kubebale-base.tar.gz -C /",
-      "rm /var/tmp/kubebale-base.tar.gz",
-    ]
+    inline = flatten([for archive in local.archives : [
+      "test ${archive.secret} = false",
+      "echo '${archive.sha256}  /var/tmp/${archive.file}' | sha256sum -c",
+      "tar -xzf /var/tmp/${archive.file} -C /",
+      "rm /var/tmp/${archive.file}",
+    ]])
   }
 }

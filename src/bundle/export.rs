@@ -36,6 +36,8 @@ pub enum UserDataFormat {
 pub struct Exported {
     pub output: String,
     pub base: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub image_sets: Vec<String>,
     pub size: usize,
     pub max_size: usize,
     #[serde(flatten)]
@@ -79,6 +81,7 @@ pub fn export(options: &ExportOptions) -> Result<Exported> {
     Ok(Exported {
         output,
         base: bundle.manifest.base,
+        image_sets: bundle.manifest.image_sets,
         size,
         max_size,
         delivery,

@@ -5,7 +5,7 @@ use crate::lab::hosts::{Hosts, node, spec};
 use crate::lab::{self, LATEST, PODS};
 
 /// Packer bakes the project's base into a host at 10.77.0.11, which is then stopped.
-fn bake(hosts: &Hosts, project: &Project, name: &str) {
+fn bake(hosts: &Hosts, project: &Project, name: &str, flags: &str) {
     project
         .sh("kubebale build --public --out public; ssh-keygen -q -t ed25519 -N '' -f key")
         .ok();
@@ -19,7 +19,7 @@ fn bake(hosts: &Hosts, project: &Project, name: &str) {
     run(&mut hosts.beside(
         project,
         &format!(
-            "HOME=$PWD CHECKPOINT_DISABLE=1 {} build -var host=10.77.0.11 -var key=key image.pkr.hcl",
+            "HOME=$PWD CHECKPOINT_DISABLE=1 {} build -var host=10.77.0.11 -var key=key {flags} image.pkr.hcl",
             packer.display()
         ),
     ))
@@ -38,7 +38,7 @@ fn packer_bakes_a_base_and_apply_makes_it_a_node() {
         spec(LATEST, &node("cp-1", "control-plane", 11)),
     );
     project.sh("ssh-keygen -q -t ed25519 -N '' -f other").ok();
-    bake(&hosts, &project, "cp-1");
+    bake(&hosts, &project, "cp-1", "");
     hosts.control(&["start", "cp-1"]);
     hosts.eventually("cp-1", "kubebale preflight");
 
@@ -111,10 +111,17 @@ mod long {
         let site = |cluster: &str, name: &str, number: u8| {
             spec(LATEST, &node(name, "control-plane", number))
                 .replace("name = \"lab\"", &format!("name = \"{cluster}\""))
+                + "[image-sets.apps]\nimages = \"app.tar\"\n"
         };
         let baker = Project::bundle("packer");
         baker.write("cluster.toml", site("golden", "cp-1", 11));
-        bake(&hosts, &baker, "image");
+        baker.write("app.tar", payload::images("amd64", &["example.com/app:1"]));
+        bake(
+            &hosts,
+            &baker,
+            "image",
+            r#"-var 'image_sets=["images-apps-amd64"]'"#,
+        );
 
         let mut authorities = Vec::new();
         for (cluster, name, number) in [("north", "alpha", 31), ("south", "beta", 32)] {
@@ -139,6 +146,12 @@ mod long {
                 name,
                 "kubectl -n kube-system rollout status deployment/coredns --timeout 10s",
             );
+            hosts
+                .sh(
+                    name,
+                    "ctr -n k8s.io images check -q | grep -x example.com/app:1",
+                )
+                .ok();
             authorities.push(hosts.sh(name, "cat /etc/kubernetes/pki/ca.crt").ok());
             hosts.control(&["down", name]);
         }
