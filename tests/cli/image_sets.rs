@@ -327,3 +327,103 @@ fn a_workload_that_could_land_without_its_image_is_a_finding() {
         .run("check")
         .refused("image-placement");
 }
+
+#[test]
+fn apply_removes_the_versions_that_only_tar_knew_of() {
+    let project = project(GPU);
+    apply(project.build(), "base-worker node-gpu-1").ok();
+    for version in [1, 2] {
+        set_version(&project, version);
+        project
+            .build()
+            .sh("tar -xzf result/*-images-* -C root")
+            .ok();
+    }
+    set_version(&project, 3);
+    project.write("root/var/lib/kubebale/images/sets/own.tar", "the host's");
+    apply(project.build(), "images-gpu").ok();
+    assert_eq!(copies(&project), "2\n");
+    assert_eq!(project.files("root/var/lib/kubebale/images/sets").len(), 3);
+    project.run("rollback --root root").ok();
+    project.run("status --root root").ok();
+}
+
+/// A pod on any worker runs an image of the bases, and one on the set's node runs `image`.
+fn with_pods(image: &str) -> Project {
+    let project = air_gapped(project(&format!(
+        "{GPU}[bootstrap.manifests]\napp = \"app.yaml\""
+    )));
+    let pod = |name: &str, spec: &str| {
+        format!(
+            "---\n{{apiVersion: v1, kind: Pod, metadata: {{name: {name}}}, spec: {{{spec}}}}}\n"
+        )
+    };
+    let pods = pod("web", "containers: [{name: a, image: 'example.com/web:1'}]")
+        + &pod(
+            "app",
+            &format!("nodeName: gpu-1, containers: [{{name: a, image: '{image}'}}]"),
+        );
+    project
+        .append("images.web = \"web.tar\"")
+        .write("web.tar", images("amd64", &["example.com/web:1"]))
+        .write("app.yaml", pods);
+    project
+}
+
+#[test]
+fn a_build_of_some_outputs_is_held_to_the_same_rules_and_gives_the_same_bytes() {
+    let project = with_pods(APP);
+    let whole = project.build().index();
+    let manifest = project.output("node-w-1").yaml("etc/kubebale/node.json");
+    let required = manifest["requires"]["images"].to_string();
+    assert!(
+        required.contains("web:1") && !required.contains(APP),
+        "{required}"
+    );
+
+    let pods = project.read("app.yaml");
+    for only in ["node-*", "base-*", "images-*"] {
+        let build = format!("build --only {only}");
+        project.run(&build).ok();
+        assert!(changed_outputs(&whole, &project.index()).is_empty());
+        project.write("app.yaml", pods.replace("gpu-1", "w-1"));
+        project.run(&build).refused("image-placement");
+        project.write("app.yaml", &pods).sh("mv app.tar away").ok();
+        project.run(&build).refused("app.tar");
+        project.sh("mv away app.tar").ok();
+    }
+    project.write("web.tar", images("amd64", &["example.com/web:1", APP]));
+    project
+        .run("build --only images-*")
+        .refused("different images");
+}
+
+#[test]
+fn a_review_without_the_sets_archive_blames_no_base() {
+    let (old, new) = (with_pods(APP), with_pods("example.com/app:2"));
+    let script = format!(
+        "rm app.tar {0}/app.tar; kubebale diff {0} . --json",
+        old.root().display()
+    );
+    let review = new.sh(&script).json();
+    let changed = review["changes"].as_object().unwrap().keys();
+    assert_eq!(Vec::from_iter(changed), ["node-cp-1"]);
+}
+
+#[test]
+fn a_name_that_only_an_object_gives_must_be_listed_for_the_public_builds_sake() {
+    let image = IndexedImage::new(&["linux/amd64"]);
+    let name = format!("example.com/app@{}", image.digest());
+    let project = with_pods(&name);
+    project.write("app.tar", image.archive(Some(APP)));
+    project
+        .run("build --init")
+        .refused(&format!("add \"{name}\""));
+    let whole = project
+        .replace("\"app.tar\"", &format!("[\"app.tar\", \"{name}\"]"))
+        .build()
+        .index();
+    assert_eq!(images_in(&project, SET), json!([APP, name]));
+    project.run("build --public").ok();
+    assert!(changed_outputs(&whole, &project.index()).is_empty());
+}

@@ -144,4 +144,8 @@ fn a_set_reaches_the_chosen_worker_alone_and_changes_without_a_restart() {
         fleet.assert_current(&BOTH);
     });
     assert!(fleet.touched(&BOTH, &before).is_empty());
+    step("reset removes the version before too", || {
+        on_worker("kubebale reset --yes");
+        assert_eq!(fleet.pinned(WORKER_1), "");
+    });
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::Judge;
 use crate::compile::plan::{MachinePlan, Plan};
 use crate::model::Component::{ApiServer, Etcd, Scheduler};
-use crate::model::{below, layout};
+use crate::model::{Manifest, below, layout};
 use crate::report::{Origin, Sourced};
 use crate::spec::{Value, Volume};
 
@@ -318,6 +318,19 @@ pub fn collisions(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
             judge.found(
                 &[origin],
                 format!("{path} is among the data that a node keeps"),
+                "put the file elsewhere",
+            );
+        } else if [
+            layout::IMAGE_SETS,
+            &format!("/{}", Manifest::IMAGE_SETS_FOLDER),
+        ]
+        .map(str::to_owned)
+        .iter()
+        .any(nests)
+        {
+            judge.found(
+                &[origin],
+                format!("{path} is where a node keeps its image sets"),
                 "put the file elsewhere",
             );
         } else if rendered.contains(&path) || in_base || in_node {

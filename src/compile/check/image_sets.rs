@@ -1,7 +1,5 @@
 //! The rules on image sets.
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use super::{Judge, pulls};
 use crate::compile::payload::Payloads;
 use crate::compile::plan::{Candidates, Plan};
@@ -37,10 +35,7 @@ pub fn placement(payload: &Payloads, judge: &Judge<'_>) {
         return;
     }
     let candidates = Candidates::of(&cluster.machines);
-    let held: BTreeMap<&PublicOutput, BTreeSet<ImageRef>> = payload
-        .all()
-        .map(|(output, contents)| (output, contents.all_images().collect()))
-        .collect();
+    let held = payload.images();
     judge.plan.search(|found, origin, host| {
         for used in found.uses {
             let image = used.image.stored();
@@ -52,7 +47,7 @@ pub fn placement(payload: &Payloads, judge: &Judge<'_>) {
             let Some(set) = sets.find(is_holder) else {
                 continue;
             };
-            // An output that was not gathered may hold it.
+            // An output that was not read may hold it.
             let lacks_it = |machine: &&Machine| {
                 let mut outputs = cluster.image_sets_of(machine);
                 outputs.push(PublicOutput::Base(machine.platform));

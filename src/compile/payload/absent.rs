@@ -29,14 +29,21 @@ pub fn absent_files(cluster: &Cluster) -> BTreeSet<String> {
     absent
 }
 
+impl Demand<'_> {
+    /// Whether a local file or pattern is left unread.
+    pub(super) fn passes_over(self, folder: &Path, place: &str) -> bool {
+        match self {
+            Self::Local | Self::Whole(_) => false,
+            Self::Available(_) => is_absent(folder, place),
+            Self::Outline(unread) => unread.contains(place),
+        }
+    }
+}
+
 impl Gatherer<'_> {
-    /// Whether a local file or pattern is left unread. If so, that is noted.
+    /// Also notes what it passes over.
     pub(super) fn passes_over(&mut self, folder: &Path, place: &str) -> bool {
-        let passes = match self.demand {
-            Demand::Local | Demand::Whole(_) => false,
-            Demand::Available(_) => is_absent(folder, place),
-            Demand::Outline(unread) => unread.contains(place),
-        };
+        let passes = self.demand.passes_over(folder, place);
         if passes {
             self.contents.passed_over.insert(place.to_owned());
         }

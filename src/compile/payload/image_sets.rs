@@ -1,13 +1,15 @@
 //! How the images are divided between the bases and the image sets.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
-use super::Contents;
 use super::image_archive::{ArchivedImage, ImageArchive};
 use super::images::Shelf;
 use super::local_images::own_names;
+use super::{Contents, Demand};
 use crate::compile::plan::{NamedImage, Plan};
 use crate::model::{Arch, ImageRef, PublicOutput};
+use crate::report::Sourced;
 use crate::spec::{Attachments, Cluster, ImageSet};
 
 /// The images that are in an image set, and that a base therefore does not get for being in use.
@@ -16,8 +18,8 @@ pub(super) struct Claimed {
     names: BTreeSet<ImageRef>,
     /// A reference by digest may mean one of these, whatever its name.
     local: Vec<ArchivedImage>,
-    /// A set has local archives, which have not been opened and may hold any image.
-    pub is_partial: bool,
+    /// The sets' files and patterns that were not read, and may hold any image.
+    unread: Vec<Sourced<String>>,
 }
 
 pub(super) fn set_of<'a>(cluster: &'a Cluster, output: &PublicOutput) -> Option<&'a ImageSet> {
@@ -34,34 +36,65 @@ fn built_sets<'a>(
 }
 
 impl Claimed {
-    /// What the spec alone tells.
-    pub fn by_name(cluster: &Cluster, outputs: &[PublicOutput], named: &[NamedImage]) -> Self {
+    /// Only an air-gapped base gets images for being in use, so no other spec claims any.
+    pub fn of(
+        cluster: &Cluster,
+        outputs: &[PublicOutput],
+        named: &[NamedImage],
+        demand: Demand<'_>,
+    ) -> Self {
         let mut claimed = Self::default();
-        for (set, arch) in built_sets(cluster, outputs) {
+        for (set, arch) in built_sets(cluster, outputs).filter(|_| *cluster.payload.airgap) {
             let listed = set.images.references(arch, *cluster.version);
             claimed.names.extend(listed.iter().map(|it| it.stored()));
             let of_charts = named.iter().filter(|it| it.sets.contains(&*set.name));
-            claimed
-                .names
-                .extend(of_charts.map(|it| it.names.on_node.stored()));
-            claimed.is_partial |= !set.images.archives.is_empty();
+            (claimed.names).extend(of_charts.map(|it| it.names.on_node.stored()));
+            for pattern in &set.images.archives {
+                let text = pattern.expand(arch, *cluster.version);
+                let is_read = !demand.passes_over(&pattern.folder, &text)
+                    && claimed.add_archives(&pattern.folder, &text).is_some();
+                claimed
+                    .unread
+                    .extend((!is_read).then(|| pattern.origin.of(text)));
+            }
         }
         claimed
     }
 
-    /// An archive that cannot be read is reported when its set is gathered.
-    pub fn add_local_images(&mut self, cluster: &Cluster, outputs: &[PublicOutput]) {
-        for (set, arch) in built_sets(cluster, outputs) {
-            for pattern in &set.images.archives {
-                let text = pattern.expand(arch, *cluster.version);
-                let paths = Attachments::matches(&pattern.folder, &text).unwrap_or_default();
-                let archives = paths.iter().filter_map(|it| ImageArchive::open(it).ok());
-                for image in archives.flat_map(|archive| archive.images) {
-                    self.names.extend(own_names(&image));
-                    self.local.push(image);
-                }
+    /// The reason for a failure is reported when the set is gathered.
+    fn add_archives(&mut self, folder: &Path, pattern: &str) -> Option<()> {
+        for path in Attachments::matches(folder, pattern).ok()? {
+            for image in ImageArchive::open(&path).ok()?.images {
+                self.names.extend(own_names(&image));
+                self.local.push(image);
             }
         }
+        Some(())
+    }
+
+    /// A build of other outputs than the sets must still know which images are the bases'.
+    pub fn require_all_read(&self, plan: &Plan<'_>, named: &[NamedImage]) {
+        let is_open =
+            |image: &NamedImage| image.built_in.is_none() && !self.has(&image.names.on_node);
+        let report = plan.context.report;
+        for pattern in self.unread.iter().filter(|_| named.iter().any(is_open)) {
+            if !report.has_error_at(pattern.origin) {
+                report.error(
+                    "payload",
+                    &[pattern.origin],
+                    format!(
+                        "cannot read {}, which decides what the bases must hold",
+                        pattern.value
+                    ),
+                    "put the image set's archives in place, even for a build with --only",
+                );
+            }
+        }
+    }
+
+    /// It counts what an unread archive could hold.
+    pub fn may_have(&self, image: &ImageRef) -> bool {
+        !self.unread.is_empty() || self.has(image)
     }
 
     pub fn has(&self, image: &ImageRef) -> bool {

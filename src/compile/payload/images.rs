@@ -91,7 +91,7 @@ impl<'a> Gatherer<'a> {
                 Some(Reason::Spec)
             }
             PublicOutput::Base(_) => {
-                (!claimed.has(&image.names.on_node)).then_some(Reason::UserFile)
+                (!claimed.may_have(&image.names.on_node)).then_some(Reason::UserFile)
             }
         }
     }

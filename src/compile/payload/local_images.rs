@@ -109,6 +109,17 @@ impl Gatherer<'_> {
         archives
     }
 
+    /// A public build reads no manifest, and must give the same set.
+    fn require_listed(&self, alias: &ImageRef, origin: Origin) {
+        let listed = self.listed_images();
+        if self.base().is_none() && !listed.iter().any(|image| image.value == *alias) {
+            let problem =
+                format!("an object asks for {alias}, which this archive holds under another name");
+            let fix = format!("add \"{alias}\" to the image set's `images`");
+            self.refuse(origin, Invalid::new(problem, fix));
+        }
+    }
+
     /// An image that was saved by its digest has no name, and gets one from whatever asks for that digest.
     fn require_a_name(&self, local: &LocalArchive, wanted: &[NamedImage]) {
         let has_name =
@@ -121,7 +132,7 @@ impl Gatherer<'_> {
                 "{} names no image, and holds no digest that is asked for",
                 local.file_name
             );
-            let fix = "save the image under its full name, or add its `NAME@sha256:…` to [payload.images]";
+            let fix = "save the image under its full name, or list its `NAME@sha256:…` beside the archive";
             self.refuse(local.origin, Invalid::new(problem, fix));
         }
     }
@@ -157,9 +168,12 @@ impl Gatherer<'_> {
             }
         }
         // A name that an image was saved under stays that image's.
-        let aliases = uses.iter().map(|used| used.names.on_node.stored());
-        for alias in aliases.filter(|alias| !saved_names.contains(alias)) {
+        let aliases = uses.iter().map(|used| (used, used.names.on_node.stored()));
+        for (used, alias) in aliases.filter(|(_, alias)| !saved_names.contains(alias)) {
             if let Entry::Vacant(place) = shelf.held.entry(alias.to_string()) {
+                if used.built_in.is_none() {
+                    self.require_listed(&alias, origin);
+                }
                 place.insert(image.id.clone());
                 chosen.names.push(alias.to_string());
             }

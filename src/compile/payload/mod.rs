@@ -88,7 +88,7 @@ impl Contents {
     }
 
     /// Those that it holds, and those that `fetch` will bring.
-    pub(super) fn all_images(&self) -> impl Iterator<Item = ImageRef> {
+    fn all_images(&self) -> impl Iterator<Item = ImageRef> {
         let wanted = self.wants.iter().filter_map(|want| match want {
             Want::Image { name, .. } => Some(name),
             Want::Binary { .. } => None,
@@ -113,6 +113,8 @@ pub enum Demand<'a> {
 
 pub struct Payloads {
     outputs: BTreeMap<PublicOutput, Contents>,
+    /// These were only looked into, for the sake of the image sets.
+    unwanted: BTreeMap<PublicOutput, Contents>,
     /// For every base, wanted or not.
     requirements: BTreeMap<Platform, Requirements>,
     /// What a container seems to start, and an air-gapped base lacks.
@@ -132,13 +134,15 @@ impl Payloads {
         let cluster = plan.context.cluster;
         let named = plan.images();
         let all = cluster.public_outputs();
-        let mut claimed = Claimed::by_name(cluster, &all, &named);
+        let claimed = Claimed::of(cluster, &all, &named, demand);
         let requirements = requirements::of_bases(plan, &named, &claimed);
-        let mut outputs = BTreeMap::new();
-        if all.iter().any(&is_wanted) {
-            claimed.add_local_images(cluster, &all);
-            outputs = gather_outputs(plan, &all, &named, &claimed, demand, is_wanted);
+        let gathered = gather_outputs(plan, &all, &named, &claimed, demand, &is_wanted);
+        image_sets::refuse_rival_images(plan, &gathered);
+        if matches!(demand, Demand::Whole(_)) {
+            claimed.require_all_read(plan, &named);
         }
+        let (outputs, unwanted): (BTreeMap<_, _>, _) =
+            (gathered.into_iter()).partition(|(output, _)| is_wanted(output));
         let (mut omitted, mut operators) = (Vec::new(), Vec::new());
         if *cluster.payload.airgap {
             let is_held = |is_it: &dyn Fn(&ImageRef) -> bool| {
@@ -154,6 +158,7 @@ impl Payloads {
         }
         Self {
             outputs,
+            unwanted,
             requirements,
             omitted,
             operators,
@@ -196,6 +201,15 @@ impl Payloads {
         self.outputs.get(output)
     }
 
+    /// The images of each output that is known in full, wanted or not.
+    pub(super) fn images(&self) -> BTreeMap<&PublicOutput, BTreeSet<ImageRef>> {
+        let all = self.outputs.iter().chain(&self.unwanted);
+        let known = all.filter(|(_, contents)| !contents.lacks_an_archive);
+        known
+            .map(|(output, contents)| (output, contents.all_images().collect()))
+            .collect()
+    }
+
     pub(super) fn requirements(&self, platform: Platform) -> Option<&Requirements> {
         self.requirements.get(&platform)
     }
@@ -214,18 +228,18 @@ fn gather_outputs(
     let wants_a_set = all.iter().any(|it| !is_base(it) && is_wanted(it));
     let mut releases = runtime::Opened::new();
     let mut outputs = BTreeMap::new();
-    for output in all
-        .iter()
-        .filter(|it| is_wanted(it) || (is_base(it) && wants_a_set))
-    {
+    let judges_sets = matches!(demand, Demand::Whole(_)) && !all.iter().all(is_base);
+    for output in all {
+        let demand = match output {
+            _ if is_wanted(output) => demand,
+            PublicOutput::Base(_) if wants_a_set => Demand::Local,
+            _ if judges_sets => Demand::Available(None),
+            _ => continue,
+        };
         let mut gatherer = Gatherer {
             plan,
             output,
-            demand: if is_wanted(output) {
-                demand
-            } else {
-                Demand::Local
-            },
+            demand,
             contents: Contents::default(),
         };
         let mut shelf = images::Shelf::default();
@@ -239,8 +253,6 @@ fn gather_outputs(
         gatherer.images(named, claimed, shelf);
         outputs.insert(output.clone(), gatherer.contents);
     }
-    outputs.retain(|output, _| is_wanted(output));
-    image_sets::refuse_rival_images(plan, &outputs);
     outputs
 }
 

@@ -1,5 +1,5 @@
-//! What a node needs of its base. No file of the payload is opened for this, so a node's archive is the same whether
-//! or not its base is built with it.
+//! What a node needs of its base. None of the base's own files is opened for this, so a node's archive is the same
+//! whether or not its base is built with it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -50,7 +50,7 @@ fn images(
     let cluster = plan.context.cluster;
     let is_in_base = |image: &&NamedImage| {
         let name = &image.names.on_node;
-        image.is_built_in_on(platform.role) || !(claimed.is_partial || claimed.has(name))
+        image.is_built_in_on(platform.role) || !claimed.may_have(name)
     };
     let in_use = named
         .iter()

@@ -12,7 +12,11 @@ use crate::node::watch;
 use crate::sys::process::{self, SLOW};
 
 const POD_FILTER: &str = r#"labels."io.kubernetes.pod.uid""#;
-const IMPORTED_FILTER: &str = r#"labels."kubebale.io/archive""#;
+/// An image that matches either was imported: for this generation, or for the one before.
+const IMPORTED_FILTERS: [&str; 2] = [
+    r#"labels."kubebale.io/archive""#,
+    r#"labels."kubebale.io/left""#,
+];
 /// This is long enough for etcd to close its log, and for keepalived to give up its address.
 const GRACE: Duration = Duration::from_secs(5);
 
@@ -72,23 +76,20 @@ pub fn clear_runtime(runtime: &Runtime, has_pods: bool) -> Result<()> {
         }
         for_all(&["containers", "delete"], &ids)?;
     }
-    let images = runtime.ctr(SLOW, &["images", "list", "--quiet", IMPORTED_FILTER])?;
-    // CRI also names each image by its id, and that name would keep the content.
-    let digests = |filter: &str| -> Result<Vec<(String, String)>> {
-        let table = runtime.ctr(SLOW, &["images", "list", filter])?;
+    let digests = |filters: &[&str]| -> Result<Vec<(String, String)>> {
+        let table = runtime.ctr(SLOW, &[&["images", "list"], filters].concat())?;
         let row = |line: &str| {
             let mut cells = line.split_whitespace();
             Some((cells.next()?.to_owned(), cells.nth(1)?.to_owned()))
         };
         Ok(table.lines().skip(1).filter_map(row).collect())
     };
-    let imported: BTreeSet<String> = digests(IMPORTED_FILTER)?
-        .into_iter()
-        .map(|row| row.1)
-        .collect();
-    let aliases = digests("name~=sha256:")?;
-    let aliases = aliases.iter().filter(|row| imported.contains(&row.1));
-    let names: BTreeSet<&str> = images.lines().chain(aliases.map(|row| &*row.0)).collect();
+    let imported = digests(&IMPORTED_FILTERS)?;
+    let is_imported = |digest: &String| imported.iter().any(|row| row.1 == *digest);
+    // CRI also names each image by its id, and that name would keep the content.
+    let aliases = digests(&["name~=sha256:"])?;
+    let aliases = aliases.iter().filter(|row| is_imported(&row.1));
+    let names: BTreeSet<&str> = imported.iter().chain(aliases).map(|row| &*row.0).collect();
     for_all(&["images", "delete"], &Vec::from_iter(names))
 }
 

@@ -2,12 +2,12 @@
 //! recorded before the first change, so that the next `apply` or `rollback` completes or undoes whatever
 //! a kill or a full disk has left.
 
+mod images;
 mod plan;
 mod survey;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
-use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context, Result};
 use serde::Serialize;
@@ -65,11 +65,6 @@ impl Sides {
             data,
         }
     }
-}
-
-/// Image archives are large, and nobody edits one, so the node stores each once if the disks allow.
-fn is_image(file: &ManifestEntry) -> bool {
-    below(&file.path, &layout::IMAGES[1..]).is_some() && file.path.ends_with(".tar")
 }
 
 /// From the outermost to the innermost.
@@ -297,7 +292,13 @@ impl Begun<'_> {
 
         self.remove_and_restore()?;
         self.write(|file| !is_pod(file))?;
-        self.link_unpacked_images();
+        let Switch {
+            state,
+            target,
+            survey,
+            ..
+        } = &self.switch;
+        images::tidy(root, state, target, survey);
         self.drop_stale_pool_credentials()?;
         services::reload(root, &self.changed)?;
         self.switch.restarts.make(root, before_pods)?;
@@ -359,7 +360,8 @@ impl Begun<'_> {
         for (location, file) in plan.writes.iter().filter(|(_, file)| is_chosen(file)) {
             let attributes = Attributes::roots(file.mode());
             let path = root.join(location);
-            if is_image(file) && place::link(&state.object(&file.sha256), &path, attributes).is_ok()
+            if images::is_archive(file)
+                && place::link(&state.object(&file.sha256), &path, attributes).is_ok()
             {
                 continue;
             }
@@ -371,27 +373,6 @@ impl Begun<'_> {
             )?;
         }
         services::restore_labels(root, &self.changed)
-    }
-
-    /// `tar` may have unpacked an image archive that the store has too. A failure here only costs room.
-    fn link_unpacked_images(&self) {
-        let Switch {
-            root,
-            state,
-            target,
-            ..
-        } = &self.switch;
-        for file in target.files().values().filter(|file| is_image(file)) {
-            let Ok(path) = root.path(&file.path) else {
-                continue;
-            };
-            let is_second_copy = path.symlink_metadata().is_ok_and(|it| it.nlink() == 1)
-                && self.switch.survey.at_path(&file.path).sha256() == Some(&file.sha256);
-            if is_second_copy && state.holds(&file.sha256) {
-                let object = state.object(&file.sha256);
-                drop(place::link(&object, &path, Attributes::roots(file.mode())));
-            }
-        }
     }
 
     fn drop_stale_pool_credentials(&self) -> Result<()> {
