@@ -22,6 +22,7 @@ mod inspect;
 mod logger;
 mod markdown;
 mod private_inputs;
+mod push;
 mod reference;
 mod render;
 mod reset;
@@ -91,6 +92,8 @@ enum Command {
     Patch(ship::PatchArgs),
     /// Copy a result, with each secret archive encrypted to its node and to --to
     Seal(ship::SealArgs),
+    /// Put a result's images into a registry, under the names that its nodes ask for
+    Push(push::Args),
     /// List the files and certificates of a result or an archive
     Inspect(inspect::Args),
     /// Print a node's or a pool's files as first-boot user data, keys included
@@ -185,6 +188,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         Command::Delta(args) => ship::delta(&args, console),
         Command::Patch(args) => ship::patch(&args, console),
         Command::Seal(args) => ship::seal(&args, console),
+        Command::Push(args) => push::run(&args, console),
         Command::Inspect(args) => inspect::run(&args, console),
         Command::Export(args) => export::run(&args, console),
         Command::Explain(args) => explain::run(&args, console),

@@ -12,6 +12,9 @@ use crate::sys::disk;
 pub const INDEX: &str = "index.json";
 pub const SUMS: &str = "SHA256SUMS";
 
+/// For each upstream host, the `host[/path]` of each registry that nodes ask in its place.
+pub type Mirrors = BTreeMap<String, BTreeSet<String>>;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Index {
     pub format: u32,
@@ -21,6 +24,9 @@ pub struct Index {
     /// The `--set` arguments that a rebuild needs.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub set: Vec<String>,
+    /// For `push`. Earlier releases did not record them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mirrors: Option<Mirrors>,
     pub outputs: BTreeMap<String, Listing>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sbom: Option<Listing>,

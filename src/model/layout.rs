@@ -48,6 +48,8 @@ pub const KUBELET_DROP_IN: &str = "/etc/systemd/system/kubelet.service.d/10-kube
 /// Only machines on OpenStack have it.
 pub const SHORT_HOSTNAME_DROP_IN: &str =
     "/etc/systemd/system/kubelet.service.d/05-short-hostname.conf";
+/// A folder for each registry host, with its `hosts.toml`.
+pub const REGISTRY_HOSTS: &str = "/etc/containerd/certs.d";
 pub const IMAGES: &str = "/var/lib/kubebale/images";
 pub const IMAGE_SETS: &str = "/var/lib/kubebale/images/sets";
 /// The service that imports the archives in these two.

@@ -18,7 +18,7 @@ mod tree;
 pub use component::Component;
 pub use destination::Destination;
 pub use image::{ImageRef, Prefix, is_sha256};
-pub use index::{INDEX, Index, Listing, SUMS, sum_lines};
+pub use index::{INDEX, Index, Listing, Mirrors, SUMS, sum_lines};
 pub use invariants::{EtcdMembers, EtcdPlace, EtcdVersion, Invariants, PodNetwork};
 pub use manifest::{
     Deferred, EncryptionKeys, Identity, Kind, Manifest, ManifestEntry, Needs, Requirements, Roster,

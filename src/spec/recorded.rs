@@ -8,7 +8,7 @@ use super::load::key::{Key, Reach};
 use super::shape::Shape;
 use crate::report::{HIDDEN, Redactor};
 
-/// A public index keeps only what can change a base or the SBOM. Others can read any index, so it holds no secret.
+/// A public index keeps only what can change a base, the SBOM or itself. Others can read any index, so it holds no secret.
 pub fn recorded_assignments(set: &[String], public: bool) -> Vec<String> {
     let kept = set.iter().flat_map(|assignment| record(assignment, public));
     let redacted = |assignment: String| {
@@ -32,7 +32,9 @@ fn record(assignment: &str, public: bool) -> Vec<String> {
         return Vec::new();
     };
     let all = leaves(Vec::new(), Value::Table(table));
-    let is_listed = |path: &[String]| !public || reaches_base(path) || names_a_chart(path);
+    let is_listed = |path: &[String]| {
+        !public || reaches_base(path) || names_a_chart(path) || names_a_mirror(path)
+    };
     // An escape may spell a URL's `@`, and its password would then not be found.
     let has_escape = [r"\u", r"\U", r"\x"]
         .iter()
@@ -112,6 +114,15 @@ fn names_a_chart(path: &[String]) -> bool {
         }
         [section] | [section, _] => section == "charts",
         _ => false,
+    }
+}
+
+/// The index lists each mirror.
+fn names_a_mirror(path: &[String]) -> bool {
+    match path {
+        [section, _host, key, ..] => section == "registries" && key == "mirrors",
+        [section, ..] => section == "registries",
+        [] => false,
     }
 }
 

@@ -2,6 +2,7 @@
 //! what else a cache holds never reaches a bundle.
 
 use std::collections::BTreeMap;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -12,12 +13,14 @@ use crate::format::yaml;
 use crate::model::{Arch, Part};
 use crate::sys::disk;
 
-pub const MANIFEST_TYPES: [&str; 4] = [
-    "application/vnd.oci.image.index.v1+json",
-    "application/vnd.oci.image.manifest.v1+json",
-    "application/vnd.docker.distribution.manifest.list.v2+json",
-    "application/vnd.docker.distribution.manifest.v2+json",
-];
+pub const OCI_INDEX: &str = "application/vnd.oci.image.index.v1+json";
+pub const OCI_MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
+pub const DOCKER_INDEX: &str = "application/vnd.docker.distribution.manifest.list.v2+json";
+pub const DOCKER_MANIFEST: &str = "application/vnd.docker.distribution.manifest.v2+json";
+pub const MANIFEST_TYPES: [&str; 4] = [OCI_INDEX, OCI_MANIFEST, DOCKER_INDEX, DOCKER_MANIFEST];
+
+pub const GZIP: &[u8] = &[0x1f, 0x8b];
+pub const ZSTD: &[u8] = &[0x28, 0xb5, 0x2f, 0xfd];
 
 /// Digests cannot form a cycle, but a server could make up a long chain.
 const MOST_MANIFESTS: usize = 64;
@@ -102,16 +105,9 @@ pub fn walk(
 /// The entries of an index that `ctr images import --platform linux/ARCH` opens, in containerd's order of
 /// preference: those for the architecture's baseline, and then those that state no platform.
 pub fn imported<'a>(index: &'a Json, arch: &str) -> Vec<&'a Json> {
-    let is_baseline = |platform: &Json| {
-        let variant = platform["variant"].as_str().unwrap_or_default();
-        matches!(
-            (arch, variant),
-            (_, "") | ("amd64", "v1") | ("arm64", "8" | "v8" | "v8.0")
-        )
-    };
     let is_opened = |entry: &&Json| {
         let (platform, kind) = (&entry["platform"], &entry["mediaType"]);
-        (platform.is_null() || (is_for(platform, arch) && is_baseline(platform)))
+        (platform.is_null() || (is_for(platform, arch) && variant(platform).is_empty()))
             && (kind.is_null() || MANIFEST_TYPES.iter().any(|known| kind == known))
     };
     let mut entries: Vec<&Json> = yaml::items(&index["manifests"])
@@ -124,13 +120,67 @@ pub fn imported<'a>(index: &'a Json, arch: &str) -> Vec<&'a Json> {
 
 /// Whether a platform, or an image's configuration, is that of Linux on `arch`.
 pub fn is_for(platform: &Json, arch: &str) -> bool {
-    let stated = match platform["architecture"].as_str() {
-        Some("x86_64" | "x86-64") => Some("amd64"),
-        Some("aarch64") => Some("arm64"),
-        other => other,
-    };
     let os = platform["os"].as_str().unwrap_or_default();
-    stated == Some(arch) && ["", "linux"].contains(&os)
+    architecture(platform) == Some(arch) && ["", "linux"].contains(&os)
+}
+
+fn architecture(platform: &Json) -> Option<&str> {
+    match platform["architecture"].as_str()? {
+        "x86_64" | "x86-64" => Some("amd64"),
+        "aarch64" => Some("arm64"),
+        other => Some(other),
+    }
+}
+
+/// It is empty for an architecture's baseline.
+fn variant(platform: &Json) -> &str {
+    match (architecture(platform), platform["variant"].as_str()) {
+        (Some("amd64"), Some("v1")) | (Some("arm64"), Some("8" | "v8" | "v8.0")) => "",
+        (_, variant) => variant.unwrap_or_default(),
+    }
+}
+
+/// `os/architecture[/variant][/os.version]`, in one spelling. An attestation's platform has no name.
+pub fn platform_name(platform: &Json) -> Option<String> {
+    let arch = architecture(platform).filter(|arch| !["", "unknown"].contains(arch))?;
+    let os = platform["os"].as_str().filter(|os| !os.is_empty());
+    let version = platform["os.version"].as_str().unwrap_or_default();
+    let mut parts = vec![os.unwrap_or("linux"), arch, variant(platform), version];
+    parts.retain(|part| !part.is_empty());
+    Some(parts.join("/"))
+}
+
+/// What an image's configuration states, in the form of an index's `platform`.
+pub fn platform_in(config: &[u8]) -> Option<Json> {
+    let config: Json = serde_json::from_slice(config).ok()?;
+    let mut platform = json!({ "os": "linux", "architecture": architecture(&config)? });
+    for field in ["os", "variant", "os.version"] {
+        if let Some(value) = config[field].as_str().filter(|value| !value.is_empty()) {
+            platform[field] = value.into();
+        }
+    }
+    Some(platform)
+}
+
+/// Whether a text is a digest, and so is safe in a URL.
+pub fn is_digest(text: &str) -> bool {
+    let is_hex = |hash: &str| {
+        hash.bytes()
+            .all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
+    };
+    match text.split_once(':') {
+        Some(("sha256", hash)) => hash.len() == 64 && is_hex(hash),
+        Some(("sha512", hash)) => hash.len() == 128 && is_hex(hash),
+        _ => false,
+    }
+}
+
+/// How a layer is compressed, as its media type says it.
+pub fn compression_of(layer: &Part) -> io::Result<Option<&'static str>> {
+    let mut head = Vec::new();
+    layer.open()?.take(4).read_to_end(&mut head)?;
+    let mut kinds = [(GZIP, "gzip"), (ZSTD, "zstd")].into_iter();
+    Ok(kinds.find_map(|(magic, name)| head.starts_with(magic).then_some(name)))
 }
 
 fn read(path: &Path) -> Result<Json> {

@@ -10,6 +10,8 @@ mod fetch;
 mod firstboot;
 mod founding;
 mod init;
+mod push;
+mod remote;
 mod render;
 mod templates;
 
@@ -24,11 +26,12 @@ pub use day_two::{
     Forgotten, RenewOptions, Renewed, RotateOptions, Rotated, forget, renew, rotate,
 };
 pub use diff::{DiffOptions, diff};
-#[cfg(any(test, fuzzing))]
-pub use fetch::read_headers;
 pub use fetch::{FetchOptions, Fetched, fetch};
 pub use firstboot::{FirstbootOptions, firstboot};
 pub use init::{InitOptions, Initialised, Recovered, init, recover};
+pub use push::{PushOptions, PushStatus, Pushed, push};
+#[cfg(any(test, fuzzing))]
+pub use remote::read_headers;
 pub use render::{RenderOptions, Rendered, render};
 pub use templates::template_names;
 

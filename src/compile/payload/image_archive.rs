@@ -25,6 +25,18 @@ pub struct ImageArchive {
     pub whole: Entry,
     /// Layers are too large to read here, so a build checks them.
     pub claims: Vec<Claim>,
+    files: BTreeMap<String, Part>,
+}
+
+/// How an archive keeps an image.
+pub enum Form {
+    /// `digest` is that of its manifest or index.
+    Oci { digest: String },
+    /// There is no manifest. Each layer comes with its diff id, the lowest first.
+    Docker {
+        config: Part,
+        layers: Vec<(String, Part)>,
+    },
 }
 
 #[derive(Clone)]
@@ -64,7 +76,7 @@ impl ImageArchive {
     pub fn open(path: &Path) -> Result<Self> {
         let mut magic = Vec::new();
         disk::open(path)?.take(4).read_to_end(&mut magic)?;
-        let compressed = [&[0x1f, 0x8b][..], &[0x28, 0xb5, 0x2f, 0xfd], b"\xfd7zX"]
+        let compressed = [oci::GZIP, oci::ZSTD, b"\xfd7zX"]
             .iter()
             .any(|start| magic.starts_with(start));
         ensure!(
@@ -102,7 +114,22 @@ impl ImageArchive {
                     size,
                 }],
             },
+            files,
         })
+    }
+
+    pub fn blob(&self, digest: &str) -> Option<&Part> {
+        self.files
+            .get(&blob_path(digest))
+            .filter(|_| oci::is_digest(digest))
+    }
+
+    /// Whether it holds bytes with this digest.
+    pub fn is_sound(&self, digest: &str) -> Result<bool> {
+        let Some((part, hash)) = self.blob(digest).zip(hash_in_name(digest)) else {
+            return Ok(false);
+        };
+        Ok(Expected::Stored(hash.to_owned()).is_met_by(part)?)
     }
 }
 
@@ -411,6 +438,24 @@ impl ArchivedImage {
             .iter()
             .map(|name| lookup(name).with_context(|| format!("it lacks {name}")))
             .collect()
+    }
+
+    pub fn form(&self) -> Result<Form> {
+        let file = |name: &str| {
+            let part = self.files.get(&normal(Path::new(name))).cloned();
+            part.with_context(|| format!("it lacks {name}"))
+        };
+        Ok(match &self.record {
+            Record::Oci(descriptor) => Form::Oci {
+                digest: descriptor["digest"].as_str().unwrap_or_default().to_owned(),
+            },
+            Record::Docker(record) => Form::Docker {
+                config: file(record["Config"].as_str().unwrap_or_default())?,
+                layers: (self.diff_ids.iter())
+                    .map(|(name, id)| Ok((id.clone(), file(name)?)))
+                    .collect::<Result<_>>()?,
+            },
+        })
     }
 
     pub fn has_manifest(&self, digest: &str) -> bool {

@@ -13,9 +13,7 @@ use sha2::digest::DynDigest;
 use sha2::{Sha256, Sha512};
 
 use crate::model::Part;
-
-const GZIP: &[u8] = &[0x1f, 0x8b];
-const ZSTD: &[u8] = &[0x28, 0xb5, 0x2f, 0xfd];
+use crate::store::oci::{GZIP, ZSTD};
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Expected {

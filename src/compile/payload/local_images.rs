@@ -51,6 +51,7 @@ impl Gatherer<'_> {
                 images,
                 whole,
                 claims,
+                ..
             } = local.archive;
             let is_unchanged = chosen.len() == images.len()
                 && chosen

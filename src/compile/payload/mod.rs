@@ -3,7 +3,7 @@
 mod absent;
 pub mod binary;
 mod fetched;
-mod image_archive;
+pub mod image_archive;
 mod image_sets;
 mod images;
 mod integrity;

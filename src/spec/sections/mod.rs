@@ -63,7 +63,7 @@ pub use overlays::Overlay;
 pub use payload::{ImageSources, Pattern, Payload};
 pub use pki::Pki;
 pub use proxy::Proxy;
-pub use registries::{Registry, credentials};
+pub use registries::{Registry, credentials, mirrors};
 pub use runtime::{Release, Runtime, Upstream, version_in};
 pub use settings::Settings;
 pub use signers::{DERIVED, KeySource, SERVICE_ACCOUNT, Signer};

@@ -5,7 +5,7 @@ use serde_json::Value as Json;
 
 use super::reader::At;
 use super::stand_in;
-use crate::model::Prefix;
+use crate::model::{Mirrors, Prefix};
 use crate::pki::Certificate;
 use crate::report::{Invalid, Sourced};
 use crate::spec::load::key::{Key, Scope, optional};
@@ -14,7 +14,7 @@ use crate::spec::load::shape::Shape::{File, Named, Table, Text};
 pub const SECTION: Key = optional(
     "registries",
     Named(&Table(&[REGISTRY])),
-    "containerd's settings for each registry host. They go into secret outputs only.",
+    "containerd's settings for each registry host. They go into secret outputs only, but the index lists the mirrors.",
 )
 .scope(Scope::Cluster);
 
@@ -44,6 +44,17 @@ pub struct Registry {
     pub auth: Option<String>,
     /// Each upstream host, and its path on this registry: empty, or starting with `/`.
     pub mirrors: Vec<(String, String)>,
+}
+
+pub fn mirrors(registries: &[Registry]) -> Mirrors {
+    let mut mirrors = Mirrors::new();
+    for registry in registries {
+        for (upstream, path) in &registry.mirrors {
+            let places = mirrors.entry(upstream.clone()).or_default();
+            places.insert(format!("{}{path}", registry.host));
+        }
+    }
+    mirrors
 }
 
 pub(super) fn registries(at: At<'_>) -> Vec<Registry> {

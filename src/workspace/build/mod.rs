@@ -110,6 +110,7 @@ pub fn build(options: &BuildOptions, observer: &dyn Observer) -> Result<BuildRep
         cluster: cluster.name.to_string(),
         kubernetes: cluster.version.to_string(),
         set: recorded_assignments(&options.spec.set, options.audience == Audience::Public),
+        mirrors: Some(crate::spec::mirrors(&cluster.registries)),
         outputs: packed.listings,
         sbom: Some(sbom.listing.clone()),
         provenance: None,

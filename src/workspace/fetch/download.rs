@@ -2,11 +2,11 @@
 
 use anyhow::{Result, bail};
 
-use super::client::{Answer, Headers};
-use super::retry::retry;
 use crate::compile::{Observer, Unit};
 use crate::store::{Cache, Partial};
 use crate::sys::http::Transient;
+use crate::workspace::remote::client::{Answer, Headers};
+use crate::workspace::remote::retry::retry;
 
 pub struct Download<'a> {
     pub name: &'a str,

@@ -3,17 +3,17 @@
 use anyhow::{Context, Result, ensure};
 use url::Url;
 
-use super::client::Client;
 use super::download::Download;
 use super::pins::Pins;
-use super::registry::Repository;
-use super::retry::retry;
 use crate::compile::Observer;
 use crate::compile::payload::release::Programs;
 use crate::compile::payload::{Want, binary};
 use crate::model::{Arch, ImageRef, is_sha256};
 use crate::spec::Upstream;
 use crate::store::{Cache, oci};
+use crate::workspace::remote::client::Client;
+use crate::workspace::remote::registry::Repository;
+use crate::workspace::remote::retry::retry;
 
 /// It publishes a checksum beside each file.
 const UPSTREAM: &str = "dl.k8s.io";

@@ -1,14 +1,9 @@
-//! Downloads what the payload lacks into a cache, and pins it. Nothing else goes to other machines.
+//! Downloads what the payload lacks into a cache, and pins it.
 
 mod charts;
-mod client;
 mod download;
 mod fetcher;
-mod login;
 mod pins;
-mod proxy;
-mod registry;
-mod retry;
 
 use std::path::PathBuf;
 
@@ -88,18 +83,4 @@ pub fn fetch(options: &FetchOptions, observer: &dyn Observer) -> Result<Fetched>
         changes,
         findings: checked.warnings().clone(),
     })
-}
-/// Gives one text to each reader of a server's header or of `NO_PROXY`. Says whether it is a challenge.
-#[cfg(any(test, fuzzing))]
-pub fn read_headers(text: &str) -> bool {
-    retry::seconds_asked(text);
-    for url in [
-        "https://a.example",
-        "http://10.0.0.1:5000",
-        "http://[fd00::1]",
-    ] {
-        proxy::exempts(text, &url.parse().unwrap());
-    }
-    let (_scheme, parameters) = registry::challenge(text);
-    parameters.contains_key("realm")
 }

@@ -7,6 +7,7 @@ use crate::catalog::containerd::drops_deprecated_keys;
 use crate::compile::plan::service::{Runs, Service};
 use crate::compile::plan::{BasePlan, Content, Context, MachinePlan, Public};
 use crate::model::Stage;
+use crate::model::layout::REGISTRY_HOSTS as HOSTS;
 use crate::report::Origin;
 use crate::spec::{Cluster, Image, Registry, Upstream, Value};
 
@@ -24,8 +25,6 @@ const SERVICE: Service = Service {
     reads: &["/etc/containerd"],
     reloads: &[HOSTS],
 };
-
-const HOSTS: &str = "/etc/containerd/certs.d";
 
 fn configure(plan: &mut BasePlan<'_>, context: &Context<'_>) {
     let cluster = context.cluster;

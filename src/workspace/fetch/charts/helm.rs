@@ -15,7 +15,7 @@ use crate::model::limits;
 use crate::spec::{Chart, ChartSource};
 use crate::sys::scratch::Scratch;
 use crate::sys::{disk, interrupt, process};
-use crate::workspace::fetch::client::{Client, is_loopback};
+use crate::workspace::remote::client::{Client, is_loopback};
 
 /// These lead to a cluster or to a shared cache, or make helm print what it renders.
 const UNSET: [&str; 9] = [

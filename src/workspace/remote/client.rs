@@ -5,13 +5,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use ureq::http::Response;
+use indicatif::ProgressBar;
+use ureq::http::{Method, Response};
 use ureq::tls::RootCerts;
-use ureq::{Agent, Body, Proxy};
+use ureq::{Agent, Body, Proxy, SendBody};
 use url::{Host, Url};
 
 use super::{proxy, retry};
-use crate::model::limits;
+use crate::model::{Part, limits};
 use crate::sys::disk;
 use crate::sys::http::{self, Transient};
 
@@ -23,6 +24,60 @@ const SYSTEM_BUNDLES: [&str; 4] = [
 ];
 
 pub type Headers<'a> = [(&'a str, &'a str)];
+
+/// A server may refuse a larger body before it has been sent.
+const LARGEST_UNANNOUNCED: u64 = 1 << 20;
+
+pub struct Request<'a> {
+    pub method: Method,
+    pub headers: &'a Headers<'a>,
+    /// It is read anew for each redirect and each login.
+    pub body: Option<&'a Part>,
+    pub progress: Option<&'a ProgressBar>,
+}
+
+impl<'a> Request<'a> {
+    pub fn new(method: Method, headers: &'a Headers<'a>) -> Self {
+        Self {
+            method,
+            headers,
+            body: None,
+            progress: None,
+        }
+    }
+
+    fn run(
+        &self,
+        agent: &Agent,
+        proxy: Option<Proxy>,
+        url: &Url,
+        grants: &Grants,
+    ) -> Result<Response<Body>, ureq::Error> {
+        let mut head = ureq::http::Request::builder()
+            .method(&self.method)
+            .uri(url.as_str());
+        for (name, value) in self.headers {
+            head = head.header(*name, *value);
+        }
+        if let Some(authorization) = grants.get(url) {
+            head = head.header("authorization", authorization);
+        }
+        if self.method.is_safe() {
+            return agent.run(agent.configure_request(head.body(())?).proxy(proxy).build());
+        }
+        let empty = Part::Bytes([].into());
+        let body = self.body.unwrap_or(&empty);
+        head = head.header("content-length", body.size());
+        if body.size() > LARGEST_UNANNOUNCED {
+            head = head.header("expect", "100-continue");
+        }
+        let progress = self.progress.cloned().unwrap_or_else(ProgressBar::hidden);
+        progress.set_position(0);
+        let mut content = progress.wrap_read(body.open()?);
+        let request = head.body(SendBody::from_reader(&mut content))?;
+        agent.run(agent.configure_request(request).proxy(proxy).build())
+    }
+}
 
 /// `Authorization` headers, each for one scheme, host and port.
 #[derive(Default)]
@@ -103,6 +158,7 @@ impl Client {
             config
                 .timeout_connect(limit)
                 .timeout_per_read(limit)
+                .timeout_per_write(limit)
                 .build()
                 .new_agent()
         };
@@ -113,21 +169,14 @@ impl Client {
     }
 
     pub fn get(&self, url: &Url, headers: &Headers<'_>) -> Result<Answer> {
-        self.get_with(url, headers, &Grants::default())
+        self.follow(url, &Request::new(Method::GET, headers), &Grants::default())
     }
 
-    pub fn get_with(&self, first: &Url, headers: &Headers<'_>, grants: &Grants) -> Result<Answer> {
+    pub fn follow(&self, first: &Url, request: &Request<'_>, grants: &Grants) -> Result<Answer> {
         let mut url = first.clone();
         for _ in 0..10 {
-            let answer = self.send("GET", &url, |agent, proxy| {
-                let mut request = agent.get(url.as_str()).config().proxy(proxy).build();
-                for (name, value) in headers {
-                    request = request.header(*name, *value);
-                }
-                if let Some(authorization) = grants.get(&url) {
-                    request = request.header("authorization", authorization);
-                }
-                request.call()
+            let answer = self.send(request.method.as_str(), &url, |agent, proxy| {
+                request.run(agent, proxy, &url, grants)
             })?;
             if !answer.response.status().is_redirection() {
                 return Ok(answer);

@@ -1,12 +1,13 @@
 //! One repository of an OCI registry, and its authentication.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value as Json;
+use ureq::http::Method;
 use url::{Position, Url};
 
-use super::client::{Answer, Client, Grants, Headers, is_loopback, may_follow};
+use super::client::{Answer, Client, Grants, Headers, Request, is_loopback, may_follow};
 use super::login::Login;
 use crate::model::ImageRef;
 
@@ -21,6 +22,8 @@ pub struct Repository<'a> {
     /// Found on the first request, so that a full cache needs no network.
     root: Option<Url>,
     grants: Grants,
+    /// What each token is asked to allow, besides what the registry's challenge names.
+    scopes: BTreeSet<String>,
 }
 
 impl<'a> Repository<'a> {
@@ -30,26 +33,76 @@ impl<'a> Repository<'a> {
             image,
             root: None,
             grants: Grants::default(),
+            scopes: BTreeSet::new(),
         }
+    }
+
+    /// Its first token allows writing too, so that no upload is refused after it has been sent.
+    pub fn to_push(client: &'a Client, image: &'a ImageRef) -> Self {
+        Self {
+            scopes: [format!("repository:{}:pull,push", image.path)].into(),
+            ..Self::new(client, image)
+        }
+    }
+
+    /// The context for an error of a push.
+    pub fn failure(&self) -> String {
+        format!("cannot push to {}", self.image.repository())
+    }
+
+    /// Makes requests with a token that may also read another repository, and keeps that only if they succeed.
+    pub(super) fn also_reading<T>(
+        &mut self,
+        path: &str,
+        requests: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        let scope = format!("repository:{path}:pull");
+        if self.scopes.insert(scope.clone()) {
+            self.grants = Grants::default();
+        }
+        requests(self).inspect_err(|_| {
+            self.scopes.remove(&scope);
+            self.grants = Grants::default();
+        })
     }
 
     /// `kind` is `manifests` or `blobs`.
     pub fn get(&mut self, kind: &str, reference: &str, more: &Headers<'_>) -> Result<Answer> {
+        self.ask(Method::GET, kind, reference, more)
+    }
+
+    pub(super) fn ask(
+        &mut self,
+        method: Method,
+        kind: &str,
+        reference: &str,
+        more: &Headers<'_>,
+    ) -> Result<Answer> {
+        let url = self.url(&format!("{kind}/{reference}"))?;
+        let headers = [&[("accept", ACCEPT)], more].concat();
+        self.send(&url, &Request::new(method, &headers))
+    }
+
+    /// `rest` follows the repository's path.
+    pub(super) fn url(&mut self, rest: &str) -> Result<Url> {
         let root = self.root.clone().map_or_else(|| self.find_root(), Ok)?;
-        let url = self
+        Ok(self
             .root
             .insert(root)
-            .join(&format!("/v2/{}/{kind}/{reference}", self.image.path))?;
-        let headers = [&[("accept", ACCEPT)], more].concat();
+            .join(&format!("/v2/{}/{rest}", self.image.path))?)
+    }
+
+    pub(super) fn send(&mut self, url: &Url, request: &Request<'_>) -> Result<Answer> {
+        let own_origin = self.url("")?.origin();
         // The registry may ask for a token, and so may each host that it redirects to. Each gets only its own
         // login, and asks again when its token has expired.
         let mut logins: BTreeMap<String, Login> = BTreeMap::new();
         for _ in 0..MOST_CHALLENGES {
-            let answer = self.client.get_with(&url, &headers, &self.grants)?;
+            let answer = self.client.follow(url, request, &self.grants)?;
             if !is_refusal(&answer) {
                 return Ok(answer);
             }
-            let host = if answer.url.origin() == url.origin() {
+            let host = if answer.url.origin() == own_origin {
                 self.image.host.clone()
             } else {
                 answer.url[Position::BeforeHost..Position::AfterPort].to_owned()
@@ -104,7 +157,17 @@ impl<'a> Repository<'a> {
         );
         // After a redirect the repository may have another name.
         let own_scope = format!("repository:{}:pull", self.image.path);
-        let mut wish = vec![("scope", fields.get("scope").copied().unwrap_or(&own_scope))];
+        let named = fields.get("scope").copied().unwrap_or(&own_scope);
+        let mut scopes = BTreeSet::from_iter(named.split_whitespace());
+        if self.root.as_ref().map(Url::origin) == Some(answer.url.origin()) {
+            scopes.extend(self.scopes.iter().map(String::as_str));
+        }
+        // A form has all scopes in one field, and a query has one for each.
+        let joined = Vec::from_iter(scopes.iter().copied()).join(" ");
+        let mut wish = match login {
+            Login::Identity(_) => vec![("scope", joined.as_str())],
+            _ => scopes.into_iter().map(|scope| ("scope", scope)).collect(),
+        };
         wish.extend(fields.get("service").map(|service| ("service", *service)));
 
         let reply = self.ask_for_token(realm, wish, login)?;
@@ -139,8 +202,8 @@ impl<'a> Repository<'a> {
         if let Some(basic) = login.basic() {
             grants.insert(&realm, basic);
         }
-        self.client
-            .get_with(&realm, &[("accept", "application/json")], &grants)
+        let request = Request::new(Method::GET, &[("accept", "application/json")]);
+        self.client.follow(&realm, &request, &grants)
     }
 }
 

@@ -1,0 +1,229 @@
+//! Makes one reference resolve, once its repository has the blobs. What is reported as done has been read back.
+
+use anyhow::{Result, ensure};
+use indicatif::ProgressBar;
+use serde::Serialize;
+use serde_json::Value as Json;
+
+use super::graph::{Document, digest_in, digest_of};
+use super::target::{Target, platform_of};
+use crate::model::Part;
+use crate::store::oci;
+use crate::workspace::remote::registry::Repository;
+use crate::workspace::remote::upload::Refused;
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    /// The registry had all of it.
+    Present,
+    /// In a dry run, it would be.
+    Pushed,
+    Failed,
+}
+
+#[derive(Serialize)]
+pub struct PushedImage {
+    pub reference: String,
+    /// What pods call it.
+    pub names: Vec<String>,
+    pub platforms: Vec<String>,
+    pub status: Status,
+    /// What the reference resolves to.
+    pub digest: Option<String>,
+    /// The digest that the tag has moved from.
+    pub replaced: Option<String>,
+    /// The platforms that the result lacks, and the tag still has from before.
+    pub kept: Vec<String>,
+    pub problem: Option<String>,
+}
+
+struct Publisher<'a, 'b> {
+    repository: &'a mut Repository<'b>,
+    target: &'a Target<'a>,
+    dry_run: bool,
+    report: PushedImage,
+}
+
+/// A registry that refuses one image may take the others, so that is in the report and is no error.
+pub fn publish(
+    repository: &mut Repository<'_>,
+    target: &Target<'_>,
+    dry_run: bool,
+) -> Result<PushedImage> {
+    let report = PushedImage {
+        reference: target.reference.to_string(),
+        names: target.names.iter().cloned().collect(),
+        platforms: target.platforms(),
+        status: Status::Present,
+        digest: None,
+        replaced: None,
+        kept: Vec::new(),
+        problem: None,
+    };
+    let mut publisher = Publisher {
+        repository,
+        target,
+        dry_run,
+        report,
+    };
+    match publisher.run() {
+        Err(error) if error.is::<Refused>() => publisher.fail(format!("{error:#}")),
+        outcome => outcome?,
+    }
+    Ok(publisher.report)
+}
+
+impl Publisher<'_, '_> {
+    fn run(&mut self) -> Result<()> {
+        let target = self.target;
+        for document in &target.tree.whole {
+            if !self.repository.has("manifests", &document.digest)? {
+                self.put(&document.digest, document)?;
+            }
+        }
+        match &target.reference.tag {
+            Some(tag) => self.by_tag(tag),
+            None => self.by_digest(),
+        }
+    }
+
+    fn fail(&mut self, problem: String) {
+        self.report.status = Status::Failed;
+        self.report.problem = Some(problem);
+    }
+
+    fn put(&mut self, reference: &str, document: &Document) -> Result<()> {
+        self.report.status = Status::Pushed;
+        if self.dry_run {
+            return Ok(());
+        }
+        self.repository
+            .put_manifest(reference, document.media_type(), &document.bytes)
+    }
+
+    fn resolves(&mut self, reference: &str, digest: &str) -> Result<bool> {
+        let found = self.repository.read("manifests", reference)?;
+        Ok(found.is_some_and(|bytes| digest_of(&bytes) == digest))
+    }
+
+    fn by_tag(&mut self, tag: &str) -> Result<()> {
+        let found = self.repository.read("manifests", tag)?;
+        let before = found.map(Document::parse).transpose()?;
+        let entries = before
+            .as_ref()
+            .map_or(Ok(Vec::new()), |it| self.entries_of(it))?;
+        let before = before.map(|document| document.digest);
+        if self.target.is_met_by(&entries) {
+            self.report.digest = before;
+            return Ok(());
+        }
+        // The lock pins the index's digest, so a pod may name that too. The tag does not depend on it.
+        if let Err(error) = self.put_sparse_indexes() {
+            log::debug!(
+                "{} is there only by its tag: {error:#}",
+                self.target.reference
+            );
+        }
+        let mut kept = Vec::new();
+        for entry in self.target.foreign(&entries) {
+            if oci::is_digest(digest_in(&entry))
+                && self.repository.has("manifests", digest_in(&entry))?
+            {
+                kept.push(entry);
+            }
+        }
+        let document = self.target.tagged(&kept);
+        self.put(tag, &document)?;
+        if !self.dry_run && !self.resolves(tag, &digest_of(&document.bytes))? {
+            self.fail("the registry took the tag, and serves something else under it: check that it stores OCI images unchanged".into());
+            return Ok(());
+        }
+        self.report.kept = kept.iter().filter_map(platform_of).collect();
+        self.report.replaced = before;
+        self.report.digest = Some(document.digest);
+        Ok(())
+    }
+
+    /// The entries of an index in the registry, or the one that an index would have for a manifest there.
+    fn entries_of(&mut self, document: &Document) -> Result<Vec<Json>> {
+        let Some(config) = document.config().filter(|digest| oci::is_digest(digest)) else {
+            return Ok(document.entries().to_vec());
+        };
+        let own = self
+            .target
+            .tree
+            .runnable
+            .iter()
+            .find(|it| digest_in(it) == document.digest);
+        if let Some(entry) = own {
+            return Ok(vec![entry.clone()]);
+        }
+        let config = self.repository.read("blobs", config)?;
+        let mut entry = document.descriptor();
+        entry["platform"] = config.and_then(|bytes| oci::platform_in(&bytes)).into();
+        Ok(vec![entry])
+    }
+
+    fn by_digest(&mut self) -> Result<()> {
+        let target = self.target;
+        if let Err(error) = self.put_sparse_indexes() {
+            let platforms = target.tree.runnable.iter();
+            let own = platforms
+                .filter_map(|it| Some(format!("{} for {}", digest_in(it), platform_of(it)?)));
+            self.fail(format!(
+                "its index also lists platforms that the result lacks, and {error:#}. Name the image by a tag or by one platform's \
+                 digest ({}), or give [payload.images] an OCI archive of all its platforms, or let the registry take sparse indexes",
+                Vec::from_iter(own).join(", ")
+            ));
+            return Ok(());
+        }
+        for digest in &target.pulled {
+            let mut held = target.tree.whole.iter().chain(&target.tree.sparse);
+            let is_held = held.any(|document| document.digest == *digest);
+            if !((is_held && self.dry_run) || self.resolves(digest, digest)?) {
+                self.fail(match is_held {
+                    true => format!("the registry took {digest}, and does not serve it: check that it stores OCI images unchanged"),
+                    false => format!(
+                        "the result lacks the manifest {digest}, which `docker save` drops: let `fetch` get the image, \
+                         or save it as an OCI archive, or name it by a tag"
+                    ),
+                });
+                return Ok(());
+            }
+        }
+        self.report.digest = target.reference.digest.clone();
+        Ok(())
+    }
+
+    fn put_sparse_indexes(&mut self) -> Result<()> {
+        for index in &self.target.tree.sparse {
+            if self.repository.has("manifests", &index.digest)? {
+                continue;
+            }
+            match self.put(&index.digest, index) {
+                Err(refusal) if refusal.is::<Refused>() => {
+                    self.put_as_blob(index).map_err(|_| refusal)?
+                }
+                outcome => outcome?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Distribution 2 refuses a sparse index, but serves any blob of a repository as a manifest. An index that lists
+    /// the blob keeps it from garbage collection.
+    fn put_as_blob(&mut self, index: &Document) -> Result<()> {
+        if !self.repository.has("blobs", &index.digest)? {
+            let content = Part::Bytes(index.bytes.as_slice().into());
+            self.repository
+                .put_blob(&index.digest, &content, &ProgressBar::hidden())?;
+        }
+        ensure!(
+            self.resolves(&index.digest, &index.digest)?,
+            "the registry serves no blob as a manifest"
+        );
+        let keeper = Document::index_of(&[index.descriptor()]);
+        self.put(&keeper.digest, &keeper)
+    }
+}
