@@ -51,6 +51,8 @@ mod preflight;
 mod properties;
 mod provenance;
 mod pruning;
+mod push;
+mod push_protocol;
 mod release;
 mod repacking;
 mod reset;

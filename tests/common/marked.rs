@@ -7,6 +7,8 @@ use std::net::TcpListener;
 
 use age::secrecy::ExposeSecret;
 
+use super::payload::images;
+use super::registry::{MockRegistry, reply};
 use super::{Done, MINIMAL, Project};
 
 pub const MARK: &str = "Mark7secret";
@@ -48,6 +50,7 @@ http = "http://me:{MARK}@proxy.example.com"
 https = "http://me:it's-{MARK}@proxy.example.com"
 [registries."r.example.com"]
 auth-file = "login.json"
+mirrors."quay.io" = "quay"
 [files."/etc/a"]
 content = "{MARK}"
 mode = "0600"
@@ -201,6 +204,7 @@ values.word = "{MARK}"
         ] {
             self.run(words).ok();
         }
+        self.push();
         self.run("preflight --root root");
         self.run("test");
         self.run("catalog old").refused("kube-apiserver");
@@ -227,6 +231,39 @@ values.word = "{MARK}"
         self.project.write("chart/fail", "");
         self.run("fetch").refused("cannot use");
         self.project.sh("rm chart/fail").ok();
+    }
+
+    /// The login, the token and the upload's address are all marked.
+    fn push(&mut self) {
+        let registry = MockRegistry::with(|store, request| match request.parts() {
+            None => reply(200, "", &format!(r#"{{"token":"{MARK}"}}"#)),
+            Some(_) if !request.login().contains(MARK) => {
+                let realm = request.url.join("/token").unwrap();
+                reply(
+                    401,
+                    &format!("WWW-Authenticate: Bearer realm=\"{realm}\"\r\n"),
+                    "",
+                )
+            }
+            Some(_) if request.method == "POST" => reply(
+                202,
+                &format!("Location: one?state=a%3D&signature={MARK}\r\n"),
+                "",
+            ),
+            Some(_) => store.answer(request),
+        });
+        let host = &registry.host;
+        self.project
+            .write("image.tar", images("amd64", &["quay.io/a:1"]))
+            .docker_login(host, "me", MARK);
+        self.run("build --out pushed --set payload.images.a=image.tar")
+            .ok();
+        let start = "DOCKER_CONFIG=docker NO_PROXY=127.0.0.1";
+        self.run_after(start, &format!("push pushed --to {host}"))
+            .ok();
+        self.run_after(start, &format!("push pushed --to me:{MARK}@{host}"))
+            .refused("--to");
+        self.project.sh("rm -r docker").ok();
     }
 
     /// Interrupts the commands that write secrets, and gives what each has left before and after its next run.

@@ -8,6 +8,7 @@ pub mod immutable;
 pub mod marked;
 pub mod payload;
 pub mod pinned;
+pub mod registry;
 pub mod server;
 pub mod snapshot;
 pub mod switch_model;

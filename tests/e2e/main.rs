@@ -26,6 +26,7 @@ mod interruptions;
 mod long;
 mod nodes;
 mod objects;
+mod push;
 mod reaching;
 mod refusals;
 mod release;

@@ -16,18 +16,19 @@ if ! dpkg -s "${host[@]}" &> /dev/null; then
   DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends --no-upgrade "${host[@]}" > /dev/null
 fi
 
-# Unpacked and not installed: these packages would add services and initramfs hooks to the host.
-if [ ! -e "$LAB/user-data/done" ]; then
-  rm -rf "$LAB/user-data"
-  mkdir "$LAB/user-data"
-  (
-    cd "$LAB/user-data"
-    apt-get update -qq
-    apt-get download -qq cloud-init ignition
-    for package in ./*.deb; do dpkg -x "$package" .; done
-    touch ./done
-  )
-fi
+# unpacked FOLDER PACKAGE...: for packages that would add services and initramfs hooks to the host if they were installed.
+unpacked() (
+  [ ! -e "$1/done" ] || exit 0
+  rm -rf "$1"
+  mkdir "$1"
+  cd "$1"
+  apt-get update -qq
+  apt-get download -qq "${@:2}"
+  for package in ./*.deb; do dpkg -x "$package" .; done
+  touch ./done
+)
+unpacked "$LAB/user-data" cloud-init ignition
+unpacked "$LAB/registry" docker-registry
 
 # conda FOLDER PACKAGE...
 conda() {
