@@ -7,7 +7,7 @@ use crate::common::registry::MockRegistry;
 use crate::common::*;
 
 pub const LOCAL: &str = "[payload.images]\nlocal = 'images/{arch}/*.tar'\n";
-const ARM: &str = "[nodes.arm]\nrole = 'worker'\narch = 'arm64'\naddress = '10.0.0.31'\n";
+const ARM: &str = "[network]\ncni = 'routed'\n[nodes.arm]\nrole = 'worker'\narch = 'arm64'\naddress = '10.0.0.31'\n";
 const PLATFORMS: [&str; 3] = ["linux/386", "linux/amd64", "linux/arm64/v8"];
 
 /// Built, with one archive of `docker save`.

@@ -8,8 +8,9 @@ use crate::released::{SECOND, binary_of};
 
 #[test]
 fn fetched_and_saved_images_arrive_by_tag_and_by_digest() {
-    let project =
-        Project::with("[nodes.arm]\nrole = 'worker'\narch = 'arm64'\naddress = '10.0.0.31'");
+    let project = Project::with(
+        "[network]\ncni = 'routed'\n[nodes.arm]\nrole = 'worker'\narch = 'arm64'\naddress = '10.0.0.31'",
+    );
     let registry = SiteRegistry::start(&project);
     let (host, images) = (&registry.host, lab::images(LATEST).display().to_string());
     let sh = |script: &str| registry.sh(&project, script);

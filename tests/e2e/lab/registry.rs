@@ -66,7 +66,7 @@ impl SiteRegistry {
     /// On the loopback.
     pub fn start(project: &Project) -> Self {
         let free = TcpListener::bind("127.0.0.1:0").and_then(|it| it.local_addr());
-        Self::at(project, &free.unwrap().to_string()).serve(project)
+        Self::at(project, &free.unwrap().to_string()).serve(project, None)
     }
 
     /// Writes the certificate and the login for `ADDRESS:PORT`, so that the project can be built. Nothing runs yet.
@@ -92,13 +92,11 @@ impl SiteRegistry {
         }
     }
 
-    /// Starts it on the hosts' bridge, whose address is 10.77.0.1. A host must be up.
-    pub fn serve_beside(mut self, project: &Project, hosts: &Hosts) -> Self {
-        self.enter = format!("nsenter --net={}", hosts.namespace().display());
-        self.serve(project)
-    }
-
-    fn serve(mut self, project: &Project) -> Self {
+    /// With `hosts`, of which one must be up, it runs on their bridge, whose address is 10.77.0.1.
+    pub fn serve(mut self, project: &Project, hosts: Option<&Hosts>) -> Self {
+        if let Some(hosts) = hosts {
+            self.enter = format!("nsenter --net={}", hosts.namespace().display());
+        }
         let line = format!(
             "{} docker-registry serve registry/config.yml > registry/log 2>&1",
             self.launcher()
