@@ -137,7 +137,7 @@ pub fn show(switched: &Switched, console: &Console) -> Result<()> {
         console.warn("no base archive is installed, so nothing starts until one is applied");
     }
     for set in &switched.missing_image_sets {
-        console.warn(&format!(
+        console.warn(format!(
             "this node also needs the image set {set}: apply its archive"
         ));
     }

@@ -80,7 +80,7 @@ pub fn run(args: &Args, console: &Console) -> Result<()> {
     })?;
     console.warn("this user data holds keys: whoever can read it, or reach the metadata service, can act as the node");
     for set in &exported.image_sets {
-        console.warn(&format!("user data holds no image set: bake {set} into the machine's image, or apply it afterwards"));
+        console.warn(format!("user data holds no image set: bake {set} into the machine's image, or apply it afterwards"));
     }
     console.show(&exported)
 }

@@ -3,6 +3,8 @@
 use crate::common::payload::{tar, untar};
 use crate::common::*;
 use crate::lab::fleet::{Fleet, cluster};
+use crate::lab::hosts::Hosts;
+use crate::lab::registry::{Registry, SiteRegistry};
 use crate::lab::ssh::{CP_1, Machine, WORKER_1};
 use crate::lab::{LATEST, images, step};
 
@@ -148,4 +150,53 @@ fn a_set_reaches_the_chosen_worker_alone_and_changes_without_a_restart() {
         on_worker("kubebale reset --yes");
         assert_eq!(fleet.pinned(WORKER_1), "");
     });
+}
+
+#[test]
+fn after_push_a_node_runs_images_that_its_bundle_lacks_by_tag_and_by_digest() {
+    let hosts = Hosts::new();
+    let project = Project::new(&cluster(LATEST, &[CP_1], &[WORKER_1]));
+    project
+        .write("1.tar", app_image(1))
+        .write("2.tar", app_image(2));
+    let upstream = Registry::start(&project);
+    let host = upstream.host;
+    upstream.publish(&project, "1.tar", "tagged", "1");
+    let digest = upstream.publish(&project, "2.tar", "pinned", "2");
+    let names = [
+        format!("{host}/tagged:1"),
+        format!("{host}/pinned@{digest}"),
+    ];
+    let site = SiteRegistry::at(&project, "10.77.0.1:5000");
+    project
+        .append(&format!(
+            "{}mirrors = {{ '{host}' = 'upstream' }}",
+            site.section()
+        ))
+        .append(&format!(
+            "[image-sets.apps]\nimages = {names:?}\nwhen.role = 'worker'"
+        ))
+        .run("init")
+        .ok();
+    upstream.fetch(&project);
+    project.build().run("build --public --out public").ok();
+
+    hosts.up(CP_1.name, CP_1.number);
+    hosts.install(CP_1.name, &project, "node-cp-1");
+    let site = site.serve(&project, Some(&hosts));
+    site.sh(&project, "kubebale push public --to 10.77.0.1:5000")
+        .ok();
+    hosts.ready(CP_1.name, CP_1.name);
+    let held = hosts.sh(CP_1.name, "ctr -n k8s.io images list -q").ok();
+    assert!(!held.contains(&host.to_string()), "{held}");
+    for (name, version) in names.iter().zip(1..) {
+        let start = format!(
+            "kubectl run v{version} --restart Never --image {name} --command -- cat /version"
+        );
+        hosts.eventually(CP_1.name, &start);
+        hosts.eventually(
+            CP_1.name,
+            &format!("kubectl logs v{version} | grep -x {version}"),
+        );
+    }
 }

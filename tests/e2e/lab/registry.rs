@@ -9,19 +9,43 @@ use crate::fetch::{Daemon, start};
 
 /// On the loopback, with the lab's images as upstream publishes its own: in an index of several platforms.
 pub struct Registry {
+    pub host: SocketAddr,
     _daemon: Daemon,
 }
 
+fn crane() -> String {
+    folder().join("tools/bin/crane").display().to_string()
+}
+
 impl Registry {
-    /// Makes a project of `hosts::spec` take these built-in images from the registry, and no longer from files.
-    pub fn serving(project: &Project, release: &str, names: &[&str]) -> Self {
-        let crane = folder().join("tools/bin/crane").display().to_string();
+    pub fn start(project: &Project) -> Self {
         let free = TcpListener::bind("127.0.0.1:0").and_then(|it| it.local_addr());
-        let host: SocketAddr = free.unwrap();
+        let (host, crane) = (free.unwrap(), crane());
         let daemon = start(project, &format!("{crane} registry serve --address {host}"));
         let catalog = format!("{crane} catalog {host}");
         eventually("the registry answers", 20, || project.sh(&catalog));
+        Self {
+            host,
+            _daemon: daemon,
+        }
+    }
 
+    /// Publishes an archive's image for three platforms, and gives the digest of their index.
+    pub fn publish(&self, project: &Project, archive: &str, name: &str, tag: &str) -> String {
+        let (image, crane) = (format!("{}/{name}", self.host), crane());
+        let push = format!(
+            "{crane} push {archive} {image}:amd64
+             for arch in 386 arm64; do {crane} mutate --set-platform linux/$arch {image}:amd64 -t {image}:$arch; done
+             {crane} index append -m {image}:386 -m {image}:amd64 -m {image}:arm64 -t {image}:{tag}"
+        );
+        project.sh(&push).ok();
+        let digest = project.sh(&format!("{crane} digest {image}:{tag}")).ok();
+        digest.trim().to_owned()
+    }
+
+    /// Makes a project of `hosts::spec` take these built-in images from the registry, and no longer from files.
+    pub fn serving(project: &Project, release: &str, names: &[&str]) -> Self {
+        let registry = Self::start(project);
         let files = images(release).display().to_string();
         project
             .sh(&format!("mkdir images; ln -s {files}/*.tar images"))
@@ -32,16 +56,11 @@ impl Registry {
             let start = format!("{name} = ");
             let line = spec.lines().find(|line| line.starts_with(&start)).unwrap();
             let tag = line.trim_end_matches('"').rsplit(':').next().unwrap();
-            let image = format!("{host}/{name}");
-            let push = format!(
-                "{crane} push images/{name}.tar {image}:amd64; rm images/{name}.tar
-                 for arch in 386 arm64; do {crane} mutate --set-platform linux/$arch {image}:amd64 -t {image}:$arch; done
-                 {crane} index append -m {image}:386 -m {image}:amd64 -m {image}:arm64 -t {image}:{tag}"
-            );
-            project.sh(&push).ok();
-            project.replace(line, &format!("{start}\"{image}:{tag}\""));
+            registry.publish(project, &format!("images/{name}.tar"), name, tag);
+            project.sh(&format!("rm images/{name}.tar")).ok();
+            project.replace(line, &format!("{start}\"{}/{name}:{tag}\"", registry.host));
         }
-        Self { _daemon: daemon }
+        registry
     }
 
     /// The project's later builds find the images in its cache.
