@@ -3,10 +3,10 @@
 use ssh_key::private::Ed25519Keypair;
 use ssh_key::{LineEnding, PrivateKey};
 
-use crate::common::payload::program;
+use crate::common::payload::{image_of, noise, program};
 use crate::common::server::Server;
 use crate::common::*;
-use crate::released::released_binary;
+use crate::released::{FIRST, SECOND, binary_of, released_binary};
 
 const MORE: &str = r#"
 [pools.general]
@@ -280,6 +280,47 @@ fn old_archives_are_applied_over_new_ones() {
     assert_eq!(installed(&project), trees[2]);
     project.run("rollback --root root").ok();
     assert_eq!(installed(&project), new);
+}
+
+#[test]
+fn an_image_moves_from_an_old_base_into_a_set_by_a_small_delta_and_back() {
+    for commit in [FIRST, SECOND] {
+        let project = Project::with("[payload.images]\napp = \"app.tar\"");
+        project.write(
+            "app.tar",
+            image_of("example.com/app:1", &[noise("app", 2 << 20)]),
+        );
+        let old = binary_of(commit).display().to_string();
+        project
+            .sh(&format!(
+                "mkdir root; '{old}' build --init --out old; '{old}' {}",
+                apply("old")
+            ))
+            .ok();
+        let before = installed(&project);
+        let apply_node = "kubebale apply --root root --unsigned result/*-node-*";
+        project
+            .build()
+            .sh(&format!("{apply_node}; kubebale rollback --root root"))
+            .ok();
+
+        project
+            .replace("[payload.images]\napp", "[image-sets.apps]\nimages")
+            .build()
+            .sh("kubebale delta old result --out delta; kubebale patch old delta --out new; diff -r result new")
+            .ok();
+        assert!(
+            project.path("delta").metadata().unwrap().len() < 100_000,
+            "{commit}"
+        );
+        project.sh(apply_node).refused("the import of image sets");
+        project
+            .sh(&format!("kubebale {} new/*-images-*", apply("new")))
+            .ok();
+        assert!(installed(&project).contains("images/sets/apps.list"));
+        project.run("rollback --root root").ok();
+        assert_eq!(installed(&project), before, "{commit}");
+    }
 }
 
 /// A copy of the node on which the released binary was killed just after it changed the first file.

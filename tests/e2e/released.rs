@@ -6,7 +6,7 @@ use std::process::Command;
 
 use crate::common::{ROOT, run};
 
-const FIRST: &str = "963625e";
+pub const FIRST: &str = "963625e";
 /// The first release that has `deploy`.
 pub const SECOND: &str = "a75d07d";
 
