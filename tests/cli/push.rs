@@ -259,7 +259,7 @@ fn a_tag_has_each_architecture_and_keeps_another_sites() {
     let arm = "layer of r.example/a:1 for arm64";
     assert_eq!(layers(&registry, "a", "1"), ["layer of r.example/a:1", arm]);
 
-    let other = Project::with(LOCAL);
+    let other = Project::with(&(mirrors(&registry, "'r.example' = ''") + LOCAL));
     other
         .write(
             "images/amd64/a.tar",
@@ -371,4 +371,15 @@ fn a_damaged_result_or_a_bad_destination_sends_nothing() {
     assert!(done.err.contains("holds no image"), "{done:?}");
     assert!(registry.store().requests.is_empty());
     assert_eq!(project.sh("ls -A tmp").ok(), "");
+}
+
+#[test]
+fn a_guessed_name_replaces_no_tag_outside_a_prefix() {
+    let registry = MockRegistry::start();
+    let own = project("", &[&format!("{}/team/app:1", registry.host)]);
+    push(&own, &registry).ok();
+    let before = layers(&registry, "team/app", "1");
+    let other = project("", &["quay.io/team/app:1"]);
+    push(&other, &registry).refused("the tag names another image");
+    assert_eq!(layers(&registry, "team/app", "1"), before);
 }

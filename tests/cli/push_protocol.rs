@@ -160,3 +160,39 @@ fn a_refusal_gives_the_registrys_reason_and_a_lost_tag_is_no_success() {
         assert_eq!(project.sh("ls -A tmp").ok(), "");
     }
 }
+
+#[test]
+fn a_repository_that_refuses_gives_its_reason_and_stops_no_other() {
+    let registry = MockRegistry::with(|store, request| match request.parts() {
+        _ if request.login().is_empty() => {
+            reply(401, "WWW-Authenticate: Basic realm=\"r\"\r\n", "")
+        }
+        Some(("full", ..)) if is_upload(request) => reply(
+            403,
+            "",
+            r#"{"errors":[{"code":"DENIED","message":"over the quota"}]}"#,
+        ),
+        _ => store.answer(request),
+    });
+    let project = crate::push::project("", &["example.com/full:1", "example.com/roomy:1"]);
+    project.docker_login(&registry.host, "u", "p");
+    let done = project.push(&format!("--to {}", registry.host));
+    done.refused("over the quota");
+    assert_eq!(registry.tags(), ["roomy:1"]);
+}
+
+#[test]
+fn a_login_never_goes_through_a_proxy_in_plain_http() {
+    let proxy =
+        MockRegistry::with(|_, _| reply(401, "WWW-Authenticate: Basic realm=\"r\"\r\n", ""));
+    let registry = MockRegistry::start();
+    let project = siblings();
+    project
+        .docker_login(&registry.host, "u", "p")
+        .sh(&format!(
+            "env -i PATH=\"$PATH\" DOCKER_CONFIG=docker HTTP_PROXY=http://{} kubebale push --to {}",
+            proxy.host, registry.host
+        ))
+        .refused("NO_PROXY");
+    assert!(proxy.store().requests.is_empty());
+}

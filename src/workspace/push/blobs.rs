@@ -10,6 +10,7 @@ use super::target::Target;
 use crate::bundle::result::ResultFolder;
 use crate::compile::{Observer, Unit};
 use crate::workspace::remote::registry::Repository;
+use crate::workspace::remote::upload::Refused;
 
 /// By their paths.
 pub type Repositories<'a> = BTreeMap<&'a str, Repository<'a>>;
@@ -29,6 +30,36 @@ pub struct BlobCounts {
 pub struct Survey<'a> {
     holders: BTreeMap<&'a str, Vec<&'a str>>,
     lacking: BTreeMap<&'a str, Vec<&'a str>>,
+    pub refusals: Refusals,
+}
+
+/// Why a repository cannot be pushed to, by its path. The others may still work.
+#[derive(Default)]
+pub struct Refusals(BTreeMap<String, String>);
+
+impl Refusals {
+    pub fn of(&self, path: &str) -> Option<&String> {
+        self.0.get(path)
+    }
+
+    /// Gives `None` if the repository refuses the request, or has refused an earlier one.
+    fn attempt<T>(
+        &mut self,
+        path: &str,
+        repository: &mut Repository<'_>,
+        request: impl FnOnce(&mut Repository<'_>) -> Result<T>,
+    ) -> Result<Option<T>> {
+        if self.0.contains_key(path) {
+            return Ok(None);
+        }
+        match request(repository) {
+            Err(error) if error.is::<Refused>() => {
+                self.0.insert(path.to_owned(), format!("{error:#}"));
+                Ok(None)
+            }
+            outcome => outcome.map(Some).with_context(|| repository.failure()),
+        }
+    }
 }
 
 impl<'a> Survey<'a> {
@@ -50,9 +81,8 @@ impl<'a> Survey<'a> {
         let needs = BTreeSet::from_iter(needs);
         for (name, repository) in progress.wrap_iter(repositories.iter_mut()) {
             for (path, digest) in needs.iter().filter(|(path, _)| path == name) {
-                let has = repository
-                    .has("blobs", digest)
-                    .with_context(|| repository.failure())?;
+                let has = (survey.refusals).attempt(path, repository, |it| it.has("blobs", digest));
+                let Some(has) = has? else { continue };
                 let list = if has {
                     &mut survey.holders
                 } else {
@@ -96,7 +126,7 @@ impl<'a> Survey<'a> {
     }
 
     pub fn send(
-        &self,
+        &mut self,
         result: &ResultFolder,
         contents: &Contents<'_>,
         repositories: &mut Repositories<'_>,
@@ -134,9 +164,10 @@ impl<'a> Survey<'a> {
                     }
                     let progress =
                         observer.progress(&format!("Pushing {path}"), content.size(), Unit::Bytes);
-                    repository
-                        .put_blob(digest, content, &progress)
-                        .with_context(|| repository.failure())?;
+                    let put = |it: &mut Repository<'_>| it.put_blob(digest, content, &progress);
+                    if self.refusals.attempt(path, repository, put)?.is_none() {
+                        continue;
+                    }
                     counts.sent += 1;
                     counts.bytes += content.size();
                     holder = Some(*path);

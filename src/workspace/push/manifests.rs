@@ -38,40 +38,54 @@ pub struct PushedImage {
     pub problem: Option<String>,
 }
 
+impl PushedImage {
+    fn of(target: &Target<'_>) -> Self {
+        Self {
+            reference: target.reference.to_string(),
+            names: target.names.iter().cloned().collect(),
+            platforms: target.platforms(),
+            status: Status::Present,
+            digest: None,
+            replaced: None,
+            kept: Vec::new(),
+            problem: None,
+        }
+    }
+
+    pub fn refused(target: &Target<'_>, why: &str) -> Self {
+        Self {
+            status: Status::Failed,
+            problem: Some(why.to_owned()),
+            ..Self::of(target)
+        }
+    }
+}
+
+pub struct Terms {
+    pub dry_run: bool,
+    /// It is false where the name is only a guess, and may be another image's.
+    pub may_move_tag: bool,
+}
+
 struct Publisher<'a, 'b> {
     repository: &'a mut Repository<'b>,
     target: &'a Target<'a>,
-    dry_run: bool,
+    terms: Terms,
     report: PushedImage,
 }
 
-/// A registry that refuses one image may take the others, so that is in the report and is no error.
-pub fn publish(
-    repository: &mut Repository<'_>,
-    target: &Target<'_>,
-    dry_run: bool,
-) -> Result<PushedImage> {
-    let report = PushedImage {
-        reference: target.reference.to_string(),
-        names: target.names.iter().cloned().collect(),
-        platforms: target.platforms(),
-        status: Status::Present,
-        digest: None,
-        replaced: None,
-        kept: Vec::new(),
-        problem: None,
-    };
+/// A failure goes into the report, which must still tell of the tags that have been moved.
+pub fn publish(repository: &mut Repository<'_>, target: &Target<'_>, terms: Terms) -> PushedImage {
     let mut publisher = Publisher {
         repository,
         target,
-        dry_run,
-        report,
+        terms,
+        report: PushedImage::of(target),
     };
-    match publisher.run() {
-        Err(error) if error.is::<Refused>() => publisher.fail(format!("{error:#}")),
-        outcome => outcome?,
+    if let Err(error) = publisher.run() {
+        publisher.fail(format!("{error:#}"));
     }
-    Ok(publisher.report)
+    publisher.report
 }
 
 impl Publisher<'_, '_> {
@@ -95,7 +109,7 @@ impl Publisher<'_, '_> {
 
     fn put(&mut self, reference: &str, document: &Document) -> Result<()> {
         self.report.status = Status::Pushed;
-        if self.dry_run {
+        if self.terms.dry_run {
             return Ok(());
         }
         self.repository
@@ -118,6 +132,11 @@ impl Publisher<'_, '_> {
             self.report.digest = before;
             return Ok(());
         }
+        ensure!(
+            self.terms.may_move_tag || before.is_none(),
+            "the tag names another image, and no node asks for this one there: add its host to the registry's `mirrors`, \
+             or give --to a prefix"
+        );
         // The lock pins the index's digest, so a pod may name that too. The tag does not depend on it.
         if let Err(error) = self.put_sparse_indexes() {
             log::debug!(
@@ -135,7 +154,7 @@ impl Publisher<'_, '_> {
         }
         let document = self.target.tagged(&kept);
         self.put(tag, &document)?;
-        if !self.dry_run && !self.resolves(tag, &digest_of(&document.bytes))? {
+        if !self.terms.dry_run && !self.resolves(tag, &digest_of(&document.bytes))? {
             self.fail("the registry took the tag, and serves something else under it: check that it stores OCI images unchanged".into());
             return Ok(());
         }
@@ -168,6 +187,9 @@ impl Publisher<'_, '_> {
     fn by_digest(&mut self) -> Result<()> {
         let target = self.target;
         if let Err(error) = self.put_sparse_indexes() {
+            if !error.is::<Refused>() {
+                return Err(error);
+            }
             let platforms = target.tree.runnable.iter();
             let own = platforms
                 .filter_map(|it| Some(format!("{} for {}", digest_in(it), platform_of(it)?)));
@@ -181,7 +203,7 @@ impl Publisher<'_, '_> {
         for digest in &target.pulled {
             let mut held = target.tree.whole.iter().chain(&target.tree.sparse);
             let is_held = held.any(|document| document.digest == *digest);
-            if !((is_held && self.dry_run) || self.resolves(digest, digest)?) {
+            if !((is_held && self.terms.dry_run) || self.resolves(digest, digest)?) {
                 self.fail(match is_held {
                     true => format!("the registry took {digest}, and does not serve it: check that it stores OCI images unchanged"),
                     false => format!(
@@ -199,6 +221,10 @@ impl Publisher<'_, '_> {
     fn put_sparse_indexes(&mut self) -> Result<()> {
         for index in &self.target.tree.sparse {
             if self.repository.has("manifests", &index.digest)? {
+                // An earlier run may have ended between the blob and its keeper.
+                if self.repository.has("blobs", &index.digest)? {
+                    self.keep(index)?;
+                }
                 continue;
             }
             match self.put(&index.digest, index) {
@@ -211,8 +237,7 @@ impl Publisher<'_, '_> {
         Ok(())
     }
 
-    /// Distribution 2 refuses a sparse index, but serves any blob of a repository as a manifest. An index that lists
-    /// the blob keeps it from garbage collection.
+    /// Distribution 2 refuses a sparse index, but serves any blob of a repository as a manifest.
     fn put_as_blob(&mut self, index: &Document) -> Result<()> {
         if !self.repository.has("blobs", &index.digest)? {
             let content = Part::Bytes(index.bytes.as_slice().into());
@@ -223,7 +248,15 @@ impl Publisher<'_, '_> {
             self.resolves(&index.digest, &index.digest)?,
             "the registry serves no blob as a manifest"
         );
+        self.keep(index)
+    }
+
+    /// An index that lists the blob keeps it from garbage collection.
+    fn keep(&mut self, index: &Document) -> Result<()> {
         let keeper = Document::index_of(&[index.descriptor()]);
+        if self.repository.has("manifests", &keeper.digest)? {
+            return Ok(());
+        }
         self.put(&keeper.digest, &keeper)
     }
 }

@@ -11,7 +11,7 @@ mod target;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use serde::Serialize;
 
 use super::listed;
@@ -23,8 +23,8 @@ use crate::model::{ImageRef, Prefix};
 use crate::pki::seal::Identities;
 use blobs::{BlobCounts, Repositories, Survey};
 use contents::Contents;
-use manifests::PushedImage;
 pub use manifests::Status as PushStatus;
+use manifests::{PushedImage, Terms};
 use names::{Destination, Naming};
 use target::Target;
 
@@ -85,7 +85,7 @@ pub fn push(options: &PushOptions, observer: &dyn Observer) -> Result<Pushed> {
     for Target { reference, .. } in &targets {
         repositories.insert(&reference.path, Repository::to_push(&client, reference));
     }
-    let survey = Survey::take(&targets, &mut repositories, observer)?;
+    let mut survey = Survey::take(&targets, &mut repositories, observer)?;
     let blobs = if options.dry_run {
         survey.predict(&contents)
     } else {
@@ -98,8 +98,14 @@ pub fn push(options: &PushOptions, observer: &dyn Observer) -> Result<Pushed> {
             .iter()
             .filter(|target| target.reference.path == *path)
         {
-            let published = manifests::publish(repository, target, options.dry_run);
-            let mut image = published.with_context(|| repository.failure())?;
+            let terms = Terms {
+                dry_run: options.dry_run,
+                may_move_tag: !naming.guessed.contains(&target.reference) || !to.prefix.is_empty(),
+            };
+            let mut image = match survey.refusals.of(path) {
+                Some(why) => PushedImage::refused(target, why),
+                None => manifests::publish(repository, target, terms),
+            };
             if image.status == PushStatus::Present && survey.lacks_a_blob_of(target) {
                 image.status = PushStatus::Pushed;
             }

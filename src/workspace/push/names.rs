@@ -55,6 +55,8 @@ pub struct Naming<'a> {
     pub places: BTreeMap<ImageRef, Vec<&'a HeldImage>>,
     /// The images that no node asks this host for. Each keeps its path, below the prefix.
     pub unasked: BTreeSet<&'a ImageRef>,
+    /// The places of those.
+    pub guessed: BTreeSet<ImageRef>,
     /// What nodes ask this host for outside the prefix. It is left out.
     pub outside: BTreeSet<ImageRef>,
 }
@@ -78,6 +80,7 @@ pub fn assign<'a>(images: &'a [HeldImage], to: &Destination, mirrors: &Mirrors) 
         if references.is_empty() && !is_renamed(image) {
             naming.unasked.insert(&image.name);
             references.insert(to.name(&to.prefix, &image.name));
+            naming.guessed.extend(references.iter().cloned());
         }
         for reference in references {
             if to.contains(&reference) {

@@ -89,7 +89,7 @@ impl Grants {
             .insert(url.origin().ascii_serialization(), authorization);
     }
 
-    fn get(&self, url: &Url) -> Option<&String> {
+    pub(super) fn get(&self, url: &Url) -> Option<&String> {
         self.0.get(&url.origin().ascii_serialization())
     }
 }

@@ -9,6 +9,7 @@ use url::{Position, Url};
 
 use super::client::{Answer, Client, Grants, Headers, Request, is_loopback, may_follow};
 use super::login::Login;
+use super::proxy;
 use crate::model::ImageRef;
 
 const ACCEPT: &str = "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, \
@@ -99,7 +100,11 @@ impl<'a> Repository<'a> {
         let mut logins: BTreeMap<String, Login> = BTreeMap::new();
         for _ in 0..MOST_CHALLENGES {
             let answer = self.client.follow(url, request, &self.grants)?;
-            if !is_refusal(&answer) {
+            // Once a push has logged in, 403 is the registry's own verdict, such as on a quota.
+            let is_verdict = answer.response.status() == 403
+                && !self.scopes.is_empty()
+                && self.grants.get(&answer.url).is_some();
+            if is_verdict || !is_refusal(&answer) {
                 return Ok(answer);
             }
             let host = if answer.url.origin() == own_origin {
@@ -128,8 +133,11 @@ impl<'a> Repository<'a> {
             &self.image.host
         };
         let secure = Url::parse(&format!("https://{host}/v2/"))?;
-        if is_loopback(&secure) && self.client.is_silent(&secure) {
-            return Ok(Url::parse(&format!("http://{host}/v2/"))?);
+        let plain = Url::parse(&format!("http://{host}/v2/"))?;
+        // Through a proxy, plain HTTP would take the login off this machine.
+        let stays_here = is_loopback(&plain) && proxy::for_url(&plain)?.is_none();
+        if stays_here && self.client.is_silent(&secure) {
+            return Ok(plain);
         }
         Ok(secure)
     }

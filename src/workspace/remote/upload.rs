@@ -131,6 +131,7 @@ fn refusal(answer: Answer) -> Error {
     let words = words.join(": ");
     let reason = String::from_iter(words.chars().filter(|it| !it.is_control()).take(200));
     let advice = match status.as_u16() {
+        403 => ": check what your `docker login` may write there, and the registry's quota",
         404 => {
             ": check the host and the path, and create the repository if the registry wants that"
         }
