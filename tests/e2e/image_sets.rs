@@ -182,6 +182,7 @@ fn after_push_a_node_runs_images_that_its_bundle_lacks_by_tag_and_by_digest() {
     project.build().run("build --public --out public").ok();
 
     hosts.up(CP_1.name, CP_1.number);
+    hosts.route_pods(CP_1.name, CP_1.number);
     hosts.install(CP_1.name, &project, "node-cp-1");
     let site = site.serve(&project, Some(&hosts));
     site.sh(&project, "kubebale push public --to 10.77.0.1:5000")
