@@ -4,16 +4,17 @@ use anyhow::Result;
 use indicatif::HumanBytes;
 
 use super::console::{Console, Outcome, table};
-use super::spec::{CacheArgs, SecretArgs, SpecArgs};
+use super::sites::{self, A_FEW_AT_ONCE, SiteOutcome};
+use super::spec::{CacheArgs, SecretArgs, SpecsArgs};
 use crate::model::{INDEX, Index};
 use crate::spec::{Audience, parse_glob};
-use crate::workspace::{self, BuildOptions, BuildReport};
+use crate::workspace::{BuildOptions, BuildReport, BuildRun, Out};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    spec: SpecArgs,
-    /// The output folder [default: result/ beside cluster.toml, result-NAME/ beside NAME.toml]
+    specs: SpecsArgs,
+    /// The output folder; with several specs, it gets a folder for each cluster [default: result/ beside cluster.toml, result-NAME/ beside NAME.toml]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
     /// Create the secret and the lock if this is a new cluster
@@ -38,9 +39,13 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, console: &Console) -> Result<()> {
+    let specs = args.specs.read();
     let options = BuildOptions {
-        spec: args.spec.options(),
-        out: args.out.clone(),
+        out: match args.out.clone() {
+            None => Out::BesideTheSpec,
+            Some(folder) if specs.are_several => Out::Within(folder),
+            Some(folder) => Out::Folder(folder),
+        },
         audience: if args.public {
             Audience::Public
         } else {
@@ -51,10 +56,27 @@ pub fn run(args: &Args, console: &Console) -> Result<()> {
         locked: args.locked,
         compare: args.check,
         cache: args.cache.open(),
-        secret_file: args.secret.secret_file.clone(),
-        identities: args.secret.identity.read()?,
+        secret: args.secret.source()?,
     };
-    console.show(&workspace::build(&options, console)?)
+    let run = BuildRun::new(options, &specs.all);
+    sites::run(&specs, console, A_FEW_AT_ONCE, |spec, observer| {
+        run.build(spec, observer)
+    })
+}
+
+impl SiteOutcome for BuildReport {
+    fn lines(&self, spec: &str) -> String {
+        if self.compared {
+            return format!("{spec}: {}", self.text());
+        }
+        let index = &self.index;
+        format!(
+            "{spec}: built {} (Kubernetes {}) in {}\n",
+            index.cluster,
+            index.kubernetes,
+            self.folder.display()
+        )
+    }
 }
 
 impl Outcome for BuildReport {

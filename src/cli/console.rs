@@ -30,6 +30,12 @@ pub trait Outcome: serde::Serialize {
     fn is_ok(&self) -> bool {
         true
     }
+
+    fn facts(&self) -> Result<Json> {
+        let mut facts = serde_json::to_value(self)?;
+        facts["ok"] = self.is_ok().into();
+        Ok(facts)
+    }
 }
 
 pub struct Console {
@@ -77,9 +83,7 @@ impl Console {
     }
 
     pub fn show(&self, outcome: &impl Outcome) -> Result<()> {
-        let mut facts = serde_json::to_value(outcome)?;
-        facts["ok"] = outcome.is_ok().into();
-        self.result(&outcome.text(), &facts)?;
+        self.result(&outcome.text(), &outcome.facts()?)?;
         if outcome.is_ok() {
             Ok(())
         } else {
@@ -113,27 +117,28 @@ impl Console {
     }
 
     /// Shows an outcome while standard output is taken by a secret.
-    pub fn show_aside(&self, outcome: &impl Outcome) {
+    pub fn show_aside(&self, outcome: &impl Outcome) -> Result<()> {
         self.tell(outcome.text().trim_end());
+        ensure!(outcome.is_ok(), Reported);
+        Ok(())
     }
 
     pub fn fail(&self, error: &anyhow::Error) {
-        let facts = self.tell_failure(error);
-        drop(self.result("", &facts));
-    }
-
-    /// Returns the failure's JSON.
-    pub fn tell_failure(&self, error: &anyhow::Error) -> Json {
-        if let Some(refusal) = error.downcast_ref::<Refusal>() {
-            if !self.json {
+        match error.downcast_ref::<Refusal>() {
+            Some(_) if self.json => {}
+            Some(refusal) => {
                 let findings = refusal.findings.to_text(self.has_colour());
                 self.tell(format!("{findings}{refusal}"));
             }
-            json!({ "ok": false, "findings": refusal.findings })
-        } else {
-            let message = self.redactor.redact(&format!("{error:#}"));
-            self.tell(format!("error: {message}"));
-            json!({ "ok": false, "error": message })
+            None => self.tell(format!("error: {error:#}")),
+        }
+        drop(self.result("", &self.failure_facts(error)));
+    }
+
+    pub fn failure_facts(&self, error: &anyhow::Error) -> Json {
+        match error.downcast_ref::<Refusal>() {
+            Some(refusal) => json!({ "ok": false, "findings": refusal.findings }),
+            None => json!({ "ok": false, "error": self.redactor.redact(&format!("{error:#}")) }),
         }
     }
 

@@ -3,25 +3,36 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::console::{Console, Outcome};
-use super::spec::{SecretArgs, SpecArgs};
+use super::sites::{self, A_FEW_AT_ONCE, SiteOutcome};
+use super::spec::{SecretArgs, SpecArgs, SpecsArgs};
 use crate::spec::parse_glob;
-use crate::workspace::{self, Forgotten, RenewOptions, Renewed, RotateOptions, Rotated};
+use crate::workspace::{self, Forgotten, RenewRun, Renewed, RotateOptions, Rotated};
 
 #[derive(clap::Args)]
 pub struct RenewArgs {
     #[command(flatten)]
-    spec: SpecArgs,
+    specs: SpecsArgs,
     /// Renew only what matches: an output such as 'node-cp-*' or admin, or one 'user-NAME'
     #[arg(long, value_name = "GLOB", value_parser = parse_glob)]
     only: Vec<glob::Pattern>,
 }
 
 pub fn renew(args: &RenewArgs, console: &Console) -> Result<()> {
-    let options = RenewOptions {
-        spec: args.spec.options(),
-        only: args.only.clone(),
-    };
-    console.show(&workspace::renew(&options, console)?)
+    let specs = args.specs.read();
+    let run = RenewRun::new(args.only.clone(), &specs.all);
+    sites::run(&specs, console, A_FEW_AT_ONCE, |spec, observer| {
+        let renewed = run.renew(spec, observer)?;
+        if specs.are_several {
+            observer.note(renewed.next.trim_end());
+        }
+        Ok(renewed)
+    })
+}
+
+impl SiteOutcome for Renewed {
+    fn lines(&self, spec: &str) -> String {
+        format!("{spec}: renewed {} name(s)\n", self.renewed.len())
+    }
 }
 
 impl Outcome for Renewed {
@@ -57,8 +68,7 @@ pub fn rotate(args: &RotateArgs, console: &Console) -> Result<()> {
     };
     let rotated = workspace::rotate(&options, console)?;
     if rotated.printed_secret {
-        console.show_aside(&rotated);
-        return Ok(());
+        return console.show_aside(&rotated);
     }
     console.show(&rotated)
 }

@@ -1,13 +1,14 @@
 use anyhow::Result;
 
 use super::console::{Console, Outcome, table};
-use super::spec::{CacheArgs, SecretArgs, SpecArgs};
-use crate::workspace::{self, FetchOptions, Fetched};
+use super::sites::{self, A_FEW_AT_ONCE, SiteOutcome};
+use super::spec::{CacheArgs, SecretArgs, SpecsArgs};
+use crate::workspace::{FetchOptions, FetchRun, Fetched};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    spec: SpecArgs,
+    specs: SpecsArgs,
     #[command(flatten)]
     cache: CacheArgs,
     /// Fetch what the lock pins, without opening any file that may hold a secret; fail if the pins would change
@@ -18,14 +19,24 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, console: &Console) -> Result<()> {
+    let specs = args.specs.read();
     let options = FetchOptions {
-        spec: args.spec.options(),
         cache: args.cache.open(),
         locked: args.locked,
-        secret_file: args.secret.secret_file.clone(),
-        identities: args.secret.identity.read()?,
+        secret: args.secret.source()?,
     };
-    console.show(&workspace::fetch(&options, console)?)
+    let run = FetchRun::new(options, &specs.all);
+    sites::run(&specs, console, A_FEW_AT_ONCE, |spec, observer| {
+        run.fetch(spec, observer)
+    })
+}
+
+impl SiteOutcome for Fetched {
+    fn lines(&self, spec: &str) -> String {
+        let inputs = &self.inputs;
+        let pins = inputs.binaries.len() + inputs.images.len() + inputs.charts.len();
+        format!("{spec}: {pins} pin(s), {} change(s)\n", self.changes.len())
+    }
 }
 
 impl Outcome for Fetched {

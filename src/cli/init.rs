@@ -1,22 +1,24 @@
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::console::{Console, Outcome};
-use super::spec::{SecretArgs, SpecArgs};
-use crate::workspace::{self, InitOptions, Initialised, Recovered};
+use super::sites::{self, A_FEW_AT_ONCE, SiteOutcome};
+use super::spec::{SecretArgs, SpecsArgs};
+use crate::compile::{Observer, SpecOptions};
+use crate::workspace::{self, InitOptions, InitRun, Initialised, Recovered};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    spec: SpecArgs,
+    specs: SpecsArgs,
     /// The example to start from, if there is no spec yet [default: single-node]
     #[arg(long, value_name = "NAME", ignore_case = true,
           value_parser = clap::builder::PossibleValuesParser::new(workspace::template_names()))]
     template: Option<String>,
     #[command(flatten)]
     secret: SecretArgs,
-    /// Where to write a new secret, if not beside the spec; - is standard output
+    /// Where to write a new secret, if not beside the spec; it serves all the specs, and - is standard output
     #[arg(long, value_name = "PATH")]
     secret_out: Option<PathBuf>,
     /// Restore a lost lock from a control-plane node's /etc/kubebale/node.json
@@ -25,22 +27,38 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, console: &Console) -> Result<()> {
+    let specs = args.specs.read();
     let options = InitOptions {
-        spec: args.spec.options(),
         template: args.template.clone(),
         secret_file: args.secret.secret_file.clone(),
         identities: args.secret.identity.read()?,
         secret_out: args.secret_out.clone(),
     };
     if let Some(manifest) = &args.recover {
-        return console.show(&workspace::recover(&options, manifest, console)?);
+        let spec = specs
+            .only()
+            .context("a node.json holds the lock of one cluster: give --recover one spec")?;
+        return console.show(&workspace::recover(spec, &options, manifest, console)?);
     }
-    let initialised = workspace::init(&options, console)?;
-    if initialised.printed_secret {
-        console.show_aside(&initialised);
-        return Ok(());
+    let run = InitRun::new(options, &specs.all);
+    let init = |spec: &SpecOptions, observer: &dyn Observer| run.init(spec, observer);
+    // Standard output then holds the secret, and must hold nothing else.
+    if args.secret_out.as_ref().is_none_or(|path| path != "-") {
+        return sites::run(&specs, console, A_FEW_AT_ONCE, init);
     }
-    console.show(&initialised)
+    match specs.only() {
+        Some(spec) => console.show_aside(&init(spec, console)?),
+        None => console.show_aside(&sites::gather(&specs, console, A_FEW_AT_ONCE, init)),
+    }
+}
+
+impl SiteOutcome for Initialised {
+    fn lines(&self, spec: &str) -> String {
+        match &self.written[..] {
+            [] => format!("{spec}: lacks nothing\n"),
+            written => format!("{spec}: wrote {}\n", written.join(", ")),
+        }
+    }
 }
 
 impl Outcome for Initialised {

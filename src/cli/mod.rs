@@ -21,6 +21,7 @@ mod init;
 mod inspect;
 mod logger;
 mod markdown;
+mod messages;
 mod private_inputs;
 mod push;
 mod reference;
@@ -28,12 +29,14 @@ mod render;
 mod reset;
 mod ship;
 mod sign;
+mod sites;
 mod spec;
 mod status;
 mod test;
 mod verify;
 mod wait;
 
+use crate::sys::stat_cache;
 use crate::{fleet, node, trial};
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -171,6 +174,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         console.show_log();
     }
     let console = &console;
+    let _session = stat_cache::Session::begin();
     private_inputs::ignore_in_git(&matches, console);
     let done = match cli.command {
         Command::Init(args) => init::run(&args, console),

@@ -1,5 +1,6 @@
 //! The flags that several commands share.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use jiff::Timestamp;
@@ -7,7 +8,8 @@ use jiff::Timestamp;
 use crate::compile::SpecOptions;
 use crate::model::parse_time;
 use crate::pki::seal::{Identities, Recipient};
-use crate::store::Cache;
+use crate::store::{Cache, Project};
+use crate::workspace::SecretSource;
 
 #[derive(clap::Args)]
 pub struct SpecArgs {
@@ -28,6 +30,49 @@ impl SpecArgs {
             set: self.set.clone(),
             now: self.clock.now(),
         }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct SpecsArgs {
+    /// Spec files, or folders with a cluster.toml
+    #[arg(value_name = "SPEC", default_value = ".")]
+    specs: Vec<PathBuf>,
+    /// Set a key above every layer, as in cluster.kubernetes=1.34.3
+    #[arg(long, value_name = "KEY=VALUE", value_parser = assignment)]
+    set: Vec<String>,
+    #[command(flatten)]
+    clock: Clock,
+}
+
+pub struct Specs {
+    /// Each once, however often it was named, and all with one time.
+    pub all: Vec<SpecOptions>,
+    /// More than one was named, which decides the form of the report.
+    pub are_several: bool,
+}
+
+impl SpecsArgs {
+    pub fn read(&self) -> Specs {
+        let now = self.clock.now();
+        let mut seen = BTreeSet::new();
+        let distinct = self.specs.iter();
+        let distinct = distinct.filter(|path| seen.insert(Project::at(path).real_spec()));
+        let options = |path: &PathBuf| SpecOptions {
+            path: path.clone(),
+            set: self.set.clone(),
+            now,
+        };
+        Specs {
+            all: distinct.map(options).collect(),
+            are_several: self.specs.len() > 1,
+        }
+    }
+}
+
+impl Specs {
+    pub fn only(&self) -> Option<&SpecOptions> {
+        self.all.first().filter(|_| !self.are_several)
     }
 }
 
@@ -62,6 +107,15 @@ pub struct SecretArgs {
     pub secret_file: Option<PathBuf>,
     #[command(flatten)]
     pub identity: IdentityArgs,
+}
+
+impl SecretArgs {
+    pub fn source(&self) -> anyhow::Result<SecretSource> {
+        Ok(SecretSource::new(
+            self.secret_file.clone(),
+            self.identity.read()?,
+        ))
+    }
 }
 
 #[derive(clap::Args)]

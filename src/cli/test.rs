@@ -3,14 +3,15 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::console::{Console, Outcome, printable};
-use super::spec::{CacheArgs, SpecArgs};
+use super::sites::{self, ONE_AT_A_TIME, SiteOutcome};
+use super::spec::{CacheArgs, SpecsArgs};
 use crate::report::Severity;
-use crate::trial::{self, TestOptions, Tested, Trial};
+use crate::trial::{TestOptions, TestRun, Tested, Trial};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    spec: SpecArgs,
+    specs: SpecsArgs,
     #[command(flatten)]
     cache: CacheArgs,
     /// Take programs from this folder, before the payload's; the first folder that has one counts
@@ -19,39 +20,56 @@ pub struct Args {
     /// Try only this node or pool
     #[arg(long, value_name = "NAME")]
     node: Option<String>,
-    /// Save the programs' logs in this folder
+    /// Save the programs' logs in this folder; with several specs, it gets a folder for each cluster
     #[arg(long, value_name = "DIR")]
     keep: Option<PathBuf>,
 }
 
 pub fn run(args: &Args, console: &Console) -> Result<()> {
+    let specs = args.specs.read();
     let options = TestOptions {
-        spec: args.spec.options(),
         cache: args.cache.open(),
         programs: args.programs.clone(),
         node: args.node.clone(),
         keep: args.keep.clone(),
     };
-    console.show(&trial::test(&options, console)?)
+    let run = TestRun::new(options, specs.are_several);
+    sites::run(&specs, console, ONE_AT_A_TIME, |spec, observer| {
+        let tested = run.test(spec, observer)?;
+        if specs.are_several {
+            caveats(&tested).for_each(|caveat| observer.note(&caveat));
+        }
+        Ok(tested)
+    })
+}
+
+impl SiteOutcome for Tested {
+    fn lines(&self, spec: &str) -> String {
+        let trials = self.trials.iter().map(|it| format!("  {}", summary(it)));
+        format!("{spec}: {}{}", verdict(self), trials.collect::<String>())
+    }
+}
+
+fn caveats(tested: &Tested) -> impl Iterator<Item = String> {
+    let passed_over = tested.passed_over.iter();
+    let unjudged = tested.unjudged.iter();
+    passed_over
+        .map(|what| format!("Passed over: {what}"))
+        .chain(unjudged.map(|what| format!("Not judged: {}", printable(what))))
+}
+
+fn verdict(tested: &Tested) -> String {
+    let errors = tested.findings.count(Severity::Error);
+    let warnings = tested.findings.count(Severity::Warning);
+    let verdict = if tested.is_ok() { "passed" } else { "refused" };
+    format!("{verdict}: {errors} error(s), {warnings} warning(s)\n")
 }
 
 impl Outcome for Tested {
     fn text(&self) -> String {
         let mut text: String = self.trials.iter().map(summary).collect();
-        text.extend(
-            self.passed_over
-                .iter()
-                .map(|what| format!("Passed over: {what}\n")),
-        );
-        text.extend(
-            self.unjudged
-                .iter()
-                .map(|what| format!("Not judged: {}\n", printable(what))),
-        );
-        let errors = self.findings.count(Severity::Error);
-        let warnings = self.findings.count(Severity::Warning);
-        let verdict = if self.is_ok() { "passed" } else { "refused" };
-        format!("{text}{verdict}: {errors} error(s), {warnings} warning(s)\n")
+        text.extend(caveats(self).map(|caveat| caveat + "\n"));
+        text + &verdict(self)
     }
 
     fn is_ok(&self) -> bool {
@@ -67,5 +85,8 @@ fn summary(trial: &Trial) -> String {
         .collect();
     parts.extend(trial.passed.iter().map(ToString::to_string));
     parts.extend(trial.objects.map(|count| format!("{count} objects")));
-    format!("{}: {}\n", trial.machine, parts.join(", "))
+    let shared = trial.shared_with.as_ref().map_or(String::new(), |other| {
+        format!(" (shared with {} of {})", other.machine, other.spec)
+    });
+    format!("{}: {}{shared}\n", trial.machine, parts.join(", "))
 }

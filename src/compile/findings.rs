@@ -29,6 +29,23 @@ impl Findings {
         matching.count()
     }
 
+    /// Each by itself.
+    pub fn each(&self) -> impl Iterator<Item = Self> {
+        self.list.iter().map(|finding| Self {
+            list: vec![finding.clone()],
+            sources: Arc::clone(&self.sources),
+        })
+    }
+
+    /// Equal for findings that say the same of the same text, wherever that stands.
+    pub fn without_places(&self) -> String {
+        let all = report::to_json(&self.list, &self.sources);
+        let fields = ["severity", "rule", "message", "fix", "text"];
+        all.iter()
+            .flat_map(|finding| fields.map(|field| finding[field].to_string()))
+            .collect()
+    }
+
     pub fn to_text(&self, colour: bool) -> String {
         report::to_text(&self.list, &self.sources, colour)
     }

@@ -16,6 +16,7 @@ use crate::report::{Report, Sources};
 use crate::spec::{self, Attachments, Audience, Cluster, Layers, Sensitivity};
 use crate::store::{Cache, ChartPin, Lock, Project, Secrets};
 
+#[derive(Clone)]
 pub struct SpecOptions {
     /// A spec file, or a folder with a `cluster.toml`.
     pub path: PathBuf,

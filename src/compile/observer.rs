@@ -7,6 +7,11 @@ use super::Findings;
 pub trait Observer: Sync {
     fn note(&self, text: &str);
 
+    /// What is going on now, which is of no use to hear later.
+    fn step(&self, text: &str) {
+        self.note(text);
+    }
+
     fn warning(&self, text: &str);
 
     /// Findings that do not stop the command. There may be none.

@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 /// Files by absolute path, in the order in which they are archived.
@@ -45,6 +45,13 @@ impl Part {
         }
     }
 
+    pub fn file(&self) -> Option<&Path> {
+        match self {
+            Self::Bytes(_) => None,
+            Self::File { path, .. } => Some(path),
+        }
+    }
+
     pub fn open(&self) -> io::Result<Box<dyn Read + '_>> {
         match self {
             Self::Bytes(bytes) => Ok(Box::new(&bytes[..])),
@@ -63,6 +70,11 @@ impl Part {
 impl Entry {
     pub fn size(&self) -> u64 {
         self.parts.iter().map(Part::size).sum()
+    }
+
+    /// The files on this machine that it is read from.
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
+        self.parts.iter().filter_map(Part::file)
     }
 
     pub fn to_bytes(&self) -> io::Result<Vec<u8>> {

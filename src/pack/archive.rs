@@ -6,15 +6,16 @@ use std::io::{self, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use indicatif::ProgressBar;
 use rayon::prelude::*;
 use sha2::{Digest, Sha256};
 
+use super::digests::digests;
 use super::earlier::Earlier;
 use super::{TarGzip, tar};
 use crate::model::{Entry, FileTree, Manifest, ManifestEntry, Part, below, layout, limits};
-use crate::sys::Hashing;
+use crate::sys::{Hashing, stat_cache};
 
 pub struct Archive {
     pub manifest: Manifest,
@@ -24,8 +25,6 @@ pub struct Archive {
     tree: FileTree,
     /// Of each file when it was hashed, to catch one that changes before it is packed.
     checksums: Vec<u32>,
-    /// Compressed bytes are copied unread, so they may come only from an archive of known origin.
-    trusts_earlier: bool,
 }
 
 impl Archive {
@@ -40,12 +39,7 @@ impl Archive {
             limits::ARCHIVE_ENTRIES / 2,
         );
         let describe = |(path, entry): (&String, &Entry)| {
-            let (mut hash, mut checksum) = (Sha256::new(), crc32fast::Hasher::new());
-            entry.stream(|piece| {
-                hash.update(piece);
-                checksum.update(piece);
-                Ok(())
-            })?;
+            let (sha256, checksum) = digests(entry)?;
             let (path, mode) = (
                 path.trim_start_matches('/').to_owned(),
                 format!("{:04o}", entry.mode),
@@ -55,9 +49,9 @@ impl Archive {
                     path,
                     mode,
                     size: entry.size(),
-                    sha256: hex::encode(hash.finalize()),
+                    sha256,
                 },
-                checksum.finalize(),
+                checksum,
             ))
         };
         let described: io::Result<Vec<_>> = if size > 1 << 20 {
@@ -74,13 +68,11 @@ impl Archive {
             manifest_bytes,
             tree,
             checksums,
-            trusts_earlier: false,
         })
     }
 
-    /// Lets packing copy large files from the archive that this one replaces.
-    pub fn trust_earlier(&mut self) {
-        self.trusts_earlier = true;
+    pub fn is_secret(&self) -> bool {
+        !self.manifest.kind.is_public()
     }
 
     pub fn cluster(&self) -> &str {
@@ -117,7 +109,8 @@ impl Archive {
         self.write_from(None, out, progress)
     }
 
-    /// The same bytes, without compressing what `earlier` has.
+    /// The same bytes, without compressing what `earlier` has. Its bytes are copied unread, so it must be an
+    /// archive that a build is known to have made.
     pub(super) fn write_from(
         &self,
         earlier: Option<&Earlier>,
@@ -140,7 +133,7 @@ impl Archive {
                 out.write_all(&tar::folder_header(&folder[1..]))?;
             }
             out.write_all(&tar::file_header(&path[1..], entry.mode, entry.size()))?;
-            if let Some(earlier) = earlier.filter(|_| self.trusts_earlier)
+            if let Some(earlier) = earlier
                 && let Some(deflated) = earlier.deflated(listed)?
             {
                 out.splice(deflated, *checksum)?;
@@ -152,10 +145,10 @@ impl Archive {
                     progress.inc(piece.len() as u64);
                     out.write_all(piece)
                 })?;
-                ensure!(
-                    again.finalize() == *checksum,
-                    "the source of {path} changed during the build: run it again"
-                );
+                if again.finalize() != *checksum {
+                    entry.files().for_each(stat_cache::forget);
+                    bail!("the source of {path} changed during the build: run it again");
+                }
             }
             out.write_all(tar::padding(entry.size()))?;
         }

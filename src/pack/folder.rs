@@ -8,14 +8,12 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use indicatif::ProgressBar;
 
 use super::Archive;
-use super::earlier::Earlier;
 use crate::model::{INDEX, Index, Listing, SUMS, limits, sum_lines};
 use crate::sys::disk::{self, FolderLock};
 use crate::sys::scratch::Scratch;
-use crate::sys::{interrupt, sha256_of_file};
+use crate::sys::{interrupt, stat_cache};
 
 /// Which archives of the previous index a build supersedes.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -26,8 +24,8 @@ pub enum Scope {
 }
 
 pub struct OutputFolder {
-    path: PathBuf,
-    staging: Scratch,
+    pub(super) path: PathBuf,
+    pub(super) staging: Scratch,
     previous: Option<Index>,
     _lock: Option<FolderLock>,
 }
@@ -44,7 +42,7 @@ impl Listing {
             ),
             sha256,
             size,
-            secret: !manifest.kind.is_public(),
+            secret: archive.is_secret(),
             base: manifest.base.clone(),
             image_sets: manifest.image_sets.clone(),
             identity: Some(archive.identity()),
@@ -53,7 +51,7 @@ impl Listing {
         }
     }
 
-    fn mode(&self) -> Permissions {
+    pub(super) fn mode(&self) -> Permissions {
         Permissions::from_mode(if self.secret { 0o600 } else { 0o644 })
     }
 }
@@ -98,63 +96,6 @@ impl OutputFolder {
         })
     }
 
-    /// Packs an archive, unless the folder has it already. That is decided by content, never by a file's time.
-    pub fn stage(&self, archive: &Archive, progress: &ProgressBar) -> Result<Listing> {
-        let known = self
-            .previous
-            .as_ref()
-            .and_then(|index| index.outputs.get(&archive.manifest.output));
-        let spared = known.and_then(|known| {
-            if known.identity == Some(archive.identity()) {
-                self.keep(archive, known)
-            } else {
-                self.write_from(archive, known, progress)
-            }
-        });
-        spared.map_or_else(|| self.write(archive, None, progress), Ok)
-    }
-
-    fn is_intact(&self, known: &Listing) -> bool {
-        sha256_of_file(&self.path.join(&known.file)).is_ok_and(|sha256| sha256 == known.sha256)
-    }
-
-    fn keep(&self, archive: &Archive, known: &Listing) -> Option<Listing> {
-        let path = self.path.join(&known.file);
-        let is_kept = self.is_intact(known) && fs::set_permissions(path, known.mode()).is_ok();
-        is_kept.then(|| Listing::of(archive, (known.sha256.clone(), known.size)))
-    }
-
-    /// Takes the large files that have not changed from the archive before. Any doubt leaves it to a plain write.
-    fn write_from(
-        &self,
-        archive: &Archive,
-        known: &Listing,
-        progress: &ProgressBar,
-    ) -> Option<Listing> {
-        let earlier = Earlier::open(&self.path.join(&known.file), &archive.manifest).ok()?;
-        let (written, is_intact) = rayon::join(
-            || self.write(archive, Some(&earlier), progress),
-            || self.is_intact(known),
-        );
-        written.ok().filter(|_| is_intact)
-    }
-
-    fn write(
-        &self,
-        archive: &Archive,
-        earlier: Option<&Earlier>,
-        progress: &ProgressBar,
-    ) -> Result<Listing> {
-        let output = &archive.manifest.output;
-        let write = || {
-            let file = File::create(self.staging.path().join(output))?;
-            let listing = Listing::of(archive, archive.write_from(earlier, &file, progress)?);
-            file.set_permissions(listing.mode())?;
-            anyhow::Ok(listing)
-        };
-        write().with_context(|| format!("cannot pack {output} into {}", self.path.display()))
-    }
-
     pub fn stage_public(&self, name: &str, bytes: &[u8]) -> Result<()> {
         let write = || -> io::Result<()> {
             let mut file = File::create(self.staging.path().join(name))?;
@@ -185,9 +126,9 @@ impl OutputFolder {
     /// index names.
     pub fn publish(self, index: &Index, scope: Scope) -> Result<()> {
         let place = |staged: &str, name: &str| {
-            disk::optional(fs::rename(
-                self.staging.path().join(staged),
-                self.path.join(name),
+            disk::optional(stat_cache::rename(
+                &self.staging.path().join(staged),
+                &self.path.join(name),
             ))
             .map(drop)
         };
@@ -218,7 +159,7 @@ impl OutputFolder {
                 .filter(superseded);
             old.filter(|old| !current.contains(&*old.file))
                 .try_for_each(|old| {
-                    disk::optional(fs::remove_file(self.path.join(&old.file))).map(drop)
+                    disk::optional(stat_cache::remove_file(&self.path.join(&old.file))).map(drop)
                 })
         };
         interrupt::deferred(publish)

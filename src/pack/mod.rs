@@ -1,13 +1,18 @@
 //! The last stage: the one archiver, and the folder that its archives go into.
 
 mod archive;
+mod digests;
 mod earlier;
 mod folder;
 mod gzip;
+mod shared;
+mod stage;
 pub mod tar;
 mod tar_gzip;
 
 pub use archive::{Archive, unpack_into};
 pub use folder::{OutputFolder, Scope};
 pub use gzip::Gzip;
+pub use shared::SharedArchives;
+pub use stage::Reuse;
 pub use tar_gzip::TarGzip;

@@ -68,7 +68,9 @@ pub fn delta(options: &DeltaOptions) -> Result<DeltaWritten> {
     let kept: Vec<String> = kept.into_iter().map(|file| file.name.clone()).collect();
 
     let mut planner = Planner::default();
-    let sources = add_sources(&old, &kept, &changed, &mut planner)?;
+    let public = changed.iter().filter(|it| it.is_archive() && !it.is_secret);
+    let new_public_bytes = public.map(|file| size_in(&new, file)).sum();
+    let sources = add_sources(&old, &kept, new_public_bytes, &mut planner)?;
     let mut made = BTreeMap::new();
     for file in &changed {
         let path = new.path.join(&file.name);
@@ -124,19 +126,16 @@ pub fn delta(options: &DeltaOptions) -> Result<DeltaWritten> {
     })
 }
 
-/// Every base, since a layer may move to another role, and the other archives that are replaced.
+/// The archives that are replaced, and those public ones that stay and are worth reading.
 fn add_sources(
     old: &ResultFolder,
     kept: &[String],
-    changed: &[&ResultFile],
+    new_public_bytes: u64,
     planner: &mut Planner,
 ) -> Result<Vec<String>> {
-    let has_new_base = changed
-        .iter()
-        .any(|file| file.is_archive() && !file.is_secret);
-    let is_useful = |file: &&ResultFile| match file.is_secret {
-        true => kept.binary_search(&file.name).is_err(),
-        false => has_new_base,
+    let is_useful = |file: &&ResultFile| match kept.binary_search(&file.name) {
+        Ok(_) => !file.is_secret && is_worth_reading(size_in(old, file), new_public_bytes),
+        Err(_) => file.is_secret || new_public_bytes > 0,
     };
     let mut sources = Vec::new();
     for file in old
@@ -157,4 +156,19 @@ fn add_sources(
         sources.push(file.name.clone());
     }
     Ok(sources)
+}
+
+/// A file that cannot be read is reported by whoever reads it.
+fn size_in(result: &ResultFolder, file: &ResultFile) -> u64 {
+    let found = result.path.join(&file.name).metadata();
+    found.map_or(0, |found| found.len())
+}
+
+/// An archive that stays may hold a layer that a new one has too. But both sides would unpack all of it to save no
+/// more than the new archives' size.
+fn is_worth_reading(size: u64, new_public_bytes: u64) -> bool {
+    const MOST_READ_PER_BYTE_SAVED: u64 = 32;
+    const READ_IN_A_MOMENT: u64 = 8 << 20;
+    let most = new_public_bytes.saturating_mul(MOST_READ_PER_BYTE_SAVED);
+    new_public_bytes > 0 && size <= most.max(READ_IN_A_MOMENT)
 }

@@ -5,6 +5,7 @@ use std::io::{self, BufWriter};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use rayon::prelude::*;
 use serde::Serialize;
 
 use super::delta::Contents;
@@ -15,7 +16,7 @@ use crate::model::INDEX;
 use crate::pki::seal::{self, Identities};
 use crate::store::gitignore;
 use crate::sys::staging::NewFolder;
-use crate::sys::{disk, sha256_of_file};
+use crate::sys::{disk, duplicate, sha256_of_file};
 
 #[derive(Serialize)]
 pub struct Patched {
@@ -57,14 +58,24 @@ pub fn patch(old: &Path, delta: &Path, out: &Path, identities: &Identities) -> R
         let added = store.add(recipe::unpacked(&sound(name)?.0)?);
         added.with_context(|| format!("cannot unpack {name} beside {}", out.display()))?;
     }
-    for name in &contents.kept {
+    let keep = |name: &String| {
         let (path, is_secret) = sound(name)?;
-        let copied = io::copy(
-            &mut disk::open(&path)?,
-            &mut folder.create(name, is_secret)?,
-        );
-        copied.with_context(|| format!("cannot copy {name}"))?;
-    }
+        let new = folder.path().join(name);
+        // A small disk need not hold an unchanged base twice.
+        let is_shared = !is_secret
+            && name.ends_with(".tar.gz")
+            && (duplicate::reflink(&path, &new).is_ok()
+                || duplicate::hard_link(&path, &new).is_ok());
+        if !is_shared {
+            let mut file = folder.create(name, is_secret)?;
+            io::copy(&mut disk::open(&path)?, &mut file)
+                .with_context(|| format!("cannot copy {name}"))?;
+        }
+        anyhow::Ok(())
+    };
+    let kept = contents.kept.par_iter();
+    kept.find_map_first(|name| keep(name).err())
+        .map_or(Ok(()), Err)?;
     // A delta that draws on little would otherwise fit a later result too, and lead back from it.
     let index = sha256_of_file(&old.path.join(INDEX))?;
     ensure!(

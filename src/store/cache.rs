@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::gitignore;
 use crate::model::is_sha256;
-use crate::sys::{disk, sha256, sha256_of_file};
+use crate::sys::{disk, sha256, stat_cache};
 
 /// It may have no folder, which matters only once something is needed from it.
 pub struct Cache(Option<PathBuf>);
@@ -22,6 +22,13 @@ impl Cache {
             .context("there is no home folder for the cache: name one with --cache")
     }
 
+    /// Lets this run rely on what earlier ones found in files that have not changed since, and later ones on this.
+    pub fn keep_stat_cache(&self) {
+        if let Some(folder) = &self.0 {
+            stat_cache::keep_in(folder.join("stat-cache.json"));
+        }
+    }
+
     /// Digests come from servers and from the lock, so they are checked before they become paths.
     pub(super) fn path(&self, digest: &str) -> Result<PathBuf> {
         Ok(self.folder()?.join("blobs/sha256").join(hex_of(digest)?))
@@ -31,6 +38,9 @@ impl Cache {
     pub fn put_private(&self, bytes: &[u8]) -> Result<String> {
         let digest = format!("sha256:{}", sha256(bytes));
         let path = self.path(&digest)?;
+        if self.get(&digest).is_ok() {
+            return Ok(digest);
+        }
         let folder = disk::folder_of(&path);
         std::fs::create_dir_all(folder)
             .with_context(|| format!("cannot create {}", folder.display()))?;
@@ -46,8 +56,8 @@ impl Cache {
             "{digest} is not in the cache {}",
             self.folder()?.display()
         );
-        let found =
-            sha256_of_file(&path).with_context(|| format!("cannot read {}", path.display()))?;
+        let found = stat_cache::sha256_of(&path)
+            .with_context(|| format!("cannot read {}", path.display()))?;
         ensure!(found == hex_of(digest)?, "{} is damaged", path.display());
         Ok(path)
     }

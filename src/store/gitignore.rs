@@ -3,10 +3,12 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use anyhow::Result;
 
 use crate::model::limits;
+use crate::sys::memo::Memo;
 use crate::sys::{disk, ignored};
 
 const NAME: &str = ".gitignore";
@@ -27,6 +29,13 @@ pub fn standard_lines() -> Vec<String> {
 
 /// Adds what is missing to a folder's `.gitignore`. Returns its path if it wrote.
 pub(super) fn add(folder: &Path, lines: &[String]) -> Result<Option<PathBuf>> {
+    // Specs that are worked on at once may each add a line to the folder that they share.
+    static FOLDERS: LazyLock<Memo<PathBuf, ()>> = LazyLock::new(Memo::default);
+    let real = folder.canonicalize().unwrap_or_else(|_| folder.to_owned());
+    FOLDERS.with(real, |_| add_missing(folder, lines))
+}
+
+fn add_missing(folder: &Path, lines: &[String]) -> Result<Option<PathBuf>> {
     let path = folder.join(NAME);
     let mut bytes = disk::optional(disk::read(&path, limits::FILE_BYTES))?.unwrap_or_default();
     let text = String::from_utf8_lossy(&bytes).into_owned();

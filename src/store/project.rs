@@ -1,5 +1,6 @@
 //! Where a spec's lock, secret and result are, and the guards on reading and writing them.
 
+use std::borrow::Borrow;
 use std::io::Write;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -71,6 +72,14 @@ impl Project {
 
     pub fn lock_path(&self) -> PathBuf {
         self.spec.with_extension("lock")
+    }
+
+    /// The same for every path to one spec. A link to a spec's file has a lock of its own, and so is another spec.
+    pub fn real_spec(&self) -> PathBuf {
+        match (self.folder().canonicalize(), self.spec.file_name()) {
+            (Ok(folder), Some(name)) => folder.join(name),
+            _ => self.spec.components().collect(),
+        }
     }
 
     pub fn result_folder(&self) -> PathBuf {
@@ -238,14 +247,19 @@ impl SecretPlace {
 
     /// The secret, with every root that `lock` uses.
     pub fn read_for(&self, lock: &Lock, identities: &Identities) -> Result<Secrets> {
-        let secrets = self.read(identities)?.with_context(|| {
+        self.require(self.read(identities)?, lock)
+    }
+
+    /// The same for what has been read from here.
+    pub fn require<S: Borrow<Secrets>>(&self, secrets: Option<S>, lock: &Lock) -> Result<S> {
+        let secrets = secrets.with_context(|| {
             format!(
                 "the secret {self} is missing, and a new one would replace this cluster's CAs. Restore it, or name it \
                  with --secret-file; `build --public` needs none. To start another cluster, delete the lock"
             )
         })?;
         lock.reading_roots()
-            .try_for_each(|id| secrets.get(id).map(drop))?;
+            .try_for_each(|id| secrets.borrow().get(id).map(drop))?;
         Ok(secrets)
     }
 

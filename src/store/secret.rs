@@ -13,12 +13,15 @@ pub struct Secrets {
     /// As the user keeps it, comments included.
     text: Zeroizing<String>,
     roots: BTreeMap<RootId, RootSecret>,
+    /// That of the last line.
+    newest: Option<RootId>,
 }
 
 impl Secrets {
     pub fn parse(text: String) -> Result<Self> {
         let text = Zeroizing::new(text);
         let mut roots = BTreeMap::new();
+        let mut newest = None;
         for (number, line) in (1_usize..).zip(text.lines()) {
             let digits = line.split('#').next().unwrap_or_default().trim();
             if digits.is_empty() {
@@ -37,9 +40,13 @@ impl Secrets {
                     "line {number} is not 64 hexadecimal digits: restore the file from its backup, or decrypt it first"
                 );
             };
-            roots.insert(derive::root_id(&secret), secret);
+            roots.insert(newest.insert(derive::root_id(&secret)).clone(), secret);
         }
-        Ok(Self { text, roots })
+        Ok(Self {
+            text,
+            roots,
+            newest,
+        })
     }
 
     /// Answers to each of `ids` with a root that comes from `seed`. It has no text, so it cannot be saved.
@@ -56,6 +63,7 @@ impl Secrets {
         Self {
             text: Zeroizing::default(),
             roots: ids.map(root).collect(),
+            newest: None,
         }
     }
 
@@ -68,11 +76,20 @@ impl Secrets {
             .push_str(&Zeroizing::new(hex::encode(secret.bytes())));
         self.text.push('\n');
         self.roots.insert(id.clone(), secret);
+        self.newest = Some(id.clone());
         id
     }
 
     pub fn is_empty(&self) -> bool {
         self.roots.is_empty()
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = &RootId> {
+        self.roots.keys()
+    }
+
+    pub fn newest(&self) -> Option<&RootId> {
+        self.newest.as_ref()
     }
 
     pub fn text(&self) -> &str {

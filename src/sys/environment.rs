@@ -22,3 +22,13 @@ pub fn now() -> Timestamp {
     let now = Timestamp::now();
     Timestamp::from_second(now.as_second()).unwrap_or(now)
 }
+
+/// As finely as the clock tells it, to compare with a file's times.
+#[expect(
+    clippy::disallowed_methods,
+    reason = "it decides only whether a file is read again"
+)]
+pub fn since_1970() -> std::time::Duration {
+    let since = std::time::SystemTime::now().duration_since(std::time::UNIX_EPOCH);
+    since.unwrap_or_default()
+}

@@ -130,7 +130,7 @@ pub enum Needed {
     AtLeast(u16, u16),
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub enum Event {
     Passed(Program),
     /// The program's own words.

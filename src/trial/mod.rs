@@ -8,6 +8,7 @@ mod programs;
 mod sandbox;
 mod slowness;
 mod stand_ins;
+mod verdicts;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
@@ -15,12 +16,13 @@ use std::fs::DirBuilder;
 use std::net::IpAddr;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 
 use crate::compile::payload::Demand;
-use crate::compile::{Findings, Loaded, Observer, SpecOptions, Subject, Unit};
+use crate::compile::{Findings, Fingerprints, Loaded, Observer, SpecOptions, Subject, Unit};
 use crate::format::log::tells_of_time_out;
 use crate::report::suggestion;
 use crate::spec::Audience;
@@ -28,14 +30,15 @@ use crate::store::Cache;
 use crate::store::gitignore;
 use crate::sys::disk;
 use crate::sys::load::Load;
+use crate::sys::memo::locked;
 use job::{Event, Program};
 use prepare::{Parts, Prepared};
 use programs::Shelf;
+use verdicts::{Tried, Verdict, Verdicts};
 
 pub use sandbox::COMMAND as SANDBOX_COMMAND;
 
 pub struct TestOptions {
-    pub spec: SpecOptions,
     pub cache: Cache,
     /// Folders with programs, which go before the payload's. The first that has one counts.
     pub programs: Vec<PathBuf>,
@@ -61,11 +64,49 @@ pub struct Trial {
     pub failed: BTreeSet<Program>,
     /// How many objects of the bootstrap manifests the API server took, if it took all.
     pub objects: Option<usize>,
+    /// The trial of another spec that gave this verdict, since the programs would have been given the same.
+    #[serde(rename = "shared-with", skip_serializing_if = "Option::is_none")]
+    pub shared_with: Option<Tried>,
 }
 
-pub fn test(options: &TestOptions, observer: &dyn Observer) -> Result<Tested> {
-    let loaded =
-        Loaded::read(&options.spec, Audience::Review)?.with_charts(Some(&options.cache))?;
+/// The tests of one or more specs, which run each distinct trial once.
+pub struct TestRun {
+    options: TestOptions,
+    /// `None` for a single spec.
+    verdicts: Option<Verdicts>,
+    /// The folders below `--keep` that specs have taken.
+    kept: Mutex<BTreeSet<String>>,
+}
+
+impl TestRun {
+    pub fn new(options: TestOptions, is_for_several: bool) -> Self {
+        Self {
+            options,
+            verdicts: is_for_several.then(Verdicts::default),
+            kept: Mutex::default(),
+        }
+    }
+
+    pub fn test(&self, spec: &SpecOptions, observer: &dyn Observer) -> Result<Tested> {
+        test(self, spec, observer)
+    }
+
+    /// Each of several specs gets a folder with its cluster's name, and a number if that is taken.
+    fn log_folder(&self, cluster: &str) -> Option<PathBuf> {
+        let folder = self.options.keep.as_ref()?;
+        if self.verdicts.is_none() {
+            return Some(folder.clone());
+        }
+        let mut kept = locked(&self.kept);
+        let numbered = (2_usize..).map(|number| format!("{cluster}_{number}"));
+        let mut names = [cluster.to_owned()].into_iter().chain(numbered);
+        Some(folder.join(names.find(|name| kept.insert(name.clone()))?))
+    }
+}
+
+fn test(run: &TestRun, spec: &SpecOptions, observer: &dyn Observer) -> Result<Tested> {
+    let options = &run.options;
+    let loaded = Loaded::read(spec, Audience::Review)?.with_charts(Some(&options.cache))?;
     let locks = loaded.throwaway_locks()?;
     let checked = loaded.check(&locks, Demand::Available(Some(&options.cache)), |_| true)?;
     let secrets = locks.throwaway_secrets()?;
@@ -73,33 +114,47 @@ pub fn test(options: &TestOptions, observer: &dyn Observer) -> Result<Tested> {
     let shelf = Shelf::new(&options.programs, &loaded.cluster, checked.payload())?;
 
     // A program that is missing stops the command before any trial has taken time.
+    let fingerprints = run
+        .verdicts
+        .as_ref()
+        .map(|_| Arc::new(loaded.fingerprints()));
     let mut all = Vec::new();
     for (subject, parts) in choose(checked.subjects(), options.node.as_deref())? {
         let files = built.files(subject)?;
-        all.push((
-            subject,
-            prepare::prepare(subject, parts, &files, &shelf, options.keep.is_some())?,
-        ));
+        let prepared = prepare::prepare(subject, parts, &files, &shelf, options.keep.is_some())?;
+        let mut sharing = None;
+        if let Some((verdicts, fingerprints)) = run.verdicts.as_ref().zip(fingerprints.clone()) {
+            let machine = fingerprints.of(subject, &files)?;
+            let question = (
+                machine,
+                parts.control_plane,
+                parts.node,
+                &prepared.job.programs,
+            );
+            sharing = Some(Sharing {
+                verdicts,
+                fingerprints,
+                question: serde_json::to_string(&question)?,
+            });
+        }
+        all.push((subject, prepared, sharing));
     }
+    let keep = run.log_folder(&loaded.cluster.name);
     let mut trials = Vec::new();
     let mut unjudged = BTreeSet::new();
     let count = all.len();
     let progress = observer.progress("Testing", count as u64, Unit::Steps);
-    for (index, (subject, prepared)) in all.into_iter().enumerate() {
-        observer.note(&format!(
-            "Trying {} ({} of {count})",
-            subject.machine().name,
-            index + 1
-        ));
+    for (index, (subject, prepared, sharing)) in all.into_iter().enumerate() {
         unjudged.extend(prepared.unjudged.iter().cloned());
         let runner = TrialRunner {
             loaded: &loaded,
             subject,
             prepared: &prepared,
             observer,
-            keep: options.keep.as_deref(),
+            keep: keep.as_deref(),
+            sharing,
         };
-        trials.push(runner.run(&mut unjudged)?);
+        trials.push(runner.run(&format!("{} of {count}", index + 1), &mut unjudged)?);
         progress.inc(1);
     }
     drop(progress);
@@ -164,17 +219,56 @@ struct TrialRunner<'a> {
     prepared: &'a Prepared,
     observer: &'a dyn Observer,
     keep: Option<&'a Path>,
+    sharing: Option<Sharing<'a>>,
+}
+
+/// How a trial finds the same one of another spec.
+struct Sharing<'a> {
+    verdicts: &'a Verdicts,
+    fingerprints: Arc<Fingerprints>,
+    question: String,
 }
 
 impl TrialRunner<'_> {
-    fn run(&self, unjudged: &mut BTreeSet<String>) -> Result<Trial> {
+    /// `place` tells which of the spec's trials this is.
+    fn run(&self, place: &str, unjudged: &mut BTreeSet<String>) -> Result<Trial> {
         let machine = self.subject.machine().name.to_string();
         let mut trial = Trial {
-            machine,
+            machine: machine.clone(),
             passed: BTreeSet::new(),
             failed: BTreeSet::new(),
             objects: None,
+            shared_with: None,
         };
+        let sharing = self.sharing.as_ref();
+        let known = sharing.and_then(|it| it.verdicts.find(&it.question, &it.fingerprints));
+        let events = match &known {
+            Some(verdict) => verdict.events.clone(),
+            None => {
+                self.observer.step(&format!("Trying {machine} ({place})"));
+                self.ask_the_programs()?
+            }
+        };
+        for event in &events {
+            self.judge(event, &mut trial, unjudged);
+        }
+        if let Some(verdict) = known {
+            trial.shared_with = Some(verdict.of.clone());
+        } else if let Some(sharing) = sharing {
+            let spec = self.loaded.project.spec.display().to_string();
+            let verdict = Verdict {
+                of: Tried { spec, machine },
+                fingerprints: sharing.fingerprints.clone(),
+                events,
+            };
+            sharing.verdicts.record(sharing.question.clone(), verdict);
+        }
+        Ok(trial)
+    }
+
+    /// Runs the job in a sandbox, and returns what the programs said of it.
+    fn ask_the_programs(&self) -> Result<Vec<Event>> {
+        let mut events = Vec::new();
         let mut logs = BTreeMap::new();
         let mut slow = None;
         let ran = sandbox::run(&self.prepared.job, |event| {
@@ -183,36 +277,19 @@ impl TrialRunner<'_> {
                 slow.get_or_insert_with(|| slowness::verdict(&symptom, load));
                 return Ok(());
             }
-            // A program that hangs names the node's address only because it is probed or listens there.
-            let spared: &[IpAddr] = match event {
-                Event::TimedOut { .. } => &self.prepared.job.addresses,
-                _ => &[],
-            };
             match event {
+                Event::Log(name, text) => drop(logs.insert(name, text)),
                 Event::Passed(Program::Etcd) if self.prepared.has_stand_in_etcd => {}
                 Event::Passed(program) => {
-                    self.observer.note(&format!("  {program} passes"));
-                    trial.passed.insert(program);
+                    self.observer.step(&format!("  {program} passes"));
+                    events.push(event);
                 }
-                Event::Failed(program, words) | Event::TimedOut { program, words, .. } => {
-                    match self.excuse(program, &words) {
-                        Some(why) => drop(unjudged.insert(self.loaded.hide_secrets(&why))),
-                        None => {
-                            self.blame(program, &words, spared);
-                            trial.failed.insert(program);
-                        }
-                    }
-                }
-                Event::Refused { path, words } => self.blame_file(&path, &words),
-                Event::ManifestsPassed(count) => trial.objects = Some(count),
-                Event::Unjudged(what) => drop(unjudged.insert(what)),
-                Event::Log(name, text) => drop(logs.insert(name, text)),
-                Event::Broken(_) | Event::Done => {}
+                _ => events.push(event),
             }
             Ok(())
         });
         if let Some(folder) = self.keep {
-            save(&folder.join(&trial.machine), &logs)?;
+            save(&folder.join(&*self.subject.machine().name.value), &logs)?;
         }
         let broken = ran.as_ref().err().map(|error| format!("{error:#}"));
         let late = broken.filter(|words| tells_of_time_out(words));
@@ -220,7 +297,31 @@ impl TrialRunner<'_> {
             bail!(self.loaded.hide_secrets(&words));
         }
         ran?;
-        Ok(trial)
+        Ok(events)
+    }
+
+    fn judge(&self, event: &Event, trial: &mut Trial, unjudged: &mut BTreeSet<String>) {
+        // A program that hangs names the node's address only because it is probed or listens there.
+        let spared: &[IpAddr] = match event {
+            Event::TimedOut { .. } => &self.prepared.job.addresses,
+            _ => &[],
+        };
+        match event {
+            Event::Passed(program) => drop(trial.passed.insert(*program)),
+            Event::Failed(program, words) | Event::TimedOut { program, words, .. } => {
+                match self.excuse(*program, words) {
+                    Some(why) => drop(unjudged.insert(self.loaded.hide_secrets(&why))),
+                    None => {
+                        self.blame(*program, words, spared);
+                        trial.failed.insert(*program);
+                    }
+                }
+            }
+            Event::Refused { path, words } => self.blame_file(path, words),
+            Event::ManifestsPassed(count) => trial.objects = Some(*count),
+            Event::Unjudged(what) => drop(unjudged.insert(what.clone())),
+            Event::Log(..) | Event::Broken(_) | Event::Done => {}
+        }
     }
 
     /// Why a failure says more about the sandbox than about the spec, if it does.

@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use glob::Pattern;
 use serde::Serialize;
 
+use super::conflicts::{Conflicts, Intent};
 use crate::compile::{Loaded, Observer, SpecOptions};
 use crate::pki::seal::Identities;
 use crate::pki::{RootId, RootSecret};
@@ -26,10 +27,22 @@ fn open(spec: &SpecOptions, observer: &dyn Observer) -> Result<(FolderLock, Load
     Ok((held, loaded, lock))
 }
 
-pub struct RenewOptions {
-    pub spec: SpecOptions,
+pub struct RenewRun {
     /// The subjects to renew. Without a pattern, all are.
-    pub only: Vec<Pattern>,
+    only: Vec<Pattern>,
+    conflicts: Conflicts,
+}
+
+impl RenewRun {
+    pub fn new(only: Vec<Pattern>, specs: &[SpecOptions]) -> Self {
+        let conflicts = Conflicts::among(specs, &Intent::default());
+        Self { only, conflicts }
+    }
+
+    pub fn renew(&self, spec: &SpecOptions, observer: &dyn Observer) -> Result<Renewed> {
+        self.conflicts.refuse(spec)?;
+        renew(spec, &self.only, observer)
+    }
 }
 
 #[derive(Serialize)]
@@ -41,9 +54,8 @@ pub struct Renewed {
     pub next: String,
 }
 
-pub fn renew(options: &RenewOptions, observer: &dyn Observer) -> Result<Renewed> {
-    let (_held, loaded, mut lock) = open(&options.spec, observer)?;
-    let only = &options.only;
+fn renew(spec: &SpecOptions, only: &[Pattern], observer: &dyn Observer) -> Result<Renewed> {
+    let (_held, loaded, mut lock) = open(spec, observer)?;
     for pattern in only {
         ensure!(
             lock.issued.keys().any(|subject| matches(pattern, subject)),

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::{BuildOptions, BuildReport, addresses, build};
+use super::{BuildOptions, BuildReport, BuildRun, Out, addresses};
 use crate::change::{HazardName, Waiver};
 use crate::compile::{Loaded, Observer, SpecOptions};
 use crate::node::{self, ApplyOptions, Root, Switched, Trust};
@@ -110,18 +110,16 @@ fn is_due(baked: &Loaded, lock: &Lock, output: &str) -> bool {
 /// The base is in the image already.
 fn build_secret_outputs(spec: SpecOptions, observer: &dyn Observer) -> Result<BuildReport> {
     let options = BuildOptions {
-        spec,
-        out: None,
+        out: Out::BesideTheSpec,
         audience: Audience::Private,
         only: vec![parse_glob("node-*")?, parse_glob("admin")?],
         init: true,
         locked: false,
         compare: false,
         cache: Cache::new(None),
-        secret_file: None,
-        identities: Default::default(),
+        secret: Default::default(),
     };
-    build(&options, observer)
+    BuildRun::new(options, std::slice::from_ref(&spec)).build(&spec, observer)
 }
 
 /// A build of chosen outputs removes nothing, and older archives hold superseded keys.

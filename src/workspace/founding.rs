@@ -1,50 +1,133 @@
-//! How a cluster without a lock gets one.
+//! How a cluster without a lock gets one: under a new secret, or under one that serves other clusters already.
 
-use std::path::Path;
+use std::path::PathBuf;
+use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Error, Result, anyhow};
 
-use crate::pki::seal::Identities;
+use super::secret::{self, SecretSource};
+use crate::compile::Observer;
 use crate::pki::{RootId, RootSecret};
 use crate::store::{Lock, Project, SecretPlace, Secrets};
+use crate::sys::memo::locked;
 
 pub enum Founding {
     /// Nothing is written yet.
-    New(Secrets, RootId),
+    New(Founder),
     /// A killed `init` had written the secret, and its lock is now in place.
-    Resumed(Secrets, Box<Lock>),
+    Resumed(Arc<Secrets>, Box<Lock>),
+}
+
+pub struct Founder {
+    pub secrets: Arc<Secrets>,
+    pub root: RootId,
+    /// The secret was there before this run.
+    joins: bool,
+}
+
+pub struct NewSecret {
+    secrets: Arc<Secrets>,
+    is_written: bool,
 }
 
 impl Founding {
-    /// A secret beside the spec or in `named` is never replaced.
-    pub fn prepare(
-        project: &Project,
-        named: Option<&SecretPlace>,
-        identities: &Identities,
-    ) -> Result<Self> {
+    /// No secret is ever replaced.
+    pub fn prepare(project: &Project, source: &SecretSource) -> Result<Self> {
         let beside = project.secret_place(None);
-        for place in [&beside].into_iter().chain(named) {
-            let Some(secrets) = place.read(identities)? else {
-                continue;
-            };
-            let Some(lock) = project.finish_founding(&secrets)? else {
-                bail!(
-                    "there is a secret in {place}, but {} is missing. Restore the lock from git, or with \
-                     `kubebale init --recover NODE_JSON`. To start another cluster, move the secret away",
-                    project.lock_path().display()
-                );
-            };
-            return Ok(Self::Resumed(secrets, lock.into()));
+        if let Some(secrets) = beside.read(&source.identities)? {
+            let lock = project.finish_founding(&secrets)?;
+            let lock = lock.ok_or_else(|| lost_lock(project, &beside))?;
+            return Ok(Self::Resumed(secrets.into(), lock.into()));
         }
-        let mut secrets = Secrets::default();
-        let root = secrets.add(RootSecret::random()?);
-        Ok(Self::New(secrets, root))
+        let place = source.place(project);
+        if source.named().is_none() {
+            return Self::under(random_secret()?, &place, false);
+        }
+        let mut new = locked(&source.new);
+        if let Some(new) = &*new {
+            return Self::under(new.secrets.clone(), &place, false);
+        }
+        if let Some(secrets) = source.read(project)? {
+            return match (project.finish_founding(&secrets)?, source.is_output) {
+                (Some(lock), _) => Ok(Self::Resumed(secrets, lock.into())),
+                (None, false) => Self::under(secrets, &place, true),
+                (None, true) => Err(anyhow!(
+                    "{}. To let it serve this cluster too, name it with --secret-file",
+                    lost_lock(project, &place)
+                )),
+            };
+        }
+        let secrets = random_secret()?;
+        *new = Some(NewSecret {
+            secrets: secrets.clone(),
+            is_written: false,
+        });
+        Self::under(secrets, &place, false)
+    }
+
+    /// An earlier root may have been rotated away because it leaked, so a new cluster takes the newest.
+    fn under(secrets: Arc<Secrets>, place: &SecretPlace, joins: bool) -> Result<Self> {
+        let root = secrets.newest().cloned().with_context(|| {
+            format!("there is no secret in {place}: name one, or a file that does not exist yet")
+        })?;
+        Ok(Self::New(Founder {
+            secrets,
+            root,
+            joins,
+        }))
     }
 }
 
-pub fn backup_advice(secret: &Path) -> String {
-    format!(
-        "Back up {}, and keep it out of git: every key of the cluster derives from it.",
-        secret.display()
+impl Founder {
+    /// Writes the lock, and the secret if this cluster is its first. Returns the secret's path if it wrote that.
+    pub fn found(
+        &self,
+        project: &Project,
+        lock: &Lock,
+        source: &SecretSource,
+        observer: &dyn Observer,
+    ) -> Result<Option<PathBuf>> {
+        let place = source.place(project);
+        let mut new = source.named().map(|_| locked(&source.new));
+        let shared = new.as_mut().and_then(|new| new.as_mut());
+        if self.joins || shared.as_ref().is_some_and(|new| new.is_written) {
+            drop(new);
+            project.write_lock(lock)?;
+            if self.joins {
+                secret::warn_if_readable(&place, observer);
+                observer.note(&format!(
+                    "{} is the lock of a new cluster under the secret in {place}. If this cluster has run before, \
+                     put its own lock back from git, or with `kubebale init --recover NODE_JSON`.",
+                    project.lock_path().display()
+                ));
+            }
+            return Ok(None);
+        }
+        project.found(lock, &self.secrets, &place)?;
+        if let Some(new) = shared {
+            new.is_written = true;
+        }
+        let SecretPlace::File(path) = place else {
+            return Ok(None);
+        };
+        observer.note(&format!(
+            "Back up {}, and keep it out of git: every key of the cluster derives from it.",
+            path.display()
+        ));
+        Ok(Some(path))
+    }
+}
+
+fn random_secret() -> Result<Arc<Secrets>> {
+    let mut secrets = Secrets::default();
+    secrets.add(RootSecret::random()?);
+    Ok(secrets.into())
+}
+
+fn lost_lock(project: &Project, place: &SecretPlace) -> Error {
+    anyhow!(
+        "there is a secret in {place}, but {} is missing. Restore the lock from git, or with \
+         `kubebale init --recover NODE_JSON`. To start another cluster, move the secret away",
+        project.lock_path().display()
     )
 }

@@ -6,22 +6,53 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
-use super::founding::{self, Founding};
-use super::templates;
+use super::conflicts::{Conflicts, Intent};
+use super::founding::Founding;
+use super::{SecretSource, templates};
 use crate::compile::{Loaded, Observer, SpecOptions};
 use crate::model::{Manifest, limits};
 use crate::pki::RootId;
 use crate::pki::seal::Identities;
 use crate::spec::Audience;
-use crate::store::{Lock, Project, SecretPlace};
+use crate::store::{Lock, Project};
 use crate::sys::disk::{self, FolderLock};
 
 pub struct InitOptions {
-    pub spec: SpecOptions,
     pub template: Option<String>,
     pub secret_file: Option<PathBuf>,
     pub identities: Identities,
     pub secret_out: Option<PathBuf>,
+}
+
+/// Gives one or more specs what they lack. A secret that the user names serves them all.
+pub struct InitRun {
+    template: Option<String>,
+    secret: SecretSource,
+    conflicts: Conflicts,
+}
+
+impl InitRun {
+    pub fn new(options: InitOptions, specs: &[SpecOptions]) -> Self {
+        let secret = match options.secret_out {
+            Some(path) => SecretSource::to_write(path, options.identities),
+            None => SecretSource::new(options.secret_file, options.identities),
+        };
+        let intent = Intent {
+            secret: Some(&secret),
+            founds: true,
+            out: None,
+        };
+        Self {
+            conflicts: Conflicts::among(specs, &intent),
+            template: options.template,
+            secret,
+        }
+    }
+
+    pub fn init(&self, spec: &SpecOptions, observer: &dyn Observer) -> Result<Initialised> {
+        self.conflicts.refuse(spec)?;
+        init(spec, self.template.as_deref(), &self.secret, observer)
+    }
 }
 
 #[derive(Serialize)]
@@ -29,38 +60,38 @@ pub struct Initialised {
     pub written: Vec<String>,
     #[serde(skip)]
     pub spec: PathBuf,
-    /// Standard output then holds the secret, and must hold nothing else.
-    #[serde(skip)]
-    pub printed_secret: bool,
     /// The template that was written names downloads.
     #[serde(skip)]
     pub needs_fetch: bool,
 }
 
-pub fn init(options: &InitOptions, observer: &dyn Observer) -> Result<Initialised> {
-    let project = Project::at(&options.spec.path);
+fn init(
+    spec: &SpecOptions,
+    named_template: Option<&str>,
+    secret: &SecretSource,
+    observer: &dyn Observer,
+) -> Result<Initialised> {
+    let project = Project::at(&spec.path);
     fs::create_dir_all(project.folder())
         .with_context(|| format!("cannot create {}", project.folder().display()))?;
     let _held = FolderLock::wait_for(project.folder())?;
 
     let mut written = Vec::new();
     let is_new = !project.spec.exists();
-    let template = options.template.as_deref().unwrap_or("single-node");
+    let template = named_template.unwrap_or("single-node");
     if is_new {
         written = templates::write(&project, template)?;
-        if !options.spec.set.is_empty() {
+        if !spec.set.is_empty() {
             observer.warning("--set is not written into the new spec: edit it, or pass the same --set to each command");
         }
-    } else if options.template.is_some() {
+    } else if named_template.is_some() {
         let spec = project.spec.display();
         observer.warning(&format!("{spec} exists, so the template is not used"));
     }
 
-    let named = options.secret_out.as_ref().or(options.secret_file.as_ref());
-    let place = project.secret_place(named.map(PathBuf::as_path));
-    let printed_secret = place == SecretPlace::Stream && options.secret_out.is_some();
+    let place = secret.place(&project);
     // The faults of a spec that has its lock are for `check` to tell.
-    let loaded = Loaded::read(&options.spec, Audience::Private);
+    let loaded = Loaded::read(spec, Audience::Private);
     // Its request needs the secret that is made here.
     let awaits_certificate = loaded
         .as_ref()
@@ -68,26 +99,20 @@ pub fn init(options: &InitOptions, observer: &dyn Observer) -> Result<Initialise
     let secret_files = loaded.map_or(Vec::new(), |loaded| loaded.secret_files);
     if let Some(lock) = project.read_lock()? {
         ensure!(
-            options.secret_out.is_none(),
+            !secret.is_output,
             "this cluster has a secret already, and init makes no second one"
         );
-        super::read_secret(&place, &options.identities, &lock, observer)?;
+        secret.read_for(&project, &lock, observer)?;
     } else {
-        let readable = (!printed_secret).then_some(&place);
-        if let Founding::New(secrets, root) =
-            Founding::prepare(&project, readable, &options.identities)?
-        {
+        if let Founding::New(founder) = Founding::prepare(&project, secret)? {
+            let root = founder.root.clone();
             let lock = if is_new || awaits_certificate {
-                blank_lock(&options.spec, root, observer)?
+                blank_lock(spec, root, observer)?
             } else {
-                checked_lock(&options.spec, root, observer)?
+                checked_lock(spec, root, observer)?
             };
             written.extend(project.ignore_in_git(&place, &secret_files)?);
-            project.found(&lock, &secrets, &place)?;
-            if let SecretPlace::File(path) = &place {
-                written.push(path.clone());
-                observer.note(&founding::backup_advice(path));
-            }
+            written.extend(founder.found(&project, &lock, secret, observer)?);
         }
         written.push(project.lock_path());
     }
@@ -98,7 +123,6 @@ pub fn init(options: &InitOptions, observer: &dyn Observer) -> Result<Initialise
     Ok(Initialised {
         written: written.collect(),
         spec: project.spec,
-        printed_secret,
         needs_fetch: is_new && templates::needs_fetch(template),
     })
 }
@@ -126,11 +150,12 @@ pub struct Recovered {
 
 /// Restores a lost lock from a control-plane node's manifest.
 pub fn recover(
+    spec: &SpecOptions,
     options: &InitOptions,
     manifest: &Path,
     observer: &dyn Observer,
 ) -> Result<Recovered> {
-    let project = Project::existing(&options.spec.path)?;
+    let project = Project::existing(&spec.path)?;
     let _held = FolderLock::wait_for(project.folder())?;
     let path = project.lock_path();
     ensure!(

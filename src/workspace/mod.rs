@@ -1,8 +1,10 @@
-//! A spec folder's life. Each command is one function, from its options to its report.
+//! A spec folder's life. Each command is one function, from its options to its report. One that takes several
+//! specs is a method of its run, which holds what they share.
 
 mod addresses;
 mod adopt;
 mod build;
+mod conflicts;
 mod csr;
 mod day_two;
 mod diff;
@@ -13,6 +15,7 @@ mod init;
 mod push;
 mod remote;
 mod render;
+mod secret;
 mod templates;
 
 use std::path::Path;
@@ -20,19 +23,18 @@ use std::path::Path;
 use anyhow::Result;
 
 pub use adopt::{AdoptOptions, Adopted, adopt};
-pub use build::{BuildOptions, BuildReport, build};
+pub use build::{BuildOptions, BuildReport, BuildRun, Out};
 pub use csr::{CsrOptions, SigningRequest, csr};
-pub use day_two::{
-    Forgotten, RenewOptions, Renewed, RotateOptions, Rotated, forget, renew, rotate,
-};
+pub use day_two::{Forgotten, RenewRun, Renewed, RotateOptions, Rotated, forget, rotate};
 pub use diff::{DiffOptions, diff};
-pub use fetch::{FetchOptions, Fetched, fetch};
+pub use fetch::{FetchOptions, FetchRun, Fetched};
 pub use firstboot::{FirstbootOptions, firstboot};
-pub use init::{InitOptions, Initialised, Recovered, init, recover};
+pub use init::{InitOptions, InitRun, Initialised, Recovered, recover};
 pub use push::{PushOptions, PushStatus, Pushed, push};
 #[cfg(any(test, fuzzing))]
 pub use remote::read_headers;
 pub use render::{RenderOptions, Rendered, render};
+pub use secret::SecretSource;
 pub use templates::template_names;
 
 use crate::compile::{Loaded, Observer, SpecOptions};
@@ -66,9 +68,7 @@ fn read_secret(
     lock: &Lock,
     observer: &dyn Observer,
 ) -> Result<Secrets> {
-    if place.others_can_read() {
-        observer.warning(&format!("others can read {place}: run `chmod 600` on it"));
-    }
+    secret::warn_if_readable(place, observer);
     place.read_for(lock, identities)
 }
 

@@ -11,7 +11,7 @@ use crate::compile::{Built, Loaded};
 use crate::model::{Index, is_sha256};
 use crate::report::Source;
 use crate::spec::ASSIGNMENT;
-use crate::sys::{disk, sha256, sha256_of_file};
+use crate::sys::{disk, sha256, stat_cache};
 
 /// docs/shipping.md defines it.
 const BUILD_TYPE: &str = "urn:kubebale:build:1";
@@ -158,7 +158,8 @@ fn payload(inventory: &Inventory<'_>) -> Result<Vec<Json>> {
         .flat_map(|(_, contents)| &contents.release_files)
         .collect();
     for (source, path) in releases {
-        let sha256 = sha256_of_file(path).with_context(|| format!("cannot read {source}"))?;
+        let sha256 =
+            stat_cache::sha256_of(path).with_context(|| format!("cannot read {source}"))?;
         all.push(file(
             source.split('?').next().unwrap_or(source),
             source,

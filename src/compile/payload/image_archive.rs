@@ -15,11 +15,12 @@ use crate::format::yaml;
 use crate::model::{Entry, ImageRef, Part, limits};
 use crate::pack::tar::{END, file_header, padding};
 use crate::store::oci::{self, MANIFEST_TYPES};
-use crate::sys::disk;
+use crate::sys::{disk, stat_cache};
 
 const NAME: &str = "io.containerd.image.name";
 const OCI_NAME: &str = "org.opencontainers.image.ref.name";
 
+#[derive(Clone)]
 pub struct ImageArchive {
     pub images: Vec<ArchivedImage>,
     pub whole: Entry,
@@ -73,7 +74,13 @@ impl Record {
 pub type Lookup<'a> = dyn Fn(&str) -> Option<Part> + 'a;
 
 impl ImageArchive {
+    /// Its headers are read once, for all outputs and specs.
     pub fn open(path: &Path) -> Result<Self> {
+        let archive = stat_cache::value(path, "the images", || Self::read(path))?;
+        Ok(Self::clone(&archive))
+    }
+
+    fn read(path: &Path) -> Result<Self> {
         let mut magic = Vec::new();
         disk::open(path)?.take(4).read_to_end(&mut magic)?;
         let compressed = [oci::GZIP, oci::ZSTD, b"\xfd7zX"]

@@ -1,9 +1,7 @@
 //! Holds the files of an image archive to the digests that the archive itself gives for them.
 
-use std::collections::BTreeSet;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::PathBuf;
-use std::sync::Mutex;
 
 use anyhow::{Result, bail};
 use rayon::prelude::*;
@@ -14,8 +12,9 @@ use sha2::{Sha256, Sha512};
 
 use crate::model::Part;
 use crate::store::oci::{GZIP, ZSTD};
+use crate::sys::stat_cache;
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Expected {
     /// The hash, in hex, of the bytes as they are.
     Stored(String),
@@ -32,42 +31,38 @@ pub struct Claim {
     pub expected: Expected,
 }
 
-/// Remembers what was sound, as bases share archives.
-#[derive(Default)]
-pub struct Verifier(Mutex<BTreeSet<(PathBuf, String, Expected)>>);
+pub fn verify(claims: &[Claim]) -> Result<()> {
+    let failure = claims
+        .par_iter()
+        .find_map_first(|claim| claim.verify().err());
+    failure.map_or(Ok(()), Err)
+}
 
-impl Verifier {
-    pub fn verify(&self, claims: &[Claim]) -> Result<()> {
-        let failure = claims
-            .par_iter()
-            .find_map_first(|claim| self.verify_one(claim).err());
-        failure.map_or(Ok(()), Err)
-    }
-
-    fn verify_one(&self, claim: &Claim) -> Result<()> {
-        let key = (
-            claim.archive.clone(),
-            claim.name.clone(),
-            claim.expected.clone(),
-        );
-        if self.0.lock().is_ok_and(|sound| sound.contains(&key)) {
-            return Ok(());
-        }
-        let problem = match claim.expected.is_met_by(&claim.part) {
-            Ok(true) => {
-                if let Ok(mut sound) = self.0.lock() {
-                    sound.insert(key);
-                }
-                return Ok(());
-            }
+impl Claim {
+    fn verify(&self) -> Result<()> {
+        let problem = match self.is_true() {
+            Ok(true) => return Ok(()),
             Ok(false) => "does not match its digest".to_owned(),
             Err(error) => format!("cannot be read ({error})"),
         };
         bail!(
             "{} is damaged: its layer {} {problem}: copy or save the archive again",
-            claim.archive.display(),
-            claim.name
+            self.archive.display(),
+            self.name
         )
+    }
+
+    /// A layer is read once, however many outputs and specs hold it.
+    fn is_true(&self) -> io::Result<bool> {
+        let Part::File { path, offset, size } = &self.part else {
+            return self.expected.is_met_by(&self.part);
+        };
+        let question = format!("{size} bytes at {offset} are {:?}", self.expected);
+        let answer = stat_cache::fact(&[path], &question, || {
+            let is_met = self.expected.is_met_by(&self.part);
+            is_met.map(|is_met| is_met.to_string())
+        })?;
+        Ok(answer == true.to_string())
     }
 }
 

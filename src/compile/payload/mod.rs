@@ -19,7 +19,7 @@ pub(super) use absent::absent_files;
 pub use fetched::{Reason, Want};
 
 use image_sets::Claimed;
-use integrity::{Claim, Verifier};
+use integrity::Claim;
 
 use super::Observer;
 use super::plan::{NamedImage, Operator, Plan};
@@ -121,7 +121,6 @@ pub struct Payloads {
     omitted: Vec<ImageRef>,
     /// Those whose images an air-gapped base lacks.
     operators: Vec<Operator>,
-    verifier: Verifier,
 }
 
 impl Payloads {
@@ -162,7 +161,6 @@ impl Payloads {
             requirements,
             omitted,
             operators,
-            verifier: Verifier::default(),
         }
     }
 
@@ -178,7 +176,7 @@ impl Payloads {
 
     /// Reads every layer of the local archives that `contents` draws on.
     pub(super) fn verify(&self, contents: &Contents) -> anyhow::Result<()> {
-        self.verifier.verify(&contents.claims)
+        integrity::verify(&contents.claims)
     }
 
     pub(super) fn passed_over(&self) -> Vec<String> {
@@ -226,7 +224,6 @@ fn gather_outputs(
 ) -> BTreeMap<PublicOutput, Contents> {
     let is_base = |output: &PublicOutput| matches!(output, PublicOutput::Base(_));
     let wants_a_set = all.iter().any(|it| !is_base(it) && is_wanted(it));
-    let mut releases = runtime::Opened::new();
     let mut outputs = BTreeMap::new();
     let judges_sets = matches!(demand, Demand::Whole(_)) && !all.iter().all(is_base);
     for output in all {
@@ -247,7 +244,7 @@ fn gather_outputs(
             shelf = image_sets::shelf_beside_bases(plan.context.cluster, output, &outputs);
         } else if is_wanted(output) {
             // First, so that a program in `[payload]` takes the place of a release's.
-            gatherer.runtime(&mut releases);
+            gatherer.runtime();
             gatherer.binaries();
         }
         gatherer.images(named, claimed, shelf);

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufReader};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use flate2::bufread::MultiGzDecoder;
@@ -13,7 +14,7 @@ use super::binary;
 use crate::model::{Arch, Entry, limits};
 use crate::report::Invalid;
 use crate::spec::Upstream;
-use crate::sys::disk;
+use crate::sys::{disk, stat_cache};
 
 /// What containerd cannot do without. `ctr` imports the images.
 const OF_CONTAINERD: [&str; 3] = ["containerd", "containerd-shim-runc-v2", "ctr"];
@@ -27,8 +28,18 @@ pub struct Programs {
 }
 
 impl Programs {
-    /// Each is for `arch`. Messages call the file `shown`.
-    pub fn open(upstream: Upstream, path: &Path, shown: &str, arch: Arch) -> Result<Self, Invalid> {
+    /// Each is for `arch`. Messages call the file `shown`. It is unpacked once, for all roles and specs.
+    pub fn open(
+        upstream: Upstream,
+        path: &Path,
+        shown: &str,
+        arch: Arch,
+    ) -> Result<Arc<Self>, Invalid> {
+        let question = format!("the programs of {} for {arch}", upstream.key());
+        stat_cache::value(path, &question, || Self::read(upstream, path, shown, arch))
+    }
+
+    fn read(upstream: Upstream, path: &Path, shown: &str, arch: Arch) -> Result<Self, Invalid> {
         let (folder, layout) = match upstream {
             Upstream::Containerd => ("bin", "a .tar.gz with bin/containerd"),
             Upstream::CniPlugins => ("", "a .tgz with the plugins at its top"),

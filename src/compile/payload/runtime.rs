@@ -1,21 +1,16 @@
 //! What `[runtime]` puts into a base.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::release::Programs;
 use super::{Gatherer, Program};
 use crate::compile::plan::needs;
-use crate::model::Arch;
 use crate::report::Invalid;
 use crate::spec::{Release, Upstream};
 
-/// Each release is unpacked once, for all roles.
-pub type Opened = BTreeMap<(Upstream, Arch), Arc<Programs>>;
-
 impl Gatherer<'_> {
-    pub(super) fn runtime(&mut self, opened: &mut Opened) {
+    pub(super) fn runtime(&mut self) {
         let cluster = self.plan.context.cluster;
         let arch = self.output.arch();
         for release in &cluster.runtime.0 {
@@ -35,10 +30,7 @@ impl Gatherer<'_> {
                 }
                 continue;
             };
-            let programs = match opened.get(&(upstream, arch)) {
-                Some(programs) => Ok(programs.clone()),
-                None => Programs::open(upstream, &path, &place, arch).map(Arc::new),
-            };
+            let programs = Programs::open(upstream, &path, &place, arch);
             match programs.and_then(|programs| self.with_every_plugin(upstream, programs, &place)) {
                 Ok(programs) => {
                     for (name, entry) in &programs.by_name {
@@ -57,8 +49,7 @@ impl Gatherer<'_> {
                             .insert(format!("{folder}/{name}"), program);
                     }
                     self.contents.release_files.insert(place, path);
-                    self.contents.releases.insert(upstream, programs.clone());
-                    opened.insert((upstream, arch), programs);
+                    self.contents.releases.insert(upstream, programs);
                 }
                 Err(why) => self.refuse(release.source.origin, why),
             }

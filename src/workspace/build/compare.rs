@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use super::{has_secrets, listed};
 use crate::compile::Observer;
 use crate::model::{INDEX, Index, SUMS, limits};
-use crate::sys::{disk, sha256_of_file};
+use crate::sys::{disk, stat_cache};
 
 /// A build that `is_whole` must also have the same index and sums.
 pub fn require_same(
@@ -32,7 +32,8 @@ pub fn require_same(
     let mut different = Vec::new();
     let documents = index.documents().filter(|_| is_all);
     for listing in index.outputs.values().chain(documents) {
-        let found = sha256_of_file(&folder.join(&listing.file));
+        // A check starts with an empty stat cache, which only spares it a second reading of a linked file.
+        let found = stat_cache::sha256_of(&folder.join(&listing.file));
         if !found.is_ok_and(|sha256| sha256 == listing.sha256) {
             different.push(listing.file.clone());
         }

@@ -5,27 +5,26 @@ mod packing;
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 
-use super::founding::{self, Founding};
-use super::listed;
+use super::conflicts::{Conflicts, Intent};
+use super::founding::Founding;
+use super::{SecretSource, listed};
 use crate::bundle::signature;
 use crate::compile::attest::{self, Inventory};
 use crate::compile::payload::Demand;
 use crate::compile::{Findings, Loaded, Locks, Observer, SpecOptions};
 use crate::model::{Index, SUMS};
-use crate::pack::{OutputFolder, Scope};
-use crate::pki::seal::Identities;
+use crate::pack::{OutputFolder, Reuse, Scope, SharedArchives};
 use crate::spec::{Audience, recorded_assignments};
-use crate::store::{Cache, Project, SecretPlace, Secrets};
+use crate::store::{Cache, Lock, Project, Secrets};
 use packing::Packer;
 
 pub struct BuildOptions {
-    pub spec: SpecOptions,
-    /// The output folder, if it is not the one beside the spec.
-    pub out: Option<PathBuf>,
+    pub out: Out,
     pub audience: Audience,
     /// The outputs to build. Without a pattern, all are.
     pub only: Vec<glob::Pattern>,
@@ -36,8 +35,56 @@ pub struct BuildOptions {
     /// Compare with the output folder, and write nothing.
     pub compare: bool,
     pub cache: Cache,
-    pub secret_file: Option<PathBuf>,
-    pub identities: Identities,
+    pub secret: SecretSource,
+}
+
+/// Where the results go.
+pub enum Out {
+    BesideTheSpec,
+    Folder(PathBuf),
+    /// Each into a folder here, which has its cluster's name.
+    Within(PathBuf),
+}
+
+impl Out {
+    pub(super) fn folder(&self, project: &Project, cluster: &str) -> PathBuf {
+        match self {
+            Self::BesideTheSpec => project.result_folder(),
+            Self::Folder(path) => path.clone(),
+            Self::Within(path) => path.join(cluster),
+        }
+    }
+}
+
+/// The builds of one or more specs, which pack each distinct archive once.
+pub struct BuildRun {
+    options: BuildOptions,
+    conflicts: Conflicts,
+    archives: SharedArchives,
+}
+
+impl BuildRun {
+    pub fn new(options: BuildOptions, specs: &[SpecOptions]) -> Self {
+        // A check must read all that it vouches for.
+        if !options.compare {
+            options.cache.keep_stat_cache();
+        }
+        let intent = Intent {
+            secret: (options.audience != Audience::Public).then_some(&options.secret),
+            founds: options.init,
+            out: Some(&options.out),
+        };
+        Self {
+            conflicts: Conflicts::among(specs, &intent),
+            options,
+            archives: SharedArchives::default(),
+        }
+    }
+
+    pub fn build(&self, spec: &SpecOptions, observer: &dyn Observer) -> Result<BuildReport> {
+        self.conflicts.refuse(spec)?;
+        build(spec, &self.options, &self.archives, observer)
+    }
 }
 
 #[derive(Serialize)]
@@ -52,13 +99,18 @@ pub struct BuildReport {
     pub compared: bool,
 }
 
-pub fn build(options: &BuildOptions, observer: &dyn Observer) -> Result<BuildReport> {
-    let (held, loaded) = super::open(&options.spec, options.audience)?;
+fn build(
+    spec: &SpecOptions,
+    options: &BuildOptions,
+    shared: &SharedArchives,
+    observer: &dyn Observer,
+) -> Result<BuildReport> {
+    let (held, loaded) = super::open(spec, options.audience)?;
     let loaded = loaded.with_charts(Some(&options.cache))?;
     let project = &loaded.project;
     let cluster = &loaded.cluster;
-    let place = project.secret_place(options.secret_file.as_deref());
-    let (locks, founding_secrets) = open_lock(options, &loaded, &place)?;
+    let place = options.secret.place(project);
+    let (locks, founding) = open_lock(options, &loaded)?;
 
     let checked = loaded.check(&locks, Demand::Whole(&options.cache), |output| {
         packing::is_chosen(&options.only, &output.to_string())
@@ -66,18 +118,18 @@ pub fn build(options: &BuildOptions, observer: &dyn Observer) -> Result<BuildRep
     observer.findings(checked.warnings());
     checked.payload().warn_of_omissions(observer);
 
-    let secrets = match (options.audience, founding_secrets) {
+    let secrets = match (options.audience, &founding) {
         (Audience::Public, _) => None,
-        (_, Some(secrets)) => Some(secrets),
-        (_, None) => Some(open_secret(options, project, &locks, &place, observer)?),
+        (_, Some(Founding::New(founder))) => Some(founder.secrets.clone()),
+        (_, Some(Founding::Resumed(secrets, _))) => Some(secrets.clone()),
+        (_, None) => Some(open_secret(options, project, &locks, observer)?),
     };
     let built = match &secrets {
         Some(secrets) => Some(checked.issue(secrets)?),
         None => None,
     };
 
-    let path = options.out.clone();
-    let path = path.unwrap_or_else(|| project.result_folder());
+    let path = options.out.folder(project, &cluster.name);
     let folder = if options.compare {
         None
     } else {
@@ -96,8 +148,10 @@ pub fn build(options: &BuildOptions, observer: &dyn Observer) -> Result<BuildRep
     };
     let packer = Packer {
         folder: folder.as_ref(),
-        path: &path,
-        trusts_previous,
+        reuse: Reuse {
+            trusts_previous,
+            shared,
+        },
         only: &options.only,
         observer,
     };
@@ -109,7 +163,7 @@ pub fn build(options: &BuildOptions, observer: &dyn Observer) -> Result<BuildRep
         kubebale: crate::VERSION.into(),
         cluster: cluster.name.to_string(),
         kubernetes: cluster.version.to_string(),
-        set: recorded_assignments(&options.spec.set, options.audience == Audience::Public),
+        set: recorded_assignments(&spec.set, options.audience == Audience::Public),
         mirrors: Some(crate::spec::mirrors(&cluster.registries)),
         outputs: packed.listings,
         sbom: Some(sbom.listing.clone()),
@@ -133,8 +187,8 @@ pub fn build(options: &BuildOptions, observer: &dyn Observer) -> Result<BuildRep
         }
         folder.stage_index(&index)?;
         // The lock goes first: a result must never hold an issue time that the lock lacks.
-        if let Some(secrets) = &secrets {
-            save_lock(options, &loaded, &locks, secrets, &place, observer)?;
+        if secrets.is_some() {
+            save_lock(options, &loaded, &locks, founding.as_ref(), observer)?;
         }
         publish(options, folder, &path, &index, observer)?;
     } else {
@@ -148,33 +202,28 @@ pub fn build(options: &BuildOptions, observer: &dyn Observer) -> Result<BuildRep
     })
 }
 
-/// The lock, and the secret too if this build founds the cluster.
-fn open_lock(
-    options: &BuildOptions,
-    loaded: &Loaded,
-    place: &SecretPlace,
-) -> Result<(Locks, Option<Secrets>)> {
+/// The lock, and how it comes to be if this build founds the cluster.
+fn open_lock(options: &BuildOptions, loaded: &Loaded) -> Result<(Locks, Option<Founding>)> {
     if !options.init || loaded.project.read_lock()?.is_some() {
         return Ok((loaded.read_locks()?, None));
     }
-    Ok(
-        match Founding::prepare(&loaded.project, Some(place), &options.identities)? {
-            Founding::New(secrets, root) => (loaded.first_lock(root), Some(secrets)),
-            Founding::Resumed(secrets, lock) => (loaded.follow(*lock), Some(secrets)),
-        },
-    )
+    let founding = Founding::prepare(&loaded.project, &options.secret)?;
+    let locks = match &founding {
+        Founding::New(founder) => loaded.first_lock(founder.root.clone()),
+        Founding::Resumed(_, lock) => loaded.follow(Lock::clone(lock)),
+    };
+    Ok((locks, Some(founding)))
 }
 
 fn open_secret(
     options: &BuildOptions,
     project: &Project,
     locks: &Locks,
-    place: &SecretPlace,
     observer: &dyn Observer,
-) -> Result<Secrets> {
+) -> Result<Arc<Secrets>> {
     if locks.recorded.is_none() {
-        // Each fails with what to do: the first if there is a secret, the second if there is none.
-        Founding::prepare(project, Some(place), &options.identities)?;
+        // Each fails with what to do: the first if a secret lies beside the spec, and otherwise the second.
+        Founding::prepare(project, &options.secret)?;
         project.need_lock()?;
         bail!("an interrupted `init` has now been completed: run this again");
     }
@@ -184,24 +233,22 @@ fn open_secret(
         "the lock would change ({}): build without --locked or --check, and commit it",
         listed(&locks.changes)
     );
-    super::read_secret(place, &options.identities, &locks.current, observer)
+    options.secret.read_for(project, &locks.current, observer)
 }
 
 fn save_lock(
     options: &BuildOptions,
     loaded: &Loaded,
     locks: &Locks,
-    secrets: &Secrets,
-    place: &SecretPlace,
+    founding: Option<&Founding>,
     observer: &dyn Observer,
 ) -> Result<()> {
     let project = &loaded.project;
     let mut lock = locks.current.clone();
     lock.ignored_manifests = loaded.ignored_manifests();
     let unlisted = &lock.ignored_manifests - &locks.current.ignored_manifests;
-    if let (None, SecretPlace::File(path)) = (&locks.recorded, place) {
-        project.found(&lock, secrets, place)?;
-        observer.note(&founding::backup_advice(path));
+    if let Some(Founding::New(founder)) = founding {
+        founder.found(project, &lock, &options.secret, observer)?;
     } else if options.locked && !unlisted.is_empty() {
         // The list changes no byte of the result, so it is no reason to refuse.
         observer.warning(&format!(

@@ -1,10 +1,8 @@
 //! Packs each archive as soon as it is made, and keeps only its listing.
 
 use std::collections::BTreeMap;
-use std::path::Path;
-use std::{fs, io};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use glob::Pattern;
 use indicatif::ProgressBar;
 use rayon::prelude::*;
@@ -13,8 +11,7 @@ use super::listed;
 use crate::bundle::outline::Outline;
 use crate::compile::{Built, Checked, Observer, Unit};
 use crate::model::{Listing, Manifest};
-use crate::pack::{Archive, OutputFolder};
-use crate::sys::sha256_of_file;
+use crate::pack::{Archive, OutputFolder, Reuse};
 
 /// By output.
 type Listings = BTreeMap<String, Listing>;
@@ -28,9 +25,7 @@ pub struct Packed {
 pub struct Packer<'a> {
     /// Without one, the archives are only hashed.
     pub folder: Option<&'a OutputFolder>,
-    pub path: &'a Path,
-    /// The folder's index has the checksum that this cluster's secret gives, so its archives need no packing again.
-    pub trusts_previous: bool,
+    pub reuse: Reuse<'a>,
     pub only: &'a [Pattern],
     pub observer: &'a dyn Observer,
 }
@@ -63,7 +58,12 @@ impl Packer<'_> {
         let Some(built) = built else {
             return self.pack_bases(checked);
         };
-        let (secret, public) = rayon::join(|| self.pack_secret(built), || self.pack_bases(checked));
+        // The public ones stay on this thread: one of rayon's must not wait for another spec's archive.
+        let mut secret = Ok(Listings::new());
+        let public = rayon::in_place_scope(|scope| {
+            scope.spawn(|_| secret = self.pack_secret(built));
+            self.pack_bases(checked)
+        });
         let secret = secret?;
         let mut packed = public?;
         packed.listings.extend(secret);
@@ -76,12 +76,12 @@ impl Packer<'_> {
         for public in checked.public_outputs() {
             let output = public.to_string();
             if is_chosen(self.only, &output) {
-                let mut archive = checked.public_archive(&public)?;
+                let archive = checked.public_archive(&public)?;
                 let what = format!("Packing {output}");
-                let progress = self.observer.progress(&what, archive.size(), Unit::Bytes);
+                let progress = || self.observer.progress(&what, archive.size(), Unit::Bytes);
                 packed
                     .listings
-                    .insert(output, self.pack(&mut archive, &progress)?);
+                    .insert(output, self.pack(&archive, &progress)?);
                 packed.bases.push(archive.manifest);
             }
         }
@@ -95,54 +95,32 @@ impl Packer<'_> {
         let progress = self
             .observer
             .progress("Packing the nodes", total as u64, Unit::Items);
-        let no_bar = ProgressBar::hidden();
         let pack = |archive: Result<Archive>| {
-            let mut archive = archive?;
-            let listing = self.pack(&mut archive, &no_bar)?;
+            let archive = archive?;
+            let listing = self.pack(&archive, &ProgressBar::hidden)?;
             progress.inc(1);
             Ok((archive.manifest.output, listing))
         };
         built.archives(is_wanted).map(pack).collect()
     }
 
-    fn pack(&self, archive: &mut Archive, progress: &ProgressBar) -> Result<Listing> {
+    fn pack(&self, archive: &Archive, progress: &dyn Fn() -> ProgressBar) -> Result<Listing> {
         let listing = match self.folder {
-            Some(folder) if self.trusts_previous => {
-                archive.trust_earlier();
-                folder.stage(archive, progress)?
+            Some(folder) => {
+                let staged = folder.stage(archive, &self.reuse, progress)?;
+                if let Some(path) = staged.foreign {
+                    self.observer.warning(&format!(
+                        "{} is not what this spec builds, so it is made again",
+                        path.display()
+                    ));
+                }
+                staged.listing
             }
-            Some(folder) => self.stage_without_trust(folder, archive, progress)?,
-            None => Listing::of(archive, archive.write(io::sink(), progress)?),
+            None => Listing::of(archive, self.reuse.shared.hash(archive, progress)?),
         };
         Ok(Listing {
             outline: Outline::sha256_for(archive)?,
             ..listing
         })
-    }
-
-    /// The folder keeps an archive that its index lists with the same manifest, so this checks that claim first.
-    fn stage_without_trust(
-        &self,
-        folder: &OutputFolder,
-        archive: &Archive,
-        progress: &ProgressBar,
-    ) -> Result<Listing> {
-        let previous = folder.previous();
-        let known = previous.and_then(|index| index.outputs.get(&archive.manifest.output));
-        let Some(known) = known.filter(|known| known.identity == Some(archive.identity())) else {
-            return folder.stage(archive, progress);
-        };
-        let own = Listing::of(archive, archive.write(io::sink(), progress)?);
-        let path = self.path.join(&known.file);
-        let is_foreign = |found: String| found != own.sha256 || known.file != own.file;
-        if sha256_of_file(&path).is_ok_and(is_foreign) {
-            self.observer.warning(&format!(
-                "{} is not what this spec builds, so it is made again",
-                path.display()
-            ));
-            fs::remove_file(&path).with_context(|| format!("cannot remove {}", path.display()))?;
-        }
-        folder.stage(archive, &ProgressBar::hidden())?;
-        Ok(own)
     }
 }

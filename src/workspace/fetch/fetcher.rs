@@ -1,17 +1,20 @@
 //! Brings binaries and images into the cache, each held to its digest.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result, ensure};
 use url::Url;
 
 use super::download::Download;
 use super::pins::Pins;
+use super::shared::Shared;
 use crate::compile::Observer;
 use crate::compile::payload::release::Programs;
 use crate::compile::payload::{Want, binary};
 use crate::model::{Arch, ImageRef, is_sha256};
 use crate::spec::Upstream;
 use crate::store::{Cache, oci};
-use crate::workspace::remote::client::Client;
+use crate::workspace::remote::client::{Answer, Client, Headers};
 use crate::workspace::remote::registry::Repository;
 use crate::workspace::remote::retry::retry;
 
@@ -21,16 +24,18 @@ const PUBLISHED: &str = "its published checksum: try again, or name another sour
 const LOCK: &str = "the lock. If the change is meant, delete that pin and fetch again";
 
 pub struct Fetcher<'a> {
-    client: Client,
+    client: Arc<Client>,
     cache: &'a Cache,
+    shared: &'a Shared,
     observer: &'a dyn Observer,
 }
 
 impl<'a> Fetcher<'a> {
-    pub fn new(cache: &'a Cache, observer: &'a dyn Observer) -> Result<Self> {
+    pub fn new(cache: &'a Cache, shared: &'a Shared, observer: &'a dyn Observer) -> Result<Self> {
         Ok(Self {
-            client: Client::new()?,
+            client: shared.client.once((), || Client::new().map(Arc::new))?,
             cache,
+            shared,
             observer,
         })
     }
@@ -77,12 +82,14 @@ impl<'a> Fetcher<'a> {
         let expected = expected
             .as_ref()
             .map(|(digest, witness)| (digest.as_str(), *witness));
-        let digest = match expected.filter(|(digest, _)| self.cache.get(digest).is_ok()) {
-            Some((digest, _)) => digest.to_owned(),
-            None => self
-                .download(text, expected)
-                .store(self.cache, |headers| self.client.get(&url, headers))?,
-        };
+        let digest = self.shared.served.with(text.to_owned(), |served| {
+            let known = expected.map(|(digest, _)| digest).or(served.as_deref());
+            if let Some(digest) = known.filter(|digest| self.cache.get(digest).is_ok()) {
+                return anyhow::Ok(digest.to_owned());
+            }
+            let digest = self.download(text, expected, |headers| self.client.get(&url, headers))?;
+            Ok(served.insert(digest).clone())
+        })?;
         let file = self.cache.get(&digest)?;
         match release_of {
             Some(upstream) => drop(Programs::open(upstream, &file, "it", arch)?),
@@ -96,16 +103,18 @@ impl<'a> Fetcher<'a> {
         let sums = release_of.map_or(format!("{file}.sha256"), |upstream| upstream.sums_of(file));
         let mut beside = url.clone();
         beside.set_path(&format!("{folder}/{sums}"));
-        let bytes = retry(|| {
-            let answer = self.client.get(&beside, &[])?;
-            if answer.response.status() == 200 {
-                answer.bytes()
-            } else {
-                Ok(Vec::new())
-            }
+        let sums = self.shared.sums.once(beside.to_string(), || {
+            let bytes = retry(|| {
+                let answer = self.client.get(&beside, &[])?;
+                if answer.response.status() == 200 {
+                    answer.bytes()
+                } else {
+                    Ok(Vec::new())
+                }
+            })?;
+            Ok(String::from_utf8_lossy(&bytes).to_lowercase().into())
         })?;
-        let text = String::from_utf8_lossy(&bytes).to_lowercase();
-        let sum = sum_of(&file.to_lowercase(), &text);
+        let sum = sum_of(&file.to_lowercase(), &sums);
         let is_upstream = match release_of {
             Some(upstream) => url
                 .as_str()
@@ -131,32 +140,43 @@ impl<'a> Fetcher<'a> {
             Some(digest) => digest.to_owned(),
             None => {
                 let tag = source.tag.as_deref().unwrap_or("latest");
-                retry(|| {
-                    self.cache
-                        .put(&repository.get("manifests", tag, &[])?.bytes()?)
+                self.shared.tags.once(name.clone(), || {
+                    retry(|| {
+                        self.cache
+                            .put(&repository.get("manifests", tag, &[])?.bytes()?)
+                    })
                 })?
             }
         };
         oci::walk(&digest, arch, |digest, kind| {
-            self.cache.get(digest).or_else(|_| {
-                let expected = Some((
-                    digest,
-                    "the lock or the image's manifest: name a sound registry",
-                ));
-                self.download(&name, expected)
-                    .store(self.cache, |headers| repository.get(kind, digest, headers))?;
-                self.cache.get(digest)
+            self.shared.blobs.with(digest.to_owned(), |_| {
+                self.cache.get(digest).or_else(|_| {
+                    let witness = "the lock or the image's manifest: name a sound registry";
+                    self.download(&name, Some((digest, witness)), |headers| {
+                        repository.get(kind, digest, headers)
+                    })?;
+                    self.cache.get(digest)
+                })
             })
         })?;
         Ok(digest)
     }
 
-    fn download<'b>(&'b self, name: &'b str, expected: Option<(&'b str, &'b str)>) -> Download<'b> {
-        Download {
+    /// Returns the digest.
+    fn download(
+        &self,
+        name: &str,
+        expected: Option<(&str, &str)>,
+        get: impl FnMut(&Headers<'_>) -> Result<Answer>,
+    ) -> Result<String> {
+        let download = Download {
             name,
             expected,
             observer: self.observer,
-        }
+        };
+        let key = (name.to_owned(), expected.map(|(it, _)| it.to_owned()));
+        let downloads = &self.shared.downloads;
+        downloads.once(key, || download.store(self.cache, get))
     }
 }
 

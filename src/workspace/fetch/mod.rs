@@ -4,28 +4,49 @@ mod charts;
 mod download;
 mod fetcher;
 mod pins;
-
-use std::path::PathBuf;
+mod shared;
 
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
+use super::SecretSource;
+use super::conflicts::{Conflicts, Intent};
 use crate::compile::payload::{Demand, Reason, Want};
 use crate::compile::{Findings, Observer, SpecOptions};
-use crate::pki::seal::Identities;
 use crate::spec::Audience;
 use crate::store::{Cache, Inputs};
 use fetcher::Fetcher;
 use pins::Pins;
+use shared::Shared;
 
 pub struct FetchOptions {
-    pub spec: SpecOptions,
     pub cache: Cache,
     /// Open no file that may hold a secret, and fail if the pins would change.
     pub locked: bool,
     /// The secret salts the pins of charts that may hold a password.
-    pub secret_file: Option<PathBuf>,
-    pub identities: Identities,
+    pub secret: SecretSource,
+}
+
+/// The fetches of one or more specs, which make each distinct request once.
+pub struct FetchRun {
+    options: FetchOptions,
+    conflicts: Conflicts,
+    shared: Shared,
+}
+
+impl FetchRun {
+    pub fn new(options: FetchOptions, specs: &[SpecOptions]) -> Self {
+        Self {
+            options,
+            conflicts: Conflicts::among(specs, &Intent::default()),
+            shared: Shared::default(),
+        }
+    }
+
+    pub fn fetch(&self, spec: &SpecOptions, observer: &dyn Observer) -> Result<Fetched> {
+        self.conflicts.refuse(spec)?;
+        fetch(spec, &self.options, &self.shared, observer)
+    }
 }
 
 #[derive(Serialize)]
@@ -36,16 +57,21 @@ pub struct Fetched {
     pub findings: Findings,
 }
 
-pub fn fetch(options: &FetchOptions, observer: &dyn Observer) -> Result<Fetched> {
+fn fetch(
+    spec: &SpecOptions,
+    options: &FetchOptions,
+    shared: &Shared,
+    observer: &dyn Observer,
+) -> Result<Fetched> {
     let audience = if options.locked {
         Audience::Public
     } else {
         Audience::Private
     };
-    let (_held, loaded) = super::open(&options.spec, audience)?;
+    let (_held, loaded) = super::open(spec, audience)?;
     // Only the pins change here: issue times are for `build` to record.
     let mut lock = loaded.project.need_lock()?;
-    let charts = charts::fetch(&loaded, &lock, options, observer)?;
+    let charts = charts::fetch(&loaded, &lock, options, shared, observer)?;
     let loaded = loaded.with_pinned_charts(&charts.pins, &options.cache)?;
     let locks = loaded.follow(lock.clone());
     let checked = loaded.check(&locks, Demand::Local, |_| true)?;
@@ -65,7 +91,7 @@ pub fn fetch(options: &FetchOptions, observer: &dyn Observer) -> Result<Fetched>
         "the lock would change ({}): fetch without --locked, and commit it",
         changes.join(", ")
     );
-    let fetcher = Fetcher::new(&options.cache, observer)?;
+    let fetcher = Fetcher::new(&options.cache, shared, observer)?;
     for want in wants {
         fetcher.fetch(want, &mut pins)?;
     }

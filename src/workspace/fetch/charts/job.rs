@@ -16,13 +16,15 @@ use crate::format::yaml;
 use crate::model::limits;
 use crate::report;
 use crate::store::{Cache, ChartPin};
-use crate::sys::{disk, sha256};
+use crate::sys::disk;
+use crate::workspace::fetch::shared::{HelmInput, Shared};
 use crate::workspace::listed;
 
 pub struct Job<'a> {
     pub loaded: &'a Loaded,
     pub recipe: Recipe<'a>,
     pub cache: &'a Cache,
+    pub shared: &'a Shared,
     pub salts: &'a Salts<'a>,
     pub old: Option<&'a ChartPin>,
     pub observer: &'a dyn Observer,
@@ -48,30 +50,63 @@ impl Job<'_> {
         pin.salted.is_some() && self.salts.of(pin, &self.recipe).is_none()
     }
 
+    /// Specs that give helm the same share its work, and each seals the objects in its own way.
     pub fn pin(&self, custom_apis: BTreeSet<String>) -> Result<ChartPin> {
-        let helm = Helm::new()?;
-        let archive = self.unpack(&helm)?;
-        let (name, version) = helm.identify(self.recipe.chart)?;
+        let archive = self.download()?;
+        let mut is_own = false;
+        let input = self.input(&archive, Some(&custom_apis));
+        let first = self.shared.pinned.once(input, || {
+            is_own = true;
+            self.render_twice(archive, custom_apis)
+        })?;
+        if is_own {
+            return Ok(first);
+        }
+        let objects = self.pinned_objects(&first)?;
+        self.seal(first, objects)
+    }
+
+    fn input(&self, archive: &Option<String>, apis: Option<&BTreeSet<String>>) -> HelmInput {
+        (self.recipe.digest(), archive.clone(), apis.cloned())
+    }
+
+    fn render_twice(
+        &self,
+        archive: Option<String>,
+        custom_apis: BTreeSet<String>,
+    ) -> Result<ChartPin> {
+        let chart = self.recipe.chart;
+        self.observer
+            .step(&format!("Rendering the chart {}", chart.name));
+        let helm = self.helm_with(archive.as_deref())?;
+        let (name, version) = helm.identify(chart)?;
         let objects = self.render(&helm, Some(&custom_apis))?;
         // So that a chart that reads the clock shows it.
         std::thread::sleep(Duration::from_secs(1));
         objects::ensure_same(&objects, &self.render(&helm, Some(&custom_apis))?)?;
-        self.warn_of_unserved(&objects);
-        let mut pin = ChartPin {
-            source: self.recipe.chart.place(),
+        let pin = ChartPin {
+            source: chart.place(),
             name,
             version,
             archive,
-            recipe: self.recipe.digest(),
+            recipe: String::new(),
             digest: String::new(),
             salted: None,
             helm: helm.version,
             custom_apis: Some(custom_apis),
             defines: apis::defined_by(&objects),
         };
+        self.seal(pin, objects)
+    }
+
+    /// Stores the objects, and gives the pin the digests that are this spec's.
+    fn seal(&self, mut pin: ChartPin, objects: Vec<Json>) -> Result<ChartPin> {
+        self.warn_of_unserved(&objects);
         if self.loaded.may_hold_a_secret(&self.recipe) {
             self.store_salted(&mut pin, objects)?;
         } else {
+            pin.recipe = self.recipe.digest();
+            pin.salted = None;
             pin.digest = self.store(objects, None)?;
         }
         Ok(pin)
@@ -121,13 +156,20 @@ impl Job<'_> {
         if self.cache.get(&pin.digest).is_ok() {
             return Ok(());
         }
-        let helm = Helm::new()?;
-        self.unpack(&helm)?;
-        let objects = self.render(&helm, pin.custom_apis.as_ref())?;
+        let archive = self.download()?;
         let salt = self.salts.of(pin, &self.recipe);
-        let bytes = serde_json::to_vec(&Rendering::new(objects, &self.recipe, salt))?;
-        if digest_of(&bytes) != pin.digest {
-            let cure = if helm.version == pin.helm {
+        let input = self.input(&archive, pin.custom_apis.as_ref());
+        let rendered = self.shared.restored.get_or_try(input, || {
+            let helm = self.helm_with(archive.as_deref())?;
+            let objects = self.render(&helm, pin.custom_apis.as_ref())?;
+            anyhow::Ok(ChartPin {
+                digest: self.store(objects, salt.clone())?,
+                helm: helm.version,
+                ..pin.clone()
+            })
+        })?;
+        if self.store(self.pinned_objects(&rendered)?, salt)? != pin.digest {
+            let cure = if rendered.helm == pin.helm {
                 "it may read the date, or ask for an API that another kubebale told it of: bring the cache in \
                  which it was pinned"
             } else {
@@ -136,12 +178,12 @@ impl Job<'_> {
             bail!(
                 "helm {} renders other objects than the lock pins from helm {}: {cure}, or delete [inputs.charts.{}] \
                  from the lock and fetch again",
-                helm.version,
+                rendered.helm,
                 pin.helm,
                 self.recipe.chart.name
             );
         }
-        self.cache.put_private(&bytes).map(drop)
+        Ok(())
     }
 
     /// They must be in the cache.
@@ -152,9 +194,12 @@ impl Job<'_> {
     /// For the pin of an earlier release. It is only advice, so a missing helm is no failure.
     pub fn warn_if_apis_matter(&self, pin: &ChartPin, custom_apis: &BTreeSet<String>) {
         let differs = || -> Result<bool> {
-            let helm = Helm::new()?;
-            self.unpack(&helm)?;
-            Ok(self.render(&helm, Some(custom_apis))? != self.pinned_objects(pin)?)
+            let archive = self.download()?;
+            let key = (self.input(&archive, Some(custom_apis)), pin.digest.clone());
+            self.shared.outdated.get_or_try(key, || {
+                let helm = self.helm_with(archive.as_deref())?;
+                Ok(self.render(&helm, Some(custom_apis))? != self.pinned_objects(pin)?)
+            })
         };
         if differs().unwrap_or(false) {
             let name = &self.recipe.chart.name;
@@ -166,29 +211,44 @@ impl Job<'_> {
         }
     }
 
-    /// Gives helm the chart, and returns its digest if it is a download.
-    fn unpack(&self, helm: &Helm) -> Result<Option<String>> {
-        if let Some(local) = &self.recipe.local {
-            helm.take(local)?;
+    /// Brings the chart's archive into the cache, and returns its digest. A local chart has none.
+    fn download(&self) -> Result<Option<String>> {
+        if self.recipe.local.is_some() {
             return Ok(None);
         }
         let chart = self.recipe.chart;
         let same = self.old.filter(|pin| pin.source == chart.place());
         let pinned = same.and_then(|pin| pin.archive.as_deref());
-        let bytes = match pinned.and_then(|digest| self.cache.get(digest).ok()) {
-            Some(path) => disk::read(&path, limits::FILE_BYTES)?,
-            None => helm.pull(chart)?,
-        };
+        if let Some(digest) = pinned.filter(|digest| self.cache.get(digest).is_ok()) {
+            return Ok(Some(digest.to_owned()));
+        }
+        let digest = self.shared.pulls.get_or_try(chart.place(), || {
+            // A missing helm is not kept with the server's failures, since `--locked` tells it by its type.
+            let pulled = Helm::new()?.pull(chart);
+            let stored = pulled.and_then(|bytes| self.cache.put(&bytes));
+            anyhow::Ok(stored.map_err(|error| format!("{error:#}")))
+        })?;
+        let digest = digest.map_err(anyhow::Error::msg)?;
         ensure!(
-            pinned.is_none_or(|digest| digest == digest_of(&bytes)),
+            pinned.is_none_or(|pinned| pinned == digest),
             "{} is no longer the archive that the lock pins. If the change is meant, delete [inputs.charts.{}] from the \
              lock and fetch again",
             chart.place(),
             chart.name
         );
-        let digest = self.cache.put(&bytes)?;
-        helm.take(&LocalChart::Archive(bytes))?;
         Ok(Some(digest))
+    }
+
+    /// A helm that has been given the chart: the download with this digest, or else the local one.
+    fn helm_with(&self, archive: Option<&str>) -> Result<Helm> {
+        let helm = Helm::new()?;
+        if let Some(local) = &self.recipe.local {
+            helm.take(local)?;
+        } else if let Some(digest) = archive {
+            let bytes = disk::read(&self.cache.get(digest)?, limits::FILE_BYTES)?;
+            helm.take(&LocalChart::Archive(bytes))?;
+        }
+        Ok(helm)
     }
 
     /// Without `custom_apis`, helm is told of no API, as for the pin of an earlier release.
@@ -247,8 +307,4 @@ impl Job<'_> {
         self.loaded
             .hide_secrets(&report::hide_values(&values, words))
     }
-}
-
-fn digest_of(bytes: &[u8]) -> String {
-    format!("sha256:{}", sha256(bytes))
 }

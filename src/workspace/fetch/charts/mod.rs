@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Error, Result, anyhow, bail};
 
-use super::FetchOptions;
+use super::{FetchOptions, Shared};
 use crate::catalog::apis;
 use crate::compile::{CustomApis, Loaded, Observer, Recipe};
 use crate::spec::{Chart, Cluster};
@@ -30,6 +30,7 @@ pub fn fetch(
     loaded: &Loaded,
     lock: &Lock,
     options: &FetchOptions,
+    shared: &Shared,
     observer: &dyn Observer,
 ) -> Result<Pinned> {
     let cluster = &loaded.cluster;
@@ -66,6 +67,7 @@ pub fn fetch(
             loaded,
             recipe,
             cache: &options.cache,
+            shared,
             salts: &salts,
             old,
             observer,
@@ -163,8 +165,6 @@ impl Charts<'_> {
                     continue;
                 }
                 let chart = job.recipe.chart;
-                job.observer
-                    .note(&format!("Rendering the chart {}", chart.name));
                 match job.pin(self.custom_apis.for_chart(chart, self.cluster, pins)) {
                     Ok(pin) => {
                         pins.insert(chart.name.clone(), pin);

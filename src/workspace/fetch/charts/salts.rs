@@ -1,6 +1,8 @@
 //! The salts of the pins of charts that may hold a password. They derive from the secret, so that whoever has it can
 //! reach the same pin again.
 
+use std::sync::Arc;
+
 use anyhow::Result;
 
 use super::FetchOptions;
@@ -9,11 +11,10 @@ use crate::pki::derive::{self, Label};
 use crate::pki::{RootId, RootSecret};
 use crate::store::{ChartPin, Lock, Secrets};
 use crate::sys::sha256;
-use crate::workspace::read_secret;
 
 pub struct Salts<'a> {
     lock: &'a Lock,
-    secrets: Option<Secrets>,
+    secrets: Option<Arc<Secrets>>,
 }
 
 impl<'a> Salts<'a> {
@@ -25,9 +26,9 @@ impl<'a> Salts<'a> {
         options: &FetchOptions,
         observer: &dyn Observer,
     ) -> Result<Self> {
-        let place = loaded.project.secret_place(options.secret_file.as_deref());
-        let read = || read_secret(&place, &options.identities, lock, observer);
-        let is_named = options.secret_file.is_some() || !options.identities.is_empty();
+        let secret = &options.secret;
+        let read = || secret.read_for(&loaded.project, lock, observer);
+        let is_named = secret.named().is_some() || !secret.identities.is_empty();
         let secrets = match (is_needed, is_named) {
             (true, true) => Some(read()?),
             (true, false) if !options.locked => read().ok(),

@@ -1,0 +1,244 @@
+//! Gets one archive into an output folder by the cheapest sound way: it is kept, shared, copied, or packed once.
+//! No file is ever written to after it has been staged, since it may be another result's too.
+
+use std::fs::{self, File};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use indicatif::ProgressBar;
+
+use super::earlier::Earlier;
+use super::shared::{Shared, SharedArchives};
+use super::{Archive, OutputFolder};
+use crate::model::Listing;
+use crate::sys::{disk, duplicate, stat_cache};
+
+/// The stat cache's fact for a file that this version is known to have packed. Its answer is the identity.
+const PACKED: &str = "packed";
+
+type Duplicate = fn(&Path, &Path) -> std::io::Result<()>;
+
+pub struct Reuse<'a> {
+    /// The folder's index has the checksum that the cluster's secret gives, so what it lists was packed by a build.
+    pub trusts_previous: bool,
+    pub shared: &'a SharedArchives,
+}
+
+pub struct Staged {
+    pub listing: Listing,
+    /// The file that the folder's index passed off as this archive.
+    pub foreign: Option<PathBuf>,
+}
+
+impl OutputFolder {
+    /// `progress` is called only if the archive has to be packed.
+    pub fn stage(
+        &self,
+        archive: &Archive,
+        reuse: &Reuse<'_>,
+        progress: &dyn Fn() -> ProgressBar,
+    ) -> Result<Staged> {
+        let output = &archive.manifest.output;
+        let stager = Stager {
+            folder: self,
+            archive,
+            identity: archive.identity(),
+            staged: self.staging.path().join(output),
+            trusts_previous: reuse.trusts_previous,
+            progress,
+        };
+        if archive.is_secret() {
+            return stager.keep_or_pack();
+        }
+        reuse.shared.0.with(stager.identity.clone(), |shared| {
+            if let Some(listing) = shared.as_mut().and_then(|shared| stager.share(shared)) {
+                return Ok(stager.remember(listing.into()));
+            }
+            let staged = stager.keep_or_pack()?;
+            *shared = Some(Shared {
+                sha256: staged.listing.sha256.clone(),
+                size: staged.listing.size,
+                places: stager.places(&staged.listing).into(),
+            });
+            Ok(stager.remember(staged))
+        })
+    }
+}
+
+impl From<Listing> for Staged {
+    fn from(listing: Listing) -> Self {
+        Self {
+            listing,
+            foreign: None,
+        }
+    }
+}
+
+struct Stager<'a> {
+    folder: &'a OutputFolder,
+    archive: &'a Archive,
+    identity: String,
+    staged: PathBuf,
+    trusts_previous: bool,
+    progress: &'a dyn Fn() -> ProgressBar,
+}
+
+fn has_hash(path: &Path, sha256: &str) -> bool {
+    stat_cache::sha256_of(path).is_ok_and(|found| found == sha256)
+}
+
+impl Stager<'_> {
+    fn listing(&self, sha256: &str, size: u64) -> Listing {
+        Listing::of(self.archive, (sha256.to_owned(), size))
+    }
+
+    fn published(&self, listing: &Listing) -> PathBuf {
+        self.folder.path.join(&listing.file)
+    }
+
+    /// In the order in which it moves, so that whoever tries both finds it.
+    fn places(&self, listing: &Listing) -> [PathBuf; 2] {
+        [self.staged.clone(), self.published(listing)]
+    }
+
+    fn remember(&self, staged: Staged) -> Staged {
+        for place in self.places(&staged.listing) {
+            stat_cache::note(&place, &staged.listing.sha256, PACKED, &self.identity);
+        }
+        staged
+    }
+
+    /// Shares its storage with another folder's. Where that cannot be, this folder gets a file of its own, which the
+    /// next folder on its file system can share.
+    fn share(&self, shared: &mut Shared) -> Option<Listing> {
+        let listing = self.listing(&shared.sha256, shared.size);
+        let own = self.published(&listing);
+        let sources = || {
+            let places = shared.places.iter();
+            places.filter(|place| has_hash(place, &listing.sha256))
+        };
+        let is_shared = sources().any(|source| {
+            duplicate::is_same_file(source, &own)
+                || self.duplicate(duplicate::reflink, source, &listing)
+                || self.link(source, &listing)
+        });
+        if !is_shared {
+            let copy = |source: &PathBuf| self.duplicate(duplicate::copy, source, &listing);
+            (self.keep(&listing) || sources().any(copy)).then_some(())?;
+            shared.places.extend(self.places(&listing));
+        }
+        Some(listing)
+    }
+
+    fn link(&self, source: &Path, listing: &Listing) -> bool {
+        duplicate::hard_link(source, &self.staged).is_ok()
+            && self.discard_unless(has_hash(&self.staged, &listing.sha256))
+    }
+
+    /// The source's hash is asked for afterwards, which shows a change meanwhile.
+    fn duplicate(&self, make: Duplicate, source: &Path, listing: &Listing) -> bool {
+        let sha256 = &listing.sha256;
+        make(source, &self.staged).is_ok()
+            && self.discard_unless(
+                has_hash(source, sha256) && stat_cache::wrote(&self.staged, sha256).is_ok(),
+            )
+    }
+
+    fn discard_unless(&self, is_sound: bool) -> bool {
+        if !is_sound {
+            drop(stat_cache::remove_file(&self.staged));
+        }
+        is_sound
+    }
+
+    /// Whether the folder holds these bytes under their name, and can go on doing so.
+    fn keep(&self, listing: &Listing) -> bool {
+        let path = self.published(listing);
+        let mode = listing.mode();
+        let has_mode = |found: fs::Metadata| found.permissions().mode() & 0o7777 == mode.mode();
+        has_hash(&path, &listing.sha256)
+            && (path.metadata().is_ok_and(has_mode) || fs::set_permissions(path, mode).is_ok())
+    }
+
+    fn keep_or_pack(&self) -> Result<Staged> {
+        let previous = self.folder.previous();
+        let known = previous.and_then(|index| index.outputs.get(&self.archive.manifest.output));
+        // Anyone who can write to the folder could have changed an archive and its listing.
+        let trusted = known.and_then(|known| match self.trusts_previous {
+            true => Some((known, known.identity.clone()?)),
+            false => Some((known, stat_cache::recall(&self.published(known), PACKED)?)),
+        });
+        let is_same = |(known, identity): &&(&Listing, String)| {
+            *identity == self.identity && has_hash(&self.published(known), &known.sha256)
+        };
+        let kept = trusted.iter().filter(is_same).find_map(|(known, _)| {
+            let size = self.published(known).metadata().ok()?.len();
+            let listing = self.listing(&known.sha256, size);
+            self.keep(&listing).then_some(listing)
+        });
+        let spared = kept
+            .or_else(|| self.copy_from_an_earlier_run())
+            .or_else(|| self.pack_from(trusted.as_ref()?.0));
+        let listing = spared.map_or_else(|| self.pack(None), Ok)?;
+
+        let claimed = known.filter(|known| known.identity.as_ref() == Some(&self.identity));
+        let Some(claimed) = claimed.filter(|_| !self.trusts_previous) else {
+            return Ok(listing.into());
+        };
+        let path = self.published(claimed);
+        let is_true = claimed.file == listing.file && self.keep(&listing);
+        // The file that is there may share its storage with others.
+        self.discard_unless(!is_true);
+        let foreign = (!is_true && path.exists()).then_some(path);
+        Ok(Staged { listing, foreign })
+    }
+
+    /// That file's folder is no part of this run, so the two do not become one file.
+    fn copy_from_an_earlier_run(&self) -> Option<Listing> {
+        if self.archive.is_secret() {
+            return None;
+        }
+        let mut sources = stat_cache::find(PACKED, &self.identity).into_iter();
+        sources.find_map(|source| {
+            let sha256 = stat_cache::recall(&source, stat_cache::SHA256)?;
+            stat_cache::recall(&source, PACKED).filter(|it| *it == self.identity)?;
+            let listing = self.listing(&sha256, source.metadata().ok()?.len());
+            let is_copied = self.duplicate(duplicate::reflink, &source, &listing)
+                || self.duplicate(duplicate::copy, &source, &listing);
+            is_copied.then_some(listing)
+        })
+    }
+
+    /// Takes the large files that have not changed from the archive before. Any doubt leaves it to a plain write.
+    fn pack_from(&self, known: &Listing) -> Option<Listing> {
+        let path = self.published(known);
+        let earlier = Earlier::open(&path, &self.archive.manifest).ok()?;
+        if !has_hash(&path, &known.sha256) {
+            return None;
+        }
+        let listing = self.pack(Some(&earlier)).ok()?;
+        self.discard_unless(has_hash(&path, &known.sha256))
+            .then_some(listing)
+    }
+
+    fn pack(&self, earlier: Option<&Earlier>) -> Result<Listing> {
+        let pack = || {
+            disk::optional(fs::remove_file(&self.staged))?;
+            let file = File::create_new(&self.staged)?;
+            let (sha256, size) = self
+                .archive
+                .write_from(earlier, &file, &(self.progress)())?;
+            let listing = self.listing(&sha256, size);
+            file.set_permissions(listing.mode())?;
+            if !listing.secret {
+                stat_cache::wrote(&self.staged, &sha256)?;
+            }
+            anyhow::Ok(listing)
+        };
+        pack().with_context(|| {
+            let (output, folder) = (&self.archive.manifest.output, &self.folder.path);
+            format!("cannot pack {output} into {}", folder.display())
+        })
+    }
+}

@@ -1,0 +1,285 @@
+//! What has been worked out from a file's content, kept for as long as the file has the same stamp, as git's index
+//! does. Files go by their inodes, so every path to one finds the same answers.
+//!
+//! It holds for one [`Session`], and outside of one each question is worked out anew. Only [`keep_in`] makes answers
+//! outlast the run.
+
+mod saved;
+mod stamp;
+
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use super::memo::{Memo, locked};
+use super::{environment, sha256, sha256_of_file};
+use saved::SavedFile;
+use stamp::{Inode, Stamp, TICK, is_dated_here};
+
+/// A smaller file is read again in less time than its record costs every later run.
+const LEAST_SAVED_BYTES: u64 = 1 << 20;
+/// The fact that [`sha256_of`] works out.
+pub const SHA256: &str = "sha256";
+
+static STATE: Mutex<Option<State>> = Mutex::new(None);
+
+#[derive(Default)]
+struct State {
+    files: BTreeMap<Inode, Known>,
+    /// The file of earlier runs' facts, and what it held.
+    saved: Option<(PathBuf, Vec<SavedFile>)>,
+}
+
+#[derive(Clone)]
+struct Known {
+    path: PathBuf,
+    stamp: Stamp,
+    /// Any later change will show in the stamp, so a later run may rely on it.
+    is_lasting: bool,
+    facts: Arc<Memo<String, Fact>>,
+    values: Arc<Memo<String, Arc<dyn Any + Send + Sync>>>,
+}
+
+#[derive(Clone)]
+struct Fact {
+    answer: String,
+    /// So is every file that it was worked out from.
+    is_lasting: bool,
+}
+
+impl Known {
+    fn new(path: &Path, stamp: Stamp, is_lasting: bool) -> Self {
+        Self {
+            path: path.to_owned(),
+            stamp,
+            is_lasting,
+            facts: Arc::default(),
+            values: Arc::default(),
+        }
+    }
+
+    fn learn(&self, question: &str, answer: &str) {
+        let fact = Fact {
+            answer: answer.to_owned(),
+            is_lasting: self.is_lasting,
+        };
+        self.facts.insert(question.to_owned(), fact);
+    }
+
+    fn to_saved(&self) -> Option<SavedFile> {
+        if !self.is_lasting || self.stamp.size < LEAST_SAVED_BYTES {
+            return None;
+        }
+        let lasting = self.facts.to_map().into_iter();
+        let lasting = lasting.filter(|(_, fact)| fact.is_lasting);
+        let file = SavedFile {
+            path: self.path.canonicalize().ok()?,
+            stamp: self.stamp,
+            facts: lasting.map(|(key, fact)| (key, fact.answer)).collect(),
+        };
+        let is_current = Stamp::at(&file.path) == Some(file.stamp);
+        (is_current && !file.facts.is_empty() && file.path.to_str().is_some()).then_some(file)
+    }
+}
+
+/// One run of a command.
+pub struct Session(());
+
+impl Session {
+    pub fn begin() -> Self {
+        *locked(&STATE) = Some(State::default());
+        Self(())
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        let Some(mut state) = locked(&STATE).take() else {
+            return;
+        };
+        let Some((path, before)) = state.saved else {
+            return;
+        };
+        // A value may hold temporary files, of which no later run needs to know.
+        for known in state.files.values_mut() {
+            known.values = Arc::default();
+        }
+        let files: Vec<SavedFile> = state.files.values().filter_map(Known::to_saved).collect();
+        if files != before {
+            // A cache may be read-only, and that costs only time.
+            drop(saved::write(&path, &files));
+        }
+    }
+}
+
+/// Takes up the facts that earlier runs left in `path`, and leaves this session's there when it ends.
+pub fn keep_in(path: PathBuf) {
+    let mut state = locked(&STATE);
+    let Some(state) = state.as_mut() else { return };
+    let files = saved::read(&path);
+    for file in &files {
+        let known = Known::new(&file.path, file.stamp, true);
+        for (question, answer) in &file.facts {
+            known.learn(question, answer);
+        }
+        state.files.entry(file.stamp.inode).or_insert(known);
+    }
+    state.saved = Some((path, files));
+}
+
+/// What is known of the file as it is now, which is nothing if it has changed.
+fn look(path: &Path) -> Option<Known> {
+    let mut state = locked(&STATE);
+    let state = state.as_mut()?;
+    let stamp = Stamp::at(path)?;
+    let same = state.files.get_mut(&stamp.inode);
+    if let Some(known) = same.filter(|known| known.stamp == stamp) {
+        path.clone_into(&mut known.path);
+        return Some(known.clone());
+    }
+    let is_lasting =
+        state.saved.is_some() && stamp.is_settled(environment::since_1970()) && is_dated_here(path);
+    let known = Known::new(path, stamp, is_lasting);
+    state.files.insert(stamp.inode, known.clone());
+    Some(known)
+}
+
+/// The answer to a question about the content of some files. `question` must name all else that it depends on.
+pub fn fact<E>(
+    paths: &[&Path],
+    question: &str,
+    work_out: impl FnOnce() -> Result<String, E>,
+) -> Result<String, E> {
+    let files: Option<Vec<Known>> = paths.iter().map(|path| look(path)).collect();
+    let files = files.unwrap_or_default();
+    let Some(largest) = files.iter().max_by_key(|file| file.stamp.size) else {
+        return work_out();
+    };
+    let stamps: Vec<Stamp> = files.iter().map(|file| file.stamp).collect();
+    let question = match stamps.iter().all(|stamp| *stamp == largest.stamp) {
+        true => question.to_owned(),
+        false => sha256(format!("{question} {stamps:?}")),
+    };
+    let is_lasting = files.iter().all(|file| file.is_lasting);
+    let fact = largest.facts.get_or_try(question, || {
+        work_out().map(|answer| Fact { answer, is_lasting })
+    })?;
+    Ok(fact.answer)
+}
+
+/// What was made from one file, for this session only.
+pub fn value<T: Any + Send + Sync, E>(
+    path: &Path,
+    question: &str,
+    make: impl Fn() -> Result<T, E>,
+) -> Result<Arc<T>, E> {
+    let Some(known) = look(path) else {
+        return make().map(Arc::new);
+    };
+    let value = known.values.get_or_try(question.to_owned(), || {
+        make().map(|value| Arc::new(value) as Arc<dyn Any + Send + Sync>)
+    })?;
+    value.downcast().or_else(|_| make().map(Arc::new))
+}
+
+pub fn sha256_of(path: &Path) -> io::Result<String> {
+    fact(&[path], SHA256, || sha256_of_file(path))
+}
+
+/// A fact that [`note`] was given.
+pub fn recall(path: &Path, question: &str) -> Option<String> {
+    Some(look(path)?.facts.get(&question.to_owned())?.answer)
+}
+
+/// Adds a fact about the file, if it has this hash.
+pub fn note(path: &Path, sha256: &str, question: &str, answer: &str) {
+    let has_hash = |known: &Known| {
+        let fact = known.facts.get(&SHA256.to_owned());
+        fact.is_some_and(|fact| fact.answer == sha256)
+    };
+    if let Some(known) = look(path).filter(has_hash) {
+        known.learn(question, answer);
+    }
+}
+
+/// Where files were last seen that had this answer. Each may have changed since.
+pub fn find(question: &str, answer: &str) -> Vec<PathBuf> {
+    let state = locked(&STATE);
+    let saved = state.iter().flat_map(|state| &state.saved);
+    saved
+        .flat_map(|(_, files)| files)
+        .filter(|file| file.facts.get(question).is_some_and(|own| own == answer))
+        .map(|file| file.path.clone())
+        .collect()
+}
+
+/// For a file that turned out to differ from what was known of it.
+pub fn forget(path: &Path) {
+    if let (Some(state), Some(stamp)) = (locked(&STATE).as_mut(), Stamp::at(path)) {
+        state.files.remove(&stamp.inode);
+    }
+}
+
+/// Records the hash of a file that this process has just written where no other can reach it. The file is dated back
+/// by a tick, so that even the next moment's write changes its stamp.
+pub fn wrote(path: &Path, sha256: &str) -> io::Result<()> {
+    let file = File::open(path)?;
+    let modified = file.metadata()?.modified()?;
+    let is_dated_back = modified
+        .checked_sub(TICK)
+        .is_some_and(|earlier| file.set_modified(earlier).is_ok());
+    let stamp = Stamp::of(&file.metadata()?);
+    let is_lasting = is_dated_back && stamp.is_precise() && is_dated_here(path);
+    let known = Known::new(path, stamp, is_lasting);
+    known.learn(SHA256, sha256);
+    if let Some(state) = locked(&STATE).as_mut() {
+        state.files.insert(stamp.inode, known);
+    }
+    Ok(())
+}
+
+pub fn hard_link(from: &Path, to: &Path) -> io::Result<()> {
+    change_names(&[from], None, || fs::hard_link(from, to))
+}
+
+pub fn rename(from: &Path, to: &Path) -> io::Result<()> {
+    change_names(&[from, to], Some(to), || fs::rename(from, to))
+}
+
+pub fn remove_file(path: &Path) -> io::Result<()> {
+    change_names(&[path], None, || fs::remove_file(path))
+}
+
+/// A name that comes or goes changes a file's stamp, and not its content, so what is known of it stays.
+fn change_names(
+    paths: &[&Path],
+    moved_to: Option<&Path>,
+    change: impl FnOnce() -> io::Result<()>,
+) -> io::Result<()> {
+    let mut state = locked(&STATE);
+    let Some(state) = state.as_mut() else {
+        return change();
+    };
+    let open_if_known = |path: &&Path| {
+        let stamp = Stamp::at(path)?;
+        let known = state.files.get(&stamp.inode)?;
+        (known.stamp == stamp).then(|| File::open(path).ok())?
+    };
+    let files: Vec<File> = paths.iter().filter_map(open_if_known).collect();
+    change()?;
+    let moved = moved_to.and_then(|path| Some((path, Stamp::at(path)?.inode)));
+    for file in files.iter().filter_map(|file| file.metadata().ok()) {
+        let stamp = Stamp::of(&file);
+        let known = state.files.get_mut(&stamp.inode);
+        if let Some(known) = known.filter(|known| stamp.has_content_of(known.stamp)) {
+            known.stamp = stamp;
+            if let Some((path, _)) = moved.filter(|(_, inode)| *inode == stamp.inode) {
+                path.clone_into(&mut known.path);
+            }
+        }
+    }
+    Ok(())
+}

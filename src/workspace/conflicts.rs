@@ -1,0 +1,184 @@
+//! The specs that a run must refuse because of other specs. All are looked at before any is worked on, so that the
+//! verdict does not depend on their order.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+use rayon::prelude::*;
+
+use super::{Out, SecretSource};
+use crate::compile::{Loaded, SpecOptions};
+use crate::model::Index;
+use crate::pki::RootId;
+use crate::report::Origin;
+use crate::spec::Audience;
+use crate::store::{Lock, Project};
+use crate::sys::disk;
+
+/// What a run is about to do.
+#[derive(Default)]
+pub struct Intent<'a> {
+    /// `None` if it issues no keys.
+    pub secret: Option<&'a SecretSource>,
+    /// It gives a lock to each spec that has none.
+    pub founds: bool,
+    pub out: Option<&'a Out>,
+}
+
+/// The reasons, by the specs' paths as they were given.
+pub struct Conflicts(BTreeMap<PathBuf, String>);
+
+/// Every key of a cluster derives from its name and a root.
+struct Claim {
+    spec: PathBuf,
+    name: String,
+    roots: BTreeSet<RootId>,
+    /// Keys have been issued under it.
+    is_in_use: bool,
+}
+
+impl Claim {
+    fn of(spec: PathBuf, name: String, lock: &Lock) -> Self {
+        Self {
+            spec,
+            name,
+            roots: lock.reading_roots().cloned().collect(),
+            is_in_use: !lock.is_unused(),
+        }
+    }
+
+    /// A cluster that has its keys keeps them against a newcomer.
+    fn yields_to(&self, other: &Self) -> bool {
+        self.spec != other.spec
+            && self.name == other.name
+            && !self.roots.is_disjoint(&other.roots)
+            && (other.is_in_use || !self.is_in_use)
+    }
+}
+
+impl Conflicts {
+    pub fn among(specs: &[SpecOptions], intent: &Intent<'_>) -> Self {
+        let names_a_secret = intent.secret.is_some_and(|it| it.named().is_some());
+        if specs.len() == 1 && !names_a_secret {
+            return Self(BTreeMap::new());
+        }
+        let claim = |spec| Some((spec, claim(spec, intent)?));
+        let claims: Vec<(&SpecOptions, Claim)> = specs.par_iter().filter_map(claim).collect();
+        let newcomers = claims.iter().map(|(_, claim)| claim);
+        let newcomers = newcomers.filter(|claim| names_a_secret && !claim.is_in_use);
+        let neighbours = neighbours(newcomers, specs);
+
+        let conflict = |own: &Claim| {
+            let mut others = claims.iter().map(|(_, claim)| claim);
+            let outside = neighbours.iter().filter(|_| !own.is_in_use);
+            if let Some(other) = others.clone().chain(outside).find(|it| own.yields_to(it)) {
+                return Some(format!(
+                    "{} and {} both name the cluster {:?} under one secret, so they would get the same keys: give a \
+                     new site its own `cluster.name`, and no copy of another's lock",
+                    own.spec.display(),
+                    other.spec.display(),
+                    own.name
+                ));
+            }
+            let shares_a_folder = matches!(intent.out, Some(Out::Within(_)));
+            match others.find(|it| shares_a_folder && it.name == own.name && it.spec != own.spec) {
+                Some(other) => Some(format!(
+                    "{} and {} both name the cluster {:?}, and --out has one folder for each name: build them apart",
+                    own.spec.display(),
+                    other.spec.display(),
+                    own.name
+                )),
+                None => lost_lock(own, intent),
+            }
+        };
+        let found = claims
+            .iter()
+            .filter_map(|(spec, own)| Some((spec.path.clone(), conflict(own)?)));
+        Self(found.collect())
+    }
+
+    pub fn refuse(&self, spec: &SpecOptions) -> Result<()> {
+        match self.0.get(&spec.path) {
+            Some(reason) => bail!("{reason}"),
+            None => Ok(()),
+        }
+    }
+}
+
+/// `None` for a spec with a fault, which its own turn will report.
+fn claim(spec: &SpecOptions, intent: &Intent<'_>) -> Option<Claim> {
+    let loaded = Loaded::read(spec, Audience::Public).ok()?;
+    let (project, name) = (loaded.project, loaded.cluster.name);
+    let name = (name.origin != Origin::Rejected).then(|| name.to_string())?;
+    if let Some(lock) = project.read_lock().ok()? {
+        let is_own = lock.is_unused() || lock.cluster == name;
+        return is_own.then(|| Claim::of(project.spec, name, &lock));
+    }
+    let shared = intent
+        .secret
+        .filter(|it| intent.founds && it.named().is_some());
+    let roots = match shared.map(|secret| secret.read(&project)) {
+        Some(Ok(Some(secrets))) => secrets.ids().cloned().collect(),
+        // It stands for the root that this run will make.
+        Some(Ok(None)) => [RootId::default()].into(),
+        Some(Err(_)) | None => BTreeSet::new(),
+    };
+    Some(Claim {
+        spec: project.spec,
+        name,
+        roots,
+        is_in_use: false,
+    })
+}
+
+/// A secret that serves several clusters does not show whether this one is new. Its result does.
+fn lost_lock(own: &Claim, intent: &Intent<'_>) -> Option<String> {
+    let project = Project::at(&own.spec);
+    if project.lock_path().exists() || own.roots.iter().all(|root| *root == RootId::default()) {
+        return None;
+    }
+    let named = intent.out.map(|out| out.folder(&project, &own.name));
+    let has_keys = |folder: &PathBuf| {
+        let index = Index::read(folder).ok().flatten();
+        index.is_some_and(|it| it.cluster == own.name && it.listings().any(|it| it.secret))
+    };
+    let folder = named.into_iter().chain([project.result_folder()]);
+    let folder = folder.into_iter().find(has_keys)?;
+    Some(format!(
+        "{} holds this cluster's keys, but {} is missing. Restore the lock from git, or with \
+         `kubebale init --recover NODE_JSON`. To start another cluster, move that folder away",
+        folder.display(),
+        project.lock_path().display()
+    ))
+}
+
+/// The clusters in use that are no part of the run, in the newcomers' folders and in the folders beside those.
+fn neighbours<'a>(newcomers: impl Iterator<Item = &'a Claim>, run: &[SpecOptions]) -> Vec<Claim> {
+    let entries = |folder: &Path| {
+        let entries = folder.read_dir().into_iter().flatten().flatten();
+        entries.map(|entry| entry.path())
+    };
+    let folders: BTreeSet<PathBuf> = newcomers
+        .filter_map(|claim| disk::folder_of(&claim.spec).canonicalize().ok())
+        .collect();
+    let parents: BTreeSet<&Path> = folders.iter().filter_map(|it| it.parent()).collect();
+    let within = folders.iter().flat_map(|folder| entries(folder));
+    let within = within.filter(|path| path.extension().is_some_and(|end| end == "toml"));
+    let beside = parents.into_iter().flat_map(entries);
+    let mut specs: BTreeSet<PathBuf> = within
+        .chain(beside.map(|folder| folder.join("cluster.toml")))
+        .filter(|spec| spec.is_file())
+        .map(|spec| Project::at(&spec).real_spec())
+        .collect();
+    if !specs.is_empty() {
+        for spec in run {
+            specs.remove(&Project::at(&spec.path).real_spec());
+        }
+    }
+    let claim = |spec: PathBuf| {
+        let lock = Project::at(&spec).read_lock().ok()??;
+        (!lock.is_unused()).then(|| Claim::of(spec, lock.cluster.clone(), &lock))
+    };
+    specs.into_iter().filter_map(claim).collect()
+}
