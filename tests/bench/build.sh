@@ -3,6 +3,7 @@
 set -euo pipefail
 # shellcheck source=tests/bench/common.sh
 . "$(dirname "$0")/common.sh"
+export KUBEBALE_CACHE=$WORK/cache
 
 # median RUNS PREPARE COMMAND: in seconds.
 median() {
@@ -56,13 +57,13 @@ trial=$(median 5 true "kubebale test one --programs $LAB/k8s/1.34/bin --programs
 
 spec images 0 && echo "[payload.images]"$'\n'"all = \"$IMAGES/*.tar\"" >> images/cluster.toml
 peer=$(median 2 true "tar -cf - -C $IMAGES . | pigz > peer.tar.gz && sha256sum peer.tar.gz")
-first=$(median 3 'rm -rf images/result' 'kubebale build --public images')
+first=$(median 3 'rm -rf images/result cache' 'kubebale build --public images')
 again=$(median 3 true 'kubebale build --public images')
 printf '[containerd.config]\noom_score = -1\n' >> images/cluster.toml
 # shellcheck disable=SC2016
 changed=$(median 5 'sed -i "s/^oom_score = .*/oom_score = -$((RANDOM % 900 + 2))/" images/cluster.toml' 'kubebale build --public images')
 size=$(stat -c %s images/result/*-base-*)
-rm -r images/result && memory=$(peak images)
+rm -rf images/result cache && memory=$(peak images)
 spec tenfold 0 && echo '[payload.binaries]' >> tenfold/cluster.toml
 (echo '#!'; cat "$IMAGES"/*.tar) > tenfold/all
 for copy in {1..10}; do echo "copy$copy = \"all\""; done >> tenfold/cluster.toml

@@ -44,16 +44,17 @@ fn checkouts_that_share_a_secret_lose_no_root() {
 }
 
 #[test]
-fn of_several_clusters_founded_on_one_secret_file_only_one_gets_it() {
+fn no_cluster_that_races_for_one_secret_file_gets_a_root_that_is_lost() {
     let project = Project::empty();
     project
         .sh("for n in 1 2 3 4 5 6; do kubebale init $n --secret-file shared & done; wait")
         .ok();
-    let locks = project.sh("ls */cluster.lock").ok();
-    assert_eq!(locks.lines().count(), 1, "{locks}");
-    project
-        .run(&format!("build {} --secret-file shared", &locks[..1]))
-        .ok();
+    assert_eq!(project.read("shared").lines().count(), 1);
+    for lock in project.sh("ls */cluster.lock").ok().lines() {
+        let site = &lock[..1];
+        let words = format!("build {site} --secret-file shared --set cluster.name=site-{site}");
+        project.run(&words).ok();
+    }
 }
 
 #[test]

@@ -28,7 +28,7 @@ fn change_a_line(project: &Project) {
 #[track_caller]
 fn assert_as_if_fresh(project: &Project) {
     project.build();
-    project.run("build --out fresh").ok();
+    project.run("build --out fresh --cache fresh/cache").ok();
     assert_eq!(
         project.read("result/SHA256SUMS"),
         project.read("fresh/SHA256SUMS")
@@ -107,7 +107,9 @@ fn nothing_is_kept_or_copied_from_a_base_that_the_build_did_not_make() {
     project.write("b", script("b", 1 << 20)).build();
     for flags in ["", "--public"] {
         let build = |out: &str| {
-            project.run(&format!("build {flags} --out {out}")).ok();
+            project
+                .run(&format!("build {flags} --out {out} --cache {out}-cache"))
+                .ok();
             project
                 .sh(&format!("cd {out}; sha256sum -c SHA256SUMS"))
                 .ok();

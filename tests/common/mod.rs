@@ -10,6 +10,7 @@ pub mod payload;
 pub mod pinned;
 pub mod registry;
 pub mod server;
+pub mod sites;
 pub mod snapshot;
 pub mod switch_model;
 pub mod tls;

@@ -35,6 +35,7 @@ mod seeding;
 mod shipping;
 mod tools;
 mod trial;
+mod trial_sites;
 mod tutorial;
 mod unkind;
 
