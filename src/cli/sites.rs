@@ -16,6 +16,8 @@ use crate::sys::memo::locked;
 /// Enough to fill the waits for disks and servers. One spec's heavy work uses every core by itself.
 pub const A_FEW_AT_ONCE: usize = 4;
 pub const ONE_AT_A_TIME: usize = 1;
+/// A deeply nested spec gets as much on any thread as it does alone.
+const MAIN_STACK_BYTES: usize = 8 << 20;
 
 pub trait SiteOutcome: Outcome {
     /// Its part of the report on several specs.
@@ -108,6 +110,3 @@ pub fn gather<T: SiteOutcome>(
     let (text, specs) = turns.into_iter().map(|it| (it.text, it.facts)).unzip();
     Several { specs, text }
 }
-
-/// The limits on nesting assume it.
-const MAIN_STACK_BYTES: usize = 8 << 20;

@@ -202,7 +202,7 @@ impl Fingerprints {
                 .map(layout::static_pod)
                 .chain([layout::KUBELET_CONFIG, layout::KUBELET_DROP_IN].map(str::to_owned));
             return match rendered.any(|own| own == path) {
-                true => self.generated_text(entry),
+                true => self.generated_file(entry),
                 // It is one of the base's, and may be a user's template.
                 false => Ok(sha256(entry.to_bytes()?)),
             };
@@ -210,11 +210,11 @@ impl Fingerprints {
         Ok(match content {
             Content::Key(key) => self.key(key)?,
             Content::Objects(objects, fills) => {
-                let text = Json::from(objects.clone()).to_string();
+                let text = format!("{:#}", Json::from(objects.clone()));
                 let mut text = if is_users {
                     text
                 } else {
-                    self.words.replace(&text)
+                    self.generated(&text)
                 };
                 for fill in fills {
                     text += &format!("\n{} {}", fill.pointer, self.key(&fill.key)?);
@@ -223,18 +223,31 @@ impl Fingerprints {
             }
             Content::Withheld => "withheld".into(),
             Content::Bytes(_) | Content::Template(..) | Content::Toml(_) if !is_users => {
-                self.generated_text(entry)?
+                self.generated_file(entry)?
             }
             _ => sha256(entry.to_bytes()?),
         })
     }
 
-    /// A static pod's checksums of its files are keyed, and those files count for themselves.
-    fn generated_text(&self, entry: &Entry) -> Result<String> {
-        let text = without_comments(&String::from_utf8_lossy(&entry.to_bytes()?));
-        let is_checksum = |line: &&str| line.trim_start().starts_with("checksum/");
-        let lines: Vec<&str> = text.lines().filter(|line| !is_checksum(line)).collect();
-        Ok(self.words.replace(&lines.join("\n")))
+    fn generated_file(&self, entry: &Entry) -> Result<String> {
+        Ok(self.generated(&String::from_utf8_lossy(&entry.to_bytes()?)))
+    }
+
+    /// The values of a pod's checksums are left out, since the files that they are of count for themselves.
+    fn generated(&self, text: &str) -> String {
+        let is_digest = |value: &str| {
+            let digits = value.trim_matches(['"', '\'', ',']);
+            digits.chars().all(|digit| digit.is_ascii_hexdigit())
+        };
+        let mut kept = String::new();
+        for line in without_comments(text).lines() {
+            kept += match line.split_once(": ") {
+                Some((key, value)) if key.contains("checksum/") && is_digest(value) => key,
+                _ => line,
+            };
+            kept += "\n";
+        }
+        self.words.replace(&kept)
     }
 
     /// All that a key or certificate says, without the key.

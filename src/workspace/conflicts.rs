@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use rayon::prelude::*;
 
 use super::{Out, SecretSource};
 use crate::compile::{Loaded, SpecOptions};
@@ -60,11 +59,13 @@ impl Claim {
 impl Conflicts {
     pub fn among(specs: &[SpecOptions], intent: &Intent<'_>) -> Self {
         let names_a_secret = intent.secret.is_some_and(|it| it.named().is_some());
-        if specs.len() == 1 && !names_a_secret {
+        if let [only] = specs
+            && (!names_a_secret || is_in_use(only))
+        {
             return Self(BTreeMap::new());
         }
         let claim = |spec| Some((spec, claim(spec, intent)?));
-        let claims: Vec<(&SpecOptions, Claim)> = specs.par_iter().filter_map(claim).collect();
+        let claims: Vec<(&SpecOptions, Claim)> = specs.iter().filter_map(claim).collect();
         let newcomers = claims.iter().map(|(_, claim)| claim);
         let newcomers = newcomers.filter(|claim| names_a_secret && !claim.is_in_use);
         let neighbours = neighbours(newcomers, specs);
@@ -104,6 +105,11 @@ impl Conflicts {
             None => Ok(()),
         }
     }
+}
+
+fn is_in_use(spec: &SpecOptions) -> bool {
+    let lock = Project::at(&spec.path).read_lock();
+    lock.is_ok_and(|lock| lock.is_some_and(|lock| !lock.is_unused()))
 }
 
 /// `None` for a spec with a fault, which its own turn will report.

@@ -4,6 +4,7 @@ set -euo pipefail
 # shellcheck source=tests/bench/common.sh
 . "$(dirname "$0")/common.sh"
 SITES=${SITES:-200} ROUNDS=${ROUNDS:-3}
+PATH=$LAB/helm/bin:$PATH
 export KUBEBALE_CACHE=$WORK/cache KUBEBALE_SECRET_FILE=$WORK/fleet.secret
 
 # timed COMMAND...: prints its seconds, and leaves its peak KiB in the file `peak`.
@@ -67,8 +68,10 @@ quietly kubebale fetch fleet/sites/*
 
 ones=() alls=() memory=0
 for ((round = 0; round < ROUNDS; round++)); do
-  ones+=("$(afresh fleet/sites/site-000)") && one_disk=$(used)
-  alls+=("$(afresh fleet/sites/*)") && all_disk=$(used)
+  ones+=("$(afresh fleet/sites/site-000)")
+  one_disk=$(used)
+  alls+=("$(afresh fleet/sites/*)")
+  all_disk=$(used)
   memory=$(($(< peak) > memory ? $(< peak) : memory))
 done
 one=$(middle "${ones[@]}") all=$(middle "${alls[@]}")

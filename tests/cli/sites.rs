@@ -162,7 +162,7 @@ fn one_sites_fault_stops_no_other() {
 
 #[test]
 fn what_all_sites_share_is_told_once() {
-    let project = Project::sites(&NAMES, "[pki]\ncert-validity = \"10d\"");
+    let project = Project::sites(&NAMES, "[network]\ncni = \"routed\"\nkube-proxy = \"none\"");
     all(&project, "init --secret-file secret").ok();
     project.sh("chmod 644 secret").ok();
     let alone = project.run("build sites/east --secret-file secret").err;

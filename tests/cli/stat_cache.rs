@@ -18,7 +18,7 @@ fn built() -> Project {
     );
     let content = noise("big", SIZE);
     project
-        .write("tool", [b"#!", &content[..]].concat())
+        .write("tool", [b"#!/bin/sh\n", &content[..]].concat())
         .write("big.tar", image_of("example.com/big:1", &[content]));
     write_app(&project, 1);
     // A file that has only just been written could change again unseen, and is not remembered.
@@ -96,7 +96,7 @@ fn a_cache_that_is_damaged_or_open_to_others_is_not_believed() {
 #[test]
 fn delta_leaves_a_large_base_unread_and_patch_checks_it_once() {
     let project = built();
-    let large = [b"#!".to_vec(), noise("large", SIZE).repeat(4)].concat();
+    let large = [b"#!/bin/sh\n".to_vec(), noise("large", SIZE).repeat(4)].concat();
     project.write("tool", large).build();
     project.sh("cp -r result old").ok();
     write_app(&project, 2);

@@ -23,7 +23,7 @@ fn verdicts(project: &Project) -> Vec<(bool, String)> {
 
 #[test]
 fn sites_that_differ_in_names_and_addresses_share_a_trial_and_its_refusal() {
-    const REFUSED: &str = "[bootstrap]\nmanifests = [\"../../refused.yaml\"]";
+    const REFUSED: &str = "[bootstrap]\nmanifests.own = [\"../../refused.yaml\"]";
     let project = Project::sites(&["a", "second-site"], "");
     let object = "{apiVersion: v1, kind: ConfigMap, metadata: {name: Not_Valid}}";
     project.write("refused.yaml", object);
