@@ -41,12 +41,14 @@ fn sites_that_differ_in_names_and_addresses_share_a_trial_and_its_refusal() {
 #[test]
 fn a_sites_own_name_in_a_users_value_gets_a_trial_of_its_own() {
     let project = Project::sites(&[], "");
-    // With each name taken out the two would be the same, but only one is a format that the kubelet knows.
-    for name in ["json", "plain"] {
-        project.add_site(
-            name,
-            &format!("[kubelet.config.logging]\nformat = \"{name}\""),
+    // With each name taken out the two would be the same, but only the first is base64.
+    for name in ["four", "three"] {
+        let object = format!(
+            "{{apiVersion: v1, kind: ConfigMap, metadata: {{name: site}}, binaryData: {{name: {name}}}}}"
         );
+        project
+            .add_site(name, "[bootstrap]\nmanifests.own = [\"own.yaml\"]")
+            .write(&format!("sites/{name}/own.yaml"), object);
     }
     assert_eq!(
         verdicts(&project),
