@@ -9,6 +9,7 @@ use serde::Serialize;
 use super::difference::Difference;
 use super::objects::{ObjectChange, ObjectChanges};
 use super::set::Set;
+use super::values::{self, ValueChange};
 use super::{Hazard, HazardName};
 use crate::bundle::Bundle;
 use crate::sys::sha256;
@@ -23,6 +24,11 @@ pub trait Side: Sync {
     fn sha256(&self, output: &str) -> Result<Option<&str>>;
 
     fn open(&self, output: &str) -> Result<Output>;
+
+    /// By the chart's name. A result has only what they were rendered to.
+    fn chart_values(&self) -> BTreeMap<String, serde_json::Value> {
+        BTreeMap::new()
+    }
 }
 
 pub struct Listed {
@@ -64,6 +70,8 @@ pub struct Comparison {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub files: Vec<ChangedFile>,
     pub rollout: Vec<Turn>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub values: Vec<ValueChange>,
     /// For the cluster as a whole.
     pub objects: Vec<ObjectChange>,
     /// The objects that pruning will delete.
@@ -104,6 +112,18 @@ pub struct Turn {
     pub sealed: bool,
 }
 
+impl Turn {
+    pub fn action(&self) -> String {
+        match &self.restarts[..] {
+            _ if self.new => "install".into(),
+            [] if self.sealed => "what it restarts is sealed".into(),
+            some if self.sealed => format!("restarts at least {}", some.join(", ")),
+            [] => "restarts nothing".into(),
+            restarts => format!("restarts {}", restarts.join(", ")),
+        }
+    }
+}
+
 type Outputs = BTreeMap<String, Listed>;
 
 pub fn compare(old: &dyn Side, new: &dyn Side) -> Result<Comparison> {
@@ -123,11 +143,11 @@ pub fn compare(old: &dyn Side, new: &dyn Side) -> Result<Comparison> {
     let compare_output = |output: &String| -> Result<Difference> {
         if !had.contains_key(output) {
             new.sha256(output)?;
-            return Ok(Difference::only("added"));
+            return whole(new, output, "added", '+');
         }
         let before = old.sha256(output)?;
         if !has.contains_key(output) {
-            return Ok(Difference::only("removed"));
+            return whole(old, output, "removed", '-');
         }
         let after = new.sha256(output)?;
         if before.is_some() && before == after {
@@ -180,6 +200,7 @@ pub fn compare(old: &dyn Side, new: &dyn Side) -> Result<Comparison> {
         changes: changed.map(|(output, own)| (output, own.changes)).collect(),
         files,
         rollout,
+        values: values::between(&old.chart_values(), &new.chart_values()),
         objects: objects.all,
         pruned: objects.pruned,
         left_behind: objects.left_behind,
@@ -191,6 +212,17 @@ pub fn compare(old: &dyn Side, new: &dyn Side) -> Result<Comparison> {
         passed_over,
         objects_unseen,
     })
+}
+
+/// For an output that only one side has. An image set is known by its images.
+fn whole(side: &dyn Side, output: &str, change: &str, sign: char) -> Result<Difference> {
+    let mut difference = Difference::only(change);
+    if output.starts_with("images-") {
+        let images = side.open(output)?.bundle.manifest.images;
+        let lines = images.iter().map(|image| format!("images: {sign}{image}"));
+        difference.changes.extend(lines);
+    }
+    Ok(difference)
 }
 
 fn control_plane(side: &dyn Side, outputs: &Outputs) -> Result<Vec<Output>> {

@@ -6,7 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
-use crate::report::{HIDDEN, may_hold_a_secret, names_a_secret};
+use crate::report::{HIDDEN, fold, may_hold_a_secret, names_a_secret};
 
 const LONGEST_VALUE: usize = 80;
 
@@ -93,6 +93,36 @@ impl FieldChange {
     pub fn has_text(&self) -> bool {
         let mut values = self.old.iter().chain(&self.new);
         values.any(|value| value.parse::<f64>().is_err() && value.parse::<bool>().is_err())
+    }
+
+    /// Whether both values are switches or counts, which cannot be a password. A longer number may be a PIN,
+    /// unless its name says what it counts.
+    pub fn is_setting(&self) -> bool {
+        const SMALL: u64 = 99;
+        const COUNTS: [&str; 9] = [
+            "replicas",
+            "count",
+            "port",
+            "size",
+            "seconds",
+            "timeout",
+            "limit",
+            "connections",
+            "percentage",
+        ];
+        const CODES: [&str; 6] = ["pin", "pass", "pwd", "code", "key", "seed"];
+        let name = fold(self.path.rsplit('.').next().unwrap_or_default());
+        let is_one_of = |words: &[&str]| words.iter().any(|word| name.ends_with(word));
+        let largest = if is_one_of(&COUNTS) {
+            u16::MAX.into()
+        } else {
+            SMALL
+        };
+        let is_count = |value: &str| {
+            !is_one_of(&CODES) && value.parse::<u64>().is_ok_and(|number| number <= largest)
+        };
+        let mut values = self.old.iter().chain(&self.new);
+        values.all(|value| value.parse::<bool>().is_ok() || is_count(value))
     }
 
     /// A checksum would confirm a guess at the file that it follows.

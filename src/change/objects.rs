@@ -36,6 +36,13 @@ pub struct ObjectChange {
     pub why: Option<String>,
 }
 
+impl ObjectChange {
+    pub fn heading(&self) -> String {
+        let why = String::from_iter(self.why.iter().map(|why| format!(": {why}")));
+        format!("{} {}{why}", self.action, self.object)
+    }
+}
+
 #[derive(Default)]
 pub struct ObjectChanges {
     pub all: Vec<ObjectChange>,
@@ -154,7 +161,7 @@ fn by_name<'a>(set: &'a Set, other: &Set) -> BTreeMap<ObjectName, &'a Shipped> {
     set.objects.iter().filter_map(named).collect()
 }
 
-/// Where either version may hold a secret, only paths and the containers' images are shown.
+/// Where either version may hold a secret, only paths, the containers' images and a chart's counts are shown.
 fn shown_fields(name: &ObjectName, old: &Shipped, new: &Shipped) -> Vec<FieldChange> {
     let is_quotable = [old, new]
         .iter()
@@ -164,7 +171,8 @@ fn shown_fields(name: &ObjectName, old: &Shipped, new: &Shipped) -> Vec<FieldCha
     fields.retain(|field| field.path != "metadata.namespace");
     for field in &mut fields {
         let is_image = field.is_image() && !name.is("", "ConfigMap");
-        if field.is_checksum() || !(is_quotable || is_image) {
+        let is_setting = old.is_from_chart && new.is_from_chart && field.is_setting();
+        if field.is_checksum() || !(is_quotable || is_image || is_setting) {
             field.hide();
         }
         field.path = redact(&field.path);

@@ -26,6 +26,7 @@ pub struct Shipped {
     pub object: Json,
     /// Its file is known not to come from a secret.
     pub is_open: bool,
+    pub is_from_chart: bool,
 }
 
 impl Set {
@@ -51,8 +52,12 @@ impl Set {
                 }
             }
             let objects = flatten(&objects).into_iter().cloned();
-            set.objects
-                .extend(objects.map(|object| Shipped { object, is_open }));
+            let is_from_chart = chart_of(text).is_some();
+            set.objects.extend(objects.map(|object| Shipped {
+                object,
+                is_open,
+                is_from_chart,
+            }));
         }
         set
     }

@@ -6,13 +6,14 @@ use serde::Serialize;
 
 use super::console::{Console, Outcome, harmless};
 use super::markdown::Comment;
+use super::review;
 use super::spec::{CacheArgs, Clock, SecretArgs};
 use crate::change::{ChangedFile, Comparison, HazardName, ObjectAction};
 use crate::workspace::{self, DiffOptions};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// What the cluster runs: a result, a spec file, or a folder with a cluster.toml
+    /// What the cluster runs: a result, a spec file, a folder with a cluster.toml, or a folder of such folders
     old: PathBuf,
     /// What to roll out. Two specs need no secret; a spec and a result do
     new: PathBuf,
@@ -21,16 +22,24 @@ pub struct Args {
     deny_danger: bool,
     /// Do not fail on this hazard, which the report names in brackets
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
-    allow: Vec<HazardName>,
+    pub(super) allow: Vec<HazardName>,
     /// Print Markdown, for a review comment
     #[arg(long)]
-    markdown: bool,
+    pub(super) markdown: bool,
     #[command(flatten)]
     clock: Clock,
     #[command(flatten)]
     secret: SecretArgs,
     #[command(flatten)]
     cache: CacheArgs,
+}
+
+impl Args {
+    /// Those among `hazards` that fail the command.
+    pub(super) fn denied(&self, hazards: impl Iterator<Item = HazardName>) -> BTreeSet<HazardName> {
+        let denied = hazards.filter(|name| self.deny_danger && !self.allow.contains(name));
+        denied.collect()
+    }
 }
 
 #[derive(Serialize)]
@@ -53,11 +62,12 @@ pub fn run(args: &Args, console: &Console) -> Result<()> {
         secret_file: args.secret.secret_file.clone(),
         identities: args.secret.identity.read()?,
     };
+    if let Some(review) = workspace::review(&options, console)? {
+        return console.show(&review::Verdict::new(review, args));
+    }
     let comparison = workspace::diff(&options, console)?;
-    let names = comparison.hazards.iter().map(|hazard| hazard.name);
-    let denied = names.filter(|name| args.deny_danger && !args.allow.contains(name));
     console.show(&Verdict {
-        denied: denied.collect(),
+        denied: args.denied(comparison.hazards.iter().map(|hazard| hazard.name)),
         comparison,
         args,
     })
@@ -93,6 +103,10 @@ impl Verdict<'_> {
         for file in &comparison.files {
             lines.push(String::new());
             lines.extend(file_lines(file));
+        }
+        if !comparison.values.is_empty() {
+            lines.extend([String::new(), "Values:".to_owned()]);
+            lines.extend(self.values().iter().map(indented));
         }
         let objects = self.objects();
         if !objects.is_empty() {
@@ -135,6 +149,7 @@ impl Verdict<'_> {
             "text",
             Vec::from_iter(comparison.left_behind.clone()),
         );
+        comment.section("Values", "text", self.values());
         comment.section("Objects", "text", self.objects());
         comment.section("Changes", "text", self.grouped_changes());
         comment.section("Rollout and restarts", "text", self.turns());
@@ -145,7 +160,10 @@ impl Verdict<'_> {
 
     fn nothing_changes(&self) -> Option<&'static str> {
         let comparison = &self.comparison;
-        if !comparison.changes.is_empty() || !comparison.hazards.is_empty() {
+        if !comparison.changes.is_empty()
+            || !comparison.values.is_empty()
+            || !comparison.hazards.is_empty()
+        {
             None
         } else if comparison.passed_over.is_empty() {
             Some("No changes.")
@@ -170,14 +188,17 @@ impl Verdict<'_> {
         lines
     }
 
+    fn values(&self) -> Vec<String> {
+        let all = self.comparison.values.iter();
+        all.map(ToString::to_string).collect()
+    }
+
     /// What is left behind has a list of its own.
     fn objects(&self) -> Vec<String> {
         let mut lines = Vec::new();
         let all = self.comparison.objects.iter();
         for change in all.filter(|change| change.action != ObjectAction::Leave) {
-            let why = change.why.iter().map(|why| format!(": {why}"));
-            let why = String::from_iter(why);
-            lines.push(format!("{} {}{why}", change.action, change.object));
+            lines.push(change.heading());
             lines.extend(change.fields.iter().map(|field| format!("  {field}")));
         }
         lines
@@ -186,14 +207,7 @@ impl Verdict<'_> {
     fn turns(&self) -> Vec<String> {
         let mut lines = Vec::new();
         for (number, turn) in (1..).zip(&self.comparison.rollout) {
-            let action = match &turn.restarts[..] {
-                _ if turn.new => "install".into(),
-                [] if turn.sealed => "what it restarts is sealed".into(),
-                some if turn.sealed => format!("restarts at least {}", some.join(", ")),
-                [] => "restarts nothing".into(),
-                restarts => format!("restarts {}", restarts.join(", ")),
-            };
-            lines.push(format!("{number}. {}: {action}", turn.output));
+            lines.push(format!("{number}. {}: {}", turn.output, turn.action()));
         }
         lines
     }
@@ -209,18 +223,17 @@ impl Verdict<'_> {
     }
 
     fn refusal(&self) -> Option<String> {
-        let names: Vec<String> = self.denied.iter().map(HazardName::to_string).collect();
-        if names.is_empty() && self.args.deny_danger && self.comparison.objects_unseen {
+        if self.denied.is_empty() && self.args.deny_danger && self.comparison.objects_unseen {
             let why = "Refused, since a sealed archive hides the objects' hazards: give an --identity that opens it.";
             return Some(why.into());
         }
-        (!names.is_empty()).then(|| {
-            format!(
-                "Refused. If this is meant, add `--allow {}`.",
-                names.join(",")
-            )
-        })
+        allow_advice(&self.denied)
     }
+}
+
+pub(super) fn allow_advice(denied: &BTreeSet<HazardName>) -> Option<String> {
+    let names = Vec::from_iter(denied.iter().map(HazardName::to_string)).join(",");
+    (!denied.is_empty()).then(|| format!("Refused. If this is meant, add `--allow {names}`."))
 }
 
 fn file_lines(file: &ChangedFile) -> Vec<String> {

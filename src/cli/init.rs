@@ -1,4 +1,4 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
@@ -6,7 +6,7 @@ use super::console::{Console, Outcome};
 use super::sites::{self, A_FEW_AT_ONCE, SiteOutcome};
 use super::spec::{SecretArgs, SpecsArgs};
 use crate::compile::{Observer, SpecOptions};
-use crate::workspace::{self, InitOptions, InitRun, Initialised, Recovered};
+use crate::workspace::{self, InitOptions, InitRun, Initialised, InitialisedFleet, Recovered};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -40,10 +40,19 @@ pub fn run(args: &Args, console: &Console) -> Result<()> {
             .context("a node.json holds the lock of one cluster: give --recover one spec")?;
         return console.show(&workspace::recover(spec, &options, manifest, console)?);
     }
+    // Standard output then holds the secret, and must hold nothing else.
+    let prints_secret = args.secret_out.as_ref().is_some_and(|path| path == "-");
+    if args.template.as_deref().is_some_and(workspace::is_fleet) {
+        let top = specs.only().context("give the fleet template one folder")?;
+        let fleet = workspace::init_fleet(top, options, console)?;
+        if prints_secret {
+            return console.show_aside(&fleet);
+        }
+        return console.show(&fleet);
+    }
     let run = InitRun::new(options, &specs.all);
     let init = |spec: &SpecOptions, observer: &dyn Observer| run.init(spec, observer);
-    // Standard output then holds the secret, and must hold nothing else.
-    if args.secret_out.as_ref().is_none_or(|path| path != "-") {
+    if !prints_secret {
         return sites::run(&specs, console, A_FEW_AT_ONCE, init);
     }
     match specs.only() {
@@ -67,13 +76,39 @@ impl Outcome for Initialised {
         for path in &self.written {
             text += &format!("wrote {path}\n");
         }
-        let spec = self.spec.display();
+        let spec = shell_word(&self.spec);
         text += &format!("Edit {spec} as you need, then run: ");
         if self.needs_fetch {
             text += &format!("kubebale fetch {spec} && ");
         }
         text + &format!("kubebale build {spec}\n")
     }
+}
+
+impl Outcome for InitialisedFleet {
+    fn text(&self) -> String {
+        let written = String::from_iter(self.written.iter().map(|path| format!("wrote {path}\n")));
+        let common = shell_word(&self.folder.join("common.toml"));
+        let sites = shell_word(&self.folder.join("sites")) + "/*";
+        let secret = self.secret_file.as_deref();
+        let flag = |path: &Path| format!(" --secret-file {}", shell_word(path));
+        // Standard input gives the secret only once, and the template's `fetch` needs none.
+        let for_fetch = String::from_iter(secret.filter(|path| *path != "-").map(flag));
+        let for_build = String::from_iter(secret.map(flag));
+        format!(
+            "{written}Edit {common} and the sites as you need, then run: \
+             kubebale fetch {sites}{for_fetch} && kubebale build {sites}{for_build}\n"
+        )
+    }
+}
+
+fn shell_word(path: &Path) -> String {
+    let text = path.to_string_lossy();
+    let is_plain = |letter: char| letter.is_alphanumeric() || "-_./+,:@".contains(letter);
+    if text.chars().all(is_plain) {
+        return text.into_owned();
+    }
+    format!("'{}'", text.replace('\'', r"'\''"))
 }
 
 impl Outcome for Recovered {

@@ -27,6 +27,7 @@ mod push;
 mod reference;
 mod render;
 mod reset;
+mod review;
 mod ship;
 mod sign;
 mod sites;

@@ -49,11 +49,15 @@ impl Findings {
     pub fn to_text(&self, colour: bool) -> String {
         report::to_text(&self.list, &self.sources, colour)
     }
+
+    pub fn to_json(&self) -> Vec<serde_json::Value> {
+        report::to_json(&self.list, &self.sources)
+    }
 }
 
 impl Serialize for Findings {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        report::to_json(&self.list, &self.sources).serialize(serializer)
+        self.to_json().serialize(serializer)
     }
 }
 

@@ -2,7 +2,6 @@
 //! a set without it.
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
 
 use super::Loaded;
 use crate::report::Sourced;
@@ -42,14 +41,7 @@ impl Loaded {
             .filter_map(|manifest| pattern::without_dots(manifest.source.as_ref()?))
             .filter(|path| path.starts_with(repository.unwrap_or(&folder)))
             .filter(|path| ignored::is_ignored(path))
-            .filter_map(|path| Some(relative(&path, &folder)?.to_str()?.to_owned()))
+            .filter_map(|path| Some(pattern::relative(&path, &folder).to_str()?.to_owned()))
             .collect()
     }
-}
-
-fn relative(path: &Path, folder: &Path) -> Option<PathBuf> {
-    folder.ancestors().enumerate().find_map(|(steps, above)| {
-        let rest = path.strip_prefix(above).ok()?;
-        Some(PathBuf::from_iter(std::iter::repeat_n("..", steps)).join(rest))
-    })
 }

@@ -40,8 +40,10 @@ pub struct Loaded {
     pub(super) sources: Arc<Sources>,
     /// The charts whose objects are not among the cluster's manifests.
     pub(super) lacking_charts: Lacks,
+    /// A pin that only another spec has recorded in the shared file serves this one too.
+    pub(super) borrows_pins: bool,
     passed_over: BTreeSet<String>,
-    report: Report,
+    pub(super) report: Report,
 }
 
 pub(super) struct Attached {
@@ -145,6 +147,7 @@ impl Loaded {
             audience,
             layers,
             sources,
+            borrows_pins: true,
             passed_over,
             report,
         })
@@ -156,8 +159,7 @@ impl Loaded {
         if self.cluster.charts.is_empty() || self.audience == Audience::Public {
             return Ok(self);
         }
-        let lock = self.project.read_lock()?;
-        let pins = lock.map_or_else(BTreeMap::new, |lock| lock.inputs.charts);
+        let pins = self.lock_or_blank()?.inputs.charts;
         self.take_charts(&Shelf {
             pins: &pins,
             cache,
@@ -213,6 +215,14 @@ impl Loaded {
         unpinned.map(|(name, _)| format!("the chart {name}"))
     }
 
+    /// The real paths of the files that the spec imports.
+    pub fn imports(&self) -> Vec<PathBuf> {
+        let names = (1..self.sources.count()).map(|index| &self.sources.get(index).name);
+        names
+            .filter_map(|name| std::fs::canonicalize(name).ok())
+            .collect()
+    }
+
     /// The secret-bearing files that a review went without, as the spec spells them.
     pub fn passed_over(&self) -> Vec<String> {
         self.passed_over.iter().cloned().collect()
@@ -230,12 +240,12 @@ impl Loaded {
     /// ```
     pub fn throwaway_locks(&self) -> Result<Locks> {
         let mut lock = Lock::new(&self.cluster, RootId("throwaway".into()), self.now);
-        if let Some(recorded) = self.project.read_lock()? {
-            lock.inputs = recorded.inputs;
-            lock.encrypted = recorded.encrypted;
-            lock.pod_ranges = recorded.pod_ranges;
-            lock.user_cas = recorded.user_cas;
-        }
+        let recorded = self.lock_or_blank()?;
+        lock.pins = recorded.pins;
+        lock.inputs = recorded.inputs;
+        lock.encrypted = recorded.encrypted;
+        lock.pod_ranges = recorded.pod_ranges;
+        lock.user_cas = recorded.user_cas;
         Ok(self.advance(None, lock))
     }
 
@@ -267,14 +277,34 @@ impl Loaded {
     /// The lock beside the spec. Without one, a lock that no secret fits lets the spec be checked all the same.
     pub fn read_locks(&self) -> Result<Locks> {
         Ok(match self.project.read_lock()? {
-            Some(lock) => self.follow(lock),
-            None => self.first_lock(RootId::default()),
+            Some(lock) => self.follow(self.with_pins(lock)?),
+            None => self.advance(None, self.with_pins(self.blank_lock(RootId::default()))?),
         })
+    }
+
+    /// With its pins, wherever they are.
+    fn lock_or_blank(&self) -> Result<Lock> {
+        let lock = self.project.read_lock()?;
+        self.with_pins(lock.unwrap_or_else(|| self.blank_lock(RootId::default())))
+    }
+
+    /// A lock that records nothing of the spec but where its pins will be.
+    pub fn blank_lock(&self, root: RootId) -> Lock {
+        let mut lock = Lock::new(&self.cluster, root, self.now);
+        self.note_pins_file(&mut lock);
+        lock
     }
 
     /// The lock of a new cluster under `root`. Nothing is written.
     pub fn first_lock(&self, root: RootId) -> Locks {
-        self.advance(None, Lock::new(&self.cluster, root, self.now))
+        let blank = self.blank_lock(root);
+        let lock = self.with_pins(blank.clone()).unwrap_or_else(|error| {
+            let origins = Vec::from_iter(self.cluster.payload.pins.iter().map(|it| it.origin));
+            let fix = error.root_cause().to_string();
+            self.report.error("lock", &origins, error.to_string(), fix);
+            blank
+        });
+        self.advance(None, lock)
     }
 
     /// Brings a lock up to date with the spec. Nothing is written.

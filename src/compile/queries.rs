@@ -30,7 +30,10 @@ pub struct CheckOptions {
 }
 
 pub fn check_spec(options: &CheckOptions, observer: &dyn Observer) -> Result<Passed> {
-    let loaded = Loaded::read(&options.spec, Audience::Review)?.with_charts(None)?;
+    let mut loaded = Loaded::read(&options.spec, Audience::Review)?;
+    // A borrowed pin goes when its last recorded user does.
+    loaded.borrows_pins = !options.locked;
+    let loaded = loaded.with_charts(None)?;
     let locks = loaded.read_locks()?;
     let checked = loaded.check(&locks, Demand::Available(None), |_| true)?;
     let findings = checked.warnings().clone();
@@ -55,7 +58,7 @@ pub fn check_spec(options: &CheckOptions, observer: &dyn Observer) -> Result<Pas
 }
 
 fn require_current_lock(loaded: &Loaded, locks: &Locks, checked: &Checked<'_>) -> Result<()> {
-    loaded.project.need_lock()?;
+    let saved = loaded.project.need_lock()?;
     let path = loaded.project.lock_path();
     let changes = match &locks.changes[..] {
         [] => "its dates or etcd's members".to_owned(),
@@ -66,12 +69,17 @@ fn require_current_lock(loaded: &Loaded, locks: &Locks, checked: &Checked<'_>) -
         "{} is stale, and the lock would change ({changes}): run `kubebale build`, and commit it",
         path.display()
     );
+    ensure!(
+        !loaded.recorded_pins(&saved)?.must_move(),
+        "the pins are not yet in {}: run `kubebale fetch`, and commit what it changes",
+        loaded.pins_path()
+    );
     let mut unpinned: Vec<String> = loaded.unpinned_charts().collect();
     unpinned.extend(checked.payload().unpinned().into_iter().map(str::to_owned));
     ensure!(
         unpinned.is_empty(),
         "{} is stale, and does not pin {}: run `kubebale fetch`, and commit it",
-        path.display(),
+        loaded.pins_path(),
         unpinned.join(", ")
     );
     Ok(())

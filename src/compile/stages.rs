@@ -73,7 +73,13 @@ impl Loaded {
         if matches!(demand, Demand::Whole(_)) && self.audience != Audience::Public {
             charts::require(&self.cluster, &self.lacking_charts, plan.context.report);
         }
-        Payloads::gather(plan, demand, is_wanted)
+        let payload = Payloads::gather(plan, demand, is_wanted);
+        if matches!(demand, Demand::Whole(_))
+            && (!payload.unpinned().is_empty() || self.unpinned_charts().next().is_some())
+        {
+            self.report_missing_pins_file();
+        }
+        payload
     }
 
     fn checked<'a>(&self, plan: Plan<'a>, payload: Payloads) -> Result<Checked<'a>, Refusal> {
@@ -98,6 +104,12 @@ impl Checked<'_> {
 
     pub fn payload(&self) -> &Payloads {
         &self.payload
+    }
+
+    /// For a comparison of two specs. Its archives are then of no use to a node.
+    pub fn abridged(mut self) -> Self {
+        self.payload.abridge();
+        self
     }
 
     /// The payload's items that [`Demand::Available`] went without.

@@ -20,7 +20,7 @@ pub struct Inputs {
     pub charts: BTreeMap<String, ChartPin>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub struct ChartPin {
     /// With the version.
@@ -80,5 +80,11 @@ impl ImagePin {
 impl Inputs {
     pub fn is_empty(&self) -> bool {
         self.binaries.is_empty() && self.images.is_empty() && self.charts.is_empty()
+    }
+
+    /// By a program's URL, or by an image's upstream name.
+    pub fn digests(&self) -> BTreeMap<&String, &String> {
+        let images = self.images.values().map(|pin| (&pin.source, &pin.digest));
+        self.binaries.iter().chain(images).collect()
     }
 }

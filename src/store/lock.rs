@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Result, bail};
+use anyhow::{Error, Result, anyhow, bail};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::Inputs;
 use super::day_two::{PreviousToken, Rotation};
 use super::pod_ranges::PodRanges;
+use super::{Inputs, PinsPlace};
 use crate::model::Period;
 use crate::pki::RootId;
 use crate::spec::{Cluster, Encryption, Etcd};
@@ -51,6 +51,9 @@ pub struct Lock {
     pub etcd: Option<EtcdMembers>,
     #[serde(default, skip_serializing_if = "PodRanges::is_empty")]
     pub pod_ranges: PodRanges,
+    /// With this, `inputs` are read from a shared file, and are no part of the lock's own text.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pins: Option<PinsPlace>,
     #[serde(default, skip_serializing_if = "Inputs::is_empty")]
     pub inputs: Inputs,
     /// By subject: `admin`, `node-NAME`, `pool-NAME`, `user-NAME` or `api-service-NAME`.
@@ -104,65 +107,59 @@ impl Lock {
             revocable: BTreeMap::new(),
             etcd: None,
             pod_ranges: PodRanges::default(),
+            pins: None,
             inputs: Inputs::default(),
             issued: BTreeMap::new(),
         }
     }
 
     pub fn parse(text: &str) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            format: i64,
-        }
-        if text
-            .lines()
-            .any(|line| line.starts_with("<<<<<<<") || line.starts_with(">>>>>>>"))
-        {
+        if has_merge_conflict(text) {
             bail!(
                 "it has a merge conflict: restore the lock from one side, with `git checkout --ours` or `--theirs`: the one that has \
                  rotated, or else the one that the nodes run. Then run `kubebale build`, and repeat the other side's \
                  `renew` or `fetch`"
             );
         }
-        let error = match toml::from_str::<Self>(text) {
-            Ok(lock) if lock.format == FORMAT => return Ok(lock),
-            Ok(_) => None,
-            Err(error) => Some(error),
-        };
-        match (toml::from_str(text), error) {
-            (
-                Ok(Versioned {
-                    format: format @ 2..,
-                }),
-                _,
-            ) => bail!("its format is {format}: use a newer kubebale"),
-            (_, error) => {
-                // Never the line itself: the file named as the lock might be a secret.
-                let at = error
-                    .as_ref()
-                    .and_then(|error| error.span())
-                    .map_or(0, |span| span.start);
-                let line = text.bytes().take(at).filter(|byte| *byte == b'\n').count() + 1;
-                let why = error
-                    .as_ref()
-                    .map_or("unknown format", |error| error.message());
-                bail!(
-                    "line {line} is damaged ({why}): restore the lock from git, or with `kubebale init --recover`"
-                )
+        match toml::from_str::<Self>(text) {
+            // A merge can leave both, and pins that are written out must not be lost.
+            Ok(lock) if lock.format == FORMAT => Ok(Self {
+                pins: lock.pins.filter(|_| lock.inputs.is_empty()),
+                ..lock
+            }),
+            other => {
+                let cure = "restore the lock from git, or with `kubebale init --recover`";
+                Err(fault_in(text, other.err(), cure))
             }
         }
     }
 
-    pub fn to_text(&self) -> Result<String> {
-        Ok(format!("{HEADER}{}", toml::to_string(self)?))
+    /// Whether a text is a lock, even a damaged one.
+    pub fn is_one(text: &str) -> bool {
+        text.contains(HEADER) || toml::from_str::<Self>(text).is_ok()
     }
 
-    /// The lock as a result records it. No byte of a result depends on what git ignores.
+    pub fn to_text(&self) -> Result<String> {
+        let text = toml::to_string(&self.without_shared_pins())?;
+        Ok(format!("{HEADER}{text}"))
+    }
+
+    /// The lock as a result records it. No byte of a result depends on what git ignores, on where the spec lies,
+    /// or on the pins of other specs.
     pub fn as_built(&self) -> Self {
         Self {
             ignored_manifests: BTreeSet::new(),
-            ..self.clone()
+            pins: None,
+            ..self.without_shared_pins()
         }
+    }
+
+    fn without_shared_pins(&self) -> Self {
+        let mut lock = self.clone();
+        if lock.pins.is_some() {
+            lock.inputs = Inputs::default();
+        }
+        lock
     }
 
     /// Until something is issued, no key depends on the cluster's name or the CAs' validity.
@@ -310,6 +307,29 @@ impl Lock {
             .map(|root| &root.id)
             .chain(self.retired.iter().rev())
     }
+}
+
+pub(super) fn has_merge_conflict(text: &str) -> bool {
+    let mut lines = text.lines();
+    lines.any(|line| line.starts_with("<<<<<<<") || line.starts_with(">>>>>>>"))
+}
+
+/// Why a text is not of this kubebale's format. It never quotes the line, since the file might be a secret.
+pub(super) fn fault_in(text: &str, error: Option<toml::de::Error>, cure: &str) -> Error {
+    #[derive(Deserialize)]
+    struct Versioned {
+        format: i64,
+    }
+    if let Ok(Versioned { format }) = toml::from_str(text)
+        && format > FORMAT
+    {
+        return anyhow!("its format is {format}: use a newer kubebale");
+    }
+    let span = error.as_ref().and_then(|error| error.span());
+    let before = text.bytes().take(span.map_or(0, |span| span.start));
+    let line = before.filter(|byte| *byte == b'\n').count() + 1;
+    let why = error.as_ref().map_or("unknown format", |it| it.message());
+    anyhow!("line {line} is damaged ({why}): {cure}")
 }
 
 /// `now`, unless that would not be after `earlier`: an issue time that is used twice gives the same keys.

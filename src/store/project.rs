@@ -2,7 +2,7 @@
 
 use std::borrow::Borrow;
 use std::io::Write;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -12,7 +12,7 @@ use super::{Lock, Secrets, gitignore};
 use crate::model::limits;
 use crate::pki::seal::{self, Identities};
 use crate::report::possible_roots;
-use crate::sys::disk;
+use crate::sys::{disk, pattern};
 
 const SECRET_BYTES: u64 = 1 << 20;
 
@@ -68,6 +68,16 @@ impl Project {
 
     pub fn folder(&self) -> &Path {
         disk::folder_of(&self.spec)
+    }
+
+    /// The shortest path from `folder` that names this spec.
+    pub fn name_from(&self, folder: &Path) -> String {
+        let named = if self.spec.ends_with("cluster.toml") {
+            self.folder()
+        } else {
+            &self.spec
+        };
+        pattern::relative(named, folder).display().to_string()
     }
 
     pub fn lock_path(&self) -> PathBuf {
@@ -269,18 +279,7 @@ impl SecretPlace {
         let Self::File(path) = self else {
             return Ok(None);
         };
-        let hold = || -> io::Result<Option<fs::File>> {
-            while path.is_file() {
-                let file = fs::File::open(path)?;
-                file.lock()?;
-                // Whoever held it before may have put another file in its place.
-                if file.metadata()?.ino() == fs::metadata(path)?.ino() {
-                    return Ok(Some(file));
-                }
-            }
-            Ok(None)
-        };
-        hold().with_context(|| format!("cannot lock {self}"))
+        disk::hold(path).with_context(|| format!("cannot lock {self}"))
     }
 
     /// Like [`Self::write`], but fails if another command has made the file meanwhile.

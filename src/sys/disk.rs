@@ -151,6 +151,20 @@ fn stage(path: &Path, bytes: &[u8], mode: u32) -> io::Result<Scratch> {
     Ok(scratch)
 }
 
+/// Locks a file that is changed by [`write_atomic`], until the result is dropped. `None` if there is no file.
+pub fn hold(path: &Path) -> io::Result<Option<File>> {
+    use std::os::unix::fs::MetadataExt;
+    while path.is_file() {
+        let file = File::open(path)?;
+        file.lock()?;
+        // Whoever held it before may have put another file in its place.
+        if file.metadata()?.ino() == fs::metadata(path)?.ino() {
+            return Ok(Some(file));
+        }
+    }
+    Ok(None)
+}
+
 /// Keeps other kubebale commands out of a folder until it is dropped.
 pub struct FolderLock(File);
 

@@ -48,6 +48,20 @@ pub fn without_dots(path: &Path) -> Option<PathBuf> {
     Some(plain)
 }
 
+/// The way from `folder` to `path`, going by how both are spelt.
+pub fn relative(path: &Path, folder: &Path) -> PathBuf {
+    let [path, folder] = [path, folder].map(|it| without_dots(it).unwrap_or_else(|| it.to_owned()));
+    let way = folder.ancestors().enumerate().find_map(|(steps, above)| {
+        let up = std::iter::repeat_n(Component::ParentDir, steps);
+        let rest = path.strip_prefix(above).ok()?;
+        Some(PathBuf::from_iter(up.chain(rest.components())))
+    });
+    match way {
+        Some(way) if way.as_os_str().is_empty() => ".".into(),
+        way => way.unwrap_or(path),
+    }
+}
+
 fn walk(folder: &Path, pattern: &str) -> io::Result<Vec<PathBuf>> {
     let mut paths = BTreeSet::from([folder.to_owned()]);
     for part in Path::new(pattern) {

@@ -9,11 +9,11 @@ use jiff::Timestamp;
 use crate::bundle::Bundle;
 use crate::change::{Comparison, Listed, Output, ResultFolder, Side, compare};
 use crate::compile::payload::Demand;
-use crate::compile::{Built, Checked, Loaded, Locks, Observer, SpecOptions};
+use crate::compile::{Built, Checked, Findings, Loaded, Locks, Observer, SpecOptions};
 use crate::model::{INDEX, PublicOutput};
 use crate::pki::RootSecret;
 use crate::pki::seal::Identities;
-use crate::spec::Audience;
+use crate::spec::{Audience, Cluster};
 use crate::store::{Cache, Project};
 
 pub struct DiffOptions {
@@ -27,7 +27,7 @@ pub struct DiffOptions {
 }
 
 impl DiffOptions {
-    fn spec(&self, path: &Path) -> SpecOptions {
+    pub(super) fn spec(&self, path: &Path) -> SpecOptions {
         SpecOptions {
             path: path.to_owned(),
             set: Vec::new(),
@@ -40,7 +40,11 @@ pub fn diff(options: &DiffOptions, observer: &dyn Observer) -> Result<Comparison
     let result_at = |path| result_at(path, &options.identities);
     match (result_at(&options.old)?, result_at(&options.new)?) {
         (Some(old), Some(new)) => compare(&old, &new),
-        (None, None) => compare_specs(options, observer),
+        (None, None) => {
+            let compared = compare_specs(options, &options.old, &options.new)?;
+            observer.findings(&compared.warnings);
+            Ok(compared.comparison)
+        }
         (Some(old), None) => with_real_build(options, &options.new, &old, observer, |new| {
             compare(&old, new)
         }),
@@ -57,7 +61,7 @@ fn result_at(path: &Path, identities: &Identities) -> Result<Option<ResultFolder
     }
     if !Project::at(path).spec.exists() {
         bail!(
-            "{} has no {INDEX} and no cluster.toml: name an output folder or a spec",
+            "{} has no {INDEX} and no cluster.toml: name an output folder or a spec, or else two folders of spec folders",
             path.display()
         );
     }
@@ -94,16 +98,28 @@ fn with_real_build(
     compare(&BuiltSpec::new(&loaded, &checked, Some(&built)))
 }
 
+pub(super) struct ComparedSpecs {
+    pub comparison: Comparison,
+    /// The new spec's.
+    pub warnings: Findings,
+    /// The old one first.
+    pub specs: [Loaded; 2],
+}
+
 /// What one side lacks is read on neither, so that a checkout's untracked files are no change.
-fn compare_specs(options: &DiffOptions, observer: &dyn Observer) -> Result<Comparison> {
+pub(super) fn compare_specs(
+    options: &DiffOptions,
+    old_path: &Path,
+    new_path: &Path,
+) -> Result<ComparedSpecs> {
     let mut absent_files = BTreeSet::new();
     let mut absent_charts = BTreeSet::new();
     let read = |path: &Path, files: &BTreeSet<String>, charts: &BTreeSet<String>| {
         Loaded::read_without(&options.spec(path), Audience::Review, files.clone())?
             .with_charts_but(Some(&options.cache), charts)
     };
-    let mut old = read(&options.old, &absent_files, &absent_charts)?;
-    let mut new = read(&options.new, &absent_files, &absent_charts)?;
+    let mut old = read(old_path, &absent_files, &absent_charts)?;
+    let mut new = read(new_path, &absent_files, &absent_charts)?;
     // A file of values that one side lacks takes its chart away on the other, so this can take two turns.
     for _ in 0..2 {
         for side in [&old, &new] {
@@ -111,8 +127,8 @@ fn compare_specs(options: &DiffOptions, observer: &dyn Observer) -> Result<Compa
             absent_charts.extend(side.lacking_charts());
         }
         if old.passed_over() != new.passed_over() || old.lacking_charts() != new.lacking_charts() {
-            old = read(&options.old, &absent_files, &absent_charts)?;
-            new = read(&options.new, &absent_files, &absent_charts)?;
+            old = read(old_path, &absent_files, &absent_charts)?;
+            new = read(new_path, &absent_files, &absent_charts)?;
         }
     }
     let mut absent_payload = old.absent_payload();
@@ -124,7 +140,11 @@ fn compare_specs(options: &DiffOptions, observer: &dyn Observer) -> Result<Compa
     let mut new_locks = new.read_locks()?;
     let is_same_cluster = old_locks.current.cluster == new_locks.current.cluster;
     if is_same_cluster && new_locks.recorded.is_none() {
-        new_locks = new.follow(old_locks.current.clone());
+        let mut lock = old_locks.current.clone();
+        if new.pins_file().is_some() {
+            (lock.pins, lock.inputs) = (new_locks.current.pins, new_locks.current.inputs);
+        }
+        new_locks = new.follow(lock);
         new_locks.recorded = None;
         if old_locks.recorded.is_some() {
             let path = new.project.lock_path();
@@ -136,9 +156,8 @@ fn compare_specs(options: &DiffOptions, observer: &dyn Observer) -> Result<Compa
     }
     fill_in_from(&mut old_locks, &new_locks);
 
-    let old_checked = old.check_as_past(&old_locks, demand)?;
-    let new_checked = new.check(&new_locks, demand, |_| true)?;
-    observer.findings(new_checked.warnings());
+    let old_checked = old.check_as_past(&old_locks, demand)?.abridged();
+    let new_checked = new.check(&new_locks, demand, |_| true)?.abridged();
     let seed = RootSecret::random()?;
     let old_secrets = old_locks.secrets_from(&seed);
     let new_secrets = new_locks.secrets_from(&seed);
@@ -155,7 +174,14 @@ fn compare_specs(options: &DiffOptions, observer: &dyn Observer) -> Result<Compa
     by_name.extend(new.charts_passed_over());
     passed_over.extend(by_name);
     comparison.passed_over.extend(passed_over);
-    Ok(comparison)
+    let warnings = new_checked.warnings().clone();
+    drop((old_built, new_built));
+    drop((old_checked, new_checked));
+    Ok(ComparedSpecs {
+        comparison,
+        warnings,
+        specs: [old, new],
+    })
 }
 
 /// What the old lock had not recorded, because it is stale or missing, never reached a node. It takes the
@@ -187,7 +213,7 @@ fn fill_in_from(old: &mut Locks, new: &Locks) {
 }
 
 struct BuiltSpec<'a> {
-    cluster: &'a str,
+    cluster: &'a Cluster,
     checked: &'a Checked<'a>,
     /// Without it, there are only bases.
     built: Option<&'a Built<'a>>,
@@ -201,7 +227,7 @@ impl<'a> BuiltSpec<'a> {
         let names = built.into_iter().flat_map(Built::output_names);
         let public = checked.public_outputs().into_iter();
         Self {
-            cluster: &loaded.cluster.name,
+            cluster: &loaded.cluster,
             checked,
             built,
             public: public.map(|output| (output.to_string(), output)).collect(),
@@ -212,7 +238,13 @@ impl<'a> BuiltSpec<'a> {
 
 impl Side for BuiltSpec<'_> {
     fn cluster(&self) -> &str {
-        self.cluster
+        &self.cluster.name
+    }
+
+    fn chart_values(&self) -> BTreeMap<String, serde_json::Value> {
+        let charts = self.cluster.charts.iter();
+        let values = charts.map(|chart| (chart.name.clone(), chart.known_values.clone()));
+        values.collect()
     }
 
     fn outputs(&self) -> BTreeMap<String, Listed> {

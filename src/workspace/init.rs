@@ -131,7 +131,7 @@ fn init(
 fn blank_lock(spec: &SpecOptions, root: RootId, observer: &dyn Observer) -> Result<Lock> {
     let loaded = Loaded::read(spec, Audience::Public)?;
     observer.findings(&loaded.warnings()?);
-    Ok(Lock::new(&loaded.cluster, root, loaded.now))
+    Ok(loaded.blank_lock(root))
 }
 
 fn checked_lock(spec: &SpecOptions, root: RootId, observer: &dyn Observer) -> Result<Lock> {
@@ -163,10 +163,13 @@ pub fn recover(
         "{} exists: if it is damaged, move it away first",
         path.display()
     );
-    let lock =
+    let mut lock =
         lock_in(manifest).with_context(|| format!("cannot recover from {}", manifest.display()))?;
     let place = project.secret_place(options.secret_file.as_deref());
     super::read_secret(&place, &options.identities, &lock, observer)?;
+    if let Ok(loaded) = Loaded::read(spec, Audience::Public) {
+        loaded.note_pins_file(&mut lock);
+    }
     project.write_lock(&lock)?;
     Ok(Recovered {
         written: [path.display().to_string()],

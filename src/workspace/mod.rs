@@ -12,9 +12,11 @@ mod fetch;
 mod firstboot;
 mod founding;
 mod init;
+mod init_fleet;
 mod push;
 mod remote;
 mod render;
+mod review;
 mod secret;
 mod templates;
 
@@ -30,12 +32,14 @@ pub use diff::{DiffOptions, diff};
 pub use fetch::{FetchOptions, FetchRun, Fetched};
 pub use firstboot::{FirstbootOptions, firstboot};
 pub use init::{InitOptions, InitRun, Initialised, Recovered, recover};
+pub use init_fleet::{InitialisedFleet, init_fleet};
 pub use push::{PushOptions, PushStatus, Pushed, push};
 #[cfg(any(test, fuzzing))]
 pub use remote::read_headers;
 pub use render::{RenderOptions, Rendered, render};
+pub use review::review;
 pub use secret::SecretSource;
-pub use templates::template_names;
+pub use templates::{is_fleet, template_names};
 
 use crate::compile::{Loaded, Observer, SpecOptions};
 use crate::pki::seal::Identities;

@@ -1,6 +1,7 @@
 //! The examples in `bundles/`, from which `init` starts a spec.
 
-use std::path::PathBuf;
+use std::fs;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
@@ -47,8 +48,41 @@ const TEMPLATES: &[Template] = &[
     template!("packer", "image.pkr.hcl").with_downloads(),
 ];
 
+const FLEET: &str = "fleet";
+const FLEET_FILES: [(&str, &str); 2] = [
+    (
+        "common.toml",
+        include_str!("../../bundles/fleet/common.toml"),
+    ),
+    ("review.sh", include_str!("../../bundles/fleet/review.sh")),
+];
+const FLEET_SITES: [(&str, &str); 3] = [
+    (
+        "berlin",
+        include_str!("../../bundles/fleet/sites/berlin/cluster.toml"),
+    ),
+    (
+        "lisbon",
+        include_str!("../../bundles/fleet/sites/lisbon/cluster.toml"),
+    ),
+    (
+        "oslo",
+        include_str!("../../bundles/fleet/sites/oslo/cluster.toml"),
+    ),
+];
+
 pub fn template_names() -> impl Iterator<Item = &'static str> {
-    TEMPLATES.iter().map(|template| template.name)
+    let single = TEMPLATES.iter().map(|template| template.name);
+    single.chain([FLEET])
+}
+
+/// That template is a folder of spec folders.
+pub fn is_fleet(name: &str) -> bool {
+    name.eq_ignore_ascii_case(FLEET)
+}
+
+pub fn site_names() -> impl Iterator<Item = &'static str> {
+    FLEET_SITES.iter().map(|(name, _)| *name)
 }
 
 fn find(name: &str) -> Option<&'static Template> {
@@ -61,24 +95,46 @@ pub fn needs_fetch(name: &str) -> bool {
     find(name).is_some_and(|template| template.needs_fetch)
 }
 
-/// Writes the files that do not exist yet, and returns their paths.
+/// Writes the files that do not exist yet, and returns their paths. A fleet's site goes by its folder's name.
 pub fn write(project: &Project, name: &str) -> Result<Vec<PathBuf>> {
-    let template = find(name).context("no such template")?;
-    let mut files = Vec::new();
-    for (name, text) in template.others {
-        files.push((project.spec.with_file_name(name), (*text).to_owned()));
+    let (mut written, spec) = if is_fleet(name) {
+        let mut sites = FLEET_SITES.iter();
+        let site = sites.find(|(site, _)| project.folder().ends_with(site));
+        (Vec::new(), site.context("no such site")?.1)
+    } else {
+        let template = find(name).context("no such template")?;
+        let folder = project.spec.with_file_name("");
+        (write_with_schema(&folder, template.others)?, template.spec)
+    };
+    written.extend(write_if_absent(project.spec.clone(), spec)?);
+    Ok(written)
+}
+
+/// The same for what a fleet's sites share.
+pub fn write_shared(folder: &Path) -> Result<Vec<PathBuf>> {
+    fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
+    write_with_schema(folder, &FLEET_FILES)
+}
+
+fn write_with_schema(folder: &Path, files: &[(&str, &str)]) -> Result<Vec<PathBuf>> {
+    let mut written = Vec::new();
+    for (name, text) in files {
+        written.extend(write_if_absent(folder.join(name), text)?);
     }
     let schema = format!("{:#}\n", reference::json_schema());
-    files.push((project.spec.with_file_name("cluster.schema.json"), schema));
-    let spec = template.spec.replacen("../../schema/", "", 1);
-    files.push((project.spec.clone(), spec));
-
-    let mut written = Vec::new();
-    for (path, text) in files {
-        if !path.exists() {
-            disk::write_atomic(&path, text.as_bytes(), 0o644)?;
-            written.push(path);
-        }
-    }
+    written.extend(write_if_absent(
+        folder.join("cluster.schema.json"),
+        &schema,
+    )?);
     Ok(written)
+}
+
+/// An example names the repository's schema, and its copy names the one in the template's top folder.
+fn write_if_absent(path: PathBuf, text: &str) -> Result<Option<PathBuf>> {
+    if path.exists() {
+        return Ok(None);
+    }
+    let text = text.replacen("../../schema/", "", 1);
+    disk::write_atomic(&path, text.as_bytes(), 0o644)?;
+    Ok(Some(path))
 }

@@ -57,9 +57,8 @@ fn diff_lists_what_is_pruned_and_what_is_left_behind() {
 
 #[test]
 fn every_template_prunes() {
-    for example in std::fs::read_dir(format!("{ROOT}/bundles")).unwrap() {
-        let path = example.unwrap().path().join("cluster.toml");
-        let spec: toml::Table = std::fs::read_to_string(&path).unwrap().parse().unwrap();
-        assert_eq!(spec["bootstrap"]["prune"].as_bool(), Some(true), "{path:?}");
+    for (name, project, spec) in Project::examples() {
+        let said = project.run(&format!("explain {spec} bootstrap.prune --json"));
+        assert_eq!(said.json()["value"], true, "{name}/{spec}");
     }
 }

@@ -77,12 +77,11 @@ fn the_cases_are_accepted_or_refused_as_they_say() {
 
 #[test]
 fn every_bundle_is_clean_on_every_minor() {
-    for bundle in std::fs::read_dir(format!("{ROOT}/bundles")).unwrap() {
-        let project = Project::bundle(bundle.unwrap().file_name().to_str().unwrap());
+    for (_, project, spec) in Project::examples() {
         for minor in 29..=37 {
             project
                 .run(&format!(
-                    "check --strict --set cluster.kubernetes=1.{minor}.0"
+                    "check {spec} --strict --set cluster.kubernetes=1.{minor}.0"
                 ))
                 .ok();
         }

@@ -196,6 +196,7 @@ fn every_example_has_a_snapshot() {
             "airgap",
             "cilium",
             "edge",
+            "fleet",
             "ha",
             "openstack",
             "packer",
@@ -244,6 +245,17 @@ fn edge() {
     snapshot.add_result(&project, "result");
     snapshot.add_result(&project, &format!("{own}/result"));
     snapshot.assert("edge");
+}
+
+/// The sites differ only in their nodes.
+#[test]
+fn fleet() {
+    let project = Project::bundle("fleet");
+    project.fix_secret("sites/oslo", "oslo");
+    project.run(&format!("{BUILD} sites/oslo")).ok();
+    let mut snapshot = Snapshot::default();
+    snapshot.add_result(&project, "sites/oslo/result");
+    snapshot.assert("fleet");
 }
 
 #[test]

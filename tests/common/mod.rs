@@ -127,10 +127,21 @@ impl Project {
         let project = Self::empty();
         project
             .sh(&format!(
-                "cp -r {ROOT}/bundles/{name}/. . && rm -rf result *.lock *.secret"
+                "cp -r {ROOT}/bundles/{name}/. . && rm -rf result *.lock *.secret sites/*/result sites/*/*.lock sites/*/*.secret"
             ))
             .ok();
         project
+    }
+
+    /// A copy of each example, with the path of each spec in it.
+    pub fn examples() -> Vec<(String, Self, String)> {
+        let specs = glob::glob(&format!("{ROOT}/bundles/**/cluster.toml")).unwrap();
+        let example = |spec: PathBuf| {
+            let below = spec.strip_prefix(format!("{ROOT}/bundles")).unwrap();
+            let (name, spec) = below.to_str().unwrap().split_once('/').unwrap();
+            (name.to_owned(), Self::bundle(name), spec.to_owned())
+        };
+        specs.flatten().map(example).collect()
     }
 
     pub fn copy(&self) -> Self {

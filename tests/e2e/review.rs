@@ -80,3 +80,51 @@ fn the_manuals_second_job_runs_without_secrets() {
         );
     }
 }
+
+#[test]
+fn the_fleets_recipe_reviews_a_clone_without_secrets() {
+    let page = std::fs::read_to_string(format!("{ROOT}/docs/sites.md")).unwrap();
+    let blocks = page.split("```sh\n").skip(1);
+    let mut scripts = blocks.map(|block| block.split_once("```").unwrap().0);
+    let recipe = scripts.find(|it| it.contains("review.sh")).unwrap();
+    for folder in [".", "our clusters"] {
+        let repo = Project::empty();
+        let git = |script: &str| {
+            let identity = "export GIT_CONFIG_GLOBAL=/dev/null GIT_AUTHOR_NAME=a GIT_AUTHOR_EMAIL=a@example.com \
+                            GIT_COMMITTER_NAME=a GIT_COMMITTER_EMAIL=a@example.com";
+            repo.sh(&format!("{identity}\n{script}")).ok()
+        };
+        git(&format!(
+            "git init -q -b main origin; cd origin; git commit -qm empty --allow-empty
+             kubebale init '{folder}' --template fleet; kubebale build '{folder}'/sites/*
+             git add .; git commit -qm first; cd ..; git clone -q origin clone; cd clone
+             test -z \"$(find . -name '*.secret' -o -name result)\"
+             printf '[api-server.args]\\nevent-ttl = \"2h\"\\n' >> '{folder}/common.toml'"
+        ));
+        let review = |base: &str| {
+            repo.sh(&format!(
+                "cd 'clone/{folder}'; export BASE={base}; {recipe}"
+            ))
+        };
+        let comment = || repo.read(&format!("clone/{folder}/review.md"));
+
+        review("").ok();
+        let first = comment();
+        assert!(first.starts_with("3 of 3 compared"), "{first}");
+        assert_eq!(first.matches("--event-ttl: +2h").count(), 1, "{first}");
+        review("").ok();
+        assert_eq!(comment(), first);
+        review("origin/main~").ok();
+        assert!(comment().contains("3 added"));
+
+        git(&format!(
+            "printf '[etcd]\\ndata-dir = \"/data\"\\n' >> 'clone/{folder}/sites/oslo/cluster.toml'"
+        ));
+        assert_eq!(review("").code, Some(1));
+        assert!(comment().contains("DANGEROUS in sites/oslo:"));
+        git(&format!(
+            "sh 'clone/{folder}/review.sh' --allow etcd-folder"
+        ));
+        assert_eq!(git("cd clone; git worktree list").lines().count(), 1);
+    }
+}

@@ -61,11 +61,10 @@ each_minor!(each_example_passes: v1_34 5);
 
 fn each_example_passes(index: usize) {
     let release = RELEASES[index];
-    for entry in fs::read_dir(format!("{ROOT}/bundles")).unwrap() {
-        let name = entry.unwrap().file_name().into_string().unwrap();
-        let project = Project::bundle(&name);
+    for (name, project, spec) in Project::examples() {
         equip(&project, release);
-        let words = format!("--programs bin --json --set cluster.kubernetes={release} {LAB_ETCD}");
+        let words =
+            format!("{spec} --programs bin --json --set cluster.kubernetes={release} {LAB_ETCD}");
         let report = test(&project, &words).json();
         assert_eq!(
             report["trials"][0]["passed"],

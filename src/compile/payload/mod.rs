@@ -1,5 +1,6 @@
 //! What goes into each base and image set: binaries and images, found and checked but not yet read.
 
+mod abridged;
 mod absent;
 pub mod binary;
 mod fetched;

@@ -105,6 +105,8 @@ pub struct Chart {
     pub namespace: String,
     /// YAML texts, from the lowest to the highest. Withheld if a file of them was not read.
     pub values: Private<Vec<String>>,
+    /// Those that were read, each laid over the one before as helm does.
+    pub known_values: Json,
     pub api_versions: BTreeSet<String>,
     pub hooks: Hooks,
     pub image_set: Option<Sourced<String>>,
@@ -167,7 +169,9 @@ fn chart(name: &str, at: At<'_>) -> Option<Chart> {
         is_dns_label,
         "use at most 63 lower-case letters, digits and `-`",
     );
-    let values = values(at);
+    let layers = values(at);
+    let known_values = merged(layers.iter().flatten());
+    let values = Option::from_iter(layers).map_or(Private::Withheld, Private::Given);
     let api_versions = api_versions(at.get("api-versions"));
     let image_set = at.get("image-set").text();
     let image_set =
@@ -195,6 +199,7 @@ fn chart(name: &str, at: At<'_>) -> Option<Chart> {
         version,
         namespace: namespace?,
         values,
+        known_values,
         api_versions,
         image_set,
         hooks: at.get("hooks").choice(&HOOKS)?.value,
@@ -283,7 +288,8 @@ fn remote(typed: &str, chart: Option<&str>, has_version: bool) -> Result<ChartSo
     Ok(source)
 }
 
-fn values(at: At<'_>) -> Private<Vec<String>> {
+/// A file that was not read gives `None`.
+fn values(at: At<'_>) -> Vec<Option<String>> {
     let read = |file: At<'_>| {
         if at.files.passes_over_ignored(file.value()?) {
             return None;
@@ -297,8 +303,26 @@ fn values(at: At<'_>) -> Private<Vec<String>> {
     // Every file is read, so that each one's fault is reported.
     let mut texts: Vec<Option<String>> = at.get("values-files").items().map(read).collect();
     texts.push(Some(at.get("values").document().to_json().to_string()));
-    let all: Option<Vec<String>> = texts.into_iter().collect();
-    all.map_or(Private::Withheld, Private::Given)
+    texts
+}
+
+fn merged<'a>(layers: impl Iterator<Item = &'a String>) -> Json {
+    fn cover(lower: &mut Json, upper: Json) {
+        match (lower, upper) {
+            (Json::Object(lower), Json::Object(upper)) => {
+                for (key, value) in upper {
+                    cover(lower.entry(key).or_insert(Json::Null), value);
+                }
+            }
+            (lower, upper) => *lower = upper,
+        }
+    }
+    let mut all = Json::Object(Default::default());
+    let layers = layers.filter_map(|text| yaml::read_as_kubectl(text).ok());
+    for layer in layers.flat_map(|read| read.objects) {
+        cover(&mut all, layer);
+    }
+    all
 }
 
 /// The text, and whether it gives a password or a token.

@@ -39,6 +39,11 @@ const PAYLOAD: &[Key] = &[
         TEXTS,
         "Images that objects name and no node runs, as `kubebale images` spells them. `*` matches any text.",
     ),
+    optional(
+        "pins",
+        File,
+        "A file in which `fetch` keeps the pins of several specs. Without it, they are in this spec's lock.",
+    ),
 ];
 
 /// A path or URL in which `{arch}` and `{version}` are still to be replaced.
@@ -71,6 +76,7 @@ pub struct Payload {
     pub airgap: Sourced<bool>,
     pub binaries: Vec<(String, Sourced<Pattern>)>,
     pub images: ImageSources,
+    pub pins: Option<Sourced<PathBuf>>,
     excluded: Vec<glob::Pattern>,
 }
 
@@ -133,6 +139,7 @@ impl Payload {
                     .entries()
                     .flat_map(|(_, list)| list.items()),
             ),
+            pins: pins_file(at.get("pins")),
             excluded: at
                 .get("exclude-images")
                 .items()
@@ -170,6 +177,18 @@ impl Payload {
         let is_match = |name: String| self.excluded.iter().any(|it| it.matches(&name));
         is_match(image.to_string()) || is_match(image.repository())
     }
+}
+
+fn pins_file(at: At<'_>) -> Option<Sourced<PathBuf>> {
+    let Data::Path(typed, folder) = &at.value()?.data else {
+        return None;
+    };
+    if typed.trim().is_empty() || typed.ends_with('/') || typed.contains("://") {
+        let fix = "write a file's path, such as `../pins.lock`";
+        at.refuse("this names no file on this machine", fix);
+        return None;
+    }
+    Some(at.origin().of(folder.join(typed)))
 }
 
 fn exclusion(at: At<'_>) -> Option<glob::Pattern> {

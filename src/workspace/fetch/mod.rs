@@ -4,6 +4,7 @@ mod charts;
 mod download;
 mod fetcher;
 mod pins;
+mod record;
 mod shared;
 
 use anyhow::{Result, ensure};
@@ -16,7 +17,7 @@ use crate::compile::{Findings, Observer, SpecOptions};
 use crate::spec::Audience;
 use crate::store::{Cache, Inputs};
 use fetcher::Fetcher;
-use pins::Pins;
+use record::Record;
 use shared::Shared;
 
 pub struct FetchOptions {
@@ -70,10 +71,10 @@ fn fetch(
     };
     let (_held, loaded) = super::open(spec, audience)?;
     // Only the pins change here: issue times are for `build` to record.
-    let mut lock = loaded.project.need_lock()?;
-    let charts = charts::fetch(&loaded, &lock, options, shared, observer)?;
-    let loaded = loaded.with_pinned_charts(&charts.pins, &options.cache)?;
-    let locks = loaded.follow(lock.clone());
+    let record = Record::open(&loaded, options.locked)?;
+    let charts = charts::fetch(&loaded, &record.lock, options, shared, observer)?;
+    let loaded = loaded.with_pinned_charts(&charts, &options.cache)?;
+    let locks = loaded.follow(record.lock.clone());
     let checked = loaded.check(&locks, Demand::Local, |_| true)?;
     observer.findings(checked.warnings());
     checked.payload().warn_of_omissions(observer);
@@ -84,8 +85,8 @@ fn fetch(
         // With the manifests open, what only the lock asks for is no longer needed.
         wants.retain(|want| !matches!(want, Want::Image { reason, .. } if *reason == Reason::Lock));
     }
-    let mut pins = Pins::carry_over(&wants, &lock.inputs);
-    let changes = [charts.changes, pins.changes(&lock.inputs)].concat();
+    let mut pins = record.carry_over(&wants);
+    let changes = record.changes(&pins, &charts);
     ensure!(
         !options.locked || changes.is_empty(),
         "the lock would change ({}): fetch without --locked, and commit it",
@@ -96,16 +97,11 @@ fn fetch(
         fetcher.fetch(want, &mut pins)?;
     }
 
-    if !changes.is_empty() {
-        lock.inputs = pins.into_inputs()?;
-        lock.inputs.charts = charts.pins;
-        lock.revision = lock.revision.saturating_add(1);
-        loaded.project.write_lock(&lock)?;
-        observer.note(&super::commit_advice(&loaded.project, &changes.join(", ")));
-    }
+    let inputs = pins.into_inputs(charts)?;
+    record.save(&loaded.project, &inputs, &changes, observer)?;
     Ok(Fetched {
         cache: options.cache.folder()?.display().to_string(),
-        inputs: lock.inputs,
+        inputs,
         changes,
         findings: checked.warnings().clone(),
     })

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 use crate::compile::payload::Want;
 use crate::model::{PublicOutput, Role};
-use crate::store::{ImagePin, Inputs};
+use crate::store::{ChartPin, ImagePin, Inputs};
 
 #[derive(Default)]
 pub struct Pins {
@@ -34,13 +34,13 @@ impl WantedImage {
 }
 
 impl Pins {
-    /// The pins that `wants` need, with the digests that `old` has.
-    pub fn carry_over(wants: &[&Want], old: &Inputs) -> Self {
+    /// The pins that `wants` need, with the digests that `old` has, or else those in `shared`.
+    pub fn carry_over(wants: &[&Want], old: &Inputs, shared: &BTreeMap<String, String>) -> Self {
         let mut pins = Self::default();
         for want in wants {
             match want {
                 Want::Binary { url, .. } => {
-                    let digest = old.binaries.get(url).cloned();
+                    let digest = old.binaries.get(url).or(shared.get(url)).cloned();
                     pins.binaries.insert(url.clone(), digest);
                 }
                 Want::Image {
@@ -53,9 +53,10 @@ impl Pins {
                     let mut candidates =
                         old.images.get(name).into_iter().chain(old.images.values());
                     let known = candidates.find(|pin| pin.source == source);
+                    let known = known.map(|pin| &pin.digest).or(shared.get(&source));
                     let image = pins.images.entry(name.clone()).or_insert(WantedImage {
                         source,
-                        digest: known.map(|pin| pin.digest.clone()),
+                        digest: known.cloned(),
                         roles: BTreeMap::new(),
                         sets: BTreeMap::new(),
                     });
@@ -89,18 +90,21 @@ impl Pins {
         }
     }
 
-    /// How these differ from `old`, in words.
-    pub fn changes(&self, old: &Inputs) -> Vec<String> {
-        let mut all = changes(&old.binaries, &self.binaries);
-        all.extend(changes(&old.images, &self.image_pins()));
+    /// How these and `charts` differ from `old`, in words.
+    pub fn changes(&self, charts: &BTreeMap<String, ChartPin>, old: &Inputs) -> Vec<String> {
+        let known = |(name, pin): (&String, &ChartPin)| (name.clone(), Some(pin.clone()));
+        let charts = charts.iter().map(known).collect();
+        let mut all = changes("the chart ", &old.charts, &charts);
+        all.extend(changes("", &old.binaries, &self.binaries));
+        all.extend(changes("", &old.images, &self.image_pins()));
         all
     }
 
-    pub fn into_inputs(self) -> Result<Inputs> {
+    pub fn into_inputs(self, charts: BTreeMap<String, ChartPin>) -> Result<Inputs> {
         Ok(Inputs {
             images: complete(self.image_pins())?,
             binaries: complete(self.binaries)?,
-            charts: BTreeMap::new(),
+            charts,
         })
     }
 
@@ -113,17 +117,18 @@ impl Pins {
 }
 
 fn changes<T: PartialEq>(
+    kind: &str,
     old: &BTreeMap<String, T>,
     new: &BTreeMap<String, Option<T>>,
 ) -> Vec<String> {
     let mut changes = Vec::new();
     for (name, pin) in new {
         if pin.is_none() || pin.as_ref() != old.get(name) {
-            changes.push(format!("pin {name}"));
+            changes.push(format!("pin {kind}{name}"));
         }
     }
     for name in old.keys().filter(|name| !new.contains_key(*name)) {
-        changes.push(format!("drop {name}"));
+        changes.push(format!("drop {kind}{name}"));
     }
     changes
 }

@@ -20,19 +20,13 @@ use salts::Salts;
 
 type Pins = BTreeMap<String, ChartPin>;
 
-pub struct Pinned {
-    pub pins: Pins,
-    /// How they differ from the lock's, in words.
-    pub changes: Vec<String>,
-}
-
 pub fn fetch(
     loaded: &Loaded,
     lock: &Lock,
     options: &FetchOptions,
     shared: &Shared,
     observer: &dyn Observer,
-) -> Result<Pinned> {
+) -> Result<Pins> {
     let cluster = &loaded.cluster;
     let old = &lock.inputs.charts;
     if !cluster.charts.is_empty() {
@@ -107,16 +101,7 @@ pub fn fetch(
             job.salt_if_guessable(pin)?;
         }
     }
-
-    let changed = pins
-        .iter()
-        .filter(|(name, pin)| old.get(*name) != Some(pin));
-    let dropped = old.keys().filter(|name| !pins.contains_key(*name));
-    let changes = changed
-        .map(|(name, _)| format!("pin the chart {name}"))
-        .chain(dropped.map(|name| format!("drop the chart {name}")))
-        .collect();
-    Ok(Pinned { pins, changes })
+    Ok(pins)
 }
 
 /// The charts that can be rendered. Each is told of the CRDs of the others.

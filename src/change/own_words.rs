@@ -1,0 +1,56 @@
+//! The words in which sites differ although they are built alike: their names and their addresses.
+
+use std::collections::BTreeMap;
+
+/// No host's name is longer.
+const LONGEST: usize = 253;
+
+/// Each of one site's words, with what it is, such as `node`.
+pub type Words = BTreeMap<String, &'static str>;
+
+#[derive(Default)]
+pub struct OwnWords(BTreeMap<String, String>);
+
+impl OwnWords {
+    /// A word that only one version has is marked so, since it is a part of the change.
+    pub fn of(old: &Words, new: &Words) -> Self {
+        let placeholder = |(word, kind): (&String, &&str)| {
+            let age = match (old.contains_key(word), new.contains_key(word)) {
+                (true, false) => "old ",
+                (false, true) => "new ",
+                _ => "",
+            };
+            (word.clone(), format!("<{age}{kind}>"))
+        };
+        Self(old.iter().chain(new).map(placeholder).collect())
+    }
+
+    /// Puts a placeholder in the place of each whole word, the longest first.
+    pub fn mask(&self, line: &str) -> String {
+        let mut masked = String::new();
+        let mut rest = line;
+        while let Some(first) = rest.chars().next() {
+            let ends = rest.char_indices().chain([(rest.len(), ' ')]);
+            let known = ends
+                .take_while(|(end, _)| *end <= LONGEST)
+                .filter(|(_, next)| !next.is_alphanumeric())
+                .filter_map(|(end, _)| Some((end, self.0.get(&rest[..end])?.as_str())))
+                .last();
+            let word = rest.find(|letter: char| !letter.is_alphanumeric());
+            let plain = word.unwrap_or(rest.len()).max(first.len_utf8());
+            let (length, shown) = known.unwrap_or((plain, &rest[..plain]));
+            masked += shown;
+            rest = &rest[length..];
+        }
+        without_old_expiry(masked)
+    }
+}
+
+/// Sites that are renewed together were founded on different days.
+fn without_old_expiry(line: String) -> String {
+    let parts = line.split_once(" expires: ");
+    match parts.and_then(|(name, dates)| Some((name, dates.split_once(" -> ")?.1))) {
+        Some((name, new)) => format!("{name} expires: <old date> -> {new}"),
+        None => line,
+    }
+}

@@ -1,0 +1,259 @@
+//! One review of many sites. Each comparison is taken apart into items, and equal items are told once.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+
+use super::own_words::OwnWords;
+use super::{Comparison, HazardName};
+
+type Sites = BTreeSet<String>;
+
+#[derive(Default, Serialize)]
+pub struct Review {
+    /// The sites that were compared, by their new names.
+    pub compared: Sites,
+    pub added: Sites,
+    pub removed: Sites,
+    /// The old name of each site that has moved.
+    pub moved: BTreeMap<String, String>,
+    pub failures: Vec<Remark>,
+    pub hazards: Vec<Remark>,
+    pub warnings: Vec<Remark>,
+    /// The most widely shared come first.
+    pub groups: Vec<Group>,
+    pub passed_over: Vec<Remark>,
+}
+
+#[derive(Serialize)]
+pub struct Remark {
+    /// Of a hazard.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<HazardName>,
+    pub message: String,
+    pub sites: Sites,
+}
+
+/// The changes that exactly these sites have.
+#[derive(Serialize)]
+pub struct Group {
+    pub sites: Sites,
+    pub changes: Vec<SharedChange>,
+}
+
+#[derive(Serialize)]
+pub struct SharedChange {
+    pub kind: Subject,
+    /// As in `every worker`. A change of the cluster as a whole has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outputs: Option<String>,
+    pub lines: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Subject {
+    Value,
+    Output,
+    Rollout,
+    Object,
+    File,
+}
+
+/// The machines of one class are alike in every site, whatever they are called.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum OutputClass {
+    ControlPlane,
+    Worker,
+    Pool,
+    /// An output that has this name in every site.
+    Named(String),
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Topic {
+    Failure,
+    Hazard(HazardName),
+    Warning,
+    PassedOver,
+    Change(Subject, Option<OutputClass>),
+}
+
+/// A topic, and the lines that are told or left out together.
+type Wording = (Topic, Vec<String>);
+
+struct Item {
+    masked: Wording,
+    outputs: BTreeSet<String>,
+}
+
+/// All that there is to say of one site.
+pub struct SiteReport {
+    site: String,
+    words: OwnWords,
+    /// Of the outputs whose names are the site's own.
+    classes: BTreeMap<String, OutputClass>,
+    /// By their wording in the site's own words.
+    items: BTreeMap<Wording, Item>,
+}
+
+impl SiteReport {
+    pub fn new(site: &str, words: OwnWords, classes: BTreeMap<String, OutputClass>) -> Self {
+        Self {
+            site: site.to_owned(),
+            words,
+            classes,
+            items: BTreeMap::new(),
+        }
+    }
+
+    pub fn add_failure(&mut self, message: String) {
+        self.add(Topic::Failure, vec![message]);
+    }
+
+    pub fn add_warning(&mut self, message: String) {
+        self.add(Topic::Warning, vec![message]);
+    }
+
+    pub fn add_comparison(&mut self, comparison: Comparison) {
+        for value in &comparison.values {
+            self.add(Topic::Change(Subject::Value, None), vec![value.to_string()]);
+        }
+        for (output, changes) in comparison.changes {
+            for change in changes {
+                self.add_for(&output, Subject::Output, vec![change]);
+            }
+        }
+        for turn in &comparison.rollout {
+            self.add_for(&turn.output, Subject::Rollout, vec![turn.action()]);
+        }
+        for object in &comparison.objects {
+            // A field that all sites change is told once, even if some change others too.
+            let topic = Topic::Change(Subject::Object, None);
+            for field in &object.fields {
+                self.add(topic.clone(), vec![object.heading(), format!("  {field}")]);
+            }
+            if object.fields.is_empty() {
+                self.add(topic, vec![object.heading()]);
+            }
+        }
+        for file in comparison.files {
+            // The lines around a change, and their numbers, differ from site to site.
+            for run in file.lines.split(|line| !line.starts_with(['+', '-'])) {
+                for output in file.outputs.iter().filter(|_| !run.is_empty()) {
+                    let lines = [std::slice::from_ref(&file.path), run].concat();
+                    self.add_for(output, Subject::File, lines);
+                }
+            }
+        }
+        for hazard in comparison.hazards {
+            self.add(Topic::Hazard(hazard.name), vec![hazard.message]);
+        }
+        for item in comparison.passed_over {
+            self.add(Topic::PassedOver, vec![item]);
+        }
+    }
+
+    fn add_for(&mut self, output: &str, subject: Subject, lines: Vec<String>) {
+        let class = self.classes.get(output).cloned();
+        let class = class.unwrap_or_else(|| OutputClass::Named(output.to_owned()));
+        let item = self.add(Topic::Change(subject, Some(class)), lines);
+        item.outputs.insert(output.to_owned());
+    }
+
+    fn add(&mut self, topic: Topic, lines: Vec<String>) -> &mut Item {
+        let item = self.items.entry((topic, lines));
+        item.or_insert_with_key(|literal| {
+            let masked = literal.1.iter().map(|line| self.words.mask(line));
+            Item {
+                masked: (literal.0.clone(), masked.collect()),
+                outputs: BTreeSet::new(),
+            }
+        })
+    }
+
+    fn count(&self, class: &OutputClass) -> usize {
+        self.classes.values().filter(|own| *own == class).count()
+    }
+}
+
+/// For each site that has an item, its report and the outputs that have it.
+type Holders<'a> = BTreeMap<&'a str, (&'a SiteReport, BTreeSet<&'a str>)>;
+
+impl Review {
+    pub fn add(&mut self, reports: &[SiteReport]) {
+        let mut groups: BTreeMap<Sites, Vec<SharedChange>> = BTreeMap::new();
+        for ((topic, lines), holders) in holders(reports) {
+            let sites: Sites = holders.keys().map(|site| (*site).to_owned()).collect();
+            let (remarks, name) = match topic {
+                Topic::Failure => (&mut self.failures, None),
+                Topic::Hazard(name) => (&mut self.hazards, Some(*name)),
+                Topic::Warning => (&mut self.warnings, None),
+                Topic::PassedOver => (&mut self.passed_over, None),
+                Topic::Change(kind, class) => {
+                    groups.entry(sites).or_default().push(SharedChange {
+                        kind: *kind,
+                        outputs: class.as_ref().map(|class| outputs(class, &holders)),
+                        lines: lines.clone(),
+                    });
+                    continue;
+                }
+            };
+            remarks.push(Remark {
+                name,
+                message: lines.concat(),
+                sites,
+            });
+        }
+        let groups = groups.into_iter();
+        self.groups = Vec::from_iter(groups.map(|(sites, changes)| Group { sites, changes }));
+        self.groups
+            .sort_by_key(|group| std::cmp::Reverse(group.sites.len()));
+    }
+}
+
+/// An item keeps its own words, unless placeholders make it the same as that of more sites.
+fn holders(reports: &[SiteReport]) -> BTreeMap<&Wording, Holders<'_>> {
+    let items = || {
+        let all = reports.iter();
+        all.flat_map(|report| report.items.iter().map(move |item| (report, item)))
+    };
+    let mut literal: BTreeMap<&Wording, usize> = BTreeMap::new();
+    let mut masked: BTreeMap<&Wording, BTreeSet<&str>> = BTreeMap::new();
+    for (report, (own, item)) in items() {
+        *literal.entry(own).or_default() += 1;
+        masked.entry(&item.masked).or_default().insert(&report.site);
+    }
+    let mut all: BTreeMap<&Wording, Holders<'_>> = BTreeMap::new();
+    for (report, (own, item)) in items() {
+        let wording = if masked[&item.masked].len() > literal[own] {
+            &item.masked
+        } else {
+            own
+        };
+        let holder = all.entry(wording).or_default().entry(&report.site);
+        let (_, outputs) = holder.or_insert((report, BTreeSet::new()));
+        outputs.extend(item.outputs.iter().map(String::as_str));
+    }
+    all
+}
+
+/// Names the outputs if they are the same few in each site.
+fn outputs(class: &OutputClass, holders: &Holders<'_>) -> String {
+    const MOST_NAMES: usize = 12;
+    let noun = match class {
+        OutputClass::ControlPlane => "control-plane node",
+        OutputClass::Worker => "worker",
+        OutputClass::Pool => "pool",
+        OutputClass::Named(name) => return name.clone(),
+    };
+    let mut each = holders.values();
+    if each.all(|(report, outputs)| outputs.len() == report.count(class)) {
+        return format!("every {noun}");
+    }
+    let distinct = BTreeSet::from_iter(holders.values().map(|(_, outputs)| outputs));
+    match Vec::from_iter(distinct)[..] {
+        [same] if same.len() <= MOST_NAMES => Vec::from_iter(same.iter().copied()).join(", "),
+        _ => format!("some {noun}s"),
+    }
+}

@@ -1,0 +1,59 @@
+//! The values of charts that differ between two specs. Any text among them may be a password, so few are shown.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::Serialize;
+use serde_json::Value as Json;
+
+use super::fields::{self, FieldChange};
+use crate::report::redact;
+
+#[derive(Serialize)]
+pub struct ValueChange {
+    pub chart: String,
+    #[serde(flatten)]
+    pub field: FieldChange,
+}
+
+/// Each side has the values of each chart, by its name. A chart that comes or goes is a change of its own.
+pub fn between(old: &BTreeMap<String, Json>, new: &BTreeMap<String, Json>) -> Vec<ValueChange> {
+    let mut changes = Vec::new();
+    for (chart, after) in new {
+        let Some(before) = old.get(chart) else {
+            continue;
+        };
+        for mut field in fields::between(before, after) {
+            if !field.is_setting() && !names_an_image(&field) {
+                field.hide();
+            }
+            field.path = redact(&field.path);
+            changes.push(ValueChange {
+                chart: chart.clone(),
+                field,
+            });
+        }
+    }
+    changes
+}
+
+/// The names of images are public, and charts spell them in a few customary ways.
+fn names_an_image(field: &FieldChange) -> bool {
+    const ENDINGS: [&str; 5] = [
+        "image",
+        "image.registry",
+        "image.repository",
+        "image.tag",
+        "imagetag",
+    ];
+    let path = field.path.to_lowercase();
+    let mut values = field.old.iter().chain(&field.new);
+    ENDINGS.iter().any(|ending| path.ends_with(ending))
+        && values.all(|value| !value.starts_with(['[', '{']))
+}
+
+impl fmt::Display for ValueChange {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "chart {}: {}", self.chart, self.field)
+    }
+}
