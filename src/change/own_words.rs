@@ -42,12 +42,20 @@ impl OwnWords {
             masked += shown;
             rest = &rest[length..];
         }
-        without_old_expiry(masked)
+        without_history(masked)
+    }
+
+    /// Whether a masked line hides a word that the change brings.
+    pub fn hides_a_new_word(masked: &str) -> bool {
+        masked.contains("<new ")
     }
 }
 
-/// Sites that are renewed together were founded on different days.
-fn without_old_expiry(line: String) -> String {
+/// Sites that change together were founded on different days, and their locks have different revisions.
+fn without_history(line: String) -> String {
+    if let Some((sign @ ("+" | "-"), _)) = line.split_once("REVISION=") {
+        return format!("{sign}REVISION=<revision>");
+    }
     let parts = line.split_once(" expires: ");
     match parts.and_then(|(name, dates)| Some((name, dates.split_once(" -> ")?.1))) {
         Some((name, new)) => format!("{name} expires: <old date> -> {new}"),

@@ -66,6 +66,8 @@ pub enum OutputClass {
     ControlPlane,
     Worker,
     Pool,
+    /// A machine that only one version has, and that does not count among the others.
+    AddedOrRemoved,
     /// An output that has this name in every site.
     Named(String),
 }
@@ -219,18 +221,24 @@ fn holders(reports: &[SiteReport]) -> BTreeMap<&Wording, Holders<'_>> {
         all.flat_map(|report| report.items.iter().map(move |item| (report, item)))
     };
     let mut literal: BTreeMap<&Wording, usize> = BTreeMap::new();
+    for (_, (own, _)) in items() {
+        *literal.entry(own).or_default() += 1;
+    }
+    // A new value that several sites share is no site's own, and a site that gets another must stand out.
+    let may_be_masked = |own: &Wording, item: &Item| {
+        let mut lines = item.masked.1.iter();
+        literal[own] == 1 || !lines.any(|line| OwnWords::hides_a_new_word(line))
+    };
     let mut masked: BTreeMap<&Wording, BTreeSet<&str>> = BTreeMap::new();
     for (report, (own, item)) in items() {
-        *literal.entry(own).or_default() += 1;
-        masked.entry(&item.masked).or_default().insert(&report.site);
+        if may_be_masked(own, item) {
+            masked.entry(&item.masked).or_default().insert(&report.site);
+        }
     }
     let mut all: BTreeMap<&Wording, Holders<'_>> = BTreeMap::new();
     for (report, (own, item)) in items() {
-        let wording = if masked[&item.masked].len() > literal[own] {
-            &item.masked
-        } else {
-            own
-        };
+        let is_masked = may_be_masked(own, item) && masked[&item.masked].len() > literal[own];
+        let wording = if is_masked { &item.masked } else { own };
         let holder = all.entry(wording).or_default().entry(&report.site);
         let (_, outputs) = holder.or_insert((report, BTreeSet::new()));
         outputs.extend(item.outputs.iter().map(String::as_str));
@@ -245,10 +253,13 @@ fn outputs(class: &OutputClass, holders: &Holders<'_>) -> String {
         OutputClass::ControlPlane => "control-plane node",
         OutputClass::Worker => "worker",
         OutputClass::Pool => "pool",
+        OutputClass::AddedOrRemoved => "node",
         OutputClass::Named(name) => return name.clone(),
     };
     let mut each = holders.values();
-    if each.all(|(report, outputs)| outputs.len() == report.count(class)) {
+    if *class != OutputClass::AddedOrRemoved
+        && each.all(|(report, outputs)| outputs.len() == report.count(class))
+    {
         return format!("every {noun}");
     }
     let distinct = BTreeSet::from_iter(holders.values().map(|(_, outputs)| outputs));

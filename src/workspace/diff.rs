@@ -60,8 +60,13 @@ fn result_at(path: &Path, identities: &Identities) -> Result<Option<ResultFolder
         return ResultFolder::open(path, identities).map(Some);
     }
     if !Project::at(path).spec.exists() {
+        let or_sites = if path.is_dir() {
+            ", or else two folders of spec folders"
+        } else {
+            ""
+        };
         bail!(
-            "{} has no {INDEX} and no cluster.toml: name an output folder or a spec, or else two folders of spec folders",
+            "{} has no {INDEX} and no cluster.toml: name an output folder or a spec{or_sites}",
             path.display()
         );
     }
@@ -103,7 +108,7 @@ pub(super) struct ComparedSpecs {
     /// The new spec's.
     pub warnings: Findings,
     /// The old one first.
-    pub specs: [Loaded; 2],
+    pub specs: [(Loaded, Locks); 2],
 }
 
 /// What one side lacks is read on neither, so that a checkout's untracked files are no change.
@@ -180,7 +185,7 @@ pub(super) fn compare_specs(
     Ok(ComparedSpecs {
         comparison,
         warnings,
-        specs: [old, new],
+        specs: [(old, old_locks), (new, new_locks)],
     })
 }
 

@@ -136,11 +136,12 @@ struct Reviewer<'a> {
 impl Reviewer<'_> {
     fn compare(&self, site: &str, old: &Project, new: &Project) -> Result<SiteReport> {
         let compared = compare_specs(self.options, &old.spec, &new.spec)?;
-        let [old, new] = &compared.specs;
-        let words = OwnWords::of(&own_words(site, old), &own_words(site, new));
-        let machines = old.cluster.machines.iter().chain(&new.cluster.machines);
-        let classes = machines.map(|machine| (machine.output(), class_of(machine)));
-        let mut report = SiteReport::new(site, words, classes.collect());
+        let [(old, old_locks), (new, new_locks)] = &compared.specs;
+        let words = OwnWords::of(
+            &own_words(site, old, &old_locks.current),
+            &own_words(site, new, &new_locks.current),
+        );
+        let mut report = SiteReport::new(site, words, classes(old, new));
         report.add_comparison(compared.comparison);
         for warning in self.in_words(&compared.warnings, "warning") {
             report.add_warning(warning);
@@ -154,7 +155,7 @@ impl Reviewer<'_> {
         let loaded = loaded.with_charts(Some(&self.options.cache))?;
         let locks = loaded.read_locks()?;
         let checked = loaded.check(&locks, Demand::Available(None), |_| true)?;
-        let words = own_words(site, &loaded);
+        let words = own_words(site, &loaded, &locks.current);
         let mut report = SiteReport::new(site, OwnWords::of(&words, &words), BTreeMap::new());
         for warning in self.in_words(checked.warnings(), "warning") {
             report.add_warning(warning);
@@ -202,6 +203,18 @@ impl Reviewer<'_> {
     }
 }
 
+fn classes(old: &Loaded, new: &Loaded) -> BTreeMap<String, OutputClass> {
+    let gone = |machine: &Machine| (machine.output(), OutputClass::AddedOrRemoved);
+    let mut classes = BTreeMap::from_iter(old.cluster.machines.iter().map(gone));
+    for machine in &new.cluster.machines {
+        classes
+            .entry(machine.output())
+            .and_modify(|class| *class = class_of(machine))
+            .or_insert(OutputClass::AddedOrRemoved);
+    }
+    classes
+}
+
 fn class_of(machine: &Machine) -> OutputClass {
     match machine.platform.role {
         Role::ControlPlane => OutputClass::ControlPlane,
@@ -215,7 +228,7 @@ fn folder_words(site: &str) -> Words {
     Words::from([(name.trim_end_matches(".toml").to_owned(), "site")])
 }
 
-fn own_words(site: &str, loaded: &Loaded) -> Words {
+fn own_words(site: &str, loaded: &Loaded, lock: &Lock) -> Words {
     let cluster = &loaded.cluster;
     let mut words = folder_words(site);
     words.insert(cluster.endpoint.host.to_string(), "endpoint");
@@ -234,8 +247,13 @@ fn own_words(site: &str, loaded: &Loaded) -> Words {
         words.extend(addresses.map(|address| (address.to_string(), "address")));
     }
     words.insert(cluster.name.to_string(), "site");
-    if let Ok(Some(lock)) = loaded.project.read_lock() {
-        words.extend(lock.trusted_roots().map(|it| (it.id.0.clone(), "root")));
-    }
+    let network = &cluster.network;
+    let ranges = network.pods.iter().chain(network.services.iter());
+    words.extend(ranges.map(|range| (range.to_string(), "range")));
+    let ranges = lock.pod_ranges.nodes.values().flatten();
+    words.extend(ranges.map(|range| (range.to_string(), "range")));
+    // Without a lock, the root has no id.
+    let roots = lock.trusted_roots().filter(|root| !root.id.0.is_empty());
+    words.extend(roots.map(|root| (root.id.0.clone(), "root")));
     words
 }

@@ -360,3 +360,33 @@ fn an_image_set_shows_its_images_and_its_nodes_and_restarts_nothing() {
         assert_eq!(report["rollout"], json!([turn]), "{sides}");
     }
 }
+
+#[test]
+fn ranges_and_revisions_split_no_change_and_an_odd_new_range_stands_out() {
+    let project = checkouts(3, "");
+    let spec = |side: &str, number: usize| format!("{side}/sites/eu/{number:03}/cluster.toml");
+    for number in 0..3 {
+        let pods = format!("[network]\npods = \"10.20{number}.0.0/16\"\n");
+        append(&project, &spec("old", number), &pods);
+    }
+    project
+        .sh("kubebale init old/sites/eu/*; kubebale renew old/sites/eu/000; rm -r new; cp -R old new")
+        .ok();
+    for (number, services) in [(0, 100), (1, 100), (2, 104)] {
+        let more = format!(
+            "services = \"10.{services}.0.0/16\"\n[nodes.s{number}-x]\nrole = \"worker\"\naddress = \"10.1.{number}.99\"\n"
+        );
+        append(&project, &spec("new", number), &more);
+    }
+    let said = project.run("diff old new").ok();
+    for part in [
+        "+REVISION=<revision>",
+        "  some nodes\n    added\n    install\n",
+        "/etc/kubebale/network/peers in every worker",
+        "+  podCIDR: <new range>",
+        "kube-apiserver --service-cluster-ip-range: 10.96.0.0/12 -> 10.100.0.0/16",
+        "kube-apiserver --service-cluster-ip-range: 10.96.0.0/12 -> 10.104.0.0/16",
+    ] {
+        assert_eq!(said.matches(part).count(), 1, "{part}\n{said}");
+    }
+}
