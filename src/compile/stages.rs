@@ -8,9 +8,9 @@ use rayon::prelude::*;
 
 use super::issue::Keyring;
 use super::payload::{self, Demand, Payloads};
-use super::plan::{MachinePlan, Plan};
+use super::plan::Plan;
 use super::{Findings, Loaded, Locks, Refusal, Subject, charts, check, openness, outputs, render};
-use crate::model::{FileTree, PublicOutput};
+use crate::model::{FileTree, Platform, PublicOutput};
 use crate::pack::Archive;
 use crate::report::suggestion;
 use crate::spec::Audience;
@@ -175,10 +175,15 @@ impl Built<'_> {
         }
     }
 
-    /// The base and the image sets that go with a node or pool.
-    pub fn public_outputs_at(&self, position: usize) -> Vec<PublicOutput> {
+    pub fn platform_at(&self, position: usize) -> Option<Platform> {
+        Some(self.plan.machines.get(position)?.machine.platform)
+    }
+
+    pub fn image_sets_at(&self, position: usize) -> Vec<PublicOutput> {
         let plan = self.plan.machines.get(position);
-        plan.map_or_else(Vec::new, public_outputs_of)
+        plan.map_or_else(Vec::new, |plan| {
+            plan.context.cluster.image_sets_of(plan.machine)
+        })
     }
 
     /// The files that a review may quote.
@@ -235,11 +240,8 @@ impl Built<'_> {
             format!("the spec has no node or pool {name:?}. {hint}")
         })?;
         let archive = outputs::machine(plan, self.payload, &self.keyring)?;
-        Ok((archive, public_outputs_of(plan)))
+        let mut public = vec![PublicOutput::Base(plan.machine.platform)];
+        public.extend(plan.context.cluster.image_sets_of(plan.machine));
+        Ok((archive, public))
     }
-}
-
-fn public_outputs_of(plan: &MachinePlan<'_>) -> Vec<PublicOutput> {
-    let sets = plan.context.cluster.image_sets_of(plan.machine);
-    [vec![PublicOutput::Base(plan.machine.platform)], sets].concat()
 }

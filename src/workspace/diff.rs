@@ -263,15 +263,12 @@ impl Side for BuiltSpec<'_> {
             outputs.insert(name.clone(), listed);
         }
         for (name, position) in &self.positions {
-            let public = self
-                .built
-                .iter()
-                .flat_map(|built| built.public_outputs_at(*position));
-            let mut public = public.map(|output| output.to_string());
+            let platform = self.built.and_then(|built| built.platform_at(*position));
+            let sets = self.built.iter().flat_map(|it| it.image_sets_at(*position));
             let listed = Listed {
                 is_secret: true,
-                base: public.next(),
-                image_sets: public.collect(),
+                base: platform.map(|platform| platform.to_string()),
+                image_sets: sets.map(|set| set.to_string()).collect(),
             };
             outputs.insert(name.clone(), listed);
         }

@@ -4,7 +4,7 @@ use super::Project;
 
 /// Of SHA256SUMS. It changes with kubebale's version and with anything that a build holds; `build --check`
 /// against an older binary's result shows which archives differ, and `diff` how.
-const DIGEST: &str = "27d66228ccdeea6cccfcbea5aa042d3a18b73ecc7837d767ceb60cd012d10d8a";
+const DIGEST: &str = "947722d0a000314c5ee76118385bdfea68b6417ce9b12ba902072a5302360ed8";
 
 const LOCK: &str = r#"format = 1
 revision = 1

@@ -21,7 +21,7 @@ use crate::workspace::remote::retry::retry;
 /// It publishes a checksum beside each file.
 const UPSTREAM: &str = "dl.k8s.io";
 const PUBLISHED: &str = "its published checksum: try again, or name another source";
-const LOCK: &str = "the lock. If the change is meant, delete that pin and fetch again";
+const LOCK: &str = "the lock. If the change is meant, delete that pin, there or in the file of `payload.pins`, and fetch again";
 
 pub struct Fetcher<'a> {
     client: Arc<Client>,

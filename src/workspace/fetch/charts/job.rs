@@ -169,6 +169,7 @@ impl Job<'_> {
             })
         })?;
         if self.store(self.pinned_objects(&rendered)?, salt)? != pin.digest {
+            let pins = self.loaded.pins_path();
             let cure = if rendered.helm == pin.helm {
                 "it may read the date, or ask for an API that another kubebale told it of: bring the cache in \
                  which it was pinned"
@@ -177,7 +178,7 @@ impl Job<'_> {
             };
             bail!(
                 "helm {} renders other objects than the lock pins from helm {}: {cure}, or delete [inputs.charts.{}] \
-                 from the lock and fetch again",
+                 from {pins} and fetch again",
                 rendered.helm,
                 pin.helm,
                 self.recipe.chart.name
@@ -202,10 +203,10 @@ impl Job<'_> {
             })
         };
         if differs().unwrap_or(false) {
-            let name = &self.recipe.chart.name;
+            let (name, pins) = (&self.recipe.chart.name, self.loaded.pins_path());
             self.observer.warning(&format!(
                 "the chart {name} was pinned before helm was told the cluster's APIs, and now renders other objects. \
-                 Builds keep the pinned ones: to take the new ones, delete [inputs.charts.{name}] from the lock and \
+                 Builds keep the pinned ones: to take the new ones, delete [inputs.charts.{name}] from {pins} and \
                  fetch again"
             ));
         }
@@ -231,10 +232,11 @@ impl Job<'_> {
         let digest = digest.map_err(anyhow::Error::msg)?;
         ensure!(
             pinned.is_none_or(|pinned| pinned == digest),
-            "{} is no longer the archive that the lock pins. If the change is meant, delete [inputs.charts.{}] from the \
-             lock and fetch again",
+            "{} is no longer the archive that the lock pins. If the change is meant, delete [inputs.charts.{}] from \
+             {} and fetch again",
             chart.place(),
-            chart.name
+            chart.name,
+            self.loaded.pins_path()
         );
         Ok(Some(digest))
     }
