@@ -21,13 +21,25 @@ pub struct FieldChange {
 
 /// No value of a Secret is shown, nor any other that looks like a secret.
 pub fn between(old: &Json, new: &Json) -> Vec<FieldChange> {
+    let changes = with_new_values(old, new).into_iter();
+    changes.map(|(change, _)| change).collect()
+}
+
+/// Each change comes with the real new value, which is not to be shown.
+pub fn with_new_values<'a>(old: &Json, new: &'a Json) -> Vec<(FieldChange, &'a Json)> {
     let mut changes = Vec::new();
     let is_hidden = [old, new].iter().any(|object| object["kind"] == "Secret");
     compare("", old, new, is_hidden, &mut changes);
     changes
 }
 
-fn compare(path: &str, old: &Json, new: &Json, is_hidden: bool, changes: &mut Vec<FieldChange>) {
+fn compare<'a>(
+    path: &str,
+    old: &Json,
+    new: &'a Json,
+    is_hidden: bool,
+    changes: &mut Vec<(FieldChange, &'a Json)>,
+) {
     if old == new {
         return;
     }
@@ -42,10 +54,7 @@ fn compare(path: &str, old: &Json, new: &Json, is_hidden: bool, changes: &mut Ve
         }
     } else if let Some((before, after)) = by_name(old).zip(by_name(new)) {
         for name in BTreeSet::from_iter(before.iter().chain(&after).map(|(name, _)| *name)) {
-            let [old, new] = [&before, &after].map(|items| {
-                let item = items.iter().find(|(other, _)| *other == name);
-                item.map_or(&Json::Null, |(_, item)| item)
-            });
+            let (old, new) = (named(&before, name), named(&after, name));
             // A container's `env` gives a name and its value apart.
             let is_hidden = is_hidden || names_a_secret(name);
             compare(&format!("{path}[{name}]"), old, new, is_hidden, changes);
@@ -53,12 +62,18 @@ fn compare(path: &str, old: &Json, new: &Json, is_hidden: bool, changes: &mut Ve
     }
     // A list may differ in its order alone, and an empty table from an absent one.
     if changes.len() == found {
-        changes.push(FieldChange {
+        let change = FieldChange {
             path: path.to_owned(),
             old: shown(old, is_hidden),
             new: shown(new, is_hidden),
-        });
+        };
+        changes.push((change, new));
     }
+}
+
+fn named<'a>(items: &[(&str, &'a Json)], name: &str) -> &'a Json {
+    let item = items.iter().find(|(other, _)| *other == name);
+    item.map_or(&Json::Null, |(_, item)| item)
 }
 
 /// The items of a list in which each has a name. An absent list has none.

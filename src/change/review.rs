@@ -4,10 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
+use super::comparison::ChangedFile;
 use super::own_words::OwnWords;
 use super::{Comparison, HazardName};
+use crate::model::{below, layout};
 
 type Sites = BTreeSet<String>;
+
+/// A line that starts with this only tells items apart, and is left out of the review.
+const UNSEEN: char = '\0';
 
 #[derive(Default, Serialize)]
 pub struct Review {
@@ -119,7 +124,11 @@ impl SiteReport {
 
     pub fn add_comparison(&mut self, comparison: Comparison) {
         for value in &comparison.values {
-            self.add(Topic::Change(Subject::Value, None), vec![value.to_string()]);
+            let unseen = format!("{UNSEEN}{}", value.new_sha256);
+            self.add(
+                Topic::Change(Subject::Value, None),
+                vec![value.to_string(), unseen],
+            );
         }
         for (output, changes) in comparison.changes {
             for change in changes {
@@ -140,8 +149,7 @@ impl SiteReport {
             }
         }
         for file in comparison.files {
-            // The lines around a change, and their numbers, differ from site to site.
-            for run in file.lines.split(|line| !line.starts_with(['+', '-'])) {
+            for run in runs(&file) {
                 for output in file.outputs.iter().filter(|_| !run.is_empty()) {
                     let lines = [std::slice::from_ref(&file.path), run].concat();
                     self.add_for(output, Subject::File, lines);
@@ -166,7 +174,10 @@ impl SiteReport {
     fn add(&mut self, topic: Topic, lines: Vec<String>) -> &mut Item {
         let item = self.items.entry((topic, lines));
         item.or_insert_with_key(|literal| {
-            let masked = literal.1.iter().map(|line| self.words.mask(line));
+            let masked = literal.1.iter().map(|line| match line.starts_with(UNSEEN) {
+                true => format!("{UNSEEN}<new value>"),
+                false => self.words.mask(line),
+            });
             Item {
                 masked: (literal.0.clone(), masked.collect()),
                 outputs: BTreeSet::new(),
@@ -177,6 +188,22 @@ impl SiteReport {
     fn count(&self, class: &OutputClass) -> usize {
         self.classes.values().filter(|own| *own == class).count()
     }
+}
+
+/// The parts of a file's change that are compared between sites. Line numbers differ from site to site.
+fn runs(file: &ChangedFile) -> impl Iterator<Item = &[String]> {
+    // A flag or a setting says what it is. A line of a policy or of a user's file means little without those around it.
+    let stands_alone = [
+        layout::MANIFESTS,
+        layout::KUBEBALE,
+        layout::UNITS,
+        layout::KUBELET_CONFIG,
+    ]
+    .iter()
+    .any(|place| below(&file.path, place).is_some());
+    file.lines.split(move |line| {
+        line.starts_with("@@ -") || (stands_alone && !line.starts_with(['+', '-', '@']))
+    })
 }
 
 /// For each site that has an item, its report and the outputs that have it.
@@ -196,7 +223,8 @@ impl Review {
                     groups.entry(sites).or_default().push(SharedChange {
                         kind: *kind,
                         outputs: class.as_ref().map(|class| outputs(class, &holders)),
-                        lines: lines.clone(),
+                        lines: (lines.iter().filter(|it| !it.starts_with(UNSEEN)).cloned())
+                            .collect(),
                     });
                     continue;
                 }

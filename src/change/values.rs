@@ -8,12 +8,16 @@ use serde_json::Value as Json;
 
 use super::fields::{self, FieldChange};
 use crate::report::redact;
+use crate::sys::sha256;
 
 #[derive(Serialize)]
 pub struct ValueChange {
     pub chart: String,
     #[serde(flatten)]
     pub field: FieldChange,
+    /// It tells apart the sites that get different values, and is never shown.
+    #[serde(skip)]
+    pub(super) new_sha256: String,
 }
 
 /// Each side has the values of each chart, by its name. A chart that comes or goes is a change of its own.
@@ -23,7 +27,7 @@ pub fn between(old: &BTreeMap<String, Json>, new: &BTreeMap<String, Json>) -> Ve
         let Some(before) = old.get(chart) else {
             continue;
         };
-        for mut field in fields::between(before, after) {
+        for (mut field, value) in fields::with_new_values(before, after) {
             if !field.is_setting() && !names_an_image(&field) {
                 field.hide();
             }
@@ -31,6 +35,7 @@ pub fn between(old: &BTreeMap<String, Json>, new: &BTreeMap<String, Json>) -> Ve
             changes.push(ValueChange {
                 chart: chart.clone(),
                 field,
+                new_sha256: sha256(value.to_string()),
             });
         }
     }
@@ -46,10 +51,12 @@ fn names_an_image(field: &FieldChange) -> bool {
         "image.tag",
         "imagetag",
     ];
+    let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "._-/:@".contains(letter);
     let path = field.path.to_lowercase();
     let mut values = field.old.iter().chain(&field.new);
     ENDINGS.iter().any(|ending| path.ends_with(ending))
-        && values.all(|value| !value.starts_with(['[', '{']))
+        && values
+            .all(|value| !value.contains("://") && value.trim_matches('"').chars().all(is_plain))
 }
 
 impl fmt::Display for ValueChange {

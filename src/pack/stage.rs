@@ -12,7 +12,7 @@ use super::earlier::Earlier;
 use super::shared::{Shared, SharedArchives};
 use super::{Archive, OutputFolder};
 use crate::model::Listing;
-use crate::sys::{disk, duplicate, stat_cache};
+use crate::sys::{disk, duplicate, sha256_of_file, stat_cache};
 
 /// The stat cache's fact for a file that this version is known to have packed. Its answer is the identity.
 const PACKED: &str = "packed";
@@ -84,11 +84,16 @@ struct Stager<'a> {
     progress: &'a dyn Fn() -> ProgressBar,
 }
 
-fn has_hash(path: &Path, sha256: &str) -> bool {
-    stat_cache::sha256_of(path).is_ok_and(|found| found == sha256)
-}
-
 impl Stager<'_> {
+    /// The stat cache outlasts a result, so it is told nothing of a secret archive.
+    fn has_hash(&self, path: &Path, sha256: &str) -> bool {
+        let found = match self.archive.is_secret() {
+            true => sha256_of_file(path),
+            false => stat_cache::sha256_of(path),
+        };
+        found.is_ok_and(|found| found == sha256)
+    }
+
     fn listing(&self, sha256: &str, size: u64) -> Listing {
         Listing::of(self.archive, (sha256.to_owned(), size))
     }
@@ -116,7 +121,7 @@ impl Stager<'_> {
         let own = self.published(&listing);
         let sources = || {
             let places = shared.places.iter();
-            places.filter(|place| has_hash(place, &listing.sha256))
+            places.filter(|place| self.has_hash(place, &listing.sha256))
         };
         let is_shared = sources().any(|source| {
             duplicate::is_same_file(source, &own)
@@ -133,7 +138,7 @@ impl Stager<'_> {
 
     fn link(&self, source: &Path, listing: &Listing) -> bool {
         duplicate::hard_link(source, &self.staged).is_ok()
-            && self.discard_unless(has_hash(&self.staged, &listing.sha256))
+            && self.discard_unless(self.has_hash(&self.staged, &listing.sha256))
     }
 
     /// The source's hash is asked for afterwards, which shows a change meanwhile.
@@ -141,7 +146,7 @@ impl Stager<'_> {
         let sha256 = &listing.sha256;
         make(source, &self.staged).is_ok()
             && self.discard_unless(
-                has_hash(source, sha256) && stat_cache::wrote(&self.staged, sha256).is_ok(),
+                self.has_hash(source, sha256) && stat_cache::wrote(&self.staged, sha256).is_ok(),
             )
     }
 
@@ -157,7 +162,7 @@ impl Stager<'_> {
         let path = self.published(listing);
         let mode = listing.mode();
         let has_mode = |found: fs::Metadata| found.permissions().mode() & 0o7777 == mode.mode();
-        has_hash(&path, &listing.sha256)
+        self.has_hash(&path, &listing.sha256)
             && (path.metadata().is_ok_and(has_mode) || fs::set_permissions(path, mode).is_ok())
     }
 
@@ -170,16 +175,14 @@ impl Stager<'_> {
             false => Some((known, stat_cache::recall(&self.published(known), PACKED)?)),
         });
         let is_same = |(known, identity): &&(&Listing, String)| {
-            *identity == self.identity && has_hash(&self.published(known), &known.sha256)
+            *identity == self.identity && self.has_hash(&self.published(known), &known.sha256)
         };
         let kept = trusted.iter().filter(is_same).find_map(|(known, _)| {
             let size = self.published(known).metadata().ok()?.len();
             let listing = self.listing(&known.sha256, size);
             self.keep(&listing).then_some(listing)
         });
-        let spared = kept
-            .or_else(|| self.copy_from_an_earlier_run())
-            .or_else(|| self.pack_from(trusted.as_ref()?.0));
+        let spared = kept.or_else(|| self.pack_from(trusted.as_ref()?.0));
         let listing = spared.map_or_else(|| self.pack(None), Ok)?;
 
         let claimed = known.filter(|known| known.identity.as_ref() == Some(&self.identity));
@@ -194,31 +197,15 @@ impl Stager<'_> {
         Ok(Staged { listing, foreign })
     }
 
-    /// That file's folder is no part of this run, so the two do not become one file.
-    fn copy_from_an_earlier_run(&self) -> Option<Listing> {
-        if self.archive.is_secret() {
-            return None;
-        }
-        let mut sources = stat_cache::find(PACKED, &self.identity).into_iter();
-        sources.find_map(|source| {
-            let sha256 = stat_cache::recall(&source, stat_cache::SHA256)?;
-            stat_cache::recall(&source, PACKED).filter(|it| *it == self.identity)?;
-            let listing = self.listing(&sha256, source.metadata().ok()?.len());
-            let is_copied = self.duplicate(duplicate::reflink, &source, &listing)
-                || self.duplicate(duplicate::copy, &source, &listing);
-            is_copied.then_some(listing)
-        })
-    }
-
     /// Takes the large files that have not changed from the archive before. Any doubt leaves it to a plain write.
     fn pack_from(&self, known: &Listing) -> Option<Listing> {
         let path = self.published(known);
         let earlier = Earlier::open(&path, &self.archive.manifest).ok()?;
-        if !has_hash(&path, &known.sha256) {
+        if !self.has_hash(&path, &known.sha256) {
             return None;
         }
         let listing = self.pack(Some(&earlier)).ok()?;
-        self.discard_unless(has_hash(&path, &known.sha256))
+        self.discard_unless(self.has_hash(&path, &known.sha256))
             .then_some(listing)
     }
 

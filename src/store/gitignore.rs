@@ -27,6 +27,11 @@ pub fn standard_lines() -> Vec<String> {
     lines.map(|line| (*line).to_owned()).collect()
 }
 
+/// For the folder above several specs. A site's own `.gitignore` goes with `git rm`, and its secret stays behind.
+pub fn ignore_in_sites(folder: &Path) -> Result<Option<PathBuf>> {
+    add(folder, &standard_lines())
+}
+
 /// Adds what is missing to a folder's `.gitignore`. Returns its path if it wrote.
 pub(super) fn add(folder: &Path, lines: &[String]) -> Result<Option<PathBuf>> {
     // Specs that are worked on at once may each add a line to the folder that they share.

@@ -251,12 +251,19 @@ impl SharedPins {
 
     /// Replaces a site's pins. No other site's change.
     pub fn record(&mut self, site: &str, inputs: &Inputs) {
+        let before = self.sites.get(site).cloned().unwrap_or_default();
         self.remove(site);
         let mut uses = BTreeSet::new();
         for (source, digest) in inputs.digests() {
-            let shared = self.digests.entry(source.clone());
-            if shared.or_insert_with(|| digest.clone()) != digest {
-                uses.insert(Use::Digest(source.clone(), digest.clone()));
+            let own = Use::Digest(source.clone(), digest.clone());
+            // The shared line may have been deleted to take a new version, and this site's is an old one.
+            if !before.contains(&own) {
+                self.digests
+                    .entry(source.clone())
+                    .or_insert_with(|| digest.clone());
+            }
+            if self.digests.get(source) != Some(digest) {
+                uses.insert(own);
             }
         }
         uses.extend(inputs.binaries.keys().cloned().map(Use::Binary));

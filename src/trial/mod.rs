@@ -130,6 +130,8 @@ fn test(run: &TestRun, spec: &SpecOptions, observer: &dyn Observer) -> Result<Te
                 parts.control_plane,
                 parts.node,
                 &prepared.job.programs,
+                // The kubelet looks for its plugins among these.
+                Vec::from_iter(loaded.cluster.payload.binaries.iter().map(|(name, _)| name)),
             );
             sharing = Some(Sharing {
                 verdicts,

@@ -71,7 +71,7 @@ impl Conflicts {
         let neighbours = neighbours(newcomers, specs);
 
         let conflict = |own: &Claim| {
-            let mut others = claims.iter().map(|(_, claim)| claim);
+            let others = claims.iter().map(|(_, claim)| claim);
             let outside = neighbours.iter().filter(|_| !own.is_in_use);
             if let Some(other) = others.clone().chain(outside).find(|it| own.yields_to(it)) {
                 return Some(format!(
@@ -82,16 +82,10 @@ impl Conflicts {
                     own.name
                 ));
             }
-            let shares_a_folder = matches!(intent.out, Some(Out::Within(_)));
-            match others.find(|it| shares_a_folder && it.name == own.name && it.spec != own.spec) {
-                Some(other) => Some(format!(
-                    "{} and {} both name the cluster {:?}, and --out has one folder for each name: build them apart",
-                    own.spec.display(),
-                    other.spec.display(),
-                    own.name
-                )),
-                None => lost_lock(own, intent),
-            }
+            let others = Vec::from_iter(others.filter(|it| it.spec != own.spec));
+            taken_folder(own, &others, intent)
+                .or_else(|| lost_secret(own, &others, intent))
+                .or_else(|| lost_lock(own, intent))
         };
         let found = claims
             .iter()
@@ -136,6 +130,45 @@ fn claim(spec: &SpecOptions, intent: &Intent<'_>) -> Option<Claim> {
         roots,
         is_in_use: false,
     })
+}
+
+/// With several specs, `--out` has one folder for each name.
+fn taken_folder(own: &Claim, others: &[&Claim], intent: &Intent<'_>) -> Option<String> {
+    let Some(Out::Within(out)) = intent.out else {
+        return None;
+    };
+    let spec = own.spec.display();
+    if let Some(other) = others.iter().find(|it| it.name == own.name) {
+        return Some(format!(
+            "{spec} and {} both name the cluster {:?}, and --out has one folder for each name: build them apart",
+            other.spec.display(),
+            own.name
+        ));
+    }
+    let folder = out.join(&own.name).canonicalize().ok()?;
+    let lies_there = |it: &&&Claim| {
+        disk::folder_of(&it.spec)
+            .canonicalize()
+            .is_ok_and(|it| it == folder)
+    };
+    let other = others.iter().find(lies_there)?.spec.display();
+    Some(format!(
+        "the result of {spec} would go into the folder of {other}: give --out another folder"
+    ))
+}
+
+/// A new secret in the named place would be lost, with its cluster, once the old one is restored.
+fn lost_secret(own: &Claim, others: &[&Claim], intent: &Intent<'_>) -> Option<String> {
+    let makes_one = |claim: &Claim| claim.roots.contains(&RootId::default());
+    let secret = intent.secret.filter(|it| !it.is_output && makes_one(own))?;
+    let other = others
+        .iter()
+        .find(|it| !makes_one(it) && !it.roots.is_empty())?;
+    Some(format!(
+        "{} does not exist, and {} needs it: restore it before you add a site",
+        secret.named()?.display(),
+        other.spec.display()
+    ))
 }
 
 /// A secret that serves several clusters does not show whether this one is new. Its result does.

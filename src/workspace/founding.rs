@@ -31,8 +31,8 @@ pub struct NewSecret {
 }
 
 impl Founding {
-    /// No secret is ever replaced.
-    pub fn prepare(project: &Project, source: &SecretSource) -> Result<Self> {
+    /// No secret is ever replaced. Unless it `may_join`, one that exists shows that the lock was lost.
+    pub fn prepare(project: &Project, source: &SecretSource, may_join: bool) -> Result<Self> {
         let beside = project.secret_place(None);
         if let Some(secrets) = beside.read(&source.identities)? {
             let lock = project.finish_founding(&secrets)?;
@@ -48,11 +48,14 @@ impl Founding {
             return Self::under(new.secrets.clone(), &place, false);
         }
         if let Some(secrets) = source.read(project)? {
-            return match (project.finish_founding(&secrets)?, source.is_output) {
+            return match (
+                project.finish_founding(&secrets)?,
+                source.is_output || !may_join,
+            ) {
                 (Some(lock), _) => Ok(Self::Resumed(secrets, lock.into())),
                 (None, false) => Self::under(secrets, &place, true),
                 (None, true) => Err(anyhow!(
-                    "{}. To let it serve this cluster too, name it with --secret-file",
+                    "{}. To let it serve this cluster too, run `kubebale init` and name it with --secret-file",
                     lost_lock(project, &place)
                 )),
             };
@@ -95,7 +98,7 @@ impl Founder {
             project.write_lock(lock)?;
             if self.joins {
                 secret::warn_if_readable(&place, observer);
-                observer.note(&format!(
+                observer.warning(&format!(
                     "{} is the lock of a new cluster under the secret in {place}. If this cluster has run before, \
                      put its own lock back from git, or with `kubebale init --recover NODE_JSON`.",
                     project.lock_path().display()

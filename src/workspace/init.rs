@@ -104,7 +104,7 @@ fn init(
         );
         secret.read_for(&project, &lock, observer)?;
     } else {
-        if let Founding::New(founder) = Founding::prepare(&project, secret)? {
+        if let Founding::New(founder) = Founding::prepare(&project, secret, true)? {
             let root = founder.root.clone();
             let lock = if is_new || awaits_certificate {
                 blank_lock(spec, root, observer)?

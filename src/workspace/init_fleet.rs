@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::init::{InitOptions, InitRun};
 use super::templates;
 use crate::compile::{Observer, SpecOptions};
-use crate::store::{Project, find_specs};
+use crate::store::{Project, find_specs, gitignore};
 
 #[derive(Serialize)]
 pub struct InitialisedFleet {
@@ -47,6 +47,9 @@ pub fn init_fleet(
         observer.warning(&format!("{sites} has specs, so the template is not used"));
         options.template = None;
     }
+
+    let ignored = gitignore::ignore_in_sites(project.folder())?;
+    written.extend(ignored.map(|path| path.display().to_string()));
 
     let secret_file = options.secret_out.clone().or(options.secret_file.clone());
     let spec_at = |path| SpecOptions {

@@ -244,7 +244,11 @@ fn own_words(site: &str, loaded: &Loaded, lock: &Lock) -> Words {
             .node()
             .into_iter()
             .flat_map(|it| it.addresses.iter());
-        words.extend(addresses.map(|address| (address.to_string(), "address")));
+        let kind = match machine.platform.role {
+            Role::ControlPlane => "address",
+            Role::Worker => "worker's address",
+        };
+        words.extend(addresses.map(|address| (address.to_string(), kind)));
     }
     words.insert(cluster.name.to_string(), "site");
     let network = &cluster.network;

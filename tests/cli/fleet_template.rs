@@ -62,3 +62,15 @@ fn a_folder_in_use_gains_no_site() {
         .run("init --template fleet")
         .refused("name a new folder");
 }
+
+#[test]
+fn a_removed_sites_secret_stays_ignored() {
+    let project = Project::empty();
+    project.run("init --template fleet").ok();
+    assert!(
+        project
+            .read(".gitignore")
+            .lines()
+            .any(|it| it == "*.secret")
+    );
+}

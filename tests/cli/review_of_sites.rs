@@ -390,3 +390,55 @@ fn ranges_and_revisions_split_no_change_and_an_odd_new_range_stands_out() {
         assert_eq!(said.matches(part).count(), 1, "{part}\n{said}");
     }
 }
+
+#[test]
+fn a_site_whose_change_only_looks_like_the_others_stands_apart() {
+    let project = checkouts(3, "");
+    for (side, number) in ["old", "new"]
+        .into_iter()
+        .flat_map(|it| [(it, 0), (it, 1), (it, 2)])
+    {
+        let (host, levels) = match (side, number) {
+            ("old", _) => ("canary-old", ["Metadata", "Metadata"]),
+            (_, 2) => ("canary-wrong", ["Metadata", "None"]),
+            _ => ("canary-new", ["None", "Metadata"]),
+        };
+        let folder = format!("{side}/sites/eu/00{number}");
+        let rules = levels.iter().zip(["events", "nodes"]);
+        let rules = rules.map(|(level, name)| format!("- level: {level}\n  users: [{name}]\n"));
+        let policy = String::from("apiVersion: audit.k8s.io/v1\nkind: Policy\nrules:\n")
+            + &String::from_iter(rules);
+        let more = format!(
+            "[audit]\npolicy = 'policy.yaml'\n[charts.shop]\nsource = 'chart'\n\
+             values = {{ host = '{host}', vmImage = 'https://a.example/disk?sig={host}' }}\n"
+        );
+        with_chart(&project, &folder, 1);
+        append(
+            project.write(&format!("{folder}/policy.yaml"), policy),
+            &format!("{folder}/cluster.toml"),
+            &more,
+        );
+    }
+    let review = project.run("diff old new --json").json();
+    assert!(!review.to_string().contains("canary"), "{review}");
+    let sites_with = |kind: &str| {
+        let groups = review["groups"].as_array().unwrap().iter();
+        let has_one = |group: &&Json| {
+            group["changes"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .any(|it| it["kind"] == kind)
+        };
+        Vec::from_iter(
+            groups
+                .filter(has_one)
+                .map(|group| group["sites"].as_array().unwrap().len()),
+        )
+    };
+    assert_eq!(
+        [sites_with("value"), sites_with("file")],
+        [[2, 1], [2, 1]],
+        "{review:#}"
+    );
+}

@@ -338,3 +338,18 @@ fn each_site_has_its_own_rendering_of_one_archive_of_a_chart() {
     fleet.each("build --locked");
     assert_eq!((fleet.pins(), fleet.locks()), (pins, locks));
 }
+
+#[test]
+fn a_sites_own_digest_never_becomes_the_shared_one() {
+    let fleet = Fleet::new(&["a", "b"], &downloads(1));
+    let old = fleet.fetch("a");
+    fleet.move_the_tags();
+    let new = fleet.fetch("b");
+    fleet.common(&format!("{KEY}{}", downloads(1)));
+    fleet.fetch("b");
+    fleet.fetch("a");
+    fleet
+        .sh(r"sed -i '/^\[digests\]/,/^$/{/sha256:/d}' pins.lock")
+        .ok();
+    assert_eq!([fleet.fetch("a"), fleet.fetch("b")], [old, new]);
+}

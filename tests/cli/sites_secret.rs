@@ -26,7 +26,7 @@ fn one_secret_serves_all_sites_and_one_that_comes_later() {
         assert_eq!(secret.lines().count(), 1);
 
         project.add_site("a", "");
-        shared(&project, &format!("{founding} sites/a")).ok();
+        shared(&project, &format!("{founding} sites/a sites/b")).ok();
         shared(&project, "build --locked sites/*").ok();
         assert_eq!(project.read("secret"), secret);
         assert_eq!(project.sh("find sites -name '*.secret'").ok(), "");
@@ -127,4 +127,23 @@ fn a_lost_lock_is_not_taken_for_a_new_site() {
         shared(&project, words).refused("--recover");
         assert!(!project.path("sites/a/cluster.lock").exists());
     }
+}
+
+#[test]
+fn a_build_of_one_spec_joins_no_secret_and_a_lost_secret_is_not_replaced() {
+    let project = Project::sites(&["a", "b"], "");
+    shared(&project, "init sites/*").ok();
+    shared(project.add_site("c", ""), "build --init sites/c").refused("--recover");
+    project.sh("mv secret away").ok();
+    for founding in ["init", "build --init"] {
+        shared(&project, &format!("{founding} sites/*")).refused("before you add a site");
+        assert!(!project.path("secret").exists());
+    }
+}
+
+#[test]
+fn no_result_goes_into_another_sites_folder() {
+    let project = Project::sites(&["a", "b", "c"], "");
+    project.sh("cd sites; mv b was; mv c b; mv was c").ok();
+    shared(&project, "build --init sites/* --out sites").refused("give --out another folder");
 }

@@ -54,9 +54,9 @@ fn a_new_version_of_a_set_reads_neither_the_bases_nor_their_payload() {
 }
 
 #[test]
-fn a_build_into_another_folder_copies_what_is_packed_already() {
+fn a_build_into_another_folder_takes_nothing_from_this_one() {
     let project = built();
-    assert!(project.bytes_read_by("build --out other") < 3 * SIZE);
+    project.run("build --out other").ok();
     flip_a_bit(&project.archive(BASE));
     project.run("build --check --out other").ok();
     flip_a_bit(&project.archive_in("other", BASE));

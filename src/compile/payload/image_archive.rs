@@ -76,7 +76,9 @@ pub type Lookup<'a> = dyn Fn(&str) -> Option<Part> + 'a;
 impl ImageArchive {
     /// Its headers are read once, for all outputs and specs.
     pub fn open(path: &Path) -> Result<Self> {
-        let archive = stat_cache::value(path, "the images", || Self::read(path))?;
+        // It names its file, and a hard link is another name.
+        let question = format!("the images of {:?}", path.canonicalize().ok());
+        let archive = stat_cache::value(path, &question, || Self::read(path))?;
         Ok(Self::clone(&archive))
     }
 

@@ -205,17 +205,6 @@ pub fn note(path: &Path, sha256: &str, question: &str, answer: &str) {
     }
 }
 
-/// Where files were last seen that had this answer. Each may have changed since.
-pub fn find(question: &str, answer: &str) -> Vec<PathBuf> {
-    let state = locked(&STATE);
-    let saved = state.iter().flat_map(|state| &state.saved);
-    saved
-        .flat_map(|(_, files)| files)
-        .filter(|file| file.facts.get(question).is_some_and(|own| own == answer))
-        .map(|file| file.path.clone())
-        .collect()
-}
-
 /// For a file that turned out to differ from what was known of it.
 pub fn forget(path: &Path) {
     if let (Some(state), Some(stamp)) = (locked(&STATE).as_mut(), Stamp::at(path)) {

@@ -61,6 +61,7 @@ pub struct BuildRun {
     options: BuildOptions,
     conflicts: Conflicts,
     archives: SharedArchives,
+    is_for_several: bool,
 }
 
 impl BuildRun {
@@ -78,12 +79,13 @@ impl BuildRun {
             conflicts: Conflicts::among(specs, &intent),
             options,
             archives: SharedArchives::default(),
+            is_for_several: specs.len() > 1,
         }
     }
 
     pub fn build(&self, spec: &SpecOptions, observer: &dyn Observer) -> Result<BuildReport> {
         self.conflicts.refuse(spec)?;
-        build(spec, &self.options, &self.archives, observer)
+        build(self, spec, observer)
     }
 }
 
@@ -99,18 +101,14 @@ pub struct BuildReport {
     pub compared: bool,
 }
 
-fn build(
-    spec: &SpecOptions,
-    options: &BuildOptions,
-    shared: &SharedArchives,
-    observer: &dyn Observer,
-) -> Result<BuildReport> {
+fn build(run: &BuildRun, spec: &SpecOptions, observer: &dyn Observer) -> Result<BuildReport> {
+    let options = &run.options;
     let (held, loaded) = super::open(spec, options.audience)?;
     let loaded = loaded.with_charts(Some(&options.cache))?;
     let project = &loaded.project;
     let cluster = &loaded.cluster;
     let place = options.secret.place(project);
-    let (locks, founding) = open_lock(options, &loaded)?;
+    let (locks, founding) = open_lock(run, &loaded)?;
 
     let checked = loaded.check(&locks, Demand::Whole(&options.cache), |output| {
         packing::is_chosen(&options.only, &output.to_string())
@@ -150,7 +148,7 @@ fn build(
         folder: folder.as_ref(),
         reuse: Reuse {
             trusts_previous,
-            shared,
+            shared: &run.archives,
         },
         only: &options.only,
         observer,
@@ -203,11 +201,12 @@ fn build(
 }
 
 /// The lock, and how it comes to be if this build founds the cluster.
-fn open_lock(options: &BuildOptions, loaded: &Loaded) -> Result<(Locks, Option<Founding>)> {
+fn open_lock(run: &BuildRun, loaded: &Loaded) -> Result<(Locks, Option<Founding>)> {
+    let options = &run.options;
     if !options.init || loaded.project.read_lock()?.is_some() {
         return Ok((loaded.read_locks()?, None));
     }
-    let founding = Founding::prepare(&loaded.project, &options.secret)?;
+    let founding = Founding::prepare(&loaded.project, &options.secret, run.is_for_several)?;
     let locks = match &founding {
         Founding::New(founder) => loaded.first_lock(founder.root.clone()),
         Founding::Resumed(_, lock) => loaded.follow(Lock::clone(lock)),
@@ -222,8 +221,8 @@ fn open_secret(
     observer: &dyn Observer,
 ) -> Result<Arc<Secrets>> {
     if locks.recorded.is_none() {
-        // Each fails with what to do: the first if a secret lies beside the spec, and otherwise the second.
-        Founding::prepare(project, &options.secret)?;
+        // Each fails with what to do: the first if there is a secret, the second if there is none.
+        Founding::prepare(project, &options.secret, false)?;
         project.need_lock()?;
         bail!("an interrupted `init` has now been completed: run this again");
     }

@@ -28,7 +28,9 @@ const STORE: &str = "---
 #[test]
 fn a_cluster_is_well_only_while_it_writes_resolves_and_runs_its_workloads() {
     let etcd = format!("[etcd]\nargs.{SMALL_QUOTA}\nbackup.keep = 2\n");
-    let fleet = Fleet::with_objects(&(cluster(LATEST, &[CP_1], &[WORKER_1]) + &etcd));
+    let spec = cluster(LATEST, &[CP_1], &[WORKER_1]);
+    // One step needs a quota that `check` would refuse.
+    let fleet = Fleet::with_objects(&format!("allow = [\"tiny-size\"]\n{spec}{etcd}"));
     step("install", || install(&fleet));
     step("a full quota shows, and a larger one mends it", || {
         fill_the_quota(&fleet)
