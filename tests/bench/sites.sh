@@ -98,7 +98,7 @@ new_version() {
   mkdir "$1"
   { shared_spec | sed "s/^\[cluster\]/&\nname = \"$1\"/" && echo "$2" && nodes 0; } > "$1/cluster.toml"
   app 0 > "$1/app.tar"
-  quietly kubebale build --init "$1" || return
+  quietly kubebale init "$1" && quietly kubebale build "$1" || return
   for ((round = 1; round <= ROUNDS; round++)); do
     cp -r "$1/result" old && app $round > "$1/app.tar"
     times+=("$(timed sh -ec "kubebale build $1; kubebale delta old $1/result --out update; kubebale patch old update --out new")") || return
