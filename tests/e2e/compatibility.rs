@@ -317,7 +317,7 @@ fn an_image_moves_from_an_old_base_into_a_set_by_a_small_delta_and_back() {
         project
             .sh(&format!("kubebale {} new/*-images-*", apply("new")))
             .ok();
-        assert!(installed(&project).contains("images/sets/apps.list"));
+        assert!(installed(&project).contains("image-sets/images-apps-amd64.json"));
         project.run("rollback --root root").ok();
         assert_eq!(installed(&project), before, "{commit}");
     }

@@ -4,7 +4,7 @@ use crate::common::payload::{image_of, noise};
 use crate::common::*;
 use crate::lab::registry::SiteRegistry;
 use crate::lab::{self, LATEST};
-use crate::released::{SECOND, binary_of};
+use crate::released::{FIRST, SECOND, binary_of};
 
 #[test]
 fn fetched_and_saved_images_arrive_by_tag_and_by_digest() {
@@ -84,6 +84,10 @@ mod long {
 
     #[test]
     fn an_earlier_releases_result_is_pushed_under_its_mirrors() {
+        [FIRST, SECOND].into_iter().for_each(push_the_result_of);
+    }
+
+    fn push_the_result_of(commit: &str) {
         let project = Project::with("");
         let registry = SiteRegistry::start(&project);
         project
@@ -92,7 +96,7 @@ mod long {
                 "{}mirrors = {{ 'quay.io' = 'quay' }}\n[payload.images]\nlocal = 'a.tar'",
                 registry.section()
             ));
-        let (host, earlier) = (&registry.host, binary_of(SECOND).display().to_string());
+        let (host, earlier) = (&registry.host, binary_of(commit).display().to_string());
         let script = format!(
             "{earlier} build --init; kubebale push --to {host}; crane validate --remote {host}/quay/a:1"
         );
