@@ -6,44 +6,86 @@ use ssh_key::PublicKey;
 
 use super::signature::NAMESPACE;
 
+/// One signer.
+struct Line<'a> {
+    principals: &'a str,
+    options: Vec<&'a str>,
+    key: PublicKey,
+}
+
+/// Each line that is no comment, with its number.
+fn lines(text: &str) -> impl Iterator<Item = (usize, Result<Line<'_>>)> {
+    let lines = (1..).zip(text.lines().map(str::trim));
+    let listing = lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
+    listing.map(|(number, line)| (number, parse(line, number)))
+}
+
+fn parse(line: &str, number: usize) -> Result<Line<'_>> {
+    let words = split_unquoted(line, char::is_whitespace);
+    let key_at = |at: usize| PublicKey::from_openssh(&words.get(at..at + 2)?.join(" ")).ok();
+    let (principals, options, key) = match (&words[..], key_at(1), key_at(2)) {
+        ([principals, ..], Some(key), _) => (*principals, Vec::new(), key),
+        ([principals, options, ..], _, Some(key)) => {
+            (*principals, split_unquoted(options, |c| c == ','), key)
+        }
+        _ => bail!("line {number} is not `NAME [OPTIONS] KEY-TYPE KEY`: correct it"),
+    };
+    ensure!(
+        !(options.iter()).any(|option| option.eq_ignore_ascii_case("cert-authority")),
+        "line {number} is a cert-authority, which kubebale does not support: list the signer's own key"
+    );
+    Ok(Line {
+        principals,
+        options,
+        key,
+    })
+}
+
 /// The principals of the first line that allows `key` at `now`.
 pub fn principal(text: &str, key: &PublicKey, now: Timestamp) -> Result<String> {
     let (mut refusal, mut passed_over) = (None, None);
-    for (line, number) in text.lines().map(str::trim).zip(1_usize..) {
-        if line.is_empty() || line.starts_with('#') {
-            continue;
-        }
-        let words = split_unquoted(line, char::is_whitespace);
-        let key_at = |at: usize| PublicKey::from_openssh(&words.get(at..at + 2)?.join(" ")).ok();
-        let (principals, options, listed) = match (&words[..], key_at(1), key_at(2)) {
-            ([principals, ..], Some(listed), _) => (principals, Vec::new(), listed),
-            ([principals, options, ..], _, Some(listed)) => {
-                (principals, split_unquoted(options, |c| c == ','), listed)
+    for (number, line) in lines(text) {
+        match line {
+            Err(error) => drop(passed_over.get_or_insert(error)),
+            Ok(line) if line.key.key_data() == key.key_data() => {
+                match line.options.iter().try_for_each(|it| check(it, now)) {
+                    Ok(()) => return Ok(line.principals.trim_matches('"').to_owned()),
+                    Err(error) => refusal = Some(error.context(format!("line {number}"))),
+                }
             }
-            _ => {
-                passed_over.get_or_insert(anyhow!(
-                    "line {number} is not `NAME [OPTIONS] KEY-TYPE KEY`: correct it"
-                ));
-                continue;
-            }
-        };
-        if options
-            .iter()
-            .any(|option| option.eq_ignore_ascii_case("cert-authority"))
-        {
-            passed_over.get_or_insert(anyhow!(
-                "line {number} is a cert-authority, which kubebale does not support: list the signer's own key"
-            ));
-        } else if listed.key_data() == key.key_data() {
-            match options.iter().try_for_each(|option| check(option, now)) {
-                Ok(()) => return Ok(principals.trim_matches('"').to_owned()),
-                Err(error) => refusal = Some(error.context(format!("line {number}"))),
-            }
+            Ok(_) => {}
         }
     }
     Err(refusal
         .or(passed_over)
         .unwrap_or_else(|| anyhow!("if you trust that key, add a line `NAME KEY-TYPE KEY`")))
+}
+
+/// Fails unless every line is well formed, and one of them allows its key at some time.
+pub fn validate(text: &str) -> Result<()> {
+    let mut allows_any = false;
+    for (number, line) in lines(text) {
+        let mut allows = true;
+        for option in line?.options {
+            let (name, value) = option.split_once('=').unwrap_or((option, ""));
+            let value = value.trim_matches('"');
+            let checked = match &*name.to_ascii_lowercase() {
+                "namespaces" => {
+                    allows &= lists_namespace(value);
+                    Ok(())
+                }
+                "valid-after" | "valid-before" => time(value).map(drop),
+                _ => check(option, Timestamp::UNIX_EPOCH),
+            };
+            checked.with_context(|| format!("line {number}"))?;
+        }
+        allows_any |= allows;
+    }
+    ensure!(
+        allows_any,
+        "no line lists a key for the namespace {NAMESPACE}"
+    );
+    Ok(())
 }
 
 fn check(option: &str, now: Timestamp) -> Result<()> {

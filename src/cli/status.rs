@@ -14,6 +14,9 @@ pub fn status(args: &NodeArgs, console: &Console) -> Result<()> {
 impl Outcome for Status {
     fn text(&self) -> String {
         let mut text = format!("Generation {}: {}\n", self.generation, self.title);
+        if let Some(release) = &self.release {
+            text += &format!("Release: {release}\n");
+        }
         if !self.image_sets.is_empty() {
             text += &format!("Image sets: {}\n", self.image_sets.join(", "));
         }

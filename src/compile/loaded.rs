@@ -112,12 +112,18 @@ impl Loaded {
         let layers = layers.ok_or_else(refusal)?;
         let project = Project::at(&options.path);
         let mut passed_over = unread.clone();
+        // An appliance's base holds every file, so even a public build reads them.
+        let is_appliance = [&layers.files, &layers.overrides].map(|it| it.get("appliance"));
+        let reader = match audience {
+            Audience::Public if is_appliance.iter().any(Option::is_some) => Audience::Private,
+            other => other,
+        };
         let attachments =
-            Attachments::new(audience, &report).leaving_unread(unread, project.folder());
+            Attachments::new(reader, &report).leaving_unread(unread, project.folder());
         let cluster = spec::resolve(&layers, &attachments, &report).ok_or_else(refusal)?;
         passed_over.extend(attachments.passed_over());
         for name in ignored_manifests::absent(&project, &cluster) {
-            match audience {
+            match reader {
                 Audience::Public => {}
                 Audience::Review => drop(passed_over.insert(name.value)),
                 Audience::Private => report.error(
@@ -153,10 +159,15 @@ impl Loaded {
         })
     }
 
+    /// Whether only the files of a base were read, and no manifest or chart.
+    pub fn left_files_unread(&self) -> bool {
+        self.audience == Audience::Public && self.cluster.appliance.is_none()
+    }
+
     /// Adds the charts that the lock pins and the cache holds, but for those in `unread`.
     pub fn with_charts_but(self, cache: Option<&Cache>, unread: &BTreeSet<String>) -> Result<Self> {
         // A base gets nothing from a chart but its images, which the lock lists.
-        if self.cluster.charts.is_empty() || self.audience == Audience::Public {
+        if self.cluster.charts.is_empty() || self.left_files_unread() {
             return Ok(self);
         }
         let pins = self.lock_or_blank()?.inputs.charts;
@@ -185,7 +196,7 @@ impl Loaded {
     }
 
     fn take_charts(mut self, shelf: &Shelf<'_>) -> Result<Self> {
-        if self.audience != Audience::Public {
+        if !self.left_files_unread() {
             let custom_apis = self.custom_apis();
             self.lacking_charts = shelf.add_to(&mut self.cluster, &custom_apis, &self.report)?;
         }
@@ -194,7 +205,7 @@ impl Loaded {
 
     /// Only before the charts are added.
     pub fn custom_apis(&self) -> CustomApis {
-        let is_complete = self.audience != Audience::Public && self.passed_over.is_empty();
+        let is_complete = !self.left_files_unread() && self.passed_over.is_empty();
         CustomApis::of(&self.cluster, is_complete)
     }
 

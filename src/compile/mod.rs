@@ -3,6 +3,7 @@
 
 pub mod attest;
 mod authorities;
+mod bake;
 mod chart_secrets;
 mod charts;
 mod check;

@@ -18,10 +18,12 @@ pub fn public(plan: &Plan<'_>, output: &PublicOutput, contents: &Contents) -> Re
         ..Manifest::new(Kind::ImageSet, output.to_string(), None, String::new())
     };
     if let Some(base) = plan.base_of(output) {
+        let cluster = plan.context.cluster;
         tree = render::base(base, tree)?;
         manifest = Manifest {
             kind: Kind::Base,
             kubernetes: base.version.to_string(),
+            release: cluster.appliance.as_ref().and(cluster.release.clone()),
             role: Some(base.platform.role),
             needs: base.needs.clone(),
             restarts: Some(base.triggers(&tree)),
@@ -135,6 +137,7 @@ fn secret_manifest(
 ) -> Manifest {
     let cluster = context.cluster;
     Manifest {
+        release: cluster.release.clone(),
         identity: Some(identity),
         ..Manifest::new(
             kind,

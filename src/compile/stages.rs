@@ -70,7 +70,7 @@ impl Loaded {
         demand: Demand<'_>,
         is_wanted: impl Fn(&PublicOutput) -> bool,
     ) -> Payloads {
-        if matches!(demand, Demand::Whole(_)) && self.audience != Audience::Public {
+        if matches!(demand, Demand::Whole(_)) && !self.left_files_unread() {
             charts::require(&self.cluster, &self.lacking_charts, plan.context.report);
         }
         let payload = Payloads::gather(plan, demand, is_wanted);
@@ -82,7 +82,8 @@ impl Loaded {
         payload
     }
 
-    fn checked<'a>(&self, plan: Plan<'a>, payload: Payloads) -> Result<Checked<'a>, Refusal> {
+    fn checked<'a>(&self, mut plan: Plan<'a>, payload: Payloads) -> Result<Checked<'a>, Refusal> {
+        self.bake(&mut plan, &payload);
         Ok(Checked {
             plan,
             payload,

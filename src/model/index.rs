@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::limits;
+use super::{Release, limits};
 use crate::sys::disk;
 
 pub const INDEX: &str = "index.json";
@@ -21,6 +21,9 @@ pub struct Index {
     pub kubebale: String,
     pub cluster: String,
     pub kubernetes: String,
+    /// The user's own version of what was built.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub release: Option<Release>,
     /// The `--set` arguments that a rebuild needs.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub set: Vec<String>,

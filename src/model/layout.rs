@@ -40,6 +40,12 @@ pub const CREATE_ONCE: &str = "kubebale.io/create-once";
 /// The API server's policies and configuration files.
 pub const API_SERVER: &str = "/etc/kubernetes/api-server";
 pub const KUBEBALE: &str = "/etc/kubebale";
+/// In an appliance's base: the spec as it was evaluated, and the folder of the files that it names.
+pub const APPLIANCE_SPEC: &str = "/etc/kubebale/cluster.toml";
+pub const APPLIANCE_FILES: &str = "/etc/kubebale/appliance";
+pub const APPLIANCE_SIGNERS: &str = "/etc/kubebale/appliance/allowed_signers";
+/// The customer's own settings, which no archive holds.
+pub const APPLIANCE_SITE: &str = "/etc/kubebale/site.toml";
 /// A line for each route to another node's pods, which starts with that node's name and its range.
 pub const PEERS: &str = "/etc/kubebale/network/peers";
 pub const UNITS: &str = "/etc/systemd/system";

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Arch, Invariants, NodePath, Role, Trigger, below, layout, limits};
+use super::{Arch, Invariants, NodePath, Release, Role, Trigger, below, layout, limits};
 use anyhow::{Context, Result, bail, ensure};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -18,6 +18,9 @@ pub struct Manifest {
     /// It is empty in an image set, which suits any version.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub kubernetes: String,
+    /// The user's own version. Of the public archives, only an appliance's base has it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub release: Option<Release>,
     pub output: String,
     pub kind: Kind,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -227,6 +230,7 @@ impl Manifest {
             kubebale: crate::VERSION.into(),
             cluster: cluster.map(str::to_owned),
             kubernetes,
+            release: None,
             output,
             kind,
             role: None,

@@ -12,6 +12,7 @@ mod names;
 mod object;
 mod period;
 mod platform;
+mod release;
 mod restart;
 mod tree;
 
@@ -30,5 +31,6 @@ pub use names::{
 pub use object::ObjectName;
 pub use period::{Period, date, parse_time};
 pub use platform::{Arch, Platform, PublicOutput, Role};
+pub use release::Release;
 pub use restart::{Restart, Stage, Trigger};
 pub use tree::{Entry, FileTree, Part};

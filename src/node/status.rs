@@ -14,7 +14,7 @@ use super::objects;
 use super::root::Root;
 use super::state::State;
 use crate::change::{Contract, Hazard, HazardName, Waiver};
-use crate::model::{Deferred, Kind, Period, layout};
+use crate::model::{Deferred, Kind, Period, Release, layout};
 use crate::objects::LeftBehind;
 
 #[derive(Serialize)]
@@ -27,6 +27,8 @@ pub struct Status {
     pub cluster: Option<String>,
     pub output: String,
     pub kubernetes: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub release: Option<Release>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub image_sets: Vec<String>,
     /// Those that the node's archive names, and that are not installed.
@@ -132,6 +134,7 @@ pub(super) fn of_files(root: &Root, state: &State, now: Timestamp) -> Result<Sta
         cluster: manifest.cluster.clone(),
         output: manifest.output.clone(),
         kubernetes: manifest.kubernetes.clone(),
+        release: manifest.release.clone(),
         unfinished: state.pending().is_some(),
         deferred: (manifest.staged.iter())
             .flat_map(|staged| staged.deferred.keys().copied())

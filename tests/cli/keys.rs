@@ -53,6 +53,8 @@ fn fixtures() -> Project {
         .write("encryption.yaml", encryption.to_string())
         .write("cloud.conf", include_str!("../../bundles/openstack/cloud.conf"))
         .write("auth.json", r#"{"auths": {"r.example": {"auth": "dTpw"}}}"#)
+        .write("objects.json", r#"[{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "own"}}]"#)
+        .write("signers", format!("me ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAA{}", "A".repeat(40)))
         .write("tool", "#!/bin/sh\n")
         .write("containerd-2.2.1.tar.gz", containerd_release("amd64"))
         .write("plugins.tgz", plugins_release("amd64"))

@@ -4,6 +4,7 @@
 mod common;
 
 mod adopt;
+mod appliance_image;
 mod apply;
 mod architecture;
 mod backup;

@@ -39,6 +39,10 @@ pub fn provenance(
     let subjects = index
         .listings()
         .map(|listing| json!({ "name": listing.file, "digest": { "sha256": listing.sha256 } }));
+    let mut parameters = json!({ "set": index.set, "public": built.is_none() });
+    if let Some(release) = &index.release {
+        parameters["release"] = release.to_string().into();
+    }
     let statement = json!({
         "_type": "https://in-toto.io/Statement/v1",
         "subject": subjects.collect::<Json>(),
@@ -46,7 +50,7 @@ pub fn provenance(
         "predicate": {
             "buildDefinition": {
                 "buildType": BUILD_TYPE,
-                "externalParameters": {  "set": index.set, "public": built.is_none() },
+                "externalParameters": parameters,
                 "resolvedDependencies": inputs.into_values().collect::<Json>(),
             },
             "runDetails": { "builder": { "id": "urn:kubebale", "version": { "kubebale": crate::VERSION } } },

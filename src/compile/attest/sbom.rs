@@ -27,12 +27,14 @@ pub fn sbom(inventory: &Inventory<'_>) -> Document {
     }
     components.extend(images(inventory, &in_use));
     components.extend(inventory.charts().map(|(own, pin)| chart(own, pin)));
+    let release = cluster.release.as_ref().map(ToString::to_string);
+    let version = release.unwrap_or(cluster.version.to_string());
     let document = json!({
         "bomFormat": "CycloneDX",
         "specVersion": "1.5",
         "version": 1,
         "metadata": {
-            "component": { "type": "platform", "name": cluster.name.to_string(), "version": cluster.version.to_string() },
+            "component": { "type": "platform", "name": cluster.name.to_string(), "version": version },
             "tools": { "components": [{ "type": "application", "name": "kubebale", "version": crate::VERSION }] },
         },
         "components": components,
@@ -162,7 +164,8 @@ fn images(inventory: &Inventory<'_>, in_use: &[NamedImage]) -> Vec<Json> {
         let digest = is_sha256(sha256).then(|| format!("sha256:{sha256}"));
         all.extend(describe(name, digest.as_deref()).map(|image| held(image, sha256, bases)));
     }
-    let is_public = inventory.checked.audience == Audience::Public;
+    let is_public = inventory.checked.audience == Audience::Public
+        && inventory.checked.plan.context.cluster.appliance.is_none();
     let known = in_use
         .iter()
         .filter(|image| !is_public || image.built_in.is_some());

@@ -78,7 +78,22 @@ impl Shelf<'_> {
         let mut lacks = Lacks::new();
         let mut rendered = Vec::new();
         let mut manifests = Vec::new();
+        let manifest = |chart: &Chart, part: &str, body: &str, objects| {
+            // An appliance's clones must write the same heading, and know no folder of the maker's.
+            let name = cluster.appliance.as_ref().and(chart.local_name());
+            manifest(
+                chart,
+                &name.map_or(chart.place(), |it| it.escape_debug().to_string()),
+                part,
+                body,
+                objects,
+            )
+        };
         for chart in &cluster.charts {
+            if let Some(objects) = &chart.rendered {
+                rendered.extend(objects.given().map(|objects| (chart, objects.clone())));
+                continue;
+            }
             let recipe = match Recipe::of(chart, *cluster.version) {
                 Ok(recipe) => recipe,
                 Err(error) => {
@@ -146,8 +161,8 @@ impl Shelf<'_> {
     }
 }
 
-fn manifest(chart: &Chart, part: &str, body: &str, objects: Vec<Json>) -> Manifest {
-    let heading = format!("{}{}: {}", layout::CHART_HEADING, chart.name, chart.place());
+fn manifest(chart: &Chart, source: &str, part: &str, body: &str, objects: Vec<Json>) -> Manifest {
+    let heading = format!("{}{}: {source}", layout::CHART_HEADING, chart.name);
     Manifest {
         // `+` sorts before the name of any of the user's own manifests.
         name: format!("+{}+{part}", chart.name),

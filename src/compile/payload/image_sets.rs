@@ -20,6 +20,8 @@ pub(super) struct Claimed {
     local: Vec<ArchivedImage>,
     /// The sets' files and patterns that were not read, and may hold any image.
     unread: Vec<Sourced<String>>,
+    /// By set, the names under which its archives' images are saved, or asked for by digest.
+    pub in_archives: BTreeMap<String, BTreeSet<ImageRef>>,
 }
 
 pub(super) fn set_of<'a>(cluster: &'a Cluster, output: &PublicOutput) -> Option<&'a ImageSet> {
@@ -49,6 +51,7 @@ impl Claimed {
             claimed.names.extend(listed.iter().map(|it| it.stored()));
             let of_charts = named.iter().filter(|it| it.sets.contains(&*set.name));
             (claimed.names).extend(of_charts.map(|it| it.names.on_node.stored()));
+            let first = claimed.local.len();
             for pattern in &set.images.archives {
                 let text = pattern.expand(arch, *cluster.version);
                 let is_read = !demand.passes_over(&pattern.folder, &text)
@@ -56,6 +59,12 @@ impl Claimed {
                 claimed
                     .unread
                     .extend((!is_read).then(|| pattern.origin.of(text)));
+            }
+            for image in &claimed.local[first..] {
+                let in_use = named.iter().map(|it| it.names.on_node.stored());
+                let is_it = |name: &ImageRef| name.digest.iter().any(|it| image.has_manifest(it));
+                let names = claimed.in_archives.entry(set.name.to_string());
+                (names.or_default()).extend(own_names(image).chain(in_use.filter(is_it)));
             }
         }
         claimed

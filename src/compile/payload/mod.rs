@@ -118,6 +118,8 @@ pub struct Payloads {
     unwanted: BTreeMap<PublicOutput, Contents>,
     /// For every base, wanted or not.
     requirements: BTreeMap<Platform, Requirements>,
+    /// By image set. Only an air-gapped spec looks into the sets' archives for this.
+    names_in_archives: BTreeMap<String, BTreeSet<ImageRef>>,
     /// What a container seems to start, and an air-gapped base lacks.
     omitted: Vec<ImageRef>,
     /// Those whose images an air-gapped base lacks.
@@ -160,6 +162,7 @@ impl Payloads {
             outputs,
             unwanted,
             requirements,
+            names_in_archives: claimed.in_archives,
             omitted,
             operators,
         }
@@ -207,6 +210,11 @@ impl Payloads {
         known
             .map(|(output, contents)| (output, contents.all_images().collect()))
             .collect()
+    }
+
+    pub(super) fn names_in_archives_of(&self, set: &str) -> Option<Vec<String>> {
+        let names = self.names_in_archives.get(set)?;
+        Some(names.iter().map(ToString::to_string).collect())
     }
 
     pub(super) fn requirements(&self, platform: Platform) -> Option<&Requirements> {

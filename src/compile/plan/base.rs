@@ -20,6 +20,8 @@ pub struct BasePlan<'a> {
     pub generated: BTreeMap<String, PublicFile>,
     /// The user's, which take the place of generated ones.
     pub own: BTreeMap<String, PublicFile>,
+    /// An appliance's spec and the files that it names. `compile/bake` adds them once the payload is known.
+    pub baked: FileTree,
 }
 
 pub struct PublicFile {
@@ -50,6 +52,7 @@ impl<'a> BasePlan<'a> {
             bin_dir: &cluster.host.bin_dir,
             generated: BTreeMap::new(),
             own: BTreeMap::new(),
+            baked: FileTree::default(),
         };
         let services =
             features::services_in_use(cluster).filter(|service| service.runs.on(platform.role));

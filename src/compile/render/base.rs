@@ -18,5 +18,6 @@ pub fn base(plan: &BasePlan<'_>, payload: FileTree) -> Result<FileTree> {
         };
         tree.put(path, file.mode, bytes);
     }
+    tree.0.extend(plan.baked.0.clone());
     Ok(tree)
 }

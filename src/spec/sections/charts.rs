@@ -1,7 +1,7 @@
 //! `[charts]`: what `fetch` renders with helm.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde_json::Value as Json;
 use url::Url;
@@ -63,6 +63,11 @@ const CHART: &[Key] = &[
         r#""refuse""#,
         "`apply` takes the install hooks as plain objects, and `skip` leaves all hooks out.",
     ),
+    optional(
+        "rendered",
+        File,
+        "Its objects as a JSON list, in place of Helm, a pin and the cache. `build` writes this into an appliance's image.",
+    ),
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq, serde::Serialize)]
@@ -110,9 +115,20 @@ pub struct Chart {
     pub api_versions: BTreeSet<String>,
     pub hooks: Hooks,
     pub image_set: Option<Sourced<String>>,
+    /// The objects that a file gives, so that Helm is not asked.
+    pub rendered: Option<Private<Vec<Json>>>,
 }
 
 impl Chart {
+    /// The name of a local chart's folder or archive, without the way to it.
+    pub fn local_name(&self) -> Option<String> {
+        let ChartSource::Local { typed, .. } = &self.source else {
+            return None;
+        };
+        let name = Path::new(typed).file_name().and_then(|name| name.to_str());
+        Some(name.unwrap_or(&self.name).trim().to_owned())
+    }
+
     /// Its source and version, as the lock and a diff show them.
     pub fn place(&self) -> String {
         let source = match &self.source {
@@ -202,8 +218,24 @@ fn chart(name: &str, at: At<'_>) -> Option<Chart> {
         known_values,
         api_versions,
         image_set,
+        rendered: at.get("rendered").present().map(|_| rendered(at)),
         hooks: at.get("hooks").choice(&HOOKS)?.value,
     })
+}
+
+fn rendered(chart: At<'_>) -> Private<Vec<Json>> {
+    const FIX: &str = "take out `rendered`, and `fetch` renders the chart";
+    for key in ["values", "values-files"] {
+        (chart.get(key)).refuse("a chart that is rendered already takes no values", FIX);
+    }
+    let read = |text: &str| {
+        let objects: Option<Vec<Json>> = serde_json::from_str(text).ok();
+        let is_object = |it: &Json| it["apiVersion"].is_string() && it["kind"].is_string();
+        (objects.filter(|all| all.iter().all(is_object)))
+            .ok_or_else(|| Invalid::new("is not a JSON list of objects", FIX))
+    };
+    let objects = chart.get("rendered").parse_file(read);
+    objects.map_or(Private::Withheld, |objects| Private::Given(objects.value))
 }
 
 fn api_versions(at: At<'_>) -> BTreeSet<String> {

@@ -10,7 +10,7 @@ use crate::catalog::Catalog;
 use crate::model::{Endpoint, Version};
 use crate::report::{Origin, Sourced};
 use crate::spec::load::key::{Key, Scope, default, names, optional, required};
-use crate::spec::load::shape::Shape::{Choice, File, Table, Text};
+use crate::spec::load::shape::Shape::{Choice, File, Scalar, Table, Text};
 
 pub const SECTION: Key = required(
     "cluster",
@@ -30,6 +30,11 @@ const CLUSTER: &[Key] = &[
         "kubernetes",
         Text,
         "An exact version from 1.29.0 on, such as `1.34.3`.",
+    ),
+    optional(
+        "release",
+        Scalar,
+        "Your own version of what is built, such as `2.1.0`. The index, the SBOM, the provenance and `status` show it, and an appliance needs it.",
     ),
     optional(
         "endpoint",

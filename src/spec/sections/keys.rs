@@ -1,7 +1,7 @@
 //! The sections of a spec, in the order of docs/keys.md. Validation, defaults and the JSON Schema start here.
 
 use super::{
-    api_server, api_services, audit, bootstrap, charts, cloud, cluster, containerd,
+    api_server, api_services, appliance, audit, bootstrap, charts, cloud, cluster, containerd,
     controller_manager, etcd, files, host, image_sets, images, kube_proxy, kubelet, local_proxy,
     machines, network, overlays, payload, pki, proxy, registries, runtime, scheduler, static_pods,
     tls, tweaks, users, vip,
@@ -29,6 +29,7 @@ const SECTIONS: &[Key] = &[
     payload::SECTION,
     image_sets::SECTION,
     runtime::SECTION,
+    appliance::SECTION,
     tweaks::FEATURE_GATES,
     api_server::SECTION,
     audit::SECTION,

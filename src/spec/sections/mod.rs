@@ -2,6 +2,7 @@
 
 mod api_server;
 mod api_services;
+mod appliance;
 mod audit;
 mod bootstrap;
 mod charts;
@@ -33,6 +34,7 @@ mod runtime;
 mod scheduler;
 mod settings;
 mod signers;
+pub(super) mod site_keys;
 mod stand_in;
 mod static_pods;
 mod tls;
@@ -45,6 +47,7 @@ use std::sync::Arc;
 
 pub use api_server::Encryption;
 pub use api_services::ApiService;
+pub use appliance::Appliance;
 pub use audit::{AuditPolicy, AuditProfile};
 pub use bootstrap::{Manifest, ManifestPattern};
 pub use charts::{Chart, ChartSource, Hooks};
@@ -82,6 +85,8 @@ use reader::At;
 pub struct Cluster {
     pub name: Sourced<Name>,
     pub version: Sourced<Version>,
+    /// The user's own version of what is built.
+    pub release: Option<crate::model::Release>,
     pub catalog: Arc<Catalog>,
     /// Where clients outside the cluster reach the API.
     pub endpoint: Sourced<Endpoint>,
@@ -117,6 +122,7 @@ pub struct Cluster {
     pub payload: Payload,
     pub image_sets: Vec<ImageSet>,
     pub runtime: Runtime,
+    pub appliance: Option<Appliance>,
     pub allow: Vec<Sourced<String>>,
     /// What the cluster-wide values were read from, for `explain`.
     pub tree: Value,
@@ -237,6 +243,8 @@ pub fn resolve(layers: &Layers, files: &Attachments<'_>, report: &Report) -> Opt
     let image_sets = image_sets::read(root.get("image-sets"), charts_sets, *version);
     Some(Cluster {
         name,
+        release: root.get("cluster.release").parse().map(|it| it.value),
+        appliance: Appliance::read(root, &machines),
         vip,
         domain: root.get("cluster.domain").need().value,
         network: Network::read(root.get("network")),

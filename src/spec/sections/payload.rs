@@ -91,14 +91,13 @@ impl ImageSources {
     pub(super) fn read<'a>(at: At<'a>, items: impl Iterator<Item = At<'a>>) -> Self {
         let mut sources = Self::default();
         for source in items.filter_map(pattern) {
-            // Only the spelling decides, so that the meaning does not depend on which files exist.
             if source.is_url() {
                 let why = Invalid::new(
                     "images are not fetched by URL",
                     "give a reference such as example.com/app:1.2",
                 );
                 at.report.invalid(source.origin, why);
-            } else if !source.text.contains([':', '@']) || source.text.ends_with(".tar") {
+            } else if Self::is_archive(&source.text) {
                 sources.archives.push(source);
             } else {
                 let sample = source.expand(Arch::Amd64, Version::default());
@@ -111,6 +110,11 @@ impl ImageSources {
             }
         }
         sources
+    }
+
+    /// Only the spelling decides, so that the meaning does not depend on which files exist.
+    pub fn is_archive(text: &str) -> bool {
+        !text.contains([':', '@']) || text.ends_with(".tar")
     }
 
     pub fn is_empty(&self) -> bool {

@@ -161,7 +161,9 @@ fn build(run: &BuildRun, spec: &SpecOptions, observer: &dyn Observer) -> Result<
         kubebale: crate::VERSION.into(),
         cluster: cluster.name.to_string(),
         kubernetes: cluster.version.to_string(),
-        set: recorded_assignments(&spec.set, options.audience == Audience::Public),
+        release: cluster.release.clone(),
+        // Any key reaches an appliance's base.
+        set: recorded_assignments(&spec.set, loaded.left_files_unread()),
         mirrors: Some(crate::spec::mirrors(&cluster.registries)),
         outputs: packed.listings,
         sbom: Some(sbom.listing.clone()),

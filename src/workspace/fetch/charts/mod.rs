@@ -35,7 +35,7 @@ pub fn fetch(
     }
     let mut pins = Pins::new();
     let mut recipes = Vec::new();
-    for chart in &cluster.charts {
+    for chart in cluster.charts.iter().filter(|it| it.rendered.is_none()) {
         let name = &chart.name;
         let old = old.get(name);
         let Some(recipe) = Recipe::of(chart, *cluster.version).with_context(|| failure(chart))?

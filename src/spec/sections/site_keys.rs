@@ -1,0 +1,158 @@
+//! Which keys can be left to an appliance's customer.
+
+use std::fmt;
+
+use super::keys::SPEC;
+use crate::report::{Invalid, suggestion};
+use crate::spec::load::shape::Shape;
+
+const ANY_NAME: &str = "*";
+
+/// The keys that only the maker can set, each group with the reason. So is every key that names a file.
+const MAKERS: [(&str, &[&str]); 4] = [
+    (
+        "it says what the product is",
+        &[
+            "appliance",
+            "allow",
+            "bootstrap",
+            "cluster.name",
+            "cluster.release",
+            "schema",
+        ],
+    ),
+    (
+        "it decides which programs, images or charts the image holds",
+        &[
+            "charts",
+            "cloud",
+            "cluster.api-access",
+            "cluster.kubernetes",
+            "etcd.external",
+            "image-sets",
+            "images",
+            "network.cni",
+            "network.dns",
+            "network.kube-proxy",
+            "nodes.*.arch",
+            "nodes.*.schedulable",
+            "payload",
+            "runtime",
+            "static-pods",
+            "vip",
+        ],
+    ),
+    (
+        "it decides files of the image, which a clone does not build",
+        &["containerd", "files.*.base", "host"],
+    ),
+    (
+        "an appliance is one control-plane node",
+        &["nodes.*.role", "overlays", "pools"],
+    ),
+];
+
+fn starts_with(path: &[impl AsRef<str>], pattern: &[impl AsRef<str>]) -> bool {
+    let mut pairs = pattern.iter().zip(path);
+    pattern.len() <= path.len()
+        && pairs.all(|(wanted, name)| [ANY_NAME, name.as_ref()].contains(&wanted.as_ref()))
+}
+
+fn is_file(shape: Shape) -> bool {
+    match shape {
+        Shape::File => true,
+        Shape::List(inner) | Shape::Named(inner) => is_file(*inner),
+        _ => false,
+    }
+}
+
+/// Why no site can set this key, whatever `settings` lists.
+pub fn why_only_the_makers(path: &[impl AsRef<str>]) -> Option<&'static str> {
+    let is_below = |key: &&str| starts_with(path, &Vec::from_iter(key.split('.')));
+    let listed = MAKERS.iter().find(|(_, keys)| keys.iter().any(is_below));
+    let mut names = path.iter();
+    let shape = names.try_fold(SPEC, |shape, name| shape.entry(name.as_ref()));
+    let file = shape.filter(|shape| is_file(*shape));
+    (listed.map(|(why, _)| *why)).or(file.map(|_| "it names a file, which the image would lack"))
+}
+
+/// A key as a spec spells it.
+pub fn dotted(path: &[impl AsRef<str>]) -> String {
+    let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "-_*".contains(letter);
+    let spell = |name: &str| match !name.is_empty() && name.chars().all(is_plain) {
+        true => name.to_owned(),
+        false => format!("{name:?}"),
+    };
+    Vec::from_iter(path.iter().map(|name| spell(name.as_ref()))).join(".")
+}
+
+/// A key that `appliance.settings` lists, by the names on its path.
+#[derive(Clone)]
+pub struct Setting(Vec<String>);
+
+impl Setting {
+    /// `node` is the name of the appliance's node.
+    pub(super) fn parse(text: &str, node: &str) -> Result<Self, Invalid> {
+        let path = names_in(text).ok_or_else(|| {
+            Invalid::new(
+                format!("{text:?} is not a key"),
+                "write it as in a spec, such as `network.pods` or `files.\"/etc/motd\"`",
+            )
+        })?;
+        let mut shape = SPEC;
+        for (depth, name) in path.iter().enumerate() {
+            shape = shape.entry(name).ok_or_else(|| {
+                let known = shape.keys().map(|key| key.name);
+                let fix = suggestion(name, known).unwrap_or("docs/keys.md lists the keys".into());
+                Invalid::new(
+                    format!("there is no key `{}`", dotted(&path[..=depth])),
+                    fix,
+                )
+            })?;
+        }
+        if let [section, name, ..] = &path[..]
+            && section == "nodes"
+            && ![ANY_NAME, node].contains(&name.as_str())
+        {
+            let fix = format!("name the appliance's node, as in `nodes.{node}.address`");
+            return Err(Invalid::new(format!("there is no node {name:?}"), fix));
+        }
+        match why_only_the_makers(&path) {
+            Some(why) => Err(Invalid::new(
+                format!("`{}` cannot be left to a site: {why}", dotted(&path)),
+                "take it out of `settings`, and set it in the spec. A site can give a file's text in `files`",
+            )),
+            None => Ok(Self(path)),
+        }
+    }
+
+    pub(super) fn covers(&self, path: &[impl AsRef<str>]) -> bool {
+        starts_with(path, &self.0)
+    }
+
+    /// Whether it lies below the table at `path`.
+    pub fn is_below(&self, path: &[impl AsRef<str>]) -> bool {
+        path.len() < self.0.len() && starts_with(path, &self.0[..path.len()])
+    }
+}
+
+impl fmt::Display for Setting {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&dotted(&self.0))
+    }
+}
+
+/// TOML's own parser reads the quotes.
+fn names_in(key: &str) -> Option<Vec<String>> {
+    let quote_star = |part| if part == ANY_NAME { "'*'" } else { part };
+    let key = Vec::from_iter(key.split('.').map(quote_star)).join(".");
+    let table: toml::Table = format!("{key} = 0").parse().ok()?;
+    let mut value = &toml::Value::Table(table);
+    let mut names = Vec::new();
+    while let Some(table) = value.as_table() {
+        let (name, inner) = table.iter().next().filter(|_| table.len() == 1)?;
+        names.push(name.clone());
+        value = inner;
+    }
+    (!key.contains(['\n', '#'])).then_some(names)
+}
