@@ -1,3 +1,5 @@
+use std::path::PathBuf;
+
 use anyhow::Result;
 
 use super::console::{Console, Outcome, harmless};
@@ -16,6 +18,9 @@ pub struct Args {
     /// Fail if the lock is missing, or does not follow the spec
     #[arg(long)]
     locked: bool,
+    /// Judge a customer's site.toml, as the clones of this appliance would
+    #[arg(long, value_name = "FILE", conflicts_with = "locked")]
+    site: Option<PathBuf>,
 }
 
 pub fn run(args: &Args, console: &Console) -> Result<()> {
@@ -28,6 +33,7 @@ pub fn run(args: &Args, console: &Console) -> Result<()> {
                 spec: spec.clone(),
                 strict: args.strict,
                 locked: args.locked,
+                site: args.site.clone(),
             };
             compile::check_spec(&options, observer)
         },

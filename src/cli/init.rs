@@ -81,7 +81,12 @@ impl Outcome for Initialised {
         if self.needs_fetch {
             text += &format!("kubebale fetch {spec} && ");
         }
-        text + &format!("kubebale build {spec}\n")
+        text += &format!("kubebale build {spec}");
+        if self.is_baked {
+            let out = shell_word(&self.spec.with_file_name("public"));
+            text += &format!(" --public --out {out}");
+        }
+        text + "\n"
     }
 }
 

@@ -68,6 +68,9 @@ fn verdict(tested: &Tested) -> String {
 impl Outcome for Tested {
     fn text(&self) -> String {
         let mut text: String = self.trials.iter().map(summary).collect();
+        if self.from_image {
+            text += "The node was built from the baked files alone, as at a clone's first boot\n";
+        }
         text.extend(caveats(self).map(|caveat| caveat + "\n"));
         text + &verdict(self)
     }

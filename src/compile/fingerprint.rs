@@ -273,6 +273,7 @@ impl Fingerprints {
             KeyRef::EncryptionKey(_) => "encryption key".into(),
             KeyRef::Token { .. } => "token".into(),
             KeyRef::Given(key) => key.id()?,
+            KeyRef::Password(_) => "password".into(),
             KeyRef::Checksum(_) => "checksum".into(),
         })
     }

@@ -221,6 +221,13 @@ impl Issuer<'_> {
                 )
             }
             KeyRef::Given(key) => key.to_pem()?,
+            KeyRef::Password(name) => {
+                let label = Label {
+                    name,
+                    ..keyring.label("password")
+                };
+                hex::encode(&derive::bytes(keyring.root, label, 0)[..16])
+            }
             KeyRef::Checksum(text) => keyring.checksum(text.as_bytes())?,
         };
         Ok(text.into_bytes())

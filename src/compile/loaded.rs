@@ -97,7 +97,7 @@ impl Loaded {
         )?)
     }
 
-    fn resolve(
+    pub(super) fn resolve(
         options: &SpecOptions,
         audience: Audience,
         unread: BTreeSet<String>,

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
 use super::payload::Demand;
@@ -27,6 +27,8 @@ pub struct CheckOptions {
     pub strict: bool,
     /// Fail if `build` or `fetch` would have to change the lock.
     pub locked: bool,
+    /// A customer's site.toml to judge, in place of the appliance's spec itself.
+    pub site: Option<PathBuf>,
 }
 
 pub fn check_spec(options: &CheckOptions, observer: &dyn Observer) -> Result<Passed> {
@@ -35,8 +37,16 @@ pub fn check_spec(options: &CheckOptions, observer: &dyn Observer) -> Result<Pas
     loaded.borrows_pins = !options.locked;
     let loaded = loaded.with_charts(None)?;
     let locks = loaded.read_locks()?;
-    let checked = loaded.check(&locks, Demand::Available(None), |_| true)?;
-    let findings = checked.warnings().clone();
+    let checked = match options.site {
+        None => loaded.check(&locks, Demand::Available(None), |_| true)?,
+        Some(_) => loaded.check_as_past(&locks, Demand::Available(None))?,
+    };
+    let mut findings = checked.warnings().clone();
+    if let Some(site) = &options.site {
+        let image = checked.unpack_baked(loaded.now)?;
+        let image = image.context("--site is for a spec that has [appliance]")?;
+        findings = image.with_site(site)?.findings();
+    }
     if options.strict && !findings.is_empty() {
         return Err(Refusal { findings }.into());
     }

@@ -44,7 +44,7 @@ impl Loaded {
         let plan = self.plan(locks);
         check::run(&plan, self.now, self.audience);
         let payload = self.gather(&plan, demand, is_wanted);
-        check::run_on_payload(&plan, &payload, self.now, self.audience);
+        check::run_on_payload(self, &plan, &payload);
         self.checked(plan, payload)
     }
 

@@ -3,6 +3,7 @@
 mod load;
 mod recorded;
 mod sections;
+pub mod site;
 
 pub use load::*;
 pub use recorded::recorded_assignments;

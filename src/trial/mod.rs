@@ -24,6 +24,7 @@ use serde::Serialize;
 use crate::compile::payload::Demand;
 use crate::compile::{Findings, Fingerprints, Loaded, Observer, SpecOptions, Subject, Unit};
 use crate::format::log::tells_of_time_out;
+use crate::model::{FileTree, below, layout};
 use crate::report::suggestion;
 use crate::spec::Audience;
 use crate::store::Cache;
@@ -52,6 +53,9 @@ pub struct Tested {
     pub trials: Vec<Trial>,
     /// What the programs could not judge here.
     pub unjudged: BTreeSet<String>,
+    /// The node was built from an appliance's baked files alone, as a clone builds it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub from_image: bool,
     /// The files that were absent.
     pub passed_over: Vec<String>,
     pub findings: Findings,
@@ -113,6 +117,9 @@ fn test(run: &TestRun, spec: &SpecOptions, observer: &dyn Observer) -> Result<Te
     let built = checked.issue(&secrets)?;
     let shelf = Shelf::new(&options.programs, &loaded.cluster, checked.payload())?;
 
+    let image = checked.unpack_baked(spec.now)?;
+    let is_whole = loaded.passed_over().is_empty() && loaded.lacking_charts().is_empty();
+
     // A program that is missing stops the command before any trial has taken time.
     let fingerprints = run
         .verdicts
@@ -120,7 +127,12 @@ fn test(run: &TestRun, spec: &SpecOptions, observer: &dyn Observer) -> Result<Te
         .map(|_| Arc::new(loaded.fingerprints()));
     let mut all = Vec::new();
     for (subject, parts) in choose(checked.subjects(), options.node.as_deref())? {
-        let files = built.files(subject)?;
+        let mut files = built.files(subject)?;
+        if let Some(image) = image.as_ref().filter(|_| is_whole) {
+            let of_clone = image.first_boot(&locks, &secrets, Demand::Available(None))?;
+            require_same(&files, &of_clone)?;
+            files = of_clone;
+        }
         let prepared = prepare::prepare(subject, parts, &files, &shelf, options.keep.is_some())?;
         let mut sharing = None;
         if let Some((verdicts, fingerprints)) = run.verdicts.as_ref().zip(fingerprints.clone()) {
@@ -144,6 +156,10 @@ fn test(run: &TestRun, spec: &SpecOptions, observer: &dyn Observer) -> Result<Te
     let keep = run.log_folder(&loaded.cluster.name);
     let mut trials = Vec::new();
     let mut unjudged = BTreeSet::new();
+    if image.is_some() && !is_whole {
+        unjudged
+            .insert("a clone's first boot, since its image would lack what was passed over".into());
+    }
     let count = all.len();
     let progress = observer.progress("Testing", count as u64, Unit::Steps);
     for (index, (subject, prepared, sharing)) in all.into_iter().enumerate() {
@@ -165,6 +181,7 @@ fn test(run: &TestRun, spec: &SpecOptions, observer: &dyn Observer) -> Result<Te
     Ok(Tested {
         trials,
         unjudged,
+        from_image: image.is_some() && is_whole,
         passed_over: [
             loaded.passed_over(),
             loaded.charts_passed_over(),
@@ -173,6 +190,25 @@ fn test(run: &TestRun, spec: &SpecOptions, observer: &dyn Observer) -> Result<Te
         .concat(),
         findings,
     })
+}
+
+/// Findings point into the maker's spec, which is right only if a clone gets what that spec gives.
+fn require_same(of_maker: &FileTree, of_clone: &FileTree) -> Result<()> {
+    let is_baked = |path: &str| {
+        path == layout::APPLIANCE_SPEC || below(path, layout::APPLIANCE_FILES).is_some()
+    };
+    let paths = of_maker.0.keys().chain(of_clone.0.keys());
+    for path in paths.filter(|path| !is_baked(path)) {
+        let [one, other] = [of_maker, of_clone].map(|files| {
+            let entry = files.0.get(path)?;
+            Some((entry.mode, entry.to_bytes().ok()?))
+        });
+        ensure!(
+            one == other,
+            "a clone of this image would get another {path} than the spec gives"
+        );
+    }
+    Ok(())
 }
 
 /// One step into the sandbox, for the hidden command.

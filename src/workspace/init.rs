@@ -63,6 +63,9 @@ pub struct Initialised {
     /// The template that was written names downloads.
     #[serde(skip)]
     pub needs_fetch: bool,
+    /// That template's result goes into a machine image.
+    #[serde(skip)]
+    pub is_baked: bool,
 }
 
 fn init(
@@ -124,6 +127,7 @@ fn init(
         written: written.collect(),
         spec: project.spec,
         needs_fetch: is_new && templates::needs_fetch(template),
+        is_baked: is_new && templates::is_baked(template),
     })
 }
 

@@ -16,9 +16,18 @@ struct Template {
     others: &'static [(&'static str, &'static str)],
     /// Its spec names downloads, so `fetch` must run before `build`.
     needs_fetch: bool,
+    /// Its result goes into a machine image, so it is built with `--public`.
+    is_baked: bool,
 }
 
 impl Template {
+    const fn baked(self) -> Self {
+        Self {
+            is_baked: true,
+            ..self
+        }
+    }
+
     const fn with_downloads(self) -> Self {
         Self {
             needs_fetch: true,
@@ -34,6 +43,7 @@ macro_rules! template {
             spec: include_str!(concat!("../../bundles/", $name, "/cluster.toml")),
             others: &[$(($file, include_str!(concat!("../../bundles/", $name, "/", $file)))),*],
             needs_fetch: false,
+            is_baked: false,
         }
     };
 }
@@ -44,8 +54,10 @@ const TEMPLATES: &[Template] = &[
     template!("airgap").with_downloads(),
     template!("cilium").with_downloads(),
     template!("openstack", "cloud.conf"),
-    template!("edge"),
-    template!("packer", "image.pkr.hcl").with_downloads(),
+    template!("edge").baked(),
+    template!("packer", "image.pkr.hcl")
+        .with_downloads()
+        .baked(),
 ];
 
 const FLEET: &str = "fleet";
@@ -93,6 +105,10 @@ fn find(name: &str) -> Option<&'static Template> {
 
 pub fn needs_fetch(name: &str) -> bool {
     find(name).is_some_and(|template| template.needs_fetch)
+}
+
+pub fn is_baked(name: &str) -> bool {
+    find(name).is_some_and(|template| template.is_baked)
 }
 
 /// Writes the files that do not exist yet, and returns their paths. A fleet's site goes by its folder's name.

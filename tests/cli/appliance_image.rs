@@ -4,7 +4,8 @@ use crate::common::payload::{containerd_release, images, program};
 use crate::common::*;
 
 pub const BASE: &str = "base-control-plane-amd64";
-const BAKED: &str = "etc/kubebale/cluster.toml";
+pub const BAKED: &str = "etc/kubebale/cluster.toml";
+pub const FIRSTBOOT: &str = "firstboot --root root root/etc/kubebale/cluster.toml";
 
 pub fn config_map(name: &str) -> String {
     format!("apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: {name}, namespace: default}}\n")
@@ -34,6 +35,8 @@ kubernetes = "1.34.3"
 release = 2.10
 [appliance]
 signers = "keys/trusted"
+public = "nodes.box.vars"
+secrets = { "web/db" = "password" }
 [nodes.box]
 role = "control-plane"
 address = "10.0.0.5"
@@ -165,9 +168,7 @@ fn a_clone_builds_the_node_that_the_makers_spec_gives() {
     let required = node.yaml("etc/kubebale/node.json")["requires"]["images"].to_string();
     assert!(required.contains("example.com/own:1") && !required.contains("example.com/job"));
 
-    clone
-        .run(&format!("firstboot --root root root/{BAKED}"))
-        .ok();
+    clone.run(FIRSTBOOT).ok();
     assert_eq!(clone.read("root/etc/motd"), "hello 10.0.0.5\n");
 }
 
@@ -229,7 +230,7 @@ fn the_release_is_recorded_and_restarts_nothing() {
 
 #[test]
 fn an_appliance_that_cannot_work_is_refused() {
-    let project = Project::bundle("edge");
+    let project = Project::edge();
     project
         .write("empty", "# nobody\n")
         .write("key.pub", "ssh-ed25519 AAAA me\n");
@@ -258,4 +259,70 @@ fn an_appliance_that_cannot_work_is_refused() {
     }
     project.replace("release = ", "# ");
     project.run("build --public").refused("needs a release");
+}
+
+#[test]
+fn the_template_gives_an_image_that_boots_by_its_own_kubebale() {
+    let maker = Project::empty();
+    let said = maker.run("init box --template edge").ok();
+    let (_, advice) = said.split_once("then run: ").unwrap();
+    maker
+        .write("box/app.yaml", config_map("app"))
+        .write("box/common.toml", "bootstrap.manifests.app = 'app.yaml'")
+        .sh(&format!(
+            "sed -i '1a imports = \"common.toml\"' box/cluster.toml; kubebale check box --strict; {advice}
+             mkdir root; tar -xzf box/public/*-base-* -C root; rm -r box
+             root/usr/local/bin/kubebale {FIRSTBOOT} --address 10.0.0.5"
+        ))
+        .ok();
+    let manifest = maker.read("root/etc/kubernetes/bootstrap/50-app+0001.yaml");
+    assert_eq!(manifest, config_map("app"));
+
+    let said = Project::empty().run("init --template packer").ok();
+    assert!(said.ends_with("build cluster.toml --public --out public\n"));
+}
+
+#[test]
+fn the_base_needs_a_kubebale_that_runs_there_and_reads_the_spec() {
+    let maker = Project::bundle("edge");
+    let other = if cfg!(target_arch = "aarch64") {
+        "amd64"
+    } else {
+        "arm64"
+    };
+    let build = format!("build --public --set nodes.appliance.arch={other}");
+    maker
+        .run(&build)
+        .refused(&format!("lacks a kubebale for {other}"));
+
+    let build = format!("{build} --set payload.binaries.kubebale=theirs");
+    let with = |arch: &str, version: &str| {
+        let mark = format!("kubebale-reads-baked-specs-of:{version};");
+        maker.write("theirs", [program(arch), mark.into_bytes()].concat());
+        maker.run(&build)
+    };
+    let own = if other == "arm64" { "amd64" } else { "arm64" };
+    with(own, "99.0.0").refused("wrong architecture");
+    with(other, "").refused("no kubebale that can read");
+    with(other, "0.1.0").refused("this is kubebale 0.1.0");
+    with(other, "99.0.0").ok();
+    let named = format!("--set payload.binaries.kubebale={KUBEBALE}");
+    maker
+        .run(&format!(
+            "check --strict {named} --set nodes.appliance.arch={own}"
+        ))
+        .ok();
+}
+
+#[test]
+fn a_build_fails_if_a_clone_could_not_read_what_it_bakes() {
+    let maker = Project::edge();
+    // A file that a site may replace is baked into the spec's text, which then passes its limit.
+    maker
+        .replace("settings = [", "settings = ['files', ")
+        .append("[files.'/etc/large']\nsource = 'large'")
+        .write("large", "a line\n".repeat(700_000));
+    let said = maker.run("build --public");
+    said.refused("a clone could not build its node from this image");
+    assert!(!maker.path("result").exists());
 }

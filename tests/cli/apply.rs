@@ -359,7 +359,7 @@ fn a_bad_archive_is_refused_before_anything_is_written() {
 
 #[test]
 fn an_appliance_makes_its_secret_once_and_reissues_when_it_must() {
-    let image = Project::bundle("edge");
+    let image = Project::edge();
     image.run("build --init").refused("firstboot");
     image
         .sh("kubebale build --public; mkdir root; tar -xpzf result/*-base-* -C root")

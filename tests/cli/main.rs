@@ -5,6 +5,8 @@ mod common;
 
 mod adopt;
 mod appliance_image;
+mod appliance_secrets;
+mod appliance_site;
 mod apply;
 mod architecture;
 mod backup;

@@ -232,7 +232,7 @@ fn cilium() {
 
 #[test]
 fn edge() {
-    let project = Project::bundle("edge");
+    let project = Project::edge();
     let own = "root/var/lib/kubebale/firstboot";
     project
         .fix_secret(own, "edge")

@@ -311,7 +311,7 @@ fn preflight() {
 
 #[test]
 fn firstboot() {
-    let mut it = Transcript::of(Project::bundle("edge"));
+    let mut it = Transcript::of(Project::edge());
     it.project
         .sh("kubebale build --public; mkdir root; tar -xpzf result/*-base-* -C root")
         .ok();

@@ -133,6 +133,16 @@ impl Project {
         project
     }
 
+    /// The `edge` example with a script in kubebale's place, so that its base is small and always the same.
+    pub fn edge() -> Self {
+        let project = Self::bundle("edge");
+        project.write("dist/kubebale", "#!/bin/sh\n").replace(
+            "# [payload.binaries]\n# kubebale",
+            "[payload.binaries]\nkubebale",
+        );
+        project
+    }
+
     /// A copy of each example, with the path of each spec in it.
     pub fn examples() -> Vec<(String, Self, String)> {
         let specs = glob::glob(&format!("{ROOT}/bundles/**/cluster.toml")).unwrap();

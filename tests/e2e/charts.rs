@@ -79,7 +79,7 @@ spec:
 ";
 
 /// Runs a script with helm and crane on the path, and none of the user's own settings for them.
-fn with_tools(project: &Project, script: &str) -> Done {
+pub fn with_tools(project: &Project, script: &str) -> Done {
     let lab = lab::folder().display().to_string();
     project.sh(&format!(
         "export PATH={lab}/helm/bin:{lab}/tools/bin:$PATH HOME=$PWD/home DOCKER_CONFIG=$PWD/home; {script}"
@@ -87,7 +87,7 @@ fn with_tools(project: &Project, script: &str) -> Done {
 }
 
 /// Writes the folder `chart`, and packs it as app-1.0.0.tgz.
-fn write_chart(project: &Project) {
+pub fn write_chart(project: &Project) {
     project
         .write(
             "chart/Chart.yaml",

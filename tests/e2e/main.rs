@@ -7,6 +7,7 @@ mod lab;
 mod released;
 
 mod adopt;
+mod appliance_image;
 mod baking;
 mod catalog_objects;
 mod catalogs;

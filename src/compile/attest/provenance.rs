@@ -27,6 +27,8 @@ pub fn provenance(
     // A public result is the same for any lock: the pins that it uses are among the payload's digests.
     if let Some(built) = built {
         inputs.push(lock(inventory, built)?);
+    }
+    if !loaded.left_files_unread() {
         inputs.extend(charts(inventory, built)?);
     }
     inputs.extend(attachments(loaded, built)?);
@@ -88,14 +90,18 @@ fn lock(inventory: &Inventory<'_>, built: &Built<'_>) -> Result<Json> {
     })
 }
 
-fn charts(inventory: &Inventory<'_>, built: &Built<'_>) -> Result<Vec<Json>> {
+fn charts(inventory: &Inventory<'_>, built: Option<&Built<'_>>) -> Result<Vec<Json>> {
     let mut all = Vec::new();
     for (chart, pin) in inventory.charts() {
         let Some(pin) = pin else { continue };
-        let digest = match &pin.archive {
-            Some(archive) => json!({ "sha256": archive.trim_start_matches("sha256:") }),
+        let digest = match (&pin.archive, built) {
+            (Some(archive), _) => json!({ "sha256": archive.trim_start_matches("sha256:") }),
             // A local chart is no one file, and goes by its objects.
-            None => json!({ "kubebaleHmac": built.checksum(pin.digest.as_bytes())? }),
+            (None, Some(built)) => {
+                json!({ "kubebaleHmac": built.checksum(pin.digest.as_bytes())? })
+            }
+            // An appliance's base holds those.
+            (None, None) => continue,
         };
         let uri = purl::of("helm", &pin.name, Some(&pin.version), &[]);
         all.push(json!({ "name": format!("chart:{}", chart.name), "uri": uri, "digest": digest }));
@@ -131,7 +137,12 @@ fn attachments(loaded: &Loaded, built: Option<&Built<'_>>) -> Result<Vec<Json>> 
         // A file of values may have objects in it, and so look like a manifest.
         let charts = loaded.cluster.charts.iter();
         let mut values = charts.filter_map(|chart| chart.values.given()).flatten();
-        let is_public = file.is_public && !values.any(|values| values.as_bytes() == content);
+        let is_values = values.any(|values| values.as_bytes() == content);
+        // An appliance's public build reads values, and its image holds only what the chart makes of them.
+        if is_values && built.is_none() && !loaded.left_files_unread() {
+            continue;
+        }
+        let is_public = file.is_public && !is_values;
         all.push(match built.filter(|_| !is_public) {
             Some(built) => input(path, "kubebaleHmac", &built.checksum(content)?),
             None => input(path, "sha256", &sha256(content)),

@@ -125,7 +125,10 @@ fn identify(cluster: &Cluster, program: &Program, sha256: &str) -> (String, Stri
             purl::of_module(&module, &version.to_string()),
         );
     }
-    let named = version_in(&program.source).map(|version| version.to_string());
+    let named = match program.source.as_str() {
+        crate::spec::THIS_PROGRAM => Some(crate::VERSION.to_owned()),
+        source => version_in(source).map(|version| version.to_string()),
+    };
     if ["kubeadm", "kubectl", "kubelet"].contains(&program.name.as_str()) {
         let version = named.unwrap_or_else(|| cluster.version.to_string());
         let purl = format!(

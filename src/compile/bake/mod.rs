@@ -2,6 +2,8 @@
 //! With a lock and a secret of its own, a clone builds the same node from these as the maker's spec would.
 
 mod attached;
+mod first_boot;
+mod site;
 mod spec;
 
 use anyhow::Result;

@@ -15,16 +15,13 @@ use crate::sys::disk;
 
 const HEADING: &str =
     "# This image's spec, as `kubebale build` evaluated it. An update replaces this file.\n\n";
-/// It takes the place of an archive of images, which the base or the image set holds unpacked from it.
+/// It takes the place of an archive of images, which a clone does not have.
 const PACKED_ARCHIVE: &str = "packed.tar";
 
 /// The text of the spec, and the files that it names.
 pub fn as_evaluated(loaded: &Loaded, payload: &Payloads) -> Result<(String, FileTree)> {
     let (node, _) = (loaded.cluster.control_plane().next()).context("it has no node")?;
-    let mut tree = loaded.cluster.tree.clone();
-    for (section, settings) in node.settings.tree.entries() {
-        tree.set(section, settings.clone());
-    }
+    let tree = loaded.cluster.tree_for(node);
     let mut writer = Writer {
         loaded,
         payload,
@@ -88,11 +85,14 @@ impl Writer<'_> {
                 Some(self.files.put(path, Some(text.as_bytes())).into())
             }
             ["bootstrap", "manifests", _] => Some(self.manifests(value)),
-            ["files", target, "source"] => {
-                let mut files = self.node.settings.files.iter();
-                let file = files.find(|it| *it.path.value == *target.trim_end_matches('/'))?;
-                let bytes = file.body.given().map(|body| body.bytes());
-                Some(self.files.add("files", Path::new(target), bytes).into())
+            ["files", _, "source"] => None,
+            ["files", target] => {
+                let mut table = self.table(value, shape, path);
+                if value.get("source").is_some() {
+                    let (key, text) = self.source_of(target)?;
+                    table.insert(key.into(), text.into());
+                }
+                Some(table.into())
             }
             _ => self.value(value, shape, path),
         }
@@ -123,6 +123,21 @@ impl Writer<'_> {
             Data::Float(_, digits) => digits.as_str().into(),
             Data::Bool(truth) => (*truth).into(),
             Data::Conflict(_) | Data::Rejected => return None,
+        })
+    }
+
+    /// The key and the value that give a file which has a `source`.
+    fn source_of(&mut self, target: &str) -> Option<(&'static str, String)> {
+        let mut files = self.node.settings.files.iter();
+        let file = files.find(|it| *it.path.value == *target.trim_end_matches('/'))?;
+        let bytes = file.body.given().map(|body| body.bytes());
+        // A site's `content` can replace only a `content`.
+        let appliance = self.loaded.cluster.appliance.as_ref()?;
+        let is_the_sites = !file.base && appliance.lists(&["files", target, "content"]);
+        let text = bytes.and_then(|bytes| str::from_utf8(bytes).ok());
+        Some(match text.filter(|it| is_the_sites && !it.contains('\0')) {
+            Some(text) => ("content", text.to_owned()),
+            None => ("source", self.files.add("files", Path::new(target), bytes)),
         })
     }
 

@@ -22,7 +22,8 @@ use crate::report::Report;
 use crate::spec::{Chart, Cluster, Manifest};
 use crate::store::{Cache, ChartPin};
 
-const BUILT_IN_NAMESPACES: [&str; 4] = ["default", "kube-node-lease", "kube-public", "kube-system"];
+pub const BUILT_IN_NAMESPACES: [&str; 4] =
+    ["default", "kube-node-lease", "kube-public", "kube-system"];
 
 /// Why a chart's objects are not among the manifests.
 pub enum Lack {

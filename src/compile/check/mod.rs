@@ -3,8 +3,10 @@
 
 mod admission;
 mod agreement;
+mod appliance;
 mod audit;
 mod audit_reach;
+mod baked_secrets;
 mod balancer_pools;
 mod cluster;
 mod companions;
@@ -13,6 +15,7 @@ mod containerd;
 mod containerd_keys;
 mod contradictions;
 mod controllers;
+mod copied_spec;
 mod dns;
 mod duplicates;
 mod durability;
@@ -55,8 +58,10 @@ mod workloads;
 use jiff::Timestamp;
 use rayon::prelude::*;
 
+use super::Loaded;
 use super::payload::Payloads;
 use super::plan::{MachinePlan, Plan};
+use crate::model::PublicOutput;
 use crate::report::{Finding, Invalid, Origin, Severity, suggestion};
 use crate::spec::{Audience, Cluster};
 pub use table::RULES;
@@ -73,6 +78,8 @@ enum Check {
     EachMachine(fn(&MachinePlan<'_>, &Judge<'_>)),
     /// It needs to know what the bases and the image sets hold.
     OnPayload(fn(&Payloads, &Judge<'_>)),
+    /// It judges what a base would hold of the spec. A clone builds no base, so its site may give secrets.
+    OnBakedSpec(fn(&Loaded, &Judge<'_>)),
 }
 
 /// What a rule reports through.
@@ -138,10 +145,13 @@ fn judges<'a>(plan: &'a Plan<'a>, now: Timestamp, audience: Audience) -> Vec<Jud
         .collect()
 }
 
-pub fn run_on_payload(plan: &Plan<'_>, payload: &Payloads, now: Timestamp, audience: Audience) {
-    for judge in judges(plan, now, audience) {
-        if let Check::OnPayload(check) = judge.rule.check {
-            check(payload, &judge);
+pub fn run_on_payload(loaded: &Loaded, plan: &Plan<'_>, payload: &Payloads) {
+    let has_base = (payload.all()).any(|(output, _)| matches!(output, PublicOutput::Base(_)));
+    for judge in judges(plan, loaded.now, loaded.audience) {
+        match judge.rule.check {
+            Check::OnPayload(check) => check(payload, &judge),
+            Check::OnBakedSpec(check) if has_base => check(loaded, &judge),
+            _ => {}
         }
     }
 }
@@ -187,7 +197,7 @@ pub fn markdown() -> String {
          `allow = [\"NAME\"]` at the top of the spec waives a rule.\n\n\
          Faults in the spec's form cannot be waived. They are reported as `syntax`, `import`, `unknown-key`, \
          `missing-key`, `wrong-type`, `invalid-value`, `conflict`, `unreadable-file`, `key-mismatch`, `template`, \
-         `payload`, `chart` and `lock`.\n\n\
+         `payload`, `chart`, `site` and `lock`.\n\n\
          | Rule | Severity | Finds |\n| --- | --- | --- |\n",
     );
     for rule in RULES {

@@ -1,12 +1,13 @@
 //! Every rule. docs/rules.md is generated from here.
 
-use super::Check::{self, EachMachine, OnPayload, Once};
+use super::Check::{self, EachMachine, OnBakedSpec, OnPayload, Once};
 use super::{
-    Rule, admission, agreement, audit, audit_reach, balancer_pools, cluster, companions, conflicts,
-    containerd, contradictions, controllers, dns, duplicates, durability, encryption, etcd, expiry,
-    fields, files, gates, host_paths, image_sets, imported, kubelet, names, needed_apis,
-    network_plugins, node_masks, node_network, own_pods, own_values, plugin_ranges, ports, probes,
-    pruning, pulls, ranges, runtime, secrets, security, serving, sizes, static_pods, values, vip,
+    Rule, admission, agreement, appliance, audit, audit_reach, baked_secrets, balancer_pools,
+    cluster, companions, conflicts, containerd, contradictions, controllers, copied_spec, dns,
+    duplicates, durability, encryption, etcd, expiry, fields, files, gates, host_paths, image_sets,
+    imported, kubelet, names, needed_apis, network_plugins, node_masks, node_network, own_pods,
+    own_values, plugin_ranges, ports, probes, pruning, pulls, ranges, runtime, secrets, security,
+    serving, sizes, static_pods, values, vip,
 };
 use crate::report::Severity;
 
@@ -293,6 +294,31 @@ pub const RULES: &[Rule] = &[
         "secret-exposed",
         Once(secrets::exposed),
         "A private key or a registry's login in a public base, or the root secret in any output.",
+    ),
+    error(
+        "baked-secret",
+        OnBakedSpec(baked_secrets::in_appliance),
+        "A value, a file or an object that may be a secret, in an appliance's image. `appliance.public` waives one by its name.",
+    ),
+    error(
+        "baked-kubebale",
+        OnPayload(appliance::program),
+        "A kubebale in an appliance's base that is older than the one that bakes the spec.",
+    ),
+    error(
+        "secret-namespace",
+        Once(appliance::secrets_namespace),
+        "One of `appliance.secrets` in a namespace that nothing creates.",
+    ),
+    error(
+        "copied-spec-secret",
+        OnBakedSpec(copied_spec::secrets),
+        "A value that may be a secret, in a spec that `[files]` copies into a base.",
+    ),
+    error(
+        "copied-spec-incomplete",
+        OnBakedSpec(copied_spec::lacks),
+        "A spec that `[files]` copies into a base for `firstboot`, without its imports, files, charts or `--set` values.",
     ),
     error(
         "readable-key",

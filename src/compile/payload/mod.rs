@@ -27,7 +27,7 @@ use super::plan::{NamedImage, Operator, Plan};
 use crate::model::{Arch, Part};
 use crate::model::{Entry, FileTree, ImageRef, Platform, PublicOutput, Requirements};
 use crate::report::{Invalid, Origin};
-use crate::spec::Upstream;
+use crate::spec::{THIS_PROGRAM, Upstream};
 use crate::store::Cache;
 
 #[derive(Default)]
@@ -170,6 +170,10 @@ impl Payloads {
 
     /// These are not findings, so that a wrong guess cannot fail `check --strict`.
     pub fn warn_of_omissions(&self, observer: &dyn Observer) {
+        let mut programs = self.outputs.values().flat_map(|it| it.programs.values());
+        if !cfg!(target_feature = "crt-static") && programs.any(|it| it.source == THIS_PROGRAM) {
+            observer.warning("the base gets this kubebale, which is not static: unless the image has this machine's C library or a later one, name a static kubebale in [payload.binaries]");
+        }
         for image in &self.omitted {
             observer.warning(&format!("arguments, an environment or settings name {image}, which the bundle lacks: if the cluster runs it, add it to [payload.images]"));
         }
@@ -299,6 +303,15 @@ impl Gatherer<'_> {
                     self.contents.programs.insert(path.clone(), program);
                     self.contents.tree.0.insert(path, entry.clone());
                     self.contents.binaries.insert(name.clone(), entry);
+                }
+                Some(Err(_)) if place == THIS_PROGRAM => {
+                    let problem = format!(
+                        "the base lacks a kubebale for {arch}, and the one that is running cannot serve"
+                    );
+                    let fix = format!(
+                        "add `kubebale = \"PATH\"` to [payload.binaries], with a path or a URL of one for Linux on {arch}"
+                    );
+                    self.refuse(source.origin, Invalid::new(problem, fix));
                 }
                 Some(Err(why)) => self.refuse(source.origin, why),
                 None if self.is_outline() => {

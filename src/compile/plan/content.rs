@@ -104,6 +104,8 @@ pub enum KeyRef {
     },
     /// One of the user's own.
     Given(Arc<PrivateKey>),
+    /// A value of one of an appliance's own Secrets, by `namespace/name/key`.
+    Password(String),
     /// An HMAC of this text.
     Checksum(String),
 }

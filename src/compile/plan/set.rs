@@ -19,7 +19,7 @@ pub struct SetFile<'a> {
     /// What a message calls it.
     pub place: &'a str,
     pub is_built_in: bool,
-    objects: Cow<'a, [Json]>,
+    pub objects: Cow<'a, [Json]>,
 }
 
 /// One definition of an object.

@@ -58,14 +58,7 @@ pub fn load_text(
     sources: &mut Sources,
     report: &Report,
 ) -> Option<Layers> {
-    let mut loader = Loader {
-        sources,
-        report,
-        separate: Vec::new(),
-        done: BTreeMap::new(),
-        open: Vec::new(),
-        bytes: 0,
-    };
+    let mut loader = Loader::new(sources, report);
     let files = loader.file(spec, text);
     let mut merged = Some(Value::empty());
     for assignment in overrides {
@@ -87,6 +80,17 @@ pub fn load_text(
     })
 }
 
+/// One file by itself, whose imports are not followed.
+pub(super) fn parse_layer(
+    path: &Path,
+    text: String,
+    sources: &mut Sources,
+    report: &Report,
+) -> Option<Value> {
+    let name = path.display().to_string();
+    Loader::new(sources, report).parse(name, disk::folder_of(path), text)
+}
+
 struct Loader<'a> {
     sources: &'a mut Sources,
     report: &'a Report,
@@ -98,7 +102,18 @@ struct Loader<'a> {
     bytes: u64,
 }
 
-impl Loader<'_> {
+impl<'a> Loader<'a> {
+    fn new(sources: &'a mut Sources, report: &'a Report) -> Self {
+        Self {
+            sources,
+            report,
+            separate: Vec::new(),
+            done: BTreeMap::new(),
+            open: Vec::new(),
+            bytes: 0,
+        }
+    }
+
     fn parse(&mut self, name: String, folder: &Path, text: String) -> Option<Value> {
         let is_file = name != ASSIGNMENT;
         let source = self.sources.add(name, text.clone());

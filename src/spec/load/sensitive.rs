@@ -76,6 +76,11 @@ impl Sensitivity {
         }
     }
 
+    /// Whether the row or the name of this key, or of one above it, says that it may be a secret.
+    pub fn is_marked(self) -> bool {
+        self.is_marked
+    }
+
     /// The path of a secret file is no secret, unless the file's content was pasted in its place.
     pub fn hides(self, text: &str) -> bool {
         match self.shape {

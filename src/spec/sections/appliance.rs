@@ -1,12 +1,14 @@
 //! `[appliance]`: one image, of which each clone becomes a cluster of its own.
 
+use std::collections::BTreeSet;
+
 use super::machines::Machine;
 use super::reader::At;
 use super::site_keys::Setting;
-use crate::model::{NodePath, below, layout};
+use crate::model::{NodePath, below, is_dns_label, is_dns_name, layout};
 use crate::report::{Invalid, Origin, Sourced};
 use crate::spec::load::key::{Key, Scope, TEXTS, default, optional};
-use crate::spec::load::shape::Shape::{File, Table, Text};
+use crate::spec::load::shape::Shape::{File, Named, Table, Text};
 
 pub const SECTION: Key = optional(
     "appliance",
@@ -33,6 +35,16 @@ const APPLIANCE: &[Key] = &[
         TEXTS,
         "The keys that a clone's `/etc/kubebale/site.toml` may set. A table allows the keys below it, and `*` stands for any name.",
     ),
+    optional(
+        "secrets",
+        Named(&TEXTS),
+        "Secrets whose values each clone makes up for itself: by `NAMESPACE/NAME`, the keys of each.",
+    ),
+    optional(
+        "public",
+        TEXTS,
+        "Keys, and objects as `Kind/name`, that may go into the image although they could hold a secret.",
+    ),
 ];
 
 #[derive(Clone)]
@@ -43,6 +55,49 @@ pub struct Appliance {
     pub signers: Option<Sourced<String>>,
     pub inbox: NodePath,
     pub settings: Vec<Setting>,
+    pub secrets: Vec<OwnSecret>,
+    pub public: DeclaredPublic,
+    /// The name of its one node.
+    pub node: String,
+    /// The paths in `[files]` that have `base = true`.
+    pub base_files: Vec<String>,
+}
+
+/// A Secret of which each clone has its own values.
+#[derive(Clone)]
+pub struct OwnSecret {
+    pub origin: Origin,
+    pub namespace: String,
+    pub name: String,
+    pub keys: BTreeSet<String>,
+}
+
+/// What the maker says is no secret.
+#[derive(Clone, Default)]
+pub struct DeclaredPublic {
+    keys: Vec<Setting>,
+    /// As `Kind/name`.
+    pub objects: BTreeSet<String>,
+}
+
+impl DeclaredPublic {
+    fn read(at: At<'_>, node: &str) -> Self {
+        let mut public = Self::default();
+        for text in at.texts() {
+            let entry = text.trim();
+            if entry.starts_with(|first: char| first.is_ascii_uppercase()) && entry.contains('/') {
+                public.objects.insert(entry.to_owned());
+            } else {
+                let key = at.accept(text.origin, Setting::parse(entry, node));
+                public.keys.extend(key.map(|key| key.value));
+            }
+        }
+        public
+    }
+
+    pub fn has_key(&self, path: &[&str]) -> bool {
+        self.keys.iter().any(|key| key.covers(path))
+    }
 }
 
 impl Appliance {
@@ -69,14 +124,20 @@ impl Appliance {
         let signers = signers.and_then(|value| at.files.public(value));
         let setting = |item: At<'_>| {
             let text = item.text()?;
-            let setting = item.accept(text.origin, Setting::parse(text.trim(), &node.name))?;
-            Some(setting.value)
+            let setting = Setting::parse(text.trim(), &node.name).and_then(Setting::for_a_site);
+            Some(item.accept(text.origin, setting)?.value)
         };
+        refuse_shared_keys(root.get("pki"));
+        let base_files = node.settings.files.iter().filter(|file| file.base);
         Some(Self {
             origin: at.key(),
             signers: signers.and_then(|file| at.accept(file.origin, file.text())),
             inbox: inbox(at.get("inbox")),
             settings: at.get("settings").items().filter_map(setting).collect(),
+            secrets: at.get("secrets").entries().filter_map(own_secret).collect(),
+            public: DeclaredPublic::read(at.get("public"), &node.name),
+            node: node.name.to_string(),
+            base_files: base_files.map(|file| file.path.to_string()).collect(),
         })
     }
 
@@ -84,6 +145,50 @@ impl Appliance {
     pub fn lists(&self, path: &[impl AsRef<str>]) -> bool {
         self.settings.iter().any(|setting| setting.covers(path))
     }
+}
+
+/// A certificate without its key is no better: it is for a key that derives from the maker's secret.
+fn refuse_shared_keys(pki: At<'_>) {
+    let authorities = pki.get("ca").entries().map(|(_, at)| at);
+    let others = ["service-account-key", "service-account-next"].map(|key| pki.get(key));
+    for given in authorities.chain(others).filter(|at| at.is_set_by_user()) {
+        let why = Invalid::new(
+            "an appliance's image is public, so it can hold no signing key",
+            "take it out: each clone makes its own CAs and keys",
+        );
+        pki.report.invalid(given.key(), why);
+    }
+}
+
+fn own_secret((name, at): (Sourced<&str>, At<'_>)) -> Option<OwnSecret> {
+    let parts = name.split_once('/');
+    let parts = parts.filter(|(namespace, name)| is_dns_label(namespace) && is_dns_name(name));
+    let parts = parts.ok_or_else(|| {
+        let fix = "write its namespace and its name in lower case, as in \"shop/database\"";
+        Invalid::new(format!("{:?} cannot name a Secret", *name), fix)
+    });
+    let (namespace, own_name) = at.accept(name.origin, parts)?.value;
+    let keys = BTreeSet::from_iter(at.texts().iter().map(|key| key.trim().to_owned()));
+    let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "-_.".contains(letter);
+    let is_key = |key: &String| {
+        (1..=253).contains(&key.len())
+            && key.chars().all(is_plain)
+            && key != "."
+            && !key.starts_with("..")
+    };
+    if keys.is_empty() || !keys.iter().all(is_key) {
+        at.refuse(
+            "these cannot be a Secret's keys",
+            "list names of letters, digits, `-`, `_` and `.`, as in [\"password\"]",
+        );
+        return None;
+    }
+    Some(OwnSecret {
+        origin: name.origin,
+        namespace: namespace.to_owned(),
+        name: own_name.to_owned(),
+        keys,
+    })
 }
 
 fn inbox(at: At<'_>) -> NodePath {

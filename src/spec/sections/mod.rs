@@ -34,7 +34,7 @@ mod runtime;
 mod scheduler;
 mod settings;
 mod signers;
-pub(super) mod site_keys;
+pub mod site_keys;
 mod stand_in;
 mod static_pods;
 mod tls;
@@ -63,7 +63,7 @@ pub use local_proxy::LocalProxy;
 pub use machines::{Machine, Node, Pool};
 pub use network::{Cni, Network, ProxyMode, nth_address, parse_ports};
 pub use overlays::Overlay;
-pub use payload::{ImageSources, Pattern, Payload};
+pub use payload::{ImageSources, Pattern, Payload, THIS_PROGRAM};
 pub use pki::Pki;
 pub use proxy::Proxy;
 pub use registries::{Registry, credentials, mirrors};
@@ -176,6 +176,15 @@ impl Cluster {
         [&self.payload.images].into_iter().chain(sets)
     }
 
+    /// Every value that holds for a machine: the cluster's, and its own settings with their overlays.
+    pub fn tree_for(&self, machine: &Machine) -> Value {
+        let mut tree = self.tree.clone();
+        for (section, settings) in machine.settings.tree.entries() {
+            tree.set(section, settings.clone());
+        }
+        tree
+    }
+
     pub fn settings_of(&self, role: Role) -> &Settings {
         &self.role_settings[&role]
     }
@@ -269,7 +278,7 @@ pub fn resolve(layers: &Layers, files: &Attachments<'_>, report: &Report) -> Opt
         charts,
         image_sets,
         api_services: api_services::api_services(root.get("api-services")),
-        payload: Payload::read(root.get("payload")),
+        payload: Payload::read(root.get("payload"), root.get("appliance").present()),
         runtime: Runtime::read(root.get("runtime")),
         allow: root.get("allow").texts(),
         roles_are_known: machines::roles_are_known(root),

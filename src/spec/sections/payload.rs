@@ -46,6 +46,9 @@ const PAYLOAD: &[Key] = &[
     ),
 ];
 
+/// The kubebale that is running. An appliance's base gets it, unless the spec names another.
+pub const THIS_PROGRAM: &str = "/proc/self/exe";
+
 /// A path or URL in which `{arch}` and `{version}` are still to be replaced.
 #[derive(Clone)]
 pub struct Pattern {
@@ -132,7 +135,7 @@ impl ImageSources {
 }
 
 impl Payload {
-    pub(super) fn read(at: At<'_>) -> Self {
+    pub(super) fn read(at: At<'_>, appliance: Option<At<'_>>) -> Self {
         let airgap = at.get("airgap").origin().of(at.get("airgap").truth());
         let mut payload = Self {
             airgap,
@@ -173,6 +176,14 @@ impl Payload {
                     .binaries
                     .push((name.to_owned(), airgap.origin.of(Pattern::url(url))));
             }
+        }
+        let is_named = payload.binaries.iter().any(|(name, _)| name == "kubebale");
+        if let Some(appliance) = appliance.filter(|_| !is_named) {
+            let own = Pattern {
+                text: THIS_PROGRAM.into(),
+                folder: PathBuf::new(),
+            };
+            (payload.binaries).push(("kubebale".into(), appliance.key().of(own)));
         }
         payload
     }

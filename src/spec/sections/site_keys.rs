@@ -18,6 +18,9 @@ const MAKERS: [(&str, &[&str]); 4] = [
             "bootstrap",
             "cluster.name",
             "cluster.release",
+            "imports",
+            "pki.ca",
+            "pki.service-account-next",
             "schema",
         ],
     ),
@@ -86,7 +89,7 @@ pub fn dotted(path: &[impl AsRef<str>]) -> String {
     Vec::from_iter(path.iter().map(|name| spell(name.as_ref()))).join(".")
 }
 
-/// A key that `appliance.settings` lists, by the names on its path.
+/// A key that a list in `[appliance]` names, by the names on its path.
 #[derive(Clone)]
 pub struct Setting(Vec<String>);
 
@@ -117,12 +120,16 @@ impl Setting {
             let fix = format!("name the appliance's node, as in `nodes.{node}.address`");
             return Err(Invalid::new(format!("there is no node {name:?}"), fix));
         }
-        match why_only_the_makers(&path) {
+        Ok(Self(path))
+    }
+
+    pub(super) fn for_a_site(self) -> Result<Self, Invalid> {
+        match why_only_the_makers(&self.0) {
             Some(why) => Err(Invalid::new(
-                format!("`{}` cannot be left to a site: {why}", dotted(&path)),
+                format!("`{self}` cannot be left to a site: {why}"),
                 "take it out of `settings`, and set it in the spec. A site can give a file's text in `files`",
             )),
-            None => Ok(Self(path)),
+            None => Ok(self),
         }
     }
 

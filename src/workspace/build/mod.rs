@@ -115,6 +115,11 @@ fn build(run: &BuildRun, spec: &SpecOptions, observer: &dyn Observer) -> Result<
     })?;
     observer.findings(checked.warnings());
     checked.payload().warn_of_omissions(observer);
+    if let Some(image) = checked.unpack_baked(spec.now)? {
+        let locks = loaded.throwaway_locks()?;
+        let demand = Demand::Whole(&options.cache);
+        image.first_boot(&locks, &locks.throwaway_secrets()?, demand)?;
+    }
 
     let secrets = match (options.audience, &founding) {
         (Audience::Public, _) => None,

@@ -3,6 +3,7 @@
 mod admission;
 mod aggregation;
 mod api_server;
+mod appliance_secrets;
 mod audit;
 mod authentication;
 mod bootstrap;
@@ -120,6 +121,7 @@ pub const ALL: &[Feature] = &[
     pod_network::KUBE_PROXY,
     coredns::FEATURE,
     bootstrap::FEATURE,
+    appliance_secrets::FEATURE,
     images::FEATURE,
     etcd_join::FEATURE,
     local_proxy::FEATURE,

@@ -166,7 +166,7 @@ pub fn ensure_same(first: &[Json], second: &[Json]) -> Result<()> {
     }
     bail!(
         "it renders differently each time, so no build could be repeated: {}. It makes up a password, a certificate or \
-         a time. Give that in its values, name a Secret from [bootstrap.manifests], or turn the feature off",
+         a time. Give that in its values, name a Secret from [bootstrap.manifests] or `appliance.secrets`, or turn the feature off",
         listed(&places)
     )
 }
