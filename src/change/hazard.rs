@@ -30,6 +30,7 @@ pub enum HazardName {
     OtherCluster,
     OtherNode,
     OtherBase,
+    OtherLayout,
     OtherArchitecture,
     LowerVersion,
     SkippedVersion,
@@ -144,6 +145,7 @@ pub fn hazards(old: &Contract, new: &Contract) -> BTreeSet<Hazard> {
     let mut found = Found::default();
     found.in_names(old, new);
     found.in_versions(old, new);
+    found.in_layouts(old, new);
     if let (Some(old), Some(new)) = (&old.identity, &new.identity) {
         found.in_revisions(old, new);
         found.in_trust(old, new);
@@ -195,6 +197,17 @@ impl Found {
                 new.output, old.output
             );
             self.add(HazardName::OtherNode, message);
+        }
+    }
+
+    fn in_layouts(&mut self, old: &Contract, new: &Contract) {
+        if old.layout != new.layout && !new.kind.is_public() {
+            let message = format!(
+                "another host layout: {} in place of {}. The units and programs of the two bases hide each other, so \
+                 reset the node and install it anew",
+                new.layout, old.layout
+            );
+            self.add(HazardName::OtherLayout, message);
         }
     }
 

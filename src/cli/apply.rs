@@ -37,6 +37,9 @@ pub struct Args {
     /// Succeed only once the new generation runs and is well, and otherwise go back
     #[arg(long)]
     pub wait: bool,
+    /// On an image-based host: change nothing now, and keep the archives for the boot into the next OS image
+    #[arg(long, conflicts_with_all = ["wait", "take_over"])]
+    pub hold: bool,
     /// Stay on the new generation even if it is not well
     #[arg(long, requires = "wait")]
     pub no_revert: bool,
@@ -105,6 +108,15 @@ pub fn apply(args: &Args, console: &Console) -> Result<()> {
         waiver: args.switch.waiver.waiver(),
         now: args.switch.node.clock.now(),
     };
+    if args.hold {
+        let holding = node::hold(&options)?;
+        for set in &holding.missing_image_sets {
+            console.warn(format!(
+                "it also needs the image set {set}: hold the two archives together"
+            ));
+        }
+        return console.show(&holding);
+    }
     if !args.wait {
         return show(&node::apply(&options)?, console);
     }

@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 
 use super::console::{Console, Outcome};
 use super::spec::{Clock, IdentityArgs};
-use crate::bundle::{self, Delivery, ExportOptions, Exported, UserDataFormat};
+use crate::bundle::{self, Delivery, ExportOptions, Exported, OsImageFormat, UserDataFormat};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("machine").required(true))]
@@ -17,7 +17,15 @@ pub struct Args {
     /// The pool to export
     #[arg(long, value_name = "NAME", group = "machine")]
     pool: Option<String>,
-    /// What reads the user data
+    /// The base to export for an OS image, as in base-worker-amd64. It needs `host.layout = "usr"`
+    #[arg(
+        long,
+        value_name = "NAME",
+        group = "machine",
+        conflicts_with = "max_size"
+    )]
+    base: Option<String>,
+    /// What reads the user data, or for a base `oci` or `sysext`
     #[arg(long)]
     format: Format,
     /// The platform's limit, as in 32KiB [default: 49149 on OpenStack, 64KiB for a control-plane node, else 16KiB]
@@ -36,6 +44,8 @@ pub struct Args {
 enum Format {
     CloudInit,
     Ignition,
+    Oci,
+    Sysext,
 }
 
 pub(super) fn parse_size(text: &str) -> Result<usize, &'static str> {
@@ -60,19 +70,28 @@ pub(super) fn parse_size(text: &str) -> Result<usize, &'static str> {
 }
 
 pub fn run(args: &Args, console: &Console) -> Result<()> {
+    let for_os_image = |format| {
+        let (base, out) = (args.base.as_deref(), args.out.as_deref());
+        super::export_base::run(&args.result, base, format, out, console)
+    };
+    let format = match args.format {
+        Format::CloudInit => UserDataFormat::CloudInit,
+        Format::Ignition => UserDataFormat::Ignition,
+        Format::Oci => return for_os_image(OsImageFormat::Oci),
+        Format::Sysext => return for_os_image(OsImageFormat::Sysext),
+    };
     let (kind, name) = match (&args.node, &args.pool) {
         (Some(node), _) => ("node", node),
         (None, Some(pool)) => ("pool", pool),
-        (None, None) => bail!("give --node or --pool"),
+        (None, None) => {
+            bail!("a base is no user data: give --node or --pool, or --format oci or sysext")
+        }
     };
     let exported = bundle::export(&ExportOptions {
         result: args.result.clone(),
         kind,
         name: name.clone(),
-        format: match args.format {
-            Format::CloudInit => UserDataFormat::CloudInit,
-            Format::Ignition => UserDataFormat::Ignition,
-        },
+        format,
         max_size: args.max_size,
         out: args.out.clone(),
         identities: args.identity.read()?,

@@ -4,6 +4,7 @@ mod adopt;
 mod apply;
 mod arguments;
 mod backup;
+mod boot;
 mod build;
 mod catalog;
 mod check;
@@ -14,6 +15,7 @@ mod deploy;
 mod diff;
 mod explain;
 mod export;
+mod export_base;
 mod fetch;
 mod firstboot;
 mod images;
@@ -100,7 +102,7 @@ enum Command {
     Push(push::Args),
     /// List the files and certificates of a result or an archive
     Inspect(inspect::Args),
-    /// Print a node's or a pool's files as first-boot user data, keys included
+    /// Print a node's or a pool's files as first-boot user data, keys included, or write a base for an OS image
     Export(export::Args),
     /// Show a value or a component's flag, and each layer or feature that set it
     Explain(explain::Args),
@@ -120,6 +122,8 @@ enum Command {
     Reset(reset::Args),
     /// On a node: check that the host is fit
     Preflight(status::PreflightArgs),
+    /// On an image-based host: take the node's archive that fits the OS image. A unit runs this at each boot
+    Boot(boot::Args),
     /// On an appliance: make this clone's own secret, build for its address, and apply
     Firstboot(firstboot::Args),
     /// Say what changes between two specs or results, what restarts and in which order, and what is dangerous
@@ -205,6 +209,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         Command::Rollback(args) => apply::rollback(&args, console),
         Command::Reset(args) => reset::run(&args, console),
         Command::Preflight(args) => status::preflight(&args, console),
+        Command::Boot(args) => boot::run(&args, console),
         Command::Firstboot(args) => firstboot::run(&args, console),
         Command::Diff(args) => diff::run(&args, console),
         Command::Renew(args) => day_two::renew(&args, console),

@@ -20,6 +20,12 @@ impl Outcome for Status {
         if !self.image_sets.is_empty() {
             text += &format!("Image sets: {}\n", self.image_sets.join(", "));
         }
+        if let Some(base) = &self.os_base {
+            text += &format!("The OS image has {}\n", printable(base));
+        }
+        for base in &self.held_for {
+            text += &format!("An archive is held for {}\n", printable(base));
+        }
         if let Some(expires) = self.expires {
             let what = if self.is_pool {
                 "The token's"
@@ -35,6 +41,9 @@ impl Outcome for Status {
         }
         for hazard in &self.hazards {
             text += &format!("fault: {}\n", printable(&hazard.to_string()));
+        }
+        for fault in &self.os_faults {
+            text += &format!("fault: {}\n", printable(fault));
         }
         for set in &self.missing_image_sets {
             text += &format!(

@@ -20,8 +20,12 @@ pub fn public(plan: &Plan<'_>, output: &PublicOutput, contents: &Contents) -> Re
     if let Some(base) = plan.base_of(output) {
         let cluster = plan.context.cluster;
         tree = render::base(base, tree)?;
+        let host = &plan.context.cluster.host;
+        let is_copied = host.plugin_dir() != &*host.cni_bin_dir;
         manifest = Manifest {
             kind: Kind::Base,
+            layout: base.layout,
+            plugins_to: is_copied.then(|| host.cni_bin_dir.to_string()),
             kubernetes: base.version.to_string(),
             release: cluster.appliance.as_ref().and(cluster.release.clone()),
             role: Some(base.platform.role),
@@ -86,6 +90,7 @@ pub fn machine(
     }
     let manifest = Manifest {
         ssh,
+        layout: *cluster.host.layout,
         role: Some(machine.platform.role),
         arch: Some(machine.platform.arch),
         node: Some(machine.name.to_string()),

@@ -62,11 +62,41 @@ pub const IMAGE_SETS: &str = "/var/lib/kubebale/images/sets";
 pub const IMAGE_IMPORTER: &str = "kubebale-images";
 pub const GENERATIONS: &str = "/var/lib/kubebale/generations";
 
+pub const CONTAINERD_CONFIG: &str = "/etc/containerd/config.toml";
+pub const SYSCTLS: &str = "/etc/sysctl.d/90-kubebale.conf";
+
+/// A base's places with `host.layout = "usr"`.
+pub mod usr {
+    pub const OWN: &str = "/usr/lib/kubebale";
+    pub const MANIFEST: &str = "/usr/lib/kubebale/base.json";
+    /// Each archive has a list of its own beside it.
+    pub const IMAGES: &str = "/usr/lib/kubebale/images";
+    pub const CONTAINERD_CONFIG: &str = "/usr/lib/kubebale/containerd/config.toml";
+    /// `boot` copies the CNI plugins from here, if `host.cni-bin-dir` lies outside `/usr`.
+    pub const PLUGINS: &str = "/usr/libexec/kubebale/cni";
+    pub const UNITS: &str = "/usr/lib/systemd/system";
+    pub const EXTENSION_RELEASES: &str = "/usr/lib/extension-release.d";
+}
+
+/// Those of [`RUN_FOLDERS`] that kubebale may write to.
+pub fn run_folders(has_os_base: bool) -> impl Iterator<Item = &'static str> {
+    let all = RUN_FOLDERS.into_iter();
+    all.filter(move |folder| !has_os_base || !crate::model::is_in_usr(folder))
+}
+
 pub const STATE: [&str; 2] = [GENERATIONS, "/var/lib/etcd"];
 
 /// Whether a path is part of what a node makes by itself, and no archive may write.
 pub fn is_state(path: &str) -> bool {
     STATE
+        .iter()
+        .any(|folder| crate::model::below(path, folder).is_some())
+}
+
+/// Whether a path lies in the folder of image archives, in either layout.
+pub fn is_among_images(path: &str) -> bool {
+    let folders = [IMAGES, usr::IMAGES];
+    folders
         .iter()
         .any(|folder| crate::model::below(path, folder).is_some())
 }

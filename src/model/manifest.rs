@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Arch, Invariants, NodePath, Release, Role, Trigger, below, layout, limits};
+use super::{Arch, Invariants, Layout, NodePath, Release, Role, Trigger, below, layout, limits};
 use anyhow::{Context, Result, bail, ensure};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -27,6 +27,12 @@ pub struct Manifest {
     pub role: Option<Role>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub arch: Option<Arch>,
+    /// Of a base, and of the nodes and pools that need it.
+    #[serde(default, skip_serializing_if = "Layout::is_etc")]
+    pub layout: Layout,
+    /// The writable folder into which a base below `/usr` has its CNI plugins copied.
+    #[serde(rename = "plugins-to", skip_serializing_if = "Option::is_none")]
+    pub plugins_to: Option<String>,
     /// The name of the node or pool.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node: Option<String>,
@@ -118,7 +124,7 @@ impl Kind {
 }
 
 /// What a base must hold for a node, besides being of its version, role and architecture.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Requirements {
     /// By their paths in the archive.
     pub programs: BTreeSet<String>,
@@ -235,6 +241,8 @@ impl Manifest {
             kind,
             role: None,
             arch: None,
+            layout: Layout::Etc,
+            plugins_to: None,
             node: None,
             base: None,
             requires: None,
@@ -252,6 +260,7 @@ impl Manifest {
     /// Where the manifest itself lies. An archive replaces the one whose manifest has the same place.
     pub fn path(&self) -> String {
         match self.kind {
+            Kind::Base if self.layout.is_usr() => layout::usr::MANIFEST[1..].into(),
             Kind::Base => Self::BASE_PATH.into(),
             Kind::ImageSet => format!("{}/{}.json", Self::IMAGE_SETS_FOLDER, self.output),
             Kind::Node | Kind::Pool => Self::NODE_PATH.into(),
@@ -267,6 +276,27 @@ impl Manifest {
             title += &format!(", Kubernetes {}", self.kubernetes);
         }
         title
+    }
+
+    /// Whether this is a base that an OS image brings.
+    pub fn is_os_base(&self) -> bool {
+        self.kind == Kind::Base && self.layout.is_usr()
+    }
+
+    /// The base that this is, or that this node needs.
+    pub fn base_title(&self) -> String {
+        let base = self.base.as_ref().unwrap_or(&self.output);
+        format!("{base} of Kubernetes {}", self.kubernetes)
+    }
+
+    /// Whether the same bases fit two nodes' archives.
+    pub fn needs_same_base(&self, other: &Self) -> bool {
+        self.base_title() == other.base_title() && self.requires == other.requires
+    }
+
+    /// Whether two bases are the same to a host, whichever kubebale wrote their manifests.
+    pub fn has_same_files(&self, other: &Self) -> bool {
+        self.base_title() == other.base_title() && self.files == other.files
     }
 
     /// Only a control-plane node's manifest knows the roster.
@@ -290,6 +320,14 @@ impl Manifest {
     /// The Kubernetes minor version that the manifest was built for.
     pub fn minor(&self) -> Option<u16> {
         minor_of(&self.kubernetes)
+    }
+
+    /// The minor version of the etcd that a control-plane node runs.
+    pub fn etcd_minor(&self) -> Option<u16> {
+        match &self.identity.as_ref()?.invariants.as_ref()?.etcd {
+            super::EtcdPlace::Stacked(etcd) => Some(etcd.version.minor),
+            super::EtcdPlace::External { .. } => None,
+        }
     }
 
     /// The minor version of one part, which is an earlier one while that part is deferred.
@@ -330,6 +368,11 @@ impl Manifest {
         if manifest.kind == Kind::ImageSet {
             manifest.require_only_images()?;
         }
+        let plugins_to = manifest.plugins_to.as_ref();
+        ensure!(
+            plugins_to.is_none_or(|folder| folder.parse::<NodePath>().is_ok()),
+            "its manifest is damaged"
+        );
         let own_path = manifest.path();
         let mut paths = BTreeSet::from([own_path.as_str()]);
         let mut size = 0_u64;
@@ -392,6 +435,9 @@ impl ManifestEntry {
         u32::from_str_radix(&self.mode, 8).unwrap_or(u32::MAX)
     }
 }
+
+/// How many minor versions a kubelet may be behind its API server.
+pub const KUBELET_SKEW: u16 = 3;
 
 /// A kubelet reports `v1.34.3`, and some builds add to that.
 pub fn minor_of(version: &str) -> Option<u16> {

@@ -22,6 +22,9 @@ pub struct Facts {
     pub missing_address: Option<IpAddr>,
     pub foreign_node: Option<ForeignNode>,
     pub is_state_damaged: bool,
+    /// The base below `/usr` is not the one that the node's programs were started from.
+    #[serde(default)]
+    pub is_base_swapped: bool,
 }
 
 /// A node that another tool has set up.
@@ -41,6 +44,7 @@ impl Facts {
             missing_address: None,
             foreign_node: None,
             is_state_damaged: false,
+            is_base_swapped: false,
         }
     }
 }
@@ -95,6 +99,10 @@ pub fn admit(facts: &Facts, installed: &[&Contract], build: &Build<'_>) -> BTree
         HazardName::DamagedState
             .because("the record of generations is damaged, so there is no way back")
     }));
+    found.extend(facts.is_base_swapped.then(|| {
+        HazardName::OtherBase
+            .because("the base below /usr has changed since the host booted: reboot it")
+    }));
     if let Some(node) = build.node {
         let is_node = installed.iter().any(|old| old.node.is_some());
         found.extend(wrong_time(facts.now, node));
@@ -104,10 +112,31 @@ pub fn admit(facts: &Facts, installed: &[&Contract], build: &Build<'_>) -> BTree
     found
 }
 
-/// Any base will do that has what the node needs, whichever spec it was built from.
 fn other_base(build: &Build<'_>) -> Option<Hazard> {
-    const MOST_NAMED: usize = 5;
     let (base, node) = build.base.zip(build.node)?;
+    let fix = match base.is_os_base() && node.layout.is_usr() {
+        true => {
+            "The OS image brings the base: boot the image of this result. `apply --hold` gives a node its archive in advance"
+        }
+        false => "Apply a base and a node's archive of one result together",
+    };
+    let what = misfit(base, node)?;
+    Some(HazardName::OtherBase.because(format!("another base: {} {what}. {fix}", node.output)))
+}
+
+/// Only its OS image can give such a node a base.
+pub fn no_os_base(node: &Contract, base: Option<&Contract>) -> Option<Hazard> {
+    (node.layout.is_usr() && !base.is_some_and(|base| base.is_os_base())).then(|| {
+        HazardName::OtherBase.because(format!(
+            "the host's OS image has no base: boot one with {}, which `kubebale export --base` writes",
+            node.base_title()
+        ))
+    })
+}
+
+/// Says what a node needs and a base lacks. Any base will do that has it all, whichever spec it was built from.
+pub fn misfit(base: &Contract, node: &Contract) -> Option<String> {
+    const MOST_NAMED: usize = 5;
     let needed = format!("{} of {}", node.base.as_deref()?, node.kubernetes);
     let given = format!("{} of {}", base.output, base.kubernetes);
     let mut lacking = Vec::new();
@@ -128,15 +157,14 @@ fn other_base(build: &Build<'_>) -> Option<Hazard> {
         let more = lacking.split_off(MOST_NAMED).len();
         lacking.push(format!("and {more} more"));
     }
-    let what = match &lacking[..] {
-        _ if needed != given => format!("needs {needed}, and not {given}"),
-        [] => return None,
-        _ => format!("needs what this base lacks: {}", lacking.join(", ")),
-    };
-    Some(HazardName::OtherBase.because(format!(
-        "another base: {} {what}. Apply a base and a node's archive of one result together",
-        node.output
-    )))
+    match &lacking[..] {
+        _ if needed != given => Some(format!("needs {needed}, and not {given}")),
+        [] => None,
+        _ => Some(format!(
+            "needs what this base lacks: {}",
+            lacking.join(", ")
+        )),
+    }
 }
 
 /// A set that the host has already may stay, since it goes with the next archive of the node.

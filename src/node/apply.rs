@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 
-use super::generation::Generation;
+use super::generation::{Generation, Shipped};
 use super::guard::Guard;
 use super::intake::{Intake, StagedObjects};
 use super::objects::{ObjectsBy, ObjectsChange, seeding};
@@ -59,20 +59,36 @@ pub struct NodeLock {
     mark: PathBuf,
 }
 
+const MARK: &str = "begun";
+
+/// The folder holds every key of the node, so it is closed before anything goes into it.
+fn private_folder(root: &Root) -> Result<PathBuf> {
+    let folder = state::folder(root)?;
+    place::make_folder(&folder, 0o700).with_context(|| {
+        format!(
+            "cannot create {}, which needs root and a disk with room",
+            folder.display()
+        )
+    })?;
+    Ok(folder)
+}
+
 impl NodeLock {
     pub fn wait_for(root: &Root) -> Result<Self> {
-        let folder = state::folder(root)?;
-        // The folder holds every key of the node, so it is closed before anything goes into it.
-        place::make_folder(&folder, 0o700).with_context(|| {
-            format!(
-                "cannot create {}, which needs root and a disk with room",
-                folder.display()
-            )
-        })?;
+        let folder = private_folder(root)?;
         Ok(Self {
             _lock: FolderLock::wait_for(&folder)?,
-            mark: folder.join("begun"),
+            mark: folder.join(MARK),
         })
+    }
+
+    /// Gives `None` while another command has the lock.
+    pub fn if_free(root: &Root) -> Result<Option<Self>> {
+        let folder = private_folder(root)?;
+        Ok(FolderLock::if_free(&folder)?.map(|lock| Self {
+            _lock: lock,
+            mark: folder.join(MARK),
+        }))
     }
 
     /// Gives `None` on a host without a record of generations, as one that only `tar` has installed on.
@@ -156,6 +172,9 @@ pub fn with_switch<T>(
         }
     };
     for ((path, bundle), ahead) in options.archives.iter().zip(&bundles).zip(ahead) {
+        if bundle.manifest.is_os_base() {
+            continue;
+        }
         ahead
             .keep_all(path, bundle, &options.identities, &switch.state)
             .context(UNFINISHED)?;
@@ -164,7 +183,7 @@ pub fn with_switch<T>(
     carry_out(&lock, switch, objects)
 }
 
-fn verified_bundles(
+pub(super) fn verified_bundles(
     root: &Root,
     options: &ApplyOptions,
 ) -> Result<(Vec<Bundle>, Vec<StagedObjects>)> {
@@ -235,10 +254,19 @@ fn admitted_switch<'a>(
     for node in bundles.iter().filter(|it| !it.manifest.kind.is_public()) {
         let named = &node.manifest.image_sets;
         target.image_sets.retain(|set, _| named.contains(set));
+        // A base that kubebale has installed gives way to the OS image's.
+        target.base.take_if(|_| node.manifest.layout.is_usr());
     }
     for bundle in bundles {
+        let is_there = |found: &Shipped| found.manifest.has_same_files(&bundle.manifest);
+        ensure!(
+            !bundle.manifest.is_os_base() || state.os_base.iter().any(is_there),
+            "nothing was changed: this base lies below /usr, which only the OS image writes. Put it into the image with \
+             `kubebale export --base`, and give a running node its own archive in advance with `apply --hold`"
+        );
         target.put(staging::manifest(root, &state, bundle, &options.deferred)?);
     }
+    target.put_on(state.os_base.as_ref());
     let is_new = !target.has_same_content(&current);
     target.number = current.number.saturating_add(is_new.into());
 

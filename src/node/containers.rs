@@ -8,10 +8,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 use serde_json::Value as Json;
 
-use super::generation::Shipped;
 use super::kubelet::Settings;
 use super::root::Root;
-use crate::model::Manifest;
 use crate::sys::process::{self, QUICK};
 
 /// The UID of a static pod is a hash of its file, and any other has dashes.
@@ -41,8 +39,8 @@ pub struct Container {
 
 impl Runtime {
     pub fn of(root: &Root, kubelet: &Settings) -> Self {
-        let base = root.text(Manifest::BASE_PATH).map(Shipped::try_from);
-        let files = base.iter().flatten().flat_map(|base| &base.manifest.files);
+        let base = super::os_base::base_manifest(root);
+        let files = base.iter().flat_map(|base| &base.files);
         let mut paths = files.map(|file| format!("/{}", file.path));
         let shipped = paths.find(|path| path.ends_with("/ctr") && root.has(path));
         Self {

@@ -54,6 +54,10 @@ impl PartialEq for Shipped {
 }
 
 impl Shipped {
+    pub fn is_os_base(&self) -> bool {
+        self.manifest.is_os_base()
+    }
+
     /// The manifest as one of the node's files.
     pub fn entry(&self) -> ManifestEntry {
         ManifestEntry {
@@ -90,12 +94,27 @@ impl Generation {
             .collect()
     }
 
-    /// Lists the files by path, the manifests among them. The node's file wins where both have one.
+    /// Lists the files by path, the manifests among them. The node's file wins where both have one. An OS
+    /// image's base is left out, since no switch may touch it.
     pub fn files(&self) -> BTreeMap<String, ManifestEntry> {
         let all = self
             .parts()
+            .filter(|part| !part.is_os_base())
             .flat_map(|part| part.manifest.files.iter().cloned().chain([part.entry()]));
         all.map(|file| (file.path.clone(), file)).collect()
+    }
+
+    /// Whether the node runs, or would run, on a base that its OS image brings.
+    pub fn is_image_based(&self) -> bool {
+        let last = self.node.as_ref().or(self.base.as_ref());
+        last.is_some_and(|part| part.manifest.layout.is_usr())
+    }
+
+    /// Gives it the base that the OS image has now, unless it has one that kubebale installed.
+    pub fn put_on(&mut self, os_base: Option<&Shipped>) {
+        if self.base.as_ref().is_none_or(Shipped::is_os_base) {
+            self.base = os_base.cloned();
+        }
     }
 
     pub fn identity(&self) -> Option<&Identity> {

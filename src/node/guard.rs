@@ -3,12 +3,12 @@
 use anyhow::{Result, bail};
 use jiff::Timestamp;
 
-use super::admission::{Build, Facts, admit};
+use super::admission::{Build, Facts, admit, no_os_base};
 use super::fitness::{Capabilities, NodeSettings};
 use super::objects::{ObjectsBy, ObjectsChange};
 use super::root::Root;
-use super::services;
 use super::switch::Switch;
+use super::{os_base, services};
 use crate::change::{Hazard, HazardName, Waiver, allow_flags};
 use crate::model::Arch;
 use crate::objects::Plan;
@@ -69,9 +69,16 @@ impl Guard<'_> {
         let facts = Facts {
             arch: self.root.is_live().then_some(Arch::OWN),
             capabilities: will_run.then(|| Capabilities::read(self.root, needs)),
+            is_base_swapped: os_base::is_base_swapped(self.root),
             ..Facts::at(self.now)
         };
         let mut found = admit(&facts, &Vec::from_iter(&installed), &build);
+        found.extend(
+            build
+                .node
+                .filter(|_| will_run)
+                .and_then(|node| no_os_base(node, build.base)),
+        );
         found.extend(objects.into_iter().flat_map(|plan| plan.hazards.clone()));
         // Going back is what a rollback is for.
         let goes_back = [HazardName::OlderRevision, HazardName::EarlierBuild];

@@ -21,6 +21,9 @@ pub struct Installed {
     pub base: Option<InstalledArchive>,
     pub node: Option<InstalledArchive>,
     pub image_sets: Vec<InstalledArchive>,
+    /// The identities of the archives that it holds for its next OS image.
+    #[serde(default)]
+    pub held: BTreeSet<String>,
     pub is_unfinished: bool,
     /// The files that unfinished switches may have changed. The next switch restarts what reads them.
     pub touched: BTreeSet<String>,
@@ -112,6 +115,10 @@ pub fn installed(path: &Path, now: Timestamp) -> Result<Option<Installed>> {
         base: current.base.as_ref().map(archive),
         node: current.node.as_ref().map(archive),
         image_sets: current.image_sets.values().map(archive).collect(),
+        held: (state.held().iter().filter(|held| held.ahead.is_some()))
+            .flat_map(|held| held.generation.parts())
+            .map(|part| sha256(&part.text))
+            .collect(),
         is_unfinished: status.unfinished,
         touched: state.touched(),
         is_damaged: state.is_rebuilt,

@@ -2,6 +2,7 @@
 
 pub mod admission;
 mod apply;
+pub mod boot;
 mod containers;
 pub mod etcd;
 mod excuses;
@@ -13,6 +14,7 @@ mod installed;
 mod intake;
 mod kubelet;
 pub mod objects;
+pub mod os_base;
 pub mod place;
 mod preflight;
 pub mod readiness;
@@ -28,6 +30,7 @@ mod watch;
 mod watch_files;
 
 pub use apply::{ApplyOptions, RollbackOptions, Trust, apply, rollback};
+pub use boot::{Booted, Holding, boot, hold};
 pub use excuses::Excuses;
 #[cfg(test)]
 pub use health::Problem;

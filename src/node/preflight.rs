@@ -18,7 +18,10 @@ pub struct Fitness {
 pub fn preflight(root: &Path, role: Role, now: Timestamp) -> anyhow::Result<Fitness> {
     let root = Root::at(root)?;
     let unpacked = |path: &str| Manifest::parse(root.text(path)?.as_bytes()).ok();
-    let (base, node) = (unpacked(Manifest::BASE_PATH), unpacked(Manifest::NODE_PATH));
+    let (base, node) = (
+        super::os_base::base_manifest(&root),
+        unpacked(Manifest::NODE_PATH),
+    );
     let manifest = node.as_ref().or(base.as_ref());
     let role = manifest.and_then(|manifest| manifest.role).unwrap_or(role);
     let needs = base.as_ref().and_then(|base| base.needs.as_ref());

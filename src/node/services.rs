@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::root::Root;
-use crate::model::layout::UNITS;
+use crate::model::layout::{UNITS, usr};
 use crate::model::{Restart, Stage};
 use crate::sys::process;
 
@@ -31,11 +31,17 @@ pub struct Restarts {
     pub limit: Option<Duration>,
     /// The caller stops and starts the units itself.
     pub is_skipped: bool,
+    /// The units wait for the caller to end, so it may not wait for them. Only those that run already are restarted.
+    pub is_queued: bool,
 }
 
 impl Restarts {
     fn systemctl(&self, verb: &str, unit: &str) -> Result<()> {
-        let arguments = [verb, "--", unit];
+        let arguments = match (self.is_queued, verb) {
+            (true, "restart") => vec!["try-restart", "--no-block", "--", unit],
+            (true, _) => vec![verb, "--no-block", "--", unit],
+            (false, _) => vec![verb, "--", unit],
+        };
         match self.limit {
             Some(limit) => process::run(limit, "systemctl", &arguments).map(drop),
             None => process::run_to_its_end("systemctl", &arguments),
@@ -63,7 +69,9 @@ impl Restarts {
 
     /// Starts whatever is new, and leaves what runs alone.
     pub fn start_target(&self, root: &Root) -> Result<()> {
-        let has_target = root.has(&format!("{UNITS}/kubebale.target"));
+        let has_target = [UNITS, usr::UNITS]
+            .iter()
+            .any(|units| root.has(&format!("{units}/kubebale.target")));
         if has_systemd(root) && has_target && !self.is_skipped {
             self.systemctl("start", "kubebale.target")?;
         }

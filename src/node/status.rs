@@ -6,13 +6,13 @@ use anyhow::{Context, Result};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::admission::{Build, Facts, admit};
+use super::admission::{Build, Facts, admit, no_os_base};
 use super::fitness::NodeSettings;
 use super::generation::{Generation, Shipped};
 use super::health::{self, Health};
-use super::objects;
 use super::root::Root;
 use super::state::State;
+use super::{boot, objects, os_base};
 use crate::change::{Contract, Hazard, HazardName, Waiver};
 use crate::model::{Deferred, Kind, Period, Release, layout};
 use crate::objects::LeftBehind;
@@ -34,6 +34,15 @@ pub struct Status {
     /// Those that the node's archive names, and that are not installed.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub missing_image_sets: Vec<String>,
+    /// The base of the OS image, where that brings it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub os_base: Option<String>,
+    /// The bases of other OS images, for which the node holds an archive.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub held_for: Vec<String>,
+    /// What is wrong with the OS image's base, or keeps the node from taking an archive that fits it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub os_faults: Vec<String>,
     pub unfinished: bool,
     /// The parts that a rollout has left as they were, for now.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -72,6 +81,13 @@ pub fn status(root: &Path, now: Timestamp) -> Result<Status> {
     let root = Root::at(root)?;
     let state = State::read(&root, &Waiver::default())?;
     let mut status = of_files(&root, &state, now)?;
+    if let Some(base) = state.current().base.filter(Shipped::is_os_base) {
+        status.os_base = Some(base.manifest.base_title());
+        status.os_faults = os_base::faults(&root, &base.manifest)?;
+        status
+            .os_faults
+            .extend(boot::decide(&root, &state, &base).err());
+    }
     if health::can_be_observed(&root) {
         status.health = Some(health::health()?);
     }
@@ -135,6 +151,11 @@ pub(super) fn of_files(root: &Root, state: &State, now: Timestamp) -> Result<Sta
         output: manifest.output.clone(),
         kubernetes: manifest.kubernetes.clone(),
         release: manifest.release.clone(),
+        os_base: None,
+        held_for: (state.held().iter().flat_map(|held| &held.generation.node))
+            .map(|node| node.manifest.base_title())
+            .collect(),
+        os_faults: Vec::new(),
         unfinished: state.pending().is_some(),
         deferred: (manifest.staged.iter())
             .flat_map(|staged| staged.deferred.keys().copied())
@@ -159,7 +180,12 @@ fn hazards(root: &Root, state: &State, generation: &Generation, now: Timestamp) 
     let contracts = Vec::from_iter(generation.parts().map(contract));
     let settings = NodeSettings::default();
     let build = Build::of(&contracts, &settings);
-    let all = admit(&Facts::at(now), &[], &build).into_iter();
+    let facts = Facts {
+        is_base_swapped: os_base::is_base_swapped(root),
+        ..Facts::at(now)
+    };
+    let absent = build.node.and_then(|node| no_os_base(node, build.base));
+    let all = admit(&facts, &[], &build).into_iter().chain(absent);
     all.filter(|hazard| matches!(hazard.name, HazardName::OtherBase | HazardName::NotYetValid))
         .collect()
 }
@@ -171,6 +197,7 @@ impl Status {
             && !self.has_expired
             && self.hazards.is_empty()
             && self.missing_image_sets.is_empty()
+            && self.os_faults.is_empty()
             && self.drift.is_empty()
             && self.stray.is_empty()
     }

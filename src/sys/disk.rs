@@ -180,6 +180,19 @@ impl FolderLock {
             .with_context(|| format!("cannot lock {}", folder.display()))
     }
 
+    /// Gives `None` while another command has the lock.
+    pub fn if_free(folder: &Path) -> Result<Option<Self>> {
+        let lock = || -> io::Result<Option<Self>> {
+            let file = open(folder)?;
+            match file.try_lock() {
+                Ok(()) => Ok(Some(Self(file))),
+                Err(fs::TryLockError::WouldBlock) => Ok(None),
+                Err(fs::TryLockError::Error(error)) => Err(error),
+            }
+        };
+        lock().with_context(|| format!("cannot lock {}", folder.display()))
+    }
+
     /// A second lock on the same folder would wait for ever.
     pub fn covers(&self, folder: &Path) -> bool {
         use std::os::unix::fs::MetadataExt;

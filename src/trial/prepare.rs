@@ -132,6 +132,10 @@ impl Preparer<'_> {
                     .into(),
             ),
         }
+        // The sandbox starts containerd without flags, and shows this machine's libraries in /usr/lib.
+        if let Some(config) = self.files.remove(layout::usr::CONTAINERD_CONFIG) {
+            self.files.insert(layout::CONTAINERD_CONFIG.into(), config);
+        }
         self.supply(Program::Kubelet, self.release())?;
         // The kubelet only looks whether its plugins are there.
         for (name, _) in &cluster.payload.binaries {

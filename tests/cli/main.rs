@@ -31,6 +31,7 @@ mod generated;
 mod generations;
 mod guards;
 mod hazards;
+mod image_based;
 mod image_search;
 mod image_sets;
 mod input;

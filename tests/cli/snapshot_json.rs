@@ -287,6 +287,32 @@ fn apply_status_and_rollback() {
 }
 
 #[test]
+fn export_a_base_hold_and_boot() {
+    let mut it = Transcript::unbuilt();
+    it.project
+        .append(crate::image_based::USR)
+        .write("tool", program("amd64"));
+    it.project
+        .sh("kubebale build --at 2026-01-01; mkdir root")
+        .ok();
+    it.refuses("boot --root root");
+    it.passes("export result --base control-plane --format sysext --out old");
+    let install = "cp -a old/usr root; kubebale apply --root root --unsigned result/*-node-cp-1-* --at 2026-01-02";
+    it.project.sh(install).ok();
+    it.project
+        .replace("1.34.3", "1.34.4")
+        .run("build --at 2026-01-01")
+        .ok();
+    it.passes("apply --hold --root root --unsigned result/*-node-cp-1-* --at 2026-01-02");
+    it.project
+        .sh("rm -r root/usr; tar -xpzf result/*-base-control* -C root")
+        .ok();
+    it.passes("boot --root root");
+    it.passes("status --root root --at 2026-01-02");
+    it.assert("image-based");
+}
+
+#[test]
 fn preflight() {
     let mut it = Transcript::of(Project::empty());
     it.project

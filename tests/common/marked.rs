@@ -206,6 +206,7 @@ values.word = "{MARK}"
         }
         self.push();
         self.run("preflight --root root");
+        self.run("boot --root root").refused("has no base");
         self.run("test");
         self.run("catalog old").refused("kube-apiserver");
         for words in [

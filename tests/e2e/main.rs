@@ -27,6 +27,7 @@ mod interruptions;
 mod long;
 mod nodes;
 mod objects;
+mod os_images;
 mod push;
 mod reaching;
 mod refusals;

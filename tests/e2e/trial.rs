@@ -329,3 +329,14 @@ mod long {
         assert!(count > 50);
     }
 }
+
+#[test]
+fn containerd_judges_the_configuration_of_a_base_below_usr() {
+    let project = project("[host]\nlayout = \"usr\"\n[payload.binaries]\nkubebale = \"kubebale\"");
+    let passed = test(&project, "--programs bin --json").json();
+    assert_eq!(passed["trials"][0]["passed"], serde_json::json!(ALL));
+    project.append(
+        "[containerd.config.plugins.'io.containerd.grpc.v1.cri']\nstream_idle_timeout = 'never'",
+    );
+    test(&project, "--programs bin").refused("containerd");
+}

@@ -12,6 +12,7 @@ usage() {
 usage: node.sh up NAME IP [DISK]      boot a bare node, or a clone of the stopped node DISK
        node.sh exec NAME COMMAND...   run a command in the node
        node.sh stop NAME | start NAME cut the power; boot again from the same disk
+       node.sh usr NAME FOLDER        from the next boot, /usr is read-only, with FOLDER/usr over the rootfs's
        node.sh down NAME              stop the node and delete it
 NAME has at most 14 letters, digits or dashes. IP is 10.77.S.N, with S 0 or 1 and N from 2 to 254.
 The node also gets fd77:S::N.
@@ -159,6 +160,7 @@ node_boot() {
   if [ ! -d "$NODE/var/lib" ]; then cp -a var/lib "$NODE/var/"; fi
   mount --bind "$NODE/var/lib" var/lib
   [ ! -e "$NODE/unkind" ] || be_unkind
+  [ ! -e "$NODE/os-image" ] || mount -t overlay overlay -o "ro,lowerdir=$NODE/os-image/usr:$LAB/rootfs/usr" usr
 
   mount -t tmpfs -o mode=755 run run
   mount -t tmpfs -o mode=755 dev dev
@@ -253,6 +255,8 @@ node_stop() {
   ip netns delete "$NET-$NAME" 2> /dev/null || true
 }
 
+node_usr() { ln -sfn "$1" "$NODE/os-image"; }
+
 node_down() {
   node_stop
   rm -rf --one-file-system "$NODE"
@@ -260,6 +264,6 @@ node_down() {
 }
 
 case $ACTION in
-  up | start | boot | exec | stop | down) "node_$ACTION" "$@" ;;
+  up | start | boot | exec | stop | usr | down) "node_$ACTION" "$@" ;;
   *) usage ;;
 esac

@@ -35,6 +35,7 @@ mod needed_apis;
 mod network_plugins;
 mod node_masks;
 mod node_network;
+mod os_image;
 mod own_pods;
 mod own_values;
 mod plugin_ranges;

@@ -81,7 +81,7 @@ fn deprecated_settings(config: &Value) -> Vec<(&'static str, &Value, &'static st
 pub fn read_only_usr(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
     let cluster = judge.cluster;
     let os = cluster.host.os;
-    if *os == Os::Generic {
+    if *os == Os::Generic || cluster.host.layout.is_usr() {
         return;
     }
     let origin_of = |key: &str| {

@@ -5,9 +5,9 @@ use super::{
     Rule, admission, agreement, appliance, audit, audit_reach, baked_secrets, balancer_pools,
     cluster, companions, conflicts, containerd, contradictions, controllers, copied_spec, dns,
     duplicates, durability, encryption, etcd, expiry, fields, files, gates, host_paths, image_sets,
-    imported, kubelet, names, needed_apis, network_plugins, node_masks, node_network, own_pods,
-    own_values, plugin_ranges, ports, probes, pruning, pulls, ranges, runtime, secrets, security,
-    serving, sizes, static_pods, values, vip,
+    imported, kubelet, names, needed_apis, network_plugins, node_masks, node_network, os_image,
+    own_pods, own_values, plugin_ranges, ports, probes, pruning, pulls, ranges, runtime, secrets,
+    security, serving, sizes, static_pods, values, vip,
 };
 use crate::report::Severity;
 
@@ -89,6 +89,21 @@ pub const RULES: &[Rule] = &[
         "read-only-usr",
         EachMachine(runtime::read_only_usr),
         "A file or program folder that `host.os` cannot write.",
+    ),
+    error(
+        "base-outside-usr",
+        Once(os_image::base_in_usr),
+        "With `host.layout = \"usr\"`: a base's file or program folder that an OS image cannot bring.",
+    ),
+    error(
+        "node-file-in-usr",
+        EachMachine(os_image::node_outside_usr),
+        "With `host.layout = \"usr\"`: a node's file that belongs to the OS image.",
+    ),
+    error(
+        "usr-needs-kubebale",
+        Once(os_image::has_kubebale),
+        "With `host.layout = \"usr\"`: a base without kubebale, which runs at each boot.",
     ),
     error(
         "endpoint-unreachable",

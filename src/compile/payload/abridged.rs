@@ -2,15 +2,15 @@
 //! made from the images' digests. So its size takes the place of its bytes, and no layer is read.
 
 use super::Payloads;
-use crate::model::layout::IMAGES;
-use crate::model::{Part, below};
+use crate::model::Part;
+use crate::model::layout;
 
 impl Payloads {
     pub(in crate::compile) fn abridge(&mut self) {
         for contents in self.outputs.values_mut() {
             contents.claims.clear();
             for (path, entry) in &mut contents.tree.0 {
-                if below(path, IMAGES).is_some() && entry.files().next().is_some() {
+                if layout::is_among_images(path) && entry.files().next().is_some() {
                     let size = entry.size().to_string();
                     entry.parts = vec![Part::Bytes(size.as_bytes().into())];
                 }

@@ -34,7 +34,7 @@ pub fn destination(name: &str, host: &HostLayout) -> String {
     format!(
         "{}/{name}",
         if CNI_PLUGINS.contains(&name) {
-            &host.cni_bin_dir
+            host.plugin_dir()
         } else {
             &host.bin_dir
         }

@@ -49,7 +49,21 @@ impl<'a> Gatherer<'a> {
                 shelf.held.insert(name, id);
             }
         }
-        if !shelf.list.is_empty() {
+        if self.image_folder() != IMAGES {
+            // A shared list would tie the layers of an OS image to each other.
+            for line in &shelf.list {
+                let archive = line.split(' ').next().unwrap_or_default();
+                let path = format!(
+                    "{}/{}",
+                    self.image_folder(),
+                    archive.trim_end_matches(".tar")
+                );
+                let line = format!("{}/{line}", self.image_folder());
+                self.contents
+                    .tree
+                    .put(format!("{path}.list"), 0o644, line.as_bytes());
+            }
+        } else if !shelf.list.is_empty() {
             shelf.list.sort();
             let path = match self.output {
                 PublicOutput::Base(_) => format!("{IMAGES}/list"),
@@ -64,6 +78,14 @@ impl<'a> Gatherer<'a> {
             .collect();
         shelf.held.retain(|_, _| !self.is_outline());
         self.contents.image_ids = shelf.held;
+    }
+
+    /// Image sets change without a reboot, so they are never part of an OS image.
+    fn image_folder(&self) -> &'static str {
+        match self.output {
+            PublicOutput::Base(_) => self.plan.context.cluster.host.layout.images(),
+            PublicOutput::ImageSet { .. } => IMAGES,
+        }
     }
 
     /// The set's own list, or `[payload.images]`.
@@ -175,9 +197,7 @@ impl<'a> Gatherer<'a> {
             );
         }
         shelf.list.push(format!("{file} {}\n", names.join(" ")));
-        self.contents
-            .tree
-            .0
-            .insert(format!("{IMAGES}/{file}"), archive);
+        let path = format!("{}/{file}", self.image_folder());
+        self.contents.tree.0.insert(path, archive);
     }
 }

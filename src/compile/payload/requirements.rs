@@ -32,7 +32,7 @@ fn programs(cluster: &Cluster, base: &BasePlan<'_>) -> BTreeSet<String> {
     for release in &cluster.runtime.0 {
         if release.upstream == Upstream::CniPlugins {
             let plugins = needs::plugins(*cluster.network.cni).iter();
-            paths.extend(plugins.map(|name| format!("{}/{name}", host.cni_bin_dir)));
+            paths.extend(plugins.map(|name| format!("{}/{name}", host.plugin_dir())));
         } else {
             paths.push(format!("{}/{}", host.bin_dir, release.upstream.key()));
         }

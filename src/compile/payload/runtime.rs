@@ -17,7 +17,7 @@ impl Gatherer<'_> {
             let upstream = release.upstream;
             let place = release.source.expand(arch, *cluster.version);
             let folder = match upstream {
-                Upstream::CniPlugins => &cluster.host.cni_bin_dir,
+                Upstream::CniPlugins => cluster.host.plugin_dir(),
                 Upstream::Containerd | Upstream::Runc => &cluster.host.bin_dir,
             };
             let Some(path) = self.release_file(release, &place) else {

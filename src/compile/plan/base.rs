@@ -9,12 +9,13 @@ use super::service::{self, Service};
 use super::{Context, features};
 use crate::format::Template;
 use crate::model::layout::UNITS;
-use crate::model::{FileTree, Needs, Platform, Trigger, Version};
+use crate::model::{FileTree, Layout, Needs, Platform, Trigger, Version};
 
 pub struct BasePlan<'a> {
     pub version: Version,
     pub platform: Platform,
     pub needs: Option<Needs>,
+    pub layout: Layout,
     bin_dir: &'a str,
     /// By path.
     pub generated: BTreeMap<String, PublicFile>,
@@ -49,6 +50,7 @@ impl<'a> BasePlan<'a> {
             version: *cluster.version,
             platform,
             needs: super::needs::of(cluster),
+            layout: *cluster.host.layout,
             bin_dir: &cluster.host.bin_dir,
             generated: BTreeMap::new(),
             own: BTreeMap::new(),
@@ -69,9 +71,10 @@ impl<'a> BasePlan<'a> {
         plan
     }
 
+    /// `path` is the file's place in the default layout.
     pub(super) fn put(&mut self, path: &str, mode: u32, content: Public) {
         self.generated
-            .insert(path.to_owned(), PublicFile { content, mode });
+            .insert(self.layout.place(path), PublicFile { content, mode });
     }
 
     /// Returns the unit's name, if kubebale ships it.
@@ -113,6 +116,11 @@ impl<'a> BasePlan<'a> {
     }
 
     pub fn triggers(&self, tree: &FileTree) -> Vec<Trigger> {
-        service::triggers(tree.0.keys(), self.bin_dir, &BTreeMap::new())
+        let paths = Vec::from_iter(tree.0.keys().map(|path| self.layout.default_place(path)));
+        let mut triggers = service::triggers(paths.iter(), self.bin_dir, &BTreeMap::new());
+        for file in triggers.iter_mut().flat_map(|trigger| &mut trigger.files) {
+            *file = self.layout.place(&format!("/{file}")).split_off(1);
+        }
+        triggers
     }
 }

@@ -14,6 +14,7 @@ use crate::bundle::Bundle;
 use crate::fleet::protocol::frame::Pieces;
 use crate::fleet::protocol::{BasePieces, DeltaHeader, Description};
 use crate::model::{Manifest, is_sha256, limits};
+use crate::node::{Root, os_base};
 use crate::objects::Set;
 use crate::pki::seal::{Identities, Locked};
 use crate::ship::pieces;
@@ -42,9 +43,10 @@ pub fn base_pieces() -> Result<BasePieces> {
     let sets = root.join(Manifest::IMAGE_SETS_FOLDER).read_dir();
     let sets = sets.into_iter().flatten().flatten().map(|it| it.path());
     let mut paths = BTreeSet::new();
-    for manifest in sets.chain([root.join(Manifest::BASE_PATH)]) {
-        let manifest = Manifest::parse(&disk::read(&manifest, limits::FILE_BYTES)?)?;
-        paths.extend(manifest.files.iter().map(|file| root.join(&file.path)));
+    let sets = sets.map(|path| Manifest::parse(&disk::read(&path, limits::FILE_BYTES)?));
+    let base = os_base::base_manifest(&Root::at(root)?).context("it has no base");
+    for manifest in sets.chain([base]) {
+        paths.extend(manifest?.files.iter().map(|file| root.join(&file.path)));
     }
     let mut files = Vec::new();
     for path in paths {

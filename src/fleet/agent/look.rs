@@ -48,6 +48,7 @@ pub fn look(
             missing_address: address.filter(|address| UdpSocket::bind((*address, 0)).is_err()),
             foreign_node: is_foreign.then_some(ForeignNode { ca }),
             is_state_damaged: installed.iter().any(|installed| installed.is_damaged),
+            is_base_swapped: node::os_base::is_base_swapped(&root),
         },
         installed,
         health: health.filter(|_| is_node),

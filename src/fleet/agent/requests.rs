@@ -12,6 +12,7 @@ use super::{command, incoming, lock, look, send};
 use crate::api::Client;
 use crate::api::nodes::{Absence, Node};
 use crate::api::workloads::Workloads;
+use crate::change::Waiver;
 use crate::fleet::protocol::frame::{Frame, PIECE, Pieces};
 use crate::fleet::protocol::{Agent, Applied, ApplyOrder, BasePieces, Description, Look};
 use crate::model::{Endpoint, Needs};
@@ -48,6 +49,21 @@ impl Write for Call {
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
+    }
+}
+
+/// The options that name archives which the host has received, by their hashes.
+fn received(hashes: Vec<String>, waiver: Waiver) -> ApplyOptions {
+    ApplyOptions {
+        root: "/".into(),
+        archives: hashes.iter().map(|hash| incoming::path(hash)).collect(),
+        trust: Trust::Hashes(hashes),
+        identities: Default::default(),
+        take_over: false,
+        deferred: Default::default(),
+        objects: ObjectsBy::Rollout,
+        waiver,
+        now: environment::now(),
     }
 }
 
@@ -97,19 +113,9 @@ impl Agent for Call {
             node::place::remove(&copy)?;
         }
         let options = ApplyOptions {
-            root: "/".into(),
-            archives: order
-                .archives
-                .iter()
-                .map(|hash| incoming::path(hash))
-                .collect(),
-            trust: Trust::Hashes(order.archives),
-            identities: Default::default(),
             take_over: order.take_over,
             deferred: order.deferred,
-            objects: ObjectsBy::Rollout,
-            waiver: order.waiver,
-            now: environment::now(),
+            ..received(order.archives, order.waiver)
         };
         let applied = match &order.watch {
             Some(watch) => node::apply_and_wait(&options, watch).map(Applied::from),
@@ -123,6 +129,10 @@ impl Agent for Call {
             log::debug!("kubebale is not on the PATH: {error:#}");
         }
         applied
+    }
+
+    fn hold(&mut self, archives: Vec<String>, waiver: Waiver) -> Result<()> {
+        node::hold(&received(archives, waiver)).map(drop)
     }
 
     fn confirm(&mut self, generation: Option<u32>) -> Result<()> {

@@ -9,10 +9,10 @@ use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::bolt;
-use super::section::Section;
+use super::Section;
 use super::snapshot::Snapshot;
 use crate::model::limits;
+use crate::node::etcd::bolt;
 use crate::pack::tar::{END, file_header, padding};
 use crate::pki::seal::{self, Identities};
 use crate::store::gitignore;

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::bolt::Database;
-use super::section::Section;
+use super::Section;
+use crate::node::etcd::bolt::Database;
 
 const CHECKSUM: u64 = 32;
 /// A revision as a key: its number, `_` and a second number. One more byte marks a deletion.
@@ -42,14 +42,7 @@ impl Snapshot {
             }
             Ok(())
         })?;
-        let mut minor = None;
-        database.each("cluster", &mut |name, value| {
-            if name == b"clusterVersion" {
-                let version = semver::Version::parse(str::from_utf8(value)?)?;
-                minor = Some(u16::try_from(version.minor)?);
-            }
-            Ok(())
-        })?;
+        let minor = database.cluster_minor()?;
         Ok(Self {
             bytes,
             revision,

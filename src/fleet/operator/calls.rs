@@ -184,6 +184,10 @@ fn request(
         Step::Install(change) | Step::Mend(change) | Step::Switch(change) => Request::Apply {
             order: order(goal, host, step, change)?.into(),
         },
+        Step::Hold => Request::Hold {
+            archives: target?.applied().map(|it| it.sha256.clone()).collect(),
+            waiver: goal.waiver.clone(),
+        },
         Step::TakeBack => {
             let switch = inventory
                 .switches

@@ -124,6 +124,16 @@ impl Target {
         [&self.base, &self.node].into_iter().chain(&self.image_sets)
     }
 
+    /// Whether the host's OS image brings its base.
+    pub fn has_os_base(&self) -> bool {
+        self.base.contract.is_os_base()
+    }
+
+    /// The archives that a run may send to the host.
+    pub fn applied(&self) -> impl Iterator<Item = &Arc<Archive>> {
+        self.archives().filter(|it| !it.contract.is_os_base())
+    }
+
     pub fn archive(&self, output: &str) -> Option<&Arc<Archive>> {
         self.archives().find(|it| it.contract.output == output)
     }

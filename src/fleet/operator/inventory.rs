@@ -200,6 +200,8 @@ pub enum State {
     Current,
     Pending,
     Changed,
+    /// It has all that a run can give it, and has yet to boot into the OS image with its base.
+    Waiting,
     /// It is back on its earlier generation, and well.
     Reverted,
     Failed,

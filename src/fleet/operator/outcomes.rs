@@ -8,11 +8,12 @@ use super::inventory::{
     Drain, Host, Inventory, Mode, Observed, PastSwitch, State, Suspect, Watch, has_problem,
     is_down, words_of,
 };
+use super::planner::needs_next_image;
 use super::step::{Change, GRACE, Step, StepKind, Task};
 use super::transport::Failure;
 use crate::change::{Contract, HazardName};
 use crate::fleet::protocol::{Answer, Applied, Look};
-use crate::node::admission::{Build, Facts, admit};
+use crate::node::admission::{Build, Facts, admit, no_os_base};
 use crate::node::{Excuses, Health, Installed, Part, Verdict};
 
 /// When a call was sent.
@@ -246,8 +247,16 @@ impl Inventory {
         let archives = look.installed.iter().flat_map(Installed::archives);
         let installed: Vec<&Contract> = archives.map(|archive| &*archive.contract).collect();
         let wanted = target.archives().map(|archive| &*archive.contract);
-        let build = Build::of(wanted, &target.node.settings);
+        let mut build = Build::of(wanted, &target.node.settings);
+        // An archive that is applied now meets the base that the OS image has now.
+        let is_held = needs_next_image(target, look.installed.as_ref());
+        if target.has_os_base() && !is_held {
+            build.base = installed.iter().copied().find(|it| it.is_os_base());
+        }
         host.hazards = admit(&look.facts, &installed, &build);
+        // The next OS image may bring another kernel, containerd or tools, so this one's say nothing of it.
+        (host.hazards).retain(|hazard| !is_held || hazard.name != HazardName::Unfit);
+        (host.hazards).extend(no_os_base(&target.node.contract, build.base));
         // A host whose clock is slow would take certificates that the others refuse.
         let by_own_clock = admit(&Facts::at(goal.now), &[], &build).into_iter();
         (host.hazards).extend(by_own_clock.filter(|hazard| hazard.name == HazardName::Expired));
@@ -462,6 +471,10 @@ impl Host {
             }
             (Step::CopySnapshot, Aim::Restore(from)) => {
                 look.received.insert(from.sha256.clone());
+            }
+            (Step::Hold, _) => {
+                let held = &mut look.installed.get_or_insert_default().held;
+                held.extend(target.applied().map(|it| it.identity.clone()));
             }
             (Step::Tidy, _) => look.received.clear(),
             (Step::Fence, _) => (look.is_fenced, look.is_founder) = (true, false),

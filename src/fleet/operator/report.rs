@@ -54,6 +54,9 @@ pub struct NodeReport {
     restarts: Vec<String>,
     /// The parts that wait for the rest of the cluster.
     deferred: Vec<Deferred>,
+    /// The base that its OS image has yet to bring.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    waits_for: Option<String>,
     problems: Vec<String>,
     drift: Vec<String>,
     stray: Vec<String>,
@@ -69,6 +72,7 @@ impl NodeReport {
             kubernetes: None,
             restarts: Vec::new(),
             deferred: Vec::new(),
+            waits_for: None,
             problems: Vec::new(),
             drift: Vec::new(),
             stray: Vec::new(),
@@ -87,12 +91,14 @@ impl NodeReport {
         let state = match action {
             _ if machine.is_unreachable() => State::Unreachable,
             _ if machine.look.is_none() => State::Skipped,
+            Action::None if machine.waits_for().is_some() => State::Waiting,
             Action::None => State::Current,
             _ => State::Pending,
         };
         let action = if host.is_chosen { action } else { Action::None };
         let mut report = Self::named(machine.name(), action, state);
         report.kubernetes = host.manifest().map(|manifest| manifest.kubernetes.clone());
+        report.waits_for = machine.waits_for();
         if action == Action::Change {
             let restarts = machine.change_deferring(BTreeSet::new()).restarts;
             report.restarts = restarts.into_iter().map(|restart| restart.name).collect();
@@ -169,6 +175,9 @@ impl Deployed {
         self.notes = unavailable
             .map(|name| format!("{name} is not available"))
             .collect();
+        if inventory.failures.is_empty() {
+            self.notes.extend(fleet.boot_order());
+        }
         match &inventory.set.plan.value {
             Err(why) if inventory.set.plan.round.is_some() => {
                 self.notes
@@ -238,7 +247,9 @@ impl Deployed {
                 {
                     State::Removed
                 }
+                Some(State::Changed) if node.waits_for.is_some() => State::Waiting,
                 Some(state) => state,
+                None if node.action == Action::Hold && !lacks_archives(host) => State::Waiting,
                 None if is_finished => State::Changed,
                 None => node.state,
             };
@@ -272,6 +283,10 @@ impl fmt::Display for NodeReport {
         let deferred = Vec::from_iter(self.deferred.iter().map(Deferred::to_string));
         for (label, lines) in [
             ("waits for the other nodes", &deferred),
+            (
+                "waits for an OS image with",
+                &Vec::from_iter(self.waits_for.clone()),
+            ),
             ("not well", &self.problems),
             ("drift", &self.drift),
             ("stray", &self.stray),
@@ -303,7 +318,10 @@ impl fmt::Display for Deployed {
             .into_iter()
             .try_for_each(|hazard| writeln!(out, "Allowed: {hazard}"))?;
         if self.error.is_none() && self.steps.is_empty() {
-            writeln!(out, "Nothing to do")?;
+            match self.nodes.iter().any(|node| node.waits_for.is_some()) {
+                true => writeln!(out, "Nothing to do until the hosts have booted")?,
+                false => writeln!(out, "Nothing to do")?,
+            }
         } else if self.stage == Stage::DryRun {
             writeln!(out, "A dry run: nothing was changed")?;
         }

@@ -56,6 +56,8 @@ pub enum Step {
 
     /// Sends the archive of this output.
     Copy(String),
+    /// Has the host keep its archives for the boot into its next OS image.
+    Hold,
     MarkFounder,
     UnmarkFounder,
     Fence,
@@ -161,6 +163,7 @@ impl Step {
                 return Some(format!("switching, which restarts {}", what.join(", ")));
             }
             Self::AwaitEarlier => "waiting for an earlier switch to end",
+            Self::Hold => "keeping its archive for the next OS image",
             Self::Install(_) => "installing",
             Self::Mend(_) => "it is down, and gets its change with no way back",
             Self::TakeBack => "going back",

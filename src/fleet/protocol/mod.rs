@@ -90,6 +90,8 @@ requests! {
     Tidy = tidy() -> ();
 
     Apply = apply(order: Box<ApplyOrder>) -> Applied;
+    /// Keeps archives that the host has received, for the boot into its next OS image.
+    Hold = hold(archives: Vec<String>, waiver: Waiver) -> ();
     /// Keeps the generation that awaits its confirmation. Fails if the node is then on another than this one.
     Confirm = confirm(generation: Option<u32>) -> ();
     TakeBack = take_back(generation: u32, timeout: Duration) -> Applied;

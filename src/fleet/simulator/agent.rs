@@ -13,7 +13,7 @@ use super::store::Objects;
 use super::world::{SECOND, World};
 use crate::api::nodes::{Absence, Node};
 use crate::api::workloads::Workloads;
-use crate::change::{Contract, staging};
+use crate::change::{Contract, Waiver, staging};
 use crate::fleet::protocol::{Agent, Applied, ApplyOrder, BasePieces, Description, Look};
 use crate::model::{Deferred, Manifest, Needs, layout};
 use crate::node::admission::{Build, admit};
@@ -105,6 +105,7 @@ impl Simulated<'_> {
                 "it has not received {sha256}"
             );
             let archive = &self.world.archives[sha256];
+            ensure!(!archive.contract.is_os_base(), "/usr is read-only");
             let mut contract = archive.contract.clone();
             if order.deferred.contains(&Deferred::Routes) {
                 let mut manifest = Manifest::clone(&contract);
@@ -149,6 +150,10 @@ impl Agent for Simulated<'_> {
         let installed = Installed {
             generation: number,
             roster,
+            held: (host.held.iter().filter(|(_, is_ahead)| *is_ahead))
+                .flat_map(|(held, _)| held.archives())
+                .map(|archive| archive.identity.clone())
+                .collect(),
             is_damaged: host.facts.is_state_damaged,
             ..archives
         };
@@ -156,7 +161,7 @@ impl Agent for Simulated<'_> {
             hostname: host.name.clone(),
             machine_id: Some(host.name.clone()),
             facts: host.facts.clone(),
-            installed: (number > 0).then_some(installed),
+            installed: (number > 0 || installed.base.is_some()).then_some(installed),
             health: host.files.is_node.then(|| self.world.health(self.index)),
             has_etcd_data: etcd_data.is_some() && matches!(host.disk, Disk::Data(_)),
             is_fenced: etcd_data.is_some() && host.disk == Disk::Fenced,
@@ -241,6 +246,21 @@ impl Agent for Simulated<'_> {
             generation,
             verdict: Verdict::default(),
         })
+    }
+
+    fn hold(&mut self, archives: Vec<String>, _: Waiver) -> Result<()> {
+        let mut held = Installed::default();
+        for sha256 in &archives {
+            ensure!(
+                self.host().received.contains(sha256),
+                "it has not received {sha256}"
+            );
+            let archive = &self.world.archives[sha256];
+            ensure!(!archive.contract.is_os_base(), "/usr is read-only");
+            held.take(&archive.identity, &archive.contract, &Default::default());
+        }
+        self.host().held.insert(0, (held, true));
+        Ok(())
     }
 
     fn confirm(&mut self, generation: Option<u32>) -> Result<()> {

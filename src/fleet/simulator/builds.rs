@@ -9,7 +9,7 @@ use crate::bundle::outline::Outline;
 use crate::fleet::operator::goal::{Archive, Target};
 use crate::fleet::protocol::Description;
 use crate::model::{
-    Arch, EncryptionKeys, EtcdMembers, EtcdPlace, EtcdVersion, Identity, Invariants, Kind,
+    Arch, EncryptionKeys, EtcdMembers, EtcdPlace, EtcdVersion, Identity, Invariants, Kind, Layout,
     Manifest, ManifestEntry, PodNetwork, Restart, Role, Stage, Trigger, Trust, layout,
 };
 
@@ -40,6 +40,7 @@ pub struct Spec {
     pub pool_hosts: Vec<String>,
     pub has_stacked_etcd: bool,
     pub routes_pods: bool,
+    pub layout: Layout,
     pub minor: u16,
     pub revision: u32,
     /// The CAs that are trusted. The first issues.
@@ -106,6 +107,7 @@ impl Spec {
         let cluster = Some("simulated").filter(|_| !kind.is_public());
         let mut manifest = Manifest::new(kind, output, cluster, format!("1.{}.0", self.minor));
         (manifest.role, manifest.arch) = (Some(role), Some(Arch::Amd64));
+        manifest.layout = self.layout;
         let ballast = if kind == Kind::Base { 22 } else { 8 };
         for number in (0..ballast).filter(|_| self.has_ballast) {
             let path = format!("etc/kubebale/ballast/{kind:?}/file-{number}.conf");

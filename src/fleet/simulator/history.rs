@@ -31,6 +31,7 @@ pub fn plain_spec(servers: usize, workers: usize) -> Spec {
         pool_hosts: Vec::new(),
         has_stacked_etcd: true,
         routes_pods: false,
+        layout: crate::model::Layout::Etc,
         minor: 34,
         revision: 1,
         cas: vec!["first"],

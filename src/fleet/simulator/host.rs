@@ -33,6 +33,8 @@ pub struct Host {
     /// What the current generation's files say.
     pub files: Files,
     pub received: BTreeSet<String>,
+    /// What it keeps for other OS images, and whether each was held in advance. The latest comes first.
+    pub held: Vec<(Installed, bool)>,
     pub is_founder: bool,
     pub disk: Disk,
     /// The token of the cluster whose data folder is staged.
@@ -181,6 +183,7 @@ impl Host {
             generations: Vec::new(),
             files: Files::default(),
             received: BTreeSet::new(),
+            held: Vec::new(),
             is_founder: false,
             disk: Disk::Empty,
             staged: None,

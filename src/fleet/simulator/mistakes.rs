@@ -23,6 +23,7 @@ pub fn commit(hazard: HazardName, running: &Spec, world: &mut World) -> Vec<Targ
         HazardName::SkippedVersion => spec.minor += 2,
         HazardName::OlderRevision | HazardName::RevivedUser => spec.revision = 0,
         HazardName::OtherCa => spec.cas = vec!["unrelated"],
+        HazardName::OtherLayout => spec.layout = crate::model::Layout::Usr,
         HazardName::OtherEtcd => spec.has_stacked_etcd = false,
         HazardName::EtcdFounders => spec.founders = vec![spec.servers[1].clone()],
         HazardName::DeletesData => drop(spec.settings.insert(APPS, NO_SECRET)),

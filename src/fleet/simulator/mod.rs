@@ -10,6 +10,7 @@ mod host;
 mod invariants;
 mod mistakes;
 mod network;
+mod os_images;
 mod random;
 mod scenarios;
 mod sets;
@@ -65,6 +66,7 @@ fn histories_keep_every_invariant_and_reach_every_hazard_and_step() {
     }
     eprintln!("{} histories, and no failure", seeds.end - seeds.start);
     reached.extend(scenarios::remove_a_host_that_is_off());
+    reached.extend(os_images::upgrade_with_faults(0));
     let hazards = HazardName::VARIANTS.iter().map(<&str>::from);
     let steps = StepKind::VARIANTS.iter().map(<&str>::from);
     let missed = Vec::from_iter(hazards.chain(steps).filter(|name| !reached.contains(name)));

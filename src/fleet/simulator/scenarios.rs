@@ -20,7 +20,7 @@ use crate::fleet::operator::report::{State, Steps};
 use crate::fleet::operator::step::StepKind;
 
 /// A site that runs `before`, and the goal of a changed spec.
-fn site(before: &Spec, change: impl FnOnce(&mut Spec)) -> (Site, Spec) {
+pub fn site(before: &Spec, change: impl FnOnce(&mut Spec)) -> (Site, Spec) {
     let mut after = before.clone();
     change(&mut after);
     let mut site = Site::new(Random(1), [before, &after], false);
@@ -35,13 +35,13 @@ fn setting(path: &'static str, value: &'static str) -> impl FnOnce(&mut Spec) {
 }
 
 #[track_caller]
-fn deploy(site: &Site, goal: &Goal) -> Deployed {
+pub fn deploy(site: &Site, goal: &Goal) -> Deployed {
     let report = site.deploy(goal, BTreeMap::new());
     assert_eq!(site.world.borrow().violation, None);
     report
 }
 
-fn states(report: &Deployed) -> Vec<State> {
+pub fn states(report: &Deployed) -> Vec<State> {
     report.nodes.iter().map(|node| node.state).collect()
 }
 

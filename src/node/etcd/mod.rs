@@ -1,6 +1,7 @@
 //! This host's etcd member: the cluster as it sees it, its data, and how it joins, leaves or is restored.
 
 mod alarms;
+pub mod bolt;
 mod containers;
 mod data;
 mod join;
@@ -8,6 +9,7 @@ mod leave;
 mod members;
 mod pod;
 pub mod restore;
+mod section;
 mod wal;
 
 use std::time::{Duration, Instant};
@@ -19,6 +21,7 @@ pub use data::{fence, has_data, is_fenced};
 pub use join::join;
 pub use leave::{check_leave, leave};
 pub use members::{Member, members, remove_member, step_down};
+pub use section::Section;
 
 fn retry<T>(deadline: Instant, attempt: impl FnMut() -> Result<T>) -> Result<T> {
     crate::sys::poll::until(deadline, Duration::from_millis(500), attempt)

@@ -205,7 +205,7 @@ pub fn remove_kubebale_state(root: &Root, kept: &mut Kept) -> Result<Vec<String>
     let is_copy = |name: &str| {
         name == "watch" || name.starts_with(layout::AGENT_PREFIX) || name.starts_with("partial-")
     };
-    for folder in layout::RUN_FOLDERS {
+    for folder in layout::run_folders(root.has(layout::usr::MANIFEST)) {
         clear(root, kept, folder, is_copy)?;
     }
     let edits = keep_edits(root, kept)?;

@@ -19,9 +19,9 @@ use super::kubelet::Settings;
 use super::root::Root;
 use super::state::State;
 use super::switch::Switch;
-use super::{etcd, services};
+use super::{etcd, os_base, services};
 use crate::change::{Contract, HazardName, Waiver};
-use crate::model::EtcdPlace;
+use crate::model::{EtcdPlace, Layout};
 use kept::Kept;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -67,7 +67,7 @@ pub fn reset(options: &ResetOptions) -> Result<Reset> {
     let mut report = Reset {
         was_installed: generations
             .iter()
-            .any(|generation| generation.parts().next().is_some()),
+            .any(|generation| generation.parts().any(|part| !part.is_os_base())),
         ..Reset::default()
     };
     let has_run = generations
@@ -77,6 +77,7 @@ pub fn reset(options: &ResetOptions) -> Result<Reset> {
         .iter()
         .flat_map(|generation| generation.files().into_keys())
         .collect();
+    let os_base = state.current().base.filter(|base| base.is_os_base());
     let kubelet = Settings::read(&root);
     let mut kept = Kept::backups(&root, &state)?;
     if options.data == EtcdData::Keep {
@@ -86,7 +87,10 @@ pub fn reset(options: &ResetOptions) -> Result<Reset> {
     }
 
     if is_running && report.was_installed {
-        processes::stop_units(&paths)?;
+        let in_image = os_base.iter().flat_map(|base| &base.manifest.files);
+        let in_image = in_image.map(|file| Layout::Usr.default_place(&format!("/{}", file.path)));
+        let in_image = in_image.map(|mut path| path.split_off(1));
+        processes::stop_units(&paths.iter().cloned().chain(in_image).collect())?;
         // Where containerd is broken, this works only once the host's own configuration is back.
         drop(processes::clear_runtime(
             &Runtime::of(&root, &kubelet),
@@ -113,6 +117,9 @@ pub fn reset(options: &ResetOptions) -> Result<Reset> {
         switch.restarts.is_skipped = true;
         report.restored = switch.begin()?.finish()?.restored;
         files::remove_leftovers(&root, &mut kept, &paths)?;
+        if let Some(base) = &os_base {
+            os_base::remove_plugins(&root, &base.manifest)?;
+        }
     }
     if is_running && report.was_installed {
         let runtime = Runtime::of(&root, &kubelet);

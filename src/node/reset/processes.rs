@@ -38,7 +38,9 @@ pub fn stop_watch() -> Result<()> {
 pub fn stop_units(paths: &BTreeSet<String>) -> Result<()> {
     let folder = format!("{}/", &UNITS[1..]);
     let names = paths.iter().filter_map(|path| path.strip_prefix(&folder));
-    for unit in names.filter(|name| !name.contains('/') && *name != "containerd.service") {
+    // systemd would start an OS image's kubebale-start.target again at once, and all the others with it.
+    let stays = ["containerd.service", "kubebale-start.target"];
+    for unit in names.filter(|name| !name.contains('/') && !stays.contains(name)) {
         stop(unit)?;
         drop(systemctl(&["reset-failed", "--", unit]));
     }

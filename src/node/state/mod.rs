@@ -2,6 +2,7 @@
 //! they replaced. docs/formats.md describes it.
 
 mod copies;
+mod held;
 mod objects;
 mod record;
 
@@ -14,6 +15,7 @@ use anyhow::{Context, Result, bail};
 use serde::Deserialize;
 
 use super::generation::{Generation, Shipped};
+use super::os_base;
 use super::place::{self, Attributes};
 use super::root::{Location, Root};
 use crate::change::{HazardName, Waiver};
@@ -21,6 +23,7 @@ use crate::model::Manifest;
 use crate::model::layout::GENERATIONS;
 use crate::sys::{disk, sha256};
 use copies::Copies;
+pub use held::{Ahead, Held};
 use objects::ObjectStore;
 pub use record::Pending;
 use record::{FORMAT, Record};
@@ -36,6 +39,10 @@ pub struct State {
     touched: BTreeSet<String>,
     /// The record could not be read, and is made anew from the manifests on the node.
     pub is_rebuilt: bool,
+    /// The base that the OS image has now. It is that of every generation, since no switch can bring another.
+    pub os_base: Option<Shipped>,
+    /// The switch that follows is `boot`'s.
+    pub is_at_boot: bool,
 }
 
 pub fn folder(root: &Root) -> Result<PathBuf> {
@@ -64,6 +71,8 @@ impl State {
             overlaid: Vec::new(),
             touched: BTreeSet::new(),
             is_rebuilt: false,
+            os_base: os_base::find(root),
+            is_at_boot: false,
         };
         let path = state.file();
         let shown = path.display();
@@ -88,6 +97,9 @@ impl State {
             }
         }
         let is_unrecorded = state.record.history.is_empty() && state.record.pending.is_none();
+        for generation in state.record.generations_mut() {
+            generation.put_on(state.os_base.as_ref());
+        }
         state.follow_tar(root);
         if is_unrecorded {
             state.find_saved_copies(root)?;
@@ -117,6 +129,7 @@ impl State {
             unpacked.put(found);
         }
         if is_new {
+            unpacked.put_on(self.os_base.as_ref());
             unpacked.number = current.number.saturating_add(1);
             self.overlaid = unfinished.into_iter().chain([current]).collect();
             self.touched.extend(
@@ -157,7 +170,23 @@ impl State {
     }
 
     pub fn current(&self) -> Generation {
-        self.record.current()
+        let mut current = self.record.current();
+        current.put_on(self.os_base.as_ref());
+        current
+    }
+
+    pub fn held(&self) -> &[Held] {
+        &self.record.held
+    }
+
+    /// Adds to the record as it is on disk. What `tar` has left is for the next switch to record, and to clear.
+    pub fn hold(mut self, new: Held) -> Result<()> {
+        let bytes = disk::optional(fs::read(self.file()))?;
+        self.record = bytes.map_or(Ok(Record::new()), |bytes| serde_json::from_slice(&bytes))?;
+        held::add(&mut self.record.held, new);
+        self.save()?;
+        place::sync_folder(&self.folder)
+            .with_context(|| format!("cannot write {}", self.file().display()))
     }
 
     pub fn pending(&self) -> Option<&Pending> {
@@ -257,6 +286,7 @@ impl State {
         self.record.pending = Some(Pending {
             target: target.clone(),
             is_rollback,
+            is_at_boot: self.is_at_boot,
             paths,
             earlier,
         });
@@ -299,7 +329,12 @@ impl State {
         // The switch is over, so nothing may fail it now. Without the sync, a power cut could bring back
         // the pending switch, which needs its objects.
         if place::sync_folder(&self.folder).is_ok() {
-            let files = self.history().iter().flat_map(Generation::files);
+            let held = self.held().iter().map(|held| &held.generation);
+            let files = self
+                .history()
+                .iter()
+                .chain(held)
+                .flat_map(Generation::files);
             self.objects.retain(files.map(|(_, file)| file.sha256));
         }
         Ok(())

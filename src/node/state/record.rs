@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::held::{self, Held};
 use crate::format::yaml::texts;
 use crate::model::Identity;
 use crate::node::generation::{Generation, Shipped};
@@ -18,6 +19,9 @@ const REMEMBERED_MANIFESTS: usize = 1000;
 pub struct Pending {
     pub target: Generation,
     pub is_rollback: bool,
+    /// `boot` began it, so nothing has run from its files.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_at_boot: bool,
     /// Every path that this switch, or an unfinished one before it, may have touched.
     pub paths: BTreeSet<String>,
     /// Other generations whose files may still be there.
@@ -38,6 +42,9 @@ pub struct Record {
     /// The kept generations, from the oldest to the current one.
     pub history: Vec<Generation>,
     pub pending: Option<Pending>,
+    /// The archives for other OS images, from the oldest to the latest.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub held: Vec<Held>,
     /// Each path that was taken over, with the number of the folder that holds the host's own file.
     pub saved: BTreeMap<String, u32>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -60,6 +67,13 @@ impl Record {
         self.history.last().cloned().unwrap_or_default()
     }
 
+    pub fn generations_mut(&mut self) -> impl Iterator<Item = &mut Generation> {
+        let pending = self.pending.iter_mut();
+        let pending = pending.flat_map(|it| it.earlier.iter_mut().chain([&mut it.target]));
+        let held = self.held.iter_mut().map(|held| &mut held.generation);
+        self.history.iter_mut().chain(pending).chain(held)
+    }
+
     pub fn last_had(&self, shipped: &Shipped) -> Option<u32> {
         let kept = self
             .history
@@ -76,7 +90,9 @@ impl Record {
         let Some(Pending { target, .. }) = self.pending.take() else {
             return;
         };
-        self.remember(&self.current());
+        let left = self.current();
+        self.remember(&left);
+        held::follow(&mut self.held, left, &target);
         self.saved.retain(|path, _| !released.contains(path));
 
         let history = &mut self.history;
@@ -89,6 +105,7 @@ impl Record {
     pub fn retire(&mut self) {
         let history = &mut self.history;
         if let [earlier @ .., current] = &history[..] {
+            (self.held).retain(|held| !holds_retired_keys(&held.generation, earlier, current));
             let retired = earlier
                 .iter()
                 .rposition(|old| holds_retired_keys(old, earlier, current));

@@ -9,7 +9,7 @@ mod survey;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use serde::Serialize;
 
 use super::generation::Generation;
@@ -19,7 +19,7 @@ use super::services;
 use super::state::State;
 use crate::bundle::Bundle;
 use crate::change::Contract;
-use crate::model::{Kind, ManifestEntry, Restart, Stage, below, layout};
+use crate::model::{Kind, ManifestEntry, Restart, Stage, below, is_in_usr, layout};
 use crate::objects::Action;
 use crate::sys::{disk, sha256};
 use plan::Plan;
@@ -58,8 +58,14 @@ impl Sides {
                 .iter()
                 .filter_map(|generation| generation.identity()?.etcd_data.clone()),
         );
+        let mut present = current.files();
+        // What the other layout has left below /usr is the OS image's now.
+        if target.is_image_based() {
+            present.retain(|path, _| !is_in_usr(&format!("/{path}")));
+            leftovers.retain(|path, _| !is_in_usr(&format!("/{path}")));
+        }
         Self {
-            current: current.files(),
+            current: present,
             wanted: target.files(),
             leftovers,
             data,
@@ -126,6 +132,16 @@ impl<'a> Switch<'a> {
         let mut at_hand: BTreeSet<String> = brought.map(|file| file.sha256.clone()).collect();
         at_hand.extend(target.parts().map(|part| part.entry().sha256));
         let plan = Plan::new(&sides, &survey, &at_hand)?;
+        let mut written = plan.writes.iter().filter(|_| target.is_image_based());
+        if let Some((location, file)) =
+            written.find(|(location, _)| below(location, "usr").is_some())
+        {
+            bail!(
+                "nothing was changed: /{} is /{location} on this host, and only the OS image writes below /usr. \
+                 Choose another place in the spec",
+                file.path
+            );
+        }
         Ok(Self {
             root,
             state,

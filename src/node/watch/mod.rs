@@ -28,6 +28,7 @@ use record::{Duty, Phase, Record};
 pub use record::{Verdict, disarm};
 pub use watcher::{WATCH_COMMAND, watch};
 use way_back::WayBack;
+pub(super) use way_back::revocations;
 
 const POLL: Duration = Duration::from_millis(100);
 
@@ -77,6 +78,16 @@ pub fn progress(root: &Root) -> Result<Option<Progress>> {
         Phase::AwaitingConfirmation => Some(Progress::AwaitsConfirmation),
         _ => Some(Progress::Busy),
     })
+}
+
+/// Ends a watch with no verdict, even one whose unit has yet to start.
+pub fn abandon(root: &Root) -> Result<()> {
+    if services::has_systemd(root) && Record::read()?.is_some() {
+        // systemd refuses to stop a unit whose file is gone.
+        drop(process::run(SLOW, "systemctl", &["stop", record::UNIT]));
+        disarm()?;
+    }
+    Ok(())
 }
 
 /// Refuses while a watch is at work, and clears one that was stopped. The caller must hold the node's lock.

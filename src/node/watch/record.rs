@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::WATCH_COMMAND;
 use super::way_back::WayBack;
-use crate::model::layout::{GENERATIONS, RUN_FOLDERS, UNITS};
+use crate::model::layout::{self, GENERATIONS, RUN_FOLDERS, UNITS};
 use crate::node::excuses::Excuses;
 use crate::node::objects::errand::Stage;
 use crate::node::place;
@@ -85,8 +85,7 @@ fn boot_file() -> PathBuf {
 
 /// The places for the watch's copy of this program. A cache may be emptied at boot, so the watch's own folder is first.
 fn program_places() -> impl Iterator<Item = PathBuf> {
-    let others = RUN_FOLDERS
-        .iter()
+    let others = layout::run_folders(Path::new(layout::usr::MANIFEST).exists())
         .skip(1)
         .map(|folder| Path::new(folder).join("watch"));
     [path("kubebale")].into_iter().chain(others)

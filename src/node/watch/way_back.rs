@@ -1,6 +1,6 @@
 //! Whether a node may go back by itself. Only what would harm its data stands in the way.
 
-mod revocations;
+pub mod revocations;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};

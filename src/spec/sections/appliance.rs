@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::machines::Machine;
 use super::reader::At;
 use super::site_keys::Setting;
-use crate::model::{NodePath, below, is_dns_label, is_dns_name, layout};
+use crate::model::{Layout, NodePath, below, is_dns_label, is_dns_name, layout};
 use crate::report::{Invalid, Origin, Sourced};
 use crate::spec::load::key::{Key, Scope, TEXTS, default, optional};
 use crate::spec::load::shape::Shape::{File, Named, Table, Text};
@@ -103,6 +103,17 @@ impl DeclaredPublic {
 impl Appliance {
     pub(super) fn read(root: At<'_>, machines: &[Machine]) -> Option<Self> {
         let at = root.get("appliance").present()?;
+        let layout = root
+            .get("host.layout")
+            .choice_or(&Layout::CHOICES, Layout::Etc);
+        if layout.is_usr() {
+            at.report.error(
+                "invalid-value",
+                &[layout.origin, at.key()],
+                "an appliance's `update` replaces its base, and with `layout = \"usr\"` only the OS image may",
+                "leave out `host.layout`, or leave out [appliance] and give each host its own archive",
+            );
+        }
         if root.get("cluster.release").is_absent() {
             at.report.error(
                 "missing-key",

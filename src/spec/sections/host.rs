@@ -1,7 +1,7 @@
 //! `[host]`.
 
 use super::reader::At;
-use crate::model::NodePath;
+use crate::model::{Layout, NodePath, is_in_usr, layout};
 use crate::report::{Invalid, Sourced};
 use crate::spec::load::key::{Key, Scope, TEXTS, default, names, optional, section};
 use crate::spec::load::shape::Shape::{Bool, Choice, Named, Text};
@@ -21,6 +21,12 @@ const HOST: &[Key] = &[
         Choice(&names(&SYSTEMS)),
         r#""generic""#,
         "`fedora-coreos` and `flatcar` have a [read-only `/usr`](runtime.md#immutable-hosts). For them, `bin-dir` defaults to `/opt/bin`.",
+    ),
+    default(
+        "layout",
+        Choice(&names(&Layout::CHOICES)),
+        r#""etc""#,
+        "With `usr`, all of a base lies below `/usr`, and [the OS image brings it](image-based-hosts.md). `bin-dir` then defaults to `/usr/bin`.",
     ),
     default(
         "bin-dir",
@@ -62,21 +68,17 @@ pub enum Os {
 
 impl Os {
     pub fn can_write(self, path: &str) -> bool {
-        let is_in = |folder: &str| crate::model::below(path, folder).is_some();
-        // The others are links into /usr.
-        let is_system = ["/usr", "/bin", "/sbin", "/lib", "/lib64"]
-            .into_iter()
-            .any(is_in);
+        let is_system = is_in_usr(path);
         match self {
             Self::Generic => true,
             // There, /usr/local leads into /var.
-            Self::FedoraCoreos => !is_system || is_in("/usr/local"),
+            Self::FedoraCoreos => !is_system || crate::model::below(path, "/usr/local").is_some(),
             Self::Flatcar => !is_system,
         }
     }
 }
 
-/// Changes the default that depends on `os` in the tree itself, where `explain` finds it.
+/// Changes the default that depends on `os` and `layout` in the tree itself, where `explain` finds it.
 pub(super) fn follow_os(tree: &mut Value) {
     let Some(mut host) = tree.get("host").cloned() else {
         return;
@@ -84,11 +86,15 @@ pub(super) fn follow_os(tree: &mut Value) {
     let chosen = host
         .get("os")
         .filter(|os| os.text().is_some_and(|name| name != "generic"));
+    let in_usr = host
+        .get("layout")
+        .filter(|it| it.text().is_some_and(|name| name == "usr"));
+    let chosen = (in_usr.map(|layout| ("/usr/bin", layout))).or(chosen.map(|os| ("/opt/bin", os)));
     let has_own_folder = host
         .get("bin-dir")
         .is_some_and(|folder| folder.origin.span().is_some());
-    if let Some(os) = chosen.filter(|_| !has_own_folder) {
-        let folder = Value::new(Data::Text("/opt/bin".into()), os.origin);
+    if let Some((folder, cause)) = chosen.filter(|_| !has_own_folder) {
+        let folder = Value::new(Data::Text(folder.into()), cause.origin);
         host.set("bin-dir", folder);
         tree.set("host", host);
     }
@@ -96,6 +102,7 @@ pub(super) fn follow_os(tree: &mut Value) {
 
 pub struct HostLayout {
     pub os: Sourced<Os>,
+    pub layout: Sourced<Layout>,
     pub bin_dir: NodePath,
     pub cni_bin_dir: NodePath,
     pub units: Vec<String>,
@@ -103,6 +110,14 @@ pub struct HostLayout {
 }
 
 impl HostLayout {
+    /// Where a base has its CNI plugins. A network plugin installs itself into `cni-bin-dir`, which must then be writable.
+    pub fn plugin_dir(&self) -> &str {
+        match self.layout.is_usr() && !is_in_usr(&self.cni_bin_dir) {
+            true => layout::usr::PLUGINS,
+            false => &self.cni_bin_dir,
+        }
+    }
+
     pub(super) fn read(at: At<'_>) -> Self {
         let bin_dir = at.get("bin-dir").need::<NodePath>();
         // systemd refuses these in a program's path, however they are escaped.
@@ -118,6 +133,7 @@ impl HostLayout {
         };
         Self {
             os: at.get("os").choice_or(&SYSTEMS, Os::Generic),
+            layout: at.get("layout").choice_or(&Layout::CHOICES, Layout::Etc),
             bin_dir: bin_dir.value,
             cni_bin_dir: at.get("cni-bin-dir").need().value,
             units: at.get("units").entries().filter_map(unit).collect(),

@@ -13,7 +13,7 @@ use crate::bundle::Bundle;
 use crate::bundle::result::ResultFolder;
 use crate::compile::payload::image_archive::{Form, ImageArchive};
 use crate::compile::{Observer, Unit};
-use crate::model::{Arch, INDEX, ImageRef, Listing, ManifestEntry, Part, below, layout};
+use crate::model::{Arch, INDEX, ImageRef, Listing, ManifestEntry, Part, layout};
 use crate::pack::Gzip;
 use crate::pki::seal::Identities;
 use crate::store::oci;
@@ -258,8 +258,8 @@ fn each_archive(
     let path = result.path.join(&listing.file);
     let mut failure = None;
     let read = Bundle::open_into(&path, &Identities::default(), &mut |entry, content| {
-        let is_archive = entry.path.ends_with(".tar")
-            && below(&format!("/{}", entry.path), layout::IMAGES).is_some();
+        let is_archive =
+            entry.path.ends_with(".tar") && layout::is_among_images(&format!("/{}", entry.path));
         if is_archive && let Err(error) = visit(entry, content) {
             failure = Some(error);
             return Err(io::ErrorKind::Other.into());

@@ -3,6 +3,7 @@
 mod by_hand;
 mod company_ca;
 mod health;
+mod image_based;
 mod membership;
 mod mending;
 mod objects;

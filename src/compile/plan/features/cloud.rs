@@ -38,10 +38,13 @@ fn edit(plan: &mut MachinePlan<'_>) {
         .provider
         .is_some_and(|provider| provider.short_hostname)
     {
-        let script = format!(
-            "{}/kubebale-short-hostname",
-            plan.context.cluster.host.bin_dir
-        );
+        let host = &plan.context.cluster.host;
+        // A node's archive may bring nothing into an OS image's /usr.
+        let folder = match host.layout.is_usr() {
+            true => crate::model::layout::KUBEBALE,
+            false => &host.bin_dir,
+        };
+        let script = format!("{folder}/kubebale-short-hostname");
         plan.put(
             &script,
             0o755,

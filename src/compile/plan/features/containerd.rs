@@ -7,7 +7,7 @@ use crate::catalog::containerd::drops_deprecated_keys;
 use crate::compile::plan::service::{Runs, Service};
 use crate::compile::plan::{BasePlan, Content, Context, MachinePlan, Public};
 use crate::model::Stage;
-use crate::model::layout::REGISTRY_HOSTS as HOSTS;
+use crate::model::layout::{CONTAINERD_CONFIG, REGISTRY_HOSTS as HOSTS};
 use crate::report::Origin;
 use crate::spec::{Cluster, Image, Registry, Upstream, Value};
 
@@ -30,7 +30,7 @@ fn configure(plan: &mut BasePlan<'_>, context: &Context<'_>) {
     let cluster = context.cluster;
     if let Some(own) = &cluster.settings_of(plan.platform.role).containerd {
         let config = containerd_config(cluster, own).to_json();
-        plan.put("/etc/containerd/config.toml", 0o644, Public::Toml(config));
+        plan.put(CONTAINERD_CONFIG, 0o644, Public::Toml(config));
     }
 }
 

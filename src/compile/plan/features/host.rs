@@ -46,11 +46,7 @@ fn kernel(plan: &mut BasePlan<'_>, context: &Context<'_>) {
         .iter()
         .map(|name| format!("{name} = 1\n"))
         .collect();
-    plan.put(
-        "/etc/sysctl.d/90-kubebale.conf",
-        0o644,
-        Public::text(&sysctls),
-    );
+    plan.put(layout::SYSCTLS, 0o644, Public::text(&sysctls));
 }
 
 fn edit(plan: &mut MachinePlan<'_>) {

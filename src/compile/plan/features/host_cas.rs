@@ -30,11 +30,15 @@ fn edit(plan: &mut MachinePlan<'_>) {
         .map(|(folder, link)| json!({ "folder": folder, "link": link }))
         .collect();
     if plan.machine.control_plane().is_some() && !links.is_empty() {
+        let find = match plan.context.cluster.host.layout.is_usr() {
+            true => "test -d",
+            false => "mkdir -p",
+        };
         let template = Template(include_str!("files/host-cas.conf"));
         plan.put(
             &format!("{}/kubebale-host.service.d/host-cas.conf", layout::UNITS),
             0o644,
-            Content::Template(template, json!({ "links": links })),
+            Content::Template(template, json!({ "links": links, "find": find })),
         );
     }
 }

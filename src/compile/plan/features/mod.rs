@@ -21,6 +21,7 @@ mod images;
 mod kubelet;
 mod local_proxy;
 mod node_network;
+mod os_image;
 mod pod_network;
 mod pools;
 mod proxy;
@@ -140,6 +141,7 @@ pub const ALL: &[Feature] = &[
     host::KERNEL_DEFAULTS,
     vip::FEATURE,
     etcd_backup::FEATURE,
+    os_image::FEATURE,
 ];
 
 pub fn services() -> impl Iterator<Item = &'static Service> {

@@ -50,7 +50,8 @@ fn unit(plan: &mut BasePlan<'_>, context: &Context<'_>) {
 
 /// The kubelet makes this folder, by default below /usr.
 fn avoid_usr(plan: &mut MachinePlan<'_>) {
-    if *plan.context.cluster.host.os != Os::Generic {
+    let host = &plan.context.cluster.host;
+    if *host.os != Os::Generic || host.layout.is_usr() {
         plan.configure_kubelet(&json!({ "volumePluginDir": "/var/lib/kubelet/volume-plugins" }));
     }
 }

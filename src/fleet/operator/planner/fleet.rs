@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::leavers::Leaver;
 use super::machine::{Action, Machine, node_name};
+use super::os_images::lacks_held;
 use super::{Next, Phase};
 use crate::api::nodes::Node;
 use crate::fleet::operator::goal::{Aim, Goal};
@@ -173,11 +174,16 @@ impl<'a> Fleet<'a> {
             && (is_roster_unknown || self.leavers.iter().any(may_have_pods));
         let set = &self.inventory.set;
         let is_upgrade = set.plan.seen().is_none_or(|plan| plan.changes_release);
-        self.set_waits = is_upgrade && (has_old_server || has_old_worker);
+        // The set may name images that only the next OS image has.
+        self.set_waits = (is_upgrade && (has_old_server || has_old_worker))
+            || self.machines.iter().any(Machine::needs_next_image);
         for machine in &mut self.machines {
             let is_server = machine.is_control_plane();
             let waits = [
-                (Deferred::Kubelet, is_server && has_old_server),
+                (
+                    Deferred::Kubelet,
+                    is_server && has_old_server && !machine.target.has_os_base(),
+                ),
                 (
                     Deferred::Bootstrap,
                     is_server && (has_old_server || has_old_worker),
@@ -211,6 +217,8 @@ impl<'a> Fleet<'a> {
             Action::Join
         } else if !is_node {
             Action::Install
+        } else if lacks_held(machine.host) && matches!(self.goal.aim, Aim::Deploy(_)) {
+            Action::Hold
         } else if machine.has_change() {
             Action::Change
         } else if machine.is_cordoned() || look.is_founder {

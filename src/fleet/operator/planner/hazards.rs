@@ -5,11 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Action, Fleet, Machine, lacks_archives};
 use crate::change::{Hazard, HazardName};
-use crate::model::{Deferred, Identity, Trust, minor_of};
+use crate::model::{Deferred, Identity, KUBELET_SKEW, Trust, minor_of};
 use crate::node::etcd::Member;
-
-/// How many minor versions a kubelet may be behind its API server.
-const KUBELET_SKEW: u16 = 3;
 
 #[derive(Default)]
 pub struct Found(pub BTreeSet<Hazard>);
@@ -106,7 +103,9 @@ impl Fleet<'_> {
     fn find_lost_quorum(&self, found: &mut Found) {
         let is_handled = |member: &Member| {
             self.leaving().any(|leaver| leaver.member == Some(member))
-                || self.due().any(|machine| machine.target.is_member(member))
+                || self
+                    .due()
+                    .any(|it| it.action != Action::Hold && it.target.is_member(member))
         };
         let stops_one = || {
             self.due_servers(Action::Change)
@@ -132,14 +131,17 @@ impl Fleet<'_> {
         // While the Nodes cannot be listed, nothing is started that depends on which servers are old.
         let is_handled = |name: &&String| {
             self.servers().any(|server| {
-                server.name() == *name && server.host.is_chosen && server.look.is_some()
+                server.name() == *name
+                    && server.host.is_chosen
+                    && server.look.is_some()
+                    && !server.needs_next_image()
             }) || self
                 .leavers
                 .iter()
                 .any(|leaver| leaver.name == **name && (leaver.is_chosen || !leaver.is_certain))
         };
         let stays_old = self.old_servers.iter().find(|name| !is_handled(name));
-        for machine in self.due() {
+        for machine in self.due().filter(|it| it.action != Action::Hold) {
             let upgrades = !machine.is_control_plane() && machine.is_behind_in(Deferred::Kubelet);
             let is_missed = self.would_outrun(machine)
                 && self.has_quorum()

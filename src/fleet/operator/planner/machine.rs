@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
+use super::os_images::{lacks_held, needs_next_image};
 use crate::api::nodes::Node;
 use crate::change::{Contract, staging};
 use crate::fleet::operator::goal::{Archive, Target};
@@ -23,6 +24,8 @@ pub enum Action {
     /// The host joins a living etcd, with an empty disk.
     Join,
     Change,
+    /// The host keeps its new archive until it boots into the OS image that fits it.
+    Hold,
     /// An earlier run has left the Node cordoned, or a new cluster starting.
     Finish,
     Remove,
@@ -55,7 +58,7 @@ pub fn node_name<'a>(host: &'a Host, nodes: Option<&'a BTreeMap<String, Node>>) 
 
 /// Whether the host differs in any way from its target.
 pub fn lacks_archives(host: &Host) -> bool {
-    host.target.is_none() || !lacking(host, &BTreeSet::new()).is_empty()
+    host.target.is_none() || lacks_held(host) || !lacking(host, &BTreeSet::new()).is_empty()
 }
 
 /// The archives that `apply` needs, while these parts are deferred.
@@ -64,8 +67,11 @@ fn lacking<'a>(host: &'a Host, deferred: &BTreeSet<Deferred>) -> Vec<&'a Arc<Arc
         return Vec::new();
     };
     let Some(installed) = host.installed() else {
-        return target.archives().collect();
+        return target.applied().collect();
     };
+    if needs_next_image(target, Some(installed)) {
+        return Vec::new();
+    }
     let lacks = |archive: &&Arc<Archive>| {
         let mut present = installed.archives();
         let Some(present) = present.find(|present| present.identity == archive.identity) else {
@@ -83,7 +89,7 @@ fn lacking<'a>(host: &'a Host, deferred: &BTreeSet<Deferred>) -> Vec<&'a Arc<Arc
             || waiting.any(|part| !deferred.contains(part))
             || installed.lost.iter().any(is_listed)
     };
-    let mut needed: Vec<_> = target.archives().filter(lacks).collect();
+    let mut needed: Vec<_> = target.applied().filter(lacks).collect();
     // Applying the node's archive removes the sets that it does not name.
     let mut sets = installed.image_sets.iter();
     let has_stray_set = sets.any(|set| target.archive(&set.contract.output).is_none());
@@ -157,7 +163,11 @@ impl Machine<'_> {
     /// The steps that send each archive that it lacks, unless an earlier run has sent it.
     pub fn copies(&self) -> Vec<Step> {
         let is_there = |sha256| self.look.is_some_and(|look| look.received.contains(sha256));
-        let needed = lacking(self.host, &self.deferred).into_iter();
+        let held = self
+            .target
+            .applied()
+            .filter(|_| self.action == Action::Hold);
+        let needed = lacking(self.host, &self.deferred).into_iter().chain(held);
         let missing = needed.filter(|archive| !is_there(&archive.sha256));
         missing
             .map(|archive| Step::Copy(archive.contract.output.clone()))
@@ -174,8 +184,10 @@ impl Machine<'_> {
         let archives = installed
             .into_iter()
             .flat_map(|installed| installed.node.iter().chain(&installed.base));
-        let old: Vec<&Contract> = archives.map(|archive| &*archive.contract).collect();
-        let new = [&*self.target.node.contract, &*self.target.base.contract];
+        let mut old: Vec<&Contract> = archives.map(|archive| &*archive.contract).collect();
+        let mut new = vec![&*self.target.node.contract, &*self.target.base.contract];
+        old.retain(|it| !it.is_os_base());
+        new.retain(|it| !it.is_os_base());
         let all = || new.iter().chain(&old).copied();
 
         let (before, after) = (files(&old), files(&new));
@@ -198,8 +210,10 @@ impl Machine<'_> {
             && restarts
                 .iter()
                 .any(|restart| restart.stage == Stage::Runtime);
-        let upgrades_kubelet =
-            self.is_behind_in(Deferred::Kubelet) && !deferred.contains(&Deferred::Kubelet);
+        // An OS image's kubelet has come with a boot.
+        let upgrades_kubelet = !self.target.has_os_base()
+            && self.is_behind_in(Deferred::Kubelet)
+            && !deferred.contains(&Deferred::Kubelet);
         Change {
             outputs: needed
                 .map(|archive| archive.contract.output.clone())

@@ -10,6 +10,7 @@ mod hazards;
 mod leavers;
 mod machine;
 mod objects;
+mod os_images;
 mod quorum;
 mod restore;
 mod survey;
@@ -25,6 +26,7 @@ use crate::change::Hazard;
 
 pub use fleet::Fleet;
 pub use machine::{Action, Machine, lacks_archives, node_name};
+pub use os_images::needs_next_image;
 pub use restore::ABOUT_OLD_DATA;
 
 #[derive(Debug)]
@@ -65,6 +67,7 @@ impl Fleet<'_> {
         self.refuse(self.hazards())?;
         self.accept_objects_plan()?;
         self.copy_archives(self.due())?;
+        self.hold_archives()?;
 
         self.found()?;
         self.write_objects_early()?;

@@ -204,11 +204,11 @@ impl AgentFile {
     /// Starts the agent, and first takes it from the input if the host lacks it. It has no single quote.
     fn script(&self) -> String {
         let Self { sha256, size, .. } = self;
-        let folders = RUN_FOLDERS.join(" ");
+        let (folders, os_base) = (RUN_FOLDERS.join(" "), crate::model::layout::usr::MANIFEST);
         format!(
             "set -e; umask 022; name={AGENT_PREFIX}{sha256:.16}; \
              for dir in {folders}; do [ ! -x $dir/$name ] || exec $dir/$name {AGENT_COMMAND}; done; \
-             for dir in {folders}; do new=$dir/partial-$$; \
+             for dir in {folders}; do case $dir in /usr/*) [ ! -e {os_base} ] || continue;; esac; new=$dir/partial-$$; \
              if install -D -m 700 /dev/null $new 2> /dev/null && [ -x $new ]; then break; fi; \
              rm -f $new; rmdir $dir 2> /dev/null || true; done; \
              trap \"rm -f $new\" EXIT; [ -x $new ] || {{ echo kubebale-noexec; exit 1; }}; \

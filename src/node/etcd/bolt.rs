@@ -1,5 +1,5 @@
-//! Reads the buckets of a bbolt database, which an etcd snapshot is. Free pages keep deleted values, so a
-//! search through the bytes would not tell what is in use.
+//! Reads the buckets of a bbolt database, which an etcd snapshot and a member's `db` are. Free pages keep deleted
+//! values, so a search through the bytes would not tell what is in use.
 
 use std::collections::BTreeSet;
 
@@ -10,6 +10,7 @@ use super::section::Section;
 const MAGIC: u64 = 0xED0C_DAED;
 /// Of a page's header, an element's, and a bucket's.
 const HEADER: usize = 16;
+const META: u64 = 80;
 const BRANCH: u64 = 1;
 const LEAF: u64 = 2;
 const LARGEST_PAGE: u64 = 1 << 30;
@@ -38,15 +39,32 @@ pub fn is_database(start: &[u8]) -> bool {
 }
 
 impl<'a> Database<'a> {
-    /// Both meta pages of a snapshot name the same root, so the first will do.
+    /// A member's own file has two meta pages that take turns, and the later transaction counts.
     pub fn open(bytes: &'a Section) -> Result<Self> {
-        let meta = bytes.read_at(0, 64)?;
-        ensure!(is_database(&meta), "it is not a database of etcd's");
+        let first = bytes.read_at(0, META)?;
+        ensure!(is_database(&first), "it is not a database of etcd's");
+        let page_size = number(&first, HEADER + 8, 4)?;
+        let transaction = |meta: &[u8]| number(meta, HEADER + 48, 8).ok();
+        let second = bytes.read_at(page_size, META).ok();
+        let later = second.filter(|it| is_database(it) && transaction(it) > transaction(&first));
         Ok(Self {
             bytes,
-            page_size: number(&meta, HEADER + 8, 4)?,
-            root: number(&meta, HEADER + 16, 8)?,
+            page_size,
+            root: number(&later.unwrap_or(first), HEADER + 16, 8)?,
         })
+    }
+
+    /// The version of the cluster that wrote it is 3.this. It rises only once every member runs the later etcd.
+    pub fn cluster_minor(&self) -> Result<Option<u16>> {
+        let mut minor = None;
+        self.each("cluster", &mut |name, value| {
+            if name == b"clusterVersion" {
+                let version = semver::Version::parse(str::from_utf8(value)?)?;
+                minor = Some(u16::try_from(version.minor)?);
+            }
+            Ok(())
+        })?;
+        Ok(minor)
     }
 
     /// Visits a bucket's keys and values, in order.

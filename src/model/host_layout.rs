@@ -1,0 +1,78 @@
+//! Where a base lies on a host, and so who owns it.
+
+use serde::{Deserialize, Serialize};
+
+use super::{below, layout};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Layout {
+    /// kubebale installs the base, wherever its files belong.
+    #[default]
+    Etc,
+    /// All of the base lies below `/usr`. The OS image brings it, and kubebale never writes there.
+    Usr,
+}
+
+/// The places of a base's own files in the two layouts.
+const MOVED: [(&str, &str); 4] = [
+    (layout::UNITS, layout::usr::UNITS),
+    ("/etc/modules-load.d", "/usr/lib/modules-load.d"),
+    ("/etc/sysctl.d", "/usr/lib/sysctl.d"),
+    (layout::CONTAINERD_CONFIG, layout::usr::CONTAINERD_CONFIG),
+];
+
+impl Layout {
+    pub const CHOICES: [(&str, Self); 2] = [("etc", Self::Etc), ("usr", Self::Usr)];
+
+    pub fn is_etc(&self) -> bool {
+        *self == Self::Etc
+    }
+
+    pub fn is_usr(&self) -> bool {
+        *self == Self::Usr
+    }
+
+    /// Where a base of this layout has the file that the default layout has at `path`.
+    pub fn place(self, path: &str) -> String {
+        self.moved(path, MOVED)
+    }
+
+    /// The inverse of [`Self::place`].
+    pub fn default_place(self, path: &str) -> String {
+        self.moved(path, MOVED.map(|(etc, usr)| (usr, etc)))
+    }
+
+    fn moved(self, path: &str, pairs: [(&str, &str); 4]) -> String {
+        let mut pairs = pairs.into_iter().filter(|_| self.is_usr());
+        let moved = pairs.find_map(|(from, to)| Some(format!("{to}{}", below(path, from)?)));
+        moved.unwrap_or_else(|| path.to_owned())
+    }
+
+    /// The folder of a base's image archives.
+    pub fn images(self) -> &'static str {
+        match self {
+            Self::Etc => layout::IMAGES,
+            Self::Usr => layout::usr::IMAGES,
+        }
+    }
+}
+
+/// Whether an absolute path lies below `/usr`, or below one of the links that lead there.
+pub fn is_in_usr(path: &str) -> bool {
+    let folders = ["/usr", "/bin", "/sbin", "/lib", "/lib64"];
+    folders.iter().any(|folder| below(path, folder).is_some())
+}
+
+/// Whether both bootc and systemd-sysext can bring a file at this absolute path.
+pub fn suits_an_os_image(path: &str) -> bool {
+    let foreign = [
+        "/usr/etc",
+        "/usr/local",
+        "/usr/lib/os-release",
+        layout::usr::EXTENSION_RELEASES,
+    ];
+    below(path, "/usr").is_some_and(|rest| !rest.is_empty())
+        && foreign.iter().all(|place| below(path, place).is_none())
+}
