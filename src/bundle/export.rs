@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::validity::Term;
-use super::{Bundle, user_data};
+use super::{Bundle, seed, user_data};
 use crate::model::{INDEX, Index, Role, layout};
 use crate::pki::seal::Identities;
 use crate::store::gitignore;
@@ -29,6 +29,8 @@ pub struct ExportOptions {
 pub enum UserDataFormat {
     CloudInit,
     Ignition,
+    /// cloud-init's user data, in a seed folder.
+    NoCloud,
 }
 
 #[derive(Serialize)]
@@ -39,7 +41,8 @@ pub struct Exported {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub image_sets: Vec<String>,
     pub size: usize,
-    pub max_size: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_size: Option<usize>,
     #[serde(flatten)]
     pub delivery: Delivery,
 }
@@ -50,6 +53,8 @@ pub enum Delivery {
     UserData(String),
     /// The path that it was written to.
     File(String),
+    /// The seed's path.
+    Folder(String),
 }
 
 pub fn export(options: &ExportOptions) -> Result<Exported> {
@@ -59,23 +64,31 @@ pub fn export(options: &ExportOptions) -> Result<Exported> {
         bail!("this user data could join no node. {}", fault.message);
     }
     let data = match options.format {
-        UserDataFormat::CloudInit => user_data::cloud_init(&bundle)?,
+        UserDataFormat::CloudInit | UserDataFormat::NoCloud => user_data::cloud_init(&bundle)?,
         UserDataFormat::Ignition => user_data::ignition(&bundle)?,
     };
-    let max_size = options.max_size.unwrap_or(default_limit(&bundle));
-    let output = bundle.manifest.output;
+    let is_seed = matches!(options.format, UserDataFormat::NoCloud);
+    // A seed is on a disk, where no platform limits it.
+    let max_size = (options.max_size).or((!is_seed).then(|| default_limit(&bundle)));
+    let output = bundle.manifest.output.clone();
     let size = data.len();
-    ensure!(
-        size <= max_size,
-        "the user data of {output} is {size} bytes, over the limit of {max_size}: pass `--max-size {}KiB` if your \
-         platform takes that much, or install the archive with `kubebale apply`",
-        size.div_ceil(1024)
-    );
+    if let Some(limit) = max_size.filter(|limit| size > *limit) {
+        bail!(
+            "the user data of {output} is {size} bytes, over the limit of {limit}: pass `--max-size {}KiB` if your \
+             platform takes that much, or install the archive with `kubebale apply`",
+            size.div_ceil(1024)
+        );
+    }
     let delivery = match &options.out {
+        Some(out) if is_seed => {
+            seed::write(out, &seed::meta_data(&bundle.manifest)?, &data)?;
+            Delivery::Folder(out.display().to_string())
+        }
         Some(out) => {
             write(out, &data)?;
             Delivery::File(out.display().to_string())
         }
+        None if is_seed => bail!("a seed is a folder: name it with `--out DIR`"),
         None => Delivery::UserData(data),
     };
     Ok(Exported {

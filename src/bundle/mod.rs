@@ -10,6 +10,7 @@ mod os_image;
 pub mod outline;
 mod read;
 pub mod result;
+mod seed;
 mod sign;
 pub mod signature;
 pub mod signers;

@@ -31,8 +31,8 @@ pub struct Args {
     /// The platform's limit, as in 32KiB [default: 49149 on OpenStack, 64KiB for a control-plane node, else 16KiB]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     max_size: Option<usize>,
-    /// Write this file, with mode 0600, in place of standard output
-    #[arg(long, value_name = "FILE")]
+    /// Write this file, with mode 0600, in place of standard output. For nocloud, the seed's folder
+    #[arg(long, value_name = "PATH")]
     out: Option<PathBuf>,
     #[command(flatten)]
     identity: IdentityArgs,
@@ -44,6 +44,7 @@ pub struct Args {
 enum Format {
     CloudInit,
     Ignition,
+    Nocloud,
     Oci,
     Sysext,
 }
@@ -77,6 +78,7 @@ pub fn run(args: &Args, console: &Console) -> Result<()> {
     let format = match args.format {
         Format::CloudInit => UserDataFormat::CloudInit,
         Format::Ignition => UserDataFormat::Ignition,
+        Format::Nocloud => UserDataFormat::NoCloud,
         Format::Oci => return for_os_image(OsImageFormat::Oci),
         Format::Sysext => return for_os_image(OsImageFormat::Sysext),
     };
@@ -109,6 +111,7 @@ impl Outcome for Exported {
         match &self.delivery {
             Delivery::UserData(data) => data.clone(),
             Delivery::File(path) => format!("Wrote {path} ({} bytes)\n", self.size),
+            Delivery::Folder(path) => format!("Wrote the seed {path}\n"),
         }
     }
 }

@@ -79,6 +79,11 @@ pub fn ignore_files(folder: &Path, paths: &[PathBuf]) -> Result<()> {
     Ok(())
 }
 
+/// Ignores one file of a folder that may be copied into a work tree, wherever it lies now.
+pub fn ignore_by_name(folder: &Path, name: &str) -> Result<()> {
+    add(folder, &[format!("/{name}")]).map(drop)
+}
+
 fn is_in_use(folder: &Path) -> bool {
     is_in_work_tree(folder) || folder.join(NAME).exists()
 }

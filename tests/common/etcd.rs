@@ -82,7 +82,7 @@ impl Project {
                 "image_sets": [], "is_unfinished": false, "is_damaged": false,
                 "touched": [], "drift": [], "lost": [], "stray": [], "roster": {},
             },
-            "has_etcd_data": true, "is_fenced": false, "is_founder": false, "received": [],
+            "has_etcd_data": true, "is_fenced": false, "is_asking": false, "is_founder": false, "received": [],
         });
         let answer =
             |id: u32, answer: Json| frame(&json!({ "Answer": [id, { "Ok": answer }] }), &[]);

@@ -15,6 +15,7 @@ use crate::node::{self, Root, etcd};
 use crate::sys::{disk, environment, sha256_of_file};
 
 /// This file marks a control-plane host during the first install. A disk that was lost has none.
+/// Where it exists, `kubebale-etcd-join` lets a founder start without asking.
 pub const FOUNDER: &str = "/var/cache/kubebale/founding";
 
 pub fn look(
@@ -54,6 +55,7 @@ pub fn look(
         health: health.filter(|_| is_node),
         has_etcd_data: etcd_data.is_some_and(etcd::has_data),
         is_fenced: etcd_data.is_some_and(etcd::is_fenced),
+        is_asking: etcd_data.is_some_and(etcd::is_asking),
         is_founder: fs::exists(FOUNDER)?,
         received: root.list(incoming::FOLDER),
     })

@@ -477,10 +477,12 @@ impl Host {
                 held.extend(target.applied().map(|it| it.identity.clone()));
             }
             (Step::Tidy, _) => look.received.clear(),
-            (Step::Fence, _) => (look.is_fenced, look.is_founder) = (true, false),
+            (Step::Fence, _) => {
+                (look.is_fenced, look.is_founder, look.is_asking) = (true, false, false)
+            }
             (Step::MarkFounder, _) => look.is_founder = true,
             (Step::UnmarkFounder | Step::Join(_) | Step::StartRestored, _) => {
-                (look.is_founder, look.is_fenced) = (false, false);
+                (look.is_founder, look.is_fenced, look.is_asking) = (false, false, false);
                 look.has_etcd_data = target.etcd_data().is_some();
             }
             _ => {}

@@ -149,6 +149,8 @@ pub struct Look {
     pub health: Option<Health>,
     pub has_etcd_data: bool,
     pub is_fenced: bool,
+    /// The node was installed on an empty disk, and its own fence stands until it has asked the others.
+    pub is_asking: bool,
     /// The first install has marked the host, and its disk has not been lost since.
     pub is_founder: bool,
     /// The hashes of the files that it has received.

@@ -157,6 +157,7 @@ impl Agent for Simulated<'_> {
             is_damaged: host.facts.is_state_damaged,
             ..archives
         };
+        let is_asking = etcd_data.is_some() && self.world.is_asking(self.index);
         Ok(Box::new(Look {
             hostname: host.name.clone(),
             machine_id: Some(host.name.clone()),
@@ -164,7 +165,8 @@ impl Agent for Simulated<'_> {
             installed: (number > 0 || installed.base.is_some()).then_some(installed),
             health: host.files.is_node.then(|| self.world.health(self.index)),
             has_etcd_data: etcd_data.is_some() && matches!(host.disk, Disk::Data(_)),
-            is_fenced: etcd_data.is_some() && host.disk == Disk::Fenced,
+            is_fenced: etcd_data.is_some() && (host.disk == Disk::Fenced || is_asking),
+            is_asking,
             is_founder: host.is_founder,
             received: host.received.clone(),
         }))

@@ -381,3 +381,30 @@ fn a_large_fleet_takes_little_more_than_its_batches_impose() {
         "{taken:.0} s against {imposed:.0} s"
     );
 }
+
+#[test]
+fn deploy_founds_with_a_founder_that_was_installed_by_hand_and_is_still_asking() {
+    for founders in [1, 3] {
+        let mut spec = plain_spec(3, 0);
+        spec.founders.truncate(founders);
+        let mut site = Site::new(Random(1), [&spec, &spec], false);
+        let world = site.world.get_mut();
+        world.unpack(&spec.build()[0]);
+        world.pass(Duration::from_secs(120));
+        assert!(world.etcd.is_none());
+        assert_eq!(deploy(&site, &site.goal(&spec.build())).error, None);
+        site.check_converged(&spec.build()).unwrap();
+    }
+}
+
+#[test]
+fn a_founder_that_was_made_again_by_hand_leaves_deploy_nothing_to_do() {
+    let (mut site, spec) = site(&plain_spec(3, 0), |_| ());
+    let world = site.world.get_mut();
+    world.wipe(0, world.now);
+    world.unpack(&spec.build()[0]);
+    world.pass(Duration::from_secs(120));
+    let report = deploy(&site, &site.goal(&spec.build()));
+    assert_eq!(states(&report), [State::Current; 3]);
+    site.check_converged(&spec.build()).unwrap();
+}

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::host::{Disk, Job, Program};
 use super::sets::set_of;
 use super::world::{Member, Node, SECOND, World};
-use crate::model::EtcdPlace;
+use crate::model::{EtcdMembers, EtcdPlace};
 use crate::node::{Part, Verdict, WaitOptions};
 
 /// A Node stays Ready this long after its kubelet last reported.
@@ -82,28 +82,55 @@ impl World {
         }
     }
 
-    /// A founder starts the cluster that its flags name. Any other member exits, until its unit has added it.
+    fn etcd_members(&self, index: usize) -> Option<EtcdMembers> {
+        let manifest = self.hosts[index].current().archives.node?.contract;
+        match &manifest.identity.as_ref()?.invariants.as_ref()?.etcd {
+            EtcdPlace::Stacked(members) => Some(members.clone()),
+            _ => None,
+        }
+    }
+
+    /// Only a founder that `deploy` has marked, or that knows no other node, starts on an empty disk without asking.
+    pub fn is_asking(&self, index: usize) -> bool {
+        let host = &self.hosts[index];
+        let must_ask = |place: EtcdMembers| {
+            !place.founders.contains(&host.name) || (!host.is_founder && place.members.len() > 1)
+        };
+        host.disk == Disk::Empty && self.etcd_members(index).is_some_and(must_ask)
+    }
+
+    /// Whether a host says that it has no data, or runs a member that has never had a quorum.
+    fn reports_no_data(&self, index: usize) -> bool {
+        let is_starting = self.etcd.as_ref().is_some_and(|etcd| !etcd.has_had_quorum)
+            && (self.member_on(index)).is_some_and(|member| self.is_running(member));
+        is_starting || (self.is_asking(index) && self.hosts[index].is_kubelet_running(self.now))
+    }
+
+    /// The unit removes the member that the host once was, and adds a learner once all the others are up.
+    fn join_by_unit(&mut self, index: usize) {
+        let members = &mut self.etcd.as_mut().unwrap().members;
+        members.retain(|member| member.host != index);
+        if self.members().iter().all(|member| self.is_healthy(member)) {
+            self.add_member(index, true);
+            self.hosts[index].disk = Disk::Data(self.next_member);
+            self.joining_by_unit.insert(self.next_member);
+        }
+    }
+
+    /// A node that asks joins a cluster that has a quorum. A founder that need not wait starts the one that its flags name.
     fn start_on_empty_disk(&mut self, index: usize) {
-        let manifest = self.hosts[index].current().archives.node.unwrap().contract;
-        let invariants = manifest
-            .identity
-            .as_ref()
-            .unwrap()
-            .invariants
-            .as_ref()
-            .unwrap();
-        let EtcdPlace::Stacked(place) = &invariants.etcd else {
+        let Some(place) = self.etcd_members(index) else {
             return;
         };
-        if !place.founders.contains(&self.hosts[index].name) {
-            let may_join =
-                self.has_quorum() && self.members().iter().all(|member| self.is_healthy(member));
-            if may_join && self.member_on(index).is_none() {
-                self.add_member(index, true);
-                self.hosts[index].disk = Disk::Data(self.next_member);
-                self.joining_by_unit.insert(self.next_member);
+        if self.is_asking(index) {
+            if self.has_quorum() {
+                return self.join_by_unit(index);
             }
-            return;
+            let mut servers = place.members.keys().map(|name| self.indices[name]);
+            let is_founder = place.founders.contains(&self.hosts[index].name);
+            if !is_founder || !servers.all(|server| self.reports_no_data(server)) {
+                return;
+            }
         }
         let is_awaited = self
             .member_on(index)

@@ -146,14 +146,7 @@ impl World {
         for target in spec.build() {
             self.first_set
                 .get_or_insert_with(|| set_of(&target.node.contract));
-            let mut generation = Generation {
-                number: 1,
-                ..Generation::default()
-            };
-            for archive in target.archives() {
-                (generation.archives).take(&archive.identity, &archive.contract, &BTreeSet::new());
-            }
-            self.hosts[self.indices[&target.destination.to_string()]].switch(generation);
+            self.unpack(&target);
         }
         if spec.has_stacked_etcd {
             self.found("first", &spec.servers);
@@ -163,6 +156,18 @@ impl World {
         }
         self.is_installed = true;
         self.pass(30 * SECOND);
+    }
+
+    /// Gives one host its archives, as `tar` or user data would.
+    pub fn unpack(&mut self, target: &Target) {
+        let mut generation = Generation {
+            number: 1,
+            ..Generation::default()
+        };
+        for archive in target.archives() {
+            (generation.archives).take(&archive.identity, &archive.contract, &BTreeSet::new());
+        }
+        self.hosts[self.indices[&target.destination.to_string()]].switch(generation);
     }
 
     pub fn found<'a>(&mut self, token: &str, founders: impl IntoIterator<Item = &'a String>) {

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, ensure};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
+use crate::model::limits;
 use crate::sys::disk;
 
 const FENCE: &str = "\
@@ -16,6 +17,9 @@ Without it, this host might found a new, empty cluster.
 `kubebale deploy` replaces it with the running cluster's data, and `kubebale restore` with a backup's.
 To found an empty cluster after all, delete it.
 ";
+
+/// `kubebale-etcd-join` starts the text of its own fence with this.
+const ASKING: &[u8] = b"kubebale-etcd-join";
 
 fn member(data_dir: &str) -> PathBuf {
     Path::new(data_dir).join("member")
@@ -29,6 +33,11 @@ pub fn has_data(data_dir: &str) -> bool {
 
 pub fn is_fenced(data_dir: &str) -> bool {
     member(data_dir).is_file()
+}
+
+/// Whether the fence is that of `kubebale-etcd-join`, which lifts it once it has asked the other nodes.
+pub fn is_asking(data_dir: &str) -> bool {
+    disk::read(&member(data_dir), limits::FILE_BYTES).is_ok_and(|text| text.starts_with(ASKING))
 }
 
 /// Keeps etcd from starting on a host that has no data.

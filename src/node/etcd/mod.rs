@@ -17,11 +17,15 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 pub use alarms::{clear_own_alarm, describe_alarms};
-pub use data::{fence, has_data, is_fenced};
+pub use data::{fence, has_data, is_asking, is_fenced};
 pub use join::join;
 pub use leave::{check_leave, leave};
 pub use members::{Member, members, remove_member, step_down};
 pub use section::Section;
+
+pub fn is_installed_member_asking() -> bool {
+    pod::Pod::installed().is_ok_and(|pod| is_asking(&pod.data_dir))
+}
 
 fn retry<T>(deadline: Instant, attempt: impl FnMut() -> Result<T>) -> Result<T> {
     crate::sys::poll::until(deadline, Duration::from_millis(500), attempt)

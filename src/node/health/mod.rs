@@ -7,6 +7,7 @@ mod client_cas;
 mod cluster;
 mod container_log;
 mod dns;
+mod etcd_join;
 mod network;
 mod pods;
 mod probe;
@@ -192,6 +193,7 @@ impl Observer {
             })
         });
 
+        look.problems.extend(etcd_join::problem());
         let mut runtime_fault = None;
         match runtime.static_containers(&mut self.known) {
             Ok(containers) => pods::judge(&self.root, &settings, &containers, &kubelet, look),

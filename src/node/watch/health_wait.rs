@@ -192,9 +192,9 @@ fn needs(pod: Part, other: Part) -> bool {
     }
 }
 
-/// A joining member's etcd exits until the member has been added.
+/// A new member's etcd exits until its fence is lifted.
 fn is_joining() -> bool {
-    Unit::show("kubebale-etcd-join").is_ok_and(|unit| unit.is_running())
+    Unit::show(crate::node::unit::ETCD_JOIN).is_ok_and(|unit| unit.is_running())
 }
 
 #[cfg(test)]

@@ -25,7 +25,7 @@ fn one_node_grows_to_three_and_keeps_its_data() {
     });
     step("two more join", || {
         project.write("cluster.toml", cluster(LATEST, &SERVERS, &[]));
-        // The last joiner starts first, and must wait for its turn.
+        // etcd takes one learner at a time, so one of the two must wait for its turn.
         start(&hosts, project.build(), &[CP_3, CP_2]);
         for joiner in [CP_2, CP_3] {
             hosts.eventually(joiner.name, "kubectl --request-timeout 3s get secret first");

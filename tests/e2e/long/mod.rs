@@ -10,6 +10,7 @@ mod objects;
 mod pruning;
 mod released;
 mod rollouts;
+mod seeds;
 mod upgrade;
 mod vm;
 mod watch;

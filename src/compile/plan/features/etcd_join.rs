@@ -1,15 +1,20 @@
-//! What `kubebale-etcd-join` needs on a control-plane node that is no founder.
+//! `kubebale-etcd-join`, by which a control-plane node with an empty disk asks the others before its etcd starts.
 
 use serde_json::json;
 
 use super::Feature;
 use super::etcd::{initial_cluster, peer_url};
+use super::kubelet::own_hosts;
+use super::serving::loopback_hosts;
 use crate::compile::plan::service::{Runs, Service};
-use crate::compile::plan::{Content, MachinePlan};
+use crate::compile::plan::{BasePlan, Content, Context, MachinePlan, Public};
+use crate::format::Template;
 use crate::model::Component::Etcd;
 use crate::model::{Endpoint, Stage, layout};
 
-pub const FEATURE: Feature = Feature::new("etcd-join", edit).with_service(&SERVICE);
+pub const FEATURE: Feature = Feature::new("etcd-join", edit)
+    .with_base(hold_before_kubelet)
+    .with_service(&SERVICE);
 
 const SERVICE: Service = Service {
     name: "kubebale-etcd-join",
@@ -17,32 +22,49 @@ const SERVICE: Service = Service {
     runs: Runs::OnControlPlane,
     unit: Some(include_str!("files/kubebale-etcd-join.service")),
     script: Some(include_str!("files/kubebale-etcd-join.sh")),
-    reads: &["/etc/kubebale/etcd-join.env"],
+    // It reads its variables again at each step, so a new node restarts nothing on the others.
+    reads: &[],
     reloads: &[],
 };
 
+/// This is part of the kubelet's start, since cloud-init may write the node's files after systemd has skipped the unit.
+fn hold_before_kubelet(plan: &mut BasePlan<'_>, context: &Context<'_>) {
+    if !SERVICE.runs.on(plan.platform.role) {
+        return;
+    }
+    let program = format!("{}/{}", context.cluster.host.bin_dir, SERVICE.name);
+    let drop_in = Template("[Service]\nExecStartPre={{ program | unit_value }} hold\n");
+    plan.put(
+        &format!("{}/kubelet.service.d/05-etcd-join.conf", layout::UNITS),
+        0o600,
+        Public::Template(drop_in, json!({ "program": program })),
+    );
+}
+
 fn edit(plan: &mut MachinePlan<'_>) {
-    let Some(((members, true), node)) = plan
-        .get(Etcd)
-        .map(|_| initial_cluster(plan))
-        .zip(plan.machine.node())
-    else {
+    let (Some(_), Some(node)) = (plan.get(Etcd), plan.machine.node()) else {
         return;
     };
-    let mut earlier: Vec<String> = members
-        .iter()
-        .filter(|(_, address)| *address != node.address())
-        .map(|(_, address)| peer_url(*address))
+    let cluster = plan.context.cluster;
+    let others = cluster.control_plane().map(|(_, other)| other.address());
+    let servers: Vec<String> = others
+        .filter(|address| *address != node.address())
+        .map(|address| Endpoint::at(address, 2379).url())
         .collect();
-    earlier.sort();
-    let servers: Vec<String> = members
-        .iter()
-        .map(|(_, address)| Endpoint::at(*address, 2379).url())
-        .collect();
+    let own = [own_hosts(plan, node), loopback_hosts()].concat();
+    let endpoint = (!own.contains(&cluster.endpoint.host)).then(|| cluster.endpoint.url());
+    let (first, joins) = initial_cluster(plan);
+    if servers.is_empty() && endpoint.is_none() && !joins {
+        return;
+    }
+    // Only a founder needs to know its fellows.
+    let founders = first.iter().filter(|_| !joins);
+    let founders: Vec<String> = founders.map(|(_, address)| peer_url(*address)).collect();
     let variables = json!({
         "PEER": peer_url(node.address()),
-        "EARLIER": earlier.join(" "),
         "SERVERS": servers.join(" "),
+        "ENDPOINT": endpoint.unwrap_or_default(),
+        "FOUNDERS": founders.join(" "),
         "DATA": plan.settings().etcd_data_dir.to_string(),
     });
     plan.put(

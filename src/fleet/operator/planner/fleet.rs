@@ -265,10 +265,11 @@ impl<'a> Fleet<'a> {
     }
 }
 
-/// A founder that has no data yet is still starting its first cluster.
+/// A founder that has no data yet is still starting its first cluster, and a node that is asking has had none.
 fn has_been_in_a_cluster(server: &Machine<'_>) -> bool {
     server.look.is_some_and(|look| {
         let is_starting = look.is_founder && server.target.etcd_data().is_some();
-        look.has_etcd_data || look.is_fenced || (server.host.is_node() && !is_starting)
+        let has_trace = look.is_fenced || (server.host.is_node() && !is_starting);
+        look.has_etcd_data || (has_trace && !look.is_asking)
     })
 }

@@ -88,7 +88,8 @@ impl Fleet<'_> {
             .servers()
             .any(|server| server.look.is_some() && !server.is_founder());
         for machine in &self.machines {
-            let message = if machine.host.manifest().is_some() && !is_continued {
+            let is_asking = machine.look.is_some_and(|look| look.is_asking);
+            let message = if machine.host.manifest().is_some() && !is_continued && !is_asking {
                 "it is a node already, and no control-plane host has etcd's data. `kubebale restore` brings the cluster back"
             } else if machine.is_control_plane() && machine.is_unreachable() && marks_more {
                 "it does not answer, and may hold the cluster that these hosts would found anew"
