@@ -69,6 +69,7 @@ mod rules_on_files;
 mod runtime;
 mod seal;
 mod secrets;
+mod seeds;
 mod shared_pins;
 mod sites;
 mod sites_fetch;

@@ -222,6 +222,7 @@ fn inspect_and_export() {
     it.refuses("inspect absent");
     it.passes("export result --node w-1 --format ignition --at 2026-01-02");
     it.passes("export result --pool general --format cloud-init --out user-data --at 2026-01-02");
+    it.passes("export result --node w-1 --format nocloud --out seed --at 2026-01-02");
     it.refuses("export result --node absent --format ignition");
     it.assert("inspect-export");
 }

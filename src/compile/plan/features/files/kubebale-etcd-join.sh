@@ -83,7 +83,7 @@ start_temporary() {
 
 # A kubelet that has not reached an API server leaves a removed pod running, though it does not start it again.
 kill_temporary() {
-  while found=$(set +f && grep -lszxF "-e--data-dir=$WORK/$1" /proc/[0-9]*/cmdline || true) && [ -n "$found" ]; do
+  while found=$(set +f && grep -lszxF -e "--data-dir=$WORK/$1" /proc/[0-9]*/cmdline || true) && [ -n "$found" ]; do
     for process in $(echo "$found" | cut -d / -f 3); do kill -KILL "$process" 2> /dev/null || true; done
     sleep 0.2
   done
