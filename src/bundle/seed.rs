@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::user_data;
 use crate::format::yaml;
-use crate::model::Manifest;
+use crate::model::{Kind, Manifest};
 use crate::store::gitignore;
 use crate::sys::staging::{self, NewFolder};
 use crate::sys::{disk, interrupt};
@@ -23,7 +23,7 @@ pub fn meta_data(manifest: &Manifest) -> Result<String> {
     let cluster = manifest.cluster.as_deref().unwrap_or_default();
     let mut fields = json!({ "instance-id": format!("{ID_PREFIX}{cluster}.{}", manifest.output) });
     // A pool's hosts share one seed, and each needs a name of its own.
-    if let Some(node) = &manifest.node {
+    if let (Kind::Node, Some(node)) = (manifest.kind, &manifest.node) {
         fields["local-hostname"] = node.as_str().into();
     }
     yaml::write(&[fields])

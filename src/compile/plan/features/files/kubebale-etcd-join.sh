@@ -270,7 +270,7 @@ step() {
 running='' discovered='' own_name='' cluster='' was_starting=''
 case ${1:-} in
   '')
-    trap 'stop_temporary; exit 0' TERM
+    trap 'stop_temporary; rm -f $MAY_FOUND; exit 0' TERM
     stop_temporary
     until step; do sleep 1; done
     stop_temporary
