@@ -76,7 +76,10 @@ fn a_founder_asks_every_other_server_and_an_endpoint_that_is_not_its_own() {
     project.replace("[cluster]", "[cluster]\nendpoint = \"api.example\"");
     let behind_endpoint = project.build().output("node-cp-1");
     let variables = behind_endpoint.text(VARIABLES);
-    assert!(variables.contains("https://api.example:6443"), "{variables}");
+    assert!(
+        variables.contains("https://api.example:6443"),
+        "{variables}"
+    );
 
     project.append("[nodes.cp-2]\nrole = \"control-plane\"\naddress = \"10.0.0.12\"");
     let founder = project.build().output("node-cp-1");

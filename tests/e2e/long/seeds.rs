@@ -201,3 +201,18 @@ fn one_of_three_founders_is_made_again_while_the_others_have_no_quorum() {
         assert_ne!(fleet.hosts.sh("cp-2", OWN_MEMBER).ok(), first_member);
     });
 }
+
+#[test]
+fn deploy_does_not_wait_for_a_founder_that_is_asking() {
+    let servers = [CP_1, CP_2];
+    let spec = cluster(LATEST, &servers, &[]) + "[etcd]\nfounders = \"cp-1\"\n";
+    let fleet = new_fleet(&spec);
+    export(&fleet, CP_1, "seed");
+    make(&fleet, CP_1, "seed");
+    fleet.operator.admit(&fleet.hosts, CP_1);
+    fleet.boot(&[CP_2]);
+    await_words(&fleet, CP_1, "Waiting for 10.77.0.12, which may hold");
+    fleet.deploy("result", "");
+    fleet.assert_well(&servers, &[]);
+    fleet.assert_current(&servers);
+}

@@ -28,8 +28,10 @@ say() {
 
 # The disk.
 
+# etcd starts anew unless it finds its log, which `--wal-dir` may put elsewhere.
 has_data() {
-  [ -d "$DATA/member/wal" ] || { [ -f "$DATA/member/snap/db" ] && grep -qs -e --wal-dir= $MANIFEST; }
+  (set +f && set -- "$DATA"/member/wal/*.wal && [ -e "$1" ]) ||
+    { [ -f "$DATA/member/snap/db" ] && grep -qs -e --wal-dir= $MANIFEST; }
 }
 
 # etcd cannot start while `member` is a file. `deploy` and `restore` put one there too, with other words.
