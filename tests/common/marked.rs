@@ -174,6 +174,7 @@ values.word = "{MARK}"
             "explain etcd.auth-token",
             "render --node cp-1 --out tree",
             "export result --node cp-1 --format ignition --max-size 1MiB --out user-data",
+            "export result --node cp-1 --format nocloud --out seed",
             "sign result --key signer",
             "inspect result",
             "verify result",

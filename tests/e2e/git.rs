@@ -46,7 +46,12 @@ fn git_stages_no_marked_secret_after_any_command() {
         holders,
         ["appliance/cluster.toml", "cluster.toml", "mock/snapshot"]
     );
-    for packed in ["plain.delta.001", "user-data", "kubeconfig"] {
+    for packed in [
+        "plain.delta.001",
+        "user-data",
+        "seed/user-data",
+        "kubeconfig",
+    ] {
         assert!(
             marked.project.path(packed).exists() && !is_staged(&packed.to_owned()),
             "{packed}"
