@@ -1,5 +1,6 @@
 //! A client of the Kubernetes API, over verified TLS.
 
+pub mod application;
 pub mod etcd;
 pub mod nodes;
 mod objects;

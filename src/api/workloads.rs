@@ -175,6 +175,11 @@ impl Client {
         stuck.iter().try_for_each(|path| self.delete(path))
     }
 
+    /// Its Deployment makes the pods again.
+    pub fn restart_coredns(&self) -> Result<()> {
+        self.delete("/api/v1/namespaces/kube-system/pods?labelSelector=k8s-app%3Dkube-dns")
+    }
+
     pub fn workloads(&self) -> Result<Workloads> {
         let mut all = Workloads::default();
         for kind in ["Deployment", "StatefulSet", "DaemonSet"] {

@@ -54,6 +54,7 @@ pub enum HazardName {
     DeletesData,
     ReplacesObject,
     EarlierBuild,
+    FailedRelease,
     DamagedState,
     Unfit,
     // Only the commands that reach hosts over SSH see these.

@@ -12,6 +12,7 @@ use crate::change::{HazardName, Waiver};
 use crate::model::Period;
 use crate::node::objects::ObjectsBy;
 use crate::node::{self, ApplyOptions, RollbackOptions, Switched, WaitOptions, Watched};
+use crate::workspace::appliance;
 
 #[derive(clap::Args, Clone)]
 pub struct NodeArgs {
@@ -117,6 +118,13 @@ pub fn apply(args: &Args, console: &Console) -> Result<()> {
         }
         return console.show(&holding);
     }
+    if let Some(release) = appliance::takes_as_release(&options).filter(|_| !args.no_revert) {
+        let timeout = args.switch.timeout.duration();
+        return show_watched(
+            &appliance::apply_base(&options, release, timeout, console)?,
+            console,
+        );
+    }
     if !args.wait {
         return show(&node::apply(&options)?, console);
     }
@@ -126,22 +134,29 @@ pub fn apply(args: &Args, console: &Console) -> Result<()> {
         may_revert: !args.no_revert,
         confirm_within: None,
     };
-    let watched = node::apply_and_wait(&options, &wait)?;
+    show_watched(&node::apply_and_wait(&options, &wait)?, console)
+}
+
+fn show_watched(watched: &Watched, console: &Console) -> Result<()> {
     if let Some(error) = &watched.verdict.error {
         let lines: Vec<String> = error.lines().map(harmless).collect();
         console.tell(format!("error: {}", lines.join("\n")));
     }
-    console.show(&watched)
+    console.show(watched)
 }
 
 pub fn rollback(args: &SwitchArgs, console: &Console) -> Result<()> {
-    let switched = node::rollback(&RollbackOptions {
+    let timeout = args.timeout.duration();
+    let options = RollbackOptions {
         root: args.node.root.clone(),
-        objects: ObjectsBy::ThisCommand(args.timeout.duration()),
+        objects: ObjectsBy::ThisCommand(timeout),
         waiver: args.waiver.waiver(),
         now: args.node.clock.now(),
-    })?;
-    show(&switched, console)
+    };
+    match appliance::is_appliance(&options.root) {
+        true => show_watched(&appliance::rollback(&options, timeout, console)?, console),
+        false => show(&node::rollback(&options)?, console),
+    }
 }
 
 pub fn show(switched: &Switched, console: &Console) -> Result<()> {
@@ -198,6 +213,8 @@ impl Outcome for Switched {
 impl Outcome for Watched {
     fn text(&self) -> String {
         match &self.switched {
+            // Nothing runs under --root, so nothing was judged there.
+            Some(switched) if !switched.is_live => switched.text(),
             Some(switched) if self.is_ok() => format!("{}The node is well\n", switched.text()),
             _ => String::new(),
         }

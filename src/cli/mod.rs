@@ -1,6 +1,7 @@
 //! The command line: one module for each command, or for a few that belong together.
 
 mod adopt;
+mod appliance;
 mod apply;
 mod arguments;
 mod backup;
@@ -17,7 +18,6 @@ mod explain;
 mod export;
 mod export_base;
 mod fetch;
-mod firstboot;
 mod images;
 mod init;
 mod inspect;
@@ -40,7 +40,7 @@ mod verify;
 mod wait;
 
 use crate::sys::stat_cache;
-use crate::{fleet, node, trial};
+use crate::{fleet, node, trial, workspace};
 use std::ffi::OsString;
 use std::process::ExitCode;
 
@@ -116,7 +116,7 @@ enum Command {
     Apply(apply::Args),
     /// On a node: report health, drift, stray static pods and expiry
     Status(apply::NodeArgs),
-    /// On a node: go back to the previous generation
+    /// On a node: go back to the previous generation. On an appliance: to the previous release
     Rollback(apply::SwitchArgs),
     /// On a node: end its pods, remove its files and keys, and put the host's own back
     Reset(reset::Args),
@@ -124,8 +124,10 @@ enum Command {
     Preflight(status::PreflightArgs),
     /// On an image-based host: take the node's archive that fits the OS image. A unit runs this at each boot
     Boot(boot::Args),
-    /// On an appliance: make this clone's own secret, build for its address, and apply
-    Firstboot(firstboot::Args),
+    /// On an appliance: make this clone's own secret, and keep its certificates and settings up to date
+    Firstboot(appliance::FirstbootArgs),
+    /// On an appliance: verify a release or a delta, install all of it, and undo all of it unless it works
+    Update(appliance::UpdateArgs),
     /// Say what changes between two specs or results, what restarts and in which order, and what is dangerous
     Diff(diff::Args),
     /// Give outputs new leaf keys and certificates, under the same CAs
@@ -160,6 +162,11 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         && command == node::WATCH_COMMAND
     {
         return exit_code(node::watch(&|text| console.tell(text)), &console);
+    }
+    if let [_, command, spec, now] = &arguments[..]
+        && command == workspace::appliance::STAGE_COMMAND
+    {
+        return exit_code(appliance::stage(spec, now, &console), &console);
     }
     let parsed = Cli::command().try_get_matches_from(arguments);
     let parsed = parsed.and_then(|matches| Ok((Cli::from_arg_matches(&matches)?, matches)));
@@ -210,7 +217,8 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         Command::Reset(args) => reset::run(&args, console),
         Command::Preflight(args) => status::preflight(&args, console),
         Command::Boot(args) => boot::run(&args, console),
-        Command::Firstboot(args) => firstboot::run(&args, console),
+        Command::Firstboot(args) => appliance::firstboot(&args, console),
+        Command::Update(args) => appliance::update(&args, console),
         Command::Diff(args) => diff::run(&args, console),
         Command::Renew(args) => day_two::renew(&args, console),
         Command::Rotate(args) => day_two::rotate(&args, console),

@@ -14,7 +14,7 @@ use crate::sys::disk;
 /// The arguments that name a file of keys.
 const KEY_FILES: [&str; 4] = ["identity", "key", "secret_file", "kubeconfig"];
 /// The commands that write keys below their `--root`.
-const INSTALLERS: [&str; 3] = ["apply", "firstboot", "rollback"];
+const INSTALLERS: [&str; 4] = ["apply", "firstboot", "rollback", "update"];
 
 pub fn ignore_in_git(matches: &ArgMatches, console: &Console) {
     let Some((command, arguments)) = matches.subcommand() else {

@@ -10,6 +10,7 @@ mod protocol;
 mod simulator;
 
 pub use agent::serve;
+pub use backup::file::Backup;
 pub use operator::{
     Access, BackedUp, Batch, DeployOptions, Deployed, Operator, RestoreOptions, Restored, Rollout,
     backup, deploy, restore,

@@ -93,7 +93,7 @@ pub fn parse_time(text: &str) -> Result<Timestamp, Invalid> {
         .and_then(|seconds| Timestamp::from_second(seconds).ok())
         .ok_or_else(|| {
             let fix =
-                "write the year first, as in 2026-03-01 or 2026-03-01T12:00:00Z, from 1970 to 2999";
+                "write the year first, as in 2026-03-01 or 2026-03-01T12:00:00Z, from 1970-01-02 to 2999";
             Invalid::new(format!("{text:?} is not a time"), fix)
         })
 }

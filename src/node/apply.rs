@@ -196,7 +196,7 @@ pub(super) fn verified_bundles(
             bundle,
             staged: ahead,
         } = Intake::read(path, &options.identities, objects)?;
-        check_trust(path, &bundle.sha256, options)?;
+        options.trust.check(path, &bundle.sha256, options.now)?;
         written_ahead.push(ahead);
         ensure!(
             bundle.manifest.kind != Kind::Admin,
@@ -217,27 +217,31 @@ pub(super) fn verified_bundles(
 /// This early check only keeps a stranger's archive from filling the disk. The hash of what is then read decides.
 fn looks_trusted(path: &Path, options: &ApplyOptions) -> bool {
     matches!(options.trust, Trust::Unsigned)
-        || sha256_of_file(path).is_ok_and(|sha256| check_trust(path, &sha256, options).is_ok())
+        || sha256_of_file(path)
+            .is_ok_and(|sha256| options.trust.check(path, &sha256, options.now).is_ok())
 }
 
-fn check_trust(path: &Path, sha256: &str, options: &ApplyOptions) -> Result<()> {
-    match &options.trust {
-        Trust::Signers(signers) => {
-            signers
-                .signer_of(disk::folder_of(path), sha256, options.now)
-                .with_context(|| format!("cannot trust {}", path.display()))?;
+impl Trust {
+    /// Fails unless the archive at `path`, which has this hash, is trusted.
+    pub fn check(&self, path: &Path, sha256: &str, now: Timestamp) -> Result<()> {
+        match self {
+            Self::Signers(signers) => {
+                signers
+                    .signer_of(disk::folder_of(path), sha256, now)
+                    .with_context(|| format!("cannot trust {}", path.display()))?;
+            }
+            Self::Hashes(lines) => {
+                let mut hashes = lines.iter().flat_map(|line| line.split_whitespace());
+                ensure!(
+                    hashes.any(|hash| hash.eq_ignore_ascii_case(sha256)),
+                    "{} has the SHA-256 {sha256}, which is not among those given",
+                    path.display(),
+                );
+            }
+            Self::Unsigned => {}
         }
-        Trust::Hashes(lines) => {
-            let mut hashes = lines.iter().flat_map(|line| line.split_whitespace());
-            ensure!(
-                hashes.any(|hash| hash.eq_ignore_ascii_case(sha256)),
-                "{} has the SHA-256 {sha256}, which is not among those given",
-                path.display(),
-            );
-        }
-        Trust::Unsigned => {}
+        Ok(())
     }
-    Ok(())
 }
 
 fn admitted_switch<'a>(

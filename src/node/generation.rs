@@ -121,6 +121,18 @@ impl Generation {
         self.node.as_ref()?.manifest.identity.as_ref()
     }
 
+    /// Whether this generation had a node's archive, on another base or other image sets than `other` has.
+    pub fn is_other_release_than(&self, other: &Self) -> bool {
+        self.node.is_some()
+            && self.base.is_some()
+            && (self.base != other.base || self.image_sets != other.image_sets)
+    }
+
+    /// An appliance's base names its release.
+    pub fn is_appliance(&self) -> bool {
+        (self.base.iter()).any(|base| base.manifest.release.is_some())
+    }
+
     pub fn has_same_content(&self, other: &Self) -> bool {
         self.parts().eq(other.parts())
     }

@@ -87,6 +87,14 @@ impl Settings {
         given.iter().filter_map(|text| text.parse().ok()).collect()
     }
 
+    /// The hard eviction thresholds for the disks' free space, or `None` if the kubelet has its defaults.
+    pub fn disk_thresholds(&self) -> Option<Vec<String>> {
+        let all = self.config.as_ref()?["evictionHard"].as_object()?;
+        let signals = ["nodefs.available", "imagefs.available"].into_iter();
+        let set = signals.filter_map(|signal| all.get(signal)?.as_str());
+        Some(set.map(str::to_owned).collect())
+    }
+
     pub fn cluster_domain(&self) -> Option<String> {
         let domain = self.value("cluster-domain", "clusterDomain", "");
         Some(domain.trim_end_matches('.').to_owned()).filter(|domain| !domain.is_empty())

@@ -10,6 +10,7 @@ pub mod fitness;
 mod generation;
 mod guard;
 mod health;
+mod holdings;
 mod installed;
 mod intake;
 mod kubelet;
@@ -19,7 +20,9 @@ pub mod place;
 mod preflight;
 pub mod readiness;
 mod reset;
+mod room;
 mod root;
+mod runnable;
 mod services;
 mod staging;
 mod state;
@@ -35,12 +38,17 @@ pub use excuses::Excuses;
 #[cfg(test)]
 pub use health::Problem;
 pub use health::{Health, Part, health};
+pub use holdings::{HeldArchive, HeldGeneration, Holdings};
 pub use installed::{Installed, installed};
 pub use preflight::{Fitness, preflight};
 pub use reset::{EtcdData, Reset, ResetOptions, check_reset, reset};
+pub use room::{require_room, room};
 pub use root::Root;
+pub use runnable::runnable_place;
+pub use services::has_systemd;
 pub use status::{Status, status};
 pub use switch::Switched;
+pub use watch::update;
 pub use watch::{
     Verdict, WATCH_COMMAND, WaitOptions, Watched, apply_and_wait, change_objects, confirm,
     take_back, watch,

@@ -12,6 +12,7 @@ use anyhow::{Context, Result};
 use crate::model::{ManifestEntry, layout, limits};
 use crate::sys::{disk, sha256_of_file};
 
+#[derive(Clone)]
 pub struct Root(PathBuf);
 
 /// Where a path really lies: from the root, with no link among its parents and no leading `/`.

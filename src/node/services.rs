@@ -68,12 +68,16 @@ impl Restarts {
     }
 
     /// Starts whatever is new, and leaves what runs alone.
-    pub fn start_target(&self, root: &Root) -> Result<()> {
+    pub fn start_target(&self, root: &Root, waits: bool) -> Result<()> {
         let has_target = [UNITS, usr::UNITS]
             .iter()
             .any(|units| root.has(&format!("{units}/kubebale.target")));
         if has_systemd(root) && has_target && !self.is_skipped {
-            self.systemctl("start", "kubebale.target")?;
+            let restarts = Self {
+                is_queued: self.is_queued || !waits,
+                ..*self
+            };
+            restarts.systemctl("start", "kubebale.target")?;
         }
         Ok(())
     }

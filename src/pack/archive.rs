@@ -126,7 +126,7 @@ impl Archive {
         out.write_all(&self.manifest_bytes)?;
         out.write_all(tar::padding(self.manifest_bytes.len() as u64))?;
 
-        let mut folders = self.folders().into_iter().peekable();
+        let mut folders = own_folders(self.tree.0.keys()).into_iter().peekable();
         let listed = self.manifest.files.iter().zip(&self.checksums);
         for ((path, entry), (listed, checksum)) in self.tree.0.iter().zip(listed) {
             while let Some(folder) = folders.next_if(|folder| folder < path) {
@@ -155,24 +155,20 @@ impl Archive {
         out.write_all(&tar::END)?;
         Ok(out.finish()?.finish())
     }
+}
 
-    /// Only kubebale's own: an entry for one of the system's would change its mode, or replace a link.
-    fn folders(&self) -> BTreeSet<String> {
-        let own = |folder: &&str| {
-            [layout::KUBERNETES, layout::KUBEBALE]
-                .iter()
-                .any(|top| below(folder, top).is_some())
-        };
-        let parents = self
-            .tree
-            .0
-            .keys()
-            .flat_map(|path| path.match_indices('/').map(|(end, _)| &path[..end]));
-        parents
-            .filter(own)
-            .map(|folder| format!("{folder}/"))
-            .collect()
-    }
+/// Only kubebale's own: an entry for one of the system's would change its mode, or replace a link.
+pub(super) fn own_folders<'a>(paths: impl Iterator<Item = &'a String>) -> BTreeSet<String> {
+    let own = |folder: &&str| {
+        [layout::KUBERNETES, layout::KUBEBALE]
+            .iter()
+            .any(|top| below(folder, top).is_some())
+    };
+    let parents = paths.flat_map(|path| path.match_indices('/').map(|(end, _)| &path[..end]));
+    parents
+        .filter(own)
+        .map(|folder| format!("{folder}/"))
+        .collect()
 }
 
 /// Writes an archive's files, its manifest among them, below a new folder.

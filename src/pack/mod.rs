@@ -5,6 +5,7 @@ mod digests;
 mod earlier;
 mod folder;
 mod gzip;
+pub mod installed;
 mod shared;
 mod stage;
 pub mod tar;

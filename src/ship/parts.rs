@@ -68,6 +68,13 @@ impl Heading {
     }
 }
 
+/// Judges a file by its first bytes. What is sealed may be anything.
+pub fn may_be_delta(path: &Path) -> bool {
+    let mut start = Vec::new();
+    let read = disk::open(path).and_then(|file| file.take(LINE_BYTES).read_to_end(&mut start));
+    read.is_ok() && (start.starts_with(MAGIC.as_bytes()) || seal::is_sealed(&start))
+}
+
 fn numbered(stem: &Path, number: u64) -> PathBuf {
     let mut name = OsString::from(stem);
     name.push(format!(".{number:03}"));

@@ -34,6 +34,14 @@ pub struct Recipe {
     stretches: Vec<Stretch>,
 }
 
+impl Recipe {
+    /// The size of what the stretches make, before it is compressed.
+    pub fn size(&self) -> u64 {
+        let sizes = self.stretches.iter().map(|stretch| stretch.2);
+        sizes.fold(0, u64::saturating_add)
+    }
+}
+
 /// A file to be made on the far side.
 pub struct Wanted {
     path: PathBuf,
@@ -212,6 +220,15 @@ pub struct SourceStore {
 impl SourceStore {
     /// Reads what [`Planner::write`] wrote. The carried bytes go to a nameless file in `folder`.
     pub fn receive<T: DeserializeOwned>(input: impl Read, folder: &Path) -> Result<(T, Self)> {
+        Self::receive_at_most(input, folder, u64::MAX)
+    }
+
+    /// The same, but it fails before the carried bytes take more than `room` on the disk.
+    pub fn receive_at_most<T: DeserializeOwned>(
+        input: impl Read,
+        folder: &Path,
+        room: u64,
+    ) -> Result<(T, Self)> {
         let mut stream = BufReader::new(GzDecoder::new(BufReader::new(input)));
         let mut line = Vec::new();
         stream
@@ -224,7 +241,12 @@ impl SourceStore {
             sources: Vec::new(),
             in_place: Vec::new(),
         };
-        store.add(stream)?;
+        store.add(stream.by_ref().take(room))?;
+        ensure!(
+            stream.fill_buf()?.is_empty(),
+            "it unpacks to more than there is room for: make room on the disk of {}",
+            folder.display()
+        );
         Ok((header, store))
     }
 
@@ -263,12 +285,8 @@ impl SourceStore {
 
     /// Fails unless what it wrote has the recipe's hash.
     pub fn make(&self, recipe: &Recipe, out: impl Write + Send) -> Result<()> {
-        let size = recipe
-            .stretches
-            .iter()
-            .fold(0, |sum: u64, stretch| sum.saturating_add(stretch.2));
         ensure!(
-            size <= limits::ARCHIVE_BYTES,
+            recipe.size() <= limits::ARCHIVE_BYTES,
             "it would be larger than {} GiB",
             limits::ARCHIVE_BYTES >> 30
         );

@@ -15,6 +15,7 @@ mod search;
 mod secret;
 mod shared_pins;
 mod signers;
+mod upkeep;
 
 pub use cache::Cache;
 pub use inputs::{ChartPin, ImagePin, Inputs};

@@ -38,6 +38,19 @@ pub fn run_to_its_end(program: &str, arguments: &[&str]) -> Result<()> {
     run_checked(None, program, arguments, &[]).map(drop)
 }
 
+/// If this program's file has been replaced since it started, the new one takes over with the same arguments.
+pub fn yield_to_replacement() -> Result<()> {
+    let own = std::fs::read_link("/proc/self/exe").unwrap_or_default();
+    match own
+        .to_str()
+        .and_then(|path| path.strip_suffix(" (deleted)"))
+    {
+        Some(path) => Err(Command::new(path).args(std::env::args_os().skip(1)).exec())
+            .with_context(|| format!("{path} has been replaced meanwhile, and cannot be run")),
+        None => Ok(()),
+    }
+}
+
 fn run_checked(
     limit: Option<Duration>,
     program: &str,

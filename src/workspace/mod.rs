@@ -1,15 +1,14 @@
 //! A spec folder's life. Each command is one function, from its options to its report. One that takes several
 //! specs is a method of its run, which holds what they share.
 
-mod addresses;
 mod adopt;
+pub mod appliance;
 mod build;
 mod conflicts;
 mod csr;
 mod day_two;
 mod diff;
 mod fetch;
-mod firstboot;
 mod founding;
 mod init;
 mod init_fleet;
@@ -30,7 +29,6 @@ pub use csr::{CsrOptions, SigningRequest, csr};
 pub use day_two::{Forgotten, RenewRun, Renewed, RotateOptions, Rotated, forget, rotate};
 pub use diff::{DiffOptions, diff};
 pub use fetch::{FetchOptions, FetchRun, Fetched};
-pub use firstboot::{FirstbootOptions, firstboot};
 pub use init::{InitOptions, InitRun, Initialised, Recovered, recover};
 pub use init_fleet::{InitialisedFleet, init_fleet};
 pub use push::{PushOptions, PushStatus, Pushed, push};

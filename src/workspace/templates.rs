@@ -48,16 +48,21 @@ macro_rules! template {
     };
 }
 
+const PACKER: Template = template!("packer", "image.pkr.hcl")
+    .with_downloads()
+    .baked();
+
 const TEMPLATES: &[Template] = &[
     template!("single-node"),
     template!("ha").with_downloads(),
     template!("airgap").with_downloads(),
     template!("cilium").with_downloads(),
     template!("openstack", "cloud.conf"),
-    template!("edge").baked(),
-    template!("packer", "image.pkr.hcl")
-        .with_downloads()
-        .baked(),
+    Template {
+        others: PACKER.others,
+        ..template!("edge").baked()
+    },
+    PACKER,
 ];
 
 const FLEET: &str = "fleet";

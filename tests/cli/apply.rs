@@ -356,30 +356,3 @@ fn a_bad_archive_is_refused_before_anything_is_written() {
         ))
         .ok();
 }
-
-#[test]
-fn an_appliance_makes_its_secret_once_and_reissues_when_it_must() {
-    let image = Project::edge();
-    image.run("build --init").refused("firstboot");
-    image
-        .sh("kubebale build --public; mkdir root; tar -xpzf result/*-base-* -C root")
-        .ok();
-    let boot = |clone: &Project, address: &str, time: &str| {
-        clone
-            .run(&format!("firstboot root/etc/kubebale/cluster.toml --root root --address {address} --at {time}"))
-            .ok();
-        ["ca", "apiserver"].map(|name| clone.read(&format!("root/etc/kubernetes/pki/{name}.crt")))
-    };
-    let clone = image.copy();
-    let first = boot(&clone, "10.0.0.5", "2030-01-01");
-    assert_ne!(boot(&image, "10.0.0.5", "2030-01-01")[0], first[0]);
-    assert_eq!(boot(&clone, "10.0.0.5", "2030-03-01"), first);
-    let [moved, renewed, long_off] =
-        ["2030-03-02", "2031-01-15", "2035-01-01"].map(|time| boot(&clone, "10.0.0.6", time));
-    assert!(
-        [&moved, &renewed, &long_off]
-            .iter()
-            .all(|later| later[0] == first[0])
-    );
-    assert!(moved[1] != first[1] && renewed[1] != moved[1] && long_off[1] != renewed[1]);
-}

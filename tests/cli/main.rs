@@ -4,9 +4,11 @@
 mod common;
 
 mod adopt;
+mod appliance_boot;
 mod appliance_image;
 mod appliance_secrets;
 mod appliance_site;
+mod appliance_update;
 mod apply;
 mod architecture;
 mod backup;

@@ -44,6 +44,34 @@ fn the_tutorial_and_the_day_two_examples_run() {
 }
 
 #[test]
+fn the_guide_to_baking_runs_from_an_empty_folder_to_an_update() {
+    // The lab's tests have the downloads, Packer and a running clone. Here, a folder stands for the machine.
+    let stand_ins = r#"packer() { mkdir root; tar -xpzf v1/*-base-* -C root; }
+        kubebale() {
+          case $1 in
+            fetch) sed -i '/^airgap/d' cluster.toml ;;
+            status) command kubebale firstboot --root root --address 10.0.0.5 root/etc/kubebale/cluster.toml
+                    command kubebale "$@" --root root ;;
+            update) command kubebale "$@" --root root ;;
+            *) command kubebale "$@" ;;
+          esac
+        }
+    "#;
+    let own = blocks("sh")
+        .into_iter()
+        .filter(|(page, _)| page == "packer.md");
+    let script: String = own.map(|(_, block)| block).collect();
+    let project = Project::empty();
+    let said = project
+        .sh(&format!("{stand_ins}{script}kubebale update v2.delta"))
+        .ok();
+    assert!(said.contains("\"outcome\": \"installed\"") && said.contains("was installed already"));
+    project
+        .sh("grep -r nginx:1.29.0 root/etc/kubernetes/bootstrap; test -e image.pkr.hcl")
+        .ok();
+}
+
+#[test]
 fn every_spec_example_has_only_real_keys_and_values() {
     for (page, block) in blocks("toml") {
         let project = Project::new(&format!("imports = \"example.toml\"\n{MINIMAL}"));

@@ -342,11 +342,23 @@ fn firstboot() {
     it.project
         .sh("kubebale build --public; mkdir root; tar -xpzf result/*-base-* -C root")
         .ok();
-    let boot = "firstboot root/etc/kubebale/cluster.toml --root root --at 2026-01-01";
+    let boot = "firstboot root/etc/kubebale/cluster.toml --root root --at 2100-01-01";
     it.passes(&format!("{boot} --address 10.0.0.5"));
     it.passes(&format!("{boot} --address 10.0.0.5"));
-    it.refuses(&format!("{boot} --address 10.96.0.5"));
+    it.project
+        .write("root/etc/kubebale/site.toml", "network.dns = 'none'");
+    it.refuses(&format!("{boot} --address 10.0.0.5"));
     it.assert("firstboot");
+}
+
+#[test]
+fn update() {
+    let appliance = crate::common::appliance::Appliance::booted();
+    appliance.release("2", "").release("0", "");
+    let mut it = Transcript::of(appliance.0);
+    it.passes("update --root root --at 2100-01-01 v2");
+    it.refuses("update --root root --at 2100-01-01 v0");
+    it.assert("update");
 }
 
 /// Answers one request with 200, under a node's API server certificate. Returns its address.

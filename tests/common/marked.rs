@@ -205,6 +205,7 @@ values.word = "{MARK}"
         ] {
             self.run(words).ok();
         }
+        self.update();
         self.push();
         self.run("preflight --root root");
         self.run("boot --root root").refused("has no base");
@@ -233,6 +234,30 @@ values.word = "{MARK}"
         self.project.write("chart/fail", "");
         self.run("fetch").refused("cannot use");
         self.project.sh("rm chart/fail").ok();
+    }
+
+    /// The customer's settings are marked, and the second release no longer allows them.
+    fn update(&mut self) {
+        let maker = Project::edge();
+        let product = "--set appliance.settings=[] --set cluster.release=3";
+        let root = self.project.root().display().to_string();
+        maker
+            .sh(&format!(
+                "kubebale build --public --out v1; mkdir {root}/clone; tar -xpzf v1/*-base-* -C {root}/clone
+                 kubebale build --public --set cluster.release=2 --out {root}/v2
+                 kubebale build --public {product} --out {root}/v3"
+            ))
+            .ok();
+        let site = format!("proxy.http = 'http://user:{MARK}@proxy.example'");
+        self.project.write("clone/etc/kubebale/site.toml", site);
+        self.project
+            .sh("chmod 600 clone/etc/kubebale/site.toml")
+            .ok();
+        self.run("firstboot --root clone --address 10.0.0.5 clone/etc/kubebale/cluster.toml")
+            .ok();
+        self.run("update --root clone --unsigned v2").ok();
+        self.run("update --root clone --unsigned v3")
+            .refused("not a setting");
     }
 
     /// The login, the token and the upload's address are all marked.

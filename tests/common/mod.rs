@@ -1,6 +1,7 @@
 //! A scratch project, and the command run on it as a user would.
 #![allow(dead_code, reason = "each test program uses a part")]
 
+pub mod appliance;
 pub mod certificates;
 pub mod etcd;
 pub mod helm;

@@ -1,4 +1,4 @@
-//! Images: baked by Packer, completed by `apply`, or cloned as appliances.
+//! Images: baked by Packer, and completed by `apply`.
 
 use crate::common::*;
 use crate::lab::hosts::{Hosts, node, spec};
@@ -6,9 +6,16 @@ use crate::lab::{self, LATEST, PODS};
 
 /// Packer bakes the project's base into a host at 10.77.0.11, which is then stopped.
 fn bake(hosts: &Hosts, project: &Project, name: &str, flags: &str) {
-    project
-        .sh("kubebale build --public --out public; ssh-keygen -q -t ed25519 -N '' -f key")
-        .ok();
+    project.run("build --public --out public").ok();
+    run_packer(hosts, project, name, flags);
+    hosts.sh(name, "test -x /usr/local/bin/kubelet; test ! -e /etc/kubernetes; ! grep -rlE 'PRIVATE KEY|cp-1' /etc/kubebale /etc/containerd /etc/systemd/system").ok();
+    hosts.install_kubebale(name);
+    hosts.control(&["stop", name]);
+}
+
+/// Boots a bare host at 10.77.0.11, and has Packer bake into it.
+pub fn run_packer(hosts: &Hosts, project: &Project, name: &str, flags: &str) {
+    project.sh("ssh-keygen -q -t ed25519 -N '' -f key").ok();
     hosts.up(name, 11);
     hosts.pipe(
         name,
@@ -24,9 +31,6 @@ fn bake(hosts: &Hosts, project: &Project, name: &str, flags: &str) {
         ),
     ))
     .ok();
-    hosts.sh(name, "test -x /usr/local/bin/kubelet; test ! -e /etc/kubernetes; ! grep -rlE 'PRIVATE KEY|cp-1' /etc/kubebale /etc/containerd /etc/systemd/system").ok();
-    hosts.install_kubebale(name);
-    hosts.control(&["stop", name]);
 }
 
 #[test]
@@ -156,43 +160,5 @@ mod long {
             hosts.control(&["down", name]);
         }
         assert_ne!(authorities[0], authorities[1]);
-    }
-
-    #[test]
-    fn clones_of_the_edge_image_have_different_cas_and_follow_their_address() {
-        let hosts = Hosts::new();
-        let project = Project::bundle("edge");
-        let settings =
-            spec(LATEST, "").replace("[cluster]\nname = \"lab\"\nkubernetes = \"1.34.3\"", "");
-        // The payload's paths are the build machine's, and mean nothing on the appliance.
-        project
-            .append(&settings.replace("binaries = {", "binaries = { kubebale = \"kubebale\","))
-            .sh("cp $(command -v kubebale) .; kubebale build --public")
-            .ok();
-        hosts.up("image", 30);
-        hosts.pipe(
-            "image",
-            "tar -xzf - -C /",
-            &project.archive("base-control-plane-amd64"),
-        );
-        hosts.control(&["stop", "image"]);
-        hosts.boot("one", &["10.77.0.31", "image"]);
-        hosts.boot("two", &["10.77.0.32", "image"]);
-        let authority = |clone: &str| {
-            hosts.ready(clone, "appliance");
-            hosts.sh(clone, "cat /etc/kubernetes/pki/ca.crt").ok()
-        };
-        let first = authority("one");
-        assert_ne!(first, authority("two"));
-
-        hosts.control(&["down", "two"]);
-        hosts.sh("one", "kubectl create configmap kept; sync").ok();
-        hosts.control(&["stop", "one"]);
-        hosts.boot("moved", &["10.77.0.33", "one"]);
-        hosts.eventually(
-        "moved",
-        "kubectl --request-timeout 3s get configmap kept; kubectl get node appliance -o wide | grep 10.77.0.33",
-    );
-        assert_eq!(authority("moved"), first);
     }
 }

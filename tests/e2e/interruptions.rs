@@ -1,5 +1,6 @@
 //! strace kills a command, or fills its disk, at each of its write steps in turn.
 
+use crate::common::appliance::Appliance;
 use crate::common::switch_model::{Builds, Node, ROLLBACK, run_histories};
 use crate::common::*;
 
@@ -16,8 +17,17 @@ const FAULTS: [(&str, &str); 8] = [
 
 /// Runs `command` on copies of `project`, each time interrupted a step later, and then `recover` on the copy.
 fn at_each_step(project: &Project, command: &str, recover: impl Fn(&Project)) {
+    at_each_fault(project, command, &FAULTS, recover);
+}
+
+fn at_each_fault(
+    project: &Project,
+    command: &str,
+    faults: &[(&str, &str)],
+    recover: impl Fn(&Project),
+) {
     let mut interruptions = 0;
-    for (calls, fault) in FAULTS {
+    for (calls, fault) in faults {
         for step in 1.. {
             let copy = project.copy();
             copy.sh(&format!("RAYON_NUM_THREADS=1 strace -f -o trace -e trace={calls} -e inject={calls}:{fault}:when={step} {command}"));
@@ -135,6 +145,31 @@ fn status_reports_another_owner_and_apply_mends_it() {
 
 mod long {
     use super::*;
+
+    #[test]
+    fn an_update_ends_whole_on_one_release_or_the_other() {
+        let appliance = Appliance::booted();
+        appliance
+            .release("2", "--set api-server.encrypt=configmaps")
+            .run("delta v1 v2 --out new")
+            .ok();
+        let authority = appliance.pki("ca.key");
+        let kills = [FAULTS[3], FAULTS[0]];
+        at_each_fault(
+            &appliance,
+            "kubebale update --root root new",
+            &kills,
+            |copy| {
+                let copy = Appliance(copy.copy());
+                copy.boot("").ok();
+                let lock = copy.read("root/var/lib/kubebale/firstboot/cluster.lock");
+                assert_eq!(copy.installed_release() == "2", lock.contains("configmaps"));
+                copy.update("new").ok();
+                assert_eq!(copy.installed_release(), "2");
+                assert_eq!(copy.pki("ca.key"), authority);
+            },
+        );
+    }
 
     #[test]
     fn apply_and_rollback_recover_every_time() {

@@ -8,6 +8,7 @@ mod released;
 
 mod adopt;
 mod appliance_image;
+mod appliances;
 mod baking;
 mod catalog_objects;
 mod catalogs;

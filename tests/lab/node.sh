@@ -5,6 +5,7 @@ set -euo pipefail
 LAB=${LAB:-/var/tmp/kubebale-lab}
 NET=${NET:-kubebale} # names one network of nodes, so that several can run at once
 POD_ROUTES=${POD_ROUTES:-on} # off leaves pods to the cluster's own network
+UNPLUGGED=${UNPLUGGED:-} # names the node that `up` leaves without a link, until `plug`
 UNKIND=${UNKIND:-} # names the node that `up` makes as unkind as a minimal, hardened host behind an air gap
 
 usage() {
@@ -13,6 +14,8 @@ usage: node.sh up NAME IP [DISK]      boot a bare node, or a clone of the stoppe
        node.sh exec NAME COMMAND...   run a command in the node
        node.sh stop NAME | start NAME cut the power; boot again from the same disk
        node.sh usr NAME FOLDER        from the next boot, /usr is read-only, with FOLDER/usr over the rootfs's
+       node.sh plug NAME IP           give a running node a link, with this address in place of any other
+       node.sh unplug NAME            take its link away
        node.sh down NAME              stop the node and delete it
 NAME has at most 14 letters, digits or dashes. IP is 10.77.S.N, with S 0 or 1 and N from 2 to 254.
 The node also gets fd77:S::N.
@@ -75,10 +78,16 @@ connect() {
   # A host keeps its MAC over a power cut.
   ip -n "$NET" link add "v$NAME" type veth peer name eth0 netns "$NET-$NAME" \
     address "$(printf 02:77:00:00:%02x:%02x "$subnet" "$number")"
+  ip -n "$NET-$NAME" link set lo up
+  [ -e "$NODE/unplugged" ] || bring_link_up
+}
+
+bring_link_up() {
+  local subnet number
+  IFS=. read -r _ _ subnet number < "$NODE/ip"
   ip -n "$NET" link set "v$NAME" master "br$subnet" up
   # In place of a network plugin: the pods of node 10.77.S.N are routed as 10.244.N.0/24.
   [ "$POD_ROUTES" = off ] || ip -n "$NET" route replace "10.244.$number.0/24" via "10.77.$subnet.$number"
-  ip -n "$NET-$NAME" link set lo up
   ip -n "$NET-$NAME" link set eth0 up
   ip -n "$NET-$NAME" address add "10.77.$subnet.$number/24" dev eth0
   ip -n "$NET-$NAME" address add "fd77:$subnet::$number/64" dev eth0 nodad
@@ -89,6 +98,20 @@ connect() {
   fi
   for range in "${ranges[@]}"; do ip -n "$NET-$NAME" route add "$range" via "10.77.$subnet.1"; done
   ip -n "$NET-$NAME" route add $range6 via "fd77:$subnet::1"
+}
+
+node_unplug() {
+  touch "$NODE/unplugged"
+  ip -n "$NET-$NAME" address flush dev eth0
+  ip -n "$NET-$NAME" link set eth0 down
+}
+
+node_plug() {
+  [[ ${1:-} == 10.77.[01].* ]] || usage
+  node_unplug
+  rm "$NODE/unplugged"
+  echo "$1" > "$NODE/ip"
+  bring_link_up
 }
 
 cgroup_v2_only() { [ -e /sys/fs/cgroup/cgroup.controllers ]; }
@@ -126,6 +149,7 @@ node_up() {
   mkdir "$NODE" "$NODE"/{upper,work,root,var}
   [ $# = 1 ] || cp -a "$NODES/$2"/{upper,var} "$NODE"
   echo "$1" > "$NODE/ip"
+  [ "$NAME" != "$UNPLUGGED" ] || touch "$NODE/unplugged"
   [ "$NAME" != "$UNKIND" ] || touch "$NODE/unkind"
   (cd "$NODE/upper" && write_machine_files "$1")
   node_start
@@ -264,6 +288,6 @@ node_down() {
 }
 
 case $ACTION in
-  up | start | boot | exec | stop | usr | down) "node_$ACTION" "$@" ;;
+  up | start | boot | exec | plug | unplug | stop | usr | down) "node_$ACTION" "$@" ;;
   *) usage ;;
 esac

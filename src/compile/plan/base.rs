@@ -58,8 +58,13 @@ impl<'a> BasePlan<'a> {
         };
         let services =
             features::services_in_use(cluster).filter(|service| service.runs.on(platform.role));
+        // An appliance's node has addresses of its own, and a link may never come.
+        let network = match cluster.appliance {
+            Some(_) => "network.target",
+            None => "network-online.target",
+        };
         let units: Vec<String> = services
-            .filter_map(|service| plan.install(service))
+            .filter_map(|service| plan.install(service, network))
             .collect();
         plan.start_at_boot(&units);
         for feature in features::ALL {
@@ -78,7 +83,7 @@ impl<'a> BasePlan<'a> {
     }
 
     /// Returns the unit's name, if kubebale ships it.
-    fn install(&mut self, service: &Service) -> Option<String> {
+    fn install(&mut self, service: &Service, network: &str) -> Option<String> {
         let template = Template(service.unit?);
         let name = format!("{}.service", service.name);
         let program = format!("{}/{}", self.bin_dir, service.name);
@@ -88,7 +93,7 @@ impl<'a> BasePlan<'a> {
         } else {
             0o600
         };
-        let unit = Public::Template(template, json!({ "program": program }));
+        let unit = Public::Template(template, json!({ "program": program, "network": network }));
         self.put(&format!("{UNITS}/{name}"), mode, unit);
         if let Some(script) = service.script {
             self.put(&program, 0o755, Public::text(script));

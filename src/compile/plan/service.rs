@@ -11,7 +11,7 @@ pub struct Service {
     pub name: &'static str,
     pub stage: Stage,
     pub runs: Runs,
-    /// A template that sees `program`. `None` is a unit that the host brings.
+    /// A template that sees `program`, and `network` for the target to wait for. `None` is a unit that the host brings.
     pub unit: Option<&'static str>,
     /// `None` is a program that the payload or the host brings.
     pub script: Option<&'static str>,

@@ -43,7 +43,7 @@ pub fn plain_spec(servers: usize, workers: usize) -> Spec {
 /// Gives the names of the hazards and steps that were reached. With `tells_story`, a failure has the whole history.
 pub fn live(seed: u64, tells_story: bool) -> Result<BTreeSet<&'static str>, String> {
     let mut random = Random(seed);
-    let mistake = random.one_in(8).then(|| random.pick(HazardName::VARIANTS));
+    let mistake = random.one_in(8).then(|| random.pick(&mistakes::hazards()));
     let before = if mistake.is_some() {
         plain_spec(3, 2)
     } else {

@@ -11,6 +11,15 @@ use crate::fleet::operator::goal::Target;
 use crate::model::{Arch, EtcdPlace, Identity, Invariants, Kind, Manifest, PodNetwork, Trust};
 use crate::node::admission::ForeignNode;
 
+/// All that a rollout can meet. Only an appliance's `update` knows of a failed release.
+pub fn hazards() -> Vec<HazardName> {
+    let all = <HazardName as strum::VariantArray>::VARIANTS
+        .iter()
+        .copied();
+    all.filter(|name| *name != HazardName::FailedRelease)
+        .collect()
+}
+
 /// `running` is installed, on three servers with stacked etcd and on two workers. Gives the result to deploy.
 pub fn commit(hazard: HazardName, running: &Spec, world: &mut World) -> Vec<Target> {
     let mut spec = running.clone();

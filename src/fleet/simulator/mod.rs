@@ -67,7 +67,7 @@ fn histories_keep_every_invariant_and_reach_every_hazard_and_step() {
     eprintln!("{} histories, and no failure", seeds.end - seeds.start);
     reached.extend(scenarios::remove_a_host_that_is_off());
     reached.extend(os_images::upgrade_with_faults(0));
-    let hazards = HazardName::VARIANTS.iter().map(<&str>::from);
+    let hazards = mistakes::hazards().into_iter().map(<&str>::from);
     let steps = StepKind::VARIANTS.iter().map(<&str>::from);
     let missed = Vec::from_iter(hazards.chain(steps).filter(|name| !reached.contains(name)));
     assert!(

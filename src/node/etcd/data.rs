@@ -66,6 +66,21 @@ pub(super) fn set_aside(data_dir: &str, label: &str) -> Result<Option<String>> {
     Ok(Some(aside))
 }
 
+/// Removes what [`set_aside`] has left under labels that start with `prefix`, except `spared`.
+pub(super) fn remove_set_aside(data_dir: &str, prefix: &str, spared: &Path) -> Result<()> {
+    let start = format!("member-before-{prefix}");
+    for entry in fs::read_dir(data_dir)?.flatten() {
+        let path = entry.path();
+        if entry.file_name().to_string_lossy().starts_with(&start)
+            && path.is_dir()
+            && path != spared
+        {
+            remove(&path)?;
+        }
+    }
+    Ok(())
+}
+
 fn write_fence(path: &Path) -> Result<()> {
     let folder = disk::folder_of(path);
     let create = || {

@@ -152,3 +152,27 @@ pub fn start() -> Result<()> {
 pub fn restart_kubelet() -> Result<()> {
     systemctl(&["restart", "kubelet.service"]).map(drop)
 }
+
+/// All three steps, for a cluster that has no other member. A killed run is simply run again.
+pub fn as_only_member(snapshot: &Path, timeout: Duration) -> Result<()> {
+    const LABEL: &str = "update";
+    /// etcd's own advice. It is more than an appliance writes between a backup and its restore.
+    const REVISION_BUMP: u64 = 1_000_000_000;
+    let pod = Pod::installed()?;
+    let label = format!("{LABEL}-{:08x}", getrandom::u32()?);
+    let founding = Founding {
+        members: [(pod.name.clone(), pod.peer_url.clone())].into(),
+        token: format!("restored-{label}"),
+        revision_bump: REVISION_BUMP,
+    };
+    stage(snapshot, &founding, timeout)?;
+    let aside = stop(&pod.data_dir, &label)?;
+    start()?;
+    // Nobody is there to clear away the data of each earlier time.
+    if let Some(latest) = aside
+        && let Err(error) = data::remove_set_aside(&pod.data_dir, LABEL, Path::new(&latest))
+    {
+        log::debug!("etcd's earlier data stays: {error:#}");
+    }
+    Ok(())
+}

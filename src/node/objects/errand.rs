@@ -3,7 +3,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail};
 use serde::{Deserialize, Serialize};
 
 use super::with_cluster;
@@ -54,6 +54,16 @@ pub fn forget() -> Result<()> {
         .try_for_each(|path| place::remove(&path))
 }
 
+/// The error of an [`undo`] that has left some object as the set made it.
+#[derive(Debug)]
+pub struct NotUndone;
+
+impl std::fmt::Display for NotUndone {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str("the objects could not be put back")
+    }
+}
+
 impl Errand {
     /// Takes the place of any earlier errand.
     pub fn begin(&self) -> Result<()> {
@@ -88,14 +98,13 @@ pub fn run(stage: Stage, observer: &mut Observer, timeout: Duration) -> Result<(
 pub fn undo(observer: &mut Observer, timeout: Duration) -> Result<bool> {
     let written: Journal = read(JOURNAL)?.unwrap_or_default();
     let baseline = read(BASELINE)?.filter(|_| written.has_changed_objects());
-    let undone =
-        attempt(timeout, |writer| writer.undo()).context("the objects could not be put back")?;
+    let undone = attempt(timeout, |writer| writer.undo()).context(NotUndone)?;
     forget()?;
     let stuck = Vec::from_iter(undone.stuck.iter().map(ToString::to_string)).join(", ");
-    ensure!(
-        stuck.is_empty(),
-        "all is back but {stuck}, which the API server does not let go back"
-    );
+    if !stuck.is_empty() {
+        let why = anyhow!("all is back but {stuck}, which the API server does not let go back");
+        return Err(why.context(NotUndone));
+    }
     if let Some(baseline) = baseline {
         await_well(observer, &baseline, &written, timeout)
             .context("the objects are back as they were")?;

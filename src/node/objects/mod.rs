@@ -23,6 +23,8 @@ use crate::objects::{self, Cluster, LeftBehind, Plan, Pruning, Set};
 pub enum ObjectsBy {
     /// This command does, if the node's API server answers. It waits this long for the cluster to be well.
     ThisCommand(Duration),
+    /// The same, for a set that the node goes back to. What holds data is not deleted.
+    GoingBack(Duration),
     /// A later step of the rollout does.
     Rollout,
     /// The bootstrap unit seeds them.
@@ -85,14 +87,19 @@ impl ObjectsChange {
     /// Nothing is written to the cluster or the node.
     pub fn of(root: &Root, switch: &Switch<'_>, by: ObjectsBy) -> Result<Self> {
         let timeout = match by {
-            ObjectsBy::ThisCommand(timeout) if services::has_systemd(root) => timeout,
+            ObjectsBy::ThisCommand(timeout) | ObjectsBy::GoingBack(timeout)
+                if services::has_systemd(root) =>
+            {
+                timeout
+            }
             ObjectsBy::Rollout => return Ok(Self::None),
             _ => return Ok(Self::LeftToUnit),
         };
         let Some(mut set) = set_of(&switch.target, |file| switch.content(file))? else {
             return Ok(Self::LeftToUnit);
         };
-        if switch.is_rollback() && set.pruning == Pruning::On {
+        let goes_back = switch.is_rollback() || matches!(by, ObjectsBy::GoingBack(_));
+        if goes_back && set.pruning == Pruning::On {
             set.pruning = Pruning::SparingData;
         }
         // A node whose API server is down must still get its fix.

@@ -203,7 +203,10 @@ pub fn remove_kubebale_state(root: &Root, kept: &mut Kept) -> Result<Vec<String>
     clear(root, kept, "/var/cache/kubebale", |_| true)?;
     // The other places of kubebale's copies of itself may be the user's too.
     let is_copy = |name: &str| {
-        name == "watch" || name.starts_with(layout::AGENT_PREFIX) || name.starts_with("partial-")
+        name == "watch"
+            || name == "next"
+            || name.starts_with(layout::AGENT_PREFIX)
+            || name.starts_with("partial-")
     };
     for folder in layout::run_folders(root.has(layout::usr::MANIFEST)) {
         clear(root, kept, folder, is_copy)?;

@@ -112,6 +112,14 @@ impl Record {
             history.drain(..retired.map_or(0, |last| last + 1));
         }
         history.drain(..history.len().saturating_sub(KEPT_GENERATIONS));
+        // An appliance has a small disk, and its renewals must not push out the release that it can go back to.
+        if let [earlier @ .., current] = &history[..]
+            && current.is_appliance()
+        {
+            let mut releases = earlier.iter().rev();
+            let previous = releases.find(|old| old.is_other_release_than(current));
+            *history = previous.into_iter().chain([current]).cloned().collect();
+        }
     }
 
     fn remember(&mut self, generation: &Generation) {

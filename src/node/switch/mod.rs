@@ -91,7 +91,7 @@ pub struct Switch<'a> {
     plan: Plan,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Switched {
     pub generation: u32,
     pub written: Vec<String>,
@@ -320,7 +320,9 @@ impl Begun<'_> {
         self.switch.restarts.make(root, before_pods)?;
         self.write(is_pod)?;
         self.switch.restarts.make(root, after_pods)?;
-        self.switch.restarts.start_target(root)?;
+        // On an appliance, one of the user's units may wait for a link that never comes.
+        let waits = !self.switch.target.is_appliance();
+        self.switch.restarts.start_target(root, waits)?;
 
         let Switch {
             survey,

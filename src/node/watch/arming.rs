@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 
 use super::WaitOptions;
 use super::record::{Duty, Phase, Record};
+use super::update::Update;
 use super::way_back::WayBack;
 use crate::node::apply::NodeLock;
 use crate::node::excuses::Excuses;
@@ -22,6 +23,7 @@ use crate::sys::process::SLOW;
 pub struct Watch<'a> {
     pub root: Root,
     pub id: u64,
+    pub update: Option<Update>,
     wait: &'a WaitOptions,
     /// How the node was before the switch.
     before: Look,
@@ -38,6 +40,7 @@ impl<'a> Watch<'a> {
             root,
             wait,
             id: getrandom::u64()?,
+            update: None,
             before: Observer::new()?.look(),
         })
     }
@@ -66,6 +69,9 @@ impl<'a> Watch<'a> {
             was_down: before.has(Part::ApiServer),
             ..Record::default()
         };
+        if let Some(update) = &self.update {
+            update.add_to(&mut record, &objects);
+        }
         // These are not tried on a node that is down, so they may have failed too.
         record
             .excuses

@@ -1,10 +1,12 @@
 //! `apply --wait`. The command makes the switch. A unit of systemd's, armed before that, judges the node
 //! and takes it back, so that neither a lost connection nor a reboot can leave a bad generation in place.
 
+mod application;
 mod arming;
 mod health_wait;
 mod pod_replacer;
 mod record;
+pub mod update;
 mod watcher;
 mod way_back;
 
@@ -111,7 +113,7 @@ pub fn apply_and_wait(options: &ApplyOptions, wait: &WaitOptions) -> Result<Watc
             lock.unmark()?;
             bail!("nothing was changed: --wait needs a base archive and a node or pool archive");
         }
-        let way_back = WayBack::of(&watch.root, &switch, wait.may_revert);
+        let way_back = WayBack::of(&watch.root, &switch, wait.may_revert, false);
         watch.carry_out(lock, switch, way_back, objects)
     })?;
     Ok(Watched {
@@ -237,7 +239,7 @@ fn confirm_watch(root: &Root) -> Result<()> {
     };
     match &record.phase {
         Phase::AwaitingConfirmation | Phase::Confirmed => record.phase = Phase::Confirmed,
-        Phase::Failed(reason) | Phase::WentBack(reason) => {
+        Phase::Failed(reason) | Phase::Restoring(reason) | Phase::WentBack(reason) => {
             bail!("it is too late to confirm: {reason}")
         }
         Phase::Switching | Phase::Watching => return Ok(()),

@@ -5,16 +5,16 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use rustix::fs::{StatVfsMountFlags, statvfs};
 use serde::{Deserialize, Serialize};
 
 use super::WATCH_COMMAND;
+use super::update::Update;
 use super::way_back::WayBack;
-use crate::model::layout::{self, GENERATIONS, RUN_FOLDERS, UNITS};
+use crate::model::layout::{GENERATIONS, UNITS};
 use crate::node::excuses::Excuses;
 use crate::node::objects::errand::Stage;
-use crate::node::place;
 use crate::node::watch_files::{path, read, save};
+use crate::node::{place, runnable};
 use crate::sys::process::{self, SLOW};
 
 pub const UNIT: &str = "kubebale-watch";
@@ -43,6 +43,8 @@ pub struct Record {
     pub restarted: BTreeSet<String>,
     /// The new API server has been ready, so it may have written.
     pub has_served: bool,
+    /// What an appliance's update adds to the watch.
+    pub update: Option<Update>,
     /// How often the watcher has started.
     pub starts: u32,
     pub phase: Phase,
@@ -52,6 +54,9 @@ pub struct Record {
 pub enum Duty {
     JudgeNode,
     Objects(Stage),
+    /// etcd takes the data that an update has brought for it.
+    StartFromSnapshot,
+    JudgeApplication,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -63,6 +68,8 @@ pub enum Phase {
     AwaitingConfirmation,
     Confirmed,
     Failed(String),
+    /// The files are back after this failure, and etcd's data is yet to follow.
+    Restoring(String),
     /// The files are back, after this failure.
     WentBack(String),
 }
@@ -83,28 +90,8 @@ fn boot_file() -> PathBuf {
     Path::new(UNITS).join(format!("multi-user.target.d/{UNIT}.conf"))
 }
 
-/// The places for the watch's copy of this program. A cache may be emptied at boot, so the watch's own folder is first.
-fn program_places() -> impl Iterator<Item = PathBuf> {
-    let others = layout::run_folders(Path::new(layout::usr::MANIFEST).exists())
-        .skip(1)
-        .map(|folder| Path::new(folder).join("watch"));
-    [path("kubebale")].into_iter().chain(others)
-}
-
 fn copy_program() -> Result<PathBuf> {
-    let can_run = |place: &PathBuf| {
-        let mount = place.ancestors().find_map(|above| statvfs(above).ok());
-        mount.is_some_and(|it| {
-            !it.f_flag
-                .intersects(StatVfsMountFlags::NOEXEC | StatVfsMountFlags::RDONLY)
-        })
-    };
-    let place = program_places().find(can_run).with_context(|| {
-        format!(
-            "kubebale can run from none of {}: mount one without noexec",
-            RUN_FOLDERS.join(", ")
-        )
-    })?;
+    let place = runnable::runnable_place(path("kubebale"), "watch")?;
     place::program(Path::new("/proc/self/exe"), &place, 0o700).map(|()| place)
 }
 
@@ -123,7 +110,8 @@ impl Record {
             // SELinux lets systemd run `env`, and no file under /var/lib.
             let unit = format!(
                 "[Unit]\nDescription=Watch a new generation, and go back unless it is well\n\
-                 RequiresMountsFor={GENERATIONS} {program}\n\n\
+                 RequiresMountsFor={GENERATIONS} {program}\n\
+                 Before=kubebale-firstboot.service kubebale-update.service\n\n\
                  [Service]\nExecStart=/usr/bin/env {program} {WATCH_COMMAND}\nRestart=on-failure\nRestartSec=3\n",
                 program = copy_program()?.display()
             );
@@ -147,7 +135,7 @@ pub fn disarm() -> Result<()> {
     let files = [path("record.json"), boot_file(), unit_file()];
     for path in files
         .into_iter()
-        .chain(program_places())
+        .chain(runnable::places(path("kubebale"), "watch"))
         .filter(|path| path.exists())
     {
         place::remove(&path)?;

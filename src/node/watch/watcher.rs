@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use super::health_wait::{self, HealthWait};
 use super::record::{self, Duty, Phase, Record, Verdict};
 use super::way_back::{self, WayBack};
-use super::{POLL, restart_kubelet};
+use super::{POLL, restart_kubelet, update};
 use crate::change::Waiver;
 use crate::node::apply::NodeLock;
 use crate::node::health::{Look, Observer, Part};
@@ -50,19 +50,50 @@ pub fn watch(tell: &dyn Fn(&str)) -> Result<()> {
             Phase::Switching | Phase::Watching => do_next_duty(&mut observer, &mut record),
             Phase::AwaitingConfirmation => await_confirmation(&observer.root, &mut record)?,
             Phase::Confirmed => break Verdict::default(),
-            Phase::Failed(failure) => {
-                let mut failure = with_causes(failure, &record, &mut observer);
+            Phase::Failed(first) => {
+                let mut failure = with_causes(first.clone(), &record, &mut observer);
                 tell(&failure);
-                let is_undone = undo_set(&mut observer, &record, &mut failure);
-                let Some(way_back) = &record.way_back else {
-                    break failed(failure, is_undone);
+                // A backup puts the objects back too, and needs no API server for it.
+                let is_undone = !update::needs_backup(&record)
+                    && undo_set(&mut observer, &mut record, &mut failure);
+                let generation = match way_back_to(&record) {
+                    None => break failed(failure, is_undone),
+                    Some(Ok(generation)) => generation,
+                    Some(Err(reason)) => {
+                        break failed(
+                            format!("{failure}\nThe node stays as it is: {reason}"),
+                            false,
+                        );
+                    }
                 };
-                match go_back(&observer.root, way_back, &record) {
+                match go_back(&observer.root, generation, &record) {
+                    Ok(()) if update::needs_backup(&record) => Phase::Restoring(failure),
                     Ok(()) => Phase::WentBack(failure),
+                    Err(error) if record.update.is_some() => {
+                        try_again(&error, tell, Phase::Failed(first))
+                    }
                     Err(error) => break failed(format!("{failure}\n{error:#}"), false),
                 }
             }
-            Phase::WentBack(failure) => break judge_return(&mut observer, &record, &failure),
+            Phase::Restoring(failure) => match update::restore_backup(&mut record) {
+                Ok(()) => Phase::WentBack(format!("{failure}\n{}", update::RESTORED)),
+                Err(error) if update::needs_backup(&record) => {
+                    try_again(&error, tell, Phase::Restoring(failure))
+                }
+                Err(error) => break failed(format!("{failure}\n{error:#}"), false),
+            },
+            Phase::WentBack(failure) => {
+                let back = "The node has gone back to the generation before";
+                match judge_return(&mut observer, &record) {
+                    Ok(()) => break failed(format!("{failure}\n{back}, and is well again"), true),
+                    // What the failed generation wrote may be the cause.
+                    Err(error) if update::has_backup(&record) && !record.was_down => {
+                        tell(&format!("{back}, but {error:#}"));
+                        Phase::Restoring(failure)
+                    }
+                    Err(error) => break failed(format!("{failure}\n{back}, but {error:#}"), false),
+                }
+            }
         };
         try_to_save(&record);
     };
@@ -77,7 +108,22 @@ pub fn watch(tell: &dyn Fn(&str)) -> Result<()> {
         State::read(&observer.root, &Waiver::default())?.retire()?;
     }
     let saved = verdict.save(record.id);
+    // An appliance must learn of a failure, or it would try that release again. systemd restarts this.
+    if saved.is_err() && record.update.is_some() {
+        return saved;
+    }
     record::disarm().and(saved)
+}
+
+/// Nobody is there to finish what an update's watch gives up, and halfway back the appliance does not work.
+fn try_again(error: &anyhow::Error, tell: &dyn Fn(&str), phase: Phase) -> Phase {
+    const PAUSE: Duration = Duration::from_secs(30);
+    tell(&format!(
+        "{error:#}. The watch tries again in {}s",
+        PAUSE.as_secs()
+    ));
+    std::thread::sleep(PAUSE);
+    phase
 }
 
 /// A full disk must not keep the node from going back.
@@ -113,6 +159,8 @@ fn do_next_duty(observer: &mut Observer, record: &mut Record) -> Phase {
             try_to_save(record);
             errand::run(stage, observer, record.timeout)
         }
+        Some(Duty::StartFromSnapshot) => update::start_from_snapshot(record),
+        Some(Duty::JudgeApplication) => update::judge_application(observer, record, record.timeout),
     };
     record.duties.drain(..record.duties.len().min(1));
     match done {
@@ -124,7 +172,7 @@ fn do_next_duty(observer: &mut Observer, record: &mut Record) -> Phase {
 }
 
 /// Adds to `failure` what has become of the set. Gives whether the objects are as they were, and the cluster is well.
-fn undo_set(observer: &mut Observer, record: &Record, failure: &mut String) -> bool {
+fn undo_set(observer: &mut Observer, record: &mut Record, failure: &mut String) -> bool {
     let limit = record.timeout.max(LEAST_TIME_BACK);
     match record.has_begun_set.then(|| errand::undo(observer, limit)) {
         None => return false,
@@ -132,6 +180,10 @@ fn undo_set(observer: &mut Observer, record: &Record, failure: &mut String) -> b
         Some(Ok(true)) => failure.push_str("\nThe set is undone, and the cluster is well again"),
         Some(Err(error)) => {
             failure.push_str(&format!("\nThe set was to be undone: {error:#}"));
+            if error.is::<errand::NotUndone>() {
+                update::give_up_objects(record);
+                try_to_save(record);
+            }
             return false;
         }
     }
@@ -196,14 +248,18 @@ fn await_confirmation(root: &Root, record: &mut Record) -> Result<Phase> {
     }
 }
 
-fn go_back(root: &Root, way_back: &WayBack, record: &Record) -> Result<()> {
-    let number = match way_back {
-        WayBack::Closed(reason) => anyhow::bail!("The node stays as it is: {reason}"),
+/// The generation to go back to, or the reason why the node must stay. A watch over objects alone has neither.
+fn way_back_to(record: &Record) -> Option<Result<u32, &str>> {
+    Some(match record.way_back.as_ref()? {
+        WayBack::Closed(reason) => Err(reason),
         WayBack::Open {
             lacks_key: true, ..
-        } if record.has_served => anyhow::bail!("The node stays as it is: {}", way_back::LACKS_KEY),
-        WayBack::Open { generation, .. } => *generation,
-    };
+        } if record.has_served && !update::has_backup(record) => Err(way_back::LACKS_KEY),
+        WayBack::Open { generation, .. } => Ok(*generation),
+    })
+}
+
+fn go_back(root: &Root, number: u32, record: &Record) -> Result<()> {
     let undo = || -> Result<()> {
         let lock = NodeLock::wait_for(root)?;
         let mut switch = way_back::switch_to(root, number)?;
@@ -217,7 +273,7 @@ fn go_back(root: &Root, way_back: &WayBack, record: &Record) -> Result<()> {
     undo().with_context(|| format!("The node could not go back to generation {number}"))
 }
 
-fn judge_return(observer: &mut Observer, record: &Record, failure: &str) -> Verdict {
+fn judge_return(observer: &mut Observer, record: &Record) -> Result<()> {
     let health_wait = HealthWait {
         needs_network: record.needs_network,
         excuses: record.excuses.clone(),
@@ -226,9 +282,6 @@ fn judge_return(observer: &mut Observer, record: &Record, failure: &str) -> Verd
         steady: health_wait::STEADY / 2,
         ..HealthWait::new(record.timeout.max(LEAST_TIME_BACK))
     };
-    let back = "The node has gone back to the generation before";
-    match health_wait.run(observer, &mut |_| {}) {
-        Ok(()) => failed(format!("{failure}\n{back}, and is well again"), true),
-        Err(error) => failed(format!("{failure}\n{back}, but {error:#}"), false),
-    }
+    health_wait.run(observer, &mut |_| {})?;
+    update::judge_application(observer, record, health_wait.timeout)
 }

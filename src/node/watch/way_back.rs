@@ -24,13 +24,16 @@ pub enum WayBack {
         generation: u32,
         /// The new generation encrypts with a key that this one lacks.
         lacks_key: bool,
+        /// The new generation has another minor version of etcd, so only a backup leads back.
+        #[serde(default)]
+        has_other_etcd: bool,
     },
     /// The node stays on the new generation, for this reason.
     Closed(String),
 }
 
 impl WayBack {
-    pub fn of(root: &Root, switch: &Switch<'_>, may_revert: bool) -> Self {
+    pub fn of(root: &Root, switch: &Switch<'_>, may_revert: bool, has_backup: bool) -> Self {
         let current = switch.state.current();
         let old = identity(switch, &current);
         let new = identity(switch, &switch.target);
@@ -39,13 +42,15 @@ impl WayBack {
             Some(_) => current.base.is_some(),
             None => root.has(layout::KUBELET_CONFIG) && switch.state.pending().is_none(),
         };
+        let etcd_step = etcd_step(root, old.as_ref(), new.as_ref());
+        let has_other_etcd = etcd_step.is_some();
         let reason = if !may_revert {
             "--no-revert was given".to_owned()
         } else if !has_run {
             "there is no earlier generation that ran".to_owned()
         } else if switch.target.number == current.number {
             "it had this generation already".to_owned()
-        } else if let Some(reason) = etcd_step(root, old.as_ref(), new.as_ref()) {
+        } else if let Some(reason) = etcd_step.filter(|_| !has_backup) {
             reason
         } else if let Err(error) =
             revocations::kept(&current, &switch.target, &|file| switch.content(file))
@@ -55,6 +60,7 @@ impl WayBack {
             return Self::Open {
                 generation: current.number,
                 lacks_key: old.zip(new).is_some_and(|(old, new)| lacks_key(&old, &new)),
+                has_other_etcd,
             };
         };
         Self::Closed(reason)

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::machines::Machine;
 use super::reader::At;
 use super::site_keys::Setting;
-use crate::model::{Layout, NodePath, below, is_dns_label, is_dns_name, layout};
+use crate::model::{Layout, NodePath, Period, below, is_dns_label, is_dns_name, layout};
 use crate::report::{Invalid, Origin, Sourced};
 use crate::spec::load::key::{Key, Scope, TEXTS, default, optional};
 use crate::spec::load::shape::Shape::{File, Named, Table, Text};
@@ -29,6 +29,12 @@ const APPLIANCE: &[Key] = &[
         Text,
         r#""/var/lib/kubebale/inbox""#,
         "A signed release or delta that is put into this folder is installed.",
+    ),
+    default(
+        "timeout",
+        Text,
+        r#""5m""#,
+        "How long the node, and then the application, may take to be well after an update to this release.",
     ),
     optional(
         "settings",
@@ -54,6 +60,7 @@ pub struct Appliance {
     /// The file's text.
     pub signers: Option<Sourced<String>>,
     pub inbox: NodePath,
+    pub timeout: Period,
     pub settings: Vec<Setting>,
     pub secrets: Vec<OwnSecret>,
     pub public: DeclaredPublic,
@@ -144,6 +151,7 @@ impl Appliance {
             origin: at.key(),
             signers: signers.and_then(|file| at.accept(file.origin, file.text())),
             inbox: inbox(at.get("inbox")),
+            timeout: *at.get("timeout").need::<Period>(),
             settings: at.get("settings").items().filter_map(setting).collect(),
             secrets: at.get("secrets").entries().filter_map(own_secret).collect(),
             public: DeclaredPublic::read(at.get("public"), &node.name),

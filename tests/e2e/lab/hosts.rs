@@ -18,6 +18,8 @@ pub struct Hosts {
     pub routes_pods: bool,
     /// The host that has containerd 2, and lacks a default route, tar and more: see `node.sh`.
     pub unkind: Option<&'static str>,
+    /// The host that boots without a link.
+    pub unplugged: Option<&'static str>,
     names: RefCell<BTreeSet<String>>,
     _turn: MutexGuard<'static, ()>,
 }
@@ -72,6 +74,7 @@ impl Hosts {
             network: format!("kb{}", std::process::id()),
             routes_pods: true,
             unkind: None,
+            unplugged: None,
             names: RefCell::default(),
             _turn: turn,
         }
@@ -81,6 +84,7 @@ impl Hosts {
         let mut command = Command::new(format!("{ROOT}/tests/lab/node.sh"));
         command.args(words).env("NET", &self.network);
         command.env("UNKIND", self.unkind.unwrap_or_default());
+        command.env("UNPLUGGED", self.unplugged.unwrap_or_default());
         command.env("POD_ROUTES", if self.routes_pods { "on" } else { "off" });
         command
     }

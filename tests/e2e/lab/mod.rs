@@ -5,6 +5,7 @@ pub mod hosts;
 pub mod manifests;
 pub mod node;
 mod own_objects;
+pub mod product;
 pub mod registry;
 pub mod releases;
 mod sandbox;

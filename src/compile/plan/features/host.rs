@@ -53,8 +53,15 @@ fn edit(plan: &mut MachinePlan<'_>) {
     let network = &plan.context.cluster.network;
     let [pods, services] =
         [&network.pods, &network.services].map(|it| it.joined().replace(',', " "));
-    let variables = Content::shell_variables(json!({ "PODS": pods, "SERVICES": services }));
-    plan.put(layout::HOST_VARIABLES, 0o644, variables);
+    let mut variables = json!({ "PODS": pods, "SERVICES": services });
+    if let (Some(_), Some(node)) = (&plan.context.cluster.appliance, plan.machine.node()) {
+        variables["ADDRESSES"] = node.addresses.joined().replace(',', " ").into();
+    }
+    plan.put(
+        layout::HOST_VARIABLES,
+        0o644,
+        Content::shell_variables(variables),
+    );
     start_units(plan);
 }
 

@@ -3,6 +3,7 @@
 mod admission;
 mod aggregation;
 mod api_server;
+mod appliance;
 mod appliance_secrets;
 mod audit;
 mod authentication;
@@ -127,6 +128,7 @@ pub const ALL: &[Feature] = &[
     etcd_join::FEATURE,
     local_proxy::FEATURE,
     pools::FEATURE,
+    appliance::FEATURE,
     containerd::FEATURE,
     runtime::FEATURE,
     host_cas::FEATURE,

@@ -129,6 +129,12 @@ fn kube_proxy_config(plan: &MachinePlan<'_>, mode: ProxyMode) -> Value {
     if mode == ProxyMode::Nftables && cluster.version.minor < 31 {
         config["featureGates"] = json!({ "NFTablesProxyMode": true });
     }
+    // This mode serves node ports on the node's address alone, which on an appliance nobody else can reach.
+    if mode == ProxyMode::Nftables && cluster.appliance.is_some() {
+        let everywhere = |range: IpNet| IpNet::new(range.addr(), 0).unwrap_or(range).trunc();
+        let ranges = cluster.network.pods.iter().map(|range| everywhere(*range));
+        config["nodePortAddresses"] = json!(Vec::from_iter(ranges));
+    }
     let mut config = Value::from_json(&config, plan.feature);
     config.cover(&super::tweaks::gate_fields(&settings.gates));
     config.cover(&settings.kube_proxy_config);

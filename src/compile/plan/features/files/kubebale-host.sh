@@ -25,13 +25,27 @@ ln -sf "$resolver" /run/kubebale/resolv.conf
 route_services() {
   ip link show dev $DEVICE > /dev/null 2>&1 || ip link add name $DEVICE type bridge || return
   ip link set dev $DEVICE up || return
+  hold_addresses || return
   for range in $SERVICES; do
     ip route replace "$range" dev $DEVICE table default || return
     case $range in *:*) ip -6 rule add priority 32767 table default protocol kernel 2> /dev/null || true ;; esac
   done
 }
 
-DEVICE=kubebale-svc SERVICES=''
+# An appliance's node has its addresses here, where no link can take them away.
+hold_addresses() {
+  for held in $(ip -o address show dev $DEVICE scope global | sed 's,.* inet6* \([^ /]*\).*,\1,'); do
+    case " $ADDRESSES " in *" $held "*) ;; *) ip address flush dev $DEVICE to "$held" ;; esac
+  done
+  for address in $ADDRESSES; do
+    case $address in
+      *:*) ip address replace "$address" dev $DEVICE nodad ;;
+      *) ip address replace "$address" dev $DEVICE ;;
+    esac || return
+  done
+}
+
+DEVICE=kubebale-svc SERVICES='' ADDRESSES=''
 # shellcheck source=/dev/null
 [ ! -e /etc/kubebale/host.env ] || . /etc/kubebale/host.env
 # `kubebale status` tells if a host is left without a route.
