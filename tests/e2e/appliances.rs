@@ -195,9 +195,9 @@ source = "tracing.yaml"
                 let more = "[api-server]\nencrypt = ['secrets', 'configmaps']\n";
                 product.release(Release {
                     number: 4,
+                    kubernetes: LATEST,
                     start: CRASH,
                     more,
-                    ..first
                 });
                 assert!(product.receipt(3, "undone").contains("sampling rate"));
                 product.assert_runs(2, &data);
@@ -205,7 +205,7 @@ source = "tracing.yaml"
             },
         );
         step(
-            "version 4 breaks the application, and has written what version 2 cannot read",
+            "version 4 breaks the application, and version 2 cannot read its data",
             || {
                 product.deliver(2, 4);
                 product.eventually("kubectl --request-timeout 3s get configmap shop-v4");

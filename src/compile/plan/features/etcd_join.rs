@@ -54,7 +54,8 @@ fn edit(plan: &mut MachinePlan<'_>) {
     let own = [own_hosts(plan, node), loopback_hosts()].concat();
     let endpoint = (!own.contains(&cluster.endpoint.host)).then(|| cluster.endpoint.url());
     let (first, joins) = initial_cluster(plan);
-    if servers.is_empty() && endpoint.is_none() && !joins {
+    // Each clone of an appliance is a cluster of its own, whatever answers at the endpoint.
+    if cluster.appliance.is_some() || (servers.is_empty() && endpoint.is_none() && !joins) {
         return;
     }
     // Only a founder needs to know its fellows.
