@@ -94,3 +94,42 @@ fn the_manuals_commands_stack_the_layers_on_an_os_image() {
     let ours = Vec::from_iter(layers(&project, &stacked).iter().map(is_ours));
     assert_eq!(ours, [false, true, true, true, true]);
 }
+
+#[test]
+fn an_os_rollback_reads_the_clusters_version_from_real_etcds_data() {
+    let project = project();
+    project.append("[images]\netcd = \"registry.k8s.io/etcd:3.5.32-0\"");
+    project
+        .replace("1.34.3", "1.33.4")
+        .run("build --init --out old")
+        .ok();
+    project
+        .replace("1.33.4", "1.34.3")
+        .replace("3.5.32-0", "3.6.5-0")
+        .build();
+    let upgrade = "mkdir root; tar -xpzf old/*-base-control* -C root
+        kubebale apply --root root --unsigned old/*-node-cp-1-*
+        kubebale apply --root root --unsigned --hold result/*-node-cp-1-*
+        rm -r root/usr; tar -xpzf result/*-base-control* -C root; kubebale boot --root root
+        rm -r root/usr; tar -xpzf old/*-base-control* -C root; kubebale boot --root root";
+    project.sh(upgrade).ok();
+    // Data of an unknown version may be the newer etcd's.
+    project.run("status --root root").refused("[etcd-version]");
+
+    let etcd = format!(
+        "ip link set lo up; {}/rootfs/usr/bin/etcd --data-dir root/var/lib/etcd 2> log &
+         until grep -qs 'cluster version is updated' log; do kill -0 $!; sleep 0.1; done; kill $!; wait",
+        lab::folder().display()
+    );
+    project
+        .write("etcd.sh", etcd)
+        .sh("timeout 120 unshare --net sh -e etcd.sh")
+        .ok();
+    project.run("boot --root root").ok();
+    assert!(
+        project
+            .run("status --root root")
+            .ok()
+            .contains("demo, Kubernetes 1.33.4")
+    );
+}

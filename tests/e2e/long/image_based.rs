@@ -101,7 +101,7 @@ fn a_pod_runs_from_a_merged_system_extension() {
             .ok();
         let left = hosts.sh(
             HOST,
-            "! pidof kubelet etcd; test ! -e /etc/kubebale; ls /opt/cni/bin",
+            "if pidof kubelet etcd; then exit 1; fi; test ! -e /etc/kubebale; ls /opt/cni/bin",
         );
         assert_eq!(left.ok(), "own\n");
         hosts.pipe(
