@@ -54,22 +54,6 @@ pub fn may_hold_a_secret(text: &str) -> bool {
         || assignments(text).any(is_secret)
 }
 
-/// Errs on the side of no, for a text that is about to be refused: a variable or a path is no secret.
-pub fn spells_out_a_secret(bytes: &[u8]) -> bool {
-    let is_literal = |value: &str| {
-        let is_switch =
-            ["true", "false", "yes", "no", "null", "none"].contains(&&*value.to_lowercase());
-        let is_reference =
-            value.starts_with(['$', '{', '<', '%', '/', '[', '(', '`', '|', '>', '#']);
-        !value.is_empty() && !is_switch && !is_reference
-    };
-    let assigns_one = |text: std::borrow::Cow<'_, str>| {
-        let mut all = assignments(&text);
-        all.any(|(name, value)| super::values::is_secret_field(name) && is_literal(value))
-    };
-    holds_private_key(bytes) || holds_login(bytes) || text_of(bytes).is_some_and(assigns_one)
-}
-
 /// The word on each side of every `:` and `=`, whatever the file's format.
 fn assignments(text: &str) -> impl Iterator<Item = (&str, &str)> {
     const PADDING: [char; 5] = [' ', '\t', '"', '\'', '\\'];

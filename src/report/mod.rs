@@ -10,10 +10,7 @@ mod values;
 use std::collections::BTreeSet;
 use std::sync::{Mutex, PoisonError};
 
-pub use detect::{
-    holds_login, holds_private_key, long_words, may_hold_a_secret, names_a_secret,
-    spells_out_a_secret,
-};
+pub use detect::{holds_login, holds_private_key, long_words, may_hold_a_secret, names_a_secret};
 pub use origin::{Origin, Source, Sourced, Sources};
 pub use password::password_of_url;
 pub use redact::{HIDDEN, Redactor, possible_roots, redact};

@@ -126,6 +126,10 @@ impl Sources {
         self.0.len() - 1
     }
 
+    pub fn rename(&mut self, source: usize, name: &str) {
+        name.clone_into(&mut self.0[source].name);
+    }
+
     /// Keeps these values out of quoted lines, and out of the messages about them.
     pub fn conceal(&mut self, source: usize, mut secrets: Vec<(Range<usize>, String)>) {
         let source = &mut self.0[source];

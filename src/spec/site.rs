@@ -3,43 +3,49 @@
 use std::path::Path;
 
 use super::load::parse_layer;
-use super::sections::site_keys::{dotted, why_only_the_makers};
+use super::sections::site_keys::{dotted, overlap, why_only_the_makers};
 use super::{Appliance, Data, Value};
 use crate::report::{Invalid, Report, Sources};
+
+/// What a site is laid over.
+pub struct Image<'a> {
+    pub appliance: &'a Appliance,
+    /// The paths of its base's files and programs.
+    pub files: Vec<String>,
+}
 
 /// Opens no file. Each fault goes to the report, and `None` is for a text that is no TOML.
 pub fn read(
     text: String,
     name: &Path,
-    appliance: &Appliance,
+    image: &Image<'_>,
     sources: &mut Sources,
     report: &Report,
 ) -> Option<Value> {
     let layer = parse_layer(name, text, sources, report)?;
-    refuse_unlisted(&layer, &[], appliance, report);
+    refuse_unlisted(&layer, &[], image, report);
     Some(layer)
 }
 
-fn refuse_unlisted(table: &Value, above: &[&str], appliance: &Appliance, report: &Report) {
+fn refuse_unlisted(table: &Value, above: &[&str], image: &Image<'_>, report: &Report) {
     for (name, value) in table.entries() {
         let path = [above, &[name]].concat();
         let is_table = matches!(value.data, Data::Table(_));
-        match objection(&path, is_table, appliance) {
+        match objection(&path, is_table, image) {
             _ if matches!(value.data, Data::Rejected) => {}
             Some(why) => report.error("site", &[value.key], why.problem, why.fix),
-            None => refuse_unlisted(value, &path, appliance, report),
+            None => refuse_unlisted(value, &path, image, report),
         }
     }
 }
 
-fn objection(path: &[&str], is_table: bool, appliance: &Appliance) -> Option<Invalid> {
-    let key = dotted(path);
+fn objection(path: &[&str], is_table: bool, image: &Image<'_>) -> Option<Invalid> {
+    let (key, appliance) = (dotted(path), image.appliance);
     let reason = match path {
-        ["files", file]
-            if (appliance.base_files.iter()).any(|it| it == file.trim_end_matches('/')) =>
-        {
-            Some("the file is part of the image")
+        ["files", file] if image.files.iter().any(|own| overlap(file, own)) => {
+            Some("it would take the place of a part of the image")
         }
+        ["files", file] if overlap(file, &appliance.inbox) => Some("the inbox is there"),
         ["nodes", name] if **name != *appliance.node || !is_table => {
             Some("an appliance has only its own node")
         }
@@ -47,6 +53,7 @@ fn objection(path: &[&str], is_table: bool, appliance: &Appliance) -> Option<Inv
     };
     let listed = Vec::from_iter(appliance.settings.iter().map(|it| format!("`{it}`")));
     let fix = match &listed[..] {
+        _ if matches!(path, ["files", _]) && reason.is_some() => "choose another path".to_owned(),
         [] => "remove it: this appliance has no settings".to_owned(),
         all => format!(
             "remove it: this appliance's settings are {}",

@@ -168,6 +168,9 @@ fn a_clone_builds_the_node_that_the_makers_spec_gives() {
     let required = node.yaml("etc/kubebale/node.json")["requires"]["images"].to_string();
     assert!(required.contains("example.com/own:1") && !required.contains("example.com/job"));
 
+    let base = maker.output(BASE);
+    assert!(base.has("usr/local/bin/tool") && !base.has("etc/kubebale/appliance/files/tool"));
+
     clone.run(FIRSTBOOT).ok();
     assert_eq!(clone.read("root/etc/motd"), "hello 10.0.0.5\n");
 }
@@ -241,6 +244,11 @@ fn an_appliance_that_cannot_work_is_refused() {
         ("appliance.inbox=/var/lib", "overlaps /var/lib/etcd"),
         ("appliance.inbox=inbox", "absolute"),
         ("appliance.settings=network.pod", "did you mean `pods`"),
+        ("appliance.settings=network.*", "write `network`,"),
+        (
+            "appliance.settings=['files.\"/etc/kubebale/a\"']",
+            "left to a site",
+        ),
         ("appliance.settings=a..b", "is not a key"),
         ("appliance.settings=nodes.box.address", "no node \"box\""),
         ("appliance.settings=appliance.signers", "left to a site"),

@@ -27,12 +27,34 @@ fn maker_with_files() -> Project {
         .write("map.yaml", object("ConfigMap", "data: {app.conf: 'api_token=s3cr3t'}"))
         .write("pod.yaml", object("Pod", container))
         .write("list.json", r#"{"apiVersion": "v1", "kind": "List", "items": [{"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "a"}, "data": {"k": "czNjcjN0"}}]}"#)
+        .write("hidden.toml", "api-server.annotations.licence = 's3cr3t'")
+        .write("hidden.ini", "password=s3cr3t\n")
+        .write("wide.ini", Vec::from_iter("\u{feff}password=s3cr3t\r\n".encode_utf16().flat_map(u16::to_le_bytes)))
+        .write("store.jks", b"\xfe\xed\xfe\xed\0\0\0\x02")
+        .write("store.p12", b"\x30\x82\x03\xfc\x02\x01\x03\x30\x82\x03\xb2\0")
         .write("comment.yaml", config_map("a") + "# password: s3cr3t\n");
     maker
 }
 
 /// Each with the name by which `appliance.public` admits it.
-const LEAKS: [(&str, &str); 20] = [
+const LEAKS: [(&str, &str); 28] = [
+    ("static-pods.a.source = 'pod.yaml'", "Pod/a"),
+    ("files.'/etc/a'.source = 'secret.yaml'", "Secret/a"),
+    ("files.'/etc/a'.source = 'wide.ini'", "files.\"/etc/a\""),
+    ("files.'/etc/a'.source = 'store.jks'", "files.\"/etc/a\""),
+    ("files.'/etc/a'.source = 'store.p12'", "files.\"/etc/a\""),
+    (
+        "files.'/etc/a' = {source = 'hidden.ini', base = true}",
+        "files.\"/etc/a\"",
+    ),
+    (
+        "files.'/etc/a' = {source = 'app.ini', template = true}",
+        "files.\"/etc/a\"",
+    ),
+    (
+        "files.'/etc/a' = {source = 'plain', template = true, mode = '0600'}",
+        "files.\"/etc/a\"",
+    ),
     (
         "nodes.appliance.vars.word = 's3cr3t'",
         "nodes.appliance.vars.word",
@@ -122,6 +144,37 @@ fn what_may_be_a_secret_is_refused_unless_it_is_declared_public() {
 }
 
 #[test]
+fn the_values_of_an_import_that_git_ignores_are_refused() {
+    let maker = maker_with_files();
+    maker.replace("[cluster]", "imports = 'hidden.toml'\n[cluster]");
+    let said = maker
+        .run("check")
+        .refused("`api-server.annotations.licence` comes from");
+    assert!(!said.contains(MARK), "{said}");
+    maker
+        .run("check --set appliance.public=api-server.annotations")
+        .ok();
+}
+
+#[test]
+fn a_refusal_names_each_field() {
+    let maker = Project::edge();
+    let pod = "apiVersion: v1\nkind: Pod\nmetadata: {name: a}\nspec:\n  containers:\n  - name: a\n    \
+               image: example.com/a:1\n    args: [--requirepass, s3cr3t]\n    env: [{name: DB_PASS, value: s3cr3t}]\n\
+               #---\n#kind: Secret\n#stringData: {licence: s3cr3t}\n";
+    maker
+        .write("a.yaml", pod)
+        .append("[bootstrap.manifests]\na = 'a.yaml'");
+    let said = maker
+        .run("check")
+        .refused("`spec.containers[0].args[1]`, `spec.containers[0].env[0].DB_PASS`");
+    assert!(
+        said.contains("in line 12") && !said.contains(MARK),
+        "{said}"
+    );
+}
+
+#[test]
 fn what_only_refers_to_a_secret_is_baked() {
     let maker = Project::edge();
     let workload = "apiVersion: v1\nkind: Pod\nmetadata: {name: a, annotations: {checksum/secret: 4f2a}}\n\
@@ -152,6 +205,7 @@ fn with_chart(template: &str, more: &str) -> Project {
         ))
         .write("chart/Chart.yaml", "name: app\nversion: 1.0.0\n")
         .write("chart/templates/all.yaml", template)
+        .write("names.yaml", "tls:\n  secret: my-tls\n")
         .write("values.yaml", "db: {adminPassword: s3cr3t}\n")
         .run("init")
         .ok();
@@ -176,8 +230,7 @@ fn a_chart_brings_no_password_into_the_image() {
 
 #[test]
 fn each_clone_makes_up_its_own_passwords_and_keeps_them() {
-    let more =
-        "values.existingSecret = 'db'\n[appliance.secrets]\n'shop/db' = ['password', 'root']";
+    let more = "values = {existingSecret.password = 'password', db.secret = 'db'}\nvalues-files = 'names.yaml'\n[appliance.secrets]\n'shop/db' = ['password', 'root']";
     let maker = with_chart(&config_map("a"), more);
     maker.fetch_charts("").ok();
     maker.run("build --public").ok();

@@ -14,6 +14,8 @@ password = ""
 api-server.args.event-ttl = "2h"
 [files]
 "/etc/motd".source = "motd"
+"/etc/db.conf" = { source = "db.conf", template = true }
+"/etc/db.env" = { source = "db.conf", template = true, mode = "0640" }
 "/etc/part" = { content = "of the image", base = true }
 "/etc/kubernetes/bootstrap/70-db.yaml" = { source = "db.yaml", template = true }
 "#;
@@ -26,6 +28,7 @@ fn maker() -> Project {
         .replace("settings = [", &format!("settings = [{SETTINGS}"))
         .append(MORE)
         .write("motd", "the maker's\n")
+        .write("db.conf", "password = {{ node.vars.password }}\n")
         .write("db.yaml", secret);
     maker
 }
@@ -59,11 +62,18 @@ fn a_sites_values_replace_the_makers_and_may_be_secrets() {
     assert_eq!(node.text("etc/motd"), "ours");
     let secret = node.yaml("etc/kubernetes/bootstrap/70-db.yaml");
     assert_eq!(secret["stringData"]["password"], "s3cr3t");
+    let modes = "mkdir node; tar -C node -xpzf result/*-node-*; cd node/etc
+                 stat -c %a db.conf kubernetes/bootstrap/70-db.yaml db.env motd > ../../modes";
+    clone.sh(modes).ok();
+    assert_eq!(clone.read("modes"), "600\n600\n640\n644\n");
 }
 
 #[test]
 fn a_site_sets_nothing_else() {
     let maker = maker();
+    maker
+        .replace("[appliance]", "[appliance]\ninbox = '/srv/inbox'")
+        .append("[runtime]\ncontainerd = '2.2.1'\ncni-plugins = '1.8.0'");
     for (line, mention) in [
         ("audit.max-files = 1", "`audit` is not a setting"),
         (
@@ -82,6 +92,43 @@ fn a_site_sets_nothing_else() {
             "cannot set",
         ),
         ("files.'/etc/part'.content = 'a'", "part of the image"),
+        ("files.'/etc/part/a'.content = 'a'", "part of the image"),
+        (
+            "files.'/usr/local/bin/kubebale'.content = 'a'",
+            "part of the image",
+        ),
+        (
+            "files.'/usr/local/sbin/kubebale'.content = 'a'",
+            "part of the image",
+        ),
+        (
+            "files.'/usr/local/bin/ctr'.content = 'a'",
+            "part of the image",
+        ),
+        (
+            "files.'/opt/cni/bin/tuning'.content = 'a'",
+            "part of the image",
+        ),
+        ("files.'/etc/containerd'.content = 'a'", "part of the image"),
+        ("files.'/srv/inbox/a'.content = 'a'", "the inbox"),
+        (
+            "files.'/etc/kubebale/appliance/allowed_signers'.content = 'a'",
+            "its own files",
+        ),
+        (
+            "files.'/etc/kubebale/cluster.toml'.content = 'a'",
+            "its own files",
+        ),
+        (
+            "files.'/etc/kubebale/site.toml/'.content = 'a'",
+            "its own files",
+        ),
+        ("files.'/var/lib/kubebale/a'.content = 'a'", "its own files"),
+        ("files.'/var/lib'.content = 'a'", "its own files"),
+        (
+            "files.'/etc/systemd/system/kubebale-update.service.d/a.conf'.content = 'a'",
+            "its own files",
+        ),
         ("proxy.htp = 'a'", "did you mean `http`"),
         ("network.pods = 5", "must be"),
         ("network.pods = '10.96.0.0/16'", "overlap"),
@@ -99,9 +146,26 @@ fn a_site_sets_nothing_else() {
         maker.run("check --site site.toml").refused(mention);
     }
     maker
-        .write("site.toml", "")
+        .write(
+            "site.toml",
+            "files.'/etc/systemd/system/kubelet.service.d/90-site.conf'.content = ''",
+        )
         .run("check --site site.toml")
         .ok();
     let plain = Project::with("");
     plain.run("check --site site.toml").refused("[appliance]");
+}
+
+#[test]
+fn a_site_is_judged_without_the_objects_of_a_chart() {
+    let maker = maker();
+    maker
+        .append("[charts.app]\nsource = 'chart'\nnamespace = 'shop'\n[appliance.secrets]\n'other/db' = 'password'")
+        .write("chart/Chart.yaml", "name: app\nversion: 1.0.0\n")
+        .write("site.toml", "proxy.http = 'http://p.example:3128'")
+        .run("check --site site.toml")
+        .ok();
+    maker.write("site.toml", "network.services = '10.50.0.0/20'");
+    let said = maker.run("check --site site.toml").refused("overlap");
+    assert!(said.contains(&format!(" /{BAKED}:")), "{said}");
 }

@@ -6,7 +6,9 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, ensure};
 use jiff::Timestamp;
 
+use super::site::Baked;
 use crate::compile::payload::Demand;
+use crate::compile::plan::Public;
 use crate::compile::{Checked, Loaded, Locks, Refusal, SpecOptions};
 use crate::model::{FileTree, layout};
 use crate::spec::Audience;
@@ -18,6 +20,8 @@ use crate::sys::{disk, interrupt};
 pub struct Unpacked {
     _folder: Scratch,
     spec: SpecOptions,
+    /// The files with `base = true`, most of which the baked spec only names.
+    own: FileTree,
 }
 
 impl Checked<'_> {
@@ -41,7 +45,14 @@ impl Checked<'_> {
             set: Vec::new(),
             now,
         };
+        let mut own = FileTree::default();
+        for (path, file) in &base.own {
+            if let Public::Bytes(bytes) = &file.content {
+                own.put(path, file.mode, bytes.clone());
+            }
+        }
         Ok(Some(Unpacked {
+            own,
             _folder: folder,
             spec,
         }))
@@ -58,12 +69,14 @@ impl Unpacked {
     ) -> Result<FileTree> {
         let boot = || {
             // Only a review may build a node whose address is still `auto`.
-            let clone = Loaded::read(&self.spec, Audience::Review)?.with_charts(None)?;
+            let clone = self.baked().alone(Audience::Review)?.with_charts(None)?;
             let absent = clone.passed_over();
             ensure!(absent.is_empty(), "it lacks {}", absent.join(", "));
             let checked = clone.check(locks, demand, |_| false)?;
             let node = *checked.subjects().first().context("it has no node")?;
-            checked.issue(secrets)?.files(node)
+            let mut files = checked.issue(secrets)?.files(node)?;
+            files.0.extend(self.own.0.clone());
+            Ok(files)
         };
         // The findings are about a temporary file, so they must not pass for the maker's own.
         let in_words = |error: anyhow::Error| match error.downcast_ref::<Refusal>() {
@@ -76,6 +89,14 @@ impl Unpacked {
     pub fn with_site(&self, site: &Path) -> Result<Loaded> {
         let bytes = disk::read(site, crate::model::limits::SPEC_BYTES);
         let bytes = bytes.with_context(|| format!("cannot read {}", site.display()))?;
-        Loaded::read_with_site(&self.spec, site, &bytes)
+        self.baked().with_site(site, &bytes)
+    }
+
+    /// Its temporary folder is gone by the time that anyone reads a finding.
+    fn baked(&self) -> Baked<'_> {
+        Baked {
+            options: &self.spec,
+            shown: layout::APPLIANCE_SPEC,
+        }
     }
 }

@@ -8,9 +8,9 @@ use toml::{Table, Value as Toml};
 use super::attached::BakedFiles;
 use crate::compile::Loaded;
 use crate::compile::payload::{Payloads, binary};
-use crate::model::{FileTree, layout};
+use crate::model::{FileTree, below, layout};
 use crate::spec::shape::Shape;
-use crate::spec::{Attachments, Chart, Data, ImageSources, Machine, Value, keys};
+use crate::spec::{Attachments, Body, Chart, Data, ImageSources, Machine, Value, keys};
 use crate::sys::disk;
 
 const HEADING: &str =
@@ -131,6 +131,11 @@ impl Writer<'_> {
         let mut files = self.node.settings.files.iter();
         let file = files.find(|it| *it.path.value == *target.trim_end_matches('/'))?;
         let bytes = file.body.given().map(|body| body.bytes());
+        // The base has the file itself, and a node needs only its path and mode. Rules read those in /etc.
+        let is_copy = matches!(file.body.given(), Some(Body::Bytes(_)));
+        if file.base && is_copy && below(&file.path, "/etc").is_none() {
+            return Some(("content", String::new()));
+        }
         // A site's `content` can replace only a `content`.
         let appliance = self.loaded.cluster.appliance.as_ref()?;
         let is_the_sites = !file.base && appliance.lists(&["files", target, "content"]);

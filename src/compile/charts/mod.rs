@@ -92,7 +92,9 @@ impl Shelf<'_> {
         };
         for chart in &cluster.charts {
             if let Some(objects) = &chart.rendered {
-                rendered.extend(objects.given().map(|objects| (chart, objects.clone())));
+                // An empty list is what a review bakes for a chart that it went without.
+                let objects = objects.given().filter(|objects| !objects.is_empty());
+                rendered.extend(objects.map(|objects| (chart, objects.clone())));
                 continue;
             }
             let recipe = match Recipe::of(chart, *cluster.version) {

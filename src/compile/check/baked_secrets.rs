@@ -1,21 +1,22 @@
 //! The rule on secrets that an appliance's public base would hold, and that all of its clones would share.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
-use serde_json::Value as Json;
-
 use super::Judge;
+use super::secret_search::{Finder, Found};
 use crate::api::flatten;
-use crate::catalog::kinds::{group_and_kind, is_crd};
 use crate::compile::Loaded;
-use crate::report::{Origin, gives_a_secret, redact, spells_out_a_secret};
+use crate::report::{Origin, redact};
 use crate::spec::site_keys::{dotted, why_only_the_makers};
-use crate::spec::{Appliance, Data, Machine, Sensitivity, Value};
+use crate::spec::{Appliance, Body, Data, Machine, Sensitivity, UserFile, Value};
 use crate::sys::ignored::is_ignored;
 
 const MARKED: &str = "may be a secret";
 const SPELT_OUT: &str = "holds a key, a password or a token";
 const IGNORED: &str = "names a file that git ignores";
+const NAME_A_SECRET: &str =
+    "have the workload name a Secret from `appliance.secrets`, whose values each clone makes up";
 
 pub fn in_appliance(loaded: &Loaded, judge: &Judge<'_>) {
     let cluster = judge.cluster;
@@ -23,7 +24,9 @@ pub fn in_appliance(loaded: &Loaded, judge: &Judge<'_>) {
     else {
         return;
     };
+    let secrets = Vec::from_iter(appliance.secrets.iter().map(|it| it.name.as_str()));
     let search = Search {
+        finder: Finder::knowing(&secrets),
         loaded,
         judge,
         appliance,
@@ -36,23 +39,27 @@ pub fn in_appliance(loaded: &Loaded, judge: &Judge<'_>) {
 
 /// Calls `found` with the path, the value and the reason of each secret that is written in a spec itself.
 pub(super) fn in_values(
+    finder: Finder<'_>,
     value: &Value,
     path: &[&str],
-    found: &mut impl FnMut(&[&str], &Value, &'static str),
+    found: &mut impl FnMut(&[&str], &Value, &str),
 ) {
     let is_in_base = matches!(value.get("base").map(|it| &it.data), Some(Data::Bool(true)));
     match (path, &value.data) {
         ([.., "files", _], _) if is_in_base => {}
         // A chart's values are mostly switches and names, so their look decides.
         (["charts", _, "values"], _) => {
-            if is_in_json(&value.to_json()) {
-                found(path, value, SPELT_OUT);
+            let places = finder.in_values(&value.to_json());
+            if !places.is_empty() {
+                found(path, value, &spelt_out(&places));
             }
         }
-        (_, Data::List(items)) => items.iter().for_each(|it| in_values(it, path, found)),
+        (_, Data::List(items)) => items
+            .iter()
+            .for_each(|it| in_values(finder, it, path, found)),
         (_, Data::Table(_)) => {
             for (name, entry) in value.entries() {
-                in_values(entry, &[path, &[name]].concat(), found);
+                in_values(finder, entry, &[path, &[name]].concat(), found);
             }
         }
         _ => {
@@ -61,7 +68,7 @@ pub(super) fn in_values(
                 return;
             };
             let is_login = path.first() == Some(&"proxy") && redact(&text) != text;
-            if is_login || spells_out_a_secret(text.as_bytes()) {
+            if is_login || !finder.in_file(text.as_bytes()).is_empty() {
                 found(path, value, SPELT_OUT);
             } else if Sensitivity::at(path).hides(&text) {
                 found(path, value, MARKED);
@@ -70,47 +77,35 @@ pub(super) fn in_values(
     }
 }
 
-/// A file is baked as it is written, with its comments.
-pub(super) fn is_in_comments(text: &str) -> bool {
-    let mut comments = text.lines().filter_map(|line| {
-        let whole_line = line.trim_start().strip_prefix('#');
-        whole_line.or(line.split_once(" # ").map(|(_, comment)| comment))
-    });
-    comments.any(|comment| spells_out_a_secret(comment.as_bytes()))
+fn spelt_out(places: &[String]) -> String {
+    const MOST: usize = 8;
+    let mut list = places[..places.len().min(MOST)].join(", ");
+    if places.len() > MOST {
+        list += &format!(" and {} more", places.len() - MOST);
+    }
+    format!("{SPELT_OUT} ({list})")
 }
 
-fn is_in_json(value: &Json) -> bool {
-    fn is_in_a_text(value: &Json) -> bool {
-        match value {
-            Json::Object(fields) => fields.values().any(is_in_a_text),
-            Json::Array(items) => items.iter().any(is_in_a_text),
-            Json::String(text) => spells_out_a_secret(text.as_bytes()),
-            _ => false,
-        }
+/// Calls `found` with the path of each text and number that is baked as it is written, and with its source.
+fn written_values(value: &Value, path: &[&str], found: &mut impl FnMut(&[&str], usize)) {
+    let is_written = match &value.data {
+        Data::Text(text) => !text.is_empty(),
+        Data::Path(typed, _) => typed.contains("://"),
+        other => matches!(other, Data::Integer(_) | Data::Float(..)),
+    };
+    if let Some(span) = value.origin.span().filter(|_| is_written) {
+        found(path, span.source);
     }
-    /// Charts restart their pods by annotations such as `checksum/secret`.
-    fn drop_checksums(value: &mut Json) {
-        match value {
-            Json::Object(fields) => {
-                fields.retain(|name, _| !name.contains("checksum"));
-                fields.values_mut().for_each(drop_checksums);
-            }
-            Json::Array(items) => items.iter_mut().for_each(drop_checksums),
-            _ => {}
-        }
+    for item in value.items() {
+        written_values(item, path, found);
     }
-    let mut value = value.clone();
-    drop_checksums(&mut value);
-    gives_a_secret(&value) || is_in_a_text(&value)
-}
-
-fn is_filled_secret(object: &Json) -> bool {
-    let tables = ["data", "stringData"].map(|name| object[name].as_object());
-    let mut values = tables.into_iter().flatten().flat_map(|it| it.values());
-    group_and_kind(object) == Some(("", "Secret")) && values.any(|it| !it.is_null() && *it != "")
+    for (name, entry) in value.entries() {
+        written_values(entry, &[path, &[name]].concat(), found);
+    }
 }
 
 struct Search<'a> {
+    finder: Finder<'a>,
     loaded: &'a Loaded,
     judge: &'a Judge<'a>,
     appliance: &'a Appliance,
@@ -123,13 +118,14 @@ impl Search<'_> {
         }
         let key = dotted(path);
         let way_out = match path {
-            ["charts" | "bootstrap", ..] => {
-                "have the workload name a Secret from `appliance.secrets`, whose values each clone makes up".to_owned()
-            }
+            ["charts" | "bootstrap", ..] => NAME_A_SECRET.to_owned(),
             _ if why_only_the_makers(path).is_some() => {
-                "take it out, and let each clone's site.toml give what it needs in `files`".to_owned()
+                "take it out, and let each clone's site.toml give what it needs in `files`"
+                    .to_owned()
             }
-            _ => format!("take it out, and list `{key}` in `appliance.settings`, so that each clone's site.toml gives it"),
+            _ => format!(
+                "take it out, and list `{key}` in `appliance.settings`, so that each clone's site.toml gives it"
+            ),
         };
         self.judge.found(
             &[origin],
@@ -138,43 +134,89 @@ impl Search<'_> {
         );
     }
 
-    fn keys(&self, node: &Machine) {
-        const UNBAKED_OR_SEARCHED_APART: [&str; 6] = [
-            "overlays",
-            "payload",
-            "runtime",
-            "appliance",
-            "bootstrap",
-            "files",
-        ];
-        let tree = self.judge.cluster.tree_for(node);
-        let sections = tree.entries();
-        for (name, section) in sections.filter(|it| !UNBAKED_OR_SEARCHED_APART.contains(&it.0)) {
-            in_values(section, &[name], &mut |path, value, reason| {
-                // A finding quotes its line, and stars out only what is known to be secret.
-                let text = value.text().unwrap_or_default();
-                let is_starred = Sensitivity::at(path).hides(&text) || redact(&text) != text;
-                let origin = if is_starred {
-                    value.key
-                } else {
-                    self.appliance.origin
-                };
-                self.refuse(path, origin, reason);
-            });
-            self.named_files(section, &[name]);
+    /// A file's key admits all of it, and an object's name admits that object.
+    fn refuse_content(&self, path: &[&str], origin: Origin, bytes: &[u8]) {
+        for found in self.finder.in_file(bytes) {
+            match &found.object {
+                None => self.refuse(path, origin, &spelt_out(&found.places)),
+                Some(_) if self.appliance.public.has_key(path) => {}
+                Some(_) => self.refuse_object(&found, &format!("`{}`", dotted(path)), origin),
+            }
         }
+    }
+
+    fn refuse_object(&self, found: &Found, place: &str, origin: Origin) {
+        let label = found.object.as_deref().unwrap_or("an object");
+        if found.places.is_empty() || self.appliance.public.objects.contains(label) {
+            return;
+        }
+        let reason = spelt_out(&found.places);
+        self.judge.found(
+            &[origin],
+            format!("{label} in {place} {reason}, and an appliance's image is public"),
+            format!("{NAME_A_SECRET}, or let site.toml give the value. If it is no secret, list {label:?} in `appliance.public`"),
+        );
+    }
+
+    fn keys(&self, node: &Machine) {
+        const UNBAKED: [&str; 3] = ["overlays", "payload", "runtime"];
+        const SEARCHED_APART: [&str; 3] = ["appliance", "bootstrap", "files"];
+        let imports = self.ignored_imports();
+        let tree = self.judge.cluster.tree_for(node);
+        for (name, section) in tree.entries().filter(|it| !UNBAKED.contains(&it.0)) {
+            let mut refused = Vec::new();
+            if !SEARCHED_APART.contains(&name) {
+                in_values(self.finder, section, &[name], &mut |path, value, reason| {
+                    // A finding quotes its line, and stars out only what is known to be secret.
+                    let text = value.text().unwrap_or_default();
+                    let is_starred = Sensitivity::at(path).hides(&text) || redact(&text) != text;
+                    let origin = if is_starred {
+                        value.key
+                    } else {
+                        self.appliance.origin
+                    };
+                    self.refuse(path, origin, reason);
+                    refused.push(dotted(path));
+                });
+                self.named_files(section, &[name]);
+            }
+            written_values(section, &[name], &mut |path, source| {
+                if let Some(import) = imports
+                    .get(&source)
+                    .filter(|_| !refused.contains(&dotted(path)))
+                {
+                    let reason = format!("comes from {import}, which git ignores");
+                    self.refuse(path, self.appliance.origin, &reason);
+                }
+            });
+        }
+    }
+
+    /// Their names, by the numbers of their sources.
+    fn ignored_imports(&self) -> BTreeMap<usize, &str> {
+        let sources = &self.loaded.sources;
+        let imports = 1..sources
+            .count()
+            .saturating_sub(self.loaded.layers.assignments);
+        let named = imports.map(|source| (source, sources.get(source).name.as_str()));
+        named
+            .filter(|(_, name)| is_ignored(Path::new(name)))
+            .collect()
     }
 
     fn named_files(&self, value: &Value, path: &[&str]) {
         if let Data::Path(typed, folder) = &value.data {
             let source = folder.join(typed);
-            let reason = match path {
+            match (path, self.loaded.attached.get(&source)) {
                 // These are refused as faults of form.
-                ["pki", ..] => None,
-                _ if Sensitivity::at(path).is_marked() => Some("names a file that holds a secret"),
-                _ => self.objection_to(&source),
-            };
-            reason.inspect(|reason| self.refuse(path, value.origin, reason));
+                (["pki", ..], _) => {}
+                _ if Sensitivity::at(path).is_marked() => {
+                    self.refuse(path, value.origin, "names a file that holds a secret");
+                }
+                (_, Some(_)) if is_ignored(&source) => self.refuse(path, value.origin, IGNORED),
+                (_, Some(file)) => self.refuse_content(path, value.origin, &file.bytes),
+                (_, None) => {}
+            }
         }
         for item in value.items() {
             self.named_files(item, path);
@@ -184,28 +226,16 @@ impl Search<'_> {
         }
     }
 
-    fn objection_to(&self, source: &Path) -> Option<&'static str> {
-        let file = self.loaded.attached.get(source)?;
-        let is_known = self.loaded.secret_files.iter().any(|it| it == source);
-        if is_known || spells_out_a_secret(&file.bytes) {
-            return Some(SPELT_OUT);
-        }
-        is_ignored(source).then_some(IGNORED)
-    }
-
-    /// One with `base = true` is declared public, and `secret-exposed` judges it.
     fn files(&self, node: &Machine) {
-        const OTHERS_READ: u32 = 0o004;
-        for file in node.settings.files.iter().filter(|file| !file.base) {
-            let reason = match &file.source {
-                _ if file.body.given().is_some_and(|it| it.bytes().is_empty()) => None,
-                _ if file.mode & OTHERS_READ == 0 => Some("has a private mode"),
-                // A review passes over only a file that git ignores.
-                Some(_) if file.body.given().is_none() => Some(IGNORED),
-                Some(source) => self.objection_to(source),
-                None => Some(MARKED),
-            };
-            reason.inspect(|reason| self.refuse(&["files", &file.path], file.path.origin, reason));
+        for file in &node.settings.files {
+            let (path, origin) = (["files", &file.path], file.path.origin);
+            let bytes = file.body.given().map(Body::bytes);
+            // `base = true` says that a file is public, so only its content can speak against it.
+            let is_doubted = !file.base && bytes.is_none_or(|it| !it.is_empty());
+            match sign_of_secrecy(file).filter(|_| is_doubted) {
+                Some(reason) => self.refuse(&path, origin, reason),
+                None => self.refuse_content(&path, origin, bytes.unwrap_or_default()),
+            }
         }
     }
 
@@ -217,46 +247,58 @@ impl Search<'_> {
             else {
                 continue;
             };
+            let places = (self.finder).in_comments(&String::from_utf8_lossy(&manifest.text));
             let reason = if is_ignored(source) {
-                IGNORED
-            } else if is_in_comments(&String::from_utf8_lossy(&manifest.text)) {
-                "has a password or a token in a comment"
+                IGNORED.to_owned()
+            } else if !places.is_empty() {
+                format!(
+                    "has a comment in {} that {}",
+                    manifest.place,
+                    spelt_out(&places)
+                )
             } else {
                 continue;
             };
             self.refuse(
                 &["bootstrap", "manifests", entry],
                 manifest.text.origin,
-                reason,
+                &reason,
             );
         }
     }
 
     fn objects(&self) {
-        let machines = self.judge.plan.machines.iter();
-        let files = machines.flat_map(|plan| plan.set_files());
-        for file in files.filter(|file| !file.is_built_in) {
-            for object in flatten(&file.objects) {
-                let reason = match object {
-                    _ if is_filled_secret(object) => "has values",
-                    // Its schema describes passwords, and gives none.
-                    _ if !is_crd(object) && is_in_json(object) => SPELT_OUT,
-                    _ => continue,
-                };
-                let [kind, name] = [&object["kind"], &object["metadata"]["name"]]
-                    .map(|text| text.as_str().unwrap_or_default());
-                let label = format!("{kind}/{name}");
-                if !self.appliance.public.objects.contains(&label) {
-                    self.judge.found(
-                        &[file.origin],
-                        format!("{label} in {} {reason}, and an appliance's image is public", file.place),
-                        format!(
-                            "have the workload name a Secret from `appliance.secrets`, whose values each clone makes up, \
-                             or one that site.toml gives. If it is no secret, list {label:?} in `appliance.public`"
-                        ),
-                    );
+        for plan in &self.judge.plan.machines {
+            for file in plan.set_files().iter().filter(|file| !file.is_built_in) {
+                // One of `[files]` has been searched as it is written, and here it is as it is rendered.
+                let is_own = plan
+                    .settings()
+                    .files
+                    .iter()
+                    .any(|it| *it.path.value == *file.path);
+                let is_settled = self.appliance.public.has_key(&["files", file.path])
+                    || self.loaded.report.has_error_at(file.origin);
+                if is_own && is_settled {
+                    continue;
+                }
+                for object in flatten(&file.objects) {
+                    self.refuse_object(&self.finder.in_object(object), file.place, file.origin);
                 }
             }
         }
+    }
+}
+
+/// What says that a file is secret, whatever it holds.
+fn sign_of_secrecy(file: &UserFile) -> Option<&'static str> {
+    const OTHERS_READ: u32 = 0o004;
+    // A template's mode guards what a clone fills in.
+    let is_filled_in =
+        matches!(file.body.given(), Some(Body::Template(text)) if text.contains("{{"));
+    match &file.source {
+        _ if file.mode & OTHERS_READ == 0 && !is_filled_in => Some("has a private mode"),
+        // A review passes over only a file that git ignores.
+        Some(source) => (file.body.given().is_none() || is_ignored(source)).then_some(IGNORED),
+        None => Some(MARKED),
     }
 }

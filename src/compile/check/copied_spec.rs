@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use super::secret_search::Finder;
 use super::{Judge, baked_secrets};
 use crate::compile::Loaded;
 use crate::report::Origin;
@@ -40,6 +41,7 @@ fn is_from(layer: &Value, source: usize) -> bool {
 }
 
 pub fn secrets(loaded: &Loaded, judge: &Judge<'_>) {
+    let finder = Finder::default();
     for (source, copy) in copies(loaded, judge) {
         let refuse = |what: &str| {
             judge.found(
@@ -49,11 +51,14 @@ pub fn secrets(loaded: &Loaded, judge: &Judge<'_>) {
             );
         };
         for layer in (loaded.layers.separate.iter()).filter(|layer| is_from(layer, source)) {
-            baked_secrets::in_values(layer, &[], &mut |path, _, reason| {
+            baked_secrets::in_values(finder, layer, &[], &mut |path, _, reason| {
                 refuse(&format!("`{}` {reason}", dotted(path)));
             });
         }
-        if baked_secrets::is_in_comments(&loaded.sources.get(source).text) {
+        if !finder
+            .in_comments(&loaded.sources.get(source).text)
+            .is_empty()
+        {
             refuse("a comment holds a password or a token");
         }
     }

@@ -8,7 +8,7 @@ use crate::spec::HostLayout;
 use crate::sys::disk;
 
 /// The reference plugins of the CNI project.
-const CNI_PLUGINS: [&str; 19] = [
+pub(super) const CNI_PLUGINS: [&str; 19] = [
     "bandwidth",
     "bridge",
     "dhcp",

@@ -18,6 +18,7 @@ use std::sync::Arc;
 
 pub(super) use absent::absent_files;
 pub use fetched::{Reason, Want};
+pub(super) use requirements::possible_programs;
 
 use image_sets::Claimed;
 use integrity::Claim;

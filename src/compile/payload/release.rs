@@ -17,7 +17,7 @@ use crate::spec::Upstream;
 use crate::sys::{disk, stat_cache};
 
 /// What containerd cannot do without. `ctr` imports the images.
-const OF_CONTAINERD: [&str; 3] = ["containerd", "containerd-shim-runc-v2", "ctr"];
+pub(super) const OF_CONTAINERD: [&str; 3] = ["containerd", "containerd-shim-runc-v2", "ctr"];
 /// A load generator, and texts.
 const LEFT_OUT: [&str; 3] = ["containerd-stress", "LICENSE", "README.md"];
 

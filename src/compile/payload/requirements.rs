@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::binary;
 use super::image_sets::Claimed;
+use super::release::OF_CONTAINERD;
 use crate::compile::plan::{BasePlan, NamedImage, Plan, needs};
 use crate::model::{Platform, Requirements};
 use crate::spec::{Cluster, Upstream};
@@ -39,6 +40,22 @@ fn programs(cluster: &Cluster, base: &BasePlan<'_>) -> BTreeSet<String> {
     }
     let in_archive = |path: &String| path.trim_start_matches('/').to_owned();
     paths.iter().map(in_archive).collect()
+}
+
+/// Each path at which the payload may put a program. A clone does not know what the files of `[runtime]` held.
+pub fn possible_programs(cluster: &Cluster) -> Vec<String> {
+    let named = cluster.payload.binaries.iter();
+    let mut names = Vec::from_iter(named.map(|(name, _)| name.as_str()));
+    names.push("kubebale");
+    for release in &cluster.runtime.0 {
+        names.extend(match release.upstream {
+            Upstream::Containerd => &OF_CONTAINERD[..],
+            Upstream::Runc => &["runc"],
+            Upstream::CniPlugins => &binary::CNI_PLUGINS,
+        });
+    }
+    let path = |name| binary::destination(name, &cluster.host);
+    names.into_iter().map(path).collect()
 }
 
 fn images(

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use super::machines::Machine;
 use super::reader::At;
-use super::site_keys::Setting;
-use crate::model::{Layout, NodePath, Period, below, is_dns_label, is_dns_name, layout};
+use super::site_keys::{Setting, overlap};
+use crate::model::{Layout, NodePath, Period, is_dns_label, is_dns_name, layout};
 use crate::report::{Invalid, Origin, Sourced};
 use crate::spec::load::key::{Key, Scope, TEXTS, default, optional};
 use crate::spec::load::shape::Shape::{File, Named, Table, Text};
@@ -66,8 +66,6 @@ pub struct Appliance {
     pub public: DeclaredPublic,
     /// The name of its one node.
     pub node: String,
-    /// The paths in `[files]` that have `base = true`.
-    pub base_files: Vec<String>,
 }
 
 /// A Secret of which each clone has its own values.
@@ -146,7 +144,6 @@ impl Appliance {
             Some(item.accept(text.origin, setting)?.value)
         };
         refuse_shared_keys(root.get("pki"));
-        let base_files = node.settings.files.iter().filter(|file| file.base);
         Some(Self {
             origin: at.key(),
             signers: signers.and_then(|file| at.accept(file.origin, file.text())),
@@ -156,7 +153,6 @@ impl Appliance {
             secrets: at.get("secrets").entries().filter_map(own_secret).collect(),
             public: DeclaredPublic::read(at.get("public"), &node.name),
             node: node.name.to_string(),
-            base_files: base_files.map(|file| file.path.to_string()).collect(),
         })
     }
 
@@ -220,8 +216,7 @@ fn inbox(at: At<'_>) -> NodePath {
         layout::IMAGES,
     ];
     let inbox = at.need::<NodePath>();
-    let overlaps = |taken: &&str| below(&inbox, taken).or(below(taken, &inbox)).is_some();
-    if let Some(taken) = TAKEN.into_iter().find(overlaps) {
+    if let Some(taken) = TAKEN.into_iter().find(|taken| overlap(&inbox, taken)) {
         let why = Invalid::new(
             format!("the inbox overlaps {taken}, which holds the node's own files"),
             "give it a folder of its own, such as /var/lib/kubebale/inbox",

@@ -26,7 +26,7 @@ const FILE: &[Key] = &[
         "mode",
         Text,
         r#""0644""#,
-        "Its permissions, in octal. A file that holds a private key gets `0600` by default.",
+        "Its permissions, in octal. A file that holds a private key gets `0600` by default, and so does an appliance's template that uses `vars`.",
     )
     .in_base(),
     default(
@@ -63,12 +63,17 @@ pub struct UserFile {
     pub source: Option<PathBuf>,
 }
 
-pub(super) fn user_files(at: At<'_>) -> Vec<UserFile> {
+pub(super) fn user_files(at: At<'_>, is_appliance: bool) -> Vec<UserFile> {
     let file = |(path, at): (Sourced<&str>, At<'_>)| {
         let base = at.get("base").truth();
         let path = at.accept(path.origin, path.parse());
         let body = body(at, base);
-        let mode = mode(at.get("mode"), body.as_ref().and_then(Private::given));
+        let given = body.as_ref().and_then(Private::given);
+        // An appliance's `vars` are where its customer's passwords go.
+        let takes_vars = matches!(given, Some(Body::Template(text)) if text.contains("vars"));
+        let is_secret = (is_appliance && takes_vars && !base)
+            || given.is_some_and(|it| holds_private_key(it.bytes()));
+        let mode = mode(at.get("mode"), is_secret);
         let source = match at.get("source").value().map(|value| &value.data) {
             Some(Data::Path(typed, folder)) => Some(folder.join(typed)),
             _ => None,
@@ -130,7 +135,7 @@ fn body(at: At<'_>, base: bool) -> Option<Private<Body>> {
 /// A file counts as secret-bearing if its mode keeps others from reading it, or if git ignores it.
 fn is_passed_over(at: At<'_>, source: &Value) -> bool {
     const OTHERS_READ: u32 = 0o004;
-    let is_private = mode(at.get("mode"), None).is_some_and(|mode| mode & OTHERS_READ == 0);
+    let is_private = mode(at.get("mode"), false).is_some_and(|mode| mode & OTHERS_READ == 0);
     if is_private {
         at.files.passes_over(source)
     } else {
@@ -138,10 +143,10 @@ fn is_passed_over(at: At<'_>, source: &Value) -> bool {
     }
 }
 
-fn mode(at: At<'_>, body: Option<&Body>) -> Option<u32> {
+fn mode(at: At<'_>, is_secret: bool) -> Option<u32> {
     let text = at.text()?;
     let is_default = text.origin.span().is_none();
-    if is_default && body.is_some_and(|body| holds_private_key(body.bytes())) {
+    if is_default && is_secret {
         return Some(0o600);
     }
     let mode = u32::from_str_radix(text.trim().trim_start_matches("0o"), 8)

@@ -53,7 +53,7 @@ impl Settings {
             kubelet_unit: kubelet::unit_settings(at.get("kubelet")),
             kube_proxy_config: kube_proxy::config(at.get("kube-proxy")),
             containerd: containerd::config(at.get("containerd")),
-            files: files::user_files(at.get("files")),
+            files: files::user_files(at.get("files"), root.get("appliance").present().is_some()),
             static_pods: static_pods::static_pods(at.get("static-pods")),
             tree,
         }

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::keys::SPEC;
+use crate::model::{below, layout};
 use crate::report::{Invalid, suggestion};
 use crate::spec::load::shape::Shape;
 
@@ -69,8 +70,28 @@ fn is_file(shape: Shape) -> bool {
     }
 }
 
+/// Whether two paths are the same, or one lies below the other.
+pub fn overlap(one: &str, other: &str) -> bool {
+    let [one, other] = [one, other].map(|path| path.trim_end_matches('/'));
+    below(one, other).or(below(other, one)).is_some()
+}
+
+/// Its folders, and its units with their drop-ins and links, wherever systemd looks for them.
+fn is_kubebales(path: &str) -> bool {
+    let folders = [layout::KUBEBALE, "/var/lib/kubebale", "/run/kubebale"];
+    let (_, among_units) = path.split_once("/systemd/system").unwrap_or_default();
+    (folders.iter().chain(&layout::RUN_FOLDERS)).any(|folder| overlap(path, folder))
+        || among_units.contains("/kubebale")
+}
+
 /// Why no site can set this key, whatever `settings` lists.
 pub fn why_only_the_makers(path: &[impl AsRef<str>]) -> Option<&'static str> {
+    if let [section, file, ..] = path
+        && section.as_ref() == "files"
+        && is_kubebales(file.as_ref())
+    {
+        return Some("kubebale keeps its own files there");
+    }
     let is_below = |key: &&str| starts_with(path, &Vec::from_iter(key.split('.')));
     let listed = MAKERS.iter().find(|(_, keys)| keys.iter().any(is_below));
     let mut names = path.iter();
@@ -106,7 +127,15 @@ impl Setting {
         for (depth, name) in path.iter().enumerate() {
             shape = shape.entry(name).ok_or_else(|| {
                 let known = shape.keys().map(|key| key.name);
-                let fix = suggestion(name, known).unwrap_or("docs/keys.md lists the keys".into());
+                let fix = match &path[..depth] {
+                    above @ [_, ..] if name == ANY_NAME => Some(format!(
+                        "write `{}`, which covers every key below it: `*` stands only for a name that you choose, such as a node's",
+                        dotted(above)
+                    )),
+                    _ if name == ANY_NAME => None,
+                    _ => suggestion(name, known),
+                };
+                let fix = fix.unwrap_or("docs/keys.md lists the keys".into());
                 Invalid::new(
                     format!("there is no key `{}`", dotted(&path[..=depth])),
                     fix,

@@ -1,0 +1,133 @@
+//! Whether a name and its value give a secret, or only describe one or point to it.
+
+/// The last word of a name that describes a secret, as in `password_encryption`.
+const DESCRIPTIONS: &str = "age algorithm attempts auth authentication changed command cmd complexity days dir \
+    enabled encoding encryption env expiration expiry field file format header id iterations key keys label length \
+    lifetime login method mode name namespace path policy prompt provider ref regex required reset rules size source \
+    stdin strength timeout ttl type uri url user username var";
+/// A name that ends with one of these, once its separators are gone, is that of a secret.
+const ENDINGS: &str = "secret token credential credentials apikey accesskey secretkey privatekey \
+    keydata encryptionkey masterkey signingkey licensekey licencekey presharedkey requirepass masterauth storepass \
+    keypass rootpw bindpw";
+/// Values that choose how a secret is used.
+const SWITCHES: &str = "true false yes no on off null nil none 0 1 enabled disabled required optional auto basic \
+    bearer digest md5 scram-sha-256 trust ldap oidc rbac webhook";
+/// Beside `secret`, these words say that a Secret is named.
+const KINDS_OF_SECRET: &str =
+    "tls ssl ca cert certs certificate pull from credentials creds password passwords";
+/// And these say that the value is the secret itself, whatever it looks like.
+const USES_OF_A_VALUE: &str = "api app client consumer cookie csrf hmac jwt session shared signing";
+
+pub fn is_among(word: &str, list: &str) -> bool {
+    list.split(' ').any(|it| it == word)
+}
+
+/// The words of a name in lower case, without its numbers.
+fn words(name: &str) -> Vec<String> {
+    let mut spaced = String::new();
+    let mut follows_lower_case = false;
+    for letter in name.chars() {
+        if !letter.is_alphabetic() || (follows_lower_case && letter.is_uppercase()) {
+            spaced.push(' ');
+        }
+        spaced.extend(letter.to_lowercase().filter(|it| it.is_alphabetic()));
+        follows_lower_case = letter.is_lowercase();
+    }
+    spaced.split_whitespace().map(str::to_owned).collect()
+}
+
+fn has_any(words: &[String], list: &str) -> bool {
+    words.iter().any(|word| is_among(word, list))
+}
+
+pub fn is_name_of_a_secret(name: &str) -> bool {
+    // An annotation's prefix names a product.
+    let own = name.rsplit('/').next().unwrap_or(name);
+    let mut words = words(own);
+    // As in `tokenB64`, `SECRET_KEY_BASE` and `secretValue`.
+    words.pop_if(|word| is_among(word, "b base value"));
+    let (Some(last), joined) = (words.last(), words.concat()) else {
+        return false;
+    };
+    if name.contains("checksum") || has_any(&words, "existing") {
+        return false;
+    }
+    let is_password = ["password", "passwd", "passphrase"].map(|word| joined.contains(word));
+    ENDINGS.split(' ').any(|ending| joined.ends_with(ending))
+        || is_among(last, "pass pwd pw psk")
+        || is_among(&joined, "auth authorization")
+        || (is_password.contains(&true) && !is_among(last, DESCRIPTIONS))
+}
+
+/// Whether the next argument is this flag's secret.
+pub fn takes_a_secret(flag: &str) -> bool {
+    const VERBS: &str = "allow ask disable enable generate no print prompt show skip use with";
+    flag.starts_with('-')
+        && !flag.contains(['=', ' '])
+        && is_name_of_a_secret(flag)
+        && !has_any(&words(flag), VERBS)
+}
+
+/// A switch, a variable, a placeholder and a path are not.
+pub fn is_literal(value: &str) -> bool {
+    let value = value.trim();
+    let schemes = ["Bearer ", "Basic "].into_iter();
+    let value = schemes.fold(value, |value, scheme| value.trim_start_matches(scheme));
+    let is_variable = value.strip_prefix('$').is_some_and(|rest| {
+        rest.len() == 1 || rest.starts_with(|it: char| it.is_alphabetic() || "({_".contains(it))
+    });
+    let brackets = [("{", "}"), ("<", ">"), ("%", "%"), ("@", "@"), ("`", "`")];
+    let is_placeholder =
+        (brackets.iter()).any(|(open, close)| value.starts_with(open) && value.ends_with(close));
+    // Base64 may start with a slash too.
+    let is_path =
+        value.trim_start_matches(['.', '~']).starts_with('/') && !value.contains(['+', '=']);
+    value.contains(char::is_alphanumeric)
+        && !is_among(&value.to_lowercase(), SWITCHES)
+        && !(is_variable || is_placeholder || is_path)
+}
+
+/// A value, and the names that it goes by.
+pub struct Field<'a> {
+    /// The name of the table that holds it, if any.
+    pub parent: &'a str,
+    pub name: &'a str,
+    pub value: &'a str,
+}
+
+impl Field<'_> {
+    /// `secrets` are the names of the Secrets that the cluster is known to have.
+    pub fn gives_a_secret(&self, secrets: &[&str]) -> bool {
+        is_name_of_a_secret(self.name)
+            && is_literal(self.value)
+            && !self.names_an_object(secrets)
+            && !self.names_an_entry()
+    }
+
+    /// As in `tls.secret = "my-tls"`.
+    fn names_an_object(&self, secrets: &[&str]) -> bool {
+        let own = words(self.name.rsplit('/').next().unwrap_or_default());
+        let is_name = |part: &str| crate::model::is_dns_name(part) && part.len() < 64;
+        if own.last().is_none_or(|last| !last.ends_with("secret"))
+            || !self.value.splitn(2, '/').all(is_name)
+        {
+            return false;
+        }
+        let is_annotation = self.name.contains('/');
+        let looks_like_one = is_annotation
+            || self.value.contains('/')
+            || has_any(&own, KINDS_OF_SECRET)
+            || has_any(&words(self.parent), KINDS_OF_SECRET)
+            || (self.value.split('-'))
+                .any(|word| is_among(word, "tls cert certs ca auth credentials creds"));
+        secrets.contains(&self.value) || (looks_like_one && !has_any(&own, USES_OF_A_VALUE))
+    }
+
+    /// As in `existingSecret.password = "password"`, which says where in a Secret to look.
+    fn names_an_entry(&self) -> bool {
+        let is_plain = |letter: char| letter.is_ascii_alphabetic() || "-_.".contains(letter);
+        let is_in_reference = has_any(&words(self.parent), "existing ref mapping");
+        self.value.chars().all(is_plain)
+            && (is_in_reference || (self.name == "secretKey" && is_name_of_a_secret(self.value)))
+    }
+}
