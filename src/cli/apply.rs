@@ -1,7 +1,7 @@
 //! `apply` and `rollback`.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
@@ -126,7 +126,9 @@ pub fn apply(args: &Args, console: &Console) -> Result<()> {
         );
     }
     if !args.wait {
-        return show(&node::apply(&options)?, console);
+        let switched = node::apply(&options)?;
+        warn_of_stale_archives(&options.root, console);
+        return show(&switched, console);
     }
 
     let wait = WaitOptions {
@@ -134,7 +136,16 @@ pub fn apply(args: &Args, console: &Console) -> Result<()> {
         may_revert: !args.no_revert,
         confirm_within: None,
     };
-    show_watched(&node::apply_and_wait(&options, &wait)?, console)
+    let watched = node::apply_and_wait(&options, &wait)?;
+    warn_of_stale_archives(&options.root, console);
+    show_watched(&watched, console)
+}
+
+/// The switch is done by now, so a record that cannot be read is left for `status` to report.
+fn warn_of_stale_archives(root: &Path, console: &Console) {
+    for stale in node::stale_archives(root).unwrap_or_default() {
+        console.warn(stale.message);
+    }
 }
 
 fn show_watched(watched: &Watched, console: &Console) -> Result<()> {
@@ -155,7 +166,11 @@ pub fn rollback(args: &SwitchArgs, console: &Console) -> Result<()> {
     };
     match appliance::is_appliance(&options.root) {
         true => show_watched(&appliance::rollback(&options, timeout, console)?, console),
-        false => show(&node::rollback(&options)?, console),
+        false => {
+            let switched = node::rollback(&options)?;
+            warn_of_stale_archives(&options.root, console);
+            show(&switched, console)
+        }
     }
 }
 

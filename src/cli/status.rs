@@ -42,6 +42,10 @@ impl Outcome for Status {
         for hazard in &self.hazards {
             text += &format!("fault: {}\n", printable(&hazard.to_string()));
         }
+        for stale in &self.stale_archives {
+            let label = if stale.is_fault { "fault" } else { "note" };
+            text += &format!("{label}: {}\n", printable(&stale.message));
+        }
         for fault in &self.os_faults {
             text += &format!("fault: {}\n", printable(fault));
         }

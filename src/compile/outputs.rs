@@ -95,7 +95,7 @@ pub fn machine(
         arch: Some(machine.platform.arch),
         node: Some(machine.name.to_string()),
         base: Some(machine.platform.to_string()),
-        requires: payload.requirements(machine.platform).cloned(),
+        requires: payload.requirements(plan),
         image_sets: (cluster
             .image_sets_of(machine)
             .iter()

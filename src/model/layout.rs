@@ -50,6 +50,9 @@ pub const APPLIANCE_SITE: &str = "/etc/kubebale/site.toml";
 pub const PEERS: &str = "/etc/kubebale/network/peers";
 pub const UNITS: &str = "/etc/systemd/system";
 pub const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
+pub const ETCD_JOIN_VARIABLES: &str = "/etc/kubebale/etcd-join.env";
+/// The program in `host.bin-dir` that fences an empty disk before the kubelet starts.
+pub const ETCD_HOLD: &str = "kubebale-etcd-hold";
 pub const KUBELET_DROP_IN: &str = "/etc/systemd/system/kubelet.service.d/10-kubebale.conf";
 /// Only machines on OpenStack have it.
 pub const SHORT_HOSTNAME_DROP_IN: &str =

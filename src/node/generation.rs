@@ -133,6 +133,12 @@ impl Generation {
         (self.base.iter()).any(|base| base.manifest.release.is_some())
     }
 
+    /// A hash of the node's archive and its image sets, which no OS image changes.
+    pub fn own_archives(&self) -> String {
+        let parts = self.image_sets.values().chain(&self.node);
+        sha256(String::from_iter(parts.map(|part| &*part.text)))
+    }
+
     pub fn has_same_content(&self, other: &Self) -> bool {
         self.parts().eq(other.parts())
     }

@@ -115,10 +115,13 @@ pub fn installed(path: &Path, now: Timestamp) -> Result<Option<Installed>> {
         base: current.base.as_ref().map(archive),
         node: current.node.as_ref().map(archive),
         image_sets: current.image_sets.values().map(archive).collect(),
-        held: (state.held().iter().filter(|held| held.ahead.is_some()))
-            .flat_map(|held| held.generation.parts())
-            .map(|part| sha256(&part.text))
-            .collect(),
+        held: (state
+            .held()
+            .iter()
+            .filter(|held| held.is_ahead_of(&current)))
+        .flat_map(|held| held.generation.parts())
+        .map(|part| sha256(&part.text))
+        .collect(),
         is_unfinished: status.unfinished,
         touched: state.touched(),
         is_damaged: state.is_rebuilt,

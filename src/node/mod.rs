@@ -33,6 +33,7 @@ mod watch;
 mod watch_files;
 
 pub use apply::{ApplyOptions, RollbackOptions, Trust, apply, rollback};
+pub use boot::stale::stale_archives;
 pub use boot::{Booted, Holding, boot, hold};
 pub use excuses::Excuses;
 #[cfg(test)]

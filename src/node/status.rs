@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::admission::{Build, Facts, admit, no_os_base};
+use super::boot::stale::{self, StaleArchive};
 use super::fitness::NodeSettings;
 use super::generation::{Generation, Shipped};
 use super::health::{self, Health};
@@ -40,6 +41,9 @@ pub struct Status {
     /// The bases of other OS images, for which the node holds an archive.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub held_for: Vec<String>,
+    /// Those of them that must be held again.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub stale_archives: Vec<StaleArchive>,
     /// What is wrong with the OS image's base, or keeps the node from taking an archive that fits it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub os_faults: Vec<String>,
@@ -82,6 +86,7 @@ pub fn status(root: &Path, now: Timestamp) -> Result<Status> {
     let state = State::read(&root, &Waiver::default())?;
     let mut status = of_files(&root, &state, now)?;
     if let Some(base) = state.current().base.filter(Shipped::is_os_base) {
+        status.stale_archives = stale::find(&root, &state);
         status.os_base = Some(base.manifest.base_title());
         status.os_faults = os_base::faults(&root, &base.manifest)?;
         status
@@ -155,6 +160,7 @@ pub(super) fn of_files(root: &Root, state: &State, now: Timestamp) -> Result<Sta
         held_for: (state.held().iter().flat_map(|held| &held.generation.node))
             .map(|node| node.manifest.base_title())
             .collect(),
+        stale_archives: Vec::new(),
         os_faults: Vec::new(),
         unfinished: state.pending().is_some(),
         deferred: (manifest.staged.iter())
@@ -197,6 +203,7 @@ impl Status {
             && !self.has_expired
             && self.hazards.is_empty()
             && self.missing_image_sets.is_empty()
+            && !self.stale_archives.iter().any(|stale| stale.is_fault)
             && self.os_faults.is_empty()
             && self.drift.is_empty()
             && self.stray.is_empty()

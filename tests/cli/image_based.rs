@@ -238,6 +238,35 @@ fn a_node_follows_its_os_image_up_and_back_however_many_generations_come_between
 }
 
 #[test]
+fn a_held_archive_that_a_later_change_has_overtaken_must_be_held_again() {
+    for is_refused in [false, true] {
+        let project = installed("");
+        apply(&project, "new", "--hold").ok();
+        assert!(!apply(&project, "old", "").err.contains("hold it again"));
+        if is_refused {
+            project.run("rotate").ok();
+        }
+        project.append("[kubelet.config]\nmaxPods = 42");
+        release(&project, "next");
+        project.replace("1.34.3", "1.33.4").build();
+        let done = apply(&project, "result", "");
+        assert!(
+            done.passed() && done.err.contains("hold it again"),
+            "{done:?}"
+        );
+        let status = on_node(&project, "status");
+        assert!(status.out.contains("hold it again"), "{status:?}");
+        assert_eq!(status.out.contains("[dropped-key]"), is_refused);
+        assert_eq!(status.passed(), !is_refused);
+
+        apply(&project, "next", "--hold").ok();
+        assert!(!on_node(&project, "status").ok().contains("hold it again"));
+        boot_into(&project, "next").ok();
+        assert_runs(&project, "next");
+    }
+}
+
+#[test]
 fn an_archive_is_held_for_a_base_that_the_running_one_fits_too() {
     let project = installed("");
     project

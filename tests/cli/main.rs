@@ -24,6 +24,7 @@ mod company_ca;
 mod day_two;
 mod delta;
 mod deploy;
+mod etcd_join;
 mod features;
 mod fetch;
 mod fetch_tls;

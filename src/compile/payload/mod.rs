@@ -24,7 +24,7 @@ use image_sets::Claimed;
 use integrity::Claim;
 
 use super::Observer;
-use super::plan::{NamedImage, Operator, Plan};
+use super::plan::{MachinePlan, NamedImage, Operator, Plan};
 use crate::model::{Arch, Part};
 use crate::model::{Entry, FileTree, ImageRef, Platform, PublicOutput, Requirements};
 use crate::report::{Invalid, Origin};
@@ -222,8 +222,9 @@ impl Payloads {
         Some(names.iter().map(ToString::to_string).collect())
     }
 
-    pub(super) fn requirements(&self, platform: Platform) -> Option<&Requirements> {
-        self.requirements.get(&platform)
+    pub(super) fn requirements(&self, plan: &MachinePlan<'_>) -> Option<Requirements> {
+        let of_base = self.requirements.get(&plan.machine.platform)?;
+        Some(requirements::of_machine(plan, of_base))
     }
 }
 

@@ -6,8 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::binary;
 use super::image_sets::Claimed;
 use super::release::OF_CONTAINERD;
-use crate::compile::plan::{BasePlan, NamedImage, Plan, needs};
-use crate::model::{Platform, Requirements};
+use crate::compile::plan::{BasePlan, MachinePlan, NamedImage, Plan, needs};
+use crate::model::{Platform, Requirements, layout};
 use crate::spec::{Cluster, Upstream};
 
 pub(super) fn of_bases(
@@ -28,6 +28,7 @@ pub(super) fn of_bases(
 fn programs(cluster: &Cluster, base: &BasePlan<'_>) -> BTreeSet<String> {
     let host = &cluster.host;
     let mut paths: Vec<String> = base.programs().cloned().collect();
+    paths.retain(|path| *path != etcd_hold(cluster));
     let binaries = cluster.payload.binaries.iter();
     paths.extend(binaries.map(|(name, _)| binary::destination(name, host)));
     for release in &cluster.runtime.0 {
@@ -38,8 +39,26 @@ fn programs(cluster: &Cluster, base: &BasePlan<'_>) -> BTreeSet<String> {
             paths.push(format!("{}/{}", host.bin_dir, release.upstream.key()));
         }
     }
-    let in_archive = |path: &String| path.trim_start_matches('/').to_owned();
-    paths.iter().map(in_archive).collect()
+    paths.iter().map(|path| in_archive(path)).collect()
+}
+
+fn in_archive(path: &str) -> String {
+    path.trim_start_matches('/').to_owned()
+}
+
+fn etcd_hold(cluster: &Cluster) -> String {
+    format!("{}/{}", cluster.host.bin_dir, layout::ETCD_HOLD)
+}
+
+/// A node that must ask before its etcd starts needs a base that holds etcd back. The kubelet's drop-in cannot stand
+/// for that, since an upgrade may defer it.
+pub(super) fn of_machine(plan: &MachinePlan<'_>, of_base: &Requirements) -> Requirements {
+    let mut requirements = of_base.clone();
+    if plan.files.contains_key(layout::ETCD_JOIN_VARIABLES) {
+        let program = etcd_hold(plan.context.cluster);
+        requirements.programs.insert(in_archive(&program));
+    }
+    requirements
 }
 
 /// Each path at which the payload may put a program. A clone does not know what the files of `[runtime]` held.

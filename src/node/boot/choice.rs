@@ -40,34 +40,41 @@ pub struct Past<'a> {
     pub etcd_data: Option<u16>,
 }
 
+impl Past<'_> {
+    fn hazards(&self, candidate: &Candidate<'_>) -> BTreeSet<Hazard> {
+        // A member can go back until the last one has been upgraded, and so can one whose new etcd never started.
+        let reads_data = self.etcd_data.is_some() && self.etcd_data == candidate.node.etcd_minor();
+        let is_moot =
+            |name| candidate.waiver.covers(name) || (reads_data && name == HazardName::EtcdVersion);
+        let has_run = [self.current].into_iter().chain(self.unfinished);
+        let all = has_run.flat_map(|old| hazards(old, candidate.node));
+        all.filter(|hazard| !is_moot(hazard.name)).collect()
+    }
+
+    /// The hazards for which a boot refuses a candidate, even if nothing else fits.
+    pub fn obstacles(&self, candidate: &Candidate<'_>) -> BTreeSet<Hazard> {
+        let mut found = self.hazards(candidate);
+        found.retain(|hazard| !GOING_BACK.contains(&hazard.name));
+        found
+    }
+}
+
 /// `candidates` go from the latest to the earliest.
 pub fn choose(base: &Contract, past: &Past<'_>, candidates: &[Candidate<'_>]) -> Choice {
     let current = past.current;
-    let found = |candidate: &Candidate<'_>| -> BTreeSet<Hazard> {
-        // A member can go back until the last one has been upgraded, and so can one whose new etcd never started.
-        let reads_data = past.etcd_data.is_some() && past.etcd_data == candidate.node.etcd_minor();
-        let is_moot =
-            |name| candidate.waiver.covers(name) || (reads_data && name == HazardName::EtcdVersion);
-        let has_run = [current].into_iter().chain(past.unfinished);
-        let all = has_run.flat_map(|old| hazards(old, candidate.node));
-        all.filter(|hazard| !is_moot(hazard.name)).collect()
-    };
     let fitting = || {
         let numbered = candidates.iter().enumerate();
         numbered.filter(|(_, candidate)| misfit(base, candidate.node).is_none())
     };
-    let is_next = |candidate: &Candidate<'_>| candidate.is_due && found(candidate).is_empty();
+    let is_next =
+        |candidate: &Candidate<'_>| candidate.is_due && past.hazards(candidate).is_empty();
     if let Some((position, _)) = fitting().find(|(_, candidate)| is_next(candidate)) {
         return Choice::Take(position);
     }
     let Some(misfit) = misfit(base, current) else {
         return Choice::Stay;
     };
-    let obstacles = |candidate: &Candidate<'_>| {
-        let mut found = found(candidate);
-        found.retain(|hazard| !GOING_BACK.contains(&hazard.name));
-        found
-    };
+    let obstacles = |candidate| past.obstacles(candidate);
     if let Some((position, _)) = fitting().find(|(_, candidate)| obstacles(candidate).is_empty()) {
         return Choice::Take(position);
     }

@@ -74,6 +74,7 @@ pub fn hold(options: &ApplyOptions) -> Result<Holding> {
         missing_image_sets: generation.missing_image_sets(),
     };
     let ahead = Ahead {
+        beside: current.own_archives(),
         on_base: current.base.map(|it| it.entry().sha256).unwrap_or_default(),
         waiver: options.waiver.clone(),
         seeds: options.objects != ObjectsBy::Rollout,

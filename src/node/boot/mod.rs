@@ -3,6 +3,7 @@
 
 pub mod choice;
 mod hold;
+pub mod stale;
 
 use std::path::Path;
 use std::time::Duration;

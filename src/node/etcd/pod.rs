@@ -60,8 +60,10 @@ impl Pod {
         let container = &spec["containers"][0];
         let command: Vec<String> = yaml::texts(&container["command"]).map(expanded).collect();
         let need = |name: &str| flag(&command, name).with_context(|| format!("it has no --{name}"));
+        let moves_log = |entry: &Json| entry["name"] == "ETCD_WAL_DIR" && entry["value"] != "";
         ensure!(
-            flag(&command, "wal-dir").is_none(),
+            flag(&command, "wal-dir").is_none()
+                && !yaml::items(&container["env"]).iter().any(moves_log),
             "with --wal-dir, a member has to be joined or restored by hand"
         );
         let variable = |entry: &Json| {

@@ -21,6 +21,9 @@ pub struct Held {
 pub struct Ahead {
     /// The hash of the base's manifest at that time.
     pub on_base: String,
+    /// What [`Generation::own_archives`] gave at that time.
+    #[serde(default)]
+    pub beside: String,
     pub waiver: Waiver,
     /// The bootstrap unit seeds its set, since no rollout will write it.
     pub seeds: bool,
@@ -32,6 +35,11 @@ impl Held {
             generation,
             ahead: None,
         }
+    }
+
+    /// Whether it was held in advance, and the node has got no other archive since.
+    pub fn is_ahead_of(&self, current: &Generation) -> bool {
+        (self.ahead.as_ref()).is_some_and(|ahead| ahead.beside == current.own_archives())
     }
 
     pub fn seeds(&self) -> bool {

@@ -32,8 +32,10 @@ fn hold_before_kubelet(plan: &mut BasePlan<'_>, context: &Context<'_>) {
     if !SERVICE.runs.on(plan.platform.role) {
         return;
     }
-    let program = format!("{}/{}", context.cluster.host.bin_dir, SERVICE.name);
-    let drop_in = Template("[Service]\nExecStartPre={{ program | unit_value }} hold\n");
+    let program = format!("{}/{}", context.cluster.host.bin_dir, layout::ETCD_HOLD);
+    let script = Public::text(include_str!("files/kubebale-etcd-hold.sh"));
+    plan.put(&program, 0o755, script);
+    let drop_in = Template("[Service]\nExecStartPre={{ program | unit_value }}\n");
     plan.put(
         &format!("{}/kubelet.service.d/05-etcd-join.conf", layout::UNITS),
         0o600,
@@ -41,10 +43,24 @@ fn hold_before_kubelet(plan: &mut BasePlan<'_>, context: &Context<'_>) {
     );
 }
 
+/// A disk that is mounted late would look empty. A sole node waits too, so that a second one restarts nothing on it.
+fn await_data_disk(plan: &mut MachinePlan<'_>) {
+    let drop_in = "[Unit]\nRequiresMountsFor={{ path | unit_value }}\n";
+    let values = json!({ "path": plan.settings().etcd_data_dir.to_string() });
+    for service in ["kubelet", SERVICE.name] {
+        plan.put(
+            &format!("{}/{service}.service.d/05-etcd-data.conf", layout::UNITS),
+            0o600,
+            Content::Template(Template(drop_in), values.clone()),
+        );
+    }
+}
+
 fn edit(plan: &mut MachinePlan<'_>) {
     let (Some(_), Some(node)) = (plan.get(Etcd), plan.machine.node()) else {
         return;
     };
+    await_data_disk(plan);
     let cluster = plan.context.cluster;
     let others = cluster.control_plane().map(|(_, other)| other.address());
     let servers: Vec<String> = others
@@ -69,7 +85,7 @@ fn edit(plan: &mut MachinePlan<'_>) {
         "DATA": plan.settings().etcd_data_dir.to_string(),
     });
     plan.put(
-        &format!("{}/etcd-join.env", layout::KUBEBALE),
+        layout::ETCD_JOIN_VARIABLES,
         0o644,
         Content::shell_variables(variables),
     );

@@ -28,16 +28,25 @@ say() {
 
 # The disk.
 
-# etcd starts anew unless it finds its log, which `--wal-dir` may put elsewhere.
-has_data() {
-  (set +f && set -- "$DATA"/member/wal/*.wal && [ -e "$1" ]) ||
-    { [ -f "$DATA/member/snap/db" ] && grep -qs -e --wal-dir= $MANIFEST; }
+# The database counts for a member whose log is on another disk.
+has_data() { [ -f "$DATA/member/snap/db" ] || (set +f && set -- "$DATA"/member/wal/*.wal && [ -e "$1" ]); }
+
+# Whether etcd's pod has this flag, or its variable.
+has_setting() {
+  grep -qs -e "^    - [\"']\\?--$1=[^\"']" -e "^    - name: ETCD_$(echo "$1" | tr '[:lower:]-' '[:upper:]_')\$" $MANIFEST
 }
 
 # etcd cannot start while `member` is a file. `deploy` and `restore` put one there too, with other words.
 is_asking() { [ -f "$DATA/member" ] && grep -q ^kubebale-etcd-join "$DATA/member"; }
 is_founder() { case " $FOUNDERS " in *" ${1%:*}:2380 "*) ;; *) return 1 ;; esac; }
-may_found() { is_founder "$PEER" && { [ -e $DEPLOY_FOUNDS ] || [ -e $MAY_FOUND ]; }; }
+has_fresh_mark() { [ -e $DEPLOY_FOUNDS ] && [ ! -s $DEPLOY_FOUNDS ]; }
+may_found() { is_founder "$PEER" && { has_fresh_mark || [ -e $MAY_FOUND ]; }; }
+
+# A node that has had data must ask again. `deploy` still needs its mark to finish, so that one stays, with a size.
+spend_marks() {
+  rm -f $MAY_FOUND
+  ! has_fresh_mark || truncate -c -s 1 $DEPLOY_FOUNDS || rm -f $DEPLOY_FOUNDS
+}
 
 fence() {
   if may_found || has_data || [ -f "$DATA/member" ]; then return; fi
@@ -51,34 +60,46 @@ fence() {
 
 # etcd, through kubectl, which is the one TLS client that every control-plane node has.
 
-etcd() {
+etcd_as() {
+  pair=$PKI/$1
+  shift
   kubectl --kubeconfig /dev/null --request-timeout 5s --certificate-authority $PKI/ca.crt \
-    --client-certificate $PKI/healthcheck-client.crt --client-key $PKI/healthcheck-client.key --server "$@" 2> /dev/null
+    --client-certificate "$pair.crt" --client-key "$pair.key" --server "$@"
 }
+etcd() { etcd_as healthcheck-client "$@" 2> /dev/null; }
 call() { echo "$3" | etcd "$1" create --raw "/v3/$2" -f -; }
 has_quorum() { call "$1" kv/range '{"key": "aGVhbHRo"}' > /dev/null; }
 
-# Prints a line for each member that a node knows. The peer port answers without a quorum too.
-members_at() { etcd "${1%:*}:2380" get --raw /members | tr '{' '\n' | grep '"peerURLs"'; }
+# Prints the members that a node knows, or the error. The peer port answers without a quorum too. It takes a peer's
+# certificate only from that peer's address, so that one is shown only where no other is allowed.
+ask_peer() {
+  shown=healthcheck-client
+  if has_setting peer-cert-allowed-cn || has_setting peer-cert-allowed-hostname; then shown=peer; fi
+  etcd_as $shown "${1%:*}:2380" get --raw /members 2>&1
+}
+member_lines() { tr '{' '\n' | grep '"peerURLs"'; }
+members_at() { ask_peer "$1" | member_lines; }
 own_member() { echo "$1" | grep -F "\"$PEER\""; }
 id_of() { echo "$1" | sed -n 's/.*"id":\([0-9]*\).*/\1/p'; }
 urls_of() { echo "$2" | sed -n "s/.*\"$1\":\[\"//p" | sed 's/"\].*//; s/","/ /g'; }
 serves_locally_as() { call $LOCAL maintenance/status '{}' | tr -d ' \n' | grep -qF "\"member_id\":\"$1\""; }
 
 # A temporary pod is etcd's own without its probes, and with more flags. The last of a repeated flag counts.
+# etcd refuses a flag beside its variable, so those variables get other names.
 
 start_temporary() {
   pod=$1
   shift
   stop_temporary
   rm -rf "${WORK:?}/$pod"
-  after_command=$(grep -n -m 1 '^    \(env\|image\):' $MANIFEST | cut -d : -f 1)
+  after_command=$(sed -n '/^  - command:$/,$ { /^    [a-z]/ { =; q; }; }' $MANIFEST)
   (
     umask 077
     {
       sed "$after_command,\$d; s/^  name: etcd\$/  name: etcd-$pod/" $MANIFEST
       printf '%s\n' "--data-dir=$WORK/$pod" "$@" | sed "s/'/''/g; s/[\$]/&&/g; s/.*/    - '&'/"
-      tail -n "+$after_command" $MANIFEST | sed '/^    [a-z]*Probe:$/,/^      timeoutSeconds:/d'
+      tail -n "+$after_command" $MANIFEST | sed -E '/^    [a-z]*Probe:$/,/^      timeoutSeconds:/d
+        s/^(    - name: )(ETCD_(NAME|DATA_DIR|WAL_DIR|CONFIG_FILE|INITIAL_CLUSTER(_STATE|_TOKEN)?))$/\1UNUSED_\2/'
     } > "${MANIFEST%/*}/.etcd-$pod"
   ) && mv "${MANIFEST%/*}/.etcd-$pod" $TEMPORARY_POD && running=$pod
 }
@@ -104,20 +125,25 @@ announce_no_data() {
   [ "$running" != no-data ] || return 0
   own_name=$NO_DATA-$(cat /proc/sys/kernel/random/uuid)
   start_temporary no-data "--name=$own_name" "--initial-cluster=$own_name=$PEER,nobody=unix://nobody:0" \
-    --initial-cluster-state=new --initial-cluster-token=$NO_DATA --wal-dir=
+    --initial-cluster-state=new --initial-cluster-token=$NO_DATA --wal-dir= --config-file=
 }
 
 # The question.
 
 # Sets `server` and `members` if a node is within a quorum. Else `living` has the nodes that hold a cluster's data,
-# `silent` those that may, and `starting` the founders whose etcd runs but has never served.
+# `silent` those that may, and `starting` the founders whose etcd runs but has never served. `strangers` answer,
+# but not to this node's certificates.
 survey() {
-  server='' members='' living='' silent='' starting=''
+  server='' members='' living='' silent='' starting='' strangers=''
   for url in $(echo "$SERVERS $discovered" | tr ' ' '\n' | sort -u); do
     [ "${url%:*}" != "${PEER%:*}" ] || continue
     host=${url#*//}
-    if ! listed=$(members_at "$url"); then
-      silent="$silent ${host%:*}"
+    answer=$(ask_peer "$url") || true
+    if ! listed=$(echo "$answer" | member_lines); then
+      case $answer in
+        *x509:* | *tls:*) strangers="$strangers ${host%:*}" ;;
+        *) silent="$silent ${host%:*}" ;;
+      esac
     elif echo "$listed" | grep -qF "\"$NO_DATA-"; then
       continue
     elif is_founder "$url" && own_member "$listed" > /dev/null && ! echo "$listed" | grep -q '"clientURLs"'; then
@@ -133,20 +159,30 @@ survey() {
   [ -z "$ENDPOINT" ] || ask_endpoint
 }
 
-api() { kubectl --kubeconfig /etc/kubernetes/super-admin.conf --server "$ENDPOINT" --request-timeout 3s "$@" 2> /dev/null; }
+api() { kubectl --kubeconfig /etc/kubernetes/super-admin.conf --server "$ENDPOINT" --request-timeout 3s "$@"; }
+
+# A load balancer without a backend ends the connection in many ways, but none of them is about a certificate.
+is_about_certificates() { echo "$1" | grep -q -e x509: -e 'tls: .*certificate' -e 'must be logged in'; }
 
 # The cluster may have control-plane nodes that are later than this node's archive.
 ask_endpoint() {
-  if api get --raw /version > /dev/null; then
+  if answer=$(api get --raw /version 2>&1); then
     living="$living $ENDPOINT"
     touch "$WORK/endpoint-has-answered"
-    for address in $(api -n default get endpointslice kubernetes -o 'jsonpath={.endpoints[*].addresses[*]}'); do
+    for address in $(api -n default get endpointslice kubernetes -o 'jsonpath={.endpoints[*].addresses[*]}' 2> /dev/null); do
       case $address in *:*) address="[$address]" ;; esac
       case $discovered in *"//$address:"*) ;; *) discovered="$discovered https://$address:2379" ;; esac
     done
+  elif is_about_certificates "$answer"; then
+    strangers="$strangers $ENDPOINT"
+    touch "$WORK/endpoint-has-answered"
   elif [ -e "$WORK/endpoint-has-answered" ]; then
     silent="$silent $ENDPOINT"
   fi
+}
+
+about_strangers() {
+  echo "An answer comes from$strangers, but not to this node's certificates. Check the clock, and install the node's current archive."
 }
 
 allow_founding() { mkdir -p "${MAY_FOUND%/*}" && touch $MAY_FOUND; }
@@ -156,7 +192,7 @@ restart_kubelet() { systemctl try-restart --no-block kubelet.service; }
 
 ask() {
   survey
-  if [ -z "$server$living$silent" ] && is_founder "$PEER"; then
+  if [ -z "$server$living$silent$strangers" ] && is_founder "$PEER"; then
     # A member that is replaying its log looks for a moment like one that is starting, so those are asked twice.
     [ -z "$starting" ] || [ "$starting" = "$was_starting" ] || { was_starting=$starting && return 1; }
     say "No other control-plane node has a cluster's data."
@@ -169,6 +205,8 @@ ask() {
     join
   elif [ -n "$living" ]; then
     say "Waiting for a quorum of the cluster that lives on$living. If too many members are lost, run: kubebale restore"
+  elif [ -n "$strangers" ]; then
+    say "$(about_strangers)"
   elif is_founder "$PEER"; then
     say "Waiting for$silent, which may hold the cluster's data. If you know that there is none, run: kubebale-etcd-join found"
   else
@@ -198,6 +236,10 @@ is_lost() {
 }
 
 add_learner() {
+  if has_setting wal-dir || has_setting config-file; then
+    say "A cluster lives on $server. With wal-dir or a configuration file, a member has to be joined by hand."
+    return 1
+  fi
   if ! members_at "$PEER" | grep -qF "\"$own_name\""; then
     say "Waiting for the pod etcd-no-data to answer at $PEER. This host must have that address."
     return 1
@@ -250,7 +292,7 @@ step() {
   # shellcheck source=/dev/null
   . $VARIABLES
   if has_data; then
-    rm -f $MAY_FOUND
+    spend_marks
     [ -d "$WORK" ] || return 0
     stop_temporary
     promote && say "This node is a voting member."
@@ -279,6 +321,7 @@ case ${1:-} in
     rm -rf "$WORK"
     ;;
   hold)
+    ! has_data || spend_marks || true
     fence
     if is_asking; then systemctl start --no-block kubebale-etcd-join.service; else rm -f $TEMPORARY_POD; fi
     ;;
@@ -287,6 +330,7 @@ case ${1:-} in
     is_founder "$PEER" || { echo "This node is none of etcd.founders: run this on those." >&2 && exit 1; }
     survey
     [ -z "$server$living" ] || { echo "A cluster lives on${server:+ $server}$living, so this node founds none." >&2 && exit 1; }
+    [ -z "$strangers" ] || { echo "$(about_strangers) This node founds no cluster." >&2 && exit 1; }
     allow_founding
     systemctl start --no-block kubebale-etcd-join.service
     echo "This node founds the cluster now."
