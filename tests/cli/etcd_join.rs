@@ -39,6 +39,13 @@ fn a_database_is_never_moved_and_spends_the_mark_of_deploy() {
 }
 
 #[test]
+fn the_data_is_looked_for_where_the_specs_own_flag_puts_it() {
+    let project = node("[etcd]\nargs.data-dir = \"/var/lib/etcd/own\"");
+    project.sh(HOLD).ok();
+    assert!(project.path("root/var/lib/etcd/own/member").is_file());
+}
+
+#[test]
 fn a_member_whose_log_is_elsewhere_does_not_join_by_itself() {
     for setting in ["env.ETCD_WAL_DIR", "args.wal-dir"] {
         let project = node(&format!("[etcd]\n{setting} = \"/var/lib/etcd/log\""));

@@ -44,23 +44,32 @@ fn hold_before_kubelet(plan: &mut BasePlan<'_>, context: &Context<'_>) {
 }
 
 /// A disk that is mounted late would look empty. A sole node waits too, so that a second one restarts nothing on it.
-fn await_data_disk(plan: &mut MachinePlan<'_>) {
+fn await_data_disk(plan: &mut MachinePlan<'_>, data: &str) {
     let drop_in = "[Unit]\nRequiresMountsFor={{ path | unit_value }}\n";
-    let values = json!({ "path": plan.settings().etcd_data_dir.to_string() });
     for service in ["kubelet", SERVICE.name] {
-        plan.put(
-            &format!("{}/{service}.service.d/05-etcd-data.conf", layout::UNITS),
-            0o600,
-            Content::Template(Template(drop_in), values.clone()),
-        );
+        let path = format!("{}/{service}.service.d/05-etcd-data.conf", layout::UNITS);
+        if !plan.files.contains_key(&path) {
+            let content = Content::Template(Template(drop_in), json!({ "path": data }));
+            plan.put(&path, 0o600, content);
+        }
     }
 }
 
+/// etcd's data folder on the host and in its pod. The spec's own flags and volumes may have moved either.
+fn data_folder(plan: &MachinePlan<'_>) -> Option<(String, String)> {
+    let etcd = plan.get(Etcd)?;
+    let in_pod = etcd
+        .value("data-dir")
+        .or_else(|| etcd.env.get("ETCD_DATA_DIR").cloned())?
+        .value;
+    Some((etcd.host_path(&in_pod)?.1, in_pod))
+}
+
 fn edit(plan: &mut MachinePlan<'_>) {
-    let (Some(_), Some(node)) = (plan.get(Etcd), plan.machine.node()) else {
+    let (Some((data, data_in_pod)), Some(node)) = (data_folder(plan), plan.machine.node()) else {
         return;
     };
-    await_data_disk(plan);
+    await_data_disk(plan, &data);
     let cluster = plan.context.cluster;
     let others = cluster.control_plane().map(|(_, other)| other.address());
     let servers: Vec<String> = others
@@ -82,7 +91,8 @@ fn edit(plan: &mut MachinePlan<'_>) {
         "SERVERS": servers.join(" "),
         "ENDPOINT": endpoint.unwrap_or_default(),
         "FOUNDERS": founders.join(" "),
-        "DATA": plan.settings().etcd_data_dir.to_string(),
+        "DATA": data,
+        "DATA_IN_POD": data_in_pod,
     });
     plan.put(
         layout::ETCD_JOIN_VARIABLES,

@@ -11,14 +11,14 @@ VARIABLES=/etc/kubebale/etcd-join.env
 PATH=$(dirname "$0"):$PATH
 # etcd's peer port offers HTTP/2, but speaks only HTTP/1.
 export LC_ALL=C DISABLE_HTTP2=1 NO_PROXY='*' KUBECACHEDIR=/var/cache/kubebale
-PEER='' SERVERS='' ENDPOINT='' DATA='' FOUNDERS=''
+PEER='' SERVERS='' ENDPOINT='' DATA='' DATA_IN_POD='' FOUNDERS=''
 # shellcheck source=/dev/null
 . $VARIABLES
 PKI=/etc/kubernetes/pki/etcd LOCAL=https://127.0.0.1:2379
 MANIFEST=/etc/kubernetes/manifests/etcd.yaml TEMPORARY_POD=/etc/kubernetes/manifests/kubebale-etcd-join.yaml
 # `deploy` leaves the first mark once it has seen that no host has data. This script leaves the second.
 DEPLOY_FOUNDS=/var/cache/kubebale/founding MAY_FOUND=/run/kubebale/etcd-may-found
-WORK=$DATA/kubebale-join
+WORK=$DATA/kubebale-join WORK_IN_POD=${DATA_IN_POD:-$DATA}/kubebale-join
 NO_DATA=kubebale-no-data
 
 say() {
@@ -97,7 +97,7 @@ start_temporary() {
     umask 077
     {
       sed "$after_command,\$d; s/^  name: etcd\$/  name: etcd-$pod/" $MANIFEST
-      printf '%s\n' "--data-dir=$WORK/$pod" "$@" | sed "s/'/''/g; s/[\$]/&&/g; s/.*/    - '&'/"
+      printf '%s\n' "--data-dir=$WORK_IN_POD/$pod" "$@" | sed "s/'/''/g; s/[\$]/&&/g; s/.*/    - '&'/"
       tail -n "+$after_command" $MANIFEST | sed -E '/^    [a-z]*Probe:$/,/^      timeoutSeconds:/d
         s/^(    - name: )(ETCD_(NAME|DATA_DIR|WAL_DIR|CONFIG_FILE|INITIAL_CLUSTER(_STATE|_TOKEN)?))$/\1UNUSED_\2/'
     } > "${MANIFEST%/*}/.etcd-$pod"
@@ -106,7 +106,7 @@ start_temporary() {
 
 # A kubelet that has not reached an API server leaves a removed pod running, though it does not start it again.
 kill_temporary() {
-  while found=$(set +f && grep -lszxF -e "--data-dir=$WORK/$1" /proc/[0-9]*/cmdline || true) && [ -n "$found" ]; do
+  while found=$(set +f && grep -lszxF -e "--data-dir=$WORK_IN_POD/$1" /proc/[0-9]*/cmdline || true) && [ -n "$found" ]; do
     for process in $(echo "$found" | cut -d / -f 3); do kill -KILL "$process" 2> /dev/null || true; done
     sleep 0.2
   done
