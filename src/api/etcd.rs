@@ -35,6 +35,9 @@ pub struct Status {
     pub version: String,
     /// The size of the database's file, which is what the quota limits.
     pub database_bytes: u64,
+    /// The size that a defragmentation would leave.
+    pub bytes_in_use: u64,
+    pub revision: u64,
     /// Whether any member has raised an alarm. Unlike [`Etcd::alarms`], this costs no entry in the Raft log.
     pub has_alarm: bool,
 }
@@ -111,6 +114,8 @@ impl Etcd {
             leader: number(&answer["leader"]).filter(|id| *id != 0),
             version: version.context("etcd's status has no version")?.to_owned(),
             database_bytes: number(&answer["dbSize"]).unwrap_or_default(),
+            bytes_in_use: number(&answer["dbSizeInUse"]).unwrap_or_default(),
+            revision: number(&answer["header"]["revision"]).unwrap_or_default(),
             has_alarm: yaml::texts(&answer["errors"]).any(|error| error.contains("alarm:")),
         })
     }
@@ -135,6 +140,28 @@ impl Etcd {
     pub fn remove(&self, id: u64) -> Result<()> {
         let request = json!({ "ID": id.to_string() });
         self.call("cluster/member/remove", &request, CHANGE)
+            .map(drop)
+    }
+
+    pub fn update(&self, id: u64, peer_url: &str) -> Result<()> {
+        let request = json!({ "ID": id.to_string(), "peerURLs": [peer_url] });
+        self.call("cluster/member/update", &request, CHANGE)
+            .map(drop)
+    }
+
+    /// Drops all but the latest revision, and returns once this member has freed their pages.
+    pub fn compact(&self, timeout: Duration) -> Result<()> {
+        let revision = self.status()?.revision.to_string();
+        let request = json!({ "revision": revision, "physical": true });
+        match self.call("kv/compaction", &request, timeout) {
+            // The gateway has no code for this alone. etcd still waits for the compaction that came first.
+            Err(error) if error.to_string().ends_with("has been compacted") => Ok(()),
+            outcome => outcome.map(drop),
+        }
+    }
+
+    pub fn defragment(&self, timeout: Duration) -> Result<()> {
+        self.call("maintenance/defragment", &json!({}), timeout)
             .map(drop)
     }
 

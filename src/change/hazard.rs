@@ -63,6 +63,7 @@ pub enum HazardName {
     TakeOver,
     EmptyCluster,
     Quorum,
+    StaleMember,
     Skew,
     RotationBehind,
     RemoveNode,
@@ -97,7 +98,7 @@ impl HazardName {
     fn loses_data(self) -> bool {
         matches!(
             self,
-            Self::EmptyCluster | Self::DroppedKey | Self::DeletesData
+            Self::EmptyCluster | Self::DroppedKey | Self::DeletesData | Self::StaleMember
         )
     }
 
@@ -423,13 +424,23 @@ impl Found {
     }
 
     fn in_members(&mut self, old: &EtcdMembers, new: &EtcdMembers) {
-        for (name, before) in &old.members {
-            if let Some(after) = new.members.get(name).filter(|after| *after != before) {
-                let message = format!(
-                    "another address of the etcd member {name}: {before} to {after}, where its peers will not look for it"
-                );
-                self.add(HazardName::EtcdAddress, message);
+        let moves = Vec::from_iter(old.members.iter().filter_map(|(name, before)| {
+            let after = new.members.get(name).filter(|after| *after != before)?;
+            Some(format!("{name}: {before} to {after}"))
+        }));
+        let way = match old.members.len() {
+            members if members == 1 || 2 * moves.len() < members => {
+                "`kubebale deploy --allow etcd-address` tells etcd"
             }
+            _ => {
+                "Too few stay for a quorum, so run `kubebale restore --from-node` in place of deploy"
+            }
+        };
+        for change in moves {
+            let message = format!(
+                "another address of the etcd member {change}, where its peers will not look for it. {way}"
+            );
+            self.add(HazardName::EtcdAddress, message);
         }
         // A founder that leaves the cluster changes nothing for those that stay.
         let staying = old

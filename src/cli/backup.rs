@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::apply::WaiverArgs;
 use super::console::{Console, Outcome, printable};
 use super::deploy::{AccessArgs, lines_for_terminal};
-use crate::fleet::{self, BackedUp, RestoreOptions, Restored};
+use crate::fleet::{self, BackedUp, Origin, RestoreOptions, Restored, Source};
 
 #[derive(clap::Args)]
 pub struct BackupArgs {
@@ -22,9 +22,12 @@ pub struct BackupArgs {
 
 #[derive(clap::Args)]
 pub struct RestoreArgs {
-    /// A backup, or a plain etcd snapshot
-    #[arg(long, value_name = "FILE")]
-    from: PathBuf,
+    /// A backup, a plain etcd snapshot, or a member's `db` file
+    #[arg(long, value_name = "FILE", required_unless_present = "from_node")]
+    from: Option<PathBuf>,
+    /// Use this control-plane node's own data. Without a name, the one that has the most
+    #[arg(long, value_name = "NAME", conflicts_with = "from")]
+    from_node: Option<Option<String>>,
     #[command(flatten)]
     access: AccessArgs,
     #[command(flatten)]
@@ -49,7 +52,10 @@ pub fn restore(args: &RestoreArgs, console: &Console) -> Result<()> {
     let operator = args.access.operator(console);
     let options = RestoreOptions {
         access: args.access.access()?,
-        from: args.from.clone(),
+        from: match &args.from {
+            Some(file) => Source::File(file.clone()),
+            None => Source::Node(args.from_node.clone().flatten()),
+        },
         waiver: args.waiver.waiver(),
         is_dry_run: args.dry_run,
     };
@@ -73,7 +79,10 @@ impl Outcome for Restored {
         if let Some(plan) = &self.outcome.plan {
             return lines_for_terminal(plan) + "\nA dry run: nothing was changed\n";
         }
-        let mut text = format!("Restored {}\n", self.file.display());
+        let mut text = match &self.origin {
+            Origin::File { file, .. } => format!("Restored {}\n", file.display()),
+            Origin::Node { node } => format!("Restored the data of {node}\n"),
+        };
         for (node, aside) in &self.outcome.old_data {
             if let Some(aside) = aside {
                 text += &format!("{node} keeps its old data in {}\n", printable(aside));

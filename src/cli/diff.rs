@@ -87,8 +87,7 @@ impl Outcome for Verdict<'_> {
     }
 }
 
-const ORDER: &str =
-    "Roll out in this order. After each control-plane node, wait until it is ready:";
+const ORDER: &str = "`kubebale deploy` rolls this out. By hand, keep this order, and wait after each control-plane node until it is ready:";
 
 impl Verdict<'_> {
     fn plain(&self) -> String {

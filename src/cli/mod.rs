@@ -22,6 +22,7 @@ mod images;
 mod init;
 mod inspect;
 mod logger;
+mod maintenance;
 mod markdown;
 mod messages;
 mod private_inputs;
@@ -110,8 +111,12 @@ enum Command {
     Deploy(deploy::Args),
     /// Write etcd's data to one verified file, over SSH
     Backup(backup::BackupArgs),
-    /// Put a backup or an etcd snapshot in the place of the cluster's data, over SSH
+    /// Rebuild the cluster from a backup, or from a surviving member's own data, over SSH
     Restore(backup::RestoreArgs),
+    /// Drain and reboot the nodes in turn, over SSH
+    Reboot(maintenance::RebootArgs),
+    /// Shrink etcd's database on one member at a time, and clear the alarm of a full one, over SSH
+    Defrag(maintenance::Args),
     /// On a node: verify archives, install them as a new generation, and restart what changed
     Apply(apply::Args),
     /// On a node: report health, drift, stray static pods and expiry
@@ -210,6 +215,8 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         Command::Explain(args) => explain::run(&args, console),
         Command::Backup(args) => backup::backup(&args, console),
         Command::Restore(args) => backup::restore(&args, console),
+        Command::Reboot(args) => maintenance::reboot(&args, console),
+        Command::Defrag(args) => maintenance::defrag(&args, console),
         Command::Deploy(args) => deploy::run(&args, console),
         Command::Apply(args) => apply::apply(&args, console),
         Command::Status(args) => status::status(&args, console),

@@ -12,7 +12,7 @@ mod simulator;
 pub use agent::serve;
 pub use backup::file::Backup;
 pub use operator::{
-    Access, BackedUp, Batch, DeployOptions, Deployed, Operator, RestoreOptions, Restored, Rollout,
-    backup, deploy, restore,
+    Access, BackedUp, Batch, DeployOptions, Deployed, Maintained, MaintenanceOptions, Operator,
+    Origin, RestoreOptions, Restored, Rollout, Source, backup, defrag, deploy, reboot, restore,
 };
 pub use protocol::AGENT_COMMAND;

@@ -64,6 +64,7 @@ pub const IMAGE_SETS: &str = "/var/lib/kubebale/images/sets";
 /// The service that imports the archives in these two.
 pub const IMAGE_IMPORTER: &str = "kubebale-images";
 pub const GENERATIONS: &str = "/var/lib/kubebale/generations";
+pub const BACKUPS: &str = "/var/lib/kubebale/backups";
 
 pub const CONTAINERD_CONFIG: &str = "/etc/containerd/config.toml";
 pub const SYSCTLS: &str = "/etc/sysctl.d/90-kubebale.conf";

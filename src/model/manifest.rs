@@ -322,12 +322,16 @@ impl Manifest {
         minor_of(&self.kubernetes)
     }
 
-    /// The minor version of the etcd that a control-plane node runs.
-    pub fn etcd_minor(&self) -> Option<u16> {
+    /// The etcd that a control-plane node runs a member of.
+    pub fn etcd(&self) -> Option<&super::EtcdMembers> {
         match &self.identity.as_ref()?.invariants.as_ref()?.etcd {
-            super::EtcdPlace::Stacked(etcd) => Some(etcd.version.minor),
+            super::EtcdPlace::Stacked(etcd) => Some(etcd),
             super::EtcdPlace::External { .. } => None,
         }
+    }
+
+    pub fn etcd_minor(&self) -> Option<u16> {
+        Some(self.etcd()?.version.minor)
     }
 
     /// The minor version of one part, which is an earlier one while that part is deferred.

@@ -30,6 +30,10 @@ impl Excuses {
         self.0.extend(parts);
     }
 
+    pub fn remove(&mut self, part: Part) {
+        self.0.remove(&part);
+    }
+
     pub fn has(&self, part: Part) -> bool {
         self.0.contains(&part)
     }

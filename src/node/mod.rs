@@ -49,6 +49,7 @@ pub use runnable::runnable_place;
 pub use services::has_systemd;
 pub use status::{Status, status};
 pub use switch::Switched;
+pub use unit::Unit;
 pub use watch::update;
 pub use watch::{
     Verdict, WATCH_COMMAND, WaitOptions, Watched, apply_and_wait, change_objects, confirm,

@@ -29,7 +29,7 @@ pub fn take(holder: &str) -> Result<()> {
     );
     taken.map_err(|_| {
         anyhow!(
-            "another deploy or restore is running, started by {}. Wait for it to end: if it has died, its lock lapses within {}s",
+            "another deploy, restore, reboot or defrag is running, started by {}. Wait for it to end: if it has died, its lock lapses within {}s",
             fs::read_to_string(&note).unwrap_or("an earlier kubebale".into()),
             (LAPSE + LINGER).as_secs()
         )

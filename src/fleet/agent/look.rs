@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::incoming;
+use super::{incoming, reboot};
 use crate::fleet::protocol::Look;
 use crate::model::{Arch, Manifest, Needs, layout};
 use crate::node::admission::{Facts, ForeignNode};
@@ -58,5 +58,6 @@ pub fn look(
         is_asking: etcd_data.is_some_and(etcd::is_asking),
         is_founder: fs::exists(FOUNDER)?,
         received: root.list(incoming::FOLDER),
+        boot: reboot::boot()?,
     })
 }

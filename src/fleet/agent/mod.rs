@@ -1,9 +1,11 @@
 //! The host's side: the hidden command that answers an operator's requests, for as long as it hears from it.
 
+mod backup;
 mod command;
 mod incoming;
 mod lock;
 mod look;
+mod reboot;
 mod requests;
 
 use std::collections::BTreeMap;

@@ -8,15 +8,19 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::{command, incoming, lock, look, send};
+use super::{backup, command, incoming, lock, look, reboot, send};
 use crate::api::Client;
 use crate::api::nodes::{Absence, Node};
 use crate::api::workloads::Workloads;
 use crate::change::Waiver;
 use crate::fleet::protocol::frame::{Frame, PIECE, Pieces};
-use crate::fleet::protocol::{Agent, Applied, ApplyOrder, BasePieces, Description, Look};
+use crate::fleet::protocol::{
+    Agent, Applied, ApplyOrder, BasePieces, Boot, Description, Look, RebootMark,
+};
 use crate::model::{Endpoint, Needs};
+use crate::node::etcd::defrag::{self, Shrinkage};
 use crate::node::etcd::restore::{self, Founding};
+use crate::node::etcd::salvage::{self, MemberData};
 use crate::node::etcd::{self, Member};
 use crate::node::objects::errand::{self, Errand, Stage};
 use crate::node::objects::{self, ObjectsBy};
@@ -192,6 +196,10 @@ impl Agent for Call {
         etcd::remove_member(&peer_url)
     }
 
+    fn update_member(&mut self, name: String, peer_url: String) -> Result<()> {
+        etcd::update_member(&name, &peer_url)
+    }
+
     fn fence(&mut self, data_dir: String) -> Result<()> {
         etcd::fence(&data_dir)?;
         self.mark_founder(false)
@@ -208,11 +216,29 @@ impl Agent for Call {
     }
 
     fn snapshot(&mut self) -> Result<String> {
-        let version = restore::healthy_version()?;
+        let version = restore::healthy_status()?.version;
         let mut out = BufWriter::with_capacity(PIECE, self);
         restore::snapshot(&mut out)?;
         out.flush()?;
         Ok(version)
+    }
+
+    fn keep_backup(&mut self) -> Result<String> {
+        backup::keep().context("cannot take the backup that comes before an upgrade")
+    }
+
+    fn read_data(&mut self, data_dir: String) -> Result<Option<MemberData>> {
+        salvage::read_data(&data_dir)
+    }
+
+    fn halt(&mut self) -> Result<()> {
+        restore::halt()
+    }
+
+    fn salvage(&mut self, data_dir: String, timeout: Duration) -> Result<()> {
+        let mut out = BufWriter::with_capacity(PIECE, self);
+        salvage::salvage(&data_dir, timeout, &mut out)?;
+        Ok(out.flush()?)
     }
 
     fn stage_restore(
@@ -236,6 +262,35 @@ impl Agent for Call {
 
     fn restart_kubelet(&mut self) -> Result<()> {
         restore::restart_kubelet()
+    }
+
+    fn compact(&mut self, timeout: Duration) -> Result<()> {
+        defrag::compact(timeout)
+    }
+
+    fn defragment(&mut self, timeout: Duration) -> Result<Shrinkage> {
+        defrag::defragment(timeout)
+    }
+
+    fn clear_alarms(&mut self) -> Result<bool> {
+        let has_cleared = etcd::clear_own_alarm()?;
+        etcd::require_no_own_alarm().map(|()| has_cleared)
+    }
+
+    fn run_command(&mut self, command: String, timeout: Duration) -> Result<()> {
+        reboot::run_command(&command, timeout)
+    }
+
+    fn reboot(&mut self, mark: RebootMark) -> Result<()> {
+        reboot::reboot(&mark)
+    }
+
+    fn read_boot(&mut self) -> Result<Boot> {
+        reboot::boot()
+    }
+
+    fn unmark_reboot(&mut self) -> Result<()> {
+        reboot::unmark()
     }
 
     fn plan_objects(&mut self, sha256: String) -> Result<Box<Plan>> {

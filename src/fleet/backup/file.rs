@@ -1,6 +1,7 @@
 //! The backup file: a tar of a record and a snapshot. docs/formats.md describes it, and the timer's script
 //! writes it too.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
@@ -9,9 +10,9 @@ use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::Section;
 use super::snapshot::Snapshot;
-use crate::model::limits;
+use super::{Section, fit};
+use crate::model::{Manifest, limits};
 use crate::node::etcd::bolt;
 use crate::pack::tar::{END, file_header, padding};
 use crate::pki::seal::{self, Identities};
@@ -35,6 +36,35 @@ pub struct Record {
 
 impl Record {
     pub const FORMAT: u32 = 1;
+
+    /// `manifest` is the one that the snapshot's node runs.
+    pub fn of(manifest: &Manifest, created: Timestamp, etcd: String, snapshot: &Snapshot) -> Self {
+        let in_use: BTreeSet<&String> = snapshot.objects.values().flatten().collect();
+        let encryption = manifest.identity.iter().flat_map(|keys| &keys.encryption);
+        let known: BTreeSet<&String> = encryption
+            .flat_map(|by_resource| by_resource.0.values())
+            .flat_map(|keys| &keys.accepted)
+            .collect();
+        let mut encryption_keys = Vec::new();
+        for key in in_use {
+            let ids = known.iter().filter(|id| fit::is_id_of(id, key));
+            let ids: Vec<String> = ids.map(ToString::to_string).collect();
+            // A key that the node has lost is needed all the same.
+            encryption_keys.extend(if ids.is_empty() {
+                vec![key.clone()]
+            } else {
+                ids
+            });
+        }
+        Self {
+            format: Self::FORMAT,
+            cluster: manifest.cluster.clone().unwrap_or_default(),
+            node: manifest.node.clone().unwrap_or_default(),
+            created,
+            etcd,
+            encryption_keys,
+        }
+    }
 
     fn parse(bytes: &[u8]) -> Result<Self> {
         let damaged = || format!("its {RECORD} is damaged");
@@ -76,7 +106,7 @@ impl Backup {
         if bolt::is_database(&start) {
             return Ok(Self {
                 record: None,
-                snapshot: Snapshot::read(whole)?,
+                snapshot: Snapshot::read_plain(whole)?,
             });
         }
         if start.starts_with(b"\x1f\x8b") {

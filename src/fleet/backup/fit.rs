@@ -42,7 +42,7 @@ impl<'a> Reader<'a> {
         let identity = node.identity.as_ref().with_context(lacks)?;
         let invariants = identity.invariants.as_ref().with_context(lacks)?;
         let EtcdPlace::Stacked(members) = &invariants.etcd else {
-            bail!("this cluster's etcd is external: back it up and restore it with its own tools");
+            bail!("this cluster's etcd is external: use its own tools");
         };
         Ok(Self {
             cluster: node.cluster.as_deref().with_context(lacks)?,

@@ -2,12 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::Section;
 use crate::node::etcd::bolt::Database;
+use crate::node::etcd::protobuf::Message;
 
 const CHECKSUM: u64 = 32;
+/// A database is a whole number of these.
+const BLOCK: u64 = 512;
 /// A revision as a key: its number, `_` and a second number. One more byte marks a deletion.
 const REVISION: usize = 17;
 
@@ -22,6 +25,16 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
+    /// Also takes a member's own `db`, which has no checksum, into a nameless temporary file.
+    pub fn read_plain(bytes: Section) -> Result<Self> {
+        if !bytes.size.is_multiple_of(BLOCK) || !Database::open(&bytes)?.has_every_page() {
+            return Self::read(bytes);
+        }
+        let mut copy = tempfile::tempfile()?;
+        bytes.copy_with_checksum(&mut copy)?;
+        Self::read(Section::whole(copy)?)
+    }
+
     pub fn read(bytes: Section) -> Result<Self> {
         verify(&bytes)?;
         let database = Database::open(&bytes)?;
@@ -33,7 +46,10 @@ impl Snapshot {
             if record.is_empty() {
                 return Ok(());
             }
-            let (key, value) = key_and_value(record).context("a record is damaged")?;
+            // The record is an `mvccpb.KeyValue`.
+            let record = Message::parse(record).filter(|it| !it.bytes(1).is_empty());
+            let record = record.context("a record is damaged")?;
+            let (key, value) = (record.bytes(1), record.bytes(5));
             let key = String::from_utf8_lossy(key).into_owned();
             if at.len() > REVISION {
                 objects.remove(&key);
@@ -53,49 +69,16 @@ impl Snapshot {
 }
 
 fn verify(bytes: &Section) -> Result<()> {
-    if bytes.size % 512 != CHECKSUM {
-        bail!(
-            "it ends in no checksum: it is cut short, or is a copy of a member's `db` and not a snapshot"
-        );
-    }
+    ensure!(
+        bytes.size % BLOCK == CHECKSUM,
+        "it ends in no checksum, so it is cut short"
+    );
     let size = bytes.size - CHECKSUM;
     ensure!(
         bytes.sha256_of_first(size)? == hex::encode(bytes.read_at(size, CHECKSUM)?),
         "it is damaged: its checksum does not match"
     );
     Ok(())
-}
-
-fn varint(bytes: &mut &[u8]) -> Option<u64> {
-    let mut number = 0;
-    for shift in (0..64).step_by(7) {
-        let byte = bytes.split_off_first()?;
-        number |= u64::from(byte & 0x7f) << shift;
-        if byte & 0x80 == 0 {
-            return Some(number);
-        }
-    }
-    None
-}
-
-/// Fields 1 and 5 of the protocol buffer `mvccpb.KeyValue`. The others are numbers.
-fn key_and_value(mut record: &[u8]) -> Option<(&[u8], &[u8])> {
-    const WITH_LENGTH: u64 = 2;
-    let mut key = None;
-    let mut value: &[u8] = &[];
-    while !record.is_empty() {
-        let tag = varint(&mut record)?;
-        let number = varint(&mut record)?;
-        if tag & 7 == WITH_LENGTH {
-            let bytes = record.split_off(..usize::try_from(number).ok()?)?;
-            match tag >> 3 {
-                1 => key = Some(bytes),
-                5 => value = bytes,
-                _ => {}
-            }
-        }
-    }
-    Some((key?, value))
 }
 
 /// An encrypted value starts with `k8s:enc:PROVIDER:VERSION:NAME:`.

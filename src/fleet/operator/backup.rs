@@ -1,9 +1,10 @@
-//! `backup`: takes a snapshot from the first member that gives one, and writes it to a file.
+//! `backup`: takes a snapshot from the first healthy member, or else from the fullest member's files, and writes it
+//! to a file.
 
-use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::Seek;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -12,10 +13,12 @@ use serde::Serialize;
 use super::goal::Target;
 use super::transport::{Attachment, Call, Transport};
 use super::{Access, Operator, calls, ssh};
+use crate::change::Contract;
 use crate::fleet::backup::file::{self, Backup, Record};
-use crate::fleet::backup::fit::{self, Reader};
+use crate::fleet::backup::fit::Reader;
 use crate::fleet::backup::{Section, Snapshot};
 use crate::fleet::protocol::{Answer, Request};
+use crate::node::etcd::salvage::ranked;
 use crate::pki::seal::{self, Recipient};
 use crate::store::gitignore;
 use crate::sys::scratch::Scratch;
@@ -51,14 +54,13 @@ pub fn backup(
         Reader::of(&server.node.contract)?;
     }
     let (record, snapshot) = ssh::with_hosts(access, operator, |hosts| {
-        let mut failures = Vec::new();
-        for server in &servers {
-            match take(hosts, server, access.timeout, disk::folder_of(out)) {
-                Ok(taken) => return Ok(taken),
-                Err(error) => failures.push(format!("{}: {error:#}", server.name)),
-            }
-        }
-        bail!("no member gives a snapshot:\n{}", failures.join("\n"))
+        let folder = disk::folder_of(out);
+        let mut asker = Asker {
+            hosts,
+            access,
+            folder,
+        };
+        asker.take_from_any(&servers, operator)
     })??;
 
     let write = || {
@@ -99,79 +101,109 @@ fn may_replace(out: &Path, operator: &dyn Operator) -> Result<bool> {
     Ok(true)
 }
 
-fn take(
-    hosts: &mut dyn Transport,
-    server: &Target,
-    timeout: Duration,
-    folder: &Path,
-) -> Result<(Record, Snapshot)> {
-    let mut ask = |request: Request, attachment: Attachment| {
-        hosts.send(Call {
+struct Asker<'a> {
+    hosts: &'a mut dyn Transport,
+    access: &'a Access,
+    /// Where a snapshot lies until it is checked.
+    folder: &'a Path,
+}
+
+impl Asker<'_> {
+    fn take_from_any(
+        &mut self,
+        servers: &[Target],
+        operator: &dyn Operator,
+    ) -> Result<(Record, Snapshot)> {
+        let (mut failures, mut nodes) = (Vec::new(), Vec::new());
+        for server in servers {
+            let taken = self.manifest(server).and_then(|manifest| {
+                nodes.push((server, manifest.clone()));
+                self.take(server, &manifest, Request::Snapshot {})
+            });
+            match taken {
+                Ok(taken) => return Ok(taken),
+                Err(error) => failures.push(format!("{}: {error:#}", server.name)),
+            }
+        }
+        let survivors = nodes.into_iter().filter_map(|(server, manifest)| {
+            let data_dir = manifest.identity.as_ref()?.etcd_data.clone()?;
+            let request = Request::ReadData {
+                data_dir: data_dir.clone(),
+            };
+            match self.ask(server, request, Attachment::None) {
+                Ok(Answer::ReadData(data)) => Some((data?, server, manifest, data_dir)),
+                other => {
+                    failures.extend(other.err().map(|why| format!("{}: {why}", server.name)));
+                    None
+                }
+            }
+        });
+        let fullest = ranked(survivors.collect(), |it| &it.0).into_iter().next();
+        let failures = || format!("no member gives a snapshot:\n{}", failures.join("\n"));
+        let (data, server, manifest, data_dir) = fullest.with_context(failures)?;
+        // A restore works in the same folder, and must not meet this.
+        let (holder, timeout) = (Access::holder(), self.access.timeout);
+        let taken = (self.ask(server, Request::Lock { holder }, Attachment::None))
+            .and_then(|_| self.take(server, &manifest, Request::Salvage { data_dir, timeout }));
+        let name = &server.name;
+        let taken = taken.with_context(|| format!("{}\nNor do the files of {name}", failures()))?;
+        operator.warning(&format!(
+            "no member is healthy, so this backup is made from the files of {name}. Of those that answer, it has the most: {data}"
+        ));
+        Ok(taken)
+    }
+
+    fn ask(&mut self, server: &Target, request: Request, attachment: Attachment) -> Result<Answer> {
+        self.hosts.send(Call {
             id: 0,
             host: server.name.clone(),
             destination: server.destination.clone(),
-            deadline: calls::deadline(&request, timeout),
+            deadline: calls::deadline(&request, self.access.timeout),
             request,
             purpose: "backup",
             attachment,
         });
         loop {
-            if let Some(reply) = hosts.receive(Duration::from_secs(1)) {
-                break reply.answer;
+            if let Some(reply) = self.hosts.receive(Duration::from_secs(1)) {
+                return Ok(reply.answer?);
             }
         }
-    };
-    let (address, etcd_data, needs) = (None, None, None);
-    let Answer::Look(look) = ask(
-        Request::Look {
-            address,
-            etcd_data,
-            needs,
-        },
-        Attachment::None,
-    )?
-    else {
-        bail!("it answers another question");
-    };
-    let node = look.installed.and_then(|installed| installed.node);
-    let manifest = node.context("it is not a node")?.contract;
-    ensure!(
-        manifest.cluster == server.node.contract.cluster,
-        "it is a node of the cluster {:?}",
-        manifest.cluster.as_deref().unwrap_or_default()
-    );
-    let created = environment::now();
-    let download = tempfile::tempfile_in(folder)?;
-    let into = Attachment::Download(download.try_clone()?);
-    let Answer::Snapshot(etcd) = ask(Request::Snapshot {}, into)? else {
-        bail!("it answers another question");
-    };
-    let snapshot = Snapshot::read(Section::whole(download)?).context("its snapshot is unsound")?;
-
-    let in_use: BTreeSet<&String> = snapshot.objects.values().flatten().collect();
-    let encryption = manifest.identity.iter().flat_map(|keys| &keys.encryption);
-    let known: BTreeSet<&String> = encryption
-        .flat_map(|by_resource| by_resource.0.values())
-        .flat_map(|keys| &keys.accepted)
-        .collect();
-    let mut encryption_keys = Vec::new();
-    for key in in_use {
-        let ids = known.iter().filter(|id| fit::is_id_of(id, key));
-        let ids: Vec<String> = ids.map(ToString::to_string).collect();
-        // A key that the node has lost is needed all the same.
-        encryption_keys.extend(if ids.is_empty() {
-            vec![key.clone()]
-        } else {
-            ids
-        });
     }
-    let record = Record {
-        format: Record::FORMAT,
-        cluster: manifest.cluster.clone().unwrap_or_default(),
-        node: server.name.clone(),
-        created,
-        etcd,
-        encryption_keys,
-    };
-    Ok((record, snapshot))
+
+    /// The manifest that the host runs, if it is a node of this cluster.
+    fn manifest(&mut self, server: &Target) -> Result<Arc<Contract>> {
+        let look = Request::Look {
+            address: None,
+            etcd_data: None,
+            needs: None,
+        };
+        let Answer::Look(look) = self.ask(server, look, Attachment::None)? else {
+            bail!("it answers another question");
+        };
+        let node = look.installed.and_then(|installed| installed.node);
+        let manifest = node.context("it is not a node")?.contract;
+        ensure!(
+            manifest.cluster == server.node.contract.cluster,
+            "it is a node of the cluster {:?}",
+            manifest.cluster.as_deref().unwrap_or_default()
+        );
+        Ok(manifest)
+    }
+
+    fn take(
+        &mut self,
+        server: &Target,
+        manifest: &Contract,
+        request: Request,
+    ) -> Result<(Record, Snapshot)> {
+        let created = environment::now();
+        let download = tempfile::tempfile_in(self.folder)?;
+        let etcd = match self.ask(server, request, Attachment::Download(download.try_clone()?))? {
+            Answer::Snapshot(version) => version,
+            _ => (manifest.etcd().context("it runs no member")?.version).to_string(),
+        };
+        let snapshot = Snapshot::read(Section::whole(download)?);
+        let snapshot = snapshot.context("its snapshot is unsound")?;
+        Ok((Record::of(manifest, created, etcd, &snapshot), snapshot))
+    }
 }

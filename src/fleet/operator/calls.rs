@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::goal::{Aim, Goal, Restoration};
+use super::goal::{Aim, Goal, Reboot, Restoration};
 use super::inventory::{Host, Inventory};
 use super::planner;
 use super::step::{Change, GRACE, Step, StepKind, Task};
@@ -17,6 +17,8 @@ use crate::node::WaitOptions;
 const CONFIRM_WITHIN: Duration = Duration::from_secs(90);
 /// A mended node gets this long to be well alone, before the next is mended too.
 const MEND_ALONE: Duration = Duration::from_secs(40);
+/// An OS's patches take longer than anything else that is waited for.
+const COMMAND_TIMEOUTS: u32 = 12;
 
 /// `attempt` counts the tries before this one, each of which goes to another control-plane host if any will do.
 pub fn call(
@@ -65,7 +67,11 @@ pub fn call(
 /// A host keeps to its own limits, which follow `--timeout`. The deadline is for one that has stopped doing so.
 pub fn deadline(request: &Request, timeout: Duration) -> Duration {
     match request {
-        Request::Lock { .. } | Request::Health {} | Request::Members {} => GRACE,
+        Request::Lock { .. } | Request::Health {} | Request::Members {} | Request::ReadBoot {} => {
+            GRACE
+        }
+        // An earlier run's command may have to end first.
+        Request::RunCommand { timeout, .. } => timeout.saturating_mul(2).saturating_add(GRACE),
         Request::Nodes {}
         | Request::Workloads {}
         | Request::Evict { .. }
@@ -85,7 +91,14 @@ pub fn deadline(request: &Request, timeout: Duration) -> Duration {
 fn restoration(goal: &Goal) -> Option<&Restoration> {
     match &goal.aim {
         Aim::Restore(restoration) => Some(restoration),
-        Aim::Deploy(_) => None,
+        _ => None,
+    }
+}
+
+fn reboot(goal: &Goal) -> Option<&Reboot> {
+    match &goal.aim {
+        Aim::Reboot(reboot) => Some(reboot),
+        _ => None,
     }
 }
 
@@ -142,6 +155,19 @@ fn with_file(
                 size: restoration.snapshot.size,
             };
             (request, Attachment::Snapshot(restoration.snapshot.clone()))
+        }
+        Step::Salvage => {
+            let Aim::Salvage(salvage) = &goal.aim else {
+                return None;
+            };
+            let request = Request::Salvage {
+                data_dir: target.etcd_data()?.to_owned(),
+                timeout: goal.timeout,
+            };
+            (
+                request,
+                Attachment::Download(salvage.file.try_clone().ok()?),
+            )
         }
         _ => return None,
     })
@@ -238,8 +264,30 @@ fn request(
         Step::ListWorkloads => Request::Workloads {},
         Step::DeleteObjects => Request::DeleteObjects { timeout },
         Step::UndoObjects => Request::UndoObjects { timeout },
+        Step::BackUp => Request::KeepBackup {},
+        Step::UpdateMember(peer_url) => Request::UpdateMember {
+            name: node,
+            peer_url: peer_url.clone(),
+        },
+        Step::ReadData => Request::ReadData {
+            data_dir: data_dir()?,
+        },
+        Step::Halt => Request::Halt {},
+        Step::Compact => Request::Compact { timeout },
+        Step::Defragment => Request::Defragment { timeout },
+        Step::ClearAlarms => Request::ClearAlarms {},
+        Step::RunCommand => Request::RunCommand {
+            command: reboot(goal)?.command.clone()?,
+            timeout: timeout.saturating_mul(COMMAND_TIMEOUTS),
+        },
+        Step::Reboot => Request::Reboot {
+            mark: reboot(goal)?.mark(&host.look.seen()?.boot),
+        },
+        Step::AwaitBoot => Request::ReadBoot {},
+        Step::UnmarkReboot => Request::UnmarkReboot {},
         // These come with a file.
         Step::Open
+        | Step::Salvage
         | Step::Copy(_)
         | Step::CopySnapshot
         | Step::PlanObjects

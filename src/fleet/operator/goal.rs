@@ -1,5 +1,6 @@
 //! What a run is to bring about, as plain data.
 
+use std::fs::File;
 use std::net::IpAddr;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -7,17 +8,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use crate::bundle::outline::SEALED;
 use crate::change::{Contract, Waiver};
 use crate::fleet::backup::Section;
-use crate::fleet::protocol::Description;
-use crate::model::{Destination, EtcdPlace, Identity, Invariants, Kind, Role};
+use crate::fleet::protocol::{Boot, Description, RebootMark};
+use crate::model::{Destination, Identity, Invariants, Kind, Role};
 use crate::node::etcd::Member;
 use crate::node::etcd::restore::Founding;
 use crate::node::fitness::NodeSettings;
 use crate::report::Invalid;
+use crate::sys::sha256;
 
 pub struct Goal {
     /// The control plane comes first.
@@ -35,7 +37,52 @@ pub struct Goal {
 
 pub enum Aim {
     Deploy(Rollout),
+    /// What comes before a restore from a member's own data.
+    Salvage(Salvage),
     Restore(Restoration),
+    Reboot(Reboot),
+    Defrag,
+}
+
+impl Aim {
+    pub fn replaces_data(&self) -> bool {
+        matches!(self, Self::Salvage(_) | Self::Restore(_))
+    }
+}
+
+pub struct Salvage {
+    /// Without a name, the member that has the most is taken.
+    pub node: Option<String>,
+    /// The snapshot is written here.
+    pub file: File,
+}
+
+pub struct Reboot {
+    pub only: Vec<glob::Pattern>,
+    pub command: Option<String>,
+    pub began: Timestamp,
+}
+
+impl Reboot {
+    /// An older run is not continued, since its command would now find other patches.
+    const CONTINUES_WITHIN: SignedDuration = SignedDuration::from_hours(24);
+
+    pub fn mark(&self, boot: &Boot) -> RebootMark {
+        RebootMark {
+            boot: boot.id.clone(),
+            command: self.command.as_ref().map(|text| sha256(text.as_bytes())),
+            began: self.began,
+        }
+    }
+
+    /// Whether the host has booted anew since a run like this one marked it.
+    pub fn is_done_with(&self, boot: &Boot) -> bool {
+        boot.mark.as_ref().is_some_and(|mark| {
+            mark.boot != boot.id
+                && mark.command == self.mark(boot).command
+                && self.began.duration_since(mark.began).abs() < Self::CONTINUES_WITHIN
+        })
+    }
 }
 
 #[derive(Clone)]
@@ -52,6 +99,8 @@ pub struct Restoration {
     pub founding: Founding,
     /// The time, for the names of the folders that keep the old data.
     pub label: String,
+    /// The cluster has new addresses, so no worker works until it has its new files too.
+    pub has_moved: bool,
 }
 
 /// One host, and the archives that it should have.
@@ -84,7 +133,8 @@ pub struct Archive {
 impl Goal {
     /// Whether `--only` includes something that goes by any of these names.
     pub fn chooses(&self, names: &[&str]) -> bool {
-        let Aim::Deploy(Rollout { only, .. }) = &self.aim else {
+        let (Aim::Deploy(Rollout { only, .. }) | Aim::Reboot(Reboot { only, .. })) = &self.aim
+        else {
             return true;
         };
         let matches = |pattern: &glob::Pattern| names.iter().any(|name| pattern.matches(name));
@@ -160,10 +210,7 @@ impl Target {
     }
 
     pub fn peer_url(&self) -> Option<&String> {
-        match &self.invariants()?.etcd {
-            EtcdPlace::Stacked(etcd) => etcd.members.get(&self.name),
-            EtcdPlace::External { .. } => None,
-        }
+        self.node.contract.etcd()?.members.get(&self.name)
     }
 
     /// A member that has never started has no name yet.

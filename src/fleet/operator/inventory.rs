@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::goal::{Aim, Goal, Target};
+use super::goal::{Goal, Target};
 use super::step::{Change, StepKind};
 use crate::api::nodes::Node;
 use crate::api::workloads::Workloads;
@@ -15,6 +15,8 @@ use crate::change::{Contract, Hazard};
 use crate::fleet::protocol::Look;
 use crate::model::Destination;
 use crate::node::etcd::Member;
+use crate::node::etcd::defrag::Shrinkage;
+use crate::node::etcd::salvage::MemberData;
 use crate::node::{Excuses, Health, Installed, Part};
 use crate::objects::{Approval, Plan};
 
@@ -140,6 +142,8 @@ pub struct Host {
     pub members: Observed<Vec<Member>>,
     /// When that list came.
     pub members_at: Duration,
+    /// What the files of its member hold, if it has any.
+    pub data: Observed<Option<MemberData>>,
     /// What `admit` says of the target on this host.
     pub hazards: BTreeSet<Hazard>,
     /// When its etcd or API server was first seen down, if it has not been seen serving since the run began.
@@ -163,6 +167,11 @@ pub struct Host {
     pub reset_fault: Option<String>,
     /// Where a restore has put its old data.
     pub old_data: Option<String>,
+    /// Where it keeps the backup that this run has taken.
+    pub backup: Option<String>,
+    /// What this run's defragmentation has done.
+    pub database: Option<Shrinkage>,
+    pub has_cleared_alarm: bool,
 }
 
 /// A node that this run has changed, and keeps looking at.
@@ -224,7 +233,7 @@ impl Inventory {
         };
         let mut excuses = Excuses::default();
         // The DNS pods may be on hosts that are lost, and backups fail for as long as etcd is down.
-        if let Aim::Restore(_) = goal.aim {
+        if goal.aim.replaces_data() {
             excuses.add([Part::Dns, Part::Backups]);
         }
         Self {

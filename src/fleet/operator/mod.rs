@@ -7,6 +7,7 @@ pub mod deploy;
 mod executor;
 pub mod goal;
 mod inventory;
+pub mod maintenance;
 mod outcomes;
 mod planner;
 mod prediction;
@@ -30,8 +31,9 @@ use crate::pki::seal::Identities;
 pub use backup::{BackedUp, backup};
 pub use deploy::{DeployOptions, deploy};
 pub use goal::{Batch, Rollout};
+pub use maintenance::{Maintained, MaintenanceOptions, defrag, reboot};
 pub use report::Deployed;
-pub use restore::{RestoreOptions, Restored, restore};
+pub use restore::{Origin, RestoreOptions, Restored, Source, restore};
 
 /// How to reach the hosts of a result.
 pub struct Access {

@@ -12,7 +12,7 @@ use super::planner::needs_next_image;
 use super::step::{Change, GRACE, Step, StepKind, Task};
 use super::transport::Failure;
 use crate::change::{Contract, HazardName};
-use crate::fleet::protocol::{Answer, Applied, Look};
+use crate::fleet::protocol::{Answer, Applied, Boot, Look};
 use crate::node::admission::{Build, Facts, admit, no_os_base};
 use crate::node::{Excuses, Health, Installed, Part, Verdict};
 
@@ -40,8 +40,8 @@ impl Setback {
 impl Inventory {
     pub fn begin(&mut self, task: &Task, step: &Step) {
         let kind = step.kind();
-        self.has_changed |=
-            kind.changes() && ![StepKind::Copy, StepKind::CopySnapshot].contains(&kind);
+        self.has_changed |= kind.changes()
+            && ![StepKind::Copy, StepKind::CopySnapshot, StepKind::BackUp].contains(&kind);
         let host = self.hosts.entry(task.host.clone()).or_insert_with(|| Host {
             destination: task.destination.clone(),
             is_chosen: true,
@@ -135,6 +135,14 @@ impl Inventory {
                 return Err(Setback::NotYet(words));
             }
             (_, Answer::StopControlPlane(old_data)) => host.old_data = old_data,
+            (_, Answer::ReadData(data)) => {
+                let value = Ok(data);
+                host.data = Observed { value, round };
+            }
+            (_, Answer::KeepBackup(path)) => host.backup = Some(path),
+            (_, Answer::Defragment(shrinkage)) => host.database = Some(shrinkage),
+            (_, Answer::ClearAlarms(has_cleared)) => host.has_cleared_alarm = has_cleared,
+            (_, Answer::ReadBoot(boot)) => return host.see_boot(boot),
             (Step::Confirm, _) => {
                 self.switches.extend(host.unconfirmed.take());
                 host.health = Observed {
@@ -178,6 +186,7 @@ impl Inventory {
         match step {
             Step::Open | Step::Look => host.look = unknown(asked, &words),
             Step::ListMembers => host.members = unknown(asked, &words),
+            Step::ReadData => host.data = unknown(asked, &words),
             Step::ListNodes => self.nodes = unknown(asked, &words),
             Step::ListWorkloads => {
                 self.workloads = unknown(asked, &words);
@@ -194,6 +203,12 @@ impl Inventory {
             // Every host tells of the same holder.
             Step::Lock if !self.failures.is_empty() => {}
             Step::Tidy => return Some(format!("{name} keeps the files that it was sent: {words}")),
+            Step::AwaitBoot => {
+                host.state = Some(State::Failed);
+                self.fail(format!(
+                    "{name} has not come back from its reboot, and stays cordoned: {words}"
+                ));
+            }
             Step::Uncordon => {
                 host.drain = None;
                 self.fail(format!("{name} stays cordoned: {words}"));
@@ -222,6 +237,8 @@ impl Inventory {
                 }
             }
             Step::Reset => host.reset_fault = Some(why.to_owned()),
+            // A host may go down before its answer is out.
+            Step::Reboot => {}
             _ => return false,
         }
         true
@@ -239,6 +256,9 @@ impl Inventory {
         let health = look.health.take();
         if let Some(health) = health.as_ref().filter(|_| !self.has_changed) {
             self.excuses.merge(Excuses::before_switch(&health.problems));
+        }
+        if let Aim::Defrag = goal.aim {
+            self.excuses.remove(Part::Writes);
         }
         let Some(host) = self.hosts.get_mut(name) else {
             return;
@@ -448,6 +468,21 @@ impl Host {
                 round: Some(asked.round),
             };
         }
+    }
+
+    fn see_boot(&mut self, boot: Boot) -> Result<(), Setback> {
+        match &mut self.look.value {
+            Ok(look) if look.boot.id == boot.id => {
+                return Err(Setback::NotYet("it has not booted anew".into()));
+            }
+            Ok(look) => (Arc::make_mut(look).boot, self.is_unproven) = (boot, true),
+            // The run begins anew with a host that it has not seen so far.
+            Err(_) => {
+                self.look = Observed::default();
+                self.tried.remove(&StepKind::Lock);
+            }
+        }
+        Ok(())
     }
 
     fn start_watching(&mut self, now: Duration) {

@@ -9,7 +9,7 @@ use super::inventory::{Host, Inventory, has_quorum};
 use super::planner;
 use super::transport::{Call, Clock, Failure, Reply, Transport};
 use crate::api::nodes::Node;
-use crate::fleet::protocol::{Answer, Applied, Request};
+use crate::fleet::protocol::{Answer, Applied, Boot, RebootMark, Request};
 use crate::node::etcd::Member;
 use crate::node::{Health, Verdict};
 use crate::objects;
@@ -21,6 +21,8 @@ pub struct Plan {
     pub steps: Vec<TakenStep>,
     /// Why the run would stop.
     pub failures: Vec<String>,
+    /// What the run would know at its end.
+    pub inventory: Inventory,
 }
 
 pub fn predict(goal: &Goal, inventory: &Inventory) -> Plan {
@@ -30,7 +32,8 @@ pub fn predict(goal: &Goal, inventory: &Inventory) -> Plan {
     run.go(Until::End);
     Plan {
         steps: run.steps,
-        failures: run.inventory.failures,
+        failures: run.inventory.failures.clone(),
+        inventory: run.inventory,
     }
 }
 
@@ -41,8 +44,9 @@ struct Prediction<'a> {
     replies: VecDeque<Reply>,
     members: Option<Vec<Member>>,
     nodes: Option<BTreeMap<String, Node>>,
-    /// The generation of each host that has been applied to.
+    /// The generation of each host that has been applied to, rebooted or cured. It is taken to be well then.
     generations: BTreeMap<String, u32>,
+    marks: BTreeMap<String, RebootMark>,
     has_changed: bool,
 }
 
@@ -56,6 +60,7 @@ impl<'a> Prediction<'a> {
             members: start.members(goal).map(<[Member]>::to_vec),
             nodes: start.nodes.seen().map(|nodes| BTreeMap::clone(nodes)),
             generations: BTreeMap::new(),
+            marks: BTreeMap::new(),
             has_changed: false,
         }
     }
@@ -94,6 +99,28 @@ impl<'a> Prediction<'a> {
                     .as_mut()?
                     .retain(|member| member.peer_url != peer_url);
                 Answer::RemoveMember(())
+            }
+            Request::UpdateMember { name, peer_url } => {
+                let mut members = self.members.as_mut()?.iter_mut();
+                members.find(|member| member.name == name)?.peer_url = peer_url;
+                Answer::UpdateMember(())
+            }
+            Request::ReadData { .. } => {
+                Answer::ReadData(self.start.hosts.get(name)?.data.seen()?.clone())
+            }
+            Request::Reboot { mark } => {
+                self.has_changed = true;
+                self.generations.entry(name.to_owned()).or_default();
+                self.marks.insert(name.to_owned(), mark);
+                Answer::Reboot(())
+            }
+            Request::ReadBoot {} => Answer::ReadBoot(Boot {
+                id: "the next".into(),
+                mark: Some(self.marks.get(name)?.clone()),
+            }),
+            Request::ClearAlarms {} => {
+                self.generations.entry(name.to_owned()).or_default();
+                Answer::ClearAlarms(false)
             }
             Request::Evict { node, .. } => {
                 self.cordon(&node, true);
@@ -158,7 +185,7 @@ impl<'a> Prediction<'a> {
                     .and_then(|host| host.look.seen());
                 look.is_some_and(|look| look.has_etcd_data)
             };
-            let is_restore = matches!(goal.aim, super::goal::Aim::Restore(_));
+            let is_restore = goal.aim.replaces_data();
             let all = is_restore || !goal.servers().any(has_data);
             let starts = |server: &&Target| match server.name == name {
                 true => runs_member || all,

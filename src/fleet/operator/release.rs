@@ -19,22 +19,23 @@ use crate::report::suggestion;
 use crate::sys::{disk, environment, sha256};
 
 impl Access {
-    /// A goal that takes the hosts' locks.
-    pub fn goal(&self, targets: Vec<Target>, aim: Aim, waiver: &Waiver) -> Goal {
+    /// What a host's lock says of this process.
+    pub fn holder() -> String {
         let user = environment::variable("USER").unwrap_or("someone".into());
         let machine = nix::unistd::gethostname().unwrap_or_default();
         let pid = std::process::id();
+        format!("{} on {} (pid {pid})", user.display(), machine.display())
+    }
+
+    /// A goal that takes the hosts' locks.
+    pub fn goal(&self, targets: Vec<Target>, aim: Aim, waiver: &Waiver) -> Goal {
         Goal {
             targets,
             aim,
             waiver: waiver.clone(),
             timeout: self.timeout,
             parallel: self.parallel,
-            holder: Some(format!(
-                "{} on {} (pid {pid})",
-                user.display(),
-                machine.display()
-            )),
+            holder: Some(Self::holder()),
             now: self.now,
         }
     }

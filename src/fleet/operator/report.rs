@@ -175,6 +175,10 @@ impl Deployed {
         self.notes = unavailable
             .map(|name| format!("{name} is not available"))
             .collect();
+        for (name, host) in &inventory.hosts {
+            let note = |path| format!("{name} keeps a backup from before the upgrade in {path}");
+            self.notes.extend(host.backup.iter().map(note));
+        }
         if inventory.failures.is_empty() {
             self.notes.extend(fleet.boot_order());
         }

@@ -43,6 +43,8 @@ pub enum Step {
     Look,
     CheckHealth,
     ListMembers,
+    /// Reads how much the files of its member hold.
+    ReadData,
     PlanObjects,
     ListWorkloads,
     ListNodes,
@@ -53,9 +55,13 @@ pub enum Step {
     AwaitServing,
     /// Waits until the node is well, for at most this long.
     AwaitWell(Duration),
+    /// Waits until the host answers from another boot than the one that was seen.
+    AwaitBoot,
 
     /// Sends the archive of this output.
     Copy(String),
+    /// Has the host keep a backup on its own disk.
+    BackUp,
     /// Has the host keep its archives for the boot into its next OS image.
     Hold,
     MarkFounder,
@@ -76,6 +82,8 @@ pub enum Step {
     MoveLeader,
     /// Removes the member at this peer URL.
     RemoveMember(String),
+    /// Gives the host's member this peer URL.
+    UpdateMember(String),
     Drain(Absence),
     Uncordon,
     Unbar,
@@ -90,11 +98,23 @@ pub enum Step {
     UndoObjects,
     Tidy,
 
+    /// Stops the control plane, and leaves its data in place.
+    Halt,
+    /// Fetches a snapshot that is made from the member's files.
+    Salvage,
     CopySnapshot,
     StageRestore,
     StopControlPlane,
     StartRestored,
     RestartKubelet,
+
+    RunCommand,
+    Reboot,
+    UnmarkReboot,
+
+    Compact,
+    Defragment,
+    ClearAlarms,
 }
 
 /// What one `apply` does to a host.
@@ -141,6 +161,8 @@ impl Step {
         match self {
             Self::AwaitWell(limit) => *limit,
             Self::AwaitServing | Self::Drain(_) => timeout,
+            // A server's firmware alone can take minutes.
+            Self::AwaitBoot => timeout.saturating_mul(3),
             // The switch may take one timeout to fail, and another to come back.
             Self::AwaitEarlier => timeout.saturating_mul(2).saturating_add(3 * GRACE),
             Self::Confirm | Self::ConfirmEarlier => GRACE,
@@ -176,7 +198,14 @@ impl Step {
             Self::UndoObjects => "undoing the set",
             Self::CopySnapshot => "copying the snapshot",
             Self::StageRestore => "making a data folder",
-            Self::StopControlPlane => "stopping the control plane",
+            Self::Halt | Self::StopControlPlane => "stopping the control plane",
+            Self::Salvage => "making a snapshot from its files",
+            Self::BackUp => "taking a backup",
+            Self::UpdateMember(_) => "telling etcd its new address",
+            Self::RunCommand => "running the command",
+            Self::Reboot => "rebooting",
+            Self::AwaitBoot => "waiting for it to come back",
+            Self::Defragment => "defragmenting",
             Self::StartRestored => "starting",
             _ => return None,
         };
@@ -200,6 +229,7 @@ impl StepKind {
         use StepKind::{Bar, CreateTokens, DeleteNode, Drain, RemoveMember, Unbar, Uncordon};
         let acts = [
             RemoveMember,
+            Self::UpdateMember,
             Drain,
             Uncordon,
             Unbar,
@@ -213,8 +243,18 @@ impl StepKind {
 
     /// Whether it may upset the other nodes for a moment.
     pub fn disrupts(self) -> bool {
-        use StepKind::{Install, Join, Mend, RemoveMember, Reset, Switch, TakeBack};
-        [Install, Mend, Switch, TakeBack, Join, RemoveMember, Reset].contains(&self)
+        use StepKind::{Install, Join, Mend, Reboot, RemoveMember, Reset, Switch, TakeBack};
+        [
+            Install,
+            Mend,
+            Switch,
+            TakeBack,
+            Join,
+            RemoveMember,
+            Reset,
+            Reboot,
+        ]
+        .contains(&self)
     }
 
     /// Whether it completes what is under way, and so is still taken after another task has failed.

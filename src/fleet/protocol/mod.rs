@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::api::nodes::{Absence, Node};
@@ -18,7 +19,9 @@ use crate::change::{Contract, Waiver};
 use crate::model::{Deferred, Manifest, Needs};
 use crate::node::admission::Facts;
 use crate::node::etcd::Member;
+use crate::node::etcd::defrag::Shrinkage;
 use crate::node::etcd::restore::Founding;
+use crate::node::etcd::salvage::MemberData;
 use crate::node::fitness::NodeSettings;
 use crate::node::{Health, Installed, Verdict, WaitOptions, Watched};
 use crate::objects::{Approval, Plan};
@@ -104,18 +107,38 @@ requests! {
     Members = members() -> Vec<Member>;
     StepDown = step_down() -> ();
     RemoveMember = remove_member(peer_url: String) -> ();
+    UpdateMember = update_member(name: String, peer_url: String) -> ();
     /// Keeps etcd from starting on the empty disk, so the host is no founder any more.
     Fence = fence(data_dir: String) -> ();
     Join = join(peer_urls: Vec<String>, timeout: Duration) -> ();
 
     /// Sends a snapshot of a healthy member, and answers with etcd's version.
     Snapshot = snapshot() -> String;
+    /// Writes a backup to the host's own disk, and answers with its path.
+    KeepBackup = keep_backup() -> String;
+    /// Reads the member's files, whether or not it runs.
+    ReadData = read_data(data_dir: String) -> Option<MemberData>;
+    /// Stops the control plane until the kubelet starts again.
+    Halt = halt() -> ();
+    /// Sends a snapshot that is made from the member's files.
+    Salvage = salvage(data_dir: String, timeout: Duration) -> ();
     /// Makes a data folder from a snapshot that was received.
     StageRestore = stage_restore(sha256: String, founding: Founding, timeout: Duration) -> ();
     /// Answers with the place of the old data, if there was any.
     StopControlPlane = stop_control_plane(data_dir: String, label: String) -> Option<String>;
     StartRestored = start_restored() -> ();
     RestartKubelet = restart_kubelet() -> ();
+
+    Compact = compact(timeout: Duration) -> ();
+    Defragment = defragment(timeout: Duration) -> Shrinkage;
+    /// Answers whether there was an alarm to clear. Fails if the member is still too full.
+    ClearAlarms = clear_alarms() -> bool;
+
+    RunCommand = run_command(command: String, timeout: Duration) -> ();
+    /// Keeps the mark, and begins the reboot. That ends the connection and its lock.
+    Reboot = reboot(mark: RebootMark) -> ();
+    ReadBoot = read_boot() -> Boot;
+    UnmarkReboot = unmark_reboot() -> ();
 
     /// Plans the set in the node's archive that follows, and changes nothing.
     PlanObjects = plan_objects(sha256: String) -> Box<Plan>;
@@ -155,6 +178,24 @@ pub struct Look {
     pub is_founder: bool,
     /// The hashes of the files that it has received.
     pub received: BTreeSet<String>,
+    pub boot: Boot,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Boot {
+    /// The kernel's id of the present boot.
+    pub id: String,
+    pub mark: Option<RebootMark>,
+}
+
+/// What a run of `reboot` leaves on a host, until it has finished with all of them.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RebootMark {
+    /// The id of the boot that the run has ended.
+    pub boot: String,
+    /// The SHA-256 of the run's command.
+    pub command: Option<String>,
+    pub began: Timestamp,
 }
 
 /// What a sealed archive holds.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::builds::description;
-use super::host::{Disk, Generation, Host, Job, Program};
+use super::host::{Database, Disk, Generation, Host, Job, Program};
 use super::invariants::{Conduct, Kind as SwitchKind};
 use super::sets::{Errand, set_of};
 use super::store::Objects;
@@ -14,11 +14,15 @@ use super::world::{SECOND, World};
 use crate::api::nodes::{Absence, Node};
 use crate::api::workloads::Workloads;
 use crate::change::{Contract, Waiver, staging};
-use crate::fleet::protocol::{Agent, Applied, ApplyOrder, BasePieces, Description, Look};
+use crate::fleet::protocol::{
+    Agent, Applied, ApplyOrder, BasePieces, Boot, Description, Look, RebootMark,
+};
 use crate::model::{Deferred, Manifest, Needs, layout};
 use crate::node::admission::{Build, admit};
 use crate::node::etcd::Member;
+use crate::node::etcd::defrag::Shrinkage;
 use crate::node::etcd::restore::Founding;
+use crate::node::etcd::salvage::MemberData;
 use crate::node::{Health, Installed, Verdict, WaitOptions};
 use crate::objects::{Approval, Attempt, Journal, Plan, Set, Writer, create_tokens};
 
@@ -40,6 +44,22 @@ impl Simulated<'_> {
             .get(node)
             .copied()
             .context("no Node has that name")
+    }
+
+    fn healthy_member(&self) -> Result<()> {
+        let member = self.world.member_on(self.index);
+        let is_healthy = member.is_some_and(|member| self.world.is_healthy(member));
+        ensure!(is_healthy, "etcd does not answer");
+        Ok(())
+    }
+
+    fn advance_database(&mut self, from: Database, to: Database) -> Result<bool> {
+        self.healthy_member()?;
+        let is_due = self.host().database == from;
+        if is_due {
+            self.host().database = to;
+        }
+        Ok(is_due)
     }
 
     fn watch(&mut self, wait: WaitOptions) {
@@ -129,7 +149,7 @@ impl Agent for Simulated<'_> {
         let operator = self.conduct.operator;
         ensure!(
             self.host().lock.is_none_or(|holder| holder == operator),
-            "another deploy or restore is running"
+            "another deploy is running"
         );
         self.host().lock = Some(operator);
         Ok(())
@@ -169,6 +189,7 @@ impl Agent for Simulated<'_> {
             is_asking,
             is_founder: host.is_founder,
             received: host.received.clone(),
+            boot: host.boot(),
         }))
     }
 
@@ -340,7 +361,7 @@ impl Agent for Simulated<'_> {
                 true => world.hosts[member.host].name.clone(),
                 false => String::new(),
             },
-            peer_url: world.peer_url_of(member),
+            peer_url: member.peer_url.clone(),
             is_learner: member.is_learner,
             is_healthy: world.is_healthy(member),
             is_leader: world.is_healthy(member) && leader == Some(member.id),
@@ -365,7 +386,7 @@ impl Agent for Simulated<'_> {
         let Some(host) = world
             .members()
             .iter()
-            .find(|member| world.peer_url_of(member) == peer_url)
+            .find(|member| member.peer_url == peer_url)
             .map(|member| member.host)
         else {
             return Ok(());
@@ -435,10 +456,8 @@ impl Agent for Simulated<'_> {
     }
 
     fn stop_control_plane(&mut self, _data_dir: String, label: String) -> Result<Option<String>> {
+        self.halt()?;
         let host = self.host();
-        ensure!(!host.files.is_runtime_broken, "containerd does not start");
-        host.stop_programs();
-        host.is_stopped = true;
         let had_data = matches!(
             std::mem::replace(&mut host.disk, Disk::Fenced),
             Disk::Data(_)
@@ -460,6 +479,7 @@ impl Agent for Simulated<'_> {
         {
             let members = Vec::from_iter(token.split(' ').skip(1).map(str::to_owned));
             self.world.check_all_stopped(&members);
+            self.world.check_salvage();
             self.world.found(&token, &members);
             // The backup is from before the webhook that stops all writes, and the bootstrap unit seeds it.
             if self.world.objects.refuses_writes() {
@@ -478,7 +498,85 @@ impl Agent for Simulated<'_> {
     }
 
     fn restart_kubelet(&mut self) -> Result<()> {
-        self.host().kubelet = Program::Stopped;
+        (self.host().kubelet, self.host().is_stopped) = (Program::Stopped, false);
+        Ok(())
+    }
+
+    fn update_member(&mut self, name: String, peer_url: String) -> Result<()> {
+        self.healthy_member()?;
+        let host = self.world.indices[&name];
+        let mut members = self.world.etcd.as_mut().unwrap().members.iter_mut();
+        let member = members.find(|member| member.host == host);
+        member.context("etcd has no such member")?.peer_url = peer_url;
+        Ok(())
+    }
+
+    fn keep_backup(&mut self) -> Result<String> {
+        self.healthy_member().map(|()| "before-upgrade.tar".into())
+    }
+
+    fn read_data(&mut self, _data_dir: String) -> Result<Option<MemberData>> {
+        Ok(self.host().data.clone())
+    }
+
+    fn halt(&mut self) -> Result<()> {
+        let host = self.host();
+        ensure!(!host.files.is_runtime_broken, "containerd does not start");
+        host.stop_programs();
+        host.is_stopped = true;
+        Ok(())
+    }
+
+    fn salvage(&mut self, _data_dir: String, _: Duration) -> Result<()> {
+        let data = self.host().data.as_ref().context("it has no data")?;
+        self.world.salvaged = Some(data.last.index);
+        Ok(())
+    }
+
+    fn compact(&mut self, _: Duration) -> Result<()> {
+        self.advance_database(Database::Full, Database::Compacted)
+            .map(drop)
+    }
+
+    fn defragment(&mut self, _: Duration) -> Result<Shrinkage> {
+        self.advance_database(Database::Compacted, Database::Defragmented)?;
+        self.world.check_pause(self.index);
+        Ok(Shrinkage::default())
+    }
+
+    fn clear_alarms(&mut self) -> Result<bool> {
+        let has_cleared = self.advance_database(Database::Defragmented, Database::Lean)?;
+        ensure!(self.host().database == Database::Lean, "it is still full");
+        Ok(has_cleared)
+    }
+
+    fn run_command(&mut self, command: String, _: Duration) -> Result<()> {
+        self.world.check_reboot(self.index);
+        ensure!(command != "false", "the command has failed");
+        self.host().patches += 1;
+        Ok(())
+    }
+
+    fn reboot(&mut self, mark: RebootMark) -> Result<()> {
+        self.world.check_reboot(self.index);
+        let (now, time) = (self.world.now, self.world.random.millis(10_000..100_000));
+        let host = self.host();
+        let (struck_at, time) = (
+            host.struck_at,
+            if host.cannot_boot { 100 * time } else { time },
+        );
+        host.reboot(now, now + time);
+        // A run answers for its own reboots.
+        (host.reboot_mark, host.struck_at) = (Some(mark), struck_at);
+        Ok(())
+    }
+
+    fn read_boot(&mut self) -> Result<Boot> {
+        Ok(self.host().boot())
+    }
+
+    fn unmark_reboot(&mut self) -> Result<()> {
+        self.host().reboot_mark = None;
         Ok(())
     }
 

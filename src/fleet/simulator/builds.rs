@@ -20,6 +20,7 @@ pub const ETCD: &str = "etc/kubernetes/manifests/etcd.yaml";
 pub const API_SERVER: &str = "etc/kubernetes/manifests/kube-apiserver.yaml";
 pub const KUBE_PROXY: &str = "etc/kubernetes/bootstrap/30-kube-proxy.yaml";
 pub const APPS: &str = "etc/kubernetes/bootstrap/50-apps.yaml";
+const ADDRESSES: &str = "etc/kubernetes/kubelet.conf";
 
 /// With a setting for this file, the workers get an image set.
 pub const IMAGE_LIST: &str = "var/lib/kubebale/images/sets/apps.list";
@@ -49,10 +50,13 @@ pub struct Spec {
     pub settings: BTreeMap<&'static str, &'static str>,
     /// Adds files that restart nothing, until a worker has as many as in the `ha` example.
     pub has_ballast: bool,
+    /// The nodes that are at their second address.
+    pub moved: Vec<String>,
 }
 
-pub fn peer_url(name: &str) -> String {
-    format!("https://{name}:2380")
+pub fn peer_url(name: &str, has_moved: bool) -> String {
+    let domain = if has_moved { ".elsewhere" } else { "" };
+    format!("https://{name}{domain}:2380")
 }
 
 impl Spec {
@@ -175,6 +179,9 @@ impl Spec {
             kubelet,
         );
         add(&mut node, &layout::CA[1..], cas.clone(), kubelet);
+        if !self.moved.is_empty() {
+            add(&mut node, ADDRESSES, self.moved.join(" "), kubelet);
+        }
         let named = || self.servers.iter().chain(&self.workers);
         if self.routes_pods {
             let routes = named()
@@ -191,7 +198,13 @@ impl Spec {
                 Some((Stage::Pod, "kube-apiserver")),
             );
             if self.has_stacked_etcd {
-                add(&mut node, ETCD, pod(ETCD), Some((Stage::Pod, "etcd")));
+                let url = peer_url(name, self.moved.iter().any(|it| it == name));
+                add(
+                    &mut node,
+                    ETCD,
+                    format!("{} {url}", pod(ETCD)),
+                    Some((Stage::Pod, "etcd")),
+                );
                 identity.etcd_data = Some("/var/lib/etcd".into());
             }
             let bootstrap = Some((Stage::Bootstrap, "kubebale-bootstrap"));
@@ -227,7 +240,7 @@ impl Spec {
             members: self
                 .servers
                 .iter()
-                .map(|name| (name.clone(), peer_url(name)))
+                .map(|name| (name.clone(), peer_url(name, self.moved.contains(name))))
                 .collect(),
         };
         Invariants {

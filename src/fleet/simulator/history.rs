@@ -1,7 +1,6 @@
 //! One seed's history: a fleet, a change, runs that meet faults, and then runs that must converge.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
 
 use strum::VariantArray;
 
@@ -37,6 +36,7 @@ pub fn plain_spec(servers: usize, workers: usize) -> Spec {
         cas: vec!["first"],
         settings: BTreeMap::new(),
         has_ballast: false,
+        moved: Vec::new(),
     }
 }
 
@@ -220,13 +220,8 @@ fn suffer_and_converge(
         }
     }
 
-    site.tell("the faults stop");
-    let mut world = site.world.borrow_mut();
-    (world.api_down_until, world.budget_blocks_until) = (Duration::ZERO, Duration::ZERO);
-    // By then each host is up again, and what dies late has died.
-    world.pass(120 * SECOND);
-    world.check_one_set();
-    drop(world);
+    site.calm_down();
+    site.world.borrow_mut().check_one_set();
     converge(site, before, after, is_being_restored)?;
     site.check_converged(&wanted)?;
     match site.deploy(&site.goal(&wanted), BTreeMap::new()) {

@@ -7,11 +7,14 @@ use jiff::Timestamp;
 
 use super::builds::{
     API_SERVER, BROKEN, DYING, ETCD, FULL, KUBE_PROXY, KUBELET, KUBELET_CONFIG, RUNTIME_CONFIG,
+    peer_url,
 };
 use super::sets::Errand;
 use crate::change::Contract;
+use crate::fleet::protocol::{Boot, RebootMark};
 use crate::model::{Arch, Manifest, Restart, layout};
 use crate::node::admission::Facts;
+use crate::node::etcd::salvage::MemberData;
 use crate::node::fitness::Capabilities;
 use crate::node::{Installed, Verdict, WaitOptions};
 
@@ -39,6 +42,16 @@ pub struct Host {
     pub disk: Disk,
     /// The token of the cluster whose data folder is staged.
     pub staged: Option<String>,
+    /// What its member's files hold, or those that a restore has set aside.
+    pub data: Option<MemberData>,
+    /// The peer URL that the host's address gives.
+    pub peer_url: String,
+    pub database: Database,
+    pub reboot_mark: Option<RebootMark>,
+    /// How often it has run the operator's command.
+    pub patches: u32,
+    /// Once it is rebooted, it stays off.
+    pub cannot_boot: bool,
 
     pub kubelet: Program,
     pub etcd: Program,
@@ -64,6 +77,16 @@ pub enum Disk {
     Fenced,
     /// It has the data of the member with this id.
     Data(u64),
+}
+
+/// A full one goes through these states in order.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Database {
+    Full,
+    Compacted,
+    Defragmented,
+    /// It has no alarm.
+    Lean,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -102,6 +125,7 @@ pub struct Files {
     pub runtime_config: String,
     pub routes: String,
     pub has_etcd: bool,
+    pub peer_url: String,
     pub is_runtime_broken: bool,
     pub is_kubelet_broken: bool,
     pub is_kubelet_dying: bool,
@@ -133,6 +157,7 @@ impl Generation {
             runtime_config: text(RUNTIME_CONFIG).to_owned(),
             routes: text(&layout::PEERS[1..]).to_owned(),
             has_etcd: texts.contains_key(ETCD),
+            peer_url: text(ETCD).rsplit(' ').next().unwrap().to_owned(),
             is_runtime_broken: text(RUNTIME_CONFIG) == BROKEN,
             is_kubelet_broken: text(KUBELET_CONFIG) == BROKEN,
             is_kubelet_dying: text(KUBELET_CONFIG) == DYING,
@@ -187,6 +212,12 @@ impl Host {
             is_founder: false,
             disk: Disk::Empty,
             staged: None,
+            data: None,
+            peer_url: peer_url(name, false),
+            database: Database::Lean,
+            reboot_mark: None,
+            patches: 0,
+            cannot_boot: false,
             kubelet: Program::Stopped,
             etcd: Program::Stopped,
             api_server: Program::Stopped,
@@ -195,6 +226,13 @@ impl Host {
             job: None,
             errand: None,
             verdict: None,
+        }
+    }
+
+    pub fn boot(&self) -> Boot {
+        Boot {
+            id: self.boots.to_string(),
+            mark: self.reboot_mark.clone(),
         }
     }
 

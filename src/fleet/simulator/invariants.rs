@@ -134,6 +134,37 @@ impl World {
         self.violate(violation);
     }
 
+    /// A member that pauses must leave a quorum.
+    pub fn check_pause(&mut self, index: usize) {
+        if self.costs_quorum(index) {
+            let name = &self.hosts[index].name;
+            self.violate(format!("pausing {name} gives up the quorum"));
+        }
+    }
+
+    /// A host is patched and rebooted only once it is empty, and while no other is away for the same reason.
+    pub fn check_reboot(&mut self, index: usize) {
+        self.check_pause(index);
+        let name = &self.hosts[index].name;
+        let is_away = |host: &&Host| {
+            host.reboot_mark.is_some() && host.up_at > self.now && host.struck_at.is_none()
+        };
+        if let Some(other) = self.hosts.iter().find(is_away) {
+            self.violate(format!("{name} goes down while {} is away", other.name));
+        } else if self.has_living_pods(index) {
+            self.violate(format!("{name} goes down before its pods are drained"));
+        }
+    }
+
+    /// A restore from a member's files must have every write that any disk still has.
+    pub fn check_salvage(&mut self) {
+        let kept = self.hosts.iter().filter_map(|host| host.data.as_ref());
+        let most = kept.map(|data| data.last.index).max();
+        if let Some(salvaged) = self.salvaged.take().filter(|it| Some(*it) < most) {
+            self.violate(format!("the restore has {salvaged} of {most:?} writes"));
+        }
+    }
+
     /// With one or two members every restart interrupts writes, which is no choice.
     fn costs_quorum(&self, index: usize) -> bool {
         let votes = self

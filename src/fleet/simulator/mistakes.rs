@@ -11,12 +11,12 @@ use crate::fleet::operator::goal::Target;
 use crate::model::{Arch, EtcdPlace, Identity, Invariants, Kind, Manifest, PodNetwork, Trust};
 use crate::node::admission::ForeignNode;
 
-/// All that a rollout can meet. Only an appliance's `update` knows of a failed release.
+/// All that a rollout can meet. Only an appliance's `update` knows of a failed release, and `restore` of a stale member.
 pub fn hazards() -> Vec<HazardName> {
     let all = <HazardName as strum::VariantArray>::VARIANTS
         .iter()
         .copied();
-    all.filter(|name| *name != HazardName::FailedRelease)
+    all.filter(|name| ![HazardName::FailedRelease, HazardName::StaleMember].contains(name))
         .collect()
 }
 

@@ -8,6 +8,7 @@ mod builds;
 mod history;
 mod host;
 mod invariants;
+mod maintenance;
 mod mistakes;
 mod network;
 mod os_images;
@@ -16,6 +17,7 @@ mod scenarios;
 mod sets;
 mod site;
 mod store;
+mod survivors;
 mod time;
 mod world;
 
@@ -25,7 +27,6 @@ use rayon::prelude::*;
 use strum::VariantArray;
 
 use super::operator::step::StepKind;
-use crate::change::HazardName;
 use crate::sys::environment;
 
 fn number(variable: &str) -> Option<u64> {
@@ -67,6 +68,10 @@ fn histories_keep_every_invariant_and_reach_every_hazard_and_step() {
     eprintln!("{} histories, and no failure", seeds.end - seeds.start);
     reached.extend(scenarios::remove_a_host_that_is_off());
     reached.extend(os_images::upgrade_with_faults(0));
+    reached.extend(maintenance::reboot_with_faults(0));
+    reached.extend(maintenance::defrag_with_faults(0));
+    reached.extend(survivors::move_with_faults(0, 1));
+    reached.extend(survivors::lose_quorum_with_faults(0));
     let hazards = mistakes::hazards().into_iter().map(<&str>::from);
     let steps = StepKind::VARIANTS.iter().map(<&str>::from);
     let missed = Vec::from_iter(hazards.chain(steps).filter(|name| !reached.contains(name)));

@@ -91,7 +91,7 @@ impl<'a> Network<'a> {
         let workers = goal.targets.len() - goal.servers().count();
         let most_at_once = match &goal.aim {
             Aim::Deploy(rollout) => rollout.batch.of(workers).min(goal.parallel),
-            Aim::Restore(_) => goal.parallel,
+            _ => goal.parallel,
         };
         let mut shared = world.borrow_mut();
         shared.operators += 1;
@@ -320,6 +320,9 @@ impl Transport for Network<'_> {
         self.sent += 1;
         let host = self.world.borrow().indices[&call.destination.to_string()];
         let fault = self.faults.remove(&self.sent);
+        if let Request::Reboot { .. } = call.request {
+            self.locks.retain(|(holder, _)| *holder != host);
+        }
         let mut world = self.world.borrow_mut();
         world.reached.insert(call.purpose);
         world.check_request(&self.conduct, &call.request);

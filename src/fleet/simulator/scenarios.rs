@@ -70,14 +70,15 @@ fn an_upgrade_goes_from_the_api_servers_through_the_kubelets_to_the_bootstrap_se
     let (site, spec) = site(&plain_spec(1, 2), |spec| spec.minor += 1);
     let expected = "
 1. cp-1, w-1, w-2: copy
-2. cp-1: switch (restarts etcd, kube-apiserver)
-3. cp-1: drain
-4. cp-1: switch (restarts kubelet), uncordon
-5. w-1: drain, switch (restarts kubelet), uncordon
-6. w-2: drain, switch (restarts kubelet), uncordon
-7. cp-1: switch (restarts kubebale-bootstrap)
-8. cp-1: write-objects
-9. cp-1, w-1, w-2: tidy";
+2. cp-1: back-up
+3. cp-1: switch (restarts etcd, kube-apiserver)
+4. cp-1: drain
+5. cp-1: switch (restarts kubelet), uncordon
+6. w-1: drain, switch (restarts kubelet), uncordon
+7. w-2: drain, switch (restarts kubelet), uncordon
+8. cp-1: switch (restarts kubebale-bootstrap)
+9. cp-1: write-objects
+10. cp-1, w-1, w-2: tidy";
     assert_steps(&site, &spec, expected);
 }
 

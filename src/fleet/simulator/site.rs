@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,8 +16,8 @@ use crate::change::{HazardName, Waiver};
 use crate::fleet::Deployed;
 use crate::fleet::backup::Section;
 use crate::fleet::operator::deploy::roll_out;
-use crate::fleet::operator::goal::{Aim, Goal, Restoration, Rollout, Target};
-use crate::fleet::operator::restore::replace_data;
+use crate::fleet::operator::goal::{Aim, Goal, Restoration, Rollout, Salvage, Target};
+use crate::fleet::operator::restore::{Origin, rebuild, replace_data};
 use crate::node::etcd::restore::Founding;
 
 const FAULTS: [Fault; 14] = {
@@ -129,25 +130,7 @@ impl Site {
     ) -> Result<(), String> {
         self.tell("restore starts");
         let mut goal = self.goal(targets);
-        let members = goal
-            .servers()
-            .map(|server| (server.name.clone(), builds::peer_url(&server.name)));
-        let token = format!("restored-{}", self.world.borrow().operators);
-        let file = std::fs::File::open("/dev/null").unwrap();
-        goal.aim = Aim::Restore(Restoration {
-            snapshot: Arc::new(Section {
-                file,
-                start: 0,
-                size: 0,
-            }),
-            sha256: "snapshot".into(),
-            founding: Founding {
-                members: members.collect(),
-                token,
-                revision_bump: 1,
-            },
-            label: "today".into(),
-        });
+        goal.aim = Aim::Restore(self.restoration(&goal));
         self.world.borrow_mut().is_restoring = true;
         let mut network = Network::new(&self.world, &goal, faults, &|| {});
         let operator = network.operator();
@@ -156,6 +139,73 @@ impl Site {
         let outcome = outcome.map(drop).map_err(|error| error.to_string());
         self.tell(&format!("restore ends: {outcome:?}"));
         outcome
+    }
+
+    /// `restore --from-node`. Gives the node whose data was taken.
+    pub fn rebuild(
+        &self,
+        targets: &[Target],
+        node: Option<&str>,
+        faults: BTreeMap<usize, Fault>,
+    ) -> Result<String, String> {
+        self.tell("restore --from-node starts");
+        let mut goal = self.goal(targets);
+        goal.aim = Aim::Salvage(Salvage {
+            node: node.map(str::to_owned),
+            file: File::open("/dev/null").unwrap(),
+        });
+        self.world.borrow_mut().is_restoring = true;
+        let mut network = Network::new(&self.world, &goal, faults, &|| {});
+        let (operator, read) = (network.operator(), || Ok(self.restoration(&goal)));
+        let outcome = match rebuild(&goal, &read, &mut network, &operator).map(|it| it.origin) {
+            Ok(Origin::Node { node }) => Ok(node),
+            Ok(Origin::File { .. }) => unreachable!(),
+            Err(error) => Err(error.to_string()),
+        };
+        drop(network);
+        self.tell(&format!("restore ends: {outcome:?}"));
+        outcome
+    }
+
+    fn restoration(&self, goal: &Goal) -> Restoration {
+        let member = |server: &Target| (server.name.clone(), server.peer_url().unwrap().clone());
+        Restoration {
+            snapshot: Arc::new(Section::whole(File::open("/dev/null").unwrap()).unwrap()),
+            sha256: "snapshot".into(),
+            founding: Founding {
+                members: goal.servers().map(member).collect(),
+                token: format!("restored-{}", self.world.borrow().operators),
+                revision_bump: 1,
+            },
+            label: "today".into(),
+            has_moved: false,
+        }
+    }
+
+    /// Lets the faults end, and every host come up.
+    pub fn calm_down(&self) {
+        self.tell("the faults stop");
+        let mut world = self.world.borrow_mut();
+        (world.api_down_until, world.budget_blocks_until) = (Duration::ZERO, Duration::ZERO);
+        // By then what dies late has died, too.
+        world.pass(120 * SECOND);
+    }
+
+    /// Draws faults that leave every disk whole.
+    pub fn draw_passing_faults(&self) -> BTreeMap<usize, Fault> {
+        let mut faults = self.draw_faults();
+        faults.retain(|_, fault| *fault != Fault::WipeAny);
+        faults
+    }
+
+    /// Fails with the whole story if an invariant was broken, or if `outcome` is an error.
+    #[track_caller]
+    pub fn end(self, outcome: Result<(), String>) -> BTreeSet<&'static str> {
+        let world = self.world.into_inner();
+        if let Some(why) = world.violation.or(outcome.err()) {
+            panic!("{}\n{why}", world.story.unwrap_or_default().join("\n"));
+        }
+        world.reached
     }
 
     pub fn tell(&self, line: &str) {

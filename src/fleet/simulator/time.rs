@@ -5,7 +5,9 @@ use std::time::Duration;
 use super::host::{Disk, Job, Program};
 use super::sets::set_of;
 use super::world::{Member, Node, SECOND, World};
-use crate::model::{EtcdMembers, EtcdPlace};
+use crate::model::EtcdMembers;
+use crate::node::etcd::Position;
+use crate::node::etcd::salvage::MemberData;
 use crate::node::{Part, Verdict, WaitOptions};
 
 /// A Node stays Ready this long after its kubelet last reported.
@@ -43,6 +45,7 @@ impl World {
         }
         self.api_since = self.api_since.or(Some(self.now)).filter(|_| is_api_up);
         self.elect();
+        self.write();
         for index in 0..self.hosts.len() {
             if is_api_up {
                 self.report(index);
@@ -84,10 +87,7 @@ impl World {
 
     fn etcd_members(&self, index: usize) -> Option<EtcdMembers> {
         let manifest = self.hosts[index].current().archives.node?.contract;
-        match &manifest.identity.as_ref()?.invariants.as_ref()?.etcd {
-            EtcdPlace::Stacked(members) => Some(members.clone()),
-            _ => None,
-        }
+        manifest.etcd().cloned()
     }
 
     /// Only a founder that `deploy` has marked, or that knows no other node, starts on an empty disk without asking.
@@ -169,6 +169,28 @@ impl World {
                 .iter_mut()
                 .for_each(|member| member.is_learner &= promoted != Some(member.id));
             (etcd.leader, etcd.has_had_quorum) = (leader, true);
+        }
+    }
+
+    /// A write reaches the members that run.
+    fn write(&mut self) {
+        if self.quorum_since.is_none() {
+            return;
+        }
+        let etcd = self.etcd.as_mut().unwrap();
+        etcd.writes += 1;
+        let (cluster, index) = (etcd.id, etcd.writes);
+        let voter = |it: &Member| (self.hosts[it.host].name.clone(), it.peer_url.clone());
+        let data = MemberData {
+            cluster,
+            last: Position { term: 1, index },
+            revision: index,
+            voters: self.voters().map(voter).collect(),
+            is_set_aside: false,
+        };
+        let running = self.members().iter().filter(|it| self.is_running(it));
+        for host in Vec::from_iter(running.map(|member| member.host)) {
+            self.hosts[host].data = Some(data.clone());
         }
     }
 

@@ -5,8 +5,8 @@ use std::fmt::Arguments;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use super::builds::{Spec, peer_url};
-use super::host::{Disk, Generation, Host, Job, Program};
+use super::builds::Spec;
+use super::host::{Database, Disk, Generation, Host, Job, Program};
 use super::random::Random;
 use super::sets::set_of;
 use super::store::Objects;
@@ -56,6 +56,8 @@ pub struct World {
     pub operators: u32,
     /// A restore installs whatever the versions are, since the old cluster has stopped.
     pub is_restoring: bool,
+    /// How many writes the last snapshot from a member's files has.
+    pub salvaged: Option<u64>,
     /// The hosts of the goal that is being worked on.
     pub wanted: BTreeSet<String>,
     /// The first install has been finished.
@@ -69,11 +71,16 @@ pub struct Etcd {
     pub members: Vec<Member>,
     pub leader: u64,
     pub has_had_quorum: bool,
+    /// Each cluster has a higher id than the one before.
+    pub id: u64,
+    /// A client writes whenever there is a quorum, and this counts what was acknowledged.
+    pub writes: u64,
 }
 
 pub struct Member {
     pub id: u64,
     pub host: usize,
+    pub peer_url: String,
     pub is_learner: bool,
     pub has_started: bool,
 }
@@ -118,6 +125,7 @@ impl World {
             last_actor: 0,
             operators: 0,
             is_restoring: false,
+            salvaged: None,
             wanted: BTreeSet::new(),
             is_installed: false,
             has_lost_a_roster: false,
@@ -177,6 +185,8 @@ impl World {
             members: Vec::new(),
             leader: 0,
             has_had_quorum: false,
+            id: self.next_member,
+            writes: self.etcd.as_ref().map_or(0, |before| before.writes),
         });
         founders
             .into_iter()
@@ -188,6 +198,7 @@ impl World {
         let member = Member {
             id: self.next_member,
             host,
+            peer_url: self.hosts[host].peer_url.clone(),
             is_learner,
             has_started: false,
         };
@@ -212,7 +223,12 @@ impl World {
 
     pub fn is_running(&self, member: &Member) -> bool {
         let host = &self.hosts[member.host];
-        self.has_data(member) && host.etcd.is_running(self.now, host.files.is_etcd_dying)
+        // It must listen at the host's address, and its peers must look for it there.
+        let is_found = member.peer_url == host.peer_url || self.members().len() == 1;
+        self.has_data(member)
+            && host.etcd.is_running(self.now, host.files.is_etcd_dying)
+            && host.files.peer_url == host.peer_url
+            && is_found
     }
 
     pub fn has_quorum(&self) -> bool {
@@ -237,6 +253,11 @@ impl World {
                     .is_some_and(|member| self.is_healthy(member)))
     }
 
+    pub fn has_alarm(&self) -> bool {
+        let mut members = self.members().iter();
+        members.any(|member| self.hosts[member.host].database != Database::Lean)
+    }
+
     pub fn problems(&self, index: usize) -> impl Iterator<Item = Part> {
         let (host, node) = (&self.hosts[index], self.nodes[index].as_ref());
         let has_reported =
@@ -257,7 +278,8 @@ impl World {
             ),
             (
                 Part::Writes,
-                host.files.api_minor.is_some() && self.objects.refuses_writes(),
+                host.files.api_minor.is_some()
+                    && (self.objects.refuses_writes() || self.has_alarm()),
             ),
             (
                 Part::Node,
@@ -307,9 +329,5 @@ impl World {
             .flat_map(|kept| &kept.archives.node);
         self.has_lost_a_roster
             && !manifests.any(|node| node.contract.roster().unwrap().contains_key(name))
-    }
-
-    pub fn peer_url_of(&self, member: &Member) -> String {
-        peer_url(&self.hosts[member.host].name)
     }
 }

@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use indicatif::HumanBytes;
 
 use super::members::local;
 use crate::api::etcd::{Alarm, Listed};
@@ -28,7 +29,7 @@ fn describe(alarm: &Alarm, members: &[Listed]) -> String {
     let member = members.iter().find(|member| member.id == alarm.member);
     let name = member.map_or("a member that has left", |member| &member.name);
     let fix = if alarm.is_for_space() {
-        "Raise `etcd.args.quota-backend-bytes` and deploy, or make room and run `etcdctl alarm disarm`"
+        "Run `kubebale defrag`, or raise `etcd.args.quota-backend-bytes` and deploy"
     } else {
         "Replace that member, or restore a backup"
     };
@@ -53,6 +54,21 @@ pub fn clear_own_alarm() -> Result<bool> {
     alarms.retain(|alarm| may_disarm(alarm, status.id, &members));
     alarms.iter().try_for_each(|alarm| etcd.disarm(alarm))?;
     Ok(!alarms.is_empty())
+}
+
+/// Fails if this host's member is still too full for [`clear_own_alarm`].
+pub fn require_no_own_alarm() -> Result<()> {
+    let etcd = local()?;
+    let status = etcd.status()?;
+    let is_own = |alarm: &Alarm| alarm.is_for_space() && alarm.member == status.id;
+    ensure!(
+        !status.has_alarm || !etcd.alarms()?.iter().any(is_own),
+        "the objects themselves fill {} of etcd's quota of {}, so it still takes no writes. Delete some, which \
+         works even now, and run defrag again. Or raise `etcd.args.quota-backend-bytes`, and deploy",
+        HumanBytes(status.database_bytes),
+        HumanBytes(etcd.quota()? as u64)
+    );
+    Ok(())
 }
 
 fn has_room(database_bytes: u64, quota: f64) -> bool {
@@ -87,12 +103,7 @@ mod tests {
             is_learner: false,
         });
         for (member, kind, is_disarmed, words) in [
-            (
-                1,
-                "NOSPACE",
-                true,
-                "cp-1 has raised the alarm NOSPACE. Raise",
-            ),
+            (1, "NOSPACE", true, "cp-1 has raised the alarm NOSPACE. Run"),
             (2, "NOSPACE", false, "cp-2 has raised"),
             (3, "NOSPACE", true, "a member that has left"),
             (1, "CORRUPT", false, "CORRUPT. Replace"),

@@ -19,6 +19,8 @@ pub struct Database<'a> {
     bytes: &'a Section,
     page_size: u64,
     root: u64,
+    /// How many pages the file must have.
+    pages: u64,
 }
 
 type Visitor<'a> = dyn FnMut(&[u8], &[u8]) -> Result<()> + 'a;
@@ -47,11 +49,17 @@ impl<'a> Database<'a> {
         let transaction = |meta: &[u8]| number(meta, HEADER + 48, 8).ok();
         let second = bytes.read_at(page_size, META).ok();
         let later = second.filter(|it| is_database(it) && transaction(it) > transaction(&first));
+        let meta = later.unwrap_or(first);
         Ok(Self {
             bytes,
             page_size,
-            root: number(&later.unwrap_or(first), HEADER + 16, 8)?,
+            root: number(&meta, HEADER + 16, 8)?,
+            pages: number(&meta, HEADER + 40, 8)?,
         })
+    }
+
+    pub fn has_every_page(&self) -> bool {
+        self.pages.saturating_mul(self.page_size) <= self.bytes.size
     }
 
     /// The version of the cluster that wrote it is 3.this. It rises only once every member runs the later etcd.
@@ -69,6 +77,28 @@ impl<'a> Database<'a> {
 
     /// Visits a bucket's keys and values, in order.
     pub fn each(&self, bucket: &str, visit: &mut Visitor<'_>) -> Result<()> {
+        self.walk(self.top_page(bucket)?, visit)
+    }
+
+    /// Reads only the pages on the way to it. An empty bucket gives an empty key.
+    pub fn last_key(&self, bucket: &str) -> Result<Vec<u8>> {
+        const MOST_LEVELS: usize = 64;
+        let mut page = self.top_page(bucket)?;
+        for _ in 0..MOST_LEVELS {
+            if number(&page, 8, 2)? == BRANCH {
+                let last_element = HEADER * number(&page, 10, 2)? as usize;
+                page = self.page(number(&page, last_element + 8, 8)?)?;
+            }
+        }
+        let mut last = Vec::new();
+        self.walk(page, &mut |key, _| {
+            last = key.to_vec();
+            Ok(())
+        })?;
+        Ok(last)
+    }
+
+    fn top_page(&self, bucket: &str) -> Result<Vec<u8>> {
         let mut found = None;
         self.walk(self.page(self.root)?, &mut |name, value| {
             if name == bucket.as_bytes() {
@@ -77,12 +107,11 @@ impl<'a> Database<'a> {
             Ok(())
         })?;
         let found = found.with_context(|| format!("it has no bucket `{bucket}`"))?;
-        let top = match number(&found, 0, 8)? {
+        match number(&found, 0, 8)? {
             // A small bucket's only page follows its header.
-            0 => found.into_iter().skip(HEADER).collect(),
-            root => self.page(root)?,
-        };
-        self.walk(top, visit)
+            0 => Ok(found.into_iter().skip(HEADER).collect()),
+            root => self.page(root),
+        }
     }
 
     fn page(&self, id: u64) -> Result<Vec<u8>> {

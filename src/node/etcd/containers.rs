@@ -74,18 +74,25 @@ pub fn kill_control_plane() -> Result<()> {
     })
 }
 
-/// A program of etcd's image, with the pod's mounts, on the host's network. Dropping it stops it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Network {
+    Host,
+    None,
+}
+
+/// A program of etcd's image, with the pod's mounts. Dropping it stops it.
 pub struct OneOff {
     ctr: Child,
     log: File,
 }
 
 impl OneOff {
-    pub fn start(pod: &Pod, image: &str, program: &[String]) -> Result<Self> {
+    pub fn start(pod: &Pod, image: &str, program: &[String], network: Network) -> Result<Self> {
         Self::remove()?;
         let mut command = runtime()?.command();
+        command.arg("run");
         // `--net-host` would bind /etc/resolv.conf and /etc/hosts, and fail on a host that lacks one.
-        command.args(["run", "--with-ns=network:/proc/1/ns/net"]);
+        command.args((network == Network::Host).then_some("--with-ns=network:/proc/1/ns/net"));
         for file in ["/etc/hosts", "/etc/resolv.conf"] {
             if Path::new(file).exists() {
                 command.arg(format!(
@@ -129,7 +136,7 @@ impl OneOff {
 
     /// Runs a program to its end.
     pub fn run(pod: &Pod, image: &str, program: &[String], deadline: Instant) -> Result<()> {
-        let mut running = Self::start(pod, image, program)?;
+        let mut running = Self::start(pod, image, program, Network::Host)?;
         while !running.has_ended()? {
             ensure!(Instant::now() < deadline, "it did not end in time");
             std::thread::sleep(Duration::from_millis(100));

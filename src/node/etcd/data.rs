@@ -21,6 +21,8 @@ To found an empty cluster after all, delete it.
 /// `kubebale-etcd-join` starts the text of its own fence with this.
 const ASKING: &[u8] = b"kubebale-etcd-join";
 
+const SET_ASIDE: &str = "member-before-";
+
 fn member(data_dir: &str) -> PathBuf {
     Path::new(data_dir).join("member")
 }
@@ -38,6 +40,20 @@ pub fn is_fenced(data_dir: &str) -> bool {
 /// Whether the fence is that of `kubebale-etcd-join`, which lifts it once it has asked the other nodes.
 pub fn is_asking(data_dir: &str) -> bool {
     disk::read(&member(data_dir), limits::FILE_BYTES).is_ok_and(|text| text.starts_with(ASKING))
+}
+
+/// The folder with the member's files. Behind a fence, it is the one that a restore has set aside last.
+pub(super) fn latest(data_dir: &str) -> Option<PathBuf> {
+    if !is_fenced(data_dir) {
+        return has_data(data_dir).then(|| member(data_dir));
+    }
+    let entries = fs::read_dir(data_dir).ok()?.flatten();
+    let aside = entries.filter(|it| it.file_name().to_string_lossy().starts_with(SET_ASIDE));
+    let written = |path: PathBuf| {
+        let time = path.join("snap/db").metadata().ok()?.modified().ok()?;
+        Some((time, path))
+    };
+    Some(aside.filter_map(|entry| written(entry.path())).max()?.1)
 }
 
 /// Keeps etcd from starting on a host that has no data.
@@ -60,7 +76,7 @@ pub(super) fn set_aside(data_dir: &str, label: &str) -> Result<Option<String>> {
         fence(data_dir)?;
         return Ok(None);
     }
-    let aside = format!("{data_dir}/member-before-{label}");
+    let aside = format!("{data_dir}/{SET_ASIDE}{label}");
     write_fence(Path::new(&aside))?;
     exchange(data_dir, Path::new(&aside))?;
     Ok(Some(aside))
@@ -68,7 +84,7 @@ pub(super) fn set_aside(data_dir: &str, label: &str) -> Result<Option<String>> {
 
 /// Removes what [`set_aside`] has left under labels that start with `prefix`, except `spared`.
 pub(super) fn remove_set_aside(data_dir: &str, prefix: &str, spared: &Path) -> Result<()> {
-    let start = format!("member-before-{prefix}");
+    let start = format!("{SET_ASIDE}{prefix}");
     for entry in fs::read_dir(data_dir)?.flatten() {
         let path = entry.path();
         if entry.file_name().to_string_lossy().starts_with(&start)

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
-use super::containers::{OneOff, wait_for_image};
+use super::containers::{Network, OneOff, wait_for_image};
 use super::data::{Staged, has_data, is_fenced};
 use super::members::{first_healthy, local, remove_all};
 use super::pod::Pod;
@@ -81,7 +81,7 @@ fn catch_up(pod: &Pod, image: &str, members: &[Listed], deadline: Instant) -> Re
         format!("--initial-cluster={}", initial_cluster(pod, members)),
         "--initial-cluster-state=existing".to_owned(),
     ]);
-    let mut learner = OneOff::start(pod, image, &command)?;
+    let mut learner = OneOff::start(pod, image, &command, Network::Host)?;
     let etcd = local()?;
     // A member serves only once it has applied the log up to its own announcement.
     while let Err(fault) = etcd.status() {

@@ -123,6 +123,14 @@ pub fn remove_member(name_or_peer_url: &str) -> Result<()> {
         .with_context(|| format!("cannot take {name_or_peer_url} out of etcd"))
 }
 
+/// Tells the cluster where a member is now.
+pub fn update_member(name: &str, peer_url: &str) -> Result<()> {
+    let etcd = local()?;
+    let member = etcd.members()?.into_iter().find(|it| it.name == name);
+    let member = member.with_context(|| format!("etcd has no member {name}"))?;
+    etcd.update(member.id, peer_url)
+}
+
 pub(super) fn remove_all(etcd: &Etcd, is_meant: impl Fn(&Listed) -> bool) -> Result<()> {
     for member in etcd.members()?.into_iter().filter(is_meant) {
         etcd.remove(member.id)?;

@@ -4,11 +4,14 @@ mod alarms;
 pub mod bolt;
 mod containers;
 mod data;
+pub mod defrag;
 mod join;
 mod leave;
 mod members;
 mod pod;
+pub mod protobuf;
 pub mod restore;
+pub mod salvage;
 mod section;
 mod wal;
 
@@ -16,12 +19,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-pub use alarms::{clear_own_alarm, describe_alarms};
+pub use alarms::{clear_own_alarm, describe_alarms, require_no_own_alarm};
 pub use data::{fence, has_data, is_asking, is_fenced};
 pub use join::join;
 pub use leave::{check_leave, leave};
-pub use members::{Member, members, remove_member, step_down};
+pub use members::{Member, members, remove_member, step_down, update_member};
 pub use section::Section;
+#[cfg(test)]
+pub use wal::Position;
 
 pub fn is_installed_member_asking() -> bool {
     pod::Pod::installed().is_ok_and(|pod| is_asking(&pod.data_dir))

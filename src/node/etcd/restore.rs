@@ -13,6 +13,7 @@ use super::containers::{OneOff, kill_control_plane, systemctl, wait_for_image};
 use super::data::{self, Staged};
 use super::members::local;
 use super::pod::{Mount, Pod};
+use crate::api::etcd::Status;
 use crate::model::layout;
 use crate::node::objects::seeding;
 use crate::node::root::Root;
@@ -21,13 +22,13 @@ use crate::sys::disk;
 /// etcd preallocates each segment of its log. The staged member needs one, and the running one may need its next.
 const WAL_SEGMENT_BYTES: u64 = 64_000_000;
 /// The restored member preallocates a spare segment, and the running member's database may grow meanwhile.
-const MARGIN_BYTES: u64 = WAL_SEGMENT_BYTES + 16_000_000;
+pub const MARGIN_BYTES: u64 = WAL_SEGMENT_BYTES + 16_000_000;
 
 /// Fails unless the local member is healthy: one outside the quorum would give old data.
-pub fn healthy_version() -> Result<String> {
+pub fn healthy_status() -> Result<Status> {
     let etcd = local()?;
     etcd.check_health()?;
-    Ok(etcd.status()?.version)
+    etcd.status()
 }
 
 pub fn snapshot(out: &mut impl Write) -> Result<()> {
@@ -128,12 +129,17 @@ fn restoring_program(pod: &Pod, image: &str, deadline: Instant) -> Result<&'stat
     )
 }
 
-/// Step 2: stops the control plane, and fences the host. Returns the place of the old data, if there was any.
-pub fn stop(data_dir: &str, label: &str) -> Result<Option<String>> {
+/// Stops the control plane until the kubelet is started again, or the host boots.
+pub fn halt() -> Result<()> {
     // Containers outlive containerd, and only it can stop them.
     systemctl(&["start", "containerd.service"])?;
     systemctl(&["stop", "kubelet.service"])?;
-    kill_control_plane()?;
+    kill_control_plane()
+}
+
+/// Step 2: stops the control plane, and fences the host. Returns the place of the old data, if there was any.
+pub fn stop(data_dir: &str, label: &str) -> Result<Option<String>> {
+    halt()?;
     data::set_aside(data_dir, label)
 }
 

@@ -1,7 +1,7 @@
 //! Bytes that stay on disk: a snapshot may be larger than memory.
 
 use std::fs::File;
-use std::io::{self, BufReader, Read};
+use std::io::{self, BufReader, Read, Write};
 use std::os::unix::fs::FileExt;
 
 use anyhow::{Result, ensure};
@@ -43,6 +43,12 @@ impl Section {
         let mut hashing = Hashing::new(io::sink());
         io::copy(&mut self.reader().take(size), &mut hashing)?;
         Ok(hashing.finish().0)
+    }
+
+    /// A database with its SHA-256 after it is a snapshot.
+    pub fn copy_with_checksum(&self, out: &mut impl Write) -> Result<()> {
+        io::copy(&mut self.reader(), out)?;
+        Ok(out.write_all(&hex::decode(self.sha256()?)?)?)
     }
 
     pub fn sha256(&self) -> Result<String> {

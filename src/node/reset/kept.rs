@@ -13,8 +13,6 @@ use crate::node::root::Root;
 use crate::node::state::State;
 use crate::sys::disk;
 
-const DEFAULT_BACKUPS: &str = "/var/lib/kubebale/backups";
-
 #[derive(Default)]
 pub struct Kept {
     /// These stay whole. Their links are resolved.
@@ -35,7 +33,7 @@ impl Kept {
             String::from_utf8(state.content(root, files.get(&path[1..])?)?).ok()
         });
         let mut kept = Self::default();
-        kept.add(root, DEFAULT_BACKUPS)?;
+        kept.add(root, layout::BACKUPS)?;
         for variables in recorded.chain(root.text(&path)) {
             if let Some(folder) = backup_folder(&variables) {
                 kept.add(root, &folder)?;

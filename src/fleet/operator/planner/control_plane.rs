@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Action, Fleet, Machine, Next, Phase, run};
 use crate::api::nodes::Absence;
 use crate::change::HazardName;
-use crate::fleet::operator::inventory::{Drain, WaitReason, has_problem};
+use crate::fleet::operator::inventory::{Drain, Mode, WaitReason, has_problem};
 use crate::fleet::operator::step::{Change, Step, StepKind};
 use crate::model::Deferred;
 use crate::node::Part;
@@ -38,6 +38,40 @@ impl Fleet<'_> {
             .due()
             .filter(|machine| machine.action == Action::Install)
             .map(install))
+    }
+
+    /// A new version may migrate the data in a way that no earlier one can read. A cluster that is down gets its
+    /// change all the same, and an upgrade that has begun keeps the backup from before it.
+    pub(super) fn back_up_before_upgrade(&self) -> Phase {
+        let mut nodes = self.servers().filter(|it| it.host.manifest().is_some());
+        let is_due = nodes.all(Machine::gets_other_version)
+            && (self
+                .due_servers(Action::Change)
+                .chain(self.due_servers(Action::Hold)))
+            .any(Machine::gets_other_version)
+            && !self.servers().any(|it| it.has_tried(StepKind::BackUp));
+        let keeper = self
+            .servers()
+            .find(|it| is_due && it.host.manifest().is_some() && self.votes(it));
+        run(keeper.map(|server| server.task([Step::BackUp])))
+    }
+
+    /// Tells etcd where a member has moved to. One that still serves at its old address gets its new files first.
+    pub(super) fn follow_addresses(&self) -> Phase {
+        let members = self.members.filter(|_| self.has_quorum());
+        let update = |server: &Machine<'_>| {
+            let member = members?.iter().find(|it| it.name == server.name())?;
+            let installed = server.host.manifest()?.etcd()?.members.get(server.name());
+            let wanted = match self.inventory.mode {
+                Mode::Going => server.target.peer_url()?,
+                _ => installed.filter(|_| server.has_tried(StepKind::TakeBack))?,
+            };
+            let is_there = !member.is_healthy || installed == Some(wanted);
+            let is_due = server.host.is_chosen && server.look?.has_etcd_data && is_there;
+            (is_due && member.peer_url != *wanted)
+                .then(|| server.task([Step::UpdateMember(wanted.clone())]))
+        };
+        run(self.servers().find_map(update))
     }
 
     /// A node that was down when the run began gets its change with no way back, since a fix may show only once
@@ -121,7 +155,8 @@ impl Fleet<'_> {
             return run([server.task(unbar.into_iter().chain(install))]);
         }
         let members = self.members.filter(|_| self.has_quorum()).ok_or_else(|| {
-            let why = "etcd has no quorum: bring its members back, or run `kubebale restore`";
+            let why =
+                "etcd has no quorum: bring its members back, or run `kubebale restore --from-node`";
             self.wait_for_quorum(format!("{} cannot join, since {why}", server.name()))
         })?;
         let has_data = |server: &Machine<'_>| server.look.is_some_and(|look| look.has_etcd_data);
@@ -160,10 +195,6 @@ impl Fleet<'_> {
 
     pub(super) fn change_servers(&self) -> Phase {
         // What is unwell has least to lose, and the leader's restart costs an election.
-        let leads = |server: &Machine<'_>| {
-            self.member_of(server)
-                .is_some_and(|member| member.is_leader)
-        };
         let order = |machine: &&Machine<'_>| {
             (
                 machine.host.serves(),
@@ -171,7 +202,7 @@ impl Fleet<'_> {
                 !machine.is_cordoned(),
                 !machine.has_tried(StepKind::MoveLeader),
                 !machine.host.is_unwell(),
-                leads(machine),
+                self.leads(machine),
             )
         };
         let Some(server) = self.due_servers(Action::Change).min_by_key(order) else {
@@ -213,9 +244,7 @@ impl Fleet<'_> {
         if !is_undoing || self.may_move_pods() {
             self.drain(server, change)?;
         }
-        let leads = member.is_some_and(|member| member.is_leader)
-            && self.members.is_some_and(|all| all.len() > 1);
-        if leads && change.restarts_etcd() && !server.has_tried(StepKind::MoveLeader) {
+        if change.restarts_etcd() && self.must_hand_over(server) {
             return run([server.task([Step::MoveLeader])]);
         }
         let uncordon =

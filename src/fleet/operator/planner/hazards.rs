@@ -45,6 +45,7 @@ impl Fleet<'_> {
         found.0.extend(plan.flat_map(|plan| plan.hazards.clone()));
         self.find_shared_names(&mut found);
         self.find_empty_cluster(&mut found);
+        self.find_quorum_beyond_repair(&mut found);
         self.find_lost_quorum(&mut found);
         self.find_skew(&mut found);
         self.find_rotation_behind(&mut found);

@@ -138,6 +138,13 @@ impl Machine<'_> {
         minor.is_some_and(|minor| Some(minor) < self.target.node.contract.minor())
     }
 
+    /// Whether the goal has another version of Kubernetes or of etcd, if only by a patch.
+    pub fn gets_other_version(&self) -> bool {
+        let etcd = |manifest: &Contract| manifest.etcd().map(|etcd| etcd.version);
+        let (old, new) = (self.host.manifest(), &*self.target.node.contract);
+        old.is_some_and(|old| old.kubernetes != new.kubernetes || etcd(old) != etcd(new))
+    }
+
     /// Whether this part is of an earlier minor version than the goal's.
     pub fn is_behind_in(&self, part: Deferred) -> bool {
         let minor = self

@@ -5,6 +5,7 @@
 //! passed again after every step, so none relies on what an earlier look has shown.
 
 mod control_plane;
+mod defrag;
 mod fleet;
 mod hazards;
 mod leavers;
@@ -12,8 +13,10 @@ mod machine;
 mod objects;
 mod os_images;
 mod quorum;
+mod reboot;
 mod restore;
 mod survey;
+mod survivors;
 mod watch;
 mod workers;
 
@@ -52,7 +55,11 @@ pub fn next(goal: &Goal, inventory: &Inventory) -> Next {
         (Aim::Deploy(rollout), Mode::Going) => fleet.deploy(rollout),
         (Aim::Deploy(rollout), _) => fleet.wind_down(rollout),
         (Aim::Restore(restoration), Mode::Going) => fleet.restore(restoration),
-        (Aim::Restore(_), _) => fleet.abandon_restore(),
+        (Aim::Salvage(salvage), Mode::Going) => fleet.salvage(salvage),
+        (Aim::Salvage(_) | Aim::Restore(_), _) => fleet.abandon_restore(),
+        (Aim::Reboot(reboot), Mode::Going) => fleet.reboot(reboot),
+        (Aim::Defrag, Mode::Going) => fleet.defrag(),
+        (Aim::Reboot(_) | Aim::Defrag, _) => fleet.uncordon_drained(),
     };
     phases.err().unwrap_or(Next::Done)
 }
@@ -63,14 +70,17 @@ impl Fleet<'_> {
         self.await_suspects()?;
         self.soak(rollout)?;
         self.look_at_cluster()?;
+        self.read_data_without_quorum()?;
         self.plan_objects()?;
         self.refuse(self.hazards())?;
         self.accept_objects_plan()?;
         self.copy_archives(self.due())?;
+        self.back_up_before_upgrade()?;
         self.hold_archives()?;
 
         self.found()?;
         self.write_objects_early()?;
+        self.follow_addresses()?;
         self.mend_servers(|server| !self.votes(server))?;
         self.remove_dead_members()?;
         self.add_servers()?;

@@ -3,7 +3,7 @@
 use super::{Fleet, Machine, Next, Phase};
 use crate::change::HazardName;
 use crate::fleet::operator::inventory::WaitReason;
-use crate::fleet::operator::step::GRACE;
+use crate::fleet::operator::step::{GRACE, StepKind};
 use crate::node::etcd::Member;
 
 /// A member that has never started goes by its peer URL.
@@ -19,6 +19,16 @@ impl Fleet<'_> {
     pub(super) fn votes(&self, server: &Machine<'_>) -> bool {
         self.member_of(server)
             .is_some_and(|member| member.is_healthy)
+    }
+
+    pub(super) fn leads(&self, server: &Machine<'_>) -> bool {
+        self.member_of(server).is_some_and(|it| it.is_leader)
+    }
+
+    /// Whether the member should make another the leader before it pauses, which spares the clients an election.
+    pub(super) fn must_hand_over(&self, server: &Machine<'_>) -> bool {
+        let has_peers = self.members.is_some_and(|all| all.len() > 1);
+        self.leads(server) && has_peers && !server.has_tried(StepKind::MoveLeader)
     }
 
     /// Waits until every other member is healthy, and another API server serves.

@@ -26,11 +26,11 @@ impl Fleet<'_> {
     pub(super) fn restore(&self, restoration: &Restoration) -> Phase {
         self.look_at_hosts()?;
         self.require_every_server()?;
-        self.refuse(self.restore_hazards())?;
+        self.refuse(self.restore_hazards(restoration.has_moved))?;
 
         // The cluster runs as before until the first member is stopped.
         if !self.has_stopped() {
-            self.copy_archives(self.servers())?;
+            self.copy_archives(self.installed_by_restore(restoration.has_moved))?;
             self.on_servers(Step::CopySnapshot, |server| {
                 server
                     .look
@@ -48,7 +48,11 @@ impl Fleet<'_> {
         self.install_servers(|_| true)?;
         self.on_servers(Step::StageRestore, |_| true)?;
         self.on_servers(Step::StartRestored, |_| true)?;
-        self.on_servers(Step::Tidy, |_| true)?;
+        let installed = || self.installed_by_restore(restoration.has_moved);
+        let behind = installed().filter(|machine| machine.has_change());
+        run(behind.map(|worker| worker.task([Step::Install(worker.change())])))?;
+        let untidy = installed().filter(|machine| !machine.has_tried(StepKind::Tidy));
+        run(untidy.map(|machine| machine.task([Step::Tidy])))?;
 
         self.on_servers(Step::AwaitWell(self.goal.timeout), |_| true)?;
         self.await_members()?;
@@ -60,19 +64,31 @@ impl Fleet<'_> {
             .any(|server| server.has_tried(StepKind::StopControlPlane))
     }
 
-    /// What was sent or staged must not fill a disk under an etcd that still runs.
+    /// The hosts that get the result's files.
+    fn installed_by_restore(&self, has_moved: bool) -> impl Iterator<Item = &Machine<'_>> {
+        let workers = self.workers();
+        let moving = workers.filter(move |worker| has_moved && worker.is_of_this_cluster());
+        self.servers().chain(moving)
+    }
+
+    /// What was sent or staged must not fill a disk under an etcd that still runs, and what was halted starts again.
     pub(super) fn abandon_restore(&self) -> Phase {
+        if self.has_stopped() {
+            return Ok(());
+        }
         self.on_servers(Step::Tidy, |server| {
             let steps = [
                 StepKind::Copy,
+                StepKind::Salvage,
                 StepKind::CopySnapshot,
                 StepKind::StageRestore,
             ];
-            !self.has_stopped() && steps.into_iter().any(|kind| server.has_tried(kind))
-        })
+            steps.into_iter().any(|kind| server.has_tried(kind))
+        })?;
+        self.on_servers(Step::RestartKubelet, |it| it.has_tried(StepKind::Halt))
     }
 
-    fn require_every_server(&self) -> Phase {
+    pub(super) fn require_every_server(&self) -> Phase {
         let faults = self.servers().filter_map(|server| {
             let fault = match &server.host.look.value {
                 Err(why) => format!(
@@ -91,9 +107,9 @@ impl Fleet<'_> {
         }
     }
 
-    fn restore_hazards(&self) -> Vec<Hazard> {
+    pub(super) fn restore_hazards(&self, has_moved: bool) -> Vec<Hazard> {
         let mut found = Found::default();
-        self.servers().for_each(|server| found.on_host(server));
+        (self.installed_by_restore(has_moved)).for_each(|machine| found.on_host(machine));
         let found = found.0.into_iter();
         found
             .filter(|hazard| !ABOUT_OLD_DATA.contains(&hazard.name))
@@ -101,7 +117,7 @@ impl Fleet<'_> {
     }
 
     /// Takes a step once on each control-plane host that `is_meant` holds for.
-    fn on_servers(&self, step: Step, is_meant: impl Fn(&Machine<'_>) -> bool) -> Phase {
+    pub(super) fn on_servers(&self, step: Step, is_meant: impl Fn(&Machine<'_>) -> bool) -> Phase {
         let due = self
             .servers()
             .filter(|server| !server.has_tried(step.kind()) && is_meant(server));
@@ -123,7 +139,7 @@ impl Fleet<'_> {
     fn await_members(&self) -> Phase {
         if self
             .workers()
-            .any(|worker| worker.host.look.round.is_some())
+            .any(|worker| worker.has_tried(StepKind::RestartKubelet))
         {
             return Ok(());
         }

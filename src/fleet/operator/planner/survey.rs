@@ -14,13 +14,14 @@ impl Fleet<'_> {
         // Every run wants the whole control plane, so two cannot both get it.
         self.lock(self.servers())?;
         // Without a control-plane host, the hosts that the run is for keep a second run out.
-        if self.servers().all(Machine::is_unreachable) && matches!(self.goal.aim, Aim::Deploy(_)) {
+        let is_deploy = matches!(self.goal.aim, Aim::Deploy(_));
+        if self.servers().all(Machine::is_unreachable) && is_deploy {
             self.lock(self.workers().filter(|worker| worker.host.is_chosen))?;
         }
-        let is_restore = matches!(self.goal.aim, Aim::Restore(_));
+        let is_restore = self.goal.aim.replaces_data();
         self.look(|machine| machine.is_control_plane() || (machine.host.is_chosen && !is_restore))?;
         // Any node can show that there has been a cluster, or that a rotation is not ready for its next step.
-        if !is_restore && (self.founds_etcd() || self.rotation_step().is_some()) {
+        if is_deploy && (self.founds_etcd() || self.rotation_step().is_some()) {
             self.look(|_| true)?;
         }
         self.await_earlier_switches()
@@ -79,8 +80,8 @@ impl Fleet<'_> {
             .next()
             .filter(|_| !inventory.is_fresh(&inventory.nodes));
         let checks = unchecked.map(|server| server.task([Step::CheckHealth]));
-        let is_guarded =
-            matches!(self.goal.aim, Aim::Deploy(_)) && !inventory.is_fresh(&inventory.workloads);
+        let is_guarded = matches!(self.goal.aim, Aim::Deploy(_) | Aim::Reboot(_))
+            && !inventory.is_fresh(&inventory.workloads);
         let lists_workloads = gateways().next().filter(|_| is_guarded);
         let lists = (lists_nodes
             .map(|server| server.task([Step::ListNodes]))

@@ -90,7 +90,12 @@ impl<'a> Fleet<'a> {
         if inventory.mode == Mode::TakingBack {
             self.take_back(rollout)?;
         }
-        // A node stays cordoned if it is left unwell. A leaver that is empty may have lost its routes.
+        self.uncordon_drained()
+    }
+
+    /// A node stays cordoned if it is left unwell. A leaver that is empty may have lost its routes.
+    pub(super) fn uncordon_drained(&self) -> Phase {
+        let inventory = self.inventory;
         let staying = self.machines.iter().filter(|machine| {
             machine.host.drain.is_some() && machine.host.state != Some(State::Failed)
         });
@@ -107,6 +112,13 @@ impl<'a> Fleet<'a> {
     /// Undoes the switches in reverse order, which keeps the versions within their skew. But a control-plane node
     /// that is unwell goes first, since the others cannot restart without it.
     fn take_back(&self, rollout: &Rollout) -> Phase {
+        if self
+            .servers()
+            .any(|it| it.has_tried(StepKind::UpdateMember))
+        {
+            self.look_at_cluster()?;
+            self.follow_addresses()?;
+        }
         if self.inventory.switches.is_empty() {
             return self.undo_objects();
         }

@@ -135,6 +135,13 @@ impl Hosts<'_> {
             return Ok(answer?);
         }
         let connection = self.connection(&call.host, &call.destination)?;
+        // The end of this connection is meant, and so is no lost lock.
+        if let Request::Reboot { .. } = request {
+            locked(&self.locks).retain(|held| !Arc::ptr_eq(held, &connection));
+            let answer = connection.ask(request, deadline);
+            connection.session.end(Duration::from_secs(1));
+            return Ok(answer?);
+        }
         let is_lock = matches!(request, Request::Lock { .. });
         let (mut nothing, mut nowhere) = (io::empty(), io::sink());
         let answer = match call.attachment {

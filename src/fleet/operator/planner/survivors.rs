@@ -1,0 +1,163 @@
+//! A cluster without a quorum: whether it can come back by itself, and which member's data rebuilds it if not.
+
+use super::hazards::Found;
+use super::{Action, Fleet, Machine, Next, Phase, run};
+use crate::change::HazardName;
+use crate::fleet::operator::goal::Salvage;
+use crate::fleet::operator::step::{Step, StepKind};
+use crate::node::etcd::salvage::{MemberData, ranked};
+
+/// A control-plane host that has etcd's data.
+type Survivor<'a> = (&'a Machine<'a>, &'a MemberData);
+
+impl Fleet<'_> {
+    /// Stops every member before it chooses for good, so that no write can follow the snapshot.
+    pub(super) fn salvage(&self, salvage: &Salvage) -> Phase {
+        if self.servers().any(|it| it.has_tried(StepKind::Salvage)) {
+            return Ok(());
+        }
+        self.look_at_hosts()?;
+        self.require_every_server()?;
+        self.read_data(|server| !self.inventory.is_fresh(&server.host.data))?;
+        let survivor = self.chosen_survivor(salvage)?;
+        let has_moved = self.has_moved();
+        self.look(|_| has_moved)?;
+        let mut hazards = self.restore_hazards(has_moved);
+        hazards.extend(self.fuller_survivors(survivor).0);
+        self.refuse(hazards)?;
+        self.on_servers(Step::Halt, |server| {
+            server.host.is_node() && server.look.is_some_and(|look| look.has_etcd_data)
+        })?;
+        run([survivor.0.task([Step::Salvage])])
+    }
+
+    fn read_data(&self, is_due: impl Fn(&Machine<'_>) -> bool) -> Phase {
+        let due = self.servers().filter(|it| it.look.is_some() && is_due(it));
+        run(due.map(|server| server.task([Step::ReadData])))
+    }
+
+    /// The one that has the most comes first.
+    fn survivors(&self) -> Vec<Survivor<'_>> {
+        let data = |server| Some((server, Machine::data(server)?));
+        ranked(self.servers().filter_map(data).collect(), |(_, data)| data)
+    }
+
+    fn chosen_survivor(&self, salvage: &Salvage) -> Result<Survivor<'_>, Next> {
+        let survivors = self.survivors();
+        let is_meant = |name: &str| salvage.node.as_ref().is_none_or(|node| node == name);
+        if let Some(chosen) = survivors.iter().find(|(it, _)| is_meant(it.name())) {
+            return Ok(*chosen);
+        }
+        let mut lines = self.describe_data();
+        lines.push(match survivors.first() {
+            Some((best, _)) => format!("Use `--from-node {}`", best.name()),
+            None => "Use `--from` with a backup, or with a member's `snap/db`".into(),
+        });
+        let fault = format!(
+            "there is no data to restore from:\n  {}",
+            lines.join("\n  ")
+        );
+        Err(Next::Fail(fault))
+    }
+
+    /// A line for each control-plane host.
+    pub fn describe_data(&self) -> Vec<String> {
+        let most = self.survivors().first().map(|(_, data)| *data);
+        let line = |server: &Machine<'_>| {
+            let words = match &server.host.data.value {
+                Err(why) => format!("has data that cannot be read: {why}"),
+                Ok(None) => "has no data".to_owned(),
+                Ok(Some(data)) if most.is_some_and(|most| data.is_level_with(most)) => {
+                    format!("has the most: {data}")
+                }
+                Ok(Some(data)) => format!("has less: {data}"),
+            };
+            format!("{} {words}", server.name())
+        };
+        self.servers().map(line).collect()
+    }
+
+    fn fuller_survivors(&self, (chosen, data): Survivor<'_>) -> Found {
+        let mut found = Found::default();
+        let survivors = self.survivors();
+        if let Some((best, most)) = survivors.first().filter(|it| !data.is_level_with(it.1)) {
+            let message = format!(
+                "it has {data}, and {0} has more: {most}. Use `--from-node {0}`",
+                best.name()
+            );
+            found.about(chosen.name(), HazardName::StaleMember, &message);
+        }
+        for server in self.servers() {
+            if let Err(why) = &server.host.data.value {
+                let message = format!("its data cannot be read, and may have more: {why}");
+                found.about(server.name(), HazardName::StaleMember, &message);
+            }
+        }
+        found
+    }
+
+    /// Whether a host that has data is to have another address than its peers know.
+    pub fn has_moved(&self) -> bool {
+        let mut survivors = self.survivors().into_iter();
+        survivors.any(|(server, data)| server.has_left_address_in(data))
+    }
+
+    /// Only the members' files tell who votes, since an etcd that has started without a quorum answers nothing.
+    pub(super) fn read_data_without_quorum(&self) -> Phase {
+        self.read_data(|server| self.lacks_quorum() && server.host.data.round.is_none())
+    }
+
+    fn lacks_quorum(&self) -> bool {
+        let has_etcd = self.goal.has_stacked_etcd() && !self.is_founding();
+        has_etcd && !self.has_quorum() && !self.inventory.has_changed
+    }
+
+    /// Refuses before anything is copied, if no change to the hosts can bring the quorum back.
+    pub(super) fn find_quorum_beyond_repair(&self, found: &mut Found) {
+        if !self.lacks_quorum() {
+            return;
+        }
+        let survivors = self.survivors();
+        let message = match survivors.first() {
+            Some((best, data)) if self.is_beyond_repair(data) => format!(
+                "etcd has no quorum, and too many of its members have lost their data, have moved or are gone. \
+                 {0} has the most data: rebuild the cluster with `kubebale restore --from-node {0}`",
+                best.name()
+            ),
+            None if self.servers().all(|it| matches!(it.host.data.value, Ok(None)))
+                && self.due_servers(Action::Join).next().is_some() =>
+            {
+                "no control-plane host has etcd's data: bring the cluster back with `kubebale restore --from BACKUP`"
+                    .to_owned()
+            }
+            _ => return,
+        };
+        found.0.insert(HazardName::Quorum.because(message));
+    }
+
+    fn is_beyond_repair(&self, data: &MemberData) -> bool {
+        let voters = data.voters.len();
+        let seen = self
+            .servers()
+            .filter(|server| server.look.is_some() && data.voters.contains_key(server.name()));
+        // A sole member has no peer that would look for it.
+        let (staying, lost): (Vec<_>, Vec<_>) = seen.partition(|server| {
+            server.look.is_some_and(|look| look.has_etcd_data)
+                && (voters == 1 || !server.has_left_address_in(data))
+        });
+        // A member that cannot be looked at may be well, and wait for one that this run mends.
+        let none_to_mend = staying.iter().all(|it| it.host.members.seen().is_some());
+        voters > 0 && (2 * lost.len() >= voters || (2 * staying.len() <= voters && none_to_mend))
+    }
+}
+
+impl<'a> Machine<'a> {
+    fn data(&self) -> Option<&'a MemberData> {
+        self.host.data.seen()?.as_ref()
+    }
+
+    fn has_left_address_in(&self, data: &MemberData) -> bool {
+        let known = data.voters.get(self.name());
+        known.is_some() && known != self.target.peer_url()
+    }
+}
