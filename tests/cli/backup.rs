@@ -76,7 +76,11 @@ fn restore_takes_a_backup_or_a_snapshot_only_if_it_is_whole() {
     is_refused(&project, "checksum does not match");
     project.sh("gzip file; mv file.gz file").ok();
     is_refused(&project, "gunzip");
-    is_refused(project.write("file", &whole[..3 * PAGE]), "no checksum");
+    // A member's own database has no checksum, but says how long it is.
+    is_taken(project.write("file", &whole[..3 * PAGE]));
+    for length in [2 * PAGE, 3 * PAGE - 512, 3 * PAGE + 5] {
+        is_refused(project.write("file", &whole[..length]), "cut short");
+    }
     is_refused(project.write("file", ""), "neither a backup nor");
 }
 
@@ -125,5 +129,21 @@ fn the_timer_needs_a_sound_period_and_a_folder_of_its_own() {
     ] {
         let project = Project::with(&format!("[etcd.backup]\n{setting}"));
         project.run("check").refused(mention);
+    }
+}
+
+#[test]
+fn what_cannot_work_is_refused_before_a_host_is_reached() {
+    let project = cluster("");
+    for (words, mention) in [
+        ("restore --from-node cp-9", "name one of cp-1"),
+        ("reboot --only w-9", "--only matches no node"),
+    ] {
+        let line = format!("PATH=$PWD/bin:$PATH {KUBEBALE} {words} --yes");
+        project.sh(&line).refused(mention);
+        assert!(!project.path("reached").exists());
+    }
+    for words in ["restore", "restore --from file --from-node cp-1"] {
+        assert_eq!(project.run(words).code, Some(2));
     }
 }

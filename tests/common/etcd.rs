@@ -42,7 +42,8 @@ pub fn snapshot(version: &str, writes: &[(&str, &str)]) -> Vec<u8> {
     let mut bytes = vec![0; 3 * PAGE];
     bytes[16..20].copy_from_slice(&0xED0C_DAED_u32.to_le_bytes());
     bytes[24..28].copy_from_slice(&(PAGE as u32).to_le_bytes());
-    bytes[32] = 2;
+    // The root is the third of three pages.
+    (bytes[32], bytes[56]) = (2, 3);
     bytes[2 * PAGE..][..root.len()].copy_from_slice(&root);
     let checksum = Sha256::digest(&bytes);
     [&bytes[..], &checksum].concat()
@@ -83,6 +84,7 @@ impl Project {
                 "touched": [], "drift": [], "lost": [], "stray": [], "roster": {},
             },
             "has_etcd_data": true, "is_fenced": false, "is_asking": false, "is_founder": false, "received": [],
+            "boot": { "id": "first" },
         });
         let answer =
             |id: u32, answer: Json| frame(&json!({ "Answer": [id, { "Ok": answer }] }), &[]);

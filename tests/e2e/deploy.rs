@@ -10,7 +10,7 @@ use crate::lab::registry::Registry;
 use crate::lab::ssh::{CP_1, CP_2, CP_3, Machine, SERVERS, WORKER_1};
 use crate::lab::writer::Writer;
 use crate::lab::{eventually, last_two_releases, step};
-use crate::objects;
+use crate::{objects, operations};
 
 const ALL: [Machine; 4] = [CP_1, CP_2, CP_3, WORKER_1];
 /// It is also the host whose user needs sudo.
@@ -82,19 +82,20 @@ fn bare_hosts_become_a_cluster_that_survives_bad_changes_and_is_restored() {
             fleet.build_variant(breaker.result, breaker.spec);
         }
     });
-    for round in 1..=2 {
-        step(&format!("a broken API server, round {round}"), || {
-            deploy_breaker(&fleet, &TRACING)
-        });
-    }
+    step("a broken API server", || deploy_breaker(&fleet, &TRACING));
     step("a broken kubelet", || deploy_breaker(&fleet, &KUBELET));
     step("a broken containerd", || {
         deploy_breaker(&fleet, &CONTAINERD)
     });
-    step("deploy is killed halfway", || kill_halfway(&fleet));
+    step("again, and deploy is killed halfway", || {
+        kill_halfway(&fleet)
+    });
     step("a good change reaches every node", || roll_a_change(&fleet));
     step("no write was lost", || writer.finish(&fleet));
 
+    step("two of three disks are lost", || {
+        operations::lose_the_quorum(&fleet, "loss", true)
+    });
     step("backup and restore", || {
         restore(&fleet, WORKER_1, "first", back_up, &["first"])
     });

@@ -28,6 +28,7 @@ mod interruptions;
 mod long;
 mod nodes;
 mod objects;
+mod operations;
 mod os_images;
 mod push;
 mod reaching;

@@ -12,7 +12,8 @@ usage() {
   cat >&2 <<TEXT
 usage: node.sh up NAME IP [DISK]      boot a bare node, or a clone of the stopped node DISK
        node.sh exec NAME COMMAND...   run a command in the node
-       node.sh stop NAME | start NAME cut the power; boot again from the same disk
+       node.sh stop NAME              cut the power
+       node.sh start NAME [IP]        boot again from the same disk, as a reboot in the node also does
        node.sh usr NAME FOLDER        from the next boot, /usr is read-only, with FOLDER/usr over the rootfs's
        node.sh plug NAME IP           give a running node a link, with this address in place of any other
        node.sh unplug NAME            take its link away
@@ -148,23 +149,36 @@ node_up() {
   mkdir -p "$NODES"
   mkdir "$NODE" "$NODE"/{upper,work,root,var}
   [ $# = 1 ] || cp -a "$NODES/$2"/{upper,var} "$NODE"
-  echo "$1" > "$NODE/ip"
   [ "$NAME" != "$UNPLUGGED" ] || touch "$NODE/unplugged"
   [ "$NAME" != "$UNKIND" ] || touch "$NODE/unkind"
   (cd "$NODE/upper" && write_machine_files "$1")
-  node_start
+  node_start "$1"
+}
+
+# A reboot in a PID namespace ends its PID 1 by SIGHUP, and unshare passes that on.
+run_until_off() {
+  local status=0
+  (
+    join_cgroups
+    echo $BASHPID > "$NODE/parent"
+    exec setsid nsenter --net="/run/netns/$NET-$NAME" \
+      unshare --mount --uts --ipc --cgroup --pid --fork --kill-child "$BASH" "$0" boot "$NAME"
+  ) || status=$?
+  if [ $status = 129 ]; then
+    node_stop
+    node_start
+  fi
 }
 
 node_start() {
+  [ $# = 0 ] || echo "$1" > "$NODE/ip"
   connect
   make_cgroups > "$NODE/cgroups"
-  (
-    join_cgroups
-    exec setsid nsenter --net="/run/netns/$NET-$NAME" \
-      unshare --mount --uts --ipc --cgroup --pid --fork --kill-child "$BASH" "$0" boot "$NAME"
-  ) &> "$NODE/console" < /dev/null &
+  rm -f "$NODE/parent"
+  run_until_off &> "$NODE/console" < /dev/null &
   for _ in {1..200}; do
-    if pgrep -P $! -x systemd > "$NODE/pid" && [ -S "/proc/$(< "$NODE/pid")/root/run/systemd/private" ]; then
+    if [ -s "$NODE/parent" ] && pgrep -P "$(< "$NODE/parent")" -x systemd > "$NODE/pid" &&
+      [ -S "/proc/$(< "$NODE/pid")/root/run/systemd/private" ]; then
       return
     fi
     sleep 0.1
@@ -212,6 +226,9 @@ node_boot() {
     echo "${setting#*=}" > "$copy"
     [ ! -e "proc/sys/${setting%=*}" ] || mount --bind "$copy" "proc/sys/${setting%=*}"
   done
+
+  cat proc/sys/kernel/random/uuid > run/boot-id
+  mount --bind run/boot-id proc/sys/kernel/random/boot_id
 
   # Mounted inside the cgroup namespace, each hierarchy shows only the node's own subtree.
   mount -t sysfs -o ro sysfs sys

@@ -158,7 +158,9 @@ fn origin(from: &Path, backup: &Backup) -> String {
     let from = from.display();
     match &backup.record {
         Some(record) => format!("{from} was taken on {} at {}.", record.node, record.created),
-        None => format!("{from} does not say when it was taken."),
+        None => format!(
+            "{from} does not say when it was taken. If it is a member's `db`, `--from-node` also has the last writes of its log."
+        ),
     }
 }
 

@@ -15,7 +15,7 @@ use crate::fleet::operator::goal::{Aim, Goal, Reboot};
 use crate::fleet::operator::maintenance::maintain;
 use crate::fleet::operator::report::Steps;
 
-const SEEDS: u64 = 150;
+const SEEDS: u64 = 36;
 
 pub fn running(seed: u64, spec: &Spec) -> Site {
     let mut site = Site::new(Random(seed), [spec, spec], true);

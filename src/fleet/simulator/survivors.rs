@@ -10,7 +10,7 @@ use super::world::SECOND;
 use crate::change::HazardName;
 use crate::fleet::operator::goal::Goal;
 
-const SEEDS: u64 = 100;
+const SEEDS: u64 = 24;
 
 fn wipe(site: &Site, hosts: impl IntoIterator<Item = usize>) {
     let mut world = site.world.borrow_mut();

@@ -39,7 +39,7 @@ pub struct Report(pub Json);
 /// The ids of each host's long-lived processes. The controllers are left out: they restart on losing a lease.
 pub struct Processes(BTreeMap<&'static str, String>);
 
-/// A `deploy` in the background. It is killed when dropped, so that a failed test leaves none behind.
+/// A run in the background. It is killed when dropped, so that a failed test leaves none behind.
 pub struct Running {
     pub child: Child,
     /// It holds what the process has printed.
@@ -103,7 +103,7 @@ impl Fleet {
         self.project.write("cluster.toml", spec);
     }
 
-    /// `deploy`, `backup` or `restore`, on a result of the project.
+    /// A command that reaches hosts, on a result of the project.
     pub fn command(&self, verb: &str, result: &str, flags: &str) -> Command {
         let mut words = format!("{verb} {} {flags}", self.project.path(result).display());
         // From 1.36 kubebale asks for containerd 2.2, which no package has.
@@ -148,9 +148,13 @@ impl Fleet {
     }
 
     pub fn start_deploy(&self, result: &str, flags: &str) -> Running {
+        self.start("deploy", result, flags)
+    }
+
+    pub fn start(&self, verb: &str, result: &str, flags: &str) -> Running {
         let folder = Project::empty();
         let file = |name: &str| File::create(folder.path(name)).unwrap();
-        let mut command = self.command("deploy", result, &format!("--yes {flags}"));
+        let mut command = self.command(verb, result, &format!("--yes {flags}"));
         command
             .stdin(Stdio::null())
             .stdout(file("out"))
@@ -291,7 +295,7 @@ impl Drop for Running {
         drop(self.child.kill());
         drop(self.child.wait());
         let [out, err] = ["out", "err"].map(|name| self.folder.read(name));
-        eprintln!("$ kubebale deploy &\n{err}{out}");
+        eprintln!("$ kubebale &\n{err}{out}");
     }
 }
 

@@ -113,6 +113,14 @@ impl Operator {
         self.await_login(hosts, machine);
     }
 
+    /// Trusts a host's key at its new address too.
+    pub fn know(&self, hosts: &Hosts, machine: Machine) {
+        let (address, name) = (machine.address(), machine.name);
+        let add = format!("echo {address} $(cat host-{name}.pub) >> known_hosts");
+        self.folder.sh(&add).ok();
+        self.await_login(hosts, machine);
+    }
+
     pub fn await_login(&self, hosts: &Hosts, machine: Machine) {
         let what = format!("ssh {}", machine.login());
         eventually(&what, 120, || self.ssh(hosts, &machine.login(), "true"));

@@ -14,7 +14,7 @@ use ureq::Agent;
 use ureq::tls::{Certificate, ClientCert, PemItem, PrivateKey, RootCerts, TlsConfig};
 
 use super::fleet::Fleet;
-use super::ssh::SERVERS;
+use super::ssh::{Machine, SERVERS};
 use crate::common::*;
 
 const INTERVAL: Duration = Duration::from_millis(200);
@@ -35,12 +35,16 @@ struct Record {
 impl Writer {
     /// Its ConfigMaps are named `prefix-N`.
     pub fn start(fleet: &Fleet, prefix: &'static str) -> Self {
+        Self::start_at(fleet, prefix, SERVERS.to_vec())
+    }
+
+    pub fn start_at(fleet: &Fleet, prefix: &'static str, servers: Vec<Machine>) -> Self {
         let namespace = File::open(fleet.hosts.namespace()).unwrap();
         let agent = admin(&fleet.project);
         let (credentials, handed_out) = channel();
         let thread = std::thread::spawn(move || {
             setns(namespace, CloneFlags::CLONE_NEWNET).unwrap();
-            write(prefix, agent, &handed_out)
+            write(prefix, &servers, agent, &handed_out)
         });
         Self {
             credentials,
@@ -74,7 +78,12 @@ impl Writer {
 }
 
 /// Keeps to one API server while it answers, and then tries the next.
-fn write(prefix: &str, mut agent: Agent, handed_out: &Receiver<Agent>) -> Record {
+fn write(
+    prefix: &str,
+    servers: &[Machine],
+    mut agent: Agent,
+    handed_out: &Receiver<Agent>,
+) -> Record {
     let mut record = Record::default();
     let mut last_success = Instant::now();
     let mut server = 0;
@@ -83,7 +92,7 @@ fn write(prefix: &str, mut agent: Agent, handed_out: &Receiver<Agent>) -> Record
         let name = format!("{prefix}-{count}");
         let url = format!(
             "https://{}:6443/api/v1/namespaces/default/configmaps",
-            SERVERS[server].address()
+            servers[server].address()
         );
         let request = agent.post(url).content_type("application/json");
         let answer = request.send(json!({ "metadata": { "name": name } }).to_string());
@@ -95,7 +104,7 @@ fn write(prefix: &str, mut agent: Agent, handed_out: &Receiver<Agent>) -> Record
                 last_success = Instant::now();
                 record.acknowledged.push(name);
             }
-            Err(_) => server = (server + 1) % SERVERS.len(),
+            Err(_) => server = (server + 1) % servers.len(),
         }
         match handed_out.recv_timeout(INTERVAL.saturating_sub(started.elapsed())) {
             Ok(newer) => agent = newer,

@@ -204,7 +204,7 @@ ask() {
   if [ -n "$server" ]; then
     join
   elif [ -n "$living" ]; then
-    say "Waiting for a quorum of the cluster that lives on$living. If too many members are lost, run: kubebale restore"
+    say "Waiting for a quorum of the cluster that lives on$living. If too many members are lost, run: kubebale restore --from-node"
   elif [ -n "$strangers" ]; then
     say "$(about_strangers)"
   elif is_founder "$PEER"; then
