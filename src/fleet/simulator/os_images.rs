@@ -142,7 +142,8 @@ fn an_upgrade_is_held_everywhere_and_the_servers_boot_first() {
     drop(world);
     let report = run(&site, &spec);
     let all = "cp-1, cp-2, cp-3, w-1, w-2";
-    let expected = format!("  1. {all}: copy\n  2. {all}: hold\n  3. {all}: tidy\n");
+    let expected =
+        format!("  1. {all}: copy\n  2. cp-1: back-up\n  3. {all}: hold\n  4. {all}: tidy\n");
     assert_eq!(Steps(&report.steps).to_string(), expected);
     assert_eq!(states(&report), [State::Waiting; 5]);
     assert_eq!(may_boot(&report), spec.servers);
