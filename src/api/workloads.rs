@@ -131,6 +131,14 @@ impl Workloads {
         }
     }
 
+    /// Takes those that have recovered as they are now, so that they must stay so.
+    pub fn add_recovered(&mut self, now: &Self) {
+        for (name, known) in &mut self.0 {
+            let better = now.0.get(name).filter(|it| it.missing < known.missing);
+            *known = better.copied().unwrap_or(*known);
+        }
+    }
+
     fn beside<'a>(
         &'a self,
         before: &'a Self,

@@ -9,6 +9,7 @@ const MEMBER: &str = "root/var/lib/etcd/member";
 /// Unpacks cp-1 below `root`, and points the script there. `functions` is the script without its commands.
 fn node(more: &str) -> Project {
     let project = Project::with(&format!("{SECOND}[network]\ncni = \"none\"\n{more}"));
+    project.replace("[cluster]", "[cluster]\napi-access = \"prefer-local\"");
     let unpack = r#"mkdir root; for archive in result/*-base-* result/*-node-cp-1-*; do tar -xzf $archive -C root; done
         cd root; script=usr/local/bin/kubebale-etcd-join
         sed -i -E "s,([=' ])/(etc|var|run)/,\1$PWD/\2/,g" $script etc/kubebale/etcd-join.env

@@ -141,7 +141,7 @@ mod long {
             let first = fleet.start("reboot", "result", PATCH);
             let marks = || {
                 let has_mark = |it: &Machine| {
-                    let test = "test -e /var/cache/kubebale/reboot.json";
+                    let test = "test -e /var/lib/kubebale/reboot.json";
                     fleet.hosts.sh(it.name, test).passed()
                 };
                 let count = ALL.into_iter().filter(has_mark).count();

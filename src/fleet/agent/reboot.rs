@@ -13,7 +13,7 @@ use crate::node::{Unit, place};
 use crate::sys::process::{self, SLOW};
 use crate::sys::{disk, poll};
 
-const MARK: &str = "/var/cache/kubebale/reboot.json";
+const MARK: &str = "/var/lib/kubebale/reboot.json";
 const UNIT: &str = "kubebale-run";
 /// The command may hold a password, so it stays off the disk and out of the list of processes.
 const SCRIPT_FOLDER: &str = "/run/kubebale-run";

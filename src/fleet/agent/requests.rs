@@ -224,7 +224,7 @@ impl Agent for Call {
     }
 
     fn keep_backup(&mut self) -> Result<String> {
-        backup::keep().context("cannot take the backup that comes before an upgrade")
+        backup::keep().context("cannot take a backup")
     }
 
     fn read_data(&mut self, data_dir: String) -> Result<Option<MemberData>> {

@@ -60,7 +60,7 @@ pub fn backup(
             access,
             folder,
         };
-        asker.take_from_any(&servers, operator)
+        asker.take_from_any(&servers, replaces, operator)
     })??;
 
     let write = || {
@@ -112,6 +112,7 @@ impl Asker<'_> {
     fn take_from_any(
         &mut self,
         servers: &[Target],
+        replaces: bool,
         operator: &dyn Operator,
     ) -> Result<(Record, Snapshot)> {
         let (mut failures, mut nodes) = (Vec::new(), Vec::new());
@@ -125,6 +126,7 @@ impl Asker<'_> {
                 Err(error) => failures.push(format!("{}: {error:#}", server.name)),
             }
         }
+        let unseen = servers.len() - nodes.len();
         let survivors = nodes.into_iter().filter_map(|(server, manifest)| {
             let data_dir = manifest.identity.as_ref()?.etcd_data.clone()?;
             let request = Request::ReadData {
@@ -141,16 +143,24 @@ impl Asker<'_> {
         let fullest = ranked(survivors.collect(), |it| &it.0).into_iter().next();
         let failures = || format!("no member gives a snapshot:\n{}", failures.join("\n"));
         let (data, server, manifest, data_dir) = fullest.with_context(failures)?;
+        ensure!(
+            !replaces || 2 * unseen <= servers.len(),
+            "{}\nThe hosts that do not answer may have later data than {}, so its files replace no backup: name another file",
+            failures(),
+            server.name
+        );
         // A restore works in the same folder, and must not meet this.
         let (holder, timeout) = (Access::holder(), self.access.timeout);
         let taken = (self.ask(server, Request::Lock { holder }, Attachment::None))
             .and_then(|_| self.take(server, &manifest, Request::Salvage { data_dir, timeout }));
         let name = &server.name;
-        let taken = taken.with_context(|| format!("{}\nNor do the files of {name}", failures()))?;
+        let (mut record, snapshot) =
+            taken.with_context(|| format!("{}\nNor do the files of {name}", failures()))?;
         operator.warning(&format!(
-            "no member is healthy, so this backup is made from the files of {name}. Of those that answer, it has the most: {data}"
+            "no member that answers is healthy, so this backup is made from the files of {name}, which has the most: {data}"
         ));
-        Ok(taken)
+        record.created = data.written.round(jiff::Unit::Second)?;
+        Ok((record, snapshot))
     }
 
     fn ask(&mut self, server: &Target, request: Request, attachment: Attachment) -> Result<Answer> {

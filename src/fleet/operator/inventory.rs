@@ -49,6 +49,8 @@ pub struct Inventory {
     /// When each wait began, since the run last made progress.
     pub waits: BTreeMap<WaitReason, Duration>,
     pub has_changed: bool,
+    /// An earlier run has left a Node cordoned.
+    pub has_found_cordon: bool,
     /// When the run's first switch that restarts a program began.
     pub first_restart: Option<Duration>,
     /// When the last step ended that may have upset other nodes.
@@ -101,6 +103,7 @@ pub enum WaitReason {
     Suspect,
     Soak,
     Workloads,
+    Recovery,
 }
 
 #[derive(Clone)]
@@ -172,6 +175,8 @@ pub struct Host {
     /// What this run's defragmentation has done.
     pub database: Option<Shrinkage>,
     pub has_cleared_alarm: bool,
+    /// It has answered from a later boot than that of its look.
+    pub has_booted: bool,
 }
 
 /// A node that this run has changed, and keeps looking at.

@@ -101,6 +101,8 @@ impl Inventory {
                 }
             }
             (_, Answer::Nodes(nodes)) => {
+                let is_any_cordoned = nodes.iter().any(|node| node.is_cordoned_by_us);
+                self.has_found_cordon |= is_any_cordoned && !self.has_changed;
                 let by_name = nodes.into_iter().map(|node| (node.name.clone(), node));
                 let value = Ok(Arc::new(by_name.collect()));
                 self.nodes = Observed { value, round };
@@ -108,6 +110,9 @@ impl Inventory {
             (_, Answer::Workloads(workloads)) => {
                 if now >= self.workloads_stale_until {
                     self.first_workloads.add_new(&workloads);
+                }
+                if let Aim::Reboot(_) = goal.aim {
+                    self.first_workloads.add_recovered(&workloads);
                 }
                 let value = Ok(workloads);
                 self.workloads = Observed { value, round };
@@ -202,6 +207,7 @@ impl Inventory {
             Step::MoveLeader | Step::ConfirmEarlier => {}
             // Every host tells of the same holder.
             Step::Lock if !self.failures.is_empty() => {}
+            Step::BackUp => return Some(format!("{name}: {words}")),
             Step::Tidy => return Some(format!("{name} keeps the files that it was sent: {words}")),
             Step::AwaitBoot => {
                 host.state = Some(State::Failed);
@@ -471,11 +477,11 @@ impl Host {
     }
 
     fn see_boot(&mut self, boot: Boot) -> Result<(), Setback> {
-        match &mut self.look.value {
+        match &self.look.value {
             Ok(look) if look.boot.id == boot.id => {
                 return Err(Setback::NotYet("it has not booted anew".into()));
             }
-            Ok(look) => (Arc::make_mut(look).boot, self.is_unproven) = (boot, true),
+            Ok(_) => (self.has_booted, self.is_unproven) = (true, true),
             // The run begins anew with a host that it has not seen so far.
             Err(_) => {
                 self.look = Observed::default();

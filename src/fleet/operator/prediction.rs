@@ -9,7 +9,7 @@ use super::inventory::{Host, Inventory, has_quorum};
 use super::planner;
 use super::transport::{Call, Clock, Failure, Reply, Transport};
 use crate::api::nodes::Node;
-use crate::fleet::protocol::{Answer, Applied, Boot, RebootMark, Request};
+use crate::fleet::protocol::{Answer, Applied, Boot, Request};
 use crate::node::etcd::Member;
 use crate::node::{Health, Verdict};
 use crate::objects;
@@ -46,7 +46,6 @@ struct Prediction<'a> {
     nodes: Option<BTreeMap<String, Node>>,
     /// The generation of each host that has been applied to, rebooted or cured. It is taken to be well then.
     generations: BTreeMap<String, u32>,
-    marks: BTreeMap<String, RebootMark>,
     has_changed: bool,
 }
 
@@ -60,7 +59,6 @@ impl<'a> Prediction<'a> {
             members: start.members(goal).map(<[Member]>::to_vec),
             nodes: start.nodes.seen().map(|nodes| BTreeMap::clone(nodes)),
             generations: BTreeMap::new(),
-            marks: BTreeMap::new(),
             has_changed: false,
         }
     }
@@ -108,16 +106,15 @@ impl<'a> Prediction<'a> {
             Request::ReadData { .. } => {
                 Answer::ReadData(self.start.hosts.get(name)?.data.seen()?.clone())
             }
-            Request::Reboot { mark } => {
+            Request::Reboot { .. } => {
                 self.has_changed = true;
                 self.generations.entry(name.to_owned()).or_default();
-                self.marks.insert(name.to_owned(), mark);
                 Answer::Reboot(())
             }
-            Request::ReadBoot {} => Answer::ReadBoot(Boot {
-                id: "the next".into(),
-                mark: Some(self.marks.get(name)?.clone()),
-            }),
+            Request::ReadBoot {} if self.generations.contains_key(name) => {
+                Answer::ReadBoot(Boot::default())
+            }
+            Request::KeepBackup {} => Answer::KeepBackup(String::new()),
             Request::ClearAlarms {} => {
                 self.generations.entry(name.to_owned()).or_default();
                 Answer::ClearAlarms(false)
@@ -135,7 +132,7 @@ impl<'a> Prediction<'a> {
                 Answer::DeleteNode(())
             }
             // What a host that has not been looked at is like cannot be predicted.
-            Request::Look { .. } | Request::Describe { .. } => return None,
+            Request::Look { .. } | Request::Describe { .. } | Request::ReadBoot {} => return None,
             _ => Answer::Tidy(()),
         })
     }

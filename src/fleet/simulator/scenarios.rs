@@ -409,3 +409,24 @@ fn a_founder_that_was_made_again_by_hand_leaves_deploy_nothing_to_do() {
     assert_eq!(states(&report), [State::Current; 3]);
     site.check_converged(&spec.build()).unwrap();
 }
+
+#[test]
+fn any_host_may_keep_the_backup_before_an_upgrade_and_none_is_taken_on_the_way_back() {
+    let before = plain_spec(3, 0);
+    let backups = |report: &Deployed| {
+        let steps = report.steps.iter();
+        steps.filter(|it| it.step == StepKind::BackUp).count()
+    };
+    let is_tried_twice = |call: usize| {
+        let (site, spec) = site(&before, |spec| spec.minor += 1);
+        let report = site.deploy(&site.goal(&spec.build()), [(call, Fault::Refusal)].into());
+        report.error.is_none() && backups(&report) == 2
+    };
+    assert!((15..40).any(is_tried_twice));
+
+    let (site, spec) = site(&before, |spec| spec.minor -= 1);
+    let mut goal = site.goal(&spec.build());
+    (goal.holder, goal.waiver.is_forced) = (None, true);
+    let plan = deploy(&site, &goal);
+    assert!(!plan.steps.is_empty() && backups(&plan) == 0);
+}

@@ -32,12 +32,9 @@ fn rebuild_with_faults(site: &Site, spec: &Spec) -> Result<(), String> {
     if !refused.steps.is_empty() || !advice.contains("`kubebale restore --from-node cp-") {
         return Err(format!("deploy does not see the case: {advice}"));
     }
-    let is_interrupted = (site.rebuild(&spec.build(), None, site.draw_passing_faults())).is_err();
+    drop(site.rebuild(&spec.build(), None, site.draw_passing_faults()));
     site.calm_down();
     site.rebuild(&spec.build(), None, BTreeMap::new())?;
-    if is_interrupted {
-        site.deploy(&site.goal(&spec.build()), BTreeMap::new());
-    }
     site.check_converged(&spec.build())
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::host::{Disk, Job, Program};
+use super::host::{Disk, Job, Program, today};
 use super::sets::set_of;
 use super::world::{Member, Node, SECOND, World};
 use crate::model::EtcdMembers;
@@ -180,12 +180,12 @@ impl World {
         let etcd = self.etcd.as_mut().unwrap();
         etcd.writes += 1;
         let (cluster, index) = (etcd.id, etcd.writes);
-        let voter = |it: &Member| (self.hosts[it.host].name.clone(), it.peer_url.clone());
         let data = MemberData {
             cluster,
             last: Position { term: 1, index },
             revision: index,
-            voters: self.voters().map(voter).collect(),
+            members: self.members().len(),
+            written: today(),
             is_set_aside: false,
         };
         let running = self.members().iter().filter(|it| self.is_running(it));

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::bolt::Database;
@@ -17,7 +18,6 @@ use super::pod::Pod;
 use super::restore::MARGIN_BYTES;
 use super::section::Section;
 use super::wal::{self, Position, Tail};
-use crate::format::yaml;
 use crate::sys::disk;
 
 const DATABASE: &str = "snap/db";
@@ -29,8 +29,10 @@ pub struct MemberData {
     pub last: Position,
     /// The database's revision, by which the data of two clusters compares, as before and after a restore.
     pub revision: u64,
-    /// The peer URL of each voting member that it knows, by name.
-    pub voters: BTreeMap<String, String>,
+    /// How many members it knows. etcd before 3.5.20 keeps nothing else of them up to date in its database.
+    pub members: usize,
+    /// When the database was last written.
+    pub written: Timestamp,
     /// A restore has moved the files away, and has not come to put others in their place.
     pub is_set_aside: bool,
 }
@@ -44,11 +46,8 @@ impl MemberData {
 impl std::fmt::Display for MemberData {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let Position { term, index } = self.last;
-        write!(
-            out,
-            "entry {index} of term {term}, revision {}",
-            self.revision
-        )?;
+        let written = self.written.strftime("%FT%TZ");
+        write!(out, "entry {index} of term {term}, from {written}")?;
         match self.is_set_aside {
             true => write!(out, ", as an earlier restore has set it aside"),
             false => Ok(()),
@@ -77,7 +76,8 @@ pub fn read_data(data_dir: &str) -> Result<Option<MemberData>> {
             cluster: tail.ids.cluster,
             last: tail.last,
             revision: number(&database.last_key("key")?),
-            voters: voters(&database)?,
+            members: count_members(&database)?,
+            written: bytes.file.metadata()?.modified()?.try_into()?,
             is_set_aside: !data::has_data(data_dir),
         })
     };
@@ -113,18 +113,13 @@ fn number(bytes: &[u8]) -> u64 {
     bytes.first_chunk().map_or(0, |it| u64::from_be_bytes(*it))
 }
 
-fn voters(database: &Database<'_>) -> Result<BTreeMap<String, String>> {
-    let mut voters = BTreeMap::new();
-    database.each("members", &mut |_, value| {
-        let member: serde_json::Value = serde_json::from_slice(value)?;
-        let url = Vec::from_iter(yaml::texts(&member["peerURLs"])).join(",");
-        if member["isLearner"] != true {
-            let name = member["name"].as_str().unwrap_or(&url);
-            voters.insert(name.to_owned(), url.clone());
-        }
+fn count_members(database: &Database<'_>) -> Result<usize> {
+    let mut count = 0;
+    database.each("members", &mut |_, _| {
+        count += 1;
         Ok(())
     })?;
-    Ok(voters)
+    Ok(count)
 }
 
 /// The last entry of the log that the database holds.

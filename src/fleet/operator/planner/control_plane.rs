@@ -43,17 +43,21 @@ impl Fleet<'_> {
     /// A new version may migrate the data in a way that no earlier one can read. A cluster that is down gets its
     /// change all the same, and an upgrade that has begun keeps the backup from before it.
     pub(super) fn back_up_before_upgrade(&self) -> Phase {
-        let mut nodes = self.servers().filter(|it| it.host.manifest().is_some());
-        let is_due = nodes.all(Machine::gets_other_version)
-            && (self
-                .due_servers(Action::Change)
-                .chain(self.due_servers(Action::Hold)))
-            .any(Machine::gets_other_version)
-            && !self.servers().any(|it| it.has_tried(StepKind::BackUp));
-        let keeper = self
-            .servers()
-            .find(|it| is_due && it.host.manifest().is_some() && self.votes(it));
-        run(keeper.map(|server| server.task([Step::BackUp])))
+        let nodes = || self.servers().filter(|it| it.host.manifest().is_some());
+        let is_changed = |it: &Machine<'_>| [Action::Change, Action::Hold].contains(&it.action);
+        let is_due = nodes().all(|it| it.gets_later_version() && it.host.backup.is_none())
+            && nodes().any(|it| it.host.is_chosen && is_changed(it));
+        if !is_due {
+            return Ok(());
+        }
+        let keeper = nodes().find(|it| self.votes(it) && !it.has_tried(StepKind::BackUp));
+        run(keeper.map(|server| server.task([Step::BackUp])))?;
+        match nodes().any(|it| it.has_tried(StepKind::BackUp)) {
+            true => Err(Next::Fail(
+                "no control-plane host could take the backup that comes before an upgrade".into(),
+            )),
+            false => Ok(()),
+        }
     }
 
     /// Tells etcd where a member has moved to. One that still serves at its old address gets its new files first.

@@ -12,7 +12,7 @@ use crate::fleet::operator::goal::{Archive, Target};
 use crate::fleet::operator::inventory::Host;
 use crate::fleet::operator::step::{Change, Step, StepKind, Task};
 use crate::fleet::protocol::Look;
-use crate::model::{Deferred, Stage};
+use crate::model::{Deferred, Stage, Version};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
 #[serde(rename_all = "kebab-case")]
@@ -138,11 +138,14 @@ impl Machine<'_> {
         minor.is_some_and(|minor| Some(minor) < self.target.node.contract.minor())
     }
 
-    /// Whether the goal has another version of Kubernetes or of etcd, if only by a patch.
-    pub fn gets_other_version(&self) -> bool {
-        let etcd = |manifest: &Contract| manifest.etcd().map(|etcd| etcd.version);
-        let (old, new) = (self.host.manifest(), &*self.target.node.contract);
-        old.is_some_and(|old| old.kubernetes != new.kubernetes || etcd(old) != etcd(new))
+    /// Whether the goal has a later version of Kubernetes or of etcd, if only by a patch.
+    pub fn gets_later_version(&self) -> bool {
+        let versions = |manifest: &Contract| {
+            let kubernetes = manifest.kubernetes.parse::<Version>().ok();
+            (kubernetes, manifest.etcd().map(|etcd| etcd.version))
+        };
+        let old = self.host.manifest().map(versions);
+        old.is_some_and(|old| old < versions(&self.target.node.contract))
     }
 
     /// Whether this part is of an earlier minor version than the goal's.

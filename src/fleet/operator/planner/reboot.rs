@@ -2,18 +2,18 @@
 //! a second run knows which hosts the first has finished with.
 
 use super::hazards::Found;
-use super::{Fleet, Machine, Phase, run};
+use super::{Fleet, Machine, Next, Phase, run};
 use crate::api::nodes::Absence;
 use crate::change::{Hazard, HazardName};
 use crate::fleet::operator::goal::Reboot;
-use crate::fleet::operator::inventory::Drain;
+use crate::fleet::operator::inventory::{Drain, WaitReason};
 use crate::fleet::operator::step::{Step, StepKind};
 
 impl Machine<'_> {
     /// Whether this run, or one that it continues, has had the host boot anew.
     pub fn has_rebooted(&self, reboot: &Reboot) -> bool {
         let is_done = |boot| reboot.is_done_with(boot);
-        self.has_tried(StepKind::UnmarkReboot) || self.look.is_some_and(|it| is_done(&it.boot))
+        self.host.has_booted || self.look.is_some_and(|it| is_done(&it.boot))
     }
 }
 
@@ -92,6 +92,24 @@ impl<'a> Fleet<'a> {
         run(cordoned.map(|machine| machine.task([Step::Uncordon])))
     }
 
+    /// A run that continues another has not seen the workloads before that began. So it gives all of them one timeout
+    /// to recover, before it takes another host than the one that was under way.
+    fn await_recovery(&self, reboot: &Reboot) -> Phase {
+        let is_from_before = |it: &Machine<'_>| it.has_rebooted(reboot) && !it.host.has_booted;
+        let continues = self.inventory.has_found_cordon || self.maintained().any(is_from_before);
+        let drained = self.maintained().filter(|it| it.has_tried(StepKind::Drain));
+        let is_first = drained.count() <= usize::from(self.inventory.has_found_cordon);
+        let workloads = self.inventory.workloads.seen();
+        let Some(name) = workloads.and_then(|all| all.unavailable().next()) else {
+            return Ok(());
+        };
+        let why = format!("{name} is not available");
+        match self.wait(WaitReason::Recovery, self.goal.timeout, why) {
+            wait @ Next::Wait(..) if continues && is_first => Err(wait),
+            _ => Ok(()),
+        }
+    }
+
     fn reboot_next(&self, reboot: &Reboot) -> Phase {
         // The control plane goes first, since a boot may bring a newer OS image. A node that has begun is finished
         // before another begins. What is unwell has least to lose, and the leader's reboot costs an election.
@@ -108,6 +126,9 @@ impl<'a> Fleet<'a> {
         let Some(machine) = due.min_by_key(order) else {
             return Ok(());
         };
+        if !machine.is_cordoned() && machine.host.drain.is_none() {
+            self.await_recovery(reboot)?;
+        }
         // A drain and a command take long, so the quorum is checked again after each.
         if machine.is_control_plane() {
             self.await_redundancy(machine.name(), |member| machine.target.is_member(member))?;

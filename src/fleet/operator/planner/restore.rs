@@ -45,12 +45,13 @@ impl Fleet<'_> {
             health.is_some_and(|health| has_problem(health, &[Part::Runtime]))
         })?;
         self.on_servers(Step::StopControlPlane, |_| true)?;
+        // The workers go first, since only the servers' old files show a second run that the site has moved.
+        let installed = || self.installed_by_restore(restoration.has_moved);
+        let behind = installed().filter(|it| !it.is_control_plane() && it.has_change());
+        run(behind.map(|worker| worker.task([Step::Install(worker.change())])))?;
         self.install_servers(|_| true)?;
         self.on_servers(Step::StageRestore, |_| true)?;
         self.on_servers(Step::StartRestored, |_| true)?;
-        let installed = || self.installed_by_restore(restoration.has_moved);
-        let behind = installed().filter(|machine| machine.has_change());
-        run(behind.map(|worker| worker.task([Step::Install(worker.change())])))?;
         let untidy = installed().filter(|machine| !machine.has_tried(StepKind::Tidy));
         run(untidy.map(|machine| machine.task([Step::Tidy])))?;
 

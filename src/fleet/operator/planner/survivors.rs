@@ -99,10 +99,10 @@ impl Fleet<'_> {
     /// Whether a host that has data is to have another address than its peers know.
     pub fn has_moved(&self) -> bool {
         let mut survivors = self.survivors().into_iter();
-        survivors.any(|(server, data)| server.has_left_address_in(data))
+        survivors.any(|(server, _)| server.changes_address())
     }
 
-    /// Only the members' files tell who votes, since an etcd that has started without a quorum answers nothing.
+    /// Only the members' files tell how many there are, since an etcd that has started without a quorum answers nothing.
     pub(super) fn read_data_without_quorum(&self) -> Phase {
         self.read_data(|server| self.lacks_quorum() && server.host.data.round.is_none())
     }
@@ -119,7 +119,7 @@ impl Fleet<'_> {
         }
         let survivors = self.survivors();
         let message = match survivors.first() {
-            Some((best, data)) if self.is_beyond_repair(data) => format!(
+            Some((best, data)) if self.is_beyond_repair(best, data.members) => format!(
                 "etcd has no quorum, and too many of its members have lost their data, have moved or are gone. \
                  {0} has the most data: rebuild the cluster with `kubebale restore --from-node {0}`",
                 best.name()
@@ -135,19 +135,24 @@ impl Fleet<'_> {
         found.0.insert(HazardName::Quorum.because(message));
     }
 
-    fn is_beyond_repair(&self, data: &MemberData) -> bool {
-        let voters = data.voters.len();
-        let seen = self
-            .servers()
-            .filter(|server| server.look.is_some() && data.voters.contains_key(server.name()));
+    fn is_beyond_repair(&self, survivor: &Machine<'_>, members: usize) -> bool {
         // A sole member has no peer that would look for it.
-        let (staying, lost): (Vec<_>, Vec<_>) = seen.partition(|server| {
+        let staying = Vec::from_iter(self.servers().filter(|server| {
             server.look.is_some_and(|look| look.has_etcd_data)
-                && (voters == 1 || !server.has_left_address_in(data))
+                && (members == 1 || !server.changes_address())
+        }));
+        let known = survivor.host.manifest().and_then(|it| it.etcd());
+        let is_unseen = |name: &&String| {
+            self.servers()
+                .all(|it| it.name() != *name || it.look.is_none())
+        };
+        let unseen = known.map_or(members, |etcd| {
+            etcd.members.keys().filter(is_unseen).count()
         });
         // A member that cannot be looked at may be well, and wait for one that this run mends.
-        let none_to_mend = staying.iter().all(|it| it.host.members.seen().is_some());
-        voters > 0 && (2 * lost.len() >= voters || (2 * staying.len() <= voters && none_to_mend))
+        let is_any_to_mend = staying.iter().any(|it| it.host.members.seen().is_none());
+        let most = staying.len() + if is_any_to_mend { unseen } else { 0 };
+        2 * most <= members
     }
 }
 
@@ -156,8 +161,9 @@ impl<'a> Machine<'a> {
         self.host.data.seen()?.as_ref()
     }
 
-    fn has_left_address_in(&self, data: &MemberData) -> bool {
-        let known = data.voters.get(self.name());
-        known.is_some() && known != self.target.peer_url()
+    fn changes_address(&self) -> bool {
+        let etcd = self.host.manifest().and_then(|manifest| manifest.etcd());
+        let installed = etcd.and_then(|etcd| etcd.members.get(self.name()));
+        installed.is_some() && installed != self.target.peer_url()
     }
 }
