@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::validity::Term;
 use super::{Bundle, seed, user_data};
-use crate::model::{INDEX, Index, Role, layout};
+use crate::model::{INDEX, Index, Listing, Role, layout};
 use crate::pki::seal::Identities;
 use crate::store::gitignore;
 use crate::sys::{disk, staging};
@@ -125,31 +125,44 @@ fn write(out: &Path, data: &str) -> Result<()> {
 }
 
 fn open(options: &ExportOptions) -> Result<Bundle> {
-    let folder = options.result.display();
-    let index = Index::read(&options.result)?.with_context(|| {
-        format!("{folder} has no {INDEX}: name a folder that `kubebale build` wrote")
-    })?;
+    let index = read_index(&options.result)?;
     let ExportOptions { kind, name, .. } = options;
     let prefix = format!("{kind}-");
-    let listing = index
-        .outputs
-        .get(&format!("{prefix}{name}"))
-        .with_context(|| {
-            let known: Vec<&str> = index
-                .outputs
-                .keys()
-                .filter_map(|name| name.strip_prefix(&prefix))
-                .take(20)
-                .collect();
-            let fix = if known.is_empty() {
-                "build one".into()
-            } else {
-                format!("name one such as {}", known.join(", "))
-            };
-            format!("{folder} holds no {kind} {name:?}: {fix}")
-        })?;
-    let path = super::result::locate(&options.result, &listing.file);
-    let bundle = Bundle::open_with(&path, &options.identities)?;
+    let listing = index.outputs.get(&format!("{prefix}{name}"));
+    let listing = listing.with_context(|| {
+        let known: Vec<&str> = index
+            .outputs
+            .keys()
+            .filter_map(|name| name.strip_prefix(&prefix))
+            .take(20)
+            .collect();
+        let fix = if known.is_empty() {
+            "build one".into()
+        } else {
+            format!("name one such as {}", known.join(", "))
+        };
+        format!(
+            "{} holds no {kind} {name:?}: {fix}",
+            options.result.display()
+        )
+    })?;
+    open_listed(&options.result, listing, &options.identities)
+}
+
+pub(super) fn read_index(result: &Path) -> Result<Index> {
+    let folder = result.display();
+    Index::read(result)?.with_context(|| {
+        format!("{folder} has no {INDEX}: name a folder that `kubebale build` wrote")
+    })
+}
+
+pub(super) fn open_listed(
+    result: &Path,
+    listing: &Listing,
+    identities: &Identities,
+) -> Result<Bundle> {
+    let path = super::result::locate(result, &listing.file);
+    let bundle = Bundle::open_with(&path, identities)?;
     ensure!(
         bundle.sha256 == listing.sha256,
         "{} has another hash than {INDEX} lists: build again",

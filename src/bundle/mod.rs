@@ -2,6 +2,7 @@
 
 mod certificates;
 mod export;
+mod export_user;
 mod fault;
 mod graph;
 mod inspect;
@@ -21,6 +22,7 @@ mod verify;
 
 pub use certificates::certificates_in;
 pub use export::{Delivery, ExportOptions, Exported, UserDataFormat, export};
+pub use export_user::{ExportedUser, UserDelivery, UserExport, export_user};
 pub use fault::Fault;
 pub use inspect::{InspectedOutput, Inspection, inspect};
 pub use os_image::{ExportedBase, OsImageFormat, export_base};

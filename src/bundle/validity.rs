@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::Bundle;
 use super::fault::{Code, Fault};
 use crate::model::{Manifest, date};
-use crate::pki::USER_CA_PREFIX;
+use crate::pki::{Certificate, USER_CA_PREFIX};
 
 const RENEW: &str = "run `kubebale renew`";
 
@@ -21,6 +21,8 @@ pub struct Validity {
 pub struct Term {
     output: String,
     what: String,
+    /// The file of a certificate that is no CA.
+    holder: Option<String>,
     fix: &'static str,
     validity: Validity,
 }
@@ -48,16 +50,21 @@ impl Term {
     pub fn all_in(bundle: &Bundle) -> Vec<Self> {
         let output = &bundle.manifest.output;
         let mut terms = Vec::new();
-        for (path, certificate) in bundle.certificates() {
-            // It ends with its user's certificate, and the node does not need it.
-            if certificate.signs_certificates && certificate.subject.contains(USER_CA_PREFIX) {
-                continue;
-            }
+        let mut all = bundle.certificates();
+        // A user's own CA ends with that user's certificate, and the node does not need it.
+        all.retain(|(_, own)| !(own.signs_certificates && own.subject.contains(USER_CA_PREFIX)));
+        for (path, certificate) in &all {
+            let ends_with = |(_, ca): &(String, Certificate)| {
+                ca.not_after <= certificate.not_after && ca.has_issued(certificate)
+            };
             terms.push(Self {
                 output: output.clone(),
                 what: format!("the certificate {} in {path}", certificate.subject),
+                holder: (!certificate.signs_certificates).then(|| path.clone()),
                 fix: if certificate.signs_certificates {
                     "replace that CA"
+                } else if all.iter().any(ends_with) {
+                    "replace its CA, with which it ends"
                 } else {
                     "run `kubebale renew`, or replace a file of your own"
                 },
@@ -76,11 +83,19 @@ impl Term {
         terms
     }
 
+    /// Those of the certificates that one file's holder shows to others.
+    pub fn shown_from(bundle: &Bundle, path: &str) -> Vec<Self> {
+        let mut all = Self::all_in(bundle);
+        all.retain(|term| term.holder.as_deref() == Some(path));
+        all
+    }
+
     /// What kubebale has issued for an output, by its manifest alone.
     pub fn issued(manifest: &Manifest) -> Self {
         Self {
             output: manifest.output.clone(),
             what: "its token or first credential".into(),
+            holder: None,
             fix: RENEW,
             validity: Validity::in_manifest(manifest),
         }

@@ -3,10 +3,11 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use indicatif::HumanBytes;
 
-use super::console::{Console, Outcome, table};
+use super::console::{Console, Outcome, printable, table};
 use super::sites::{self, A_FEW_AT_ONCE, SiteOutcome};
 use super::spec::{CacheArgs, SecretArgs, SpecsArgs};
-use crate::model::{INDEX, Index};
+use crate::compile::Expiries;
+use crate::model::{INDEX, Index, date};
 use crate::spec::{Audience, parse_glob};
 use crate::workspace::{BuildOptions, BuildReport, BuildRun, Out};
 
@@ -70,11 +71,15 @@ impl SiteOutcome for BuildReport {
             return format!("{spec}: {}", self.text());
         }
         let index = &self.index;
+        let first = self.expiries.first_expiry.as_ref();
+        let ends =
+            first.map(|first| format!(". The first certificate ends on {}", date(first.expires)));
         format!(
-            "{spec}: built {} (Kubernetes {}) in {}\n",
+            "{spec}: built {} (Kubernetes {}) in {}{}\n",
             index.cluster,
             index.kubernetes,
-            self.folder.display()
+            self.folder.display(),
+            ends.unwrap_or_default()
         )
     }
 }
@@ -84,12 +89,25 @@ impl Outcome for BuildReport {
         if self.compared {
             format!("{} is what this spec builds\n", self.folder.display())
         } else {
-            summary(&self.index, &self.folder)
+            summary(&self.index, &self.folder, &self.expiries)
         }
     }
 }
 
-fn summary(index: &Index, folder: &Path) -> String {
+fn expiry_lines(expiries: &Expiries) -> String {
+    let first = expiries.first_expiry.as_ref();
+    let of_nodes = (expiries.first_node_expiry.as_ref()).filter(|own| Some(*own) != first);
+    let mut text = String::new();
+    for (which, expiry) in [("certificate", first), ("that the nodes need", of_nodes)] {
+        if let Some(expiry) = expiry {
+            let (day, what) = (date(expiry.expires), printable(&expiry.what));
+            text += &format!("The first {which} ends on {day} ({what}).\n");
+        }
+    }
+    text
+}
+
+fn summary(index: &Index, folder: &Path, expiries: &Expiries) -> String {
     const MOST_ROWS: usize = 40;
     let mut text = format!(
         "Built {} (Kubernetes {}) in {}:\n",
@@ -108,6 +126,7 @@ fn summary(index: &Index, folder: &Path) -> String {
     if index.outputs.len() > MOST_ROWS {
         text += &format!("  and more: {INDEX} lists all {}\n", index.outputs.len());
     }
+    text += &expiry_lines(expiries);
     let node = index
         .outputs
         .iter()

@@ -1,10 +1,14 @@
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 
-use super::console::{Console, Outcome};
+use super::console::{Console, Outcome, printable};
 use super::spec::{Clock, IdentityArgs};
-use crate::bundle::{self, Delivery, ExportOptions, Exported, OsImageFormat, UserDataFormat};
+use crate::bundle::{
+    self, Delivery, ExportOptions, Exported, ExportedUser, OsImageFormat, UserDataFormat,
+    UserDelivery, UserExport,
+};
+use crate::model::date;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("machine").required(true))]
@@ -25,9 +29,12 @@ pub struct Args {
         conflicts_with = "max_size"
     )]
     base: Option<String>,
+    /// The user of `[users]` whose kubeconfig to export
+    #[arg(long, value_name = "NAME", group = "machine", conflicts_with_all = ["format", "max_size"])]
+    user: Option<String>,
     /// What reads the user data, or for a base `oci` or `sysext`
-    #[arg(long)]
-    format: Format,
+    #[arg(long, required_unless_present = "user")]
+    format: Option<Format>,
     /// The platform's limit, as in 32KiB [default: 49149 on OpenStack, 64KiB for a control-plane node, else 16KiB]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     max_size: Option<usize>,
@@ -71,11 +78,14 @@ pub(super) fn parse_size(text: &str) -> Result<usize, &'static str> {
 }
 
 pub fn run(args: &Args, console: &Console) -> Result<()> {
+    if let Some(name) = &args.user {
+        return export_user(args, name, console);
+    }
     let for_os_image = |format| {
         let (base, out) = (args.base.as_deref(), args.out.as_deref());
         super::export_base::run(&args.result, base, format, out, console)
     };
-    let format = match args.format {
+    let format = match args.format.context("give --format")? {
         Format::CloudInit => UserDataFormat::CloudInit,
         Format::Ignition => UserDataFormat::Ignition,
         Format::Nocloud => UserDataFormat::NoCloud,
@@ -104,6 +114,33 @@ pub fn run(args: &Args, console: &Console) -> Result<()> {
         console.warn(format!("user data holds no image set: bake {set} into the machine's image, or apply it afterwards"));
     }
     console.show(&exported)
+}
+
+fn export_user(args: &Args, name: &str, console: &Console) -> Result<()> {
+    let exported = bundle::export_user(&UserExport {
+        result: &args.result,
+        name,
+        out: args.out.as_deref(),
+        identities: args.identity.read()?,
+        now: args.clock.now(),
+    })?;
+    console.warn(format!(
+        "this kubeconfig holds a key: whoever can read it can act as {}",
+        printable(name)
+    ));
+    console.show(&exported)
+}
+
+impl Outcome for ExportedUser {
+    fn text(&self) -> String {
+        match (&self.delivery, self.expires) {
+            (UserDelivery::Kubeconfig(text), _) => text.clone(),
+            (UserDelivery::File(path), None) => format!("Wrote {path}\n"),
+            (UserDelivery::File(path), Some(end)) => {
+                format!("Wrote {path}, which works until {}\n", date(end))
+            }
+        }
+    }
 }
 
 impl Outcome for Exported {

@@ -103,7 +103,7 @@ enum Command {
     Push(push::Args),
     /// List the files and certificates of a result or an archive
     Inspect(inspect::Args),
-    /// Print a node's or a pool's files as first-boot user data, keys included, or write a base for an OS image
+    /// Print a node's or a pool's files as first-boot user data, or a user's kubeconfig, keys included; or write a base for an OS image
     Export(export::Args),
     /// Show a value or a component's flag, and each layer or feature that set it
     Explain(explain::Args),

@@ -25,6 +25,7 @@ mod stages;
 mod subject;
 
 pub use charts::{CustomApis, LocalChart, Recipe, Rendering};
+pub use check::expiry::Expiries;
 pub use check::markdown as rules_markdown;
 pub use explain::{ExplainOptions, Explanation, explain};
 pub use findings::{Findings, Refusal};

@@ -103,6 +103,10 @@ impl Checked<'_> {
         &self.warnings
     }
 
+    pub fn expiries(&self) -> check::expiry::Expiries {
+        check::expiry::first(&self.plan, self.audience)
+    }
+
     pub fn payload(&self) -> &Payloads {
         &self.payload
     }

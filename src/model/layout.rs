@@ -50,6 +50,7 @@ pub const APPLIANCE_SITE: &str = "/etc/kubebale/site.toml";
 pub const PEERS: &str = "/etc/kubebale/network/peers";
 pub const UNITS: &str = "/etc/systemd/system";
 pub const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
+pub const ETCD_BACKUP_VARIABLES: &str = "/etc/kubebale/etcd-backup.env";
 pub const ETCD_JOIN_VARIABLES: &str = "/etc/kubebale/etcd-join.env";
 /// The program in `host.bin-dir` that fences an empty disk before the kubelet starts.
 pub const ETCD_HOLD: &str = "kubebale-etcd-hold";

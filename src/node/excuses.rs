@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::health::{Part, Problem};
 
 /// A node's own programs are never excused, since a change is judged by them.
-const EXCUSABLE: [Part; 4] = [Part::Writes, Part::Dns, Part::Certificates, Part::Backups];
+const EXCUSABLE: [Part; 3] = [Part::Writes, Part::Dns, Part::Certificates];
+/// The timer runs when it is due, and a backup that fails during a change is no reason to undo that.
+const ALWAYS: [Part; 1] = [Part::Backups];
 /// Controllers lose their leases, and kubelets cannot report, while no write succeeds.
 const NEED_WRITES: [Part; 4] = [Part::Pod, Part::Node, Part::Bootstrap, Part::Dns];
 
@@ -18,12 +20,23 @@ impl Excuses {
     /// Excuses the faults that a node has before its files change.
     pub fn before_switch(problems: &[Problem]) -> Self {
         let parts = problems.iter().map(|problem| problem.part);
-        Self(parts.filter(|part| EXCUSABLE.contains(part)).collect())
+        Self(
+            parts
+                .filter(|part| EXCUSABLE.contains(part))
+                .chain(ALWAYS)
+                .collect(),
+        )
     }
 
     /// A set changes none of a node's programs, so all that is wrong before it is excused.
     pub fn before_set(problems: &[Problem]) -> Self {
-        Self(problems.iter().map(|problem| problem.part).collect())
+        Self(
+            problems
+                .iter()
+                .map(|problem| problem.part)
+                .chain(ALWAYS)
+                .collect(),
+        )
     }
 
     pub fn add(&mut self, parts: impl IntoIterator<Item = Part>) {

@@ -12,6 +12,7 @@ use crate::sys::process::{self, QUICK};
 pub const KUBELET: &str = "kubelet";
 pub const CONTAINERD: &str = "containerd";
 pub const ETCD_JOIN: &str = "kubebale-etcd-join";
+pub const ETCD_BACKUP: &str = "kubebale-etcd-backup";
 pub const BOOTSTRAP: &str = "kubebale-bootstrap";
 
 /// A line that is older than this says nothing of a present fault.

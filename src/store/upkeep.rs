@@ -28,7 +28,11 @@ impl Lock {
         for (subject, issued) in &mut self.issued {
             let mut users = cluster.users.iter();
             let user = users.find(|user| subject.strip_prefix("user-") == Some(&*user.name));
-            let life = user.map_or(*cluster.pki.cert_validity, |user| *user.validity);
+            let life = match user {
+                Some(user) => *user.validity,
+                None if subject == "admin" => *cluster.pki.cert_validity,
+                None => cluster.pki.node_life(),
+            };
             if is_ahead(*issued) || is_due(life.after(*issued), life) {
                 // A renewal never goes back in time by itself.
                 *issued = (*issued).min(now);

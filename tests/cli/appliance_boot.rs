@@ -103,14 +103,17 @@ fn nothing_is_issued_under_a_clock_from_before_the_baking() {
 
 #[test]
 fn a_clone_recovers_from_a_clock_that_ran_ahead_and_renews_itself() {
-    // The first history starts under a wrong clock. The last outlives the CAs' ten years.
-    for days in [
-        &[730, 0, 1][..],
-        &[0, 730, 0],
-        &[0, 40_000, 3],
-        &[0, 250, 500, 3000, 5000],
+    // The first history starts under a wrong clock. The last two outlive the CAs' ten years.
+    for (life, days) in [
+        ("10y", &[730, 0, 1][..]),
+        ("10y", &[0, 730, 0]),
+        ("10y", &[0, 40_000, 3]),
+        ("10y", &[0, 2400, 3600, 5000]),
+        ("200d", &[0, 150, 500, 3000, 5000]),
     ] {
-        let clone = Appliance::baked();
+        let clone = Appliance::baked_with(|maker| {
+            maker.replace("\"10y\"", &format!("{life:?}"));
+        });
         let mut keys = Vec::new();
         for day in days {
             let at = in_days(*day);
@@ -161,8 +164,8 @@ fn a_bad_site_file_leaves_the_last_good_settings() {
     clone.boot("").refused("UTF-8");
 
     // It is renewed all the same, with the settings that it has.
-    clone.boot(&in_days(400)).refused("UTF-8");
-    assert_valid(&clone, &in_days(400));
+    clone.boot(&in_days(4000)).refused("UTF-8");
+    assert_valid(&clone, &in_days(4000));
     assert!(
         clone
             .read("root/etc/kubernetes/manifests/kube-apiserver.yaml")

@@ -147,3 +147,91 @@ fn what_cannot_work_is_refused_before_a_host_is_reached() {
         assert_eq!(project.run(words).code, Some(2));
     }
 }
+
+const TIMER: &str = "etc/systemd/system/kubebale-etcd-backup.timer";
+const VARIABLES: &str = "etc/kubebale/etcd-backup.env";
+
+#[test]
+fn the_timer_runs_beside_each_member_unless_a_layer_turns_it_off() {
+    let project = Project::new(SEVERAL);
+    project.append("[overlays.small]\nwhen = { nodes = [\"cp-2\"] }\netcd.backup = false");
+    project.build();
+    let has_timer = |name: &str| project.output(&format!("node-{name}")).has(TIMER);
+    assert_eq!(
+        ["cp-1", "cp-2", "worker-1"].map(has_timer),
+        [true, false, false]
+    );
+    assert_eq!(project.output("node-cp-1").mode(VARIABLES), 0o600);
+    project.run("build --set etcd.backup=true").ok();
+    assert!(has_timer("cp-2"));
+    project.run("build --set etcd.backup=false").ok();
+    assert!(!has_timer("cp-1"));
+    project
+        .run("check --set etcd.backup=off")
+        .refused("a table, or `false`");
+}
+
+#[test]
+fn the_default_timer_gives_way_to_what_the_spec_says() {
+    let node = Project::with("[etcd]\ndata-dir = \"/var/lib/kubebale/backups\"").node();
+    assert!(node.text(VARIABLES).contains("DIR='/srv/kubebale/backups'"));
+    let node = Project::with("[etcd.args]\nenable-grpc-gateway = false").node();
+    assert!(!node.has(TIMER));
+    let node = Project::with(&format!("[files.\"/{TIMER}\"]\ncontent = \"own\"")).node();
+    assert!(node.text(TIMER) == "own" && !node.has(VARIABLES));
+
+    let external = "[etcd]\nbackup = false\n\
+        external = { endpoints = \"10.0.0.5\", ca = \"a.crt\", cert = \"a.crt\", key = \"a.key\" }";
+    let project = Project::with(external);
+    project.certificate("a", &["a.example.org"], 2999).build();
+    assert!(!project.replace("backup = false", "").node().has(TIMER));
+}
+
+#[test]
+fn the_timer_knows_where_the_kubelet_evicts() {
+    for (kubelet, nodes, images) in [
+        ("", "100 0 /var/lib/kubelet", "150 0"),
+        (
+            "config.evictionHard = { 'nodefs.available' = '2Gi', 'imagefs.available' = '100%' }\n\
+             config.evictionSoft = { 'nodefs.available' = '22.55%' }\n\
+             config.evictionSoftGracePeriod = { 'nodefs.available' = '1m' }",
+            "226 2147483648 /var/lib/kubelet",
+            "0 0",
+        ),
+        (
+            "args = { eviction-hard = 'imagefs.available<30%', root-dir = '/srv/k' }",
+            "100 0 /srv/k",
+            "300 0",
+        ),
+    ] {
+        let text = Project::with(&format!("[kubelet]\n{kubelet}"))
+            .node()
+            .text(VARIABLES);
+        assert!(text.contains(&format!("NODEFS='{nodes}'")), "{text}");
+        assert!(
+            text.contains(&format!("IMAGEFS='{images} /var/lib/containerd'")),
+            "{text}"
+        );
+    }
+}
+
+#[test]
+fn on_openstack_the_base_has_the_script_and_the_user_data_fits() {
+    const PROGRAM: &str = "usr/local/bin/kubebale-etcd-backup";
+    let project = Project::bundle("openstack");
+    let node = project.node();
+    assert!(project.output("base-control-plane-amd64").has(PROGRAM));
+    for file in [
+        "etc/systemd/system/kubebale-etcd-backup.service",
+        "etc/kubebale/node.json",
+    ] {
+        assert!(node.text(file).contains(PROGRAM), "{file}");
+    }
+    for format in ["cloud-init", "ignition"] {
+        project
+            .run(&format!("export result --node cp-1 --format {format}"))
+            .ok();
+    }
+    let without = project.append("[etcd]\nbackup = false").node();
+    assert!(!without.text("etc/kubebale/node.json").contains(PROGRAM));
+}

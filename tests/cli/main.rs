@@ -82,3 +82,4 @@ mod snapshot_json;
 mod stat_cache;
 mod switch_model;
 mod verification;
+mod years;

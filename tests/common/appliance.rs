@@ -18,7 +18,12 @@ impl std::ops::Deref for Appliance {
 impl Appliance {
     /// Release 1 is unpacked, and has not had its first boot.
     pub fn baked() -> Self {
+        Self::baked_with(|_| {})
+    }
+
+    pub fn baked_with(edit: impl FnOnce(&Project)) -> Self {
         let it = Self(Project::edge());
+        edit(&it);
         it.sh(
             "ssh-keygen -qt ed25519 -N '' -f key; echo \"maker $(cat key.pub)\" > allowed_signers",
         )

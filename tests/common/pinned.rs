@@ -4,7 +4,7 @@ use super::Project;
 
 /// Of SHA256SUMS. It changes with kubebale's version and with anything that a build holds; `build --check`
 /// against an older binary's result shows which archives differ, and `diff` how.
-const DIGEST: &str = "947722d0a000314c5ee76118385bdfea68b6417ce9b12ba902072a5302360ed8";
+const DIGEST: &str = "0cbb7384449c324012e70282d28528b2bc8e2be806ca203511ca8a13a3630cd2";
 
 const LOCK: &str = r#"format = 1
 revision = 1

@@ -132,9 +132,9 @@ source = "tracing.yaml"
                 .ok();
             product.eventually(&format!("test ! -e /proc/{before}; grep 10.77.0.1 /proc/$(pgrep -n coredns)/root/etc/resolv.conf"));
         });
-        step("its clock is two years ahead for a moment", || {
+        step("its clock is eight years ahead for a moment", || {
             let ahead =
-                "kubebale firstboot --at $(date -d '2 years' +%F) /etc/kubebale/cluster.toml";
+                "kubebale firstboot --at $(date -d '8 years' +%F) /etc/kubebale/cluster.toml";
             product
                 .sh(&format!("systemctl stop kubebale-firstboot.timer; {ahead}"))
                 .ok();

@@ -8,6 +8,9 @@ const USER: &str = "[users.\"jane@example.com\"]\ngroups = [\"one\", \"two, too\
 fn boots(project: &Project) {
     let cluster = Sandbox::boot(project, &PODS);
     let node = project.output("node-cp-1");
+    project
+        .run("export result --user jane@example.com --out jane.conf")
+        .ok();
     for lease in &PODS[2..] {
         cluster.eventually(&format!(
             "kubectl -n kube-system get lease {lease} -o 'jsonpath={{.spec.holderIdentity}}' | grep ."
@@ -77,7 +80,7 @@ fn boots(project: &Project) {
             &["system:masters"],
         ),
         (
-            "users/jane@example.com.conf",
+            "jane.conf",
             "jane@example.com",
             &["one", "two, too", "three"],
         ),

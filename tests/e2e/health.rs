@@ -52,7 +52,7 @@ fn create(project: &Project, sandbox: &Sandbox<'_>, object: &Json) {
 
 #[test]
 fn a_webhook_and_an_alarm_stop_writes_while_every_probe_passes() {
-    let project = lab::project(LATEST, "[etcd.backup]");
+    let project = lab::project(LATEST, "");
     let mut sandbox = Sandbox::boot(&project, &PODS[..2]);
     stand_in_for_the_host(&project, &sandbox);
     let versions = [(); 2].map(|()| {
@@ -186,7 +186,7 @@ fn a_name_must_resolve_once_the_cluster_has_what_that_takes() {
 
 #[test]
 fn expired_certificates_failing_backups_and_a_late_containerd_are_named() {
-    let project = lab::project(LATEST, "[etcd.backup]");
+    let project = lab::project(LATEST, "");
     project.run("build --init --at 2020-01-01").ok();
     project.sh("mkdir tree; for archive in result/*-base-control-* result/*-node-cp-1-*; do tar -xzf $archive -C tree; done").ok();
     let mut sandbox = Sandbox::new(&project, LATEST, &[]);

@@ -9,6 +9,7 @@ mod released;
 mod adopt;
 mod appliance_image;
 mod appliances;
+mod backup_timer;
 mod baking;
 mod catalog_objects;
 mod catalogs;

@@ -28,6 +28,31 @@ fn openssl_accepts_each_chain_for_its_purpose() {
 }
 
 #[test]
+fn openssl_finds_nodes_valid_for_the_cas_life_and_people_for_their_own() {
+    let project = Project::new(SEVERAL);
+    project.append("[pki]\nnode-validity = \"30y\"\n[users.jane]\nvalidity = \"90d\"");
+    let script = r#"
+        kubebale build --init --at 2030-01-01 > /dev/null
+        mkdir nodes; for archive in result/*-node-*; do mkdir nodes/${archive#*/}; tar -xzf $archive -C nodes/${archive#*/}; done
+        tar -xzf result/*-admin-* admin.conf
+        kubebale export result --user jane --at 2030-01-02 --out jane.conf > /dev/null
+        client() { sed -n 's/.*client-certificate-data: //p' $1 | tr -d '"' | base64 -d | openssl x509 -noout -enddate; }
+        { for file in $(find nodes -name '*.crt'); do openssl x509 -in $file -noout -enddate; done
+          for file in nodes/*/etc/kubernetes/*.conf; do client $file; done; } | sort -u
+        client admin.conf; client jane.conf
+    "#;
+    let ends = [
+        "Dec 30 00:00:00 2039",
+        "Jan  1 00:00:00 2031",
+        "Apr  1 00:00:00 2030",
+    ];
+    assert_eq!(
+        project.sh(script).ok(),
+        ends.map(|end| format!("notAfter={end} GMT\n")).concat()
+    );
+}
+
+#[test]
 fn systemd_accepts_each_unit() {
     let project = Project::with(
         "[kubelet]\nenv = { ODD = \"a \\\"b\\\" 100%\\n$HOME\" }\n[kubelet.unit.Service]\nTimeoutStopSec = 20",

@@ -5,20 +5,12 @@ use std::collections::BTreeSet;
 use super::Judge;
 use super::go_syntax::truth;
 use super::own_values::addresses;
-use crate::compile::plan::{MachinePlan, Plan, Process};
+pub(super) use crate::compile::plan::etcd_setting as setting;
+use crate::compile::plan::{MachinePlan, Plan, Process, backup_obstacle};
 use crate::model::Component::Etcd;
 use crate::model::layout;
 use crate::report::{Origin, Sourced};
 use crate::spec::Image;
-
-/// The value of a flag, or of its variable. An empty one is unset.
-pub(super) fn setting(etcd: &Process, flag: &str) -> Option<Sourced<String>> {
-    let variable = format!("ETCD_{}", flag.to_uppercase().replace('-', "_"));
-    let given = etcd
-        .value(flag)
-        .or_else(|| etcd.env.get(&variable).cloned());
-    given.filter(|value| !value.is_empty())
-}
 
 /// The origin of a switch that is on.
 fn switched_on(etcd: &Process, flag: &str) -> Option<Origin> {
@@ -110,6 +102,15 @@ pub fn one_cluster(plan: &Plan<'_>, judge: &Judge<'_>) {
                 "set it for all control-plane nodes alike",
             );
         }
+    }
+}
+
+pub fn backups(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+    let obstacle = plan.get(Etcd).and_then(backup_obstacle);
+    if let Some(flag) = obstacle.filter(|_| plan.settings().etcd_backup.is_some()) {
+        let message = format!("with this {flag}, no backup can be taken of etcd");
+        let fix = "remove it, or set `etcd.backup = false` and take backups in your own way";
+        judge.found(&[flag.origin], message, fix);
     }
 }
 

@@ -1,6 +1,7 @@
 //! Rules on time: what has expired, and what soon will.
 
 use jiff::Timestamp;
+use serde::Serialize;
 
 use super::Judge;
 use crate::compile::plan::Plan;
@@ -17,6 +18,32 @@ struct Term {
     fix: &'static str,
     /// Whether the cluster stops without it.
     vital: bool,
+    kind: Kind,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    /// A CA, or a certificate that does not depend on the cluster's.
+    Independent,
+    /// It ends with the Kubernetes CA at the latest.
+    Leaf,
+    Token,
+}
+
+/// When the first certificate of a build ends, and the first without which a node stops.
+#[derive(Default, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Expiries {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub first_expiry: Option<Expiry>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub first_node_expiry: Option<Expiry>,
+}
+
+#[derive(PartialEq, Serialize)]
+pub struct Expiry {
+    pub what: String,
+    pub expires: Timestamp,
 }
 
 const RENEW: &str = "run `kubebale renew`, then build and roll out";
@@ -29,7 +56,7 @@ fn terms(plan: &Plan<'_>, audience: Audience) -> Vec<Term> {
     if audience == Audience::Public {
         return terms;
     }
-    let mut issued = |what: String, origin, subject: &str, validity: Period, vital| {
+    let mut issued = |what: String, origin, subject: &str, validity: Period, vital, kind| {
         let start = lock.issue_time(subject);
         terms.push(Term {
             what,
@@ -38,9 +65,10 @@ fn terms(plan: &Plan<'_>, audience: Audience) -> Vec<Term> {
             end: validity.after(start),
             fix: RENEW,
             vital,
+            kind,
         });
     };
-    let validity = *cluster.pki.cert_validity;
+    let validity = cluster.pki.node_life();
     let mut seen = std::collections::BTreeSet::new();
     for (machine, _) in cluster
         .nodes()
@@ -52,14 +80,16 @@ fn terms(plan: &Plan<'_>, audience: Audience) -> Vec<Term> {
             &machine.output(),
             validity,
             true,
+            Kind::Leaf,
         );
     }
     issued(
         "the administrators' certificates".into(),
         cluster.name.origin,
         "admin",
-        validity,
+        *cluster.pki.cert_validity,
         false,
+        Kind::Leaf,
     );
     for (machine, pool) in cluster.pools() {
         issued(
@@ -68,6 +98,7 @@ fn terms(plan: &Plan<'_>, audience: Audience) -> Vec<Term> {
             &machine.output(),
             pool.token_validity,
             false,
+            Kind::Token,
         );
     }
     for user in &cluster.users {
@@ -77,6 +108,11 @@ fn terms(plan: &Plan<'_>, audience: Audience) -> Vec<Term> {
             &format!("user-{}", user.name),
             *user.validity,
             false,
+            if *user.revocable {
+                Kind::Independent
+            } else {
+                Kind::Leaf
+            },
         );
     }
     for service in &cluster.api_services {
@@ -86,6 +122,7 @@ fn terms(plan: &Plan<'_>, audience: Audience) -> Vec<Term> {
             &format!("api-service-{}", service.name),
             validity,
             true,
+            Kind::Leaf,
         );
     }
     let signing = Ca::ALL.map(|ca| lock.signing(&cluster.pki, ca.name()));
@@ -99,6 +136,7 @@ fn terms(plan: &Plan<'_>, audience: Audience) -> Vec<Term> {
             end: lock.root.expires,
             fix,
             vital: true,
+            kind: Kind::Independent,
         });
     }
     let external = if let Etcd::External { client, .. } = &cluster.etcd {
@@ -136,9 +174,51 @@ fn terms(plan: &Plan<'_>, audience: Audience) -> Vec<Term> {
             end: certificate.not_after,
             fix,
             vital: true,
+            kind: Kind::Independent,
         });
     }
+    // No renewal extends what ends with its CA, and that has a term of its own.
+    let last = match lock.signing(&cluster.pki, Ca::Kubernetes.name()).first() {
+        Some(source) if source.is_derived() => Some(lock.root.expires),
+        source => source.and_then(|source| Some(source.certificates()?.0.not_after)),
+    };
+    for term in terms.iter_mut().filter(|term| term.kind == Kind::Leaf) {
+        if last.is_some_and(|last| last <= term.end) {
+            term.end = Timestamp::MAX;
+        }
+    }
     terms
+}
+
+pub fn first(plan: &Plan<'_>, audience: Audience) -> Expiries {
+    let (cluster, lock) = (plan.context.cluster, plan.context.lock);
+    let mut all = terms(plan, audience);
+    all.retain(|term| term.kind != Kind::Token);
+    let mut ends = Vec::from_iter(
+        all.into_iter()
+            .map(|term| (term.end, !term.vital, term.what)),
+    );
+    // No rule judges an imported CA's parents, but nothing that it issues outlives them.
+    for ca in Ca::ALL.into_iter().filter(|_| audience != Audience::Public) {
+        let signing = lock.signing(&cluster.pki, ca.name());
+        let chain = signing.first().and_then(|source| source.certificates());
+        for parent in chain.into_iter().flat_map(|(_, parents)| parents) {
+            let what = format!("the certificate {}", parent.subject);
+            ends.push((parent.not_after, false, what));
+        }
+    }
+    ends.sort_by_key(|(end, is_optional, _)| (*end, *is_optional));
+    let expiry = |(expires, _, what): &(Timestamp, bool, String)| Expiry {
+        what: what.clone(),
+        expires: *expires,
+    };
+    Expiries {
+        first_expiry: ends.first().map(expiry),
+        first_node_expiry: ends
+            .iter()
+            .find(|(_, is_optional, _)| !is_optional)
+            .map(expiry),
+    }
 }
 
 pub fn expired(plan: &Plan<'_>, judge: &Judge<'_>) {

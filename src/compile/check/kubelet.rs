@@ -2,7 +2,7 @@
 
 use super::Judge;
 use super::go_syntax::{duration, truth};
-use crate::compile::plan::MachinePlan;
+use crate::compile::plan::{MachinePlan, kubelet_table};
 use crate::model::Component::Kubelet;
 use crate::report::{Origin, Sourced, suggestion};
 use crate::spec::{Data, Value, labels};
@@ -51,39 +51,6 @@ pub(super) fn list_setting(
         list.origin
             .of(list.items().iter().filter_map(Value::text).collect()),
     )
-}
-
-/// The entries of a flag such as `a=1,b=2` or `a<1,b<2`, or without the flag those of its field.
-pub(super) fn table_setting(
-    plan: &MachinePlan<'_>,
-    flag: &str,
-    field: &str,
-) -> Vec<(String, Sourced<String>)> {
-    if let Some(given) = plan
-        .get(Kubelet)
-        .and_then(|kubelet| kubelet.flags.get(flag))
-    {
-        let entry = |item: Sourced<&str>| {
-            let (name, value) = item.split_once(['<', '=']).unwrap_or((item.value, ""));
-            (
-                name.trim().to_owned(),
-                item.origin.of(value.trim().to_owned()),
-            )
-        };
-        return given.items().map(entry).collect();
-    }
-    let entries = plan
-        .kubelet_config
-        .get(field)
-        .into_iter()
-        .flat_map(Value::entries);
-    let entry = |(name, value): (&str, &Value)| {
-        (
-            name.to_owned(),
-            value.origin.of(value.text().unwrap_or_default()),
-        )
-    };
-    entries.map(entry).collect()
 }
 
 fn fields(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
@@ -308,12 +275,12 @@ fn evictions(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
             );
         }
     }
-    let periods = table_setting(
+    let periods = kubelet_table(
         plan,
         "eviction-soft-grace-period",
         "evictionSoftGracePeriod",
     );
-    for (signal, threshold) in table_setting(plan, "eviction-soft", "evictionSoft") {
+    for (signal, threshold) in kubelet_table(plan, "eviction-soft", "evictionSoft") {
         if !periods.iter().any(|(own, _)| *own == signal) {
             judge.found(
                 &[threshold.origin],
@@ -333,7 +300,7 @@ const DEFAULT_EVICTIONS: [(&str, &str); 4] = [
 
 /// The kubelet merges its defaults into the field if it is told to, and never into the flag.
 pub fn default_evictions(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
-    let given = table_setting(plan, "eviction-hard", "evictionHard");
+    let given = kubelet_table(plan, "eviction-hard", "evictionHard");
     let is_flag = plan
         .get(Kubelet)
         .is_some_and(|kubelet| kubelet.has("eviction-hard"));

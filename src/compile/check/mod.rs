@@ -21,7 +21,7 @@ mod duplicates;
 mod durability;
 mod encryption;
 mod etcd;
-mod expiry;
+pub mod expiry;
 mod fields;
 mod files;
 mod gates;

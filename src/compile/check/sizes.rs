@@ -5,7 +5,7 @@ use serde_json::Value as Json;
 use super::workloads;
 use super::{Judge, etcd, kubelet};
 use crate::catalog::kinds::is_crd;
-use crate::compile::plan::{MachinePlan, Plan, Process};
+use crate::compile::plan::{MachinePlan, Plan, Process, kubelet_table};
 use crate::format::yaml::items;
 use crate::model::Component::{self, Etcd};
 use crate::report::Sourced;
@@ -124,7 +124,7 @@ fn in_kubelet(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
         ("eviction-hard", "evictionHard"),
         ("eviction-soft", "evictionSoft"),
     ] {
-        for (name, size) in kubelet::table_setting(plan, flag, field) {
+        for (name, size) in kubelet_table(plan, flag, field) {
             let counts_bytes = RESOURCES.contains(&name.as_str())
                 || (name.ends_with(".available") && name != "pid.available");
             if counts_bytes {

@@ -131,6 +131,11 @@ pub const RULES: &[Rule] = &[
         "A flag or variable with which etcd's members would not form one cluster, or would lose its data.",
     ),
     warning(
+        "etcd-backup",
+        EachMachine(etcd::backups),
+        "A flag of etcd with which no backup can be taken, unless `etcd.backup` is `false`.",
+    ),
+    warning(
         "etcd-image",
         Once(etcd::restorable),
         "An image of etcd that cannot restore a backup.",

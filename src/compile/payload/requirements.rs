@@ -6,7 +6,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::binary;
 use super::image_sets::Claimed;
 use super::release::OF_CONTAINERD;
-use crate::compile::plan::{BasePlan, MachinePlan, NamedImage, Plan, needs};
+use crate::compile::plan::{
+    BasePlan, MachinePlan, NamedImage, Plan, backup_program_in_base, needs,
+};
 use crate::model::{Platform, Requirements, layout};
 use crate::spec::{Cluster, Upstream};
 
@@ -28,7 +30,8 @@ pub(super) fn of_bases(
 fn programs(cluster: &Cluster, base: &BasePlan<'_>) -> BTreeSet<String> {
     let host = &cluster.host;
     let mut paths: Vec<String> = base.programs().cloned().collect();
-    paths.retain(|path| *path != etcd_hold(cluster));
+    let backup = backup_program_in_base(cluster);
+    paths.retain(|path| *path != etcd_hold(cluster) && Some(path) != backup.as_ref());
     let binaries = cluster.payload.binaries.iter();
     paths.extend(binaries.map(|(name, _)| binary::destination(name, host)));
     for release in &cluster.runtime.0 {
@@ -57,6 +60,12 @@ pub(super) fn of_machine(plan: &MachinePlan<'_>, of_base: &Requirements) -> Requ
     if plan.files.contains_key(layout::ETCD_JOIN_VARIABLES) {
         let program = etcd_hold(plan.context.cluster);
         requirements.programs.insert(in_archive(&program));
+    }
+    if plan.files.contains_key(layout::ETCD_BACKUP_VARIABLES) {
+        let program = backup_program_in_base(plan.context.cluster);
+        requirements
+            .programs
+            .extend(program.as_deref().map(in_archive));
     }
     requirements
 }

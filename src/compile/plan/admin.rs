@@ -20,10 +20,9 @@ pub(super) fn files(context: &Context<'_>) -> Files {
         issued: context.lock.issue_time("admin"),
     };
     let administrators = ADMINISTRATORS.map(|(name, user, group)| {
-        (
-            name.to_owned(),
-            context.leaf(owner.clone(), name, user).in_groups([group]),
-        )
+        let leaf = context.leaf(owner.clone(), name, user).in_groups([group]);
+        let validity = *cluster.pki.cert_validity;
+        (name.to_owned(), Leaf { validity, ..leaf })
     });
     let users = cluster.users.iter().map(|user| {
         let leaf = context

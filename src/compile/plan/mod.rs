@@ -26,8 +26,8 @@ use rayon::prelude::*;
 pub use base::{BasePlan, Public};
 pub use content::{Content, File, KeyRef, Leaf, Owner};
 pub use features::{
-    allowed_prefixes, containerd_config, host_ca_source, is_containerd_2_only, runs_on,
-    service_hosts,
+    allowed_prefixes, backup_obstacle, backup_program_in_base, containerd_config, etcd_setting,
+    host_ca_source, is_containerd_2_only, kubelet_table, runs_on, service_hosts,
 };
 pub use images::NamedImage;
 pub use machine::MachinePlan;
@@ -99,12 +99,12 @@ impl<'a> Plan<'a> {
 }
 
 impl Context<'_> {
-    /// A client certificate under the Kubernetes CA.
+    /// A client certificate under the Kubernetes CA, which lasts as long as a node's.
     fn leaf(&self, owner: Owner, purpose: &str, common_name: &str) -> Leaf {
         Leaf {
             purpose: purpose.to_owned(),
             owner,
-            validity: *self.cluster.pki.cert_validity,
+            validity: self.cluster.pki.node_life(),
             ca: Ca::Kubernetes,
             usage: Usage::Client,
             common_name: common_name.to_owned(),

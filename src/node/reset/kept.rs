@@ -26,7 +26,7 @@ pub struct Kept {
 impl Kept {
     /// The folders that the backup timer has written to, in any generation that the node remembers.
     pub fn backups(root: &Root, state: &State) -> Result<Self> {
-        let path = format!("{}/etcd-backup.env", layout::KUBEBALE);
+        let path = layout::ETCD_BACKUP_VARIABLES;
         let generations = [state.history(), &state.leftovers()].concat();
         let recorded = generations.iter().filter_map(|generation| {
             let files = generation.files();
@@ -34,7 +34,7 @@ impl Kept {
         });
         let mut kept = Self::default();
         kept.add(root, layout::BACKUPS)?;
-        for variables in recorded.chain(root.text(&path)) {
+        for variables in recorded.chain(root.text(path)) {
             if let Some(folder) = backup_folder(&variables) {
                 kept.add(root, &folder)?;
             }

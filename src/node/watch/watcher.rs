@@ -14,7 +14,7 @@ use crate::node::health::{Look, Observer, Part};
 use crate::node::objects::errand::{self, Stage};
 use crate::node::root::Root;
 use crate::node::state::State;
-use crate::node::unit::KUBELET;
+use crate::node::unit::{ETCD_BACKUP, KUBELET, Unit};
 use crate::sys::process::{self, SLOW};
 
 /// The first argument with which the unit runs this program.
@@ -221,8 +221,8 @@ fn judge(observer: &mut Observer, record: &mut Record) -> Result<()> {
     };
     health_wait.run(observer, &mut note_serving)?;
     // A backup that has failed stays so until its next run, though this switch may have mended the cause.
-    if record.excuses.has(Part::Backups) {
-        let arguments = ["start", "--no-block", "kubebale-etcd-backup.service"];
+    if Unit::show(ETCD_BACKUP).is_ok_and(|backup| backup.has_failed) {
+        let arguments = ["start", "--no-block", ETCD_BACKUP];
         drop(process::run(SLOW, "systemctl", &arguments));
     }
     Ok(())

@@ -15,6 +15,8 @@ pub struct Key {
     /// Whether its value, with all below it, may be a secret.
     pub sensitive: bool,
     pub reach: Reach,
+    /// Whether `false` can stand in the table's place to turn it off, and `true` for its defaults.
+    pub is_switchable: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -57,6 +59,7 @@ impl Key {
             scope: Scope::Node,
             sensitive: false,
             reach: Reach::Inherited,
+            is_switchable: false,
         }
     }
 
@@ -69,6 +72,22 @@ impl Key {
             sensitive: true,
             ..self
         }
+    }
+
+    pub const fn switchable(self) -> Self {
+        Self {
+            is_switchable: true,
+            ..self
+        }
+    }
+
+    pub fn describe(&self) -> String {
+        let or_off = if self.is_switchable {
+            ", or `false`"
+        } else {
+            ""
+        };
+        format!("{}{or_off}", self.shape.describe())
     }
 
     pub const fn in_base(self) -> Self {

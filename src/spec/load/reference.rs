@@ -43,6 +43,9 @@ fn schema_of(shape: Shape) -> Json {
 
 fn property(key: &Key) -> Json {
     let mut schema = schema_of(key.shape);
+    if key.is_switchable {
+        schema["type"] = json!(["object", "boolean"]);
+    }
     schema["description"] = key.doc.into();
     if let Presence::Default(json) = key.presence
         && let Some(default) = parse_default(json)
@@ -92,7 +95,7 @@ fn rows(key: &Key, prefix: &str, page: &mut String) {
     };
     *page += &format!(
         "| `{prefix}{name}` | {} | {default} | {} |\n",
-        key.shape.describe(),
+        key.describe(),
         key.doc
     );
     shape

@@ -184,12 +184,28 @@ fn unquoted_name(name: &str, value: &Value, shape: Shape) -> Option<String> {
     (is_entry && parts.len() > 1).then(|| parts.join("."))
 }
 
+fn conform_key(value: &mut Value, key: &Key, path: &str, folder: &Path, report: &Report) {
+    match (key.is_switchable, &value.data) {
+        (false, _) | (true, Data::Table(_) | Data::Rejected) => {
+            conform(value, key.shape, path, folder, report)
+        }
+        (true, Data::Bool(false)) => {}
+        (true, Data::Bool(true)) => value.data = Data::Table(Table::new()),
+        (true, _) => {
+            let message = format!("`{path}` must be {}", key.describe());
+            let fix = "write `false` without quotes to turn it off, or set the table's keys";
+            report.error("wrong-type", &[value.origin], message, fix);
+            value.data = Data::Rejected;
+        }
+    }
+}
+
 fn conform_table(table: &mut Table, shape: Shape, path: &str, folder: &Path, report: &Report) {
     let names = shape.keys().map(|key| key.name);
     let mut misspelt: Vec<&Key> = Vec::new();
     table.retain(|name, each| {
         if let Some(key) = shape.key(name) {
-            conform(each, key.shape, &join(path, name), folder, report);
+            conform_key(each, key, &join(path, name), folder, report);
             return true;
         }
         let fix = suggestion(name, names.clone()).unwrap_or_else(|| {

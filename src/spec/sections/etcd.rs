@@ -9,9 +9,9 @@ use super::tweaks::{POD, PROCESS};
 use crate::model::{Endpoint, NodePath, Period, below, layout};
 use crate::pki::{Certificate, KeyPair};
 use crate::report::{Invalid, Origin, Sourced};
-use crate::spec::load::Private;
 use crate::spec::load::key::{Key, Scope, TEXTS, default, optional, required, section};
 use crate::spec::load::shape::Shape::{File, Integer, Table, Text};
+use crate::spec::load::{Private, Value};
 
 pub const SECTION: Key = section("etcd", &[ETCD, PROCESS, POD], "etcd.");
 
@@ -27,11 +27,11 @@ const ETCD: &[Key] = &[
         TEXTS,
         "The nodes that start the etcd cluster. The default is the control-plane nodes of the first build.",
     ).scope(Scope::Role),
-    optional(
+    section(
         "backup",
-        Table(&[BACKUP]),
-        "A timer on each control-plane node, which writes backups that `restore` takes.",
-    ),
+        &[BACKUP],
+        "A timer on each control-plane node, which writes backups that `restore` takes. `false` turns it off.",
+    ).switchable(),
     optional(
         "external",
         Table(&[EXTERNAL_ETCD]),
@@ -73,30 +73,44 @@ pub struct Backup {
     pub every: Period,
     pub keep: u16,
     pub dir: Sourced<NodePath>,
+    /// The spec does not mention backups.
+    pub is_default: bool,
 }
 
 pub(super) fn backup(etcd: At<'_>) -> Option<Backup> {
     const MINUTE: i64 = 60;
-    let at = etcd.get("backup").present()?;
+    let at = etcd.get("backup");
+    if at.value()?.is_false() {
+        return None;
+    }
     let every = at.get("every").need::<Period>();
     if every.seconds() < MINUTE {
         let why = Invalid::new("this time is too short", "write at least 1m");
         at.report.invalid(every.origin, why);
     }
-    let dir = at.get("dir").need::<NodePath>();
-    let data = data_dir(etcd).to_string();
-    for taken in [layout::KUBERNETES, layout::GENERATIONS, &data] {
-        if !taken.is_empty() && below(&dir.to_string(), taken).is_some() {
-            let problem = format!("backups do not belong in {taken}");
-            let why = Invalid::new(problem, "give them a folder of their own");
-            at.report.invalid(dir.origin, why);
-        }
-    }
     Some(Backup {
         every: *every,
         keep: *at.get("keep").number(1..=u16::MAX),
-        dir,
+        dir: backup_dir(at.get("dir"), &data_dir(etcd).to_string()),
+        is_default: !at.is_set_by_user(),
     })
+}
+
+/// The default gives way to etcd's data, so that it is never an error.
+fn backup_dir(at: At<'_>, data: &str) -> Sourced<NodePath> {
+    const ELSEWHERE: &str = "/srv/kubebale/backups";
+    let dir = at.need::<NodePath>();
+    let holds = |taken: &&str| !taken.is_empty() && below(&dir.to_string(), taken).is_some();
+    let mut reserved = [layout::KUBERNETES, layout::GENERATIONS, data].into_iter();
+    match reserved.find(holds) {
+        Some(taken) if at.is_set_by_user() => {
+            let problem = format!("backups do not belong in {taken}");
+            at.refuse(problem, "give them a folder of their own");
+            dir
+        }
+        Some(_) => at.accept(dir.origin, ELSEWHERE.parse()).unwrap_or(dir),
+        None => dir,
+    }
 }
 
 pub(super) fn data_dir(at: At<'_>) -> Sourced<NodePath> {
@@ -108,7 +122,8 @@ pub(super) fn read(at: At<'_>, servers: &[&Machine]) -> Etcd {
         return stacked(at.get("founders"), servers);
     };
     for (name, unused) in at.entries() {
-        if *name != "external" && unused.is_set_by_user() {
+        let is_off = *name == "backup" && unused.value().is_some_and(Value::is_false);
+        if *name != "external" && unused.is_set_by_user() && !is_off {
             let message = format!("`etcd.{name}` has no effect on an external etcd");
             at.report.error(
                 "conflict",

@@ -25,7 +25,12 @@ const PKI: &[Key] = &[
         "cert-validity",
         Text,
         r#""1y""#,
-        "How long other certificates last, from their issue time in the lock.",
+        "How long people's certificates last, from their issue time in the lock.",
+    ),
+    optional(
+        "node-validity",
+        Text,
+        "How long nodes' certificates last, though none outlives its CA. The default is `cert-validity`.",
     ),
     optional(
         "service-account-key",
@@ -94,6 +99,8 @@ const CERT_AND_KEY: &[Key] = &[
 pub struct Pki {
     pub ca_validity: Sourced<Period>,
     pub cert_validity: Sourced<Period>,
+    /// As the spec gives it. [`Self::node_life`] has the default too.
+    pub node_validity: Option<Sourced<Period>>,
     /// The three CAs and the service-account key, by their names in the lock.
     pub signers: BTreeMap<&'static str, Signer>,
 }
@@ -115,8 +122,14 @@ impl Pki {
         Self {
             ca_validity: validity(at.get("ca-validity")),
             cert_validity: validity(at.get("cert-validity")),
+            node_validity: at.get("node-validity").present().map(validity),
             signers,
         }
+    }
+
+    /// The validity of every certificate that is issued into a node's or a pool's archive.
+    pub fn node_life(&self) -> Period {
+        *self.node_validity.unwrap_or(self.cert_validity)
     }
 
     /// Whether the spec names an answer to `csr` that could not be read.

@@ -16,7 +16,7 @@ use super::{SecretSource, listed};
 use crate::bundle::signature;
 use crate::compile::attest::{self, Inventory};
 use crate::compile::payload::Demand;
-use crate::compile::{Findings, Loaded, Locks, Observer, SpecOptions};
+use crate::compile::{Expiries, Findings, Loaded, Locks, Observer, SpecOptions};
 use crate::model::{Index, SUMS};
 use crate::pack::{OutputFolder, Reuse, Scope, SharedArchives};
 use crate::spec::{Audience, recorded_assignments};
@@ -95,6 +95,8 @@ pub struct BuildReport {
     pub index: Index,
     #[serde(serialize_with = "super::lossy")]
     pub folder: PathBuf,
+    #[serde(flatten)]
+    pub expiries: Expiries,
     pub findings: Findings,
     /// The folder held all this already, and was only compared.
     #[serde(skip)]
@@ -202,6 +204,7 @@ fn build(run: &BuildRun, spec: &SpecOptions, observer: &dyn Observer) -> Result<
     Ok(BuildReport {
         index,
         folder: path,
+        expiries: checked.expiries(),
         findings: checked.warnings().clone(),
         compared: options.compare,
     })

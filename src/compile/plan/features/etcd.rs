@@ -9,11 +9,12 @@ use super::kubelet::own_hosts;
 use super::serving::loopback_hosts;
 use crate::compile::plan::process::Mount;
 use crate::compile::plan::service::Runs;
-use crate::compile::plan::{Content, KeyRef, MachinePlan};
+use crate::compile::plan::{Content, KeyRef, MachinePlan, Process};
 use crate::format::Template;
 use crate::model::Component::{self, ApiServer, Etcd as Member};
 use crate::model::{Endpoint, EtcdMembers, EtcdVersion, Invariants, layout};
 use crate::pki::{Ca, Usage};
+use crate::report::Sourced;
 use crate::spec::{Etcd, Image, Node};
 
 pub const FEATURE: Feature =
@@ -137,6 +138,15 @@ fn member(plan: &mut MachinePlan<'_>, node: &Node) {
         etcd.gate("InitialCorruptCheck", true)
             .set("watch-progress-notify-interval", "5s");
     }
+}
+
+/// The value of a flag, or of its variable. An empty one is unset.
+pub fn etcd_setting(etcd: &Process, flag: &str) -> Option<Sourced<String>> {
+    let variable = format!("ETCD_{}", flag.to_uppercase().replace('-', "_"));
+    let given = etcd
+        .value(flag)
+        .or_else(|| etcd.env.get(&variable).cloned());
+    given.filter(|value| !value.is_empty())
 }
 
 pub(super) fn peer_url(address: IpAddr) -> String {

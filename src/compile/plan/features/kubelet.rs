@@ -9,8 +9,9 @@ use crate::compile::plan::{KeyRef, MachinePlan};
 use crate::model::Component::Kubelet;
 use crate::model::{Host, Stage, layout};
 use crate::pki::{Ca, Usage};
-use crate::spec::Node;
+use crate::report::Sourced;
 use crate::spec::labels::{Taint, kubelet_may_set};
+use crate::spec::{Node, Value};
 
 pub const FEATURE: Feature = Feature::new("kubelet", edit).with_service(&SERVICE);
 
@@ -144,4 +145,37 @@ pub(super) fn note_named_files(plan: &mut MachinePlan<'_>) {
             .into_iter()
             .map(|path| (path.to_owned(), SERVICE.restart())),
     );
+}
+
+/// The entries of a flag such as `a=1,b=2` or `a<1,b<2`, or without the flag those of its field.
+pub fn kubelet_table(
+    plan: &MachinePlan<'_>,
+    flag: &str,
+    field: &str,
+) -> Vec<(String, Sourced<String>)> {
+    if let Some(given) = plan
+        .get(Kubelet)
+        .and_then(|kubelet| kubelet.flags.get(flag))
+    {
+        let entry = |item: Sourced<&str>| {
+            let (name, value) = item.split_once(['<', '=']).unwrap_or((item.value, ""));
+            (
+                name.trim().to_owned(),
+                item.origin.of(value.trim().to_owned()),
+            )
+        };
+        return given.items().map(entry).collect();
+    }
+    let entries = plan
+        .kubelet_config
+        .get(field)
+        .into_iter()
+        .flat_map(Value::entries);
+    let entry = |(name, value): (&str, &Value)| {
+        (
+            name.to_owned(),
+            value.origin.of(value.text().unwrap_or_default()),
+        )
+    };
+    entries.map(entry).collect()
 }

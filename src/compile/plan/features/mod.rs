@@ -35,7 +35,10 @@ mod vip;
 
 pub use admission::allowed_prefixes;
 pub use containerd::{containerd_config, is_containerd_2_only};
+pub use etcd::etcd_setting;
+pub use etcd_backup::{backup_obstacle, backup_program_in_base};
 pub use host_cas::host_ca_source;
+pub use kubelet::kubelet_table;
 pub use serving::service_hosts;
 
 use super::service::{Runs, Service};

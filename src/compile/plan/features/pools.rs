@@ -8,7 +8,7 @@ use super::Feature;
 use crate::compile::plan::content::kubeconfig;
 use crate::compile::plan::objects::{self, Subject};
 use crate::compile::plan::{Content, Context, KeyRef, MachinePlan, Owner};
-use crate::model::Component::{ApiServer, Kubelet};
+use crate::model::Component::{ApiServer, ControllerManager, Kubelet};
 use crate::model::layout;
 use crate::pki::{RootId, derive};
 use crate::spec::{Machine, Pool};
@@ -116,6 +116,11 @@ fn admit(plan: &mut MachinePlan<'_>) {
         .set("enable-bootstrap-token-auth", true);
     if plan.context.cluster.pools().any(|(_, pool)| !pool.verified) {
         plan.edit(ApiServer).remove("kubelet-certificate-authority");
+    }
+    // A pool's kubelet renews only while it runs, so one that is off for long needs a certificate that lasts.
+    if let Some(life) = plan.context.cluster.pki.node_validity {
+        plan.edit(ControllerManager)
+            .set_from("cluster-signing-duration", life.origin, life.go());
     }
     let approve = "system:certificates.k8s.io:certificatesigningrequests";
     let mut all = vec![

@@ -3,11 +3,12 @@
 set -eu
 umask 077
 export LC_ALL=C
-BIN='' CLUSTER='' NODE='' DIR='' KEEP='' KEYS=''
+BIN='' CLUSTER='' NODE='' API='' DIR='' KEEP='' KEYS='' DATA='' NODEFS='' IMAGEFS=''
 # shellcheck source=/dev/null
 . /etc/kubebale/etcd-backup.env
 PATH=$BIN:$PATH
 PKI=/etc/kubernetes/pki/etcd
+MIB=1048576
 
 # call METHOD JSON TIMEOUT: kubectl is the one TLS client that every control-plane node has.
 call() {
@@ -33,59 +34,100 @@ header() {
   printf 'ustar\000%s' 00 && zeros 247
 }
 
-# archive FILE...: writes what tar would, which a minimal host lacks.
-archive() {
-  for file; do
-    size=$(wc -c < "$WORK/$file") sum=0
-    for byte in $(header "$file" "$size" '' | od -An -v -tu1); do sum=$((sum + byte)); done
-    header "$file" "$size" "$(printf '%07o ' $sum)"
-    cat "$WORK/$file"
-    zeros $(((512 - size % 512) % 512))
-  done
-  zeros 1024
+# entry NAME SIZE: that block with its checksum. A minimal host lacks tar.
+entry() {
+  sum=0
+  for byte in $(header "$1" "$2" '' | od -An -v -tu1); do sum=$((sum + byte)); done
+  header "$1" "$2" "$(printf '%07o ' $sum)"
 }
+
+pad() { zeros $(((512 - $1 % 512) % 512)); }
 
 fail() {
   echo "No backup was made: $1" >&2
   exit 1
 }
 
-mkdir -p "$DIR"
-cd "$DIR"
-WORK=.kubebale-partial
-rm -rf $WORK
-mkdir $WORK
-trap 'rm -rf $WORK' EXIT
+# Volumes of btrfs or ZFS share their space.
+disk_of() { stat -fc '%T %i' "$1" 2> /dev/null | sed -E 's/^(btrfs|zfs) .*/\1/'; }
 
-take_snapshot() {
-  # A member outside the quorum would give old data.
-  tries=0
-  until answer=$(call kv/range '{"key": "aGVhbHRo"}' 5s 2>&1); do
-    tries=$((tries + 1))
-    [ $tries -lt 60 ] || fail "this member is not healthy: $answer"
-    sleep 5
+shares_disk() { [ ! -e "$1" ] || [ "$(disk_of "$1")" = "$(disk_of .)" ]; }
+
+# Sets `room` to the bytes that a backup may take, and `reserve` to those that stay free.
+measure() {
+  total=$(($(stat -fc '%b * %S' .))) free=$(($(stat -fc '%a * %S' .))) reserve=0
+  for threshold in "$NODEFS" "$IMAGEFS"; do
+    share=${threshold%% *} rest=${threshold#* }
+    shares_disk "${rest#* }" || continue
+    for bytes in $((share * (total / 1000))) "${rest%% *}"; do reserve=$((bytes > reserve ? bytes : reserve)); done
   done
-
-  seconds=$(date +%s)
-  created=$(date -ud "@$seconds" +%Y-%m-%dT%H:%M:%SZ)
-  version=$(call maintenance/status '{}' 5s | field version)
-  call maintenance/snapshot '{}' 30m | field blob | decode > $WORK/snapshot.db
-
-  # A snapshot ends in the SHA-256 of the rest.
-  promised=$(tail -c 32 $WORK/snapshot.db | od -An -v -tx1 | tr -d ' \n')
-  found=$(head -c -32 $WORK/snapshot.db | sha256sum | cut -c -64)
-  [ -n "$version" ] && [ "$promised" = "$found" ]
+  reserve=$((reserve + (total / 20 < 1024 * MIB ? total / 20 : 1024 * MIB)))
+  # etcd needs room for new logs, and for a copy of its database when it defragments.
+  if shares_disk "$DATA"; then reserve=$((reserve + size + 128 * MIB)); fi
+  room=$((free - reserve))
 }
 
-# A rollout may restart etcd meanwhile, and a failure here would make the node unwell.
-take_snapshot || take_snapshot || fail "the snapshot is incomplete"
+# A member outside the quorum would give old data. While the node's API server is down too, that is no fault of
+# the backups, and one is taken once the cluster is back.
+await_member() {
+  tries=0 said=''
+  until answer=$(call kv/range '{"key": "aGVhbHRo"}' 5s 2>&1); do
+    if kubectl --kubeconfig /etc/kubernetes/super-admin.conf --server "$API" --request-timeout 5s get --raw /readyz > /dev/null 2>&1; then
+      tries=$((tries + 1))
+    else
+      tries=0
+    fi
+    [ $tries -lt 30 ] || fail "this member is not healthy: $answer"
+    [ -n "$said" ] || echo "Waiting for etcd: $answer" >&2
+    said=yes
+    sleep 10
+  done
+}
 
-printf '{"format": 1, "cluster": "%s", "node": "%s", "created": "%s", "etcd": "%s", "encryption-keys": %s}\n' \
-  "$CLUSTER" "$NODE" "$created" "$version" "$KEYS" > $WORK/backup.json
-archive backup.json snapshot.db > $WORK/backup.tar
-sync $WORK/backup.tar
+# The snapshot goes straight into the archive, and its header is filled in afterwards.
+write_archive() {
+  rm -f $WORK
+  await_member
+  seconds=$(date +%s)
+  created=$(date -ud "@$seconds" +%Y-%m-%dT%H:%M:%SZ)
+  status=$(call maintenance/status '{}' 5s) || return
+  version=$(echo "$status" | field version) size=$(echo "$status" | field dbSize)
+  [ -n "$version" ] && [ -n "$size" ] || return
+  measure
+  [ $room -ge $((size + MIB)) ] || fail "it needs $((size / MIB + 2)) MiB in $DIR, and of the $((free / MIB)) MiB free there,\
+ $((reserve / MIB)) must stay free. Make room, or set etcd.backup.dir"
+
+  record=$(printf '{"format": 1, "cluster": "%s", "node": "%s", "created": "%s", "etcd": "%s", "encryption-keys": %s}' \
+    "$CLUSTER" "$NODE" "$created" "$version" "$KEYS")
+  { entry backup.json ${#record} && printf %s "$record" && pad ${#record} && zeros 512; } > $WORK || return
+  start=$(wc -c < $WORK)
+  call maintenance/snapshot '{}' 30m | field blob | decode | head -c $((room - start - 2048)) >> $WORK || return
+  size=$(($(wc -c < $WORK) - start))
+
+  # A snapshot ends in the SHA-256 of the rest.
+  promised=$(tail -c 32 $WORK | od -An -v -tx1 | tr -d ' \n')
+  found=$(tail -c "+$((start + 1))" $WORK | head -c -32 | sha256sum | cut -c -64)
+  [ "$promised" = "$found" ] && { pad $size && zeros 1024; } >> $WORK &&
+    entry snapshot.db $size | dd of=$WORK bs=512 seek=$((start / 512 - 1)) conv=notrunc status=none
+}
+
+WORK=.kubebale-partial
+if [ "${1-}" = clean ]; then
+  [ ! -d "$DIR" ] || rm -rf "${DIR:?}/$WORK"
+  exit
+fi
+mkdir -p "$DIR"
+cd "$DIR"
+rm -rf $WORK
+trap 'rm -f $WORK' EXIT
+# The unit counts this as a success: to be stopped is no fault.
+trap 'exit 143' HUP INT TERM
+
+# A rollout may restart etcd meanwhile.
+write_archive || write_archive || fail "the snapshot is incomplete"
+sync $WORK
 name=$CLUSTER-$(echo "$created" | tr -d :-).tar
-mv $WORK/backup.tar "$name"
+mv $WORK "$name"
 sync .
 echo "Wrote $DIR/$name"
 
