@@ -21,6 +21,12 @@ pub fn reason_to_stay(
     match object["metadata"]["annotations"][layout::PRUNE_MARK].as_str() {
         // A token that has been superseded must stop working.
         _ if is_pool_token(object) => None,
+        // This warning is untrue once it has left the set.
+        _ if name.group == "admissionregistration.k8s.io"
+            && name.name == layout::POLICY_WARNING =>
+        {
+            None
+        }
         _ if !prunes => Some(IS_OFF),
         Some(mark) if mark != "true" => Some("it is marked to be kept"),
         None if !is_ours => Some("kubebale may not have created it"),

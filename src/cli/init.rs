@@ -16,6 +16,10 @@ pub struct Args {
     #[arg(long, value_name = "NAME", ignore_case = true,
           value_parser = clap::builder::PossibleValuesParser::new(workspace::template_names()))]
     template: Option<String>,
+    /// Write addons/NAME.toml and import it, in a new spec or an existing one; repeatable
+    #[arg(long, value_name = "NAME", ignore_case = true, value_delimiter = ',', conflicts_with = "recover",
+          value_parser = clap::builder::PossibleValuesParser::new(workspace::addon_names()))]
+    addon: Vec<String>,
     #[command(flatten)]
     secret: SecretArgs,
     /// Where to write a new secret, if not beside the spec; it serves all the specs, and - is standard output
@@ -30,6 +34,7 @@ pub fn run(args: &Args, console: &Console) -> Result<()> {
     let specs = args.specs.read();
     let options = InitOptions {
         template: args.template.clone(),
+        addons: args.addon.clone(),
         secret_file: args.secret.secret_file.clone(),
         identities: args.secret.identity.read()?,
         secret_out: args.secret_out.clone(),

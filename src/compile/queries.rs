@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
 use super::payload::Demand;
+use super::plan::{network_policy, workloads};
 use super::{Checked, Findings, Loaded, Locks, Observer, Refusal, SpecOptions};
 use crate::model::ImageRef;
 use crate::spec::Audience;
@@ -93,6 +94,15 @@ fn require_current_lock(loaded: &Loaded, locks: &Locks, checked: &Checked<'_>) -
         unpinned.join(", ")
     );
     Ok(())
+}
+
+impl Loaded {
+    /// Whether nothing is known to enforce a NetworkPolicy in this cluster.
+    pub fn lacks_policy_enforcer(&self) -> Result<bool> {
+        let locks = self.read_locks()?;
+        let plan = self.plan(&locks);
+        Ok(workloads::first_control_plane(&plan).is_some_and(network_policy::is_unenforced))
+    }
 }
 
 #[derive(Serialize)]

@@ -33,6 +33,8 @@ pub const VIP_VARIABLES: &str = "/etc/kubebale/vip.env";
 pub const BOOTSTRAP_VARIABLES: &str = "/etc/kubebale/bootstrap.env";
 /// A chart's files among the bootstrap manifests start with this, the chart's name, `: ` and its source.
 pub const CHART_HEADING: &str = "# The chart ";
+/// The admission policy, and its binding, by which the API server says that nothing enforces a NetworkPolicy.
+pub const POLICY_WARNING: &str = "kubebale-unenforced-policy";
 /// The annotation by which an object asks to be pruned, or not to be.
 pub const PRUNE_MARK: &str = "kubebale.io/prune";
 /// The label of an object that is created if it is missing, and never updated.

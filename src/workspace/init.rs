@@ -1,4 +1,4 @@
-//! `init`: writes whichever are missing of a spec, its lock, its secret and a `.gitignore`.
+//! `init`: writes whichever are missing of a spec, its add-ons, its lock, its secret and a `.gitignore`.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::conflicts::{Conflicts, Intent};
 use super::founding::Founding;
-use super::{SecretSource, templates};
+use super::{SecretSource, addons, templates};
 use crate::compile::{Loaded, Observer, SpecOptions};
 use crate::model::{Manifest, limits};
 use crate::pki::RootId;
@@ -19,6 +19,7 @@ use crate::sys::disk::{self, FolderLock};
 
 pub struct InitOptions {
     pub template: Option<String>,
+    pub addons: Vec<String>,
     pub secret_file: Option<PathBuf>,
     pub identities: Identities,
     pub secret_out: Option<PathBuf>,
@@ -27,6 +28,7 @@ pub struct InitOptions {
 /// Gives one or more specs what they lack. A secret that the user names serves them all.
 pub struct InitRun {
     template: Option<String>,
+    addons: Vec<String>,
     secret: SecretSource,
     conflicts: Conflicts,
 }
@@ -45,13 +47,20 @@ impl InitRun {
         Self {
             conflicts: Conflicts::among(specs, &intent),
             template: options.template,
+            addons: options.addons,
             secret,
         }
     }
 
     pub fn init(&self, spec: &SpecOptions, observer: &dyn Observer) -> Result<Initialised> {
         self.conflicts.refuse(spec)?;
-        init(spec, self.template.as_deref(), &self.secret, observer)
+        init(
+            spec,
+            self.template.as_deref(),
+            &self.addons,
+            &self.secret,
+            observer,
+        )
     }
 }
 
@@ -60,7 +69,7 @@ pub struct Initialised {
     pub written: Vec<String>,
     #[serde(skip)]
     pub spec: PathBuf,
-    /// The template that was written names downloads.
+    /// An add-on, or the template that was written, names downloads.
     #[serde(skip)]
     pub needs_fetch: bool,
     /// That template's result goes into a machine image.
@@ -71,6 +80,7 @@ pub struct Initialised {
 fn init(
     spec: &SpecOptions,
     named_template: Option<&str>,
+    addons: &[String],
     secret: &SecretSource,
     observer: &dyn Observer,
 ) -> Result<Initialised> {
@@ -91,6 +101,11 @@ fn init(
         let spec = project.spec.display();
         observer.warning(&format!("{spec} exists, so the template is not used"));
     }
+    for path in addons::add(spec, addons, observer)? {
+        if !written.contains(&path) {
+            written.push(path);
+        }
+    }
 
     let place = secret.place(&project);
     // The faults of a spec that has its lock are for `check` to tell.
@@ -105,7 +120,10 @@ fn init(
             !secret.is_output,
             "this cluster has a secret already, and init makes no second one"
         );
-        secret.read_for(&project, &lock, observer)?;
+        // Whoever edits a spec need not hold its secret.
+        if addons.is_empty() {
+            secret.read_for(&project, &lock, observer)?;
+        }
     } else {
         if let Founding::New(founder) = Founding::prepare(&project, secret, true)? {
             let root = founder.root.clone();
@@ -126,7 +144,7 @@ fn init(
     Ok(Initialised {
         written: written.collect(),
         spec: project.spec,
-        needs_fetch: is_new && templates::needs_fetch(template),
+        needs_fetch: !addons.is_empty() || (is_new && templates::needs_fetch(template)),
         is_baked: is_new && templates::is_baked(template),
     })
 }

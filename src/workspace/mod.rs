@@ -1,6 +1,7 @@
 //! A spec folder's life. Each command is one function, from its options to its report. One that takes several
 //! specs is a method of its run, which holds what they share.
 
+mod addons;
 mod adopt;
 pub mod appliance;
 mod build;
@@ -10,6 +11,7 @@ mod day_two;
 mod diff;
 mod fetch;
 mod founding;
+mod imports;
 mod init;
 mod init_fleet;
 mod push;
@@ -23,6 +25,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
+pub use addons::addon_names;
 pub use adopt::{AdoptOptions, Adopted, adopt};
 pub use build::{BuildOptions, BuildReport, BuildRun, Out};
 pub use csr::{CsrOptions, SigningRequest, csr};

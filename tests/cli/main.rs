@@ -3,6 +3,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod addons;
 mod adopt;
 mod appliance_boot;
 mod appliance_image;
@@ -81,5 +82,6 @@ mod snapshot_bundles;
 mod snapshot_json;
 mod stat_cache;
 mod switch_model;
+mod unserved;
 mod verification;
 mod years;

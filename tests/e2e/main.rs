@@ -6,6 +6,7 @@ mod common;
 mod lab;
 mod released;
 
+mod addons;
 mod adopt;
 mod appliance_image;
 mod appliances;

@@ -1,9 +1,9 @@
 //! The rule that a load balancer hands out no address that the cluster itself has.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::ops::RangeInclusive;
 
-use ipnet::IpNet;
+use ipnet::{IpNet, Ipv4Net};
 use serde_json::Value as Json;
 
 use super::Judge;
@@ -25,6 +25,9 @@ const REQUESTS: [&str; 5] = [
     "kube-vip.io/loadbalancerIPs",
 ];
 
+/// The range for documentation in which the add-on's pool starts out, since only the user knows free addresses.
+const EXAMPLES: IpNet = IpNet::V4(Ipv4Net::new_assert(Ipv4Addr::new(203, 0, 113, 0), 24));
+
 struct Taken {
     addresses: Addresses,
     what: String,
@@ -36,6 +39,8 @@ struct Taken {
 pub fn clear_of_the_cluster(plan: &Plan<'_>, judge: &Judge<'_>) {
     let set = workloads::bootstrap_set(plan);
     let taken = taken(judge.cluster);
+    let is_example = |addresses: &Addresses| EXAMPLES.contains(addresses.start());
+    let lives_among_examples = taken.iter().any(|own| is_example(&own.addresses));
     for object in workloads::objects(&set) {
         let is_on_request =
             object.json["kind"] == "Service" || object.json["spec"]["autoAssign"] == false;
@@ -49,6 +54,13 @@ pub fn clear_of_the_cluster(plan: &Plan<'_>, judge: &Judge<'_>) {
                 let message = format!("{} lets a load balancer take {}", object.name, own.what);
                 let fix = "give the load balancer only addresses that nothing else has";
                 judge.found(&[object.origin, own.origin], message, fix);
+            } else if is_example(&pool) && !lives_among_examples {
+                let message = format!(
+                    "{} has example addresses, which nobody can reach",
+                    object.name
+                );
+                let fix = "give it free addresses on the nodes' link, outside the range of any DHCP server";
+                judge.found(&[object.origin], message, fix);
             }
         }
     }
@@ -116,7 +128,7 @@ fn parse_all<'a>(lists: impl IntoIterator<Item = &'a str>) -> Vec<Addresses> {
     parts.filter_map(parse).collect()
 }
 
-fn pools(object: &Json) -> Vec<Addresses> {
+pub(super) fn pools(object: &Json) -> Vec<Addresses> {
     let spec = &object["spec"];
     let is = |group: &str, kind: &str| is_custom(object, group, kind);
     if spec["disabled"] == true || spec["disable"] == true {

@@ -55,16 +55,18 @@ mod serving;
 mod sizes;
 mod static_pods;
 mod table;
+mod unenforced;
+mod unserved_claims;
+mod unserved_traffic;
 mod values;
 mod vip;
-mod workloads;
 
 use jiff::Timestamp;
 use rayon::prelude::*;
 
 use super::Loaded;
 use super::payload::Payloads;
-use super::plan::{MachinePlan, Plan};
+use super::plan::{MachinePlan, Plan, workloads};
 use crate::model::PublicOutput;
 use crate::report::{Finding, Invalid, Origin, Severity, suggestion};
 use crate::spec::{Audience, Cluster};
@@ -130,15 +132,9 @@ impl Judge<'_> {
 /// One for each rule that is not waived.
 fn judges<'a>(plan: &'a Plan<'a>, now: Timestamp, audience: Audience) -> Vec<Judge<'a>> {
     let cluster = plan.context.cluster;
-    let is_waived = |rule: &&Rule| {
-        cluster
-            .allow
-            .iter()
-            .any(|name| name.trim().eq_ignore_ascii_case(rule.name))
-    };
     RULES
         .iter()
-        .filter(|rule| !is_waived(rule))
+        .filter(|rule| !cluster.waives(rule.name))
         .map(|rule| Judge {
             rule,
             plan,

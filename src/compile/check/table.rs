@@ -7,8 +7,10 @@ use super::{
     duplicates, durability, encryption, etcd, expiry, fields, files, gates, host_paths, image_sets,
     imported, kubelet, names, needed_apis, network_plugins, node_masks, node_network, os_image,
     own_pods, own_values, plugin_ranges, ports, probes, pruning, pulls, ranges, runtime, secrets,
-    security, serving, sizes, static_pods, values, vip,
+    security, serving, sizes, static_pods, unenforced, unserved_claims, unserved_traffic, values,
+    vip,
 };
+use crate::compile::plan::network_policy;
 use crate::report::Severity;
 
 const fn error(name: &'static str, check: Check, summary: &'static str) -> Rule {
@@ -68,7 +70,27 @@ pub const RULES: &[Rule] = &[
     warning(
         "balancer-pool",
         Once(balancer_pools::clear_of_the_cluster),
-        "A load balancer's pool or address that covers the virtual IP, the endpoint, a node, or the pod or service range.",
+        "A load balancer's pool or address that covers the virtual IP, the endpoint, a node, or the pod or service range. Also a pool that still has the add-on's example addresses.",
+    ),
+    error(
+        network_policy::RULE,
+        Once(unenforced::policies),
+        "A NetworkPolicy that nothing will enforce. Waiving it also ends the API server's warning.",
+    ),
+    warning(
+        "unserved-claim",
+        Once(unserved_claims::claims),
+        "A PersistentVolumeClaim, or a template of one, that no StorageClass or PersistentVolume will serve.",
+    ),
+    warning(
+        "unserved-load-balancer",
+        Once(unserved_traffic::load_balancers),
+        "A LoadBalancer Service that nothing will give an address.",
+    ),
+    warning(
+        "unserved-ingress",
+        Once(unserved_traffic::ingresses),
+        "An Ingress that no controller will serve.",
     ),
     warning(
         "host-path",

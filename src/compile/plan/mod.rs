@@ -9,6 +9,7 @@ mod images;
 mod machine;
 mod mentions;
 pub mod needs;
+pub mod network_policy;
 pub mod objects;
 mod operators;
 mod placement;
@@ -18,6 +19,7 @@ mod replacements;
 mod service;
 pub mod set;
 mod user_template;
+pub mod workloads;
 
 use std::collections::BTreeMap;
 

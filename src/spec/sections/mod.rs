@@ -129,6 +129,11 @@ pub struct Cluster {
 }
 
 impl Cluster {
+    pub fn waives(&self, rule: &str) -> bool {
+        let mut names = self.allow.iter();
+        names.any(|name| name.trim().eq_ignore_ascii_case(rule))
+    }
+
     pub fn control_plane(&self) -> impl Iterator<Item = (&Machine, &Node)> {
         self.control_plane
             .iter()

@@ -24,6 +24,7 @@ mod local_proxy;
 mod node_network;
 mod os_image;
 mod pod_network;
+mod policy_warning;
 mod pools;
 mod proxy;
 mod runtime;
@@ -142,6 +143,7 @@ pub const ALL: &[Feature] = &[
     user_files::STATIC_PODS,
     user_files::FILES,
     tweaks::FEATURE,
+    policy_warning::FEATURE,
     host::KERNEL_DEFAULTS,
     etcd_join::FEATURE,
     vip::FEATURE,

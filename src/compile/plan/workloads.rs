@@ -2,28 +2,32 @@
 
 use serde_json::Value as Json;
 
-use crate::compile::plan::set::{SetFile, definitions};
-use crate::compile::plan::{Content, MachinePlan, Plan};
+use super::set::{SetFile, definitions};
+use super::{Content, MachinePlan, Plan};
 use crate::format::yaml::{self, items, texts};
 use crate::model::{ObjectName, below, layout};
 use crate::report::Origin;
 use crate::spec::{Chart, ChartSource, Cluster};
 
-pub(super) struct Object<'a> {
+pub struct Object<'a> {
     pub name: ObjectName,
     pub json: &'a Json,
     pub origin: Origin,
 }
 
-/// The bootstrap set of the first control-plane node.
-pub(super) fn bootstrap_set<'a>(plan: &'a Plan<'_>) -> Vec<SetFile<'a>> {
+pub fn first_control_plane<'a, 'b>(plan: &'a Plan<'b>) -> Option<&'a MachinePlan<'b>> {
     let mut machines = plan.machines.iter();
-    let first = machines.find(|plan| plan.machine.control_plane().is_some());
+    machines.find(|plan| plan.machine.control_plane().is_some())
+}
+
+/// The bootstrap set of the first control-plane node.
+pub fn bootstrap_set<'a>(plan: &'a Plan<'_>) -> Vec<SetFile<'a>> {
+    let first = first_control_plane(plan);
     first.map(MachinePlan::set_files).unwrap_or_default()
 }
 
 /// The definition of each object that is applied last.
-pub(super) fn objects<'a>(set: &'a [SetFile<'a>]) -> Vec<Object<'a>> {
+pub fn objects<'a>(set: &'a [SetFile<'a>]) -> Vec<Object<'a>> {
     let mut all = Vec::new();
     for (name, copies) in definitions(set) {
         all.extend(copies.last().map(|last| Object {
@@ -36,7 +40,7 @@ pub(super) fn objects<'a>(set: &'a [SetFile<'a>]) -> Vec<Object<'a>> {
 }
 
 /// The charts whose objects are not at hand, as in `check`, which reads no cache.
-pub(super) fn unrendered_charts(cluster: &Cluster) -> impl Iterator<Item = &Chart> {
+pub fn unrendered_charts(cluster: &Cluster) -> impl Iterator<Item = &Chart> {
     cluster.charts.iter().filter(|chart| {
         let mut manifests = cluster.manifests.iter();
         !manifests.any(|own| own.text.origin == chart.origin && !own.objects.is_empty())
@@ -44,7 +48,7 @@ pub(super) fn unrendered_charts(cluster: &Cluster) -> impl Iterator<Item = &Char
 }
 
 /// The name under which a repository or a registry publishes a chart.
-pub(super) fn published_name(chart: &Chart) -> Option<&str> {
+pub fn published_name(chart: &Chart) -> Option<&str> {
     match &chart.source {
         ChartSource::Repository { chart, .. } => Some(chart),
         ChartSource::Registry(url) => url.path().rsplit('/').next()?.split(['@', ':']).next(),
@@ -53,7 +57,7 @@ pub(super) fn published_name(chart: &Chart) -> Option<&str> {
 }
 
 /// Whether an unrendered chart may be about one of `topics`, going by the words of its name.
-pub(super) fn may_be_about(chart: &Chart, topics: &[&str]) -> bool {
+pub fn may_be_about(chart: &Chart, topics: &[&str]) -> bool {
     published_name(chart).is_none_or(|name| {
         topics
             .iter()
@@ -61,8 +65,20 @@ pub(super) fn may_be_about(chart: &Chart, topics: &[&str]) -> bool {
     })
 }
 
+/// Whether objects that are not at hand may be about one of `topics`: those of an unrendered chart, or of a
+/// file in the set that was not read.
+pub fn may_lack(plan: &Plan<'_>, topics: &[&str]) -> bool {
+    let mut files = first_control_plane(plan)
+        .into_iter()
+        .flat_map(|it| &it.files);
+    unrendered_charts(plan.context.cluster).any(|chart| may_be_about(chart, topics))
+        || files.any(|(path, file)| {
+            layout::is_bootstrap_manifest(path) && matches!(file.content, Content::Withheld)
+        })
+}
+
 /// The static pods that the user gives a machine.
-pub(super) fn static_pods(plan: &MachinePlan<'_>) -> Vec<(Origin, Json)> {
+pub fn static_pods(plan: &MachinePlan<'_>) -> Vec<(Origin, Json)> {
     let mut all = Vec::new();
     for (path, file) in &plan.files {
         if file.origin.span().is_none() || below(path, layout::MANIFESTS).is_none() {
@@ -78,7 +94,7 @@ pub(super) fn static_pods(plan: &MachinePlan<'_>) -> Vec<(Origin, Json)> {
 }
 
 /// The `spec` of a Pod, or of the pods that a workload makes. It is null for any other object.
-pub(super) fn pod_spec(object: &Json) -> &Json {
+pub fn pod_spec(object: &Json) -> &Json {
     match object["kind"].as_str() {
         Some("Pod") => &object["spec"],
         Some("CronJob") => &object["spec"]["jobTemplate"]["spec"]["template"]["spec"],
@@ -86,22 +102,35 @@ pub(super) fn pod_spec(object: &Json) -> &Json {
     }
 }
 
-pub(super) fn containers(object: &Json) -> &[Json] {
+pub fn containers(object: &Json) -> &[Json] {
     items(&pod_spec(object)["containers"])
 }
 
-pub(super) fn variable<'a>(container: &'a Json, name: &str) -> Option<&'a Json> {
+/// Whether the container's name, or the last part of its image's name, is `program`.
+pub fn is_program(container: &Json, program: &str) -> bool {
+    let image = container["image"].as_str().unwrap_or_default();
+    let last = image.rsplit('/').next().unwrap_or_default();
+    container["name"] == program || last.split([':', '@']).next() == Some(program)
+}
+
+/// Whether one of the objects runs one of the programs.
+pub fn runs_any(objects: &[Object<'_>], programs: &[&str]) -> bool {
+    let mut all = objects.iter().flat_map(|object| containers(object.json));
+    all.any(|container| programs.iter().any(|name| is_program(container, name)))
+}
+
+pub fn variable<'a>(container: &'a Json, name: &str) -> Option<&'a Json> {
     let mut all = items(&container["env"]).iter();
     all.find(|variable| variable["name"] == name)
 }
 
 /// A container's command and arguments.
-pub(super) fn words(container: &Json) -> impl Iterator<Item = &str> {
+pub fn words(container: &Json) -> impl Iterator<Item = &str> {
     texts(&container["command"]).chain(texts(&container["args"]))
 }
 
 /// The texts that a ConfigMap holds, each with its key.
-pub(super) fn config_texts(object: &Json) -> impl Iterator<Item = (&str, &str)> {
+pub fn config_texts(object: &Json) -> impl Iterator<Item = (&str, &str)> {
     let data = object["data"].as_object();
     let entries = data.filter(|_| object["kind"] == "ConfigMap");
     let entries = entries.into_iter().flatten();
@@ -109,7 +138,7 @@ pub(super) fn config_texts(object: &Json) -> impl Iterator<Item = (&str, &str)> 
 }
 
 /// Whether an object is of `kind`, in `group` or in a group below it.
-pub(super) fn is_custom(object: &Json, group: &str, kind: &str) -> bool {
+pub fn is_custom(object: &Json, group: &str, kind: &str) -> bool {
     let version = object["apiVersion"].as_str().unwrap_or_default();
     let own = version.split('/').next().unwrap_or_default();
     object["kind"] == kind && own.ends_with(group)

@@ -1,0 +1,91 @@
+//! Whether anything in a cluster enforces NetworkPolicy.
+
+use serde_json::Value as Json;
+
+use super::MachinePlan;
+use super::workloads::{self, containers, is_custom, is_program, words};
+use crate::spec::{Chart, Cni};
+
+/// Waiving this rule says that an enforcer is installed in another way.
+pub const RULE: &str = "unenforced-policy";
+
+/// Each program that enforces policies, with the flag that can turn that off.
+const ENFORCERS: [(&str, Option<&str>); 12] = [
+    ("antrea-agent", None),
+    ("aws-network-policy-agent", Some("--enable-network-policy")),
+    ("azure-npm", None),
+    ("calico-node", None),
+    ("cilium-agent", None),
+    ("kindnet-cni", None),
+    ("kube-network-policies", None),
+    ("kube-ovn-controller", Some("--enable-np")),
+    ("kube-router", Some("--run-firewall")),
+    ("ovnkube-controller", None),
+    ("ovnkube-node", None),
+    ("weave-npc", None),
+];
+
+const ENFORCING_CHARTS: [&str; 9] = [
+    "antrea",
+    "calico",
+    "canal",
+    "cilium",
+    "kube-network-policies",
+    "kube-ovn",
+    "kube-router",
+    "ovn-kubernetes",
+    "tigera-operator",
+];
+
+/// Whether the pod network is known to ignore policies, and nothing at hand makes up for it. Of a network that
+/// kubebale does not know, this is never said.
+pub fn is_unenforced(plan: &MachinePlan<'_>) -> bool {
+    let cluster = plan.context.cluster;
+    let set = plan.set_files();
+    let (objects, pods) = (workloads::objects(&set), workloads::static_pods(plan));
+    let objects = objects.iter().map(|object| object.json);
+    let objects = Vec::from_iter(objects.chain(pods.iter().map(|(_, pod)| pod)));
+    let charts = Vec::from_iter(workloads::unrendered_charts(cluster));
+
+    let cilium_is_off = objects.iter().any(|object| turns_cilium_off(object));
+    let running = || objects.iter().flat_map(|object| containers(object));
+    let is_enforcer = |container: &Json| {
+        enforces(container) && !(cilium_is_off && is_program(container, "cilium-agent"))
+    };
+    let is_calico = |object: &&Json| is_custom(object, "operator.tigera.io", "Installation");
+    let is_known = *cluster.network.cni != Cni::None
+        || cilium_is_off
+        || running().any(|container| is_program(container, "kube-flannel"))
+        || (charts.iter()).any(|chart| workloads::published_name(chart) == Some("flannel"));
+    is_known
+        && !cluster.waives(RULE)
+        && !running().any(is_enforcer)
+        && !objects.iter().any(is_calico)
+        && !charts.into_iter().any(chart_enforces)
+}
+
+fn enforces(container: &Json) -> bool {
+    let is_off = |flag: &str| {
+        let values = words(container).filter_map(|word| word.strip_prefix(flag)?.strip_prefix('='));
+        values.last() == Some("false")
+    };
+    let mut known = ENFORCERS.iter();
+    known.any(|(name, flag)| is_program(container, name) && !flag.is_some_and(is_off))
+}
+
+fn turns_cilium_off(object: &Json) -> bool {
+    let data = &object["data"];
+    object["metadata"]["name"] == "cilium-config"
+        && (data["enable-policy"] == "never" || data["enable-k8s-networkpolicy"] == "false")
+}
+
+/// What a chart's name and values tell before it is rendered.
+fn chart_enforces(chart: &Chart) -> bool {
+    match workloads::published_name(chart) {
+        Some("flannel") => {
+            chart.values.given().is_none() || chart.known_values["netpol"]["enabled"] == true
+        }
+        Some(_) => workloads::may_be_about(chart, &ENFORCING_CHARTS),
+        None => false,
+    }
+}
