@@ -16,6 +16,7 @@ mod write;
 pub use attempt::{Attempt, settle};
 pub use journal::Journal;
 pub use plan::Refusal;
+pub use refusals::NO_KIND;
 pub use report::{Action, Approval, LeftBehind, Plan, due_for_deletion, left_behind, refusals};
 pub use set::{Definition, Pruning, Set, digest};
 pub use survey::Cluster;

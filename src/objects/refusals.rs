@@ -10,6 +10,9 @@ use crate::format::yaml::items;
 use crate::model::{ObjectName, layout};
 use crate::report::redact;
 
+/// How the refusal of an object begins if nothing in the set defines its kind.
+pub const NO_KIND: &str = "the API server has no kind for";
+
 /// With these words the API server says that a webhook has given no verdict.
 const UNANSWERED: [&str; 2] = ["failed calling webhook", "conversion webhook"];
 
@@ -99,10 +102,7 @@ impl<'a> Decisions<'a> {
                             format!("{what}: no manifest defines {version}, though a pod may"),
                             true,
                         ),
-                        _ => (
-                            format!("the API server has no kind for {what} in {version}"),
-                            false,
-                        ),
+                        _ => (format!("{NO_KIND} {what} in {version}"), false),
                     }
                 }
                 Trial::Spared | Trial::Unread(_) | Trial::Accepted(_) | Trial::Immutable => {

@@ -25,6 +25,7 @@ use crate::compile::payload::Demand;
 use crate::compile::{Findings, Fingerprints, Loaded, Observer, SpecOptions, Subject, Unit};
 use crate::format::log::tells_of_time_out;
 use crate::model::{FileTree, below, layout};
+use crate::objects::NO_KIND;
 use crate::report::suggestion;
 use crate::spec::Audience;
 use crate::store::Cache;
@@ -354,6 +355,13 @@ impl TrialRunner<'_> {
                         trial.failed.insert(*program);
                     }
                 }
+            }
+            Event::Refused { words, .. }
+                if words.starts_with(NO_KIND) && !self.loaded.lacking_charts().is_empty() =>
+            {
+                unjudged.insert(format!(
+                    "{words}, but a chart that was passed over may define it"
+                ));
             }
             Event::Refused { path, words } => self.blame_file(path, words),
             Event::ManifestsPassed(count) => trial.objects = Some(*count),

@@ -124,3 +124,27 @@ fn the_symptoms_that_the_manual_quotes_are_kubebales_words() {
         assert!(found.passed(), "{words}");
     }
 }
+
+#[test]
+fn the_example_of_addons_runs() {
+    let own = blocks("sh")
+        .into_iter()
+        .filter(|(page, _)| page == "addons.md");
+    let script: String = own.map(|(_, block)| block).collect();
+    let project = Project::with("");
+    // The mock renders any chart as this one.
+    project
+        .with_mock_helm()
+        .write(
+            "served/Chart.yaml",
+            "name: local-path-provisioner\nversion: 0.0.37\n",
+        )
+        .write(
+            "served/templates/all.yaml",
+            "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}",
+        )
+        .sh(&format!("PATH=$PWD/mock:$PATH\n{script}"))
+        .ok();
+    let node = project.output("node-cp-1");
+    assert!(node.has("etc/kubernetes/bootstrap/60-network-policy.yaml"));
+}

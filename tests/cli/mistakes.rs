@@ -284,7 +284,10 @@ fn a_load_balancer_must_keep_clear_of_the_clusters_addresses() {
                 "balancer-pool",
                 config_map("kubevip", "cidr-global: 10.0.0.192/26"),
             ),
-            ("balancer-pool", service("10.0.0.200")),
+            (
+                "balancer-pool",
+                metal("10.0.0.201/32") + &service("10.0.0.200"),
+            ),
             ("", metal("10.0.0.201-10.0.0.220") + &service("10.0.0.201")),
             ("", metal("fd00::/64") + &blocks("cidr: 10.0.1.0/24")),
         ],

@@ -113,7 +113,7 @@ fn a_policy_is_found_wherever_it_comes_from() {
         list(&list(policy().trim_start_matches("---\n").trim()))
     );
     let in_files = "[files.'/etc/kubernetes/bootstrap/60-own.yaml']\nsource = 'own.yaml'";
-    for spec in [OWN, in_files] {
+    for spec in [OWN, in_files, &format!("{in_files}\nbase = true")] {
         let project = Project::with(spec);
         let said = project
             .write("own.yaml", &nested)
@@ -210,7 +210,7 @@ fn a_claim_needs_a_class_or_a_volume() {
         "db",
         "spec: {volumeClaimTemplates: [{metadata: {name: a}, spec: {}}]}",
     );
-    let made = claim("volumeName: disk").replace("data", "a-db-0");
+    let made = claim("volumeName: disk").replace("name: data", "name: a-db-0");
     let job = object(
         "batch/v1",
         "CronJob",

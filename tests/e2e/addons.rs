@@ -40,3 +40,13 @@ fn hardened_admits_only_restricted_pods_and_has_no_warning() {
     run("default").refused("violates PodSecurity \"restricted");
     run("kube-system").ok();
 }
+
+#[test]
+fn a_pool_is_not_judged_before_its_chart_is_fetched() {
+    let project = lab::project(LATEST, "");
+    project.run("init --addon load-balancer").ok();
+    crate::trial::equip(&project, LATEST);
+    let report = project.run("test --programs bin --json").json();
+    let unjudged = report["unjudged"].to_string();
+    assert!(unjudged.contains("IPAddressPool"), "{report:#}");
+}

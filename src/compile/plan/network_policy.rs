@@ -41,7 +41,7 @@ const ENFORCING_CHARTS: [&str; 9] = [
 /// kubebale does not know, this is never said.
 pub fn is_unenforced(plan: &MachinePlan<'_>) -> bool {
     let cluster = plan.context.cluster;
-    let set = plan.set_files();
+    let set = workloads::set_of(plan);
     let (objects, pods) = (workloads::objects(&set), workloads::static_pods(plan));
     let objects = objects.iter().map(|object| object.json);
     let objects = Vec::from_iter(objects.chain(pods.iter().map(|(_, pod)| pod)));

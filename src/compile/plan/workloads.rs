@@ -8,6 +8,7 @@ use crate::format::yaml::{self, items, texts};
 use crate::model::{ObjectName, below, layout};
 use crate::report::Origin;
 use crate::spec::{Chart, ChartSource, Cluster};
+use crate::sys::disk;
 
 pub struct Object<'a> {
     pub name: ObjectName,
@@ -22,8 +23,27 @@ pub fn first_control_plane<'a, 'b>(plan: &'a Plan<'b>) -> Option<&'a MachinePlan
 
 /// The bootstrap set of the first control-plane node.
 pub fn bootstrap_set<'a>(plan: &'a Plan<'_>) -> Vec<SetFile<'a>> {
-    let first = first_control_plane(plan);
-    first.map(MachinePlan::set_files).unwrap_or_default()
+    first_control_plane(plan).map(set_of).unwrap_or_default()
+}
+
+/// A control-plane node's set, with the files that its base brings.
+pub fn set_of<'a>(plan: &'a MachinePlan<'_>) -> Vec<SetFile<'a>> {
+    let mut set = plan.set_files();
+    for file in &plan.settings().files {
+        if file.base && layout::is_bootstrap_manifest(&file.path) {
+            let text = file.body.given().and_then(|it| disk::text(it.bytes()).ok());
+            let read = text.and_then(|text| yaml::read_as_kubectl(&text).ok());
+            set.push(SetFile {
+                path: &file.path,
+                origin: file.path.origin,
+                place: &file.path,
+                is_built_in: false,
+                objects: read.map_or(Vec::new(), |read| read.objects).into(),
+            });
+        }
+    }
+    set.sort_by_key(|file| file.path);
+    set
 }
 
 /// The definition of each object that is applied last.

@@ -82,9 +82,11 @@ fn report(set: &mut Set, refusals: Vec<Refusal>) -> Result<bool> {
 
 impl Outcome {
     pub fn admit_pods(self, client: &Client) -> Result<()> {
-        let is_policy =
-            |object: &Definition| object.name.kind == "ValidatingAdmissionPolicyBinding";
-        if self.applied.iter().any(is_policy) {
+        let may_deny = |object: &Definition| {
+            object.name.kind == "ValidatingAdmissionPolicyBinding"
+                && items(&object.json["spec"]["validationActions"]).contains(&json!("Deny"))
+        };
+        if self.applied.iter().any(may_deny) {
             std::thread::sleep(SETTLING.saturating_sub(self.finished.elapsed()));
         }
         let refusals = settle(Duration::ZERO, || {
