@@ -22,6 +22,7 @@ mod pack;
 mod ship;
 mod spec;
 mod store;
+mod support;
 
 // Layer 3
 mod adopt;

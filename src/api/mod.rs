@@ -4,6 +4,7 @@ pub mod application;
 pub mod etcd;
 pub mod nodes;
 mod objects;
+mod overview;
 pub mod probe;
 pub mod workloads;
 

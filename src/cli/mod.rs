@@ -25,6 +25,7 @@ mod logger;
 mod maintenance;
 mod markdown;
 mod messages;
+mod metrics;
 mod private_inputs;
 mod push;
 mod reference;
@@ -36,6 +37,7 @@ mod sign;
 mod sites;
 mod spec;
 mod status;
+mod support;
 mod test;
 mod verify;
 mod wait;
@@ -120,7 +122,9 @@ enum Command {
     /// On a node: verify archives, install them as a new generation, and restart what changed
     Apply(apply::Args),
     /// On a node: report health, drift, stray static pods and expiry
-    Status(apply::NodeArgs),
+    Status(status::Args),
+    /// Gather logs and state from every host into one archive that holds no secret. On a node with no result: from that node
+    SupportBundle(support::Args),
     /// On a node: go back to the previous generation. On an appliance: to the previous release
     Rollback(apply::SwitchArgs),
     /// On a node: end its pods, remove its files and keys, and put the host's own back
@@ -220,6 +224,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         Command::Deploy(args) => deploy::run(&args, console),
         Command::Apply(args) => apply::apply(&args, console),
         Command::Status(args) => status::status(&args, console),
+        Command::SupportBundle(args) => support::run(&args, console),
         Command::Rollback(args) => apply::rollback(&args, console),
         Command::Reset(args) => reset::run(&args, console),
         Command::Preflight(args) => status::preflight(&args, console),

@@ -1,14 +1,41 @@
 //! `status` and `preflight`: they look at a node, and change nothing.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use indicatif::HumanBytes;
 
 use super::apply::NodeArgs;
 use super::console::{Console, Outcome, printable, table};
-use crate::model::{Role, below, date, layout};
+use super::metrics;
+use crate::model::{Period, Role, below, date, layout};
 use crate::node::{self, Fitness, Health, Part, Status};
 
-pub fn status(args: &NodeArgs, console: &Console) -> Result<()> {
-    console.show(&node::status(&args.root, args.clock.now())?)
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    node: NodeArgs,
+    /// Print metrics for node_exporter's textfile collector, and exit with 0 whatever they say
+    #[arg(long, conflicts_with_all = ["valid_for", "json"])]
+    prometheus: bool,
+    /// Also fail if a certificate expires within this time, as in 30d
+    #[arg(long, value_name = "TIME")]
+    valid_for: Option<Period>,
+}
+
+pub fn status(args: &Args, console: &Console) -> Result<()> {
+    let now = args.node.clock.now();
+    let status = node::status(&args.node.root, now);
+    if args.prometheus {
+        // clap does not see a `--json` that stands before the command.
+        ensure!(!console.json, "give either --json or --prometheus");
+        // A script keeps the last good metrics if the command fails, so bad news must not fail it.
+        let status = status.inspect_err(|error| console.warn(format!("{error:#}")));
+        return console.print(metrics::text(status.ok().as_ref(), now));
+    }
+    let mut status = status?;
+    if let Some(period) = args.valid_for {
+        status.require_validity_until(period.after(now));
+    }
+    console.show(&status)
 }
 
 impl Outcome for Status {
@@ -34,10 +61,26 @@ impl Outcome for Status {
             };
             let urgency = match (self.has_expired, self.expires_soon) {
                 (true, _) => ": expired",
+                _ if self.expires_too_soon => ": within --valid-for, so renew now",
                 (false, true) => ": renew soon",
                 (false, false) => "",
             };
             text += &format!("{what} expiry is {}{urgency}\n", date(expires));
+        }
+        if let Some(backups) = &self.backups {
+            text += &match backups.last {
+                Some(last) => format!("The timer's last backup is of {last}\n"),
+                None => "The timer has no backup yet\n".to_owned(),
+            };
+        }
+        if let Some(usage) = self.etcd
+            && let Some(percent) = usage.nearly_full()
+        {
+            text += &format!(
+                "warning: etcd's database has {}, which is {percent}% of its quota: run `kubebale defrag`, \
+                 and if that frees too little, raise `etcd.args.quota-backend-bytes`\n",
+                HumanBytes(usage.database_bytes)
+            );
         }
         for hazard in &self.hazards {
             text += &format!("fault: {}\n", printable(&hazard.to_string()));

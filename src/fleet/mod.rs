@@ -11,6 +11,7 @@ mod simulator;
 
 pub use agent::serve;
 pub use backup::file::Backup;
+pub use operator::support::{SupportBundle, SupportOptions, support_bundle};
 pub use operator::{
     Access, BackedUp, Batch, DeployOptions, Deployed, Maintained, MaintenanceOptions, Operator,
     Origin, RestoreOptions, Restored, Rollout, Source, backup, defrag, deploy, reboot, restore,

@@ -131,7 +131,7 @@ impl Runtime {
         Ok(containers)
     }
 
-    fn describe(&self, id: &str) -> Result<Container> {
+    pub fn describe(&self, id: &str) -> Result<Container> {
         let info: Json = serde_json::from_str(&self.ctr(QUICK, &["containers", "info", id])?)?;
         let text = |value: &Json| value.as_str().map(str::to_owned);
         let label = |name: &str| text(&info["Labels"][name]).context("a label is missing");

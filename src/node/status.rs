@@ -8,11 +8,13 @@ use serde::Serialize;
 
 use super::admission::{Build, Facts, admit, no_os_base};
 use super::boot::stale::{self, StaleArchive};
+use super::etcd::Usage;
 use super::fitness::NodeSettings;
 use super::generation::{Generation, Shipped};
 use super::health::{self, Health};
 use super::root::Root;
 use super::state::State;
+use super::timer_backups::TimerBackups;
 use super::{boot, objects, os_base};
 use crate::change::{Contract, Hazard, HazardName, Waiver};
 use crate::model::{Deferred, Kind, Period, Release, layout};
@@ -67,6 +69,15 @@ pub struct Status {
     /// Only a running node has a health.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub health: Option<Health>,
+    /// On a node whose etcd member answers.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub etcd: Option<Usage>,
+    /// On a node that has the backup timer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backups: Option<TimerBackups>,
+    /// Whether a certificate ends within the time that the caller has asked it to last.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub expires_too_soon: bool,
     #[serde(skip)]
     pub is_pool: bool,
     #[serde(skip)]
@@ -95,7 +106,12 @@ pub fn status(root: &Path, now: Timestamp) -> Result<Status> {
     }
     if health::can_be_observed(&root) {
         status.health = Some(health::health()?);
+        if root.has(&layout::static_pod("etcd")) {
+            // A member that does not answer is among the health's problems.
+            status.etcd = Usage::of_local_member().ok();
+        }
     }
+    status.backups = (status.cluster.as_ref()).and_then(|it| TimerBackups::read(&root, it, now));
     if root.is_live() && root.has(&layout::kubeconfig("super-admin")) {
         match objects::left_behind(&root, &state) {
             Ok(objects) => status.left_behind = objects,
@@ -173,6 +189,9 @@ pub(super) fn of_files(root: &Root, state: &State, now: Timestamp) -> Result<Sta
         left_behind: Vec::new(),
         left_behind_unknown: None,
         health: None,
+        etcd: None,
+        backups: None,
+        expires_too_soon: false,
         is_pool: manifest.kind == Kind::Pool,
         has_expired: needed_until.is_some_and(|end| end <= now),
         expires_soon: needed_until.is_some_and(|end| end < Period::days(30).after(now)),
@@ -197,14 +216,23 @@ fn hazards(root: &Root, state: &State, generation: &Generation, now: Timestamp) 
 }
 
 impl Status {
+    /// Makes the status unsound if a certificate ends by then. A pool's host no longer needs its token.
+    pub fn require_validity_until(&mut self, until: Timestamp) {
+        self.expires_too_soon = !self.is_pool && self.expires.is_some_and(|end| end <= until);
+    }
+
+    /// Counts what is wrong with the archives that are installed or held.
+    pub fn faults(&self) -> usize {
+        let stale = self.stale_archives.iter().filter(|stale| stale.is_fault);
+        self.hazards.len() + self.missing_image_sets.len() + stale.count() + self.os_faults.len()
+    }
+
     pub fn is_sound(&self) -> bool {
         self.health.as_ref().is_none_or(Health::is_well)
             && !self.unfinished
             && !self.has_expired
-            && self.hazards.is_empty()
-            && self.missing_image_sets.is_empty()
-            && !self.stale_archives.iter().any(|stale| stale.is_fault)
-            && self.os_faults.is_empty()
+            && !self.expires_too_soon
+            && self.faults() == 0
             && self.drift.is_empty()
             && self.stray.is_empty()
     }

@@ -13,9 +13,9 @@ use std::sync::{Mutex, PoisonError};
 pub use detect::{holds_login, holds_private_key, long_words, may_hold_a_secret, names_a_secret};
 pub use origin::{Origin, Source, Sourced, Sources};
 pub use password::password_of_url;
-pub use redact::{HIDDEN, Redactor, possible_roots, redact};
+pub use redact::{HIDDEN, Redactor, hidden_ranges, login_ranges, possible_roots, redact};
 pub use show::{to_json, to_text};
-pub use values::{gives_a_secret, hide_values};
+pub use values::{gives_a_secret, hide_values, is_secret_field};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
 #[serde(rename_all = "lowercase")]

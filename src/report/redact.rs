@@ -11,10 +11,20 @@ pub const HIDDEN: &str = "(hidden)";
 /// Stars out the passwords of URLs, and private keys.
 pub fn redact(text: &str) -> String {
     let mut shown = text.to_owned();
-    for range in [url_passwords(text), likely_logins(text), key_bodies(text)].concat() {
+    for range in hidden_ranges(text) {
         star(&mut shown, range);
     }
     shown
+}
+
+/// What [`redact`] stars out.
+pub fn hidden_ranges(text: &str) -> Vec<Range<usize>> {
+    [login_ranges(text), key_bodies(text)].concat()
+}
+
+/// The passwords and tokens of URLs.
+pub fn login_ranges(text: &str) -> Vec<Range<usize>> {
+    [url_passwords(text), likely_logins(text)].concat()
 }
 
 pub(super) fn star(text: &mut String, range: Range<usize>) {

@@ -20,7 +20,7 @@ pub fn gives_a_secret(values: &Json) -> bool {
     is_given
 }
 
-fn is_secret_field(name: &str) -> bool {
+pub fn is_secret_field(name: &str) -> bool {
     const ANYWHERE: [&str; 4] = ["existing", "pullsecret", "tlssecret", "header"];
     const ENDINGS: [&str; 9] = [
         "name",

@@ -65,7 +65,7 @@ while frame=$(header 2> /dev/null); do
 done
 "#;
 
-fn frame(header: &Json, bytes: &[u8]) -> Vec<u8> {
+pub fn frame(header: &Json, bytes: &[u8]) -> Vec<u8> {
     let header = header.to_string().into_bytes();
     let lengths = [header.len(), bytes.len()].map(|length| (length as u32).to_be_bytes());
     [lengths.as_flattened(), &header, bytes].concat()

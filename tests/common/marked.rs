@@ -196,6 +196,7 @@ values.word = "{MARK}"
             "apply --root root --unsigned --identity identity sealed/*-node-*",
             "apply --root root --unsigned new/*-node-*",
             "status --root root",
+            "support-bundle --root root --out support.tar.gz",
             "rollback --root root --force --allow dropped-key",
             "firstboot appliance --root box",
             "adopt kubeadm.yaml --pki old --out adopted",

@@ -14,7 +14,7 @@ esac
 "#;
 const DNS_ADDRESS: &str = "10.96.0.10";
 
-fn stand_in_for_the_host(project: &Project, sandbox: &Sandbox<'_>) {
+pub fn stand_in_for_the_host(project: &Project, sandbox: &Sandbox<'_>) {
     project.sh("mkdir -p host").ok();
     project.write("host/systemctl", SYSTEMCTL);
     project.write("host/journalctl", "#!/bin/sh\necho the last line\n");

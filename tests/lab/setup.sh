@@ -29,6 +29,8 @@ unpacked() (
 )
 unpacked "$LAB/user-data" cloud-init ignition
 unpacked "$LAB/registry" docker-registry
+# After bookworm, promtool is a package of its own.
+unpacked "$LAB/promtool" "$(if apt-cache show promtool &> /dev/null; then echo promtool; else echo prometheus; fi)"
 
 # conda FOLDER PACKAGE...
 conda() {

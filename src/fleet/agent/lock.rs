@@ -16,6 +16,13 @@ const FOLDER: &str = "/run/kubebale-deploy";
 
 static TAKEN: OnceLock<File> = OnceLock::new();
 
+/// Names the run that holds the lock, if one does. A run that meets this look only tries again.
+pub fn holder() -> Option<String> {
+    File::open(FOLDER).ok()?.try_lock_shared().err()?;
+    let note = fs::read_to_string(Path::new(FOLDER).join("holder"));
+    Some(note.unwrap_or("an earlier kubebale".into()))
+}
+
 pub fn take(holder: &str) -> Result<()> {
     private_folder(FOLDER)?;
     let lock = File::open(FOLDER)?;

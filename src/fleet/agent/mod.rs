@@ -7,6 +7,7 @@ mod lock;
 mod look;
 mod reboot;
 mod requests;
+mod support;
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -19,6 +20,7 @@ use anyhow::{Result, ensure};
 use super::protocol::frame::{self, Frame, Pieces};
 use super::protocol::{GREETING, LAPSE, PING};
 use requests::Call;
+pub use support::gather;
 
 /// After the connection has ended, work that is under way gets this long. All of it is safe to interrupt.
 const LINGER: Duration = Duration::from_secs(5);

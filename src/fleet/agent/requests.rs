@@ -26,6 +26,7 @@ use crate::node::objects::errand::{self, Errand, Stage};
 use crate::node::objects::{self, ObjectsBy};
 use crate::node::{self, ApplyOptions, EtcdData, Health, ResetOptions, Trust, Verdict};
 use crate::objects::{Approval, Plan};
+use crate::support::Gathered;
 use crate::sys::{disk, environment};
 
 /// One request, with the file that follows it.
@@ -87,6 +88,10 @@ impl Agent for Call {
 
     fn health(&mut self) -> Result<Health> {
         node::health()
+    }
+
+    fn gather(&mut self, order: node::support::Order) -> Result<Box<Gathered>> {
+        super::gather(Path::new("/"), &order, environment::now()).map(Box::new)
     }
 
     fn describe(&mut self, sha256: String) -> Result<Box<Description>> {

@@ -16,6 +16,7 @@ pub mod report;
 pub mod restore;
 mod ssh;
 pub mod step;
+pub mod support;
 pub mod transport;
 
 use std::path::PathBuf;

@@ -23,10 +23,12 @@ use crate::node::etcd::defrag::Shrinkage;
 use crate::node::etcd::restore::Founding;
 use crate::node::etcd::salvage::MemberData;
 use crate::node::fitness::NodeSettings;
+use crate::node::support::Order;
 use crate::node::{Health, Installed, Verdict, WaitOptions, Watched};
 use crate::objects::{Approval, Plan};
 use crate::ship::pieces::Piece;
 use crate::ship::recipe::Recipe;
+use crate::support::Gathered;
 use crate::sys::{disk, sha256};
 
 /// The hidden command that runs the agent.
@@ -80,6 +82,8 @@ requests! {
     Lock = lock(holder: String) -> ();
     Look = look(address: Option<IpAddr>, etcd_data: Option<String>, needs: Option<Needs>) -> Box<Look>;
     Health = health() -> Health;
+    /// Gathers the host's part of a support bundle. It needs no lock.
+    Gather = gather(order: Order) -> Box<Gathered>;
     /// Opens the sealed archive that follows, and keeps nothing of it.
     Describe = describe(sha256: String) -> Box<Description>;
 

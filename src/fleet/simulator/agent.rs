@@ -197,6 +197,10 @@ impl Agent for Simulated<'_> {
         Ok(self.world.health(self.index))
     }
 
+    fn gather(&mut self, _: crate::node::support::Order) -> Result<Box<crate::support::Gathered>> {
+        bail!("a support bundle changes nothing, so it is not simulated")
+    }
+
     fn describe(&mut self, sha256: String) -> Result<Box<Description>> {
         let archive = &self.world.archives[&sha256];
         Ok(description(archive.identity.clone(), Manifest::clone(&archive.contract)).into())

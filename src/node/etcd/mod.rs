@@ -13,6 +13,7 @@ pub mod protobuf;
 pub mod restore;
 pub mod salvage;
 mod section;
+mod usage;
 mod wal;
 
 use std::time::{Duration, Instant};
@@ -25,6 +26,7 @@ pub use join::join;
 pub use leave::{check_leave, leave};
 pub use members::{Member, members, remove_member, step_down, update_member};
 pub use section::Section;
+pub use usage::Usage;
 #[cfg(test)]
 pub use wal::Position;
 

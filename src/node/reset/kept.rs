@@ -11,6 +11,7 @@ use super::files::locate;
 use crate::model::layout;
 use crate::node::root::Root;
 use crate::node::state::State;
+use crate::node::timer_backups::backup_folder;
 use crate::sys::disk;
 
 #[derive(Default)]
@@ -90,13 +91,6 @@ impl Kept {
             .filter_map(|path| Some(format!("/{}", path.strip_prefix(&top).ok()?.display())))
             .collect()
     }
-}
-
-fn backup_folder(variables: &str) -> Option<String> {
-    let word = variables
-        .lines()
-        .find_map(|line| line.strip_prefix("DIR="))?;
-    Some(word.trim().trim_matches(['\'', '"']).replace(r"'\''", "'"))
 }
 
 /// The timer names a backup `CLUSTER-20260101T000000Z.tar`. It may have been compressed or sealed since.

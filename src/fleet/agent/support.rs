@@ -1,0 +1,20 @@
+//! A host's part of a support bundle.
+
+use std::path::Path;
+
+use anyhow::Result;
+use jiff::Timestamp;
+
+use super::lock;
+use crate::node::support::{self, Order};
+use crate::support::Gathered;
+
+pub fn gather(root: &Path, order: &Order, now: Timestamp) -> Result<Gathered> {
+    let holder = (root == Path::new("/")).then(lock::holder).flatten();
+    let mut gathered = support::gather(root, order, now)?;
+    if let Some(holder) = holder {
+        let note = format!("a run holds its lock and may be changing it, started by {holder}");
+        gathered.notes.insert(0, note);
+    }
+    Ok(gathered)
+}
