@@ -6,7 +6,7 @@ use jiff::tz::Offset;
 use serde::Serialize;
 
 use super::root::Root;
-use crate::model::layout::{KUBEBALE, UNITS};
+use crate::model::layout::{ETCD_BACKUP_VARIABLES, UNITS};
 
 #[derive(Serialize)]
 pub struct TimerBackups {
@@ -21,7 +21,7 @@ impl TimerBackups {
         let timer = root.text(&format!("{UNITS}/kubebale-etcd-backup.timer"))?;
         let mut lines = timer.lines();
         let interval = lines.find_map(|line| line.strip_prefix("OnUnitActiveSec="))?;
-        let folder = backup_folder(&root.text(&format!("{KUBEBALE}/etcd-backup.env"))?)?;
+        let folder = backup_folder(&root.text(ETCD_BACKUP_VARIABLES)?)?;
         let names = root.list(&folder);
         let times = names.iter().filter_map(|name| time_of(name, cluster));
         Some(Self {

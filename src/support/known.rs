@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 
 /// A shorter setting is too likely to be a word, a number or a switch.
@@ -44,8 +45,14 @@ impl Known {
             self.secrets.insert(value.to_owned());
         }
         // One item of a list, as of a connection string, may be printed alone.
-        if !value.contains('\n') {
-            self.add_setting(value);
+        value.lines().for_each(|line| self.add_setting(line));
+        // A registry's login is `user:password` in base64.
+        let decoded = BASE64_STANDARD.decode(value.trim_start_matches("Basic "));
+        if let Some(login) = decoded.ok().and_then(|bytes| String::from_utf8(bytes).ok()) {
+            let password = login
+                .split_once(':')
+                .map_or(&*login, |(_, password)| password);
+            self.secrets.insert(password.trim().to_owned());
         }
     }
 
@@ -66,7 +73,7 @@ impl Known {
 }
 
 /// The words that mix letters and digits, as a password or a token within a longer text does.
-pub(super) fn generated_words(text: &str) -> impl Iterator<Item = &str> {
+fn generated_words(text: &str) -> impl Iterator<Item = &str> {
     let words = text.split(|letter: char| !letter.is_ascii_alphanumeric());
     words.filter(|word| {
         word.len() >= SHORTEST_SETTING

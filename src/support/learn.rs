@@ -214,15 +214,13 @@ impl Known {
                     self.named(name, &text.replace("$$", "$"), place);
                 }
             }
-            Json::Number(number) if is_secret_field(name) => {
-                self.secret(&number.to_string(), place)
-            }
+            Json::Number(number) if takes_a_secret(name) => self.secret(&number.to_string(), place),
             _ => {}
         }
     }
 
     fn named(&mut self, name: &str, value: &str, place: Place) {
-        if is_secret_field(name) || holds_private_key(value.as_bytes()) {
+        if takes_a_secret(name) || holds_private_key(value.as_bytes()) {
             self.secret(value, place);
         } else if !is_pem(value) {
             let depth = place.depth + 1;
@@ -271,7 +269,7 @@ impl Known {
             return;
         };
         let value = unquoted(rest.trim_start_matches(SEPARATORS));
-        if is_secret_field(name) && (place.is_users || line.contains([':', '='])) {
+        if takes_a_secret(name) && (place.is_users || line.contains([':', '='])) {
             self.add_secret(&value);
         } else if place.is_free_form {
             self.add_setting(&value);
@@ -286,13 +284,18 @@ impl Known {
             let value = unquoted(value);
             if value.starts_with("//") {
                 // It is the rest of a URL.
-            } else if is_secret_field(name) {
+            } else if takes_a_secret(name) {
                 self.add_secret(&value);
             } else if place.is_free_form {
                 self.add_setting(&value);
             }
         }
     }
+}
+
+/// etcd's cluster token only tells clusters apart, and is the cluster's name.
+fn takes_a_secret(name: &str) -> bool {
+    is_secret_field(name) && !name.ends_with("initial-cluster-token")
 }
 
 fn unquoted(value: &str) -> String {

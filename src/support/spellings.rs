@@ -5,8 +5,6 @@ use std::collections::BTreeSet;
 use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD, Engine};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
-use super::known::generated_words;
-
 /// A shorter text cannot be told from the words and numbers of a log.
 const SHORTEST: usize = 4;
 /// From this length on, a text is hidden within other words too.
@@ -31,8 +29,7 @@ pub fn spellings(value: &str) -> BTreeSet<Vec<u8>> {
     let lines = lines.filter(|line| !line.starts_with("-----"));
     let parts = lines.flat_map(|line| {
         let token = ["Bearer ", "Basic "].map(|scheme| line.strip_prefix(scheme));
-        let parts = token.into_iter().flatten();
-        parts.chain(generated_words(line)).chain([line])
+        token.into_iter().flatten().chain([line])
     });
     let parts = parts.filter(|part| part.len() >= DISTINCT);
     let whole = (!value.starts_with("-----")).then_some(value);
@@ -40,7 +37,9 @@ pub fn spellings(value: &str) -> BTreeSet<Vec<u8>> {
     for text in parts.chain(whole) {
         let bytes = text.as_bytes();
         let end = &bytes[bytes.len().saturating_sub(PIECE)..];
-        let pieces = bytes.chunks(PIECE).filter(|piece| piece.len() >= DISTINCT);
+        let pieces = bytes.chunks_exact(PIECE);
+        // What is left over may be an ordinary word, but in base64 it is a line of its own.
+        all.insert(BASE64_STANDARD.encode(pieces.remainder()).into_bytes());
         for piece in pieces.chain([end]) {
             all.insert(piece.to_vec());
             all.extend(quoted(&String::from_utf8_lossy(piece)));

@@ -60,7 +60,7 @@ fn no_secret_that_a_node_has_or_had_is_in_its_bundle() {
     let more = "[proxy]\nhttp = 'http://me:by%20the%20proxy@proxy.example.com'\n[api-server.env]\nWORD = 'costs $5 or $$6'\n\
                 [etcd.args]\nauth-token = 'jwt,in-a-flag-list'\n[registries.'r.example.com']\nauth-file = 'login.json'\n\
                 [files.'/etc/pin']\ncontent = 'tiny'\nmode = '0600'";
-    let project = marked("");
+    let project = marked(&WORKER.replace("w-1", "worker01"));
     project.write("login.json", r#"{"username":"me","password":"logmein"}"#);
     let project = installed(project);
     project
@@ -95,7 +95,7 @@ fn no_secret_that_a_node_has_or_had_is_in_its_bundle() {
     .concat();
     let (start, end) = IN_FILE.split_at(7);
     let split = format!("t stdout P {start}\nt stderr F between\nt stdout F {end}\n");
-    let ordinary = "cp-1 of demo: kube-apiserver in kube-system at 10.0.0.11 or 127.0.0.1 reads /etc/kubernetes/pki, true";
+    let ordinary = "cp-1 and worker01 of demo: kube-apiserver in kube-system at 10.0.0.11 or 127.0.0.1 reads /etc/kubernetes/pki, true";
     let log = records(&format!("{}{ordinary}", printed(&secrets))) + &split;
     project.write(&format!("{STATIC_LOGS}/0.log"), log);
 

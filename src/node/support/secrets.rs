@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context, Result};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use rayon::prelude::*;
 
 use crate::api::Client;
@@ -42,7 +43,8 @@ pub fn of_files(root: &Root, gathered: &mut Gathered) -> Result<()> {
             continue;
         };
         gathered.cluster.clone_from(&manifest.cluster);
-        let names = manifest.cluster.iter().chain(&manifest.node);
+        let roster = manifest.roster().unwrap_or_default();
+        let names = (manifest.cluster.iter().chain(&manifest.node)).chain(roster.keys());
         names.for_each(|name| known.add_name(name));
         for file in &manifest.files {
             paths.insert(file.path.clone());
@@ -131,6 +133,11 @@ pub fn of_containers(root: &Root, known: &mut Known) -> Result<BTreeSet<String>>
         for variable in yaml::items(&container.config["envs"]) {
             let [name, value] = ["key", "value"].map(|it| variable[it].as_str().unwrap_or(""));
             known.learn_variable(name, value);
+            // Since CRI has made the value bytes, containerd may store it in base64.
+            let decoded = BASE64_STANDARD.decode(value).ok();
+            if let Some(value) = decoded.and_then(|bytes| String::from_utf8(bytes).ok()) {
+                known.learn_variable(name, &value);
+            }
         }
         let mounts = yaml::items(&container.config["mounts"]).iter();
         let mut paths = mounts.filter_map(|mount| mount["host_path"].as_str());
