@@ -14,7 +14,7 @@ pub struct Args {
     #[command(flatten)]
     node: NodeArgs,
     /// Print metrics for node_exporter's textfile collector, and exit with 0 whatever they say
-    #[arg(long, conflicts_with_all = ["valid_for", "json"])]
+    #[arg(long, conflicts_with = "valid_for")]
     prometheus: bool,
     /// Also fail if a certificate expires within this time, as in 30d
     #[arg(long, value_name = "TIME")]
@@ -25,7 +25,6 @@ pub fn status(args: &Args, console: &Console) -> Result<()> {
     let now = args.node.clock.now();
     let status = node::status(&args.node.root, now);
     if args.prometheus {
-        // clap does not see a `--json` that stands before the command.
         ensure!(!console.json, "give either --json or --prometheus");
         // A script keeps the last good metrics if the command fails, so bad news must not fail it.
         let status = status.inspect_err(|error| console.warn(format!("{error:#}")));

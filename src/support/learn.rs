@@ -310,7 +310,7 @@ fn is_pem(text: &str) -> bool {
 /// Whether kubebale writes this file from settings whose meaning it knows. Any other may be from `[files]`, a
 /// template or a chart.
 fn is_kubebales(path: &str) -> bool {
-    const PATTERNS: [&str; 15] = [
+    const PATTERNS: [&str; 16] = [
         "/etc/kubernetes/*admin.conf",
         "/etc/kubernetes/*kubelet.conf",
         "/etc/kubernetes/controller-manager.conf",
@@ -325,6 +325,7 @@ fn is_kubebales(path: &str) -> bool {
         "/etc/kubernetes/local-proxy/*",
         "/etc/kubernetes/api-server/*.yaml",
         "/etc/containerd/certs.d/*",
+        "/etc/systemd/system/kubelet.service.d/05-*",
         "/etc/*kubebale*",
     ];
     if let Some(name) = below(path, layout::BOOTSTRAP) {
@@ -332,6 +333,5 @@ fn is_kubebales(path: &str) -> bool {
     }
     let matches = |pattern: &&str| glob::Pattern::new(pattern).is_ok_and(|it| it.matches(path));
     path != layout::APPLIANCE_SITE
-        && (PATTERNS.iter().any(matches)
-            || [layout::KUBELET_CONFIG, layout::SHORT_HOSTNAME_DROP_IN].contains(&path))
+        && (PATTERNS.iter().any(matches) || path == layout::KUBELET_CONFIG)
 }
