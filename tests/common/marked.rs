@@ -214,6 +214,9 @@ values.word = "{MARK}"
         self.run("catalog old").refused("kube-apiserver");
         for words in [
             "deploy",
+            "defrag",
+            &format!("reboot --run 'echo {MARK}'"),
+            "restore --from-node cp-1",
             "restore --from etcd.tar",
             "restore --from etcd.age --identity identity",
         ] {

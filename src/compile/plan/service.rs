@@ -61,8 +61,11 @@ fn restart_after(path: &str, bin_dir: &str) -> Option<Restart> {
     if let Some(service) = features::services().find(|own| own.is_restarted_by(path, bin_dir)) {
         return Some(service.restart());
     }
-    // A restart of kubebale-firstboot would end the very command that asks for it.
-    let is_restartable = |unit: &&str| !unit.ends_with(".target") && !unit.starts_with("kubebale-");
+    // A restart of kubebale-firstboot would end the very command that asks for it. A timer's ends nothing, and one
+    // that is left running without its file never fires again, even once the file is back.
+    let is_restartable = |unit: &&str| {
+        unit.ends_with(".timer") || !(unit.ends_with(".target") || unit.starts_with("kubebale-"))
+    };
     let unit = unit_of(path).filter(is_restartable)?;
     Some(Restart::new(Stage::User, unit))
 }

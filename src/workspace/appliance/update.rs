@@ -58,6 +58,10 @@ pub fn update(options: &UpdateOptions, observer: &dyn Observer) -> Result<Update
         Some(path) => vec![take(&mut appliance, &inbox::source(path)?, options)?],
         None => empty_inbox(&mut appliance, options)?,
     };
+    // The first release that has an inbox must not leave it to the timer to make the folder.
+    if updates.iter().any(|it| it.outcome == Outcome::Installed) {
+        drop(find_inbox(&appliance));
+    }
     Ok(Updates { updates })
 }
 

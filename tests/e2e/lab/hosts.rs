@@ -227,7 +227,7 @@ impl Drop for Hosts {
     fn drop(&mut self) {
         for name in self.names.borrow().iter() {
             if std::thread::panicking() {
-                let logs = "journalctl -n 15 -u kubelet; journalctl -n 15 -u 'kubebale-*'; kubectl --request-timeout 3s get pods -A -o wide; tail -n 4 /var/log/pods/*/*/*.log";
+                let logs = "journalctl -n 15 -u kubelet; journalctl -n 15 -u 'kubebale-*'; systemctl list-timers --all 'kubebale-*'; kubectl --request-timeout 3s get pods -A -o wide; tail -n 4 /var/log/pods/*/*/*.log";
                 eprintln!(
                     "=== {name}\n{}",
                     self.sh(name, &format!("set +e; ({logs}) 2>&1 | cut -c -330"))
