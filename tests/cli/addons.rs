@@ -171,3 +171,10 @@ fn each_site_of_a_fleet_gets_its_own_file() {
         assert!(images.contains("kube-network-policies"), "{site}: {images}");
     }
 }
+
+#[test]
+fn an_appliance_may_bake_them_all() {
+    let project = Project::edge();
+    project.run(&format!("init --addon {}", ALL.join(","))).ok();
+    project.run("check").ok();
+}

@@ -37,7 +37,7 @@ fn maker_with_files() -> Project {
 }
 
 /// Each with the name by which `appliance.public` admits it.
-const LEAKS: [(&str, &str); 28] = [
+const LEAKS: [(&str, &str); 29] = [
     ("static-pods.a.source = 'pod.yaml'", "Pod/a"),
     ("files.'/etc/a'.source = 'secret.yaml'", "Secret/a"),
     ("files.'/etc/a'.source = 'wide.ini'", "files.\"/etc/a\""),
@@ -98,6 +98,10 @@ const LEAKS: [(&str, &str); 28] = [
     ("files.'/etc/a'.source = 'app.ini'", "files.\"/etc/a\""),
     (
         "files.'/etc/kubernetes/bootstrap/70-a.yaml'.source = 'secret.yaml'",
+        "Secret/a",
+    ),
+    (
+        "files.'/etc/kubernetes/bootstrap/70-a.yaml'.content = \"apiVersion: v1\\nkind: Secret\\nmetadata: {name: a}\\nstringData: {a: s3cr3t}\"",
         "Secret/a",
     ),
     ("bootstrap.manifests.a = 'list.json'", "Secret/a"),

@@ -7,6 +7,7 @@ use super::Judge;
 use super::secret_search::{Finder, Found};
 use crate::api::flatten;
 use crate::compile::Loaded;
+use crate::model::layout;
 use crate::report::{Origin, redact};
 use crate::spec::site_keys::{dotted, why_only_the_makers};
 use crate::spec::{Appliance, Body, Data, Machine, Sensitivity, UserFile, Value};
@@ -299,6 +300,8 @@ fn sign_of_secrecy(file: &UserFile) -> Option<&'static str> {
         _ if file.mode & OTHERS_READ == 0 && !is_filled_in => Some("has a private mode"),
         // A review passes over only a file that git ignores.
         Some(source) => (file.body.given().is_none() || is_ignored(source)).then_some(IGNORED),
+        // Objects are searched as a manifest's are, wherever they are written.
+        None if layout::is_bootstrap_manifest(&file.path) => None,
         None => Some(MARKED),
     }
 }
