@@ -209,7 +209,7 @@ fn with_chart(template: &str, more: &str) -> Project {
         ))
         .write("chart/Chart.yaml", "name: app\nversion: 1.0.0\n")
         .write("chart/templates/all.yaml", template)
-        .write("names.yaml", "tls:\n  secret: my-tls\n")
+        .write("names.yaml", "tls:\n  existingSecret: my-tls\n")
         .write("values.yaml", "db: {adminPassword: s3cr3t}\n")
         .run("init")
         .ok();

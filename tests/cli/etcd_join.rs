@@ -100,6 +100,7 @@ fn an_answer_to_other_certificates_is_not_taken_for_silence() {
 #[test]
 fn a_node_waits_for_its_data_disk_and_requires_a_base_that_fences_it() {
     let project = Project::with("[network]\ncni = \"none\"\n[etcd]\ndata-dir = \"/data/etcd\"\n");
+    project.replace("[cluster]", "[cluster]\napi-access = \"prefer-local\"");
     let requires_hold = |node: &Tree| {
         let programs = &node.yaml("etc/kubebale/node.json")["requires"]["programs"];
         programs.to_string().contains("/kubebale-etcd-hold")

@@ -239,7 +239,7 @@ fn edge() {
         .sh("kubebale build --public; tar -xpzf result/*-base-* -C root")
         .ok();
     project
-        .run("firstboot root/etc/kubebale/cluster.toml --root root --address 10.0.0.5 --at 2026-01-01")
+        .run("firstboot root/etc/kubebale/cluster.toml --root root --address 10.0.0.5 --at 2026-01-01 --allow not-yet-valid")
         .ok();
     let mut snapshot = Snapshot::default();
     snapshot.add_result(&project, "result");

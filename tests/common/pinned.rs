@@ -4,7 +4,7 @@ use super::Project;
 
 /// Of SHA256SUMS. It changes with kubebale's version and with anything that a build holds; `build --check`
 /// against an older binary's result shows which archives differ, and `diff` how.
-const DIGEST: &str = "0cbb7384449c324012e70282d28528b2bc8e2be806ca203511ca8a13a3630cd2";
+const DIGEST: &str = "2455afe94a60423ecaea47e4ba432f316c0b6dc17e5db84c438fe3c0fee3b703";
 
 const LOCK: &str = r#"format = 1
 revision = 1
