@@ -73,7 +73,10 @@ impl Scrubber {
         if let Some(base64) = &self.base64 {
             ranges.extend(hidden_ranges(text));
             let runs = base64.find_iter(text.as_bytes());
-            ranges.extend(runs.filter_map(|run| is_random(run.as_bytes()).then(|| run.range())));
+            ranges.extend(
+                runs.filter(|run| is_random(run.as_bytes()))
+                    .map(|run| run.range()),
+            );
         }
         for look in &self.looks {
             let found = look.captures_iter(text.as_bytes());
