@@ -24,7 +24,6 @@ mod features;
 mod fetch;
 mod git;
 mod health;
-mod image_sets;
 mod imported;
 mod interruptions;
 mod long;

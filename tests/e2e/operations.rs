@@ -43,7 +43,7 @@ mod long {
     use crate::lab::fleet::{Report, cluster, names};
     use crate::lab::manifests::WRITE;
     use crate::lab::ssh::Machine;
-    use crate::lab::{LATEST, eventually, step};
+    use crate::lab::{LATEST, eventually, last_two_releases, step};
 
     const ALL: [Machine; 4] = [CP_1, CP_2, CP_3, WORKER_1];
     /// Two pods, of which one may be away.
@@ -159,6 +159,30 @@ mod long {
             (fleet.run("reboot", "result", flags)).refused("cp-3 has not come back");
             assert_eq!(fleet.touched(&[WORKER_1], &before), [""; 0]);
         });
+    }
+
+    #[test]
+    fn an_upgrade_keeps_a_backup_from_before_it() {
+        let [old, new] = last_two_releases();
+        let fleet = Fleet::new(&cluster(&old, &[CP_1], &[]));
+        fleet.build();
+        fleet.boot(&[CP_1]);
+        fleet.deploy("result", "");
+        fleet.create_secret("before");
+
+        fleet
+            .project
+            .write("cluster.toml", cluster(&new, &[CP_1], &[]));
+        fleet.build();
+        let file = "/var/lib/kubebale/backups/before-upgrade.tar";
+        let notes = fleet.deploy("result", "").0["notes"].to_string();
+        assert!(notes.contains(file), "{notes}");
+        fleet.create_secret("after");
+
+        let copy = format!("ssh -F ssh-config {} cat {file} > kept", CP_1.login());
+        crate::common::run(&mut fleet.hosts.beside(&fleet.operator.folder, &copy)).ok();
+        fleet.run("restore", "result", "--from kept --yes").ok();
+        fleet.assert_secrets(&[CP_1], &["before"]);
     }
 
     fn spec_of(machines: &[Machine; 4]) -> String {

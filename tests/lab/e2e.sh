@@ -27,6 +27,6 @@ if [ "${1:-}" = --long ]; then
   if [ $# -gt 1 ]; then lane "long::$2" "${@:3}"; else two_lanes long:: "${without_hosts[@]}"; fi
 else
   options=(--skip long::)
-  on_hosts=(appliances:: baking:: deploy:: image_sets:: lab:: nodes:: refusals:: tutorial:: unkind::)
+  on_hosts=(appliances:: baking:: deploy:: lab:: nodes:: refusals:: tutorial:: unkind::)
   if [ $# -gt 0 ]; then e2e --test-threads 2 "${options[@]}" "$@"; else two_lanes :: "${on_hosts[@]}"; fi
 fi

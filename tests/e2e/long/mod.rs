@@ -4,6 +4,7 @@ mod by_hand;
 mod company_ca;
 mod health;
 mod image_based;
+mod image_sets;
 mod membership;
 mod mending;
 mod objects;
