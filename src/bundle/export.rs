@@ -63,13 +63,13 @@ pub fn export(options: &ExportOptions) -> Result<Exported> {
     if let Some(fault) = issued.faults(options.now, options.now).next() {
         bail!("this user data could join no node. {}", fault.message);
     }
-    let data = match options.format {
-        UserDataFormat::CloudInit | UserDataFormat::NoCloud => user_data::cloud_init(&bundle)?,
-        UserDataFormat::Ignition => user_data::ignition(&bundle)?,
-    };
     let is_seed = matches!(options.format, UserDataFormat::NoCloud);
     // A seed is on a disk, where no platform limits it.
     let max_size = (options.max_size).or((!is_seed).then(|| default_limit(&bundle)));
+    let data = match options.format {
+        UserDataFormat::CloudInit | UserDataFormat::NoCloud => user_data::cloud_init(&bundle)?,
+        UserDataFormat::Ignition => user_data::ignition(&bundle, max_size)?,
+    };
     let output = bundle.manifest.output.clone();
     let size = data.len();
     if let Some(limit) = max_size.filter(|limit| size > *limit) {

@@ -32,6 +32,35 @@ pub struct Applied {
 
 /// kubectl also takes a repeated key, and JSON objects one after another.
 pub fn read_as_kubectl(text: &str) -> Result<Applied, String> {
+    let mut applied = read_leniently(text)?;
+    applied.objects.iter_mut().for_each(type_items);
+    Ok(applied)
+}
+
+/// In a list such as a `NetworkPolicyList`, an item that names neither its kind nor its version has the list's.
+fn type_items(list: &mut Json) {
+    let kind = list["kind"]
+        .as_str()
+        .and_then(|kind| kind.strip_suffix("List"));
+    let kind = kind.filter(|kind| !kind.is_empty()).map(Json::from);
+    let version = list["apiVersion"].clone();
+    let Some(Json::Array(items)) = list.get_mut("items") else {
+        return;
+    };
+    for item in items.iter_mut().filter(|item| item.is_object()) {
+        let lacks = |field: &str| item[field].as_str().is_none_or(str::is_empty);
+        if let Some(kind) = kind
+            .as_ref()
+            .filter(|_| lacks("kind") && lacks("apiVersion"))
+        {
+            item["kind"] = kind.clone();
+            item["apiVersion"] = version.clone();
+        }
+        type_items(item);
+    }
+}
+
+fn read_leniently(text: &str) -> Result<Applied, String> {
     if let Some(applied) = json_stream(text) {
         return Ok(applied);
     }

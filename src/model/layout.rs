@@ -51,6 +51,8 @@ pub const APPLIANCE_SITE: &str = "/etc/kubebale/site.toml";
 /// A line for each route to another node's pods, which starts with that node's name and its range.
 pub const PEERS: &str = "/etc/kubebale/network/peers";
 pub const UNITS: &str = "/etc/systemd/system";
+/// The kubelet's folder, unless `--root-dir` moves it.
+pub const KUBELET_ROOT: &str = "/var/lib/kubelet";
 pub const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
 pub const ETCD_BACKUP_VARIABLES: &str = "/etc/kubebale/etcd-backup.env";
 pub const ETCD_JOIN_VARIABLES: &str = "/etc/kubebale/etcd-join.env";

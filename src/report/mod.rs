@@ -4,6 +4,7 @@ mod detect;
 mod origin;
 mod password;
 mod redact;
+pub mod secret_names;
 mod show;
 mod values;
 

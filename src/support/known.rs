@@ -63,6 +63,13 @@ impl Known {
         self.settings.extend(all.map(str::to_owned));
     }
 
+    /// Takes the words that `add_setting` leaves out, from a value within a secret.
+    pub(super) fn add_plain_words(&mut self, value: &str) {
+        let parts = value.split([',', ';']).map(str::trim);
+        let words = parts.filter(|it| it.len() >= SHORTEST_SETTING && is_word(it));
+        self.settings.extend(words.map(str::to_owned));
+    }
+
     /// The settings that are no name, and no word of one.
     pub(super) fn private_settings(&self) -> impl Iterator<Item = &String> {
         let words = self.names.iter().flat_map(|name| generated_words(name));
@@ -82,13 +89,16 @@ fn generated_words(text: &str) -> impl Iterator<Item = &str> {
     })
 }
 
+fn is_word(value: &str) -> bool {
+    const LONGEST_WORD: usize = 11;
+    value.len() <= LONGEST_WORD && value.chars().all(|it| it.is_ascii_lowercase())
+}
+
 /// A word, a path, a flag, a URL or an address. Logs are full of these, and say little without them.
 fn is_ordinary(value: &str) -> bool {
-    const LONGEST_WORD: usize = 11;
-    let is_word = value.len() <= LONGEST_WORD && value.chars().all(|it| it.is_ascii_lowercase());
     let is_plain = |it: char| matches!(it, 'a'..='z' | '0'..='9' | '.' | '-' | ':' | '/');
     let is_address = (value.contains('.') || value.contains("::")) && value.chars().all(is_plain);
     // Base64 may start with a slash too.
     let is_path = value.starts_with('/') && !value.contains(['+', '=']);
-    is_word || is_path || value.starts_with("--") || value.contains("://") || is_address
+    is_word(value) || is_path || value.starts_with("--") || value.contains("://") || is_address
 }

@@ -11,13 +11,18 @@ use super::Known;
 use crate::api::flatten;
 use crate::catalog::kinds::{group_and_kind, is_crd};
 use crate::format::yaml;
-use crate::model::{below, layout};
+use crate::report::secret_names::is_name_of_a_secret;
 use crate::report::{fold, holds_private_key, is_secret_field, login_ranges};
 
 /// A name with its value, which is in double quotes, in single quotes or bare.
 static ASSIGNMENT: LazyLock<Option<Regex>> = LazyLock::new(|| {
     Regex::new(r#"([A-Za-z0-9_.-]+)["']?[ \t]*[:=][ \t]*("(?:[^"\\\n]|\\.)*"|'[^'\n]*'|[^\s"']+)"#)
         .ok()
+});
+
+/// The variables by which the kubelet tells each container the address of a Service.
+static SERVICE_LINK: LazyLock<Option<Regex>> = LazyLock::new(|| {
+    Regex::new(r"_(SERVICE_(HOST|PORT)|PORT_[0-9]+_(TCP|UDP|SCTP)(_PROTO|_PORT|_ADDR)?)$").ok()
 });
 
 /// How many documents may be embedded in one another.
@@ -30,6 +35,8 @@ struct Place {
     is_free_form: bool,
     /// The user has written the file or the object.
     is_users: bool,
+    /// It is a part of a secret, so a plain word may be a password.
+    is_in_secret: bool,
     depth: usize,
 }
 
@@ -37,11 +44,13 @@ impl Place {
     const KUBEBALES: Self = Self {
         is_free_form: false,
         is_users: false,
+        is_in_secret: false,
         depth: 0,
     };
     const USERS: Self = Self {
         is_free_form: true,
         is_users: true,
+        is_in_secret: false,
         depth: 0,
     };
 }
@@ -76,6 +85,16 @@ impl Known {
     /// Takes a variable of a program's environment, or an entry of a ConfigMap.
     pub fn learn_variable(&mut self, name: &str, value: &str) {
         self.named(name, value, Place::USERS);
+    }
+
+    /// Takes a variable of a container, which the kubelet may have filled from a Secret.
+    pub fn learn_possible_secret(&mut self, name: &str, value: &str) {
+        if !SERVICE_LINK
+            .as_ref()
+            .is_some_and(|link| link.is_match(name))
+        {
+            self.secret(value, Place::USERS);
+        }
     }
 
     fn secret_object(&mut self, secret: &Json, place: Place) {
@@ -122,10 +141,11 @@ impl Known {
             self.add_secret(value);
         }
         // A program prints the password that it has read from a file, and not the file.
-        if !is_pem(value) && value.contains([':', '=']) {
+        if !is_pem(value) && value.contains([':', '=', ' ', '\t', '\n']) {
             self.document(
                 value,
                 Place {
+                    is_in_secret: true,
                     depth: place.depth + 1,
                     ..Place::USERS
                 },
@@ -246,19 +266,50 @@ impl Known {
                         name,
                         value,
                         Place {
-                            depth: place.depth,
-                            ..Place::USERS
+                            is_free_form: true,
+                            is_users: true,
+                            ..place
                         },
                     );
                 }
             }
             if place.is_free_form {
-                self.add_setting(line);
+                self.setting(line, place);
                 let quoted = line.split(['"', '\'']).skip(1).step_by(2);
-                quoted.for_each(|text| self.add_setting(text));
+                quoted.for_each(|text| self.setting(text, place));
+                if place.is_in_secret {
+                    self.words_of_secret(line);
+                }
             }
             self.assignments(line, place);
             self.rest_of_line(line, place);
+        }
+    }
+
+    fn setting(&mut self, value: &str, place: Place) {
+        self.add_setting(value);
+        if place.is_in_secret {
+            self.add_plain_words(value);
+        }
+    }
+
+    /// A webhook's token is a segment of its URL, and in a `.netrc` a password is the word after `password`.
+    fn words_of_secret(&mut self, line: &str) {
+        let mut before = "";
+        for word in line
+            .split([' ', '\t', '"', '\''])
+            .filter(|it| !it.is_empty())
+        {
+            let path = word.split_once("://").map_or(word, |(_, rest)| rest);
+            if path != word || word.starts_with('/') {
+                let segments = path.split(['/', '?', '&', '=', '#']).skip(1);
+                segments.for_each(|segment| self.add_setting(segment));
+            }
+            if takes_a_secret(before) {
+                self.add_setting(word);
+                self.add_plain_words(word);
+            }
+            before = word;
         }
     }
 
@@ -272,7 +323,7 @@ impl Known {
         if takes_a_secret(name) && (place.is_users || line.contains([':', '='])) {
             self.add_secret(&value);
         } else if place.is_free_form {
-            self.add_setting(&value);
+            self.setting(&value, place);
         }
     }
 
@@ -287,7 +338,7 @@ impl Known {
             } else if takes_a_secret(name) {
                 self.add_secret(&value);
             } else if place.is_free_form {
-                self.add_setting(&value);
+                self.setting(&value, place);
             }
         }
     }
@@ -295,7 +346,7 @@ impl Known {
 
 /// etcd's cluster token only tells clusters apart, and is the cluster's name.
 fn takes_a_secret(name: &str) -> bool {
-    is_secret_field(name) && !name.ends_with("initial-cluster-token")
+    (is_secret_field(name) || is_name_of_a_secret(name)) && !name.ends_with("initial-cluster-token")
 }
 
 fn unquoted(value: &str) -> String {
@@ -307,31 +358,8 @@ fn is_pem(text: &str) -> bool {
     text.starts_with("-----BEGIN") && text.ends_with("-----")
 }
 
-/// Whether kubebale writes this file from settings whose meaning it knows. Any other may be from `[files]`, a
-/// template or a chart.
+/// Whether kubebale writes this very file, from settings whose meaning it knows. Any other may be from `[files]`, a
+/// template or a chart, however like these its path is.
 fn is_kubebales(path: &str) -> bool {
-    const PATTERNS: [&str; 16] = [
-        "/etc/kubernetes/*admin.conf",
-        "/etc/kubernetes/*kubelet.conf",
-        "/etc/kubernetes/controller-manager.conf",
-        "/etc/kubernetes/scheduler.conf",
-        "/etc/kubernetes/manifests/etcd.yaml",
-        "/etc/kubernetes/manifests/kube-apiserver.yaml",
-        "/etc/kubernetes/manifests/kube-controller-manager.yaml",
-        "/etc/kubernetes/manifests/kube-scheduler.yaml",
-        "/etc/kubernetes/manifests/keepalived.yaml",
-        "/etc/kubernetes/manifests/local-proxy.yaml",
-        "/etc/kubernetes/keepalived/*",
-        "/etc/kubernetes/local-proxy/*",
-        "/etc/kubernetes/api-server/*.yaml",
-        "/etc/containerd/certs.d/*",
-        "/etc/systemd/system/kubelet.service.d/05-*",
-        "/etc/*kubebale*",
-    ];
-    if let Some(name) = below(path, layout::BOOTSTRAP) {
-        return !name.starts_with("/50-");
-    }
-    let matches = |pattern: &&str| glob::Pattern::new(pattern).is_ok_and(|it| it.matches(path));
-    path != layout::APPLIANCE_SITE
-        && (PATTERNS.iter().any(matches) || path == layout::KUBELET_CONFIG)
+    include_str!("own_files.txt").lines().any(|own| own == path)
 }

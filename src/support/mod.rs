@@ -6,6 +6,8 @@ mod scrub;
 mod shares;
 mod spellings;
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 pub use known::Known;
@@ -24,6 +26,9 @@ pub struct Gathered {
     /// The most important come first.
     pub files: Vec<Entry>,
     pub known: Known,
+    /// Each pod's environment, by its UID. Only an API server can tell which of the values are from no Secret.
+    #[serde(default)]
+    pub environments: BTreeMap<String, Known>,
     /// Whether the API server has listed the cluster's Secrets.
     pub knows_cluster_secrets: bool,
     /// A sentence for each thing that could not be gathered.
@@ -37,4 +42,6 @@ pub struct Entry {
     pub text: String,
     /// It is the log of a pod whose Secrets its host cannot tell.
     pub needs_cluster_secrets: bool,
+    /// The UID of the pod whose log it is.
+    pub pod: Option<String>,
 }

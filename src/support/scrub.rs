@@ -22,10 +22,11 @@ const LOOKS: [&str; 8] = [
     r#"(?i)authorization[\\"'\]:= \[]+(?:basic|token)[ \t]+([\w.~+/=-]+)"#,
     // A value whose name says what it is, in a flag, a query, a variable, YAML or JSON.
     concat!(
-        r#"(?i)(?:password|passwd|passphrase|secret|token|credentials?|signature|(?:api|access|secret|private)[_-]?key|key-data)"#,
+        r#"(?i)(?:password|passwd|passphrase|secret|token|credentials?|signature|(?:api|access|secret|private)[_-]?key|key-data"#,
+        r"|[_.-](?:pass|pwd|pw)|(?-i:[a-z]P)(?:ass|wd|w))",
         r#"\\?["']?[ \t]*[:=][ \t]*(\\"[^"\n]*"|"(?:[^"\\\n]|\\.)*"|'[^'\n]*'|(?:[^\s"'&\\]|\\[^\s"])+)"#,
     ),
-    r"(?i)--[\w-]*(?:password|passphrase|secret|token)[ \t]+([^\s-]\S*)",
+    r"(?i)--[\w-]*(?:password|passphrase|secret|token|\b(?:pass|pwd|pw))[ \t]+([^\s-]\S*)",
     // The last line of a key whose start is no longer in the log.
     r"([\w+/=]+)\r?\n[^\n]*-----END [A-Z ]*PRIVATE KEY",
 ];
@@ -67,8 +68,21 @@ impl Scrubber {
         })
     }
 
-    /// All is sought in the text as it came, so that hiding one secret cannot keep another from being found.
     pub fn scrub(&self, text: &str) -> String {
+        hide(text, self.secrets_in(text))
+    }
+
+    /// Also hides `more`, which counts only for this text.
+    pub fn scrub_with(&self, more: &Known, text: &str) -> Result<String> {
+        let more = Self::finding(more.secrets.iter().chain(more.private_settings()))?;
+        Ok(hide(
+            text,
+            [self.secrets_in(text), more.secrets_in(text)].concat(),
+        ))
+    }
+
+    /// All is sought in the text as it came, so that hiding one secret cannot keep another from being found.
+    fn secrets_in(&self, text: &str) -> Vec<Range<usize>> {
         let mut ranges = self.known_in(text.as_bytes());
         if let Some(base64) = &self.base64 {
             ranges.extend(hidden_ranges(text));
@@ -83,7 +97,7 @@ impl Scrubber {
             let ranges_found = found.filter_map(|groups| Some(groups.get(1)?.range()));
             ranges.extend(ranges_found.map(|range| within_quotes(text.as_bytes(), range)));
         }
-        hide(text, ranges)
+        ranges
     }
 
     fn known_in(&self, text: &[u8]) -> Vec<Range<usize>> {

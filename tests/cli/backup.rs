@@ -125,6 +125,11 @@ fn the_timer_needs_a_sound_period_and_a_folder_of_its_own() {
         ("every = \"5s\"", "at least 1m"),
         ("keep = 0", "keep"),
         ("dir = \"/var/lib/etcd/backups\"", "do not belong"),
+        ("dir = '/var/lib/kubelet/pods/backups'", "do not belong"),
+        (
+            "dir = '/data/k/b'\n[kubelet.args]\nroot-dir = '/data/k/'",
+            "do not belong in /data/k",
+        ),
         ("dir = \"/etc/kubernetes/manifests\"", "do not belong"),
     ] {
         let project = Project::with(&format!("[etcd.backup]\n{setting}"));
@@ -234,4 +239,27 @@ fn on_openstack_the_base_has_the_script_and_the_user_data_fits() {
     }
     let without = project.append("[etcd]\nbackup = false").node();
     assert!(!without.text("etc/kubebale/node.json").contains(PROGRAM));
+}
+
+#[test]
+fn three_servers_on_openstack_fit_as_ignition() {
+    const LIMIT: usize = 49_149;
+    let project = Project::bundle("openstack");
+    project.replace(
+        "[cluster]\n",
+        "[cluster]\nendpoint = 'api.example.com:6443'\n",
+    );
+    for number in [2, 3] {
+        project.append(&format!(
+            "[nodes.cp-{number}]\nrole = 'control-plane'\naddress = '10.0.0.1{number}'"
+        ));
+    }
+    project.build();
+    // The last two replace a packed config, which is known as kubebale's own.
+    for format in ["ignition", "ignition", "cloud-init"] {
+        let export = format!("export result --node cp-1 --format {format} --out data --json");
+        assert_eq!(project.run(&export).json()["max-size"], LIMIT);
+        let room = if format == "ignition" { 8 << 10 } else { 0 };
+        assert!(project.read("data").len() + room <= LIMIT, "{format}");
+    }
 }

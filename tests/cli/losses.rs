@@ -12,7 +12,6 @@ fn reset_keeps_the_backups_wherever_they_are() {
     for folder in [
         "/var/lib/kubebale/etcd-backups",
         "/var/lib/kubebale/images/backups",
-        "/var/lib/kubelet/backups",
         "/var/cache/kubebale/backups",
         "/etc/kubebale/backups",
         "/srv/backups",

@@ -100,10 +100,37 @@ fn the_manuals_cron_job_prints_only_when_a_certificate_ends_too_soon() {
         .find(|line| line.starts_with("report="))
         .unwrap();
     let on = |day: &str| {
-        let here = format!("kubebale() {{ command kubebale \"$@\" --root root --at {day}; }}");
-        project.sh(&format!("{here}; {job}")).ok()
+        let here = format!("{KUBEBALE} status --root root --at {day}");
+        let job = job.replace("/usr/local/bin/kubebale status", &here);
+        project.sh(&job).ok()
     };
     assert_eq!(on("2026-03-11"), "");
     assert!(on("2026-03-13").contains("2026-04-11: within --valid-for"));
     project.run("status --root root --at 2026-03-13").ok();
+}
+
+#[test]
+fn the_manuals_jobs_need_no_path() {
+    let page = std::fs::read_to_string(format!("{ROOT}/docs/monitoring.md")).unwrap();
+    let line = |start: &str| {
+        page.lines()
+            .find_map(|line| line.strip_prefix(start))
+            .unwrap()
+    };
+    let jobs = format!(
+        "{}; cat kubebale.prom; report={}",
+        line("ExecStart="),
+        line("report=")
+    );
+    let jobs = jobs.replace(
+        "/usr/local/bin/kubebale status",
+        &format!("{KUBEBALE} status --root root"),
+    );
+    let said = Project::empty()
+        .sh(&format!("mkdir root; PATH=/usr/bin:/bin; {jobs}"))
+        .ok();
+    assert!(
+        said.contains("kubebale_status_success") && !said.contains("not found"),
+        "{said}"
+    );
 }

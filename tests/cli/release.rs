@@ -225,8 +225,15 @@ fn export_is_private_reproducible_and_bounded() {
             project
                 .run(&format!("{export} --max-size {}", data.len()))
                 .ok();
+            let least = match format {
+                "ignition" => project
+                    .run(&format!("{export} --max-size {}", data.len() - 1))
+                    .ok()
+                    .len(),
+                _ => data.len(),
+            };
             project
-                .run(&format!("{export} --max-size {} --out big", data.len() - 1))
+                .run(&format!("{export} --max-size {} --out big", least - 1))
                 .refused("--max-size");
             assert!(!project.path("big").exists());
             project

@@ -1,5 +1,7 @@
 //! `support-bundle`, on a node's disk and on hosts that a script stands in for. tests/e2e/support.rs has real ones.
 
+use std::collections::BTreeSet;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use crate::common::etcd::frame;
@@ -268,4 +270,145 @@ fn a_workers_logs_are_scrubbed_with_what_the_result_and_the_other_hosts_know() {
             .texts("pods")
             .ends_with("it ends\n(hidden)\n")
     );
+}
+
+/// The log of a static pod that has printed `text`, as the node's bundle has it.
+fn scrubbed(project: Project, text: &str) -> String {
+    let project = installed(project);
+    project.write(&format!("{STATIC_LOGS}/0.log"), records(text));
+    project.run(HERE).ok();
+    let log = bundle(&project).texts("/0.log");
+    log.replace("2026-01-01T00:00:00Z stdout ", "")
+}
+
+#[track_caller]
+fn assert_hides(project: Project, secrets: &[&str], kept: &str) {
+    let lines = secrets.iter().map(|secret| format!("got {secret} here\n"));
+    let log = scrubbed(project, &(String::from_iter(lines) + kept));
+    assert_eq!(
+        log,
+        "got (hidden) here\n".repeat(secrets.len()) + kept + "\n"
+    );
+}
+
+#[test]
+fn a_file_is_the_users_however_like_kubebales_its_path_is() {
+    let map =
+        "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: mine}\ndata: {word: MARK-in-a-map}";
+    let files = [
+        ("kubebale/offsite.env", "S3_AUTH=MARK-in-env"),
+        (
+            "systemd/system/kubebale-push.service",
+            "[Service]\nExecStart=/bin/curl -u push:MARK-in-unit",
+        ),
+        ("kubernetes/bootstrap/60-mine.yaml", map),
+        ("kubernetes/keepalived/notify.sh", "WORD=MARK-in-script"),
+        ("kubernetes/api-server/mine.yaml", "word: MARK-in-yaml"),
+        ("kubernetes/my-admin.conf", "word = MARK-in-conf"),
+        (
+            "containerd/certs.d/a.example/hosts.toml",
+            "x-key = \"MARK-in-hosts\"",
+        ),
+    ];
+    let tables =
+        files.map(|(path, text)| format!("[files.'/etc/{path}']\ncontent = '''\n{text}\n'''\n"));
+    let marks =
+        files.map(|(_, text)| text[text.find("MARK").unwrap()..].trim_end_matches(['}', '"']));
+    let kept = "kube-apiserver of cp-1 has Node,RBAC and reads /etc/kubernetes/pki";
+    assert_hides(Project::with(&tables.concat()), &marks, kept);
+}
+
+#[test]
+fn the_files_that_count_as_kubebales_are_those_that_the_examples_build() {
+    /// The user may write these too, or they hold keys.
+    const OTHERS: [&str; 5] = [
+        "/pki/",
+        "/node-labels/",
+        "/bootstrap/50-",
+        "/etc/containerd/",
+        "/usr/local/bin/",
+    ];
+    let mut built = BTreeSet::new();
+    for snapshot in std::fs::read_dir(format!("{ROOT}/tests/snapshots/bundles")).unwrap() {
+        let text = std::fs::read_to_string(snapshot.unwrap().path()).unwrap();
+        let outputs = text.split("######## ");
+        let machines = outputs.filter(|it| it.starts_with("node-") || it.starts_with("pool-"));
+        let entries = machines
+            .flat_map(str::lines)
+            .filter_map(|line| line.strip_prefix("==> "));
+        let files = entries.filter(|entry| !entry.ends_with(" folder"));
+        built.extend(files.map(|file| format!("/{}", file.split(' ').next().unwrap())));
+    }
+    built.retain(|path| !OTHERS.iter().any(|part| path.contains(part)));
+    let listed = include_str!("../../src/support/own_files.txt").lines();
+    assert_eq!(Vec::from_iter(listed), Vec::from_iter(&built));
+}
+
+#[test]
+fn a_password_is_known_by_a_short_name() {
+    let spec = "[kubelet.env]\nDB_PASS = 'apple'\nMYSQL_PWD = 'banana'\nADMIN_PW = 'cherry'\nBYPASS = 'stays'";
+    assert_hides(
+        Project::with(spec),
+        &["apple", "banana", "cherry"],
+        "it stays",
+    );
+    let log = "DB_PASS=S3CR\nMYSQL_PWD: S3CR\n{\"admin_pw\":\"S3CR\",\"dbPass\":\"S3CR\"}\n--db-pass S3CR\nbypass=on";
+    assert_eq!(
+        scrubbed(Project::with(""), log),
+        log.replace("S3CR", "(hidden)") + "\n"
+    );
+}
+
+#[test]
+fn the_parts_of_a_secret_are_hidden_alone() {
+    let secret = json!({
+        "apiVersion": "v1", "kind": "Secret", "metadata": { "name": "parts", "namespace": "default" },
+        "stringData": {
+            "redis.conf": "port 6379\nrequirepass marksesame\nunheard pineapple\n",
+            "a.yaml": "pw: tangerine\nlogin:\n  word: blueberry\n",
+            "netrc": "machine a.example login me password raspberry",
+            "hook": "https://hooks.example.com/services/MARKhookAbCdEfGhIjKl?k=MARKinTheQuery",
+        },
+    });
+    let project = Project::with("[bootstrap.manifests]\nparts = 'parts.yaml'");
+    project.write("parts.yaml", secret.to_string());
+    let parts = [
+        "marksesame",
+        "pineapple",
+        "tangerine",
+        "blueberry",
+        "raspberry",
+        "MARKhookAbCdEfGhIjKl",
+        "MARKinTheQuery",
+    ];
+    assert_hides(project, &parts, "services on 6379 of hooks.example.com");
+}
+
+#[test]
+fn without_an_api_server_a_pods_whole_environment_is_hidden_in_its_log() {
+    let project = Project::with(WORKER);
+    project
+        .build()
+        .write("mock/ssh-script", SSH)
+        .sh("install mock/ssh-script mock/ssh")
+        .ok();
+    let log = |pod: &str| json!({ "path": format!("pods/{pod}/0.log"), "text": "got tangerine\n", "needs_cluster_secrets": false, "pod": pod });
+    let environments = json!({ "1-2": { "secrets": ["tangerine"], "settings": [], "names": [] } });
+    answer(
+        &project,
+        "10.0.0.21",
+        json!({ "files": [log("1-2"), log("3-4")], "environments": environments }),
+    );
+    for (is_up, shown) in [(false, "got (hidden)\n"), (true, "got tangerine\n")] {
+        answer(
+            &project,
+            "10.0.0.11",
+            json!({ "knows_cluster_secrets": is_up }),
+        );
+        project
+            .mocked("kubebale support-bundle --out b.tar.gz --yes --parallel 1")
+            .ok();
+        assert_eq!(bundle(&project).texts("pods/1-2"), shown);
+        assert_eq!(bundle(&project).texts("pods/3-4"), "got tangerine\n");
+    }
 }

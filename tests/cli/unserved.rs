@@ -57,6 +57,10 @@ fn a_policy_needs_an_enforcer() {
     let cilium = with("name: cilium-agent, image: 'quay.io/cilium/cilium:v1'");
     let router =
         "name: a, image: 'docker.io/cloudnativelabs/kube-router:v2', args: [--run-firewall";
+    let aws =
+        "name: a, image: 'a.example/aws-network-policy-agent:v1', args: [--enable-network-policy";
+    let typed_list = "apiVersion: networking.k8s.io/v1\nkind: NetworkPolicyList\n\
+                      items: [{metadata: {name: closed}, spec: {podSelector: {}}}]";
     let cilium_is_off = object(
         "v1",
         "ConfigMap",
@@ -82,6 +86,11 @@ fn a_policy_needs_an_enforcer() {
             ),
             (false, "", with(&format!("{router}=true]"))),
             (true, "", with(&format!("{router}=false]"))),
+            (true, "", with(&format!("{router}=False]"))),
+            (true, NO_NETWORK, with(&format!("{router}=0]"))),
+            (true, NO_NETWORK, with(&format!("{aws}=false]"))),
+            (false, NO_NETWORK, with(&format!("{aws}=true]"))),
+            (true, "", typed_list.to_owned()),
             (
                 false,
                 "",

@@ -52,6 +52,10 @@ config = yaml.safe_load(open("cloud-init"))
 assert {file["path"]: cloud(file) for file in config["write_files"]} == wanted
 assert config["runcmd"][-1] == "systemctl --no-block restart containerd kubebale.target".split()
 assert {file["path"]: ignition(file) for file in json.load(open("ignition"))["storage"]["files"]} == wanted
+packed = json.load(open("packed"))["ignition"]["config"]["replace"]
+inner = ignition({"mode": None, "contents": packed})[1]
+open("inner", "wb").write(inner)
+assert {file["path"]: ignition(file) for file in json.loads(inner)["storage"]["files"]} == wanted
 "#;
 
 #[test]
@@ -74,10 +78,17 @@ fn user_data_is_valid_and_holds_the_archives_files() {
                 .ok();
             eprint!("{name}: {said}");
         }
+        let less = project.read("ignition").len() - 1;
+        project
+            .run(&format!(
+                "export result --{kind} {name} --format ignition --max-size {less} --out packed"
+            ))
+            .ok();
         let archive = project.archive(&format!("{kind}-{name}"));
         project
             .sh(&format!(
-                "{schema}; {validate}; {python} compare.py {}",
+                "{schema}; {validate}; {python} compare.py {}
+                 {tools}/bin/ignition-validate packed; {tools}/bin/ignition-validate inner",
                 archive.display()
             ))
             .ok();

@@ -10,14 +10,17 @@ use crate::monitoring::checked;
 
 /// The value of a Secret that is in no spec.
 const BY_KUBECTL: &str = "made by kubectl";
+/// Another of its values, which would pass for a word if it were not a Secret's.
+const PLAIN_WORD: &str = "tangerine";
 
 /// It prints what it is given, plain and in base64, and its own token.
 const PRINTER: &str = r#"{apiVersion: v1, kind: Pod, metadata: {name: printer},
  spec: {nodeName: NODE, terminationGracePeriodSeconds: 1, containers: [{name: a, image: 'lab.test/test:1',
-  command: [sh, -c, 'for word in "$A" "$B" "$C"; do echo "got $word"; echo -n "$word" | busybox base64; done;
+  command: [sh, -c, 'for word in "$A" "$B" "$C" "$D"; do echo "got $word"; echo -n "$word" | busybox base64; done;
    cat /var/run/secrets/kubernetes.io/serviceaccount/token; echo; echo printed $((6 * 7)); sleep 9999'],
   env: [{name: A, valueFrom: {secretKeyRef: {name: marked, key: word, optional: true}}},
    {name: B, valueFrom: {configMapKeyRef: {name: charted, key: word, optional: true}}},
+   {name: D, valueFrom: {secretKeyRef: {name: by-kubectl, key: plain}}},
    {name: C, valueFrom: {secretKeyRef: {name: by-kubectl, key: word}}}]}]}}
 "#;
 
@@ -85,8 +88,9 @@ pub fn metrics_and_bundles(fleet: &Fleet, server: Machine, worker: Machine) {
         fleet
             .project
             .write("printer.yaml", PRINTER.replace("NODE", worker.name));
-        let secret =
-            format!("kubectl create secret generic by-kubectl --from-literal 'word={BY_KUBECTL}'");
+        let secret = format!(
+            "kubectl create secret generic by-kubectl --from-literal 'word={BY_KUBECTL}' --from-literal plain={PLAIN_WORD}"
+        );
         fleet.through(server, &secret).ok();
         lab::eventually("the pod is created", 120, || {
             fleet.through(server, "kubectl apply -f printer.yaml")
@@ -103,7 +107,7 @@ pub fn metrics_and_bundles(fleet: &Fleet, server: Machine, worker: Machine) {
         .text("etc/kubernetes/pki/ca.key");
     let secrets = [
         &MARKS[..],
-        &[BY_KUBECTL, &token, key.lines().nth(2).unwrap()],
+        &[BY_KUBECTL, PLAIN_WORD, &token, key.lines().nth(2).unwrap()],
     ]
     .concat();
     let gather = || {

@@ -1,7 +1,7 @@
 //! The rule on flags that must be there, by themselves or beside another.
 
 use super::Judge;
-use super::go_syntax::truth;
+use crate::compile::plan::go_syntax::truth;
 use crate::compile::plan::{MachinePlan, Process};
 use crate::model::Component;
 use crate::model::Component::{ApiServer, ControllerManager, Etcd, Kubelet, Scheduler};

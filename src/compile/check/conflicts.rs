@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::Judge;
-use super::go_syntax::duration;
+use crate::compile::plan::go_syntax::duration;
 use crate::compile::plan::{MachinePlan, Process};
 use crate::model::Component;
 use crate::model::Component::{ApiServer, Etcd};

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::Judge;
-use super::go_syntax::truth;
 use super::own_values::addresses;
 pub(super) use crate::compile::plan::etcd_setting as setting;
+use crate::compile::plan::go_syntax::truth;
 use crate::compile::plan::{MachinePlan, Plan, Process, backup_obstacle};
 use crate::model::Component::Etcd;
 use crate::model::layout;

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
 use super::Judge;
-use super::go_syntax::duration;
 use crate::catalog::{Catalog, FieldType};
 use crate::compile::plan::MachinePlan;
+use crate::compile::plan::go_syntax::duration;
 use crate::spec::{Data, Value};
 
 type Fields = fn(&Catalog) -> &BTreeMap<String, FieldType>;

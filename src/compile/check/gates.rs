@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::Judge;
 use crate::catalog::Catalog;
 use crate::compile::plan::MachinePlan;
+use crate::compile::plan::go_syntax::truth;
 use crate::model::Component;
 use crate::model::Component::{ApiServer, Etcd, Kubelet};
 use crate::report::{Origin, Sourced};
@@ -27,7 +28,7 @@ pub(super) fn gates_of(
     {
         if let Some((name, Some(on))) = item
             .split_once('=')
-            .map(|(name, on)| (name.trim(), super::go_syntax::truth(on.trim())))
+            .map(|(name, on)| (name.trim(), truth(on.trim())))
         {
             // From 1.31 a gate may name its component.
             let bare = name

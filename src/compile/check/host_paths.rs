@@ -11,9 +11,8 @@ use crate::compile::plan::{Plan, containerd_config};
 use crate::format::yaml::items;
 use crate::model::Component::Kubelet;
 use crate::model::below;
+use crate::model::layout::KUBELET_ROOT;
 use crate::spec::Value;
-
-const KUBELET_ROOT: &str = "/var/lib/kubelet";
 
 /// Something that each node has, and that distributions keep in different places.
 struct Place {

@@ -1,7 +1,7 @@
 //! Rules on values with which the kubelet exits, or stops following the cluster.
 
 use super::Judge;
-use super::go_syntax::{duration, truth};
+use crate::compile::plan::go_syntax::{duration, truth};
 use crate::compile::plan::{MachinePlan, kubelet_table};
 use crate::model::Component::Kubelet;
 use crate::report::{Origin, Sourced, suggestion};

@@ -25,7 +25,6 @@ pub mod expiry;
 mod fields;
 mod files;
 mod gates;
-mod go_syntax;
 mod host_paths;
 mod image_sets;
 mod imported;

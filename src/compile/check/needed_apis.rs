@@ -1,7 +1,7 @@
 //! The rule that `--runtime-config` leaves on the APIs that the cluster itself uses.
 
 use super::Judge;
-use super::go_syntax::truth;
+use crate::compile::plan::go_syntax::truth;
 use crate::compile::plan::{MachinePlan, Process};
 use crate::model::Component::ApiServer;
 use crate::report::Origin;

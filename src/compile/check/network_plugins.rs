@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use serde_json::{Value as Json, json};
 
 use super::Judge;
-use super::go_syntax::truth;
 use super::workloads::{
     self, Object, config_texts, containers, is_custom, pod_spec, variable, words,
 };
+use crate::compile::plan::go_syntax::truth;
 use crate::compile::plan::{MachinePlan, Plan};
 use crate::format::yaml::{self, items, texts};
 use crate::report::Origin;

@@ -3,8 +3,8 @@
 use ipnet::IpNet;
 
 use super::Judge;
-use super::go_syntax::truth;
 use super::ranges::pods;
+use crate::compile::plan::go_syntax::truth;
 use crate::compile::plan::{MachinePlan, Process};
 use crate::model::Component::ControllerManager;
 use crate::report::{Origin, Sourced};

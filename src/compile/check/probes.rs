@@ -1,7 +1,7 @@
 //! The rule that health paths stay open: the kubelet's probes and the local proxy's checks carry no credentials.
 
 use super::Judge;
-use super::go_syntax::truth;
+use crate::compile::plan::go_syntax::truth;
 use crate::compile::plan::{MachinePlan, Process};
 use crate::format::yaml;
 use crate::model::Component;

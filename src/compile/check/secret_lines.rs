@@ -1,6 +1,7 @@
 //! Finds secrets in a text of unknown format, or in the comments of one, line by line.
 
-use super::secret_words::{Field, is_among, is_literal, takes_a_secret};
+use super::secret_words::{Field, is_literal, takes_a_secret};
+use crate::report::secret_names::is_among;
 use crate::report::{holds_login, holds_private_key};
 
 #[derive(Clone, Copy, PartialEq, Eq)]

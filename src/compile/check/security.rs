@@ -1,8 +1,8 @@
 //! The rule on settings that weaken the cluster.
 
 use super::Judge;
-use super::go_syntax::truth;
 use super::kubelet::setting;
+use crate::compile::plan::go_syntax::truth;
 use crate::compile::plan::{MachinePlan, Process};
 use crate::model::Component::{ApiServer, ControllerManager, Etcd, Kubelet};
 use crate::report::Origin;

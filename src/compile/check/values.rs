@@ -3,8 +3,8 @@
 use std::ops::RangeInclusive;
 
 use super::Judge;
-use super::go_syntax::{duration, mismatch, truth};
 use crate::catalog;
+use crate::compile::plan::go_syntax::{duration, mismatch, truth};
 use crate::compile::plan::{MachinePlan, Process};
 use crate::model::Component;
 use crate::model::Component::{ApiServer, Etcd, Kubelet};

@@ -4,6 +4,7 @@ mod admin;
 mod base;
 mod content;
 mod features;
+pub mod go_syntax;
 mod image_search;
 mod images;
 mod machine;

@@ -3,6 +3,7 @@
 use serde_json::Value as Json;
 
 use super::MachinePlan;
+use super::go_syntax::truth;
 use super::workloads::{self, containers, is_custom, is_program, words};
 use crate::spec::{Chart, Cni};
 
@@ -55,7 +56,7 @@ pub fn is_unenforced(plan: &MachinePlan<'_>) -> bool {
     let is_calico = |object: &&Json| is_custom(object, "operator.tigera.io", "Installation");
     let is_known = *cluster.network.cni != Cni::None
         || cilium_is_off
-        || running().any(|container| is_program(container, "kube-flannel"))
+        || running().any(is_known_program)
         || (charts.iter()).any(|chart| workloads::published_name(chart) == Some("flannel"));
     is_known
         && !cluster.waives(RULE)
@@ -64,10 +65,18 @@ pub fn is_unenforced(plan: &MachinePlan<'_>) -> bool {
         && !charts.into_iter().any(chart_enforces)
 }
 
+/// An enforcer that is switched off is known not to enforce, as flannel is.
+fn is_known_program(container: &Json) -> bool {
+    is_program(container, "kube-flannel")
+        || ENFORCERS
+            .iter()
+            .any(|(name, _)| is_program(container, name))
+}
+
 fn enforces(container: &Json) -> bool {
     let is_off = |flag: &str| {
         let values = words(container).filter_map(|word| word.strip_prefix(flag)?.strip_prefix('='));
-        values.last() == Some("false")
+        values.last().and_then(truth) == Some(false)
     };
     let mut known = ENFORCERS.iter();
     known.any(|(name, flag)| is_program(container, name) && !flag.is_some_and(is_off))
@@ -76,7 +85,8 @@ fn enforces(container: &Json) -> bool {
 fn turns_cilium_off(object: &Json) -> bool {
     let data = &object["data"];
     object["metadata"]["name"] == "cilium-config"
-        && (data["enable-policy"] == "never" || data["enable-k8s-networkpolicy"] == "false")
+        && (data["enable-policy"] == "never"
+            || data["enable-k8s-networkpolicy"].as_str().and_then(truth) == Some(false))
 }
 
 /// What a chart's name and values tell before it is rendered.

@@ -91,7 +91,7 @@ pub fn support_bundle(options: &SupportOptions, operator: &dyn Operator) -> Resu
         known.extend(std::mem::take(&mut part.known));
     }
     let budget = budget(options.max_size, parts.len())?;
-    let (hosts, files) = assemble(parts, &Scrubber::new(&known)?, budget);
+    let (hosts, files) = assemble(parts, &Scrubber::new(&known)?, budget)?;
     if hosts.iter().all(|host| host.error.is_some()) {
         let errors =
             (hosts.iter()).flat_map(|it| Some(format!("{}: {}", it.name, it.error.as_ref()?)));
@@ -256,7 +256,11 @@ fn ask_each(
 }
 
 /// Gives each host's summary, and the files by their paths in the archive.
-fn assemble(parts: Parts, scrubber: &Scrubber, budget: u64) -> (Vec<HostSummary>, Vec<Entry>) {
+fn assemble(
+    parts: Parts,
+    scrubber: &Scrubber,
+    budget: u64,
+) -> Result<(Vec<HostSummary>, Vec<Entry>)> {
     let knows_secrets =
         (parts.iter().flat_map(|(_, part)| part)).any(|it| it.knows_cluster_secrets);
     let (mut hosts, mut all) = (Vec::new(), Vec::new());
@@ -281,7 +285,11 @@ fn assemble(parts: Parts, scrubber: &Scrubber, budget: u64) -> (Vec<HostSummary>
             leave_out(&mut files, why, &|file| !file.needs_cluster_secrets);
         }
         for file in &mut files {
-            file.text = scrubber.scrub(&file.text);
+            let pod = file.pod.as_ref().filter(|_| !knows_secrets);
+            file.text = match pod.and_then(|pod| part.environments.get(pod)) {
+                Some(environment) => scrubber.scrub_with(environment, &file.text)?,
+                None => scrubber.scrub(&file.text),
+            };
         }
         // Scrubbing may have made a file longer.
         let sizes = Vec::from_iter(files.iter().map(|file| file.text.len() as u64));
@@ -291,6 +299,7 @@ fn assemble(parts: Parts, scrubber: &Scrubber, budget: u64) -> (Vec<HostSummary>
             (files.iter().zip(shares(&sizes, budget))).map(|(file, share)| Entry {
                 path: format!("support-bundle/{folder}/{}", file.path),
                 text: tail(&file.text, share).to_owned(),
+                pod: file.pod.clone(),
                 ..*file
             }),
         );
@@ -306,7 +315,7 @@ fn assemble(parts: Parts, scrubber: &Scrubber, budget: u64) -> (Vec<HostSummary>
             ),
         });
     }
-    (hosts, all)
+    Ok((hosts, all))
 }
 
 fn brief(text: &str) -> String {

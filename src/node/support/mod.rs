@@ -46,7 +46,7 @@ pub fn gather(path: &Path, order: &Order, now: Timestamp) -> Result<Gathered> {
     secrets::of_files(&root, &mut gathered).context("cannot read the node's secrets")?;
     let mut known_pods = BTreeSet::new();
     if root.is_live() {
-        match secrets::of_containers(&root, &mut gathered.known) {
+        match secrets::of_containers(&root, &mut gathered) {
             Ok(pods) => known_pods = pods,
             Err(error) => (gathered.notes).push(format!("containerd gives nothing: {error:#}")),
         }
@@ -72,12 +72,14 @@ pub fn gather(path: &Path, order: &Order, now: Timestamp) -> Result<Gathered> {
             path,
             text: keys.scrub(tail(&text, share)),
             needs_cluster_secrets: false,
+            pod: None,
         });
     }
     for (log, share) in logs.into_iter().zip(shares) {
         match log.read(share) {
             Ok(text) => gathered.files.push(Entry {
                 needs_cluster_secrets: !log.is_static() && !known_pods.contains(&log.pod_uid),
+                pod: (!log.is_static()).then_some(log.pod_uid),
                 path: log.name,
                 text: keys.scrub(&text),
             }),

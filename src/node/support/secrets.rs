@@ -16,7 +16,7 @@ use crate::node::kubelet::Settings;
 use crate::node::root::Root;
 use crate::node::state::State;
 use crate::report::long_words;
-use crate::support::{Gathered, Known};
+use crate::support::Gathered;
 use crate::sys::process::QUICK;
 use crate::sys::{disk, sha256};
 
@@ -113,8 +113,9 @@ fn walk(root: &Root, folder: &str, take: &mut dyn FnMut(&str, &[u8])) -> Result<
 
 /// Reads the containers' environments, into which the kubelet has put the values of Secrets. Gives the UIDs of the
 /// pods whose Secrets are all known now. A pod that has ended has lost its volumes, and is not among them.
-pub fn of_containers(root: &Root, known: &mut Known) -> Result<BTreeSet<String>> {
+pub fn of_containers(root: &Root, gathered: &mut Gathered) -> Result<BTreeSet<String>> {
     const OF_PODS: &str = r#"labels."io.cri-containerd.kind"==container"#;
+    let known = &mut gathered.known;
     let hostname = nix::unistd::gethostname().unwrap_or_default();
     known.add_name(&hostname.to_string_lossy().to_lowercase());
     let runtime = Runtime::of(root, &Settings::read(root));
@@ -130,13 +131,18 @@ pub fn of_containers(root: &Root, known: &mut Known) -> Result<BTreeSet<String>>
         .collect::<Result<_>>()?;
     let mut pods = BTreeSet::from_iter(containers.iter().map(|it| it.pod_uid.clone()));
     for container in &containers {
+        let environment = gathered
+            .environments
+            .entry(container.pod_uid.clone())
+            .or_default();
         for variable in yaml::items(&container.config["envs"]) {
             let [name, value] = ["key", "value"].map(|it| variable[it].as_str().unwrap_or(""));
-            known.learn_variable(name, value);
             // Since CRI has made the value bytes, containerd may store it in base64.
             let decoded = BASE64_STANDARD.decode(value).ok();
-            if let Some(value) = decoded.and_then(|bytes| String::from_utf8(bytes).ok()) {
-                known.learn_variable(name, &value);
+            let decoded = decoded.and_then(|bytes| String::from_utf8(bytes).ok());
+            for value in decoded.as_deref().into_iter().chain([value]) {
+                known.learn_variable(name, value);
+                environment.learn_possible_secret(name, value);
             }
         }
         let mounts = yaml::items(&container.config["mounts"]).iter();

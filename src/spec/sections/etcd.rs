@@ -101,7 +101,13 @@ fn backup_dir(at: At<'_>, data: &str) -> Sourced<NodePath> {
     const ELSEWHERE: &str = "/srv/kubebale/backups";
     let dir = at.need::<NodePath>();
     let holds = |taken: &&str| !taken.is_empty() && below(&dir.to_string(), taken).is_some();
-    let mut reserved = [layout::KUBERNETES, layout::GENERATIONS, data].into_iter();
+    let mut reserved = [
+        layout::KUBERNETES,
+        layout::GENERATIONS,
+        layout::KUBELET_ROOT,
+        data,
+    ]
+    .into_iter();
     match reserved.find(holds) {
         Some(taken) if at.is_set_by_user() => {
             let problem = format!("backups do not belong in {taken}");

@@ -8,9 +8,9 @@ use super::{Feature, etcd_setting, kubelet_table};
 use crate::compile::plan::{BasePlan, Content, Context, MachinePlan, Process, Public};
 use crate::format::Template;
 use crate::model::Component::{Etcd, Kubelet};
-use crate::model::layout::{ETCD_BACKUP_VARIABLES, KUBEBALE, UNITS};
-use crate::model::{Endpoint, Role};
-use crate::report::Sourced;
+use crate::model::layout::{BACKUPS, ETCD_BACKUP_VARIABLES, KUBEBALE, KUBELET_ROOT, UNITS};
+use crate::model::{Endpoint, Role, below};
+use crate::report::{Invalid, Sourced};
 use crate::spec::Cluster;
 use crate::spec::labels::quantity;
 
@@ -44,6 +44,7 @@ fn edit(plan: &mut MachinePlan<'_>) {
     ) else {
         return;
     };
+    refuse_moved_kubelet_root(plan, backup.dir.origin.of(backup.dir.to_string()));
     let cluster = plan.context.cluster;
     let by_resource = plan.encryption_keys().0.into_values();
     let keys: BTreeSet<String> = by_resource.flat_map(|keys| keys.accepted).collect();
@@ -102,6 +103,20 @@ fn edit(plan: &mut MachinePlan<'_>) {
     }
 }
 
+/// The kubelet deletes what it does not know among its pods' folders. Its usual root is refused as the spec is read.
+fn refuse_moved_kubelet_root(plan: &MachinePlan<'_>, dir: Sourced<String>) {
+    let root = kubelet_root(plan);
+    let root = root.trim_end_matches('/');
+    if root != KUBELET_ROOT && dir.value != BACKUPS && below(&dir.value, root).is_some() {
+        let problem = format!("backups do not belong in {root}, the kubelet's `root-dir`");
+        let why = Invalid::new(
+            problem,
+            "give them a folder of their own in `etcd.backup.dir`",
+        );
+        plan.context.report.invalid(dir.origin, why);
+    }
+}
+
 /// The flag that takes etcd's JSON gateway away from the client port, where backups are asked for.
 pub fn backup_obstacle(etcd: &Process) -> Option<Sourced<&'static str>> {
     let given = |flag: &'static str| Some((flag, etcd_setting(etcd, flag)?));
@@ -121,7 +136,7 @@ pub fn backup_obstacle(etcd: &Process) -> Option<Sourced<&'static str>> {
 
 fn kubelet_root(plan: &MachinePlan<'_>) -> String {
     let given = plan.get(Kubelet).and_then(|own| own.value("root-dir"));
-    given.map_or("/var/lib/kubelet".into(), |folder| folder.value)
+    given.map_or(KUBELET_ROOT.into(), |folder| folder.value)
 }
 
 fn containerd_root(plan: &MachinePlan<'_>) -> String {

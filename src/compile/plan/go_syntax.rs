@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use crate::spec::{labels, parse_ports};
 
-pub(super) fn truth(text: &str) -> Option<bool> {
+pub fn truth(text: &str) -> Option<bool> {
     match text {
         "1" | "t" | "T" | "true" | "True" | "TRUE" => Some(true),
         "0" | "f" | "F" | "false" | "False" | "FALSE" => Some(false),
@@ -39,7 +39,7 @@ fn integer(text: &str) -> Option<i128> {
 }
 
 /// In seconds.
-pub(super) fn duration(text: &str) -> Option<f64> {
+pub fn duration(text: &str) -> Option<f64> {
     const UNITS: [(&str, f64); 7] = [
         ("ns", 1e-9),
         ("us", 1e-6),
@@ -68,7 +68,7 @@ pub(super) fn duration(text: &str) -> Option<f64> {
 }
 
 /// What a value of that type looks like, if `text` is not one.
-pub(super) fn mismatch(kind: &str, text: &str) -> Option<&'static str> {
+pub fn mismatch(kind: &str, text: &str) -> Option<&'static str> {
     let within =
         |low: i128, high: i128| integer(text).is_some_and(|number| (low..=high).contains(&number));
     let items = || {
