@@ -24,18 +24,18 @@ fn verdicts(project: &Project) -> Vec<(bool, String)> {
 #[test]
 fn sites_that_differ_in_names_and_addresses_share_a_trial_and_its_refusal() {
     const REFUSED: &str = "[bootstrap]\nmanifests.own = [\"../../refused.yaml\"]";
-    let project = Project::sites(&["a", "second-site"], "");
+    let project = Project::sites(&["oslo", "second-site"], "");
     let object = "{apiVersion: v1, kind: ConfigMap, metadata: {name: Not_Valid}}";
     project.write("refused.yaml", object);
     project
         .add_site("third", REFUSED)
         .add_site("yonder", REFUSED);
-    let expected = [(true, ""), (true, "a"), (false, ""), (false, "third")];
+    let expected = [(true, ""), (true, "oslo"), (false, ""), (false, "third")];
     assert_eq!(
         verdicts(&project),
         expected.map(|(ok, it)| (ok, it.to_owned()))
     );
-    assert_eq!(project.files("logs"), ["a", "third"]);
+    assert_eq!(project.files("logs"), ["oslo", "third"]);
 }
 
 #[test]
