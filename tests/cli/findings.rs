@@ -171,10 +171,16 @@ fn the_stand_in_for_a_rejected_value_breaks_no_rule() {
     key_paths(&schema, "", "cp-1", &mut paths);
     paths.retain(|path| path != "imports");
     assert!(paths.len() > 100);
+    // A spec of several nodes is rightly refused as an appliance.
+    let appliance = Project::edge();
     let mut false_findings = Vec::new();
     for path in paths {
+        let project = match path.starts_with("appliance") {
+            true => &appliance,
+            false => &project,
+        };
         // No key takes a list of lists.
-        let mut rules = crate::rules::broken(&project, &format!("--set {path}=[[]]"));
+        let mut rules = crate::rules::broken(project, &format!("--set {path}=[[]]"));
         assert!(rules.remove("wrong-type"), "{path}");
         // Setting one key of a table can leave its required neighbours missing.
         rules.remove("missing-key");
