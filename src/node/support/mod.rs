@@ -51,7 +51,8 @@ pub fn gather(path: &Path, order: &Order, now: Timestamp) -> Result<Gathered> {
             Err(error) => (gathered.notes).push(format!("containerd gives nothing: {error:#}")),
         }
     }
-    if root.is_live() && root.has(&layout::static_pod("kube-apiserver")) {
+    // A control-plane node has this file even if its API server's pod has been taken away.
+    if root.is_live() && root.has(&layout::kubeconfig("super-admin")) {
         match Client::of_this_node().and_then(|api| secrets::of_cluster(api, &mut gathered)) {
             Ok(api) => texts.extend(facts::of_cluster(&api)),
             Err(error) => (gathered.notes).push(format!("the API server gives nothing: {error:#}")),
