@@ -4,10 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::apply::WaiverArgs;
 use super::console::{Console, Outcome, printable};
-use super::deploy::{AccessArgs, lines_for_terminal};
-use crate::fleet::{self, BackedUp, Origin, RestoreOptions, Restored, Source};
+use super::deploy::{AccessArgs, RunArgs, lines_for_terminal};
+use crate::fleet::{self, BackedUp, Origin, Restored, Source};
 
 #[derive(clap::Args)]
 pub struct BackupArgs {
@@ -29,12 +28,7 @@ pub struct RestoreArgs {
     #[arg(long, value_name = "NAME", conflicts_with = "from")]
     from_node: Option<Option<String>>,
     #[command(flatten)]
-    access: AccessArgs,
-    #[command(flatten)]
-    waiver: WaiverArgs,
-    /// Show the plan's steps, and change nothing
-    #[arg(long)]
-    dry_run: bool,
+    common: RunArgs,
 }
 
 pub fn backup(args: &BackupArgs, console: &Console) -> Result<()> {
@@ -49,17 +43,12 @@ pub fn backup(args: &BackupArgs, console: &Console) -> Result<()> {
 }
 
 pub fn restore(args: &RestoreArgs, console: &Console) -> Result<()> {
-    let operator = args.access.operator(console);
-    let options = RestoreOptions {
-        access: args.access.access()?,
-        from: match &args.from {
-            Some(file) => Source::File(file.clone()),
-            None => Source::Node(args.from_node.clone().flatten()),
-        },
-        waiver: args.waiver.waiver(),
-        is_dry_run: args.dry_run,
+    let (options, operator) = (args.common.options()?, args.common.access.operator(console));
+    let from = match &args.from {
+        Some(file) => Source::File(file.clone()),
+        None => Source::Node(args.from_node.clone().flatten()),
     };
-    console.show(&fleet::restore(&options, &operator)?)
+    console.show(&fleet::restore(&options, &from, &operator)?)
 }
 
 impl Outcome for BackedUp {

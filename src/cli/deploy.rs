@@ -10,7 +10,7 @@ use super::apply::WaiverArgs;
 use super::console::{Console, Outcome, printable};
 use super::spec::{Clock, IdentityArgs};
 use crate::compile::{Findings, Observer, Unit};
-use crate::fleet::{self, Access, Batch, DeployOptions, Deployed, Operator, Rollout};
+use crate::fleet::{self, Access, Batch, Deployed, Operator, Rollout, RunOptions};
 use crate::model::{Destination, Period};
 use crate::report::Invalid;
 use crate::spec::parse_glob;
@@ -81,6 +81,27 @@ impl AccessArgs {
 }
 
 #[derive(clap::Args)]
+pub struct RunArgs {
+    #[command(flatten)]
+    pub access: AccessArgs,
+    #[command(flatten)]
+    waiver: WaiverArgs,
+    /// Show the plan's steps, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+impl RunArgs {
+    pub fn options(&self) -> Result<RunOptions> {
+        Ok(RunOptions {
+            access: self.access.access()?,
+            waiver: self.waiver.waiver(),
+            is_dry_run: self.dry_run,
+        })
+    }
+}
+
+#[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     access: AccessArgs,
@@ -101,19 +122,28 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, console: &Console) -> Result<()> {
-    let options = DeployOptions {
+    let options = RunOptions {
         access: args.access.access()?,
-        rollout: Rollout {
-            only: args.only.clone(),
-            batch: args.batch,
-            soak: args.soak.duration(),
-        },
         waiver: args.waiver.waiver(),
         is_dry_run: args.dry_run,
     };
-    let deployed = fleet::deploy(&options, &args.access.operator(console))?;
-    let shown = console.show(&deployed);
-    if let Some(error) = &deployed.error {
+    let rollout = Rollout {
+        only: args.only.clone(),
+        batch: args.batch,
+        soak: args.soak.duration(),
+    };
+    let deployed = fleet::deploy(&options, rollout, &args.access.operator(console))?;
+    show_with_error(&deployed, deployed.error.as_deref(), console)
+}
+
+/// A run that has failed still reports each node's state, and its error comes last.
+pub fn show_with_error(
+    report: &impl Outcome,
+    error: Option<&str>,
+    console: &Console,
+) -> Result<()> {
+    let shown = console.show(report);
+    if let Some(error) = error {
         console.tell(format!("error: {}", lines_for_terminal(error)));
     }
     shown

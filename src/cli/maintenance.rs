@@ -2,22 +2,10 @@
 
 use anyhow::Result;
 
-use super::apply::WaiverArgs;
 use super::console::{Console, Outcome};
-use super::deploy::{AccessArgs, lines_for_terminal};
-use crate::fleet::{self, Maintained, MaintenanceOptions};
+use super::deploy::{RunArgs, lines_for_terminal, show_with_error};
+use crate::fleet::{self, Maintained};
 use crate::spec::parse_glob;
-
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(flatten)]
-    access: AccessArgs,
-    #[command(flatten)]
-    waiver: WaiverArgs,
-    /// Show the plan's steps, and change nothing
-    #[arg(long)]
-    dry_run: bool,
-}
 
 #[derive(clap::Args)]
 pub struct RebootArgs {
@@ -28,36 +16,19 @@ pub struct RebootArgs {
     #[arg(long, value_name = "COMMAND")]
     run: Option<String>,
     #[command(flatten)]
-    common: Args,
-}
-
-impl Args {
-    fn options(&self) -> Result<MaintenanceOptions> {
-        Ok(MaintenanceOptions {
-            access: self.access.access()?,
-            waiver: self.waiver.waiver(),
-            is_dry_run: self.dry_run,
-        })
-    }
+    common: RunArgs,
 }
 
 pub fn reboot(args: &RebootArgs, console: &Console) -> Result<()> {
     let (options, operator) = (args.common.options()?, args.common.access.operator(console));
     let rebooted = fleet::reboot(&options, args.only.clone(), args.run.clone(), &operator)?;
-    show(&rebooted, console)
+    show_with_error(&rebooted, rebooted.error.as_deref(), console)
 }
 
-pub fn defrag(args: &Args, console: &Console) -> Result<()> {
+pub fn defrag(args: &RunArgs, console: &Console) -> Result<()> {
     let operator = args.access.operator(console);
-    show(&fleet::defrag(&args.options()?, &operator)?, console)
-}
-
-fn show(outcome: &Maintained, console: &Console) -> Result<()> {
-    let shown = console.show(outcome);
-    if let Some(error) = &outcome.error {
-        console.tell(format!("error: {}", lines_for_terminal(error)));
-    }
-    shown
+    let defragmented = fleet::defrag(&args.options()?, &operator)?;
+    show_with_error(&defragmented, defragmented.error.as_deref(), console)
 }
 
 impl Outcome for Maintained {

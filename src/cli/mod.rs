@@ -118,7 +118,7 @@ enum Command {
     /// Drain and reboot the nodes in turn, over SSH
     Reboot(maintenance::RebootArgs),
     /// Shrink etcd's database on one member at a time, and clear the alarm of a full one, over SSH
-    Defrag(maintenance::Args),
+    Defrag(deploy::RunArgs),
     /// On a node: verify archives, install them as a new generation, and restart what changed
     Apply(apply::Args),
     /// On a node: report health, drift, stray static pods and expiry

@@ -13,7 +13,7 @@ pub use agent::serve;
 pub use backup::file::Backup;
 pub use operator::support::{SupportBundle, SupportOptions, support_bundle};
 pub use operator::{
-    Access, BackedUp, Batch, DeployOptions, Deployed, Maintained, MaintenanceOptions, Operator,
-    Origin, RestoreOptions, Restored, Rollout, Source, backup, defrag, deploy, reboot, restore,
+    Access, BackedUp, Batch, Deployed, Maintained, Operator, Origin, Restored, Rollout, RunOptions,
+    Source, backup, defrag, deploy, reboot, restore,
 };
 pub use protocol::AGENT_COMMAND;

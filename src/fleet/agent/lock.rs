@@ -1,7 +1,6 @@
 //! The lock that keeps a second run off a host. The agent's process holds it, so it cannot outlive its holder.
 
 use std::fs::{self, File};
-use std::path::Path;
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
@@ -13,20 +12,23 @@ use crate::fleet::protocol::LAPSE;
 use crate::sys::{environment, poll};
 
 const FOLDER: &str = "/run/kubebale-deploy";
+const NOTE: &str = "/run/kubebale-deploy/holder";
 
 static TAKEN: OnceLock<File> = OnceLock::new();
 
 /// Names the run that holds the lock, if one does. A run that meets this look only tries again.
 pub fn holder() -> Option<String> {
     File::open(FOLDER).ok()?.try_lock_shared().err()?;
-    let note = fs::read_to_string(Path::new(FOLDER).join("holder"));
-    Some(note.unwrap_or("an earlier kubebale".into()))
+    Some(last_holder())
+}
+
+fn last_holder() -> String {
+    fs::read_to_string(NOTE).unwrap_or("an earlier kubebale".into())
 }
 
 pub fn take(holder: &str) -> Result<()> {
     private_folder(FOLDER)?;
     let lock = File::open(FOLDER)?;
-    let note = Path::new(FOLDER).join("holder");
     // The agent of a run that was just interrupted is still about to end.
     let deadline = Instant::now() + LINGER + Duration::from_secs(1);
     let taken = poll::until(
@@ -37,11 +39,11 @@ pub fn take(holder: &str) -> Result<()> {
     taken.map_err(|_| {
         anyhow!(
             "another deploy, restore, reboot or defrag is running, started by {}. Wait for it to end: if it has died, its lock lapses within {}s",
-            fs::read_to_string(&note).unwrap_or("an earlier kubebale".into()),
+            last_holder(),
             (LAPSE + LINGER).as_secs()
         )
     })?;
-    fs::write(&note, format!("{holder} at {}", environment::now()))?;
+    fs::write(NOTE, format!("{holder} at {}", environment::now()))?;
     TAKEN.get_or_init(|| lock);
     Ok(())
 }

@@ -9,22 +9,12 @@ use super::planner::Fleet;
 use super::prediction::predict;
 use super::report::{Deployed, Objects};
 use super::transport::Transport;
-use super::{Access, Operator, ssh};
-use crate::change::Waiver;
+use super::{Operator, RunOptions, ssh};
 use crate::compile::Unit;
 
-pub struct DeployOptions {
-    pub access: Access,
-    pub rollout: Rollout,
-    pub waiver: Waiver,
-    pub is_dry_run: bool,
-}
-
-pub fn deploy(options: &DeployOptions, operator: &dyn Operator) -> Result<Deployed> {
+pub fn deploy(options: &RunOptions, rollout: Rollout, operator: &dyn Operator) -> Result<Deployed> {
     let access = &options.access;
-    let aim = Aim::Deploy(options.rollout.clone());
-    let mut goal = access.goal(access.targets()?, aim, &options.waiver);
-    goal.holder = goal.holder.filter(|_| !options.is_dry_run);
+    let goal = options.goal(access.targets()?, Aim::Deploy(rollout));
     ssh::with_hosts(access, operator, |hosts| roll_out(&goal, hosts, operator))
 }
 

@@ -12,17 +12,11 @@ use super::planner::{Fleet, Machine};
 use super::prediction::predict;
 use super::report::Steps;
 use super::transport::Transport;
-use super::{Access, Operator, ssh};
-use crate::change::{Hazard, Waiver};
+use super::{Operator, RunOptions, ssh};
+use crate::change::Hazard;
 use crate::compile::Unit;
 use crate::fleet::backup::fit::Reader;
 use crate::node::etcd::defrag::Shrinkage;
-
-pub struct MaintenanceOptions {
-    pub access: Access,
-    pub waiver: Waiver,
-    pub is_dry_run: bool,
-}
 
 #[derive(Serialize)]
 pub struct Maintained {
@@ -49,7 +43,7 @@ pub struct MaintainedNode {
 }
 
 pub fn reboot(
-    options: &MaintenanceOptions,
+    options: &RunOptions,
     only: Vec<glob::Pattern>,
     command: Option<String>,
     operator: &dyn Operator,
@@ -62,7 +56,7 @@ pub fn reboot(
     reach(options, options.access.targets()?, aim, operator)
 }
 
-pub fn defrag(options: &MaintenanceOptions, operator: &dyn Operator) -> Result<Maintained> {
+pub fn defrag(options: &RunOptions, operator: &dyn Operator) -> Result<Maintained> {
     let mut servers = options.access.targets()?;
     servers.retain(Target::is_control_plane);
     for server in &servers {
@@ -72,13 +66,12 @@ pub fn defrag(options: &MaintenanceOptions, operator: &dyn Operator) -> Result<M
 }
 
 fn reach(
-    options: &MaintenanceOptions,
+    options: &RunOptions,
     targets: Vec<Target>,
     aim: Aim,
     operator: &dyn Operator,
 ) -> Result<Maintained> {
-    let mut goal = options.access.goal(targets, aim, &options.waiver);
-    goal.holder = goal.holder.filter(|_| !options.is_dry_run);
+    let goal = options.goal(targets, aim);
     anyhow::ensure!(
         goal.targets.iter().any(|it| goal.chooses_target(it)),
         "--only matches no node, and no host that --host names"

@@ -25,16 +25,17 @@ use std::time::Duration;
 use anyhow::Result;
 use jiff::Timestamp;
 
+use crate::change::Waiver;
 use crate::compile::Observer;
 use crate::model::Destination;
 use crate::pki::seal::Identities;
 
 pub use backup::{BackedUp, backup};
-pub use deploy::{DeployOptions, deploy};
+pub use deploy::deploy;
 pub use goal::{Batch, Rollout};
-pub use maintenance::{Maintained, MaintenanceOptions, defrag, reboot};
+pub use maintenance::{Maintained, defrag, reboot};
 pub use report::Deployed;
-pub use restore::{Origin, RestoreOptions, Restored, Source, restore};
+pub use restore::{Origin, Restored, Source, restore};
 
 /// How to reach the hosts of a result.
 pub struct Access {
@@ -52,6 +53,13 @@ pub struct Access {
     /// How many hosts are worked on at once.
     pub parallel: usize,
     pub now: Timestamp,
+}
+
+/// What every command takes that changes hosts.
+pub struct RunOptions {
+    pub access: Access,
+    pub waiver: Waiver,
+    pub is_dry_run: bool,
 }
 
 /// The person at the terminal.

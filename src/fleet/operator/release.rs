@@ -6,17 +6,31 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use rayon::prelude::*;
 
-use super::Access;
 use super::goal::{Aim, Archive, Goal, Target};
+use super::{Access, RunOptions};
 use crate::bundle::outline::{SEALED, SealedIndex};
 use crate::bundle::signature::Signers;
 use crate::bundle::{Bundle, Sums, result};
-use crate::change::Waiver;
 use crate::fleet::protocol::Description;
 use crate::model::{Destination, INDEX, Index, Kind, Listing, Role, SUMS, limits};
 use crate::pki::seal::Locked;
 use crate::report::suggestion;
 use crate::sys::{disk, environment, sha256};
+
+impl RunOptions {
+    /// The goal takes the hosts' locks, unless this is a dry run.
+    pub fn goal(&self, targets: Vec<Target>, aim: Aim) -> Goal {
+        Goal {
+            targets,
+            aim,
+            waiver: self.waiver.clone(),
+            timeout: self.access.timeout,
+            parallel: self.access.parallel,
+            holder: (!self.is_dry_run).then(Access::holder),
+            now: self.access.now,
+        }
+    }
+}
 
 impl Access {
     /// What a host's lock says of this process.
@@ -25,19 +39,6 @@ impl Access {
         let machine = nix::unistd::gethostname().unwrap_or_default();
         let pid = std::process::id();
         format!("{} on {} (pid {pid})", user.display(), machine.display())
-    }
-
-    /// A goal that takes the hosts' locks.
-    pub fn goal(&self, targets: Vec<Target>, aim: Aim, waiver: &Waiver) -> Goal {
-        Goal {
-            targets,
-            aim,
-            waiver: waiver.clone(),
-            timeout: self.timeout,
-            parallel: self.parallel,
-            holder: Some(Self::holder()),
-            now: self.now,
-        }
     }
 
     /// Every host, the control plane first.

@@ -15,8 +15,7 @@ use super::prediction::predict;
 use super::report::Steps;
 use super::step::StepKind;
 use super::transport::Transport;
-use super::{Access, Operator, ssh};
-use crate::change::Waiver;
+use super::{Operator, RunOptions, ssh};
 use crate::fleet::backup::file::Backup;
 use crate::fleet::backup::fit::Reader;
 use crate::fleet::backup::{Section, Snapshot};
@@ -24,13 +23,6 @@ use crate::node::etcd::restore::Founding;
 use crate::sys::environment;
 
 const KEEPS_DATA: &str = "Each member keeps its old data aside.";
-
-pub struct RestoreOptions {
-    pub access: Access,
-    pub from: Source,
-    pub waiver: Waiver,
-    pub is_dry_run: bool,
-}
 
 pub enum Source {
     File(PathBuf),
@@ -71,26 +63,14 @@ pub struct Replaced {
     pub plan: Option<String>,
 }
 
-pub fn restore(options: &RestoreOptions, operator: &dyn Operator) -> Result<Restored> {
-    match &options.from {
+pub fn restore(options: &RunOptions, from: &Source, operator: &dyn Operator) -> Result<Restored> {
+    match from {
         Source::File(path) => restore_file(options, path, operator),
         Source::Node(name) => restore_node(options, name.as_ref(), operator),
     }
 }
 
-impl RestoreOptions {
-    fn goal(&self, targets: Vec<Target>, aim: Aim) -> Goal {
-        let mut goal = self.access.goal(targets, aim, &self.waiver);
-        goal.holder = goal.holder.filter(|_| !self.is_dry_run);
-        goal
-    }
-}
-
-fn restore_file(
-    options: &RestoreOptions,
-    from: &Path,
-    operator: &dyn Operator,
-) -> Result<Restored> {
+fn restore_file(options: &RunOptions, from: &Path, operator: &dyn Operator) -> Result<Restored> {
     let access = &options.access;
     let cannot_restore = || format!("cannot restore {}", from.display());
     let backup = Backup::open(from, &access.identities).with_context(cannot_restore)?;
@@ -113,7 +93,7 @@ fn restore_file(
 }
 
 fn restore_node(
-    options: &RestoreOptions,
+    options: &RunOptions,
     name: Option<&String>,
     operator: &dyn Operator,
 ) -> Result<Restored> {

@@ -1,4 +1,4 @@
-//! `defrag`: one compaction for all, then each member in turn, and then the alarms.
+//! `defrag`: each member in turn is compacted and defragmented, and then the alarms are cleared.
 
 use super::{Fleet, Machine, Phase, run};
 use crate::fleet::operator::inventory::has_problem;
