@@ -62,7 +62,7 @@ installs: lab dist
 # Write the files that are generated from the code.
 generate:
     cargo run -q -- schema > schema/cluster.schema.json
-    cargo run -q -- schema --markdown > docs/keys.md
-    cargo run -q -- schema --rules > docs/rules.md
-    cargo run -q -- man --markdown > docs/commands.md
+    cargo run -q -- schema --markdown > docs/reference/keys.md
+    cargo run -q -- schema --rules > docs/reference/rules.md
+    cargo run -q -- man --markdown > docs/reference/commands.md
     UPDATE_SNAPSHOTS=1 cargo test -q --test cli snapshot_

@@ -1,4 +1,4 @@
-# Alerts on the metrics of `kubebale status --prometheus`. docs/monitoring.md says how to collect them.
+# Alerts on the metrics of `kubebale status --prometheus`. docs/guides/monitoring.md says how to collect them.
 groups:
   - name: kubebale
     rules:

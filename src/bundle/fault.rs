@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde::Serialize;
 
-/// Scripts rely on these names, so none may change. docs/releases.md explains each.
+/// Scripts rely on these names, so none may change. docs/guides/public-release.md explains each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Code {

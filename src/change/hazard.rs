@@ -9,7 +9,7 @@ use super::{Contract, users};
 use crate::model::{EtcdMembers, EtcdPlace, EtcdVersion, Identity, Invariants, Version};
 use crate::report::{Invalid, fold, suggestion};
 
-/// What `--allow` takes. docs/day-two.md explains each.
+/// What `--allow` takes. docs/reference/hazards.md explains each.
 #[derive(
     Clone,
     Copy,

@@ -1,4 +1,4 @@
-//! The largest inputs that kubebale takes. docs/spec.md lists them for users.
+//! The largest inputs that kubebale takes. docs/reference/spec.md lists them for users.
 
 const MIB: u64 = 1 << 20;
 

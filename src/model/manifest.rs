@@ -1,4 +1,4 @@
-//! The first entry of every archive: what it is, and each of its files. docs/formats.md describes it.
+//! The first entry of every archive: what it is, and each of its files. docs/reference/formats.md describes it.
 
 use std::collections::{BTreeMap, BTreeSet};
 

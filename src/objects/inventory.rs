@@ -1,4 +1,4 @@
-//! What a cluster records of its sets, in two ConfigMaps. docs/formats.md describes both.
+//! What a cluster records of its sets, in two ConfigMaps. docs/reference/formats.md describes both.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,4 @@
-//! How every key comes from a root secret. This is a stored format: docs/formats.md specifies it, and
+//! How every key comes from a root secret. This is a stored format: docs/reference/formats.md specifies it, and
 //! the test vectors below may never change.
 
 use hkdf::Hkdf;

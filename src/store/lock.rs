@@ -1,4 +1,4 @@
-//! The lock: the public facts that make builds repeatable. docs/formats.md describes the file.
+//! The lock: the public facts that make builds repeatable. docs/reference/formats.md describes the file.
 
 use std::collections::{BTreeMap, BTreeSet};
 

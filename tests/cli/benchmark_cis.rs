@@ -1,4 +1,4 @@
-//! A default build against the scored checks of the CIS benchmark. docs/security.md has the table.
+//! A default build against the scored checks of the CIS benchmark. docs/reference/security.md has the table.
 
 use crate::common::*;
 
@@ -17,7 +17,7 @@ fn a_default_build_meets_each_scored_check() {
             node.yaml("var/lib/kubelet/config.yaml"),
         );
         let mut checked = 0;
-        for row in include_str!("../../docs/security.md")
+        for row in include_str!("../../docs/reference/security.md")
             .lines()
             .filter(|row| row.starts_with("| ") && row[2..].starts_with(char::is_numeric))
         {

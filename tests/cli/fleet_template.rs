@@ -4,7 +4,7 @@ use crate::common::*;
 
 /// The page's commands, but for the recipe, which needs git.
 fn procedure() -> String {
-    let page = std::fs::read_to_string(format!("{ROOT}/docs/sites.md")).unwrap();
+    let page = std::fs::read_to_string(format!("{ROOT}/docs/guides/sites.md")).unwrap();
     let blocks = page.split("```sh\n").skip(1);
     let scripts = blocks.map(|block| block.split_once("```").unwrap().0);
     scripts.filter(|it| !it.contains("review.sh")).collect()
@@ -12,7 +12,7 @@ fn procedure() -> String {
 
 #[test]
 fn the_pages_procedure_runs_twice_and_shows_the_pages_review() {
-    let page = std::fs::read_to_string(format!("{ROOT}/docs/sites.md")).unwrap();
+    let page = std::fs::read_to_string(format!("{ROOT}/docs/guides/sites.md")).unwrap();
     let (_, rest) = page.split_once("```text\n").unwrap();
     let (review, _) = rest.split_once("```").unwrap();
     let project = Project::empty();

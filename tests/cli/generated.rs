@@ -6,9 +6,9 @@ use crate::common::*;
 fn generated_files_have_not_drifted() {
     for (command, file) in [
         ("schema", "schema/cluster.schema.json"),
-        ("schema --markdown", "docs/keys.md"),
-        ("schema --rules", "docs/rules.md"),
-        ("man --markdown", "docs/commands.md"),
+        ("schema --markdown", "docs/reference/keys.md"),
+        ("schema --rules", "docs/reference/rules.md"),
+        ("man --markdown", "docs/reference/commands.md"),
     ] {
         let committed = std::fs::read_to_string(format!("{ROOT}/{file}")).unwrap();
         assert!(

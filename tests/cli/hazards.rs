@@ -212,7 +212,7 @@ fn a_swapped_archive_is_no_unchanged_one() {
 #[test]
 fn the_manual_explains_every_hazard() {
     let said = Project::empty().run("rollback --allow x");
-    let page = std::fs::read_to_string(format!("{ROOT}/docs/day-two.md")).unwrap();
+    let page = std::fs::read_to_string(format!("{ROOT}/docs/reference/hazards.md")).unwrap();
     let names: Vec<&str> = said
         .err
         .split_once(": use ")

@@ -5,7 +5,7 @@ use crate::common::*;
 /// Each fenced block of a language, with its page.
 fn blocks(language: &str) -> Vec<(String, String)> {
     let pages = Project::empty()
-        .sh(&format!("ls {ROOT}/README.md {ROOT}/docs/*.md"))
+        .sh(&format!("ls {ROOT}/README.md {ROOT}/docs/*.md {ROOT}/docs/*/*.md"))
         .ok();
     let of_page = |page: &str| {
         let text = std::fs::read_to_string(page).unwrap();
@@ -111,7 +111,7 @@ fn every_command_in_the_manual_has_the_flags_that_it_is_given() {
 fn the_symptoms_that_the_manual_quotes_are_kubebales_words() {
     // These are other programs' words.
     let others = ["x509: ", "leaderelection lost", "cleaning leaked"];
-    let page = std::fs::read_to_string(format!("{ROOT}/docs/troubleshooting.md")).unwrap();
+    let page = std::fs::read_to_string(format!("{ROOT}/docs/guides/troubleshooting.md")).unwrap();
     let symptoms = page.lines().filter_map(|line| line.split('|').nth(1));
     let quoted: Vec<&str> = symptoms
         .flat_map(|symptom| symptom.split('`').skip(1).step_by(2))

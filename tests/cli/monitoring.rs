@@ -94,7 +94,7 @@ fn a_host_without_a_status_says_so_in_its_metrics() {
 #[test]
 fn the_manuals_cron_job_prints_only_when_a_certificate_ends_too_soon() {
     let project = node("[pki]\ncert-validity = '100d'");
-    let page = std::fs::read_to_string(format!("{ROOT}/docs/monitoring.md")).unwrap();
+    let page = std::fs::read_to_string(format!("{ROOT}/docs/guides/monitoring.md")).unwrap();
     let job = page
         .lines()
         .find(|line| line.starts_with("report="))
@@ -111,7 +111,7 @@ fn the_manuals_cron_job_prints_only_when_a_certificate_ends_too_soon() {
 
 #[test]
 fn the_manuals_jobs_need_no_path() {
-    let page = std::fs::read_to_string(format!("{ROOT}/docs/monitoring.md")).unwrap();
+    let page = std::fs::read_to_string(format!("{ROOT}/docs/guides/monitoring.md")).unwrap();
     let line = |start: &str| {
         page.lines()
             .find_map(|line| line.strip_prefix(start))

@@ -179,7 +179,7 @@ fn the_secret_may_be_an_age_file() {
     assert_eq!(project.read("cluster.secret.age"), armored);
 }
 
-/// The hash of an entry of `sealed.json`, in the form that docs/formats.md gives.
+/// The hash of an entry of `sealed.json`, in the form that docs/reference/formats.md gives.
 pub fn outline_sha256(entry: &Json) -> String {
     let mut outline = entry.clone();
     outline.as_object_mut().unwrap().remove("sha256");

@@ -41,7 +41,7 @@ fn codes(project: &Project, words: &str) -> String {
     assert_eq!(done.passed(), faults.is_empty(), "{done:?}");
     let codes = BTreeSet::from_iter(faults.iter().map(|it| it["code"].as_str().unwrap()));
     for code in &codes {
-        let manual = include_str!("../../docs/releases.md");
+        let manual = include_str!("../../docs/guides/public-release.md");
         assert!(manual.contains(&format!("| `{code}` |")), "{code}");
     }
     Vec::from_iter(codes).join(" ")

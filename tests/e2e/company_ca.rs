@@ -16,7 +16,7 @@ pub const USERS: &str = "[users.alice]\nrevocable = true\ngroups = 'system:maste
 
 /// The blocks of the manual's page in this language.
 pub fn manual(language: &str) -> Vec<&'static str> {
-    let fenced = include_str!("../../docs/company-ca.md").split("```");
+    let fenced = include_str!("../../docs/guides/certificates.md").split("```");
     let fenced = fenced.skip(1).step_by(2);
     fenced
         .filter_map(|block| block.strip_prefix(language))

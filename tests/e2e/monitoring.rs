@@ -52,7 +52,7 @@ fn each_alert_fires_in_its_test_and_is_in_the_manual() {
     );
     assert_eq!(
         alerts,
-        all(r"`(Kubebale\w+)`", &shipped("docs/monitoring.md"))
+        all(r"`(Kubebale\w+)`", &shipped("docs/guides/monitoring.md"))
     );
 }
 
@@ -78,7 +78,7 @@ fn a_running_node_gives_each_metric_that_an_alert_or_the_manual_names() {
     printed.insert("kubebale_token_expiry_timestamp_seconds".into());
     assert_eq!(
         printed,
-        all(r"(kubebale_\w+)", &shipped("docs/monitoring.md"))
+        all(r"(kubebale_\w+)", &shipped("docs/guides/monitoring.md"))
     );
     // No kubelet runs here.
     assert_eq!(

@@ -72,7 +72,7 @@ fn crane_validates_the_layout_and_one_changed_image_changes_one_layer() {
 fn the_manuals_commands_stack_the_layers_on_an_os_image() {
     let project = project();
     let registry = Registry::start(&project);
-    let page = std::fs::read_to_string(format!("{ROOT}/docs/image-based-hosts.md")).unwrap();
+    let page = std::fs::read_to_string(format!("{ROOT}/docs/guides/image-based-hosts.md")).unwrap();
     let block = page
         .split("```")
         .find(|block| block.contains("crane append"));

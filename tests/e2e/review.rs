@@ -5,7 +5,7 @@ use crate::common::*;
 
 #[test]
 fn the_manuals_recipe_runs_in_a_clone_without_secrets() {
-    let manual = std::fs::read_to_string(format!("{ROOT}/docs/review.md")).unwrap();
+    let manual = std::fs::read_to_string(format!("{ROOT}/docs/guides/review.md")).unwrap();
     let (_, rest) = manual.split_once("```sh\n").unwrap();
     let (recipe, _) = rest.split_once("```").unwrap();
     let built = full();
@@ -53,7 +53,7 @@ fn the_manuals_recipe_runs_in_a_clone_without_secrets() {
 
 #[test]
 fn the_manuals_second_job_runs_without_secrets() {
-    let manual = std::fs::read_to_string(format!("{ROOT}/docs/review.md")).unwrap();
+    let manual = std::fs::read_to_string(format!("{ROOT}/docs/guides/review.md")).unwrap();
     let (recipe, _) = manual
         .split("```sh\n")
         .nth(2)
@@ -83,7 +83,7 @@ fn the_manuals_second_job_runs_without_secrets() {
 
 #[test]
 fn the_fleets_recipe_reviews_a_clone_without_secrets() {
-    let page = std::fs::read_to_string(format!("{ROOT}/docs/sites.md")).unwrap();
+    let page = std::fs::read_to_string(format!("{ROOT}/docs/guides/sites.md")).unwrap();
     let blocks = page.split("```sh\n").skip(1);
     let mut scripts = blocks.map(|block| block.split_once("```").unwrap().0);
     let recipe = scripts.find(|it| it.contains("review.sh")).unwrap();

@@ -30,7 +30,7 @@ fn offline(project: &Project, script: &str) -> Done {
 
 /// The commands below one heading of the manual's page.
 fn manual(heading: &str) -> Vec<&'static str> {
-    let mut sections = include_str!("../../docs/shipping.md").split("\n## ");
+    let mut sections = include_str!("../../docs/guides/shipping.md").split("\n## ");
     let section = sections
         .find(|section| section.starts_with(heading))
         .unwrap();

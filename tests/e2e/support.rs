@@ -182,7 +182,7 @@ mod long {
 
     #[test]
     fn marked_secrets_are_in_no_bundle_and_the_manuals_timer_writes_metrics() {
-        let page = shipped("docs/monitoring.md");
+        let page = shipped("docs/guides/monitoring.md");
         let timer = page
             .split("```")
             .find_map(|block| block.strip_prefix("toml\n"));

@@ -95,7 +95,7 @@ fn an_installed_binary_takes_a_host_along_the_whole_path() {
     }
     assert!(!said.contains(['\r', '\x1b']), "a log gets plain lines");
 
-    let tutorial = page("docs/tutorial.md");
+    let tutorial = page("docs/guides/air-gapped-site.md");
     let last_step = tutorial
         .split("```")
         .find(|block| block.contains("# on "))

@@ -13,7 +13,7 @@ use crate::report::Source;
 use crate::spec::ASSIGNMENT;
 use crate::sys::{disk, sha256, stat_cache};
 
-/// docs/shipping.md defines it.
+/// docs/guides/shipping.md defines it.
 const BUILD_TYPE: &str = "urn:kubebale:build:1";
 
 /// `index` has every other file of the result. A public build has no `built`.

@@ -1,4 +1,4 @@
-//! Every rule. docs/rules.md is generated from here.
+//! Every rule. docs/reference/rules.md is generated from here.
 
 use super::Check::{self, EachMachine, OnBakedSpec, OnPayload, Once};
 use super::{

@@ -1,4 +1,4 @@
-//! What the user's templates can see. docs/spec.md lists it.
+//! What the user's templates can see. docs/reference/spec.md lists it.
 
 use std::sync::Arc;
 
@@ -75,7 +75,7 @@ pub fn render(
     variables: &Json,
     report: &Report,
 ) -> Option<String> {
-    let fix = "docs/spec.md lists the variables; a base file sees no node or endpoint, and a pool has no name or address. Text between `{% raw %}` and `{% endraw %}` stays as it is";
+    let fix = "docs/reference/spec.md lists the variables; a base file sees no node or endpoint, and a pool has no name or address. Text between `{% raw %}` and `{% endraw %}` stays as it is";
     template
         .render(variables)
         .map_err(|why| report.error("template", &[template.origin], why, fix))

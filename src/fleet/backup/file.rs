@@ -1,4 +1,4 @@
-//! The backup file: a tar of a record and a snapshot. docs/formats.md describes it, and the timer's script
+//! The backup file: a tar of a record and a snapshot. docs/reference/formats.md describes it, and the timer's script
 //! writes it too.
 
 use std::collections::BTreeSet;

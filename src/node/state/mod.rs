@@ -1,5 +1,5 @@
 //! A node's state on disk: the record of its generations, their files' content, and copies of the files that
-//! they replaced. docs/formats.md describes it.
+//! they replaced. docs/reference/formats.md describes it.
 
 mod copies;
 mod held;

@@ -13,7 +13,7 @@ use crate::spec::load::shape::Shape::{File, Named, Table, Text};
 pub const SECTION: Key = optional(
     "appliance",
     Table(&[APPLIANCE]),
-    "Makes the base [an appliance's image](appliance-images.md). It then holds the spec and its files, and each clone builds its own node.",
+    "Makes the base [an appliance's image](../guides/appliances.md). It then holds the spec and its files, and each clone builds its own node.",
 )
 .scope(Scope::Cluster)
 .in_base();

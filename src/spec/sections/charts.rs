@@ -54,7 +54,7 @@ const CHART: &[Key] = &[
     optional(
         "image-set",
         Text,
-        "Its images go into this [image set](image-sets.md), and not into the bases. The set need not be declared.",
+        "Its images go into this [image set](../guides/images.md#image-sets), and not into the bases. The set need not be declared.",
     )
     .in_base(),
     default(

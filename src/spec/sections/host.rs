@@ -20,13 +20,13 @@ const HOST: &[Key] = &[
         "os",
         Choice(&names(&SYSTEMS)),
         r#""generic""#,
-        "`fedora-coreos` and `flatcar` have a [read-only `/usr`](runtime.md#immutable-hosts). For them, `bin-dir` defaults to `/opt/bin`.",
+        "`fedora-coreos` and `flatcar` have a [read-only `/usr`](../guides/hosts.md#immutable-hosts). For them, `bin-dir` defaults to `/opt/bin`.",
     ),
     default(
         "layout",
         Choice(&names(&Layout::CHOICES)),
         r#""etc""#,
-        "With `usr`, all of a base lies below `/usr`, and [the OS image brings it](image-based-hosts.md). `bin-dir` then defaults to `/usr/bin`.",
+        "With `usr`, all of a base lies below `/usr`, and [the OS image brings it](../guides/image-based-hosts.md). `bin-dir` then defaults to `/usr/bin`.",
     ),
     default(
         "bin-dir",

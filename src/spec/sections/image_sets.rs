@@ -14,7 +14,7 @@ use crate::spec::load::shape::Shape::{File, List, Named, Table};
 pub const SECTION: Key = optional(
     "image-sets",
     Named(&Table(&[IMAGE_SET])),
-    "[Image sets](image-sets.md) by name. Each gives a public archive `images-<name>-<arch>`, for the chosen nodes alone.",
+    "[Image sets](../guides/images.md#image-sets) by name. Each gives a public archive `images-<name>-<arch>`, for the chosen nodes alone.",
 )
 .scope(Scope::Cluster)
 .in_base();

@@ -1,4 +1,4 @@
-//! The sections of a spec, in the order of docs/keys.md. Validation, defaults and the JSON Schema start here.
+//! The sections of a spec, in the order of docs/reference/keys.md. Validation, defaults and the JSON Schema start here.
 
 use super::{
     api_server, api_services, appliance, audit, bootstrap, charts, cloud, cluster, containerd,

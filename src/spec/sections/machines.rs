@@ -52,7 +52,7 @@ const MACHINE: &[Key] = &[
     optional(
         "recipient",
         Text,
-        "The public key that [`seal`](shipping.md#sealing) encrypts its archive to: its SSH host key, or an age recipient.",
+        "The public key that [`seal`](../guides/shipping.md#sealing) encrypts its archive to: its SSH host key, or an age recipient.",
     ),
     optional("vars", Foreign, "Values for templates, as `node.vars`.").sensitive(),
 ];

@@ -48,7 +48,7 @@ const NETWORK: &[Key] = &[
         "cni",
         Choice(&names(&CNIS)),
         r#""bridge""#,
-        "The [pod network](network.md). `bridge` serves one node, `routed` named nodes on one link, and `vxlan` named nodes on any network that passes UDP. With `none`, bring a network plugin in `charts` or `bootstrap.manifests`.",
+        "The [pod network](../guides/network.md). `bridge` serves one node, `routed` named nodes on one link, and `vxlan` named nodes on any network that passes UDP. With `none`, bring a network plugin in `charts` or `bootstrap.manifests`.",
     ),
     default(
         "kube-proxy",

@@ -135,7 +135,7 @@ impl Setting {
                     _ if name == ANY_NAME => None,
                     _ => suggestion(name, known),
                 };
-                let fix = fix.unwrap_or("docs/keys.md lists the keys".into());
+                let fix = fix.unwrap_or("docs/reference/keys.md lists the keys".into());
                 Invalid::new(
                     format!("there is no key `{}`", dotted(&path[..=depth])),
                     fix,

@@ -1,4 +1,4 @@
-//! The folder in which an appliance keeps what is its own. docs/formats.md lists its files.
+//! The folder in which an appliance keeps what is its own. docs/reference/formats.md lists its files.
 
 use std::fs::{self, DirBuilder};
 use std::os::unix::fs::DirBuilderExt;
