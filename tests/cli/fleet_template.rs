@@ -4,17 +4,14 @@ use crate::common::*;
 
 /// The page's commands, but for the recipe, which needs git.
 fn procedure() -> String {
-    let page = std::fs::read_to_string(format!("{ROOT}/docs/guides/sites.md")).unwrap();
-    let blocks = page.split("```sh\n").skip(1);
-    let scripts = blocks.map(|block| block.split_once("```").unwrap().0);
-    scripts.filter(|it| !it.contains("review.sh")).collect()
+    let mut scripts = manual::page("docs/guides/sites.md").blocks("sh");
+    scripts.retain(|script| !script.contains("review.sh"));
+    scripts.concat()
 }
 
 #[test]
 fn the_pages_procedure_runs_twice_and_shows_the_pages_review() {
-    let page = std::fs::read_to_string(format!("{ROOT}/docs/guides/sites.md")).unwrap();
-    let (_, rest) = page.split_once("```text\n").unwrap();
-    let (review, _) = rest.split_once("```").unwrap();
+    let review = &manual::page("docs/guides/sites.md").blocks("text")[0];
     let project = Project::empty();
     let said = project.sh(&procedure()).ok();
     assert!(said.contains(review), "{said}");

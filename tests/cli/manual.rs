@@ -1,74 +1,179 @@
 //! The manual's examples are run, or where they need a node, at least parsed.
 
+use std::path::{Path, PathBuf};
+
+use regex::Regex;
+
+use crate::common::guide::Reader;
+use crate::common::manual::Page;
+use crate::common::server::Server;
 use crate::common::*;
 
-/// Each fenced block of a language, with its page.
+/// Each fenced block of a language, with the path of its page.
 fn blocks(language: &str) -> Vec<(String, String)> {
-    let pages = Project::empty()
-        .sh(&format!("ls {ROOT}/README.md {ROOT}/docs/*.md {ROOT}/docs/*/*.md"))
-        .ok();
-    let of_page = |page: &str| {
-        let text = std::fs::read_to_string(page).unwrap();
-        let fenced = text.split("```").skip(1).step_by(2).filter_map(|block| {
-            block
-                .strip_prefix(&format!("{language}\n"))
-                .map(str::to_owned)
-        });
-        fenced
-            .map(|block| (page.rsplit('/').next().unwrap().to_owned(), block))
-            .collect::<Vec<_>>()
+    let of_page = |page: Page| {
+        let blocks = page.blocks(language).into_iter();
+        blocks.map(move |block| (page.path.clone(), block))
     };
-    pages.lines().flat_map(of_page).collect()
+    manual::pages().into_iter().flat_map(of_page).collect()
+}
+
+/// The target of each link on a page, except for those that lead out of the repository.
+fn links(page: &Page) -> Vec<String> {
+    let link = Regex::new(r"\]\(([^)\s]+)\)").unwrap();
+    let targets = page.prose().flat_map(|(_, line)| link.captures_iter(line));
+    let targets = targets.map(|found| found[1].to_owned());
+    targets.filter(|target| !target.contains("://")).collect()
+}
+
+/// The anchor that GitHub gives to a heading.
+fn anchor(title: &str) -> String {
+    let mut anchor = title.to_lowercase().replace(' ', "-");
+    anchor.retain(|letter| letter.is_alphanumeric() || "-_".contains(letter));
+    anchor
+}
+
+/// Whether a link on the page at `from` leads to a file, and to a heading if it names one.
+fn resolves(from: &str, link: &str) -> bool {
+    let (file, wanted) = link.split_once('#').unwrap_or((link, ""));
+    let target = match file {
+        "" => PathBuf::from(from),
+        _ => Path::new(from).parent().unwrap().join(file),
+    };
+    let has_heading = || {
+        let page = manual::page(target.to_str().unwrap());
+        page.headings().any(|it| anchor(it.title) == wanted)
+    };
+    Path::new(ROOT).join(&target).exists() && (wanted.is_empty() || has_heading())
 }
 
 #[test]
-fn the_tutorial_and_the_day_two_examples_run() {
-    for page in ["tutorial.md", "day-two.md"] {
-        let script: String = blocks("sh")
-            .into_iter()
-            .filter(|(own, block)| own == page && !block.contains("# on "))
-            .map(|(_, block)| block)
-            .collect();
-        assert!(script.lines().count() > 3);
-        Project::empty()
-            .sh(&format!(
-                "{}\n{script}",
-                if page == "tutorial.md" {
-                    ""
-                } else {
-                    "kubebale init; kubebale build"
-                }
-            ))
-            .ok();
+fn every_link_leads_to_a_file_and_a_heading() {
+    assert!(resolves("docs/concepts.md", "../README.md#limits"));
+    assert!(!resolves("README.md", "#absent") && !resolves("README.md", "absent.md"));
+    let mut broken = Vec::new();
+    for page in [manual::pages(), vec![manual::page("CHANGELOG.md")]].concat() {
+        let dead = links(&page).into_iter();
+        let dead = dead.filter(|link| !resolves(&page.path, link));
+        broken.extend(dead.map(|link| format!("{}: {link}", page.path)));
     }
+    assert!(broken.is_empty(), "{broken:#?}");
+}
+
+#[test]
+fn every_page_that_the_code_names_exists() {
+    let search = format!(
+        "cd '{ROOT}'; grep -rhoE 'docs/[a-z/-]+\\.md(#[a-z0-9-]+)?' src addons bundles monitoring"
+    );
+    let named = Project::empty().sh(&search).ok();
+    let broken = Vec::from_iter(named.lines().filter(|it| !resolves("README.md", it)));
+    assert!(broken.is_empty(), "{broken:#?}");
+}
+
+#[test]
+fn the_readmes_index_lists_every_page() {
+    let listed = links(&manual::page("README.md").section("Manual"));
+    let mut missing = Vec::from_iter(manual::pages().into_iter().map(|page| page.path));
+    missing.retain(|path| path != "README.md" && !listed.contains(path));
+    assert!(missing.is_empty(), "{missing:#?}");
+}
+
+#[test]
+fn every_page_has_one_title() {
+    for page in manual::pages() {
+        let titles = page.headings().filter(|heading| heading.level == 1);
+        assert_eq!(titles.count(), 1, "{}", page.path);
+    }
+}
+
+/// Follows a guide with these shell functions, and repeats each step that a reader could repeat.
+/// `fetch` checks the guide's own spec, and then downloads one stand-in from the loopback in the place of upstream's files.
+fn follow(guide: &str, stand_ins: &str) -> (Reader, Server) {
+    let upstream = Server::start(|path, _| match path {
+        "/kubelet" => (200, String::new(), payload::program("amd64")),
+        _ => (404, String::new(), Vec::new()),
+    });
+    let reader = Reader::new(&format!(
+        r#"kubebale() {{
+          case $1 in
+            fetch) command kubebale check --strict
+                   sed -i '/^\[runtime\]/,/^cni-plugins/d; s|^airgap = .*|binaries.kubelet = "http://{}/kubelet"|' cluster.toml ;;
+            status) command kubebale firstboot --root disk --address 10.0.0.5 disk/etc/kubebale/cluster.toml
+                    set -- "$@" --root disk ;;
+            update) set -- "$@" --root disk ;;
+          esac
+          command kubebale "$@"
+        }}
+        {stand_ins}"#,
+        upstream.host
+    ));
+    for step in manual::page(guide).steps() {
+        let has_any = |words: &[&str]| words.iter().any(|word| step.commands.contains(word));
+        // These need Kubernetes itself, so tests/e2e/tutorial.rs runs them.
+        if has_any(&["kubebale test", "kubebale deploy", "kubectl --"]) {
+            continue;
+        }
+        reader.follow(&step).ok();
+        // A second `update` would rewrite the receipt that the next step shows.
+        if !has_any(&["cat >>", "git commit", "git clone", "kubebale update"]) {
+            reader.run(&step.machine, &step.commands).ok();
+        }
+    }
+    (reader, upstream)
+}
+
+#[test]
+fn a_guides_sample_output_is_matched_line_by_line() {
+    let printed = "NAME   SIZE\nbase-12ab.tar.gz  3 KiB\n";
+    let sample = "NAME SIZE\n  base-….tar.gz … KiB\nNAME … KiB\n";
+    assert_eq!(guide::unprinted(sample, printed), ["NAME … KiB"]);
+}
+
+#[test]
+fn the_guide_to_an_air_gapped_site_runs_from_an_empty_folder_to_a_change() {
+    let (reader, _) = follow("docs/guides/air-gapped-site.md", "");
+    let compare = "diff -r -x .gitignore workstation/plant/v2 jump-host/plant/v2";
+    reader.machines.sh(compare).ok();
 }
 
 #[test]
 fn the_guide_to_baking_runs_from_an_empty_folder_to_an_update() {
-    // The lab's tests have the downloads, Packer and a running clone. Here, a folder stands for the machine.
-    let stand_ins = r#"packer() { mkdir root; tar -xpzf v1/*-base-* -C root; }
-        kubebale() {
-          case $1 in
-            fetch) sed -i '/^airgap/d' cluster.toml ;;
-            status) command kubebale firstboot --root root --address 10.0.0.5 root/etc/kubebale/cluster.toml
-                    command kubebale "$@" --root root ;;
-            update) command kubebale "$@" --root root ;;
-            *) command kubebale "$@" ;;
-          esac
-        }
-    "#;
-    let own = blocks("sh")
-        .into_iter()
-        .filter(|(page, _)| page == "packer.md");
-    let script: String = own.map(|(_, block)| block).collect();
-    let project = Project::empty();
-    let said = project
-        .sh(&format!("{stand_ins}{script}kubebale update v2.delta"))
-        .ok();
-    assert!(said.contains("\"outcome\": \"installed\"") && said.contains("was installed already"));
-    project
-        .sh("grep -r nginx:1.29.0 root/etc/kubernetes/bootstrap; test -e image.pkr.hcl")
-        .ok();
+    // The lab's tests have Packer and a running clone. Here, a folder stands for the clone's disk.
+    let stand_ins = "packer() { test -e image.pkr.hcl; mkdir -p ~/../clone/disk; tar -xpzf v1/*-base-* -C ~/../clone/disk; }
+        scp() { cp $1 ~/../clone; }";
+    let (reader, _) = follow("docs/guides/baked-image.md", stand_ins);
+    let again = "grep -r nginx:1.29.0 disk/etc/kubernetes/bootstrap; kubebale update v2.delta";
+    let printed = reader.run("clone", again).ok();
+    assert!(printed.contains("was installed already"), "{printed}");
+}
+
+#[test]
+fn the_guide_to_a_public_release_runs_from_an_empty_folder_to_a_rebuild() {
+    let identity = "export GIT_AUTHOR_NAME=Ann GIT_AUTHOR_EMAIL=ann@example.com \
+                    GIT_COMMITTER_NAME=Ann GIT_COMMITTER_EMAIL=ann@example.com";
+    let (reader, upstream) = follow("docs/guides/public-release.md", identity);
+    assert_eq!(
+        upstream.saw("GET /kubelet "),
+        2,
+        "each downloads for itself"
+    );
+    let other_source = "test ! -e cluster.secret
+        kubebale build --public --check --out ../release --set containerd.config.debug.level=warn";
+    reader
+        .run("verifier-s-machine", other_source)
+        .refused("base-control-plane-amd64");
+}
+
+#[test]
+fn the_examples_of_export_and_inspect_run_twice() {
+    let page = manual::page("docs/guides/shipping.md");
+    let sections = ["User data", "A user's kubeconfig", "Inspecting a result"];
+    let script = sections.map(|title| page.section(title).script()).concat();
+    let project = Project::with(
+        "[network]\ncni = \"none\"\n[pools.general]\nserving-certs = \"unverified\"\n[users.ci]\ngroups = \"ci\"",
+    );
+    project.build().sh(&script.repeat(2)).ok();
+    assert!(project.read("seed/user-data").starts_with("#cloud-config"));
 }
 
 #[test]
@@ -127,10 +232,8 @@ fn the_symptoms_that_the_manual_quotes_are_kubebales_words() {
 
 #[test]
 fn the_example_of_addons_runs() {
-    let own = blocks("sh")
-        .into_iter()
-        .filter(|(page, _)| page == "addons.md");
-    let script: String = own.map(|(_, block)| block).collect();
+    let page = manual::page("docs/guides/charts.md");
+    let script = page.section("Add-ons").script();
     let project = Project::with("");
     // The mock renders any chart as this one.
     project

@@ -4,8 +4,10 @@
 pub mod appliance;
 pub mod certificates;
 pub mod etcd;
+pub mod guide;
 pub mod helm;
 pub mod immutable;
+pub mod manual;
 pub mod marked;
 pub mod metrics;
 pub mod payload;
