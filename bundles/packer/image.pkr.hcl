@@ -58,4 +58,19 @@ build {
       "rm /var/tmp/${archive.file}",
     ]])
   }
+
+  # Each clone would otherwise import the images at its first boot. A chroot has no containerd, and leaves it to them.
+  provisioner "shell" {
+    execute_command = "${var.user == "root" ? "" : "sudo "}sh -e {{ .Path }}"
+    inline = [
+      "if systemd-detect-virt --quiet --chroot || [ ! -d /run/systemd/system ]; then exit 0; fi",
+      "systemctl daemon-reload",
+      "systemctl restart containerd",
+      "systemctl restart kubebale-images",
+      "systemctl stop containerd",
+      "# containerd makes this id again, so that each clone has its own.",
+      "rm -f /var/lib/containerd/io.containerd.grpc.v1.introspection/uuid",
+      "sync",
+    ]
+  }
 }

@@ -68,6 +68,9 @@ pub const IMAGES: &str = "/var/lib/kubebale/images";
 pub const IMAGE_SETS: &str = "/var/lib/kubebale/images/sets";
 /// The service that imports the archives in these two.
 pub const IMAGE_IMPORTER: &str = "kubebale-images";
+/// The service that starts a new cluster's only control-plane node. Only such a node has its variables.
+pub const FIRST_START: &str = "kubebale-first-start";
+pub const FIRST_START_VARIABLES: &str = "/etc/kubebale/first-start.env";
 pub const GENERATIONS: &str = "/var/lib/kubebale/generations";
 pub const BACKUPS: &str = "/var/lib/kubebale/backups";
 

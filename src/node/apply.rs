@@ -167,8 +167,11 @@ pub fn with_switch<T>(
             let lock = NodeLock::wait_for(root)?;
             watch::ensure_no_watch(root)?;
             lock.mark()?;
-            // Another command may have come first.
-            (lock, admitted_switch(root, &bundles, options)?)
+            // Another command may have come first. It would have left a record before it changed anything.
+            match state::is_recorded(root)? {
+                true => (lock, admitted_switch(root, &bundles, options)?),
+                false => (lock, admitted),
+            }
         }
     };
     for ((path, bundle), ahead) in options.archives.iter().zip(&bundles).zip(ahead) {

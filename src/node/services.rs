@@ -6,7 +6,8 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::root::Root;
-use crate::model::layout::{UNITS, usr};
+use super::unit::{self, Unit};
+use crate::model::layout::{self, UNITS, usr};
 use crate::model::{Restart, Stage};
 use crate::sys::process;
 
@@ -42,9 +43,13 @@ impl Restarts {
             (true, _) => vec![verb, "--no-block", "--", unit],
             (false, _) => vec![verb, "--", unit],
         };
+        self.run(&arguments)
+    }
+
+    fn run(&self, arguments: &[&str]) -> Result<()> {
         match self.limit {
-            Some(limit) => process::run(limit, "systemctl", &arguments).map(drop),
-            None => process::run_to_its_end("systemctl", &arguments),
+            Some(limit) => process::run(limit, "systemctl", arguments).map(drop),
+            None => process::run_to_its_end("systemctl", arguments),
         }
     }
 
@@ -67,6 +72,23 @@ impl Restarts {
         Ok(())
     }
 
+    /// Whether this may be a new cluster's first start, whose order `kubebale-first-start` keeps. That unit decides.
+    pub fn may_be_first_start(&self, root: &Root) -> bool {
+        has_systemd(root)
+            && !self.is_skipped
+            && !self.is_queued
+            && root.has(layout::FIRST_START_VARIABLES)
+            && self.systemctl("cat", layout::FIRST_START).is_ok()
+            && is_kubelet_stopped()
+    }
+
+    /// Waits for that unit to end, so that no other command finds the manifests that it hides. Tells whether it has
+    /// started the node.
+    pub fn run_first_start(&self) -> Result<bool> {
+        self.run(&["start", "--wait", "--", layout::FIRST_START])?;
+        Ok(!is_kubelet_stopped())
+    }
+
     /// Starts whatever is new, and leaves what runs alone.
     pub fn start_target(&self, root: &Root, waits: bool) -> Result<()> {
         let has_target = [UNITS, usr::UNITS]
@@ -81,6 +103,10 @@ impl Restarts {
         }
         Ok(())
     }
+}
+
+fn is_kubelet_stopped() -> bool {
+    Unit::show(unit::KUBELET).is_ok_and(|kubelet| !kubelet.is_alive())
 }
 
 pub fn restore_labels(root: &Root, paths: &BTreeSet<String>) -> Result<()> {

@@ -4,7 +4,8 @@ export LAB=${LAB:-/var/tmp/kubebale-lab} NET=bench$$
 BIN=$LAB/k8s/1.34/bin
 IMAGES=$LAB/images/1.34
 KUBEBALE=$(realpath "$1")
-NODE_SH=$(realpath "$(dirname "$0")/../lab/node.sh")
+PROJECT=$(realpath "$(dirname "$0")/../..")
+NODE_SH=$PROJECT/tests/lab/node.sh
 PATH=$(dirname "$KUBEBALE"):$BIN:$LAB/tools/bin:$PATH
 WORK=$(mktemp -d -p "$LAB")
 cd "$WORK" || exit
@@ -20,7 +21,7 @@ trap clean_up EXIT
 # calc FORMAT EXPRESSION
 calc() { awk "BEGIN { printf \"$1\", $2 }"; }
 since() { calc %.2f "$EPOCHREALTIME - $1"; }
-middle() { printf '%s\n' "$@" | sort -g | sed -n "$((($# + 1) / 2))p"; }
+middle() { printf '%s\n' "$@" | sort -g | awk '{ all[NR] = $0 } END { print all[int((NR + 1) / 2)] }'; }
 
 # quietly COMMAND...: shows what it said only if it fails.
 quietly() { "$@" &> log || { tail -n 30 log >&2 && false; }; }

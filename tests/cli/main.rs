@@ -30,6 +30,7 @@ mod features;
 mod fetch;
 mod fetch_tls;
 mod findings;
+mod first_start;
 mod fleet_template;
 mod generated;
 mod generations;

@@ -9,6 +9,8 @@ fn bake(hosts: &Hosts, project: &Project, name: &str, flags: &str) {
     project.run("build --public --out public").ok();
     run_packer(hosts, project, name, flags);
     hosts.sh(name, "test -x /usr/local/bin/kubelet; test ! -e /etc/kubernetes; ! grep -rlE 'PRIVATE KEY|cp-1' /etc/kubebale /etc/containerd /etc/systemd/system").ok();
+    // The images are imported, and containerd's own id is left for each clone to make.
+    hosts.sh(name, "cd /var/lib/containerd; find . -name kube-apiserver | grep snapshots; ! find . -name uuid | grep .").ok();
     hosts.install_kubebale(name);
     hosts.control(&["stop", name]);
 }
@@ -64,6 +66,12 @@ fn packer_bakes_a_base_and_apply_makes_it_a_node() {
         .ok();
     apply("key").ok();
     hosts.ready("cp-1", "cp-1");
+    hosts
+        .sh(
+            "cp-1",
+            "! journalctl -b -u containerd | grep -E 'ImageCreate|PullImage'",
+        )
+        .ok();
 
     // A controller that has lost its lease starts again by itself, so the others are compared by their pods.
     let others = || {

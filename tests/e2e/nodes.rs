@@ -6,6 +6,27 @@ use crate::lab::{self, LATEST};
 
 const REACH_API: &str = "curl -fsS -m 5 --cacert /var/run/secrets/kubernetes.io/serviceaccount/ca.crt https://kubernetes.default.svc/readyz";
 
+/// The kubelet started before the last image was there, and yet nothing tried to pull.
+fn assert_started_in_order(hosts: &Hosts) {
+    let journal = hosts
+        .sh("cp-1", "journalctl -o cat -u containerd -u kubelet")
+        .ok();
+    let line = |words: [&str; 2]| {
+        let found = journal
+            .lines()
+            .position(|line| words.iter().all(|it| line.contains(it)));
+        found.unwrap_or_else(|| panic!("{words:?} is not in {journal}"))
+    };
+    let order = [
+        line(["ImageCreate", "/kube-apiserver:"]),
+        line(["Started kubelet.service", ""]),
+        line(["ImageCreate", "/coredns:"]),
+        line(["RunPodSandbox", "Name:kube-scheduler"]),
+    ];
+    assert!(order.is_sorted(), "{order:?}");
+    assert!(!journal.contains("PullImage"), "{journal}");
+}
+
 #[test]
 fn one_node_boots_from_two_tarballs_and_survives_a_power_cut() {
     let hosts = Hosts::new();
@@ -50,6 +71,7 @@ fn one_node_boots_from_two_tarballs_and_survives_a_power_cut() {
         hosts.eventually("cp-1", &format!("kubectl exec probe -- {REACH_API}")),
         "ok"
     );
+    assert_started_in_order(&hosts);
     assert_eq!(
         project
             .output("node-cp-1")

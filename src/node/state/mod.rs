@@ -54,6 +54,13 @@ pub fn objects(root: &Root) -> Result<PathBuf> {
     Ok(ObjectStore::within(&folder(root)?).folder)
 }
 
+const RECORD: &str = "state.json";
+
+/// Whether any switch has begun on this node.
+pub fn is_recorded(root: &Root) -> Result<bool> {
+    Ok(folder(root)?.join(RECORD).exists())
+}
+
 impl State {
     /// Reads the state, and writes nothing. What plain `tar` has installed counts as a generation too.
     pub fn read(root: &Root, waiver: &Waiver) -> Result<Self> {
@@ -162,7 +169,7 @@ impl State {
     }
 
     fn file(&self) -> PathBuf {
-        self.folder.join("state.json")
+        self.folder.join(RECORD)
     }
 
     pub fn history(&self) -> &[Generation] {

@@ -73,6 +73,10 @@ impl Sides {
     }
 }
 
+fn is_pod(file: &ManifestEntry) -> bool {
+    below(&file.path, &layout::MANIFESTS[1..]).is_some()
+}
+
 /// From the outermost to the innermost.
 fn parents(location: &str) -> impl DoubleEndedIterator<Item = &str> {
     location.match_indices('/').map(|(end, _)| &location[..end])
@@ -296,16 +300,6 @@ pub struct Begun<'a> {
 impl Begun<'_> {
     pub fn finish(mut self) -> Result<Switched> {
         let root = self.switch.root;
-        let is_pod = |file: &ManifestEntry| below(&file.path, &layout::MANIFESTS[1..]).is_some();
-        let before_pods = self
-            .restarts
-            .iter()
-            .filter(|restart| restart.stage < Stage::Pod);
-        let after_pods = self
-            .restarts
-            .iter()
-            .filter(|restart| restart.stage > Stage::Pod);
-
         self.remove_and_restore()?;
         self.write(|file| !is_pod(file))?;
         let Switch {
@@ -317,9 +311,7 @@ impl Begun<'_> {
         images::tidy(root, state, target, survey);
         self.drop_stale_pool_credentials()?;
         services::reload(root, &self.changed)?;
-        self.switch.restarts.make(root, before_pods)?;
-        self.write(is_pod)?;
-        self.switch.restarts.make(root, after_pods)?;
+        self.write_pods_and_restart()?;
         // On an appliance, one of the user's units may wait for a link that never comes.
         let waits = !self.switch.target.is_appliance();
         self.switch.restarts.start_target(root, waits)?;
@@ -338,6 +330,25 @@ impl Begun<'_> {
         let released = released.map(|original| original.path.clone()).collect();
         state.commit(&released, *keeps_previous)?;
         Ok(self.report)
+    }
+
+    fn write_pods_and_restart(&self) -> Result<()> {
+        let Switch { root, restarts, .. } = &self.switch;
+        let restart = |stages: &dyn Fn(Stage) -> bool| {
+            restarts.make(root, self.restarts.iter().filter(|due| stages(due.stage)))
+        };
+        restart(&|stage| stage < Stage::Images)?;
+        if restarts.may_be_first_start(root) {
+            // No kubelet reads them yet.
+            self.write(is_pod)?;
+            let has_started = restarts.run_first_start()?;
+            return restart(&|stage| {
+                stage >= Stage::User || (stage >= Stage::Images && !has_started)
+            });
+        }
+        restart(&|stage| stage == Stage::Images)?;
+        self.write(is_pod)?;
+        restart(&|stage| stage > Stage::Pod)
     }
 
     fn remove_and_restore(&self) -> Result<()> {
@@ -375,6 +386,7 @@ impl Begun<'_> {
         let Switch {
             root, state, plan, ..
         } = &self.switch;
+        let mut folders = BTreeSet::new();
         for (location, file) in plan.writes.iter().filter(|(_, file)| is_chosen(file)) {
             let attributes = Attributes::roots(file.mode());
             let path = root.join(location);
@@ -383,12 +395,13 @@ impl Begun<'_> {
             {
                 continue;
             }
-            place::place(
-                &path,
-                &mut state.open(&file.sha256)?,
-                attributes,
-                &file.sha256,
-            )?;
+            let mut content = state.open(&file.sha256)?;
+            place::place_unsynced(&path, &mut content, attributes, &file.sha256)?;
+            folders.insert(disk::folder_of(&path).to_owned());
+        }
+        for folder in folders {
+            place::sync_folder(&folder)
+                .with_context(|| format!("cannot write to {}", folder.display()))?;
         }
         services::restore_labels(root, &self.changed)
     }

@@ -211,3 +211,13 @@ impl MachinePlan<'_> {
         Invariants::of(&flags, cluster.control_plane().count(), stacked)
     }
 }
+
+/// etcd's data folder on the host and in its pod. The spec's own flags and volumes may have moved either.
+pub(super) fn data_folder(plan: &MachinePlan<'_>) -> Option<(String, String)> {
+    let etcd = plan.get(Component::Etcd)?;
+    let in_pod = etcd
+        .value("data-dir")
+        .or_else(|| etcd.env.get("ETCD_DATA_DIR").cloned())?
+        .value;
+    Some((etcd.host_path(&in_pod)?.1, in_pod))
+}

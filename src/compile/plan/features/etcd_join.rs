@@ -3,13 +3,12 @@
 use serde_json::json;
 
 use super::Feature;
-use super::etcd::{initial_cluster, peer_url};
+use super::etcd::{data_folder, initial_cluster, peer_url};
 use super::kubelet::own_hosts;
 use super::serving::loopback_hosts;
 use crate::compile::plan::service::{Runs, Service};
 use crate::compile::plan::{BasePlan, Content, Context, MachinePlan, Public};
 use crate::format::Template;
-use crate::model::Component::Etcd;
 use crate::model::{Endpoint, Stage, layout};
 
 pub const FEATURE: Feature = Feature::new("etcd-join", edit)
@@ -53,16 +52,6 @@ fn await_data_disk(plan: &mut MachinePlan<'_>, data: &str) {
             plan.put(&path, 0o600, content);
         }
     }
-}
-
-/// etcd's data folder on the host and in its pod. The spec's own flags and volumes may have moved either.
-fn data_folder(plan: &MachinePlan<'_>) -> Option<(String, String)> {
-    let etcd = plan.get(Etcd)?;
-    let in_pod = etcd
-        .value("data-dir")
-        .or_else(|| etcd.env.get("ETCD_DATA_DIR").cloned())?
-        .value;
-    Some((etcd.host_path(&in_pod)?.1, in_pod))
 }
 
 fn edit(plan: &mut MachinePlan<'_>) {

@@ -16,6 +16,7 @@ mod encryption;
 mod etcd;
 mod etcd_backup;
 mod etcd_join;
+mod first_start;
 mod host;
 mod host_cas;
 mod images;
@@ -148,6 +149,7 @@ pub const ALL: &[Feature] = &[
     etcd_join::FEATURE,
     vip::FEATURE,
     etcd_backup::FEATURE,
+    first_start::FEATURE,
     os_image::FEATURE,
 ];
 
