@@ -24,15 +24,16 @@ pub fn run_packer(hosts: &Hosts, project: &Project, name: &str, flags: &str) {
         "mkdir -p /root/.ssh; cat > /root/.ssh/authorized_keys; systemctl start ssh",
         &project.path("key.pub"),
     );
-    let packer = lab::folder().join("tools/bin/packer");
-    run(&mut hosts.beside(
-        project,
-        &format!(
-            "HOME=$PWD CHECKPOINT_DISABLE=1 {} build -var host=10.77.0.11 -var key=key {flags} image.pkr.hcl",
-            packer.display()
-        ),
-    ))
-    .ok();
+    let guide = manual::page("docs/guides/baked-image.md");
+    let command = (guide.section("4. Bake it").script())
+        .replace("result=v1", "result=public")
+        .replace("192.0.2.10", &format!("10.77.0.11 -var key=key {flags}"));
+    let tools = lab::folder().join("tools/bin");
+    let script = format!(
+        "export HOME=$PWD CHECKPOINT_DISABLE=1 PATH={}:$PATH\n{command}",
+        tools.display()
+    );
+    run(&mut hosts.beside(project, &script)).ok();
 }
 
 #[test]

@@ -72,11 +72,8 @@ fn crane_validates_the_layout_and_one_changed_image_changes_one_layer() {
 fn the_manuals_commands_stack_the_layers_on_an_os_image() {
     let project = project();
     let registry = Registry::start(&project);
-    let page = std::fs::read_to_string(format!("{ROOT}/docs/guides/image-based-hosts.md")).unwrap();
-    let block = page
-        .split("```")
-        .find(|block| block.contains("crane append"));
-    let script = block.unwrap().trim_start_matches("sh");
+    let page = manual::page("docs/guides/image-based-hosts.md");
+    let script = page.section("Layers for bootc").script();
     let script = script.replace("registry.example.com", &registry.host.to_string());
     let os = format!("{}/os", registry.host);
     with_crane(project.build(), &format!("crane push a.tar {os}:plain")).ok();

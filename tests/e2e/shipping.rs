@@ -29,15 +29,9 @@ fn offline(project: &Project, script: &str) -> Done {
 }
 
 /// The commands below one heading of the manual's page.
-fn manual(heading: &str) -> Vec<&'static str> {
-    let mut sections = include_str!("../../docs/guides/shipping.md").split("\n## ");
-    let section = sections
-        .find(|section| section.starts_with(heading))
-        .unwrap();
-    section
-        .split("```")
-        .filter_map(|block| block.strip_prefix("sh\n"))
-        .collect()
+fn commands(heading: &str) -> Vec<String> {
+    let page = manual::page("docs/guides/shipping.md");
+    page.section(heading).blocks("sh")
 }
 
 fn add_an_image(project: &Project) {
@@ -66,7 +60,7 @@ fn the_manuals_deltas_and_seals_work_with_stock_age_and_ssh_keys() {
         .sh("cp -a result old; kubebale renew; kubebale build")
         .ok();
     for _ in 0..2 {
-        let script = [manual("Deltas"), manual("Sealing")].concat().concat();
+        let script = [commands("Deltas"), commands("Sealing")].concat().concat();
         offline(&project, &format!("rm -rf new sealed admin.key\n{script}")).ok();
     }
     let script = "cmp admin.tar.gz result/*-admin-*
@@ -117,7 +111,7 @@ fn the_sbom_passes_its_schema_and_syft_lists_its_projects() {
 #[test]
 fn the_manuals_cosign_and_oras_lines_pass_and_fail_on_a_changed_byte() {
     let project = Project::with("");
-    let [publish, receive] = manual("cosign and oras")[..] else {
+    let [publish, receive] = &commands("cosign and oras")[..] else {
         panic!("the manual has other blocks");
     };
     let registry = "export COSIGN_PASSWORD=word REGISTRY=localhost:5000; mkdir -p blobs

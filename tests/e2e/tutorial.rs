@@ -1,16 +1,13 @@
-//! The README's whole path and the tutorial's last step, against a lab host. `just installs` passes its binaries
-//! through this too.
+//! The guide to an air-gapped site and the README's transcript, against a lab host. `just installs` passes its
+//! binaries through this too.
 
+use crate::common::guide::{Reader, unprinted};
 use crate::common::server::Server;
 use crate::common::*;
 use crate::lab::fleet::Fleet;
 use crate::lab::hosts::spec;
 use crate::lab::ssh::CP_1;
-use crate::lab::{LATEST, binaries};
-
-fn page(name: &str) -> String {
-    std::fs::read_to_string(format!("{ROOT}/{name}")).unwrap()
-}
+use crate::lab::{LATEST, binaries, eventually};
 
 /// A folder in which `kubebale` is the given binary, and `ssh` and `kubectl` reach the lab.
 fn programs(fleet: &Fleet) -> Project {
@@ -45,15 +42,20 @@ fn an_installed_binary_takes_a_host_along_the_whole_path() {
     fleet.hosts.boot(CP_1.name, &[&CP_1.address()]);
     fleet.operator.admit(&fleet.hosts, CP_1);
     let programs = programs(&fleet);
-    let project = Project::empty();
-    let sh = |script: &str| {
-        let path = programs.root().display();
-        let said = project.sh(&format!(
-            "export PATH={path}:$PATH no_proxy='*'; exec 2>&1\n{script}"
-        ));
-        eprintln!("$ {script}\n{}", said.out);
-        said.ok()
-    };
+    // The first deploy writes to a log, and the second to a terminal. Later builds start from a linked copy
+    // of the first, which saves packing the base again.
+    let reader = Reader::new(&format!(
+        r#"export PATH={}:$PATH
+        kubebale() {{
+          case $* in
+            'deploy v1') command kubebale "$@" --yes ;;
+            'deploy v2') echo y | TERM=xterm script -qec "kubebale $*" /dev/null ;;
+            build | 'build --out v2') cp -al v1 ${{3:-result}}; rm ${{3:-result}}/*.sig; command kubebale "$@" ;;
+            *) command kubebale "$@" ;;
+          esac
+        }}"#,
+        programs.root().display()
+    ));
 
     let bin = binaries(LATEST);
     let kubelet = std::fs::read(bin.join("kubelet")).unwrap();
@@ -72,44 +74,46 @@ fn an_installed_binary_takes_a_host_along_the_whole_path() {
     .replace(
         &format!("{}/kubelet", bin.display()),
         &format!("http://{}/kubelet", server.host),
-    );
+    )
+    .replace("name = \"lab\"", "name = \"plant\"");
 
-    let readme = page("README.md");
-    let commands: Vec<&str> = readme
-        .lines()
-        .filter_map(|line| line.strip_prefix("$ "))
-        .collect();
-    let [init, rest @ ..] = &commands[..] else {
-        panic!("the README shows no commands");
-    };
-    sh(init);
-    project.write("cluster.toml", lab_spec);
-    let said: String = rest.iter().map(|command| sh(command)).collect();
-    for line in [
-        "Fetching http",
-        "kube-apiserver passes",
-        "Packing base",
-        "cp-1: well",
-    ] {
-        assert!(said.contains(line), "{line}");
+    let steps = manual::page("docs/guides/air-gapped-site.md").steps();
+    let mut log = reader.follow(&steps[0]).ok();
+    // The guide's own spec names upstream's downloads, which the lab cannot reach.
+    reader
+        .machines
+        .write("workstation/plant/cluster.toml", lab_spec);
+    // The last step only looks at the result, and tests/cli/manual.rs runs it.
+    for step in &steps[1..steps.len() - 1] {
+        let run = || reader.run(&step.machine, &step.commands).ok();
+        if step.commands.contains("deploy v2") {
+            let printed = run();
+            let has_bar = printed.contains("Deploying") && printed.contains("0/4");
+            assert!(has_bar, "a terminal gets a bar");
+        }
+        if step.commands.contains("kubectl") {
+            // A Node gets its labels a moment after a deploy has ended.
+            let printed = eventually("the guide's Node", 60, || reader.follow(step));
+            assert!(!printed.contains("Deploying"), "nothing is left to do");
+        } else {
+            log += &reader.follow(step).ok();
+        }
+        if step.commands.contains("deploy v1") {
+            assert!(run().contains("Nothing to do"));
+        }
     }
-    assert!(!said.contains(['\r', '\x1b']), "a log gets plain lines");
 
-    let tutorial = page("docs/guides/air-gapped-site.md");
-    let last_step = tutorial
-        .split("```")
-        .find(|block| block.contains("# on "))
-        .unwrap();
-    project
-        .write("last-step", last_step.strip_prefix("sh\n").unwrap())
-        .append("[nodes.cp-1.labels]\n\"node-role.kubernetes.io/demo\" = \"\"\n");
-    sh("kubebale build; tar -xzf result/*-admin-*.tar.gz admin.conf");
-    let on_a_terminal = "echo y | TERM=xterm script -qec 'sh -e last-step' /dev/null";
-    let first = sh(on_a_terminal);
-    assert!(
-        first.contains("Deploying") && first.contains("0/4"),
-        "a terminal gets a bar"
-    );
-    let second = sh(on_a_terminal);
-    assert!(second.contains(" Ready ") && !second.contains("Deploying"));
+    // The guide has run the README's commands for the first time, so its log has what they print then.
+    let transcript = manual::page("README.md").blocks("console").concat();
+    let mut sample = String::new();
+    for line in transcript.lines() {
+        match line.strip_prefix("$ ") {
+            Some("kubebale test") => {}
+            Some(command) => log += &reader.run("workstation", command).ok(),
+            None => sample += &format!("{line}\n"),
+        }
+    }
+    sample += "Fetching http\nkube-apiserver passes\nPacking base\ncp-1: well";
+    assert_eq!(unprinted(&sample, &log), [""; 0]);
+    assert!(!log.contains(['\r', '\x1b']), "a log gets plain lines");
 }
