@@ -46,6 +46,7 @@ mod leaks;
 mod limits;
 mod losses;
 mod manual;
+mod manual_upkeep;
 mod mentions;
 mod misread;
 mod mistakes;

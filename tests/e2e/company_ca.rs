@@ -14,26 +14,26 @@ pub const COMPANY: &str = "
 pub const USERS: &str = "[users.alice]\nrevocable = true\ngroups = 'system:masters'\n\
                          [users.bob]\nrevocable = true\ngroups = 'system:masters'\n";
 
-/// The blocks of the manual's page in this language.
-pub fn manual(language: &str) -> Vec<&'static str> {
-    let fenced = include_str!("../../docs/guides/certificates.md").split("```");
-    let fenced = fenced.skip(1).step_by(2);
-    fenced
-        .filter_map(|block| block.strip_prefix(language))
+/// The blocks in this language with which the manual certifies a new cluster, and then rotates it.
+pub fn manual(language: &str) -> Vec<String> {
+    let page = manual::page("docs/guides/certificates.md");
+    ["Certifying a new cluster", "Rotating to another CA"]
+        .iter()
+        .flat_map(|title| page.section(title).blocks(language))
         .collect()
 }
 
 fn certified(more: &str) -> Project {
     let project = lab::project(LATEST, &format!("{more}\n{}", manual("toml")[0]));
     project.sh(COMPANY).ok();
-    project.sh(manual("sh")[0]).ok();
+    project.sh(&manual("sh")[0]).ok();
     project
 }
 
 #[test]
 fn the_manuals_procedures_run_twice_in_a_row() {
     let project = certified("");
-    project.sh(manual("sh")[0]).ok();
+    project.sh(&manual("sh")[0]).ok();
     let verify = "rm -rf tree; kubebale check --strict; kubebale build --check; kubebale render --node cp-1 --out tree
         cd tree/etc/kubernetes/pki; test $(grep -c BEGIN ca.crt) = 1
         for leaf in apiserver.crt etcd/server.crt; do openssl verify -x509_strict -CAfile $OLDPWD/root.crt -untrusted $leaf $leaf; done

@@ -3,11 +3,14 @@
 use crate::common::untracked::full;
 use crate::common::*;
 
+fn ci_jobs() -> Vec<String> {
+    let page = manual::page("docs/guides/review.md");
+    page.section("A CI recipe").blocks("sh")
+}
+
 #[test]
 fn the_manuals_recipe_runs_in_a_clone_without_secrets() {
-    let manual = std::fs::read_to_string(format!("{ROOT}/docs/guides/review.md")).unwrap();
-    let (_, rest) = manual.split_once("```sh\n").unwrap();
-    let (recipe, _) = rest.split_once("```").unwrap();
+    let recipe = &ci_jobs()[0];
     let built = full();
     let repo = Project::empty();
     let git = |script: &str| {
@@ -53,13 +56,7 @@ fn the_manuals_recipe_runs_in_a_clone_without_secrets() {
 
 #[test]
 fn the_manuals_second_job_runs_without_secrets() {
-    let manual = std::fs::read_to_string(format!("{ROOT}/docs/guides/review.md")).unwrap();
-    let (recipe, _) = manual
-        .split("```sh\n")
-        .nth(2)
-        .unwrap()
-        .split_once("```")
-        .unwrap();
+    let recipe = &ci_jobs()[1];
     let built = full();
     let repo = Project::empty();
     crate::trial::equip(&repo, crate::lab::LATEST);

@@ -8,11 +8,11 @@ use crate::lab::{LATEST, step};
 
 #[test]
 fn a_revocation_restarts_nothing_and_a_rotation_to_next_loses_no_write() {
-    let fleet = Fleet::new(&(cluster(LATEST, &SERVERS, &[]) + manual("toml")[0]));
+    let fleet = Fleet::new(&(cluster(LATEST, &SERVERS, &[]) + &manual("toml")[0]));
     let procedures = manual("sh");
     step("install under the company's CA", || {
         fleet.project.sh(COMPANY).ok();
-        fleet.project.append(USERS).sh(procedures[0]).ok();
+        fleet.project.append(USERS).sh(&procedures[0]).ok();
         fleet.boot(&SERVERS);
         roll_out(&fleet);
         fleet.create_secret("first");
