@@ -15,7 +15,9 @@ fn versions_of(path: &str, script: &str) -> [String; 3] {
 
 #[test]
 fn a_renewal_replaces_the_certificates_and_keeps_the_ca() {
-    let script = page("docs/guides/certificates.md").section("Renewal").script();
+    let script = page("docs/guides/certificates.md")
+        .section("Renewal")
+        .script();
     let [first, second, third] = versions_of("etc/kubernetes/pki/apiserver.crt", &script);
     assert!(first != second && second != third);
     let [first, second, third] = versions_of("etc/kubernetes/pki/ca.crt", &script);
@@ -24,7 +26,9 @@ fn a_renewal_replaces_the_certificates_and_keeps_the_ca() {
 
 #[test]
 fn a_rotation_ends_with_one_new_ca() {
-    let script = page("docs/guides/certificates.md").section("Rotation").script();
+    let script = page("docs/guides/certificates.md")
+        .section("Rotation")
+        .script();
     let cas = versions_of("etc/kubernetes/pki/ca.crt", &script);
     assert!(cas[0] != cas[1] && cas[1] != cas[2]);
     assert!(cas.iter().all(|ca| ca.matches("BEGIN").count() == 1));
@@ -43,7 +47,9 @@ fn comparing_two_builds_shows_the_change_once() {
 
 #[test]
 fn new_addresses_make_diff_name_the_command() {
-    let script = page("docs/guides/maintenance.md").section("New addresses").script();
+    let script = page("docs/guides/maintenance.md")
+        .section("New addresses")
+        .script();
     let project = Project::with("");
     project.build();
     for (old, new) in [("10.0.0.11", "10.0.1.11"), ("10.0.1.11", "10.0.2.11")] {
@@ -63,5 +69,7 @@ fn a_resource_is_encrypted_in_two_rollouts_without_a_hazard() {
     project.build().sh(&steps).ok();
     project.run("diff before readable --deny-danger").ok();
     project.run("diff readable result --deny-danger").ok();
-    project.run("diff before result --deny-danger").refused("unreadable-key");
+    project
+        .run("diff before result --deny-danger")
+        .refused("unreadable-key");
 }
