@@ -3,7 +3,6 @@
 
 use std::collections::BTreeSet;
 
-use super::Loaded;
 use crate::report::Sourced;
 use crate::spec::Cluster;
 use crate::store::Project;
@@ -29,19 +28,17 @@ pub(super) fn absent(project: &Project, cluster: &Cluster) -> Vec<Sourced<String
     listed.filter_map(if_absent).collect()
 }
 
-impl Loaded {
-    /// What the lock is to list, relative to its folder. A file outside the spec's repository is in no clone.
-    pub fn ignored_manifests(&self) -> BTreeSet<String> {
-        let Some(folder) = pattern::without_dots(self.project.folder()) else {
-            return BTreeSet::new();
-        };
-        let repository = folder.ancestors().find(|it| it.join(".git").exists());
-        let sources = self.cluster.manifests.iter();
-        sources
-            .filter_map(|manifest| pattern::without_dots(manifest.source.as_ref()?))
-            .filter(|path| path.starts_with(repository.unwrap_or(&folder)))
-            .filter(|path| ignored::is_ignored(path))
-            .filter_map(|path| Some(pattern::relative(&path, &folder).to_str()?.to_owned()))
-            .collect()
-    }
+/// What the lock is to list, relative to its folder. A file outside the spec's repository is in no clone.
+pub(super) fn present(project: &Project, cluster: &Cluster) -> BTreeSet<String> {
+    let Some(folder) = pattern::without_dots(project.folder()) else {
+        return BTreeSet::new();
+    };
+    let repository = folder.ancestors().find(|it| it.join(".git").exists());
+    let sources = cluster.manifests.iter();
+    sources
+        .filter_map(|manifest| pattern::without_dots(manifest.source.as_ref()?))
+        .filter(|path| path.starts_with(repository.unwrap_or(&folder)))
+        .filter(|path| ignored::is_ignored(path))
+        .filter_map(|path| Some(pattern::relative(&path, &folder).to_str()?.to_owned()))
+        .collect()
 }

@@ -8,13 +8,11 @@ use anyhow::Result;
 use jiff::Timestamp;
 
 use super::charts::{self, CustomApis, Lack, Lacks, Shelf};
-use super::plan::{self, Context, Plan};
 use super::{Findings, Refusal, ignored_manifests};
-use crate::pki::{RootId, RootSecret};
 use crate::report::Origin;
 use crate::report::{Report, Sources};
 use crate::spec::{self, Attachments, Audience, Cluster, Layers, Sensitivity};
-use crate::store::{Cache, ChartPin, Lock, Project, Secrets};
+use crate::store::{Cache, ChartPin, Project};
 
 #[derive(Clone)]
 pub struct SpecOptions {
@@ -50,30 +48,6 @@ pub(super) struct Attached {
     pub bytes: Arc<[u8]>,
     /// It reaches a base, or is a manifest without a Secret.
     pub is_public: bool,
-}
-
-/// The lock as it was read, and as it is once it follows the spec.
-pub struct Locks {
-    pub recorded: Option<Lock>,
-    pub current: Lock,
-    pub changes: Vec<String>,
-}
-
-impl Locks {
-    pub fn has_changed(&self) -> bool {
-        self.recorded.as_ref() != Some(&self.current)
-    }
-
-    /// A secret for [`super::Checked::issue`] that fits this lock, and that nobody keeps.
-    pub fn throwaway_secrets(&self) -> Result<Secrets> {
-        Ok(self.secrets_from(&RootSecret::random()?))
-    }
-
-    /// Two locks get the same secret for each root that they share.
-    pub fn secrets_from(&self, seed: &RootSecret) -> Secrets {
-        let tokens = self.current.previous_tokens.iter().map(|token| &token.root);
-        Secrets::stand_in(seed, self.current.reading_roots().chain(tokens))
-    }
 }
 
 impl Loaded {
@@ -226,6 +200,11 @@ impl Loaded {
         unpinned.map(|(name, _)| format!("the chart {name}"))
     }
 
+    /// The manifests that git ignores, for the lock to list.
+    pub fn ignored_manifests(&self) -> BTreeSet<String> {
+        ignored_manifests::present(&self.project, &self.cluster)
+    }
+
     /// The real paths of the files that the spec imports.
     pub fn imports(&self) -> Vec<PathBuf> {
         let names = (1..self.sources.count()).map(|index| &self.sources.get(index).name);
@@ -237,27 +216,6 @@ impl Loaded {
     /// The secret-bearing files that a review went without, as the spec spells them.
     pub fn passed_over(&self) -> Vec<String> {
         self.passed_over.iter().cloned().collect()
-    }
-
-    /// The lock of a cluster that is founded now, with the pins of the recorded lock if there is one. Its
-    /// certificates are valid whatever that lock's dates. To build without the secret, and write nothing:
-    ///
-    /// ```text
-    /// let loaded = Loaded::read(options, Audience::Review)?;
-    /// let locks = loaded.throwaway_locks()?;
-    /// let checked = loaded.check(&locks, Demand::Available(Some(&cache)), |_| true)?;
-    /// let secrets = locks.throwaway_secrets()?;
-    /// let built = checked.issue(&secrets)?;
-    /// ```
-    pub fn throwaway_locks(&self) -> Result<Locks> {
-        let mut lock = Lock::new(&self.cluster, RootId("throwaway".into()), self.now);
-        let recorded = self.lock_or_blank()?;
-        lock.pins = recorded.pins;
-        lock.inputs = recorded.inputs;
-        lock.encrypted = recorded.encrypted;
-        lock.pod_ranges = recorded.pod_ranges;
-        lock.user_cas = recorded.user_cas;
-        Ok(self.advance(None, lock))
     }
 
     /// The warnings so far, unless there is an error among the findings.
@@ -283,76 +241,6 @@ impl Loaded {
     /// For the words of another program, which may quote any part of the spec.
     pub fn hide_secrets(&self, words: &str) -> String {
         self.sources.redactor_of_all().redact(words)
-    }
-
-    /// The lock beside the spec. Without one, a lock that no secret fits lets the spec be checked all the same.
-    pub fn read_locks(&self) -> Result<Locks> {
-        Ok(match self.project.read_lock()? {
-            Some(lock) => self.follow(self.with_pins(lock)?),
-            None => self.advance(None, self.with_pins(self.blank_lock(RootId::default()))?),
-        })
-    }
-
-    /// With its pins, wherever they are.
-    fn lock_or_blank(&self) -> Result<Lock> {
-        let lock = self.project.read_lock()?;
-        self.with_pins(lock.unwrap_or_else(|| self.blank_lock(RootId::default())))
-    }
-
-    /// A lock that records nothing of the spec but where its pins will be.
-    pub fn blank_lock(&self, root: RootId) -> Lock {
-        let mut lock = Lock::new(&self.cluster, root, self.now);
-        self.note_pins_file(&mut lock);
-        lock
-    }
-
-    /// The lock of a new cluster under `root`. Nothing is written.
-    pub fn first_lock(&self, root: RootId) -> Locks {
-        let blank = self.blank_lock(root);
-        let lock = self.with_pins(blank.clone()).unwrap_or_else(|error| {
-            let origins = Vec::from_iter(self.cluster.payload.pins.iter().map(|it| it.origin));
-            let fix = error.root_cause().to_string();
-            self.report.error("lock", &origins, error.to_string(), fix);
-            blank
-        });
-        self.advance(None, lock)
-    }
-
-    /// Brings a lock up to date with the spec. Nothing is written.
-    pub fn follow(&self, recorded: Lock) -> Locks {
-        self.check_owner(&recorded);
-        self.advance(Some(recorded.clone()), recorded)
-    }
-
-    /// Adds an error to the findings if the lock is another cluster's.
-    pub fn check_owner(&self, recorded: &Lock) {
-        let name = &self.cluster.name;
-        if !recorded.is_unused() && *recorded.cluster != *name.value {
-            let message = format!("the lock belongs to the cluster {:?}", recorded.cluster);
-            let fix = "every key depends on the name, so put it back; for another cluster, use a new folder or spec file";
-            self.report.error("lock", &[name.origin], message, fix);
-        }
-    }
-
-    fn advance(&self, recorded: Option<Lock>, mut current: Lock) -> Locks {
-        let changes = current.follow(&self.cluster, self.now);
-        if recorded.as_ref() != Some(&current) {
-            current.revision = current.revision.saturating_add(1);
-        }
-        Locks {
-            recorded,
-            current,
-            changes,
-        }
-    }
-
-    pub(super) fn plan<'a>(&'a self, locks: &'a Locks) -> Plan<'a> {
-        plan::plan(Context {
-            cluster: &self.cluster,
-            lock: &locks.current,
-            recorded: locks.recorded.as_ref(),
-            report: &self.report,
-        })
     }
 }
 

@@ -8,7 +8,7 @@ use rayon::prelude::*;
 
 use super::issue::Keyring;
 use super::payload::{self, Demand, Payloads};
-use super::plan::Plan;
+use super::plan::{self, Plan};
 use super::{Findings, Loaded, Locks, Refusal, Subject, charts, check, openness, outputs, render};
 use crate::model::{FileTree, Platform, PublicOutput};
 use crate::pack::Archive;
@@ -34,6 +34,15 @@ pub struct Built<'a> {
 }
 
 impl Loaded {
+    pub(super) fn plan<'a>(&'a self, locks: &'a Locks) -> Plan<'a> {
+        plan::plan(plan::Context {
+            cluster: &self.cluster,
+            lock: &locks.current,
+            recorded: locks.recorded.as_ref(),
+            report: &self.report,
+        })
+    }
+
     /// Plans, runs every rule, and gathers the payload of the public outputs that are wanted.
     pub fn check<'a>(
         &'a self,
@@ -101,6 +110,14 @@ impl Loaded {
 impl Checked<'_> {
     pub fn warnings(&self) -> &Findings {
         &self.warnings
+    }
+
+    pub fn subjects(&self) -> Vec<Subject<'_>> {
+        self.plan
+            .machines
+            .iter()
+            .map(|plan| Subject { plan })
+            .collect()
     }
 
     pub fn expiries(&self) -> check::expiry::Expiries {

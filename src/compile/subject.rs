@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 use regex::Regex;
 use serde_json::Value as Json;
 
-use super::Checked;
 use super::plan::{Content, File, MachinePlan, Probes, Process, containerd_config};
 use crate::model::{Component, below, layout};
 use crate::report::{Origin, Sourced};
@@ -31,16 +30,6 @@ pub struct Clue {
     pub name: String,
     pub value: Option<String>,
     pub origin: Origin,
-}
-
-impl Checked<'_> {
-    pub fn subjects(&self) -> Vec<Subject<'_>> {
-        self.plan
-            .machines
-            .iter()
-            .map(|plan| Subject { plan })
-            .collect()
-    }
 }
 
 impl<'a> Subject<'a> {

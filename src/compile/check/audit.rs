@@ -6,7 +6,6 @@ use super::Judge;
 use crate::compile::plan::MachinePlan;
 use crate::format::yaml::{items, texts};
 use crate::model::Component::ApiServer;
-use crate::report::suggestion;
 use crate::spec::{Data, Value};
 
 const LEVELS: [&str; 4] = ["None", "Metadata", "Request", "RequestResponse"];
@@ -25,30 +24,6 @@ const LISTS: [&str; 7] = [
     "omitStages",
     "resources",
 ];
-
-impl Judge<'_> {
-    /// Reports each field of `table` that is not among `known`.
-    pub(super) fn only_fields(&self, table: &Value, what: &str, known: &[&str]) {
-        for (name, value) in table.entries().filter(|(name, _)| !known.contains(name)) {
-            let fix = suggestion(name, known.iter().copied())
-                .unwrap_or(format!("its fields are {}", known.join(", ")));
-            self.found(&[value.key], format!("{what} has no field `{name}`"), fix);
-        }
-    }
-
-    pub(super) fn only_lists(&self, table: &Value, names: &[&str]) {
-        for (name, value) in table
-            .entries()
-            .filter(|(name, value)| names.contains(name) && !matches!(value.data, Data::List(_)))
-        {
-            self.found(
-                &[value.origin],
-                format!("`{name}` must be a list"),
-                "put it in square brackets",
-            );
-        }
-    }
-}
 
 /// The server only warns of an unknown field, and a rule without it matches more than was meant.
 pub fn validity(plan: &MachinePlan<'_>, judge: &Judge<'_>) {

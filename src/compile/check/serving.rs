@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use serde_json::Value as Json;
 
 use super::Judge;
-use crate::compile::plan::{MachinePlan, Plan, allowed_prefixes, service_hosts};
+use crate::compile::plan::{MachinePlan, Plan, allowed_prefixes, images_in_use, service_hosts};
 use crate::format::yaml::{items, texts};
 use crate::model::Component::ApiServer;
 use crate::model::{Host, below};
@@ -295,7 +295,7 @@ pub fn allowed_images(plan: &Plan<'_>, judge: &Judge<'_>) {
     if judge.cluster.images.allowed.is_empty() {
         return;
     }
-    let allowed = allowed_prefixes(judge.cluster);
+    let allowed = allowed_prefixes(judge.cluster, &images_in_use(judge.cluster));
     for image in plan.images().iter().filter(|image| {
         !allowed
             .iter()

@@ -1,8 +1,8 @@
 //! Every rule. docs/reference/rules.md is generated from here.
 
-use super::Check::{self, EachMachine, OnBakedSpec, OnPayload, Once};
+use self::Check::{EachMachine, OnBakedSpec, OnPayload, Once};
 use super::{
-    Rule, admission, agreement, appliance, audit, audit_reach, baked_secrets, balancer_pools,
+    Judge, admission, agreement, appliance, audit, audit_reach, baked_secrets, balancer_pools,
     cluster, companions, conflicts, containerd, contradictions, controllers, copied_spec, dns,
     duplicates, durability, encryption, etcd, expiry, fields, files, gates, host_paths, image_sets,
     imported, kubelet, names, needed_apis, network_plugins, node_masks, node_network, os_image,
@@ -10,8 +10,26 @@ use super::{
     security, serving, sizes, static_pods, unenforced, unserved_claims, unserved_traffic, values,
     vip,
 };
-use crate::compile::plan::network_policy;
+use crate::compile::Loaded;
+use crate::compile::payload::Payloads;
+use crate::compile::plan::{MachinePlan, Plan, network_policy};
 use crate::report::Severity;
+
+pub struct Rule {
+    pub name: &'static str,
+    pub severity: Severity,
+    pub summary: &'static str,
+    pub check: Check,
+}
+
+pub enum Check {
+    Once(fn(&Plan<'_>, &Judge<'_>)),
+    EachMachine(fn(&MachinePlan<'_>, &Judge<'_>)),
+    /// It needs to know what the bases and the image sets hold.
+    OnPayload(fn(&Payloads, &Judge<'_>)),
+    /// It judges what a base would hold of the spec. A clone builds no base, so its site may give secrets.
+    OnBakedSpec(fn(&Loaded, &Judge<'_>)),
+}
 
 const fn error(name: &'static str, check: Check, summary: &'static str) -> Rule {
     Rule {

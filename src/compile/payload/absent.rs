@@ -3,13 +3,9 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use super::demand::is_absent;
 use super::{Demand, Gatherer};
 use crate::spec::Cluster;
-use crate::sys::pattern;
-
-fn is_absent(folder: &Path, place: &str) -> bool {
-    pattern::matches(folder, place).is_ok_and(|paths| paths.is_empty())
-}
 
 /// The local files and patterns that match nothing, for [`Demand::Outline`].
 pub fn absent_files(cluster: &Cluster) -> BTreeSet<String> {
@@ -27,17 +23,6 @@ pub fn absent_files(cluster: &Cluster) -> BTreeSet<String> {
         }
     }
     absent
-}
-
-impl Demand<'_> {
-    /// Whether a local file or pattern is left unread.
-    pub(super) fn passes_over(self, folder: &Path, place: &str) -> bool {
-        match self {
-            Self::Local | Self::Whole(_) => false,
-            Self::Available(_) => is_absent(folder, place),
-            Self::Outline(unread) => unread.contains(place),
-        }
-    }
 }
 
 impl Gatherer<'_> {

@@ -1,49 +1,13 @@
 //! What no local file provides: noted for `fetch`, and taken from its cache by the lock's pins.
 
-use std::path::PathBuf;
-
 use anyhow::{Context, Result};
 
 use super::image_archive::ArchivedImage;
-use super::{Demand, Gatherer};
-use crate::model::{Arch, ImageRef, PublicOutput};
-use crate::report::{Invalid, Origin};
-use crate::spec::Upstream;
+use super::{Demand, Gatherer, Want};
+use crate::report::Origin;
 use crate::store::{Cache, oci};
-use crate::sys::http;
 
 const UNPINNED: &str = "the lock does not pin it";
-
-pub enum Want {
-    Binary {
-        url: String,
-        arch: Arch,
-        /// `None` is a single program from `[payload]`.
-        release_of: Option<Upstream>,
-    },
-    Image {
-        name: String,
-        source: ImageRef,
-        output: PublicOutput,
-        reason: Reason,
-    },
-}
-
-/// Why a base or an image set needs an image. The first that applies counts.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Reason {
-    Spec,
-    UserFile,
-    /// A user's file named it when `fetch` last ran.
-    Lock,
-}
-
-impl Reason {
-    /// Whether a public build has only the lock to learn it from.
-    pub fn is_private(self) -> bool {
-        self != Self::Spec
-    }
-}
 
 impl Gatherer<'_> {
     fn cached<T>(

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use super::image_archive::{ArchivedImage, ImageArchive};
-use super::images::Shelf;
-use super::local_images::own_names;
+use super::contents::Shelf;
+use super::image_archive::{ArchivedImage, ImageArchive, own_names};
+
 use super::{Contents, Demand};
 use crate::compile::plan::{NamedImage, Plan};
 use crate::model::{Arch, ImageRef, PublicOutput};

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use sha2::{Digest, Sha256};
 
+use super::contents::Shelf;
 use super::image_archive::{ArchivedImage, assemble};
 use super::image_sets::{self, Claimed};
 use super::{Gatherer, Reason};
@@ -12,17 +13,6 @@ use crate::model::layout::{IMAGE_SETS, IMAGES};
 use crate::model::{Entry, ImageRef, PublicOutput};
 use crate::report::{Origin, Sourced};
 use crate::spec::ImageSources;
-
-/// What an output holds so far.
-#[derive(Default)]
-pub(super) struct Shelf {
-    /// Each image's id, by name.
-    pub held: BTreeMap<String, String>,
-    /// The names that an image set leaves to the bases.
-    pub in_bases: BTreeSet<String>,
-    /// The lines that kubebale-images reads: an archive, then its images.
-    pub list: Vec<String>,
-}
 
 /// An image that an output must hold.
 struct Need {

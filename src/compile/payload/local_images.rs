@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::collections::btree_map::Entry;
 use std::path::Path;
 
-use super::image_archive::{ArchivedImage, ImageArchive, assemble};
-use super::images::Shelf;
+use super::contents::Shelf;
+use super::image_archive::{ArchivedImage, ImageArchive, assemble, own_names, stored};
 use super::{Demand, Gatherer};
 use crate::compile::plan::NamedImage;
 use crate::model::{ImageRef, Platform, PublicOutput, Role};
@@ -221,14 +221,6 @@ fn give_way_to_chosen_images(archives: &mut [LocalArchive], wanted: &[NamedImage
                 .retain(|name| stored(name) != Some(names.on_node.stored()));
         }
     }
-}
-
-fn stored(name: &str) -> Option<ImageRef> {
-    Some(name.parse::<ImageRef>().ok()?.stored())
-}
-
-pub(super) fn own_names(image: &ArchivedImage) -> impl Iterator<Item = ImageRef> {
-    image.names.iter().filter_map(|name| stored(name))
 }
 
 /// Those that ask for the image, by one of its names or by its digest.

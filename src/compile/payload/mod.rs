@@ -3,7 +3,10 @@
 mod abridged;
 mod absent;
 pub mod binary;
+mod contents;
+mod demand;
 mod fetched;
+mod gatherer;
 pub mod image_archive;
 mod image_sets;
 mod images;
@@ -12,106 +15,23 @@ mod local_images;
 pub mod release;
 mod requirements;
 mod runtime;
+mod want;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 pub(super) use absent::absent_files;
-pub use fetched::{Reason, Want};
+pub use contents::{Contents, Program};
+pub use demand::Demand;
 pub(super) use requirements::possible_programs;
+pub use want::{Reason, Want};
 
+use gatherer::Gatherer;
 use image_sets::Claimed;
-use integrity::Claim;
 
 use super::Observer;
 use super::plan::{MachinePlan, NamedImage, Operator, Plan};
-use crate::model::{Arch, Part};
-use crate::model::{Entry, FileTree, ImageRef, Platform, PublicOutput, Requirements};
-use crate::report::{Invalid, Origin};
-use crate::spec::{THIS_PROGRAM, Upstream};
-use crate::store::Cache;
-
-#[derive(Default)]
-pub struct Contents {
-    pub tree: FileTree,
-    /// By the names that nodes use.
-    pub images: Vec<String>,
-    /// What no local file provides.
-    pub wants: Vec<Want>,
-    /// Under [`Demand::Outline`], the source or the pin of each item that was not read.
-    pub outline: BTreeMap<String, String>,
-    /// What only `fetch` can bring, and the lock does not pin.
-    unpinned: BTreeSet<String>,
-    /// A local archive was passed over, and any image may be in it.
-    lacks_an_archive: bool,
-    binaries: BTreeMap<String, Entry>,
-    /// By their paths on a node.
-    pub programs: BTreeMap<String, Program>,
-    /// Where each release file of `[runtime]` lies on this machine, by its path or URL in the spec.
-    pub release_files: BTreeMap<String, std::path::PathBuf>,
-    /// Keeps their unpacked files, which `tree` names.
-    releases: BTreeMap<Upstream, Arc<release::Programs>>,
-    /// Of each image's manifest or index, or else of its configuration.
-    pub image_hashes: BTreeMap<String, String>,
-    /// The id of each image that its archives or pins give, even of one that a set leaves to the bases.
-    image_ids: BTreeMap<String, String>,
-    archived: BTreeMap<String, image_archive::ArchivedImage>,
-    claims: Vec<Claim>,
-    passed_over: BTreeSet<String>,
-}
-
-/// Where one of a base's programs is from.
-pub struct Program {
-    pub name: String,
-    /// A path or a URL.
-    pub source: String,
-    pub release_of: Option<Upstream>,
-}
-
-impl Contents {
-    /// Where a binary lies on this machine.
-    pub fn binary(&self, name: &str) -> Option<&std::path::Path> {
-        match self.binaries.get(name)?.parts.first()? {
-            Part::File { path, .. } => Some(path),
-            Part::Bytes(_) => None,
-        }
-    }
-
-    /// The layers of one of its images, the lowest first.
-    pub fn layers(&self, image: &str, arch: Arch) -> anyhow::Result<Vec<Part>> {
-        use anyhow::Context;
-        let archived = self.archived.get(image).context("the payload lacks it");
-        let layers = archived.and_then(|archived| archived.layers(&arch.to_string()));
-        layers.with_context(|| format!("cannot use the image {image}"))
-    }
-
-    fn provides(&self, image: &ImageRef) -> bool {
-        self.all_images().any(|held| held == image.stored())
-    }
-
-    /// Those that it holds, and those that `fetch` will bring.
-    fn all_images(&self) -> impl Iterator<Item = ImageRef> {
-        let wanted = self.wants.iter().filter_map(|want| match want {
-            Want::Image { name, .. } => Some(name),
-            Want::Binary { .. } => None,
-        });
-        let names = self.images.iter().chain(wanted);
-        names.filter_map(|name| name.parse().ok())
-    }
-}
-
-/// Whether what `fetch` brings must be there.
-#[derive(Clone, Copy)]
-pub enum Demand<'a> {
-    Local,
-    Whole(&'a Cache),
-    /// Nothing must be there, not even a local file. What is absent is passed over, and without a cache so
-    /// is all that `fetch` brings.
-    Available(Option<&'a Cache>),
-    /// For a comparison. What `fetch` brings, and these local files and patterns, are passed over, and
-    /// their names and pins take their place in the base.
-    Outline(&'a BTreeSet<String>),
-}
+use crate::model::{ImageRef, Platform, PublicOutput, Requirements};
+use crate::spec::THIS_PROGRAM;
 
 pub struct Payloads {
     outputs: BTreeMap<PublicOutput, Contents>,
@@ -254,7 +174,7 @@ fn gather_outputs(
             demand,
             contents: Contents::default(),
         };
-        let mut shelf = images::Shelf::default();
+        let mut shelf = contents::Shelf::default();
         if !is_base(output) {
             shelf = image_sets::shelf_beside_bases(plan.context.cluster, output, &outputs);
         } else if is_wanted(output) {
@@ -266,61 +186,4 @@ fn gather_outputs(
         outputs.insert(output.clone(), gatherer.contents);
     }
     outputs
-}
-
-struct Gatherer<'a> {
-    plan: &'a Plan<'a>,
-    output: &'a PublicOutput,
-    demand: Demand<'a>,
-    contents: Contents,
-}
-
-impl Gatherer<'_> {
-    fn refuse(&self, origin: Origin, why: Invalid) {
-        self.plan
-            .context
-            .report
-            .error("payload", &[origin], why.problem, why.fix);
-    }
-
-    fn binaries(&mut self) {
-        let (cluster, arch) = (self.plan.context.cluster, self.output.arch());
-        for (name, source) in &cluster.payload.binaries {
-            let place = source.expand(arch, *cluster.version);
-            let opened = match source.is_url() {
-                true => self
-                    .fetched_file(source.origin, name, &place, None)
-                    .map(|path| binary::open(&path, &place, arch)),
-                false if self.passes_over(&source.folder, &place) => None,
-                false => Some(binary::open(&source.folder.join(&place), &place, arch)),
-            };
-            match opened {
-                Some(Ok(entry)) => {
-                    let path = binary::destination(name, &cluster.host);
-                    let program = Program {
-                        name: name.clone(),
-                        source: place,
-                        release_of: None,
-                    };
-                    self.contents.programs.insert(path.clone(), program);
-                    self.contents.tree.0.insert(path, entry.clone());
-                    self.contents.binaries.insert(name.clone(), entry);
-                }
-                Some(Err(_)) if place == THIS_PROGRAM => {
-                    let problem = format!(
-                        "the base lacks a kubebale for {arch}, and the one that is running cannot serve"
-                    );
-                    let fix = format!(
-                        "add `kubebale = \"PATH\"` to [payload.binaries], with a path or a URL of one for Linux on {arch}"
-                    );
-                    self.refuse(source.origin, Invalid::new(problem, fix));
-                }
-                Some(Err(why)) => self.refuse(source.origin, why),
-                None if self.is_outline() => {
-                    self.outline_binary(name, &place, binary::destination(name, &cluster.host));
-                }
-                None => {}
-            }
-        }
-    }
 }

@@ -5,18 +5,19 @@ use std::sync::Arc;
 
 use serde_json::{Value as Json, json};
 
-use super::service::{self, Service};
-use super::{Context, features};
+use super::Context;
+use super::service::Service;
 use crate::format::Template;
-use crate::model::layout::UNITS;
-use crate::model::{FileTree, Layout, Needs, Platform, Trigger, Version};
+use crate::model::{FileTree, Layout, Needs, Platform, Version};
 
 pub struct BasePlan<'a> {
     pub version: Version,
     pub platform: Platform,
     pub needs: Option<Needs>,
     pub layout: Layout,
-    bin_dir: &'a str,
+    pub(super) bin_dir: &'a str,
+    /// The services that machines of this platform run.
+    pub(super) services: Vec<&'static Service>,
     /// By path.
     pub generated: BTreeMap<String, PublicFile>,
     /// The user's, which take the place of generated ones.
@@ -44,7 +45,11 @@ impl Public {
 }
 
 impl<'a> BasePlan<'a> {
-    pub(super) fn new(context: &Context<'a>, platform: Platform) -> Self {
+    pub(super) fn new(
+        context: &Context<'a>,
+        platform: Platform,
+        services: Vec<&'static Service>,
+    ) -> Self {
         let cluster = context.cluster;
         let mut plan = Self {
             version: *cluster.version,
@@ -52,27 +57,21 @@ impl<'a> BasePlan<'a> {
             needs: super::needs::of(cluster),
             layout: *cluster.host.layout,
             bin_dir: &cluster.host.bin_dir,
+            services: services.clone(),
             generated: BTreeMap::new(),
             own: BTreeMap::new(),
             baked: FileTree::default(),
         };
-        let services =
-            features::services_in_use(cluster).filter(|service| service.runs.on(platform.role));
         // An appliance's node has addresses of its own, and a link may never come.
         let network = match cluster.appliance {
             Some(_) => "network.target",
             None => "network-online.target",
         };
         let units: Vec<String> = services
+            .into_iter()
             .filter_map(|service| plan.install(service, network))
             .collect();
         plan.start_at_boot(&units);
-        for feature in features::ALL {
-            (feature.edit_base)(&mut plan, context);
-        }
-        if let Some(needs) = &mut plan.needs {
-            needs.programs.retain(|path| !plan.own.contains_key(path));
-        }
         plan
     }
 
@@ -118,14 +117,5 @@ impl<'a> BasePlan<'a> {
     pub fn programs(&self) -> impl Iterator<Item = &String> {
         let files = self.generated.iter().chain(&self.own);
         files.filter_map(|(path, file)| (file.mode & 0o100 != 0).then_some(path))
-    }
-
-    pub fn triggers(&self, tree: &FileTree) -> Vec<Trigger> {
-        let paths = Vec::from_iter(tree.0.keys().map(|path| self.layout.default_place(path)));
-        let mut triggers = service::triggers(paths.iter(), self.bin_dir, &BTreeMap::new());
-        for file in triggers.iter_mut().flat_map(|trigger| &mut trigger.files) {
-            *file = self.layout.place(&format!("/{file}")).split_off(1);
-        }
-        triggers
     }
 }

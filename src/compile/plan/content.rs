@@ -1,5 +1,6 @@
 //! Planned files. They refer to keys without holding them: only the issue stage has those.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -11,6 +12,9 @@ use crate::pki::{Ca, PrivateKey, RootId, Usage};
 use crate::report::Origin;
 use crate::spec::Value;
 use crate::sys::disk;
+
+/// By path.
+pub type Files = BTreeMap<String, File>;
 
 #[derive(Clone)]
 pub struct File {

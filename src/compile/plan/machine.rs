@@ -1,6 +1,6 @@
 //! The plan of one node or pool, which features edit.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde_json::Value as Json;
@@ -9,10 +9,10 @@ use super::content::{Content, File, Fill, KeyRef, Leaf, Owner};
 use super::process::{Editor, Mount, Process};
 use super::{Context, Files};
 use crate::format::yaml;
-use crate::model::{Component, Endpoint, FileTree, Restart, Trigger, layout};
+use crate::model::{Component, Endpoint, Restart, layout};
 use crate::pki::{Ca, KeyPair};
 use crate::report::Origin;
-use crate::spec::{ApiAccess, Machine, Settings, UnitSetting, Value};
+use crate::spec::{ApiAccess, Image, Machine, Settings, UnitSetting, Value};
 
 pub struct MachinePlan<'a> {
     pub context: Context<'a>,
@@ -26,15 +26,22 @@ pub struct MachinePlan<'a> {
     pub displaced: Vec<(String, Origin)>,
     /// Files that a service's settings name, so that a change of one restarts it.
     pub(super) named_by: BTreeMap<String, Restart>,
+    /// The built-in images that the cluster runs, on this machine or on another.
+    pub(super) built_in_images: BTreeSet<Image>,
     /// The feature that is editing the plan.
     pub(super) feature: Origin,
 }
 
 impl<'a> MachinePlan<'a> {
-    pub(super) fn new(context: Context<'a>, machine: &'a Machine) -> Self {
+    pub(super) fn new(
+        context: Context<'a>,
+        machine: &'a Machine,
+        built_in_images: BTreeSet<Image>,
+    ) -> Self {
         Self {
             context,
             machine,
+            built_in_images,
             processes: BTreeMap::new(),
             kubelet_config: Value::empty(),
             kubelet_unit: Vec::new(),
@@ -194,14 +201,6 @@ impl<'a> MachinePlan<'a> {
             (ApiAccess::Direct, Some(node)) => Endpoint::at(node.address(), *cluster.api_port),
             _ => cluster.endpoint.value.clone(),
         }
-    }
-
-    pub fn triggers(&self, tree: &FileTree) -> Vec<Trigger> {
-        super::service::triggers(
-            tree.0.keys(),
-            &self.context.cluster.host.bin_dir,
-            &self.named_by,
-        )
     }
 
     /// The planned file that a component sees at `path`.

@@ -1,11 +1,13 @@
 //! Admission plugins, their configuration, and the policy behind `images.allowed-registries`.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value as Json, json};
 
 use super::Feature;
 use crate::compile::plan::{Content, MachinePlan};
 use crate::model::Component::ApiServer;
-use crate::spec::{Cluster, Data, Value};
+use crate::spec::{Cluster, Data, Image, Value};
 
 pub const PLUGINS: Feature = Feature::new("admission", plugins);
 pub const ALLOWED_REGISTRIES: Feature = Feature::new("allowed-registries", allowed_registries);
@@ -72,10 +74,10 @@ fn header(plugin: &str) -> Json {
 }
 
 /// The user's prefixes, and the repositories of the cluster's own images.
-pub fn allowed_prefixes(cluster: &Cluster) -> Vec<String> {
-    let own = super::images_in_use(cluster)
-        .into_iter()
-        .map(|image| cluster.images.names(image).on_node.repository());
+pub fn allowed_prefixes(cluster: &Cluster, built_in: &BTreeSet<Image>) -> Vec<String> {
+    let own = built_in
+        .iter()
+        .map(|image| cluster.images.names(*image).on_node.repository());
     cluster
         .images
         .allowed
@@ -110,10 +112,12 @@ fn allowed_registries(plan: &mut MachinePlan<'_>) {
             .join(" + ")
     };
     // A colon after a bare host would start a port, and so name another registry.
-    let starts = allowed_prefixes(cluster).into_iter().flat_map(|prefix| {
-        let ends = if prefix.contains('/') { "/:@" } else { "/" };
-        ends.chars().map(move |end| format!("{prefix}{end}"))
-    });
+    let starts = allowed_prefixes(cluster, &plan.built_in_images)
+        .into_iter()
+        .flat_map(|prefix| {
+            let ends = if prefix.contains('/') { "/:@" } else { "/" };
+            ends.chars().map(move |end| format!("{prefix}{end}"))
+        });
     let variables = [
         // An update may keep what a pod already has, or old pods could never lose their finalizers.
         ("kept", format!("request.operation == 'UPDATE' ? {} : []", images("oldObject"))),

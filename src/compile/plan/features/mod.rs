@@ -16,6 +16,7 @@ mod encryption;
 mod etcd;
 mod etcd_backup;
 mod etcd_join;
+mod feature;
 mod first_start;
 mod host;
 mod host_cas;
@@ -43,72 +44,10 @@ pub use host_cas::host_ca_source;
 pub use kubelet::kubelet_table;
 pub use serving::service_hosts;
 
-use super::service::{Runs, Service};
-use super::{BasePlan, MachinePlan};
+use self::feature::{Feature, ImageUse};
+use super::service::Service;
 use crate::model::Role;
 use crate::spec::{Cluster, Image};
-
-pub struct Feature {
-    pub name: &'static str,
-    pub edit: fn(&mut MachinePlan<'_>),
-    /// A base is public, so this may read no node and no secret-bearing file.
-    pub edit_base: fn(&mut BasePlan<'_>, &super::Context<'_>),
-    service: Option<&'static Service>,
-    has_service: fn(&Cluster) -> bool,
-    image: Option<ImageUse>,
-}
-
-struct ImageUse {
-    image: Image,
-    runs: Runs,
-    is_used: fn(&Cluster) -> bool,
-}
-
-impl Feature {
-    const fn new(name: &'static str, edit: fn(&mut MachinePlan<'_>)) -> Self {
-        Self {
-            name,
-            edit,
-            edit_base: |_, _| {},
-            service: None,
-            has_service: |_| true,
-            image: None,
-        }
-    }
-
-    const fn with_base(self, edit_base: fn(&mut BasePlan<'_>, &super::Context<'_>)) -> Self {
-        Self { edit_base, ..self }
-    }
-
-    const fn with_service(self, service: &'static Service) -> Self {
-        Self {
-            service: Some(service),
-            ..self
-        }
-    }
-
-    const fn with_service_if(
-        self,
-        service: &'static Service,
-        has_service: fn(&Cluster) -> bool,
-    ) -> Self {
-        Self {
-            has_service,
-            ..self.with_service(service)
-        }
-    }
-
-    const fn with_image(self, image: Image, runs: Runs, is_used: fn(&Cluster) -> bool) -> Self {
-        Self {
-            image: Some(ImageUse {
-                image,
-                runs,
-                is_used,
-            }),
-            ..self
-        }
-    }
-}
 
 /// In order: those that start a component come first, then the user's own edits, then what follows from them.
 pub const ALL: &[Feature] = &[

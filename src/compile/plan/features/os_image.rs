@@ -30,7 +30,7 @@ fn edit(plan: &mut BasePlan<'_>, context: &Context<'_>) {
         return;
     }
     let bin_dir = &cluster.host.bin_dir;
-    let services = super::services_in_use(cluster).filter(|it| it.runs.on(plan.platform.role));
+    let services = plan.services.iter();
     let services = Vec::from_iter(services.map(|service| format!("{}.service", service.name)));
     let boot = Public::Template(
         Template(include_str!("files/kubebale-boot.service")),

@@ -1,0 +1,90 @@
+//! The programs and images that were found for one base or image set.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::integrity::Claim;
+use super::{Want, image_archive, release};
+use crate::model::{Arch, Part};
+use crate::model::{Entry, FileTree, ImageRef};
+use crate::spec::Upstream;
+
+#[derive(Default)]
+pub struct Contents {
+    pub tree: FileTree,
+    /// By the names that nodes use.
+    pub images: Vec<String>,
+    /// What no local file provides.
+    pub wants: Vec<Want>,
+    /// Under [`Demand::Outline`], the source or the pin of each item that was not read.
+    pub outline: BTreeMap<String, String>,
+    /// What only `fetch` can bring, and the lock does not pin.
+    pub(super) unpinned: BTreeSet<String>,
+    /// A local archive was passed over, and any image may be in it.
+    pub(super) lacks_an_archive: bool,
+    pub(super) binaries: BTreeMap<String, Entry>,
+    /// By their paths on a node.
+    pub programs: BTreeMap<String, Program>,
+    /// Where each release file of `[runtime]` lies on this machine, by its path or URL in the spec.
+    pub release_files: BTreeMap<String, std::path::PathBuf>,
+    /// Keeps their unpacked files, which `tree` names.
+    pub(super) releases: BTreeMap<Upstream, Arc<release::Programs>>,
+    /// Of each image's manifest or index, or else of its configuration.
+    pub image_hashes: BTreeMap<String, String>,
+    /// The id of each image that its archives or pins give, even of one that a set leaves to the bases.
+    pub(super) image_ids: BTreeMap<String, String>,
+    pub(super) archived: BTreeMap<String, image_archive::ArchivedImage>,
+    pub(super) claims: Vec<Claim>,
+    pub(super) passed_over: BTreeSet<String>,
+}
+
+/// Where one of a base's programs is from.
+pub struct Program {
+    pub name: String,
+    /// A path or a URL.
+    pub source: String,
+    pub release_of: Option<Upstream>,
+}
+
+impl Contents {
+    /// Where a binary lies on this machine.
+    pub fn binary(&self, name: &str) -> Option<&std::path::Path> {
+        match self.binaries.get(name)?.parts.first()? {
+            Part::File { path, .. } => Some(path),
+            Part::Bytes(_) => None,
+        }
+    }
+
+    /// The layers of one of its images, the lowest first.
+    pub fn layers(&self, image: &str, arch: Arch) -> anyhow::Result<Vec<Part>> {
+        use anyhow::Context;
+        let archived = self.archived.get(image).context("the payload lacks it");
+        let layers = archived.and_then(|archived| archived.layers(&arch.to_string()));
+        layers.with_context(|| format!("cannot use the image {image}"))
+    }
+
+    pub(super) fn provides(&self, image: &ImageRef) -> bool {
+        self.all_images().any(|held| held == image.stored())
+    }
+
+    /// Those that it holds, and those that `fetch` will bring.
+    pub(super) fn all_images(&self) -> impl Iterator<Item = ImageRef> {
+        let wanted = self.wants.iter().filter_map(|want| match want {
+            Want::Image { name, .. } => Some(name),
+            Want::Binary { .. } => None,
+        });
+        let names = self.images.iter().chain(wanted);
+        names.filter_map(|name| name.parse().ok())
+    }
+}
+
+/// What an output holds so far.
+#[derive(Default)]
+pub(super) struct Shelf {
+    /// Each image's id, by name.
+    pub held: BTreeMap<String, String>,
+    /// The names that an image set leaves to the bases.
+    pub in_bases: BTreeSet<String>,
+    /// The lines that kubebale-images reads: an archive, then its images.
+    pub list: Vec<String>,
+}

@@ -1,0 +1,35 @@
+//! The downloads that a base or an image set needs `fetch` to bring.
+
+use crate::model::{Arch, ImageRef, PublicOutput};
+use crate::spec::Upstream;
+
+pub enum Want {
+    Binary {
+        url: String,
+        arch: Arch,
+        /// `None` is a single program from `[payload]`.
+        release_of: Option<Upstream>,
+    },
+    Image {
+        name: String,
+        source: ImageRef,
+        output: PublicOutput,
+        reason: Reason,
+    },
+}
+
+/// Why a base or an image set needs an image. The first that applies counts.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reason {
+    Spec,
+    UserFile,
+    /// A user's file named it when `fetch` last ran.
+    Lock,
+}
+
+impl Reason {
+    /// Whether a public build has only the lock to learn it from.
+    pub fn is_private(self) -> bool {
+        self != Self::Spec
+    }
+}
