@@ -23,7 +23,7 @@ impl Authorities<'_> {
     /// All that are trusted. The first signs.
     pub fn of(&self, ca: Ca) -> Result<Vec<KeyPair>> {
         let trusted = self.lock.trusted(&self.cluster.pki, ca.name());
-        trusted.iter().map(|own| self.one(ca, own)).collect()
+        trusted.iter().map(|entry| self.one(ca, entry)).collect()
     }
 
     fn one(&self, ca: Ca, trusted: &Trusted<'_>) -> Result<KeyPair> {
@@ -63,14 +63,14 @@ impl Authorities<'_> {
 
     /// It has the dates of `chain`, and is the same CA as another exactly where that one is.
     fn in_place_of(&self, chain: &Chain, ca: Ca, root: &Root) -> Result<KeyPair> {
-        let own = &chain.certificate;
+        let certificate = &chain.certificate;
         let mut name = ca.common_name(&root.id);
-        if !signing::is_named(own, &name) {
-            name = format!("stand-in-{}-ca-{}", ca.name(), own.authority_id());
+        if !signing::is_named(certificate, &name) {
+            name = format!("stand-in-{}-ca-{}", ca.name(), certificate.authority_id());
         }
         let ends = chain.parents.iter().map(|parent| parent.not_after);
-        let end = ends.fold(own.not_after, Ord::min);
-        signing::authority(&name, self.key(ca, root)?, own.not_before, end)
+        let end = ends.fold(certificate.not_after, Ord::min);
+        signing::authority(&name, self.key(ca, root)?, certificate.not_before, end)
     }
 
     /// Whose key a certificate is for, since it is not for that of `ca` under `root`.

@@ -100,7 +100,7 @@ fn flag(spec: &Loaded, plan: &MachinePlan<'_>, path: &[&str]) -> Option<(Json, S
     };
     let component = Component::CONFIGURABLE
         .into_iter()
-        .find(|own| [own.key(), own.program()].contains(&component))?;
+        .find(|known| [known.key(), known.program()].contains(&component))?;
     let (process, flag) = (plan.get(component)?, name.trim_start_matches('-'));
     let known = spec
         .cluster
@@ -203,7 +203,7 @@ fn computed(plan: &MachinePlan<'_>, path: &[&str]) -> Option<Value> {
         plan.get(
             Component::CONFIGURABLE
                 .into_iter()
-                .find(|own| own.key() == key)?,
+                .find(|known| known.key() == key)?,
         )
     };
     let pair = |pairs: &Pairs, name: &str| {
@@ -215,7 +215,7 @@ fn computed(plan: &MachinePlan<'_>, path: &[&str]) -> Option<Value> {
         Some(
             process(key)?
                 .items(flag)
-                .find(|own| own.value == item)?
+                .find(|listed| listed.value == item)?
                 .origin
                 .of(json!(on)),
         )
@@ -228,7 +228,7 @@ fn computed(plan: &MachinePlan<'_>, path: &[&str]) -> Option<Value> {
         ["etcd", "founders"] => fixed(json!(plan.context.lock.etcd.as_ref()?.founders)),
         ["images", key] => {
             fixed(json!(cluster.images.on_node(
-                Image::ALL.into_iter().find(|(_, own)| *own == key)?.0
+                Image::ALL.into_iter().find(|(_, name)| *name == key)?.0
             )))
         }
         ["api-server", "anonymous"] => {

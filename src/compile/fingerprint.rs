@@ -20,13 +20,13 @@ use crate::sys::sha256;
 const LONGEST_PLAIN_NAME: usize = 40;
 
 /// The names and addresses that tell a cluster from another.
-pub struct OwnWords {
+pub struct Identifiers {
     /// Each with its stand-in, which keeps what a program may tell apart.
     words: Vec<(String, String)>,
     pattern: Option<Regex>,
 }
 
-impl OwnWords {
+impl Identifiers {
     fn of(cluster: &Cluster) -> Self {
         let mut hosts = vec![Host::Name(cluster.name.to_string())];
         for machine in &cluster.machines {
@@ -69,8 +69,8 @@ impl OwnWords {
 
     /// Whether a text about this cluster would be as true of the other.
     pub fn says_the_same_of(&self, other: &Self, text: &str) -> bool {
-        let mut own = self.words.iter().filter(|it| !other.words.contains(it));
-        !own.any(|(word, _)| text.contains(word))
+        let mut differing = self.words.iter().filter(|it| !other.words.contains(it));
+        !differing.any(|(word, _)| text.contains(word))
     }
 }
 
@@ -92,19 +92,19 @@ fn kind(host: &Host) -> Option<&'static str> {
 }
 
 pub struct Fingerprints {
-    pub words: OwnWords,
+    pub words: Identifiers,
     /// What the user has written that holds one of the words, and the keys that the user has brought.
     given: String,
 }
 
 impl Loaded {
     pub fn fingerprints(&self) -> Fingerprints {
-        let words = OwnWords::of(&self.cluster);
+        let words = Identifiers::of(&self.cluster);
         let mut given = Vec::new();
         for layer in [&self.layers.files, &self.layers.overrides] {
             add_mentions(layer, &mut Vec::new(), &words, &mut given);
         }
-        let has_own_keys = !self
+        let has_imported_keys = !self
             .cluster
             .pki
             .signers
@@ -112,7 +112,7 @@ impl Loaded {
             .all(|it| it.own.is_derived());
         for file in self.attached.values() {
             let text = String::from_utf8_lossy(&file.bytes);
-            if has_own_keys || words.are_in(&without_comments(&text)) {
+            if has_imported_keys || words.are_in(&without_comments(&text)) {
                 given.push(sha256(&file.bytes));
             }
         }
@@ -127,7 +127,7 @@ impl Loaded {
 fn add_mentions<'a>(
     value: &'a Value,
     path: &mut Vec<&'a str>,
-    words: &OwnWords,
+    words: &Identifiers,
     found: &mut Vec<String>,
 ) {
     match path[..] {
@@ -201,7 +201,7 @@ impl Fingerprints {
             let mut rendered = pods
                 .map(layout::static_pod)
                 .chain([layout::KUBELET_CONFIG, layout::KUBELET_DROP_IN].map(str::to_owned));
-            return match rendered.any(|own| own == path) {
+            return match rendered.any(|known| known == path) {
                 true => self.generated_file(entry),
                 // It is one of the base's, and may be a user's template.
                 false => Ok(sha256(entry.to_bytes()?)),

@@ -60,13 +60,16 @@ impl<'a> Keyring<'a> {
         for ca in Ca::ALL {
             keyring.authorities.insert(ca, authorities.of(ca)?);
             let trusted = lock.trusted(&cluster.pki, ca.name());
-            if trusted.first().is_some_and(|own| own.source.is_certified()) {
+            if trusted
+                .first()
+                .is_some_and(|signer| signer.source.is_certified())
+            {
                 keyring.certified.insert(ca);
             }
         }
         for user in cluster.users.iter().filter(|user| *user.revocable) {
-            let own = authorities.of_user(user)?;
-            keyring.user_authorities.insert(&user.name, own);
+            let user_cas = authorities.of_user(user)?;
+            keyring.user_authorities.insert(&user.name, user_cas);
         }
         for trusted in lock.trusted(&cluster.pki, SERVICE_ACCOUNT) {
             let key = keyring.service_account_key(&trusted)?;
@@ -101,9 +104,9 @@ impl<'a> Keyring<'a> {
     }
 
     fn signer_of(&self, leaf: &Leaf) -> &KeyPair {
-        let own = self.user_authorities.get(leaf.owner.name.as_str());
-        match own.filter(|_| leaf.owner.kind == "user") {
-            Some(own) => &own[0],
+        let user_cas = self.user_authorities.get(leaf.owner.name.as_str());
+        match user_cas.filter(|_| leaf.owner.kind == "user") {
+            Some(user_cas) => &user_cas[0],
             None => self.signer(leaf.ca),
         }
     }
@@ -111,7 +114,7 @@ impl<'a> Keyring<'a> {
     /// The ids of each revocable user's CAs.
     pub fn user_trust(&self) -> BTreeMap<String, Trust> {
         let all = self.user_authorities.iter();
-        all.map(|(name, own)| ((*name).to_owned(), trust_in(own)))
+        all.map(|(name, user_cas)| ((*name).to_owned(), trust_in(user_cas)))
             .collect()
     }
 
@@ -155,7 +158,9 @@ impl<'a> Keyring<'a> {
 }
 
 fn trust_in(authorities: &[KeyPair]) -> Trust {
-    let ids = authorities.iter().map(|own| own.certificate.authority_id());
+    let ids = authorities
+        .iter()
+        .map(|pair| pair.certificate.authority_id());
     Trust::new(ids.collect())
 }
 
@@ -267,7 +272,11 @@ impl Issuer<'_> {
         // For clients that know only the other authority's root.
         if leaf.usage != Usage::Client && self.keyring.certified.contains(&leaf.ca) {
             let chain = std::iter::once(&signer.certificate).chain(&signer.parents);
-            text.extend(chain.filter(|own| !own.is_root()).map(|own| own.to_pem()));
+            text.extend(
+                chain
+                    .filter(|certificate| !certificate.is_root())
+                    .map(|certificate| certificate.to_pem()),
+            );
         }
         Ok(text)
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use jiff::Timestamp;
 
-use super::charts::{self, CustomApis, Lack, Lacks, Shelf};
+use super::charts::{self, ChartCache, CustomApis, MissingChart, MissingCharts};
 use super::{Findings, Refusal, ignored_manifests};
 use crate::report::Origin;
 use crate::report::{Report, Sources};
@@ -37,7 +37,7 @@ pub struct Loaded {
     pub(super) layers: Layers,
     pub(super) sources: Arc<Sources>,
     /// The charts whose objects are not among the cluster's manifests.
-    pub(super) lacking_charts: Lacks,
+    pub(super) lacking_charts: MissingCharts,
     /// A pin that only another spec has recorded in the shared file serves this one too.
     pub(super) borrows_pins: bool,
     passed_over: BTreeSet<String>,
@@ -120,7 +120,7 @@ impl Loaded {
         Ok(Self {
             attached: attachments.all().into_iter().map(attach).collect(),
             project,
-            lacking_charts: charts::untaken(&cluster),
+            lacking_charts: charts::all_unread(&cluster),
             cluster,
             now: options.now,
             secret_files,
@@ -145,7 +145,7 @@ impl Loaded {
             return Ok(self);
         }
         let pins = self.lock_or_blank()?.inputs.charts;
-        self.take_charts(&Shelf {
+        self.take_charts(&ChartCache {
             pins: &pins,
             cache,
             unread,
@@ -162,17 +162,17 @@ impl Loaded {
         pins: &BTreeMap<String, ChartPin>,
         cache: &Cache,
     ) -> Result<Self> {
-        self.take_charts(&Shelf {
+        self.take_charts(&ChartCache {
             pins,
             cache: Some(cache),
             unread: &BTreeSet::new(),
         })
     }
 
-    fn take_charts(mut self, shelf: &Shelf<'_>) -> Result<Self> {
+    fn take_charts(mut self, source: &ChartCache<'_>) -> Result<Self> {
         if !self.left_files_unread() {
             let custom_apis = self.custom_apis();
-            self.lacking_charts = shelf.add_to(&mut self.cluster, &custom_apis, &self.report)?;
+            self.lacking_charts = source.add_to(&mut self.cluster, &custom_apis, &self.report)?;
         }
         Ok(self)
     }
@@ -195,8 +195,9 @@ impl Loaded {
 
     /// The charts that `fetch` would pin anew, in words.
     pub(super) fn unpinned_charts(&self) -> impl Iterator<Item = String> {
-        let lacks = self.lacking_charts.iter();
-        let unpinned = lacks.filter(|(_, lack)| matches!(lack, Lack::Unpinned | Lack::Stale));
+        let missing = self.lacking_charts.iter();
+        let unpinned = missing
+            .filter(|(_, reason)| matches!(reason, MissingChart::Unpinned | MissingChart::Stale));
         unpinned.map(|(name, _)| format!("the chart {name}"))
     }
 

@@ -126,18 +126,18 @@ impl Loaded {
     fn borrow_chart(
         &self,
         chart: &Chart,
-        own: Option<&ChartPin>,
+        recorded: Option<&ChartPin>,
         all: &SharedPins,
     ) -> Option<ChartPin> {
         let source = chart.place();
         let others: Vec<(&str, &ChartPin)> = all
             .charts()
-            .filter(|(_, pin)| pin.source == source && Some(*pin) != own)
+            .filter(|(_, pin)| pin.source == source && Some(*pin) != recorded)
             .collect();
         let (_, first) = others.first()?;
-        let own = own.filter(|pin| pin.source == source);
+        let recorded = recorded.filter(|pin| pin.source == source);
         if let Ok(Some(recipe)) = Recipe::of(chart, *self.cluster.version) {
-            if own.is_some_and(|pin| recipe.fits(pin)) {
+            if recorded.is_some_and(|pin| recipe.fits(pin)) {
                 return None;
             }
             // A salted pin may be another secret's, and it does not tell whether the values are the same.
@@ -145,14 +145,14 @@ impl Loaded {
             let fits = |pin: &ChartPin| {
                 pin.salted.is_none()
                     && pin.recipe == digest
-                    && own.is_none_or(|own| own.archive == pin.archive)
+                    && recorded.is_none_or(|current| current.archive == pin.archive)
             };
             if let Some((_, pin)) = others.iter().find(|(_, pin)| fits(pin)) {
                 return Some((*pin).clone());
             }
         }
         // A stale pin still holds the download to the archive that the others have.
-        (own.is_none() && first.archive.is_some()).then(|| ChartPin {
+        (recorded.is_none() && first.archive.is_some()).then(|| ChartPin {
             recipe: String::new(),
             digest: String::new(),
             salted: None,

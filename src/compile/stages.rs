@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use super::issue::Keyring;
 use super::payload::{self, Demand, Payloads};
 use super::plan::{self, Plan};
-use super::{Findings, Loaded, Locks, Refusal, Subject, charts, check, openness, outputs, render};
+use super::{Findings, Loaded, Locks, Refusal, Subject, charts, check, outputs, quotable, render};
 use crate::model::{FileTree, Platform, PublicOutput};
 use crate::pack::Archive;
 use crate::report::suggestion;
@@ -147,7 +147,7 @@ impl Checked<'_> {
     /// The files of a base that a review may quote.
     pub fn open_files(&self, output: &PublicOutput) -> BTreeSet<String> {
         let base = self.plan.base_of(output);
-        base.into_iter().flat_map(openness::of_base).collect()
+        base.into_iter().flat_map(quotable::of_base).collect()
     }
 
     pub fn public_archive(&self, output: &PublicOutput) -> Result<Archive> {
@@ -211,7 +211,7 @@ impl Built<'_> {
     /// The files that a review may quote.
     pub fn open_files_at(&self, position: usize) -> BTreeSet<String> {
         let plan = self.plan.machines.get(position);
-        plan.into_iter().flat_map(openness::of_machine).collect()
+        plan.into_iter().flat_map(quotable::of_machine).collect()
     }
 
     /// The archives of the outputs whose names are wanted.

@@ -17,7 +17,7 @@ const CONTROL_PLANE: [Component; 4] = [
     Component::Scheduler,
 ];
 /// These tell alike machines apart, and the rules judge them.
-const OWN_FLAGS: [&str; 3] = ["initial-cluster", "initial-cluster-state", "node-labels"];
+const PER_NODE_FLAGS: [&str; 3] = ["initial-cluster", "initial-cluster-state", "node-labels"];
 const NODE_FOLDERS: [&str; 3] = ["/etc/containerd", "/var/lib/kubelet", layout::MANIFESTS];
 
 #[derive(Clone, Copy)]
@@ -57,11 +57,11 @@ impl<'a> Subject<'a> {
     /// `None` if the host has its own runtime.
     pub fn containerd_config(self) -> Option<Value> {
         let cluster = self.plan.context.cluster;
-        let own = cluster
+        let user_config = cluster
             .settings_of(self.machine().platform.role)
             .containerd
             .as_ref()?;
-        Some(containerd_config(cluster, own))
+        Some(containerd_config(cluster, user_config))
     }
 
     pub fn origin_of(self, path: &str) -> Option<Origin> {
@@ -92,7 +92,7 @@ impl<'a> Subject<'a> {
                     .map(|volume| volume.host_path.clone()),
             );
         }
-        Some(self.anonymous(&(text + &self.describe_files(&folders))))
+        Some(self.without_identity(&(text + &self.describe_files(&folders))))
     }
 
     /// The same for containerd and the kubelet.
@@ -120,7 +120,7 @@ impl<'a> Subject<'a> {
             );
         }
         folders.retain(|folder| folder.starts_with('/'));
-        self.anonymous(&(text + &self.describe_files(&folders)))
+        self.without_identity(&(text + &self.describe_files(&folders)))
     }
 
     fn describe_files(self, folders: &[String]) -> String {
@@ -141,16 +141,16 @@ impl<'a> Subject<'a> {
         text
     }
 
-    fn anonymous(self, text: &str) -> String {
+    fn without_identity(self, text: &str) -> String {
         let addresses = self
             .machine()
             .node()
             .into_iter()
             .flat_map(|node| node.addresses.iter());
-        let own = addresses
+        let identifiers = addresses
             .map(|address| address.to_string())
             .chain([self.machine().name.to_string()]);
-        let words: Vec<String> = own.map(|word| regex::escape(&word)).collect();
+        let words: Vec<String> = identifiers.map(|word| regex::escape(&word)).collect();
         match Regex::new(&format!(r"(?-u:\b)({})(?-u:\b)", words.join("|"))) {
             Ok(pattern) => pattern.replace_all(text, "\0").into_owned(),
             Err(_) => text.to_owned(),
@@ -199,7 +199,7 @@ fn describe(process: &Process) -> String {
     let flags = process
         .flags
         .iter()
-        .filter(|(name, _)| !OWN_FLAGS.contains(&name.as_str()));
+        .filter(|(name, _)| !PER_NODE_FLAGS.contains(&name.as_str()));
     let mut text = String::new();
     for (name, flag) in flags {
         text.extend(

@@ -21,7 +21,7 @@ pub struct Unpacked {
     _folder: Scratch,
     spec: SpecOptions,
     /// The files with `base = true`, most of which the baked spec only names.
-    own: FileTree,
+    user_files: FileTree,
 }
 
 impl Checked<'_> {
@@ -45,14 +45,14 @@ impl Checked<'_> {
             set: Vec::new(),
             now,
         };
-        let mut own = FileTree::default();
-        for (path, file) in &base.own {
+        let mut user_files = FileTree::default();
+        for (path, file) in &base.user_files {
             if let Public::Bytes(bytes) = &file.content {
-                own.put(path, file.mode, bytes.clone());
+                user_files.put(path, file.mode, bytes.clone());
             }
         }
         Ok(Some(Unpacked {
-            own,
+            user_files,
             _folder: folder,
             spec,
         }))
@@ -75,7 +75,7 @@ impl Unpacked {
             let checked = clone.check(locks, demand, |_| false)?;
             let node = *checked.subjects().first().context("it has no node")?;
             let mut files = checked.issue(secrets)?.files(node)?;
-            files.0.extend(self.own.0.clone());
+            files.0.extend(self.user_files.0.clone());
             Ok(files)
         };
         // The findings are about a temporary file, so they must not pass for the maker's own.

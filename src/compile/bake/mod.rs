@@ -60,16 +60,17 @@ impl Loaded {
     fn refuse_files_in_the_way(&self) {
         let machines = self.cluster.machines.iter();
         for file in machines.flat_map(|machine| &machine.settings.files) {
-            let is_in_the_way =
-                |own: &&str| below(&file.path, own).is_some() || below(own, &file.path).is_some();
-            let own = [
+            let is_in_the_way = |reserved: &&str| {
+                below(&file.path, reserved).is_some() || below(reserved, &file.path).is_some()
+            };
+            let reserved = [
                 layout::APPLIANCE_SPEC,
                 layout::APPLIANCE_FILES,
                 layout::APPLIANCE_SITE,
             ];
-            if let Some(own) = own.into_iter().find(is_in_the_way) {
+            if let Some(reserved) = reserved.into_iter().find(is_in_the_way) {
                 let why = Invalid::new(
-                    format!("this file is in the way of the appliance's own {own}"),
+                    format!("this file is in the way of the appliance's own {reserved}"),
                     "remove it: with [appliance], the base holds the spec and its files by itself",
                 );
                 self.report.invalid(file.path.origin, why);

@@ -97,7 +97,7 @@ fn files_of_base(loaded: &Loaded) -> Result<Vec<String>> {
     let mut programs = payload::possible_programs(&loaded.cluster);
     let mut files = Vec::new();
     for base in &loaded.plan(&locks).bases {
-        files.extend(base.generated.keys().chain(base.own.keys()).cloned());
+        files.extend(base.generated.keys().chain(base.user_files.keys()).cloned());
         programs.extend(base.programs().cloned());
     }
     let in_path = programs

@@ -171,8 +171,8 @@ impl Writer<'_> {
     /// A chart that a review went without has no objects.
     fn rendered(&mut self, chart: &Chart) -> String {
         let manifests = self.loaded.cluster.manifests.iter();
-        let own = manifests.filter(|manifest| manifest.text.origin == chart.origin);
-        let lines = Vec::from_iter(own.flat_map(|it| &it.objects).map(ToString::to_string));
+        let of_chart = manifests.filter(|manifest| manifest.text.origin == chart.origin);
+        let lines = Vec::from_iter(of_chart.flat_map(|it| &it.objects).map(ToString::to_string));
         let text = format!("[\n{}\n]\n", lines.join(",\n"));
         let name = format!("{}.json", chart.name);
         (self.files).add("charts", Path::new(&name), Some(text.as_bytes()))

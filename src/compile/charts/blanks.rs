@@ -13,7 +13,7 @@ use crate::model::layout;
 const SECRET_TABLES: [&str; 2] = ["data", "stringData"];
 
 /// `objects` are all of one chart.
-pub fn leave_to_others(objects: &mut [Json]) {
+pub fn drop_blanks(objects: &mut [Json]) {
     let mut read_keys = BTreeSet::new();
     for object in objects.iter() {
         find_read_keys(object, &mut read_keys);

@@ -53,11 +53,11 @@ impl CustomApis {
         pins: &BTreeMap<String, ChartPin>,
     ) -> bool {
         let pin = pins.get(&chart.name);
-        let Some(told) = pin.and_then(|pin| pin.custom_apis.as_ref()) else {
+        let Some(rendered_with) = pin.and_then(|pin| pin.custom_apis.as_ref()) else {
             return false;
         };
         let now = self.for_chart(chart, cluster, pins);
-        !now.is_subset(told) || (self.is_complete && now != *told)
+        !now.is_subset(rendered_with) || (self.is_complete && now != *rendered_with)
     }
 }
 

@@ -26,7 +26,7 @@ pub const BUILT_IN_NAMESPACES: [&str; 4] =
     ["default", "kube-node-lease", "kube-public", "kube-system"];
 
 /// Why a chart's objects are not among the manifests.
-pub enum Lack {
+pub enum MissingChart {
     Unpinned,
     Stale,
     /// It may be pinned. With the reason.
@@ -34,36 +34,40 @@ pub enum Lack {
 }
 
 /// By release name.
-pub type Lacks = BTreeMap<String, Lack>;
+pub type MissingCharts = BTreeMap<String, MissingChart>;
 
 /// The charts of a spec that has just been read.
-pub fn untaken(cluster: &Cluster) -> Lacks {
-    let lack = || Lack::Unread("this command takes no chart from the cache".into());
+pub fn all_unread(cluster: &Cluster) -> MissingCharts {
+    let reason = || MissingChart::Unread("this command takes no chart from the cache".into());
     let charts = cluster.charts.iter();
-    charts.map(|chart| (chart.name.clone(), lack())).collect()
+    charts.map(|chart| (chart.name.clone(), reason())).collect()
 }
 
 /// Where the rendered charts are.
-pub struct Shelf<'a> {
+pub struct ChartCache<'a> {
     pub pins: &'a BTreeMap<String, ChartPin>,
     pub cache: Option<&'a Cache>,
     /// The charts to go without all the same.
     pub unread: &'a BTreeSet<String>,
 }
 
-impl Shelf<'_> {
-    fn objects(&self, chart: &Chart, recipe: Option<&Recipe<'_>>) -> Result<Vec<Json>, Lack> {
-        let pin = self.pins.get(&chart.name).ok_or(Lack::Unpinned)?;
-        let recipe = recipe.ok_or(Lack::Unread("its values were not read".into()))?;
+impl ChartCache<'_> {
+    fn objects(
+        &self,
+        chart: &Chart,
+        recipe: Option<&Recipe<'_>>,
+    ) -> Result<Vec<Json>, MissingChart> {
+        let pin = self.pins.get(&chart.name).ok_or(MissingChart::Unpinned)?;
+        let recipe = recipe.ok_or(MissingChart::Unread("its values were not read".into()))?;
         if !recipe.fits(pin) {
-            return Err(Lack::Stale);
+            return Err(MissingChart::Stale);
         }
         let cache = self.cache.filter(|_| !self.unread.contains(&chart.name));
-        let cache = cache.ok_or(Lack::Unread("the cache was not read".into()))?;
-        let rendering =
-            Rendering::read(cache, pin).map_err(|error| Lack::Unread(format!("{error:#}")))?;
+        let cache = cache.ok_or(MissingChart::Unread("the cache was not read".into()))?;
+        let rendering = Rendering::read(cache, pin)
+            .map_err(|error| MissingChart::Unread(format!("{error:#}")))?;
         if rendering.is_stale(recipe) {
-            return Err(Lack::Stale);
+            return Err(MissingChart::Stale);
         }
         Ok(rendering.into_objects())
     }
@@ -75,8 +79,8 @@ impl Shelf<'_> {
         cluster: &mut Cluster,
         custom_apis: &CustomApis,
         report: &Report,
-    ) -> Result<Lacks> {
-        let mut lacks = Lacks::new();
+    ) -> Result<MissingCharts> {
+        let mut missing = MissingCharts::new();
         let mut rendered = Vec::new();
         let mut manifests = Vec::new();
         let manifest = |chart: &Chart, part: &str, body: &str, objects| {
@@ -111,30 +115,30 @@ impl Shelf<'_> {
                 }
             };
             let objects = if custom_apis.have_changed_for(chart, cluster, self.pins) {
-                Err(Lack::Stale)
+                Err(MissingChart::Stale)
             } else {
                 self.objects(chart, recipe.as_ref())
             };
             match objects {
                 Ok(mut objects) => {
-                    blanks::leave_to_others(&mut objects);
+                    blanks::drop_blanks(&mut objects);
                     rendered.push((chart, objects));
                 }
-                Err(lack) => {
+                Err(reason) => {
                     let pin = self.pins.get(&chart.name).map(|pin| &pin.digest);
                     let recipe = recipe.map(|recipe| recipe.digest());
                     let outline = format!("# Not rendered: {}\n", json!([recipe, pin]));
                     manifests.push(manifest(chart, "objects", &outline, Vec::new()));
-                    lacks.insert(chart.name.clone(), lack);
+                    missing.insert(chart.name.clone(), reason);
                 }
             }
         }
 
         // A second, bare definition of a namespace would take the first one's labels away.
         let in_files = custom_apis::objects_in_files(cluster);
-        let own = cluster.manifests.iter().map(|own| &own.objects);
-        let own = own.chain([&in_files]);
-        let lists = own.chain(rendered.iter().map(|(_, objects)| objects));
+        let from_user = cluster.manifests.iter().map(|manifest| &manifest.objects);
+        let from_user = from_user.chain([&in_files]);
+        let lists = from_user.chain(rendered.iter().map(|(_, objects)| objects));
         let mut namespaces: BTreeSet<String> = lists
             .flat_map(|objects| flatten(objects))
             .filter(|object| is_namespace(object))
@@ -160,7 +164,7 @@ impl Shelf<'_> {
             }
         }
         cluster.manifests.splice(..0, manifests);
-        Ok(lacks)
+        Ok(missing)
     }
 }
 
@@ -181,15 +185,15 @@ fn manifest(chart: &Chart, source: &str, part: &str, body: &str, objects: Vec<Js
 }
 
 /// For a build, which needs every chart.
-pub fn require(cluster: &Cluster, lacks: &Lacks, report: &Report) {
+pub fn require(cluster: &Cluster, missing: &MissingCharts, report: &Report) {
     for chart in &cluster.charts {
-        let why = match lacks.get(&chart.name) {
+        let why = match missing.get(&chart.name) {
             None => continue,
-            Some(Lack::Unpinned) => "the lock does not pin it",
-            Some(Lack::Stale) => {
+            Some(MissingChart::Unpinned) => "the lock does not pin it",
+            Some(MissingChart::Stale) => {
                 "its pin is stale, since its source, its settings, its values, the spec's CRDs or the Kubernetes version changed"
             }
-            Some(Lack::Unread(why)) => why,
+            Some(MissingChart::Unread(why)) => why,
         };
         let message = format!(
             "the chart {} ({}, in the namespace {}) is not rendered: {why}",

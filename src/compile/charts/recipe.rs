@@ -147,7 +147,7 @@ impl LocalChart {
         while let Some(folder) = folders.pop() {
             for entry in fs::read_dir(path.join(&folder))? {
                 let name = entry?.file_name();
-                if is_litter(&name.to_string_lossy()) {
+                if is_checkout_debris(&name.to_string_lossy()) {
                     continue;
                 }
                 let inner = folder.join(name);
@@ -172,7 +172,7 @@ impl LocalChart {
 }
 
 /// What git, editors and file managers leave in one checkout and not in another.
-fn is_litter(name: &str) -> bool {
+fn is_checkout_debris(name: &str) -> bool {
     [".git", ".DS_Store"].contains(&name) || name.ends_with(".swp") || name.ends_with('~')
 }
 

@@ -1,6 +1,6 @@
 //! Rules on the configuration of admission plugins.
 
-use super::Judge;
+use super::Checker;
 use crate::compile::plan::MachinePlan;
 use crate::model::Component::ApiServer;
 use crate::spec::Value;
@@ -13,7 +13,7 @@ const OFF_BY_DEFAULT: [(&str, bool); 4] = [
     ("PodTolerationRestriction", false),
 ];
 
-pub fn config(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+pub fn config(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     let Some(server) = plan.get(ApiServer) else {
         return;
     };
@@ -24,16 +24,18 @@ pub fn config(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
         .and_then(|file| file.get("plugins"))
         .map_or(&[][..], Value::items);
     let entry = |name: &str| {
-        entries
-            .iter()
-            .find(|entry| entry.get("name").is_some_and(|own| own.to_json() == name))
+        entries.iter().find(|entry| {
+            entry
+                .get("name")
+                .is_some_and(|plugin| plugin.to_json() == name)
+        })
     };
     let is_opaque = file.is_none() && server.has("admission-control-config-file");
     for (name, needs_config) in OFF_BY_DEFAULT {
         match (listed("enable-admission-plugins", name), entry(name)) {
             (Some(plugin), None) if needs_config && !is_opaque => {
                 let fix = format!("add [api-server.admission.config.{name}]");
-                judge.found(
+                checker.report(
                     &[plugin.origin],
                     format!("the plugin {name} does not start without its configuration"),
                     fix,
@@ -41,7 +43,7 @@ pub fn config(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
             }
             (None, Some(entry)) => {
                 let fix = format!("add `{name} = true` to [api-server.admission.plugins]");
-                judge.suspect(
+                checker.warn(
                     &[entry.origin],
                     format!("the plugin {name} is off, so this has no effect"),
                     fix,
@@ -50,35 +52,35 @@ pub fn config(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
             _ => {}
         }
     }
-    if let Some(allowed) = judge.cluster.images.allowed.first()
+    if let Some(allowed) = checker.cluster.images.allowed.first()
         && let Some(off) = listed("disable-admission-plugins", "ValidatingAdmissionPolicy")
     {
-        judge.found(
+        checker.report(
             &[off.origin, allowed.origin],
             "this plugin is what enforces `allowed-registries`",
             "leave it on",
         );
     }
     let configuration = |name: &str| entry(name)?.get("configuration");
-    configuration("PodSecurity").inspect(|config| pod_security(config, judge));
-    configuration("EventRateLimit").inspect(|config| event_limits(config, judge));
+    configuration("PodSecurity").inspect(|config| pod_security(config, checker));
+    configuration("EventRateLimit").inspect(|config| event_limits(config, checker));
 }
 
-fn pod_security(config: &Value, judge: &Judge<'_>) {
-    judge.only_fields(
+fn pod_security(config: &Value, checker: &Checker<'_>) {
+    checker.only_fields(
         config,
         "PodSecurity",
         &["apiVersion", "kind", "defaults", "exemptions"],
     );
     if let Some(exemptions) = config.get("exemptions") {
         const LISTS: [&str; 3] = ["usernames", "namespaces", "runtimeClasses"];
-        judge.only_fields(exemptions, "exemptions", &LISTS);
-        judge.only_lists(exemptions, &LISTS);
+        checker.only_fields(exemptions, "exemptions", &LISTS);
+        checker.only_lists(exemptions, &LISTS);
     }
     let Some(defaults) = config.get("defaults") else {
         return;
     };
-    judge.only_fields(
+    checker.only_fields(
         defaults,
         "defaults",
         &[
@@ -107,7 +109,7 @@ fn pod_security(config: &Value, judge: &Judge<'_>) {
             )
         };
         if !fits && !text.is_empty() {
-            judge.found(
+            checker.report(
                 &[value.origin],
                 format!("PodSecurity's {name} cannot be {text:?}"),
                 format!("use {wanted}"),
@@ -116,7 +118,7 @@ fn pod_security(config: &Value, judge: &Judge<'_>) {
     }
 }
 
-fn event_limits(config: &Value, judge: &Judge<'_>) {
+fn event_limits(config: &Value, checker: &Checker<'_>) {
     let is_valid = |limit: &Value| {
         let limit = limit.to_json();
         ["Server", "Namespace", "User", "SourceAndObject"]
@@ -133,7 +135,7 @@ fn event_limits(config: &Value, judge: &Judge<'_>) {
         .or(limits.is_empty().then_some(config))
     {
         let fix = "give each a `type` (Server, Namespace, User or SourceAndObject), and `qps` and `burst` above 0";
-        judge.found(
+        checker.report(
             &[wrong.origin],
             "EventRateLimit needs a list of valid `limits`",
             fix,

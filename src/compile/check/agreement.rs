@@ -1,6 +1,6 @@
 //! The rule that each API server reads what the others store, and accepts the tokens that they sign.
 
-use super::Judge;
+use super::Checker;
 use crate::compile::plan::{Plan, Process};
 use crate::model::Component::ApiServer;
 
@@ -12,7 +12,7 @@ const SHARED_FLAGS: [&str; 5] = [
     "service-cluster-ip-range",
 ];
 
-pub fn api_servers(plan: &Plan<'_>, judge: &Judge<'_>) {
+pub fn api_servers(plan: &Plan<'_>, checker: &Checker<'_>) {
     let mut servers = plan
         .machines
         .iter()
@@ -26,7 +26,7 @@ pub fn api_servers(plan: &Plan<'_>, judge: &Judge<'_>) {
                 let message =
                     format!("the API servers of {first_name} and {name} differ in --{flag}");
                 let fix = "set it for all control-plane nodes alike";
-                judge.found(&[other.blame(flag), first.blame(flag)], message, fix);
+                checker.report(&[other.blame(flag), first.blame(flag)], message, fix);
             }
         }
     }

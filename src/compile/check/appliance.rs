@@ -5,7 +5,7 @@ use std::path::Path;
 use regex::bytes::Regex;
 use semver::Version;
 
-use super::{Judge, workloads};
+use super::{Checker, workloads};
 use crate::api::flatten;
 use crate::catalog::kinds::is_namespace;
 use crate::compile::charts::BUILT_IN_NAMESPACES;
@@ -29,12 +29,12 @@ fn marked_version(program: &[u8]) -> Option<Version> {
 }
 
 /// A script may lead to any kubebale, so only a program is judged.
-pub fn program(payload: &Payloads, judge: &Judge<'_>) {
-    let cluster = judge.cluster;
+pub fn program(payload: &Payloads, checker: &Checker<'_>) {
+    let cluster = checker.cluster;
     let mut named = cluster.payload.binaries.iter();
     let named = named.find(|(name, _)| name == "kubebale" && cluster.appliance.is_some());
     let Some((_, source)) = named else { return };
-    let own = marked_version(std::hint::black_box(VERSION_MARK).as_bytes());
+    let ours = marked_version(std::hint::black_box(VERSION_MARK).as_bytes());
     for path in payload.all().filter_map(|(_, it)| it.binary("kubebale")) {
         let is_program = binary::architecture_of(path).is_ok_and(|arch| arch.is_some());
         if path == Path::new(THIS_PROGRAM) || !is_program {
@@ -42,7 +42,7 @@ pub fn program(payload: &Payloads, judge: &Judge<'_>) {
         }
         let bytes = disk::read(path, limits::RELEASE_BYTES).unwrap_or_default();
         let problem = match marked_version(&bytes) {
-            theirs if theirs >= own => continue,
+            theirs if theirs >= ours => continue,
             Some(theirs) => format!(
                 "this is kubebale {theirs}, which may not read the spec that this build bakes"
             ),
@@ -52,12 +52,12 @@ pub fn program(payload: &Payloads, judge: &Judge<'_>) {
             "name a kubebale of version {} or later; without this key, the base gets the one that builds it",
             crate::VERSION
         );
-        judge.found(&[source.origin], problem, fix);
+        checker.report(&[source.origin], problem, fix);
     }
 }
 
-pub fn secrets_namespace(plan: &Plan<'_>, judge: &Judge<'_>) {
-    let cluster = judge.cluster;
+pub fn secrets_namespace(plan: &Plan<'_>, checker: &Checker<'_>) {
+    let cluster = checker.cluster;
     let Some(appliance) = &cluster.appliance else {
         return;
     };
@@ -71,7 +71,7 @@ pub fn secrets_namespace(plan: &Plan<'_>, judge: &Judge<'_>) {
         if !BUILT_IN_NAMESPACES.contains(&namespace)
             && !objects.any(|it| is_namespace(it) && it["metadata"]["name"] == namespace)
         {
-            judge.found(
+            checker.report(
                 &[secret.origin],
                 format!("nothing creates the namespace {namespace}"),
                 "name a chart's namespace, or define this one in a manifest",

@@ -2,7 +2,7 @@
 
 use serde_json::Value as Json;
 
-use super::Judge;
+use super::Checker;
 use crate::compile::plan::MachinePlan;
 use crate::format::yaml::{items, texts};
 use crate::model::Component::ApiServer;
@@ -26,11 +26,11 @@ const LISTS: [&str; 7] = [
 ];
 
 /// The server only warns of an unknown field, and a rule without it matches more than was meant.
-pub fn validity(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+pub fn validity(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     let Some(policy) = plan.document(ApiServer, "audit-policy-file") else {
         return;
     };
-    judge.only_fields(
+    checker.only_fields(
         &policy,
         "an audit policy",
         &[
@@ -44,7 +44,7 @@ pub fn validity(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
     );
     let rules = policy.get("rules").map_or(&[][..], Value::items);
     if rules.is_empty() || policy.to_json()["apiVersion"] != "audit.k8s.io/v1" {
-        judge.found(
+        checker.report(
             &[policy.origin],
             "an audit policy needs `apiVersion: audit.k8s.io/v1` and a rule",
             "to log nothing, use `profile = \"none\"`",
@@ -52,7 +52,7 @@ pub fn validity(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
     }
     for table in rules.iter().chain([&policy]) {
         for stage in texts(&table.to_json()["omitStages"]).filter(|stage| !STAGES.contains(stage)) {
-            judge.found(
+            checker.report(
                 &[table.origin],
                 format!("{stage:?} is not an audit stage"),
                 format!("use {}", STAGES.join(", ")),
@@ -61,14 +61,14 @@ pub fn validity(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
     }
     for rule in rules {
         let json = rule.to_json();
-        judge.only_fields(
+        checker.only_fields(
             rule,
             "an audit rule",
             &[&LISTS[..], &["level", "omitManagedFields"]].concat(),
         );
-        judge.only_lists(rule, &LISTS);
+        checker.only_lists(rule, &LISTS);
         if !LEVELS.iter().any(|level| json["level"] == *level) {
-            judge.found(
+            checker.report(
                 &[rule.get("level").unwrap_or(rule).origin],
                 "an audit rule needs a valid `level`",
                 format!("use {}", LEVELS.join(", ")),
@@ -80,7 +80,7 @@ pub fn validity(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
                 .iter()
                 .any(|field| !items(&json[field]).is_empty())
         {
-            judge.found(
+            checker.report(
                 &[rule.origin],
                 "an audit rule cannot match both resources and other URLs",
                 "make it two rules",
@@ -89,22 +89,22 @@ pub fn validity(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
         for url in urls.iter().filter(|url| {
             **url != "*" && (!url.starts_with('/') || url.trim_end_matches('*').contains('*'))
         }) {
-            judge.found(
+            checker.report(
                 &[rule.origin],
                 format!("{url:?} is not a path that an audit rule can match"),
                 "start it with `/`, and use `*` only at its end",
             );
         }
         for group in rule.get("resources").map_or(&[][..], Value::items) {
-            judge.only_fields(
+            checker.only_fields(
                 group,
                 "an audit rule's resource",
                 &["group", "resources", "resourceNames"],
             );
-            judge.only_lists(group, &["resources", "resourceNames"]);
-            if judge.cluster.catalog.verified && group.to_json()["group"] == "*" {
+            checker.only_lists(group, &["resources", "resourceNames"]);
+            if checker.cluster.catalog.verified && group.to_json()["group"] == "*" {
                 let fix = "list each group, or leave `resources` out to match all";
-                judge.found(
+                checker.report(
                     &[group.origin],
                     "an audit rule's group cannot be \"*\"",
                     fix,
@@ -117,7 +117,7 @@ pub fn validity(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
                     .as_str()
                     .is_some_and(|name| name.contains('/'))
             {
-                judge.found(
+                checker.report(
                     &[group.origin],
                     "this is not a group with its resources",
                     "write it as in { group = \"apps\", resources = [\"deployments\"] }",
@@ -171,7 +171,7 @@ fn sensitive_requests() -> impl Iterator<Item = Request> {
 /// `None` if a rule never matches such a request. Otherwise the names that it is limited to, if any.
 fn matched_names<'a>(rule: &'a Json, request: &Request) -> Option<Vec<&'a str>> {
     let allows = |field: &str, value: &str| {
-        items(&rule[field]).is_empty() || texts(&rule[field]).any(|own| own == value)
+        items(&rule[field]).is_empty() || texts(&rule[field]).any(|item| item == value)
     };
     let is_namespaced = request.group.is_empty();
     if !allows("verbs", request.verb)
@@ -193,7 +193,8 @@ fn matched_names<'a>(rule: &'a Json, request: &Request) -> Option<Vec<&'a str>> 
     let fits = |entry: &&Json| {
         let group = entry["group"].as_str().unwrap_or_default();
         let listed = items(&entry["resources"]).is_empty()
-            || texts(&entry["resources"]).any(|own| patterns.iter().any(|pattern| pattern == own));
+            || texts(&entry["resources"])
+                .any(|listed| patterns.iter().any(|pattern| pattern == listed));
         (group == request.group || group == "*") && listed
     };
     let names: Vec<Vec<&str>> = items(&rule["resources"])
@@ -211,7 +212,7 @@ fn matched_names<'a>(rule: &'a Json, request: &Request) -> Option<Vec<&'a str>> 
 
 /// The first rule that matches decides, so a rule that logs bodies is safe only behind one that takes
 /// all of its sensitive requests.
-pub fn secrets(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+pub fn secrets(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     let Some(policy) = plan.document(ApiServer, "audit-policy-file") else {
         return;
     };
@@ -222,7 +223,7 @@ pub fn secrets(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
         .map(|rule| rule.origin.of(rule.to_json()))
         .collect();
     let covers = |earlier: &[&str], later: &[&str]| {
-        earlier.is_empty() || (!later.is_empty() && later.iter().all(|own| earlier.contains(own)))
+        earlier.is_empty() || (!later.is_empty() && later.iter().all(|item| earlier.contains(item)))
     };
     for (index, rule) in rules.iter().enumerate() {
         let level = LEVELS
@@ -236,14 +237,14 @@ pub fn secrets(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
             };
             !rules[..index].iter().any(|earlier| {
                 let wider = |field: &&str| {
-                    let (own, later): (Vec<_>, Vec<_>) = (
+                    let (first, later): (Vec<_>, Vec<_>) = (
                         texts(&earlier[*field]).collect(),
                         texts(&rule[*field]).collect(),
                     );
-                    covers(&own, &later)
-                        || (*field == "userGroups" && own.contains(&"system:authenticated"))
+                    covers(&first, &later)
+                        || (*field == "userGroups" && first.contains(&"system:authenticated"))
                 };
-                matched_names(earlier, request).is_some_and(|own| covers(&own, &names))
+                matched_names(earlier, request).is_some_and(|first| covers(&first, &names))
                     && ["users", "userGroups", "namespaces"].iter().all(wider)
             })
         };
@@ -258,7 +259,7 @@ pub fn secrets(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
                 index + 1,
                 leaked.join(", ")
             );
-            judge.found(
+            checker.report(
                 &[rule.origin],
                 message,
                 "put a rule with `level = \"Metadata\"` for those resources before it",

@@ -2,7 +2,7 @@
 
 use serde_json::Value as Json;
 
-use super::Judge;
+use super::Checker;
 use super::resources::{self, Unknown};
 use crate::compile::plan::MachinePlan;
 use crate::format::yaml::{items, texts};
@@ -28,7 +28,7 @@ const URL_VERBS: [&str; 4] = ["post", "put", "head", "options"];
 /// Lists whose items are compared letter by letter.
 const LITERAL_LISTS: [&str; 4] = ["users", "userGroups", "namespaces", "verbs"];
 
-pub fn unmatched(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+pub fn unmatched(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     let Some(policy) = plan.document(ApiServer, "audit-policy-file") else {
         return;
     };
@@ -47,7 +47,7 @@ pub fn unmatched(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
         faults.extend(shadowed(json, &all[..index]));
         for fault in faults {
             let message = format!("in audit rule {}, {}", index + 1, fault.problem);
-            judge.found(&[rule.origin], message, fault.fix);
+            checker.report(&[rule.origin], message, fault.fix);
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::Judge;
+use super::Checker;
 use super::secret_search::{Finder, Found};
 use crate::api::flatten;
 use crate::compile::Loaded;
@@ -19,8 +19,8 @@ const IGNORED: &str = "names a file that git ignores";
 const NAME_A_SECRET: &str =
     "have the workload name a Secret from `appliance.secrets`, whose values each clone makes up";
 
-pub fn in_appliance(loaded: &Loaded, judge: &Judge<'_>) {
-    let cluster = judge.cluster;
+pub fn in_appliance(loaded: &Loaded, checker: &Checker<'_>) {
+    let cluster = checker.cluster;
     let (Some(appliance), Some((node, _))) = (&cluster.appliance, cluster.control_plane().next())
     else {
         return;
@@ -29,7 +29,7 @@ pub fn in_appliance(loaded: &Loaded, judge: &Judge<'_>) {
     let search = Search {
         finder: Finder::knowing(&secrets),
         loaded,
-        judge,
+        checker,
         appliance,
     };
     search.keys(node);
@@ -108,7 +108,7 @@ fn written_values(value: &Value, path: &[&str], found: &mut impl FnMut(&[&str], 
 struct Search<'a> {
     finder: Finder<'a>,
     loaded: &'a Loaded,
-    judge: &'a Judge<'a>,
+    checker: &'a Checker<'a>,
     appliance: &'a Appliance,
 }
 
@@ -128,7 +128,7 @@ impl Search<'_> {
                 "take it out, and list `{key}` in `appliance.settings`, so that each clone's site.toml gives it"
             ),
         };
-        self.judge.found(
+        self.checker.report(
             &[origin],
             format!("`{key}` {reason}, and an appliance's image is public"),
             format!("{way_out}. If it is no secret, list `{key}` in `appliance.public`"),
@@ -152,7 +152,7 @@ impl Search<'_> {
             return;
         }
         let reason = spelt_out(&found.places);
-        self.judge.found(
+        self.checker.report(
             &[origin],
             format!("{label} in {place} {reason}, and an appliance's image is public"),
             format!("{NAME_A_SECRET}, or let site.toml give the value. If it is no secret, list {label:?} in `appliance.public`"),
@@ -163,7 +163,7 @@ impl Search<'_> {
         const UNBAKED: [&str; 3] = ["overlays", "payload", "runtime"];
         const SEARCHED_APART: [&str; 3] = ["appliance", "bootstrap", "files"];
         let imports = self.ignored_imports();
-        let tree = self.judge.cluster.tree_for(node);
+        let tree = self.checker.cluster.tree_for(node);
         for (name, section) in tree.entries().filter(|it| !UNBAKED.contains(&it.0)) {
             let mut refused = Vec::new();
             if !SEARCHED_APART.contains(&name) {
@@ -232,8 +232,8 @@ impl Search<'_> {
             let (path, origin) = (["files", &file.path], file.path.origin);
             let bytes = file.body.given().map(Body::bytes);
             // `base = true` says that a file is public, so only its content can speak against it.
-            let is_doubted = !file.base && bytes.is_none_or(|it| !it.is_empty());
-            match sign_of_secrecy(file).filter(|_| is_doubted) {
+            let needs_a_look = !file.base && bytes.is_none_or(|it| !it.is_empty());
+            match sign_of_secrecy(file).filter(|_| needs_a_look) {
                 Some(reason) => self.refuse(&path, origin, reason),
                 None => self.refuse_content(&path, origin, bytes.unwrap_or_default()),
             }
@@ -242,7 +242,7 @@ impl Search<'_> {
 
     /// Their objects are searched apart.
     fn manifests(&self) {
-        for manifest in &self.judge.cluster.manifests {
+        for manifest in &self.checker.cluster.manifests {
             let (Some(source), Some((entry, _))) =
                 (&manifest.source, manifest.name.split_once('+'))
             else {
@@ -269,17 +269,17 @@ impl Search<'_> {
     }
 
     fn objects(&self) {
-        for plan in &self.judge.plan.machines {
+        for plan in &self.checker.plan.machines {
             for file in plan.set_files().iter().filter(|file| !file.is_built_in) {
                 // One of `[files]` has been searched as it is written, and here it is as it is rendered.
-                let is_own = plan
+                let is_user_file = plan
                     .settings()
                     .files
                     .iter()
                     .any(|it| *it.path.value == *file.path);
                 let is_settled = self.appliance.public.has_key(&["files", file.path])
                     || self.loaded.report.has_error_at(file.origin);
-                if is_own && is_settled {
+                if is_user_file && is_settled {
                     continue;
                 }
                 for object in flatten(&file.objects) {

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use ipnet::{IpNet, Ipv4Net};
 use serde_json::Value as Json;
 
-use super::Judge;
+use super::Checker;
 use super::workloads::{self, config_texts, is_custom};
 use crate::compile::plan::Plan;
 use crate::format::yaml::{self, items, texts};
@@ -36,31 +36,31 @@ struct Taken {
     may_be_asked_for: bool,
 }
 
-pub fn clear_of_the_cluster(plan: &Plan<'_>, judge: &Judge<'_>) {
+pub fn clear_of_the_cluster(plan: &Plan<'_>, checker: &Checker<'_>) {
     let set = workloads::bootstrap_set(plan);
-    let taken = taken(judge.cluster);
+    let taken = taken(checker.cluster);
     let is_example = |addresses: &Addresses| EXAMPLES.contains(addresses.start());
-    let lives_among_examples = taken.iter().any(|own| is_example(&own.addresses));
+    let lives_among_examples = taken.iter().any(|used| is_example(&used.addresses));
     for object in workloads::objects(&set) {
         let is_on_request =
             object.json["kind"] == "Service" || object.json["spec"]["autoAssign"] == false;
         for pool in pools(object.json) {
-            let clashes = |own: &&Taken| {
-                pool.start() <= own.addresses.end()
-                    && own.addresses.start() <= pool.end()
-                    && !(own.may_be_asked_for && is_on_request)
+            let clashes = |used: &&Taken| {
+                pool.start() <= used.addresses.end()
+                    && used.addresses.start() <= pool.end()
+                    && !(used.may_be_asked_for && is_on_request)
             };
-            if let Some(own) = taken.iter().find(clashes) {
-                let message = format!("{} lets a load balancer take {}", object.name, own.what);
+            if let Some(used) = taken.iter().find(clashes) {
+                let message = format!("{} lets a load balancer take {}", object.name, used.what);
                 let fix = "give the load balancer only addresses that nothing else has";
-                judge.found(&[object.origin, own.origin], message, fix);
+                checker.report(&[object.origin, used.origin], message, fix);
             } else if is_example(&pool) && !lives_among_examples {
                 let message = format!(
                     "{} has example addresses, which nobody can reach",
                     object.name
                 );
                 let fix = "give it free addresses on the nodes' link, outside the range of any DHCP server";
-                judge.found(&[object.origin], message, fix);
+                checker.report(&[object.origin], message, fix);
             }
         }
     }
@@ -86,7 +86,7 @@ fn taken(cluster: &Cluster) -> Vec<Taken> {
         all.extend(
             node.addresses
                 .iter()
-                .map(|own| one(*own, &what, own.origin)),
+                .map(|address| one(*address, &what, address.origin)),
         );
     }
     if let Host::Address(address) = cluster.endpoint.host {

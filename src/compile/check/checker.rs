@@ -8,7 +8,7 @@ use crate::spec::{Audience, Cluster};
 use crate::spec::{Data, Value};
 
 /// What a rule reports through.
-pub struct Judge<'a> {
+pub struct Checker<'a> {
     pub rule: &'static str,
     pub severity: Severity,
     pub plan: &'a Plan<'a>,
@@ -18,13 +18,13 @@ pub struct Judge<'a> {
     pub audience: Audience,
 }
 
-impl Judge<'_> {
-    pub fn found(&self, origins: &[Origin], message: impl Into<String>, fix: impl Into<String>) {
+impl Checker<'_> {
+    pub fn report(&self, origins: &[Origin], message: impl Into<String>, fix: impl Into<String>) {
         self.add(self.severity, origins, message.into(), fix.into());
     }
 
     /// For a fault that is only likely.
-    pub fn suspect(&self, origins: &[Origin], message: impl Into<String>, fix: impl Into<String>) {
+    pub fn warn(&self, origins: &[Origin], message: impl Into<String>, fix: impl Into<String>) {
         self.add(Severity::Warning, origins, message.into(), fix.into());
     }
 
@@ -53,7 +53,7 @@ impl Judge<'_> {
         for (name, value) in table.entries().filter(|(name, _)| !known.contains(name)) {
             let fix = suggestion(name, known.iter().copied())
                 .unwrap_or(format!("its fields are {}", known.join(", ")));
-            self.found(&[value.key], format!("{what} has no field `{name}`"), fix);
+            self.report(&[value.key], format!("{what} has no field `{name}`"), fix);
         }
     }
 
@@ -62,7 +62,7 @@ impl Judge<'_> {
             .entries()
             .filter(|(name, value)| names.contains(name) && !matches!(value.data, Data::List(_)))
         {
-            self.found(
+            self.report(
                 &[value.origin],
                 format!("`{name}` must be a list"),
                 "put it in square brackets",

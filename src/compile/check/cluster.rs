@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use super::Judge;
+use super::Checker;
 use crate::compile::plan::{MachinePlan, Plan};
 use crate::model::{Host, Role};
 use crate::spec::labels::kubelet_may_set;
 use crate::spec::{ApiAccess, Cni};
 
-pub fn duplicate_address(_: &Plan<'_>, judge: &Judge<'_>) {
+pub fn duplicate_address(_: &Plan<'_>, checker: &Checker<'_>) {
     let mut owners = BTreeMap::new();
-    for (machine, node) in judge.cluster.nodes() {
+    for (machine, node) in checker.cluster.nodes() {
         for address in node.addresses.iter() {
             if let Some((other, origin)) = owners.insert(*address, (&machine.name, address.origin))
             {
@@ -18,7 +18,7 @@ pub fn duplicate_address(_: &Plan<'_>, judge: &Judge<'_>) {
                     "{} and {other} both have the address {address}",
                     machine.name
                 );
-                judge.found(
+                checker.report(
                     &[address.origin, origin],
                     message,
                     "give each node its own address",
@@ -28,13 +28,13 @@ pub fn duplicate_address(_: &Plan<'_>, judge: &Judge<'_>) {
     }
 }
 
-pub fn bridge(_: &Plan<'_>, judge: &Judge<'_>) {
+pub fn bridge(_: &Plan<'_>, checker: &Checker<'_>) {
     if let (Cni::Bridge, [_, second, ..]) =
-        (*judge.cluster.network.cni, &judge.cluster.machines[..])
+        (*checker.cluster.network.cni, &checker.cluster.machines[..])
     {
         let fix = "in [network], set `cni` to \"routed\" or \"vxlan\", or set `cni = \"none\"` and bring a network plugin in [charts]";
-        let origins = [judge.cluster.network.cni.origin, second.name.origin];
-        judge.found(
+        let origins = [checker.cluster.network.cni.origin, second.name.origin];
+        checker.report(
             &origins,
             "the bridge network connects the pods of one node only",
             fix,
@@ -42,8 +42,8 @@ pub fn bridge(_: &Plan<'_>, judge: &Judge<'_>) {
     }
 }
 
-pub fn endpoint(_: &Plan<'_>, judge: &Judge<'_>) {
-    let (cluster, endpoint) = (judge.cluster, &judge.cluster.endpoint);
+pub fn endpoint(_: &Plan<'_>, checker: &Checker<'_>) {
+    let (cluster, endpoint) = (checker.cluster, &checker.cluster.endpoint);
     let address = match &endpoint.host {
         Host::Address(address) => *address,
         Host::Name(name) if name == "localhost" => [127, 0, 0, 1].into(),
@@ -54,19 +54,19 @@ pub fn endpoint(_: &Plan<'_>, judge: &Judge<'_>) {
         .iter()
         .any(|machine| machine.platform.role == Role::Worker);
     // A proxy that the user's own pods or units run could answer there.
-    let own_proxy = !cluster.host.units.is_empty()
+    let may_have_proxy = !cluster.host.units.is_empty()
         || !cluster
             .settings_of(Role::ControlPlane)
             .static_pods
             .is_empty();
     let owner = cluster
         .nodes()
-        .find(|(_, node)| node.addresses.iter().any(|own| *own == address));
+        .find(|(_, node)| node.addresses.iter().any(|candidate| *candidate == address));
     let fix = "name a control-plane node or their load balancer";
     match owner {
-        _ if own_proxy || !cluster.roles_are_known => {}
+        _ if may_have_proxy || !cluster.roles_are_known => {}
         Some((machine, _)) if machine.platform.role == Role::Worker => {
-            judge.suspect(
+            checker.warn(
                 &[endpoint.origin],
                 format!("the endpoint is the worker {}", machine.name),
                 fix,
@@ -77,7 +77,7 @@ pub fn endpoint(_: &Plan<'_>, judge: &Judge<'_>) {
                 "{} serves the API on port {}, and not on {}",
                 machine.name, cluster.api_port, endpoint.port
             );
-            judge.found(
+            checker.report(
                 &[endpoint.origin, cluster.api_port.origin],
                 message,
                 "make `api-server.port` and the endpoint agree",
@@ -87,7 +87,7 @@ pub fn endpoint(_: &Plan<'_>, judge: &Judge<'_>) {
             && has_workers
             && !matches!(*cluster.api_access, ApiAccess::PreferLocal(_)) =>
         {
-            judge.found(
+            checker.report(
                 &[endpoint.origin],
                 "workers cannot reach the API at a loopback address",
                 fix,
@@ -97,8 +97,8 @@ pub fn endpoint(_: &Plan<'_>, judge: &Judge<'_>) {
     }
 }
 
-pub fn nothing_schedulable(_: &Plan<'_>, judge: &Judge<'_>) {
-    let machines = &judge.cluster.machines;
+pub fn nothing_schedulable(_: &Plan<'_>, checker: &Checker<'_>) {
+    let machines = &checker.cluster.machines;
     if machines.iter().all(|machine| {
         machine
             .control_plane()
@@ -109,7 +109,7 @@ pub fn nothing_schedulable(_: &Plan<'_>, judge: &Judge<'_>) {
             .take(1)
             .map(|machine| machine.name.origin)
             .collect();
-        judge.found(
+        checker.report(
             &origins,
             "no node takes workloads",
             "set `schedulable = true` on this node, or add a worker",
@@ -117,19 +117,22 @@ pub fn nothing_schedulable(_: &Plan<'_>, judge: &Judge<'_>) {
     }
 }
 
-pub fn even_members(_: &Plan<'_>, judge: &Judge<'_>) {
-    let members: Vec<_> = judge
+pub fn even_members(_: &Plan<'_>, checker: &Checker<'_>) {
+    let members: Vec<_> = checker
         .cluster
         .control_plane()
         .map(|(machine, _)| machine.name.origin)
         .collect();
-    if judge.cluster.has_stacked_etcd() && judge.cluster.roles_are_known && members.len() % 2 == 0 {
+    if checker.cluster.has_stacked_etcd()
+        && checker.cluster.roles_are_known
+        && members.len() % 2 == 0
+    {
         let message = format!(
             "{} etcd members survive no more failures than {}",
             members.len(),
             members.len() - 1
         );
-        judge.found(
+        checker.report(
             &members[members.len() - 1..],
             message,
             "use 1, 3 or 5 control-plane nodes",
@@ -137,13 +140,13 @@ pub fn even_members(_: &Plan<'_>, judge: &Judge<'_>) {
     }
 }
 
-pub fn no_founder(plan: &Plan<'_>, judge: &Judge<'_>) {
+pub fn no_founder(plan: &Plan<'_>, checker: &Checker<'_>) {
     let Some(members) = plan
         .context
         .lock
         .etcd
         .as_ref()
-        .filter(|_| judge.cluster.has_stacked_etcd() && judge.cluster.roles_are_known)
+        .filter(|_| checker.cluster.has_stacked_etcd() && checker.cluster.roles_are_known)
     else {
         return;
     };
@@ -153,14 +156,14 @@ pub fn no_founder(plan: &Plan<'_>, judge: &Judge<'_>) {
         recorded.is_some_and(|old| old.founders.contains(name) || old.joiners.contains(name))
     };
     if members.founders.is_empty() && !members.joiners.iter().any(stays) {
-        let origins: Vec<_> = judge
+        let origins: Vec<_> = checker
             .cluster
             .control_plane()
             .take(1)
             .map(|(machine, _)| machine.name.origin)
             .collect();
         let fix = "if the cluster has never run, or is restored from a snapshot, name its first members in `etcd.founders`";
-        judge.found(
+        checker.report(
             &origins,
             "no control-plane node of the lock is left, so these would have no etcd to join",
             fix,
@@ -168,11 +171,11 @@ pub fn no_founder(plan: &Plan<'_>, judge: &Judge<'_>) {
     }
 }
 
-pub fn duplicate_taint(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+pub fn duplicate_taint(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     let mut seen = BTreeMap::new();
     for taint in &plan.machine.taints {
         if let Some(first) = seen.insert((&taint.key, taint.effect), taint.origin) {
-            judge.found(
+            checker.report(
                 &[taint.origin, first],
                 format!("the taint {}:{} is given twice", taint.key, taint.effect),
                 "keep one",
@@ -181,7 +184,7 @@ pub fn duplicate_taint(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
     }
 }
 
-pub fn pool_label(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+pub fn pool_label(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     for (key, value) in plan
         .machine
         .labels
@@ -189,7 +192,7 @@ pub fn pool_label(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
         .filter(|(key, _)| plan.machine.pool().is_some() && !kubelet_may_set(key))
     {
         let fix = "a pool's nodes have no names for the control plane to label: use a key in your own domain";
-        judge.found(
+        checker.report(
             &[value.origin],
             format!("a kubelet may not give itself the label {key}"),
             fix,
@@ -197,19 +200,19 @@ pub fn pool_label(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
     }
 }
 
-pub fn unused_overlay(_: &Plan<'_>, judge: &Judge<'_>) {
-    for overlay in judge
+pub fn unused_overlay(_: &Plan<'_>, checker: &Checker<'_>) {
+    for overlay in checker
         .cluster
         .overlays
         .iter()
         .filter(|overlay| overlay.when.version_holds && overlay.when.nodes.is_some())
     {
-        if !judge.cluster.machines.iter().any(|machine| {
+        if !checker.cluster.machines.iter().any(|machine| {
             overlay
                 .when
                 .holds_for(machine.platform.role, Some(&machine.name))
         }) {
-            judge.found(
+            checker.report(
                 &[overlay.name.origin],
                 format!("the overlay {} applies to no node or pool", overlay.name),
                 "correct its `when`",
@@ -218,13 +221,13 @@ pub fn unused_overlay(_: &Plan<'_>, judge: &Judge<'_>) {
     }
 }
 
-pub fn automatic_address(_: &Plan<'_>, judge: &Judge<'_>) {
-    for (_, node) in judge
+pub fn automatic_address(_: &Plan<'_>, checker: &Checker<'_>) {
+    for (_, node) in checker
         .cluster
         .nodes()
-        .filter(|(_, node)| node.automatic && judge.cluster.machines.len() > 1)
+        .filter(|(_, node)| node.automatic && checker.cluster.machines.len() > 1)
     {
-        judge.found(
+        checker.report(
             &[node.addresses.first.origin],
             "only a single node can find its own address",
             "write the address",

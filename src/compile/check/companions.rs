@@ -1,7 +1,7 @@
 //! The rule on flags that must be there, by themselves or beside another.
 
-use super::Judge;
-use crate::compile::plan::go_syntax::truth;
+use super::Checker;
+use crate::compile::plan::go_syntax::parse_bool;
 use crate::compile::plan::{MachinePlan, Process};
 use crate::model::Component;
 use crate::model::Component::{ApiServer, ControllerManager, Etcd, Kubelet, Scheduler};
@@ -66,22 +66,22 @@ const MODE_FILES: [(&str, &str); 2] = [
     ("ABAC", "authorization-policy-file"),
 ];
 
-pub fn missing(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+pub fn missing(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     for (&component, process) in &plan.processes {
-        required(component, process, judge);
-        pairs(component, process, judge);
-        authorization_modes(component, process, judge);
+        required(component, process, checker);
+        pairs(component, process, checker);
+        authorization_modes(component, process, checker);
     }
     if let Some(server) = plan.get(ApiServer) {
-        needed_by_the_cluster(server, judge);
+        needed_by_the_cluster(server, checker);
     }
 }
 
-fn required(component: Component, process: &Process, judge: &Judge<'_>) {
+fn required(component: Component, process: &Process, checker: &Checker<'_>) {
     let mut flags: Vec<&str> = Vec::new();
-    for (owner, own) in REQUIRED {
+    for (owner, needed) in REQUIRED {
         if *owner == component {
-            flags.extend(*own);
+            flags.extend(*needed);
         }
     }
     if component == ApiServer && !process.has("service-account-signing-endpoint") {
@@ -96,37 +96,37 @@ fn required(component: Component, process: &Process, judge: &Judge<'_>) {
     for flag in flags {
         if !process.has(flag) {
             let message = format!("{} needs --{flag}", component.program());
-            judge.found(&[process.blame(flag)], message, format!("give it --{flag}"));
+            checker.report(&[process.blame(flag)], message, format!("give it --{flag}"));
         }
     }
 }
 
-fn pairs(component: Component, process: &Process, judge: &Judge<'_>) {
+fn pairs(component: Component, process: &Process, checker: &Checker<'_>) {
     for (flag, needed) in COMPANIONS {
         // The kubelet's file may hold the other half of a pair.
         let may_be_in_file = component == Kubelet && flag.starts_with("tls-");
         if is_set(process, flag) && !process.has(needed) && !may_be_in_file {
             let origins = [process.blame(flag), process.blame(needed)];
             let message = format!("{} needs --{needed} with --{flag}", component.program());
-            judge.found(&origins, message, format!("give it --{needed}"));
+            checker.report(&origins, message, format!("give it --{needed}"));
         }
     }
 }
 
-fn authorization_modes(component: Component, process: &Process, judge: &Judge<'_>) {
+fn authorization_modes(component: Component, process: &Process, checker: &Checker<'_>) {
     const MODES: &str = "authorization-mode";
     for (mode, flag) in MODE_FILES {
         let has_mode = process.items(MODES).any(|item| item.value == mode);
         if component == ApiServer && has_mode && !process.has(flag) {
             let message = format!("{} needs --{flag} for the mode {mode}", component.program());
-            judge.found(
+            checker.report(
                 &[process.blame(MODES)],
                 message,
                 format!("give it --{flag}"),
             );
         } else if !has_mode && process.has(flag) && !process.has("authorization-config") {
             let message = format!("--{flag} needs the mode {mode}");
-            judge.found(
+            checker.report(
                 &[process.blame(flag)],
                 message,
                 "add it to --authorization-mode",
@@ -135,17 +135,17 @@ fn authorization_modes(component: Component, process: &Process, judge: &Judge<'_
     }
 }
 
-fn needed_by_the_cluster(server: &Process, judge: &Judge<'_>) {
+fn needed_by_the_cluster(server: &Process, checker: &Checker<'_>) {
     let need = |flag: &str, user: &str| {
         if !is_set(server, flag) {
             let message = format!("kube-apiserver needs --{flag} for {user}");
-            judge.found(&[server.blame(flag)], message, "leave it on");
+            checker.report(&[server.blame(flag)], message, "leave it on");
         }
     };
-    if judge.cluster.pools().next().is_some() {
+    if checker.cluster.pools().next().is_some() {
         need("enable-bootstrap-token-auth", "pools");
     }
-    if judge.cluster.network.kube_proxy.is_some() {
+    if checker.cluster.network.kube_proxy.is_some() {
         need("allow-privileged", "kube-proxy");
     }
 }
@@ -153,5 +153,5 @@ fn needed_by_the_cluster(server: &Process, judge: &Judge<'_>) {
 fn is_set(process: &Process, flag: &str) -> bool {
     process
         .value(flag)
-        .is_some_and(|value| !value.is_empty() && truth(&value) != Some(false))
+        .is_some_and(|value| !value.is_empty() && parse_bool(&value) != Some(false))
 }

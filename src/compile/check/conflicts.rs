@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::Judge;
+use super::Checker;
 use crate::compile::plan::go_syntax::duration;
 use crate::compile::plan::{MachinePlan, Process};
 use crate::model::Component;
@@ -49,18 +49,18 @@ const CONFLICTS: &[(&str, &str, &str)] = &[
     ),
 ];
 
-pub fn within_a_program(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+pub fn within_a_program(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     for (&component, process) in &plan.processes {
-        exclusive_flags(plan, component, process, judge);
-        admission_plugins(process, judge);
-        repeated_mode(process, judge);
-        service_node_port(process, judge);
-        leader_election(process, judge);
-        requests_within_limits(component, process, judge);
+        exclusive_flags(plan, component, process, checker);
+        admission_plugins(process, checker);
+        repeated_mode(process, checker);
+        service_node_port(process, checker);
+        leader_election(process, checker);
+        requests_within_limits(component, process, checker);
     }
     if let Some(etcd) = plan.get(Etcd) {
-        etcd_timing(etcd, judge);
-        etcd_variables(etcd, judge);
+        etcd_timing(etcd, checker);
+        etcd_variables(etcd, checker);
     }
 }
 
@@ -68,12 +68,12 @@ fn exclusive_flags(
     plan: &MachinePlan<'_>,
     component: Component,
     process: &Process,
-    judge: &Judge<'_>,
+    checker: &Checker<'_>,
 ) {
     let clash = |one: &str, other: &str, fix: &str| {
         let program = component.program();
         let message = format!("{program} refuses --{other} together with --{one}");
-        judge.found(&[process.blame(other), process.blame(one)], message, fix);
+        checker.report(&[process.blame(other), process.blame(one)], message, fix);
     };
     for (flag, prefix, fix) in CONFLICTS.iter().filter(|(flag, ..)| process.has(flag)) {
         for other in process.flags.keys() {
@@ -98,29 +98,29 @@ fn exclusive_flags(
     }
 }
 
-fn admission_plugins(process: &Process, judge: &Judge<'_>) {
+fn admission_plugins(process: &Process, checker: &Checker<'_>) {
     for enabled in process.items("enable-admission-plugins") {
         let mut all_disabled = process.items("disable-admission-plugins");
         if let Some(disabled) = all_disabled.find(|disabled| disabled.value == enabled.value) {
             let message = format!("the plugin {enabled} is both enabled and disabled");
             let fix = "use [api-server.admission.plugins], which keeps both lists";
-            judge.found(&[disabled.origin, enabled.origin], message, fix);
+            checker.report(&[disabled.origin, enabled.origin], message, fix);
         }
     }
 }
 
-fn repeated_mode(process: &Process, judge: &Judge<'_>) {
+fn repeated_mode(process: &Process, checker: &Checker<'_>) {
     let mut seen = BTreeSet::new();
     for mode in process.items("authorization-mode") {
         if !seen.insert(mode.value) {
             let message = format!("the authorization mode {mode} is listed twice");
-            judge.found(&[mode.origin], message, "list it once");
+            checker.report(&[mode.origin], message, "list it once");
             return;
         }
     }
 }
 
-fn service_node_port(process: &Process, judge: &Judge<'_>) {
+fn service_node_port(process: &Process, checker: &Checker<'_>) {
     const FLAG: &str = "kubernetes-service-node-port";
     let Ok(port @ 1..) = u16::try_from(number(process, FLAG, 0)) else {
         return;
@@ -129,7 +129,7 @@ fn service_node_port(process: &Process, judge: &Judge<'_>) {
         .value("service-node-port-range")
         .and_then(|range| parse_ports(&range).ok());
     if !given.unwrap_or(30000..=32767).contains(&port) {
-        judge.found(
+        checker.report(
             &[process.blame(FLAG)],
             "this port is not among the node ports",
             "choose one in `network.node-ports`",
@@ -137,7 +137,7 @@ fn service_node_port(process: &Process, judge: &Judge<'_>) {
     }
 }
 
-fn leader_election(process: &Process, judge: &Judge<'_>) {
+fn leader_election(process: &Process, checker: &Checker<'_>) {
     const LEASE: &str = "leader-elect-lease-duration";
     const RENEW: &str = "leader-elect-renew-deadline";
     const RETRY: &str = "leader-elect-retry-period";
@@ -146,7 +146,7 @@ fn leader_election(process: &Process, judge: &Judge<'_>) {
     let renew = seconds(RENEW).unwrap_or(10.0);
     let retry = seconds(RETRY).unwrap_or(2.0);
     if lease <= renew || renew <= 1.2 * retry {
-        judge.found(
+        checker.report(
             &[LEASE, RENEW, RETRY].map(|flag| process.blame(flag)),
             "a lease must outlast its renew deadline, and that 1.2 retry periods",
             "set all three; the defaults are 15s, 10s and 2s",
@@ -154,7 +154,7 @@ fn leader_election(process: &Process, judge: &Judge<'_>) {
     }
 }
 
-fn requests_within_limits(component: Component, process: &Process, judge: &Judge<'_>) {
+fn requests_within_limits(component: Component, process: &Process, checker: &Checker<'_>) {
     for (resource, limit) in &process.limits {
         let Some(request) = process.requests.get(resource) else {
             continue;
@@ -164,16 +164,16 @@ fn requests_within_limits(component: Component, process: &Process, judge: &Judge
             let message =
                 format!("{program} requests {request} of {resource}, above its limit of {limit}");
             let fix = "raise the limit, or lower `resources.requests`";
-            judge.found(&[limit.origin, request.origin], message, fix);
+            checker.report(&[limit.origin, request.origin], message, fix);
         }
     }
 }
 
-fn etcd_timing(etcd: &Process, judge: &Judge<'_>) {
+fn etcd_timing(etcd: &Process, checker: &Checker<'_>) {
     let heartbeat = number(etcd, "heartbeat-interval", 100);
     let election = number(etcd, "election-timeout", 1000);
     if election / 5 < heartbeat {
-        judge.found(
+        checker.report(
             &["heartbeat-interval", "election-timeout"].map(|flag| etcd.blame(flag)),
             "etcd's election timeout must span five heartbeats",
             "set both; the defaults are 1000 and 100",
@@ -181,7 +181,7 @@ fn etcd_timing(etcd: &Process, judge: &Judge<'_>) {
     }
 }
 
-fn etcd_variables(etcd: &Process, judge: &Judge<'_>) {
+fn etcd_variables(etcd: &Process, checker: &Checker<'_>) {
     for (name, value) in etcd.env.iter() {
         let Some(setting) = name.strip_prefix("ETCD_") else {
             continue;
@@ -189,7 +189,7 @@ fn etcd_variables(etcd: &Process, judge: &Judge<'_>) {
         let flag = setting.to_lowercase().replace('_', "-");
         if etcd.has(&flag) {
             let message = format!("etcd refuses {name} together with --{flag}");
-            judge.found(&[value.origin], message, "set the flag in [etcd.args]");
+            checker.report(&[value.origin], message, "set the flag in [etcd.args]");
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Rules on containerd's configuration, which ignores what it does not know.
 
-use super::Judge;
+use super::Checker;
 use super::kubelet::setting;
 use crate::compile::plan::{MachinePlan, containerd_config, is_containerd_2_only};
 use crate::format::yaml::texts;
@@ -10,29 +10,29 @@ use crate::spec::Value;
 
 const SOCKET: &str = "/run/containerd/containerd.sock";
 
-pub fn config(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
-    let Some(own) = &judge
+pub fn config(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
+    let Some(user_config) = &checker
         .cluster
         .settings_of(plan.machine.platform.role)
         .containerd
     else {
         return;
     };
-    socket(plan, own, judge);
-    super::containerd_keys::known(own, judge);
+    socket(plan, user_config, checker);
+    super::containerd_keys::known(user_config, checker);
     let driver = setting(plan, "cgroup-driver", "cgroupDriver");
-    if own.entries().next().is_none()
+    if user_config.entries().next().is_none()
         && driver
             .as_ref()
             .is_some_and(|driver| driver.origin.span().is_none())
     {
         return;
     }
-    let config = &containerd_config(judge.cluster, own);
+    let config = &containerd_config(checker.cluster, user_config);
     if let Some(disabled) = config.get("disabled_plugins")
         && texts(&disabled.to_json()).any(|name| name.split('.').any(|part| part == "cri"))
     {
-        judge.found(
+        checker.report(
             &[disabled.origin],
             "the kubelet needs containerd's CRI plugin",
             "take it out of the list",
@@ -41,14 +41,14 @@ pub fn config(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
     for (name, plugin) in config.get("plugins").into_iter().flat_map(Value::entries) {
         if name.split('.').count() < 4 {
             let fix = "write its full name in quotes, as in \"io.containerd.grpc.v1.cri\"";
-            judge.found(
+            checker.report(
                 &[plugin.key],
                 format!("containerd has no plugin {name:?}"),
                 fix,
             );
         } else if name.starts_with("io.containerd.cri.v1.") && !is_containerd_2_only(config) {
             let fix = "set `version = 3` in [containerd.config]";
-            judge.found(
+            checker.report(
                 &[plugin.key],
                 format!("{name} belongs to containerd 2's format"),
                 fix,
@@ -58,7 +58,7 @@ pub fn config(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
             && one.to_json() != ""
             && !several.items().is_empty()
         {
-            judge.found(
+            checker.report(
                 &[one.key, several.key],
                 "containerd 2 drops its CRI plugin when it has both `bin_dir` and `bin_dirs`",
                 "keep one",
@@ -68,14 +68,14 @@ pub fn config(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
             && name == "io.containerd.grpc.v1.cri"
             && old.to_json() == true
         {
-            judge.found(
+            checker.report(
                 &[old.key],
                 "containerd drops its CRI plugin when it has `systemd_cgroup`",
                 "remove it: runc's option SystemdCgroup is already on",
             );
         }
-        registries(plugin, judge);
-        runtimes(plugin, driver.as_ref(), judge);
+        registries(plugin, checker);
+        runtimes(plugin, driver.as_ref(), checker);
     }
 }
 
@@ -85,12 +85,12 @@ pub(super) fn without_links(path: &str) -> String {
     below(path, "/var/run").map_or(path.to_owned(), |rest| format!("/run{rest}"))
 }
 
-pub(super) fn served_socket(own: &Value) -> Sourced<String> {
-    let server = own
+pub(super) fn served_socket(user_config: &Value) -> Sourced<String> {
+    let server = user_config
         .get("plugins")
         .and_then(|all| all.get("io.containerd.server.v1.grpc"));
     let given = server
-        .or(own.get("grpc"))
+        .or(user_config.get("grpc"))
         .and_then(|server| server.get("address"));
     or_default_socket(given.and_then(|address| Some(address.origin.of(address.text()?))))
 }
@@ -101,20 +101,20 @@ fn or_default_socket(given: Option<Sourced<String>>) -> Sourced<String> {
     given.unwrap_or(Origin::Default.of(SOCKET.to_owned()))
 }
 
-fn socket(plan: &MachinePlan<'_>, own: &Value, judge: &Judge<'_>) {
+fn socket(plan: &MachinePlan<'_>, user_config: &Value, checker: &Checker<'_>) {
     let dialled = or_default_socket(setting(
         plan,
         "container-runtime-endpoint",
         "containerRuntimeEndpoint",
     ));
-    let served = served_socket(own);
+    let served = served_socket(user_config);
     let place = |text: &str| without_links(text.trim_start_matches("unix://"));
-    let payload = &judge.cluster.payload;
+    let payload = &checker.cluster.payload;
     let imports =
-        *payload.airgap || !payload.images.is_empty() || !judge.cluster.image_sets.is_empty();
+        *payload.airgap || !payload.images.is_empty() || !checker.cluster.image_sets.is_empty();
     if imports && place(&served) != SOCKET {
         let message = format!("the bundle's images are imported through {SOCKET}");
-        judge.suspect(&[served.origin], message, "leave the socket there");
+        checker.warn(&[served.origin], message, "leave the socket there");
     }
     if place(&served) == place(&dialled) {
         return;
@@ -122,23 +122,23 @@ fn socket(plan: &MachinePlan<'_>, own: &Value, judge: &Judge<'_>) {
     let message = format!("containerd listens on {served}, and the kubelet dials {dialled}");
     if dialled.origin.span().is_none() {
         let fix = "remove it, or set the kubelet's containerRuntimeEndpoint to it";
-        judge.found(&[served.origin], message, fix);
+        checker.report(&[served.origin], message, fix);
     } else {
         let fix = "make them agree, or set `containerd.manage = false` for another runtime";
-        judge.suspect(&[dialled.origin, served.origin], message, fix);
+        checker.warn(&[dialled.origin, served.origin], message, fix);
     }
 }
 
-fn registries(plugin: &Value, judge: &Judge<'_>) {
+fn registries(plugin: &Value, checker: &Checker<'_>) {
     let Some(folder) = plugin.find("registry.config_path") else {
         return;
     };
     if folder.to_json() == "" {
-        let mut all = judge.cluster.registries.iter();
+        let mut all = checker.cluster.registries.iter();
         if all.any(|registry| registry.ca.is_some() || !registry.mirrors.is_empty()) {
             let message =
                 "without its hosts folder, containerd ignores the mirrors and CAs in [registries]";
-            judge.suspect(&[folder.origin], message, "remove this");
+            checker.warn(&[folder.origin], message, "remove this");
         }
         return;
     }
@@ -148,7 +148,7 @@ fn registries(plugin: &Value, judge: &Judge<'_>) {
         .flat_map(Value::entries);
     let certificates = hosts.filter_map(|(_, host)| host.get("tls"));
     for old in certificates.chain(plugin.find("registry.mirrors")) {
-        judge.found(
+        checker.report(
             &[old.key],
             "containerd refuses this beside its hosts folder",
             "use [registries]",
@@ -156,7 +156,7 @@ fn registries(plugin: &Value, judge: &Judge<'_>) {
     }
 }
 
-fn runtimes(plugin: &Value, driver: Option<&Sourced<String>>, judge: &Judge<'_>) {
+fn runtimes(plugin: &Value, driver: Option<&Sourced<String>>, checker: &Checker<'_>) {
     let Some(default) = plugin.find("containerd.default_runtime_name") else {
         return;
     };
@@ -166,7 +166,7 @@ fn runtimes(plugin: &Value, driver: Option<&Sourced<String>>, judge: &Judge<'_>)
     let all = plugin.find("containerd.runtimes");
     let Some(runtime) = all.and_then(|all| all.get(&name)) else {
         let message = format!("containerd has no runtime {name}");
-        return judge.found(&[default.origin], message, "add it to `runtimes`");
+        return checker.report(&[default.origin], message, "add it to `runtimes`");
     };
     let Some(driver) = driver else {
         return;
@@ -184,14 +184,14 @@ fn runtimes(plugin: &Value, driver: Option<&Sourced<String>>, judge: &Judge<'_>)
             };
             if driver.value == other {
                 let message = "containerd and the kubelet use different cgroup drivers";
-                judge.found(&[systemd.origin, driver.origin], message, fix);
+                checker.report(&[systemd.origin, driver.origin], message, fix);
             }
         }
         None if is_runc && driver.value == "systemd" => {
             let message = format!(
                 "without the option SystemdCgroup, {name} uses cgroupfs, and the kubelet systemd"
             );
-            judge.suspect(&[runtime.key, driver.origin], message, fix);
+            checker.warn(&[runtime.key, driver.origin], message, fix);
         }
         None => {}
     }

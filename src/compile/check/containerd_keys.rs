@@ -1,41 +1,45 @@
 //! Finds the tables and keys in the user's part of containerd's configuration that containerd would ignore.
 
-use super::Judge;
+use super::Checker;
 use crate::catalog::containerd::keys::{self, Table};
 use crate::compile::plan::is_containerd_2_only;
 use crate::report::{closest, suggestion};
 use crate::spec::Value;
 
-pub(super) fn known(own: &Value, judge: &Judge<'_>) {
-    walk(own, &keys::ROOT, judge);
-    for (name, plugin) in own.get("plugins").into_iter().flat_map(Value::entries) {
-        match keys::of_plugin(name, is_containerd_2_only(own)) {
-            Some(table) => walk(plugin, table, judge),
-            None => plugin_name(name, plugin, judge),
+pub(super) fn known(user_config: &Value, checker: &Checker<'_>) {
+    walk(user_config, &keys::ROOT, checker);
+    for (name, plugin) in user_config
+        .get("plugins")
+        .into_iter()
+        .flat_map(Value::entries)
+    {
+        match keys::of_plugin(name, is_containerd_2_only(user_config)) {
+            Some(table) => walk(plugin, table, checker),
+            None => plugin_name(name, plugin, checker),
         }
         let runtimes = plugin.find("containerd.runtimes");
         for (name, runtime) in runtimes.into_iter().flat_map(Value::entries) {
             let kind = runtime.get("runtime_type").and_then(Value::text);
             let is_runc = kind.map_or(name == "runc", |kind| kind == "io.containerd.runc.v2");
             if let Some(options) = runtime.get("options").filter(|_| is_runc) {
-                walk(options, &keys::RUNC_OPTIONS, judge);
+                walk(options, &keys::RUNC_OPTIONS, checker);
             }
         }
     }
 }
 
-fn walk(given: &Value, table: &Table, judge: &Judge<'_>) {
+fn walk(given: &Value, table: &Table, checker: &Checker<'_>) {
     for (name, value) in given.entries() {
         if let Some(inner) = table.inner(name) {
-            walk(value, inner, judge);
+            walk(value, inner, checker);
         } else if !table.names().any(|known| known.eq_ignore_ascii_case(name)) {
             let message = format!("containerd has no setting {name:?} here, and would ignore it");
             match suggestion(name, table.names()) {
-                Some(fix) => judge.found(&[value.key], message, fix),
+                Some(fix) => checker.report(&[value.key], message, fix),
                 // A later release may have it.
                 None => {
                     let fix = "move it to its table, which `containerd config default` shows for each `version`";
-                    judge.suspect(&[value.key], message, fix);
+                    checker.warn(&[value.key], message, fix);
                 }
             }
         }
@@ -43,7 +47,7 @@ fn walk(given: &Value, table: &Table, judge: &Judge<'_>) {
 }
 
 /// A build of containerd may have further plugins, but only of the known types.
-fn plugin_name(name: &str, plugin: &Value, judge: &Judge<'_>) {
+fn plugin_name(name: &str, plugin: &Value, checker: &Checker<'_>) {
     // A name that is too short has a finding of its own.
     let Some((kind, id)) = name
         .rsplit_once('.')
@@ -52,10 +56,10 @@ fn plugin_name(name: &str, plugin: &Value, judge: &Judge<'_>) {
         return;
     };
     let message = format!("containerd has no plugin {name:?}");
-    if let Some((_, ids)) = keys::PLUGINS.iter().find(|(own, _)| *own == kind) {
+    if let Some((_, ids)) = keys::PLUGINS.iter().find(|(known, _)| *known == kind) {
         let ids: Vec<&str> = ids.split_whitespace().collect();
         if let Some(meant) = closest(id, ids.iter().copied()).filter(|_| !ids.contains(&id)) {
-            judge.found(
+            checker.report(
                 &[plugin.key],
                 message,
                 format!("did you mean `{kind}.{meant}`?"),
@@ -65,14 +69,14 @@ fn plugin_name(name: &str, plugin: &Value, judge: &Judge<'_>) {
         let fix = format!(
             "end the quotes after the plugin's name: \"io.containerd.grpc.v1.cri\".{inner}"
         );
-        judge.found(&[plugin.key], message, fix);
+        checker.report(&[plugin.key], message, fix);
     } else if let Some(meant) = closest(kind, keys::PLUGINS.map(|(kind, _)| kind)) {
-        judge.found(
+        checker.report(
             &[plugin.key],
             message,
             format!("did you mean `{meant}.{id}`?"),
         );
     } else {
-        judge.suspect(&[plugin.key], message, "`ctr plugins ls` lists the plugins");
+        checker.warn(&[plugin.key], message, "`ctr plugins ls` lists the plugins");
     }
 }

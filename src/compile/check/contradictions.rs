@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use ipnet::IpNet;
 
 use super::ranges::SERVICES;
-use super::{Judge, own_values};
+use super::{Checker, node_values};
 use crate::compile::plan::MachinePlan;
 use crate::model::Component;
 use crate::model::Component::{ApiServer, Etcd, Kubelet};
@@ -13,7 +13,7 @@ use crate::spec::{Cluster, Node};
 
 struct RawFlags<'a> {
     plan: &'a MachinePlan<'a>,
-    judge: &'a Judge<'a>,
+    checker: &'a Checker<'a>,
 }
 
 impl RawFlags<'_> {
@@ -34,20 +34,20 @@ impl RawFlags<'_> {
         // The programs take an empty value for none.
         if origin.span().is_some() && !fits(text.filter(|text| !text.is_empty())) {
             let message = format!("the certificates and kubeconfigs do not fit this --{flag}");
-            self.judge
-                .found(&[origin], message, format!("set {instead} instead"));
+            self.checker
+                .report(&[origin], message, format!("set {instead} instead"));
         }
     }
 }
 
-pub fn flags(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
-    let raw = RawFlags { plan, judge };
-    cluster_flags(&raw, judge.cluster);
-    own_values::of_another_node(plan, judge);
+pub fn flags(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
+    let raw = RawFlags { plan, checker };
+    cluster_flags(&raw, checker.cluster);
+    node_values::of_another_node(plan, checker);
     if let Some(node) = plan.machine.node() {
         name_flags(&raw, &plan.machine.name);
         address_flags(&raw, node);
-        etcd_connection(&raw, judge.cluster);
+        etcd_connection(&raw, checker.cluster);
     }
 }
 
@@ -60,11 +60,11 @@ fn cluster_flags(raw: &RawFlags<'_>, cluster: &Cluster) {
     });
 }
 
-fn name_flags(raw: &RawFlags<'_>, own: &str) {
+fn name_flags(raw: &RawFlags<'_>, node_name: &str) {
     let instead = "the node's name";
-    raw.must(Etcd, "name", instead, |name| name == Some(own));
+    raw.must(Etcd, "name", instead, |name| name == Some(node_name));
     raw.must(Kubelet, "hostname-override", instead, |name| {
-        name.is_none_or(|name| name.eq_ignore_ascii_case(own))
+        name.is_none_or(|name| name.eq_ignore_ascii_case(node_name))
     });
 }
 
@@ -106,11 +106,11 @@ fn first_network(ranges: &str) -> Option<IpAddr> {
 }
 
 fn addresses(list: Option<&str>) -> Vec<IpAddr> {
-    list.into_iter().flat_map(own_values::addresses).collect()
+    list.into_iter().flat_map(node_values::addresses).collect()
 }
 
 fn serves(bound: &[IpAddr], wanted: IpAddr) -> bool {
     bound
         .iter()
-        .any(|own| own.is_unspecified() || *own == wanted)
+        .any(|address| address.is_unspecified() || *address == wanted)
 }

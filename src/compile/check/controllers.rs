@@ -1,6 +1,6 @@
 //! Rules on the controller manager's `--controllers`.
 
-use super::Judge;
+use super::Checker;
 use crate::catalog::{self, CONTROLLERS_KNOWN_UNTIL, Controller};
 use crate::compile::plan::MachinePlan;
 use crate::model::Component::ControllerManager;
@@ -42,12 +42,12 @@ fn name_in(item: &str) -> &str {
     item.strip_prefix('-').unwrap_or(item)
 }
 
-pub fn unknown(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+pub fn unknown(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     let items = listed(plan);
     if items.iter().all(|item| item.origin.span().is_none()) {
         return;
     }
-    let minor = judge.cluster.version.minor;
+    let minor = checker.cluster.version.minor;
     let known = catalog::controllers(minor);
     for item in items.iter().filter(|item| item.value != "*") {
         let name = name_in(item);
@@ -58,15 +58,15 @@ pub fn unknown(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
             .unwrap_or("`kube-controller-manager --help` lists them".into());
         if minor <= CONTROLLERS_KNOWN_UNTIL {
             let message = format!("Kubernetes 1.{minor} has no controller {name:?}");
-            judge.found(&[item.origin], message, fix);
+            checker.report(&[item.origin], message, fix);
         } else {
             let message = format!("kubebale knows no controller {name:?}");
-            judge.suspect(&[item.origin], message, fix);
+            checker.warn(&[item.origin], message, fix);
         }
     }
 }
 
-pub fn dropped(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+pub fn dropped(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     let Some(manager) = plan.get(ControllerManager) else {
         return;
     };
@@ -78,11 +78,11 @@ pub fn dropped(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
     let items = listed(plan);
     let has_star = items.iter().any(|item| item.value == "*");
     let mut needed = NEEDED.to_vec();
-    if judge.cluster.pools().next().is_some() {
+    if checker.cluster.pools().next().is_some() {
         needed.extend(NEEDED_BY_POOLS);
     }
     let mut left_out = Vec::new();
-    for controller in catalog::controllers(judge.cluster.version.minor) {
+    for controller in catalog::controllers(checker.cluster.version.minor) {
         let mut mentions = items
             .iter()
             .filter(|item| controller.is_named(name_in(item)));
@@ -97,12 +97,12 @@ pub fn dropped(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
         if let Some(later) = mentions.find(|later| later.starts_with('-') != is_off) {
             let message = format!("`{later}` has no effect after `{first}`");
             let fix = "take the first out with `remove-arg-items`";
-            judge.found(&[later.origin, first.origin], message, fix);
+            checker.report(&[later.origin, first.origin], message, fix);
         }
         let need = needed.iter().find(|(name, _)| controller.is_named(name));
         if is_off && let Some((_, harm)) = need {
             let message = format!("without {}, {harm}", controller.name);
-            judge.found(&[first.origin], message, "leave it on");
+            checker.report(&[first.origin], message, "leave it on");
         }
     }
     if let Some(example) = left_out.first() {
@@ -111,7 +111,7 @@ pub fn dropped(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
             "without `*`, this list also turns off {count} controller(s), such as {example}"
         );
         let fix = "start it with `*`, or use `add-arg-items.controllers`";
-        judge.found(&[origin], message, fix);
+        checker.report(&[origin], message, fix);
     }
 }
 

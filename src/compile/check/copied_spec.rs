@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::secret_search::Finder;
-use super::{Judge, baked_secrets};
+use super::{Checker, baked_secrets};
 use crate::compile::Loaded;
 use crate::report::Origin;
 use crate::spec::site_keys::dotted;
@@ -12,8 +12,8 @@ use crate::sys::{disk, pattern};
 
 const MOVE: &str = "add [appliance], and remove this copy of the spec and the units of `firstboot`";
 
-fn base_files<'a>(judge: &Judge<'a>) -> impl Iterator<Item = &'a UserFile> + use<'a> {
-    let cluster = judge.cluster;
+fn base_files<'a>(checker: &Checker<'a>) -> impl Iterator<Item = &'a UserFile> + use<'a> {
+    let cluster = checker.cluster;
     let roles = cluster
         .platforms()
         .into_iter()
@@ -24,27 +24,27 @@ fn base_files<'a>(judge: &Judge<'a>) -> impl Iterator<Item = &'a UserFile> + use
 }
 
 /// Each of the spec's own files that a base holds, with the number of its source.
-fn copies<'a>(loaded: &Loaded, judge: &Judge<'a>) -> Vec<(usize, &'a UserFile)> {
+fn copies<'a>(loaded: &Loaded, checker: &Checker<'a>) -> Vec<(usize, &'a UserFile)> {
     let copied_source = |file: &'a UserFile| {
         let real = file.source.as_ref()?.canonicalize().ok()?;
-        let is_it = |index: &usize| {
+        let is_match = |index: &usize| {
             let name = Path::new(&loaded.sources.get(*index).name);
             name.canonicalize().is_ok_and(|it| it == real)
         };
-        Some(((0..loaded.sources.count()).find(is_it)?, file))
+        Some(((0..loaded.sources.count()).find(is_match)?, file))
     };
-    base_files(judge).filter_map(copied_source).collect()
+    base_files(checker).filter_map(copied_source).collect()
 }
 
 fn is_from(layer: &Value, source: usize) -> bool {
     layer.origin.span().is_some_and(|it| it.source == source)
 }
 
-pub fn secrets(loaded: &Loaded, judge: &Judge<'_>) {
+pub fn secrets(loaded: &Loaded, checker: &Checker<'_>) {
     let finder = Finder::default();
-    for (source, copy) in copies(loaded, judge) {
+    for (source, copy) in copies(loaded, checker) {
         let refuse = |what: &str| {
-            judge.found(
+            checker.report(
                 &[copy.path.origin],
                 format!("this copies the spec into a public base, and {what}"),
                 format!("take that out of the spec. If it is no secret, {MOVE}: `appliance.public` then admits it"),
@@ -65,12 +65,12 @@ pub fn secrets(loaded: &Loaded, judge: &Judge<'_>) {
 }
 
 /// What a clone's `firstboot` would read or run, and the base lacks.
-pub fn lacks(loaded: &Loaded, judge: &Judge<'_>) {
+pub fn lacks(loaded: &Loaded, checker: &Checker<'_>) {
     let mentions = |words: &str| {
-        let mut bodies = base_files(judge).filter_map(|file| file.body.given());
+        let mut bodies = base_files(checker).filter_map(|file| file.body.given());
         bodies.any(|body| String::from_utf8_lossy(body.bytes()).contains(words))
     };
-    let copies = copies(loaded, judge);
+    let copies = copies(loaded, checker);
     let Some((_, copy)) = copies.iter().find(|(source, _)| *source == 0) else {
         return;
     };
@@ -79,9 +79,9 @@ pub fn lacks(loaded: &Loaded, judge: &Judge<'_>) {
     }
     let refuse = |origin: Origin, what: String| {
         let message = format!("the base holds a copy of this spec for `firstboot`, but {what}");
-        judge.found(&[origin, copy.path.origin], message, MOVE);
+        checker.report(&[origin, copy.path.origin], message, MOVE);
     };
-    let cluster = judge.cluster;
+    let cluster = checker.cluster;
     let trees = Vec::from_iter(
         cluster
             .machines
@@ -105,7 +105,7 @@ pub fn lacks(loaded: &Loaded, judge: &Judge<'_>) {
                 .join(pattern::relative(&source, loaded.project.folder())),
         };
         let on_node = pattern::without_dots(&on_node).unwrap_or(on_node);
-        if !base_files(judge).any(|file| on_node == Path::new(&*file.path.value)) {
+        if !base_files(checker).any(|file| on_node == Path::new(&*file.path.value)) {
             refuse(origin, format!("not {}", on_node.display()));
         }
     }

@@ -5,14 +5,15 @@ use std::net::IpAddr;
 
 use serde_json::Value as Json;
 
-use super::Judge;
+use super::Checker;
 use super::kubelet::{list_setting, setting};
+use super::ranges::is_link_local;
 use super::workloads::{self, Object, config_texts, containers, words};
 use crate::compile::plan::{MachinePlan, Plan};
 use crate::format::yaml::{items, texts};
 
-pub fn agrees(plan: &Plan<'_>, judge: &Judge<'_>) {
-    if workloads::unrendered_charts(judge.cluster).any(|chart| {
+pub fn agrees(plan: &Plan<'_>, checker: &Checker<'_>) {
+    if workloads::unrendered_charts(checker.cluster).any(|chart| {
         workloads::may_be_about(
             chart,
             &[
@@ -31,17 +32,17 @@ pub fn agrees(plan: &Plan<'_>, judge: &Judge<'_>) {
     let service = objects.iter().find(|object| is_cluster_dns(object.json));
     let answering: BTreeSet<IpAddr> = objects
         .iter()
-        .flat_map(|own| listens_on(own.json))
+        .flat_map(|object| listens_on(object.json))
         .collect();
     let corefiles = objects
         .iter()
-        .filter_map(|own| Some((own, zones(own.json)?)));
+        .filter_map(|object| Some((object, zones(object.json)?)));
     let corefiles: Vec<_> = corefiles.collect();
     for machine in &plan.machines {
         if let Some(service) = service {
-            address(machine, service, &answering, judge);
+            address(machine, service, &answering, checker);
         }
-        domain(machine, &corefiles, judge);
+        domain(machine, &corefiles, checker);
     }
 }
 
@@ -114,23 +115,19 @@ fn address(
     plan: &MachinePlan<'_>,
     service: &Object<'_>,
     answering: &BTreeSet<IpAddr>,
-    judge: &Judge<'_>,
+    checker: &Checker<'_>,
 ) {
     let Some(servers) = list_setting(plan, "cluster-dns", "clusterDNS") else {
         return;
     };
     let first = servers.first().map(|text| text.trim());
     let is_on_the_node = |address: IpAddr| {
-        let is_link_local = match address {
-            IpAddr::V4(address) => address.is_link_local(),
-            IpAddr::V6(address) => address.is_unicast_link_local(),
-        };
-        let mut own = plan
+        let mut node_addresses = plan
             .machine
             .node()
             .into_iter()
             .flat_map(|node| node.addresses.iter());
-        is_link_local || own.any(|own| *own == address)
+        is_link_local(address) || node_addresses.any(|candidate| *candidate == address)
     };
     let parsed = first.and_then(|text| text.parse().ok());
     if parsed.is_some_and(|address| answering.contains(&address) || is_on_the_node(address)) {
@@ -150,22 +147,22 @@ fn address(
             "remove this: kubebale gives the kubelet CoreDNS's address".to_owned()
         }
         _ => {
-            let expected = judge.cluster.network.dns_address();
+            let expected = checker.cluster.network.dns_address();
             format!(
                 "make the Service's clusterIP and the kubelet's clusterDNS agree; the default is {expected}"
             )
         }
     };
-    judge.found(&[servers.origin, service.origin], message, fix);
+    checker.report(&[servers.origin, service.origin], message, fix);
 }
 
-fn domain(plan: &MachinePlan<'_>, corefiles: &[(&Object<'_>, Vec<String>)], judge: &Judge<'_>) {
+fn domain(plan: &MachinePlan<'_>, corefiles: &[(&Object<'_>, Vec<String>)], checker: &Checker<'_>) {
     let given = setting(plan, "cluster-domain", "clusterDomain");
     let Some((given, (first, zones))) = given.zip(corefiles.first()) else {
         return;
     };
     // An empty domain stands in for one that was rejected.
-    if judge.cluster.domain.is_empty() {
+    if checker.cluster.domain.is_empty() {
         return;
     }
     let name = plain_name(&given);
@@ -173,6 +170,6 @@ fn domain(plan: &MachinePlan<'_>, corefiles: &[(&Object<'_>, Vec<String>)], judg
         let served = zones.first().map_or("", String::as_str);
         let message = format!("the kubelet has pods search {name:?}, and CoreDNS serves {served}");
         let fix = "set `cluster.domain` alone, and name the same domain in a Corefile of your own";
-        judge.found(&[given.origin, first.origin], message, fix);
+        checker.report(&[given.origin, first.origin], message, fix);
     }
 }

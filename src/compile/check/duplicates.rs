@@ -1,12 +1,12 @@
 //! All files of the bootstrap set share one field manager, so a second definition of an object removes
 //! the fields of the first.
 
-use super::Judge;
+use super::Checker;
 use crate::compile::plan::MachinePlan;
 use crate::compile::plan::set::{Definition, definitions};
 use crate::model::ObjectName;
 
-pub fn objects(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+pub fn objects(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     let set = plan.set_files();
     for (name, copies) in definitions(&set) {
         let Some((first, later)) = copies.split_first() else {
@@ -14,9 +14,9 @@ pub fn objects(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
         };
         for second in later.iter().filter(|copy| !copy.equals(*first)) {
             match (first.file.is_built_in, second.file.is_built_in) {
-                (true, _) => beside_built_in(&name, *first, *second, plan, judge),
-                (_, true) => beside_built_in(&name, *second, *first, plan, judge),
-                _ => judge.found(
+                (true, _) => beside_built_in(&name, *first, *second, plan, checker),
+                (_, true) => beside_built_in(&name, *second, *first, plan, checker),
+                _ => checker.report(
                     &[second.file.origin, first.file.origin],
                     format!(
                         "{name} is defined twice, and the copies differ: in {} and in {}",
@@ -32,15 +32,15 @@ pub fn objects(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
 fn beside_built_in(
     name: &ObjectName,
     built_in: Definition<'_>,
-    own: Definition<'_>,
+    user_copy: Definition<'_>,
     plan: &MachinePlan<'_>,
-    judge: &Judge<'_>,
+    checker: &Checker<'_>,
 ) {
     let message = format!(
         "{name} is defined twice, and the copies differ: in kubebale's own {} and in {}",
-        built_in.file.place, own.file.place
+        built_in.file.place, user_copy.file.place
     );
-    let lacking = plan.lacking_fields(built_in, own.object);
+    let lacking = plan.lacking_fields(built_in, user_copy.object);
     let fix = if lacking.is_empty() {
         "keep one copy of your own".to_owned()
     } else {
@@ -50,5 +50,5 @@ fn beside_built_in(
             lacking.join(", ")
         )
     };
-    judge.found(&[own.file.origin], message, fix);
+    checker.report(&[user_copy.file.origin], message, fix);
 }

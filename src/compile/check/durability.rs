@@ -2,7 +2,7 @@
 
 use serde_json::Value as Json;
 
-use super::Judge;
+use super::Checker;
 use super::containerd::without_links;
 use super::etcd::setting;
 use super::workloads::{self, config_texts};
@@ -29,15 +29,15 @@ fn loss(what: &str, path: &str) -> Option<String> {
     ))
 }
 
-pub fn folders(plan: &Plan<'_>, judge: &Judge<'_>) {
+pub fn folders(plan: &Plan<'_>, checker: &Checker<'_>) {
     let warn = |what: &str, path: Sourced<&str>| {
         if let Some(message) = loss(what, &path) {
-            judge.suspect(&[path.origin], message, FIX);
+            checker.warn(&[path.origin], message, FIX);
         }
     };
     for machine in &plan.machines {
         if let Some(etcd) = machine.get(Etcd) {
-            etcd_data(etcd, judge);
+            etcd_data(etcd, checker);
         }
         for (what, path) in node_folders(machine) {
             warn(what, path.origin.of(&path));
@@ -47,7 +47,7 @@ pub fn folders(plan: &Plan<'_>, judge: &Judge<'_>) {
         ("host.bin-dir", "the kubelet"),
         ("host.cni-bin-dir", "CNI plugins"),
     ] {
-        if let Some(value) = judge.cluster.tree.find(key) {
+        if let Some(value) = checker.cluster.tree.find(key) {
             warn(what, value.origin.of(&value.text().unwrap_or_default()));
         }
     }
@@ -62,7 +62,7 @@ pub fn folders(plan: &Plan<'_>, judge: &Judge<'_>) {
     }
 }
 
-fn etcd_data(etcd: &Process, judge: &Judge<'_>) {
+fn etcd_data(etcd: &Process, checker: &Checker<'_>) {
     for (flag, what) in [
         ("data-dir", "etcd's data"),
         ("wal-dir", "etcd's write-ahead log"),
@@ -73,13 +73,13 @@ fn etcd_data(etcd: &Process, judge: &Judge<'_>) {
         match etcd.host_path(&path) {
             Some((volume, on_host)) => {
                 if let Some(message) = loss(what, &on_host) {
-                    judge.found(&[volume.origin, path.origin], message, FIX);
+                    checker.report(&[volume.origin, path.origin], message, FIX);
                 }
             }
             // `path-not-mounted` finds a flag's path.
             None if !etcd.has(flag) => {
                 let message = format!("{what} would be in its container, which a restart empties");
-                judge.found(
+                checker.report(
                     &[path.origin],
                     message,
                     "mount the folder in [etcd.volumes]",
@@ -110,7 +110,11 @@ fn node_folders(plan: &MachinePlan<'_>) -> Vec<(&'static str, Sourced<String>)> 
         let path = plan.get(Kubelet).and_then(|kubelet| kubelet.value(flag));
         all.extend(path.map(|path| (what, path)));
     }
-    if let Some(root) = settings.containerd.as_ref().and_then(|own| own.get("root")) {
+    if let Some(root) = settings
+        .containerd
+        .as_ref()
+        .and_then(|config| config.get("root"))
+    {
         all.extend(
             root.text()
                 .map(|path| ("containerd's images", root.origin.of(path))),

@@ -2,7 +2,7 @@
 
 use serde_json::Value as Json;
 
-use super::Judge;
+use super::Checker;
 use super::resources::{self, Unknown};
 use crate::compile::plan::MachinePlan;
 use crate::format::yaml::{items, texts};
@@ -36,19 +36,21 @@ impl Entry {
     }
 
     fn covers(&self, resource: &str) -> bool {
-        self.resources.iter().any(|own| covers(own, resource))
+        self.resources
+            .iter()
+            .any(|pattern| covers(pattern, resource))
     }
 }
 
 /// What the user asks for, in a file or in `encrypt`. A generated file also keeps what was once asked for.
-fn entries(plan: &MachinePlan<'_>, judge: &Judge<'_>) -> Option<Sourced<Vec<Entry>>> {
+fn entries(plan: &MachinePlan<'_>, checker: &Checker<'_>) -> Option<Sourced<Vec<Entry>>> {
     let config = plan.document(ApiServer, "encryption-provider-config")?;
     if config.origin.span().is_some() {
         let listed = config.get("resources")?.to_json();
         let entries = items(&listed).iter().map(Entry::read).collect();
         return Some(config.origin.of(entries));
     }
-    let Encryption::Derived(resources) = &judge.cluster.encryption else {
+    let Encryption::Derived(resources) = &checker.cluster.encryption else {
         return None;
     };
     let key = plan.settings().tree.find("api-server.encrypt")?;
@@ -60,8 +62,8 @@ fn entries(plan: &MachinePlan<'_>, judge: &Judge<'_>) -> Option<Sourced<Vec<Entr
     (!resources.is_empty()).then(|| key.origin.of(vec![entry]))
 }
 
-pub fn unknown_resources(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
-    let Some(entries) = entries(plan, judge) else {
+pub fn unknown_resources(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
+    let Some(entries) = entries(plan, checker) else {
         return;
     };
     let names = entries.iter().flat_map(|entry| &entry.resources);
@@ -72,22 +74,22 @@ pub fn unknown_resources(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
             Some(Unknown::Mistyped(group, resource)) => {
                 let meant = format!("{resource}.{group}");
                 let fix = format!("did you mean `{}`?", meant.trim_end_matches('.'));
-                judge.found(&[entries.origin], message, fix);
+                checker.report(&[entries.origin], message, fix);
             }
             Some(Unknown::Missing) => {
                 let fix = "write a plural with its group, as in `secrets` or `deployments.apps`";
-                judge.suspect(&[entries.origin], message, fix);
+                checker.warn(&[entries.origin], message, fix);
             }
             None => {}
         }
     }
 }
 
-pub fn plain_text(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
-    let Some(entries) = entries(plan, judge) else {
+pub fn plain_text(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
+    let Some(entries) = entries(plan, checker) else {
         return;
     };
-    let warn = |message: &str, fix: &str| judge.found(&[entries.origin], message, fix);
+    let warn = |message: &str, fix: &str| checker.report(&[entries.origin], message, fix);
     for entry in entries.iter() {
         if entry.writes_plain_text && entry.has_key {
             let names = entry.resources.join(", ");

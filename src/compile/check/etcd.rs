@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::Judge;
-use super::own_values::addresses;
+use super::Checker;
+use super::node_values::addresses;
 pub(super) use crate::compile::plan::etcd_setting as setting;
-use crate::compile::plan::go_syntax::truth;
+use crate::compile::plan::go_syntax::parse_bool;
 use crate::compile::plan::{MachinePlan, Plan, Process, backup_obstacle};
 use crate::model::Component::Etcd;
 use crate::model::layout;
@@ -15,11 +15,11 @@ use crate::spec::Image;
 /// The origin of a switch that is on.
 fn switched_on(etcd: &Process, flag: &str) -> Option<Origin> {
     let value = setting(etcd, flag)?;
-    (truth(&value) == Some(true)).then_some(value.origin)
+    (parse_bool(&value) == Some(true)).then_some(value.origin)
 }
 
 /// The settings that let others than the control plane read and write etcd.
-pub(super) fn openings(etcd: &Process) -> Vec<(Origin, &'static str)> {
+pub(super) fn unsafe_settings(etcd: &Process) -> Vec<(Origin, &'static str)> {
     let mut all = Vec::new();
     for flag in ["client-cert-auth", "peer-client-cert-auth"] {
         if switched_on(etcd, flag).is_none() {
@@ -58,11 +58,11 @@ pub(super) fn openings(etcd: &Process) -> Vec<(Origin, &'static str)> {
     all
 }
 
-pub fn one_cluster(plan: &Plan<'_>, judge: &Judge<'_>) {
+pub fn one_cluster(plan: &Plan<'_>, checker: &Checker<'_>) {
     let members = plan
         .machines
         .iter()
-        .filter_map(|own| Some((own, own.get(Etcd)?)));
+        .filter_map(|machine| Some((machine, machine.get(Etcd)?)));
     let members: Vec<_> = members.collect();
     let token = |etcd: &Process| setting(etcd, "initial-cluster-token").map(|token| token.value);
     for &(machine, etcd) in &members {
@@ -71,21 +71,21 @@ pub fn one_cluster(plan: &Plan<'_>, judge: &Judge<'_>) {
                 "with force-new-cluster, etcd drops every other member each time it starts";
             let fix =
                 "remove it; `kubebale restore` brings back a cluster that has lost its quorum";
-            judge.found(&[origin], message, fix);
+            checker.report(&[origin], message, fix);
         }
         if let Some(origin) = switched_on(etcd, "unsafe-no-fsync") {
             let message = "without fsync, a power cut can lose or damage etcd's data";
-            judge.suspect(&[origin], message, "remove it");
+            checker.warn(&[origin], message, "remove it");
         }
         if let Some(file) = setting(etcd, "config-file") {
             let message = "with a configuration file, etcd ignores the flags that name its peers and certificates";
-            judge.suspect(
+            checker.warn(
                 &[file.origin],
                 message,
                 "put the file's settings into [etcd.args]",
             );
         }
-        first_peers(machine, etcd, judge);
+        first_peers(machine, etcd, checker);
         if let Some((first, other)) = members
             .first()
             .filter(|(_, other)| token(other) != token(etcd))
@@ -95,8 +95,8 @@ pub fn one_cluster(plan: &Plan<'_>, judge: &Judge<'_>) {
                 "{} and {} have different cluster tokens, and so refuse each other",
                 names.0, names.1
             );
-            let origins = [etcd, other].map(|own| own.blame("initial-cluster-token"));
-            judge.found(
+            let origins = [etcd, other].map(|member| member.blame("initial-cluster-token"));
+            checker.report(
                 &origins,
                 message,
                 "set it for all control-plane nodes alike",
@@ -105,17 +105,17 @@ pub fn one_cluster(plan: &Plan<'_>, judge: &Judge<'_>) {
     }
 }
 
-pub fn backups(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+pub fn backups(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     let obstacle = plan.get(Etcd).and_then(backup_obstacle);
     if let Some(flag) = obstacle.filter(|_| plan.settings().etcd_backup.is_some()) {
         let message = format!("with this {flag}, no backup can be taken of etcd");
         let fix = "remove it, or set `etcd.backup = false` and take backups in your own way";
-        judge.found(&[flag.origin], message, fix);
+        checker.report(&[flag.origin], message, fix);
     }
 }
 
 /// With an empty disk, a member founds a cluster of those that `initial-cluster` lists.
-fn first_peers(plan: &MachinePlan<'_>, etcd: &Process, judge: &Judge<'_>) {
+fn first_peers(plan: &MachinePlan<'_>, etcd: &Process, checker: &Checker<'_>) {
     let Some(members) = &plan.context.lock.etcd else {
         return;
     };
@@ -132,43 +132,47 @@ fn first_peers(plan: &MachinePlan<'_>, etcd: &Process, judge: &Judge<'_>) {
         let listed: BTreeSet<&str> = entries().map(|(name, _)| name).collect();
         let mut needed = members.founders.iter().chain([&name]);
         let is_elsewhere = |(peer, url): &(&str, &str)| {
-            let mut nodes = judge.cluster.control_plane();
+            let mut nodes = checker.cluster.control_plane();
             let node = nodes.find(|(machine, _)| *machine.name.value == **peer);
             let given = addresses(url);
             node.is_some_and(|(_, node)| {
-                !given.is_empty() && !node.addresses.iter().any(|own| given.contains(&own))
+                !given.is_empty()
+                    && !node
+                        .addresses
+                        .iter()
+                        .any(|address| given.contains(&address))
             })
         };
         if let Some(lacking) = needed.find(|name| !listed.contains(name.as_str())) {
             let message = format!(
                 "etcd's initial cluster lacks {lacking}, so the members would not form one cluster"
             );
-            judge.found(&[origin], message, fix);
+            checker.report(&[origin], message, fix);
         } else if let Some((peer, _)) = entries().find(is_elsewhere) {
             let message =
                 format!("etcd's initial cluster gives {peer} an address that is not its own");
-            judge.found(&[origin], message, fix);
+            checker.report(&[origin], message, fix);
         }
     }
     let state = setting(etcd, "initial-cluster-state");
     if members.joiners.contains(&name) && state.is_none_or(|state| *state != "existing") {
         let message =
             format!("{name} would found an etcd cluster of its own, and not join the running one");
-        judge.found(&[etcd.blame("initial-cluster-state")], message, fix);
+        checker.report(&[etcd.blame("initial-cluster-state")], message, fix);
     }
 }
 
 /// Kubernetes' own builds of etcd, whose tags end in a revision, have `etcdutl` only from 3.6.5-0.
 /// The `etcdctl` of 3.6 no longer restores.
-pub fn restorable(_: &Plan<'_>, judge: &Judge<'_>) {
-    let images = &judge.cluster.images;
+pub fn restorable(_: &Plan<'_>, checker: &Checker<'_>) {
+    let images = &checker.cluster.images;
     let image = images.names(Image::Etcd);
     let tag = image.upstream.tag.as_deref().unwrap_or_default();
     let has_revision = tag
         .split_once('-')
         .is_some_and(|(_, rest)| rest.parse::<u8>().is_ok());
-    if judge.cluster.has_stacked_etcd() && has_revision && matches!(*images.etcd, (6, 0..=4)) {
+    if checker.cluster.has_stacked_etcd() && has_revision && matches!(*images.etcd, (6, 0..=4)) {
         let message = format!("the image of etcd {tag} has no program that can restore a backup");
-        judge.found(&[image.origin], message, "use 3.6.5-0 or later");
+        checker.report(&[image.origin], message, "use 3.6.5-0 or later");
     }
 }

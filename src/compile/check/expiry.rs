@@ -3,21 +3,21 @@
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::Judge;
+use super::Checker;
 use crate::compile::plan::Plan;
 use crate::model::{Period, date};
 use crate::pki::Ca;
 use crate::report::Origin;
 use crate::spec::{Audience, Etcd};
 
-struct Term {
+struct Lifetime {
     what: String,
     origin: Origin,
     start: Timestamp,
     end: Timestamp,
     fix: &'static str,
     /// Whether the cluster stops without it.
-    vital: bool,
+    is_vital: bool,
     kind: Kind,
 }
 
@@ -50,21 +50,21 @@ const RENEW: &str = "run `kubebale renew`, then build and roll out";
 const ROTATE: &str = "run the three steps of `kubebale rotate`";
 
 /// Issue times that are equal are named once, so that 5,000 nodes give one finding.
-fn terms(plan: &Plan<'_>, audience: Audience) -> Vec<Term> {
+fn lifetimes(plan: &Plan<'_>, audience: Audience) -> Vec<Lifetime> {
     let (cluster, lock) = (plan.context.cluster, plan.context.lock);
-    let mut terms = Vec::new();
+    let mut lifetimes = Vec::new();
     if audience == Audience::Public {
-        return terms;
+        return lifetimes;
     }
-    let mut issued = |what: String, origin, subject: &str, validity: Period, vital, kind| {
+    let mut issued = |what: String, origin, subject: &str, validity: Period, is_vital, kind| {
         let start = lock.issue_time(subject);
-        terms.push(Term {
+        lifetimes.push(Lifetime {
             what,
             origin,
             start,
             end: validity.after(start),
             fix: RENEW,
-            vital,
+            is_vital,
             kind,
         });
     };
@@ -129,13 +129,13 @@ fn terms(plan: &Plan<'_>, audience: Audience) -> Vec<Term> {
     let mut active = signing.iter().filter_map(|sources| sources.first());
     if active.any(|source| source.is_derived()) {
         let (what, fix) = ("the cluster's CAs".to_owned(), ROTATE);
-        terms.push(Term {
+        lifetimes.push(Lifetime {
             what,
             origin: cluster.name.origin,
             start: lock.root.created,
             end: lock.root.expires,
             fix,
-            vital: true,
+            is_vital: true,
             kind: Kind::Independent,
         });
     }
@@ -151,13 +151,13 @@ fn terms(plan: &Plan<'_>, audience: Audience) -> Vec<Term> {
     let pairs = external.into_iter().chain(named);
     let mut given = Vec::new();
     for source in signing.iter().flatten() {
-        if let Some((own, parents)) = source.certificates() {
+        if let Some((certificate, parents)) = source.certificates() {
             let parents = parents.iter().filter(|_| source.is_certified());
             given.extend(
-                [own]
+                [certificate]
                     .into_iter()
                     .chain(parents)
-                    .map(|own| (own, source.origin)),
+                    .map(|certificate| (certificate, source.origin)),
             );
         }
     }
@@ -167,13 +167,13 @@ fn terms(plan: &Plan<'_>, audience: Audience) -> Vec<Term> {
             format!("the certificate {}", certificate.subject),
             "have its issuer renew it",
         );
-        terms.push(Term {
+        lifetimes.push(Lifetime {
             what,
             origin,
             start: certificate.not_before,
             end: certificate.not_after,
             fix,
-            vital: true,
+            is_vital: true,
             kind: Kind::Independent,
         });
     }
@@ -182,21 +182,24 @@ fn terms(plan: &Plan<'_>, audience: Audience) -> Vec<Term> {
         Some(source) if source.is_derived() => Some(lock.root.expires),
         source => source.and_then(|source| Some(source.certificates()?.0.not_after)),
     };
-    for term in terms.iter_mut().filter(|term| term.kind == Kind::Leaf) {
-        if last.is_some_and(|last| last <= term.end) {
-            term.end = Timestamp::MAX;
+    for lifetime in lifetimes
+        .iter_mut()
+        .filter(|lifetime| lifetime.kind == Kind::Leaf)
+    {
+        if last.is_some_and(|last| last <= lifetime.end) {
+            lifetime.end = Timestamp::MAX;
         }
     }
-    terms
+    lifetimes
 }
 
 pub fn first(plan: &Plan<'_>, audience: Audience) -> Expiries {
     let (cluster, lock) = (plan.context.cluster, plan.context.lock);
-    let mut all = terms(plan, audience);
-    all.retain(|term| term.kind != Kind::Token);
+    let mut all = lifetimes(plan, audience);
+    all.retain(|lifetime| lifetime.kind != Kind::Token);
     let mut ends = Vec::from_iter(
         all.into_iter()
-            .map(|term| (term.end, !term.vital, term.what)),
+            .map(|lifetime| (lifetime.end, !lifetime.is_vital, lifetime.what)),
     );
     // No rule judges an imported CA's parents, but nothing that it issues outlives them.
     for ca in Ca::ALL.into_iter().filter(|_| audience != Audience::Public) {
@@ -221,51 +224,51 @@ pub fn first(plan: &Plan<'_>, audience: Audience) -> Expiries {
     }
 }
 
-pub fn expired(plan: &Plan<'_>, judge: &Judge<'_>) {
-    for term in terms(plan, judge.audience)
+pub fn expired(plan: &Plan<'_>, checker: &Checker<'_>) {
+    for lifetime in lifetimes(plan, checker.audience)
         .into_iter()
-        .filter(|term| term.end <= judge.now)
+        .filter(|lifetime| lifetime.end <= checker.now)
     {
-        let message = format!("{} expired on {}", term.what, date(term.end));
-        if term.vital {
-            judge.found(&[term.origin], message, term.fix)
+        let message = format!("{} expired on {}", lifetime.what, date(lifetime.end));
+        if lifetime.is_vital {
+            checker.report(&[lifetime.origin], message, lifetime.fix)
         } else {
-            judge.suspect(&[term.origin], message, term.fix)
+            checker.warn(&[lifetime.origin], message, lifetime.fix)
         }
     }
 }
 
-pub fn expiring(plan: &Plan<'_>, judge: &Judge<'_>) {
-    for term in terms(plan, judge.audience)
+pub fn expiring(plan: &Plan<'_>, checker: &Checker<'_>) {
+    for lifetime in lifetimes(plan, checker.audience)
         .into_iter()
-        .filter(|term| term.end > judge.now)
+        .filter(|lifetime| lifetime.end > checker.now)
     {
         let (left, life) = (
-            term.end.as_second() - judge.now.as_second(),
-            term.end.as_second() - term.start.as_second(),
+            lifetime.end.as_second() - checker.now.as_second(),
+            lifetime.end.as_second() - lifetime.start.as_second(),
         );
         if left < Period::days(30).seconds().min(life / 4) {
-            judge.found(
-                &[term.origin],
-                format!("{} will expire on {}", term.what, date(term.end)),
-                term.fix,
+            checker.report(
+                &[lifetime.origin],
+                format!("{} will expire on {}", lifetime.what, date(lifetime.end)),
+                lifetime.fix,
             );
-        } else if term.start > Period::days(1).after(judge.now) {
+        } else if lifetime.start > Period::days(1).after(checker.now) {
             // A renewal cannot date anything before its root.
-            let is_root_ahead = plan.context.lock.root.created > judge.now;
-            let mend = if term.fix == RENEW && is_root_ahead {
+            let is_root_ahead = plan.context.lock.root.created > checker.now;
+            let remedy = if lifetime.fix == RENEW && is_root_ahead {
                 ROTATE
             } else {
-                term.fix
+                lifetime.fix
             };
-            judge.found(
-                &[term.origin],
+            checker.report(
+                &[lifetime.origin],
                 format!(
                     "{} will not be valid before {}",
-                    term.what,
-                    date(term.start)
+                    lifetime.what,
+                    date(lifetime.start)
                 ),
-                format!("check the clock. If it, or --at, was wrong back then, {mend}"),
+                format!("check the clock. If it, or --at, was wrong back then, {remedy}"),
             );
         }
     }

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
-use super::Judge;
+use super::Checker;
 use crate::catalog::{Catalog, FieldType};
 use crate::compile::plan::MachinePlan;
 use crate::compile::plan::go_syntax::duration;
@@ -12,19 +12,19 @@ use crate::spec::{Data, Value};
 
 type Fields = fn(&Catalog) -> &BTreeMap<String, FieldType>;
 
-pub fn known(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+pub fn known(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     walk(
         &plan.kubelet_config,
         "",
         ("the kubelet", |catalog| &catalog.kubelet_fields),
-        judge,
+        checker,
     );
     if let Some(config) = &plan.kube_proxy_config {
         walk(
             config,
             "",
             ("kube-proxy", |catalog| &catalog.kube_proxy_fields),
-            judge,
+            checker,
         );
     }
 }
@@ -37,13 +37,13 @@ fn is_parent(fields: &BTreeMap<String, FieldType>, path: &str) -> bool {
         .is_some_and(|(field, _)| field.starts_with(&prefix))
 }
 
-fn walk(table: &Value, prefix: &str, program: (&str, Fields), judge: &Judge<'_>) {
+fn walk(table: &Value, prefix: &str, program: (&str, Fields), checker: &Checker<'_>) {
     let (owner, fields_of) = program;
-    let fields = fields_of(&judge.cluster.catalog);
+    let fields = fields_of(&checker.cluster.catalog);
     for (name, value) in table.entries() {
         let path = format!("{prefix}{name}");
         let wrong = |wanted: &str| {
-            judge.found(
+            checker.report(
                 &[value.origin],
                 format!("{owner}'s field {path} must be {wanted}"),
                 format!("write {wanted}"),
@@ -51,14 +51,14 @@ fn walk(table: &Value, prefix: &str, program: (&str, Fields), judge: &Judge<'_>)
         };
         match (fields.get(&path), &value.data) {
             (_, Data::Rejected) => {}
-            _ if name.contains('.') => judge.found(
+            _ if name.contains('.') => checker.report(
                 &[value.key],
                 format!("{owner} has no field {name:?}"),
                 "leave out the quotes",
             ),
             (Some(kind), _) => mismatch(*kind, &path, value).map_or((), wrong),
             (None, Data::Table(_)) if is_parent(fields, &path) => {
-                walk(value, &format!("{path}."), program, judge)
+                walk(value, &format!("{path}."), program, checker)
             }
             (None, _) if is_parent(fields, &path) => wrong("a table"),
             (None, _) => {
@@ -72,7 +72,7 @@ fn walk(table: &Value, prefix: &str, program: (&str, Fields), judge: &Judge<'_>)
                         .next()
                         .map(str::to_owned)
                 });
-                judge.unknown(
+                checker.unknown(
                     value.key.of(name),
                     &format!("{owner}'s field {path}"),
                     has,
@@ -114,7 +114,7 @@ fn mismatch(kind: FieldType, path: &str, value: &Value) -> Option<&'static str> 
     (!fits).then_some(wanted)
 }
 
-pub fn kube_proxy_values(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+pub fn kube_proxy_values(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     type Fits = fn(&str) -> bool;
     let is_socket: Fits =
         |text| text.parse::<SocketAddr>().is_ok() || text.parse::<IpAddr>().is_ok();
@@ -163,7 +163,7 @@ pub fn kube_proxy_values(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
         };
         for item in value.items().iter().chain([value]) {
             if let Some(text) = item.text().filter(|text| !text.is_empty() && !fits(text)) {
-                judge.found(
+                checker.report(
                     &[item.origin],
                     format!("kube-proxy's {field} cannot be {text:?}"),
                     format!("give it {wanted}"),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Judge;
+use super::Checker;
 use crate::compile::plan::{MachinePlan, Plan};
 use crate::model::Component::{ApiServer, Etcd, Scheduler};
 use crate::model::{Manifest, below, layout};
@@ -28,7 +28,7 @@ fn writes(flag: &str) -> Option<bool> {
     }
 }
 
-pub fn mounts(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+pub fn mounts(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     for (&component, process) in plan
         .processes
         .iter()
@@ -59,13 +59,13 @@ pub fn mounts(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
                 let (origins, shown) =
                     ([path.origin], format!("{program}'s --{name} names {path}"));
                 match process.host_path(&path) {
-                    None => judge.found(
+                    None => checker.report(
                         &origins,
                         format!("{shown}, which its pod cannot see"),
                         format!("mount it with [{table}.volumes]"),
                     ),
                     Some((volume, _)) if writes && volume.read_only => {
-                        judge.found(
+                        checker.report(
                             &[path.origin, volume.origin],
                             format!("{shown}, which is mounted read-only"),
                             "mount it with `read-only = false`",
@@ -76,7 +76,7 @@ pub fn mounts(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
                             && path.origin.span().is_none()
                             && !plan.files.contains_key(&on_node) =>
                     {
-                        judge.found(
+                        checker.report(
                             &[volume.origin],
                             format!("{shown}, which this volume hides"),
                             "mount it elsewhere",
@@ -87,7 +87,7 @@ pub fn mounts(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
                             && below(&on_node, layout::KUBERNETES).is_some()
                             && !plan.files.contains_key(&on_node) =>
                     {
-                        judge.suspect(
+                        checker.warn(
                             &origins,
                             format!("{shown}, which the bundle does not hold"),
                             "add it with [files], unless the host brings it",
@@ -116,7 +116,7 @@ pub fn mounts(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
                     .keys()
                     .any(|path| below(path, &volume.mount_path).is_some());
             if parent.is_some_and(is_closed) && !exists {
-                judge.suspect(
+                checker.warn(
                     &[volume.origin],
                     format!("{} lies inside a read-only mount", volume.mount_path),
                     "mount it elsewhere",
@@ -126,7 +126,7 @@ pub fn mounts(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
         let mut mounted = BTreeMap::new();
         for volume in process.volumes.values() {
             if let Some(other) = mounted.insert(&volume.mount_path, volume.origin) {
-                judge.found(
+                checker.report(
                     &[volume.origin, other],
                     format!(
                         "two volumes of {program} are mounted at {}",
@@ -137,9 +137,9 @@ pub fn mounts(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
             }
         }
     }
-    named_in_documents(plan, judge);
+    named_in_documents(plan, checker);
     if plan.machine.control_plane().is_some() {
-        named_in_cloud_config(judge);
+        named_in_cloud_config(checker);
     }
     if let Some(config) = plan
         .document(Scheduler, "config")
@@ -149,7 +149,7 @@ pub fn mounts(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
             "set `clientConnection.kubeconfig: {}` in it",
             layout::kubeconfig("scheduler")
         );
-        judge.found(
+        checker.report(
             &[config.origin],
             "with --config, the scheduler ignores --kubeconfig",
             fix,
@@ -158,7 +158,7 @@ pub fn mounts(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
 }
 
 /// The API server's own files name further ones: a KMS plugin's socket, and a webhook's credentials.
-fn named_in_documents(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+fn named_in_documents(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     let Some(server) = plan.get(ApiServer) else {
         return;
     };
@@ -184,7 +184,7 @@ fn named_in_documents(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
             let path = text.trim_start_matches("unix://");
             if path.starts_with('/') && !path.starts_with("/@") && server.host_path(path).is_none()
             {
-                judge.found(
+                checker.report(
                     &[value.origin],
                     format!("this file names {path}, which kube-apiserver's pod cannot see"),
                     "mount it with [api-server.volumes]",
@@ -209,7 +209,7 @@ fn own_files<'a>(plan: &MachinePlan<'a>) -> impl Iterator<Item = (&'a str, Origi
         .map(|file| (&*file.path.value, file.path.origin))
 }
 
-pub fn stray_manifests(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+pub fn stray_manifests(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     let log = plan
         .get(ApiServer)
         .and_then(|server| server.value("audit-log-path"));
@@ -224,7 +224,7 @@ pub fn stray_manifests(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
             .any(|ending| name.ends_with(ending))
         {
             let fix = "the kubelet runs every file there, whatever its name: keep it elsewhere, or use [static-pods]";
-            judge.found(
+            checker.report(
                 &[origin],
                 format!("the kubelet would run {path} as a pod"),
                 fix,
@@ -245,24 +245,24 @@ fn etcd_folders(plan: &MachinePlan<'_>) -> Vec<String> {
         .collect()
 }
 
-pub fn repeated_keys(plan: &Plan<'_>, judge: &Judge<'_>) {
+pub fn repeated_keys(plan: &Plan<'_>, checker: &Checker<'_>) {
     for manifest in &plan.context.cluster.manifests {
         if let Some(message) = &manifest.repeated_key {
             let fix = "keep one: kubectl takes the last";
-            judge.found(&[manifest.text.origin], message, fix);
+            checker.report(&[manifest.text.origin], message, fix);
         }
     }
 }
 
 /// The cloud controller's pod sees its own `cloud.conf`, and the host's CA folders.
-fn named_in_cloud_config(judge: &Judge<'_>) {
-    let Some(cloud) = &judge.cluster.cloud else {
+fn named_in_cloud_config(checker: &Checker<'_>) {
+    let Some(cloud) = &checker.cluster.cloud else {
         return;
     };
     let Some((provider, config)) = cloud.provider.zip(cloud.config.as_ref()) else {
         return;
     };
-    let folders = &judge.cluster.host.ca_dirs;
+    let folders = &checker.cluster.host.ca_dirs;
     for (key, path) in (provider.named_files)(config) {
         if !folders.iter().any(|folder| below(&path, folder).is_some()) {
             let fix = match key {
@@ -271,12 +271,12 @@ fn named_in_cloud_config(judge: &Judge<'_>) {
             };
             let message =
                 format!("`{key}` names {path}, which the cloud controller's pod cannot see");
-            judge.found(&[config.origin], message, fix);
+            checker.report(&[config.origin], message, fix);
         }
     }
 }
 
-pub fn collisions(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+pub fn collisions(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     let pods = plan
         .processes
         .keys()
@@ -288,7 +288,7 @@ pub fn collisions(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
     let etcd_folders = etcd_folders(plan);
     let fix = "change it through its own keys, or waive `file-collision` to replace it";
     for (path, origin) in &plan.displaced {
-        judge.found(
+        checker.report(
             &[*origin],
             format!("this replaces {path}, which kubebale writes"),
             fix,
@@ -303,7 +303,7 @@ pub fn collisions(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
         .map(|(path, origin)| (path.to_owned(), origin))
         .chain(pods)
     {
-        let base = judge
+        let base = checker
             .plan
             .bases
             .iter()
@@ -315,7 +315,7 @@ pub fn collisions(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
             .is_some_and(|file| file.origin != origin && file.origin.span().is_none());
         let nests = |folder: &String| below(&path, folder).or(below(folder, &path)).is_some();
         if layout::is_state(&path) || etcd_folders.iter().any(nests) {
-            judge.found(
+            checker.report(
                 &[origin],
                 format!("{path} is among the data that a node keeps"),
                 "put the file elsewhere",
@@ -328,13 +328,13 @@ pub fn collisions(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
         .iter()
         .any(nests)
         {
-            judge.found(
+            checker.report(
                 &[origin],
                 format!("{path} is where a node keeps its image sets"),
                 "put the file elsewhere",
             );
         } else if rendered.contains(&path) || in_base || in_node {
-            judge.found(
+            checker.report(
                 &[origin],
                 format!("this replaces {path}, which kubebale writes"),
                 fix,

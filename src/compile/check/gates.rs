@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::Judge;
+use super::Checker;
 use crate::catalog::Catalog;
 use crate::compile::plan::MachinePlan;
-use crate::compile::plan::go_syntax::truth;
+use crate::compile::plan::go_syntax::parse_bool;
 use crate::model::Component;
 use crate::model::Component::{ApiServer, Etcd, Kubelet};
 use crate::report::{Origin, Sourced};
@@ -28,7 +28,7 @@ pub(super) fn gates_of(
     {
         if let Some((name, Some(on))) = item
             .split_once('=')
-            .map(|(name, on)| (name.trim(), truth(on.trim())))
+            .map(|(name, on)| (name.trim(), parse_bool(on.trim())))
         {
             // From 1.31 a gate may name its component.
             let bare = name
@@ -88,27 +88,27 @@ fn is_migration(gate: &str) -> bool {
     gate.starts_with("CSIMigration") || gate.starts_with("InTreePlugin")
 }
 
-pub fn gates(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
-    let catalog = &judge.cluster.catalog;
+pub fn gates(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
+    let catalog = &checker.cluster.catalog;
     for (program, gates) in all_gates(plan) {
         for (name, on) in &gates {
             match catalog.gates.get(name) {
                 None if is_migration(name) => {
                     let fix = "remove it: volumes need the provider's CSI driver, and [cloud] sets up an external provider";
-                    judge.found(
+                    checker.report(
                         &[on.origin],
                         format!("the gate {name} went with the in-tree volume plugins"),
                         fix,
                     );
                 }
-                None => judge.unknown(
+                None => checker.unknown(
                     on.origin.of(name),
                     &format!("the gate {name}"),
                     |other| other.gates.contains_key(name),
                     catalog.gates.keys(),
                 ),
                 Some(gate) if gate.unknown_to.iter().any(|other| other == program) => {
-                    judge.found(
+                    checker.report(
                         &[on.origin],
                         format!("{program} has no gate {name}"),
                         "set it in the `feature-gates` of the components that have it",
@@ -120,14 +120,14 @@ pub fn gates(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
     }
 }
 
-pub fn locked_gates(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+pub fn locked_gates(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     // An emulated version has other locks, which no catalog holds.
     let emulates = plan
         .processes
         .values()
         .any(|process| process.has("emulated-version"));
     for (name, on) in all_gates(plan).iter().flat_map(|(_, gates)| gates) {
-        if judge
+        if checker
             .cluster
             .catalog
             .gates
@@ -135,21 +135,21 @@ pub fn locked_gates(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
             .is_some_and(|gate| gate.locked && gate.default != Some(on.value))
         {
             let (origins, version) = (
-                [on.origin, judge.cluster.version.origin],
-                judge.cluster.version.minor,
+                [on.origin, checker.cluster.version.origin],
+                checker.cluster.version.minor,
             );
             let message = format!("the gate {name} is locked to {} in 1.{version}", !on.value);
             if emulates {
-                judge.suspect(&origins, message, "remove it")
+                checker.warn(&origins, message, "remove it")
             } else {
-                judge.found(&origins, message, "remove it")
+                checker.report(&origins, message, "remove it")
             }
         }
     }
 }
 
-pub fn gate_dependencies(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
-    let catalog = &judge.cluster.catalog;
+pub fn gate_dependencies(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
+    let catalog = &checker.cluster.catalog;
     for (_, set) in all_gates(plan)
         .into_iter()
         .filter(|(_, set)| !set.is_empty())
@@ -167,7 +167,7 @@ pub fn gate_dependencies(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
             {
                 if set.contains_key(name) || set.contains_key(needed) {
                     let fix = format!("turn {needed} on, or {name} off");
-                    judge.found(
+                    checker.report(
                         &[origin(name), origin(needed)],
                         format!("the gate {name} needs {needed}"),
                         fix,
@@ -179,9 +179,9 @@ pub fn gate_dependencies(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
 }
 
 /// Gates without which a program refuses its own configuration.
-pub fn needed_gates(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+pub fn needed_gates(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     let need = |set: &BTreeMap<String, Sourced<bool>>, gate: &str, origin: Origin, what: &str| {
-        let Some(known) = judge
+        let Some(known) = checker
             .cluster
             .catalog
             .gates
@@ -202,7 +202,7 @@ pub fn needed_gates(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
             .copied()
             .unwrap_or(Origin::Default.of(known.default != Some(false)));
         if !on.value {
-            judge.found(
+            checker.report(
                 &[on.origin, origin],
                 format!("{what} needs the gate {gate}"),
                 "turn the gate on",
@@ -226,7 +226,7 @@ pub fn needed_gates(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
             );
         }
     }
-    if let Some(allowed) = judge
+    if let Some(allowed) = checker
         .cluster
         .images
         .allowed

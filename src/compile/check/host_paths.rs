@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value as Json;
 
-use super::Judge;
+use super::Checker;
 use super::containerd::{served_socket, without_links};
 use super::workloads::{self, is_custom, pod_spec};
 use crate::compile::plan::{Plan, containerd_config};
@@ -15,7 +15,7 @@ use crate::model::layout::KUBELET_ROOT;
 use crate::spec::Value;
 
 /// Something that each node has, and that distributions keep in different places.
-struct Place {
+struct HostLocation {
     what: &'static str,
     key: &'static str,
     /// Gives the part of a host path that stands for this place, if any does.
@@ -58,16 +58,16 @@ fn kubelet_root(path: &str) -> Option<&str> {
     (is_root || folders.iter().any(|folder| below(rest, folder).is_some())).then_some(root)
 }
 
-fn places(plan: &Plan<'_>, judge: &Judge<'_>) -> [Place; 4] {
-    let cluster = judge.cluster;
+fn places(plan: &Plan<'_>, checker: &Checker<'_>) -> [HostLocation; 4] {
+    let cluster = checker.cluster;
     let (mut programs, mut configs, mut sockets) = (Vec::new(), Vec::new(), Vec::new());
     let roles = plan
         .bases
         .iter()
         .map(|base| cluster.settings_of(base.platform.role));
-    for own in roles.filter_map(|settings| settings.containerd.as_ref()) {
-        sockets.push(served_socket(own).value);
-        let config = containerd_config(cluster, own);
+    for user_config in roles.filter_map(|settings| settings.containerd.as_ref()) {
+        sockets.push(served_socket(user_config).value);
+        let config = containerd_config(cluster, user_config);
         for (_, plugin) in config.get("plugins").into_iter().flat_map(Value::entries) {
             let several = plugin
                 .find("cni.bin_dirs")
@@ -87,7 +87,7 @@ fn places(plan: &Plan<'_>, judge: &Judge<'_>) -> [Place; 4] {
             .and_then(|kubelet| kubelet.value("root-dir"));
         given.map_or(KUBELET_ROOT.to_owned(), |root| root.value)
     });
-    let place = |what, key, meant_by, ours: Vec<String>| Place {
+    let place = |what, key, meant_by, ours: Vec<String>| HostLocation {
         what,
         key,
         meant_by,
@@ -138,9 +138,9 @@ fn host_paths(object: &Json) -> Vec<String> {
     paths.into_iter().map(without_links).collect()
 }
 
-pub fn are_ours(plan: &Plan<'_>, judge: &Judge<'_>) {
+pub fn are_ours(plan: &Plan<'_>, checker: &Checker<'_>) {
     let set = workloads::bootstrap_set(plan);
-    let places = places(plan, judge);
+    let places = places(plan, checker);
     for object in workloads::objects(&set) {
         let paths = host_paths(object.json);
         for place in &places {
@@ -165,7 +165,7 @@ pub fn are_ours(plan: &Plan<'_>, judge: &Judge<'_>) {
                     "change the path in its manifest or its chart's values, or change {}",
                     place.key
                 );
-                judge.found(&[object.origin], message, fix);
+                checker.report(&[object.origin], message, fix);
             }
         }
     }

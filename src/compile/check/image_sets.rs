@@ -1,26 +1,26 @@
 //! The rules on image sets.
 
-use super::{Judge, pulls};
+use super::{Checker, pulls};
 use crate::compile::payload::Payloads;
 use crate::compile::plan::{Candidates, Plan};
 use crate::model::{ImageRef, PublicOutput};
 use crate::report::Origin;
 use crate::spec::{ImageSet, Machine};
 
-pub fn unused(_: &Plan<'_>, judge: &Judge<'_>) {
-    let cluster = judge.cluster;
+pub fn unused(_: &Plan<'_>, checker: &Checker<'_>) {
+    let cluster = checker.cluster;
     for set in &cluster.image_sets {
         let name = &set.name;
         let mut of_charts = cluster.charts.iter().flat_map(|chart| &chart.image_set);
         let is_for_this_version = set.when.as_ref().is_none_or(|when| when.version_holds);
-        if set.images.is_empty() && !of_charts.any(|own| own.value == name.value) {
-            judge.found(
+        if set.images.is_empty() && !of_charts.any(|named| named.value == name.value) {
+            checker.report(
                 &[name.origin],
                 format!("the image set {name} has no images"),
                 "list its `images`, or name it in a chart's `image-set`",
             );
         } else if is_for_this_version && set.architectures(&cluster.machines).is_empty() {
-            judge.found(
+            checker.report(
                 &[name.origin],
                 format!("the image set {name} goes to no node or pool"),
                 "correct its `when`. Without one, it goes to the workers and the schedulable control-plane nodes",
@@ -29,14 +29,14 @@ pub fn unused(_: &Plan<'_>, judge: &Judge<'_>) {
     }
 }
 
-pub fn placement(payload: &Payloads, judge: &Judge<'_>) {
-    let cluster = judge.cluster;
+pub fn placement(payload: &Payloads, checker: &Checker<'_>) {
+    let cluster = checker.cluster;
     if !*cluster.payload.airgap || cluster.image_sets.is_empty() {
         return;
     }
     let candidates = Candidates::of(&cluster.machines);
     let held = payload.images();
-    judge.plan.search(|found, origin, host| {
+    checker.plan.search(|found, origin, host| {
         for used in found.uses {
             let image = used.image.stored();
             let holds = |output: &PublicOutput| held.get(output).map(|it| it.contains(&image));
@@ -59,13 +59,19 @@ pub fn placement(payload: &Payloads, judge: &Judge<'_>) {
                 None => candidates.for_pod(&pod).find(lacks_it),
             };
             if let Some(machine) = bare {
-                report(judge, origin, &image, set, machine);
+                report(checker, origin, &image, set, machine);
             }
         }
     });
 }
 
-fn report(judge: &Judge<'_>, origin: Origin, image: &ImageRef, set: &ImageSet, machine: &Machine) {
+fn report(
+    checker: &Checker<'_>,
+    origin: Origin,
+    image: &ImageRef,
+    set: &ImageSet,
+    machine: &Machine,
+) {
     let name = &set.name;
     let origins = [origin, name.origin];
     let message = format!(
@@ -77,12 +83,12 @@ fn report(judge: &Judge<'_>, origin: Origin, image: &ImageRef, set: &ImageSet, m
         "widen `image-sets.{name}.when` (`nodes = [\"*\"]` is every node), or give the set's nodes one of `labels` \
          and the workload a `nodeSelector` for it"
     );
-    if pulls::is_reachable(&image.host, judge.cluster) {
+    if pulls::is_reachable(&image.host, checker.cluster) {
         let fix = format!(
             "{fix}. It works as it is once `kubebale push` has put the image into your registry"
         );
-        judge.suspect(&origins, message, fix);
+        checker.warn(&origins, message, fix);
     } else {
-        judge.found(&origins, message, fix);
+        checker.report(&origins, message, fix);
     }
 }

@@ -1,6 +1,6 @@
 //! Rules on imported and certified CAs, and on the CAs of revocable users.
 
-use super::Judge;
+use super::Checker;
 use crate::compile::plan::{Content, KeyRef, Leaf, MachinePlan, Plan};
 use crate::model::Component::ApiServer;
 use crate::model::{Host, layout};
@@ -10,38 +10,38 @@ use crate::spec::{Audience, DERIVED, KeySource, SERVICE_ACCOUNT};
 use crate::store::{certifying, tidying};
 
 /// A CA from a file, which signs now or after a rotation's next step.
-struct Given<'a> {
+struct ExternalCa<'a> {
     ca: Ca,
     origin: Origin,
-    own: &'a Certificate,
+    certificate: &'a Certificate,
     parents: &'a [Certificate],
     is_certified: bool,
 }
 
-impl<'a> Given<'a> {
-    fn all(judge: &Judge<'a>) -> Vec<Self> {
+impl<'a> ExternalCa<'a> {
+    fn all(checker: &Checker<'a>) -> Vec<Self> {
         let mut all = Vec::new();
         for ca in Ca::ALL {
-            let lock = judge.plan.context.lock;
-            let signing = lock.signing(&judge.cluster.pki, ca.name()).into_iter();
+            let lock = checker.plan.context.lock;
+            let signing = lock.signing(&checker.cluster.pki, ca.name()).into_iter();
             all.extend(signing.filter_map(|source| Self::of(ca, source)));
         }
         all
     }
 
     fn of(ca: Ca, source: &'a Sourced<KeySource>) -> Option<Self> {
-        let (own, parents) = source.value.certificates()?;
+        let (certificate, parents) = source.value.certificates()?;
         Some(Self {
             ca,
             origin: source.origin,
-            own,
+            certificate,
             parents,
             is_certified: source.is_certified(),
         })
     }
 
     fn chain(&self) -> impl Iterator<Item = &'a Certificate> {
-        std::iter::once(self.own).chain(self.parents)
+        std::iter::once(self.certificate).chain(self.parents)
     }
 
     /// Servers present a certified CA's parents, so that clients meet their limits too.
@@ -51,15 +51,15 @@ impl<'a> Given<'a> {
     }
 }
 
-pub fn changed(plan: &Plan<'_>, judge: &Judge<'_>) {
+pub fn changed(plan: &Plan<'_>, checker: &Checker<'_>) {
     // A public build holds no keys.
-    let is_known = judge.audience != Audience::Public;
+    let is_known = checker.audience != Audience::Public;
     let recorded = plan.context.recorded;
     let Some(recorded) = recorded.filter(|lock| is_known && !lock.is_unused()) else {
         return;
     };
     let lock = plan.context.lock;
-    for (name, signer) in &judge.cluster.pki.signers {
+    for (name, signer) in &checker.cluster.pki.signers {
         let what = if *name == SERVICE_ACCOUNT {
             "key"
         } else {
@@ -69,16 +69,16 @@ pub fn changed(plan: &Plan<'_>, judge: &Judge<'_>) {
         let was = recorded.active_id(name);
         let is_same = was == lock.active_id(name);
         if !is_same && was == DERIVED && signer.own.is_certified() {
-            certified_in_place(name, &signer.own, judge);
+            certified_in_place(name, &signer.own, checker);
         } else if !is_same {
-            judge.found(
+            checker.report(
                 &origins,
                 format!("this replaces the {name} {what} that the lock records"),
                 "a running cluster would stop trusting itself: put it back, and let `kubebale rotate` move it to a \
                  `next`, or waive `ca-changed` for one build",
             );
         } else if lock.step() == Some(2) && recorded.other_id(name) != lock.other_id(name) {
-            judge.found(
+            checker.report(
                 &origins,
                 format!("this drops the previous {name} {what} before the rotation's third step"),
                 "what it has signed is still in use: put it back until `kubebale rotate` has dropped it",
@@ -88,48 +88,48 @@ pub fn changed(plan: &Plan<'_>, judge: &Judge<'_>) {
 }
 
 /// The key stays. The lock cannot tell whether a node runs it yet, and `other-ca` guards those that do.
-fn certified_in_place(name: &str, source: &Sourced<KeySource>, judge: &Judge<'_>) {
+fn certified_in_place(name: &str, source: &Sourced<KeySource>, checker: &Checker<'_>) {
     let ca = Ca::ALL.into_iter().find(|ca| ca.name() == name);
-    let Some((ca, (own, _))) = ca.zip(source.certificates()) else {
+    let Some((ca, (certificate, _))) = ca.zip(source.certificates()) else {
         return;
     };
-    let root = &judge.plan.context.lock.root.id;
+    let root = &checker.plan.context.lock.root.id;
     let fix = "before the first rollout, this does no harm. A running cluster must rotate to it, by `next`";
-    if !signing::is_named(own, &ca.common_name(root)) {
+    if !signing::is_named(certificate, &ca.common_name(root)) {
         let message = format!(
             "this gives the {name} CA another name, so nodes that run the derived one will not trust it"
         );
-        judge.suspect(&[source.origin], message, fix);
-    } else if ca == Ca::Kubernetes && judge.cluster.local_proxy().is_some() {
+        checker.warn(&[source.origin], message, fix);
+    } else if ca == Ca::Kubernetes && checker.cluster.local_proxy().is_some() {
         let message = "HAProxy finds a CA by its key id, so nodes that run the derived CA may not trust this one";
-        judge.suspect(&[source.origin], message, fix);
+        checker.warn(&[source.origin], message, fix);
     }
 }
 
-pub fn next(plan: &Plan<'_>, judge: &Judge<'_>) {
+pub fn next(plan: &Plan<'_>, checker: &Checker<'_>) {
     let lock = plan.context.lock;
-    let signers = judge.cluster.pki.signers.iter();
-    for (name, signer) in signers.filter(|(_, own)| !own.is_unread()) {
+    let signers = checker.cluster.pki.signers.iter();
+    for (name, signer) in signers.filter(|(_, signer)| !signer.is_unread()) {
         if lock.awaits_next(name, signer) {
             let message = format!("the rotation cannot go on until the {name} CA has a `next`");
-            judge.found(&[signer.own.origin], message, certifying(name));
+            checker.report(&[signer.own.origin], message, certifying(name));
         } else if let Some(next) = signer.next.as_ref()
             && lock.has_moved(name, signer)
         {
             let message = format!("a finished rotation has moved {name} to this");
-            judge.found(&[next.origin], message, tidying(name, signer));
+            checker.report(&[next.origin], message, tidying(name, signer));
         }
     }
 }
 
-pub fn chain(_: &Plan<'_>, judge: &Judge<'_>) {
-    if judge.cluster.local_proxy().is_none() {
+pub fn chain(_: &Plan<'_>, checker: &Checker<'_>) {
+    if checker.cluster.local_proxy().is_none() {
         return;
     }
-    for given in Given::all(judge) {
-        if given.ca == Ca::Kubernetes && !given.chain().any(Certificate::is_root) {
-            judge.found(
-                &[given.origin],
+    for external in ExternalCa::all(checker) {
+        if external.ca == Ca::Kubernetes && !external.chain().any(Certificate::is_root) {
+            checker.report(
+                &[external.origin],
                 "HAProxy verifies only chains that end in a root, and this file has none",
                 "add the intermediate's parents to its file: they are never trusted for clients",
             );
@@ -137,15 +137,15 @@ pub fn chain(_: &Plan<'_>, judge: &Judge<'_>) {
     }
 }
 
-pub fn shared(_: &Plan<'_>, judge: &Judge<'_>) {
-    let all = Given::all(judge);
+pub fn shared(_: &Plan<'_>, checker: &Checker<'_>) {
+    let all = ExternalCa::all(checker);
     for upper in &all {
         for lower in all.iter().filter(|lower| lower.ca != upper.ca) {
-            let is_shared = if lower.own.has_key_of(upper.own) {
+            let is_shared = if lower.certificate.has_key_of(upper.certificate) {
                 upper.ca < lower.ca
             } else {
                 let mut chain = lower.chain();
-                chain.any(|own| !own.is_root() && own.issuer == upper.own.subject)
+                chain.any(|link| !link.is_root() && link.issuer == upper.certificate.subject)
             };
             if is_shared {
                 let message = format!(
@@ -153,7 +153,7 @@ pub fn shared(_: &Plan<'_>, judge: &Judge<'_>) {
                     upper.ca.name(),
                     lower.ca.name()
                 );
-                judge.found(
+                checker.report(
                     &[lower.origin, upper.origin],
                     message,
                     "import separate CAs, neither of which is below the other",
@@ -164,21 +164,21 @@ pub fn shared(_: &Plan<'_>, judge: &Judge<'_>) {
 }
 
 /// Verifiers hold a leaf to its CAs' extended key usages, name constraints and path lengths.
-pub fn constraints(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
-    let all = Given::all(judge);
+pub fn constraints(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
+    let all = ExternalCa::all(checker);
     for file in plan.files.values() {
         let Content::Key(KeyRef::Certificate(leaf)) = &file.content else {
             continue;
         };
-        for given in all.iter().filter(|given| given.ca == leaf.ca) {
-            for (depth, certificate) in (0..).zip(given.presented()) {
+        for external in all.iter().filter(|external| external.ca == leaf.ca) {
+            for (depth, certificate) in (0..).zip(external.presented()) {
                 let who = match depth {
                     0 => "this CA".to_owned(),
                     _ => format!("its parent {}", certificate.subject),
                 };
                 let mut barred = barred_from(certificate, leaf, depth);
                 if let Some(oid) = &certificate.unreadable_extension
-                    && given.is_certified
+                    && external.is_certified
                     && depth == 0
                 {
                     barred.push(format!(
@@ -186,8 +186,8 @@ pub fn constraints(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
                     ));
                 }
                 for what in barred {
-                    judge.found(
-                        &[given.origin],
+                    checker.report(
+                        &[external.origin],
                         format!("{who} may not sign {what}, which the cluster needs"),
                         "have the CA issued without this limit, or let kubebale derive one",
                     );
@@ -223,15 +223,15 @@ fn barred_from(ca: &Certificate, leaf: &Leaf, depth: u32) -> Vec<String> {
     barred
 }
 
-pub fn revocable(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
-    let user = judge.cluster.users.iter().find(|user| *user.revocable);
+pub fn revocable(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
+    let user = checker.cluster.users.iter().find(|user| *user.revocable);
     let Some((user, server)) = user.zip(plan.get(ApiServer)) else {
         return;
     };
     let flag = server.value("client-ca-file");
     let file = flag.and_then(|path| plan.file_seen_by(ApiServer, &path));
     if !file.is_some_and(|(_, file)| matches!(file.content, Content::Key(KeyRef::ClientTrust))) {
-        judge.found(
+        checker.report(
             &[server.blame("client-ca-file"), user.revocable.origin],
             format!(
                 "the API server does not read kubebale's {}, so it would refuse {}",

@@ -1,13 +1,13 @@
 //! Rules on values with which the kubelet exits, or stops following the cluster.
 
-use super::Judge;
-use crate::compile::plan::go_syntax::{duration, truth};
+use super::Checker;
+use crate::compile::plan::go_syntax::{duration, parse_bool};
 use crate::compile::plan::{MachinePlan, kubelet_table};
 use crate::model::Component::Kubelet;
 use crate::report::{Origin, Sourced, suggestion};
 use crate::spec::{Data, Value, labels};
 
-pub fn values(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+pub fn values(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     [
         fields,
         pairs,
@@ -17,7 +17,7 @@ pub fn values(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
         renewal,
     ]
     .iter()
-    .for_each(|check| check(plan, judge));
+    .for_each(|check| check(plan, checker));
 }
 
 /// A flag wins over its field.
@@ -53,7 +53,7 @@ pub(super) fn list_setting(
     )
 }
 
-fn fields(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+fn fields(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     let config = &plan.kubelet_config;
     let nested = [
         "authorization.mode",
@@ -67,7 +67,7 @@ fn fields(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
         .filter(|(_, value)| value.origin.span().is_some())
     {
         if let Some(text) = value.text().filter(|text| !text.is_empty()) {
-            judge.within_limits(
+            checker.within_limits(
                 Kubelet,
                 path,
                 &format!("the kubelet's {path}"),
@@ -82,7 +82,7 @@ fn fields(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
     if let Some(cpus) = setting(plan, "reserved-cpus", "reservedSystemCPUs")
         .filter(|cpus| !cpus.is_empty() && !is_cpu_list(cpus))
     {
-        judge.found(
+        checker.report(
             &[cpus.origin],
             format!("{:?} is not a list of CPUs", cpus.value),
             "write it as in \"0-1,8\"",
@@ -91,14 +91,14 @@ fn fields(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
     if let Some(size) = setting(plan, "container-log-max-size", "containerLogMaxSize")
         && let Err(why) = labels::quantity(&size)
     {
-        judge.found(&[size.origin], why.problem, why.fix);
+        checker.report(&[size.origin], why.problem, why.fix);
     }
     if let Some(swap) = config
         .find("memorySwap.swapBehavior")
         .filter(|swap| swap.to_json() == "UnlimitedSwap")
-        && judge.cluster.version.minor >= 30
+        && checker.cluster.version.minor >= 30
     {
-        judge.found(
+        checker.report(
             &[swap.origin],
             "UnlimitedSwap was removed in 1.30",
             "use LimitedSwap or NoSwap",
@@ -107,7 +107,7 @@ fn fields(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
 }
 
 /// Fields that limit each other.
-fn pairs(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+fn pairs(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     let config = &plan.kubelet_config;
     let percent = |flag: &str, field: &str, default: i64| {
         let given = setting(plan, flag, field);
@@ -120,7 +120,7 @@ fn pairs(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
         let message = format!(
             "imageGCLowThresholdPercent ({low}) must be below imageGCHighThresholdPercent ({high})"
         );
-        judge.found(&[high.origin, low.origin], message, "set both");
+        checker.report(&[high.origin, low.origin], message, "set both");
     }
     let seconds = |field: &str| {
         config
@@ -131,7 +131,7 @@ fn pairs(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
     if let Some(critical) = config.get("shutdownGracePeriodCriticalPods")
         && seconds("shutdownGracePeriodCriticalPods") > seconds("shutdownGracePeriod")
     {
-        judge.found(
+        checker.report(
             &[critical.origin],
             "this period is a part of shutdownGracePeriod",
             "make that at least as long",
@@ -141,9 +141,9 @@ fn pairs(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
         .get("maxParallelImagePulls")
         .filter(|pulls| pulls.to_json().as_i64() > Some(1))
         && setting(plan, "serialize-image-pulls", "serializeImagePulls")
-            .is_some_and(|on| truth(&on) == Some(true))
+            .is_some_and(|on| parse_bool(&on) == Some(true))
     {
-        judge.found(
+        checker.report(
             &[pulls.origin],
             "pulls cannot be both parallel and serial",
             "remove serializeImagePulls",
@@ -151,7 +151,7 @@ fn pairs(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
     }
 }
 
-fn reservations(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+fn reservations(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     let config = &plan.kubelet_config;
     for (resource, amount) in ["kubeReserved", "systemReserved"]
         .into_iter()
@@ -163,9 +163,9 @@ fn reservations(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
                 .text()
                 .unwrap_or_else(|| amount.to_json().to_string()),
         ) {
-            judge.found(&[amount.origin], why.problem, why.fix);
+            checker.report(&[amount.origin], why.problem, why.fix);
         } else if !["cpu", "memory", "ephemeral-storage", "pid"].contains(&resource) {
-            judge.found(
+            checker.report(
                 &[amount.key],
                 format!("the kubelet cannot reserve {resource}"),
                 "use cpu, memory, ephemeral-storage or pid",
@@ -183,7 +183,7 @@ fn reservations(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
         .filter(|policy| **policy == "static")
         && !reserves_cpus()
     {
-        judge.found(
+        checker.report(
             &[policy.origin],
             "the static CPU policy needs a reserved CPU",
             "set reservedSystemCPUs, or cpu in kubeReserved",
@@ -198,7 +198,7 @@ fn reservations(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
             Some(owner @ ("kube" | "system")) => {
                 let field = format!("{owner}ReservedCgroup");
                 if !is_given(&format!("{owner}-reserved-cgroup"), &field) {
-                    judge.found(
+                    checker.report(
                         &[item.origin],
                         format!("{name} cannot be enforced without its cgroup"),
                         format!("set {field}"),
@@ -206,7 +206,7 @@ fn reservations(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
                 }
             }
             _ if name == "pods" || name == "none" => {}
-            _ => judge.found(
+            _ => checker.report(
                 &[item.origin],
                 format!("the kubelet cannot enforce {name:?}"),
                 "use pods, kube-reserved, system-reserved or none",
@@ -246,7 +246,7 @@ const SIGNALS: [&str; 9] = [
     "pid.available",
 ];
 
-fn evictions(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+fn evictions(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     let config = &plan.kubelet_config;
     let tables = ["evictionHard", "evictionSoft", "evictionMinimumReclaim"]
         .into_iter()
@@ -262,13 +262,13 @@ fn evictions(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
         if !SIGNALS.contains(&signal) {
             let fix =
                 suggestion(signal, SIGNALS).unwrap_or(format!("use one of {}", SIGNALS.join(", ")));
-            judge.found(
+            checker.report(
                 &[threshold.key],
                 format!("the kubelet has no eviction signal {signal}"),
                 fix,
             );
         } else if !is_share && labels::quantity(text).is_err() {
-            judge.found(
+            checker.report(
                 &[threshold.origin],
                 format!("{text:?} is not a threshold"),
                 "write it as in \"100Mi\" or \"10%\"",
@@ -281,8 +281,8 @@ fn evictions(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
         "evictionSoftGracePeriod",
     );
     for (signal, threshold) in kubelet_table(plan, "eviction-soft", "evictionSoft") {
-        if !periods.iter().any(|(own, _)| *own == signal) {
-            judge.found(
+        if !periods.iter().any(|(name, _)| *name == signal) {
+            checker.report(
                 &[threshold.origin],
                 format!("the soft eviction of {signal} has no grace period"),
                 "add it to evictionSoftGracePeriod",
@@ -299,7 +299,7 @@ const DEFAULT_EVICTIONS: [(&str, &str); 4] = [
 ];
 
 /// The kubelet merges its defaults into the field if it is told to, and never into the flag.
-pub fn default_evictions(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+pub fn default_evictions(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     let given = kubelet_table(plan, "eviction-hard", "evictionHard");
     let is_flag = plan
         .get(Kubelet)
@@ -308,7 +308,7 @@ pub fn default_evictions(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
     if !is_flag && merges.is_some_and(|merges| merges.to_json() == true) {
         return;
     }
-    let is_lacking = |(signal, _): &(&str, &str)| !given.iter().any(|(own, _)| own == signal);
+    let is_lacking = |(signal, _): &(&str, &str)| !given.iter().any(|(name, _)| name == signal);
     let lacking: Vec<_> = DEFAULT_EVICTIONS.into_iter().filter(is_lacking).collect();
     if let Some((_, first)) = given.first().filter(|_| !lacking.is_empty()) {
         let signals: Vec<&str> = lacking.iter().map(|(signal, _)| *signal).collect();
@@ -325,12 +325,12 @@ pub fn default_evictions(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
             "add the defaults {}; \"0%\" turns one off on purpose",
             defaults.join(", ")
         );
-        judge.found(&[first.origin], message, fix);
+        checker.report(&[first.origin], message, fix);
     }
 }
 
 /// The labels and taints that the Node starts with.
-fn registration(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+fn registration(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     for label in plan
         .get(Kubelet)
         .into_iter()
@@ -338,9 +338,9 @@ fn registration(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
     {
         let (key, value) = label.split_once('=').unwrap_or((&label, ""));
         if let Err(why) = labels::check_key(key).and(labels::check_value(value)) {
-            judge.found(&[label.origin], why.problem, why.fix);
+            checker.report(&[label.origin], why.problem, why.fix);
         } else if !labels::kubelet_may_set(key) {
-            judge.found(
+            checker.report(
                 &[label.origin],
                 format!("the kubelet exits if it is given the label {key}"),
                 "put it in the node's `labels`",
@@ -354,7 +354,7 @@ fn registration(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
     for (origin, why) in
         taints.filter_map(|taint| Some((taint.origin, taint.parse::<labels::Taint>().err()?)))
     {
-        judge.found(&[origin], why.problem, why.fix);
+        checker.report(&[origin], why.problem, why.fix);
     }
     let Some(listed) = plan
         .kubelet_config
@@ -365,7 +365,7 @@ fn registration(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
     };
     let fix = "use the node's `taints`";
     if let Some(item) = listed.items().iter().find(|item| item.get("key").is_none()) {
-        judge.found(
+        checker.report(
             &[item.origin],
             "the kubelet takes a table with `key` and `effect` here",
             fix,
@@ -376,7 +376,7 @@ fn registration(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
             .control_plane()
             .is_some_and(|node| !node.schedulable)
     {
-        judge.suspect(
+        checker.warn(
             &[listed.key],
             "this replaces the taints that the node has by `taints` or `schedulable`",
             fix,
@@ -384,18 +384,18 @@ fn registration(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
     }
 }
 
-fn renewal(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+fn renewal(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     let Some(rotates) = setting(plan, "rotate-certificates", "rotateCertificates") else {
         return;
     };
-    let message = match (truth(&rotates), plan.machine.pool()) {
+    let message = match (parse_bool(&rotates), plan.machine.pool()) {
         (Some(true), None) => {
             "a kubelet that rotates ignores the kubelet.conf that `renew` and `rotate` give it"
         }
         (Some(false), Some(_)) => "nothing else renews the certificate of a pool's kubelet",
         _ => return,
     };
-    judge.suspect(
+    checker.warn(
         &[rotates.origin],
         message,
         "remove it: kubebale sets it for pools alone",

@@ -36,9 +36,8 @@ mod needed_apis;
 mod network_plugins;
 mod node_masks;
 mod node_network;
+mod node_values;
 mod os_image;
-mod own_pods;
-mod own_values;
 mod plugin_ranges;
 mod ports;
 mod probes;
@@ -55,6 +54,7 @@ mod security;
 mod serving;
 mod sizes;
 mod static_pods;
+mod system_pods;
 mod table;
 mod unenforced;
 mod unserved_claims;
@@ -71,22 +71,22 @@ use super::plan::{Plan, workloads};
 use crate::model::PublicOutput;
 use crate::report::{Invalid, suggestion};
 use crate::spec::Audience;
-use checker::Judge;
+use checker::Checker;
 pub use markdown::markdown;
 use table::{Check, RULES};
 
 /// One for each rule that is not waived.
-fn judges<'a>(
+fn checkers<'a>(
     plan: &'a Plan<'a>,
     now: Timestamp,
     audience: Audience,
-) -> Vec<(&'static Check, Judge<'a>)> {
+) -> Vec<(&'static Check, Checker<'a>)> {
     let cluster = plan.context.cluster;
     RULES
         .iter()
         .filter(|rule| !cluster.waives(rule.name))
         .map(|rule| {
-            let judge = Judge {
+            let checker = Checker {
                 rule: rule.name,
                 severity: rule.severity,
                 plan,
@@ -94,17 +94,17 @@ fn judges<'a>(
                 now,
                 audience,
             };
-            (&rule.check, judge)
+            (&rule.check, checker)
         })
         .collect()
 }
 
 pub fn run_on_payload(loaded: &Loaded, plan: &Plan<'_>, payload: &Payloads) {
     let has_base = (payload.all()).any(|(output, _)| matches!(output, PublicOutput::Base(_)));
-    for (check, judge) in judges(plan, loaded.now, loaded.audience) {
+    for (check, checker) in checkers(plan, loaded.now, loaded.audience) {
         match check {
-            Check::OnPayload(check) => check(payload, &judge),
-            Check::OnBakedSpec(check) if has_base => check(loaded, &judge),
+            Check::OnPayload(check) => check(payload, &checker),
+            Check::OnBakedSpec(check) if has_base => check(loaded, &checker),
             _ => {}
         }
     }
@@ -112,16 +112,16 @@ pub fn run_on_payload(loaded: &Loaded, plan: &Plan<'_>, payload: &Payloads) {
 
 pub fn run(plan: &Plan<'_>, now: Timestamp, audience: Audience) {
     let (cluster, report) = (plan.context.cluster, plan.context.report);
-    let judges = judges(plan, now, audience);
-    for (check, judge) in &judges {
+    let checkers = checkers(plan, now, audience);
+    for (check, checker) in &checkers {
         if let Check::Once(check) = check {
-            check(plan, judge);
+            check(plan, checker);
         }
     }
     plan.machines.par_iter().for_each(|machine| {
-        for (check, judge) in &judges {
+        for (check, checker) in &checkers {
             if let Check::EachMachine(check) = check {
-                check(machine, judge);
+                check(machine, checker);
             }
         }
     });

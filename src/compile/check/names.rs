@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::Judge;
+use super::Checker;
 use crate::catalog;
 use crate::catalog::{Catalog, MINORS};
 use crate::compile::plan::{MachinePlan, Plan};
@@ -11,7 +11,7 @@ use crate::model::Component::{ApiServer, Etcd};
 use crate::report::{Origin, Sourced, suggestion};
 use crate::spec::Image;
 
-impl Judge<'_> {
+impl Checker<'_> {
     /// Reports a name that the catalog lacks, with the best explanation at hand.
     pub(super) fn unknown<'a>(
         &self,
@@ -31,12 +31,12 @@ impl Judge<'_> {
         let scope =
             |fix: &str| format!("{fix}, or move it into an overlay whose `when.kubernetes` fits");
         match (last, first) {
-            (Some(last), _) => self.found(
+            (Some(last), _) => self.report(
                 &origins,
                 format!("{what} was removed in 1.{}", last + 1),
                 scope("remove it"),
             ),
-            (_, Some(first)) => self.found(
+            (_, Some(first)) => self.report(
                 &origins,
                 format!("{what} exists only from 1.{first}"),
                 scope("upgrade, remove it"),
@@ -51,9 +51,9 @@ impl Judge<'_> {
                     &origins[..1]
                 };
                 if catalog.verified {
-                    self.found(origins, format!("{what} does not exist in 1.{minor}"), fix);
+                    self.report(origins, format!("{what} does not exist in 1.{minor}"), fix);
                 } else {
-                    self.suspect(
+                    self.warn(
                         origins,
                         format!("{what} is not in the catalog of 1.{minor}, which is unverified"),
                         fix,
@@ -64,14 +64,14 @@ impl Judge<'_> {
     }
 }
 
-pub fn release(_: &Plan<'_>, judge: &Judge<'_>) {
-    let (version, catalog) = (&judge.cluster.version, &judge.cluster.catalog);
+pub fn release(_: &Plan<'_>, checker: &Checker<'_>) {
+    let (version, catalog) = (&checker.cluster.version, &checker.cluster.catalog);
     if version.minor > catalog.minor {
         let message = format!(
             "{version} is newer than this kubebale, so it gets the checks and default images of 1.{}",
             catalog.minor
         );
-        judge.found(
+        checker.report(
             &[version.origin],
             message,
             "run `kubebale catalog BIN_DIR > catalog.json`, and set `cluster.catalog`",
@@ -79,7 +79,7 @@ pub fn release(_: &Plan<'_>, judge: &Judge<'_>) {
     }
 }
 
-pub fn flags(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+pub fn flags(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     for (&component, process) in plan
         .processes
         .iter()
@@ -95,7 +95,7 @@ pub fn flags(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
         let ever_existed = |name: &str| match component {
             Etcd => catalog::etcd_flag(name).is_some(),
             _ => {
-                has(&judge.cluster.catalog, name)
+                has(&checker.cluster.catalog, name)
                     || MINORS
                         .into_iter()
                         .any(|minor| has(Catalog::built_in(minor), name))
@@ -108,7 +108,7 @@ pub fn flags(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
         {
             let fix = suggestion(name, process.flags.keys().map(String::as_str))
                 .unwrap_or("take it out of the list".into());
-            judge.suspect(
+            checker.warn(
                 &[name.origin],
                 format!("{program} has no flag --{name} to remove"),
                 fix,
@@ -116,16 +116,16 @@ pub fn flags(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
         }
         for (name, flag) in &process.flags {
             if component == Etcd {
-                etcd_flag(flag.origin.of(name), judge);
-            } else if !has(&judge.cluster.catalog, name) {
-                let known = judge
+                etcd_flag(flag.origin.of(name), checker);
+            } else if !has(&checker.cluster.catalog, name) {
+                let known = checker
                     .cluster
                     .catalog
                     .flags
                     .get(program)
                     .into_iter()
                     .flat_map(BTreeMap::keys);
-                judge.unknown(
+                checker.unknown(
                     flag.origin.of(name),
                     &format!("{program}'s flag --{name}"),
                     |catalog| has(catalog, name),
@@ -134,7 +134,7 @@ pub fn flags(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
             } else if ["help", "version", "write-config-to"].contains(&name.as_str())
                 && process.value(name).is_some_and(|value| *value != "false")
             {
-                judge.found(
+                checker.report(
                     &[flag.origin],
                     format!("--{name} makes {program} exit at once"),
                     "remove it",
@@ -144,8 +144,8 @@ pub fn flags(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
     }
 }
 
-fn etcd_flag(name: Sourced<&str>, judge: &Judge<'_>) {
-    let version = judge.cluster.images.etcd;
+fn etcd_flag(name: Sourced<&str>, checker: &Checker<'_>) {
+    let version = checker.cluster.images.etcd;
     let (minor, patch) = *version;
     let (origins, column) = (
         [name.origin, version.origin],
@@ -163,24 +163,24 @@ fn etcd_flag(name: Sourced<&str>, judge: &Judge<'_>) {
                     "it was removed in 3.{minor} or earlier: many `experimental-` flags lost that prefix, or became gates"
                 ),
             };
-            judge.found(&origins, message, fix);
+            checker.report(&origins, message, fix);
         }
         None => {
             let fix = suggestion(&name, catalog::etcd_flag_names()).unwrap_or("remove it".into());
             if minor > 7 {
-                judge.suspect(&origins, message, fix)
+                checker.warn(&origins, message, fix)
             } else {
-                judge.found(&origins, message, fix)
+                checker.report(&origins, message, fix)
             }
         }
     }
 }
 
-pub fn plugins(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+pub fn plugins(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     let Some(server) = plan.get(ApiServer) else {
         return;
     };
-    let known = &judge.cluster.catalog.admission_plugins;
+    let known = &checker.cluster.catalog.admission_plugins;
     let listed = [
         "enable-admission-plugins",
         "disable-admission-plugins",
@@ -198,7 +198,7 @@ pub fn plugins(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
         .chain(configured)
         .filter(|name| !known.contains(name.value))
     {
-        judge.unknown(
+        checker.unknown(
             name,
             &format!("the admission plugin {name}"),
             |other| other.admission_plugins.contains(name.value),
@@ -207,7 +207,7 @@ pub fn plugins(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
     }
 }
 
-pub fn in_tree_cloud(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+pub fn in_tree_cloud(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     let fix =
         "remove it, and use [cloud] with `provider = \"openstack\"` or `provider = \"external\"`";
     for process in plan.processes.values() {
@@ -215,7 +215,7 @@ pub fn in_tree_cloud(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
             .value("cloud-provider")
             .filter(|name| !["", "external"].contains(&name.as_str()))
         {
-            judge.found(
+            checker.report(
                 &[provider.origin],
                 format!(
                     "Kubernetes has no in-tree provider {:?}, only `external`",
@@ -228,7 +228,7 @@ pub fn in_tree_cloud(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
             .into_iter()
             .filter(|flag| process.has(flag))
         {
-            judge.found(
+            checker.report(
                 &[process.blame(flag)],
                 format!("--{flag} belongs to the in-tree cloud providers, which are gone"),
                 fix,
@@ -238,10 +238,10 @@ pub fn in_tree_cloud(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
 }
 
 /// Flags and gates are checked for `cluster.kubernetes`, so the images must be of that minor.
-pub fn image_versions(_: &Plan<'_>, judge: &Judge<'_>) {
-    let own = judge.cluster.version.minor;
+pub fn image_versions(_: &Plan<'_>, checker: &Checker<'_>) {
+    let cluster_minor = checker.cluster.version.minor;
     for image in [Image::ApiServer, Image::ControllerManager, Image::Scheduler] {
-        let names = judge.cluster.images.names(image);
+        let names = checker.cluster.images.names(image);
         let minor = names.upstream.tag.as_ref().and_then(|tag| {
             tag.strip_prefix("v1.")?
                 .split_once('.')?
@@ -249,14 +249,14 @@ pub fn image_versions(_: &Plan<'_>, judge: &Judge<'_>) {
                 .parse::<u16>()
                 .ok()
         });
-        if let Some(minor) = minor.filter(|minor| *minor != own) {
+        if let Some(minor) = minor.filter(|minor| *minor != cluster_minor) {
             let (origins, fix) = (
-                [names.origin, judge.cluster.version.origin],
+                [names.origin, checker.cluster.version.origin],
                 "change `cluster.kubernetes` instead",
             );
-            judge.found(
+            checker.report(
                 &origins,
-                format!("this image is of 1.{minor}, and gets the flags of 1.{own}"),
+                format!("this image is of 1.{minor}, and gets the flags of 1.{cluster_minor}"),
                 fix,
             );
         }

@@ -1,7 +1,7 @@
 //! The rule that `--runtime-config` leaves on the APIs that the cluster itself uses.
 
-use super::Judge;
-use crate::compile::plan::go_syntax::truth;
+use super::Checker;
+use crate::compile::plan::go_syntax::parse_bool;
 use crate::compile::plan::{MachinePlan, Process};
 use crate::model::Component::ApiServer;
 use crate::report::Origin;
@@ -31,14 +31,14 @@ const NEEDED: [(&str, &str); 10] = [
 
 const NEEDED_BY_POOLS: (&str, &str) = ("certificates.k8s.io/v1", "certificatesigningrequests");
 
-pub fn served(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+pub fn served(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     let Some(server) = plan
         .get(ApiServer)
         .filter(|server| server.has("runtime-config"))
     else {
         return;
     };
-    let for_pools = judge.cluster.pools().next().map(|_| NEEDED_BY_POOLS);
+    let for_pools = checker.cluster.pools().next().map(|_| NEEDED_BY_POOLS);
     let mut origins = Vec::new();
     let mut lost = Vec::new();
     for (version, resources) in NEEDED.into_iter().chain(for_pools) {
@@ -56,7 +56,7 @@ pub fn served(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
             lost.join(", ")
         );
         let fix = format!("take the item out, or turn each on again, as in `{first}=true`");
-        judge.found(&origins, message, fix);
+        checker.report(&origins, message, fix);
     }
 }
 
@@ -69,12 +69,12 @@ fn turned_off(server: &Process, version: &str, resource: &str) -> Option<Origin>
                 "v1" | "/v1" => "api/v1",
                 other => other,
             };
-            (key == wanted).then(|| item.origin.of(truth(on.trim())))
+            (key == wanted).then(|| item.origin.of(parse_bool(on.trim())))
         });
         matching.last()
     };
-    let own = format!("{version}/{resource}");
-    let decisive = [own.as_str(), version, "api/ga", "api/all"]
+    let exact = format!("{version}/{resource}");
+    let decisive = [exact.as_str(), version, "api/ga", "api/all"]
         .into_iter()
         .find_map(setting)?;
     (decisive.value == Some(false)).then_some(decisive.origin)

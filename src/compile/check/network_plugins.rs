@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value as Json, json};
 
-use super::Judge;
+use super::Checker;
 use super::workloads::{
-    self, Object, config_texts, containers, is_custom, pod_spec, variable, words,
+    self, Object, bool_flag, config_texts, containers, is_custom, pod_spec, variable,
 };
-use crate::compile::plan::go_syntax::truth;
+use crate::compile::plan::go_syntax::parse_bool;
 use crate::compile::plan::{MachinePlan, Plan};
 use crate::format::yaml::{self, items, texts};
 use crate::report::Origin;
@@ -48,7 +48,7 @@ fn plugin(name: &'static str, is_pod_network: bool, has_services: bool) -> Optio
 }
 
 fn is_true(setting: &Json) -> bool {
-    *setting == true || setting.as_str().and_then(truth) == Some(true)
+    *setting == true || setting.as_str().and_then(parse_bool) == Some(true)
 }
 
 fn in_settings(object: &Json) -> Option<Plugin> {
@@ -104,11 +104,9 @@ fn cilium(data: &Json) -> Option<Plugin> {
 }
 
 fn in_container(container: &Json) -> Option<Plugin> {
-    let value = |name: &str| variable(container, name).map_or(&Json::Null, |own| &own["value"]);
-    let switch = |flag: &str| {
-        let values = words(container).filter_map(|word| word.strip_prefix(flag)?.strip_prefix('='));
-        values.last().and_then(truth)
-    };
+    let value =
+        |name: &str| variable(container, name).map_or(&Json::Null, |variable| &variable["value"]);
+    let switch = |flag: &str| bool_flag(container, flag);
     let is_on = |flag: &str| switch(flag) != Some(false);
     match container["name"].as_str()? {
         "kube-flannel" => plugin("flannel", true, false),
@@ -185,29 +183,29 @@ fn plugins(cluster: &Cluster, objects: &[Object<'_>]) -> Vec<(Origin, Plugin)> {
     all
 }
 
-pub fn one_pod_network(plan: &Plan<'_>, judge: &Judge<'_>) {
+pub fn one_pod_network(plan: &Plan<'_>, checker: &Checker<'_>) {
     let set = workloads::bootstrap_set(plan);
     let mut networks = BTreeMap::new();
-    for (origin, plugin) in plugins(judge.cluster, &workloads::objects(&set)) {
+    for (origin, plugin) in plugins(checker.cluster, &workloads::objects(&set)) {
         if plugin.is_pod_network {
             networks.entry(plugin.name).or_insert(origin);
         }
     }
-    let cni = judge.cluster.network.cni;
+    let cni = checker.cluster.network.cni;
     let fix = "set `cni = \"none\"` in [network], or take the plugin out";
     if *cni != Cni::None {
         for (name, origin) in networks {
             let message =
                 format!("{name} is a second pod network, beside the built-in {cni} network");
-            judge.found(&[origin, cni.origin], message, fix);
+            checker.report(&[origin, cni.origin], message, fix);
         }
         for (path, origin) in plan.machines.iter().filter_map(displacing_file) {
             let message = format!("containerd takes {path} in place of the built-in {cni} network");
-            judge.found(&[origin, cni.origin], message, fix);
+            checker.report(&[origin, cni.origin], message, fix);
         }
     } else if let [(one, first), (other, second), ..] = Vec::from_iter(networks)[..] {
         let message = format!("{one} and {other} are both pod networks");
-        judge.found(
+        checker.report(
             &[first, second],
             message,
             "keep one, or chain one to the other",
@@ -228,8 +226,8 @@ fn displacing_file<'a>(plan: &'a MachinePlan<'_>) -> Option<(&'a str, Origin)> {
     (!is_multus).then_some((path, file.origin))
 }
 
-pub fn services(plan: &Plan<'_>, judge: &Judge<'_>) {
-    let cluster = judge.cluster;
+pub fn services(plan: &Plan<'_>, checker: &Checker<'_>) {
+    let cluster = checker.cluster;
     let proxy = cluster.network.kube_proxy;
     let may_have_services = |chart: &Chart| {
         let topics = [
@@ -272,7 +270,7 @@ pub fn services(plan: &Plan<'_>, judge: &Judge<'_>) {
         _ => "remove this, or bring a network plugin that is set to replace kube-proxy",
     };
     let message = "nothing implements Services, so pods reach neither the API nor DNS";
-    judge.found(&[proxy.origin], message, fix);
+    checker.report(&[proxy.origin], message, fix);
 }
 
 fn has_own_proxy(plan: &MachinePlan<'_>) -> bool {

@@ -2,9 +2,9 @@
 
 use ipnet::IpNet;
 
-use super::Judge;
+use super::Checker;
 use super::ranges::pods;
-use crate::compile::plan::go_syntax::truth;
+use crate::compile::plan::go_syntax::parse_bool;
 use crate::compile::plan::{MachinePlan, Process};
 use crate::model::Component::ControllerManager;
 use crate::report::{Origin, Sourced};
@@ -28,13 +28,13 @@ const IPV6: Family = Family {
     default_mask: 64,
 };
 
-pub fn fit(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+pub fn fit(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     let Some(manager) = plan.get(ControllerManager) else {
         return;
     };
     let allocates = manager
         .value("allocate-node-cidrs")
-        .and_then(|on| truth(&on));
+        .and_then(|on| parse_bool(&on));
     if allocates != Some(true) {
         return;
     }
@@ -48,23 +48,23 @@ pub fn fit(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
         };
         if manager.has(&unfit_flag) {
             let message = format!("--{unfit_flag} does not fit the families of the pod ranges");
-            judge.found(
+            checker.report(
                 &[manager.blame(&unfit_flag)],
                 message,
                 "set the mask in [network]",
             );
         }
         let mask = given_mask(manager, &family).unwrap_or(Origin::Default.of(family.default_mask));
-        if let Some(problem) = problem(range.value, *mask, judge.cluster.machines.len()) {
+        if let Some(problem) = problem(range.value, *mask, checker.cluster.machines.len()) {
             let fix = format!("change the range, or `network.node-mask-{}`", family.name);
-            judge.found(&[range.origin, mask.origin], problem, fix);
+            checker.report(&[range.origin, mask.origin], problem, fix);
         }
     }
 }
 
 fn given_mask(manager: &Process, family: &Family) -> Option<Sourced<u8>> {
-    let own = manager.value(&format!("{MASK}-{}", family.name));
-    let flag = own.or(manager.value(MASK))?;
+    let of_family = manager.value(&format!("{MASK}-{}", family.name));
+    let flag = of_family.or(manager.value(MASK))?;
     Some(flag.origin.of(flag.parse().ok()?))
 }
 

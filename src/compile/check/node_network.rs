@@ -2,7 +2,7 @@
 
 use ipnet::IpNet;
 
-use super::Judge;
+use super::Checker;
 use crate::compile::plan::{MachinePlan, Plan};
 use crate::model::Component::ControllerManager;
 use crate::model::limits;
@@ -10,34 +10,34 @@ use crate::spec::Cni;
 
 const USE_A_CHART: &str = "set `cni = \"none\"`, and bring a network plugin in [charts]";
 
-pub fn nodes(plan: &Plan<'_>, judge: &Judge<'_>) {
-    let cni = judge.cluster.network.cni;
+pub fn nodes(plan: &Plan<'_>, checker: &Checker<'_>) {
+    let cni = checker.cluster.network.cni;
     if !cni.connects_nodes() {
         return;
     }
-    for (pool, _) in judge.cluster.pools() {
+    for (pool, _) in checker.cluster.pools() {
         let message = format!(
             "the {cni} network connects named nodes only, and {} is a pool",
             pool.name
         );
         let fix = format!("list its hosts in [nodes], or {USE_A_CHART}");
-        judge.found(&[pool.name.origin, cni.origin], message, fix);
+        checker.report(&[pool.name.origin, cni.origin], message, fix);
     }
-    if let Some((node, _)) = judge.cluster.nodes().nth(limits::CONNECTED_NODES) {
+    if let Some((node, _)) = checker.cluster.nodes().nth(limits::CONNECTED_NODES) {
         let message = format!(
             "the {cni} network connects at most {} nodes",
             limits::CONNECTED_NODES
         );
-        return judge.found(&[cni.origin, node.name.origin], message, USE_A_CHART);
+        return checker.report(&[cni.origin, node.name.origin], message, USE_A_CHART);
     }
     if *cni == Cni::Routed {
-        next_hops(judge);
+        next_hops(checker);
     }
-    ranges(plan, judge);
+    ranges(plan, checker);
 }
 
-fn next_hops(judge: &Judge<'_>) {
-    let cluster = judge.cluster;
+fn next_hops(checker: &Checker<'_>) {
+    let cluster = checker.cluster;
     for pods in cluster
         .network
         .pods
@@ -55,24 +55,24 @@ fn next_hops(judge: &Judge<'_>) {
                     machine.name
                 );
                 let fix = "give it an address of that family, or use `cni = \"vxlan\"`";
-                judge.found(&[node.addresses.first.origin, pods.origin], message, fix);
+                checker.report(&[node.addresses.first.origin, pods.origin], message, fix);
             }
         }
     }
 }
 
 /// The lock may have been merged or edited.
-fn ranges(plan: &Plan<'_>, judge: &Judge<'_>) {
-    let cluster = judge.cluster;
+fn ranges(plan: &Plan<'_>, checker: &Checker<'_>) {
+    let cluster = checker.cluster;
     let mut taken: Vec<(IpNet, &str)> = Vec::new();
     for (machine, _) in cluster.nodes() {
-        let own = plan.context.lock.pod_ranges.of(&machine.name);
+        let node_ranges = plan.context.lock.pod_ranges.of(&machine.name);
         for pods in cluster.network.pods.iter() {
             let mask = cluster.network.node_mask(*pods);
-            let Some(range) = own.iter().find(|range| pods.contains(*range)) else {
+            let Some(range) = node_ranges.iter().find(|range| pods.contains(*range)) else {
                 let message = format!("{pods} has no /{mask} left for {}", machine.name);
                 let fix = "choose a larger pod range, or a longer node mask";
-                return judge.found(
+                return checker.report(
                     &[pods.origin, mask.origin, machine.name.origin],
                     message,
                     fix,
@@ -86,15 +86,15 @@ fn ranges(plan: &Plan<'_>, judge: &Judge<'_>) {
                     machine.name
                 );
                 let fix = "delete the newer node's line from the lock's [pod-ranges.nodes]";
-                judge.found(&[machine.name.origin], message, fix);
+                checker.report(&[machine.name.origin], message, fix);
             }
             taken.push((*range, &machine.name));
         }
     }
 }
 
-pub fn allocator(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
-    let cni = judge.cluster.network.cni;
+pub fn allocator(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
+    let cni = checker.cluster.network.cni;
     let flag = plan
         .get(ControllerManager)
         .and_then(|manager| manager.value("allocate-node-cidrs"));
@@ -103,7 +103,7 @@ pub fn allocator(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
         let message = format!(
             "the controller manager would give Nodes other ranges than the {cni} network routes"
         );
-        judge.found(
+        checker.report(
             &[flag.origin, cni.origin],
             message,
             "remove --allocate-node-cidrs",

@@ -1,6 +1,6 @@
 //! Rules on `host.layout = "usr"`, with which the OS image owns `/usr` and nothing else.
 
-use super::Judge;
+use super::Checker;
 use crate::compile::plan::{MachinePlan, Plan};
 use crate::model::{Layout, below, is_in_usr, layout, suits_an_os_image};
 use crate::report::Origin;
@@ -11,15 +11,15 @@ fn origin_of(cluster: &Cluster, key: &str) -> Origin {
     value.map_or(cluster.host.layout.origin, |value| value.origin)
 }
 
-pub fn base_in_usr(plan: &Plan<'_>, judge: &Judge<'_>) {
-    let cluster = judge.cluster;
+pub fn base_in_usr(plan: &Plan<'_>, checker: &Checker<'_>) {
+    let cluster = checker.cluster;
     let host = &cluster.host;
     if host.layout.is_etc() {
         return;
     }
     let outside = |path: &str, origin: Origin, fix: String| {
         let message = format!("an OS image cannot bring {path}");
-        judge.found(&[origin, host.layout.origin], message, fix);
+        checker.report(&[origin, host.layout.origin], message, fix);
     };
     if !suits_an_os_image(&host.bin_dir) {
         let fix = "leave `host.bin-dir` out, which gives /usr/bin".to_owned();
@@ -39,7 +39,7 @@ pub fn base_in_usr(plan: &Plan<'_>, judge: &Judge<'_>) {
         let path: &str = &file.path;
         if below(path, layout::usr::OWN).is_some() && path != layout::usr::CONTAINERD_CONFIG {
             let message = format!("{path} is where a base keeps its manifest and images");
-            judge.found(&[file.path.origin], message, "put the file elsewhere");
+            checker.report(&[file.path.origin], message, "put the file elsewhere");
         } else if !suits_an_os_image(path) {
             let fix = match place_in_usr(path) {
                 Some(place) => format!("move it to {place}, or leave out `base = true`"),
@@ -76,18 +76,18 @@ fn place_in_usr(path: &str) -> Option<String> {
         .find(|it| suits_an_os_image(it))
 }
 
-pub fn node_outside_usr(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
-    let layout = judge.cluster.host.layout;
+pub fn node_outside_usr(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
+    let layout = checker.cluster.host.layout;
     for (path, file) in plan.files.iter().filter(|_| layout.is_usr()) {
         let origins = [file.origin, layout.origin];
         if is_in_usr(path) {
-            judge.found(
+            checker.report(
                 &origins,
                 format!("{path} belongs to the OS image, so a node's archive cannot bring it"),
                 "choose a place below /etc or /var, or add `base = true` if it holds no secret",
             );
         } else if path == layout::CONTAINERD_CONFIG && plan.settings().containerd.is_some() {
-            judge.found(
+            checker.report(
                 &origins,
                 format!(
                     "containerd reads {}, and not {path}",
@@ -99,16 +99,16 @@ pub fn node_outside_usr(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
     }
 }
 
-pub fn has_kubebale(plan: &Plan<'_>, judge: &Judge<'_>) {
-    let cluster = judge.cluster;
+pub fn has_kubebale(plan: &Plan<'_>, checker: &Checker<'_>) {
+    let cluster = checker.cluster;
     let program = format!("{}/kubebale", cluster.host.bin_dir);
     let is_in_payload = (cluster.payload.binaries.iter()).any(|(name, _)| name == "kubebale");
     let is_a_file = plan
         .bases
         .iter()
-        .all(|base| base.own.contains_key(&program));
+        .all(|base| base.user_files.contains_key(&program));
     if cluster.host.layout.is_usr() && !is_in_payload && !is_a_file {
-        judge.found(
+        checker.report(
             &[cluster.host.layout.origin],
             "the base has no kubebale, which must choose the node's archive at each boot",
             "add `kubebale = \"bin/kubebale-{arch}\"` to [payload.binaries], and put this release's program there",

@@ -3,7 +3,7 @@
 use ipnet::IpNet;
 use serde_json::Value as Json;
 
-use super::Judge;
+use super::Checker;
 use super::workloads::{is_custom, variable, words};
 use crate::compile::plan::{MachinePlan, Plan};
 use crate::format::yaml::{items, texts};
@@ -28,23 +28,23 @@ enum Fit {
     Around,
 }
 
-struct Claim {
+struct PluginRange {
     setting: String,
     range: IpNet,
     fit: Fit,
 }
 
 /// `list` holds ranges between commas or spaces.
-fn claims(setting: &str, list: Option<&str>, fit: Fit) -> Vec<Claim> {
+fn plugin_ranges(setting: &str, list: Option<&str>, fit: Fit) -> Vec<PluginRange> {
     let parts = list.into_iter().flat_map(|list| list.split([',', ' ']));
-    let claim = |range| Claim {
+    let plugin_range = |range| PluginRange {
         setting: setting.to_owned(),
         range,
         fit,
     };
     parts
         .filter_map(|part| part.trim().parse().ok())
-        .map(claim)
+        .map(plugin_range)
         .collect()
 }
 
@@ -60,8 +60,8 @@ pub(super) fn objects(cluster: &Cluster) -> Vec<(Origin, &Json)> {
     all
 }
 
-pub fn differ(plan: &Plan<'_>, judge: &Judge<'_>) {
-    let objects = objects(judge.cluster);
+pub fn differ(plan: &Plan<'_>, checker: &Checker<'_>) {
+    let objects = objects(checker.cluster);
     let has_pools = objects.iter().any(|(_, object)| is_calico_pool(object));
     for (origin, object) in objects {
         let mut all = flannel(object);
@@ -71,47 +71,47 @@ pub fn differ(plan: &Plan<'_>, judge: &Judge<'_>) {
             all.extend(in_container(container));
             if !has_pools && makes_calico_default_pool(container) {
                 let setting = "Calico's range without CALICO_IPV4POOL_CIDR";
-                all.extend(claims(setting, Some(CALICO_DEFAULT), Fit::Within));
+                all.extend(plugin_ranges(setting, Some(CALICO_DEFAULT), Fit::Within));
             }
         }
-        compare(&all, origin, judge);
+        compare(&all, origin, checker);
     }
     for machine in &plan.machines {
         for file in &machine.settings().files {
             if let Some(config) = cni_config(machine, file) {
-                compare(&host_local(&config), file.path.origin, judge);
+                compare(&host_local(&config), file.path.origin, checker);
             }
         }
     }
 }
 
-fn compare(claims: &[Claim], origin: Origin, judge: &Judge<'_>) {
-    let pods = &judge.cluster.network.pods;
-    for claim in claims {
-        let fits = pods.iter().any(|pods| match claim.fit {
-            Fit::Within => pods.contains(&claim.range),
-            Fit::Around => claim.range.contains(&pods.value),
+fn compare(plugin_ranges: &[PluginRange], origin: Origin, checker: &Checker<'_>) {
+    let pods = &checker.cluster.network.pods;
+    for plugin_range in plugin_ranges {
+        let fits = pods.iter().any(|pods| match plugin_range.fit {
+            Fit::Within => pods.contains(&plugin_range.range),
+            Fit::Around => plugin_range.range.contains(&pods.value),
         });
         if !fits {
-            let Claim { setting, range, .. } = claim;
+            let PluginRange { setting, range, .. } = plugin_range;
             let message = format!(
                 "{setting} is {range}, and the pod range is {}",
                 pods.joined()
             );
             let fix = "give the plugin and `network.pods` the same range";
-            judge.found(&[origin, pods.first.origin], message, fix);
+            checker.report(&[origin, pods.first.origin], message, fix);
         }
     }
 }
 
-fn flannel(object: &Json) -> Vec<Claim> {
+fn flannel(object: &Json) -> Vec<PluginRange> {
     let text = object["data"]["net-conf.json"].as_str();
     let Some(config) = text.and_then(|text| serde_json::from_str::<Json>(text).ok()) else {
         return Vec::new();
     };
     let mut all = Vec::new();
     if config["EnableIPv4"] != false {
-        all.extend(claims(
+        all.extend(plugin_ranges(
             "flannel's Network",
             config["Network"].as_str(),
             Fit::Around,
@@ -119,12 +119,12 @@ fn flannel(object: &Json) -> Vec<Claim> {
     }
     if config["EnableIPv6"] == true {
         let range = config["IPv6Network"].as_str();
-        all.extend(claims("flannel's IPv6Network", range, Fit::Around));
+        all.extend(plugin_ranges("flannel's IPv6Network", range, Fit::Around));
     }
     all
 }
 
-fn cilium(object: &Json) -> Vec<Claim> {
+fn cilium(object: &Json) -> Vec<PluginRange> {
     let data = &object["data"];
     if data["ipam"]
         .as_str()
@@ -138,7 +138,7 @@ fn cilium(object: &Json) -> Vec<Claim> {
         ("cluster-pool-ipv6-cidr", data["enable-ipv6"] != "false"),
     ] {
         if is_on {
-            all.extend(claims(
+            all.extend(plugin_ranges(
                 &format!("Cilium's {key}"),
                 data[key].as_str(),
                 Fit::Within,
@@ -152,7 +152,7 @@ fn is_calico_pool(object: &Json) -> bool {
     is_custom(object, "projectcalico.org", "IPPool")
 }
 
-fn calico_objects(object: &Json) -> Vec<Claim> {
+fn calico_objects(object: &Json) -> Vec<PluginRange> {
     let spec = &object["spec"];
     let pools = if is_calico_pool(object) {
         std::slice::from_ref(spec)
@@ -165,20 +165,25 @@ fn calico_objects(object: &Json) -> Vec<Claim> {
         let uses: Vec<&str> = texts(&pool["allowedUses"]).collect();
         pool["disabled"] != true && (uses.is_empty() || uses.contains(&"Workload"))
     };
-    let ranges = |pool: &Json| claims("Calico's IP pool", pool["cidr"].as_str(), Fit::Within);
+    let ranges =
+        |pool: &Json| plugin_ranges("Calico's IP pool", pool["cidr"].as_str(), Fit::Within);
     pools.iter().filter(serves_pods).flat_map(ranges).collect()
 }
 
-fn in_container(container: &Json) -> Vec<Claim> {
+fn in_container(container: &Json) -> Vec<PluginRange> {
     let mut all = Vec::new();
     for name in VARIABLES {
         let value = variable(container, name).and_then(|variable| variable["value"].as_str());
-        all.extend(claims(name, value, Fit::Within));
+        all.extend(plugin_ranges(name, value, Fit::Within));
     }
     if container["name"] == "kube-router" {
         for word in words(container) {
             let range = word.strip_prefix("--cluster-cidr=");
-            all.extend(claims("kube-router's --cluster-cidr", range, Fit::Around));
+            all.extend(plugin_ranges(
+                "kube-router's --cluster-cidr",
+                range,
+                Fit::Around,
+            ));
         }
     }
     all
@@ -212,13 +217,13 @@ fn cni_config(plan: &MachinePlan<'_>, file: &UserFile) -> Option<Json> {
     }
 }
 
-fn host_local(config: &Json) -> Vec<Claim> {
+fn host_local(config: &Json) -> Vec<PluginRange> {
     let mut all = Vec::new();
     for plugin in std::iter::once(config).chain(items(&config["plugins"])) {
         let ipam = &plugin["ipam"];
         let ranges = items(&ipam["ranges"]).iter().flat_map(items);
         for range in ranges.chain([ipam]) {
-            all.extend(claims(
+            all.extend(plugin_ranges(
                 "this file's subnet",
                 range["subnet"].as_str(),
                 Fit::Within,

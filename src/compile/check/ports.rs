@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use super::Judge;
+use super::Checker;
 use crate::compile::plan::{MachinePlan, Process};
 use crate::model::Component;
 use crate::model::Component::{ApiServer, Etcd, Kubelet};
@@ -17,13 +17,13 @@ const ETCD_LISTENERS: [&str; 3] = [
 ];
 const KUBE_PROXY_PORTS: [u16; 2] = [10249, 10256];
 
-pub fn clashes(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+pub fn clashes(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     let node_ports = node_ports(plan);
     let mut owners = BTreeMap::new();
-    for (program, port) in listeners(plan, judge.cluster) {
+    for (program, port) in listeners(plan, checker.cluster) {
         if let Some((other, origin)) = owners.insert(*port, (program, port.origin)) {
             let message = format!("{program} and {other} both listen on port {port}");
-            judge.found(
+            checker.report(
                 &[port.origin, origin],
                 message,
                 "give one of them another port",
@@ -33,7 +33,7 @@ pub fn clashes(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
         {
             let message = format!("a NodePort Service could take {program}'s port {port}");
             let fix = "keep `network.node-ports` clear of the components' ports";
-            judge.suspect(&[range.origin, port.origin], message, fix);
+            checker.warn(&[range.origin, port.origin], message, fix);
         }
     }
 }

@@ -1,6 +1,6 @@
 //! What pruning needs of the bootstrap set.
 
-use super::Judge;
+use super::Checker;
 use crate::compile::plan::set::definitions;
 use crate::compile::plan::{MachinePlan, Plan};
 use crate::model::layout;
@@ -9,8 +9,8 @@ use crate::model::layout;
 const INVENTORY_BYTES: usize = 900_000;
 const UID_LENGTH: usize = 36;
 
-pub fn inventory_size(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
-    if !*judge.cluster.prune {
+pub fn inventory_size(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
+    if !*checker.cluster.prune {
         return;
     }
     let set = plan.set_files();
@@ -30,8 +30,8 @@ pub fn inventory_size(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
         size += UID_LENGTH + after_uid.len();
     }
     if size > INVENTORY_BYTES {
-        judge.found(
-            &[judge.cluster.prune.origin],
+        checker.report(
+            &[checker.cluster.prune.origin],
             format!(
                 "the inventory of these {} objects takes {size} bytes, and its ConfigMap has room for {INVENTORY_BYTES}",
                 objects.len()
@@ -42,24 +42,24 @@ pub fn inventory_size(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
 }
 
 /// Each control-plane node speaks for the whole cluster.
-pub fn uneven_sets(plan: &Plan<'_>, judge: &Judge<'_>) {
-    if !*judge.cluster.prune {
+pub fn uneven_sets(plan: &Plan<'_>, checker: &Checker<'_>) {
+    if !*checker.cluster.prune {
         return;
     }
     let machines = plan.machines.iter();
     let servers: Vec<_> = machines
-        .filter(|own| own.machine.control_plane().is_some())
+        .filter(|server| server.machine.control_plane().is_some())
         .collect();
     for server in &servers {
         for file in &server.settings().files {
             let path: &str = &file.path;
-            let Some(own) = server.files.get(path) else {
+            let Some(planned) = server.files.get(path) else {
                 continue;
             };
             if !layout::is_bootstrap_manifest(path) {
                 continue;
             }
-            let text = Some(own.content.user_text());
+            let text = Some(planned.content.user_text());
             let differing = servers
                 .iter()
                 .find(|other| other.files.get(path).map(|its| its.content.user_text()) != text);
@@ -70,8 +70,8 @@ pub fn uneven_sets(plan: &Plan<'_>, judge: &Judge<'_>) {
                 );
                 let fix =
                     "give every control-plane node the same file, as [bootstrap.manifests] does";
-                judge.found(
-                    &[file.path.origin, judge.cluster.prune.origin],
+                checker.report(
+                    &[file.path.origin, checker.cluster.prune.origin],
                     message,
                     fix,
                 );

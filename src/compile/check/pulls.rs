@@ -1,6 +1,6 @@
 //! The rule on images that an air-gapped node would pull.
 
-use super::Judge;
+use super::Checker;
 use crate::compile::plan::{NamedImage, Plan};
 use crate::model::Component::ApiServer;
 use crate::spec::{Cluster, Image};
@@ -21,15 +21,15 @@ const PUBLIC_HOSTS: [&str; 12] = [
     "registry.k8s.io",
 ];
 
-pub fn airgap_pull(plan: &Plan<'_>, judge: &Judge<'_>) {
-    if !*judge.cluster.payload.airgap {
+pub fn airgap_pull(plan: &Plan<'_>, checker: &Checker<'_>) {
+    if !*checker.cluster.payload.airgap {
         return;
     }
     let mut images = plan.images();
-    images.retain(|image| !is_reachable(&image.names.on_node.host, judge.cluster));
+    images.retain(|image| !is_reachable(&image.names.on_node.host, checker.cluster));
     for image in images.iter().filter(|image| image.always_pulled) {
         let name = &image.names.on_node;
-        judge.found(
+        checker.report(
             &[image.names.origin],
             format!("{name} is pulled at every start"),
             format!(
@@ -45,7 +45,7 @@ pub fn airgap_pull(plan: &Plan<'_>, judge: &Judge<'_>) {
     let enabled = servers.flat_map(|server| server.items("enable-admission-plugins"));
     for plugin in enabled.filter(|plugin| plugin.value == "AlwaysPullImages") {
         let host = &unreachable.names.on_node.host;
-        judge.found(
+        checker.report(
             &[plugin.origin],
             "AlwaysPullImages makes nodes pass over the bundle's images",
             format!("turn it off, or add a mirror of {host} in [registries]"),
@@ -57,10 +57,11 @@ pub fn airgap_pull(plan: &Plan<'_>, judge: &Judge<'_>) {
 pub(super) fn is_reachable(host: &str, cluster: &Cluster) -> bool {
     let registries = || cluster.registries.iter();
     let mut mirrored = registries().flat_map(|registry| &registry.mirrors);
-    let is_own =
+    let is_configured =
         registries().any(|registry| *registry.host == host) || cluster.images.registry_host == host;
     let is_below = |public: &&str| format!(".{host}").ends_with(&format!(".{public}"));
-    mirrored.any(|(upstream, _)| upstream == host) || (is_own && !PUBLIC_HOSTS.iter().any(is_below))
+    mirrored.any(|(upstream, _)| upstream == host)
+        || (is_configured && !PUBLIC_HOSTS.iter().any(is_below))
 }
 
 /// Static pods and sandboxes do not.

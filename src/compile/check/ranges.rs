@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::Judge;
+use super::Checker;
 use super::gates::{gates_of, is_on};
 use crate::compile::plan::MachinePlan;
 use crate::model::Component::{ApiServer, ControllerManager};
@@ -36,32 +36,39 @@ fn services(plan: &MachinePlan<'_>) -> Vec<Sourced<IpNet>> {
     ranges(plan, ApiServer, SERVICES)
 }
 
+pub(super) fn is_link_local(address: IpAddr) -> bool {
+    match address {
+        IpAddr::V4(address) => address.is_link_local(),
+        IpAddr::V6(address) => address.is_unicast_link_local(),
+    }
+}
+
 fn family(address: IpAddr) -> &'static str {
     if address.is_ipv4() { "IPv4" } else { "IPv6" }
 }
 
-pub fn overlap(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+pub fn overlap(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     for pods in pods(plan) {
         for services in services(plan) {
             if pods.contains(&services.value) || services.contains(&pods.value) {
                 let message = format!("the service range {services} overlaps the pod range {pods}");
                 let fix = "choose ranges that lie apart in [network]";
-                judge.found(&[services.origin, pods.origin], message, fix);
+                checker.report(&[services.origin, pods.origin], message, fix);
             }
         }
     }
 }
 
-pub fn address_in_range(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+pub fn address_in_range(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     for (kind, ranges) in [("pod", pods(plan)), ("service", services(plan))] {
         for range in ranges {
-            for address in host_addresses(judge.cluster) {
+            for address in host_addresses(checker.cluster) {
                 if range.contains(&address.value) {
                     let message = format!("{address} lies in the {kind} range {range}");
                     let fix = format!(
                         "choose a {kind} range in [network] that lies outside the nodes' network"
                     );
-                    judge.found(&[address.origin, range.origin], message, fix);
+                    checker.report(&[address.origin, range.origin], message, fix);
                 }
             }
         }
@@ -84,24 +91,24 @@ fn host_addresses(cluster: &Cluster) -> Vec<Sourced<IpAddr>> {
     addresses
 }
 
-pub fn families(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+pub fn families(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     let Some(&primary) = services(plan).first() else {
         return;
     };
-    nodes_share_the_primary_family(plan, primary, judge);
-    pods_serve_each_family(plan, judge);
-    one_range_of_each_family(plan, ApiServer, SERVICES, judge);
-    one_range_of_each_family(plan, ControllerManager, SERVICES, judge);
-    one_range_of_each_family(plan, ControllerManager, PODS, judge);
+    nodes_share_the_primary_family(plan, primary, checker);
+    pods_serve_each_family(plan, checker);
+    one_range_of_each_family(plan, ApiServer, SERVICES, checker);
+    one_range_of_each_family(plan, ControllerManager, SERVICES, checker);
+    one_range_of_each_family(plan, ControllerManager, PODS, checker);
 }
 
 fn nodes_share_the_primary_family(
     plan: &MachinePlan<'_>,
     primary: Sourced<IpNet>,
-    judge: &Judge<'_>,
+    checker: &Checker<'_>,
 ) {
     let wanted = family(primary.addr());
-    let fixed_nodes = judge.cluster.nodes().filter(|(_, node)| !node.automatic);
+    let fixed_nodes = checker.cluster.nodes().filter(|(_, node)| !node.automatic);
     let first_addresses = fixed_nodes.map(|(_, node)| node.addresses.first);
     for address in first_addresses.chain(advertised_address(plan)) {
         if family(*address) != wanted {
@@ -109,7 +116,7 @@ fn nodes_share_the_primary_family(
                 "the first service range, {primary}, is {wanted}, and the node's first address, {address}, is not"
             );
             let fix = "put the same family first in `network.services` and in every `address`";
-            judge.found(&[primary.origin, address.origin], message, fix);
+            checker.report(&[primary.origin, address.origin], message, fix);
         }
     }
 }
@@ -122,7 +129,7 @@ fn advertised_address(plan: &MachinePlan<'_>) -> Option<Sourced<IpAddr>> {
     Some(flag.origin.of(flag.parse().ok()?))
 }
 
-fn pods_serve_each_family(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+fn pods_serve_each_family(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     let pods = pods(plan);
     let Some(first) = pods.first() else {
         return;
@@ -132,7 +139,7 @@ fn pods_serve_each_family(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
         if !pods.iter().any(|pods| family(pods.addr()) == wanted) {
             let message = format!("no pod could serve the {wanted} range {range}");
             let fix = "add a range of that family to `network.pods`";
-            judge.found(&[range.origin, first.origin], message, fix);
+            checker.report(&[range.origin, first.origin], message, fix);
         }
     }
 }
@@ -141,7 +148,7 @@ fn one_range_of_each_family(
     plan: &MachinePlan<'_>,
     component: Component,
     flag: &str,
-    judge: &Judge<'_>,
+    checker: &Checker<'_>,
 ) {
     let Some(process) = plan.get(component) else {
         return;
@@ -152,16 +159,16 @@ fn one_range_of_each_family(
         .collect();
     if families.len() < process.items(flag).count() {
         let message = format!("--{flag} must be one address range, or one of each family");
-        judge.found(&[process.blame(flag)], message, "set it in [network]");
+        checker.report(&[process.blame(flag)], message, "set it in [network]");
     }
 }
 
-pub fn service_size(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+pub fn service_size(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     let gates = gates_of(plan, ApiServer);
     // The older allocator keeps a bitmap of the whole range.
     let keeps_bitmap = ["MultiCIDRServiceAllocator", "DisableAllocatorDualWrite"]
         .iter()
-        .any(|gate| is_on(gate, &gates, &judge.cluster.catalog) == Some(false));
+        .any(|gate| is_on(gate, &gates, &checker.cluster.catalog) == Some(false));
     let most_bits = if keeps_bitmap { 20 } else { 64 };
     for (index, range) in services(plan).iter().enumerate() {
         let longest = range.max_prefix_len();
@@ -169,13 +176,17 @@ pub fn service_size(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
         if bits > most_bits {
             let message = format!("the service range {range} is too large");
             let fix = format!("use a prefix of /{} or longer", longest - 20);
-            judge.found(&[range.origin, judge.cluster.version.origin], message, fix);
+            checker.report(
+                &[range.origin, checker.cluster.version.origin],
+                message,
+                fix,
+            );
         } else if bits < 4 && index == 0 {
             let message = format!(
                 "the service range {range} does not reach the tenth address, which is the DNS service's"
             );
             let fix = format!("use a prefix of /{} or shorter", longest - 4);
-            judge.found(&[range.origin], message, fix);
+            checker.report(&[range.origin], message, fix);
         }
     }
 }

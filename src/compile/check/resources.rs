@@ -12,7 +12,7 @@ pub(super) enum Unknown {
 /// `None` if the resource exists, or may be a custom one. `*` stands for all of the group's.
 pub(super) fn unknown(group: &str, resource: &str) -> Option<Unknown> {
     let in_group: Vec<&str> = catalog::resources()
-        .filter(|(own, _)| *own == group)
+        .filter(|(known, _)| *known == group)
         .map(|(_, name)| name)
         .collect();
     // A custom resource's group has a dot.

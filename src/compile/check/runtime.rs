@@ -1,19 +1,19 @@
 //! Rules on the bundled containerd, and on hosts whose /usr is read-only.
 
-use super::Judge;
+use super::Checker;
 use crate::catalog::containerd::{drops_deprecated_keys, is_too_old, upgrade_for};
 use crate::compile::plan::{MachinePlan, Plan, is_containerd_2_only};
 use crate::spec::{Os, Upstream, Value};
 
-pub fn containerd_version(plan: &Plan<'_>, judge: &Judge<'_>) {
-    let cluster = judge.cluster;
+pub fn containerd_version(plan: &Plan<'_>, checker: &Checker<'_>) {
+    let cluster = checker.cluster;
     let Some(containerd) = cluster.runtime.get(Upstream::Containerd) else {
         return;
     };
     let origin = containerd.source.origin;
     let Some(version) = &containerd.version else {
         let fix = "keep upstream's name for it, as in containerd-static-2.3.4-linux-{arch}.tar.gz";
-        return judge.suspect(
+        return checker.warn(
             &[origin],
             "the file's name does not say which containerd this is",
             fix,
@@ -23,7 +23,7 @@ pub fn containerd_version(plan: &Plan<'_>, judge: &Judge<'_>) {
         let origins = [origin, cluster.version.origin];
         let fix = format!("use containerd {least} or later");
         if is_too_old(cluster.version.minor, version) {
-            judge.found(
+            checker.report(
                 &origins,
                 format!(
                     "containerd {version} is too old for Kubernetes {}",
@@ -36,7 +36,7 @@ pub fn containerd_version(plan: &Plan<'_>, judge: &Judge<'_>) {
                 "containerd does not recommend {version} for Kubernetes {}",
                 cluster.version
             );
-            judge.suspect(&origins, message, fix);
+            checker.warn(&origins, message, fix);
         }
     }
     let configs = plan
@@ -46,7 +46,7 @@ pub fn containerd_version(plan: &Plan<'_>, judge: &Judge<'_>) {
     for config in configs.clone().filter(|_| drops_deprecated_keys(version)) {
         for (key, value, fix) in deprecated_settings(config) {
             let message = format!("containerd promises to read `{key}` only before 2.4");
-            judge.suspect(&[value.key, origin], message, fix);
+            checker.warn(&[value.key, origin], message, fix);
         }
     }
     for config in configs.filter(|config| version.major < 2 && is_containerd_2_only(config)) {
@@ -54,7 +54,7 @@ pub fn containerd_version(plan: &Plan<'_>, judge: &Judge<'_>) {
             .get("version")
             .map_or(config.origin, |format| format.origin);
         let message = format!("containerd {version} reads no configuration after version 2");
-        judge.found(
+        checker.report(
             &[format, origin],
             message,
             "use containerd 2, or write version 2's keys",
@@ -78,8 +78,8 @@ fn deprecated_settings(config: &Value) -> Vec<(&'static str, &Value, &'static st
     all
 }
 
-pub fn read_only_usr(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
-    let cluster = judge.cluster;
+pub fn read_only_usr(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
+    let cluster = checker.cluster;
     let os = cluster.host.os;
     if *os == Os::Generic || cluster.host.layout.is_usr() {
         return;
@@ -99,19 +99,19 @@ pub fn read_only_usr(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
             .iter()
             .map(|(path, file)| (path.as_str(), file.origin)),
     );
-    let bases = judge
+    let bases = checker
         .plan
         .bases
         .iter()
         .filter(|base| base.platform == plan.machine.platform);
     written.extend(
         bases
-            .flat_map(|base| base.own.keys())
+            .flat_map(|base| base.user_files.keys())
             .map(|path| (path.as_str(), origin_of("files"))),
     );
     for (path, origin) in written.into_iter().filter(|(path, _)| !os.can_write(path)) {
         let message = format!("{path} is read-only on this operating system");
-        judge.found(
+        checker.report(
             &[origin, os.origin],
             message,
             "choose a place below /etc, /opt or /var",

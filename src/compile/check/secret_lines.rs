@@ -62,14 +62,14 @@ fn lines(text: &str) -> Vec<Line<'_>> {
         let is_comment =
             whole.trim_start().starts_with(['#', ';']) || whole.trim_start().starts_with("//");
         let parts = whole.split_once(" # ").filter(|_| !is_comment);
-        let (own, comment) = parts.unwrap_or((whole, ""));
+        let (code, comment) = parts.unwrap_or((whole, ""));
         let text = match is_comment {
-            true => own.trim_start_matches([' ', '\t', '#', ';', '/']),
-            false => own.trim_start(),
+            true => code.trim_start_matches([' ', '\t', '#', ';', '/']),
+            false => code.trim_start(),
         };
         let parts = [
-            (text, own.len() - text.len(), is_comment),
-            (comment, own.len(), true),
+            (text, code.len() - text.len(), is_comment),
+            (comment, code.len(), true),
         ];
         for (text, column, is_comment) in parts.into_iter().filter(|it| !it.0.is_empty()) {
             all.push(Line {
@@ -110,8 +110,9 @@ fn named_values<'a>(lines: &'a [Line<'a>], secrets: &[&str]) -> Vec<(&'a Line<'a
         let words = Vec::from_iter(words.filter(|word| !["", "-", "\\"].contains(word)));
         for (index, word) in words.iter().enumerate() {
             let is_prose = line.is_comment && is_plain_word(word) && index + 1 < words.len();
-            let own = flag.filter(|_| !word.starts_with(['-', '|', '&', '>', '<']) && !is_prose);
-            fields.extend(own.map(|flag| (flag, *word)));
+            let open_flag =
+                flag.filter(|_| !word.starts_with(['-', '|', '&', '>', '<']) && !is_prose);
+            fields.extend(open_flag.map(|flag| (flag, *word)));
             // A list goes on in the next line, and a command only after a backslash.
             let goes_on = index + 1 < words.len() || words.len() == 1 || line.text.ends_with('\\');
             flag = Some(*word).filter(|word| goes_on && takes_a_secret(word));

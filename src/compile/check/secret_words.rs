@@ -58,9 +58,11 @@ impl Field<'_> {
 
     /// As in `tls.secret = "my-tls"`.
     fn names_an_object(&self, secrets: &[&str]) -> bool {
-        let own = words(self.name.rsplit('/').next().unwrap_or_default());
+        let name_words = words(self.name.rsplit('/').next().unwrap_or_default());
         let is_name = |part: &str| crate::model::is_dns_name(part) && part.len() < 64;
-        if own.last().is_none_or(|last| !last.ends_with("secret"))
+        if name_words
+            .last()
+            .is_none_or(|last| !last.ends_with("secret"))
             || !self.value.splitn(2, '/').all(is_name)
         {
             return false;
@@ -68,11 +70,11 @@ impl Field<'_> {
         let is_annotation = self.name.contains('/');
         let looks_like_one = is_annotation
             || self.value.contains('/')
-            || has_any(&own, KINDS_OF_SECRET)
+            || has_any(&name_words, KINDS_OF_SECRET)
             || has_any(&words(self.parent), KINDS_OF_SECRET)
             || (self.value.split('-'))
                 .any(|word| is_among(word, "tls cert certs ca auth credentials creds"));
-        secrets.contains(&self.value) || (looks_like_one && !has_any(&own, USES_OF_A_VALUE))
+        secrets.contains(&self.value) || (looks_like_one && !has_any(&name_words, USES_OF_A_VALUE))
     }
 
     /// As in `existingSecret.password = "password"`, which says where in a Secret to look.

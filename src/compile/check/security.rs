@@ -1,15 +1,15 @@
 //! The rule on settings that weaken the cluster.
 
-use super::Judge;
+use super::Checker;
 use super::kubelet::setting;
-use crate::compile::plan::go_syntax::truth;
+use crate::compile::plan::go_syntax::parse_bool;
 use crate::compile::plan::{MachinePlan, Process};
 use crate::model::Component::{ApiServer, ControllerManager, Etcd, Kubelet};
 use crate::report::Origin;
 
-pub fn weakened(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+pub fn weakened(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     let warn = |origin: Origin, what: &str| {
-        judge.found(
+        checker.report(
             &[origin],
             what,
             "undo it, or waive `weakened` if it is meant",
@@ -18,10 +18,11 @@ pub fn weakened(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
     let is = |process: &Process, flag: &str, wanted: bool| {
         process
             .value(flag)
-            .is_some_and(|value| truth(&value) == Some(wanted))
+            .is_some_and(|value| parse_bool(&value) == Some(wanted))
     };
     for (&component, process) in &plan.processes {
-        let has_item = |flag: &str, item: &str| process.items(flag).any(|own| own.value == item);
+        let has_item =
+            |flag: &str, item: &str| process.items(flag).any(|listed| listed.value == item);
         let mut cases = vec![(
             "authorization-mode",
             has_item("authorization-mode", "AlwaysAllow"),
@@ -104,7 +105,7 @@ pub fn weakened(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
     {
         warn(port.origin, "the kubelet then shows its pods to anyone");
     }
-    for group in judge
+    for group in checker
         .cluster
         .users
         .iter()

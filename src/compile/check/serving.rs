@@ -1,10 +1,9 @@
 //! Rules on what the API server serves and whom it admits.
 
-use std::net::IpAddr;
-
 use serde_json::Value as Json;
 
-use super::Judge;
+use super::Checker;
+use super::ranges::is_link_local;
 use crate::compile::plan::{MachinePlan, Plan, allowed_prefixes, images_in_use, service_hosts};
 use crate::format::yaml::{items, texts};
 use crate::model::Component::ApiServer;
@@ -20,8 +19,8 @@ fn covers(pattern: &str, name: &str) -> bool {
 }
 
 /// Clients inside the cluster trust only its own CA, so another's certificate for their names locks them out.
-pub fn internal_names(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
-    let (cluster, network) = (judge.cluster, &judge.cluster.network);
+pub fn internal_names(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
+    let (cluster, network) = (checker.cluster, &checker.cluster.network);
     let named = &plan.settings().api_server.named_certs;
     if named.is_empty() || plan.get(ApiServer).is_none() {
         return;
@@ -39,16 +38,12 @@ pub fn internal_names(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
     );
     let is_internal = |host: &Host| match host {
         Host::Address(address) => {
-            let is_link_local = match address {
-                IpAddr::V4(address) => address.is_link_local(),
-                IpAddr::V6(address) => address.is_unicast_link_local(),
-            };
             let in_range = network
                 .pods
                 .iter()
                 .chain(network.services.iter())
                 .any(|range| range.contains(address));
-            address.is_loopback() || is_link_local || in_range || internal.contains(host)
+            address.is_loopback() || is_link_local(*address) || in_range || internal.contains(host)
         }
         Host::Name(name) => {
             let zones = [
@@ -57,23 +52,25 @@ pub fn internal_names(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
                 "localhost".to_owned(),
             ];
             zones.iter().any(|zone| name.ends_with(&format!(".{zone}")))
-                || internal.iter().any(|own| covers(name, &own.to_string()))
+                || internal
+                    .iter()
+                    .any(|known| covers(name, &known.to_string()))
         }
     };
     for named in named {
         let certificate = &named.pair.certificate;
         // Go also offers a certificate for its own names, whatever names it is registered under.
-        let own = certificate
+        let in_certificate = certificate
             .names
             .iter()
             .chain(&certificate.common_name)
             .filter_map(|name| Some(named.pair.origin.of(name.parse::<Host>().ok()?)));
-        for host in own
+        for host in in_certificate
             .chain(named.names.iter().cloned())
             .filter(|host| is_internal(host))
         {
             let fix = "nodes and pods trust only the cluster's CA for it: use a certificate for an external name other than the endpoint";
-            judge.found(
+            checker.report(
                 &[host.origin],
                 format!(
                     "the named certificate {} covers {host}, which is internal",
@@ -85,13 +82,13 @@ pub fn internal_names(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
     }
 }
 
-pub fn unusable(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+pub fn unusable(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     for named in &plan.settings().api_server.named_certs {
         let certificate = &named.pair.certificate;
         if !certificate.serves_tls || certificate.names.is_empty() {
             let fix =
                 "use one with subject alternative names and the extended key usage serverAuth";
-            judge.found(
+            checker.report(
                 &[named.pair.origin],
                 format!(
                     "clients would not accept {} from a server",
@@ -104,11 +101,11 @@ pub fn unusable(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
             certificate
                 .names
                 .iter()
-                .any(|own| covers(&own.to_lowercase(), &host.to_string()))
+                .any(|pattern| covers(&pattern.to_lowercase(), &host.to_string()))
         };
         for host in named.names.iter().filter(|host| !is_covered(host)) {
             let fix = format!("it is for {}", certificate.names.join(", "));
-            judge.found(
+            checker.report(
                 &[host.origin],
                 format!(
                     "the named certificate {} is not valid for {host}",
@@ -120,7 +117,7 @@ pub fn unusable(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
     }
 }
 
-pub fn cors(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+pub fn cors(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     for value in plan
         .get(ApiServer)
         .and_then(|server| server.flags.get("cors-allowed-origins"))
@@ -136,15 +133,15 @@ pub fn cors(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
                 && (origin.contains('$') || origin.contains(':'));
             let fix = r"write a regular expression that pins both ends of the host, as in '//example\.com(:|$)'";
             if regex::Regex::new(origin).is_err()
-                || (!is_pinned && judge.cluster.version.minor >= 31)
+                || (!is_pinned && checker.cluster.version.minor >= 31)
             {
-                judge.found(
+                checker.report(
                     &[value.origin],
                     format!("the API server refuses the CORS origin {origin:?}"),
                     fix,
                 );
             } else if !is_pinned {
-                judge.suspect(
+                checker.warn(
                     &[value.origin],
                     format!("the CORS origin {origin:?} also matches other hosts"),
                     fix,
@@ -154,15 +151,15 @@ pub fn cors(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
     }
 }
 
-pub fn jwt(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+pub fn jwt(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     let Some(config) = plan.document(ApiServer, "authentication-config") else {
         return;
     };
-    let own_issuers = plan
+    let token_issuers = plan
         .get(ApiServer)
         .into_iter()
         .flat_map(|server| server.items("service-account-issuer"));
-    let mut issuers: Vec<String> = own_issuers.map(|issuer| issuer.to_string()).collect();
+    let mut issuers: Vec<String> = token_issuers.map(|issuer| issuer.to_string()).collect();
     for (index, entry) in config
         .get("jwt")
         .map_or(&[][..], Value::items)
@@ -170,7 +167,7 @@ pub fn jwt(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
         .enumerate()
     {
         let (json, wrong) = (entry.to_json(), |problem: &str, fix: &str| {
-            judge.found(
+            checker.report(
                 &[entry.origin],
                 format!("this authenticator {problem}"),
                 fix,
@@ -179,9 +176,9 @@ pub fn jwt(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
         let fields = |path: &str, known: &[&str]| {
             entry
                 .find(path)
-                .inspect(|table| judge.only_fields(table, path, known))
+                .inspect(|table| checker.only_fields(table, path, known))
         };
-        judge.only_fields(
+        checker.only_fields(
             entry,
             "an authenticator",
             &[
@@ -252,8 +249,8 @@ pub fn jwt(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
         }
         if json["claimMappings"]["username"]["expression"]
             .as_str()
-            .is_some_and(|own| own.trim() == "claims.email")
-            && judge.cluster.version.minor >= 30
+            .is_some_and(|expression| expression.trim() == "claims.email")
+            && checker.cluster.version.minor >= 30
             && !json.to_string().contains("email_verified")
         {
             wrong(
@@ -280,7 +277,7 @@ pub fn jwt(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
                 "give each either `claim` or `expression`",
             );
         }
-        if judge.cluster.version.minor == 29
+        if checker.cluster.version.minor == 29
             && (index > 0 || audiences > 1 || json["issuer"]["discoveryURL"].is_string())
         {
             wrong(
@@ -291,11 +288,11 @@ pub fn jwt(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
     }
 }
 
-pub fn allowed_images(plan: &Plan<'_>, judge: &Judge<'_>) {
-    if judge.cluster.images.allowed.is_empty() {
+pub fn allowed_images(plan: &Plan<'_>, checker: &Checker<'_>) {
+    if checker.cluster.images.allowed.is_empty() {
         return;
     }
-    let allowed = allowed_prefixes(judge.cluster, &images_in_use(judge.cluster));
+    let allowed = allowed_prefixes(checker.cluster, &images_in_use(checker.cluster));
     for image in plan.images().iter().filter(|image| {
         !allowed
             .iter()
@@ -305,7 +302,7 @@ pub fn allowed_images(plan: &Plan<'_>, judge: &Judge<'_>) {
             "the cluster would refuse pods with its own image {}",
             image.names.on_node
         );
-        judge.found(
+        checker.report(
             &[image.names.origin],
             message,
             "add its registry to `images.allowed-registries`",
@@ -313,15 +310,15 @@ pub fn allowed_images(plan: &Plan<'_>, judge: &Judge<'_>) {
     }
 }
 
-pub fn proxy(_: &Plan<'_>, judge: &Judge<'_>) {
-    let Some(proxy) = &judge.cluster.proxy else {
+pub fn proxy(_: &Plan<'_>, checker: &Checker<'_>) {
+    let Some(proxy) = &checker.cluster.proxy else {
         return;
     };
     for url in proxy.http.iter().chain(&proxy.https).filter(|url| {
         url.parse::<url::Url>()
             .is_ok_and(|url| url.password().is_some())
     }) {
-        judge.found(
+        checker.report(
             &[url.origin],
             "anyone who can read pods in kube-system will see this password",
             "let the proxy admit the nodes by address",
@@ -331,14 +328,14 @@ pub fn proxy(_: &Plan<'_>, judge: &Judge<'_>) {
         .no_proxy
         .iter()
         .any(|entry| entry.parse::<ipnet::IpNet>().is_ok());
-    let unlisted = judge
+    let unlisted = checker
         .cluster
         .pools()
         .map(|(machine, _)| machine)
         .next()
-        .or(judge.cluster.machines.get(1000));
+        .or(checker.cluster.machines.get(1000));
     if let Some(machine) = unlisted.filter(|_| !has_range) {
-        judge.found(
+        checker.report(
             &[machine.name.origin],
             "NO_PROXY cannot list all of these nodes, whose kubelets the API server dials",
             "add their range to `proxy.no-proxy`",

@@ -3,7 +3,7 @@
 use serde_json::Value as Json;
 
 use super::workloads;
-use super::{Judge, etcd, kubelet};
+use super::{Checker, etcd, kubelet};
 use crate::catalog::kinds::is_crd;
 use crate::compile::plan::{MachinePlan, Plan, Process, kubelet_table};
 use crate::format::yaml::items;
@@ -37,30 +37,30 @@ fn least_limit(resource: &str) -> f64 {
     }
 }
 
-pub fn are_plausible(plan: &Plan<'_>, judge: &Judge<'_>) {
+pub fn are_plausible(plan: &Plan<'_>, checker: &Checker<'_>) {
     for machine in &plan.machines {
         for (&component, process) in &machine.processes {
-            in_process(component, process, judge);
+            in_process(component, process, checker);
         }
-        in_kubelet(machine, judge);
+        in_kubelet(machine, checker);
         for (origin, pod) in workloads::static_pods(machine) {
             for message in in_object("this static pod", &pod) {
-                judge.suspect(&[origin], message, FIX);
+                checker.warn(&[origin], message, FIX);
             }
         }
     }
     let set = workloads::bootstrap_set(plan);
     for object in workloads::objects(&set)
         .iter()
-        .filter(|own| !is_crd(own.json))
+        .filter(|object| !is_crd(object.json))
     {
         for message in in_object(&object.name.to_string(), object.json) {
-            judge.suspect(&[object.origin], message, FIX);
+            checker.warn(&[object.origin], message, FIX);
         }
     }
 }
 
-fn in_process(component: Component, process: &Process, judge: &Judge<'_>) {
+fn in_process(component: Component, process: &Process, checker: &Checker<'_>) {
     let program = component.program();
     for resource in RESOURCES {
         if let Some(limit) = process.limits.get(resource)
@@ -70,10 +70,10 @@ fn in_process(component: Component, process: &Process, judge: &Judge<'_>) {
                 least_limit(resource),
             )
         {
-            judge.found(&[limit.origin], message, FIX);
+            checker.report(&[limit.origin], message, FIX);
         }
         if let Some(request) = process.requests.get(resource) {
-            warn(&format!("{program}'s {resource} request"), request, judge);
+            warn(&format!("{program}'s {resource} request"), request, checker);
         }
     }
     if let Some(limit) = process
@@ -83,7 +83,7 @@ fn in_process(component: Component, process: &Process, judge: &Judge<'_>) {
     {
         let message =
             format!("{program}'s GOMEMLIMIT is a few bytes, or has a unit with which Go exits");
-        judge.found(
+        checker.report(
             &[limit.origin],
             message,
             "write it as in \"2GiB\" or \"512MiB\"",
@@ -93,7 +93,7 @@ fn in_process(component: Component, process: &Process, judge: &Judge<'_>) {
         && let Some(quota) = etcd::setting(process, "quota-backend-bytes")
         && let Some(message) = too_small("etcd's quota", &quota, LEAST_MEMORY_LIMIT)
     {
-        judge.found(
+        checker.report(
             &[quota.origin],
             message,
             "write it in bytes: 8589934592 is 8 GiB",
@@ -111,13 +111,13 @@ fn is_go_limit(text: &str) -> bool {
     is_size || ["", "off"].contains(&text)
 }
 
-fn warn(what: &str, size: &Sourced<String>, judge: &Judge<'_>) {
+fn warn(what: &str, size: &Sourced<String>, checker: &Checker<'_>) {
     if let Some(message) = too_small(what, size, LEAST_SIZE) {
-        judge.suspect(&[size.origin], message, FIX);
+        checker.warn(&[size.origin], message, FIX);
     }
 }
 
-fn in_kubelet(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+fn in_kubelet(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     for (flag, field) in [
         ("kube-reserved", "kubeReserved"),
         ("system-reserved", "systemReserved"),
@@ -128,12 +128,12 @@ fn in_kubelet(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
             let counts_bytes = RESOURCES.contains(&name.as_str())
                 || (name.ends_with(".available") && name != "pid.available");
             if counts_bytes {
-                warn(&format!("{name} in the kubelet's {field}"), &size, judge);
+                warn(&format!("{name} in the kubelet's {field}"), &size, checker);
             }
         }
     }
     if let Some(size) = kubelet::setting(plan, "container-log-max-size", "containerLogMaxSize") {
-        warn("the kubelet's containerLogMaxSize", &size, judge);
+        warn("the kubelet's containerLogMaxSize", &size, checker);
     }
     let limits = ["MemoryMax", "MemoryHigh", "MemoryLimit"];
     for line in plan
@@ -146,7 +146,7 @@ fn in_kubelet(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
             let unit = plan.settings().tree.find("kubelet.unit");
             let origins = Vec::from_iter(unit.map(|unit| unit.origin));
             let message = format!("the kubelet's {} is only a few bytes", line.name);
-            judge.found(&origins, message, "write a unit, as in \"512M\"");
+            checker.report(&origins, message, "write a unit, as in \"512M\"");
         }
     }
 }
@@ -199,7 +199,7 @@ fn in_object(owner: &str, object: &Json) -> Vec<String> {
         pending.extend(
             fields
                 .chain(items(json))
-                .filter(|own| own.is_object() || own.is_array()),
+                .filter(|inner| inner.is_object() || inner.is_array()),
         );
     }
     found

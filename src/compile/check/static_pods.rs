@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value as Json;
 
-use super::Judge;
+use super::Checker;
 use crate::compile::plan::{Content, MachinePlan};
 use crate::format::yaml::{self, items};
 use crate::model::{below, is_dns_label, is_dns_name, layout};
@@ -121,7 +121,7 @@ const CHOICES: [(&str, &[&str]); 5] = [
     ),
 ];
 
-pub fn valid(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+pub fn valid(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     for (path, file) in &plan.files {
         let is_read = below(path, layout::MANIFESTS).is_some_and(|name| !name.starts_with("/."));
         if !is_read || file.origin.span().is_none() {
@@ -138,12 +138,12 @@ pub fn valid(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
             let message = format!("the kubelet would pass over {path}, which is not a Pod");
             let fix =
                 "give it `apiVersion: v1` and `kind: Pod`, or move it to [bootstrap.manifests]";
-            judge.suspect(&[file.origin], message, fix);
+            checker.warn(&[file.origin], message, fix);
             continue;
         }
         for fault in faults(pod) {
             let message = format!("the kubelet would not run {path}: {}", fault.problem);
-            judge.found(&[file.origin], message, fault.fix);
+            checker.report(&[file.origin], message, fault.fix);
         }
     }
 }

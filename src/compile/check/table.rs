@@ -2,13 +2,13 @@
 
 use self::Check::{EachMachine, OnBakedSpec, OnPayload, Once};
 use super::{
-    Judge, admission, agreement, appliance, audit, audit_reach, baked_secrets, balancer_pools,
+    Checker, admission, agreement, appliance, audit, audit_reach, baked_secrets, balancer_pools,
     cluster, companions, conflicts, containerd, contradictions, controllers, copied_spec, dns,
     duplicates, durability, encryption, etcd, expiry, fields, files, gates, host_paths, image_sets,
-    imported, kubelet, names, needed_apis, network_plugins, node_masks, node_network, os_image,
-    own_pods, own_values, plugin_ranges, ports, probes, pruning, pulls, ranges, runtime, secrets,
-    security, serving, sizes, static_pods, unenforced, unserved_claims, unserved_traffic, values,
-    vip,
+    imported, kubelet, names, needed_apis, network_plugins, node_masks, node_network, node_values,
+    os_image, plugin_ranges, ports, probes, pruning, pulls, ranges, runtime, secrets, security,
+    serving, sizes, static_pods, system_pods, unenforced, unserved_claims, unserved_traffic,
+    values, vip,
 };
 use crate::compile::Loaded;
 use crate::compile::payload::Payloads;
@@ -23,12 +23,12 @@ pub struct Rule {
 }
 
 pub enum Check {
-    Once(fn(&Plan<'_>, &Judge<'_>)),
-    EachMachine(fn(&MachinePlan<'_>, &Judge<'_>)),
+    Once(fn(&Plan<'_>, &Checker<'_>)),
+    EachMachine(fn(&MachinePlan<'_>, &Checker<'_>)),
     /// It needs to know what the bases and the image sets hold.
-    OnPayload(fn(&Payloads, &Judge<'_>)),
+    OnPayload(fn(&Payloads, &Checker<'_>)),
     /// It judges what a base would hold of the spec. A clone builds no base, so its site may give secrets.
-    OnBakedSpec(fn(&Loaded, &Judge<'_>)),
+    OnBakedSpec(fn(&Loaded, &Checker<'_>)),
 }
 
 const fn error(name: &'static str, check: Check, summary: &'static str) -> Rule {
@@ -242,7 +242,7 @@ pub const RULES: &[Rule] = &[
     ),
     warning(
         "shared-node-value",
-        Once(own_values::shared),
+        Once(node_values::shared),
         "One address, provider ID or host name for several machines.",
     ),
     error(
@@ -332,7 +332,7 @@ pub const RULES: &[Rule] = &[
     ),
     error(
         "own-pods-refused",
-        EachMachine(own_pods::admitted),
+        EachMachine(system_pods::admitted),
         "An admission default that keeps out kube-proxy, CoreDNS or the mirror pods.",
     ),
     error(

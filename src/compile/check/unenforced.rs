@@ -1,6 +1,6 @@
 //! The rule that a NetworkPolicy has something to enforce it.
 
-use super::{Judge, workloads};
+use super::{Checker, workloads};
 use crate::compile::plan::{Plan, network_policy};
 
 /// Words in the name of a chart that may turn out to hold an enforcer.
@@ -13,7 +13,7 @@ const TOPICS: [&str; 6] = [
     "policy",
 ];
 
-pub fn policies(plan: &Plan<'_>, judge: &Judge<'_>) {
+pub fn policies(plan: &Plan<'_>, checker: &Checker<'_>) {
     let set = workloads::bootstrap_set(plan);
     let mut policies = workloads::objects(&set);
     policies.retain(|object| object.name.is("networking.k8s.io", "NetworkPolicy"));
@@ -33,6 +33,6 @@ pub fn policies(plan: &Plan<'_>, judge: &Judge<'_>) {
             "nothing will enforce {}, so its pods stay open",
             policy.name
         );
-        judge.found(&[policy.origin], message, &fix);
+        checker.report(&[policy.origin], message, &fix);
     }
 }

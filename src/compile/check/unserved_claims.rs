@@ -2,7 +2,7 @@
 
 use serde_json::Value as Json;
 
-use super::Judge;
+use super::Checker;
 use super::workloads::{self, Object, config_texts, pod_spec};
 use crate::compile::plan::Plan;
 use crate::format::yaml::{self, items};
@@ -29,7 +29,7 @@ const TOPICS: [&str; 17] = [
 ];
 
 /// Programs that make classes or volumes once they run, so that no object shows them.
-const MAKERS: [&str; 5] = [
+const PROVISIONERS: [&str; 5] = [
     "local-volume-provisioner",
     "longhorn-manager",
     "lvms-operator",
@@ -49,13 +49,13 @@ struct Claim<'a> {
     name: Option<String>,
 }
 
-pub fn claims(plan: &Plan<'_>, judge: &Judge<'_>) {
+pub fn claims(plan: &Plan<'_>, checker: &Checker<'_>) {
     let set = workloads::bootstrap_set(plan);
     let objects = workloads::objects(&set);
     let claims = Vec::from_iter(objects.iter().flat_map(|it| claims_of(it, &objects)));
     if claims.is_empty()
         || workloads::may_lack(plan, &TOPICS)
-        || workloads::runs_any(&objects, &MAKERS)
+        || workloads::runs_any(&objects, &PROVISIONERS)
     {
         return;
     }
@@ -79,7 +79,7 @@ pub fn claims(plan: &Plan<'_>, judge: &Judge<'_>) {
             Some(name) => format!("ask for the class {name:?}, or add what is missing; {WAIVER}"),
             None => format!("{WAYS_OUT}; {WAIVER}"),
         };
-        judge.found(&[claim.owner.origin], message, fix);
+        checker.report(&[claim.owner.origin], message, fix);
     }
 }
 
@@ -114,9 +114,9 @@ fn classes(objects: &[Object<'_>]) -> Vec<Json> {
     let texts = texts.filter(|(_, text)| text.contains("StorageClass"));
     let held = texts.flat_map(|(_, text)| yaml::read(text).unwrap_or_default());
     let is_class = |object: &Json| object["kind"] == "StorageClass";
-    let own = objects.iter().map(|object| object.json);
-    let own = own.filter(|object| is_class(object)).cloned();
-    own.chain(held.filter(is_class)).collect()
+    let direct = objects.iter().map(|object| object.json);
+    let direct = direct.filter(|object| is_class(object)).cloned();
+    direct.chain(held.filter(is_class)).collect()
 }
 
 fn provisions(class: &Json) -> bool {

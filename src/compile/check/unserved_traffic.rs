@@ -3,7 +3,7 @@
 use serde_json::Value as Json;
 
 use super::workloads::{self, Object, containers, is_program, variable, words};
-use super::{Judge, balancer_pools};
+use super::{Checker, balancer_pools};
 use crate::compile::plan::Plan;
 use crate::format::yaml::items;
 
@@ -62,7 +62,7 @@ const CONTROLLERS: [(&str, &str); 10] = [
     ("traefik", "traefik"),
 ];
 
-pub fn load_balancers(plan: &Plan<'_>, judge: &Judge<'_>) {
+pub fn load_balancers(plan: &Plan<'_>, checker: &Checker<'_>) {
     let set = workloads::bootstrap_set(plan);
     let objects = workloads::objects(&set);
     let (services, others): (Vec<_>, Vec<_>) =
@@ -75,7 +75,7 @@ pub fn load_balancers(plan: &Plan<'_>, judge: &Judge<'_>) {
     let waiting = Vec::from_iter(services.into_iter().filter(waits));
     let mut static_pods = plan.machines.iter().flat_map(workloads::static_pods);
     if waiting.is_empty()
-        || judge.cluster.cloud.is_some()
+        || checker.cluster.cloud.is_some()
         || workloads::may_lack(plan, &BALANCER_TOPICS)
         || others.iter().any(|object| balances(object.json))
         || static_pods.any(|(_, pod)| balances(&pod))
@@ -84,7 +84,7 @@ pub fn load_balancers(plan: &Plan<'_>, judge: &Judge<'_>) {
     }
     let is_metallb = |object: &&Object<'_>| object.name.name == "ipaddresspools.metallb.io";
     let has_metallb = others.iter().any(is_metallb)
-        || workloads::unrendered_charts(judge.cluster)
+        || workloads::unrendered_charts(checker.cluster)
             .any(|chart| workloads::may_be_about(chart, &["metallb"]));
     let way_out = if has_metallb {
         "give MetalLB an IPAddressPool, as `kubebale init --addon load-balancer` does"
@@ -108,11 +108,14 @@ pub fn load_balancers(plan: &Plan<'_>, judge: &Judge<'_>) {
     for service in waiting {
         let class = service.json["spec"]["loadBalancerClass"].as_str();
         let may_be_served = |class| {
-            has_controller(class) || workloads::unrendered_charts(judge.cluster).next().is_some()
+            has_controller(class)
+                || workloads::unrendered_charts(checker.cluster)
+                    .next()
+                    .is_some()
         };
         if !class.is_some_and(may_be_served) {
             let message = format!("nothing will give {} an external address", service.name);
-            judge.found(&[service.origin], message, &fix);
+            checker.report(&[service.origin], message, &fix);
         }
     }
 }
@@ -131,7 +134,7 @@ fn balances(object: &Json) -> bool {
     !balancer_pools::pools(object).is_empty() || containers(object).iter().any(is_balancer)
 }
 
-pub fn ingresses(plan: &Plan<'_>, judge: &Judge<'_>) {
+pub fn ingresses(plan: &Plan<'_>, checker: &Checker<'_>) {
     const GROUP: &str = "networking.k8s.io";
     let set = workloads::bootstrap_set(plan);
     let objects = workloads::objects(&set);
@@ -165,7 +168,7 @@ pub fn ingresses(plan: &Plan<'_>, judge: &Judge<'_>) {
             _ => continue,
         };
         let message = format!("nothing will serve {}: {lack}", ingress.name);
-        judge.found(&[ingress.origin], message, format!("{way_out}; {waiver}"));
+        checker.report(&[ingress.origin], message, format!("{way_out}; {waiver}"));
     }
 }
 

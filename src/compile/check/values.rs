@@ -2,9 +2,9 @@
 
 use std::ops::RangeInclusive;
 
-use super::Judge;
+use super::Checker;
 use crate::catalog;
-use crate::compile::plan::go_syntax::{duration, mismatch, truth};
+use crate::compile::plan::go_syntax::{duration, mismatch, parse_bool};
 use crate::compile::plan::{MachinePlan, Process};
 use crate::model::Component;
 use crate::model::Component::{ApiServer, Etcd, Kubelet};
@@ -121,11 +121,11 @@ pub(super) fn bounds(component: Component, name: &str) -> Option<RangeInclusive<
 fn malformed(name: &str, text: &str, minor: u16) -> Option<&'static str> {
     let (fits, wanted) = match name {
         "emulated-version" => {
-            let own = text.split(',').find_map(|item| {
+            let of_kubernetes = text.split(',').find_map(|item| {
                 item.strip_prefix("kube=")
                     .or((!item.contains('=')).then_some(item))
             });
-            let emulated = own?
+            let emulated = of_kubernetes?
                 .trim()
                 .trim_start_matches('v')
                 .strip_prefix("1.")
@@ -140,7 +140,7 @@ fn malformed(name: &str, text: &str, minor: u16) -> Option<&'static str> {
             let (key, on) = text.split_once('=').unwrap_or((text, "true"));
             (
                 (key.contains('/') || key.trim() == "v1")
-                    && (on.is_empty() || truth(on.trim()).is_some()),
+                    && (on.is_empty() || parse_bool(on.trim()).is_some()),
                 "group/version=true or false",
             )
         }
@@ -163,7 +163,7 @@ fn malformed(name: &str, text: &str, minor: u16) -> Option<&'static str> {
     (!fits).then_some(wanted)
 }
 
-impl Judge<'_> {
+impl Checker<'_> {
     pub(super) fn within_limits(
         &self,
         component: Component,
@@ -172,7 +172,7 @@ impl Judge<'_> {
         value: Sourced<&str>,
     ) {
         if let Some(wanted) = malformed(name, &value, self.cluster.version.minor) {
-            self.found(
+            self.report(
                 &[value.origin],
                 format!("{shown} cannot be {:?}", value.value),
                 format!("give it {wanted}"),
@@ -183,7 +183,7 @@ impl Judge<'_> {
         {
             let fix = suggestion(&value, choices.iter().copied())
                 .unwrap_or(format!("use one of {}", choices.join(", ")));
-            self.found(
+            self.report(
                 &[value.origin],
                 format!("{shown} cannot be {:?}", value.value),
                 fix,
@@ -206,19 +206,23 @@ impl Judge<'_> {
             let is_unchecked = self.cluster.version.minor < 31
                 && (name.contains("request") || name == "goaway-chance");
             if is_unchecked {
-                self.suspect(&[value.origin], message, fix)
+                self.warn(&[value.origin], message, fix)
             } else {
-                self.found(&[value.origin], message, fix)
+                self.report(&[value.origin], message, fix)
             }
         }
     }
 }
 
 /// A flag's type, and whether it repeats.
-fn declared<'a>(judge: &Judge<'a>, component: Component, name: &str) -> Option<(&'a str, bool)> {
+fn declared<'a>(
+    checker: &Checker<'a>,
+    component: Component,
+    name: &str,
+) -> Option<(&'a str, bool)> {
     match component {
         Etcd => catalog::etcd_flag(name).map(|flag| (flag.kind, false)),
-        _ => judge
+        _ => checker
             .cluster
             .catalog
             .flags
@@ -228,10 +232,10 @@ fn declared<'a>(judge: &Judge<'a>, component: Component, name: &str) -> Option<(
     }
 }
 
-pub fn flag_values(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+pub fn flag_values(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     for (&component, process) in &plan.processes {
         for (name, flag) in &process.flags {
-            let Some((kind, repeats)) = declared(judge, component, name) else {
+            let Some((kind, repeats)) = declared(checker, component, name) else {
                 continue;
             };
             let kind = if name == "feature-gates" {
@@ -243,13 +247,13 @@ pub fn flag_values(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
             let values = flag.occurrences();
             for value in &values {
                 if let Some(wanted) = mismatch(kind, value) {
-                    judge.found(
+                    checker.report(
                         &[value.origin],
                         format!("{shown} cannot be {:?}", value.value),
                         format!("give it {wanted}"),
                     );
                 } else if value.len() > 131_000 {
-                    judge.found(
+                    checker.report(
                         &[value.origin],
                         format!("{shown} is longer than Linux lets an argument be"),
                         "keep it below 128 KiB",
@@ -258,22 +262,22 @@ pub fn flag_values(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
             }
             if repeats || name == "runtime-config" {
                 flag.items()
-                    .for_each(|item| judge.within_limits(component, name, &shown, item));
+                    .for_each(|item| checker.within_limits(component, name, &shown, item));
             } else if let Some(value) = values.last().filter(|value| !value.is_empty()) {
-                judge.within_limits(component, name, &shown, value.origin.of(value));
+                checker.within_limits(component, name, &shown, value.origin.of(value));
             }
         }
     }
 }
 
-pub fn repeated_flags(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+pub fn repeated_flags(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     for (&component, process) in &plan.processes {
         for (name, flag) in process.flags.iter().filter(|(name, _)| {
-            declared(judge, component, name).is_some_and(|(_, repeats)| !repeats)
+            declared(checker, component, name).is_some_and(|(_, repeats)| !repeats)
         }) {
             if flag.occurrences().len() > 1 {
                 let fix = "give one value; if the flag takes a comma list, write that as one text";
-                judge.found(
+                checker.report(
                     &[flag.origin],
                     format!("{} keeps only the last --{name}", component.program()),
                     fix,
@@ -295,7 +299,7 @@ const OTHER_CIPHERS: [&str; 9] = [
     "TLS_RSA_WITH_RC4_128_SHA",
 ];
 
-pub fn ciphers(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+pub fn ciphers(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     let listed = |process: &Process| -> Vec<_> {
         process
             .items("tls-cipher-suites")
@@ -320,7 +324,7 @@ pub fn ciphers(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
             let fix = suggestion(name, known()).unwrap_or(
                 "use IANA's names, as in TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256".into(),
             );
-            judge.found(
+            checker.report(
                 &[name.origin],
                 format!("Go has no cipher suite {name}"),
                 fix,
@@ -331,7 +335,7 @@ pub fn ciphers(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
                 .iter()
                 .any(|name| CIPHERS[..2].contains(&name.as_str()))
         }) {
-            judge.found(
+            checker.report(
                 &[first.origin],
                 "HTTP/2 needs a cipher suite that this list lacks",
                 format!("add {}", CIPHERS[0]),
@@ -340,7 +344,7 @@ pub fn ciphers(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
             .first()
             .filter(|_| !list.iter().any(|name| name.contains("ECDSA")))
         {
-            judge.suspect(
+            checker.warn(
                 &[first.origin],
                 "with these suites, no TLS 1.2 client can use the cluster's ECDSA certificates",
                 format!("add {}", CIPHERS[0]),

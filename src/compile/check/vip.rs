@@ -2,22 +2,26 @@
 
 use std::net::IpAddr;
 
-use super::Judge;
+use super::Checker;
 use crate::compile::plan::MachinePlan;
 use crate::model::Component::ApiServer;
 use crate::model::Host;
 
-pub fn reachable(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
-    let cluster = judge.cluster;
+pub fn reachable(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
+    let cluster = checker.cluster;
     let (Some(vip), Some(node)) = (&cluster.vip, plan.machine.node()) else {
         return;
     };
     let address = vip.address;
     let name = &plan.machine.name;
-    if let Some(own) = node.addresses.iter().find(|own| **own == *address) {
+    if let Some(node_address) = node
+        .addresses
+        .iter()
+        .find(|node_address| **node_address == *address)
+    {
         let message = format!("the virtual IP {address} is also {name}'s own address");
-        judge.found(
-            &[address.origin, own.origin],
+        checker.report(
+            &[address.origin, node_address.origin],
             message,
             "choose a free address on the same link",
         );
@@ -28,11 +32,11 @@ pub fn reachable(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
     if !node
         .addresses
         .iter()
-        .any(|own| own.is_ipv4() == address.is_ipv4())
+        .any(|node_address| node_address.is_ipv4() == address.is_ipv4())
     {
         let message = format!("{name} has no address of the virtual IP's family");
         let fix = "give each control-plane node an address on the virtual IP's link";
-        judge.found(&[address.origin, node.addresses.first.origin], message, fix);
+        checker.report(&[address.origin, node.addresses.first.origin], message, fix);
     }
     let is_specific = |text: &str| {
         text.parse::<IpAddr>()
@@ -43,7 +47,7 @@ pub fn reachable(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
         .filter(|bound| is_specific(bound))
     {
         let message = format!("the API server listens only on {bound}, and not on the virtual IP");
-        judge.found(
+        checker.report(
             &[bound.origin, address.origin],
             message,
             "remove --bind-address",
@@ -56,6 +60,6 @@ pub fn reachable(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
             cluster.api_port, endpoint.port
         );
         let fix = "make `api-server.port` and the endpoint agree";
-        judge.found(&[endpoint.origin, cluster.api_port.origin], message, fix);
+        checker.report(&[endpoint.origin, cluster.api_port.origin], message, fix);
     }
 }

@@ -8,7 +8,7 @@ use crate::model::layout;
 impl Payloads {
     pub(in crate::compile) fn abridge(&mut self) {
         for contents in self.outputs.values_mut() {
-            contents.claims.clear();
+            contents.digest_checks.clear();
             for (path, entry) in &mut contents.tree.0 {
                 if layout::is_among_images(path) && entry.files().next().is_some() {
                     let size = entry.size().to_string();

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::integrity::Claim;
+use super::integrity::DigestCheck;
 use super::{Want, image_archive, release};
 use crate::model::{Arch, Part};
 use crate::model::{Entry, FileTree, ImageRef};
@@ -34,7 +34,7 @@ pub struct Contents {
     /// The id of each image that its archives or pins give, even of one that a set leaves to the bases.
     pub(super) image_ids: BTreeMap<String, String>,
     pub(super) archived: BTreeMap<String, image_archive::ArchivedImage>,
-    pub(super) claims: Vec<Claim>,
+    pub(super) digest_checks: Vec<DigestCheck>,
     pub(super) passed_over: BTreeSet<String>,
 }
 
@@ -80,7 +80,7 @@ impl Contents {
 
 /// What an output holds so far.
 #[derive(Default)]
-pub(super) struct Shelf {
+pub(super) struct ImageInventory {
     /// Each image's id, by name.
     pub held: BTreeMap<String, String>,
     /// The names that an image set leaves to the bases.

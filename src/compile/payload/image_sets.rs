@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use super::contents::Shelf;
-use super::image_archive::{ArchivedImage, ImageArchive, own_names};
+use super::contents::ImageInventory;
+use super::image_archive::{ArchivedImage, ImageArchive, saved_names_of};
 
 use super::{Contents, Demand};
 use crate::compile::plan::{NamedImage, Plan};
@@ -14,7 +14,7 @@ use crate::spec::{Attachments, Cluster, ImageSet};
 
 /// The images that are in an image set, and that a base therefore does not get for being in use.
 #[derive(Default)]
-pub(super) struct Claimed {
+pub(super) struct ImagesInSets {
     names: BTreeSet<ImageRef>,
     /// A reference by digest may mean one of these, whatever its name.
     local: Vec<ArchivedImage>,
@@ -37,7 +37,7 @@ fn built_sets<'a>(
     outputs.iter().filter_map(with_set)
 }
 
-impl Claimed {
+impl ImagesInSets {
     /// Only an air-gapped base gets images for being in use, so no other spec claims any.
     pub fn of(
         cluster: &Cluster,
@@ -45,36 +45,37 @@ impl Claimed {
         named: &[NamedImage],
         demand: Demand<'_>,
     ) -> Self {
-        let mut claimed = Self::default();
+        let mut in_sets = Self::default();
         for (set, arch) in built_sets(cluster, outputs).filter(|_| *cluster.payload.airgap) {
             let listed = set.images.references(arch, *cluster.version);
-            claimed.names.extend(listed.iter().map(|it| it.stored()));
+            in_sets.names.extend(listed.iter().map(|it| it.stored()));
             let of_charts = named.iter().filter(|it| it.sets.contains(&*set.name));
-            (claimed.names).extend(of_charts.map(|it| it.names.on_node.stored()));
-            let first = claimed.local.len();
+            (in_sets.names).extend(of_charts.map(|it| it.names.on_node.stored()));
+            let first = in_sets.local.len();
             for pattern in &set.images.archives {
                 let text = pattern.expand(arch, *cluster.version);
                 let is_read = !demand.passes_over(&pattern.folder, &text)
-                    && claimed.add_archives(&pattern.folder, &text).is_some();
-                claimed
+                    && in_sets.add_archives(&pattern.folder, &text).is_some();
+                in_sets
                     .unread
                     .extend((!is_read).then(|| pattern.origin.of(text)));
             }
-            for image in &claimed.local[first..] {
+            for image in &in_sets.local[first..] {
                 let in_use = named.iter().map(|it| it.names.on_node.stored());
-                let is_it = |name: &ImageRef| name.digest.iter().any(|it| image.has_manifest(it));
-                let names = claimed.in_archives.entry(set.name.to_string());
-                (names.or_default()).extend(own_names(image).chain(in_use.filter(is_it)));
+                let is_match =
+                    |name: &ImageRef| name.digest.iter().any(|it| image.has_manifest(it));
+                let names = in_sets.in_archives.entry(set.name.to_string());
+                (names.or_default()).extend(saved_names_of(image).chain(in_use.filter(is_match)));
             }
         }
-        claimed
+        in_sets
     }
 
     /// The reason for a failure is reported when the set is gathered.
     fn add_archives(&mut self, folder: &Path, pattern: &str) -> Option<()> {
         for path in Attachments::matches(folder, pattern).ok()? {
             for image in ImageArchive::open(&path).ok()?.images {
-                self.names.extend(own_names(&image));
+                self.names.extend(saved_names_of(&image));
                 self.local.push(image);
             }
         }
@@ -114,11 +115,11 @@ impl Claimed {
 }
 
 /// Starts a set's shelf with the images that the base of each of its machines holds, so that none has one twice.
-pub(super) fn shelf_beside_bases(
+pub(super) fn inventory_of_bases(
     cluster: &Cluster,
     output: &PublicOutput,
     gathered: &BTreeMap<PublicOutput, Contents>,
-) -> Shelf {
+) -> ImageInventory {
     let set = set_of(cluster, output);
     let machines = cluster.machines.iter().filter(|machine| {
         machine.platform.arch == output.arch() && set.is_some_and(|set| set.goes_to(machine))
@@ -126,17 +127,17 @@ pub(super) fn shelf_beside_bases(
     let platforms: BTreeSet<_> = machines.map(|machine| machine.platform).collect();
     let bases = platforms.into_iter().map(PublicOutput::Base);
     let bases: Vec<&Contents> = bases.filter_map(|base| gathered.get(&base)).collect();
-    let mut shelf = Shelf::default();
+    let mut inventory = ImageInventory::default();
     for image in bases.iter().take(1).flat_map(|first| first.all_images()) {
         if bases.iter().all(|base| base.provides(&image)) {
-            shelf.in_bases.insert(image.to_string());
+            inventory.in_bases.insert(image.to_string());
         }
     }
-    shelf
+    inventory
 }
 
 /// containerd has one image under a name, so two that share a name would take turns on a node.
-pub(super) fn refuse_rival_images(plan: &Plan<'_>, gathered: &BTreeMap<PublicOutput, Contents>) {
+pub(super) fn refuse_name_clashes(plan: &Plan<'_>, gathered: &BTreeMap<PublicOutput, Contents>) {
     let cluster = plan.context.cluster;
     let machines = cluster.machines.iter();
     let distinct: BTreeSet<_> =

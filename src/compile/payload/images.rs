@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use sha2::{Digest, Sha256};
 
-use super::contents::Shelf;
+use super::contents::ImageInventory;
 use super::image_archive::{ArchivedImage, assemble};
-use super::image_sets::{self, Claimed};
+use super::image_sets::{self, ImagesInSets};
 use super::{Gatherer, Reason};
 use crate::compile::plan::NamedImage;
 use crate::model::layout::{IMAGE_SETS, IMAGES};
@@ -23,25 +23,30 @@ struct Need {
 }
 
 impl<'a> Gatherer<'a> {
-    pub(super) fn images(&mut self, named: &[NamedImage], claimed: &Claimed, mut shelf: Shelf) {
-        self.local_archives(named, &mut shelf);
-        for (name, need) in self.needed(named, claimed) {
-            if shelf.held.contains_key(&name) || shelf.in_bases.contains(&name) {
+    pub(super) fn images(
+        &mut self,
+        named: &[NamedImage],
+        in_sets: &ImagesInSets,
+        mut inventory: ImageInventory,
+    ) {
+        self.local_archives(named, &mut inventory);
+        for (name, need) in self.needed(named, in_sets) {
+            if inventory.held.contains_key(&name) || inventory.in_bases.contains(&name) {
                 continue;
             }
             if let Some(image) = self.fetched_image(need.origin, &name, need.source, need.reason) {
-                shelf.held.insert(name, image.id.clone());
+                inventory.held.insert(name, image.id.clone());
                 let images = [image];
-                self.shelve(&images, assemble(&images), &mut shelf);
+                self.add_archive(&images, assemble(&images), &mut inventory);
             } else if self.is_outline() {
                 let id = self.outline_image(&name);
-                shelf.list.push(format!("{id} {name}\n"));
-                shelf.held.insert(name, id);
+                inventory.list.push(format!("{id} {name}\n"));
+                inventory.held.insert(name, id);
             }
         }
         if self.image_folder() != IMAGES {
             // A shared list would tie the layers of an OS image to each other.
-            for line in &shelf.list {
+            for line in &inventory.list {
                 let archive = line.split(' ').next().unwrap_or_default();
                 let path = format!(
                     "{}/{}",
@@ -53,21 +58,21 @@ impl<'a> Gatherer<'a> {
                     .tree
                     .put(format!("{path}.list"), 0o644, line.as_bytes());
             }
-        } else if !shelf.list.is_empty() {
-            shelf.list.sort();
+        } else if !inventory.list.is_empty() {
+            inventory.list.sort();
             let path = match self.output {
                 PublicOutput::Base(_) => format!("{IMAGES}/list"),
                 PublicOutput::ImageSet { name, .. } => format!("{IMAGE_SETS}/{name}.list"),
             };
-            let list = shelf.list.concat();
+            let list = inventory.list.concat();
             self.contents.tree.put(path, 0o644, list.as_bytes());
         }
-        let names = shelf.held.keys().cloned();
+        let names = inventory.held.keys().cloned();
         self.contents.images = names
-            .filter(|name| !shelf.in_bases.contains(name))
+            .filter(|name| !inventory.in_bases.contains(name))
             .collect();
-        shelf.held.retain(|_, _| !self.is_outline());
-        self.contents.image_ids = shelf.held;
+        inventory.held.retain(|_, _| !self.is_outline());
+        self.contents.image_ids = inventory.held;
     }
 
     /// Image sets change without a reboot, so they are never part of an OS image.
@@ -92,7 +97,7 @@ impl<'a> Gatherer<'a> {
     }
 
     /// Why this output must hold an image that is in use, if it must.
-    fn reason_for(&self, image: &NamedImage, claimed: &Claimed) -> Option<Reason> {
+    fn reason_for(&self, image: &NamedImage, in_sets: &ImagesInSets) -> Option<Reason> {
         let airgap = *self.plan.context.cluster.payload.airgap;
         match self.output {
             PublicOutput::ImageSet { name, .. } => {
@@ -103,13 +108,13 @@ impl<'a> Gatherer<'a> {
                 Some(Reason::Spec)
             }
             PublicOutput::Base(_) => {
-                (!claimed.may_have(&image.names.on_node)).then_some(Reason::UserFile)
+                (!in_sets.may_have(&image.names.on_node)).then_some(Reason::UserFile)
             }
         }
     }
 
     /// By the names that nodes use.
-    fn needed(&self, named: &[NamedImage], claimed: &Claimed) -> BTreeMap<String, Need> {
+    fn needed(&self, named: &[NamedImage], in_sets: &ImagesInSets) -> BTreeMap<String, Need> {
         let cluster = self.plan.context.cluster;
         let airgap = &cluster.payload.airgap;
         let set = image_sets::set_of(cluster, self.output);
@@ -128,14 +133,14 @@ impl<'a> Gatherer<'a> {
         let in_use = named.iter().filter_map(|image| {
             let names = &image.names;
             let origin = names.origin.span().map_or(cause, Origin::Spec);
-            let reason = self.reason_for(image, claimed)?;
+            let reason = self.reason_for(image, in_sets)?;
             let name = names.on_node.stored().to_string();
             Some((name, need(origin, names.upstream.stored(), reason)))
         });
         let pins = self.plan.context.lock.inputs.images.iter();
         let pinned = pins.filter_map(|(name, pin)| {
             let name = name.parse::<ImageRef>().ok()?;
-            let is_needed = set.is_some() || (**airgap && !claimed.has(&name));
+            let is_needed = set.is_some() || (**airgap && !in_sets.has(&name));
             let need = need(cause, pin.source.parse().ok()?, Reason::Lock);
             (is_needed && pin.lists(self.output)).then(|| (name.to_string(), need))
         });
@@ -148,7 +153,12 @@ impl<'a> Gatherer<'a> {
         needed
     }
 
-    pub(super) fn shelve(&mut self, images: &[ArchivedImage], archive: Entry, shelf: &mut Shelf) {
+    pub(super) fn add_archive(
+        &mut self,
+        images: &[ArchivedImage],
+        archive: Entry,
+        inventory: &mut ImageInventory,
+    ) {
         let names: Vec<&str> = images
             .iter()
             .flat_map(|image| &image.names)
@@ -186,7 +196,7 @@ impl<'a> Gatherer<'a> {
                     .map(|name| (name.clone(), image.sha256.clone())),
             );
         }
-        shelf.list.push(format!("{file} {}\n", names.join(" ")));
+        inventory.list.push(format!("{file} {}\n", names.join(" ")));
         let path = format!("{}/{file}", self.image_folder());
         self.contents.tree.0.insert(path, archive);
     }

@@ -23,7 +23,7 @@ pub enum Expected {
 }
 
 #[derive(Clone)]
-pub struct Claim {
+pub struct DigestCheck {
     pub archive: PathBuf,
     /// The file's path in the archive.
     pub name: String,
@@ -31,16 +31,16 @@ pub struct Claim {
     pub expected: Expected,
 }
 
-pub fn verify(claims: &[Claim]) -> Result<()> {
-    let failure = claims
+pub fn verify(digest_checks: &[DigestCheck]) -> Result<()> {
+    let failure = digest_checks
         .par_iter()
-        .find_map_first(|claim| claim.verify().err());
+        .find_map_first(|check| check.verify().err());
     failure.map_or(Ok(()), Err)
 }
 
-impl Claim {
+impl DigestCheck {
     fn verify(&self) -> Result<()> {
-        let problem = match self.is_true() {
+        let problem = match self.passes() {
             Ok(true) => return Ok(()),
             Ok(false) => "does not match its digest".to_owned(),
             Err(error) => format!("cannot be read ({error})"),
@@ -53,12 +53,12 @@ impl Claim {
     }
 
     /// A layer is read once, however many outputs and specs hold it.
-    fn is_true(&self) -> io::Result<bool> {
+    fn passes(&self) -> io::Result<bool> {
         let Part::File { path, offset, size } = &self.part else {
             return self.expected.is_met_by(&self.part);
         };
-        let question = format!("{size} bytes at {offset} are {:?}", self.expected);
-        let answer = stat_cache::fact(&[path], &question, || {
+        let cache_key = format!("{size} bytes at {offset} are {:?}", self.expected);
+        let answer = stat_cache::fact(&[path], &cache_key, || {
             let is_met = self.expected.is_met_by(&self.part);
             is_met.map(|is_met| is_met.to_string())
         })?;
@@ -77,17 +77,17 @@ impl Expected {
         let unpack = matches!(self, Self::Unpacked(_));
         let head = reader.fill_buf()?;
         if unpack && head.starts_with(GZIP) {
-            absorb(flate2::bufread::MultiGzDecoder::new(reader), &mut *hash)?;
+            hash_stream(flate2::bufread::MultiGzDecoder::new(reader), &mut *hash)?;
         } else if unpack && head.starts_with(ZSTD) {
-            absorb_zstd(reader, &mut *hash)?;
+            hash_zstd(reader, &mut *hash)?;
         } else {
-            absorb(reader, &mut *hash)?;
+            hash_stream(reader, &mut *hash)?;
         }
         Ok(hex::encode(hash.finalize()) == *expected)
     }
 }
 
-fn absorb(mut reader: impl Read, hash: &mut dyn DynDigest) -> io::Result<()> {
+fn hash_stream(mut reader: impl Read, hash: &mut dyn DynDigest) -> io::Result<()> {
     let mut buffer = vec![0; 128 << 10];
     loop {
         match reader.read(&mut buffer)? {
@@ -98,11 +98,11 @@ fn absorb(mut reader: impl Read, hash: &mut dyn DynDigest) -> io::Result<()> {
 }
 
 /// A layer may be many frames, some of which hold only metadata.
-fn absorb_zstd(mut reader: impl BufRead, hash: &mut dyn DynDigest) -> io::Result<()> {
+fn hash_zstd(mut reader: impl BufRead, hash: &mut dyn DynDigest) -> io::Result<()> {
     while !reader.fill_buf()?.is_empty() {
         let skipped = match StreamingDecoder::new(&mut reader) {
             Ok(frame) => {
-                absorb(frame, hash)?;
+                hash_stream(frame, hash)?;
                 0
             }
             Err(FrameDecoderError::ReadFrameHeaderError(ReadFrameHeaderError::SkipFrame {

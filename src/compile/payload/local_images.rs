@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::collections::btree_map::Entry;
 use std::path::Path;
 
-use super::contents::Shelf;
-use super::image_archive::{ArchivedImage, ImageArchive, assemble, own_names, stored};
+use super::contents::ImageInventory;
+use super::image_archive::{ArchivedImage, ImageArchive, assemble, saved_names_of, stored};
 use super::{Demand, Gatherer};
 use crate::compile::plan::NamedImage;
 use crate::model::{ImageRef, Platform, PublicOutput, Role};
@@ -21,7 +21,7 @@ struct LocalArchive {
 }
 
 impl Gatherer<'_> {
-    pub(super) fn local_archives(&mut self, named: &[NamedImage], shelf: &mut Shelf) {
+    pub(super) fn local_archives(&mut self, named: &[NamedImage], inventory: &mut ImageInventory) {
         let mut wanted = named.to_vec();
         wanted.extend(self.listed_images().into_iter().map(|image| NamedImage {
             names: image.map(|image| ImageNames {
@@ -35,22 +35,24 @@ impl Gatherer<'_> {
         }));
         let mut archives = Vec::new();
         for pattern in &self.image_sources().archives {
-            archives.extend(self.open_all(pattern, shelf));
+            archives.extend(self.open_all(pattern, inventory));
         }
-        give_way_to_chosen_images(&mut archives, &wanted);
+        free_overridden_names(&mut archives, &wanted);
         let all = archives.iter().flat_map(|local| &local.fitting);
-        let saved_names: BTreeSet<ImageRef> = all.flat_map(own_names).collect();
+        let saved_names: BTreeSet<ImageRef> = all.flat_map(saved_names_of).collect();
         for local in archives {
             self.require_a_name(&local, &wanted);
             let chosen: Vec<ArchivedImage> = local
                 .fitting
                 .iter()
-                .filter_map(|image| self.choose(image, &wanted, &saved_names, shelf, local.origin))
+                .filter_map(|image| {
+                    self.choose(image, &wanted, &saved_names, inventory, local.origin)
+                })
                 .collect();
             let ImageArchive {
                 images,
                 whole,
-                claims,
+                digest_checks,
                 ..
             } = local.archive;
             let is_unchanged = chosen.len() == images.len()
@@ -58,11 +60,11 @@ impl Gatherer<'_> {
                     .iter()
                     .zip(&images)
                     .all(|(new, old)| new.is_same_entry(old));
-            self.contents.claims.extend(claims);
+            self.contents.digest_checks.extend(digest_checks);
             if self.base().is_none() {
                 // With a file for each image, a node keeps it once, whichever sets and generations have it.
                 for image in chosen.chunks(1) {
-                    self.shelve(image, assemble(image), shelf);
+                    self.add_archive(image, assemble(image), inventory);
                 }
                 continue;
             }
@@ -71,7 +73,7 @@ impl Gatherer<'_> {
             } else {
                 assemble(&chosen)
             };
-            self.shelve(&chosen, entry, shelf);
+            self.add_archive(&chosen, entry, inventory);
         }
     }
 
@@ -82,12 +84,16 @@ impl Gatherer<'_> {
         }
     }
 
-    fn open_all(&mut self, pattern: &Sourced<Pattern>, shelf: &mut Shelf) -> Vec<LocalArchive> {
+    fn open_all(
+        &mut self,
+        pattern: &Sourced<Pattern>,
+        inventory: &mut ImageInventory,
+    ) -> Vec<LocalArchive> {
         let text = pattern.expand(self.output.arch(), *self.plan.context.cluster.version);
         if self.passes_over(&pattern.folder, &text) {
             self.contents.lacks_an_archive = true;
             if self.is_outline() {
-                shelf.list.push(format!("{text}\n"));
+                inventory.list.push(format!("{text}\n"));
                 let outline = &mut self.contents.outline;
                 outline.insert(format!("image archive {text}"), "listed".into());
             }
@@ -144,7 +150,7 @@ impl Gatherer<'_> {
         image: &ArchivedImage,
         wanted: &[NamedImage],
         saved_names: &BTreeSet<ImageRef>,
-        shelf: &mut Shelf,
+        inventory: &mut ImageInventory,
         origin: Origin,
     ) -> Option<ArchivedImage> {
         let uses = uses_of(image, wanted);
@@ -158,8 +164,8 @@ impl Gatherer<'_> {
         }
         let mut chosen = image.clone();
         chosen.names.clear();
-        for name in own_names(image).map(|name| name.to_string()) {
-            match shelf.held.insert(name.clone(), image.id.clone()) {
+        for name in saved_names_of(image).map(|name| name.to_string()) {
+            match inventory.held.insert(name.clone(), image.id.clone()) {
                 None => chosen.names.push(name),
                 Some(id) if id == image.id => {}
                 Some(_) => {
@@ -171,7 +177,7 @@ impl Gatherer<'_> {
         // A name that an image was saved under stays that image's.
         let aliases = uses.iter().map(|used| (used, used.names.on_node.stored()));
         for (used, alias) in aliases.filter(|(_, alias)| !saved_names.contains(alias)) {
-            if let Entry::Vacant(place) = shelf.held.entry(alias.to_string()) {
+            if let Entry::Vacant(place) = inventory.held.entry(alias.to_string()) {
                 if used.built_in.is_none() {
                     self.require_listed(&alias, origin);
                 }
@@ -179,7 +185,9 @@ impl Gatherer<'_> {
                 chosen.names.push(alias.to_string());
             }
         }
-        chosen.names.retain(|name| !shelf.in_bases.contains(name));
+        chosen
+            .names
+            .retain(|name| !inventory.in_bases.contains(name));
         (!chosen.names.is_empty()).then_some(chosen)
     }
 }
@@ -204,18 +212,22 @@ fn open(path: &Path, origin: Origin, arch: &str) -> Result<LocalArchive, Invalid
 }
 
 /// The image that `[images]` names gets its name on nodes, even if a stock image was saved under that.
-fn give_way_to_chosen_images(archives: &mut [LocalArchive], wanted: &[NamedImage]) {
+fn free_overridden_names(archives: &mut [LocalArchive], wanted: &[NamedImage]) {
     let is_chosen = |names: &&Sourced<ImageNames>| {
         names.origin.span().is_some() && names.upstream != names.on_node
     };
     for names in wanted.iter().map(|used| &used.names).filter(is_chosen) {
-        let is_it =
-            |image: &ArchivedImage| own_names(image).any(|it| it == names.upstream.stored());
-        if !archives.iter().flat_map(|local| &local.fitting).any(is_it) {
+        let is_match =
+            |image: &ArchivedImage| saved_names_of(image).any(|it| it == names.upstream.stored());
+        if !archives
+            .iter()
+            .flat_map(|local| &local.fitting)
+            .any(is_match)
+        {
             continue;
         }
         let all = archives.iter_mut().flat_map(|local| &mut local.fitting);
-        for image in all.filter(|image| !is_it(image)) {
+        for image in all.filter(|image| !is_match(image)) {
             image
                 .names
                 .retain(|name| stored(name) != Some(names.on_node.stored()));
@@ -225,14 +237,14 @@ fn give_way_to_chosen_images(archives: &mut [LocalArchive], wanted: &[NamedImage
 
 /// Those that ask for the image, by one of its names or by its digest.
 fn uses_of<'a>(image: &ArchivedImage, wanted: &'a [NamedImage]) -> Vec<&'a NamedImage> {
-    let own: Vec<ImageRef> = own_names(image).collect();
-    let is_it = |name: &ImageRef| {
-        own.contains(&name.stored())
+    let saved_names: Vec<ImageRef> = saved_names_of(image).collect();
+    let is_match = |name: &ImageRef| {
+        saved_names.contains(&name.stored())
             || name
                 .digest
                 .as_ref()
                 .is_some_and(|it| image.has_manifest(it))
     };
-    let asks = |used: &&NamedImage| is_it(&used.names.upstream) || is_it(&used.names.on_node);
+    let asks = |used: &&NamedImage| is_match(&used.names.upstream) || is_match(&used.names.on_node);
     wanted.iter().filter(asks).collect()
 }

@@ -26,7 +26,7 @@ pub(super) use requirements::possible_programs;
 pub use want::{Reason, Want};
 
 use gatherer::Gatherer;
-use image_sets::Claimed;
+use image_sets::ImagesInSets;
 
 use super::Observer;
 use super::plan::{MachinePlan, NamedImage, Operator, Plan};
@@ -57,19 +57,20 @@ impl Payloads {
         let cluster = plan.context.cluster;
         let named = plan.images();
         let all = cluster.public_outputs();
-        let claimed = Claimed::of(cluster, &all, &named, demand);
-        let requirements = requirements::of_bases(plan, &named, &claimed);
-        let gathered = gather_outputs(plan, &all, &named, &claimed, demand, &is_wanted);
-        image_sets::refuse_rival_images(plan, &gathered);
+        let in_sets = ImagesInSets::of(cluster, &all, &named, demand);
+        let requirements = requirements::of_bases(plan, &named, &in_sets);
+        let gathered = gather_outputs(plan, &all, &named, &in_sets, demand, &is_wanted);
+        image_sets::refuse_name_clashes(plan, &gathered);
         if matches!(demand, Demand::Whole(_)) {
-            claimed.require_all_read(plan, &named);
+            in_sets.require_all_read(plan, &named);
         }
         let (outputs, unwanted): (BTreeMap<_, _>, _) =
             (gathered.into_iter()).partition(|(output, _)| is_wanted(output));
         let (mut omitted, mut operators) = (Vec::new(), Vec::new());
         if *cluster.payload.airgap {
-            let is_held = |is_it: &dyn Fn(&ImageRef) -> bool| {
-                let holds = |contents: &Contents| contents.all_images().any(|image| is_it(&image));
+            let is_held = |is_match: &dyn Fn(&ImageRef) -> bool| {
+                let holds =
+                    |contents: &Contents| contents.all_images().any(|image| is_match(&image));
                 let (bases, sets): (Vec<_>, Vec<_>) = (outputs.iter())
                     .partition(|(output, _)| matches!(output, PublicOutput::Base(_)));
                 bases.iter().all(|(_, base)| holds(base)) || sets.iter().any(|(_, set)| holds(set))
@@ -83,7 +84,7 @@ impl Payloads {
             outputs,
             unwanted,
             requirements,
-            names_in_archives: claimed.in_archives,
+            names_in_archives: in_sets.in_archives,
             omitted,
             operators,
         }
@@ -105,7 +106,7 @@ impl Payloads {
 
     /// Reads every layer of the local archives that `contents` draws on.
     pub(super) fn verify(&self, contents: &Contents) -> anyhow::Result<()> {
-        integrity::verify(&contents.claims)
+        integrity::verify(&contents.digest_checks)
     }
 
     pub(super) fn passed_over(&self) -> Vec<String> {
@@ -153,19 +154,19 @@ fn gather_outputs(
     plan: &Plan<'_>,
     all: &[PublicOutput],
     named: &[NamedImage],
-    claimed: &Claimed,
+    in_sets: &ImagesInSets,
     demand: Demand<'_>,
     is_wanted: impl Fn(&PublicOutput) -> bool,
 ) -> BTreeMap<PublicOutput, Contents> {
     let is_base = |output: &PublicOutput| matches!(output, PublicOutput::Base(_));
     let wants_a_set = all.iter().any(|it| !is_base(it) && is_wanted(it));
     let mut outputs = BTreeMap::new();
-    let judges_sets = matches!(demand, Demand::Whole(_)) && !all.iter().all(is_base);
+    let checks_sets = matches!(demand, Demand::Whole(_)) && !all.iter().all(is_base);
     for output in all {
         let demand = match output {
             _ if is_wanted(output) => demand,
             PublicOutput::Base(_) if wants_a_set => Demand::Local,
-            _ if judges_sets => Demand::Available(None),
+            _ if checks_sets => Demand::Available(None),
             _ => continue,
         };
         let mut gatherer = Gatherer {
@@ -174,15 +175,15 @@ fn gather_outputs(
             demand,
             contents: Contents::default(),
         };
-        let mut shelf = contents::Shelf::default();
+        let mut inventory = contents::ImageInventory::default();
         if !is_base(output) {
-            shelf = image_sets::shelf_beside_bases(plan.context.cluster, output, &outputs);
+            inventory = image_sets::inventory_of_bases(plan.context.cluster, output, &outputs);
         } else if is_wanted(output) {
             // First, so that a program in `[payload]` takes the place of a release's.
             gatherer.runtime();
             gatherer.binaries();
         }
-        gatherer.images(named, claimed, shelf);
+        gatherer.images(named, in_sets, inventory);
         outputs.insert(output.clone(), gatherer.contents);
     }
     outputs

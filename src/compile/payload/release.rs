@@ -35,8 +35,8 @@ impl Programs {
         shown: &str,
         arch: Arch,
     ) -> Result<Arc<Self>, Invalid> {
-        let question = format!("the programs of {} for {arch}", upstream.key());
-        stat_cache::value(path, &question, || Self::read(upstream, path, shown, arch))
+        let cache_key = format!("the programs of {} for {arch}", upstream.key());
+        stat_cache::value(path, &cache_key, || Self::read(upstream, path, shown, arch))
     }
 
     fn read(upstream: Upstream, path: &Path, shown: &str, arch: Arch) -> Result<Self, Invalid> {

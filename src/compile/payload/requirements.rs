@@ -4,10 +4,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::binary;
-use super::image_sets::Claimed;
+use super::image_sets::ImagesInSets;
 use super::release::OF_CONTAINERD;
 use crate::compile::plan::{
-    BasePlan, MachinePlan, NamedImage, Plan, backup_program_in_base, needs,
+    BasePlan, MachinePlan, NamedImage, Plan, backup_program_in_base, in_archive, needs,
 };
 use crate::model::{Platform, Requirements, layout};
 use crate::spec::{Cluster, Upstream};
@@ -15,12 +15,12 @@ use crate::spec::{Cluster, Upstream};
 pub(super) fn of_bases(
     plan: &Plan<'_>,
     named: &[NamedImage],
-    claimed: &Claimed,
+    in_sets: &ImagesInSets,
 ) -> BTreeMap<Platform, Requirements> {
     let requirements = |base: &BasePlan<'_>| {
         let requirements = Requirements {
             programs: programs(plan.context.cluster, base),
-            images: images(plan, base.platform, named, claimed),
+            images: images(plan, base.platform, named, in_sets),
         };
         (base.platform, requirements)
     };
@@ -43,10 +43,6 @@ fn programs(cluster: &Cluster, base: &BasePlan<'_>) -> BTreeSet<String> {
         }
     }
     paths.iter().map(|path| in_archive(path)).collect()
-}
-
-fn in_archive(path: &str) -> String {
-    path.trim_start_matches('/').to_owned()
 }
 
 fn etcd_hold(cluster: &Cluster) -> String {
@@ -90,12 +86,12 @@ fn images(
     plan: &Plan<'_>,
     platform: Platform,
     named: &[NamedImage],
-    claimed: &Claimed,
+    in_sets: &ImagesInSets,
 ) -> BTreeSet<String> {
     let cluster = plan.context.cluster;
     let is_in_base = |image: &&NamedImage| {
         let name = &image.names.on_node;
-        image.is_built_in_on(platform.role) || !claimed.may_have(name)
+        image.is_built_in_on(platform.role) || !in_sets.may_have(name)
     };
     let in_use = named
         .iter()

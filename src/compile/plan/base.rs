@@ -21,7 +21,7 @@ pub struct BasePlan<'a> {
     /// By path.
     pub generated: BTreeMap<String, PublicFile>,
     /// The user's, which take the place of generated ones.
-    pub own: BTreeMap<String, PublicFile>,
+    pub user_files: BTreeMap<String, PublicFile>,
     /// An appliance's spec and the files that it names. `compile/bake` adds them once the payload is known.
     pub baked: FileTree,
 }
@@ -59,7 +59,7 @@ impl<'a> BasePlan<'a> {
             bin_dir: &cluster.host.bin_dir,
             services: services.clone(),
             generated: BTreeMap::new(),
-            own: BTreeMap::new(),
+            user_files: BTreeMap::new(),
             baked: FileTree::default(),
         };
         // An appliance's node has addresses of its own, and a link may never come.
@@ -115,7 +115,7 @@ impl<'a> BasePlan<'a> {
 
     /// The paths of its own programs and scripts, without the payload's.
     pub fn programs(&self) -> impl Iterator<Item = &String> {
-        let files = self.generated.iter().chain(&self.own);
+        let files = self.generated.iter().chain(&self.user_files);
         files.filter_map(|(path, file)| (file.mode & 0o100 != 0).then_some(path))
     }
 }

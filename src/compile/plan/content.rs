@@ -16,6 +16,11 @@ use crate::sys::disk;
 /// By path.
 pub type Files = BTreeMap<String, File>;
 
+/// Turns a path on a node into the same file's path in an archive.
+pub fn in_archive(path: &str) -> String {
+    path.trim_start_matches('/').to_owned()
+}
+
 #[derive(Clone)]
 pub struct File {
     pub content: Content,

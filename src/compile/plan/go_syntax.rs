@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use crate::spec::{labels, parse_ports};
 
-pub fn truth(text: &str) -> Option<bool> {
+pub fn parse_bool(text: &str) -> Option<bool> {
     match text {
         "1" | "t" | "T" | "true" | "True" | "TRUE" => Some(true),
         "0" | "f" | "F" | "false" | "False" | "FALSE" => Some(false),
@@ -77,7 +77,7 @@ pub fn mismatch(kind: &str, text: &str) -> Option<&'static str> {
             .filter(|item| !item.is_empty())
     };
     let (fits, wanted) = match kind {
-        "bool" | "boolean" => (truth(text).is_some(), "true or false"),
+        "bool" | "boolean" => (parse_bool(text).is_some(), "true or false"),
         "int" | "int64" => (within(i64::MIN.into(), i64::MAX.into()), "a whole number"),
         "int32" => (
             within(i32::MIN.into(), i32::MAX.into()),
@@ -109,7 +109,7 @@ pub fn mismatch(kind: &str, text: &str) -> Option<&'static str> {
         "mapStringBool" | "colonSeparatedMultimapStringString" => (
             items().all(|item| {
                 item.split_once('=')
-                    .is_some_and(|(_, on)| truth(on.trim()).is_some())
+                    .is_some_and(|(_, on)| parse_bool(on.trim()).is_some())
             }),
             "Name=true or Name=false",
         ),

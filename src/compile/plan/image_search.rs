@@ -71,7 +71,7 @@ pub struct ImageUse {
 
 /// Where the search is.
 #[derive(Clone, Copy)]
-struct Place {
+struct Position {
     /// In an object of a kind that Kubernetes defines, where only containers and volumes name images.
     is_built_in: bool,
     /// In settings whose meaning is not known, where a field called `image` is only a guess.
@@ -79,7 +79,7 @@ struct Place {
     embeddings: usize,
 }
 
-impl Place {
+impl Position {
     fn is_direct(self) -> bool {
         self.is_built_in && self.embeddings == 0
     }
@@ -95,39 +95,39 @@ impl Found {
     fn document(&mut self, document: &Json, embeddings: usize) {
         for object in flatten(std::slice::from_ref(document)) {
             let kind = group_and_kind(object);
-            let place = Place {
+            let position = Position {
                 is_built_in: kind.is_some_and(|(group, _)| is_built_in(group)),
                 is_opaque: kind.is_none(),
                 embeddings,
             };
             match kind {
-                Some(("", "ConfigMap")) => self.settings(&object["data"], place),
+                Some(("", "ConfigMap")) => self.settings(&object["data"], position),
                 // A schema and a policy for admission describe pods, and start none.
                 Some(("apiextensions.k8s.io" | "admissionregistration.k8s.io", _)) => {}
                 Some((group, _)) if WATCHING_GROUPS.contains(&group) => {}
-                _ => self.value("", object, place),
+                _ => self.value("", object, position),
             }
         }
     }
 
     /// A ConfigMap's values become an environment, or files.
-    fn settings(&mut self, data: &Json, place: Place) {
+    fn settings(&mut self, data: &Json, position: Position) {
         for (name, value) in data.as_object().into_iter().flatten() {
-            self.text(name, value.as_str().unwrap_or_default(), place);
+            self.text(name, value.as_str().unwrap_or_default(), position);
         }
     }
 
-    fn text(&mut self, name: &str, text: &str, place: Place) {
+    fn text(&mut self, name: &str, text: &str, position: Position) {
         let is_document = text.contains(": ") || text.trim_start().starts_with(['{', '[']);
         if !is_document {
             return self.guesses.extend(mentions::in_setting(name, text));
         }
-        if place.embeddings < MOST_EMBEDDINGS
+        if position.embeddings < MOST_EMBEDDINGS
             && (text.contains("mage") || text.contains("MAGE"))
             && let Ok(read) = yaml::read_as_kubectl(text)
         {
             for document in &read.objects {
-                self.document(document, place.embeddings + 1);
+                self.document(document, position.embeddings + 1);
             }
         } else {
             self.guesses.extend(mentions::in_lines(text));
@@ -136,18 +136,20 @@ impl Found {
     }
 
     /// `name` is the field that holds the value, or the list that it is in.
-    fn value(&mut self, name: &str, value: &Json, mut place: Place) {
+    fn value(&mut self, name: &str, value: &Json, mut position: Position) {
         let fields = match value {
             Json::Object(fields) => fields,
             Json::Array(items) => {
-                return items.iter().for_each(|item| self.value(name, item, place));
+                return items
+                    .iter()
+                    .for_each(|item| self.value(name, item, position));
             }
-            Json::String(text) if !place.is_built_in => return self.text(name, text, place),
+            Json::String(text) if !position.is_built_in => return self.text(name, text, position),
             _ => return,
         };
         // A parameter is an input, which may as well name what a pipeline builds.
         let is_parameter = ["parameters", "params"].contains(&name);
-        place.is_opaque |= is_parameter;
+        position.is_opaque |= is_parameter;
         self.guesses.extend(mentions::in_container(value));
         if let Some(repository) = value["imageRepository"]
             .as_str()
@@ -157,8 +159,8 @@ impl Found {
             self.guesses.extend(mentions::in_setting("image", &whole));
         }
         let found_before = self.uses.len();
-        let is_container = holds_containers(name, place) && self.container(value, place);
-        let is_volume = name == "volumes" && self.volume(&value["image"], place);
+        let is_container = holds_containers(name, position) && self.container(value, position);
+        let is_volume = name == "volumes" && self.volume(&value["image"], position);
         for (field, inner) in fields {
             let is_read = match field.as_str() {
                 "image" => is_container || is_volume,
@@ -173,11 +175,11 @@ impl Found {
                 self.annotations(inner);
             } else if field == "value" && inner.is_string() {
                 // The name beside it tells an image from a password.
-                self.value(value["name"].as_str().unwrap_or(name), inner, place);
-            } else if place.is_built_in || !mentions::names_an_image(field) {
-                self.value(field, inner, place);
+                self.value(value["name"].as_str().unwrap_or(name), inner, position);
+            } else if position.is_built_in || !mentions::names_an_image(field) {
+                self.value(field, inner, position);
             } else {
-                self.image_field(field, inner, value, place);
+                self.image_field(field, inner, value, position);
             }
         }
         for used in self.uses.iter_mut().skip(found_before) {
@@ -195,88 +197,91 @@ impl Found {
     }
 
     /// Says whether it gives its image as a pod's container does.
-    fn container(&mut self, container: &Json, place: Place) -> bool {
+    fn container(&mut self, container: &Json, position: Position) -> bool {
         let name = container["image"].as_str();
-        let is_whole = place.is_built_in || tag_beside(container).is_none();
+        let is_whole = position.is_built_in || tag_beside(container).is_none();
         name.filter(|_| is_whole)
-            .map(|name| self.in_pod(name, &container["imagePullPolicy"], place))
+            .map(|name| self.in_pod(name, &container["imagePullPolicy"], position))
             .is_some()
     }
 
     /// Says whether it is the source of an image volume.
-    fn volume(&mut self, source: &Json, place: Place) -> bool {
+    fn volume(&mut self, source: &Json, position: Position) -> bool {
         let name = source["reference"].as_str();
-        name.map(|name| self.in_pod(name, &source["pullPolicy"], place))
+        name.map(|name| self.in_pod(name, &source["pullPolicy"], position))
             .is_some()
     }
 
-    fn in_pod(&mut self, name: &str, policy: &Json, place: Place) {
-        if PLACEHOLDERS.contains(&name) || (!place.is_direct() && is_to_be_filled_in(name)) {
+    fn in_pod(&mut self, name: &str, policy: &Json, position: Position) {
+        if PLACEHOLDERS.contains(&name) || (!position.is_direct() && is_to_be_filled_in(name)) {
             return;
         }
         match name.parse::<ImageRef>() {
             Ok(image) => self.uses.push(ImageUse {
                 always_pulled: *policy == "Always"
                     || (policy.is_null() && image.tag.as_deref() == Some("latest")),
-                is_direct: place.is_direct(),
+                is_direct: position.is_direct(),
                 placement: None,
                 image,
             }),
-            Err(why) if place.is_direct() => self.mistakes.push(why),
+            Err(why) if position.is_direct() => self.mistakes.push(why),
             // It is a pattern, or a parameter that an operator fills in.
             Err(_) => {}
         }
     }
 
     /// A field of a custom resource whose name says that it holds images. `parent` has the field.
-    fn image_field(&mut self, name: &str, value: &Json, parent: &Json, place: Place) {
+    fn image_field(&mut self, name: &str, value: &Json, parent: &Json, position: Position) {
         match value {
             Json::Array(items) => {
                 for item in items {
-                    self.image_field(name, item, &Json::Null, place);
+                    self.image_field(name, item, &Json::Null, position);
                 }
             }
             Json::String(text) if mentions::has_version(text) => {
-                self.for_operator(name, text, &parent["imagePullPolicy"], place);
+                self.for_operator(name, text, &parent["imagePullPolicy"], position);
             }
             Json::String(text) => {
                 match joined(&[&parent["registry"], &parent["repository"]], text, parent) {
                     // Operators differ in how they make a tag of a version.
                     Some(whole) => self.guesses.extend(mentions::in_setting(name, &whole)),
-                    None => self.text(name, text, place),
+                    None => self.text(name, text, position),
                 }
             }
             Json::Object(fields) => match from_parts(value) {
                 Some(whole) => {
                     // A bare `name` is as often a machine's image or a part of one, and YAML reads 1.20 as 1.2.
                     let is_bare = value["name"].is_string() && !whole.contains('/');
-                    let is_opaque = place.is_opaque || is_bare || value["tag"].is_f64();
+                    let is_opaque = position.is_opaque || is_bare || value["tag"].is_f64();
                     self.for_operator(
                         name,
                         &whole,
                         &value["pullPolicy"],
-                        Place { is_opaque, ..place },
+                        Position {
+                            is_opaque,
+                            ..position
+                        },
                     );
                 }
                 None if name.to_lowercase().ends_with("images") && !fields.contains_key("name") => {
                     for (key, inner) in fields {
                         match inner.as_str() {
                             // A registry with a port has the shape of an image with a tag.
-                            Some(text) if !text.contains('/') => self.text(key, text, place),
-                            _ => self.image_field("image", inner, &Json::Null, place),
+                            Some(text) if !text.contains('/') => self.text(key, text, position),
+                            _ => self.image_field("image", inner, &Json::Null, position),
                         }
                     }
                 }
-                None => self.value(name, value, place),
+                None => self.value(name, value, position),
             },
             _ => {}
         }
     }
 
-    fn for_operator(&mut self, field: &str, name: &str, policy: &Json, place: Place) {
+    fn for_operator(&mut self, field: &str, name: &str, policy: &Json, position: Position) {
         match name.parse::<ImageRef>() {
             _ if is_to_be_filled_in(name) => {}
-            Ok(image) if !place.is_opaque => self.uses.push(ImageUse {
+            Ok(image) if !position.is_opaque => self.uses.push(ImageUse {
                 image,
                 always_pulled: *policy == "Always",
                 is_direct: false,
@@ -300,10 +305,10 @@ fn is_to_be_filled_in(name: &str) -> bool {
         || is_variable
 }
 
-fn holds_containers(field: &str, place: Place) -> bool {
+fn holds_containers(field: &str, position: Position) -> bool {
     ["containers", "initContainers", "ephemeralContainers"].contains(&field)
-        || (!place.is_built_in
-            && !place.is_opaque
+        || (!position.is_built_in
+            && !position.is_opaque
             && (["container", "script", "sidecars", "steps"].contains(&field)
                 || field.ends_with("Containers")))
 }

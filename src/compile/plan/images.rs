@@ -75,9 +75,9 @@ impl Plan<'_> {
             known.always_pulled |= always_pulled;
         };
         self.search(|found, origin, host| {
-            let own = host.map(|machine| BTreeSet::from([machine.platform]));
+            let of_host = host.map(|machine| BTreeSet::from([machine.platform]));
             for used in found.uses {
-                let platforms = own.as_ref().unwrap_or(&everywhere);
+                let platforms = of_host.as_ref().unwrap_or(&everywhere);
                 add(used.image, used.always_pulled, origin, platforms);
             }
             for why in found.mistakes {

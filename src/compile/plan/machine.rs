@@ -167,7 +167,7 @@ impl<'a> MachinePlan<'a> {
         let mut roots: Vec<&str> = lock.trusted_roots().map(|root| &*root.id.0).collect();
         // So must a `next` that is named only after the first step.
         let moving = lock.rotation.iter();
-        let other = moving.filter_map(|own| own.imported.get(Ca::Kubernetes.name()));
+        let other = moving.filter_map(|rotation| rotation.imported.get(Ca::Kubernetes.name()));
         roots.extend(other.map(String::as_str));
         for template in objects
             .iter_mut()

@@ -29,7 +29,7 @@ use rayon::prelude::*;
 
 pub use base::{BasePlan, Public};
 pub use cluster::Plan;
-pub use content::{Content, File, Files, KeyRef, Leaf, Owner};
+pub use content::{Content, File, Files, KeyRef, Leaf, Owner, in_archive};
 pub use context::Context;
 pub use features::{
     allowed_prefixes, backup_obstacle, backup_program_in_base, containerd_config, etcd_setting,
@@ -69,7 +69,9 @@ fn plan_base<'a>(context: &Context<'a>, platform: Platform) -> BasePlan<'a> {
         (feature.edit_base)(&mut plan, context);
     }
     if let Some(needs) = &mut plan.needs {
-        needs.programs.retain(|path| !plan.own.contains_key(path));
+        needs
+            .programs
+            .retain(|path| !plan.user_files.contains_key(path));
     }
     plan
 }
@@ -80,6 +82,6 @@ fn plan_machine<'a>(context: Context<'a>, machine: &'a Machine) -> MachinePlan<'
         plan.feature = Origin::Feature(feature.name);
         (feature.edit)(&mut plan);
     }
-    replacements::settle(&mut plan);
+    replacements::apply(&mut plan);
     plan
 }

@@ -38,7 +38,13 @@ pub(super) fn of(cluster: &Cluster) -> Option<Needs> {
         programs.push("ip");
     }
 
-    let is_in_payload = |name: &str| cluster.payload.binaries.iter().any(|(own, _)| own == name);
+    let is_in_payload = |name: &str| {
+        cluster
+            .payload
+            .binaries
+            .iter()
+            .any(|(program, _)| program == name)
+    };
     // The payload's `bridge` is the plugin, and not iproute2's program.
     programs.retain(|name| *name == "bridge" || !is_in_payload(name));
     let mut programs: Vec<String> = programs.into_iter().map(str::to_owned).collect();

@@ -3,8 +3,8 @@
 use serde_json::Value as Json;
 
 use super::MachinePlan;
-use super::go_syntax::truth;
-use super::workloads::{self, containers, is_custom, is_program, words};
+use super::go_syntax::parse_bool;
+use super::workloads::{self, bool_flag, containers, is_custom, is_program};
 use crate::spec::{Chart, Cni};
 
 /// Waiving this rule says that an enforcer is installed in another way.
@@ -74,10 +74,7 @@ fn is_known_program(container: &Json) -> bool {
 }
 
 fn enforces(container: &Json) -> bool {
-    let is_off = |flag: &str| {
-        let values = words(container).filter_map(|word| word.strip_prefix(flag)?.strip_prefix('='));
-        values.last().and_then(truth) == Some(false)
-    };
+    let is_off = |flag: &str| bool_flag(container, flag) == Some(false);
     let mut known = ENFORCERS.iter();
     known.any(|(name, flag)| is_program(container, name) && !flag.is_some_and(is_off))
 }
@@ -86,7 +83,10 @@ fn turns_cilium_off(object: &Json) -> bool {
     let data = &object["data"];
     object["metadata"]["name"] == "cilium-config"
         && (data["enable-policy"] == "never"
-            || data["enable-k8s-networkpolicy"].as_str().and_then(truth) == Some(false))
+            || data["enable-k8s-networkpolicy"]
+                .as_str()
+                .and_then(parse_bool)
+                == Some(false))
 }
 
 /// What a chart's name and values tell before it is rendered.

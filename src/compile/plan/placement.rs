@@ -54,7 +54,7 @@ impl Placement {
     fn tolerates(&self, [key, value, effect]: [&str; 3]) -> bool {
         self.tolerations.iter().any(|toleration| {
             let text = |field: &str| toleration[field].as_str().unwrap_or_default();
-            let is_open_or = |field: &str, own: &str| ["", own].contains(&text(field));
+            let is_open_or = |field: &str, expected: &str| ["", expected].contains(&text(field));
             is_open_or("effect", effect)
                 && is_open_or("key", key)
                 && (text("operator") == "Exists" || text("value") == value)
@@ -64,9 +64,9 @@ impl Placement {
 
 impl<'a> Candidate<'a> {
     fn of(machine: &'a Machine) -> Self {
-        let own = machine.labels.iter();
+        let given = machine.labels.iter();
         let mut labels: BTreeMap<_, _> =
-            (own.map(|(key, value)| (key.clone(), value.value.clone()))).collect();
+            (given.map(|(key, value)| (key.clone(), value.value.clone()))).collect();
         for prefix in ["", "beta."] {
             let arch = machine.platform.arch.to_string();
             labels.insert(format!("{prefix}kubernetes.io/arch"), arch);
@@ -77,9 +77,9 @@ impl<'a> Candidate<'a> {
             let hostname = labels.entry(HOSTNAME.into());
             hostname.or_insert(machine.name.to_string());
         }
-        let own = machine.taints.iter();
+        let given = machine.taints.iter();
         let mut taints: Vec<_> =
-            (own.map(|taint| [&*taint.value.key, &*taint.value.value, taint.effect])).collect();
+            (given.map(|taint| [&*taint.value.key, &*taint.value.value, taint.effect])).collect();
         if let Some(node) = machine.control_plane() {
             labels.insert(CONTROL_PLANE.into(), String::new());
             if !node.schedulable && !taints.iter().any(|[key, ..]| *key == CONTROL_PLANE) {
@@ -145,17 +145,17 @@ impl<'a> Candidates<'a> {
         if !self.known_labels.contains(key) {
             return true;
         }
-        let own = node.labels.get(key).map(String::as_str);
+        let label = node.labels.get(key).map(String::as_str);
         let number = |text: &str| text.parse::<i64>().ok();
-        let numbers = own.and_then(number);
+        let numbers = label.and_then(number);
         let numbers = numbers.zip(values.first().copied().and_then(number));
         match operator {
-            "In" => own.is_some_and(|own| values.contains(&own)),
-            "NotIn" => own.is_none_or(|own| !values.contains(&own)),
-            "Exists" => own.is_some(),
-            "DoesNotExist" => own.is_none(),
-            "Gt" => numbers.is_some_and(|(own, limit)| own > limit),
-            "Lt" => numbers.is_some_and(|(own, limit)| own < limit),
+            "In" => label.is_some_and(|label| values.contains(&label)),
+            "NotIn" => label.is_none_or(|label| !values.contains(&label)),
+            "Exists" => label.is_some(),
+            "DoesNotExist" => label.is_none(),
+            "Gt" => numbers.is_some_and(|(label, limit)| label > limit),
+            "Lt" => numbers.is_some_and(|(label, limit)| label < limit),
             _ => true,
         }
     }

@@ -148,7 +148,7 @@ impl<'a> Editor<'a> {
     }
 
     /// A value that has no place in the spec is put down to the editor.
-    fn credit(&self, origin: Origin) -> Origin {
+    fn origin_or_editor(&self, origin: Origin) -> Origin {
         if origin == Origin::Default {
             self.origin
         } else {
@@ -161,7 +161,7 @@ impl<'a> Editor<'a> {
     }
 
     pub fn set_from(&mut self, flag: &str, origin: Origin, value: impl ToString) -> &mut Self {
-        let origin = self.credit(origin);
+        let origin = self.origin_or_editor(origin);
         self.repeat(origin.of(flag), vec![origin.of(value.to_string())])
     }
 
@@ -188,7 +188,7 @@ impl<'a> Editor<'a> {
     }
 
     pub fn add_item_from(&mut self, flag: &str, origin: Origin, item: impl ToString) -> &mut Self {
-        let item = self.credit(origin).of(item.to_string());
+        let item = self.origin_or_editor(origin).of(item.to_string());
         self.edit_items(
             flag,
             item.origin,

@@ -22,17 +22,21 @@ const OPTIONAL: [&str; 5] = [
 ];
 
 /// Runs once every file of the set is planned.
-pub(super) fn settle(plan: &mut MachinePlan<'_>) {
+pub(super) fn apply(plan: &mut MachinePlan<'_>) {
     let set = plan.set_files();
     let mut replaced = Vec::new();
     let mut checksums = Vec::new();
     for (name, copies) in definitions(&set) {
-        let last_own = copies.iter().rfind(|copy| !copy.file.is_built_in);
+        let last_user_copy = copies.iter().rfind(|copy| !copy.file.is_built_in);
         for built_in in copies.iter().filter(|copy| copy.file.is_built_in) {
-            let whole =
-                last_own.filter(|own| plan.lacking_fields(*built_in, own.object).is_empty());
+            let whole = last_user_copy.filter(|replacement| {
+                plan.lacking_fields(*built_in, replacement.object)
+                    .is_empty()
+            });
             // The objects that follow a namespace in its file need it, and an equal copy does no harm.
-            if whole.is_some_and(|own| !(is_namespace(own.object) && own.equals(*built_in))) {
+            if whole.is_some_and(|replacement| {
+                !(is_namespace(replacement.object) && replacement.equals(*built_in))
+            }) {
                 replaced.push((built_in.file.path.to_owned(), built_in.object.clone()));
             }
             if name.is("", "ConfigMap") {
@@ -53,22 +57,22 @@ pub(super) fn settle(plan: &mut MachinePlan<'_>) {
 impl MachinePlan<'_> {
     /// What keeps `own` from being a whole replacement: the built-in object's fields, keys of data and
     /// fields of `spec` that it lacks.
-    pub fn lacking_fields(&self, built_in: Definition<'_>, own: &Json) -> Vec<String> {
+    pub fn lacking_fields(&self, built_in: Definition<'_>, replacement: &Json) -> Vec<String> {
         let mut lacking = Vec::new();
         let needed = &data_keys(built_in.object) | &self.filled_keys(built_in);
-        let absent = &needed - &data_keys(own);
+        let absent = &needed - &data_keys(replacement);
         lacking.extend(absent.iter().map(|key| format!("data.{key}")));
         for field in keys(built_in.object) {
-            if own[field].is_null() && field != "spec" && !DATA_TABLES.contains(&field) {
+            if replacement[field].is_null() && field != "spec" && !DATA_TABLES.contains(&field) {
                 lacking.push(field.to_owned());
             }
         }
         for field in keys(&built_in.object["spec"]) {
-            if own["spec"][field].is_null() && !OPTIONAL.contains(&field) {
+            if replacement["spec"][field].is_null() && !OPTIONAL.contains(&field) {
                 lacking.push(format!("spec.{field}"));
             }
         }
-        let template = &own["spec"]["template"];
+        let template = &replacement["spec"]["template"];
         let containers = items(&template["spec"]["containers"]);
         let has_images = containers.iter().all(|it| it["image"].is_string());
         if !template.is_null() && (containers.is_empty() || !has_images) {
@@ -86,8 +90,8 @@ impl MachinePlan<'_> {
         let key = |fill: &'a Fill| {
             let (index, place) = split(fill)?;
             let (table, key) = place.split_once('/')?;
-            let is_own = objects.get(index) == Some(built_in.object);
-            (is_own && DATA_TABLES.contains(&table)).then_some(key)
+            let is_of_object = objects.get(index) == Some(built_in.object);
+            (is_of_object && DATA_TABLES.contains(&table)).then_some(key)
         };
         fills.iter().filter_map(key).collect()
     }

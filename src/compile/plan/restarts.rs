@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::service::Service;
-use super::{BasePlan, MachinePlan, features};
+use super::{BasePlan, MachinePlan, features, in_archive};
 use crate::model::FileTree;
 use crate::model::layout::{MANIFESTS, UNITS};
 use crate::model::{Restart, Stage, Trigger, below};
@@ -63,8 +63,7 @@ fn triggers<'a>(
     let mut files: BTreeMap<Restart, Vec<String>> = BTreeMap::new();
     for path in paths {
         if let Some(restart) = restart_after(path, bin_dir).or_else(|| named.get(path).cloned()) {
-            let in_archive = path.trim_start_matches('/').to_owned();
-            files.entry(restart).or_default().push(in_archive);
+            files.entry(restart).or_default().push(in_archive(path));
         }
     }
     files

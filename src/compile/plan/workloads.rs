@@ -2,6 +2,7 @@
 
 use serde_json::Value as Json;
 
+use super::go_syntax::parse_bool;
 use super::set::{SetFile, definitions};
 use super::{Content, MachinePlan, Plan};
 use crate::format::yaml::{self, items, texts};
@@ -63,7 +64,8 @@ pub fn objects<'a>(set: &'a [SetFile<'a>]) -> Vec<Object<'a>> {
 pub fn unrendered_charts(cluster: &Cluster) -> impl Iterator<Item = &Chart> {
     cluster.charts.iter().filter(|chart| {
         let mut manifests = cluster.manifests.iter();
-        !manifests.any(|own| own.text.origin == chart.origin && !own.objects.is_empty())
+        !manifests
+            .any(|manifest| manifest.text.origin == chart.origin && !manifest.objects.is_empty())
     })
 }
 
@@ -149,6 +151,12 @@ pub fn words(container: &Json) -> impl Iterator<Item = &str> {
     texts(&container["command"]).chain(texts(&container["args"]))
 }
 
+/// The value that a container's arguments last give to a boolean flag, as in `--flag=false`.
+pub fn bool_flag(container: &Json, flag: &str) -> Option<bool> {
+    let values = words(container).filter_map(|word| word.strip_prefix(flag)?.strip_prefix('='));
+    values.last().and_then(parse_bool)
+}
+
 /// The texts that a ConfigMap holds, each with its key.
 pub fn config_texts(object: &Json) -> impl Iterator<Item = (&str, &str)> {
     let data = object["data"].as_object();
@@ -160,6 +168,6 @@ pub fn config_texts(object: &Json) -> impl Iterator<Item = (&str, &str)> {
 /// Whether an object is of `kind`, in `group` or in a group below it.
 pub fn is_custom(object: &Json, group: &str, kind: &str) -> bool {
     let version = object["apiVersion"].as_str().unwrap_or_default();
-    let own = version.split('/').next().unwrap_or_default();
-    object["kind"] == kind && own.ends_with(group)
+    let object_group = version.split('/').next().unwrap_or_default();
+    object["kind"] == kind && object_group.ends_with(group)
 }

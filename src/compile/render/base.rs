@@ -10,7 +10,7 @@ use crate::model::FileTree;
 /// Adds to `payload`, which holds the binaries and images.
 pub fn base(plan: &BasePlan<'_>, payload: FileTree) -> Result<FileTree> {
     let mut tree = payload;
-    for (path, file) in plan.generated.iter().chain(&plan.own) {
+    for (path, file) in plan.generated.iter().chain(&plan.user_files) {
         let bytes: Arc<[u8]> = match &file.content {
             Public::Bytes(bytes) => bytes.clone(),
             Public::Template(template, variables) => template.render(variables)?.into(),

@@ -12,26 +12,26 @@ use crate::model::{Component, FileTree, layout};
 
 pub fn machine(plan: &MachinePlan<'_>, issuer: &mut Issuer<'_>) -> Result<FileTree> {
     let mut tree = files(&plan.files, issuer)?;
-    let mut own = FileTree::default();
+    let mut generated = FileTree::default();
     for (&component, process) in &plan.processes {
         if let Some(name) = component.pod() {
             let pod = static_pod::pod(plan, component, process, &tree, issuer.keyring)?;
-            own.put(
+            generated.put(
                 layout::static_pod(name),
                 0o600,
                 yaml::write(&[pod])?.as_bytes(),
             );
         }
     }
-    own.put(
+    generated.put(
         layout::KUBELET_CONFIG,
         0o600,
         yaml::write(&[plan.kubelet_config.to_json()])?.as_bytes(),
     );
-    own.put(layout::KUBELET_DROP_IN, 0o600, kubelet_drop_in(plan)?);
+    generated.put(layout::KUBELET_DROP_IN, 0o600, kubelet_drop_in(plan)?);
     // A planned file at one of these paths is the user's, who has waived `file-collision`.
-    own.0.append(&mut tree.0);
-    Ok(own)
+    generated.0.append(&mut tree.0);
+    Ok(generated)
 }
 
 pub fn admin(planned: &Files, issuer: &mut Issuer<'_>) -> Result<FileTree> {

@@ -23,7 +23,7 @@ pub fn list_files(path: &Path, length: u64) -> Result<BTreeMap<String, Part>> {
         // The library's message would quote the file's bytes.
         let entry = entry.ok().context("it is not a whole tar archive")?;
         let (name, offset, size) = (
-            normal(&entry.path()?),
+            normalize(&entry.path()?),
             entry.raw_file_position(),
             entry.size(),
         );
@@ -31,9 +31,9 @@ pub fn list_files(path: &Path, length: u64) -> Result<BTreeMap<String, Part>> {
         match (entry.header().entry_type(), entry.link_name()?) {
             // `docker save` links the layers that images share.
             (tar::EntryType::Symlink, Some(target)) => {
-                links.push((normal(&Path::new(&name).with_file_name(&*target)), name))
+                links.push((normalize(&Path::new(&name).with_file_name(&*target)), name))
             }
-            (tar::EntryType::Link, Some(target)) => links.push((normal(&target), name)),
+            (tar::EntryType::Link, Some(target)) => links.push((normalize(&target), name)),
             (tar::EntryType::Regular, _) => drop(files.insert(
                 name,
                 Part::File {
@@ -53,7 +53,7 @@ pub fn list_files(path: &Path, length: u64) -> Result<BTreeMap<String, Part>> {
     Ok(files)
 }
 
-pub fn normal(path: &Path) -> String {
+pub fn normalize(path: &Path) -> String {
     let mut parts = Vec::new();
     for component in path.components() {
         match component {

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value as Json, json};
 use sha2::{Digest, Sha256};
 
-use super::files::{Lookup, blob, blob_path, normal, read_json};
+use super::files::{Lookup, blob, blob_path, normalize, read_json};
 use crate::format::yaml;
 use crate::model::{ImageRef, Part};
 use crate::store::oci;
@@ -66,7 +66,7 @@ impl ArchivedImage {
         let config = read_json(lookup, config_path)?;
         let file = |name: &str| {
             anyhow::Ok((
-                normal(Path::new(name)),
+                normalize(Path::new(name)),
                 lookup(name).with_context(|| format!("it lacks {name}"))?,
             ))
         };
@@ -166,7 +166,7 @@ impl ArchivedImage {
 
     fn read(&self, name: &str) -> Result<Json> {
         read_json(
-            &|name| self.files.get(&normal(Path::new(name))).cloned(),
+            &|name| self.files.get(&normalize(Path::new(name))).cloned(),
             name,
         )
     }
@@ -203,7 +203,7 @@ impl ArchivedImage {
 
     /// Its layers for one architecture, the lowest first.
     pub fn layers(&self, arch: &str) -> Result<Vec<Part>> {
-        let lookup = |name: &str| self.files.get(&normal(Path::new(name))).cloned();
+        let lookup = |name: &str| self.files.get(&normalize(Path::new(name))).cloned();
         let names: Vec<String> = match &self.record {
             Record::Docker(record) => yaml::texts(&record["Layers"]).map(str::to_owned).collect(),
             Record::Oci(descriptor) => {
@@ -222,7 +222,7 @@ impl ArchivedImage {
 
     pub fn form(&self) -> Result<Form> {
         let file = |name: &str| {
-            let part = self.files.get(&normal(Path::new(name))).cloned();
+            let part = self.files.get(&normalize(Path::new(name))).cloned();
             part.with_context(|| format!("it lacks {name}"))
         };
         Ok(match &self.record {
@@ -260,7 +260,7 @@ fn diff_ids(record: &Json, config: &Json, config_path: &str) -> Result<Vec<(Stri
         let hash = hash.with_context(|| {
             format!("its {config_path} is damaged: it has no digest for {layer}")
         })?;
-        pairs.push((normal(Path::new(layer)), hash.to_owned()));
+        pairs.push((normalize(Path::new(layer)), hash.to_owned()));
     }
     Ok(pairs)
 }
@@ -279,6 +279,6 @@ pub fn stored(name: &str) -> Option<ImageRef> {
     Some(name.parse::<ImageRef>().ok()?.stored())
 }
 
-pub fn own_names(image: &ArchivedImage) -> impl Iterator<Item = ImageRef> {
+pub fn saved_names_of(image: &ArchivedImage) -> impl Iterator<Item = ImageRef> {
     image.names.iter().filter_map(|name| stored(name))
 }

@@ -13,10 +13,10 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value as Json;
 
 pub use assemble::assemble;
-use files::{Lookup, blob, blob_path, list_files, normal, read_json};
-pub use image::{ArchivedImage, Form, own_names, stored};
+use files::{Lookup, blob, blob_path, list_files, normalize, read_json};
+pub use image::{ArchivedImage, Form, saved_names_of, stored};
 
-use super::integrity::{Claim, Expected, hash_in_name};
+use super::integrity::{DigestCheck, Expected, hash_in_name};
 use crate::format::yaml;
 use crate::model::{Entry, Part};
 use crate::store::oci::{self, MANIFEST_TYPES};
@@ -27,7 +27,7 @@ pub struct ImageArchive {
     pub images: Vec<ArchivedImage>,
     pub whole: Entry,
     /// Layers are too large to read here, so a build checks them.
-    pub claims: Vec<Claim>,
+    pub digest_checks: Vec<DigestCheck>,
     files: BTreeMap<String, Part>,
 }
 
@@ -35,8 +35,8 @@ impl ImageArchive {
     /// Its headers are read once, for all outputs and specs.
     pub fn open(path: &Path) -> Result<Self> {
         // It names its file, and a hard link is another name.
-        let question = format!("the images of {:?}", path.canonicalize().ok());
-        let archive = stat_cache::value(path, &question, || Self::read(path))?;
+        let cache_key = format!("the images of {:?}", path.canonicalize().ok());
+        let archive = stat_cache::value(path, &cache_key, || Self::read(path))?;
         Ok(Self::clone(&archive))
     }
 
@@ -52,7 +52,7 @@ impl ImageArchive {
         );
         let size = path.metadata()?.len();
         let files = list_files(path, size)?;
-        let lookup = |name: &str| files.get(&normal(Path::new(name))).cloned();
+        let lookup = |name: &str| files.get(&normalize(Path::new(name))).cloned();
         let images: Vec<ArchivedImage> = if files.contains_key("oci-layout") {
             let index = read_json(&lookup, "index.json")?;
             for descriptor in yaml::items(&index["manifests"]) {
@@ -71,7 +71,7 @@ impl ImageArchive {
                 .collect::<Result<_>>()?
         };
         Ok(Self {
-            claims: claims(path, &files, &images),
+            digest_checks: digest_checks(path, &files, &images),
             images,
             whole: Entry {
                 mode: 0o644,
@@ -100,7 +100,11 @@ impl ImageArchive {
     }
 }
 
-fn claims(archive: &Path, files: &BTreeMap<String, Part>, images: &[ArchivedImage]) -> Vec<Claim> {
+fn digest_checks(
+    archive: &Path,
+    files: &BTreeMap<String, Part>,
+    images: &[ArchivedImage],
+) -> Vec<DigestCheck> {
     let mut expected = BTreeSet::new();
     for (name, hash) in images.iter().flat_map(|image| &image.diff_ids) {
         expected.insert((name, Expected::Unpacked(hash.clone())));
@@ -114,15 +118,15 @@ fn claims(archive: &Path, files: &BTreeMap<String, Part>, images: &[ArchivedImag
             expected.insert((name, Expected::Stored(hash.to_owned())));
         }
     }
-    let claim = |(name, expected): (&String, Expected)| {
-        Some(Claim {
+    let check = |(name, expected): (&String, Expected)| {
+        Some(DigestCheck {
             archive: archive.to_owned(),
             name: name.clone(),
             part: files.get(name)?.clone(),
             expected,
         })
     };
-    expected.into_iter().filter_map(claim).collect()
+    expected.into_iter().filter_map(check).collect()
 }
 
 /// No digest covers index.json, so each of its entries is held to the file that it describes.

@@ -32,7 +32,7 @@ fn base_files(plan: &mut BasePlan<'_>, context: &Context<'_>) {
             continue;
         };
         let content = Public::Bytes(bytes);
-        plan.own.insert(
+        plan.user_files.insert(
             file.path.to_string(),
             PublicFile {
                 content,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
-use super::Judge;
+use super::Checker;
 use super::kubelet::setting;
 use crate::compile::plan::{MachinePlan, Plan};
 use crate::model::Component::{self, ApiServer, ControllerManager, Etcd, Kubelet, Scheduler};
@@ -56,25 +56,25 @@ pub(super) fn addresses(list: &str) -> Vec<IpAddr> {
 }
 
 /// An address that the user gives, and that not every machine has.
-struct Given {
+struct GivenAddress {
     setting: String,
     address: Sourced<IpAddr>,
 }
 
-fn given(setting: &str, value: Option<Sourced<String>>) -> Vec<Given> {
+fn given(setting: &str, value: Option<Sourced<String>>) -> Vec<GivenAddress> {
     let Some(value) = value.filter(|value| value.origin.span().is_some()) else {
         return Vec::new();
     };
     let mut all = addresses(&value);
     all.retain(|address| !address.is_loopback() && !address.is_unspecified());
-    let place = |address| Given {
+    let place = |address| GivenAddress {
         setting: setting.to_owned(),
         address: value.origin.of(address),
     };
     all.into_iter().map(place).collect()
 }
 
-fn in_flags(plan: &MachinePlan<'_>, flags: &[(Component, &str)]) -> Vec<Given> {
+fn in_flags(plan: &MachinePlan<'_>, flags: &[(Component, &str)]) -> Vec<GivenAddress> {
     let mut all = Vec::new();
     for (component, flag) in flags {
         let value = plan.get(*component).and_then(|process| process.value(flag));
@@ -83,7 +83,7 @@ fn in_flags(plan: &MachinePlan<'_>, flags: &[(Component, &str)]) -> Vec<Given> {
     all
 }
 
-fn bound(plan: &MachinePlan<'_>) -> Vec<Given> {
+fn bound(plan: &MachinePlan<'_>) -> Vec<GivenAddress> {
     let mut all = in_flags(plan, &FLAGS);
     for (flag, field) in KUBELET_ADDRESSES {
         let value = setting(plan, flag, field);
@@ -94,7 +94,7 @@ fn bound(plan: &MachinePlan<'_>) -> Vec<Given> {
 
 fn has(machine: &Machine, address: IpAddr) -> bool {
     let node = machine.node();
-    node.is_some_and(|node| node.addresses.iter().any(|own| *own == address))
+    node.is_some_and(|node| node.addresses.iter().any(|candidate| *candidate == address))
 }
 
 fn owner(cluster: &Cluster, address: IpAddr) -> Option<&Machine> {
@@ -104,13 +104,13 @@ fn owner(cluster: &Cluster, address: IpAddr) -> Option<&Machine> {
         .find(|machine| has(machine, address))
 }
 
-pub(super) fn of_another_node(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
+pub(super) fn of_another_node(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     let mut foreign = bound(plan);
     foreign.extend(in_flags(plan, &ADVERTISED));
     foreign.retain(|given| !has(plan.machine, *given.address));
     // One configuration serves kube-proxy on every machine.
     if let Some(config) = &plan.kube_proxy_config
-        && judge.cluster.machines.len() > 1
+        && checker.cluster.machines.len() > 1
     {
         for field in KUBE_PROXY_FIELDS {
             let value = config.get(field);
@@ -118,27 +118,27 @@ pub(super) fn of_another_node(plan: &MachinePlan<'_>, judge: &Judge<'_>) {
             foreign.extend(given(&format!("kube-proxy's {field}"), text));
         }
     }
-    for Given { setting, address } in foreign {
-        if let Some(owner) = owner(judge.cluster, *address) {
+    for GivenAddress { setting, address } in foreign {
+        if let Some(owner) = owner(checker.cluster, *address) {
             let name = &owner.name;
             let message =
                 format!("{setting} gives {address}, which is {name}'s, to other machines");
-            judge.found(&[address.origin], message, FIX);
+            checker.report(&[address.origin], message, FIX);
         }
     }
 }
 
 /// The same for values that the spec does not know as a node's.
-pub fn shared(plan: &Plan<'_>, judge: &Judge<'_>) {
+pub fn shared(plan: &Plan<'_>, checker: &Checker<'_>) {
     let mut holders = BTreeMap::new();
     for machine in &plan.machines {
-        for (setting, value) in unlisted_values(machine, judge.cluster) {
+        for (setting, value) in unlisted_values(machine, checker.cluster) {
             let key = (setting.clone(), value.value.clone());
             let is_second = holders.insert(key, value.origin).is_some();
             if is_second || machine.machine.pool().is_some() {
                 let message = format!("several machines get {value} as {setting}");
                 let fix = "set it in an overlay for one node";
-                judge.found(&[value.origin], message, fix);
+                checker.report(&[value.origin], message, fix);
             }
         }
     }
@@ -146,7 +146,7 @@ pub fn shared(plan: &Plan<'_>, judge: &Judge<'_>) {
 
 fn unlisted_values(plan: &MachinePlan<'_>, cluster: &Cluster) -> BTreeMap<String, Sourced<String>> {
     let mut values = BTreeMap::new();
-    for Given { setting, address } in bound(plan) {
+    for GivenAddress { setting, address } in bound(plan) {
         if !has(plan.machine, *address) && owner(cluster, *address).is_none() {
             values.insert(setting, address.map(|address| address.to_string()));
         }
