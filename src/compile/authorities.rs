@@ -1,4 +1,4 @@
-//! The CAs of a build, with their keys. It is part of the issue stage.
+//! Derives or imports the CAs of a build, with their keys, as a part of the issue stage.
 
 use anyhow::{Context, Result, bail};
 
@@ -15,12 +15,12 @@ pub struct Authorities<'a> {
     pub cluster: &'a Cluster,
     pub lock: &'a Lock,
     pub secrets: &'a Secrets,
-    /// The secret is a stand-in, so no certificate from outside can fit it.
+    /// A review has only a stand-in secret, so no certificate from outside can match the keys that it derives.
     pub is_for_review: bool,
 }
 
 impl Authorities<'_> {
-    /// All that are trusted. The first signs.
+    /// Returns every key pair that is trusted for this CA. The first one signs.
     pub fn of(&self, ca: Ca) -> Result<Vec<KeyPair>> {
         let trusted = self.lock.trusted(&self.cluster.pki, ca.name());
         trusted.iter().map(|entry| self.one(ca, entry)).collect()
@@ -61,7 +61,8 @@ impl Authorities<'_> {
         Ok(ca.derive_key(self.secrets.get(&root.id)?, &self.cluster.name))
     }
 
-    /// It has the dates of `chain`, and is the same CA as another exactly where that one is.
+    /// Makes a review's stand-in for a certified CA. It has the dates of `chain`, and two stand-ins are equal exactly
+    /// when the real CAs are.
     fn in_place_of(&self, chain: &Chain, ca: Ca, root: &Root) -> Result<KeyPair> {
         let certificate = &chain.certificate;
         let mut name = ca.common_name(&root.id);
@@ -73,7 +74,7 @@ impl Authorities<'_> {
         signing::authority(&name, self.key(ca, root)?, certificate.not_before, end)
     }
 
-    /// Whose key a certificate is for, since it is not for that of `ca` under `root`.
+    /// Explains whose key a certificate is for, when it does not match the key of `ca` under `root`.
     fn mismatch(&self, chain: &Chain, ca: Ca, root: &Root) -> Result<String> {
         let name = ca.name();
         let is_next_root = |id: &RootId| self.lock.step() == Some(1) && *id != self.lock.root.id;
@@ -116,7 +117,7 @@ impl Authorities<'_> {
         ))
     }
 
-    /// A revocable user's own: one for each trusted root. The first signs.
+    /// Returns the CAs of a revocable user, one for each trusted root. The first one signs.
     pub fn of_user(&self, user: &User) -> Result<Vec<KeyPair>> {
         let since = self.lock.revocable.get(&*user.name);
         let since = *since.with_context(|| format!("the lock has no CA for {}", user.name))?;
@@ -130,7 +131,7 @@ impl Authorities<'_> {
         };
         let under = |root: &Root| {
             let key = derive::key(self.secrets.get(&root.id)?, label);
-            // Not the user's name: the API server tells its CAs' names to anyone who connects.
+            // The CA is not named after the user, because the API server shows its CAs' names to anyone who connects.
             let name = format!("{USER_CA_PREFIX}{}", key.id()?);
             let start = BACKDATING.before(since.min(issued));
             signing::authority(&name, key, start, user.validity.after(issued))

@@ -1,4 +1,4 @@
-//! Which charts may be given a password, so that their pins must not confirm a guess at it.
+//! Decides which charts may be given a password. The pin of such a chart must not let anyone confirm a guess at it.
 
 use serde_json::Value as Json;
 

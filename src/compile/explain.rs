@@ -1,4 +1,4 @@
-//! `explain`: a key's or a flag's value, and each layer or feature that set it.
+//! The `explain` command shows the value of a key or a flag, and each layer or feature that set it.
 
 use anyhow::{Context, Result, bail};
 use serde::Serialize;
@@ -14,11 +14,11 @@ use crate::spec::{Audience, Image, Sensitivity, Value, keys};
 pub struct ExplainOptions {
     pub spec: SpecOptions,
     pub key: String,
-    /// A node or pool, if not the first control-plane node.
+    /// The node or pool to explain. The default is the first control-plane node.
     pub node: Option<String>,
 }
 
-/// Secrets are hidden throughout.
+/// The report of `explain`, in which every secret is hidden.
 #[derive(Serialize)]
 pub struct Explanation {
     pub key: String,
@@ -33,12 +33,12 @@ pub struct Step {
     pub action: String,
 }
 
-/// Who set a value, and to what. They are listed from the lowest to the highest.
+/// Who set a value, and to what, from the lowest layer to the highest.
 type Steps = Vec<(String, String)>;
 
 pub fn explain(options: &ExplainOptions, observer: &dyn Observer) -> Result<Explanation> {
     let spec = Loaded::read(&options.spec, Audience::Private)?;
-    // A spec that a rule refuses can still be explained, but not one that holds stand-ins.
+    // A spec that breaks a rule can still be explained, but not one with a value that was rejected.
     observer.findings(&spec.warnings()?);
     let locks = spec.read_locks()?;
     let plan = spec.plan(&locks);
@@ -93,7 +93,7 @@ fn shown(path: &[&str], value: &Value) -> Json {
     Sensitivity::at(path).shown(&value.to_json())
 }
 
-/// `COMPONENT.args.FLAG`, or `COMPONENT.FLAG` where that is no key of the spec.
+/// Explains a flag, which is written `COMPONENT.args.FLAG`, or `COMPONENT.FLAG` if that is no key of the spec.
 fn flag(spec: &Loaded, plan: &MachinePlan<'_>, path: &[&str]) -> Option<(Json, Steps)> {
     let ([component, "args", name] | [component, name]) = *path else {
         return None;
@@ -196,7 +196,7 @@ fn spec_key(spec: &Loaded, plan: &MachinePlan<'_>, path: &[&str]) -> Result<(Jso
     ))
 }
 
-/// What is in effect for a key that has no fixed default.
+/// Works out the value in effect for a key that has no fixed default.
 fn computed(plan: &MachinePlan<'_>, path: &[&str]) -> Option<Value> {
     let cluster = plan.context.cluster;
     let process = |key: &str| {

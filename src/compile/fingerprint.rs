@@ -1,8 +1,8 @@
-//! What makes a machine of one cluster the same as a machine of another, for a program that judges its files.
+//! Gives two machines of different clusters the same fingerprint if a program would treat their files alike.
 //!
-//! The two may differ in their keys, and in their clusters' names and addresses where kubebale itself has put those:
-//! the rules judge each of these for every spec. Wherever a user's own value, file or template has one of them, it
-//! counts as it stands, since a program may accept one site's and refuse another's.
+//! The two may differ in their keys, and in the names and addresses that kubebale itself has written, because the
+//! rules check those for every spec. A name or address in a user's value, file or template counts as it is written,
+//! since a program may accept one site's and refuse another's.
 
 use std::net::IpAddr;
 
@@ -16,12 +16,12 @@ use crate::model::{Entry, FileTree, Host, layout};
 use crate::spec::{Cluster, Data, Value};
 use crate::sys::sha256;
 
-/// A longer name may pass a limit on a label that it is part of.
+/// A longer name counts as it is written, because it may exceed the length limit of a label that it is part of.
 const LONGEST_PLAIN_NAME: usize = 40;
 
 /// The names and addresses that tell a cluster from another.
 pub struct Identifiers {
-    /// Each with its stand-in, which keeps what a program may tell apart.
+    /// Each name or address with its stand-in, which keeps the differences that a program may act on.
     words: Vec<(String, String)>,
     pattern: Option<Regex>,
 }
@@ -67,14 +67,14 @@ impl Identifiers {
         pattern.replace_all(text, stand_in).into_owned()
     }
 
-    /// Whether a text about this cluster would be as true of the other.
+    /// Whether a message about this cluster mentions no name or address in which the other cluster differs.
     pub fn says_the_same_of(&self, other: &Self, text: &str) -> bool {
         let mut differing = self.words.iter().filter(|it| !other.words.contains(it));
         !differing.any(|(word, _)| text.contains(word))
     }
 }
 
-/// `None` for one that programs may treat in a way of its own.
+/// Classifies a host. Returns `None` for one that programs may treat specially, such as a loopback address.
 fn kind(host: &Host) -> Option<&'static str> {
     match host {
         Host::Name(name) => {
@@ -93,7 +93,8 @@ fn kind(host: &Host) -> Option<&'static str> {
 
 pub struct Fingerprints {
     pub words: Identifiers,
-    /// What the user has written that holds one of the words, and the keys that the user has brought.
+    /// The user's values and the hashes of the user's files that hold a name or address of the cluster, or an
+    /// imported key.
     given: String,
 }
 
@@ -131,7 +132,7 @@ fn add_mentions<'a>(
     found: &mut Vec<String>,
 ) {
     match path[..] {
-        // These define the words, or reach no program.
+        // These keys define the names and addresses, or reach no program.
         ["cluster", "name" | "endpoint"]
         | ["vip", "address"]
         | ["nodes" | "pools", _, "address" | "ssh" | "recipient"]
@@ -164,7 +165,7 @@ fn without_comments(text: &str) -> String {
 }
 
 impl Fingerprints {
-    /// `files` are the machine's, with those of its base.
+    /// Computes a machine's fingerprint. `files` are the machine's files together with its base's.
     pub fn of(&self, subject: Subject<'_>, files: &FileTree) -> Result<String> {
         let plan = subject.plan;
         let machine = subject.machine();
@@ -203,7 +204,7 @@ impl Fingerprints {
                 .chain([layout::KUBELET_CONFIG, layout::KUBELET_DROP_IN].map(str::to_owned));
             return match rendered.any(|known| known == path) {
                 true => self.generated_file(entry),
-                // It is one of the base's, and may be a user's template.
+                // The file belongs to the base, and may come from a user's template.
                 false => Ok(sha256(entry.to_bytes()?)),
             };
         };
@@ -233,7 +234,8 @@ impl Fingerprints {
         Ok(self.generated(&String::from_utf8_lossy(&entry.to_bytes()?)))
     }
 
-    /// The values of a pod's checksums are left out, since the files that they are of count for themselves.
+    /// Normalizes a generated file. A pod's checksums are left out, since the files that they cover count by
+    /// themselves.
     fn generated(&self, text: &str) -> String {
         let is_digest = |value: &str| {
             let digits = value.trim_matches(['"', '\'', ',']);
@@ -250,7 +252,7 @@ impl Fingerprints {
         self.words.replace(&kept)
     }
 
-    /// All that a key or certificate says, without the key.
+    /// Describes everything about a key or a certificate except the key material.
     fn key(&self, key: &KeyRef) -> Result<String> {
         Ok(match key {
             KeyRef::Trust(ca) => format!("trust {}", ca.name()),

@@ -1,5 +1,5 @@
-//! Manifests that git ignores. The lock lists their paths, so that a clone that lacks one does not build
-//! a set without it.
+//! Tracks the manifests that git ignores. The lock lists their paths, so that a checkout that lacks one does not
+//! build a set without it.
 
 use std::collections::BTreeSet;
 
@@ -28,7 +28,8 @@ pub(super) fn absent(project: &Project, cluster: &Cluster) -> Vec<Sourced<String
     listed.filter_map(if_absent).collect()
 }
 
-/// What the lock is to list, relative to its folder. A file outside the spec's repository is in no clone.
+/// Lists the ignored manifests, relative to the lock's folder. A file outside the spec's repository is left out,
+/// since no checkout has it.
 pub(super) fn present(project: &Project, cluster: &Cluster) -> BTreeSet<String> {
     let Some(folder) = pattern::without_dots(project.folder()) else {
         return BTreeSet::new();

@@ -1,4 +1,4 @@
-//! The fifth stage: turns the plan's key references into keys and certificates. It alone sees root secrets.
+//! The fifth stage turns the plan's key references into keys and certificates. No other stage sees the root secrets.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -20,16 +20,16 @@ pub struct Keyring<'a> {
     cluster: &'a str,
     secrets: &'a Secrets,
     root: &'a RootSecret,
-    /// For each CA, all that are trusted. The first signs.
+    /// The trusted key pairs of each CA. The first one signs.
     authorities: BTreeMap<Ca, Vec<KeyPair>>,
-    /// Those that sign under another authority's certificate.
+    /// The CAs whose certificate was issued by an outside authority.
     certified: BTreeSet<Ca>,
-    /// The same as `authorities`, for each revocable user.
+    /// The trusted CAs of each revocable user. The first one signs.
     user_authorities: BTreeMap<&'a str, Vec<KeyPair>>,
     service_account_keys: Vec<PrivateKey>,
     /// The public ids of what signs and what is trusted, for the manifests.
     pub trust: BTreeMap<String, Trust>,
-    /// What it signs reaches no node, so a file may be missing.
+    /// What a review signs reaches no node, so a review may lack a file.
     pub is_for_review: bool,
 }
 
@@ -118,7 +118,7 @@ impl<'a> Keyring<'a> {
             .collect()
     }
 
-    /// No leaf outlives its issuer.
+    /// Returns when a certificate expires, which is never later than its issuers do.
     pub fn expiry(&self, leaf: &Leaf) -> Timestamp {
         let signer = self.signer_of(leaf);
         let issuers = signer.parents.iter().chain([&signer.certificate]);
@@ -127,7 +127,7 @@ impl<'a> Keyring<'a> {
         })
     }
 
-    /// An HMAC, because mirror pods show their annotations to anyone who can list them.
+    /// The checksum is an HMAC, because mirror pods show their annotations to anyone who can list them.
     pub fn checksum(&self, bytes: &[u8]) -> Result<String> {
         let key = derive::bytes(self.root, self.label("checksum"), 0);
         let mac = Hmac::<Sha256>::new_from_slice(key.as_ref())?.chain_update(bytes);
@@ -164,10 +164,10 @@ fn trust_in(authorities: &[KeyPair]) -> Trust {
     Trust::new(ids.collect())
 }
 
-/// Issues for one output.
+/// Issues the keys and certificates of one output.
 pub struct Issuer<'a> {
     pub keyring: &'a Keyring<'a>,
-    /// A leaf's key is asked for twice: for its certificate, and for its own file.
+    /// The keys derived so far. Each is needed twice: for its certificate, and for its own file.
     keys: BTreeMap<(String, String), PrivateKey>,
     /// When the last of the certificates issued so far, and of their issuers, becomes valid.
     pub starts: Option<Timestamp>,
@@ -269,7 +269,7 @@ impl Issuer<'_> {
         };
         let der = signing::sign(&request, Some((&signer.certificate, &signer.key)))?;
         let mut text = to_pem("CERTIFICATE", &der);
-        // For clients that know only the other authority's root.
+        // The intermediates are appended for clients that know only the outside authority's root.
         if leaf.usage != Usage::Client && self.keyring.certified.contains(&leaf.ca) {
             let chain = std::iter::once(&signer.certificate).chain(&signer.parents);
             text.extend(

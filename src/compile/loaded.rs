@@ -1,4 +1,4 @@
-//! The first stage: a spec that has been read and resolved, and the lock that follows it.
+//! The first stage reads a spec and resolves it to a cluster.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -18,13 +18,14 @@ use crate::store::{Cache, ChartPin, Project};
 pub struct SpecOptions {
     /// A spec file, or a folder with a `cluster.toml`.
     pub path: PathBuf,
-    /// `KEY=VALUE`, above every layer.
+    /// The `KEY=VALUE` assignments of `--set`, which override every file.
     pub set: Vec<String>,
-    /// It decides findings and what the lock gains, and never bytes.
+    /// The current time. It affects findings and what is added to the lock, but never a build's bytes.
     pub now: Timestamp,
 }
 
-/// Its cluster may hold stand-ins for rejected values, so that one run can find every fault.
+/// A spec that has been read. Its cluster may hold stand-ins for rejected values, so that one run can find every
+/// fault.
 pub struct Loaded {
     pub project: Project,
     pub cluster: Cluster,
@@ -38,7 +39,7 @@ pub struct Loaded {
     pub(super) sources: Arc<Sources>,
     /// The charts whose objects are not among the cluster's manifests.
     pub(super) lacking_charts: MissingCharts,
-    /// A pin that only another spec has recorded in the shared file serves this one too.
+    /// Whether this spec may use a pin that only another spec has recorded in the shared file.
     pub(super) borrows_pins: bool,
     passed_over: BTreeSet<String>,
     pub(super) report: Report,
@@ -46,7 +47,7 @@ pub struct Loaded {
 
 pub(super) struct Attached {
     pub bytes: Arc<[u8]>,
-    /// It reaches a base, or is a manifest without a Secret.
+    /// Whether the file goes into a base, or is a manifest without a Secret.
     pub is_public: bool,
 }
 
@@ -138,7 +139,7 @@ impl Loaded {
         self.audience == Audience::Public && self.cluster.appliance.is_none()
     }
 
-    /// Adds the charts that the lock pins and the cache holds, but for those in `unread`.
+    /// Adds the charts that the lock pins and the cache holds, except those in `unread`.
     pub fn with_charts_but(self, cache: Option<&Cache>, unread: &BTreeSet<String>) -> Result<Self> {
         // A base gets nothing from a chart but its images, which the lock lists.
         if self.cluster.charts.is_empty() || self.left_files_unread() {
@@ -156,7 +157,7 @@ impl Loaded {
         self.with_charts_but(cache, &BTreeSet::new())
     }
 
-    /// For pins that are not in the lock yet.
+    /// Adds the charts by pins that are not in the lock yet.
     pub fn with_pinned_charts(
         self,
         pins: &BTreeMap<String, ChartPin>,
@@ -177,7 +178,7 @@ impl Loaded {
         Ok(self)
     }
 
-    /// Only before the charts are added.
+    /// Finds the spec's custom APIs. This must be called before the charts are added.
     pub fn custom_apis(&self) -> CustomApis {
         let is_complete = !self.left_files_unread() && self.passed_over.is_empty();
         CustomApis::of(&self.cluster, is_complete)
@@ -187,13 +188,13 @@ impl Loaded {
         self.lacking_charts.keys().cloned().collect()
     }
 
-    /// The same, in words.
+    /// Names each missing chart, for a message.
     pub fn charts_passed_over(&self) -> Vec<String> {
         let names = self.lacking_charts.keys();
         names.map(|name| format!("the chart {name}")).collect()
     }
 
-    /// The charts that `fetch` would pin anew, in words.
+    /// Names each chart that `fetch` would pin anew, for a message.
     pub(super) fn unpinned_charts(&self) -> impl Iterator<Item = String> {
         let missing = self.lacking_charts.iter();
         let unpinned = missing
@@ -214,12 +215,12 @@ impl Loaded {
             .collect()
     }
 
-    /// The secret-bearing files that a review went without, as the spec spells them.
+    /// The files with secrets that a review skipped, as the spec spells their paths.
     pub fn passed_over(&self) -> Vec<String> {
         self.passed_over.iter().cloned().collect()
     }
 
-    /// The warnings so far, unless there is an error among the findings.
+    /// Returns the warnings so far, or a refusal if any finding is an error.
     pub fn warnings(&self) -> Result<Findings, Refusal> {
         let findings = Findings::of(&self.report, &self.sources);
         if self.report.has_errors() {
@@ -228,18 +229,17 @@ impl Loaded {
         Ok(findings)
     }
 
-    /// All findings so far.
     pub fn findings(&self) -> Findings {
         Findings::of(&self.report, &self.sources)
     }
 
-    /// Adds a real program's objection to the findings.
+    /// Adds an error that a real program gave during `test` to the findings.
     pub fn object(&self, origins: &[Origin], words: &str, fix: &str) {
         self.report
             .error("test", origins, self.hide_secrets(words), fix);
     }
 
-    /// For the words of another program, which may quote any part of the spec.
+    /// Hides the spec's secrets in the output of another program, which may quote any part of the spec.
     pub fn hide_secrets(&self, words: &str) -> String {
         self.sources.redactor_of_all().redact(words)
     }

@@ -6,7 +6,7 @@ use super::Loaded;
 use crate::pki::{RootId, RootSecret};
 use crate::store::{Lock, Secrets};
 
-/// The lock as it was read, and as it is once it follows the spec.
+/// The lock as it was read, and as it is after it has been brought up to date with the spec.
 pub struct Locks {
     pub recorded: Option<Lock>,
     pub current: Lock,
@@ -18,12 +18,12 @@ impl Locks {
         self.recorded.as_ref() != Some(&self.current)
     }
 
-    /// A secret for [`super::Checked::issue`] that fits this lock, and that nobody keeps.
+    /// Makes a random secret for [`super::Checked::issue`] that fits this lock, and that is never stored.
     pub fn throwaway_secrets(&self) -> Result<Secrets> {
         Ok(self.secrets_from(&RootSecret::random()?))
     }
 
-    /// Two locks get the same secret for each root that they share.
+    /// Derives stand-in secrets from `seed`. Two locks get the same secret for each root that they share.
     pub fn secrets_from(&self, seed: &RootSecret) -> Secrets {
         let tokens = self.current.previous_tokens.iter().map(|token| &token.root);
         Secrets::stand_in(seed, self.current.reading_roots().chain(tokens))
@@ -52,7 +52,8 @@ impl Loaded {
         Ok(self.advance(None, lock))
     }
 
-    /// The lock beside the spec. Without one, a lock that no secret fits lets the spec be checked all the same.
+    /// Reads the lock beside the spec. If there is none, a blank lock that no secret fits lets the spec be checked
+    /// anyway.
     pub fn read_locks(&self) -> Result<Locks> {
         Ok(match self.project.read_lock()? {
             Some(lock) => self.follow(self.with_pins(lock)?),
@@ -60,7 +61,7 @@ impl Loaded {
         })
     }
 
-    /// With its pins, wherever they are.
+    /// Returns the recorded lock or a blank one, with its pins filled in from the shared file if they are there.
     pub(super) fn lock_or_blank(&self) -> Result<Lock> {
         let lock = self.project.read_lock()?;
         self.with_pins(lock.unwrap_or_else(|| self.blank_lock(RootId::default())))
@@ -73,7 +74,7 @@ impl Loaded {
         lock
     }
 
-    /// The lock of a new cluster under `root`. Nothing is written.
+    /// Makes the lock of a new cluster under `root`. Nothing is written.
     pub fn first_lock(&self, root: RootId) -> Locks {
         let blank = self.blank_lock(root);
         let lock = self.with_pins(blank.clone()).unwrap_or_else(|error| {

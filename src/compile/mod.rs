@@ -1,5 +1,5 @@
-//! From a spec to archives. Types carry the stages: [`Loaded`], then [`Checked`], then [`Built`].
-//! Planning, issuing and rendering are private, so nothing can render a plan that was not checked.
+//! Compiles a spec to archives. Each stage has a type: [`Loaded`], then [`Checked`], then [`Built`]. Planning,
+//! issuing and rendering are private, so nothing can render a plan that was not checked.
 
 pub mod attest;
 mod authorities;

@@ -1,4 +1,4 @@
-//! What a command has to say while it works, apart from its report.
+//! Receives a command's notes, warnings and progress while it works, apart from its final report.
 
 use indicatif::ProgressBar;
 
@@ -7,17 +7,17 @@ use super::Findings;
 pub trait Observer: Sync {
     fn note(&self, text: &str);
 
-    /// What is going on now, which is of no use to hear later.
+    /// Says what is going on now. Unlike a note, it is of no use later.
     fn step(&self, text: &str) {
         self.note(text);
     }
 
     fn warning(&self, text: &str);
 
-    /// Findings that do not stop the command. There may be none.
+    /// Shows the findings that do not stop the command. There may be none.
     fn findings(&self, findings: &Findings);
 
-    /// `what` reads as "Packing the base" does.
+    /// Starts a progress bar. `what` is a phrase such as "Packing the base".
     fn progress(&self, what: &str, total: u64, unit: Unit) -> ProgressBar;
 }
 
@@ -25,6 +25,6 @@ pub trait Observer: Sync {
 pub enum Unit {
     Bytes,
     Items,
-    /// A few long waits, each of which has a note of its own.
+    /// The work is a few long waits, each of which has a note of its own.
     Steps,
 }

@@ -1,4 +1,4 @@
-//! The outputs of a plan, each taken through issue and render to an archive that is ready to pack.
+//! Takes each output of a plan through the issue and render stages, to an archive that is ready to pack.
 
 use anyhow::{Result, ensure};
 

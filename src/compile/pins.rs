@@ -1,5 +1,5 @@
-//! A spec's pins, from its own lock or from the file that `payload.pins` names. They stay where they are until
-//! `fetch` moves them, so that a change of that key loses none.
+//! Reads a spec's pins from its lock, or from the shared file that `payload.pins` names. They stay where they are
+//! until `fetch` moves them, so that a change of that key loses none.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -13,25 +13,25 @@ use crate::store::{ChartPin, Inputs, Lock, PinsFile, SharedPins};
 /// What `fetch` last recorded for one spec.
 pub struct RecordedPins {
     pub inputs: Inputs,
-    /// The shared file that has them, and what it calls the spec. Without one they are in the lock.
+    /// The shared file that has the pins, with the spec's site name in it. `None` means that they are in the lock.
     pub holder: Option<(PinsFile, String)>,
-    /// The file that the spec names, and what that holds.
+    /// The shared file that the spec names, with its contents.
     pub named: Option<(PinsFile, Arc<SharedPins>)>,
 }
 
 impl RecordedPins {
-    /// Whether they are not yet where the spec wants them.
+    /// Whether the pins are not yet in the place that the spec names.
     pub fn must_move(&self) -> bool {
         let holder = self.holder.as_ref().map(|(file, _)| file);
         !self.inputs.is_empty() && holder != self.named.as_ref().map(|(file, _)| file)
     }
 
-    /// Empty while the pins are in the lock.
+    /// The spec's site name in the shared file. It is empty while the pins are in the lock.
     fn site(&self) -> &str {
         self.holder.as_ref().map_or("", |(_, site)| site)
     }
 
-    /// What each URL or image stands for in the file that the spec names.
+    /// The digest of each URL and image in the shared file that the spec names.
     pub fn shared_digests(&self) -> BTreeMap<String, String> {
         let named = self.named.as_ref();
         named.map_or_else(BTreeMap::new, |(_, all)| all.digests_for(self.site()))
@@ -44,7 +44,7 @@ impl Loaded {
         path.map(|path| PinsFile::at(path))
     }
 
-    /// For messages.
+    /// The path of the file that should hold the pins, for a message.
     pub fn pins_path(&self) -> String {
         match self.pins_file() {
             Some(file) => file.to_string(),
@@ -52,7 +52,7 @@ impl Loaded {
         }
     }
 
-    /// `lock` is as its file has it.
+    /// Finds the spec's recorded pins. `lock` must be as it was read from its file, with no shared pins filled in.
     pub fn recorded_pins(&self, lock: &Lock) -> Result<RecordedPins> {
         let named = match self.pins_file() {
             Some(file) => Some((file.clone(), file.read()?)),
@@ -97,7 +97,7 @@ impl Loaded {
             return Ok(lock);
         }
         lock.inputs = recorded.inputs.clone();
-        // Only its own record tells a public build which images the manifests and the charts need.
+        // A public build learns only from the spec's own record which images the manifests and the charts need.
         let needs_a_record = self.audience == Audience::Public
             && (*self.cluster.payload.airgap || !self.cluster.image_sets.is_empty())
             && recorded.holder.is_none();
@@ -111,7 +111,7 @@ impl Loaded {
         Ok(lock)
     }
 
-    /// The spec's pins of charts. Where it has no current one, another site's of the same source stands in.
+    /// Returns the spec's chart pins. Where it has no current pin, it borrows another site's pin of the same source.
     pub fn charts_with_borrowed(&self, recorded: &RecordedPins) -> BTreeMap<String, ChartPin> {
         let mut pins = recorded.inputs.charts.clone();
         if let Some((_, all)) = &recorded.named {
@@ -140,7 +140,8 @@ impl Loaded {
             if recorded.is_some_and(|pin| recipe.fits(pin)) {
                 return None;
             }
-            // A salted pin may be another secret's, and it does not tell whether the values are the same.
+            // A salted pin is never borrowed. It may belong to another secret, and it does not show whether the
+            // values are the same.
             let digest = recipe.digest();
             let fits = |pin: &ChartPin| {
                 pin.salted.is_none()
@@ -151,7 +152,7 @@ impl Loaded {
                 return Some((*pin).clone());
             }
         }
-        // A stale pin still holds the download to the archive that the others have.
+        // Even a stale pin makes `fetch` download the same archive that the other sites have.
         (recorded.is_none() && first.archive.is_some()).then(|| ChartPin {
             recipe: String::new(),
             digest: String::new(),
@@ -162,7 +163,7 @@ impl Loaded {
         })
     }
 
-    /// For a build that lacks a pin: names the cause, if that is a missing file.
+    /// Reports that the shared file is missing, which explains why a build lacks a pin.
     pub(super) fn report_missing_pins_file(&self) {
         if let Some(path) = &self.cluster.payload.pins
             && !path.exists()

@@ -1,4 +1,4 @@
-//! `check` and `images`: questions about a spec that need no secret, and write nothing.
+//! The `check` and `images` commands, which need no secret and write nothing.
 
 use std::path::PathBuf;
 
@@ -24,17 +24,17 @@ pub struct Passed {
 
 pub struct CheckOptions {
     pub spec: SpecOptions,
-    /// A warning is enough for a [`Refusal`].
+    /// Whether a warning is enough for a [`Refusal`].
     pub strict: bool,
-    /// Fail if `build` or `fetch` would have to change the lock.
+    /// Whether to fail if `build` or `fetch` would have to change the lock.
     pub locked: bool,
-    /// A customer's site.toml to judge, in place of the appliance's spec itself.
+    /// A customer's site.toml to check instead of the appliance's spec itself.
     pub site: Option<PathBuf>,
 }
 
 pub fn check_spec(options: &CheckOptions, observer: &dyn Observer) -> Result<Passed> {
     let mut loaded = Loaded::read(&options.spec, Audience::Review)?;
-    // A borrowed pin goes when its last recorded user does.
+    // `--locked` accepts no borrowed pin, because that disappears with the last spec that has recorded it.
     loaded.borrows_pins = !options.locked;
     let loaded = loaded.with_charts(None)?;
     let locks = loaded.read_locks()?;
@@ -108,7 +108,7 @@ impl Loaded {
 #[derive(Serialize)]
 pub struct ImageList {
     pub images: Vec<ListedImage>,
-    /// Guesses from arguments, environments and settings. No build packs them unasked.
+    /// The images that are guessed from arguments, environments and settings. No build packs them unasked.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub mentioned: Vec<String>,
     /// The images of operators that may start others, which no object names.
@@ -119,7 +119,7 @@ pub struct ImageList {
 #[derive(Serialize)]
 pub struct ListedImage {
     pub upstream: String,
-    /// The one that nodes use.
+    /// The name that nodes use.
     pub name: String,
 }
 

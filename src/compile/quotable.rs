@@ -1,4 +1,4 @@
-//! Which planned files a review may quote, going by where they come from.
+//! Decides which planned files a review may quote, by where they come from.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -8,13 +8,14 @@ use crate::model::layout;
 use crate::spec::{Body, Manifest, Sensitivity};
 use crate::sys::ignored;
 
-/// By their paths in the archive. The payload is not among them.
+/// Lists a base's files by their paths in the archive, without the payload.
 pub fn of_base(plan: &BasePlan<'_>) -> BTreeSet<String> {
     let paths = plan.generated.keys().chain(plan.user_files.keys());
     paths.map(|path| in_archive(path)).collect()
 }
 
-/// The kubelet's own two files are not among them: they may hold its unit's settings and environment.
+/// Lists a machine's quotable files. The kubelet's configuration and drop-in are left out, since they may hold its
+/// unit's settings and environment.
 pub fn of_machine(plan: &MachinePlan<'_>) -> BTreeSet<String> {
     let mut quotable = BTreeSet::new();
     for (component, process) in &plan.processes {
@@ -32,7 +33,8 @@ pub fn of_machine(plan: &MachinePlan<'_>) -> BTreeSet<String> {
     quotable
 }
 
-/// A text in the spec has no source, and counts as a secret.
+/// Whether a file comes from a source that git does not ignore. A text written in the spec has no source, and counts
+/// as a secret.
 fn is_tracked(source: Option<&Path>) -> bool {
     source.is_some_and(|source| !ignored::is_ignored(source))
 }

@@ -57,7 +57,8 @@ impl Loaded {
         self.checked(plan, payload)
     }
 
-    /// For the old side of a comparison, with every rule waived: the change may be what mends it.
+    /// Plans and gathers without running the rules. The old side of a comparison needs this, since the change may be
+    /// what mends a broken rule.
     pub fn check_as_past<'a>(
         &'a self,
         locks: &'a Locks,
@@ -101,7 +102,7 @@ impl Loaded {
         })
     }
 
-    /// For when no public output is wanted.
+    /// Checks the spec for a command that builds no public output.
     pub fn check_without_payload<'a>(&'a self, locks: &'a Locks) -> Result<Checked<'a>, Refusal> {
         self.check(locks, Demand::Local, |_| false)
     }
@@ -128,13 +129,13 @@ impl Checked<'_> {
         &self.payload
     }
 
-    /// For a comparison of two specs. Its archives are then of no use to a node.
+    /// Drops the images' bytes, for a comparison of two specs. The archives are then of no use to a node.
     pub fn abridged(mut self) -> Self {
         self.payload.abridge();
         self
     }
 
-    /// The payload's items that [`Demand::Available`] went without.
+    /// The payload's items that [`Demand::Available`] skipped.
     pub fn passed_over(&self) -> Vec<String> {
         self.payload.passed_over()
     }
@@ -189,7 +190,7 @@ impl Built<'_> {
         machines.chain([ADMIN.to_owned()]).collect()
     }
 
-    /// `position` counts in [`Self::output_names`], here and below.
+    /// Builds one secret output. In this and the next methods, `position` is an index into [`Self::output_names`].
     pub fn archive_at(&self, position: usize) -> Result<Archive> {
         match self.plan.machines.get(position) {
             Some(plan) => outputs::machine(plan, self.payload, &self.keyring),
@@ -226,14 +227,14 @@ impl Built<'_> {
         self.plan
             .machines
             .par_iter()
-            // Left to itself, rayon ends with one thread on a quarter of them.
+            // Without this limit, rayon ends with one thread working on a quarter of the machines.
             .with_max_len(8)
             .filter(move |plan| is_wanted(&plan.machine.output()))
             .map(|plan| outputs::machine(plan, self.payload, &self.keyring))
             .chain(admin)
     }
 
-    /// The files of a machine and of its base, but for the payload.
+    /// Renders the files of a machine and of its base, without the payload.
     pub fn files(&self, subject: Subject<'_>) -> Result<FileTree> {
         let platform = subject.machine().platform;
         let base = self

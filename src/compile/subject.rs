@@ -1,4 +1,4 @@
-//! What `test` may know of a checked machine: how its programs run, and who in the spec asked for what.
+//! Shows `test` how a checked machine's programs run, and where in the spec each of their settings comes from.
 
 use std::collections::BTreeSet;
 
@@ -16,7 +16,7 @@ const CONTROL_PLANE: [Component; 4] = [
     Component::ControllerManager,
     Component::Scheduler,
 ];
-/// These tell alike machines apart, and the rules judge them.
+/// These flags differ between machines that are otherwise alike, and the rules already check them.
 const PER_NODE_FLAGS: [&str; 3] = ["initial-cluster", "initial-cluster-state", "node-labels"];
 const NODE_FOLDERS: [&str; 3] = ["/etc/containerd", "/var/lib/kubelet", layout::MANIFESTS];
 
@@ -25,7 +25,7 @@ pub struct Subject<'a> {
     pub(super) plan: &'a MachinePlan<'a>,
 }
 
-/// Something that the user has set, by the words with which a program may complain of it.
+/// A setting of the user's, with the name and value by which a program's error may mention it.
 pub struct Clue {
     pub name: String,
     pub value: Option<String>,
@@ -54,7 +54,7 @@ impl<'a> Subject<'a> {
         self.plan.kube_proxy_config.as_ref()
     }
 
-    /// `None` if the host has its own runtime.
+    /// Returns containerd's configuration, or `None` if the host manages its own runtime.
     pub fn containerd_config(self) -> Option<Value> {
         let cluster = self.plan.context.cluster;
         let user_config = cluster
@@ -75,7 +75,7 @@ impl<'a> Subject<'a> {
             .is_some_and(|file| matches!(file.content, Content::Withheld))
     }
 
-    /// Equal for two machines whose control planes differ only in their own name and addresses.
+    /// Returns a text that is equal for two machines whose control planes differ only in their names and addresses.
     pub fn control_plane_likeness(self) -> Option<String> {
         self.machine().control_plane()?;
         let processes = CONTROL_PLANE
@@ -95,7 +95,8 @@ impl<'a> Subject<'a> {
         Some(self.without_identity(&(text + &self.describe_files(&folders))))
     }
 
-    /// The same for containerd and the kubelet.
+    /// Returns a text that is equal for two machines whose containerd and kubelet differ only in their names and
+    /// addresses.
     pub fn node_likeness(self) -> String {
         let mut text = self.plan.kubelet_config.to_json().to_string();
         text.extend(
@@ -208,7 +209,7 @@ fn describe(process: &Process) -> String {
                 .map(|value| format!("--{name}={value}\n")),
         );
     }
-    // It lists every node's address.
+    // NO_PROXY is left out, because it lists every node's address.
     let variables = process
         .env
         .iter()
@@ -232,7 +233,7 @@ impl Clue {
         }
     }
 
-    /// Each field of a document that has a place in the spec.
+    /// Adds a clue for each field of a document that has a place in the spec.
     pub fn gather(document: &Value, clues: &mut Vec<Self>) {
         for (name, field) in document.entries() {
             for value in [field].into_iter().chain(field.items()) {

@@ -1,4 +1,4 @@
-//! The files beside a baked spec. Their names tell nothing of the folders that they came from.
+//! Collects the files that are baked beside a spec. Their names reveal nothing of the folders that they came from.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -6,12 +6,13 @@ use std::sync::Arc;
 
 use crate::model::{FileTree, below, layout};
 
-/// By their paths on a node.
+/// The contents of the baked files, keyed by their paths on a node.
 #[derive(Default)]
 pub struct BakedFiles(BTreeMap<String, Arc<[u8]>>);
 
 impl BakedFiles {
-    /// Returns the path by which the baked spec names it. A file that was not read gets a name and no content.
+    /// Adds a file, and returns the path by which the baked spec names it. A file that was not read gets a name and
+    /// no content.
     pub fn add(&mut self, section: &str, source: &Path, bytes: Option<&[u8]>) -> String {
         let name = plain_name(source);
         let mut path = format!("{}/{section}/{name}", layout::APPLIANCE_FILES);
@@ -39,7 +40,7 @@ impl BakedFiles {
     }
 }
 
-/// No glob pattern finds a special character in it.
+/// Shortens a file's name, and replaces each character that a glob pattern could take for a special one.
 fn plain_name(source: &Path) -> String {
     const LONGEST: usize = 100;
     let name = source.file_name().unwrap_or("file".as_ref());

@@ -1,4 +1,5 @@
-//! Builds from the baked files alone, as a clone does, so that the maker meets a fault before a customer can.
+//! Builds a node from the baked files alone, as a clone does, so that the image's maker finds a fault before a
+//! customer does.
 
 use std::fs;
 use std::path::Path;
@@ -25,7 +26,7 @@ pub struct Unpacked {
 }
 
 impl Checked<'_> {
-    /// `None` unless this is an appliance whose base is wanted.
+    /// Unpacks the baked files. Returns `None` unless the spec is an appliance and its base is being built.
     pub fn unpack_baked(&self, now: Timestamp) -> Result<Option<Unpacked>> {
         let mut bases = self.plan.bases.iter();
         let Some(base) = bases.find(|base| !base.baked.0.is_empty()) else {
@@ -60,7 +61,7 @@ impl Checked<'_> {
 }
 
 impl Unpacked {
-    /// The files of a clone's node, and of its base but for the payload and the baked files.
+    /// Renders the files of a clone's node and of its base, without the payload and the baked files.
     pub fn first_boot(
         &self,
         locks: &Locks,
@@ -78,7 +79,8 @@ impl Unpacked {
             files.0.extend(self.user_files.0.clone());
             Ok(files)
         };
-        // The findings are about a temporary file, so they must not pass for the maker's own.
+        // The findings point into a temporary file, so they become plain text and cannot be taken for findings in the
+        // maker's spec.
         let in_words = |error: anyhow::Error| match error.downcast_ref::<Refusal>() {
             Some(refusal) => anyhow!("\n{}", refusal.findings.to_text(false).trim_end()),
             None => error,
@@ -92,7 +94,8 @@ impl Unpacked {
         self.baked().with_site(site, &bytes)
     }
 
-    /// Its temporary folder is gone by the time that anyone reads a finding.
+    /// Findings name the spec by its path on a node, because the temporary folder is gone by the time that anyone
+    /// reads them.
     fn baked(&self) -> Baked<'_> {
         Baked {
             options: &self.spec,

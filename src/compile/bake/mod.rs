@@ -1,5 +1,5 @@
-//! What an appliance's base holds for its clones: the spec as it was evaluated, and every file that it names.
-//! With a lock and a secret of its own, a clone builds the same node from these as the maker's spec would.
+//! Adds the evaluated spec, and every file that it names, to an appliance's base. From these, with a lock and a
+//! secret of its own, a clone builds the same node as the maker's spec would.
 
 mod attached;
 mod first_boot;
@@ -17,7 +17,7 @@ use crate::report::Invalid;
 use crate::spec::Appliance;
 
 impl Loaded {
-    /// Adds the baked files to an appliance's base, if that is wanted. Faults go to the report.
+    /// Adds the baked files to an appliance's base, if that base is being built. Faults go to the report.
     pub(super) fn bake(&self, plan: &mut Plan<'_>, payload: &Payloads) {
         let Some(appliance) = &self.cluster.appliance else {
             return;

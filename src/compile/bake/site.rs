@@ -1,4 +1,4 @@
-//! A baked spec with a customer's `site.toml` laid over it.
+//! Reads a baked spec with a customer's `site.toml` laid over it.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -14,9 +14,9 @@ use crate::store::Project;
 use crate::sys::disk;
 
 impl Loaded {
-    /// Fails with a `Refusal`, whose findings point into `name`, if the site sets a key that is not its own, or if
-    /// the two together break a rule. A file that starts with `imports` of the baked spec, and goes on with the
-    /// site's text, gives the same cluster.
+    /// Fails with a `Refusal`, whose findings point into `name`, if the site sets a key that it may not set, or if
+    /// the two files together break a rule. The result is the same as that of one file which imports the baked spec
+    /// and goes on with the site's text.
     pub fn read_with_site(baked: &SpecOptions, name: &Path, site: &[u8]) -> Result<Self> {
         let path = Project::existing(&baked.path)?.spec;
         Baked {
@@ -29,7 +29,7 @@ impl Loaded {
 
 pub(super) struct Baked<'a> {
     pub options: &'a SpecOptions,
-    /// What findings call the spec.
+    /// The name by which findings refer to the spec.
     pub shown: &'a str,
 }
 
@@ -91,7 +91,8 @@ impl Baked<'_> {
     }
 }
 
-/// With each place where another program of the same name could be run instead of the base's.
+/// Lists the base's files, and each path at which another program of the same name could be run instead of the
+/// base's.
 fn files_of_base(loaded: &Loaded) -> Result<Vec<String>> {
     let locks = loaded.throwaway_locks()?;
     let mut programs = payload::possible_programs(&loaded.cluster);

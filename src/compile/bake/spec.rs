@@ -15,10 +15,10 @@ use crate::sys::disk;
 
 const HEADING: &str =
     "# This image's spec, as `kubebale build` evaluated it. An update replaces this file.\n\n";
-/// It takes the place of an archive of images, which a clone does not have.
+/// This name stands for an archive of images, since a clone does not have the archive itself.
 const PACKED_ARCHIVE: &str = "packed.tar";
 
-/// The text of the spec, and the files that it names.
+/// Returns the text of the evaluated spec, and the files that it names.
 pub fn as_evaluated(loaded: &Loaded, payload: &Payloads) -> Result<(String, FileTree)> {
     let (node, _) = (loaded.cluster.control_plane().next()).context("it has no node")?;
     let tree = loaded.cluster.tree_for(node);
@@ -98,7 +98,7 @@ impl Writer<'_> {
         }
     }
 
-    /// Defaults are left out, so that they stay defaults.
+    /// Converts one value to TOML. Defaults are left out, so that they stay defaults.
     fn value(&mut self, value: &Value, shape: Shape, path: &[&str]) -> Option<Toml> {
         let is_given = value.origin.span().is_some();
         Some(match &value.data {
@@ -126,7 +126,7 @@ impl Writer<'_> {
         })
     }
 
-    /// The key and the value that give a file which has a `source`.
+    /// Returns the key and the value that replace a file's `source` in the baked spec.
     fn source_of(&mut self, target: &str) -> Option<(&'static str, String)> {
         let mut files = self.node.settings.files.iter();
         let file = files.find(|it| *it.path.value == *target.trim_end_matches('/'))?;
@@ -168,7 +168,7 @@ impl Writer<'_> {
         names.into()
     }
 
-    /// A chart that a review went without has no objects.
+    /// Bakes a chart's objects, and returns the name of their file. A chart that a review skipped has no objects.
     fn rendered(&mut self, chart: &Chart) -> String {
         let manifests = self.loaded.cluster.manifests.iter();
         let of_chart = manifests.filter(|manifest| manifest.text.origin == chart.origin);

@@ -12,7 +12,7 @@ use crate::model::layout;
 
 const SECRET_TABLES: [&str; 2] = ["data", "stringData"];
 
-/// `objects` are all of one chart.
+/// Removes the blank fields from the objects of one chart.
 pub fn drop_blanks(objects: &mut [Json]) {
     let mut read_keys = BTreeSet::new();
     for object in objects.iter() {

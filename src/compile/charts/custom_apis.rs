@@ -1,4 +1,5 @@
-//! The APIs that a spec adds to its release's. Helm is told them, so a pin goes stale when they change.
+//! Finds the APIs that a spec adds to those of its Kubernetes release. Helm is given them, so a pin goes stale when
+//! they change.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,10 +13,10 @@ use crate::spec::{Chart, Cluster};
 use crate::store::ChartPin;
 use crate::sys::disk;
 
-/// Those that do not come from a chart.
+/// The custom APIs that come from the spec's manifests and settings, and not from a chart.
 pub struct CustomApis {
     seen: BTreeSet<String>,
-    /// No manifest went unread, so there are no others.
+    /// Whether every manifest was read, so that no API can be missing from `seen`.
     is_complete: bool,
 }
 
@@ -31,7 +32,7 @@ impl CustomApis {
         Self { seen, is_complete }
     }
 
-    /// These, and what the spec's other charts define.
+    /// Returns these APIs, and those that the spec's other charts define.
     pub fn for_chart(
         &self,
         chart: &Chart,
@@ -44,8 +45,8 @@ impl CustomApis {
         defined.chain(&self.seen).cloned().collect()
     }
 
-    /// Whether a chart was rendered with other APIs than it would be now. The pin of an earlier release,
-    /// which told Helm of none, stays valid.
+    /// Whether a chart was rendered with other APIs than it would get now. An earlier release of kubebale gave Helm
+    /// no custom APIs, and its pins stay valid.
     pub fn have_changed_for(
         &self,
         chart: &Chart,

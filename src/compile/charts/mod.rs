@@ -29,25 +29,25 @@ pub const BUILT_IN_NAMESPACES: [&str; 4] =
 pub enum MissingChart {
     Unpinned,
     Stale,
-    /// It may be pinned. With the reason.
+    /// The chart may be pinned, but it was not read. The text says why.
     Unread(String),
 }
 
-/// By release name.
+/// The reason why each chart is missing, keyed by its release name.
 pub type MissingCharts = BTreeMap<String, MissingChart>;
 
-/// The charts of a spec that has just been read.
+/// Marks every chart as unread, which is how a spec starts out.
 pub fn all_unread(cluster: &Cluster) -> MissingCharts {
     let reason = || MissingChart::Unread("this command takes no chart from the cache".into());
     let charts = cluster.charts.iter();
     charts.map(|chart| (chart.name.clone(), reason())).collect()
 }
 
-/// Where the rendered charts are.
+/// The pins and the cache from which rendered charts are read.
 pub struct ChartCache<'a> {
     pub pins: &'a BTreeMap<String, ChartPin>,
     pub cache: Option<&'a Cache>,
-    /// The charts to go without all the same.
+    /// The charts to skip even if the cache holds them.
     pub unread: &'a BTreeSet<String>,
 }
 
@@ -72,8 +72,8 @@ impl ChartCache<'_> {
         Ok(rendering.into_objects())
     }
 
-    /// Adds each chart's manifests to the cluster's. One that is lacking gets a file without objects, which
-    /// changes when the chart would.
+    /// Adds each chart's manifests to the cluster's. A missing chart gets a file without objects, whose text changes
+    /// whenever the chart would.
     pub fn add_to(
         &self,
         cluster: &mut Cluster,
@@ -96,7 +96,7 @@ impl ChartCache<'_> {
         };
         for chart in &cluster.charts {
             if let Some(objects) = &chart.rendered {
-                // An empty list is what a review bakes for a chart that it went without.
+                // A review bakes an empty list for a chart that it skipped.
                 let objects = objects.given().filter(|objects| !objects.is_empty());
                 rendered.extend(objects.map(|objects| (chart, objects.clone())));
                 continue;
@@ -176,7 +176,7 @@ fn manifest(chart: &Chart, source: &str, part: &str, body: &str, objects: Vec<Js
         text: chart
             .origin
             .of(format!("{heading}\n{body}").as_bytes().into()),
-        // Without one it counts as a secret, and no diff quotes it.
+        // A manifest without a source counts as a secret, so no diff quotes it.
         source: None,
         place: format!("the chart {}", chart.name),
         objects,
@@ -184,7 +184,7 @@ fn manifest(chart: &Chart, source: &str, part: &str, body: &str, objects: Vec<Js
     }
 }
 
-/// For a build, which needs every chart.
+/// Reports each missing chart as an error, since a build needs them all.
 pub fn require(cluster: &Cluster, missing: &MissingCharts, report: &Report) {
     for chart in &cluster.charts {
         let why = match missing.get(&chart.name) {

@@ -1,4 +1,4 @@
-//! All that the spec gives helm for one chart. A pin is stale once this changes.
+//! A recipe is everything that the spec gives Helm for one chart. A pin is stale once its recipe changes.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -13,7 +13,7 @@ use crate::spec::{Chart, ChartSource};
 use crate::store::ChartPin;
 use crate::sys::{disk, ignored, sha256};
 
-/// Links can lead in a circle.
+/// The depth of folders is limited, because symbolic links can lead in a circle.
 const DEEPEST: usize = 32;
 
 /// A chart as it lies on this machine. Helm gets a copy, so that it renders the very bytes that were hashed.
@@ -30,7 +30,7 @@ pub struct Recipe<'a> {
 }
 
 impl<'a> Recipe<'a> {
-    /// `None` if a file of values was not read.
+    /// Returns `None` if one of the chart's files of values was not read.
     pub fn of(chart: &'a Chart, kubernetes: Version) -> Result<Option<Self>> {
         let Some(values) = chart.values.given() else {
             return Ok(None);
@@ -49,12 +49,13 @@ impl<'a> Recipe<'a> {
         }))
     }
 
-    /// It confirms a guess at any value, so only a chart without a secret has it in the lock.
+    /// Hashes the whole recipe. This digest could confirm a guess at any value, so the lock has it only for a chart
+    /// without a secret.
     pub fn digest(&self) -> String {
         self.digest_of(json!(self.values), |_| true)
     }
 
-    /// The digest of what cannot be a password: the values' keys, switches and counts, and the chart's templates.
+    /// Hashes only what cannot be a password: the values' keys, switches and counts, and the chart's templates.
     pub fn masked_digest(&self) -> String {
         let layers = self.values.iter().map(|text| {
             let objects = yaml::read_as_kubectl(text).map_or(Vec::new(), |read| read.objects);
@@ -171,12 +172,12 @@ impl LocalChart {
     }
 }
 
-/// What git, editors and file managers leave in one checkout and not in another.
+/// Whether a file is one that git, an editor or a file manager leaves in one checkout and not in another.
 fn is_checkout_debris(name: &str) -> bool {
     [".git", ".DS_Store"].contains(&name) || name.ends_with(".swp") || name.ends_with('~')
 }
 
-/// Helm drops a byte order mark too.
+/// Removes CRLF line ends, so that every checkout has the same digest, and a byte order mark, which Helm drops too.
 fn as_committed(bytes: Vec<u8>) -> Vec<u8> {
     let bytes = disk::without_crlf(&bytes).map_or(bytes, String::into_bytes);
     match bytes.strip_prefix("\u{feff}".as_bytes()) {

@@ -39,7 +39,7 @@ impl Rendering {
         Ok(serde_json::from_slice(&bytes)?)
     }
 
-    /// Whether a value has changed that the pin's own `recipe` leaves out.
+    /// Whether a value has changed that the masked digest in the pin does not cover.
     pub fn is_stale(&self, now: &Recipe<'_>) -> bool {
         matches!(self, Self::Salted { recipe, .. } if *recipe != now.digest())
     }

@@ -5,7 +5,7 @@ use crate::compile::plan::MachinePlan;
 use crate::model::Component::ApiServer;
 use crate::spec::Value;
 
-/// Each with whether it fails to start without a configuration.
+/// The plugins that are off by default, each with whether it needs a configuration to start.
 const OFF_BY_DEFAULT: [(&str, bool); 4] = [
     ("EventRateLimit", true),
     ("ImagePolicyWebhook", true),

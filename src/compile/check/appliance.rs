@@ -15,7 +15,8 @@ use crate::model::limits;
 use crate::spec::THIS_PROGRAM;
 use crate::sys::disk;
 
-/// Every kubebale that reads a baked spec has this among its bytes. One for another architecture cannot be asked.
+/// Every kubebale that can read a baked spec has this text among its bytes. The text is searched for, because a
+/// program for another architecture cannot be run to ask for its version.
 const VERSION_MARK: &str = concat!(
     "kubebale-reads-baked-specs-of:",
     env!("CARGO_PKG_VERSION"),
@@ -28,7 +29,7 @@ fn marked_version(program: &[u8]) -> Option<Version> {
     str::from_utf8(version).ok()?.parse().ok()
 }
 
-/// A script may lead to any kubebale, so only a program is judged.
+/// Checks the version of the kubebale in the base. A script may start any kubebale, so scripts are passed over.
 pub fn program(payload: &Payloads, checker: &Checker<'_>) {
     let cluster = checker.cluster;
     let mut named = cluster.payload.binaries.iter();

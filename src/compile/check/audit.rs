@@ -25,7 +25,7 @@ const LISTS: [&str; 7] = [
     "resources",
 ];
 
-/// The server only warns of an unknown field, and a rule without it matches more than was meant.
+/// The API server only warns of an unknown field, and a rule without that field matches more than was meant.
 pub fn validity(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     let Some(policy) = plan.document(ApiServer, "audit-policy-file") else {
         return;
@@ -168,7 +168,8 @@ fn sensitive_requests() -> impl Iterator<Item = Request> {
         ])
 }
 
-/// `None` if a rule never matches such a request. Otherwise the names that it is limited to, if any.
+/// Returns `None` if a rule never matches such a request. Otherwise it returns the names that the rule is limited to,
+/// if any.
 fn matched_names<'a>(rule: &'a Json, request: &Request) -> Option<Vec<&'a str>> {
     let allows = |field: &str, value: &str| {
         items(&rule[field]).is_empty() || texts(&rule[field]).any(|item| item == value)

@@ -1,4 +1,4 @@
-//! The rule on audit rules that the server takes, and that no request ever meets.
+//! The rule on audit rules that the API server accepts, but that no request ever matches.
 
 use serde_json::Value as Json;
 
@@ -25,7 +25,7 @@ const RESOURCE_VERBS: [&str; 9] = [
 /// Requests for other URLs have their HTTP method as their verb.
 const URL_VERBS: [&str; 4] = ["post", "put", "head", "options"];
 
-/// Lists whose items are compared letter by letter.
+/// The lists whose items are compared exactly, without wildcards.
 const LITERAL_LISTS: [&str; 4] = ["users", "userGroups", "namespaces", "verbs"];
 
 pub fn unmatched(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
@@ -83,7 +83,8 @@ fn verbs(rule: &Json) -> Vec<Invalid> {
 
 fn resource_names(entry: &Json) -> Vec<Invalid> {
     let group = entry["group"].as_str().unwrap_or_default();
-    // Widely copied policies still list the removed group `extensions`. The other two are `audit-policy`'s.
+    // Widely copied policies still list the removed group `extensions`. The rule `audit-policy` reports the other two
+    // cases.
     if group == "extensions" || group == "*" || group.contains('/') {
         return Vec::new();
     }

@@ -48,7 +48,7 @@ pub(super) fn in_values(
     let is_in_base = matches!(value.get("base").map(|it| &it.data), Some(Data::Bool(true)));
     match (path, &value.data) {
         ([.., "files", _], _) if is_in_base => {}
-        // A chart's values are mostly switches and names, so their look decides.
+        // A chart's values are mostly switches and names, so only those that look like secrets count.
         (["charts", _, "values"], _) => {
             let places = finder.in_values(&value.to_json());
             if !places.is_empty() {
@@ -135,7 +135,7 @@ impl Search<'_> {
         );
     }
 
-    /// A file's key admits all of it, and an object's name admits that object.
+    /// In `appliance.public`, a file's key allows the whole file, and an object's name allows only that object.
     fn refuse_content(&self, path: &[&str], origin: Origin, bytes: &[u8]) {
         for found in self.finder.in_file(bytes) {
             match &found.object {
@@ -193,7 +193,7 @@ impl Search<'_> {
         }
     }
 
-    /// Their names, by the numbers of their sources.
+    /// Returns the names of the imports that git ignores, keyed by their source numbers.
     fn ignored_imports(&self) -> BTreeMap<usize, &str> {
         let sources = &self.loaded.sources;
         let imports = 1..sources
@@ -209,7 +209,7 @@ impl Search<'_> {
         if let Data::Path(typed, folder) = &value.data {
             let source = folder.join(typed);
             match (path, self.loaded.attached.get(&source)) {
-                // These are refused as faults of form.
+                // Files under `pki` are already refused when the spec is read.
                 (["pki", ..], _) => {}
                 _ if Sensitivity::at(path).is_marked() => {
                     self.refuse(path, value.origin, "names a file that holds a secret");
@@ -240,7 +240,7 @@ impl Search<'_> {
         }
     }
 
-    /// Their objects are searched apart.
+    /// Checks each manifest's comments, and whether git ignores it. `objects` searches the objects in it.
     fn manifests(&self) {
         for manifest in &self.checker.cluster.manifests {
             let (Some(source), Some((entry, _))) =
@@ -271,7 +271,8 @@ impl Search<'_> {
     fn objects(&self) {
         for plan in &self.checker.plan.machines {
             for file in plan.set_files().iter().filter(|file| !file.is_built_in) {
-                // One of `[files]` has been searched as it is written, and here it is as it is rendered.
+                // A file from `[files]` has already been searched as it is written. Here it is searched as it is
+                // rendered.
                 let is_user_file = plan
                     .settings()
                     .files
@@ -290,10 +291,10 @@ impl Search<'_> {
     }
 }
 
-/// What says that a file is secret, whatever it holds.
+/// Returns the reason to treat a file as secret whatever it holds, if there is one.
 fn sign_of_secrecy(file: &UserFile) -> Option<&'static str> {
     const OTHERS_READ: u32 = 0o004;
-    // A template's mode guards what a clone fills in.
+    // A template's private mode protects what a clone fills in, and not the template itself.
     let is_filled_in =
         matches!(file.body.given(), Some(Body::Template(text)) if text.contains("{{"));
     match &file.source {

@@ -1,4 +1,4 @@
-//! The rule that a load balancer hands out no address that the cluster itself has.
+//! The rule that a load balancer hands out no address that the cluster already uses.
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::ops::RangeInclusive;
@@ -25,14 +25,14 @@ const REQUESTS: [&str; 5] = [
     "kube-vip.io/loadbalancerIPs",
 ];
 
-/// The range for documentation in which the add-on's pool starts out, since only the user knows free addresses.
+/// The add-on's pool starts out in this documentation range, since only the user knows which addresses are free.
 const EXAMPLES: IpNet = IpNet::V4(Ipv4Net::new_assert(Ipv4Addr::new(203, 0, 113, 0), 24));
 
 struct Taken {
     addresses: Addresses,
     what: String,
     origin: Origin,
-    /// A Service may be what stands behind the endpoint.
+    /// Whether a Service may ask for this address. The API's endpoint may well be such a Service.
     may_be_asked_for: bool,
 }
 
@@ -114,7 +114,7 @@ fn taken(cluster: &Cluster) -> Vec<Taken> {
     all
 }
 
-/// An address, a CIDR or `first-last`.
+/// Parses an address, a CIDR or a range written `first-last`.
 fn parse(text: &str) -> Option<Addresses> {
     if let Ok(range) = text.trim().parse::<IpNet>() {
         return Some(range.network()..=range.broadcast());

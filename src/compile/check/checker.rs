@@ -4,16 +4,15 @@ use jiff::Timestamp;
 
 use crate::compile::plan::Plan;
 use crate::report::{Finding, Origin, Severity, suggestion};
-use crate::spec::{Audience, Cluster};
-use crate::spec::{Data, Value};
+use crate::spec::{Audience, Cluster, Data, Value};
 
-/// What a rule reports through.
+/// A rule reads the cluster through this, and reports its findings to it.
 pub struct Checker<'a> {
     pub rule: &'static str,
     pub severity: Severity,
     pub plan: &'a Plan<'a>,
     pub cluster: &'a Cluster,
-    /// The clock decides findings, and never bytes.
+    /// The current time, which affects findings but never a build's bytes.
     pub now: Timestamp,
     pub audience: Audience,
 }
@@ -23,7 +22,7 @@ impl Checker<'_> {
         self.add(self.severity, origins, message.into(), fix.into());
     }
 
-    /// For a fault that is only likely.
+    /// Reports a warning whatever the rule's severity, for a fault that is likely but not certain.
     pub fn warn(&self, origins: &[Origin], message: impl Into<String>, fix: impl Into<String>) {
         self.add(Severity::Warning, origins, message.into(), fix.into());
     }

@@ -32,7 +32,7 @@ const REQUIRED: &[(Component, &[&str])] = &[
     ),
 ];
 
-/// With the first flag, the second must be there too.
+/// Pairs of flags in which the first needs the second.
 const COMPANIONS: &[(&str, &str)] = &[
     ("tls-cert-file", "tls-private-key-file"),
     ("tls-private-key-file", "tls-cert-file"),
@@ -60,7 +60,7 @@ const COMPANIONS: &[(&str, &str)] = &[
     ("peer-advertise-ip", "peer-advertise-port"),
 ];
 
-/// An authorization mode, and the flag that configures it.
+/// Each authorization mode that needs a file, with the flag that names the file.
 const MODE_FILES: [(&str, &str); 2] = [
     ("Webhook", "authorization-webhook-config-file"),
     ("ABAC", "authorization-policy-file"),

@@ -10,7 +10,7 @@ use crate::model::Component::{ApiServer, Etcd};
 use crate::spec::labels::quantity;
 use crate::spec::parse_ports;
 
-/// A flag, the start of the names that it excludes, and the fix.
+/// Each row has a flag, a prefix of the flags that it excludes, and the fix.
 const CONFLICTS: &[(&str, &str, &str)] = &[
     (
         "authentication-config",

@@ -79,7 +79,7 @@ pub fn config(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     }
 }
 
-/// A path without a slash at its end, and without /var/run, which is a link to /run.
+/// Normalizes a path: it drops a trailing slash, and resolves /var/run, which is a link to /run.
 pub(super) fn without_links(path: &str) -> String {
     let path = path.trim_end_matches('/');
     below(path, "/var/run").map_or(path.to_owned(), |rest| format!("/run{rest}"))

@@ -36,7 +36,7 @@ fn walk(given: &Value, table: &Table, checker: &Checker<'_>) {
             let message = format!("containerd has no setting {name:?} here, and would ignore it");
             match suggestion(name, table.names()) {
                 Some(fix) => checker.report(&[value.key], message, fix),
-                // A later release may have it.
+                // A later release of containerd may have this setting, so this is only a warning.
                 None => {
                     let fix = "move it to its table, which `containerd config default` shows for each `version`";
                     checker.warn(&[value.key], message, fix);
@@ -48,7 +48,7 @@ fn walk(given: &Value, table: &Table, checker: &Checker<'_>) {
 
 /// A build of containerd may have further plugins, but only of the known types.
 fn plugin_name(name: &str, plugin: &Value, checker: &Checker<'_>) {
-    // A name that is too short has a finding of its own.
+    // `containerd::config` already reports a name that is too short.
     let Some((kind, id)) = name
         .rsplit_once('.')
         .filter(|_| name.split('.').count() >= 4)

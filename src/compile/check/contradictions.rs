@@ -17,7 +17,8 @@ struct RawFlags<'a> {
 }
 
 impl RawFlags<'_> {
-    /// If the spec sets or removes the flag, what is left must fit. `None` is a removed flag.
+    /// Reports a flag that the spec sets or removes, unless `fits` accepts the result. `fits` gets `None` for a
+    /// removed flag.
     fn must(
         &self,
         component: Component,

@@ -8,14 +8,14 @@ use crate::report::{Sourced, suggestion};
 
 const FLAG: &str = "controllers";
 
-/// `*` does not start these.
+/// The controllers that `*` does not start.
 const OFF_BY_DEFAULT: [&str; 3] = [
     "bootstrapsigner",
     "tokencleaner",
     "selinux-warning-controller",
 ];
 
-/// Each with what happens without it.
+/// The controllers that a cluster needs, each with what goes wrong without it.
 const NEEDED: [(&str, &str); 9] = [
     ("daemonset", "no DaemonSet gets pods"),
     ("deployment", "no Deployment gets pods"),

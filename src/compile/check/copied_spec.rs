@@ -64,7 +64,7 @@ pub fn secrets(loaded: &Loaded, checker: &Checker<'_>) {
     }
 }
 
-/// What a clone's `firstboot` would read or run, and the base lacks.
+/// Reports what a clone's `firstboot` would read or run, but the base lacks.
 pub fn lacks(loaded: &Loaded, checker: &Checker<'_>) {
     let mentions = |words: &str| {
         let mut bodies = base_files(checker).filter_map(|file| file.body.given());
@@ -136,7 +136,8 @@ pub fn lacks(loaded: &Loaded, checker: &Checker<'_>) {
     }
 }
 
-/// Adds each file that a value names: where it is named, as what, and its path on this machine.
+/// Adds each file that a value names to `found`, with the value's origin, its text, and the file's path on this
+/// machine.
 fn named_files<'a>(value: Option<&'a Value>, found: &mut Vec<(Origin, &'a str, PathBuf)>) {
     let Some(value) = value else { return };
     if let Data::Path(typed, folder) = &value.data {

@@ -110,7 +110,8 @@ fn plain_name(name: &str) -> String {
     name.trim_end_matches('.').to_lowercase()
 }
 
-/// A pod asks its first server, and takes that one's word for a name that does not exist.
+/// Checks the first DNS address only. A pod asks that server first, and believes it when it says that a name does not
+/// exist.
 fn address(
     plan: &MachinePlan<'_>,
     service: &Object<'_>,

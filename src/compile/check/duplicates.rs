@@ -1,5 +1,5 @@
-//! All files of the bootstrap set share one field manager, so a second definition of an object removes
-//! the fields of the first.
+//! The rule on objects that are defined twice. All files of the bootstrap set share one field manager, so a second
+//! definition removes the fields of the first.
 
 use super::Checker;
 use crate::compile::plan::MachinePlan;

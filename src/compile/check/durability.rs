@@ -14,7 +14,8 @@ use crate::report::Sourced;
 
 const FIX: &str = "choose a folder on a disk, such as one below /var/lib or /srv";
 
-/// The folder that holds `path`, if a reboot empties it. Disks are mounted below /run/media.
+/// Returns the folder that holds `path`, if a reboot empties it. /run/media does not count, because disks are mounted
+/// there.
 fn emptied_folder(path: &str) -> Option<&'static str> {
     let path = without_links(path);
     let is_in = |folder: &&str| below(&path, folder).is_some();
@@ -76,7 +77,7 @@ fn etcd_data(etcd: &Process, checker: &Checker<'_>) {
                     checker.report(&[volume.origin, path.origin], message, FIX);
                 }
             }
-            // `path-not-mounted` finds a flag's path.
+            // The rule `path-not-mounted` already reports a path that comes from a flag.
             None if !etcd.has(flag) => {
                 let message = format!("{what} would be in its container, which a restart empties");
                 checker.report(

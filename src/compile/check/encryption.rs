@@ -11,10 +11,10 @@ use crate::model::covers;
 use crate::report::Sourced;
 use crate::spec::Encryption;
 
-/// One of a configuration's `resources`.
+/// One entry of the `resources` in an EncryptionConfiguration.
 struct Entry {
     resources: Vec<String>,
-    /// The first provider writes.
+    /// Whether the first provider, which is the one that writes, is `identity`.
     writes_plain_text: bool,
     has_key: bool,
 }
@@ -42,7 +42,8 @@ impl Entry {
     }
 }
 
-/// What the user asks for, in a file or in `encrypt`. A generated file also keeps what was once asked for.
+/// Returns what the user asks to encrypt, in a file or in `encrypt`. The generated file is not read, because it also
+/// keeps what was asked for earlier.
 fn entries(plan: &MachinePlan<'_>, checker: &Checker<'_>) -> Option<Sourced<Vec<Entry>>> {
     let config = plan.document(ApiServer, "encryption-provider-config")?;
     if config.origin.span().is_some() {

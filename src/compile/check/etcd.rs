@@ -12,7 +12,7 @@ use crate::model::layout;
 use crate::report::{Origin, Sourced};
 use crate::spec::Image;
 
-/// The origin of a switch that is on.
+/// Returns the origin of a boolean setting, if that setting is on.
 fn switched_on(etcd: &Process, flag: &str) -> Option<Origin> {
     let value = setting(etcd, flag)?;
     (parse_bool(&value) == Some(true)).then_some(value.origin)

@@ -16,7 +16,7 @@ struct Lifetime {
     start: Timestamp,
     end: Timestamp,
     fix: &'static str,
-    /// Whether the cluster stops without it.
+    /// Whether the cluster stops when this expires.
     is_vital: bool,
     kind: Kind,
 }
@@ -25,12 +25,12 @@ struct Lifetime {
 enum Kind {
     /// A CA, or a certificate that does not depend on the cluster's.
     Independent,
-    /// It ends with the Kubernetes CA at the latest.
+    /// A certificate that ends with the Kubernetes CA at the latest.
     Leaf,
     Token,
 }
 
-/// When the first certificate of a build ends, and the first without which a node stops.
+/// The earliest expiry among a build's certificates, and the earliest among those without which a node stops.
 #[derive(Default, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct Expiries {
@@ -49,7 +49,7 @@ pub struct Expiry {
 const RENEW: &str = "run `kubebale renew`, then build and roll out";
 const ROTATE: &str = "run the three steps of `kubebale rotate`";
 
-/// Issue times that are equal are named once, so that 5,000 nodes give one finding.
+/// Lists what can expire. Nodes with the same issue time are listed once, so that 5,000 nodes give one finding.
 fn lifetimes(plan: &Plan<'_>, audience: Audience) -> Vec<Lifetime> {
     let (cluster, lock) = (plan.context.cluster, plan.context.lock);
     let mut lifetimes = Vec::new();
@@ -177,7 +177,7 @@ fn lifetimes(plan: &Plan<'_>, audience: Audience) -> Vec<Lifetime> {
             kind: Kind::Independent,
         });
     }
-    // No renewal extends what ends with its CA, and that has a term of its own.
+    // No renewal can extend a certificate that ends with its CA, and the CA has its own entry in the list.
     let last = match lock.signing(&cluster.pki, Ca::Kubernetes.name()).first() {
         Some(source) if source.is_derived() => Some(lock.root.expires),
         source => source.and_then(|source| Some(source.certificates()?.0.not_after)),
@@ -201,7 +201,7 @@ pub fn first(plan: &Plan<'_>, audience: Audience) -> Expiries {
         all.into_iter()
             .map(|lifetime| (lifetime.end, !lifetime.is_vital, lifetime.what)),
     );
-    // No rule judges an imported CA's parents, but nothing that it issues outlives them.
+    // No rule checks an imported CA's parents, but nothing that the CA issues outlives them.
     for ca in Ca::ALL.into_iter().filter(|_| audience != Audience::Public) {
         let signing = lock.signing(&cluster.pki, ca.name());
         let chain = signing.first().and_then(|source| source.certificates());

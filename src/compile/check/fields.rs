@@ -83,7 +83,7 @@ fn walk(table: &Value, prefix: &str, program: (&str, Fields), checker: &Checker<
     }
 }
 
-/// What the field wants, if the value is not that.
+/// Describes the type that the field needs, if the value has another.
 fn mismatch(kind: FieldType, path: &str, value: &Value) -> Option<&'static str> {
     let all = |fits: fn(&Data) -> bool| {
         matches!(value.data, Data::Table(_)) && value.entries().all(|(_, entry)| fits(&entry.data))

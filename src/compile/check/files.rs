@@ -9,7 +9,7 @@ use crate::model::{Manifest, below, layout};
 use crate::report::{Origin, Sourced};
 use crate::spec::{Value, Volume};
 
-/// Whether a flag names a path, and if so whether the component writes there.
+/// Returns `None` if a flag names no path, and otherwise whether the component writes to that path.
 fn writes(flag: &str) -> Option<bool> {
     const ENDINGS: [&str; 8] = [
         "file",
@@ -157,7 +157,7 @@ pub fn mounts(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     }
 }
 
-/// The API server's own files name further ones: a KMS plugin's socket, and a webhook's credentials.
+/// The API server's configuration files name further files: a KMS plugin's socket, and a webhook's credentials.
 fn named_in_documents(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     let Some(server) = plan.get(ApiServer) else {
         return;
@@ -201,7 +201,7 @@ fn named_in_documents(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     }
 }
 
-/// The user's own files of this machine, in either of its outputs.
+/// The user's files for this machine, whether they go into its base or its node archive.
 fn own_files<'a>(plan: &MachinePlan<'a>) -> impl Iterator<Item = (&'a str, Origin)> {
     plan.settings()
         .files
@@ -254,7 +254,7 @@ pub fn repeated_keys(plan: &Plan<'_>, checker: &Checker<'_>) {
     }
 }
 
-/// The cloud controller's pod sees its own `cloud.conf`, and the host's CA folders.
+/// The cloud controller's pod sees only its own `cloud.conf` and the host's CA folders.
 fn named_in_cloud_config(checker: &Checker<'_>) {
     let Some(cloud) = &checker.cluster.cloud else {
         return;

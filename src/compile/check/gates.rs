@@ -121,7 +121,7 @@ pub fn gates(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
 }
 
 pub fn locked_gates(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
-    // An emulated version has other locks, which no catalog holds.
+    // An emulated version locks other gates, and no catalog records those.
     let emulates = plan
         .processes
         .values()
@@ -178,7 +178,7 @@ pub fn gate_dependencies(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     }
 }
 
-/// Gates without which a program refuses its own configuration.
+/// Reports a gate that is off although a program would then refuse its configuration.
 pub fn needed_gates(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     let need = |set: &BTreeMap<String, Sourced<bool>>, gate: &str, origin: Origin, what: &str| {
         let Some(known) = checker

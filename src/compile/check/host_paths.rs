@@ -20,7 +20,7 @@ struct HostLocation {
     key: &'static str,
     /// Gives the part of a host path that stands for this place, if any does.
     meant_by: fn(&str) -> Option<&str>,
-    /// Where the machines have it. It is empty if the hosts' own configuration decides.
+    /// The paths that this cluster's machines use. The set is empty if the hosts' own configuration decides.
     ours: BTreeSet<String>,
 }
 
@@ -45,7 +45,8 @@ fn socket(path: &str) -> Option<&str> {
     (is_socket || path == "/run/k3s/containerd").then_some(path)
 }
 
-/// `device-plugins` is not among the folders: it stays in its place whatever the root is.
+/// Finds the kubelet's root folder in a host path. `device-plugins` tells nothing, since it stays in place whatever
+/// the root is.
 fn kubelet_root(path: &str) -> Option<&str> {
     if let Some(root) = path.strip_suffix("/plugins_registry") {
         return Some(root);
@@ -116,7 +117,7 @@ fn places(plan: &Plan<'_>, checker: &Checker<'_>) -> [HostLocation; 4] {
     ]
 }
 
-/// What a DaemonSet mounts, or what Calico's operator will have its own mount.
+/// The host paths that a DaemonSet mounts, or that Calico's operator will give to the DaemonSet that it makes.
 fn host_paths(object: &Json) -> Vec<String> {
     let spec = &object["spec"];
     let paths: Vec<&str> = if is_custom(object, "operator.tigera.io", "Installation") {

@@ -47,7 +47,7 @@ pub fn placement(payload: &Payloads, checker: &Checker<'_>) {
             let Some(set) = sets.find(is_holder) else {
                 continue;
             };
-            // An output that was not read may hold it.
+            // An output that was not read may hold the image.
             let lacks_it = |machine: &&Machine| {
                 let mut outputs = cluster.image_sets_of(machine);
                 outputs.push(PublicOutput::Base(machine.platform));

@@ -44,7 +44,8 @@ impl<'a> ExternalCa<'a> {
         std::iter::once(self.certificate).chain(self.parents)
     }
 
-    /// Servers present a certified CA's parents, so that clients meet their limits too.
+    /// The certificates that a server presents. They include a certified CA's parents, so clients enforce the
+    /// parents' limits too.
     fn presented(&self) -> impl Iterator<Item = &'a Certificate> {
         self.chain()
             .take(if self.is_certified { usize::MAX } else { 1 })
@@ -87,7 +88,8 @@ pub fn changed(plan: &Plan<'_>, checker: &Checker<'_>) {
     }
 }
 
-/// The key stays. The lock cannot tell whether a node runs it yet, and `other-ca` guards those that do.
+/// Warns when a derived CA is certified and keeps its key. The lock cannot tell whether a node runs the derived CA
+/// yet, and the hazard `other-ca` guards the nodes that do.
 fn certified_in_place(name: &str, source: &Sourced<KeySource>, checker: &Checker<'_>) {
     let ca = Ca::ALL.into_iter().find(|ca| ca.name() == name);
     let Some((ca, (certificate, _))) = ca.zip(source.certificates()) else {
@@ -197,10 +199,10 @@ pub fn constraints(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     }
 }
 
-/// `depth` counts the CAs between this one and the leaf.
+/// Lists what a CA may not sign of `leaf`. `depth` counts the CAs between this one and the leaf.
 fn barred_from(ca: &Certificate, leaf: &Leaf, depth: u32) -> Vec<String> {
     let mut barred = Vec::new();
-    // The cluster itself trusts the nearest CA, so a parent matters only to those who meet its servers.
+    // The cluster itself trusts the nearest CA, so a parent matters only to outside clients of its servers.
     if depth > 0 && leaf.usage == Usage::Client {
         return barred;
     }

@@ -20,7 +20,7 @@ pub fn values(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     .for_each(|check| check(plan, checker));
 }
 
-/// A flag wins over its field.
+/// Returns a setting of the kubelet. The flag wins over the field of the configuration file.
 pub(super) fn setting(plan: &MachinePlan<'_>, flag: &str, field: &str) -> Option<Sourced<String>> {
     let field = || {
         plan.kubelet_config
@@ -30,7 +30,7 @@ pub(super) fn setting(plan: &MachinePlan<'_>, flag: &str, field: &str) -> Option
     plan.get(Kubelet)?.value(flag).or_else(field)
 }
 
-/// The items of a flag's comma list, or without the flag those of its field.
+/// Returns the items of a flag's comma list or, if the flag is not set, those of the field.
 pub(super) fn list_setting(
     plan: &MachinePlan<'_>,
     flag: &str,
@@ -106,7 +106,7 @@ fn fields(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     }
 }
 
-/// Fields that limit each other.
+/// Checks the fields that limit each other.
 fn pairs(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     let config = &plan.kubelet_config;
     let percent = |flag: &str, field: &str, default: i64| {
@@ -329,7 +329,7 @@ pub fn default_evictions(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     }
 }
 
-/// The labels and taints that the Node starts with.
+/// Checks the labels and taints that the Node registers with.
 fn registration(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     for label in plan
         .get(Kubelet)

@@ -1,5 +1,6 @@
 //! Writes the table of rules as docs/reference/rules.md.
 
+use super::table::RULES;
 use crate::report::Severity;
 
 pub fn markdown() -> String {

@@ -1,5 +1,5 @@
-//! The fourth stage: a table of named rules, run over the finished plan. Built-in defaults meet the same
-//! rules as the user's input, and a value meets them by whatever key it was set.
+//! The fourth stage runs a table of named rules over the finished plan. Built-in defaults are checked like the user's
+//! input, and a value is checked whichever key has set it.
 
 mod admission;
 mod agreement;
@@ -75,7 +75,7 @@ use checker::Checker;
 pub use markdown::markdown;
 use table::{Check, RULES};
 
-/// One for each rule that is not waived.
+/// Makes a checker for each rule that is not waived.
 fn checkers<'a>(
     plan: &'a Plan<'a>,
     now: Timestamp,

@@ -1,4 +1,4 @@
-//! Rules that hold flags, admission plugins and images to the release's catalog.
+//! Rules that check flags, admission plugins and images against the release's catalog.
 
 use std::collections::BTreeMap;
 

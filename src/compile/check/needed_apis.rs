@@ -60,7 +60,8 @@ pub fn served(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     }
 }
 
-/// The narrowest key decides, and among equal keys the last.
+/// Returns the origin of the item that turns a resource off. The narrowest key decides, and among equal keys the last
+/// one does.
 fn turned_off(server: &Process, version: &str, resource: &str) -> Option<Origin> {
     let setting = |wanted: &str| {
         let matching = server.items("runtime-config").filter_map(|item| {

@@ -17,7 +17,7 @@ use crate::spec::{Chart, Cluster, Cni};
 /// What an object tells about a network plugin.
 struct Plugin {
     name: &'static str,
-    /// It gives pods their first interface, and is not chained to a plugin that does.
+    /// Whether the plugin gives pods their first interface, and is not chained to another that does.
     is_pod_network: bool,
     has_services: bool,
 }
@@ -111,7 +111,7 @@ fn in_container(container: &Json) -> Option<Plugin> {
     match container["name"].as_str()? {
         "kube-flannel" => plugin("flannel", true, false),
         "calico-node" => {
-            // Without a backend it only enforces policy, as in Canal.
+            // Without a backend Calico only enforces policy, as in Canal.
             let routes = value("CALICO_NETWORKING_BACKEND") != "none";
             plugin("Calico", routes, is_true(value("FELIX_BPFENABLED")))
         }
@@ -130,7 +130,7 @@ fn in_container(container: &Json) -> Option<Plugin> {
     }
 }
 
-/// What the values of a well-known chart tell before it is rendered.
+/// Recognizes a well-known chart by its name and values, before it is rendered.
 fn in_chart(chart: &Chart) -> Option<Plugin> {
     let texts = chart.values.given()?.iter();
     let layers: Vec<Json> = texts
@@ -173,7 +173,7 @@ fn plugins(cluster: &Cluster, objects: &[Object<'_>]) -> Vec<(Origin, Plugin)> {
         let found = running.chain(in_settings(object.json));
         all.extend(found.map(|plugin| (object.origin, plugin)));
     }
-    // Cilium's own settings say more, where the spec has them.
+    // Cilium's agent counts only if the spec lacks Cilium's settings, which say more.
     if !all.iter().any(|(_, plugin)| plugin.name == "Cilium") {
         let is_agent = |container: &Json| container["name"] == "cilium-agent";
         let mut agents = objects.iter();
@@ -213,7 +213,8 @@ pub fn one_pod_network(plan: &Plan<'_>, checker: &Checker<'_>) {
     }
 }
 
-/// containerd takes the first configuration by name. Multus passes on to the next one.
+/// Finds a user's CNI configuration that containerd would use, since it takes the first by name. Multus does not
+/// count, because it delegates to the next one.
 fn displacing_file<'a>(plan: &'a MachinePlan<'_>) -> Option<(&'a str, Origin)> {
     let is_config = |path: &str| {
         let name = path.strip_prefix("/etc/cni/net.d/").unwrap_or("/");
@@ -278,7 +279,7 @@ fn has_own_proxy(plan: &MachinePlan<'_>) -> bool {
     pods.iter().any(|(_, pod)| may_proxy(pod))
 }
 
-/// Whether it runs an unknown program that can change the network of each node.
+/// Whether an object runs an unknown program that can change the network of each node.
 fn may_proxy(object: &Json) -> bool {
     let is_candidate = |container: &Json| {
         let name = container["name"].as_str().unwrap_or_default();

@@ -1,4 +1,4 @@
-//! The rule on how the controller manager cuts a pod range into nodes' parts.
+//! The rule on how the controller manager divides a pod range among the nodes.
 
 use ipnet::IpNet;
 

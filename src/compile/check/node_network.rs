@@ -61,7 +61,7 @@ fn next_hops(checker: &Checker<'_>) {
     }
 }
 
-/// The lock may have been merged or edited.
+/// Checks the nodes' pod ranges in the lock, which may have been merged or edited by hand.
 fn ranges(plan: &Plan<'_>, checker: &Checker<'_>) {
     let cluster = checker.cluster;
     let mut taken: Vec<(IpNet, &str)> = Vec::new();

@@ -1,4 +1,4 @@
-//! Addresses and identities that fit one machine alone, and that the spec gives to others.
+//! Rules on addresses and identities that fit only one machine, but that the spec gives to others.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
@@ -23,13 +23,13 @@ const FLAGS: [(Component, &str); 9] = [
     (Kubelet, "node-ip"),
 ];
 
-/// These may also hold a load balancer's.
+/// Flags that hold the address of the machine or of a load balancer.
 const ADVERTISED: [(Component, &str); 2] = [
     (ApiServer, "advertise-address"),
     (Etcd, "advertise-client-urls"),
 ];
 
-/// Each flag with its field.
+/// The kubelet's address flags, each with its field in the configuration file.
 const KUBELET_ADDRESSES: [(&str, &str); 2] = [
     ("address", "address"),
     ("healthz-bind-address", "healthzBindAddress"),
@@ -128,7 +128,7 @@ pub(super) fn of_another_node(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     }
 }
 
-/// The same for values that the spec does not know as a node's.
+/// Reports a value that several machines get, although it is no address of a node in the spec.
 pub fn shared(plan: &Plan<'_>, checker: &Checker<'_>) {
     let mut holders = BTreeMap::new();
     for machine in &plan.machines {
@@ -153,7 +153,7 @@ fn unlisted_values(plan: &MachinePlan<'_>, cluster: &Cluster) -> BTreeMap<String
     }
     let mut identities =
         Vec::from(KUBELET_IDENTITIES.map(|(flag, field)| (flag, setting(plan, flag, field))));
-    // A named node's is held to its name by `flag-contradicts-spec`.
+    // For a named node, `flag-contradicts-spec` already compares this flag with the node's name.
     if plan.machine.pool().is_some() {
         let name = plan
             .get(Kubelet)

@@ -1,4 +1,4 @@
-//! The rule that a network plugin hands out the addresses that the spec calls the pods'.
+//! The rule that a network plugin hands out addresses from the spec's pod range.
 
 use ipnet::IpNet;
 use serde_json::Value as Json;
@@ -10,7 +10,7 @@ use crate::format::yaml::{items, texts};
 use crate::report::Origin;
 use crate::spec::{Body, Cluster, UserFile};
 
-/// Variables of Calico, Weave Net and kindnet.
+/// The environment variables that give the range to Calico, Weave Net and kindnet.
 const VARIABLES: [&str; 4] = [
     "CALICO_IPV4POOL_CIDR",
     "CALICO_IPV6POOL_CIDR",
@@ -24,7 +24,7 @@ const CALICO_DEFAULT: &str = "192.168.0.0/16";
 enum Fit {
     /// The plugin divides its range itself, so a part of the pod range will do.
     Within,
-    /// It takes each node's part from Kubernetes, and wants all of them in its range.
+    /// The plugin takes each node's part from Kubernetes, so its range must hold the whole pod range.
     Around,
 }
 
@@ -34,7 +34,7 @@ struct PluginRange {
     fit: Fit,
 }
 
-/// `list` holds ranges between commas or spaces.
+/// Parses the ranges in `list`, which are separated by commas or spaces.
 fn plugin_ranges(setting: &str, list: Option<&str>, fit: Fit) -> Vec<PluginRange> {
     let parts = list.into_iter().flat_map(|list| list.split([',', ' ']));
     let plugin_range = |range| PluginRange {
@@ -48,7 +48,7 @@ fn plugin_ranges(setting: &str, list: Option<&str>, fit: Fit) -> Vec<PluginRange
         .collect()
 }
 
-/// The objects of the user's manifests, with lists opened.
+/// The objects of the user's manifests, including the items of each `List`.
 pub(super) fn objects(cluster: &Cluster) -> Vec<(Origin, &Json)> {
     let mut all = Vec::new();
     for manifest in &cluster.manifests {
@@ -204,7 +204,7 @@ fn makes_calico_default_pool(container: &Json) -> bool {
 
 fn cni_config(plan: &MachinePlan<'_>, file: &UserFile) -> Option<Json> {
     let name = file.path.strip_prefix("/etc/cni/net.d/")?;
-    // Folders there hold further networks, which have ranges of their own.
+    // Subfolders hold additional networks, which have ranges of their own.
     if name.contains('/') {
         return None;
     }

@@ -85,7 +85,7 @@ fn ports_of(plan: &MachinePlan<'_>, component: Component, process: &Process) -> 
     }
 }
 
-/// A port by itself, or at the end of a URL.
+/// Parses a port that stands alone or at the end of a URL.
 fn port_in(text: Sourced<&str>) -> Option<Sourced<u16>> {
     let digits = text.rsplit(':').next()?;
     Some(text.origin.of(digits.parse().ok()?))

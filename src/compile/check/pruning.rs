@@ -1,4 +1,4 @@
-//! What pruning needs of the bootstrap set.
+//! Rules on what pruning needs of the bootstrap set.
 
 use super::Checker;
 use crate::compile::plan::set::definitions;
@@ -41,7 +41,7 @@ pub fn inventory_size(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     }
 }
 
-/// Each control-plane node speaks for the whole cluster.
+/// Each control-plane node prunes for the whole cluster, so all of them need the same set.
 pub fn uneven_sets(plan: &Plan<'_>, checker: &Checker<'_>) {
     if !*checker.cluster.prune {
         return;

@@ -5,7 +5,7 @@ use crate::compile::plan::{NamedImage, Plan};
 use crate::model::Component::ApiServer;
 use crate::spec::{Cluster, Image};
 
-/// A login or a CA for one of these, or for a host below one, does not bring it inside the gap.
+/// These registries and their subdomains stay outside the air gap, even if the spec has a login or a CA for them.
 const PUBLIC_HOSTS: [&str; 12] = [
     "docker.io",
     "docker.elastic.co",
@@ -64,7 +64,7 @@ pub(super) fn is_reachable(host: &str, cluster: &Cluster) -> bool {
         || (is_configured && !PUBLIC_HOSTS.iter().any(is_below))
 }
 
-/// Static pods and sandboxes do not.
+/// Whether an image's pods go through admission. Static pods and sandboxes do not.
 fn passes_admission(image: &NamedImage) -> bool {
     matches!(
         image.built_in,

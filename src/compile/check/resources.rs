@@ -1,4 +1,5 @@
-//! Names of API resources, in settings where the server takes any name and a wrong one matches nothing.
+//! Checks the names of API resources, for settings in which the API server accepts any name and a wrong one matches
+//! nothing.
 
 use crate::catalog;
 use crate::report::closest;
@@ -9,7 +10,7 @@ pub(super) enum Unknown {
     Missing,
 }
 
-/// `None` if the resource exists, or may be a custom one. `*` stands for all of the group's.
+/// Returns `None` if the resource exists, or may be a custom one. `*` stands for all resources of the group.
 pub(super) fn unknown(group: &str, resource: &str) -> Option<Unknown> {
     let in_group: Vec<&str> = catalog::resources()
         .filter(|(known, _)| *known == group)

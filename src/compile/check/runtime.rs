@@ -62,7 +62,7 @@ pub fn containerd_version(plan: &Plan<'_>, checker: &Checker<'_>) {
     }
 }
 
-/// Each with its key, and what takes its place.
+/// Finds the deprecated settings, each with its key and with advice on what replaces it.
 fn deprecated_settings(config: &Value) -> Vec<(&'static str, &Value, &'static str)> {
     let mut all = Vec::new();
     for (_, plugin) in config.get("plugins").into_iter().flat_map(Value::entries) {

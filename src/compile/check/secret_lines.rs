@@ -13,7 +13,7 @@ pub enum Lines {
 /// A line, or the comment that ends one.
 struct Line<'a> {
     number: usize,
-    /// Without its indentation and its comment signs.
+    /// The line's text, without its indentation and its comment signs.
     text: &'a str,
     column: usize,
     is_comment: bool,
@@ -21,13 +21,14 @@ struct Line<'a> {
 
 struct Assignment<'a> {
     name: &'a str,
-    /// Empty where prose or code follows the name.
+    /// The value is empty where prose or code follows the name.
     value: &'a str,
-    /// All that follows the sign.
+    /// Everything that follows the `:` or `=`.
     rest: &'a str,
 }
 
-/// Each place in words. `secrets` are the names of the Secrets that the cluster is known to have.
+/// Describes each place that holds a secret. `secrets` are the names of the Secrets that the cluster is known to
+/// have.
 pub fn secrets_in_lines(text: &str, wanted: Lines, secrets: &[&str]) -> Vec<String> {
     let lines = lines(text);
     let is_wanted = |line: &Line<'_>| line.is_comment || wanted == Lines::All;
@@ -83,7 +84,7 @@ fn lines(text: &str) -> Vec<Line<'_>> {
     all
 }
 
-/// Each value whose name says that it is a secret.
+/// Finds each value whose name says that it is a secret.
 fn named_values<'a>(lines: &'a [Line<'a>], secrets: &[&str]) -> Vec<(&'a Line<'a>, &'a str)> {
     let mut found = Vec::new();
     let mut variable = None;
@@ -97,7 +98,7 @@ fn named_values<'a>(lines: &'a [Line<'a>], secrets: &[&str]) -> Vec<(&'a Line<'a
         }
         let mut fields = Vec::new();
         for Assignment { name, value, .. } in assignments(line) {
-            // A container's `env` gives the name and the value apart.
+            // A container's `env` gives the name and the value on separate lines.
             fields.push((variable.filter(|_| name == "value").unwrap_or(name), value));
             if name != "value" {
                 variable = (name == "name").then_some(value);
@@ -172,7 +173,7 @@ fn values_of_a_secret<'a>(lines: &'a [Line<'a>]) -> Vec<(&'a Line<'a>, &'a str)>
             open_table = Some(line.column);
         }
         let is_given = |it: &&Assignment<'_>| is_literal(it.value) || it.rest.starts_with('|');
-        // What follows a key may be a part of its value, and so is never named.
+        // What follows a key may be a part of its value, so the finding names only the table.
         found.extend(entries.iter().find(is_given).map(|_| (line, "data")));
     }
     found
@@ -184,7 +185,7 @@ fn is_plain_word(word: &str) -> bool {
         .all(char::is_alphabetic)
 }
 
-/// The name before each `:` and `=`, and the value after it.
+/// Finds the name before each `:` and `=` of a line, and the value after it.
 fn assignments<'a>(line: &Line<'a>) -> Vec<Assignment<'a>> {
     /// No name or value matters beyond this length, and the bound keeps a long line from taking quadratic time.
     const REACH: usize = 200;
@@ -209,7 +210,7 @@ fn assignments<'a>(line: &Line<'a>) -> Vec<Assignment<'a>> {
         let end = start.find(|it: char| it.is_whitespace() || "\"',}=".contains(it));
         let (value, tail) = start.split_at(end.unwrap_or(start.len()));
 
-        // As in `system:token:name` and `token:8080`.
+        // A colon within one word assigns nothing, as in `system:token:name` and `token:8080`.
         let is_one_word =
             sign == ":" && !is_spaced && named == before && default.is_none() && !lead.is_empty();
         let goes_on = tail.starts_with(' ') && tail.trim_start().starts_with(char::is_alphanumeric);

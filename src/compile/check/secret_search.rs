@@ -17,9 +17,9 @@ use crate::report::holds_private_key;
 
 /// The secrets of one object, or those of a file that belong to no object.
 pub struct Found {
-    /// As `Kind/name`.
+    /// The object that holds the secrets, written as `Kind/name`.
     pub object: Option<String>,
-    /// Fields and lines, in words. None repeats a value.
+    /// Descriptions of the fields and lines that hold a secret. None of them quotes a value.
     pub places: Vec<String>,
 }
 
@@ -36,7 +36,7 @@ impl<'a> Finder<'a> {
         Self { secrets, depth: 0 }
     }
 
-    /// For a file of any format, which may be a template.
+    /// Searches a file of any format, which may be a template.
     pub fn in_file(self, bytes: &[u8]) -> Vec<Found> {
         const DEEPEST: usize = 4;
         let apart = |places| Found {
@@ -62,7 +62,7 @@ impl<'a> Finder<'a> {
         all
     }
 
-    /// A file is baked as it is written, with its comments.
+    /// Searches the comments of a text, since a file is baked with its comments.
     pub fn in_comments(self, text: &str) -> Vec<String> {
         secrets_in_lines(&without_placeholders(text), Lines::Comments, self.secrets)
     }
@@ -99,10 +99,11 @@ impl<'a> Finder<'a> {
         match value {
             Json::Object(fields) => {
                 for (key, field) in fields {
-                    // A container's `env` gives the name and the value apart.
+                    // A container's `env` gives the name and the value in separate fields.
                     let variable = value["name"].as_str().filter(|_| key == "value");
                     let key = variable.unwrap_or(key);
-                    // A line of another format can pass for a YAML key, which then must not be quoted.
+                    // A line of another format can be parsed as a YAML key. If it holds a secret, the finding must
+                    // not quote it.
                     if key.contains(['=', ':']) && !self.deeper().in_file(key.as_bytes()).is_empty()
                     {
                         places.push("a field's name".into());
@@ -156,7 +157,7 @@ impl<'a> Finder<'a> {
     }
 }
 
-/// Any value counts in a Secret, but for one that a template or a script fills in.
+/// Whether an entry of a Secret has a value. One that a template or a script fills in does not count.
 fn is_filled(value: &Json) -> bool {
     match value.as_str() {
         Some(text) if text.contains('\n') => !text.trim().is_empty() && text.trim() != FILLED_IN,
@@ -165,7 +166,8 @@ fn is_filled(value: &Json) -> bool {
     }
 }
 
-/// `None` unless all of it is YAML's or JSON's tables. One line of prose would often pass for one.
+/// Parses a text, if all of its documents are YAML or JSON tables. A single line is not parsed as YAML, since prose
+/// would often pass for a table.
 fn tables_in(text: &str) -> Option<Vec<Json>> {
     let is_likely = text.contains(':') && (text.trim().contains('\n') || text.starts_with('{'));
     let documents = is_likely.then(|| yaml::read(text).ok()).flatten()?;
@@ -173,7 +175,7 @@ fn tables_in(text: &str) -> Option<Vec<Json>> {
     has_only_tables.then_some(documents)
 }
 
-/// It reads as a shell's variable, and is plain text in any format.
+/// This replaces a placeholder. It reads as a shell variable, and is plain text in any format.
 const FILLED_IN: &str = "$FILLED";
 
 /// Makes variables of `{{ … }}` and `__NAME__`, and comments of a template's other tags. Lines keep their numbers.
@@ -195,7 +197,8 @@ fn without_placeholders(text: &str) -> Cow<'_, str> {
     })
 }
 
-/// Of UTF-16 and UTF-32 only the ASCII letters come out right, which is enough. `None` is for what is no text.
+/// Decodes a text, or returns `None` for binary data. Of UTF-16 and UTF-32 only the ASCII letters come out right,
+/// which is enough.
 fn text_of(bytes: &[u8]) -> Option<String> {
     const MARKS: [&[u8]; 4] = [b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff", b"\0\0\xfe\xff"];
     let unmarked = MARKS.iter().find_map(|mark| bytes.strip_prefix(*mark));
@@ -209,7 +212,7 @@ fn text_of(bytes: &[u8]) -> Option<String> {
     })
 }
 
-/// Java's JKS and JCEKS, or PKCS #12, which is a sequence that starts with the version 3.
+/// Recognizes Java's JKS and JCEKS, and PKCS #12, which is a DER sequence that starts with the version 3.
 fn is_key_store(bytes: &[u8]) -> bool {
     let fields = match bytes {
         [0xfe, 0xed, 0xfe, 0xed, ..] | [0xce, 0xce, 0xce, 0xce, ..] => return true,
@@ -228,7 +231,7 @@ mod tests {
         all.into_iter().flat_map(|found| found.places).collect()
     }
 
-    /// Each text by itself, within a table, and in a comment.
+    /// Returns a text in three forms: alone, within a table, and in a comment.
     fn forms(text: &str) -> [String; 3] {
         let comment = text.replace('\n', "\n# ");
         [

@@ -1,14 +1,14 @@
-//! Whether a name and its value give a secret, or only describe one or point to it.
+//! Decides whether a name and its value give a secret, or only describe one or point to it.
 
 use crate::report::secret_names::{has_any, is_among, is_name_of_a_secret, words};
 
 /// Values that choose how a secret is used.
 const SWITCHES: &str = "true false yes no on off null nil none 0 1 enabled disabled required optional auto basic \
     bearer digest md5 scram-sha-256 trust ldap oidc rbac webhook";
-/// Beside `secret`, these words say that a Secret is named.
+/// Next to `secret`, these words say that the value is the name of a Secret.
 const KINDS_OF_SECRET: &str =
     "tls ssl ca cert certs certificate pull from credentials creds password passwords";
-/// And these say that the value is the secret itself, whatever it looks like.
+/// Next to `secret`, these words say that the value is the secret itself, whatever it looks like.
 const USES_OF_A_VALUE: &str = "api app client consumer cookie csrf hmac jwt session shared signing";
 
 /// Whether the next argument is this flag's secret.
@@ -20,7 +20,7 @@ pub fn takes_a_secret(flag: &str) -> bool {
         && !has_any(&words(flag), VERBS)
 }
 
-/// A switch, a variable, a placeholder and a path are not.
+/// Whether a value is written out, and is not a switch, a variable, a placeholder or a path.
 pub fn is_literal(value: &str) -> bool {
     let value = value.trim();
     let schemes = ["Bearer ", "Basic "].into_iter();
@@ -56,7 +56,7 @@ impl Field<'_> {
             && !self.names_an_entry()
     }
 
-    /// As in `tls.secret = "my-tls"`.
+    /// Whether the value is the name of a Secret, as in `tls.secret = "my-tls"`.
     fn names_an_object(&self, secrets: &[&str]) -> bool {
         let name_words = words(self.name.rsplit('/').next().unwrap_or_default());
         let is_name = |part: &str| crate::model::is_dns_name(part) && part.len() < 64;
@@ -77,7 +77,7 @@ impl Field<'_> {
         secrets.contains(&self.value) || (looks_like_one && !has_any(&name_words, USES_OF_A_VALUE))
     }
 
-    /// As in `existingSecret.password = "password"`, which says where in a Secret to look.
+    /// Whether the value is the name of a key in a Secret, as in `existingSecret.password = "password"`.
     fn names_an_entry(&self) -> bool {
         let is_plain = |letter: char| letter.is_ascii_alphabetic() || "-_.".contains(letter);
         let is_in_reference = has_any(&words(self.parent), "existing ref mapping");

@@ -39,7 +39,7 @@ pub fn exposed(plan: &Plan<'_>, checker: &Checker<'_>) {
             logins_in_containerd("config", config, checker);
         }
     }
-    // Manifests, static pods and the like.
+    // The control plane's planned files include the manifests and the static pods.
     let servers = plan
         .machines
         .iter()
@@ -63,7 +63,7 @@ fn root_in(text: &str, origin: Origin, checker: &Checker<'_>) {
         let id = derive::root_id(&secret);
         lock.reading_roots().any(|root| *root == id)
     };
-    // In JSON, the `n` of a line break stands before it.
+    // In JSON a line break is `\n`, whose `n` would count as the start of the word.
     let words = long_words(text).map(|word| word.trim_start_matches('n'));
     if words.filter_map(RootSecret::from_hex).any(is_root) {
         checker.report(

@@ -68,7 +68,7 @@ pub fn weakened(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
                 "the controllers then share one identity, which lacks most of their rights",
             )),
             Etcd => {
-                for (origin, what) in super::etcd::openings(process) {
+                for (origin, what) in super::etcd::unsafe_settings(process) {
                     warn(origin, what);
                 }
             }

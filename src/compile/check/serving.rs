@@ -128,7 +128,7 @@ pub fn cors(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
             .strip_prefix('"')
             .and_then(|rest| rest.strip_suffix('"'));
         for origin in quoted.map_or_else(|| value.split(',').collect(), |origin| vec![origin]) {
-            // The server's own test: both ends of the host are pinned.
+            // This is the API server's own test that both ends of the host are pinned.
             let is_pinned = (origin.contains("//") || origin.contains('^'))
                 && (origin.contains('$') || origin.contains(':'));
             let fix = r"write a regular expression that pins both ends of the host, as in '//example\.com(:|$)'";

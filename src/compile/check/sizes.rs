@@ -151,7 +151,7 @@ fn in_kubelet(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     }
 }
 
-/// Looks at any depth, since custom resources pass `resources` on to their pods.
+/// Searches an object at any depth, since custom resources pass `resources` on to their pods.
 fn in_object(owner: &str, object: &Json) -> Vec<String> {
     let mut found = Vec::new();
     let mut examine = |sizes: &Json, kind: &str| {

@@ -15,7 +15,8 @@ struct Type {
     fits: fn(&Json) -> bool,
     name: &'static str,
     fix: &'static str,
-    /// Below the pod, and below a container. `*` is each item or entry.
+    /// The paths of the fields that have this type, in the pod and in each container. `*` stands for every item or
+    /// entry.
     in_pod: &'static [&'static str],
     in_container: &'static [&'static str],
 }
@@ -92,7 +93,7 @@ const TYPES: [Type; 4] = [
     },
 ];
 
-/// Each with its values.
+/// The fields that take one of a few values, each with those values.
 const CHOICES: [(&str, &[&str]); 5] = [
     ("spec.restartPolicy", &["Always", "OnFailure", "Never"]),
     (
@@ -148,7 +149,7 @@ pub fn valid(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     }
 }
 
-/// They name fields and never quote a value, which may be a secret.
+/// Lists a pod's faults. They name fields and never quote a value, which may be a secret.
 fn faults(pod: &Json) -> Vec<Invalid> {
     let mut faults = wrong_types(pod);
     faults.extend(wrong_choices(pod));

@@ -1,4 +1,4 @@
-//! The rule that admission's defaults let the cluster's own pods in.
+//! The rule that the defaults of admission plugins do not keep out the pods of kube-system.
 
 use serde_json::Value as Json;
 
@@ -29,7 +29,7 @@ pub fn admitted(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
     }
 }
 
-/// From the admission file itself, or from the file that it names.
+/// Reads a plugin's configuration from the admission file, or from the file that its entry names.
 fn configuration(plan: &MachinePlan<'_>, plugin: &str) -> Option<Value> {
     let file = plan.document(ApiServer, FILE)?;
     let is_wanted = |entry: &&Value| {

@@ -1,4 +1,4 @@
-//! Every rule. docs/reference/rules.md is generated from here.
+//! The table of all rules, from which docs/reference/rules.md is generated.
 
 use self::Check::{EachMachine, OnBakedSpec, OnPayload, Once};
 use super::{
@@ -25,9 +25,9 @@ pub struct Rule {
 pub enum Check {
     Once(fn(&Plan<'_>, &Checker<'_>)),
     EachMachine(fn(&MachinePlan<'_>, &Checker<'_>)),
-    /// It needs to know what the bases and the image sets hold.
+    /// The rule needs to know what the bases and the image sets hold.
     OnPayload(fn(&Payloads, &Checker<'_>)),
-    /// It judges what a base would hold of the spec. A clone builds no base, so its site may give secrets.
+    /// The rule checks what a base would hold of the spec. A clone builds no base, so its site may give secrets.
     OnBakedSpec(fn(&Loaded, &Checker<'_>)),
 }
 

@@ -28,7 +28,7 @@ const TOPICS: [&str; 17] = [
     "volumes",
 ];
 
-/// Programs that make classes or volumes once they run, so that no object shows them.
+/// Programs that create classes or volumes once they run, so that the spec has no object for those.
 const PROVISIONERS: [&str; 5] = [
     "local-volume-provisioner",
     "longhorn-manager",
@@ -45,7 +45,7 @@ struct Claim<'a> {
     /// The object that is the claim, or has its template.
     owner: &'a Object<'a>,
     json: &'a Json,
-    /// Of the claim, or of the first one that a template makes. A pod's name may not be known.
+    /// The name of the claim, or of the first one that a template makes. It is `None` if it depends on a pod's name.
     name: Option<String>,
 }
 
@@ -129,13 +129,13 @@ fn is_default(class: &Json) -> bool {
         || annotations["storageclass.beta.kubernetes.io/is-default-class"] == "true"
 }
 
-/// Of a claim or a volume. The old annotation wins, as it does in Kubernetes.
+/// Returns the class of a claim or a volume. The old annotation wins over the field, as it does in Kubernetes.
 fn class_name(object: &Json) -> Option<&str> {
     let old = &object["metadata"]["annotations"]["volume.beta.kubernetes.io/storage-class"];
     old.as_str().or(object["spec"]["storageClassName"].as_str())
 }
 
-/// What the spec lacks to serve a claim, in words.
+/// Describes what the spec lacks to serve a claim, if anything.
 fn lack(claim: &Claim<'_>, classes: &[Json], volumes: &[&Json]) -> Option<String> {
     let named = claim.json["spec"]["volumeName"].as_str();
     if let Some(name) = named.filter(|name| !name.is_empty()) {

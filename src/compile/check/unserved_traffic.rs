@@ -22,7 +22,7 @@ const BALANCER_TOPICS: [&str; 11] = [
     "vip",
 ];
 
-/// Programs that need no pool among the objects.
+/// Load balancers that need no pool among the spec's objects.
 const BALANCERS: [&str; 4] = [
     "kube-loxilb",
     "kube-vip-cloud-provider",

@@ -20,7 +20,7 @@ const TLS_VERSIONS: &[&str] = &[
 
 const AUDIT_MODES: &[&str] = &["batch", "blocking", "blocking-strict"];
 
-/// The values of a flag or a kubelet's field. Each item of a list must be one.
+/// The values that a flag or a field of the kubelet accepts. In a list, each item must be one of them.
 pub(super) fn choices(component: Component, name: &str) -> Option<&'static [&'static str]> {
     Some(match (component, name) {
         (Etcd, "tls-min-version" | "tls-max-version") => &["TLS1.2", "TLS1.3"],
@@ -117,7 +117,7 @@ pub(super) fn bounds(component: Component, name: &str) -> Option<RangeInclusive<
     })
 }
 
-/// What a flag wants beyond its type, if `text` is not that. For a list, `text` is one item.
+/// Describes the form that a flag needs beyond its type, if `text` has another. For a list, `text` is one item.
 fn malformed(name: &str, text: &str, minor: u16) -> Option<&'static str> {
     let (fits, wanted) = match name {
         "emulated-version" => {

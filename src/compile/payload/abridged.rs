@@ -1,5 +1,5 @@
-//! A comparison of two specs only has to tell whether an archive of images differs, and its name tells that: it is
-//! made from the images' digests. So its size takes the place of its bytes, and no layer is read.
+//! Replaces each image archive's bytes with its size, so that a comparison of two specs reads no layer. That is
+//! enough to tell whether two archives differ, because an archive's name is made from its images' digests.
 
 use super::Payloads;
 use crate::model::Part;

@@ -1,4 +1,4 @@
-//! The items that a review goes without, and what a comparison knows of them all the same.
+//! Records the payload items that a review skips, and what a comparison still knows of them.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -26,7 +26,7 @@ pub fn absent_files(cluster: &Cluster) -> BTreeSet<String> {
 }
 
 impl Gatherer<'_> {
-    /// Also notes what it passes over.
+    /// Whether a local file or pattern is left unread. If it is, that is recorded in the contents.
     pub(super) fn passes_over(&mut self, folder: &Path, place: &str) -> bool {
         let passes = self.demand.passes_over(folder, place);
         if passes {
@@ -39,7 +39,8 @@ impl Gatherer<'_> {
         matches!(self.demand, Demand::Outline(_))
     }
 
-    /// Its source and its pin take a program's place, so that a change of either restarts what it would.
+    /// Puts a program's source and pin in the place of its bytes, so that a change of either restarts what the
+    /// program would.
     pub(super) fn outline_binary(&mut self, name: &str, place: &str, destination: String) {
         let source = match self.plan.context.lock.inputs.binaries.get(place) {
             Some(pin) => format!("{place} ({pin})"),
@@ -52,7 +53,7 @@ impl Gatherer<'_> {
         outline.insert(format!("program {name}"), source);
     }
 
-    /// Returns what stands for the image's content.
+    /// Records an image's pin, and returns the text that stands for the image's content.
     pub(super) fn outline_image(&mut self, name: &str) -> String {
         let pin = self.plan.context.lock.inputs.images.get(name);
         let Some(digest) = pin.map(|pin| pin.digest.clone()) else {

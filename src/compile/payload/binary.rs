@@ -1,3 +1,5 @@
+//! Opens a program or a script of the payload, and checks its architecture.
+
 use std::io::Read;
 use std::path::Path;
 
@@ -44,7 +46,7 @@ pub fn destination(name: &str, host: &HostLayout) -> String {
 /// How much of a file [`architecture`] needs.
 const HEAD_BYTES: u64 = 20;
 
-/// Go's name for what `uname -m` and Rust call `machine`.
+/// Translates an architecture's name from that of `uname -m` and Rust to that of Go.
 pub fn architecture_named(machine: &str) -> &str {
     match machine {
         "x86_64" => "amd64",
@@ -53,7 +55,7 @@ pub fn architecture_named(machine: &str) -> &str {
     }
 }
 
-/// `None` if the file is no ELF program.
+/// Reads the architecture of a program. Returns `None` if the file is no ELF program.
 pub fn architecture_of(path: &Path) -> std::io::Result<Option<String>> {
     Ok(architecture(&head_of(&disk::open(path)?)?))
 }
@@ -64,7 +66,7 @@ fn head_of(file: &std::fs::File) -> std::io::Result<Vec<u8>> {
     Ok(head)
 }
 
-/// What an ELF program is built for.
+/// Reads the architecture from an ELF header.
 fn architecture(head: &[u8]) -> Option<String> {
     let [0x7f, b'E', b'L', b'F', .., low, high] = *head.get(..HEAD_BYTES as usize)? else {
         return None;
@@ -76,7 +78,7 @@ fn architecture(head: &[u8]) -> Option<String> {
     })
 }
 
-/// A script, or an ELF program for `arch`. Messages call it `shown`.
+/// Opens a script, or an ELF program for `arch`. Messages call the file `shown`.
 pub fn open(path: &Path, shown: &str, arch: Arch) -> Result<Entry, Invalid> {
     let unreadable = |error| {
         Invalid::new(

@@ -12,26 +12,26 @@ use crate::spec::Upstream;
 #[derive(Default)]
 pub struct Contents {
     pub tree: FileTree,
-    /// By the names that nodes use.
+    /// The output's images, by the names that nodes use.
     pub images: Vec<String>,
-    /// What no local file provides.
+    /// The downloads for what no local file provides.
     pub wants: Vec<Want>,
     /// Under [`Demand::Outline`], the source or the pin of each item that was not read.
     pub outline: BTreeMap<String, String>,
-    /// What only `fetch` can bring, and the lock does not pin.
+    /// The items that only `fetch` can bring, and that the lock does not pin.
     pub(super) unpinned: BTreeSet<String>,
-    /// A local archive was passed over, and any image may be in it.
+    /// Whether a local archive was skipped. Any image may be in it.
     pub(super) lacks_an_archive: bool,
     pub(super) binaries: BTreeMap<String, Entry>,
-    /// By their paths on a node.
+    /// The source of each program, keyed by its path on a node.
     pub programs: BTreeMap<String, Program>,
     /// Where each release file of `[runtime]` lies on this machine, by its path or URL in the spec.
     pub release_files: BTreeMap<String, std::path::PathBuf>,
-    /// Keeps their unpacked files, which `tree` names.
+    /// The unpacked releases, which are kept alive because `tree` refers to their temporary files.
     pub(super) releases: BTreeMap<Upstream, Arc<release::Programs>>,
-    /// Of each image's manifest or index, or else of its configuration.
+    /// The hash of each image's manifest or index, or else of its configuration.
     pub image_hashes: BTreeMap<String, String>,
-    /// The id of each image that its archives or pins give, even of one that a set leaves to the bases.
+    /// The id of each image from the output's archives or pins, including those that a set leaves to the bases.
     pub(super) image_ids: BTreeMap<String, String>,
     pub(super) archived: BTreeMap<String, image_archive::ArchivedImage>,
     pub(super) digest_checks: Vec<DigestCheck>,
@@ -41,7 +41,7 @@ pub struct Contents {
 /// Where one of a base's programs is from.
 pub struct Program {
     pub name: String,
-    /// A path or a URL.
+    /// The path or URL that the program comes from.
     pub source: String,
     pub release_of: Option<Upstream>,
 }
@@ -67,7 +67,7 @@ impl Contents {
         self.all_images().any(|held| held == image.stored())
     }
 
-    /// Those that it holds, and those that `fetch` will bring.
+    /// Lists the images that the output holds, and those that `fetch` will bring.
     pub(super) fn all_images(&self) -> impl Iterator<Item = ImageRef> {
         let wanted = self.wants.iter().filter_map(|want| match want {
             Want::Image { name, .. } => Some(name),
@@ -78,7 +78,7 @@ impl Contents {
     }
 }
 
-/// What an output holds so far.
+/// The images that an output holds so far.
 #[derive(Default)]
 pub(super) struct ImageInventory {
     /// Each image's id, by name.

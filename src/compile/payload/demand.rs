@@ -6,16 +6,18 @@ use std::path::Path;
 use crate::store::Cache;
 use crate::sys::pattern;
 
-/// Whether what `fetch` brings must be there.
+/// Says which items of the payload must be present.
 #[derive(Clone, Copy)]
 pub enum Demand<'a> {
+    /// Every local file must be present, and the cache is not read.
     Local,
+    /// Every local file must be present, and the cache must hold every download.
     Whole(&'a Cache),
-    /// Nothing must be there, not even a local file. What is absent is passed over, and without a cache so
-    /// is all that `fetch` brings.
+    /// Nothing has to be present, not even a local file. What is absent is skipped, and without a cache so is
+    /// everything that `fetch` brings.
     Available(Option<&'a Cache>),
-    /// For a comparison. What `fetch` brings, and these local files and patterns, are passed over, and
-    /// their names and pins take their place in the base.
+    /// A comparison skips what `fetch` brings, and these local files and patterns. Their names and pins take their
+    /// place in the base.
     Outline(&'a BTreeSet<String>),
 }
 

@@ -1,11 +1,17 @@
-//! What no local file provides: noted for `fetch`, and taken from its cache by the lock's pins.
+//! Handles the programs and images that no local file provides. Each is noted for `fetch`, and read from the cache by
+//! its pin.
+
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
 use super::image_archive::ArchivedImage;
-use super::{Demand, Gatherer, Want};
-use crate::report::Origin;
+use super::{Demand, Gatherer, Reason, Want};
+use crate::model::ImageRef;
+use crate::report::{Invalid, Origin};
+use crate::spec::Upstream;
 use crate::store::{Cache, oci};
+use crate::sys::http;
 
 const UNPINNED: &str = "the lock does not pin it";
 
@@ -81,7 +87,7 @@ impl Gatherer<'_> {
         reason: Reason,
     ) -> Option<ArchivedImage> {
         let output = self.output;
-        // Without its role or set in the pin, a full build would hold an image that a public one lacks.
+        // The pin must list this output, or a full build would hold an image that a public build lacks.
         let pin = self.plan.context.lock.inputs.images.get(name);
         let pin = pin.filter(|pin| {
             pin.source == source.to_string() && (!reason.is_private() || pin.lists(output))

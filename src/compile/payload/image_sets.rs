@@ -1,4 +1,4 @@
-//! How the images are divided between the bases and the image sets.
+//! Divides the images between the bases and the image sets.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -12,15 +12,15 @@ use crate::model::{Arch, ImageRef, PublicOutput};
 use crate::report::Sourced;
 use crate::spec::{Attachments, Cluster, ImageSet};
 
-/// The images that are in an image set, and that a base therefore does not get for being in use.
+/// The images that are in an image set. A base does not get these merely because they are in use.
 #[derive(Default)]
 pub(super) struct ImagesInSets {
     names: BTreeSet<ImageRef>,
-    /// A reference by digest may mean one of these, whatever its name.
+    /// The images in the sets' archives. A reference by digest may mean one of these, whatever its name.
     local: Vec<ArchivedImage>,
     /// The sets' files and patterns that were not read, and may hold any image.
     unread: Vec<Sourced<String>>,
-    /// By set, the names under which its archives' images are saved, or asked for by digest.
+    /// For each set, the names under which its archives' images are saved or are asked for by digest.
     pub in_archives: BTreeMap<String, BTreeSet<ImageRef>>,
 }
 
@@ -38,7 +38,7 @@ fn built_sets<'a>(
 }
 
 impl ImagesInSets {
-    /// Only an air-gapped base gets images for being in use, so no other spec claims any.
+    /// Only an air-gapped base gets images because they are in use, so the result is empty for any other spec.
     pub fn of(
         cluster: &Cluster,
         outputs: &[PublicOutput],
@@ -71,7 +71,7 @@ impl ImagesInSets {
         in_sets
     }
 
-    /// The reason for a failure is reported when the set is gathered.
+    /// Adds the images of the matching archives. A failure is reported later, when the set is gathered.
     fn add_archives(&mut self, folder: &Path, pattern: &str) -> Option<()> {
         for path in Attachments::matches(folder, pattern).ok()? {
             for image in ImageArchive::open(&path).ok()?.images {
@@ -82,7 +82,8 @@ impl ImagesInSets {
         Some(())
     }
 
-    /// A build of other outputs than the sets must still know which images are the bases'.
+    /// Reports a set's unread archive. Even a build without the sets must read it, to know which images go into the
+    /// bases.
     pub fn require_all_read(&self, plan: &Plan<'_>, named: &[NamedImage]) {
         let is_open =
             |image: &NamedImage| image.built_in.is_none() && !self.has(&image.names.on_node);
@@ -102,7 +103,7 @@ impl ImagesInSets {
         }
     }
 
-    /// It counts what an unread archive could hold.
+    /// Whether a set has the image, or an unread archive could hold it.
     pub fn may_have(&self, image: &ImageRef) -> bool {
         !self.unread.is_empty() || self.has(image)
     }
@@ -114,7 +115,8 @@ impl ImagesInSets {
     }
 }
 
-/// Starts a set's shelf with the images that the base of each of its machines holds, so that none has one twice.
+/// Starts a set's inventory with the images that the bases of all its machines hold, so that no machine gets one
+/// twice.
 pub(super) fn inventory_of_bases(
     cluster: &Cluster,
     output: &PublicOutput,
@@ -136,7 +138,7 @@ pub(super) fn inventory_of_bases(
     inventory
 }
 
-/// containerd has one image under a name, so two that share a name would take turns on a node.
+/// containerd keeps one image for each name, so two images with one name would keep replacing each other on a node.
 pub(super) fn refuse_name_clashes(plan: &Plan<'_>, gathered: &BTreeMap<PublicOutput, Contents>) {
     let cluster = plan.context.cluster;
     let machines = cluster.machines.iter();

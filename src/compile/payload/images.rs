@@ -1,6 +1,6 @@
-//! Which images go into one base or image set, and under which names.
+//! Decides which images go into one base or image set, and under which names.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use sha2::{Digest, Sha256};
 
@@ -17,7 +17,7 @@ use crate::spec::ImageSources;
 /// An image that an output must hold.
 struct Need {
     origin: Origin,
-    /// The upstream name.
+    /// The image's upstream name.
     source: ImageRef,
     reason: Reason,
 }
@@ -45,7 +45,8 @@ impl<'a> Gatherer<'a> {
             }
         }
         if self.image_folder() != IMAGES {
-            // A shared list would tie the layers of an OS image to each other.
+            // Each archive gets its own list, because a shared list would tie the layers of an OS image to each
+            // other.
             for line in &inventory.list {
                 let archive = line.split(' ').next().unwrap_or_default();
                 let path = format!(
@@ -83,7 +84,7 @@ impl<'a> Gatherer<'a> {
         }
     }
 
-    /// The set's own list, or `[payload.images]`.
+    /// Returns the images that the spec lists for this output: those of the set, or `[payload.images]` for a base.
     pub(super) fn image_sources(&self) -> &'a ImageSources {
         let cluster = self.plan.context.cluster;
         image_sets::set_of(cluster, self.output).map_or(&cluster.payload.images, |set| &set.images)
@@ -113,7 +114,7 @@ impl<'a> Gatherer<'a> {
         }
     }
 
-    /// By the names that nodes use.
+    /// Returns the images that this output must hold, keyed by the names that nodes use.
     fn needed(&self, named: &[NamedImage], in_sets: &ImagesInSets) -> BTreeMap<String, Need> {
         let cluster = self.plan.context.cluster;
         let airgap = &cluster.payload.airgap;

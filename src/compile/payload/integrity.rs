@@ -1,4 +1,4 @@
-//! Holds the files of an image archive to the digests that the archive itself gives for them.
+//! Checks the files of an image archive against the digests that the archive itself gives for them.
 
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::PathBuf;

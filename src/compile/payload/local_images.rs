@@ -1,4 +1,4 @@
-//! The user's image archives: which of their images go into one base or image set, and under which names.
+//! Decides which images of the user's archives go into one base or image set, and under which names.
 
 use std::collections::BTreeSet;
 use std::collections::btree_map::Entry;
@@ -16,7 +16,7 @@ struct LocalArchive {
     origin: Origin,
     file_name: String,
     archive: ImageArchive,
-    /// Those of its images that are for this base's architecture.
+    /// The archive's images that are for this output's architecture.
     fitting: Vec<ArchivedImage>,
 }
 
@@ -116,7 +116,8 @@ impl Gatherer<'_> {
         archives
     }
 
-    /// A public build reads no manifest, and must give the same set.
+    /// Requires that a set lists each alias itself, because a public build reads no manifest and must give the same
+    /// set.
     fn require_listed(&self, alias: &ImageRef, origin: Origin) {
         let listed = self.listed_images();
         if self.base().is_none() && !listed.iter().any(|image| image.value == *alias) {
@@ -131,7 +132,7 @@ impl Gatherer<'_> {
     fn require_a_name(&self, local: &LocalArchive, wanted: &[NamedImage]) {
         let has_name =
             |image: &ArchivedImage| !image.names.is_empty() || !uses_of(image, wanted).is_empty();
-        // A review reads no chart's objects, and one of those may ask for it.
+        // A review reads no chart's objects, and one of those may ask for the image.
         let is_review = matches!(self.demand, Demand::Available(_) | Demand::Outline(_));
         let may_be_wanted = is_review && !self.plan.context.cluster.charts.is_empty();
         if !may_be_wanted && !local.archive.images.iter().any(has_name) {
@@ -144,7 +145,7 @@ impl Gatherer<'_> {
         }
     }
 
-    /// The image under the names that nodes use for it, unless this output has it already or has no use for it.
+    /// Returns the image under the names that nodes use, or `None` if this output has it already or does not need it.
     fn choose(
         &self,
         image: &ArchivedImage,
@@ -174,7 +175,7 @@ impl Gatherer<'_> {
                 }
             }
         }
-        // A name that an image was saved under stays that image's.
+        // An alias never takes a name under which another image was saved.
         let aliases = uses.iter().map(|used| (used, used.names.on_node.stored()));
         for (used, alias) in aliases.filter(|(_, alias)| !saved_names.contains(alias)) {
             if let Entry::Vacant(place) = inventory.held.entry(alias.to_string()) {
@@ -211,7 +212,7 @@ fn open(path: &Path, origin: Origin, arch: &str) -> Result<LocalArchive, Invalid
     })
 }
 
-/// The image that `[images]` names gets its name on nodes, even if a stock image was saved under that.
+/// Frees the on-node name of each image that `[images]` chooses, in case a stock image was saved under that name.
 fn free_overridden_names(archives: &mut [LocalArchive], wanted: &[NamedImage]) {
     let is_chosen = |names: &&Sourced<ImageNames>| {
         names.origin.span().is_some() && names.upstream != names.on_node
@@ -235,7 +236,7 @@ fn free_overridden_names(archives: &mut [LocalArchive], wanted: &[NamedImage]) {
     }
 }
 
-/// Those that ask for the image, by one of its names or by its digest.
+/// Finds the wanted images that refer to this one, by one of its names or by its digest.
 fn uses_of<'a>(image: &ArchivedImage, wanted: &'a [NamedImage]) -> Vec<&'a NamedImage> {
     let saved_names: Vec<ImageRef> = saved_names_of(image).collect();
     let is_match = |name: &ImageRef| {

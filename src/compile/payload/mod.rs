@@ -1,4 +1,4 @@
-//! What goes into each base and image set: binaries and images, found and checked but not yet read.
+//! Finds and checks the programs and images of each base and image set, without reading their bytes yet.
 
 mod abridged;
 mod absent;
@@ -35,20 +35,20 @@ use crate::spec::THIS_PROGRAM;
 
 pub struct Payloads {
     outputs: BTreeMap<PublicOutput, Contents>,
-    /// These were only looked into, for the sake of the image sets.
+    /// The outputs that are not being built, and that were gathered only because the image sets depend on them.
     unwanted: BTreeMap<PublicOutput, Contents>,
-    /// For every base, wanted or not.
+    /// What a node requires of each base, whether or not that base is being built.
     requirements: BTreeMap<Platform, Requirements>,
-    /// By image set. Only an air-gapped spec looks into the sets' archives for this.
+    /// The image names in each set's archives. They are read only for an air-gapped spec.
     names_in_archives: BTreeMap<String, BTreeSet<ImageRef>>,
-    /// What a container seems to start, and an air-gapped base lacks.
+    /// The images that a container seems to start, and that an air-gapped base lacks.
     omitted: Vec<ImageRef>,
-    /// Those whose images an air-gapped base lacks.
+    /// The operators whose images an air-gapped base lacks.
     operators: Vec<Operator>,
 }
 
 impl Payloads {
-    /// Faults go to the plan's report.
+    /// Gathers the payload of the wanted outputs. Faults go to the plan's report.
     pub(super) fn gather(
         plan: &Plan<'_>,
         demand: Demand<'_>,
@@ -90,7 +90,7 @@ impl Payloads {
         }
     }
 
-    /// These are not findings, so that a wrong guess cannot fail `check --strict`.
+    /// These warnings are not findings, so that a wrong guess cannot fail `check --strict`.
     pub fn warn_of_omissions(&self, observer: &dyn Observer) {
         let mut programs = self.outputs.values().flat_map(|it| it.programs.values());
         if !cfg!(target_feature = "crt-static") && programs.any(|it| it.source == THIS_PROGRAM) {
@@ -104,7 +104,7 @@ impl Payloads {
         }
     }
 
-    /// Reads every layer of the local archives that `contents` draws on.
+    /// Checks the digest of every layer in the local archives that `contents` uses.
     pub(super) fn verify(&self, contents: &Contents) -> anyhow::Result<()> {
         integrity::verify(&contents.digest_checks)
     }
@@ -179,7 +179,7 @@ fn gather_outputs(
         if !is_base(output) {
             inventory = image_sets::inventory_of_bases(plan.context.cluster, output, &outputs);
         } else if is_wanted(output) {
-            // First, so that a program in `[payload]` takes the place of a release's.
+            // The runtime comes first, so that a program in `[payload]` replaces one of a release.
             gatherer.runtime();
             gatherer.binaries();
         }

@@ -16,19 +16,20 @@ use crate::report::Invalid;
 use crate::spec::Upstream;
 use crate::sys::{disk, stat_cache};
 
-/// What containerd cannot do without. `ctr` imports the images.
+/// The programs that containerd cannot do without. `ctr` imports the images.
 pub(super) const OF_CONTAINERD: [&str; 3] = ["containerd", "containerd-shim-runc-v2", "ctr"];
-/// A load generator, and texts.
+/// The files of a release that no node needs: a load generator, and documents.
 const LEFT_OUT: [&str; 3] = ["containerd-stress", "LICENSE", "README.md"];
 
 pub struct Programs {
     pub by_name: BTreeMap<String, Entry>,
-    /// Holds the files that the entries name.
+    /// The temporary folder with the files that the entries refer to.
     _unpacked: Option<TempDir>,
 }
 
 impl Programs {
-    /// Each is for `arch`. Messages call the file `shown`. It is unpacked once, for all roles and specs.
+    /// Opens a release file, whose programs must all be for `arch`. Messages call it `shown`. It is unpacked only
+    /// once for all roles and specs.
     pub fn open(
         upstream: Upstream,
         path: &Path,
@@ -77,7 +78,7 @@ impl Programs {
     }
 }
 
-/// The plain files that lie directly in one folder of an archive, by name.
+/// Unpacks the plain files that lie directly in one folder of an archive, and returns their paths by name.
 fn unpack(archive: &Path, folder: &str) -> Result<(TempDir, BTreeMap<String, PathBuf>)> {
     let mut archive = tar::Archive::new(MultiGzDecoder::new(BufReader::new(disk::open(archive)?)));
     let unpacked = TempDir::with_prefix("kubebale-runtime-")?;

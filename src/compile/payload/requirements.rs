@@ -1,5 +1,5 @@
-//! What a node needs of its base. None of the base's own files is opened for this, so a node's archive is the same
-//! whether or not its base is built with it.
+//! Works out what a node needs of its base. None of the base's files is opened for this, so a node's archive is the
+//! same whether or not its base is built with it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -49,8 +49,8 @@ fn etcd_hold(cluster: &Cluster) -> String {
     format!("{}/{}", cluster.host.bin_dir, layout::ETCD_HOLD)
 }
 
-/// A node that must ask before its etcd starts needs a base that holds etcd back. The kubelet's drop-in cannot stand
-/// for that, since an upgrade may defer it.
+/// Adds what only this machine requires. A node that must wait before its etcd starts needs a base with the program
+/// that holds etcd back. The kubelet's drop-in cannot do that job, since an upgrade may defer it.
 pub(super) fn of_machine(plan: &MachinePlan<'_>, of_base: &Requirements) -> Requirements {
     let mut requirements = of_base.clone();
     if plan.files.contains_key(layout::ETCD_JOIN_VARIABLES) {

@@ -1,4 +1,4 @@
-//! What `[runtime]` puts into a base.
+//! Puts the programs of `[runtime]` into a base.
 
 use std::path::PathBuf;
 use std::sync::Arc;

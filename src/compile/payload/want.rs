@@ -7,7 +7,7 @@ pub enum Want {
     Binary {
         url: String,
         arch: Arch,
-        /// `None` is a single program from `[payload]`.
+        /// The runtime whose release file this is, or `None` for a single program from `[payload]`.
         release_of: Option<Upstream>,
     },
     Image {
@@ -23,12 +23,12 @@ pub enum Want {
 pub enum Reason {
     Spec,
     UserFile,
-    /// A user's file named it when `fetch` last ran.
+    /// A user's file named the image when `fetch` last ran.
     Lock,
 }
 
 impl Reason {
-    /// Whether a public build has only the lock to learn it from.
+    /// Whether a public build, which reads no user's file, can learn of the image only from the lock.
     pub fn is_private(self) -> bool {
         self != Self::Spec
     }

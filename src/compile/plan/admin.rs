@@ -1,9 +1,9 @@
-//! The admin output: a kubeconfig for each person or program outside the cluster.
+//! Plans the admin output, which has a kubeconfig for each person or program outside the cluster.
 
 use super::{Context, File, Files, Leaf, Owner};
 use crate::report::Origin;
 
-/// kubeadm's group, so that a cluster can move from one tool to the other.
+/// The administrators' group is the same as kubeadm's, so that a cluster can move from one tool to the other.
 pub const ADMINS: &str = "kubeadm:cluster-admins";
 
 /// Each administrator's kubeconfig, user and group. RBAC can take away the first one's rights, and not the second's.

@@ -8,6 +8,7 @@ use serde_json::{Value as Json, json};
 use super::Context;
 use super::service::Service;
 use crate::format::Template;
+use crate::model::layout::UNITS;
 use crate::model::{FileTree, Layout, Needs, Platform, Version};
 
 pub struct BasePlan<'a> {
@@ -18,9 +19,9 @@ pub struct BasePlan<'a> {
     pub(super) bin_dir: &'a str,
     /// The services that machines of this platform run.
     pub(super) services: Vec<&'static Service>,
-    /// By path.
+    /// The files that kubebale generates, keyed by path.
     pub generated: BTreeMap<String, PublicFile>,
-    /// The user's, which take the place of generated ones.
+    /// The user's files, keyed by path. They replace generated ones.
     pub user_files: BTreeMap<String, PublicFile>,
     /// An appliance's spec and the files that it names. `compile/bake` adds them once the payload is known.
     pub baked: FileTree,
@@ -75,13 +76,13 @@ impl<'a> BasePlan<'a> {
         plan
     }
 
-    /// `path` is the file's place in the default layout.
+    /// Adds a generated file. `path` is its place in the default layout.
     pub(super) fn put(&mut self, path: &str, mode: u32, content: Public) {
         self.generated
             .insert(self.layout.place(path), PublicFile { content, mode });
     }
 
-    /// Returns the unit's name, if kubebale ships it.
+    /// Adds a service's unit and script. Returns the unit's name, or `None` if the host brings the unit.
     fn install(&mut self, service: &Service, network: &str) -> Option<String> {
         let template = Template(service.unit?);
         let name = format!("{}.service", service.name);
@@ -104,7 +105,7 @@ impl<'a> BasePlan<'a> {
         let template = Template(include_str!("features/files/kubebale.target"));
         let target = Public::Template(template, json!({ "services": units }));
         self.put(&format!("{UNITS}/kubebale.target"), 0o644, target);
-        // A drop-in and not a link, so that an archive holds only plain files.
+        // The target is enabled by a drop-in and not by a link, so that an archive holds only plain files.
         let wanted = Public::text("[Unit]\nWants=kubebale.target\n");
         self.put(
             &format!("{UNITS}/multi-user.target.d/kubebale.conf"),
@@ -113,7 +114,7 @@ impl<'a> BasePlan<'a> {
         );
     }
 
-    /// The paths of its own programs and scripts, without the payload's.
+    /// The paths of the base's programs and scripts, without those of the payload.
     pub fn programs(&self) -> impl Iterator<Item = &String> {
         let files = self.generated.iter().chain(&self.user_files);
         files.filter_map(|(path, file)| (file.mode & 0o100 != 0).then_some(path))

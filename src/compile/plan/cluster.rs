@@ -11,7 +11,7 @@ pub struct Plan<'a> {
 }
 
 impl<'a> Plan<'a> {
-    /// Gives `None` for an image set, which has only images.
+    /// Returns the plan of a base, or `None` for an image set, which has only images.
     pub fn base_of(&self, output: &PublicOutput) -> Option<&BasePlan<'a>> {
         let mut bases = self.bases.iter();
         bases.find(|base| PublicOutput::Base(base.platform) == *output)

@@ -1,4 +1,4 @@
-//! Planned files. They refer to keys without holding them: only the issue stage has those.
+//! The contents of planned files. They refer to keys without holding them, since only the issue stage has the keys.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use crate::report::Origin;
 use crate::spec::Value;
 use crate::sys::disk;
 
-/// By path.
+/// The planned files of one output, keyed by path.
 pub type Files = BTreeMap<String, File>;
 
 /// Turns a path on a node into the same file's path in an archive.
@@ -37,10 +37,12 @@ pub enum Content {
     /// YAML documents, with the places in them that keys go into.
     Objects(Vec<Json>, Vec<Fill>),
     Template(Template, Json),
-    /// Known to render with these variables. Its text is not kept, since each node has its own.
+    /// A template that is known to render with these variables. The result is not kept, since it differs for each
+    /// node.
     UserTemplate(UserTemplate, Arc<Json>),
     Toml(Json),
-    /// From a file that was not read, or that has a fault. It can be checked around, and never rendered.
+    /// The content of a file that was not read, or that has a fault. The rest of the plan can be checked, but this
+    /// cannot be rendered.
     Withheld,
 }
 
@@ -64,7 +66,7 @@ impl Content {
     }
 }
 
-/// A key's place: a JSON pointer that starts with the document's index.
+/// The place where a key goes, as a JSON pointer that starts with the document's index.
 #[derive(Clone)]
 pub struct Fill {
     pub pointer: String,
@@ -93,11 +95,12 @@ impl KeyRef {
 pub enum KeyRef {
     /// Every trusted certificate of a CA.
     Trust(Ca),
-    /// Those and an imported CA's parents, for OpenSSL, which wants a chain up to a root. Never for clients.
+    /// The trusted certificates and an imported CA's parents, for OpenSSL, which needs a chain up to a root. This is
+    /// never used to verify clients.
     TrustWithParents(Ca),
-    /// Those of the Kubernetes CA, and each revocable user's own.
+    /// The trusted certificates of the Kubernetes CA and of each revocable user's CA.
     ClientTrust,
-    /// The one that signs.
+    /// The certificate with which a CA signs now.
     Signer(Ca),
     SignerKey(Ca),
     Certificate(Arc<Leaf>),
@@ -111,15 +114,15 @@ pub enum KeyRef {
         root: RootId,
         pool: Owner,
     },
-    /// One of the user's own.
+    /// A private key that the user has supplied.
     Given(Arc<PrivateKey>),
-    /// A value of one of an appliance's own Secrets, by `namespace/name/key`.
+    /// A generated value of one of an appliance's Secrets, named `namespace/name/key`.
     Password(String),
     /// An HMAC of this text.
     Checksum(String),
 }
 
-/// Whose a key is. With the issue time, this decides its derivation.
+/// The owner of a key. The key is derived from all of these fields, including the issue time.
 #[derive(Clone, Debug)]
 pub struct Owner {
     pub kind: &'static str,
@@ -127,10 +130,10 @@ pub struct Owner {
     pub issued: Timestamp,
 }
 
-/// A certificate as data.
+/// Describes a certificate that is yet to be issued.
 #[derive(Clone, Debug)]
 pub struct Leaf {
-    /// Tells the keys of one owner apart. It is part of the stored format.
+    /// The purpose tells the keys of one owner apart. It is part of the stored format.
     pub purpose: String,
     pub owner: Owner,
     pub validity: Period,

@@ -9,7 +9,7 @@ use crate::store::Lock;
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
     pub cluster: &'a Cluster,
-    /// The lock as it will be once it follows the spec.
+    /// The lock as it will be after it has been brought up to date with the spec.
     pub lock: &'a Lock,
     /// The lock as it was read.
     pub recorded: Option<&'a Lock>,

@@ -1,4 +1,4 @@
-//! Values as Go's flag parsers read them.
+//! Parses values as Go's flag parsers do.
 
 use std::net::IpAddr;
 
@@ -38,7 +38,7 @@ fn integer(text: &str) -> Option<i128> {
     })
 }
 
-/// In seconds.
+/// Parses a Go duration, and returns it in seconds.
 pub fn duration(text: &str) -> Option<f64> {
     const UNITS: [(&str, f64); 7] = [
         ("ns", 1e-9),
@@ -67,7 +67,7 @@ pub fn duration(text: &str) -> Option<f64> {
     })
 }
 
-/// What a value of that type looks like, if `text` is not one.
+/// Describes what a value of the type `kind` looks like, if `text` is not one.
 pub fn mismatch(kind: &str, text: &str) -> Option<&'static str> {
     let within =
         |low: i128, high: i128| integer(text).is_some_and(|number| (low..=high).contains(&number));

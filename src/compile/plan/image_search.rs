@@ -49,32 +49,32 @@ const WATCHING_GROUPS: [&str; 4] = [
     "templates.gatekeeper.sh",
 ];
 
-/// How deep a document in a text in a document is followed.
+/// The search follows a document that is embedded in another's text at most this deep.
 const MOST_EMBEDDINGS: usize = 3;
 
 #[derive(Default)]
 pub struct Found {
     pub uses: Vec<ImageUse>,
     pub guesses: Vec<ImageRef>,
-    /// What a pod of Kubernetes' own kinds gives as an image, and is none.
+    /// The faults in invalid image names that a pod of a built-in kind gives.
     pub mistakes: Vec<Invalid>,
 }
 
 pub struct ImageUse {
     pub image: ImageRef,
     pub always_pulled: bool,
-    /// A pod of Kubernetes' own kinds names it, and no operator stands in between.
+    /// Whether a pod of a built-in kind names the image, with no operator in between.
     pub is_direct: bool,
-    /// It comes from the nearest object around the image that says where its pods run.
+    /// Where the image's pods may run, according to the nearest enclosing object that says so.
     pub placement: Option<Placement>,
 }
 
-/// Where the search is.
+/// Describes the part of an object that the search is in.
 #[derive(Clone, Copy)]
 struct Position {
-    /// In an object of a kind that Kubernetes defines, where only containers and volumes name images.
+    /// Whether the object is of a kind that Kubernetes defines, where only containers and volumes name images.
     is_built_in: bool,
-    /// In settings whose meaning is not known, where a field called `image` is only a guess.
+    /// Whether these are settings of unknown meaning, where a field called `image` is only a guess.
     is_opaque: bool,
     embeddings: usize,
 }
@@ -187,7 +187,7 @@ impl Found {
         }
     }
 
-    /// Injectors take their sidecar's image from one.
+    /// Searches the annotations, since injectors take their sidecar's image from one.
     fn annotations(&mut self, annotations: &Json) {
         let all = annotations.as_object().into_iter().flatten();
         for (name, value) in all.filter(|(name, _)| mentions::names_an_image(name)) {
@@ -196,7 +196,7 @@ impl Found {
         }
     }
 
-    /// Says whether it gives its image as a pod's container does.
+    /// Records a container's image, and returns whether it was given whole, as in a pod.
     fn container(&mut self, container: &Json, position: Position) -> bool {
         let name = container["image"].as_str();
         let is_whole = position.is_built_in || tag_beside(container).is_none();
@@ -205,7 +205,7 @@ impl Found {
             .is_some()
     }
 
-    /// Says whether it is the source of an image volume.
+    /// Records the image of an image volume, and returns whether `source` is one.
     fn volume(&mut self, source: &Json, position: Position) -> bool {
         let name = source["reference"].as_str();
         name.map(|name| self.in_pod(name, &source["pullPolicy"], position))
@@ -225,12 +225,13 @@ impl Found {
                 image,
             }),
             Err(why) if position.is_direct() => self.mistakes.push(why),
-            // It is a pattern, or a parameter that an operator fills in.
+            // The name is a pattern, or a parameter that an operator fills in.
             Err(_) => {}
         }
     }
 
-    /// A field of a custom resource whose name says that it holds images. `parent` has the field.
+    /// Searches a custom resource's field whose name says that it holds images. `parent` is the table that has the
+    /// field.
     fn image_field(&mut self, name: &str, value: &Json, parent: &Json, position: Position) {
         match value {
             Json::Array(items) => {
@@ -292,7 +293,7 @@ impl Found {
     }
 }
 
-/// A template of a pod may mark the place of a name or a tag, for the program that reads it.
+/// Whether a name or a tag is a placeholder, which the program that reads a pod's template will fill in.
 fn is_to_be_filled_in(name: &str) -> bool {
     let last = name.rsplit('/').next().unwrap_or(name);
     let (repository, tag) = last.split_once(':').unwrap_or((last, ""));
@@ -313,7 +314,7 @@ fn holds_containers(field: &str, position: Position) -> bool {
                 || field.ends_with("Containers")))
 }
 
-/// An image as charts' values give it: a table with a repository, and a tag or a digest.
+/// Reads an image that is written as charts' values do: as a table with a repository, and a tag or a digest.
 fn from_parts(table: &Json) -> Option<String> {
     // Kustomize matches by `name`, and replaces the parts that are new.
     if table["newName"].is_string() || !table["newTag"].is_null() {
@@ -339,7 +340,7 @@ fn from_parts(table: &Json) -> Option<String> {
     )
 }
 
-/// `None` unless `table` has a tag or a digest for the name.
+/// Joins the parts of a reference. Returns `None` unless `table` has a tag or a digest for the name.
 fn joined(prefixes: &[&Json], name: &str, table: &Json) -> Option<String> {
     let whole = with_prefixes(prefixes, name) + &tag_beside(table)?;
     Some(whole).filter(|_| !mentions::has_version(name))
@@ -352,7 +353,7 @@ fn with_prefixes(prefixes: &[&Json], name: &str) -> String {
     parts.join("/")
 }
 
-/// As the end of a reference: `:tag`, `@digest` or both.
+/// Returns the table's tag and digest as the end of a reference: `:tag`, `@digest` or both.
 fn tag_beside(table: &Json) -> Option<String> {
     let first_of = |fields: &[&str]| {
         fields.iter().find_map(|field| match &table[field] {

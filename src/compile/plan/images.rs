@@ -1,4 +1,4 @@
-//! Every image that a plan names.
+//! Finds every image that a plan names.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,12 +14,12 @@ use crate::spec::{Image, ImageNames, Machine};
 #[derive(Clone)]
 pub struct NamedImage {
     pub names: Sourced<ImageNames>,
-    /// The machines that may run it.
+    /// The platforms of the machines that may run the image.
     pub platforms: BTreeSet<Platform>,
-    /// `None` if one of the user's files or settings names it.
+    /// The built-in image that this is, or `None` if one of the user's files or settings names it.
     pub built_in: Option<Image>,
     pub always_pulled: bool,
-    /// The image sets of the charts that name it.
+    /// The image sets of the charts that name the image.
     pub sets: BTreeSet<String>,
 }
 
@@ -31,7 +31,7 @@ impl NamedImage {
 }
 
 impl Plan<'_> {
-    /// In the order of the names that nodes use.
+    /// Lists the plan's images, sorted by the names that nodes use.
     pub fn images(&self) -> Vec<NamedImage> {
         let cluster = self.context.cluster;
         let everywhere: BTreeSet<Platform> = self.bases.iter().map(|base| base.platform).collect();
@@ -105,7 +105,7 @@ impl Plan<'_> {
         all.into_values().collect()
     }
 
-    /// Guesses: what arguments, environments and settings name, beyond [`Self::images`].
+    /// Guesses at further images from arguments, environments and settings, beyond those of [`Self::images`].
     pub fn mentioned_images(&self) -> Vec<ImageRef> {
         let mut mentioned = BTreeSet::new();
         self.search(|found, _, _| mentioned.extend(found.guesses));
@@ -115,7 +115,8 @@ impl Plan<'_> {
         mentioned.into_iter().collect()
     }
 
-    /// Those that are known to start images that no object names, and those whose file or chart names none for them.
+    /// Lists the operators that are known to start images which no object names. A suspected operator is listed too,
+    /// if its file or chart names no image for it.
     pub fn operators(&self) -> Vec<Operator> {
         let (mut running, mut naming_images) = (BTreeMap::new(), Vec::new());
         self.search(|found, origin, _| {

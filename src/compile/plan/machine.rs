@@ -22,7 +22,7 @@ pub struct MachinePlan<'a> {
     pub kubelet_unit: Vec<UnitSetting>,
     pub kube_proxy_config: Option<Value>,
     pub files: Files,
-    /// Generated files that one of the user's has taken the place of.
+    /// The paths of generated files that a user's file has replaced, each with the origin of that file.
     pub displaced: Vec<(String, Origin)>,
     /// Files that a service's settings name, so that a change of one restarts it.
     pub(super) named_by: BTreeMap<String, Restart>,
@@ -123,7 +123,7 @@ impl<'a> MachinePlan<'a> {
         )
     }
 
-    /// The same for a certificate and key of the user's.
+    /// Puts a user's certificate and key as `<stem>.crt` and `<stem>.key`, and returns their paths.
     pub(super) fn put_pair(&mut self, stem: &str, pair: Option<&KeyPair>) -> (String, String) {
         let chain = pair.map_or(Content::Withheld, |pair| Content::text(pair.chain_pem()));
         let key = pair.map(|pair| KeyRef::Given(pair.key.clone().into()));
@@ -160,12 +160,12 @@ impl<'a> MachinePlan<'a> {
             .mount("config", layout::API_SERVER, Mount::Folder);
     }
 
-    /// Objects for the bootstrap unit. Built-in names start with a number below 50.
+    /// Adds a file of objects to the bootstrap set. Built-in names start with a number below 50.
     pub(super) fn bootstrap(&mut self, name: &str, mut objects: Vec<Json>, fills: Vec<Fill>) {
         // Pods read the CA once, so each step of a rotation must replace them.
         let lock = self.context.lock;
         let mut roots: Vec<&str> = lock.trusted_roots().map(|root| &*root.id.0).collect();
-        // So must a `next` that is named only after the first step.
+        // A `next` CA that is named only after the first step must replace them too.
         let moving = lock.rotation.iter();
         let other = moving.filter_map(|rotation| rotation.imported.get(Ca::Kubernetes.name()));
         roots.extend(other.map(String::as_str));
@@ -193,7 +193,7 @@ impl<'a> MachinePlan<'a> {
         self.context.leaf(owner, purpose, common_name)
     }
 
-    /// Where this machine's components reach the API.
+    /// Returns the endpoint at which this machine's components reach the API.
     pub(super) fn server(&self) -> Endpoint {
         let cluster = self.context.cluster;
         match (*cluster.api_access, self.machine.control_plane()) {

@@ -1,5 +1,5 @@
-//! Images that a container may start by itself, as operators do. These are guesses from its arguments,
-//! environment and settings, so they are only ever reported: none is fetched, packed or judged.
+//! Guesses at the images that a container may start by itself, as operators do, from its arguments, environment and
+//! settings. These guesses are only reported: none is fetched, packed or checked by a rule.
 
 use serde_json::Value as Json;
 
@@ -28,7 +28,7 @@ pub fn in_container(container: &Json) -> Vec<ImageRef> {
     found
 }
 
-/// A named value, which may list several.
+/// Guesses at the images in a named value, which may list several.
 pub fn in_setting(name: &str, value: &str) -> Vec<ImageRef> {
     let lines = value.lines();
     lines
@@ -36,7 +36,7 @@ pub fn in_setting(name: &str, value: &str) -> Vec<ImageRef> {
         .collect()
 }
 
-/// The lines like `image: value` of a text that is no YAML, as a template of a pod is not.
+/// Searches the lines like `image: value` in a text that is not valid YAML, such as the template of a pod.
 pub fn in_lines(text: &str) -> Vec<ImageRef> {
     let pairs = text.lines().filter_map(|line| line.split_once(": "));
     pairs

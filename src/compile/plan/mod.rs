@@ -1,4 +1,4 @@
-//! The third stage: describes each output as data. Nothing here holds a key, and nothing edits rendered text.
+//! The third stage describes each output as data. Nothing here holds a key, and nothing edits rendered text.
 
 mod admin;
 mod base;

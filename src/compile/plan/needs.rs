@@ -1,4 +1,4 @@
-//! What a host must still bring, for `preflight`.
+//! Works out the programs and kernel modules that a host must bring itself, for `preflight`.
 
 use crate::model::Needs;
 use crate::spec::{Cluster, Cni, Upstream};
@@ -53,7 +53,7 @@ pub(super) fn of(cluster: &Cluster) -> Option<Needs> {
         lacking.map(|name| format!("{folder}/{name}")).collect()
     };
     programs.extend(place(&cluster.host.bin_dir, &["kubelet"]));
-    // A network plugin of the user's installs its own.
+    // A user's network plugin installs its own CNI programs.
     if !runtime.has(Upstream::CniPlugins) && cni != Cni::None {
         programs.extend(place(&cluster.host.cni_bin_dir, plugins(cni)));
     }

@@ -1,4 +1,4 @@
-//! Whether anything in a cluster enforces NetworkPolicy.
+//! Decides whether anything in a cluster enforces NetworkPolicy.
 
 use serde_json::Value as Json;
 
@@ -38,8 +38,8 @@ const ENFORCING_CHARTS: [&str; 9] = [
     "tigera-operator",
 ];
 
-/// Whether the pod network is known to ignore policies, and nothing at hand makes up for it. Of a network that
-/// kubebale does not know, this is never said.
+/// Whether the pod network is known to ignore policies, and nothing else in the spec enforces them. This is false for
+/// a network that kubebale does not know.
 pub fn is_unenforced(plan: &MachinePlan<'_>) -> bool {
     let cluster = plan.context.cluster;
     let set = workloads::set_of(plan);
@@ -89,7 +89,7 @@ fn turns_cilium_off(object: &Json) -> bool {
                 == Some(false))
 }
 
-/// What a chart's name and values tell before it is rendered.
+/// Whether a chart enforces policies, going by its name and values before it is rendered.
 fn chart_enforces(chart: &Chart) -> bool {
     match workloads::published_name(chart) {
         Some("flannel") => {

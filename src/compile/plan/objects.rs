@@ -21,7 +21,7 @@ pub fn cluster_role(name: &str, rules: Json) -> Json {
 pub enum Subject<'a> {
     User(&'a str),
     Group(&'a str),
-    /// In kube-system.
+    /// A ServiceAccount in kube-system.
     ServiceAccount(&'a str),
 }
 
@@ -63,7 +63,7 @@ pub fn workload(kind: &str, name: &str, app: &str, pod: Json) -> Json {
     )
 }
 
-/// The kubelet expands `$(NAME)` and `$$` in a container's command and environment. This keeps text as text.
+/// Escapes a text, because the kubelet expands `$(NAME)` and `$$` in a container's command and environment.
 pub fn unexpanded(text: &str) -> String {
     let followers = text.chars().skip(1).map(Some).chain([None]);
     let escaped = text.chars().zip(followers).flat_map(|(letter, next)| {

@@ -1,8 +1,8 @@
-//! Operators that have their images' names compiled in, so that no object shows them.
+//! Recognizes operators that have their images' names compiled in, so that no object shows them.
 
 use crate::model::ImageRef;
 
-/// The end of an operator's path, an image that it starts, and where all of them are listed.
+/// Each row has the end of an operator's image path, one image that it starts, and where to find the full list.
 const KNOWN: [(&str, &str, &str); 5] = [
     (
         "tigera/operator",
@@ -19,7 +19,7 @@ const DOCUMENTATION: &str = "see its documentation";
 
 pub struct Operator {
     pub image: ImageRef,
-    /// `None` if only its name suggests that it starts any.
+    /// One image that the operator starts, or `None` if only its name suggests that it starts any.
     starts: Option<&'static str>,
     advice: &'static str,
 }
@@ -46,7 +46,8 @@ impl Operator {
         self.starts.is_some()
     }
 
-    /// Whether this is the image that shows that the user has seen to the operator's images.
+    /// Whether the operator starts this image. A bundle that has it shows that the user has added the operator's
+    /// images.
     pub fn starts(&self, image: &ImageRef) -> bool {
         self.starts.is_some_and(|path| has_path(image, path))
     }
@@ -66,7 +67,7 @@ impl Operator {
     }
 }
 
-/// A mirror puts its own prefix before the path.
+/// Compares only the end of a path, because a mirror puts its own prefix before it.
 fn has_path(image: &ImageRef, end: &str) -> bool {
     image.repository().ends_with(&format!("/{end}"))
 }

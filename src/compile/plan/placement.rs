@@ -1,4 +1,4 @@
-//! On which machines the scheduler may put a pod, as far as the spec's labels and taints tell.
+//! Works out on which machines the scheduler may put a pod, as far as the spec's labels and taints tell.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,7 +16,7 @@ const NAME_FIELD: &str = "metadata.name";
 pub struct Placement {
     node_name: Option<String>,
     selector: Json,
-    /// A node must meet one of them, unless there is none.
+    /// The terms of the required node affinity. If there are any, a node must meet one of them.
     required_terms: Vec<Json>,
     tolerations: Vec<Json>,
 }
@@ -36,7 +36,7 @@ pub struct Candidates<'a> {
 }
 
 impl Placement {
-    /// Gives `None` for an object that has none of the fields.
+    /// Reads a pod's placement. Returns `None` for an object that has none of the fields.
     pub fn of(spec: &Json) -> Option<Self> {
         let fields = ["nodeName", "nodeSelector", "affinity", "tolerations"];
         let required =
@@ -123,7 +123,7 @@ impl<'a> Candidates<'a> {
             lists.into_iter().flat_map(items).all(meets)
         };
         let mut selector = pod.selector.as_object().into_iter().flatten();
-        // A pod that names its node passes the scheduler by, and only a `NoExecute` taint stops it.
+        // A pod that names its node bypasses the scheduler, so only a `NoExecute` taint stops it.
         let is_harmless = |taint: &[&str; 3]| {
             pod.tolerates(*taint) || (pod.node_name.is_some() && taint[2] != "NoExecute")
         };

@@ -1,4 +1,4 @@
-//! Where the kubelet probes each static pod. This follows the finished flags, whoever set them.
+//! Works out where the kubelet probes each static pod. This follows the finished flags, whoever set them.
 
 use std::net::IpAddr;
 
@@ -26,7 +26,7 @@ impl Probes {
 }
 
 impl MachinePlan<'_> {
-    /// `None` if the component serves nothing to probe.
+    /// Returns a component's probes, or `None` if it serves nothing to probe.
     pub fn probes(&self, component: Component) -> Option<Probes> {
         let (process, cluster) = (self.get(component)?, self.context.cluster);
         let https = |default_port, wildcard: Option<String>, live, ready| {
@@ -79,7 +79,7 @@ fn specific(address: &str) -> Option<String> {
         .map(|address| address.to_string())
 }
 
-/// Only a plain-HTTP metrics listener will do: the others ask for a client certificate.
+/// etcd can be probed only on a plain-HTTP metrics listener, since the others ask for a client certificate.
 fn etcd(process: &Process, version: (u16, u16)) -> Option<Probes> {
     let url = process
         .items("listen-metrics-urls")

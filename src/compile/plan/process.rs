@@ -1,4 +1,4 @@
-//! One component as data, and the one set of operations that edits it. Every operation is idempotent.
+//! Describes one component as data, and has the operations that edit it. Every operation is idempotent.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -45,7 +45,7 @@ pub struct Step {
 #[derive(Clone, Debug, Default)]
 pub struct Process {
     pub image: String,
-    /// Before the flags, for a program that does not take `--name=value`.
+    /// The arguments before the flags, for a program that does not take `--name=value`.
     pub words: Vec<String>,
     pub flags: BTreeMap<String, Flag>,
     pub env: Pairs,
@@ -60,7 +60,7 @@ pub struct Process {
 }
 
 impl Process {
-    /// The value that the program uses: the last.
+    /// Returns a flag's last value, which is the one that the program uses.
     pub fn value(&self, flag: &str) -> Option<Sourced<String>> {
         self.flags.get(flag)?.occurrences().pop()
     }
@@ -107,7 +107,7 @@ impl Process {
     }
 }
 
-/// Edits on behalf of one origin. On a machine without the component, they do nothing.
+/// Edits a process on behalf of one origin. On a machine without the component, the edits do nothing.
 pub struct Editor<'a> {
     process: Option<&'a mut Process>,
     origin: Origin,
@@ -147,7 +147,7 @@ impl<'a> Editor<'a> {
         })
     }
 
-    /// A value that has no place in the spec is put down to the editor.
+    /// A value that has no origin of its own gets the editor's.
     fn origin_or_editor(&self, origin: Origin) -> Origin {
         if origin == Origin::Default {
             self.origin
@@ -206,7 +206,7 @@ impl<'a> Editor<'a> {
         )
     }
 
-    /// A bare key also removes `key=value`.
+    /// Removes an item from a comma list. A bare key also removes `key=value`.
     pub fn remove_item(&mut self, flag: &str, item: &str) -> &mut Self {
         self.edit_items(flag, self.origin, format!("remove {item}"), |items| {
             items.retain(|known| known.value != item && key_of(known) != item);
@@ -227,7 +227,7 @@ impl<'a> Editor<'a> {
         self.step(flag, origin, action, |edited| {
             let mut items: Vec<_> = edited.items().map(|item| item.map(str::to_owned)).collect();
             edit(&mut items);
-            // Gates have no order of their own, so they get one that no layer can change.
+            // The order of gates has no meaning, so they are sorted and no layer can change it.
             if flag == "feature-gates" {
                 items.sort_by(|one, two| key_of(one).cmp(key_of(two)));
             }

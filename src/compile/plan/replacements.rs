@@ -1,4 +1,4 @@
-//! A whole object of the user's takes the place of the built-in one of its name, so that one copy is shipped.
+//! Lets a complete object of the user's replace the built-in one of the same name, so that only one copy is shipped.
 
 use std::collections::BTreeSet;
 
@@ -21,7 +21,7 @@ const OPTIONAL: [&str; 5] = [
     "variables",
 ];
 
-/// Runs once every file of the set is planned.
+/// Applies the replacements. This must run after every file of the set is planned.
 pub(super) fn apply(plan: &mut MachinePlan<'_>) {
     let set = plan.set_files();
     let mut replaced = Vec::new();
@@ -55,8 +55,8 @@ pub(super) fn apply(plan: &mut MachinePlan<'_>) {
 }
 
 impl MachinePlan<'_> {
-    /// What keeps `own` from being a whole replacement: the built-in object's fields, keys of data and
-    /// fields of `spec` that it lacks.
+    /// Lists what keeps `replacement` from being complete: the built-in object's fields, keys of data and fields of
+    /// `spec` that it lacks.
     pub fn lacking_fields(&self, built_in: Definition<'_>, replacement: &Json) -> Vec<String> {
         let mut lacking = Vec::new();
         let needed = &data_keys(built_in.object) | &self.filled_keys(built_in);

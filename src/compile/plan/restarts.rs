@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 
 use super::service::Service;
 use super::{BasePlan, MachinePlan, features, in_archive};
-use crate::model::FileTree;
 use crate::model::layout::{MANIFESTS, UNITS};
-use crate::model::{Restart, Stage, Trigger, below};
+use crate::model::{FileTree, Restart, Stage, Trigger, below};
 
 impl BasePlan<'_> {
     pub fn triggers(&self, tree: &FileTree) -> Vec<Trigger> {
@@ -45,8 +44,8 @@ fn restart_after(path: &str, bin_dir: &str) -> Option<Restart> {
     {
         return Some(service.restart());
     }
-    // A restart of kubebale-firstboot would end the very command that asks for it. A timer's ends nothing, and one
-    // that is left running without its file never fires again, even once the file is back.
+    // A restart of kubebale-firstboot would end the very command that asks for it. Restarting a timer ends nothing,
+    // and is needed: a timer that is left running without its file never fires again, even once the file is back.
     let is_restartable = |unit: &&str| {
         unit.ends_with(".timer") || !(unit.ends_with(".target") || unit.starts_with("kubebale-"))
     };

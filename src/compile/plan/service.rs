@@ -1,19 +1,20 @@
-//! A systemd service that a feature owns or configures, and which files restart it.
+//! Describes a systemd service that a feature owns or configures.
 
 use crate::model::{Restart, Stage};
 
 pub struct Service {
-    /// Of the unit, and of its program in `host.bin-dir`.
+    /// The name of the unit, and of its program in `host.bin-dir`.
     pub name: &'static str,
     pub stage: Stage,
     pub runs: Runs,
-    /// A template that sees `program`, and `network` for the target to wait for. `None` is a unit that the host brings.
+    /// The unit's template, or `None` if the host brings the unit. It sees `program`, and `network` for the target to
+    /// wait for.
     pub unit: Option<&'static str>,
-    /// `None` is a program that the payload or the host brings.
+    /// The service's script, or `None` if the payload or the host brings its program.
     pub script: Option<&'static str>,
-    /// Files and folders that it reads only at start, besides its unit and its program.
+    /// The files and folders that the service reads only at start, besides its unit and its program.
     pub reads: &'static [&'static str],
-    /// Folders among those that it reads again by itself.
+    /// The folders among `reads` that the service reloads by itself.
     pub reloads: &'static [&'static str],
 }
 

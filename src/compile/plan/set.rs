@@ -16,7 +16,7 @@ use crate::spec::Manifest;
 pub struct SetFile<'a> {
     pub path: &'a str,
     pub origin: Origin,
-    /// What a message calls it.
+    /// The name by which messages refer to the file.
     pub place: &'a str,
     pub is_built_in: bool,
     pub objects: Cow<'a, [Json]>,
@@ -34,7 +34,7 @@ pub(super) fn path_of(manifest: &Manifest) -> String {
 }
 
 impl MachinePlan<'_> {
-    /// In the order in which they are applied. A worker has none.
+    /// Lists the files of the bootstrap set, in the order in which they are applied. A worker has none.
     pub fn set_files(&self) -> Vec<SetFile<'_>> {
         if self.machine.control_plane().is_none() {
             return Vec::new();
@@ -85,7 +85,8 @@ pub fn definitions<'a>(set: &'a [SetFile<'a>]) -> BTreeMap<ObjectName, Vec<Defin
 }
 
 impl Definition<'_> {
-    /// For two definitions of one object, which have the same namespace however they spell it.
+    /// Compares two definitions of one object. Their namespace is ignored, since it is the same however they spell
+    /// it.
     pub fn equals(self, other: Self) -> bool {
         let [one, other] = [self, other].map(|definition| {
             let mut object = definition.object.clone();

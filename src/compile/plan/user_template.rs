@@ -1,4 +1,4 @@
-//! What the user's templates can see. docs/reference/spec.md lists it.
+//! Gives the user's templates their variables, which docs/reference/spec.md lists.
 
 use std::sync::Arc;
 
@@ -82,7 +82,7 @@ pub fn render(
         .ok()
 }
 
-/// `None` for a file that was not read, or whose fault has been reported.
+/// Returns a user's file as bytes, or `None` if it was not read or its fault has been reported.
 pub fn body(
     file: &UserFile,
     report: &Report,
@@ -90,7 +90,8 @@ pub fn body(
 ) -> Option<Arc<[u8]>> {
     match file.body.given()? {
         Body::Bytes(bytes) => Some(bytes.clone()),
-        // One bad template is enough: rendering it for thousands of nodes could take minutes.
+        // A template that has failed once is not rendered again, since that could take minutes for thousands of
+        // nodes.
         Body::Template(template) if report.has_error_at(template.origin) => None,
         Body::Template(template) => {
             Some(render(template, &variables(), report)?.into_bytes().into())

@@ -60,7 +60,7 @@ pub fn objects<'a>(set: &'a [SetFile<'a>]) -> Vec<Object<'a>> {
     all
 }
 
-/// The charts whose objects are not at hand, as in `check`, which reads no cache.
+/// The charts whose objects are not available, as in `check`, which reads no cache.
 pub fn unrendered_charts(cluster: &Cluster) -> impl Iterator<Item = &Chart> {
     cluster.charts.iter().filter(|chart| {
         let mut manifests = cluster.manifests.iter();
@@ -87,8 +87,8 @@ pub fn may_be_about(chart: &Chart, topics: &[&str]) -> bool {
     })
 }
 
-/// Whether objects that are not at hand may be about one of `topics`: those of an unrendered chart, or of a
-/// file in the set that was not read.
+/// Whether the spec may have objects about one of `topics` that cannot be seen, because they are in an unrendered
+/// chart or in a file of the set that was not read.
 pub fn may_lack(plan: &Plan<'_>, topics: &[&str]) -> bool {
     let mut files = first_control_plane(plan)
         .into_iter()

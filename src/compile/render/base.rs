@@ -1,4 +1,4 @@
-//! A base output.
+//! Renders the files of a base.
 
 use std::sync::Arc;
 
@@ -7,7 +7,7 @@ use anyhow::Result;
 use crate::compile::plan::{BasePlan, Public};
 use crate::model::FileTree;
 
-/// Adds to `payload`, which holds the binaries and images.
+/// Adds the base's files to `payload`, which holds the programs and images.
 pub fn base(plan: &BasePlan<'_>, payload: FileTree) -> Result<FileTree> {
     let mut tree = payload;
     for (path, file) in plan.generated.iter().chain(&plan.user_files) {

@@ -1,4 +1,4 @@
-//! The secret outputs: a node's or a pool's files, and the administrators'.
+//! Renders the secret outputs: the files of a node or a pool, and those of the administrators.
 
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};

@@ -1,4 +1,4 @@
-//! The sixth stage: fills one ordered [`FileTree`] for each output.
+//! The sixth stage fills one ordered [`FileTree`] for each output.
 
 mod base;
 mod machine;

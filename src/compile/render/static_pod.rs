@@ -1,4 +1,4 @@
-//! A component as a static pod.
+//! Renders a component as a static pod.
 
 use std::collections::BTreeSet;
 

@@ -8,7 +8,7 @@ use super::image::{ArchivedImage, NAME, Record};
 use crate::model::{Entry, Part};
 use crate::pack::tar::{END, file_header, padding};
 
-/// An archive of `images`, which are all of one format, under the names that they now have.
+/// Builds an archive of `images` under their current names. They must all be of one format.
 pub fn assemble(images: &[ArchivedImage]) -> Entry {
     let (mut descriptors, mut records) = (Vec::new(), Vec::new());
     for image in images {

@@ -11,7 +11,7 @@ use crate::compile::payload::integrity::{Expected, hash_in_name};
 use crate::model::{Part, limits};
 use crate::sys::disk;
 
-/// The files of an archive, or of a cache, by their path in an archive.
+/// Finds a file of an archive or of the cache, by the path that it has in an archive.
 pub type Lookup<'a> = dyn Fn(&str) -> Option<Part> + 'a;
 
 pub fn list_files(path: &Path, length: u64) -> Result<BTreeMap<String, Part>> {
@@ -77,7 +77,7 @@ pub fn read_json(lookup: &Lookup<'_>, name: &str) -> Result<Json> {
     serde_json::from_slice(&bytes).with_context(|| format!("its {name} is damaged"))
 }
 
-/// Where an archive keeps what a descriptor names, if it names anything.
+/// Returns the path of the blob that a descriptor names, if it has a digest.
 pub fn blob(descriptor: &Json) -> Option<String> {
     descriptor["digest"].as_str().map(blob_path)
 }

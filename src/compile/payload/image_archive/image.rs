@@ -19,9 +19,9 @@ const OCI_NAME: &str = "org.opencontainers.image.ref.name";
 
 /// How an archive keeps an image.
 pub enum Form {
-    /// `digest` is that of its manifest or index.
+    /// An OCI image, with the digest of its manifest or index.
     Oci { digest: String },
-    /// There is no manifest. Each layer comes with its diff id, the lowest first.
+    /// A docker image, which has no manifest. Each layer comes with its diff id, the lowest first.
     Docker {
         config: Part,
         layers: Vec<(String, Part)>,
@@ -30,11 +30,12 @@ pub enum Form {
 
 #[derive(Clone)]
 pub struct ArchivedImage {
-    /// As containerd would name it on import.
+    /// The names that containerd would give the image on import.
     pub names: Vec<String>,
-    /// Changes whenever its content does.
+    /// An id that changes whenever the image's content does.
     pub id: String,
-    /// Of its manifest or index, or in a docker archive, which has neither, of its configuration.
+    /// The hash of the image's manifest or index. A docker archive has neither, so there it is the hash of the
+    /// configuration.
     pub sha256: String,
     pub(super) record: Record,
     pub(super) files: BTreeMap<String, Part>,
@@ -152,7 +153,8 @@ impl ArchivedImage {
             return Ok(None);
         };
         let mut image = self.clone();
-        // containerd would miss an entry that was not saved, or run another. So the name goes past the index.
+        // containerd would fail on an index entry that was not saved, or run the wrong one. So the image's name
+        // points straight at the manifest.
         if position > 0 || manifests.iter().any(|manifest| !manifest.is_whole) {
             image.record = Record::of(&manifests[position].descriptor);
         }
@@ -171,7 +173,7 @@ impl ArchivedImage {
         )
     }
 
-    /// In the order in which containerd prefers them.
+    /// Lists the manifests that containerd opens on import, in the order in which it prefers them.
     fn imported_manifests(&self, top: &Json, arch: &str) -> Result<Vec<ImportedManifest>> {
         let held =
             |descriptor: &Json| blob(descriptor).filter(|path| self.files.contains_key(path));
@@ -201,7 +203,7 @@ impl ArchivedImage {
         Ok(manifests)
     }
 
-    /// Its layers for one architecture, the lowest first.
+    /// Returns the image's layers for one architecture, the lowest first.
     pub fn layers(&self, arch: &str) -> Result<Vec<Part>> {
         let lookup = |name: &str| self.files.get(&normalize(Path::new(name))).cloned();
         let names: Vec<String> = match &self.record {
@@ -269,9 +271,9 @@ fn diff_ids(record: &Json, config: &Json, config_path: &str) -> Result<Vec<(Stri
 struct ImportedManifest {
     descriptor: Json,
     layers: Vec<String>,
-    /// The archive holds it, its configuration and its layers.
+    /// Whether the archive holds the manifest, its configuration and its layers.
     is_whole: bool,
-    /// It is whole, and for that architecture.
+    /// Whether the manifest is whole, and is for the wanted architecture.
     runs: bool,
 }
 

@@ -1,5 +1,5 @@
-//! OCI and docker image archives: which images one holds, and an archive of some of them. Layers are
-//! only ever referred to by their place in a file.
+//! Reads OCI and docker image archives, and builds new ones from some of their images. A layer is never loaded: it is
+//! only referred to by its place in a file.
 
 mod assemble;
 mod files;
@@ -13,9 +13,9 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value as Json;
 
 pub use assemble::assemble;
-use files::{Lookup, blob, blob_path, list_files, normalize, read_json};
 pub use image::{ArchivedImage, Form, saved_names_of, stored};
 
+use self::files::{Lookup, blob, blob_path, list_files, normalize, read_json};
 use super::integrity::{DigestCheck, Expected, hash_in_name};
 use crate::format::yaml;
 use crate::model::{Entry, Part};
@@ -26,15 +26,16 @@ use crate::sys::{disk, stat_cache};
 pub struct ImageArchive {
     pub images: Vec<ArchivedImage>,
     pub whole: Entry,
-    /// Layers are too large to read here, so a build checks them.
+    /// The digests that the archive's files must have. Layers are too large to read here, so a build checks them
+    /// later.
     pub digest_checks: Vec<DigestCheck>,
     files: BTreeMap<String, Part>,
 }
 
 impl ImageArchive {
-    /// Its headers are read once, for all outputs and specs.
+    /// Opens an archive. Its headers are read only once for all outputs and specs.
     pub fn open(path: &Path) -> Result<Self> {
-        // It names its file, and a hard link is another name.
+        // The key includes the path, because the result names its file and a hard link has another name.
         let cache_key = format!("the images of {:?}", path.canonicalize().ok());
         let archive = stat_cache::value(path, &cache_key, || Self::read(path))?;
         Ok(Self::clone(&archive))
@@ -91,7 +92,7 @@ impl ImageArchive {
             .filter(|_| oci::is_digest(digest))
     }
 
-    /// Whether it holds bytes with this digest.
+    /// Whether the archive has this blob, and the blob's bytes match its digest.
     pub fn is_sound(&self, digest: &str) -> Result<bool> {
         let Some((part, hash)) = self.blob(digest).zip(hash_in_name(digest)) else {
             return Ok(false);
@@ -129,7 +130,7 @@ fn digest_checks(
     expected.into_iter().filter_map(check).collect()
 }
 
-/// No digest covers index.json, so each of its entries is held to the file that it describes.
+/// No digest covers index.json, so each of its entries is compared with the file that it describes.
 fn check_descriptor(descriptor: &Json, lookup: &Lookup<'_>) -> Result<()> {
     let damaged = "its index.json is damaged";
     let path = blob(descriptor).context(damaged)?;
