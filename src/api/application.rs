@@ -1,4 +1,4 @@
-//! All that runs in a cluster, as an appliance's update judges it: its workloads, and its Jobs.
+//! Everything that runs in a cluster, as an appliance's update judges it: its workloads, and its Jobs.
 
 use std::collections::BTreeMap;
 
@@ -13,7 +13,7 @@ use crate::format::yaml::items;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Application {
     workloads: Workloads,
-    /// By UID. A Job that something else owns, as a CronJob does, is not among them.
+    /// The Jobs by their UIDs. A Job that has an owner, such as a CronJob, is left out.
     jobs: BTreeMap<String, Job>,
 }
 
@@ -76,14 +76,14 @@ impl Application {
         self.jobs_since(before, Progress::Failed).next()
     }
 
-    /// What is worse than `before`, and what is new since then and not yet well.
+    /// Describes what is worse than in `before`, and what is new since then and not yet well.
     pub fn faults_since(&self, before: &Self) -> Vec<String> {
         let (now, old) = (&self.workloads, &before.workloads);
         let worse = now.worse_than(old).into_iter();
         let mut faults = Vec::from_iter(worse.map(|(name, words)| format!("{name} {words}")));
         faults.extend(now.unfinished_since(old));
         faults.extend(now.emptied_since(old));
-        // One that wanted no pod before is as good as new.
+        // A workload that wanted no pod before counts as new.
         let is_new = |name: &String| {
             old.0
                 .get(name)

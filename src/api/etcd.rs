@@ -1,4 +1,5 @@
-//! One etcd member, through its JSON gateway. The gateway writes 64-bit numbers as strings, and leaves out zeros.
+//! A client of one etcd member, through its JSON gateway. The gateway writes 64-bit numbers as strings, and leaves out
+//! zeros.
 
 use std::io::{BufReader, Write};
 use std::time::Duration;
@@ -11,16 +12,16 @@ use super::Client;
 use crate::format::yaml;
 use crate::sys::http;
 
-/// For a question that a well member answers at once.
+/// The timeout for a question that a healthy member answers at once.
 const QUICK: Duration = Duration::from_secs(3);
-/// Longer than etcd's own limit on a proposal, so that its reason arrives.
+/// The timeout for a change. It is longer than etcd's own limit on a proposal, so that etcd's reason arrives.
 const CHANGE: Duration = Duration::from_secs(15);
 const SNAPSHOT: Duration = Duration::from_secs(30 * 60);
 
 pub struct Etcd(pub Client);
 
 /// A member as the cluster lists it. It has no name or client URL until it has started once.
-pub struct Listed {
+pub struct ListedMember {
     pub id: u64,
     pub name: String,
     pub peer_urls: Vec<String>,
@@ -42,7 +43,7 @@ pub struct Status {
     pub has_alarm: bool,
 }
 
-/// While any member has one, the whole cluster refuses writes.
+/// An alarm of etcd's. While any member has one, the whole cluster refuses writes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Alarm {
     pub member: u64,
@@ -61,9 +62,9 @@ fn number(json: &Json) -> Option<u64> {
     json.as_str()?.parse().ok()
 }
 
-fn listed(member: &Json) -> Result<Listed> {
+fn listed(member: &Json) -> Result<ListedMember> {
     let urls = |field: &str| yaml::texts(&member[field]).map(str::to_owned).collect();
-    Ok(Listed {
+    Ok(ListedMember {
         id: number(&member["ID"]).context("etcd lists a member without an id")?,
         name: member["name"].as_str().unwrap_or_default().to_owned(),
         peer_urls: urls("peerURLs"),
@@ -98,8 +99,8 @@ impl Etcd {
         serde_json::from_str(&text).context("etcd's answer is not JSON")
     }
 
-    /// As this member knows them, which needs no quorum. A learner refuses.
-    pub fn members(&self) -> Result<Vec<Listed>> {
+    /// Lists the members as this one knows them, which needs no quorum. A learner refuses.
+    pub fn members(&self) -> Result<Vec<ListedMember>> {
         let answer = self.call("cluster/member/list", &json!({}), QUICK)?;
         yaml::items(&answer["members"]).iter().map(listed).collect()
     }
@@ -120,7 +121,7 @@ impl Etcd {
         })
     }
 
-    /// A linearizable read, which only a voting member within a quorum serves.
+    /// Makes a linearizable read, which only a voting member within a quorum serves.
     pub fn check_health(&self) -> Result<()> {
         let request = json!({ "key": BASE64_STANDARD.encode("health") });
         self.call("kv/range", &request, QUICK).map(drop)
@@ -154,7 +155,8 @@ impl Etcd {
         let revision = self.status()?.revision.to_string();
         let request = json!({ "revision": revision, "physical": true });
         match self.call("kv/compaction", &request, timeout) {
-            // The gateway has no code for this alone. etcd still waits for the compaction that came first.
+            // The gateway has no error code for this case. etcd still waits for the earlier compaction before it
+            // answers.
             Err(error) if error.to_string().ends_with("has been compacted") => Ok(()),
             outcome => outcome.map(drop),
         }
@@ -201,7 +203,7 @@ impl Etcd {
         quota.context("etcd's metrics do not tell its quota")
     }
 
-    /// Only the leader can.
+    /// Transfers the leadership. This member must be the leader.
     pub fn move_leader(&self, to: u64) -> Result<()> {
         let request = json!({ "targetID": to.to_string() });
         self.call("maintenance/transfer-leadership", &request, CHANGE)

@@ -23,7 +23,7 @@ use crate::sys::{disk, http};
 pub use objects::{Discovery, MANAGER, Reply, Store, Verb, describe, flatten};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
-/// A webhook may take 30 s, and the server says which one has only after that.
+/// A webhook may take 30 s, and only then does the server say which one has timed out.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(35);
 const JSON: &str = "application/json";
 const PAGE: usize = 100;
@@ -44,7 +44,7 @@ impl Answer {
         (200..300).contains(&self.status)
     }
 
-    /// The server's own words.
+    /// The message in the server's answer, or else its whole body.
     pub fn message(&self) -> String {
         let status: Option<Json> = serde_json::from_str(&self.body).ok();
         let message = status
@@ -73,14 +73,15 @@ impl Answer {
 }
 
 impl Client {
-    /// For a control-plane node's own API server. kubeadm leaves the super-admin's kubeconfig only on its first node.
+    /// Makes a client of a control-plane node's own API server. kubeadm leaves the super-admin's kubeconfig only on its
+    /// first node.
     pub fn of_this_node() -> Result<Self> {
         let [first, second] =
             ["super-admin", "admin"].map(|user| PathBuf::from(layout::kubeconfig(user)));
         Self::of(if first.exists() { &first } else { &second })
     }
 
-    /// For the server of a kubeconfig's current context.
+    /// Makes a client of the server of a kubeconfig's current context.
     pub fn of(kubeconfig: &Path) -> Result<Self> {
         let config = yaml::read(&disk::read_text(kubeconfig, limits::FILE_BYTES)?)
             .map_err(anyhow::Error::msg)?;
@@ -213,7 +214,7 @@ impl Client {
         }
     }
 
-    /// Fails with the checks that do.
+    /// Asks `/readyz`. The error names the checks that fail.
     pub fn check_readiness(&self) -> Result<()> {
         let answer = self.get("/readyz?verbose")?;
         match &answer.failed_checks()[..] {

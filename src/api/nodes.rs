@@ -1,4 +1,4 @@
-//! Nodes: listing, draining and removing them.
+//! Lists, drains and removes Nodes.
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -8,7 +8,7 @@ use ureq::http::Method;
 use super::{Client, Discovery, JSON, Reply, Store, Verb, describe};
 use crate::format::yaml::items;
 
-/// Marks a Node that kubebale has cordoned, and so may uncordon.
+/// This annotation marks a Node that kubebale has cordoned, and so may uncordon.
 const CORDONED: &str = "kubebale.io/cordoned";
 const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 const POLICIES: &str = "/apis/admissionregistration.k8s.io/v1";
@@ -27,7 +27,7 @@ pub struct Node {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Absence {
-    /// Pods that nothing would make again stay.
+    /// The node comes back, so the pods that no controller would make again stay on it.
     Brief,
     ForGood,
 }
@@ -59,7 +59,7 @@ impl Node {
 }
 
 impl Client {
-    /// What is gone already counts as deleted.
+    /// Deletes an object. One that is gone already counts as deleted.
     pub(super) fn delete(&self, path: &str) -> Result<()> {
         let answer = self.send(Method::DELETE, path, "application/json", Vec::new())?;
         if answer.status != 404 {
@@ -101,7 +101,7 @@ impl Client {
         }
     }
 
-    /// Cordons a Node, and asks each of its pods once to leave. Says why each that is still there stays.
+    /// Cordons a Node, and asks each of its pods once to leave. Returns the reason for each pod that is still there.
     pub fn evict_from(&self, name: &str, absence: Absence) -> Result<Vec<String>> {
         let Some(node) = self.node(name)? else {
             return Ok(Vec::new());
@@ -126,7 +126,7 @@ impl Client {
             let [namespace, pod_name] =
                 ["namespace", "name"].map(|field| metadata[field].as_str().unwrap_or("-"));
             let why = if metadata["deletionTimestamp"].is_string() {
-                // Only a living kubelet can finish that.
+                // Only a kubelet that runs can finish the pod's deletion.
                 is_ready.then(|| "it is still ending".to_owned())
             } else {
                 let eviction = json!({ "apiVersion": "policy/v1", "kind": "Eviction", "metadata": { "name": pod_name, "namespace": namespace } });
@@ -149,7 +149,8 @@ impl Client {
         self.delete(&format!("/api/v1/nodes/{name}"))
     }
 
-    /// Keeps a kubelet that still has its certificate from registering again. Kubernetes 1.29 cannot: then false.
+    /// Keeps a kubelet that still has its certificate from registering again. Returns false on Kubernetes 1.29, which
+    /// cannot do that.
     pub fn bar_node(&self, name: &str) -> Result<bool> {
         let metadata = json!({ "name": bar_name(name) });
         let rule = json!({ "apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["nodes"] });

@@ -50,10 +50,10 @@ pub enum Reply {
 pub trait Store {
     fn request(&mut self, verb: Verb, object: &Json, is_dry_run: bool) -> Result<Reply>;
 
-    /// All the objects of the collection at this path.
+    /// Lists all the objects of the collection at this path.
     fn list(&mut self, path: &str) -> Result<Vec<Json>>;
 
-    /// The kind and metadata of each object that `is_meant` holds for. A kind that cannot be listed is passed over.
+    /// Lists the kind and metadata of each object that `is_meant` holds for. A kind that cannot be listed is skipped.
     fn scan(&mut self, is_meant: &dyn Fn(&Json) -> bool) -> Result<Vec<Json>>;
 
     fn get(&mut self, object: &Json) -> Result<Option<Json>> {
@@ -84,7 +84,7 @@ impl Reply {
     }
 }
 
-/// A real API server, with what it has said of each group version so far.
+/// A real API server, with a cache of the resources that it serves in each group version.
 pub struct Discovery {
     client: Client,
     resources: BTreeMap<String, Json>,
@@ -105,7 +105,7 @@ pub fn flatten(objects: &[Json]) -> Vec<&Json> {
         .collect()
 }
 
-/// As in `Deployment kube-system/coredns`.
+/// Names an object, as in `Deployment kube-system/coredns`.
 pub fn describe(object: &Json) -> String {
     let kind = object["kind"].as_str().unwrap_or("the object");
     let metadata = &object["metadata"];
@@ -116,7 +116,7 @@ pub fn describe(object: &Json) -> String {
     format!("{kind} {}", names.join("/"))
 }
 
-/// One part of a URL's path.
+/// Escapes a text for use as one segment of a URL's path.
 fn segment(text: &str) -> String {
     url::form_urlencoded::byte_serialize(text.as_bytes())
         .collect::<String>()

@@ -11,13 +11,13 @@ const TABLE: &str = "application/json;as=Table;v=v1;g=meta.k8s.io";
 const MOST_ROWS: usize = 5000;
 
 impl Client {
-    /// Every Secret but Helm's records of its releases, which are large and compressed.
+    /// Lists every Secret except Helm's records of its releases, which are large and compressed.
     pub fn secrets(&self) -> Result<Vec<Json>> {
         let selector = "type!=helm.sh/release.v1";
         self.list_as(JSON, "/api/v1/secrets", selector, |it| Some(it.clone()))
     }
 
-    /// The columns of `kubectl get -A -o wide`, between tabs. They hold no object's spec or data.
+    /// Returns the columns of `kubectl get -A -o wide`, separated by tabs. They hold no object's spec or data.
     pub fn table(&self, path: &str) -> Result<String> {
         let path = format!("{path}?limit={MOST_ROWS}");
         let answer = self.exchange(Method::GET, &path, ("accept", TABLE), Vec::new(), TIMEOUT);

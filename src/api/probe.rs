@@ -12,13 +12,14 @@ use crate::sys::http;
 /// What a probe makes of a redirect.
 #[derive(Clone, Copy)]
 pub enum Redirect {
-    /// It counts as success, and is not followed.
+    /// A redirect counts as success, and is not followed.
     Passes,
-    /// It is followed, and the last response must be a success.
+    /// A redirect is followed, and the last response must be a success.
     IsFollowed,
 }
 
-/// Like the kubelet, it sends no credentials and verifies no certificate: some programs sign their own.
+/// Probes a URL. Like the kubelet, it sends no credentials and verifies no certificate, since some programs sign their
+/// own.
 pub fn get(url: &str, timeout: Duration, redirect: Redirect) -> Result<()> {
     let (most_redirects, passing) = match redirect {
         Redirect::Passes => (0, 200..400),

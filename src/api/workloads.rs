@@ -76,7 +76,8 @@ impl Workload {
 }
 
 impl Workloads {
-    /// Those that had pods available before, and lack more pods now, each with how many. One that is gone lacks none.
+    /// Lists the workloads that had pods available before and lack more pods now, each with a phrase that says how
+    /// many. A workload that is gone lacks none.
     pub fn worse_than(&self, before: &Self) -> Vec<(String, String)> {
         let worse = self
             .beside(before)
@@ -91,7 +92,8 @@ impl Workloads {
             .collect()
     }
 
-    /// Those that were whole before, have been changed since, and still run pods from before the change.
+    /// Describes the workloads that were fully available before, have been changed since, and still run pods from
+    /// before the change.
     pub fn unfinished_since(&self, before: &Self) -> Vec<String> {
         let unfinished = self.beside(before).filter(|(_, old, new)| {
             let was_whole = old.is_available() && old.outdated == 0;
@@ -102,7 +104,7 @@ impl Workloads {
             .collect()
     }
 
-    /// The DaemonSets that had pods, and have been changed so that no node suits them.
+    /// Describes the DaemonSets that had pods, and have been changed so that no node suits them.
     pub fn emptied_since(&self, before: &Self) -> Vec<String> {
         let emptied = self.beside(before).filter(|(name, old, new)| {
             name.starts_with("DaemonSet ")
@@ -124,14 +126,14 @@ impl Workloads {
         counts.fold(0, u64::saturating_add)
     }
 
-    /// Adds those that `now` has for the first time, once they have a pod available.
+    /// Adds the workloads that are new in `now`, once they have a pod available.
     pub fn add_new(&mut self, now: &Self) {
         for (name, workload) in now.0.iter().filter(|(_, workload)| workload.available > 0) {
             self.0.entry(name.clone()).or_insert(*workload);
         }
     }
 
-    /// Takes those that have recovered as they are now, so that they must stay so.
+    /// Updates the workloads that have recovered in `now`, so that a later relapse counts against them.
     pub fn add_recovered(&mut self, now: &Self) {
         for (name, known) in &mut self.0 {
             let better = now.0.get(name).filter(|it| it.missing < known.missing);
@@ -149,7 +151,8 @@ impl Workloads {
 }
 
 impl Client {
-    /// A StatefulSet never replaces a pod that is not ready, even once its template has been put right.
+    /// Deletes a StatefulSet's outdated pods that are not ready. A StatefulSet never replaces a pod that is not ready,
+    /// even once its template has been put right.
     pub fn delete_stuck_pods(&self, stateful_set: &ObjectName) -> Result<()> {
         let (namespace, name) = (
             stateful_set.namespace.as_deref().unwrap_or("default"),
@@ -183,7 +186,7 @@ impl Client {
         stuck.iter().try_for_each(|path| self.delete(path))
     }
 
-    /// Its Deployment makes the pods again.
+    /// Deletes CoreDNS's pods, which its Deployment then makes again.
     pub fn restart_coredns(&self) -> Result<()> {
         self.delete("/api/v1/namespaces/kube-system/pods?labelSelector=k8s-app%3Dkube-dns")
     }

@@ -1,4 +1,4 @@
-//! Many nodes over SSH, from a result alone. The `operator` decides, and each host runs a copy of kubebale, the
+//! Manages many nodes over SSH, from a result alone. The `operator` decides, and each host runs a copy of kubebale, the
 //! `agent`, so that every call to etcd or the API server is made from inside the cluster. They share only the
 //! `protocol`.
 

@@ -16,7 +16,7 @@ pub struct Facts {
     pub now: Timestamp,
     /// A folder that stands for a host has no architecture.
     pub arch: Option<Arch>,
-    /// These are given only if the build is about to run on the host.
+    /// The capabilities are given only if the build is about to run on the host.
     pub capabilities: Option<Capabilities>,
     /// The node's address, if the host does not have it.
     pub missing_address: Option<IpAddr>,
@@ -35,7 +35,7 @@ pub struct ForeignNode {
 }
 
 impl Facts {
-    /// A host of which only the clock is known.
+    /// Describes a host of which only the clock is known.
     pub fn at(now: Timestamp) -> Self {
         Self {
             now,
@@ -124,7 +124,7 @@ fn other_base(build: &Build<'_>) -> Option<Hazard> {
     Some(HazardName::OtherBase.because(format!("another base: {} {what}. {fix}", node.output)))
 }
 
-/// Only its OS image can give such a node a base.
+/// Gives a hazard if a node of the `usr` layout lacks a base, which only its OS image can bring.
 pub fn no_os_base(node: &Contract, base: Option<&Contract>) -> Option<Hazard> {
     (node.layout.is_usr() && !base.is_some_and(|base| base.is_os_base())).then(|| {
         HazardName::OtherBase.because(format!(
@@ -167,7 +167,8 @@ pub fn misfit(base: &Contract, node: &Contract) -> Option<String> {
     }
 }
 
-/// A set that the host has already may stay, since it goes with the next archive of the node.
+/// Finds the image sets that the node's archive does not name. One that the host has already may stay, since the node's
+/// next archive removes it.
 fn other_nodes_sets(installed: &[&Contract], build: &Build<'_>) -> Vec<Hazard> {
     let Some(node) = build.node else {
         return Vec::new();

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::health::{Part, Problem};
 
-/// A node's own programs are never excused, since a change is judged by them.
+/// Only these parts can be excused. A node's own programs never are, since a change is judged by them.
 const EXCUSABLE: [Part; 3] = [Part::Writes, Part::Dns, Part::Certificates];
 /// The timer runs when it is due, and a backup that fails during a change is no reason to undo that.
 const ALWAYS: [Part; 1] = [Part::Backups];

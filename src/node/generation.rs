@@ -14,7 +14,7 @@ pub struct Generation {
     pub number: u32,
     pub base: Option<Shipped>,
     pub node: Option<Shipped>,
-    /// By output.
+    /// The image sets, by their outputs' names.
     #[serde(
         default,
         rename = "image-sets",
@@ -85,7 +85,7 @@ impl Generation {
         }
     }
 
-    /// The image sets that the node's archive names, and that it lacks.
+    /// The image sets that the node's archive names, and that this generation lacks.
     pub fn missing_image_sets(&self) -> Vec<String> {
         let named = self.node.iter().flat_map(|node| &node.manifest.image_sets);
         named
@@ -110,7 +110,7 @@ impl Generation {
         last.is_some_and(|part| part.manifest.layout.is_usr())
     }
 
-    /// Gives it the base that the OS image has now, unless it has one that kubebale installed.
+    /// Gives the generation the base that the OS image has now, unless it has one that kubebale installed.
     pub fn put_on(&mut self, os_base: Option<&Shipped>) {
         if self.base.as_ref().is_none_or(Shipped::is_os_base) {
             self.base = os_base.cloned();
@@ -128,7 +128,7 @@ impl Generation {
             && (self.base != other.base || self.image_sets != other.image_sets)
     }
 
-    /// An appliance's base names its release.
+    /// Whether the generation is an appliance's, whose base names its release.
     pub fn is_appliance(&self) -> bool {
         (self.base.iter()).any(|base| base.manifest.release.is_some())
     }

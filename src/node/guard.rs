@@ -22,7 +22,7 @@ pub struct Guard<'a> {
 }
 
 impl Guard<'_> {
-    /// Gives what the switch does about the cluster's objects.
+    /// Fails if the switch is not allowed. Otherwise returns what it does about the cluster's objects.
     pub fn check(&self, switch: &Switch<'_>) -> Result<ObjectsChange> {
         let objects = ObjectsChange::of(self.root, switch, self.objects)?;
         let found = self.hazards(switch, objects.plan());

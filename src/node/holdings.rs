@@ -52,7 +52,7 @@ impl HeldGeneration {
         }
     }
 
-    /// The base, and then the image sets.
+    /// Lists the base, and then the image sets.
     pub fn public(&self) -> impl Iterator<Item = &HeldArchive> {
         self.base.iter().chain(&self.image_sets)
     }
@@ -88,7 +88,7 @@ impl Holdings {
         pack::installed::write_tar(manifest, text, &|file| self.open(file), out)
     }
 
-    /// What `tar` has installed is in its place alone, and not in the store.
+    /// Opens a good copy of a file. One that `tar` has installed lies only at its path, and not in the store.
     fn open(&self, file: &ManifestEntry) -> Result<File> {
         let places = [self.state.object(&file.sha256), self.root.path(&file.path)?];
         let mut sound = (places.iter())

@@ -46,7 +46,7 @@ pub struct InstalledArchive {
 }
 
 impl Installed {
-    /// The node's archive comes first.
+    /// Lists the archives, the node's first.
     pub fn archives(&self) -> impl Iterator<Item = &InstalledArchive> {
         self.node.iter().chain(&self.base).chain(&self.image_sets)
     }
@@ -79,7 +79,7 @@ impl Installed {
     }
 }
 
-/// Gives `None` on a host with nothing installed.
+/// Reads what is installed. A host that has nothing gives `None`.
 pub fn installed(path: &Path, now: Timestamp) -> Result<Option<Installed>> {
     let root = Root::at(path)?;
     let state = State::read(&root, &Waiver::of([HazardName::DamagedState]))?;

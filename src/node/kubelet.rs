@@ -66,7 +66,7 @@ impl Settings {
         given.unwrap_or_else(|| layout::kubeconfig("kubelet"))
     }
 
-    /// An unspecified address only chooses a family.
+    /// The node's first address, as `--node-ip` gives it. An unspecified address only chooses a family.
     pub fn node_address(&self) -> Option<IpAddr> {
         let first: IpAddr = self.flag("node-ip")?.split(',').next()?.parse().ok()?;
         Some(first).filter(|address| !address.is_unspecified())

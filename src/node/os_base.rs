@@ -10,10 +10,10 @@ use super::{place, services};
 use crate::model::layout::usr;
 use crate::model::{ImageRecord, Manifest, ManifestEntry, below};
 
-/// It holds the hash of the base that the node's programs were started from.
+/// This file holds the hash of the base that the node's programs were started from.
 const BOOTED: &str = "/run/kubebale/booted-base";
 
-/// Gives `None` on a host whose `/usr` has no base.
+/// Reads the base below `/usr`, if the host has one.
 pub(super) fn find(root: &Root) -> Option<Shipped> {
     let mut manifest = Manifest::parse(root.text(usr::MANIFEST)?.as_bytes()).ok()?;
     let names = root.list(usr::IMAGES).into_iter();
@@ -51,7 +51,8 @@ pub fn plugins(base: &Manifest) -> impl Iterator<Item = (&ManifestEntry, String)
     })
 }
 
-/// Links would not do: a network plugin's pod mounts that folder, and does not see the host's `/usr`.
+/// Copies the base's CNI plugins to their writable folder. Links would not do: a network plugin's pod mounts that
+/// folder, and does not see the host's `/usr`.
 pub fn copy_plugins(root: &Root, base: &Manifest) -> Result<()> {
     let mut copied = BTreeSet::new();
     for (file, copy) in plugins(base) {
@@ -68,7 +69,7 @@ pub fn copy_plugins(root: &Root, base: &Manifest) -> Result<()> {
     services::restore_labels(root, &copied)
 }
 
-/// A plugin that something else has replaced stays.
+/// Removes the copies of the plugins, except any that something else has replaced.
 pub fn remove_plugins(root: &Root, base: &Manifest) -> Result<()> {
     for (file, copy) in plugins(base) {
         let is_ours = below(&root.locate(&copy)?, "usr").is_none();

@@ -13,7 +13,8 @@ use rustix::fs::{AtFlags, CWD, Mode, OFlags, RenameFlags};
 
 use crate::sys::{Hashing, disk, interrupt, sha256_of_file};
 
-/// The name is fixed, so that the next run finds what a kill left. The kubelet ignores hidden files.
+/// A file has this name while it is written. It is fixed, so that the next run finds what a kill left, and hidden, so
+/// that the kubelet ignores it.
 pub const PARTIAL: &str = ".kubebale-partial";
 
 #[derive(Clone, Copy)]
@@ -166,7 +167,7 @@ pub fn text(path: &Path, text: &str, mode: u32) -> Result<()> {
     place(path, &mut text.as_bytes(), Attributes::roots(mode), &sha256)
 }
 
-/// Copies a program, and gives it to root.
+/// Copies a program, and makes root its owner.
 pub fn program(from: &Path, to: &Path, mode: u32) -> Result<()> {
     let sha256 = sha256_of_file(from)?;
     place(to, &mut File::open(from)?, Attributes::roots(mode), &sha256)

@@ -40,7 +40,8 @@ pub fn wait(kubeconfig: Option<&Path>, timeout: Duration) -> Result<Ready> {
     Ok(Ready { server: client.url })
 }
 
-/// The server that answered may be about to be replaced. With a given kubeconfig, only it and etcd are checked.
+/// Checks the node too, since the server that answered may be about to be replaced. With a given kubeconfig, only the
+/// API server and etcd count.
 fn check_node(observer: &mut Observer, is_local: bool) -> Result<()> {
     let look = observer.look();
     let counts = |part: Part| match part {

@@ -8,7 +8,7 @@ use super::kubelet::Settings;
 use super::root::Root;
 use super::services;
 
-/// With less of a disk free than this, a kubelet that is left to its defaults evicts pods.
+/// A kubelet that is left to its defaults evicts pods when less than this percentage of a disk is free.
 const DEFAULT_PERCENT: f64 = 15.0;
 
 /// How many bytes fit into a folder, before the disk is full or the kubelet evicts pods for it.
@@ -36,7 +36,7 @@ pub fn require_room(root: &Root, folder: &Path, bytes: u64) -> Result<()> {
     Ok(())
 }
 
-/// A threshold in bytes is small beside the margin of an estimate, so only shares count.
+/// A threshold in bytes is small beside the margin of an estimate, so only percentages count.
 fn reserved_percent(thresholds: Option<Vec<String>>) -> f64 {
     thresholds.map_or(DEFAULT_PERCENT, |all| {
         let shares = all

@@ -7,7 +7,8 @@ use rustix::fs::{StatVfsMountFlags, statvfs};
 
 use crate::model::layout::{self, RUN_FOLDERS};
 
-/// `first`, and then `name` in each of kubebale's other folders. A cache may be emptied at boot, so it is not among them.
+/// Lists `first`, and then `name` in each of kubebale's other folders. A cache may be emptied at boot, so it is not
+/// among them.
 pub fn places(first: PathBuf, name: &'static str) -> impl Iterator<Item = PathBuf> {
     let others = layout::run_folders(Path::new(layout::usr::MANIFEST).exists()).skip(1);
     [first]

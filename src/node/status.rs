@@ -34,7 +34,7 @@ pub struct Status {
     pub release: Option<Release>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub image_sets: Vec<String>,
-    /// Those that the node's archive names, and that are not installed.
+    /// The image sets that the node's archive names, and that are not installed.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub missing_image_sets: Vec<String>,
     /// The base of the OS image, where that brings it.
@@ -43,7 +43,7 @@ pub struct Status {
     /// The bases of other OS images, for which the node holds an archive.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub held_for: Vec<String>,
-    /// Those of them that must be held again.
+    /// The held archives that later changes have overtaken, and that must be held again.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub stale_archives: Vec<StaleArchive>,
     /// What is wrong with the OS image's base, or keeps the node from taking an archive that fits it.
@@ -54,13 +54,14 @@ pub struct Status {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub deferred: Vec<Deferred>,
     pub expires: Option<Timestamp>,
-    /// What `apply` would have refused, on a node that `tar` or user data set up, or whose clock has gone back.
+    /// The hazards that `apply` would have refused, on a node that `tar` or user data set up, or whose clock has gone
+    /// back.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub hazards: Vec<Hazard>,
     pub drift: Vec<Drift>,
     /// Files that act on the cluster, and that the generation does not list.
     pub stray: Vec<String>,
-    /// On a running control-plane node: objects that have left the spec, and not the cluster.
+    /// The objects that have left the spec and not the cluster. Only a running control-plane node lists them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub left_behind: Vec<LeftBehind>,
     /// The error that kept `left_behind` from being listed.
@@ -69,10 +70,10 @@ pub struct Status {
     /// Only a running node has a health.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub health: Option<Health>,
-    /// On a node whose etcd member answers.
+    /// The use of etcd's quota, on a node whose member answers.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub etcd: Option<Usage>,
-    /// On a node that has the backup timer.
+    /// The state of the backups, on a node that has the backup timer.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backups: Option<TimerBackups>,
     /// Whether a certificate ends within the time that the caller has asked it to last.
@@ -121,7 +122,7 @@ pub fn status(root: &Path, now: Timestamp) -> Result<Status> {
     Ok(status)
 }
 
-/// Reports all but the health, which takes seconds to read on a node that is not well.
+/// Reports everything except the health, which takes seconds to read on a node that is not well.
 pub(super) fn of_files(root: &Root, state: &State, now: Timestamp) -> Result<Status> {
     let generation = state
         .pending()
@@ -198,7 +199,8 @@ pub(super) fn of_files(root: &Root, state: &State, now: Timestamp) -> Result<Sta
     })
 }
 
-/// A base that does not go with the node's archive, and certificates that are not valid yet.
+/// Finds the hazards that a node can have unnoticed: a base that does not go with its archive, and certificates that
+/// are not valid yet.
 fn hazards(root: &Root, state: &State, generation: &Generation, now: Timestamp) -> Vec<Hazard> {
     let contract =
         |shipped: &Shipped| Contract::new(&shipped.manifest, &|file| state.content(root, file));

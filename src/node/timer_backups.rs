@@ -11,12 +11,12 @@ use crate::model::layout::{ETCD_BACKUP_VARIABLES, UNITS};
 #[derive(Serialize)]
 pub struct TimerBackups {
     pub interval_seconds: u64,
-    /// The timer gives a file its name only once it has verified it.
+    /// The time of the last backup. The timer gives a file its name only once it has verified it.
     pub last: Option<Timestamp>,
 }
 
 impl TimerBackups {
-    /// Gives `None` on a node without the timer.
+    /// Reads the timer's settings and its folder. A node without the timer gives `None`.
     pub fn read(root: &Root, cluster: &str, now: Timestamp) -> Option<Self> {
         let timer = root.text(&format!("{UNITS}/kubebale-etcd-backup.timer"))?;
         let mut lines = timer.lines();

@@ -1,4 +1,4 @@
-//! A write is tried again for as long as that can help.
+//! Tries a write again for as long as that can help.
 
 use std::time::{Duration, Instant};
 
@@ -14,13 +14,13 @@ const PAUSE: Duration = Duration::from_millis(500);
 
 pub enum Attempt {
     Done,
-    /// Something was written, and more is to do.
+    /// Something was written, and more remains to be done.
     Advanced,
     Blocked(Vec<Refusal>),
 }
 
-/// Repeats an attempt until it is done. Gives the refusals once one is final, or once `patience` has passed
-/// without progress.
+/// Repeats an attempt until it is done. Returns the refusals once one is final, or once `patience` has passed without
+/// progress.
 pub fn settle(
     patience: Duration,
     mut attempt: impl FnMut() -> Result<Attempt>,
@@ -37,10 +37,13 @@ pub fn settle(
                 continue;
             }
             Ok(Attempt::Advanced) => {
-                vec![setback(None, &anyhow::anyhow!("the objects keep changing"))]
+                vec![passing_refusal(
+                    None,
+                    &anyhow::anyhow!("the objects keep changing"),
+                )]
             }
             Ok(Attempt::Blocked(refusals)) => refusals,
-            Err(error) => vec![setback(None, &error)],
+            Err(error) => vec![passing_refusal(None, &error)],
         };
         let is_final = refusals.iter().any(|refusal| !refusal.may_pass);
         if waited
@@ -56,7 +59,7 @@ pub fn settle(
     }
 }
 
-pub(super) fn setback(object: Option<ObjectName>, error: &anyhow::Error) -> Refusal {
+pub(super) fn passing_refusal(object: Option<ObjectName>, error: &anyhow::Error) -> Refusal {
     Refusal {
         object,
         words: redact(&format!("{error:#}")),

@@ -24,7 +24,7 @@ pub struct Inventory {
     pub sets: Vec<String>,
     /// Objects may have been written that `entries` lacks, by the bootstrap unit or by a run that was cut off.
     pub has_unlisted: bool,
-    /// The newest comes first. This is `None` in a cluster that has never had the list.
+    /// The listed objects, the newest first. This is `None` in a cluster that has never had the list.
     pub entries: Option<Vec<Entry>>,
 }
 
@@ -32,14 +32,14 @@ pub struct Inventory {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Entry {
     pub uid: String,
-    /// A set has created it. Any other object may have been there before.
+    /// Whether a set has created the object. Any other object may have been there before.
     pub is_ours: bool,
     pub has_left_the_set: bool,
     /// Its API version, kind, namespace and name.
     pub reference: Json,
 }
 
-/// What a request needs to find an object.
+/// Reduces an object to the fields by which a request finds it.
 pub fn reference(object: &Json) -> Json {
     let metadata = &object["metadata"];
     let metadata = json!({ "namespace": metadata["namespace"], "name": metadata["name"] });
@@ -50,7 +50,7 @@ pub fn uid(object: &Json) -> &str {
     object["metadata"]["uid"].as_str().unwrap_or_default()
 }
 
-/// kubebale writes these for itself, and no set has them.
+/// Whether kubebale writes the object for itself, so that no set has it.
 pub fn is_bookkeeping(object: &Json) -> bool {
     let (metadata, name) = (&object["metadata"], object["metadata"]["name"].as_str());
     let is_record =
@@ -126,7 +126,7 @@ impl Inventory {
         self.entries.iter().flatten()
     }
 
-    /// An entry that is listed already keeps its place.
+    /// Adds entries as the newest. An entry that is listed already keeps its place.
     pub fn add(&mut self, entries: impl IntoIterator<Item = Entry>) {
         let mut oldest_first = self.entries.take().unwrap_or_default();
         oldest_first.reverse();
@@ -155,7 +155,8 @@ impl Inventory {
         self.sets.first() == Some(&set.digest)
     }
 
-    /// Under a higher revision of the lock, the same manifests are a new build.
+    /// Whether the cluster has had this set, and has moved on to another. Under a higher revision of the lock, the same
+    /// manifests count as a new build.
     pub fn has_left(&self, set: &Set) -> bool {
         !self.is_latest(set) && self.sets.contains(&set.digest) && set.revision <= self.revision
     }
@@ -179,7 +180,7 @@ impl Inventory {
         config_map(HISTORY, data)
     }
 
-    /// The list goes first, so that the history never says that it is whole before it is.
+    /// The list is written first, so that the history never calls it complete before it is.
     pub fn write(&self, store: &mut dyn Store) -> Result<()> {
         if self.entries.is_some() {
             let mut lines = String::new();

@@ -9,13 +9,13 @@ use crate::model::ObjectName;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Journal {
-    /// This is `None` until the first write is due, and again once all is undone.
+    /// The inventory from before the set. It is `None` until the first write is due, and again once all is undone.
     pub(super) inventory: Option<Inventory>,
     /// The objects that may have been written, in that order.
     pub(super) snapshots: Vec<Snapshot>,
-    /// More has been written than the lifting of obstacles.
+    /// Whether more has been done than to lift obstacles.
     pub(super) has_begun: bool,
-    /// The objects that the server has not let go back.
+    /// The objects that the server has refused to put back.
     pub stuck: Vec<ObjectName>,
 }
 
@@ -23,10 +23,10 @@ pub struct Journal {
 pub struct Snapshot {
     pub name: ObjectName,
     pub reference: Json,
-    /// An object that did not exist has none.
+    /// The object as it was, or `None` if it did not exist.
     pub before: Option<Json>,
     pub was_lifted: bool,
-    /// How often it was tried to put it back.
+    /// How many attempts there have been to put the object back.
     pub tries: u32,
 }
 
@@ -70,7 +70,7 @@ impl Journal {
         self.note(name_of(live), live, Some(live));
     }
 
-    /// Only an object's first snapshot counts.
+    /// Takes a snapshot of an object, unless the journal has one already.
     pub(super) fn note(&mut self, name: ObjectName, object: &Json, before: Option<&Json>) {
         if self.snapshot_of(&name).is_none() {
             self.snapshots.push(Snapshot {

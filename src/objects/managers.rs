@@ -19,7 +19,7 @@ pub fn is_managed_by_us(live: &Json) -> bool {
     managers(live).any(|manager| is_us(&manager))
 }
 
-/// Judges an object that the inventory lacks. In doubt it is not ours, and so is never pruned unasked.
+/// Guesses the creator of an object that the inventory lacks. In doubt it is not ours, and so is never pruned unasked.
 pub fn was_created_by_us(live: &Json) -> bool {
     let second = |time: &Json| Some(time.as_str()?.parse::<Timestamp>().ok()?.as_second());
     let created = second(&live["metadata"]["creationTimestamp"]);
@@ -58,7 +58,7 @@ fn our_fields(live: &Json) -> impl Iterator<Item = &Json> {
         .map(|manager| &manager["fieldsV1"])
 }
 
-/// What we have to apply to bring `before` back: its values of the fields that we managed then, or do now.
+/// Returns what must be applied to bring `before` back: its values of the fields that we managed then, or manage now.
 pub fn our_part(before: &Json, live: &Json) -> Json {
     let fields = Vec::from_iter(our_fields(before).chain(our_fields(live)));
     let mut object = reference(before);
@@ -115,7 +115,7 @@ fn at_field<'a>(sets: &[&'a Json], key: &str) -> Vec<&'a Json> {
     sets.iter().filter_map(|set| set.get(&member)).collect()
 }
 
-/// A list's item is named by its value, or by some of its fields.
+/// Selects the field sets of a list's item, which `managedFields` names by its value or by some of its fields.
 fn at_item<'a>(sets: &[&'a Json], item: &Json) -> Vec<&'a Json> {
     let names_item = |member: &str| {
         let (kind, name) = member.split_once(':')?;
@@ -129,7 +129,7 @@ fn at_item<'a>(sets: &[&'a Json], item: &Json) -> Vec<&'a Json> {
     named.map(|(_, set)| set).collect()
 }
 
-/// A manifest may leave a part of the key to its default, as a port's protocol.
+/// A manifest may leave a part of the key to its default, such as a port's protocol.
 fn has_key(item: &Json, key: &Map<String, Json>) -> bool {
     (key.iter()).all(|(name, value)| item[name] == *value || item[name].is_null())
 }
@@ -166,7 +166,7 @@ fn drop_filled(wanted: &mut Json, live: &Json, theirs: &[&Json]) {
 fn is_empty(key: &str, value: &Json) -> bool {
     match value {
         Json::Null => true,
-        // Many charts hold a CA's place with an encoded line break.
+        // Many charts use an encoded line break as the placeholder for a CA.
         Json::String(text) => text.is_empty() || (key == "caBundle" && text == "Cg=="),
         Json::Array(list) => list.is_empty(),
         Json::Object(fields) => fields.is_empty(),

@@ -5,7 +5,7 @@ use serde_json::Value as Json;
 use super::inventory::uid;
 use super::managers::drops_a_field;
 use super::set::{Pruning, Set};
-use super::survey::{Departed, Survey, Trial, Wanted, is_ending, name_of};
+use super::survey::{Departed, DryRun, Survey, Wanted, is_ending, name_of};
 use crate::catalog::immutable;
 use crate::catalog::kinds;
 use crate::catalog::pruning::{is_pool_token, reason_to_stay};
@@ -19,7 +19,7 @@ pub struct Decisions<'a> {
     /// The set's objects that need a write, in its order.
     pub writes: Vec<(&'a Wanted<'a>, Write)>,
     pub deletions: Vec<&'a Departed>,
-    /// What has left the set and stays, with the reason.
+    /// The objects that have left the set and are not deleted, each with the reason.
     pub staying: Vec<(&'a Departed, &'static str)>,
     /// Our own webhooks and policies that refuse the writes which would mend or replace them.
     pub obstacles: Vec<&'a Json>,
@@ -36,17 +36,17 @@ pub enum Write {
 pub struct Refusal {
     pub object: Option<ObjectName>,
     pub words: String,
-    /// It is no verdict on the object: what the set brings, or time, may end it.
+    /// Whether time, or something that the set brings, may end the refusal. It is then no verdict on the object.
     pub may_pass: bool,
 }
 
-/// Whether objects of this kind can refuse the writes of others.
+/// Whether the object is a gate: an admission webhook or policy, which can refuse the writes of other objects.
 pub fn is_gate(name: &ObjectName) -> bool {
     name.group == ADMISSION
 }
 
 /// The object without what the server and the controllers keep up by themselves.
-pub fn essence(object: &Json) -> Json {
+pub fn without_server_fields(object: &Json) -> Json {
     let mut object = object.clone();
     for (place, key) in [
         ("", "status"),
@@ -84,7 +84,7 @@ fn projection(live: &Json, wanted: &Json) -> Json {
 }
 
 impl<'a> Decisions<'a> {
-    /// Takes every write to be one that the API server accepts.
+    /// Decides as if the API server accepted every write.
     pub fn unjudged(survey: &'a Survey<'a>, is_new_set: bool) -> Self {
         let writes = survey.wanted.iter();
         let mut decisions = Self {
@@ -108,7 +108,7 @@ impl<'a> Decisions<'a> {
 }
 
 fn write_for(wanted: &Wanted<'_>, set: &Set, is_new_set: bool) -> Option<Write> {
-    if let Trial::Unread(_) = wanted.trial {
+    if let DryRun::Unread(_) = wanted.dry_run {
         return None;
     }
     let Some(live) = wanted.live.as_ref().filter(|live| !is_ending(live)) else {
@@ -116,24 +116,29 @@ fn write_for(wanted: &Wanted<'_>, set: &Set, is_new_set: bool) -> Option<Write> 
         let has_expired = !is_new_set && wanted.body["spec"]["ttlSecondsAfterFinished"].is_number();
         return (!has_expired).then_some(Write::Create);
     };
-    let (before, body) = (essence(live), essence(&wanted.body));
+    let (before, body) = (
+        without_server_fields(live),
+        without_server_fields(&wanted.body),
+    );
     let as_far_as_known = || fields::between(&projection(&before, &body), &body);
     let seems_immutable = || {
         let known = projection(&before, &body);
         !immutable::refused_fields(&wanted.name(), &known, &body, set.minor()).is_empty()
     };
-    let fields = match &wanted.trial {
-        Trial::Spared | Trial::Unread(_) => return None,
-        Trial::Immutable => return Some(Write::Replace(as_far_as_known())),
-        Trial::Accepted(after) => fields::between(&before, &essence(after)),
+    let fields = match &wanted.dry_run {
+        DryRun::NotNeeded | DryRun::Unread(_) => return None,
+        DryRun::Immutable => return Some(Write::Replace(as_far_as_known())),
+        DryRun::Accepted(after) => fields::between(&before, &without_server_fields(after)),
         // A webhook that fails hides what the server itself would say, and the plan must still list a replacement.
-        Trial::Refused { status: 500, .. } if seems_immutable() => {
+        DryRun::Refused { status: 500, .. } if seems_immutable() => {
             return Some(Write::Replace(as_far_as_known()));
         }
-        Trial::UnknownKind | Trial::Refused { .. } if is_new_set && drops_a_field(&body, live) => {
+        DryRun::UnknownKind | DryRun::Refused { .. }
+            if is_new_set && drops_a_field(&body, live) =>
+        {
             return Some(Write::Change(as_far_as_known()));
         }
-        Trial::UnknownKind | Trial::Refused { .. } => as_far_as_known(),
+        DryRun::UnknownKind | DryRun::Refused { .. } => as_far_as_known(),
     };
     (!fields.is_empty()).then_some(Write::Change(fields))
 }

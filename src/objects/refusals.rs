@@ -1,16 +1,17 @@
-//! Sorts what a dry run has refused: verdicts on an object, what the set itself will end, and our own gates.
+//! Sorts the refusals of a dry run into three kinds: verdicts on an object, refusals that the set itself will end, and
+//! those of our own webhooks and policies.
 
 use serde_json::Value as Json;
 
 use super::inventory::uid;
 use super::plan::{Decisions, Refusal, Write, is_gate};
-use super::survey::{Survey, Trial, Wanted, name_of};
+use super::survey::{DryRun, Survey, Wanted, name_of};
 use crate::catalog::kinds::{self, is_built_in, is_crd};
 use crate::format::yaml::items;
 use crate::model::{ObjectName, layout};
 use crate::report::redact;
 
-/// How the refusal of an object begins if nothing in the set defines its kind.
+/// The refusal of an object starts with these words if nothing in the set defines its kind.
 pub const NO_KIND: &str = "the API server has no kind for";
 
 /// With these words the API server says that a webhook has given no verdict.
@@ -20,7 +21,7 @@ impl<'a> Decisions<'a> {
     /// `is_new_set` is false if the cluster has had this set last, so that what differs has drifted.
     pub fn of(survey: &'a Survey<'a>, is_new_set: bool) -> Self {
         let mut decisions = Self::unjudged(survey, is_new_set);
-        decisions.judge_trials(is_new_set);
+        decisions.judge_dry_runs(is_new_set);
         decisions.refuse_the_unread(is_new_set);
         decisions.refuse_to_replace_the_spared();
         decisions
@@ -28,7 +29,7 @@ impl<'a> Decisions<'a> {
 
     fn refuse_the_unread(&mut self, is_new_set: bool) {
         for wanted in self.survey.wanted.iter().filter(|_| is_new_set) {
-            if let Trial::Unread(why) = &wanted.trial {
+            if let DryRun::Unread(why) = &wanted.dry_run {
                 self.refusals.push(Refusal {
                     object: Some(wanted.name()),
                     words: format!("{} cannot be read: {}", wanted.name(), redact(why)),
@@ -38,7 +39,7 @@ impl<'a> Decisions<'a> {
         }
     }
 
-    /// What pruning spares is not deleted to make room for its successor either.
+    /// An object that pruning spares is not deleted to make room for its replacement either.
     fn refuse_to_replace_the_spared(&mut self) {
         let is_spared = |(wanted, write): &mut (&Wanted<'_>, Write)| {
             let mark = wanted
@@ -61,20 +62,21 @@ impl<'a> Decisions<'a> {
         }
     }
 
-    fn judge_trials(&mut self, is_new_set: bool) {
+    fn judge_dry_runs(&mut self, is_new_set: bool) {
         let has_work = is_new_set || !self.writes.is_empty() || !self.deletions.is_empty();
         let writes = self.writes.iter();
-        let writes = writes.map(|(wanted, _)| (Some(wanted.name()), &wanted.trial, Some(*wanted)));
+        let writes =
+            writes.map(|(wanted, _)| (Some(wanted.name()), &wanted.dry_run, Some(*wanted)));
         let deletions = self.deletions.iter();
         let deletions =
-            deletions.map(|departed| (Some(name_of(&departed.live)), &departed.trial, None));
-        let inventory = has_work.then_some((None, &self.survey.inventory_trial, None));
-        for (object, trial, wanted) in Vec::from_iter(writes.chain(deletions).chain(inventory)) {
+            deletions.map(|departed| (Some(name_of(&departed.live)), &departed.dry_run, None));
+        let inventory = has_work.then_some((None, &self.survey.inventory_dry_run, None));
+        for (object, dry_run, wanted) in Vec::from_iter(writes.chain(deletions).chain(inventory)) {
             let what = object
                 .as_ref()
                 .map_or("the inventory".into(), ObjectName::to_string);
-            let (words, may_pass) = match trial {
-                Trial::Refused { status, message } => {
+            let (words, may_pass) = match dry_run {
+                DryRun::Refused { status, message } => {
                     let obstacles = self.obstacles_in(message);
                     let may_pass = !obstacles.is_empty()
                         || [409, 429, 503, 504].contains(status)
@@ -91,7 +93,7 @@ impl<'a> Decisions<'a> {
                         may_pass,
                     )
                 }
-                Trial::UnknownKind => {
+                DryRun::UnknownKind => {
                     let version = wanted.and_then(|wanted| wanted.body["apiVersion"].as_str());
                     let version = version.unwrap_or("its version");
                     match object.as_ref() {
@@ -105,7 +107,7 @@ impl<'a> Decisions<'a> {
                         _ => (format!("{NO_KIND} {what} in {version}"), false),
                     }
                 }
-                Trial::Spared | Trial::Unread(_) | Trial::Accepted(_) | Trial::Immutable => {
+                DryRun::NotNeeded | DryRun::Unread(_) | DryRun::Accepted(_) | DryRun::Immutable => {
                     continue;
                 }
             };
@@ -119,8 +121,8 @@ impl<'a> Decisions<'a> {
         self.obstacles.dedup_by_key(|gate| uid(gate));
     }
 
-    /// A gate's verdicts count, unless the set changes its rules or prunes it. One that does not answer is in the
-    /// way in any case.
+    /// Finds our gates that a refusal names and that must be lifted. A gate's verdict stands, unless the set changes
+    /// its rules or prunes it. A gate that does not answer is lifted in any case.
     fn obstacles_in(&self, message: &str) -> Vec<&'a Json> {
         let is_unanswered = message.contains(UNANSWERED[0]);
         let changing = self.writes.iter().filter(|(_, write)| match write {

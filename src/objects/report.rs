@@ -21,7 +21,7 @@ pub type Approval = BTreeSet<String>;
 pub struct Plan {
     pub actions: Vec<Action>,
     pub hazards: BTreeSet<Hazard>,
-    /// What the API server will not take.
+    /// The API server's reasons for refusing objects for good.
     pub refusals: Vec<String>,
     /// The cluster's latest set is another one. Otherwise the actions only mend drift, or finish an earlier run.
     pub is_new_set: bool,
@@ -173,7 +173,7 @@ impl Plan {
             ])
     }
 
-    /// What accepting this plan approves.
+    /// The deletions that are approved by accepting this plan.
     pub fn approval(&self) -> Approval {
         self.actions
             .iter()
@@ -212,14 +212,14 @@ impl fmt::Display for Action {
     }
 }
 
-/// What the API server's dry run says against a set.
+/// Returns the refusals that a dry run of the set meets.
 pub fn refusals(cluster: &mut Cluster<'_>, set: &Set) -> Result<Vec<Refusal>> {
     Ok(Decisions::of(&Survey::take(cluster, set)?, true).refusals)
 }
 
-/// The objects that have left the set, and have no reason to stay.
+/// Lists the objects that have left the set, and have no reason to stay.
 pub fn due_for_deletion(cluster: &mut Cluster<'_>, set: &Set) -> Result<Vec<String>> {
-    let survey = Survey::without_trials(cluster, set)?;
+    let survey = Survey::without_dry_runs(cluster, set)?;
     let due = (survey.departed.iter()).filter(|it| survey.reason_to_stay(it).is_none());
     Ok(due.map(|it| name_of(&it.live).to_string()).collect())
 }
@@ -230,10 +230,10 @@ pub struct LeftBehind {
     pub why: &'static str,
 }
 
-/// The objects that have left the cluster's latest set, and not the cluster. A node that is behind has another
+/// Lists the objects that have left the cluster's latest set, and not the cluster. A node that is behind has another
 /// `set`, and can only tell what the inventory says.
 pub fn left_behind(cluster: &mut Cluster<'_>, set: &Set) -> Result<Vec<LeftBehind>> {
-    let survey = Survey::without_trials(cluster, set)?;
+    let survey = Survey::without_dry_runs(cluster, set)?;
     let is_latest = survey.inventory.is_latest(set);
     let departed = survey.departed.iter();
     let mut all = Vec::from_iter(

@@ -23,7 +23,7 @@ pub struct Set {
     pub revision: u32,
     pub release: u32,
     pub pruning: Pruning,
-    /// They are in the order in which they are applied.
+    /// The objects, in the order in which they are applied.
     pub objects: Vec<Definition>,
 }
 
@@ -32,7 +32,7 @@ pub enum Pruning {
     #[default]
     Off,
     On,
-    /// A rollback asks nothing, so it leaves what holds data.
+    /// Prunes all but the objects that hold data. A rollback does this, since it asks nobody.
     SparingData,
 }
 
@@ -40,7 +40,7 @@ pub enum Pruning {
 pub struct Definition {
     pub name: ObjectName,
     pub file: String,
-    /// Any of a chart's values may be a secret.
+    /// Whether the object comes from a chart, any of whose values may be a secret.
     pub is_from_chart: bool,
     pub json: Json,
 }
@@ -106,7 +106,7 @@ impl Set {
         Ok(Some(set))
     }
 
-    /// The set of these files' documents. Of an object that is defined twice, the later copy counts.
+    /// Makes a set of these files' documents. If an object is defined twice, the later copy counts.
     pub fn of(files: &BTreeMap<String, Vec<Json>>) -> Self {
         let cluster_wide = ClusterWide::among(files.values().flat_map(|file| flatten(file)));
         let mut objects = Vec::new();
@@ -152,7 +152,7 @@ impl Definition {
         matches!(name.as_bytes(), [b'1'..=b'4', b'0' | b'5', b'-', ..])
     }
 
-    /// The API server's refusal may quote any of the object's values.
+    /// Hides the object's secret values in a refusal, in which the API server may quote any of them.
     pub fn redact(&self, message: &str) -> String {
         let mut redactor = Redactor::default();
         let is_secret = self.name.is("", "Secret");
@@ -183,7 +183,8 @@ impl Definition {
     }
 }
 
-/// The API server stores a Secret's `stringData` as `data`, and would not know that we manage those keys.
+/// Moves a Secret's `stringData` to `data`. The API server would do so itself, and then not know that we manage those
+/// keys.
 fn with_encoded_data(mut object: Json) -> Json {
     let texts = object["stringData"].as_object().filter(|texts| {
         let has_room = object["data"].is_object() || object["data"].is_null();

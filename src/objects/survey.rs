@@ -18,7 +18,7 @@ use crate::model::layout::CREATE_ONCE;
 /// A refusal that takes this long comes from a webhook that times out.
 const SLOW: Duration = Duration::from_secs(5);
 
-/// Gives the sets that the bootstrap unit may have seeded, as far as a node still has them.
+/// Returns the sets that the bootstrap unit may have seeded, as far as the node still has them.
 pub type Seeded<'a> = dyn Fn() -> Vec<Set> + 'a;
 
 pub struct Cluster<'a> {
@@ -30,14 +30,14 @@ pub struct Survey<'a> {
     pub set: &'a Set,
     pub inventory: Inventory,
     pub wanted: Vec<Wanted<'a>>,
-    /// The newest comes first.
+    /// The objects that have left the set, the newest first.
     pub departed: Vec<Departed>,
-    /// The UIDs that the inventory lists, and whose objects are known to be no more.
+    /// The UIDs that the inventory lists, and whose objects are known to be gone.
     pub gone: Vec<String>,
-    /// The UIDs of the objects whose deletion would take a claim along.
+    /// The UIDs of the objects whose deletion would take a PersistentVolumeClaim along.
     pub claim_owners: BTreeSet<String>,
-    /// What the API server says to a write of the inventory.
-    pub inventory_trial: Trial,
+    /// The outcome of a dry run that writes the inventory.
+    pub inventory_dry_run: DryRun,
 }
 
 /// An object of the set.
@@ -45,9 +45,9 @@ pub struct Wanted<'a> {
     pub definition: &'a Definition,
     pub live: Option<Json>,
     pub is_ours: bool,
-    /// What is applied.
+    /// The manifest as it is applied, without the fields that are left to other managers.
     pub body: Json,
-    pub trial: Trial,
+    pub dry_run: DryRun,
 }
 
 /// A live object that an earlier set has applied, and that this one lacks.
@@ -56,17 +56,17 @@ pub struct Departed {
     pub is_ours: bool,
     /// The inventory says that it has left the cluster's latest set too.
     pub has_left_before: bool,
-    pub trial: Trial,
+    pub dry_run: DryRun,
 }
 
 /// The outcome of a dry run.
 #[derive(Clone)]
-pub enum Trial {
+pub enum DryRun {
     /// No write is called for.
-    Spared,
-    /// Whether the object exists is not known, for this reason. So it is not written.
+    NotNeeded,
+    /// The object could not be read, for this reason, and so is not written.
     Unread(String),
-    /// The object would then be this.
+    /// The write is accepted, and would leave this object.
     Accepted(Json),
     /// The server would create the object, but cannot change the live one into it.
     Immutable,
@@ -93,10 +93,10 @@ pub fn is_ending(live: &Json) -> bool {
 }
 
 impl Wanted<'_> {
-    /// What a controller has written between the read and the dry run is no change of ours.
+    /// Reads the object again if a controller has written to it before the dry run, since that is no change of ours.
     fn catch_up(&mut self, store: &mut dyn Store) {
         let version = |object: &Json| object["metadata"]["resourceVersion"].clone();
-        if let (Trial::Accepted(after), Some(live)) = (&self.trial, &mut self.live)
+        if let (DryRun::Accepted(after), Some(live)) = (&self.dry_run, &mut self.live)
             && version(after) != version(live)
             && let Ok(Some(now)) = store.get(live)
         {
@@ -104,7 +104,8 @@ impl Wanted<'_> {
         }
     }
 
-    /// Only the cluster knows whether a kind has a namespace, if its CRD is not in the set.
+    /// Prefers the live object's name. Only the cluster knows whether a kind has a namespace, if its CRD is not in the
+    /// set.
     pub fn name(&self) -> ObjectName {
         self.live
             .as_ref()
@@ -114,31 +115,31 @@ impl Wanted<'_> {
 
 impl<'a> Survey<'a> {
     pub fn take(cluster: &mut Cluster<'_>, set: &'a Set) -> Result<Self> {
-        let mut survey = Self::without_trials(cluster, set)?;
+        let mut survey = Self::without_dry_runs(cluster, set)?;
         survey.leave_replicas_to_autoscalers(cluster.store)?;
-        let mut runner = DryRuns {
+        let mut runner = DryRunner {
             store: cluster.store,
             timed_out: Vec::new(),
         };
-        survey.inventory_trial = runner.run(Verb::Apply, &survey.inventory.history());
+        survey.inventory_dry_run = runner.run(Verb::Apply, &survey.inventory.history());
         for wanted in &mut survey.wanted {
             let is_once = wanted.body["metadata"]["labels"][CREATE_ONCE] == "true";
-            if matches!(wanted.trial, Trial::Spared) && !(is_once && wanted.live.is_some()) {
-                wanted.trial = runner.apply(wanted);
+            if matches!(wanted.dry_run, DryRun::NotNeeded) && !(is_once && wanted.live.is_some()) {
+                wanted.dry_run = runner.apply(wanted);
                 wanted.catch_up(runner.store);
             }
         }
         for departed in &mut survey.departed {
-            departed.trial = runner.run(Verb::Delete, &departed.live);
+            departed.dry_run = runner.run(Verb::Delete, &departed.live);
         }
-        let is_replaced = |wanted: &Wanted<'_>| matches!(wanted.trial, Trial::Immutable);
+        let is_replaced = |wanted: &Wanted<'_>| matches!(wanted.dry_run, DryRun::Immutable);
         if !survey.departed.is_empty() || survey.wanted.iter().any(is_replaced) {
             survey.claim_owners = claim_owners(cluster.store)?;
         }
         Ok(survey)
     }
 
-    pub fn without_trials(cluster: &mut Cluster<'_>, set: &'a Set) -> Result<Self> {
+    pub fn without_dry_runs(cluster: &mut Cluster<'_>, set: &'a Set) -> Result<Self> {
         let inventory = Inventory::read(cluster.store)?;
         let owners = BTreeMap::from_iter(
             inventory
@@ -146,9 +147,9 @@ impl<'a> Survey<'a> {
                 .map(|entry| (&*entry.uid, entry.is_ours)),
         );
         let wanted = Vec::from_iter(set.objects.iter().map(|definition| {
-            let (live, trial) = match cluster.store.get(&definition.json) {
-                Ok(live) => (live, Trial::Spared),
-                Err(error) => (None, Trial::Unread(format!("{error:#}"))),
+            let (live, dry_run) = match cluster.store.get(&definition.json) {
+                Ok(live) => (live, DryRun::NotNeeded),
+                Err(error) => (None, DryRun::Unread(format!("{error:#}"))),
             };
             let is_ours = |live: &Json| {
                 owners
@@ -161,7 +162,7 @@ impl<'a> Survey<'a> {
                 is_ours: live.as_ref().is_none_or(is_ours),
                 body: without_theirs(&definition.json, live.as_ref().unwrap_or(&Json::Null)),
                 live,
-                trial,
+                dry_run,
             }
         }));
         let mut survey = Self {
@@ -171,7 +172,7 @@ impl<'a> Survey<'a> {
             departed: Vec::new(),
             gone: Vec::new(),
             claim_owners: BTreeSet::new(),
-            inventory_trial: Trial::Spared,
+            inventory_dry_run: DryRun::NotNeeded,
         };
         survey.find_departed(cluster)?;
         Ok(survey)
@@ -254,13 +255,14 @@ impl<'a> Survey<'a> {
                 live,
                 is_ours,
                 has_left_before,
-                trial: Trial::Spared,
+                dry_run: DryRun::NotNeeded,
             }));
         Ok(())
     }
 }
 
-/// A scan misses the objects that have no fields, and those of the numerous kinds. The seeded sets name them.
+/// Finds the objects of ours that the inventory may lack. A scan misses those that have no fields and those of the
+/// numerous kinds, so the seeded sets are read too.
 fn unlisted_candidates(cluster: &mut Cluster<'_>, inventory: &Inventory) -> Result<Vec<Json>> {
     let predates_the_list = inventory.entries.is_none() && !inventory.sets.is_empty();
     if !inventory.has_unlisted && !predates_the_list {
@@ -278,7 +280,7 @@ fn unlisted_candidates(cluster: &mut Cluster<'_>, inventory: &Inventory) -> Resu
     Ok(found)
 }
 
-/// Follows each claim's owners, and theirs.
+/// Returns the UIDs of all the owners of PersistentVolumeClaims, and of their owners in turn.
 fn claim_owners(store: &mut dyn Store) -> Result<BTreeSet<String>> {
     let mut owners = BTreeSet::new();
     let mut owned = store.list("/api/v1/persistentvolumeclaims")?;
@@ -295,48 +297,50 @@ fn claim_owners(store: &mut dyn Store) -> Result<BTreeSet<String>> {
     Ok(owners)
 }
 
-struct DryRuns<'a> {
+struct DryRunner<'a> {
     store: &'a mut dyn Store,
-    /// The latest refusals, if each was slow.
-    timed_out: Vec<Trial>,
+    /// The latest refusals in a row that were slow.
+    timed_out: Vec<DryRun>,
 }
 
-impl DryRuns<'_> {
-    fn apply(&mut self, wanted: &Wanted<'_>) -> Trial {
+impl DryRunner<'_> {
+    fn apply(&mut self, wanted: &Wanted<'_>) -> DryRun {
         match self.run(Verb::Apply, &wanted.body) {
             // The server validates a new object before it finds that the name is taken.
-            Trial::Refused { status: 422, .. }
+            DryRun::Refused { status: 422, .. }
                 if wanted.live.is_some()
                     && matches!(
                         self.run(Verb::Create, &wanted.definition.json),
-                        Trial::Refused { status: 409, .. }
+                        DryRun::Refused { status: 409, .. }
                     ) =>
             {
-                Trial::Immutable
+                DryRun::Immutable
             }
-            trial => trial,
+            dry_run => dry_run,
         }
     }
 
     /// Once three writes in a row have timed out, the rest are taken to do so too.
-    fn run(&mut self, verb: Verb, object: &Json) -> Trial {
+    fn run(&mut self, verb: Verb, object: &Json) -> DryRun {
         if let [_, _, last] = &self.timed_out[..] {
             return last.clone();
         }
         let start = Instant::now();
-        let trial = match self.store.request(verb, object, true) {
-            Ok(Reply::Done(result)) => Trial::Accepted(result),
-            Ok(Reply::UnknownKind) => Trial::UnknownKind,
-            Ok(Reply::Refused { status, message }) => Trial::Refused { status, message },
-            Err(error) => Trial::Refused {
+        let dry_run = match self.store.request(verb, object, true) {
+            Ok(Reply::Done(result)) => DryRun::Accepted(result),
+            Ok(Reply::UnknownKind) => DryRun::UnknownKind,
+            Ok(Reply::Refused { status, message }) => DryRun::Refused { status, message },
+            Err(error) => DryRun::Refused {
                 status: 503,
                 message: format!("{error:#}"),
             },
         };
-        match trial {
-            Trial::Refused { .. } if start.elapsed() >= SLOW => self.timed_out.push(trial.clone()),
+        match dry_run {
+            DryRun::Refused { .. } if start.elapsed() >= SLOW => {
+                self.timed_out.push(dry_run.clone())
+            }
             _ => self.timed_out.clear(),
         }
-        trial
+        dry_run
     }
 }

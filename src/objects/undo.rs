@@ -3,11 +3,11 @@
 use anyhow::{Result, bail, ensure};
 use serde_json::{Value as Json, json};
 
-use super::attempt::{Attempt, setback};
+use super::attempt::{Attempt, passing_refusal};
 use super::inventory::{Entry, uid};
 use super::journal::{Journal, Snapshot};
 use super::managers::{is_managed_by_us, our_part, was_created_by_us, without_theirs};
-use super::plan::{Refusal, essence, is_gate};
+use super::plan::{Refusal, is_gate, without_server_fields};
 use super::survey::is_ending;
 use crate::api::{Reply, Store, Verb};
 use crate::catalog::kinds::is_built_in;
@@ -22,14 +22,14 @@ const TRIES_OF_A_FINALIZER: u32 = 60;
 enum Turn {
     /// The set's webhooks and policies may refuse all other writes.
     Gate,
-    /// Its operator must still run to finalise it.
+    /// A new custom resource goes before its operator, which must still run to finalise it.
     NewCustomResource,
     Other,
-    /// It refused writes before the set, and will do so again.
+    /// A lifted gate returns last, since it refused writes before the set and will do so again.
     LiftedGate,
 }
 
-/// Each object that is back leaves the journal.
+/// Makes one attempt to undo the journal. Each object that is put back leaves it.
 pub fn attempt(store: &mut dyn Store, journal: &mut Journal) -> Result<Attempt> {
     let count = journal.snapshots.len();
     for turn in [
@@ -78,7 +78,7 @@ fn take_turn(store: &mut dyn Store, journal: &mut Journal, turn: Turn) -> Vec<Re
             Ok(Outcome::Gone) => {}
             Ok(Outcome::Stuck) => journal.stuck.push(snapshot.name),
             Err(error) => {
-                refusals.push(setback(Some(snapshot.name.clone()), &error));
+                refusals.push(passing_refusal(Some(snapshot.name.clone()), &error));
                 journal.snapshots.insert(0, snapshot);
             }
         }
@@ -86,7 +86,7 @@ fn take_turn(store: &mut dyn Store, journal: &mut Journal, turn: Turn) -> Vec<Re
     refusals
 }
 
-/// An object that was made again has a new UID.
+/// Updates the inventory's entry for an object that is back, which has a new UID if it was made again.
 fn follow(journal: &mut Journal, snapshot: &Snapshot, live: &Json) {
     let Some((inventory, before)) = journal.inventory.as_mut().zip(snapshot.before.as_ref()) else {
         return;
@@ -100,7 +100,7 @@ fn follow(journal: &mut Journal, snapshot: &Snapshot, live: &Json) {
 enum Outcome {
     Back(Json),
     Gone,
-    /// The server does not let it go back, as a claim that has grown. It must not hold up the rest.
+    /// The server does not let the object go back, as with a claim that has grown. That must not hold up the rest.
     Stuck,
 }
 
@@ -122,7 +122,7 @@ fn put_back(store: &mut dyn Store, snapshot: &Snapshot) -> Result<Outcome> {
         (Some(before), Some(live)) => (before, live),
     };
     ensure!(!is_ending(&live), "{name} is still being deleted");
-    if essence(before) == essence(&live) || !is_managed_by_us(&live) {
+    if without_server_fields(before) == without_server_fields(&live) || !is_managed_by_us(&live) {
         return Ok(Outcome::Back(live));
     }
     // Only our own fields go back, so what others have written since then stays.
@@ -152,7 +152,7 @@ fn can_be_made(store: &mut dyn Store, before: &Json) -> Result<bool> {
 }
 
 fn as_new(before: &Json) -> Json {
-    let mut object = essence(before);
+    let mut object = without_server_fields(before);
     let mut remove = |place: &str, keys: &[&str]| {
         if let Some(fields) = object.pointer_mut(place).and_then(Json::as_object_mut) {
             fields.retain(|key, _| !keys.contains(&key.as_str()));

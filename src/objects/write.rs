@@ -5,27 +5,27 @@ use std::collections::BTreeMap;
 use anyhow::{Result, anyhow, bail};
 use serde_json::Value as Json;
 
-use super::attempt::{Attempt, setback};
+use super::attempt::{Attempt, passing_refusal};
 use super::inventory::{Entry, Inventory, uid};
 use super::journal::Journal;
 use super::managers::is_managed_by_us;
 use super::plan::{Decisions, Refusal, Write};
 use super::report::Approval;
 use super::set::Set;
-use super::survey::{Cluster, Departed, Survey, Trial, Wanted, is_ending};
+use super::survey::{Cluster, Departed, DryRun, Survey, Wanted, is_ending};
 use super::undo;
 use crate::api::{Store, Verb};
 
 pub struct Writer<'a, 'cluster> {
     pub cluster: Cluster<'cluster>,
     pub journal: &'a mut Journal,
-    /// Keeps the journal safe. It is called before each write that the journal has newly noted.
+    /// Saves the journal. It is called before each write that the journal has newly noted.
     pub save: &'a dyn Fn(&Journal) -> Result<()>,
 }
 
 /// Creates what a pool's host needs to join, ahead of the rest of its set.
 pub fn create_tokens(cluster: &mut Cluster<'_>, set: &Set) -> Result<()> {
-    let survey = Survey::without_trials(cluster, set)?;
+    let survey = Survey::without_dry_runs(cluster, set)?;
     let inventory = Inventory {
         has_unlisted: true,
         ..survey.listed(|departed| departed.has_left_before)
@@ -110,7 +110,7 @@ impl Writer<'_, '_> {
         attempt
     }
 
-    /// Lifts the obstacles. Gives an outcome if the writes cannot begin yet.
+    /// Lifts the obstacles. Returns an outcome if the writes cannot begin yet.
     fn clear_the_way(
         &mut self,
         decisions: &Decisions<'_>,
@@ -165,8 +165,8 @@ impl Writer<'_, '_> {
         Ok((!verdicts.is_empty()).then_some(Attempt::Blocked(verdicts)))
     }
 
-    /// One failure does not stop the rest, since a later object may be what an earlier one needs. Gives each
-    /// written object with whether it is ours.
+    /// One failure does not stop the rest, since a later object may be what an earlier one needs. Returns each written
+    /// object with whether it is ours.
     fn write_all(&mut self, decisions: &Decisions<'_>) -> (Vec<(Json, bool)>, Vec<Refusal>) {
         let store = &mut *self.cluster.store;
         let lifted_gate = |wanted: &Wanted<'_>| {
@@ -187,7 +187,7 @@ impl Writer<'_, '_> {
             .survey
             .wanted
             .iter()
-            .filter(|wanted| matches!(wanted.trial, Trial::Unread(_)));
+            .filter(|wanted| matches!(wanted.dry_run, DryRun::Unread(_)));
         let mut refusals = Vec::from_iter(
             unread.filter_map(|wanted| reasons.get(&wanted.name()).copied().cloned()),
         );
@@ -203,7 +203,9 @@ impl Writer<'_, '_> {
                         .map(|refusal| (*refusal).clone());
                     let words = wanted.definition.redact(&format!("{error:#}"));
                     refusals.push(
-                        known.unwrap_or_else(|| setback(Some(wanted.name()), &anyhow!(words))),
+                        known.unwrap_or_else(|| {
+                            passing_refusal(Some(wanted.name()), &anyhow!(words))
+                        }),
                     );
                 }
             }
@@ -217,7 +219,7 @@ impl Writer<'_, '_> {
                 .map(|before| undo::reinstate(store, before, &wanted.definition.json))
             {
                 Some(Ok(live)) => written.push((live, true)),
-                Some(Err(error)) => refusals.push(setback(Some(wanted.name()), &error)),
+                Some(Err(error)) => refusals.push(passing_refusal(Some(wanted.name()), &error)),
                 None => {}
             }
         }
@@ -227,7 +229,7 @@ impl Writer<'_, '_> {
                 .live
                 .as_ref()
                 .is_some_and(|live| !is_managed_by_us(live));
-            if is_new_to_us && matches!(wanted.trial, Trial::Accepted(_)) {
+            if is_new_to_us && matches!(wanted.dry_run, DryRun::Accepted(_)) {
                 drop(store.write(Verb::Apply, &wanted.body));
             }
         }
@@ -235,10 +237,10 @@ impl Writer<'_, '_> {
     }
 }
 
-/// Only the server's own word has an object replaced.
+/// An object is replaced only if the server's dry run has shown that it cannot be changed.
 fn write_one(store: &mut dyn Store, wanted: &Wanted<'_>) -> Result<Json> {
-    let body = match (&wanted.trial, &wanted.live) {
-        (Trial::Immutable, Some(live)) => {
+    let body = match (&wanted.dry_run, &wanted.live) {
+        (DryRun::Immutable, Some(live)) => {
             store.write(Verb::Delete, live)?;
             &wanted.definition.json
         }

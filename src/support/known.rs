@@ -9,11 +9,11 @@ use serde::{Deserialize, Serialize};
 const SHORTEST_SETTING: usize = 8;
 
 #[derive(Default, Serialize, Deserialize)]
-pub struct Known {
+pub struct KnownSecrets {
     /// Private keys and encryption keys. They never leave their host.
     #[serde(skip)]
     pub(super) keys: BTreeSet<String>,
-    /// These are secret whatever they look like.
+    /// Values that are secret whatever they look like.
     pub(super) secrets: BTreeSet<String>,
     /// Values of the user's own that may be secret, such as those of a pod's environment.
     pub(super) settings: BTreeSet<String>,
@@ -21,7 +21,7 @@ pub struct Known {
     pub(super) names: BTreeSet<String>,
 }
 
-impl Known {
+impl KnownSecrets {
     pub fn extend(&mut self, other: Self) {
         self.keys.extend(other.keys);
         self.secrets.extend(other.secrets);
@@ -37,7 +37,7 @@ impl Known {
         self.keys.insert(key.trim().to_owned());
     }
 
-    /// A switch is no secret, whatever its name. Nor is a script's variable.
+    /// Adds a secret, unless the value is a boolean, is empty or is a script's variable.
     pub(super) fn add_secret(&mut self, value: &str) {
         let is_variable =
             value.ends_with(['}', ')']) && ["${", "$("].iter().any(|it| value.starts_with(it));
@@ -63,14 +63,14 @@ impl Known {
         self.settings.extend(all.map(str::to_owned));
     }
 
-    /// Takes the words that `add_setting` leaves out, from a value within a secret.
+    /// Adds the words that `add_setting` leaves out, from a value within a secret.
     pub(super) fn add_plain_words(&mut self, value: &str) {
         let parts = value.split([',', ';']).map(str::trim);
         let words = parts.filter(|it| it.len() >= SHORTEST_SETTING && is_word(it));
         self.settings.extend(words.map(str::to_owned));
     }
 
-    /// The settings that are no name, and no word of one.
+    /// The settings that are neither a name nor a word within one.
     pub(super) fn private_settings(&self) -> impl Iterator<Item = &String> {
         let words = self.names.iter().flat_map(|name| generated_words(name));
         let words: BTreeSet<&str> = words.collect();
@@ -94,7 +94,7 @@ fn is_word(value: &str) -> bool {
     value.len() <= LONGEST_WORD && value.chars().all(|it| it.is_ascii_lowercase())
 }
 
-/// A word, a path, a flag, a URL or an address. Logs are full of these, and say little without them.
+/// Whether a value is a word, a path, a flag, a URL or an address. Logs are full of these, and say little without them.
 fn is_ordinary(value: &str) -> bool {
     let is_plain = |it: char| matches!(it, 'a'..='z' | '0'..='9' | '.' | '-' | ':' | '/');
     let is_address = (value.contains('.') || value.contains("::")) && value.chars().all(is_plain);

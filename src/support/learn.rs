@@ -7,7 +7,7 @@ use percent_encoding::percent_decode_str;
 use regex::Regex;
 use serde_json::Value as Json;
 
-use super::Known;
+use super::KnownSecrets;
 use crate::api::flatten;
 use crate::catalog::kinds::{group_and_kind, is_crd};
 use crate::format::yaml;
@@ -28,14 +28,14 @@ static SERVICE_LINK: LazyLock<Option<Regex>> = LazyLock::new(|| {
 /// How many documents may be embedded in one another.
 const DEEPEST: usize = 4;
 
-/// Where a value stands.
+/// The context in which a value is found.
 #[derive(Clone, Copy)]
 struct Place {
-    /// The user may have put a secret under any name here. Elsewhere the name tells.
+    /// The user may have put a secret under any name here. Elsewhere the name shows whether a value is secret.
     is_free_form: bool,
     /// The user has written the file or the object.
     is_users: bool,
-    /// It is a part of a secret, so a plain word may be a password.
+    /// The value is a part of a secret, so a plain word may be a password.
     is_in_secret: bool,
     depth: usize,
 }
@@ -55,8 +55,8 @@ impl Place {
     };
 }
 
-impl Known {
-    /// Takes a file of a node's archive, by its path without a leading `/`.
+impl KnownSecrets {
+    /// Learns from a file of a node's archive, by its path without a leading `/`.
     pub fn learn_file(&mut self, path: &str, mode: u32, bytes: &[u8]) {
         const OTHERS_READ: u32 = 0o004;
         let is_private = mode & OTHERS_READ == 0;
@@ -72,22 +72,22 @@ impl Known {
         }
     }
 
-    /// Takes a Secret, as a manifest or the API server has it.
+    /// Learns from a Secret, as a manifest or the API server has it.
     pub fn learn_secret(&mut self, secret: &Json) {
         self.secret_object(secret, Place::USERS);
     }
 
-    /// Takes one file of a Secret's volume.
+    /// Learns from one file of a Secret's volume.
     pub fn learn_secret_entry(&mut self, name: &str, bytes: &[u8]) {
         self.secret_entry(name, bytes, Place::USERS);
     }
 
-    /// Takes a variable of a program's environment, or an entry of a ConfigMap.
+    /// Learns from a variable of a program's environment, or an entry of a ConfigMap.
     pub fn learn_variable(&mut self, name: &str, value: &str) {
         self.named(name, value, Place::USERS);
     }
 
-    /// Takes a variable of a container, which the kubelet may have filled from a Secret.
+    /// Learns from a variable of a container, which the kubelet may have filled from a Secret.
     pub fn learn_possible_secret(&mut self, name: &str, value: &str) {
         if !SERVICE_LINK
             .as_ref()
@@ -111,7 +111,7 @@ impl Known {
     }
 
     fn secret_entry(&mut self, name: &str, bytes: &[u8], place: Place) {
-        // These stand beside a service account's token and a bootstrap token, and logs are full of them.
+        // These entries stand beside a service account's token and a bootstrap token, and logs are full of them.
         if !["namespace", "auth-extra-groups"].contains(&name) {
             self.secret_bytes(bytes, place);
         }
@@ -153,7 +153,7 @@ impl Known {
         }
     }
 
-    /// Takes a text of any format.
+    /// Learns from a text of any format.
     fn document(&mut self, text: &str, place: Place) {
         if place.depth > DEEPEST {
             return;
@@ -198,7 +198,7 @@ impl Known {
             || folded.ends_with("headers");
         match value {
             _ if ["labels", "matchLabels", "valueFrom"].contains(&name) => {}
-            // A key of an EncryptionConfiguration.
+            // This is a key of an EncryptionConfiguration.
             Json::Object(fields) if name == "keys" && value["secret"].is_string() => {
                 fields["secret"].as_str().inspect(|key| self.add_key(key));
             }
@@ -251,7 +251,7 @@ impl Known {
     fn lines(&mut self, text: &str, mut place: Place) {
         if holds_private_key(text.as_bytes()) {
             self.add_key(text);
-            // Its lines would leave the host as settings.
+            // The key's lines would otherwise leave the host as settings.
             place.is_free_form = false;
         }
         for password in login_ranges(text).into_iter().filter_map(|it| text.get(it)) {
@@ -334,7 +334,7 @@ impl Known {
         for (_, [name, value]) in pattern.captures_iter(line).map(|found| found.extract()) {
             let value = unquoted(value);
             if value.starts_with("//") {
-                // It is the rest of a URL.
+                // The match is a URL's scheme with the rest of the URL, and no assignment.
             } else if takes_a_secret(name) {
                 self.add_secret(&value);
             } else if place.is_free_form {
@@ -361,5 +361,7 @@ fn is_pem(text: &str) -> bool {
 /// Whether kubebale writes this very file, from settings whose meaning it knows. Any other may be from `[files]`, a
 /// template or a chart, however like these its path is.
 fn is_kubebales(path: &str) -> bool {
-    include_str!("own_files.txt").lines().any(|own| own == path)
+    include_str!("own_files.txt")
+        .lines()
+        .any(|listed| listed == path)
 }

@@ -10,11 +10,11 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-pub use known::Known;
+pub use known::KnownSecrets;
 pub use scrub::Scrubber;
 pub use shares::{shares, tail};
 
-/// The most that one host gives. Its answer then fits one frame, however much of it JSON has to escape.
+/// The most bytes that one host contributes. Its answer then fits one frame, however much of it JSON has to escape.
 pub const MOST_PER_HOST: u64 = 8 << 20;
 
 /// What one host has gathered. Only its keys are scrubbed yet: a pod here may print a Secret that only another host
@@ -23,12 +23,12 @@ pub const MOST_PER_HOST: u64 = 8 << 20;
 pub struct Gathered {
     /// The cluster that the host is a node of.
     pub cluster: Option<String>,
-    /// The most important come first.
+    /// The host's files, the most important first.
     pub files: Vec<Entry>,
-    pub known: Known,
+    pub known: KnownSecrets,
     /// Each pod's environment, by its UID. Only an API server can tell which of the values are from no Secret.
     #[serde(default)]
-    pub environments: BTreeMap<String, Known>,
+    pub environments: BTreeMap<String, KnownSecrets>,
     /// Whether the API server has listed the cluster's Secrets.
     pub knows_cluster_secrets: bool,
     /// A sentence for each thing that could not be gathered.
@@ -37,10 +37,10 @@ pub struct Gathered {
 
 #[derive(Serialize, Deserialize)]
 pub struct Entry {
-    /// Below the host's folder.
+    /// The file's path below the host's folder.
     pub path: String,
     pub text: String,
-    /// It is the log of a pod whose Secrets its host cannot tell.
+    /// Whether this is the log of a pod whose Secrets its host does not know.
     pub needs_cluster_secrets: bool,
     /// The UID of the pod whose log it is.
     pub pod: Option<String>,

@@ -7,12 +7,12 @@ use aho_corasick::AhoCorasick;
 use anyhow::Result;
 use regex::bytes::Regex;
 
-use super::Known;
+use super::KnownSecrets;
 use super::spellings::{DISTINCT, spellings};
 use crate::report::{HIDDEN, hidden_ranges};
 
-/// In each of these, the group is the secret.
-const LOOKS: [&str; 8] = [
+/// In each of these patterns, the group matches the secret.
+const PATTERNS: [&str; 8] = [
     // A JSON web token, such as a service account's.
     r"(eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)",
     // A bootstrap token. Its first half is its public name.
@@ -35,21 +35,21 @@ const BASE64_RUN: &str = r"(?-u)[A-Za-z0-9+/]{43,}={0,2}";
 
 pub struct Scrubber {
     known: AhoCorasick,
-    looks: Vec<Regex>,
+    patterns: Vec<Regex>,
     base64: Option<Regex>,
 }
 
 impl Scrubber {
     /// Finds only the keys that may not leave their host.
-    pub fn of_keys(known: &Known) -> Result<Self> {
+    pub fn of_keys(known: &KnownSecrets) -> Result<Self> {
         Self::finding(known.keys.iter())
     }
 
-    pub fn new(known: &Known) -> Result<Self> {
+    pub fn new(known: &KnownSecrets) -> Result<Self> {
         let values = known.keys.iter().chain(&known.secrets);
-        let looks = LOOKS.map(|look| Regex::new(&format!("(?-u){look}")));
+        let patterns = PATTERNS.map(|pattern| Regex::new(&format!("(?-u){pattern}")));
         Ok(Self {
-            looks: looks.into_iter().collect::<Result<_, _>>()?,
+            patterns: patterns.into_iter().collect::<Result<_, _>>()?,
             base64: Some(Regex::new(BASE64_RUN)?),
             ..Self::finding(values.chain(known.private_settings()))?
         })
@@ -63,7 +63,7 @@ impl Scrubber {
             .build(all)?;
         Ok(Self {
             known,
-            looks: Vec::new(),
+            patterns: Vec::new(),
             base64: None,
         })
     }
@@ -72,8 +72,8 @@ impl Scrubber {
         hide(text, self.secrets_in(text))
     }
 
-    /// Also hides `more`, which counts only for this text.
-    pub fn scrub_with(&self, more: &Known, text: &str) -> Result<String> {
+    /// Scrubs a text, and also hides the values in `more`, which count only for this text.
+    pub fn scrub_with(&self, more: &KnownSecrets, text: &str) -> Result<String> {
         let more = Self::finding(more.secrets.iter().chain(more.private_settings()))?;
         Ok(hide(
             text,
@@ -81,7 +81,7 @@ impl Scrubber {
         ))
     }
 
-    /// All is sought in the text as it came, so that hiding one secret cannot keep another from being found.
+    /// Every secret is sought in the text as it came, so that hiding one secret cannot keep another from being found.
     fn secrets_in(&self, text: &str) -> Vec<Range<usize>> {
         let mut ranges = self.known_in(text.as_bytes());
         if let Some(base64) = &self.base64 {
@@ -92,8 +92,8 @@ impl Scrubber {
                     .map(|run| run.range()),
             );
         }
-        for look in &self.looks {
-            let found = look.captures_iter(text.as_bytes());
+        for pattern in &self.patterns {
+            let found = pattern.captures_iter(text.as_bytes());
             let ranges_found = found.filter_map(|groups| Some(groups.get(1)?.range()));
             ranges.extend(ranges_found.map(|range| within_quotes(text.as_bytes(), range)));
         }
@@ -114,7 +114,7 @@ impl Scrubber {
     }
 }
 
-/// A digest has no capitals, and a long name no digits.
+/// Whether a run of base64 letters looks random. A digest has no capitals, and a long name has no digits.
 fn is_random(run: &[u8]) -> bool {
     let kinds = [
         u8::is_ascii_uppercase,
@@ -124,7 +124,7 @@ fn is_random(run: &[u8]) -> bool {
     kinds.iter().all(|kind| run.iter().any(kind))
 }
 
-/// The quotes stay, so that JSON is still JSON.
+/// Narrows a range to the inside of its quotes, so that scrubbed JSON is still JSON.
 fn within_quotes(text: &[u8], range: Range<usize>) -> Range<usize> {
     let quote = match text[range.clone()] {
         [b'\\', b'"', .., b'\\', b'"'] => 2,
@@ -158,7 +158,7 @@ mod tests {
     use super::*;
 
     fn knowing(secrets: &[&str]) -> Scrubber {
-        let mut known = Known::default();
+        let mut known = KnownSecrets::default();
         for secret in secrets {
             known.learn_secret(&json!({ "data": { "a": BASE64_STANDARD.encode(secret) } }));
         }

@@ -1,6 +1,6 @@
-//! How files share a size.
+//! Divides a size limit among files.
 
-/// Covers a file's headers and padding in a tar archive, with a long name.
+/// This many bytes cover a file's headers and padding in a tar archive, even with a long name.
 const OVERHEAD: u64 = 2560;
 /// A shorter end of a log is not worth its overhead.
 const LEAST: u64 = 4096;
@@ -28,7 +28,7 @@ pub fn shares(sizes: &[u64], budget: u64) -> Vec<u64> {
     sizes.iter().map(|size| cap.min(*size)).collect()
 }
 
-/// The last whole lines that fit. A part of a line could start within a secret, which would then not be found.
+/// Returns the last whole lines that fit. A part of a line could start within a secret, which would then not be found.
 pub fn tail(text: &str, most: u64) -> &str {
     let excess = (text.len() as u64).saturating_sub(most) as usize;
     let Some(before) = excess.checked_sub(1) else {

@@ -52,7 +52,7 @@ pub fn spellings(value: &str) -> BTreeSet<Vec<u8>> {
     all
 }
 
-/// As JSON, Go and a shell quote it, and as a log in JSON then quotes that.
+/// Spells a text as JSON, Go and a shell quote it, and as a log in JSON then quotes that.
 fn quoted(text: &str) -> impl Iterator<Item = Vec<u8>> {
     let json = |text: &str| {
         let quoted = serde_json::Value::from(text).to_string();
@@ -76,12 +76,18 @@ fn encoded(bytes: &[u8]) -> impl Iterator<Item = Vec<u8>> {
         BASE64_STANDARD.encode(bytes),
         BASE64_STANDARD.encode([bytes, b"\n"].concat()),
     ];
-    // Within a longer text it can start at any of three bytes. The letters at each end depend on its neighbours.
+    // Within a longer text the value can start at any of the three bytes of a base64 group. The letters at each end
+    // depend on its neighbours.
     for offset in 0..3 {
         let shifted = [&[0; 2][..offset], bytes].concat();
-        let own = (offset * 8).div_ceil(6)..shifted.len() * 8 / 6;
+        let unaffected = (offset * 8).div_ceil(6)..shifted.len() * 8 / 6;
         for engine in [BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD] {
-            all.extend(engine.encode(&shifted).get(own.clone()).map(str::to_owned));
+            all.extend(
+                engine
+                    .encode(&shifted)
+                    .get(unaffected.clone())
+                    .map(str::to_owned),
+            );
         }
     }
     all.into_iter().map(String::into_bytes)

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::path::PathBuf;
 
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
@@ -62,6 +63,14 @@ pub struct Job {
     pub keeps_logs: bool,
 }
 
+impl Job {
+    pub fn supply(&self, program: Program) -> Result<&Supply> {
+        self.programs
+            .get(&program)
+            .with_context(|| format!("no {program} was supplied"))
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 pub struct NodeFile {
     pub mode: u32,
@@ -70,9 +79,10 @@ pub struct NodeFile {
 
 #[derive(Serialize, Deserialize)]
 pub struct ControlPlane {
-    /// The static pods as the kubelet would run them, but for the stand-ins that a lone machine needs.
+    /// The static pods, as the kubelet would run them except for the stand-ins that a lone machine needs.
     pub pods: BTreeMap<Program, Pod>,
-    /// If the API server needs a service that no sandbox has, it runs so first, only to read its settings.
+    /// The API server's unchanged command line, if it needs a service that no sandbox has. It is run first, only to
+    /// read its settings.
     pub as_written: Option<CommandLine>,
     pub kube_proxy_config: Option<String>,
     /// Each bootstrap file's objects, by its path.
@@ -104,7 +114,7 @@ pub struct Mount {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Supply {
     pub source: Source,
-    pub version: Needed,
+    pub version: NeededVersion,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -123,7 +133,7 @@ pub struct Layer {
 
 /// A major and a minor version.
 #[derive(Clone, Copy, Serialize, Deserialize, strum::Display)]
-pub enum Needed {
+pub enum NeededVersion {
     #[strum(to_string = "{0}.{1}")]
     Exactly(u16, u16),
     #[strum(to_string = "{0}.{1} or later")]
@@ -133,17 +143,17 @@ pub enum Needed {
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Event {
     Passed(Program),
-    /// The program's own words.
+    /// The program has failed, with this message.
     Failed(Program, String),
     /// The program still ran when its time was up.
     TimedOut {
         program: Program,
-        /// The last reason why it did not count as well.
+        /// The last reason why the program did not count as well.
         why: String,
         /// The reason again, with the time that has passed and the end of the log.
         words: String,
     },
-    /// The API server's words on an object of a bootstrap file, or the kubelet's on a static pod.
+    /// The API server has refused an object of a bootstrap file, or the kubelet a static pod.
     Refused {
         path: String,
         words: String,

@@ -5,47 +5,41 @@ mod job;
 mod judge;
 mod prepare;
 mod programs;
+mod runner;
 mod sandbox;
 mod slowness;
 mod stand_ins;
 mod verdicts;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::fs::DirBuilder;
-use std::net::IpAddr;
-use std::os::unix::fs::DirBuilderExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, ensure};
 use serde::Serialize;
 
 use crate::compile::payload::Demand;
-use crate::compile::{Findings, Fingerprints, Loaded, Observer, SpecOptions, Subject, Unit};
-use crate::format::log::tells_of_time_out;
+use crate::compile::{Findings, Loaded, Observer, SpecOptions, Subject, Unit};
 use crate::model::{FileTree, below, layout};
-use crate::objects::NO_KIND;
 use crate::report::suggestion;
 use crate::spec::Audience;
 use crate::store::Cache;
-use crate::store::gitignore;
-use crate::sys::disk;
-use crate::sys::load::Load;
 use crate::sys::memo::locked;
-use job::{Event, Program};
-use prepare::{Parts, Prepared};
-use programs::Shelf;
-use verdicts::{Tried, Verdict, Verdicts};
+use prepare::Parts;
+use programs::ProgramFinder;
+use runner::{Sharing, TrialRunner};
+use verdicts::Verdicts;
 
+pub use runner::Trial;
 pub use sandbox::COMMAND as SANDBOX_COMMAND;
 
 pub struct TestOptions {
     pub cache: Cache,
-    /// Folders with programs, which go before the payload's. The first that has one counts.
+    /// Folders with programs, which are preferred to the payload's. The first folder that has a program counts.
     pub programs: Vec<PathBuf>,
     pub node: Option<String>,
-    /// A folder for the logs.
+    /// The folder in which the programs' logs are kept.
     pub keep: Option<PathBuf>,
 }
 
@@ -57,27 +51,15 @@ pub struct Tested {
     /// The node was built from an appliance's baked files alone, as a clone builds it.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub from_image: bool,
-    /// The files that were absent.
+    /// The files that were left out because they are absent.
     pub passed_over: Vec<String>,
     pub findings: Findings,
-}
-
-#[derive(Serialize)]
-pub struct Trial {
-    pub machine: String,
-    pub passed: BTreeSet<Program>,
-    pub failed: BTreeSet<Program>,
-    /// How many objects of the bootstrap manifests the API server took, if it took all.
-    pub objects: Option<usize>,
-    /// The trial of another spec that gave this verdict, since the programs would have been given the same.
-    #[serde(rename = "shared-with", skip_serializing_if = "Option::is_none")]
-    pub shared_with: Option<Tried>,
 }
 
 /// The tests of one or more specs, which run each distinct trial once.
 pub struct TestRun {
     options: TestOptions,
-    /// `None` for a single spec.
+    /// The verdicts that the specs share. A single spec has none.
     verdicts: Option<Verdicts>,
     /// The folders below `--keep` that specs have taken.
     kept: Mutex<BTreeSet<String>>,
@@ -116,7 +98,7 @@ fn test(run: &TestRun, spec: &SpecOptions, observer: &dyn Observer) -> Result<Te
     let checked = loaded.check(&locks, Demand::Available(Some(&options.cache)), |_| true)?;
     let secrets = locks.throwaway_secrets()?;
     let built = checked.issue(&secrets)?;
-    let shelf = Shelf::new(&options.programs, &loaded.cluster, checked.payload())?;
+    let finder = ProgramFinder::new(&options.programs, &loaded.cluster, checked.payload())?;
 
     let image = checked.unpack_baked(spec.now)?;
     let is_whole = loaded.passed_over().is_empty() && loaded.lacking_charts().is_empty();
@@ -134,7 +116,7 @@ fn test(run: &TestRun, spec: &SpecOptions, observer: &dyn Observer) -> Result<Te
             require_same(&files, &of_clone)?;
             files = of_clone;
         }
-        let prepared = prepare::prepare(subject, parts, &files, &shelf, options.keep.is_some())?;
+        let prepared = prepare::prepare(subject, parts, &files, &finder, options.keep.is_some())?;
         let mut sharing = None;
         if let Some((verdicts, fingerprints)) = run.verdicts.as_ref().zip(fingerprints.clone()) {
             let machine = fingerprints.of(subject, &files)?;
@@ -143,7 +125,7 @@ fn test(run: &TestRun, spec: &SpecOptions, observer: &dyn Observer) -> Result<Te
                 parts.control_plane,
                 parts.node,
                 &prepared.job.programs,
-                // The kubelet looks for its plugins among these.
+                // The kubelet looks for its plugins among the payload's binaries.
                 Vec::from_iter(loaded.cluster.payload.binaries.iter().map(|(name, _)| name)),
             );
             sharing = Some(Sharing {
@@ -212,12 +194,12 @@ fn require_same(of_maker: &FileTree, of_clone: &FileTree) -> Result<()> {
     Ok(())
 }
 
-/// One step into the sandbox, for the hidden command.
+/// Takes one step into the sandbox. The hidden command calls this.
 pub fn sandbox_step(words: &[OsString]) -> Result<()> {
     sandbox::step(words, judge::judge)
 }
 
-/// The machine that is named, or else the first machine of each distinct configuration.
+/// Chooses the machine that is named, or else the first machine of each distinct configuration.
 fn choose<'a>(
     mut subjects: Vec<Subject<'a>>,
     name: Option<&str>,
@@ -241,7 +223,7 @@ fn choose<'a>(
         let parts = Parts {
             control_plane: subject
                 .control_plane_likeness()
-                .is_some_and(|own| control_planes.insert(own)),
+                .is_some_and(|likeness| control_planes.insert(likeness)),
             node: nodes.insert(subject.node_likeness()),
         };
         if parts.control_plane || parts.node {
@@ -249,186 +231,4 @@ fn choose<'a>(
         }
     }
     Ok(chosen)
-}
-
-/// Runs one machine's job, and turns what the programs say into findings.
-struct TrialRunner<'a> {
-    loaded: &'a Loaded,
-    subject: Subject<'a>,
-    prepared: &'a Prepared,
-    observer: &'a dyn Observer,
-    keep: Option<&'a Path>,
-    sharing: Option<Sharing<'a>>,
-}
-
-/// How a trial finds the same one of another spec.
-struct Sharing<'a> {
-    verdicts: &'a Verdicts,
-    fingerprints: Arc<Fingerprints>,
-    question: String,
-}
-
-impl TrialRunner<'_> {
-    /// `place` tells which of the spec's trials this is.
-    fn run(&self, place: &str, unjudged: &mut BTreeSet<String>) -> Result<Trial> {
-        let machine = self.subject.machine().name.to_string();
-        let mut trial = Trial {
-            machine: machine.clone(),
-            passed: BTreeSet::new(),
-            failed: BTreeSet::new(),
-            objects: None,
-            shared_with: None,
-        };
-        let sharing = self.sharing.as_ref();
-        let known = sharing.and_then(|it| it.verdicts.find(&it.question, &it.fingerprints));
-        let events = match &known {
-            Some(verdict) => verdict.events.clone(),
-            None => {
-                self.observer.step(&format!("Trying {machine} ({place})"));
-                self.ask_the_programs()?
-            }
-        };
-        for event in &events {
-            self.judge(event, &mut trial, unjudged);
-        }
-        if let Some(verdict) = known {
-            trial.shared_with = Some(verdict.of.clone());
-        } else if let Some(sharing) = sharing {
-            let spec = self.loaded.project.spec.display().to_string();
-            let verdict = Verdict {
-                of: Tried { spec, machine },
-                fingerprints: sharing.fingerprints.clone(),
-                events,
-            };
-            sharing.verdicts.record(sharing.question.clone(), verdict);
-        }
-        Ok(trial)
-    }
-
-    /// Runs the job in a sandbox, and returns what the programs said of it.
-    fn ask_the_programs(&self) -> Result<Vec<Event>> {
-        let mut events = Vec::new();
-        let mut logs = BTreeMap::new();
-        let mut slow = None;
-        let ran = sandbox::run(&self.prepared.job, |event| {
-            let load = Load::read();
-            if let Some(symptom) = slowness::symptom(&event, load) {
-                slow.get_or_insert_with(|| slowness::verdict(&symptom, load));
-                return Ok(());
-            }
-            match event {
-                Event::Log(name, text) => drop(logs.insert(name, text)),
-                Event::Passed(Program::Etcd) if self.prepared.has_stand_in_etcd => {}
-                Event::Passed(program) => {
-                    self.observer.step(&format!("  {program} passes"));
-                    events.push(event);
-                }
-                _ => events.push(event),
-            }
-            Ok(())
-        });
-        if let Some(folder) = self.keep {
-            save(&folder.join(&*self.subject.machine().name.value), &logs)?;
-        }
-        let broken = ran.as_ref().err().map(|error| format!("{error:#}"));
-        let late = broken.filter(|words| tells_of_time_out(words));
-        if let Some(words) = slow.or(late.map(|words| slowness::verdict(&words, Load::read()))) {
-            bail!(self.loaded.hide_secrets(&words));
-        }
-        ran?;
-        Ok(events)
-    }
-
-    fn judge(&self, event: &Event, trial: &mut Trial, unjudged: &mut BTreeSet<String>) {
-        // A program that hangs names the node's address only because it is probed or listens there.
-        let spared: &[IpAddr] = match event {
-            Event::TimedOut { .. } => &self.prepared.job.addresses,
-            _ => &[],
-        };
-        match event {
-            Event::Passed(program) => drop(trial.passed.insert(*program)),
-            Event::Failed(program, words) | Event::TimedOut { program, words, .. } => {
-                match self.excuse(*program, words) {
-                    Some(why) => drop(unjudged.insert(self.loaded.hide_secrets(&why))),
-                    None => {
-                        self.blame(*program, words, spared);
-                        trial.failed.insert(*program);
-                    }
-                }
-            }
-            Event::Refused { words, .. }
-                if words.starts_with(NO_KIND) && !self.loaded.lacking_charts().is_empty() =>
-            {
-                unjudged.insert(format!(
-                    "{words}, but a chart that was passed over may define it"
-                ));
-            }
-            Event::Refused { path, words } => self.blame_file(path, words),
-            Event::ManifestsPassed(count) => trial.objects = Some(*count),
-            Event::Unjudged(what) => drop(unjudged.insert(what.clone())),
-            Event::Log(..) | Event::Broken(_) | Event::Done => {}
-        }
-    }
-
-    /// Why a failure says more about the sandbox than about the spec, if it does.
-    fn excuse(&self, program: Program, words: &str) -> Option<String> {
-        let dropped = self
-            .prepared
-            .dropped
-            .iter()
-            .filter(|(own, _)| *own == program);
-        let is_missed = dropped
-            .into_iter()
-            .any(|(_, flag)| blame::mentions(words, flag));
-        let why = if is_missed {
-            "it needs a file that is not here"
-        } else if blame::is_about_the_host(program, words) {
-            "it depends on the node's own hardware or files"
-        } else {
-            return None;
-        };
-        Some(format!(
-            "{program} on {}, as {why}. It {words}",
-            self.subject.machine().name
-        ))
-    }
-
-    fn blame_file(&self, path: &str, words: &str) {
-        match self
-            .subject
-            .origin_of(path)
-            .filter(|origin| origin.span().is_some())
-        {
-            Some(origin) => {
-                self.loaded
-                    .object(&[origin], words, &format!("correct what goes into {path}"))
-            }
-            None => {
-                let fix =
-                    format!("the cluster needs {path}: change the setting that stands in its way");
-                self.loaded
-                    .object(&blame::admission_origins(self.subject, words), words, &fix);
-            }
-        }
-    }
-
-    fn blame(&self, program: Program, words: &str, spared: &[IpAddr]) {
-        let origins = blame::origins(self.subject, program, words, spared);
-        let message = format!("{program} on {} {words}", self.subject.machine().name);
-        let fix = "change the setting that it names; `--keep DIR` saves its whole log";
-        self.loaded.object(&origins, &message, fix);
-    }
-}
-
-/// Logs may quote the user's secrets, so only the user may read them.
-fn save(folder: &Path, logs: &BTreeMap<String, String>) -> Result<()> {
-    let made = DirBuilder::new().recursive(true).mode(0o700).create(folder);
-    made.with_context(|| format!("cannot create {}", folder.display()))?;
-    if gitignore::is_empty(folder) {
-        gitignore::ignore_all(folder)?;
-    }
-    let paths: Vec<PathBuf> = logs.keys().map(|name| folder.join(name)).collect();
-    gitignore::ignore_files(folder, &paths)?;
-    logs.iter()
-        .try_for_each(|(name, text)| disk::write_atomic(&folder.join(name), text.as_bytes(), 0o600))
 }

@@ -1,4 +1,4 @@
-//! From a built machine to the job that its sandbox runs.
+//! Turns a built machine into the job that its sandbox runs.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -7,8 +7,8 @@ use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value as Json;
 
-use super::job::{CommandLine, ControlPlane, Job, Mount, Needed, NodeFile, Pod, Program};
-use super::programs::Shelf;
+use super::job::{CommandLine, ControlPlane, Job, Mount, NeededVersion, NodeFile, Pod, Program};
+use super::programs::ProgramFinder;
 use super::stand_ins::{self, Flags};
 use crate::compile::payload::binary;
 use crate::compile::{Process, Subject};
@@ -18,13 +18,13 @@ use crate::sys::disk;
 
 /// The kubeconfigs that must lead to the sandbox's own API server, wherever they lead on a node.
 const CLIENTS: [&str; 3] = ["controller-manager", "scheduler", "super-admin"];
-/// Reserved for documentation (RFC 5737). A pool's machines have no address in the spec.
+/// A pool's machines have no address in the spec, so they get one that is reserved for documentation (RFC 5737).
 const POOL_ADDRESS: [u8; 4] = [192, 0, 2, 1];
 
 #[derive(Clone, Copy)]
 pub struct Parts {
     pub control_plane: bool,
-    /// containerd and the kubelet.
+    /// Whether containerd and the kubelet are tried.
     pub node: bool,
 }
 
@@ -40,7 +40,7 @@ pub fn prepare(
     subject: Subject<'_>,
     parts: Parts,
     files: &FileTree,
-    shelf: &Shelf<'_>,
+    finder: &ProgramFinder<'_>,
     keeps_logs: bool,
 ) -> Result<Prepared> {
     let machine = subject.machine();
@@ -59,7 +59,7 @@ pub fn prepare(
     };
     let mut preparer = Preparer {
         subject,
-        shelf,
+        finder,
         files: contents(subject, files)?,
         prepared: Prepared {
             job,
@@ -89,7 +89,7 @@ fn contents(subject: Subject<'_>, tree: &FileTree) -> Result<Files> {
 
 struct Preparer<'a> {
     subject: Subject<'a>,
-    shelf: &'a Shelf<'a>,
+    finder: &'a ProgramFinder<'a>,
     files: Files,
     prepared: Prepared,
 }
@@ -108,25 +108,25 @@ impl Preparer<'_> {
         self.prepared
     }
 
-    fn supply(&mut self, program: Program, version: Needed) -> Result<()> {
+    fn supply(&mut self, program: Program, version: NeededVersion) -> Result<()> {
         self.prepared
             .job
             .programs
-            .insert(program, self.shelf.need(program, version)?);
+            .insert(program, self.finder.need(program, version)?);
         Ok(())
     }
 
-    fn release(&self) -> Needed {
-        Needed::Exactly(1, self.shelf.cluster().version.minor)
+    fn release(&self) -> NeededVersion {
+        NeededVersion::Exactly(1, self.finder.cluster().version.minor)
     }
 
     fn node(&mut self) -> Result<()> {
-        let cluster = self.shelf.cluster();
+        let cluster = self.finder.cluster();
         match self.subject.containerd_config() {
             Some(config) if crate::compile::is_containerd_2_only(&config) => {
-                self.supply(Program::Containerd, Needed::AtLeast(2, 0))?
+                self.supply(Program::Containerd, NeededVersion::AtLeast(2, 0))?
             }
-            Some(_) => self.supply(Program::Containerd, Needed::AtLeast(1, 6))?,
+            Some(_) => self.supply(Program::Containerd, NeededVersion::AtLeast(1, 6))?,
             None => self.prepared.unjudged.push(
                 "the host's own container runtime, and what the kubelet does once it has one"
                     .into(),
@@ -137,7 +137,7 @@ impl Preparer<'_> {
             self.files.insert(layout::CONTAINERD_CONFIG.into(), config);
         }
         self.supply(Program::Kubelet, self.release())?;
-        // The kubelet only looks whether its plugins are there.
+        // The kubelet only checks that its plugins exist, so empty files will do.
         for (name, _) in &cluster.payload.binaries {
             self.files.insert(
                 binary::destination(name, &cluster.host),
@@ -172,7 +172,7 @@ impl Preparer<'_> {
             if program == Program::Etcd {
                 self.supply(
                     program,
-                    Needed::Exactly(3, self.shelf.cluster().images.etcd.0),
+                    NeededVersion::Exactly(3, self.finder.cluster().images.etcd.0),
                 )?;
                 stand_ins::lone_member(&mut flags);
             } else {
@@ -213,7 +213,7 @@ impl Preparer<'_> {
                 .unjudged
                 .push("the virtual IP's keepalived".into());
         }
-        self.lead_clients_here()?;
+        self.point_clients_at_sandbox()?;
         self.prepared.job.control_plane = Some(ControlPlane {
             pods,
             as_written,
@@ -230,12 +230,12 @@ impl Preparer<'_> {
             is_read_only: volume.read_only,
         });
         let mut probes = Vec::new();
-        if let Some(own) = self.subject.probes(component) {
+        if let Some(endpoints) = self.subject.probes(component) {
             probes.extend(
-                [own.live]
+                [endpoints.live]
                     .into_iter()
-                    .chain(own.ready)
-                    .map(|path| own.url(path)),
+                    .chain(endpoints.ready)
+                    .map(|path| endpoints.url(path)),
             );
         }
         Pod {
@@ -250,7 +250,10 @@ impl Preparer<'_> {
         self.prepared.unjudged.push(
             "whether the external etcd answers, and takes the API server's certificate".into(),
         );
-        let Some(supply) = self.shelf.find(Program::Etcd, Needed::AtLeast(3, 4))? else {
+        let Some(supply) = self
+            .finder
+            .find(Program::Etcd, NeededVersion::AtLeast(3, 4))?
+        else {
             return Ok(None);
         };
         self.prepared.job.programs.insert(Program::Etcd, supply);
@@ -258,7 +261,8 @@ impl Preparer<'_> {
         Ok(Some(stand_ins::plain_etcd(flags)))
     }
 
-    /// A secret may be absent from this checkout, and a volume of the user's may show a file of the host's.
+    /// Drops the flags that name a file which is not here. A secret may be absent from this checkout, and one of the
+    /// user's volumes may mount a file of the host's.
     fn drop_absent_files(&mut self, program: Program, process: &Process, flags: &mut Flags) {
         for (name, flag) in &process.flags {
             // `--tls-sni-cert-key` puts names after a colon.
@@ -284,7 +288,7 @@ impl Preparer<'_> {
         }
     }
 
-    fn lead_clients_here(&mut self) -> Result<()> {
+    fn point_clients_at_sandbox(&mut self) -> Result<()> {
         let Some(server) = self.subject.probes(Component::ApiServer) else {
             return Ok(());
         };
@@ -306,7 +310,7 @@ impl Preparer<'_> {
         Ok(())
     }
 
-    /// What `kubectl apply` takes from the bootstrap folder.
+    /// Reads the objects that `kubectl apply` would take from the bootstrap folder.
     fn manifests(&self) -> Result<BTreeMap<String, Vec<Json>>> {
         let mut manifests = BTreeMap::new();
         for (path, (_, bytes)) in &self.files {

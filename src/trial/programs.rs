@@ -1,10 +1,10 @@
-//! Where each program comes from: `--programs`, then the payload's binaries, then its images.
+//! Finds each program: first in `--programs`, then among the payload's binaries, then in its images.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::job::{Layer, Needed, Program, Source, Supply};
+use super::job::{Layer, NeededVersion, Program, Source, Supply};
 use crate::compile::payload::{Contents, Payloads, binary};
 use crate::model::{Arch, ImageRef, Part};
 use crate::spec::{Cluster, Image};
@@ -12,14 +12,14 @@ use crate::spec::{Cluster, Image};
 pub const SUPPLY: &str = "name a folder that holds the right one with `--programs DIR`, or add it to [payload] \
     and run `kubebale fetch`";
 
-pub struct Shelf<'a> {
+pub struct ProgramFinder<'a> {
     folders: &'a [PathBuf],
     cluster: &'a Cluster,
-    /// Those for this machine's architecture first.
+    /// The payload's contents, with those for this machine's architecture first.
     bases: Vec<(Arch, &'a Contents)>,
 }
 
-impl<'a> Shelf<'a> {
+impl<'a> ProgramFinder<'a> {
     pub fn new(
         folders: &'a [PathBuf],
         cluster: &'a Cluster,
@@ -36,7 +36,7 @@ impl<'a> Shelf<'a> {
             .all()
             .map(|(output, contents)| (output.arch(), contents))
             .collect();
-        bases.sort_by_key(|(arch, _)| arch.to_string() != own_architecture());
+        bases.sort_by_key(|(arch, _)| arch.to_string() != host_architecture());
         Ok(Self {
             folders,
             cluster,
@@ -48,12 +48,12 @@ impl<'a> Shelf<'a> {
         self.cluster
     }
 
-    pub fn need(&self, program: Program, version: Needed) -> Result<Supply> {
+    pub fn need(&self, program: Program, version: NeededVersion) -> Result<Supply> {
         let supply = self.find(program, version)?;
         supply.with_context(|| format!("there is no {program} {version} to run: {SUPPLY}"))
     }
 
-    pub fn find(&self, program: Program, version: Needed) -> Result<Option<Supply>> {
+    pub fn find(&self, program: Program, version: NeededVersion) -> Result<Option<Supply>> {
         Ok(self
             .source(program)?
             .map(|source| Supply { source, version }))
@@ -71,9 +71,9 @@ impl<'a> Shelf<'a> {
             }
             if let Some(image) = self.image_of(program, contents) {
                 ensure!(
-                    arch.to_string() == own_architecture(),
+                    arch.to_string() == host_architecture(),
                     "the image {image} is for the architecture {arch}, and this machine is {}: {SUPPLY}",
-                    own_architecture()
+                    host_architecture()
                 );
                 let layers = contents
                     .layers(image, *arch)?
@@ -86,7 +86,7 @@ impl<'a> Shelf<'a> {
         Ok(None)
     }
 
-    /// The image that nodes run, or else any image of the program's name.
+    /// Finds the image that nodes run the program from, or else any image of the program's name.
     fn image_of<'b>(&self, program: Program, contents: &'b Contents) -> Option<&'b String> {
         let image = match program {
             Program::Etcd => Some(Image::Etcd),
@@ -133,7 +133,7 @@ fn layer(part: &Part) -> Result<Layer> {
     })
 }
 
-fn own_architecture() -> &'static str {
+fn host_architecture() -> &'static str {
     binary::architecture_named(std::env::consts::ARCH)
 }
 
@@ -142,10 +142,10 @@ pub fn check_architecture(program: Program, path: &Path, shown: &str) -> Result<
         binary::architecture_of(path).with_context(|| format!("cannot read {shown}: {SUPPLY}"))?;
     let built_for = built_for
         .with_context(|| format!("{shown} is not a compiled {program} for Linux: {SUPPLY}"))?;
-    let own = own_architecture();
+    let host = host_architecture();
     ensure!(
-        built_for == own,
-        "{program} from {shown} is for the architecture {built_for}, and this machine is {own}: {SUPPLY}"
+        built_for == host,
+        "{program} from {shown} is for the architecture {built_for}, and this machine is {host}: {SUPPLY}"
     );
     Ok(())
 }

@@ -7,7 +7,7 @@ use crate::sys::load::Load;
 /// What the API server says of an object whose namespace or account it has yet to see.
 const NOT_YET: &str = "not found";
 
-/// Gives the words of an event that says nothing of the spec, since the machine was too slow.
+/// Returns the message of an event that says nothing about the spec, since the machine was too slow.
 pub fn symptom(event: &Event, load: Option<Load>) -> Option<String> {
     let is_busy = load.is_some_and(Load::is_high);
     match event {
@@ -16,7 +16,7 @@ pub fn symptom(event: &Event, load: Option<Load>) -> Option<String> {
             why,
             words,
         } if is_busy || tells_of_time_out(why) => Some(format!("{program} {words}")),
-        // On an idle machine, a program that gives up waiting was told to wait for the wrong thing.
+        // On an idle machine, a program that gives up waiting was configured to wait for the wrong thing.
         Event::Failed(program, words) if is_busy && tells_of_time_out(words) => {
             Some(format!("{program} {words}"))
         }

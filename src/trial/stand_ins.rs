@@ -21,7 +21,7 @@ const COMPANIONS: [&str; 8] = [
     "oidc-",
 ];
 
-/// Services that the API server calls only on a request that no trial makes, or in the background.
+/// The API server calls these services only in the background, or for a request that no trial makes.
 const NEVER_CALLED: [(&str, &str); 4] = [
     ("oidc-issuer-url", "the OIDC issuer"),
     (
@@ -66,7 +66,7 @@ impl Flags {
         self.0.insert(name.to_owned(), vec![value.to_owned()]);
     }
 
-    /// Keeps these items of a comma list, if there are any.
+    /// Keeps only the chosen items of a comma-separated list, unless that would leave none.
     fn narrow(&mut self, name: &str, is_kept: impl Fn(&str) -> bool) {
         let kept: Vec<&str> = self
             .value(name)
@@ -101,16 +101,16 @@ pub fn names_an_input(flag: &str) -> bool {
         && flag != "log-file"
 }
 
-/// No other member will come.
+/// Makes etcd a cluster of one, since no other member will come.
 pub fn lone_member(flags: &mut Flags) {
-    let own = format!("{}=", flags.value("name").unwrap_or("default"));
-    flags.narrow("initial-cluster", |member| member.starts_with(&own));
+    let prefix = format!("{}=", flags.value("name").unwrap_or("default"));
+    flags.narrow("initial-cluster", |member| member.starts_with(&prefix));
     if flags.value("initial-cluster-state") == Some("existing") {
         flags.set("initial-cluster-state", "new");
     }
 }
 
-/// Leads the API server to an etcd that stands in for the external one.
+/// Points the API server at an etcd that stands in for the external one.
 pub fn plain_etcd(server: &mut Flags) -> Pod {
     server.set("etcd-servers", PLAIN_ETCD);
     let arguments = vec![
@@ -128,8 +128,8 @@ pub fn plain_etcd(server: &mut Flags) -> Pod {
     }
 }
 
-/// Takes out what would keep the API server from working while a service outside is silent. Returns what
-/// then goes unjudged.
+/// Removes the flags with which the API server cannot work while an outside service does not answer. Returns a line for
+/// each service that goes unjudged.
 pub fn without_outside_services(subject: Subject<'_>, flags: &mut Flags) -> Vec<String> {
     let mut silent: Vec<&str> = Vec::new();
     silent.extend(

@@ -1,4 +1,4 @@
-//! What the programs have said in this run's trials, for the other specs that would put the same question.
+//! The verdicts of this run's trials, which other specs reuse if their trials would be the same.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -22,23 +22,24 @@ pub struct Verdict {
     pub events: Vec<Event>,
 }
 
-/// By the fingerprint of the machine, its programs and the parts that were tried.
+/// Each verdict, by the fingerprint of the machine, its programs and the parts that were tried.
 #[derive(Default)]
 pub struct Verdicts(Mutex<BTreeMap<String, Arc<Verdict>>>);
 
 impl Verdicts {
-    /// A complaint that names the other site may be about that site alone, so it needs a trial of its own.
-    pub fn find(&self, question: &str, own: &Fingerprints) -> Option<Arc<Verdict>> {
+    /// Finds a verdict that holds here too. A complaint that names the other site may be about that site alone, so it
+    /// is not reused.
+    pub fn find(&self, question: &str, ours: &Fingerprints) -> Option<Arc<Verdict>> {
         let verdict = locked(&self.0).get(question)?.clone();
         let theirs = &verdict.fingerprints.words;
         let holds_here = |event: &Event| match event {
             Event::Failed(_, words) | Event::Unjudged(words) => {
-                theirs.says_the_same_of(&own.words, words)
+                theirs.says_the_same_of(&ours.words, words)
             }
             Event::Refused { path, words } => {
-                theirs.says_the_same_of(&own.words, &format!("{path} {words}"))
+                theirs.says_the_same_of(&ours.words, &format!("{path} {words}"))
             }
-            // It may have been this machine's load.
+            // This machine's load may have been the cause, so the trial is run again.
             Event::TimedOut { .. } | Event::Broken(_) => false,
             Event::Passed(_) | Event::ManifestsPassed(_) | Event::Log(..) | Event::Done => true,
         };

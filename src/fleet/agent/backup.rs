@@ -5,7 +5,6 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use super::incoming::private_folder;
 use crate::fleet::backup::file::{self, Record};
 use crate::fleet::backup::{Section, Snapshot};
 use crate::model::layout;
@@ -16,7 +15,7 @@ use crate::sys::{disk, environment};
 
 const NAME: &str = "before-upgrade.tar";
 
-/// Takes the place of the one from the upgrade before, once it is whole. Returns its path.
+/// Writes a backup and returns its path. It replaces the one from the upgrade before, once it is whole.
 pub fn keep() -> Result<String> {
     let (folder, created) = (Path::new(layout::BACKUPS), environment::now());
     let installed = node::installed(Path::new("/"), created)?;
@@ -24,7 +23,8 @@ pub fn keep() -> Result<String> {
     let status = restore::healthy_status()?;
     let twice = status.database_bytes.saturating_mul(2);
     disk::require_room(folder, twice.saturating_add(restore::MARGIN_BYTES))?;
-    private_folder(layout::BACKUPS)?;
+    disk::create_private_folder(folder)
+        .with_context(|| format!("cannot create {}", folder.display()))?;
 
     let mut download = BufWriter::new(tempfile::tempfile_in(folder)?);
     restore::snapshot(&mut download)?;

@@ -13,7 +13,7 @@ use crate::sys::{disk, sha256_of_file};
 
 const THIS_PROGRAM: &str = "/proc/self/exe";
 
-/// Where the command belongs: beside the base's own scripts. Gives `None` if the base ships a kubebale itself.
+/// Returns the command's path, which is beside the base's own scripts, or `None` if the base ships a kubebale itself.
 pub fn path() -> Option<PathBuf> {
     let manifest = Path::new("/").join(Manifest::BASE_PATH);
     let base = Manifest::parse(&disk::read(&manifest, limits::FILE_BYTES).ok()?).ok()?;

@@ -1,10 +1,9 @@
-//! The files that a host is sent. One that has a base gets only the files and layers that it lacks, and packs the
+//! The files that a host is sent. A host that has a base gets only the files and layers that it lacks, and packs the
 //! archive again.
 
 use std::collections::BTreeSet;
-use std::fs::{DirBuilder, File};
+use std::fs::File;
 use std::io::{self, Read};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -29,15 +28,7 @@ pub fn path(sha256: &str) -> PathBuf {
     Path::new(FOLDER).join(sha256)
 }
 
-pub fn private_folder(path: &str) -> Result<()> {
-    DirBuilder::new()
-        .recursive(true)
-        .mode(0o700)
-        .create(path)
-        .with_context(|| format!("cannot create {path}"))
-}
-
-/// The pieces of the files of the base and the image sets, since an image may move from one to another.
+/// Lists the pieces of the files of the base and the image sets, since an image may move from one to another.
 pub fn base_pieces() -> Result<BasePieces> {
     let root = Path::new("/");
     let sets = root.join(Manifest::IMAGE_SETS_FOLDER).read_dir();
@@ -117,7 +108,8 @@ fn opened(content: Pieces) -> Result<Box<dyn Read + Send>> {
 
 fn make_room(size: u64) -> Result<()> {
     disk::require_room(Path::new(FOLDER), size.saturating_add(SPARE_BYTES))?;
-    private_folder(FOLDER)
+    disk::create_private_folder(Path::new(FOLDER))
+        .with_context(|| format!("cannot create {FOLDER}"))
 }
 
 fn keep(sha256: &str, write: impl FnOnce(&File) -> Result<()>) -> Result<()> {

@@ -1,22 +1,22 @@
 //! The lock that keeps a second run off a host. The agent's process holds it, so it cannot outlive its holder.
 
 use std::fs::{self, File};
+use std::path::Path;
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 
-use super::LINGER;
-use super::incoming::private_folder;
-use crate::fleet::protocol::LAPSE;
-use crate::sys::{environment, poll};
+use crate::fleet::protocol::{LAPSE, LINGER};
+use crate::sys::{disk, environment, poll};
 
 const FOLDER: &str = "/run/kubebale-deploy";
 const NOTE: &str = "/run/kubebale-deploy/holder";
 
 static TAKEN: OnceLock<File> = OnceLock::new();
 
-/// Names the run that holds the lock, if one does. A run that meets this look only tries again.
+/// Names the run that holds the lock, if one does. This briefly takes the lock, and a run that meets it then only tries
+/// again.
 pub fn holder() -> Option<String> {
     File::open(FOLDER).ok()?.try_lock_shared().err()?;
     Some(last_holder())
@@ -27,7 +27,8 @@ fn last_holder() -> String {
 }
 
 pub fn take(holder: &str) -> Result<()> {
-    private_folder(FOLDER)?;
+    disk::create_private_folder(Path::new(FOLDER))
+        .with_context(|| format!("cannot create {FOLDER}"))?;
     let lock = File::open(FOLDER)?;
     // The agent of a run that was just interrupted is still about to end.
     let deadline = Instant::now() + LINGER + Duration::from_secs(1);

@@ -5,6 +5,7 @@ mod command;
 mod incoming;
 mod lock;
 mod look;
+mod output;
 mod reboot;
 mod requests;
 mod support;
@@ -18,12 +19,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 
 use super::protocol::frame::{self, Frame, Pieces};
-use super::protocol::{GREETING, LAPSE, PING};
+use super::protocol::{GREETING, LAPSE, LINGER, PING};
+use output::{ToOperator, send};
 use requests::Call;
 pub use support::gather;
-
-/// After the connection has ended, work that is under way gets this long. All of it is safe to interrupt.
-const LINGER: Duration = Duration::from_secs(5);
 
 pub fn serve() -> Result<()> {
     writeln!(io::stdout(), "\n{GREETING}")?;
@@ -45,10 +44,6 @@ pub fn serve() -> Result<()> {
         thread::sleep(Duration::from_millis(50));
     }
     command::leave_if_bare()
-}
-
-fn send(frame: &Frame, bytes: &[u8]) -> io::Result<()> {
-    frame::write(io::stdout().lock(), frame, bytes)
 }
 
 /// Reports each frame to `heard`, with the thread that answers it if it is a request.
@@ -80,21 +75,4 @@ fn read_requests(heard: &Sender<Option<JoinHandle<()>>>) -> Result<()> {
         }
         ensure!(heard.send(call).is_ok(), "the agent is ending");
     }
-}
-
-/// Sends kubebale's own log to the operator.
-struct ToOperator;
-
-impl log::Log for ToOperator {
-    fn enabled(&self, metadata: &log::Metadata<'_>) -> bool {
-        metadata.target().starts_with("kubebale")
-    }
-
-    fn log(&self, record: &log::Record<'_>) {
-        if self.enabled(record.metadata()) {
-            drop(send(&Frame::Log(record.args().to_string()), &[]));
-        }
-    }
-
-    fn flush(&self) {}
 }

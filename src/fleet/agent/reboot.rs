@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-use super::incoming::private_folder;
 use crate::fleet::protocol::{Boot, RebootMark};
 use crate::model::limits;
 use crate::node::{Unit, place};
@@ -37,7 +36,8 @@ pub fn run_command(command: &str, timeout: Duration) -> Result<()> {
     })?;
     // This fails unless an earlier command has failed.
     drop(process::run(SLOW, "systemctl", &["reset-failed", UNIT]));
-    private_folder(SCRIPT_FOLDER)?;
+    disk::create_private_folder(Path::new(SCRIPT_FOLDER))
+        .with_context(|| format!("cannot create {SCRIPT_FOLDER}"))?;
     let script = format!("{SCRIPT_FOLDER}/command");
     place::text(Path::new(&script), command, 0o600)?;
     let arguments = [

@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::{backup, command, incoming, lock, look, reboot, send};
+use super::output::send;
+use super::{backup, command, incoming, lock, look, reboot, support};
 use crate::api::Client;
 use crate::api::nodes::{Absence, Node};
 use crate::api::workloads::Workloads;
@@ -22,7 +23,7 @@ use crate::node::etcd::defrag::{self, Shrinkage};
 use crate::node::etcd::restore::{self, Founding};
 use crate::node::etcd::salvage::{self, MemberData};
 use crate::node::etcd::{self, Member};
-use crate::node::objects::errand::{self, Errand, Stage};
+use crate::node::objects::set_change::{self, ApprovedSet, Stage};
 use crate::node::objects::{self, ObjectsBy};
 use crate::node::{self, ApplyOptions, EtcdData, Health, ResetOptions, Trust, Verdict};
 use crate::objects::{Approval, Plan};
@@ -46,7 +47,7 @@ impl Call {
     }
 }
 
-/// What is written goes to the operator, ahead of the answer.
+/// The bytes that are written goes to the operator, ahead of the answer.
 impl Write for Call {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         send(&Frame::Piece(self.id), bytes).map(|()| bytes.len())
@@ -90,8 +91,8 @@ impl Agent for Call {
         node::health()
     }
 
-    fn gather(&mut self, order: node::support::Order) -> Result<Box<Gathered>> {
-        super::gather(Path::new("/"), &order, environment::now()).map(Box::new)
+    fn gather(&mut self, order: node::support::GatherOptions) -> Result<Box<Gathered>> {
+        support::gather(Path::new("/"), &order, environment::now()).map(Box::new)
     }
 
     fn describe(&mut self, sha256: String) -> Result<Box<Description>> {
@@ -113,7 +114,7 @@ impl Agent for Call {
     fn tidy(&mut self) -> Result<()> {
         disk::optional(fs::remove_dir_all(incoming::FOLDER))?;
         restore::discard_staged()?;
-        errand::forget()?;
+        set_change::forget()?;
         command::remove_other_agents()
     }
 
@@ -313,7 +314,7 @@ impl Agent for Call {
         timeout: Duration,
     ) -> Result<Verdict> {
         let set = incoming::set(&sha256, self.file()?)?;
-        node::change_objects(Stage::Write, Some(Errand { set, approval }), timeout)
+        node::change_objects(Stage::Write, Some(ApprovedSet { set, approval }), timeout)
     }
 
     fn delete_objects(&mut self, timeout: Duration) -> Result<Verdict> {

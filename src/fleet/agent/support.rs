@@ -6,10 +6,10 @@ use anyhow::Result;
 use jiff::Timestamp;
 
 use super::lock;
-use crate::node::support::{self, Order};
+use crate::node::support::{self, GatherOptions};
 use crate::support::Gathered;
 
-pub fn gather(root: &Path, order: &Order, now: Timestamp) -> Result<Gathered> {
+pub fn gather(root: &Path, order: &GatherOptions, now: Timestamp) -> Result<Gathered> {
     let holder = (root == Path::new("/")).then(lock::holder).flatten();
     let mut gathered = support::gather(root, order, now)?;
     if let Some(holder) = holder {

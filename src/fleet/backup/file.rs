@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::snapshot::Snapshot;
-use super::{Section, fit};
+use super::{Section, key_id};
 use crate::model::{Manifest, limits};
 use crate::node::etcd::bolt;
 use crate::pack::tar::{END, file_header, padding};
@@ -37,7 +37,7 @@ pub struct Record {
 impl Record {
     pub const FORMAT: u32 = 1;
 
-    /// `manifest` is the one that the snapshot's node runs.
+    /// Makes the record of a snapshot. `manifest` is the one that its node runs.
     pub fn of(manifest: &Manifest, created: Timestamp, etcd: String, snapshot: &Snapshot) -> Self {
         let in_use: BTreeSet<&String> = snapshot.objects.values().flatten().collect();
         let encryption = manifest.identity.iter().flat_map(|keys| &keys.encryption);
@@ -47,7 +47,7 @@ impl Record {
             .collect();
         let mut encryption_keys = Vec::new();
         for key in in_use {
-            let ids = known.iter().filter(|id| fit::is_id_of(id, key));
+            let ids = known.iter().filter(|id| key_id::is_id_of(id, key));
             let ids: Vec<String> = ids.map(ToString::to_string).collect();
             // A key that the node has lost is needed all the same.
             encryption_keys.extend(if ids.is_empty() {
@@ -85,7 +85,7 @@ pub struct Backup {
 }
 
 impl Backup {
-    /// A sealed one is opened into a nameless temporary file.
+    /// Opens a backup. A sealed one is decrypted into a nameless temporary file.
     pub fn open(path: &Path, identities: &Identities) -> Result<Self> {
         if !seal::is_sealed_file(path) {
             let backup = Self::read(disk::open(path)?)?;

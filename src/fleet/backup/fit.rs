@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::file::Backup;
+use super::key_id::digest;
 use crate::model::{EncryptionKeys, EtcdPlace, EtcdVersion, Manifest, covers};
 
 /// What a control-plane node can read, by its manifest.
@@ -13,16 +14,6 @@ pub struct Reader<'a> {
     etcd: EtcdVersion,
     prefix: &'a str,
     keys: &'a EncryptionKeys,
-}
-
-/// A key's id is `provider/name`. One that the user gave has a digest of its secret after that.
-fn digest<'a>(id: &'a str, key: &str) -> Option<&'a str> {
-    let rest = id.strip_prefix(key)?;
-    (rest.is_empty() || rest.starts_with('/')).then_some(rest)
-}
-
-pub fn is_id_of(id: &str, key: &str) -> bool {
-    digest(id, key).is_some()
 }
 
 /// The resource at a path, as an encryption configuration names it. Most built-in resources are stored without their group, or

@@ -2,6 +2,7 @@
 
 pub mod file;
 pub mod fit;
+mod key_id;
 mod snapshot;
 
 pub use crate::node::etcd::Section;

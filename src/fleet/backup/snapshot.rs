@@ -9,23 +9,23 @@ use crate::node::etcd::bolt::Database;
 use crate::node::etcd::protobuf::Message;
 
 const CHECKSUM: u64 = 32;
-/// A database is a whole number of these.
+/// A database's size is a multiple of this.
 const BLOCK: u64 = 512;
-/// A revision as a key: its number, `_` and a second number. One more byte marks a deletion.
+/// The length of a revision as a key: its number, `_` and a second number. One more byte marks a deletion.
 const REVISION: usize = 17;
 
 /// A snapshot whose checksum holds.
 pub struct Snapshot {
     pub bytes: Section,
     pub revision: u64,
-    /// Of the cluster that wrote it: 3.`minor`.
+    /// The minor version of the etcd cluster that wrote the snapshot.
     pub minor: Option<u16>,
     /// Each etcd key that exists, with the `provider/name` of the key that encrypts its value.
     pub objects: BTreeMap<String, Option<String>>,
 }
 
 impl Snapshot {
-    /// Also takes a member's own `db`, which has no checksum, into a nameless temporary file.
+    /// Reads a snapshot or a member's own `db`. That has no checksum, so it gets one in a nameless temporary copy.
     pub fn read_plain(bytes: Section) -> Result<Self> {
         if !bytes.size.is_multiple_of(BLOCK) || !Database::open(&bytes)?.has_every_page() {
             return Self::read(bytes);

@@ -55,12 +55,12 @@ pub fn backup(
     }
     let (record, snapshot) = ssh::with_hosts(access, operator, |hosts| {
         let folder = disk::folder_of(out);
-        let mut asker = Asker {
+        let mut source = SnapshotSource {
             hosts,
             access,
             folder,
         };
-        asker.take_from_any(&servers, replaces, operator)
+        source.take_from_any(&servers, replaces, operator)
     })??;
 
     let write = || {
@@ -101,14 +101,14 @@ fn may_replace(out: &Path, operator: &dyn Operator) -> Result<bool> {
     Ok(true)
 }
 
-struct Asker<'a> {
+struct SnapshotSource<'a> {
     hosts: &'a mut dyn Transport,
     access: &'a Access,
     /// Where a snapshot lies until it is checked.
     folder: &'a Path,
 }
 
-impl Asker<'_> {
+impl SnapshotSource<'_> {
     fn take_from_any(
         &mut self,
         servers: &[Target],
@@ -149,7 +149,7 @@ impl Asker<'_> {
             failures(),
             server.name
         );
-        // A restore works in the same folder, and must not meet this.
+        // The host is locked, since a restore works in the same folder.
         let (holder, timeout) = (Access::holder(), self.access.timeout);
         let taken = (self.ask(server, Request::Lock { holder }, Attachment::None))
             .and_then(|_| self.take(server, &manifest, Request::Salvage { data_dir, timeout }));

@@ -1,4 +1,4 @@
-//! The call that carries out each step.
+//! Builds the call that carries out each step.
 
 use std::time::Duration;
 
@@ -17,7 +17,8 @@ use crate::node::WaitOptions;
 const CONFIRM_WITHIN: Duration = Duration::from_secs(90);
 /// A mended node gets this long to be well alone, before the next is mended too.
 const MEND_ALONE: Duration = Duration::from_secs(40);
-/// An OS's patches take longer than anything else that is waited for.
+/// The operator's command gets this many timeouts, since an OS's patches take longer than anything else that is waited
+/// for.
 const COMMAND_TIMEOUTS: u32 = 12;
 
 /// `attempt` counts the tries before this one, each of which goes to another control-plane host if any will do.
@@ -281,11 +282,11 @@ fn request(
             timeout: timeout.saturating_mul(COMMAND_TIMEOUTS),
         },
         Step::Reboot => Request::Reboot {
-            mark: reboot(goal)?.mark(&host.look.seen()?.boot),
+            mark: goal.reboot_mark(&host.look.seen()?.boot)?,
         },
         Step::AwaitBoot => Request::ReadBoot {},
         Step::UnmarkReboot => Request::UnmarkReboot {},
-        // These come with a file.
+        // These steps come with a file, so `with_file` builds their requests.
         Step::Open
         | Step::Salvage
         | Step::Copy(_)

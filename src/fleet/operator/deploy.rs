@@ -18,7 +18,7 @@ pub fn deploy(options: &RunOptions, rollout: Rollout, operator: &dyn Operator) -
     ssh::with_hosts(access, operator, |hosts| roll_out(&goal, hosts, operator))
 }
 
-/// A goal that takes no locks is a dry run.
+/// Plans a rollout, asks the operator, and carries it out. A goal that takes no locks is a dry run.
 pub fn roll_out(goal: &Goal, hosts: &mut dyn Transport, operator: &dyn Operator) -> Deployed {
     let is_dry_run = goal.holder.is_none();
     operator.note("Looking at the hosts");

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::calls;
 use super::goal::Goal;
 use super::inventory::{Inventory, Mode};
-use super::outcomes::{Asked, Setback};
+use super::outcomes::{SentAt, StepError};
 use super::planner::{self, Next};
 use super::step::{Step, StepKind, Task};
 use super::transport::{Failure, Reply, Transport};
@@ -28,11 +28,11 @@ const MOST_ROUNDS_FOR_A_HOST: usize = 50;
 /// Where a run pauses.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Until {
-    /// It has seen all that a plan needs.
+    /// The run has seen all that a plan needs.
     Looked,
-    /// Its next step would change something.
+    /// The run's next step would change something.
     Change,
-    /// It has ended, or its plan of the objects has grown beyond what was approved.
+    /// The run has ended, or its plan of the objects has grown beyond what was approved.
     End,
 }
 
@@ -54,7 +54,7 @@ pub struct Run<'a> {
     pub refused: Vec<Hazard>,
     pub progress: ProgressBar,
     transport: &'a mut dyn Transport,
-    /// A prediction has nobody to tell.
+    /// A prediction has no observer, since nobody is to see its notes.
     observer: Option<&'a dyn Observer>,
     /// How many rounds have changed something.
     rounds: u32,
@@ -77,8 +77,8 @@ struct Job {
     step: usize,
     attempt: usize,
     began: Duration,
-    asked: Asked,
-    /// It is the executor's own look at a changed node.
+    asked: SentAt,
+    /// Whether this is the executor's own look at a changed node, and no task of the planner's.
     is_watch: bool,
 }
 
@@ -111,7 +111,7 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// Gives whether the run has paused, and has more to do.
+    /// Runs until the given point. Returns whether the run has paused there, and has more to do.
     pub fn go(&mut self, until: Until) -> bool {
         // Any time may have passed since a pause.
         self.inventory.round += 1;
@@ -209,7 +209,8 @@ impl<'a> Run<'a> {
         self.refused = hazards;
     }
 
-    /// Tasks that have not started when one fails, or when a changed node turns unwell, are left to the planner.
+    /// Carries out one round's tasks. Those that have not started when one fails, or when a changed node turns unwell,
+    /// are left to the planner.
     fn carry_out(&mut self, tasks: Vec<Task>) -> Result<(), LockLost> {
         self.is_halted = false;
         let mut waiting = tasks.into_iter().peekable();
@@ -284,7 +285,7 @@ impl<'a> Run<'a> {
 
     fn start(&mut self, task: Task, is_watch: bool) {
         let now = self.inventory.now;
-        let asked = Asked {
+        let asked = SentAt {
             at: now,
             round: self.inventory.round,
         };
@@ -311,7 +312,7 @@ impl<'a> Run<'a> {
             self.announce(&job.task, step);
             self.inventory.begin(&job.task, step);
         }
-        job.asked = Asked {
+        job.asked = SentAt {
             at: now,
             round: self.inventory.round,
         };
@@ -379,7 +380,7 @@ impl<'a> Run<'a> {
             let (Ok(words) | Err(words)) = outcome
                 .as_ref()
                 .map(|()| "done")
-                .map_err(|setback| setback.words());
+                .map_err(|step_error| step_error.words());
             log::debug!(
                 "{name}: {} after {:.2?}: {words}",
                 step.kind(),
@@ -391,15 +392,15 @@ impl<'a> Run<'a> {
                 (job.step, job.attempt) = (job.step + 1, 0);
                 self.send(job);
             }
-            Err(Setback::NotYet(_)) if has_patience => {
+            Err(StepError::NotYet(_)) if has_patience => {
                 job.attempt += 1;
                 self.paused.push_back((now + POLL, job));
             }
-            Err(Setback::NotYet(_)) if has_other_gateway() => {
+            Err(StepError::NotYet(_)) if has_other_gateway() => {
                 job.attempt += 1;
                 self.send(job);
             }
-            Err(Setback::NotYet(words) | Setback::Final(words)) => {
+            Err(StepError::NotYet(words) | StepError::Final(words)) => {
                 let failures = self.inventory.failures.len();
                 if let Some(warning) = self.inventory.give_up(name, step, job.asked, words) {
                     self.warn(&warning);

@@ -22,7 +22,7 @@ use crate::report::Invalid;
 use crate::sys::sha256;
 
 pub struct Goal {
-    /// The control plane comes first.
+    /// The hosts, with the control plane first.
     pub targets: Vec<Target>,
     pub aim: Aim,
     pub waiver: Waiver,
@@ -30,14 +30,14 @@ pub struct Goal {
     pub timeout: Duration,
     /// How many hosts are worked on at once.
     pub parallel: usize,
-    /// What the locks name as their holder. A dry run takes none.
+    /// The name under which the run holds its locks. A dry run takes none.
     pub holder: Option<String>,
     pub now: Timestamp,
 }
 
 pub enum Aim {
     Deploy(Rollout),
-    /// What comes before a restore from a member's own data.
+    /// Takes a snapshot from a member's own data, from which a restore then follows.
     Salvage(Salvage),
     Restore(Restoration),
     Reboot(Reboot),
@@ -51,7 +51,7 @@ impl Aim {
 }
 
 pub struct Salvage {
-    /// Without a name, the member that has the most is taken.
+    /// The node whose data is taken. Without a name, it is the member that has the most.
     pub node: Option<String>,
     /// The snapshot is written here.
     pub file: File,
@@ -60,29 +60,11 @@ pub struct Salvage {
 pub struct Reboot {
     pub only: Vec<glob::Pattern>,
     pub command: Option<String>,
-    pub began: Timestamp,
 }
 
 impl Reboot {
     /// An older run is not continued, since its command would now find other patches.
     const CONTINUES_WITHIN: SignedDuration = SignedDuration::from_hours(24);
-
-    pub fn mark(&self, boot: &Boot) -> RebootMark {
-        RebootMark {
-            boot: boot.id.clone(),
-            command: self.command.as_ref().map(|text| sha256(text.as_bytes())),
-            began: self.began,
-        }
-    }
-
-    /// Whether the host has booted anew since a run like this one marked it.
-    pub fn is_done_with(&self, boot: &Boot) -> bool {
-        boot.mark.as_ref().is_some_and(|mark| {
-            mark.boot != boot.id
-                && mark.command == self.mark(boot).command
-                && self.began.duration_since(mark.began).abs() < Self::CONTINUES_WITHIN
-        })
-    }
 }
 
 #[derive(Clone)]
@@ -153,6 +135,28 @@ impl Goal {
             .take_while(|target| target.is_control_plane())
     }
 
+    /// The mark that this run leaves on a host before it ends `boot`. Only `reboot` has one.
+    pub fn reboot_mark(&self, boot: &Boot) -> Option<RebootMark> {
+        let Aim::Reboot(reboot) = &self.aim else {
+            return None;
+        };
+        Some(RebootMark {
+            boot: boot.id.clone(),
+            command: reboot.command.as_ref().map(|text| sha256(text.as_bytes())),
+            began: self.now,
+        })
+    }
+
+    /// Whether a host has booted anew since a run like this one marked it.
+    pub fn accepts_boot(&self, boot: &Boot) -> bool {
+        let marks = boot.mark.as_ref().zip(self.reboot_mark(boot));
+        marks.is_some_and(|(found, wanted)| {
+            found.boot != boot.id
+                && found.command == wanted.command
+                && self.now.duration_since(found.began).abs() < Reboot::CONTINUES_WITHIN
+        })
+    }
+
     /// The Kubernetes minor version of the result.
     pub fn minor(&self) -> Option<u16> {
         self.targets.first()?.node.contract.minor()
@@ -204,7 +208,7 @@ impl Target {
         self.identity()?.invariants.as_ref()
     }
 
-    /// Where it keeps etcd's data, if it runs a member.
+    /// Where the node keeps etcd's data, if it runs a member.
     pub fn etcd_data(&self) -> Option<&str> {
         self.identity()?.etcd_data.as_deref()
     }
@@ -213,7 +217,7 @@ impl Target {
         self.node.contract.etcd()?.members.get(&self.name)
     }
 
-    /// A member that has never started has no name yet.
+    /// Whether `member` is this node's. One that has never started has no name yet, and is known by its peer URL.
     pub fn is_member(&self, member: &Member) -> bool {
         member.name == self.name || self.peer_url() == Some(&member.peer_url)
     }
@@ -233,7 +237,8 @@ impl Archive {
         }
     }
 
-    /// Adds what its host has found in it. The hosts were chosen by the outline, so that must have been true.
+    /// Adds what the host has found in a sealed archive. The hosts were chosen by the outline, so that must have been
+    /// true.
     pub fn opened(&self, description: Description) -> Result<Self> {
         let found = description.outline.clone().without_files();
         ensure!(

@@ -32,7 +32,7 @@ pub struct Inventory {
     pub workloads: Observed<Workloads>,
     /// Each workload as it was when the run first saw it with a pod available.
     pub first_workloads: Workloads,
-    /// A cluster that was down shows its workloads as they were before that, until this time.
+    /// Until this time, a cluster that was down may still show its workloads as they were before that.
     pub workloads_stale_until: Duration,
     /// The faults that the hosts had before the run changed anything.
     pub excuses: Excuses,
@@ -135,19 +135,19 @@ pub struct Host {
     pub target: Option<Target>,
     pub destination: Option<Destination>,
     pub is_chosen: bool,
-    /// The run keeps this up to date with what it does to the host.
+    /// What the host was seen to have. The run keeps this up to date with what it does to the host.
     pub look: Observed<Arc<Look>>,
     pub health: Observed<Health>,
-    /// When that answer came, and whether it was the second in its round.
+    /// When `health` was answered, and whether that was the second answer in its round.
     pub health_at: Duration,
     pub is_rechecked: bool,
     /// etcd's members, as this host's own member lists them.
     pub members: Observed<Vec<Member>>,
-    /// When that list came.
+    /// When `members` was answered.
     pub members_at: Duration,
     /// What the files of its member hold, if it has any.
     pub data: Observed<Option<MemberData>>,
-    /// What `admit` says of the target on this host.
+    /// The hazards that `admit` has found for the target on this host.
     pub hazards: BTreeSet<Hazard>,
     /// When its etcd or API server was first seen down, if it has not been seen serving since the run began.
     pub down_since: Option<Duration>,
@@ -156,14 +156,14 @@ pub struct Host {
     /// The kinds of step that have been tried on it.
     pub tried: BTreeSet<StepKind>,
     pub state: Option<State>,
-    /// It was applied to with no watch, and has not been seen well since.
+    /// The host was applied to with no watch, and has not been seen well since.
     pub is_unproven: bool,
-    /// An `apply` that has not said what became of it.
+    /// The change of an `apply` whose outcome is not known.
     pub attempt: Option<Change>,
     /// The generation that awaits its confirmation.
     pub unconfirmed: Option<PastSwitch>,
     pub watch: Option<Watch>,
-    /// It could not be drained or switched back, so taking back leaves it alone.
+    /// The host could not be drained or switched back, so taking back leaves it alone.
     pub is_stuck: bool,
     pub drain: Option<Drain>,
     /// Why it could not be reset, and so keeps its keys.
@@ -172,7 +172,7 @@ pub struct Host {
     pub old_data: Option<String>,
     /// Where it keeps the backup that this run has taken.
     pub backup: Option<String>,
-    /// What this run's defragmentation has done.
+    /// The size of its member's database, before and after this run's defragmentation.
     pub database: Option<Shrinkage>,
     pub has_cleared_alarm: bool,
     /// It has answered from a later boot than that of its look.
@@ -263,7 +263,7 @@ impl Inventory {
 
     /// The host whose list of members counts. A member that is cut off or has been removed knows an old list, so it
     /// is the one that sees the most healthy members.
-    pub fn witness(&self, goal: &Goal) -> Option<&Host> {
+    pub fn best_informed_host(&self, goal: &Goal) -> Option<&Host> {
         let hosts = goal
             .servers()
             .filter_map(|target| self.hosts.get(&target.name));
@@ -280,10 +280,13 @@ impl Inventory {
     }
 
     pub fn members(&self, goal: &Goal) -> Option<&[Member]> {
-        self.witness(goal)?.members.seen().map(Vec::as_slice)
+        self.best_informed_host(goal)?
+            .members
+            .seen()
+            .map(Vec::as_slice)
     }
 
-    /// A node's health without what the run does not answer for. A run that changes nothing excuses nothing.
+    /// Removes the problems that the run is not to blame for. A run that has changed nothing excuses nothing.
     pub fn without_excused(&self, health: &Health) -> Health {
         let mut health = health.clone();
         if self.has_changed {

@@ -29,7 +29,7 @@ pub struct Maintained {
     pub error: Option<String>,
     #[serde(skip)]
     is_dry_run: bool,
-    /// What is said of a node that the run is done with.
+    /// The word that the report uses for a finished node.
     #[serde(skip)]
     done: &'static str,
 }
@@ -48,11 +48,7 @@ pub fn reboot(
     command: Option<String>,
     operator: &dyn Operator,
 ) -> Result<Maintained> {
-    let aim = Aim::Reboot(Reboot {
-        only,
-        command,
-        began: options.access.now,
-    });
+    let aim = Aim::Reboot(Reboot { only, command });
     reach(options, options.access.targets()?, aim, operator)
 }
 
@@ -81,7 +77,7 @@ fn reach(
     })
 }
 
-/// A goal that takes no locks is a dry run.
+/// Plans a reboot or a defragmentation, asks the operator, and carries it out. A goal that takes no locks is a dry run.
 pub fn maintain(goal: &Goal, hosts: &mut dyn Transport, operator: &dyn Operator) -> Maintained {
     operator.note("Looking at the hosts");
     let mut run = Run::new(goal, Inventory::new(goal), hosts, Some(operator));
@@ -106,7 +102,7 @@ pub fn maintain(goal: &Goal, hosts: &mut dyn Transport, operator: &dyn Operator)
     let chosen = fleet.machines.iter().filter(|it| it.host.is_chosen);
     let failures = &run.inventory.failures;
     Maintained {
-        nodes: chosen.map(|it| MaintainedNode::of(it, &goal.aim)).collect(),
+        nodes: chosen.map(|it| MaintainedNode::of(it, goal)).collect(),
         steps: run.steps,
         hazards: run.refused,
         error: (!failures.is_empty()).then(|| failures.join("\n")),
@@ -119,9 +115,9 @@ pub fn maintain(goal: &Goal, hosts: &mut dyn Transport, operator: &dyn Operator)
 }
 
 impl MaintainedNode {
-    fn of(machine: &Machine<'_>, aim: &Aim) -> Self {
-        let is_done = match aim {
-            Aim::Reboot(reboot) => machine.has_rebooted(reboot),
+    fn of(machine: &Machine<'_>, goal: &Goal) -> Self {
+        let is_done = match goal.aim {
+            Aim::Reboot(_) => machine.has_rebooted(goal),
             _ => machine.host.database.is_some(),
         };
         let state = match machine.host.state {

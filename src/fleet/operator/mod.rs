@@ -44,7 +44,7 @@ pub struct Access {
     pub pool_hosts: Vec<(String, Destination)>,
     pub ssh_config: Option<PathBuf>,
     pub signers: Option<PathBuf>,
-    /// A sealed archive that none of these opens is left to its host.
+    /// The keys that open sealed archives. An archive that none of them opens is left to its host.
     pub identities: Identities,
     /// Builds of kubebale for the hosts on which this one does not run.
     pub agents: Vec<PathBuf>,
@@ -55,7 +55,7 @@ pub struct Access {
     pub now: Timestamp,
 }
 
-/// What every command takes that changes hosts.
+/// The options of every command that changes hosts.
 pub struct RunOptions {
     pub access: Access,
     pub waiver: Waiver,

@@ -1,6 +1,6 @@
-//! The rest of a run, against hosts that do all that they are asked. A plan is the list of its steps.
+//! Predicts the rest of a run, against hosts that do all that they are asked. A plan is the list of its steps.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use super::executor::{Run, TakenStep, Until};
@@ -19,7 +19,7 @@ const JUMP: Duration = Duration::from_secs(60);
 
 pub struct Plan {
     pub steps: Vec<TakenStep>,
-    /// Why the run would stop.
+    /// The reasons why the run would stop.
     pub failures: Vec<String>,
     /// What the run would know at its end.
     pub inventory: Inventory,
@@ -44,8 +44,10 @@ struct Prediction<'a> {
     replies: VecDeque<Reply>,
     members: Option<Vec<Member>>,
     nodes: Option<BTreeMap<String, Node>>,
-    /// The generation of each host that has been applied to, rebooted or cured. It is taken to be well then.
+    /// The generation of each host that has been applied to.
     generations: BTreeMap<String, u32>,
+    /// The hosts that have been applied to, rebooted or cleared of an alarm, after which they are taken to be well.
+    taken_as_well: BTreeSet<String>,
     has_changed: bool,
 }
 
@@ -59,6 +61,7 @@ impl<'a> Prediction<'a> {
             members: start.members(goal).map(<[Member]>::to_vec),
             nodes: start.nodes.seen().map(|nodes| BTreeMap::clone(nodes)),
             generations: BTreeMap::new(),
+            taken_as_well: BTreeSet::new(),
             has_changed: false,
         }
     }
@@ -81,6 +84,7 @@ impl<'a> Prediction<'a> {
                 let generation = self.generations.entry(name.to_owned()).or_insert(before);
                 *generation = generation.saturating_add(1);
                 let generation = Some(*generation);
+                self.taken_as_well.insert(name.to_owned());
                 self.start_node(name, order.watch.is_some() && !is_fenced)?;
                 let verdict = Verdict::default();
                 Answer::Apply(Applied {
@@ -108,15 +112,15 @@ impl<'a> Prediction<'a> {
             }
             Request::Reboot { .. } => {
                 self.has_changed = true;
-                self.generations.entry(name.to_owned()).or_default();
+                self.taken_as_well.insert(name.to_owned());
                 Answer::Reboot(())
             }
-            Request::ReadBoot {} if self.generations.contains_key(name) => {
+            Request::ReadBoot {} if self.taken_as_well.contains(name) => {
                 Answer::ReadBoot(Boot::default())
             }
             Request::KeepBackup {} => Answer::KeepBackup(String::new()),
             Request::ClearAlarms {} => {
-                self.generations.entry(name.to_owned()).or_default();
+                self.taken_as_well.insert(name.to_owned());
                 Answer::ClearAlarms(false)
             }
             Request::Evict { node, .. } => {
@@ -131,7 +135,7 @@ impl<'a> Prediction<'a> {
                 self.nodes.as_mut()?.remove(&node);
                 Answer::DeleteNode(())
             }
-            // What a host that has not been looked at is like cannot be predicted.
+            // Nothing can be predicted about a host that has not been looked at.
             Request::Look { .. } | Request::Describe { .. } | Request::ReadBoot {} => return None,
             _ => Answer::Tidy(()),
         })
@@ -156,7 +160,7 @@ impl<'a> Prediction<'a> {
         let before = host
             .health
             .seen()
-            .filter(|_| !is_mended && !self.generations.contains_key(name));
+            .filter(|_| !is_mended && !self.taken_as_well.contains(name));
         let problems = before
             .map(|health| health.problems.clone())
             .unwrap_or_default();

@@ -18,7 +18,7 @@ use crate::report::suggestion;
 use crate::sys::{disk, environment, sha256};
 
 impl RunOptions {
-    /// The goal takes the hosts' locks, unless this is a dry run.
+    /// Makes a goal that takes the hosts' locks, unless this is a dry run.
     pub fn goal(&self, targets: Vec<Target>, aim: Aim) -> Goal {
         Goal {
             targets,
@@ -33,7 +33,7 @@ impl RunOptions {
 }
 
 impl Access {
-    /// What a host's lock says of this process.
+    /// Describes this process, as the holder of the hosts' locks.
     pub fn holder() -> String {
         let user = environment::variable("USER").unwrap_or("someone".into());
         let machine = nix::unistd::gethostname().unwrap_or_default();
@@ -41,7 +41,7 @@ impl Access {
         format!("{} on {} (pid {pid})", user.display(), machine.display())
     }
 
-    /// Every host, the control plane first.
+    /// Lists every host, the control plane first.
     pub fn targets(&self) -> Result<Vec<Target>> {
         let shown = self.result.display();
         let index = self.index()?;
@@ -102,7 +102,8 @@ impl Access {
         Ok(targets)
     }
 
-    /// Under `--signers` the signature covers the index, and the index covers all else that a run believes.
+    /// Reads the result's index. Under `--signers` the signature covers the index, and the index covers all else that a
+    /// run believes.
     fn index(&self) -> Result<Index> {
         let shown = self.result.display();
         let path = self.result.join(INDEX);

@@ -18,13 +18,13 @@ use crate::objects;
 pub struct Deployed {
     /// Whether any host was changed.
     pub changed: bool,
-    /// The nodes are in the order of the rollout.
+    /// The nodes, in the order of the rollout.
     pub nodes: Vec<NodeReport>,
     /// The steps that were taken, or in a dry run those that would be.
     pub steps: Vec<TakenStep>,
     /// The plan of the cluster's objects, as it was last made.
     pub objects: Vec<objects::Action>,
-    /// What the plan leaves out or does not answer for.
+    /// Notes on what the plan leaves out, and on faults that the run is not to blame for.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
     pub hazards: Vec<Hazard>,
@@ -196,7 +196,8 @@ impl Deployed {
         }
     }
 
-    /// Takes the steps, and puts the nodes in their order. Those that have none keep their place after the node before.
+    /// Stores the steps, and sorts the nodes into their order. A node without steps keeps its place after the node
+    /// before it.
     pub(super) fn follow(&mut self, steps: Vec<TakenStep>) {
         let mut first: BTreeMap<&str, u32> = BTreeMap::new();
         for taken in steps.iter().filter(|taken| taken.step.disrupts()) {
@@ -352,7 +353,7 @@ impl fmt::Display for Steps<'_> {
         const MOST_NAMES: usize = 8;
         for round in self.0.chunk_by(|one, other| one.round == other.round) {
             let mut by_node: BTreeMap<&str, Vec<String>> = BTreeMap::new();
-            // Every switch is confirmed.
+            // Every switch is confirmed, so that step is not worth showing.
             for taken in round.iter().filter(|taken| taken.step != StepKind::Confirm) {
                 by_node
                     .entry(&taken.node)

@@ -26,7 +26,7 @@ const KEEPS_DATA: &str = "Each member keeps its old data aside.";
 
 pub enum Source {
     File(PathBuf),
-    /// Without a name, the member that has the most.
+    /// A member's own data. Without a name, it is the member that has the most.
     Node(Option<String>),
 }
 
@@ -58,7 +58,7 @@ pub struct Replaced {
     pub old_data: BTreeMap<String, Option<String>>,
     /// The steps that were taken, or in a dry run those that would be.
     pub steps: Vec<TakenStep>,
-    /// What a dry run shows.
+    /// The text that a dry run shows.
     #[serde(skip)]
     pub plan: Option<String>,
 }
@@ -166,7 +166,8 @@ fn restoration(targets: &[Target], snapshot: Section, revision: u64) -> Result<R
     })
 }
 
-/// A goal that takes no locks is a dry run. `origin` is the plan's first line.
+/// Plans a restore from a backup, asks the operator, and carries it out. A goal that takes no locks is a dry run.
+/// `origin` is the plan's first line.
 pub fn replace_data(
     goal: &Goal,
     origin: &str,
@@ -250,7 +251,7 @@ pub fn rebuild(
     Ok(Restored { origin, outcome })
 }
 
-/// Numbers the rounds of the second run on from those of the first.
+/// Appends the steps of a second run, whose rounds are numbered on from those of the first.
 fn joined(mut steps: Vec<TakenStep>, later: Vec<TakenStep>) -> Vec<TakenStep> {
     let rounds = steps.last().map_or(0, |last| last.round);
     steps.extend(later.into_iter().map(|step| TakenStep {

@@ -17,7 +17,7 @@ pub struct Task {
     pub host: String,
     /// The name of the host's Node. A pool's host goes by its own name there.
     pub node: String,
-    /// Where the host of a node that has left the spec is, if that is known.
+    /// The address of a node that has left the spec, if it is known.
     pub destination: Option<Destination>,
     pub steps: Vec<Step>,
 }
@@ -156,7 +156,7 @@ impl Step {
         }
     }
 
-    /// How long it is tried again, until it gives the wanted answer.
+    /// How long the step is tried again, until it gives the wanted answer.
     pub fn patience(&self, timeout: Duration) -> Duration {
         match self {
             Self::AwaitWell(limit) => *limit,
@@ -172,7 +172,7 @@ impl Step {
         }
     }
 
-    /// What the operator is told when it starts.
+    /// The note that the operator sees when the step starts.
     pub fn note(&self) -> Option<String> {
         let words = match self {
             Self::Switch(change) => {
@@ -214,17 +214,18 @@ impl Step {
 }
 
 impl StepKind {
-    /// Whether it only learns how things are now. The variants are in the order that this and the next rely on.
+    /// Whether the step only learns how things are now. This method and [`Self::changes`] rely on the order of the
+    /// variants.
     pub fn only_looks(self) -> bool {
         self <= Self::ListNodes
     }
 
-    /// Whether it needs the operator's consent, and is listed in a plan.
+    /// Whether the step needs the operator's consent, and is listed in a plan.
     pub fn changes(self) -> bool {
         self >= Self::Copy
     }
 
-    /// Whether any control-plane host can carry it out.
+    /// Whether any control-plane host can carry the step out.
     pub fn is_for_cluster(self) -> bool {
         use StepKind::{Bar, CreateTokens, DeleteNode, Drain, RemoveMember, Unbar, Uncordon};
         let acts = [
@@ -241,7 +242,7 @@ impl StepKind {
             || [Self::ListNodes, Self::ListWorkloads, Self::PlanObjects].contains(&self)
     }
 
-    /// Whether it may upset the other nodes for a moment.
+    /// Whether the step may upset the other nodes for a moment.
     pub fn disrupts(self) -> bool {
         use StepKind::{Install, Join, Mend, Reboot, RemoveMember, Reset, Switch, TakeBack};
         [
@@ -257,7 +258,7 @@ impl StepKind {
         .contains(&self)
     }
 
-    /// Whether it completes what is under way, and so is still taken after another task has failed.
+    /// Whether the step completes what is under way, and so is still taken after another task has failed.
     pub fn completes(self) -> bool {
         !self.changes() || [Self::Confirm, Self::Uncordon].contains(&self)
     }

@@ -18,9 +18,9 @@ use super::{Access, Operator, calls, ssh};
 use crate::bundle::Bundle;
 use crate::fleet::agent;
 use crate::fleet::protocol::{Answer, Request};
-use crate::node::support::Order;
+use crate::node::support::GatherOptions;
 use crate::pack::{Gzip, tar};
-use crate::support::{Entry, Gathered, Known, MOST_PER_HOST, Scrubber, shares, tail};
+use crate::support::{Entry, Gathered, KnownSecrets, MOST_PER_HOST, Scrubber, shares, tail};
 use crate::sys::scratch::Scratch;
 use crate::sys::staging;
 
@@ -39,7 +39,7 @@ pub struct SupportOptions {
     pub root: Option<PathBuf>,
     pub only: Vec<glob::Pattern>,
     pub namespaces: Vec<glob::Pattern>,
-    /// It holds for the archive both packed and unpacked.
+    /// The most bytes that the archive may have, both packed and unpacked.
     pub max_size: u64,
     pub out: PathBuf,
 }
@@ -78,7 +78,7 @@ pub fn support_bundle(options: &SupportOptions, operator: &dyn Operator) -> Resu
     let scratch = Scratch::beside(out).with_context(cannot_write)?;
     let partial = scratch.create(STAGED).with_context(cannot_write)?;
 
-    let mut known = Known::default();
+    let mut known = KnownSecrets::default();
     let mut parts = match &options.root {
         Some(root) => of_this_node(root, options)?,
         None => {
@@ -138,7 +138,7 @@ fn may_replace(out: &Path, operator: &dyn Operator) -> Result<bool> {
     Ok(true)
 }
 
-/// What each host's files may take.
+/// Returns how many bytes each host's files may take.
 fn budget(max_size: u64, hosts: usize) -> Result<u64> {
     let hosts = hosts.max(1) as u64;
     let least = SUMMARY_SHARE + hosts * LEAST_PER_HOST;
@@ -150,8 +150,8 @@ fn budget(max_size: u64, hosts: usize) -> Result<u64> {
     Ok(((max_size - SUMMARY_SHARE) / hosts - SUMMARY_SHARE).min(MOST_PER_HOST))
 }
 
-fn order(options: &SupportOptions, hosts: usize) -> Result<Order> {
-    Ok(Order {
+fn order(options: &SupportOptions, hosts: usize) -> Result<GatherOptions> {
+    Ok(GatherOptions {
         budget: budget(options.max_size, hosts)?,
         namespaces: options.namespaces.iter().map(ToString::to_string).collect(),
     })
@@ -165,8 +165,9 @@ fn of_this_node(root: &Path, options: &SupportOptions) -> Result<Parts> {
     Ok(vec![(name.unwrap_or("host".into()), Ok(gathered))])
 }
 
-/// A worker's pods print what only the control plane's archives hold, and those hosts may not answer.
-fn learn_result(targets: &[Target], access: &Access, known: &mut Known) -> Result<()> {
+/// Learns the secrets in the result's archives. A worker's pods may print what only the control plane's archives hold,
+/// and those hosts may not answer.
+fn learn_result(targets: &[Target], access: &Access, known: &mut KnownSecrets) -> Result<()> {
     let mut seen = BTreeSet::new();
     for target in targets {
         known.add_name(&target.name);
@@ -211,7 +212,7 @@ fn of_hosts(
 fn ask_each(
     hosts: &mut dyn Transport,
     targets: &[&Target],
-    order: Order,
+    order: GatherOptions,
     access: &Access,
 ) -> Parts {
     let request = Request::Gather { order };
@@ -255,7 +256,7 @@ fn ask_each(
         .collect()
 }
 
-/// Gives each host's summary, and the files by their paths in the archive.
+/// Scrubs the parts. Returns each host's summary, and the files by their paths in the archive.
 fn assemble(
     parts: Parts,
     scrubber: &Scrubber,

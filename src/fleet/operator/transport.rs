@@ -21,7 +21,7 @@ pub trait Transport: Clock {
     /// Waits for the next reply. With no call under way, this is how a run sleeps.
     fn receive(&mut self, limit: Duration) -> Option<Reply>;
 
-    /// Gives the reason, once a lock that a call has taken is no longer held.
+    /// Returns the reason, once a lock that a call has taken is no longer held.
     fn lost_lock(&self) -> Option<String>;
 }
 
@@ -41,9 +41,9 @@ pub struct Call {
 /// The file that goes with a request.
 pub enum Attachment {
     None,
-    /// It goes as it is, for the host to open.
+    /// A sealed archive is sent as it is, for the host to open.
     Sealed(Arc<Archive>),
-    /// A base goes as a delta to a host that has one already.
+    /// A public archive is sent as a delta to a host that has a base already.
     Archive {
         archive: Arc<Archive>,
         has_base: bool,

@@ -23,7 +23,7 @@ use crate::node::etcd::defrag::Shrinkage;
 use crate::node::etcd::restore::Founding;
 use crate::node::etcd::salvage::MemberData;
 use crate::node::fitness::NodeSettings;
-use crate::node::support::Order;
+use crate::node::support::GatherOptions;
 use crate::node::{Health, Installed, Verdict, WaitOptions, Watched};
 use crate::objects::{Approval, Plan};
 use crate::ship::pieces::Piece;
@@ -42,6 +42,8 @@ pub const PING: Duration = Duration::from_secs(5);
 pub const SILENCE: Duration = Duration::from_secs(30);
 /// An agent that has heard nothing for this long ends, which frees its lock. The operator has stopped by then.
 pub const LAPSE: Duration = Duration::from_secs(45);
+/// After the connection has ended, work that is under way gets this long. All such work is safe to interrupt.
+pub const LINGER: Duration = Duration::from_secs(5);
 
 /// Each line gives a variant of [`Request`], one of [`Answer`] and a method of [`Agent`].
 macro_rules! requests {
@@ -83,7 +85,7 @@ requests! {
     Look = look(address: Option<IpAddr>, etcd_data: Option<String>, needs: Option<Needs>) -> Box<Look>;
     Health = health() -> Health;
     /// Gathers the host's part of a support bundle. It needs no lock.
-    Gather = gather(order: Order) -> Box<Gathered>;
+    Gather = gather(order: GatherOptions) -> Box<Gathered>;
     /// Opens the sealed archive that follows, and keeps nothing of it.
     Describe = describe(sha256: String) -> Box<Description>;
 
@@ -99,7 +101,8 @@ requests! {
     Apply = apply(order: Box<ApplyOrder>) -> Applied;
     /// Keeps archives that the host has received, for the boot into its next OS image.
     Hold = hold(archives: Vec<String>, waiver: Waiver) -> ();
-    /// Keeps the generation that awaits its confirmation. Fails if the node is then on another than this one.
+    /// Keeps the generation that awaits its confirmation. Fails if the node is then on any other generation than the
+    /// given one.
     Confirm = confirm(generation: Option<u32>) -> ();
     TakeBack = take_back(generation: u32, timeout: Duration) -> Applied;
     /// Takes this node off the host, and kubebale with it. Answers with the folders that it has kept, or with
@@ -251,7 +254,7 @@ pub struct ApplyOrder {
     /// The base has a kubebale of its own, to which the agent's copy on the PATH gives way.
     pub ships_command: bool,
     pub deferred: BTreeSet<Deferred>,
-    /// Without this, the host answers once the files are in place.
+    /// The options of the watch. Without one, the host answers once the files are in place.
     pub watch: Option<WaitOptions>,
 }
 

@@ -303,7 +303,7 @@ pub fn description(identity: String, manifest: Manifest) -> Description {
     }
 }
 
-/// The target as a sealed result tells it.
+/// Returns the target as a sealed result describes it.
 pub fn sealed(target: &Target) -> Target {
     let node = &target.node;
     let mut outlined = description(node.identity.clone(), Manifest::clone(&node.contract));

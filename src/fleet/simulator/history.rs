@@ -40,7 +40,8 @@ pub fn plain_spec(servers: usize, workers: usize) -> Spec {
     }
 }
 
-/// Gives the names of the hazards and steps that were reached. With `tells_story`, a failure has the whole history.
+/// Plays one seed's history, and returns the names of the hazards and steps that it reached. With `tells_story`, a
+/// failure has the whole history.
 pub fn live(seed: u64, tells_story: bool) -> Result<BTreeSet<&'static str>, String> {
     let mut random = Random(seed);
     let mistake = random.one_in(8).then(|| random.pick(&mistakes::hazards()));
@@ -75,7 +76,7 @@ pub fn live(seed: u64, tells_story: bool) -> Result<BTreeSet<&'static str>, Stri
     }
     let outcome = match mistake {
         Some(hazard) => refuse(&site, hazard, &before),
-        None => suffer_and_converge(&site, &before, &after, is_new),
+        None => converge_after_faults(&site, &before, &after, is_new),
     };
     let world = site.world.into_inner();
     match world.violation.or(outcome.err()) {
@@ -172,7 +173,7 @@ fn refuse(site: &Site, hazard: HazardName, running: &Spec) -> Result<(), String>
     }
 }
 
-fn suffer_and_converge(
+fn converge_after_faults(
     site: &Site,
     before: &Spec,
     after: &Spec,
@@ -183,7 +184,7 @@ fn suffer_and_converge(
     if is_new {
         site.deploy(&site.goal(&old), site.draw_faults());
     } else {
-        strike_beforehand(site, before, after);
+        inject_beforehand(site, before, after);
     }
     if site.draw(|random| random.one_in(4)) {
         let mut bad = after.clone();
@@ -220,7 +221,7 @@ fn suffer_and_converge(
         }
     }
 
-    site.calm_down();
+    site.end_faults();
     site.world.borrow_mut().check_one_set();
     converge(site, before, after, is_being_restored)?;
     site.check_converged(&wanted)?;
@@ -233,7 +234,7 @@ fn suffer_and_converge(
 }
 
 /// Some runs begin on a cluster that is not well.
-fn strike_beforehand(site: &Site, running: &Spec, wanted: &Spec) {
+fn inject_beforehand(site: &Site, running: &Spec, wanted: &Spec) {
     let mut world = site.world.borrow_mut();
     let (now, hosts) = (world.now, world.hosts.len());
     let any = world.random.below(hosts);

@@ -9,7 +9,7 @@ use super::builds::{
     API_SERVER, BROKEN, DYING, ETCD, FULL, KUBE_PROXY, KUBELET, KUBELET_CONFIG, RUNTIME_CONFIG,
     peer_url,
 };
-use super::sets::Errand;
+use super::sets::BegunSet;
 use crate::change::Contract;
 use crate::fleet::protocol::{Boot, RebootMark};
 use crate::model::{Arch, Manifest, Restart, layout};
@@ -23,7 +23,7 @@ const DIES_AFTER: Duration = Duration::from_secs(45);
 pub struct Host {
     pub name: String,
     pub facts: Facts,
-    /// It is off, or booting, until then.
+    /// The host is off, or booting, until this time.
     pub up_at: Duration,
     /// This rises with each boot, which ends every connection.
     pub boots: u32,
@@ -60,7 +60,7 @@ pub struct Host {
     pub is_stopped: bool,
     pub serves_since: Option<Duration>,
     pub job: Option<Job>,
-    pub errand: Option<Errand>,
+    pub begun_set: Option<BegunSet>,
     /// How the last job has ended, for the call that waits for it.
     pub verdict: Option<Result<Verdict, String>>,
 }
@@ -79,7 +79,7 @@ pub enum Disk {
     Data(u64),
 }
 
-/// A full one goes through these states in order.
+/// The state of a member's database. A full one goes through these states in order.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Database {
     Full,
@@ -92,7 +92,7 @@ pub enum Database {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Program {
     Stopped,
-    /// It runs from this time on.
+    /// The program runs from this time on.
     Started(Duration),
 }
 
@@ -224,7 +224,7 @@ impl Host {
             is_stopped: false,
             serves_since: None,
             job: None,
-            errand: None,
+            begun_set: None,
             verdict: None,
         }
     }

@@ -12,16 +12,16 @@ use crate::fleet::protocol::Request;
 const A_MOMENT: Duration = Duration::from_secs(15);
 const KUBELET_SKEW: u16 = 3;
 
-/// What one run has been told, and so answers for.
+/// What one run has learnt, and so can be blamed for ignoring.
 #[derive(Default)]
-pub struct Conduct {
+pub struct RunKnowledge {
     pub operator: u32,
     pub began: Duration,
     /// The most workers that may switch at once.
     pub most_at_once: usize,
-    /// It has been told that a change has failed.
+    /// Whether the run has learnt that a change has failed.
     pub has_failed: bool,
-    /// When it last saw each host come up well.
+    /// When the run last saw each host come up well.
     pub seen_well: BTreeMap<usize, Duration>,
 }
 
@@ -42,7 +42,7 @@ impl World {
     }
 
     /// Nothing new starts after a failure, or once another operator has had the locks.
-    pub fn check_request(&mut self, conduct: &Conduct, request: &Request) {
+    pub fn check_request(&mut self, knowledge: &RunKnowledge, request: &Request) {
         use Request::{
             Apply, DeleteNode, DeleteObjects, Fence, Join, RemoveMember, Reset, StopControlPlane,
             TakeBack, WriteObjects,
@@ -59,21 +59,27 @@ impl World {
                 | WriteObjects { .. }
                 | DeleteObjects { .. }
         );
-        if is_new && conduct.has_failed {
+        if is_new && knowledge.has_failed {
             self.violate(format!("{} starts after a failure", request.name()));
         }
         if is_new || matches!(request, TakeBack { .. }) {
-            if self.last_actor > conduct.operator {
+            if self.last_actor > knowledge.operator {
                 self.violate(format!(
                     "{} follows another operator's changes",
                     request.name()
                 ));
             }
-            self.last_actor = conduct.operator;
+            self.last_actor = knowledge.operator;
         }
     }
 
-    pub fn check_switch(&mut self, conduct: &Conduct, index: usize, next: &Generation, kind: Kind) {
+    pub fn check_switch(
+        &mut self,
+        knowledge: &RunKnowledge,
+        index: usize,
+        next: &Generation,
+        kind: Kind,
+    ) {
         if self.is_restoring {
             return;
         }
@@ -87,12 +93,12 @@ impl World {
         };
         // Where there is no quorum, nodes are taken back without waiting for each other.
         let has_failed_back =
-            kind == Kind::Back && (conduct.has_failed || self.api_since.is_none());
+            kind == Kind::Back && (knowledge.has_failed || self.api_since.is_none());
         let at_once = 1 + self
             .hosts
             .iter()
             .filter(is_switching)
-            .filter(|host| host.up_at <= conduct.began)
+            .filter(|host| host.up_at <= knowledge.began)
             .count();
         let serves = if is_server {
             self.is_settled(host.serves_since)
@@ -117,10 +123,10 @@ impl World {
             format!("{name} serves, and is changed with no way back")
         } else if kind != Kind::Unwatched
             && !has_failed_back
-            && at_once > if is_server { 1 } else { conduct.most_at_once }
+            && at_once > if is_server { 1 } else { knowledge.most_at_once }
         {
             format!("{name} is one of {at_once} that switch at once")
-        } else if disturbs_pods && self.has_movable_pods(index) && self.has_room(conduct, index) {
+        } else if disturbs_pods && self.has_movable_pods(index) && self.has_room(knowledge, index) {
             format!("the pods of {name} are disturbed before they are drained")
         } else if let Some(other) = cut_off.find(|name| {
             kind != Kind::Back
@@ -165,7 +171,8 @@ impl World {
         }
     }
 
-    /// With one or two members every restart interrupts writes, which is no choice.
+    /// Whether stopping this member loses the quorum. With one or two members every restart does, so that is not
+    /// counted.
     fn costs_quorum(&self, index: usize) -> bool {
         let votes = self
             .member_on(index)
@@ -197,11 +204,11 @@ impl World {
     }
 
     /// Whether another Node has taken pods since before the run began, or last saw its host come up.
-    fn has_room(&self, conduct: &Conduct, index: usize) -> bool {
+    fn has_room(&self, knowledge: &RunKnowledge, index: usize) -> bool {
         (0..self.nodes.len())
             .filter(|other| *other != index)
             .any(|other| {
-                let known = conduct.seen_well.get(&other).unwrap_or(&conduct.began);
+                let known = knowledge.seen_well.get(&other).unwrap_or(&knowledge.began);
                 self.nodes[other]
                     .as_ref()
                     .is_some_and(|node| node.takes_pods_since.is_some_and(|since| since <= *known))
@@ -215,7 +222,8 @@ impl World {
         }
     }
 
-    /// A host would refuse, but the planner may not even ask.
+    /// Checks that the last copy of etcd's data is not reset. A real host would refuse, but the planner may not even
+    /// ask.
     pub fn check_last_copy(&mut self, index: usize) {
         let has_data =
             |host: &Host| matches!(host.disk, Disk::Data(_)) || self.was_just_struck(host);

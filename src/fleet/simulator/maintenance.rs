@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::builds::Spec;
 use super::history::plain_spec;
-use super::host::{Database, today};
+use super::host::Database;
 use super::network::{Fault, Network};
 use super::random::Random;
 use super::site::Site;
@@ -29,7 +29,6 @@ fn rebooting(site: &Site, spec: &Spec, command: &str) -> Goal {
     let aim = Aim::Reboot(Reboot {
         only: Vec::new(),
         command: Some(command.into()),
-        began: today(),
     });
     let goal = site.goal(&spec.build());
     Goal { aim, ..goal }
@@ -74,7 +73,7 @@ fn assert_steps(site: &Site, goal: impl Fn() -> Goal, expected: &str) {
 
 fn converge(site: &Site, spec: &Spec, goal: &Goal) -> Result<(), String> {
     run(site, goal, site.draw_passing_faults());
-    site.calm_down();
+    site.end_faults();
     let report = run(site, goal, BTreeMap::new());
     report.error.map_or(Ok(()), Err)?;
     site.check_converged(&spec.build())
@@ -145,8 +144,8 @@ fn a_reboot_stops_at_a_host_that_stays_off_and_is_not_continued_by_another() {
     let site = running(0, &spec);
     site.world.borrow_mut().hosts[2].cannot_boot = true;
     for _ in 0..2 {
-        let said = error(&site, &rebooting(&site, &spec, "patch"));
-        assert!(said.starts_with("cp-3 has not come back"), "{said}");
+        let message = error(&site, &rebooting(&site, &spec, "patch"));
+        assert!(message.starts_with("cp-3 has not come back"), "{message}");
         assert_eq!(boots(&site), [0, 1, 1, 0]);
     }
     site.pass(10_000 * SECOND);

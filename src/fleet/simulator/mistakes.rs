@@ -11,7 +11,8 @@ use crate::fleet::operator::goal::Target;
 use crate::model::{Arch, EtcdPlace, Identity, Invariants, Kind, Manifest, PodNetwork, Trust};
 use crate::node::admission::ForeignNode;
 
-/// All that a rollout can meet. Only an appliance's `update` knows of a failed release, and `restore` of a stale member.
+/// Lists the hazards that a rollout can meet. Only an appliance's `update` knows of a failed release, and `restore` of
+/// a stale member.
 pub fn hazards() -> Vec<HazardName> {
     let all = <HazardName as strum::VariantArray>::VARIANTS
         .iter()
@@ -20,7 +21,8 @@ pub fn hazards() -> Vec<HazardName> {
         .collect()
 }
 
-/// `running` is installed, on three servers with stacked etcd and on two workers. Gives the result to deploy.
+/// Causes a hazard, and returns the result to deploy. `running` is installed, on three servers with stacked etcd and on
+/// two workers.
 pub fn commit(hazard: HazardName, running: &Spec, world: &mut World) -> Vec<Target> {
     let mut spec = running.clone();
     spec.settings.insert(ETCD, "other");

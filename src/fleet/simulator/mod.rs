@@ -14,6 +14,7 @@ mod network;
 mod os_images;
 mod random;
 mod scenarios;
+mod set_outcomes;
 mod sets;
 mod site;
 mod store;

@@ -10,7 +10,7 @@ use indicatif::ProgressBar;
 
 use super::agent::Simulated;
 use super::host::Job;
-use super::invariants::Conduct;
+use super::invariants::RunKnowledge;
 use super::world::{SECOND, World};
 use crate::compile::{Findings, Observer, Unit};
 use crate::fleet::Operator;
@@ -45,7 +45,7 @@ pub enum Fault {
 
 pub struct Network<'a> {
     world: &'a RefCell<World>,
-    conduct: Conduct,
+    knowledge: RunKnowledge,
     /// The faults by the number of the call that brings them.
     faults: BTreeMap<usize, Fault>,
     /// What another operator does, when a fault calls for one.
@@ -57,7 +57,7 @@ pub struct Network<'a> {
     /// Each host whose lock it has, and that host's boot.
     locks: Vec<(usize, u32)>,
     cut_off: Option<String>,
-    /// Every answer goes through JSON, so that the run has its own copy, as it has from real hosts.
+    /// Whether every answer goes through JSON, so that the run has its own copy, as it has from real hosts.
     pub copies_answers: bool,
     /// How many calls there were for each purpose, and how long they took in all.
     pub totals: BTreeMap<&'static str, (u32, Duration)>,
@@ -101,11 +101,11 @@ impl<'a> Network<'a> {
             .map(|target| target.destination.to_string())
             .collect();
         Self {
-            conduct: Conduct {
+            knowledge: RunKnowledge {
                 operator: shared.operators,
                 began: shared.now,
                 most_at_once,
-                ..Conduct::default()
+                ..RunKnowledge::default()
             },
             world,
             faults,
@@ -123,7 +123,7 @@ impl<'a> Network<'a> {
 
     /// The agents end, which frees the locks and ends a join.
     fn hang_up(&mut self) {
-        let operator = self.conduct.operator;
+        let operator = self.knowledge.operator;
         for host in &mut self.world.borrow_mut().hosts {
             host.lock.take_if(|holder| *holder == operator);
             host.job.take_if(
@@ -132,7 +132,7 @@ impl<'a> Network<'a> {
         }
     }
 
-    fn strike(&mut self, fault: Fault, callee: usize) {
+    fn inject(&mut self, fault: Fault, callee: usize) {
         let mut world = self.world.borrow_mut();
         let (now, hosts) = (world.now, world.hosts.len());
         let (any, time) = (
@@ -207,7 +207,7 @@ impl<'a> Network<'a> {
                 let mut agent = Simulated {
                     world: &mut world,
                     index: call.host,
-                    conduct: &self.conduct,
+                    knowledge: &self.knowledge,
                 };
                 request
                     .put_to(&mut agent)
@@ -280,12 +280,12 @@ impl<'a> Network<'a> {
                 "write-objects",
             ]
             .contains(&call.purpose);
-            self.conduct.has_failed |= is_fatal;
+            self.knowledge.has_failed |= is_fatal;
         }
         match (&answer, call.purpose) {
             (Ok(_), "lock") => self.locks.push((call.host, call.boot)),
             (Ok(Answer::Health(health)), "await-well") if health.is_well() => {
-                self.conduct.seen_well.insert(call.host, call.sent);
+                self.knowledge.seen_well.insert(call.host, call.sent);
             }
             _ => {}
         }
@@ -311,7 +311,7 @@ impl Drop for Network<'_> {
 
 impl Clock for Network<'_> {
     fn elapsed(&self) -> Duration {
-        self.world.borrow().now - self.conduct.began
+        self.world.borrow().now - self.knowledge.began
     }
 }
 
@@ -325,7 +325,7 @@ impl Transport for Network<'_> {
         }
         let mut world = self.world.borrow_mut();
         world.reached.insert(call.purpose);
-        world.check_request(&self.conduct, &call.request);
+        world.check_request(&self.knowledge, &call.request);
         if ![
             "check-health",
             "list-members",
@@ -362,7 +362,7 @@ impl Transport for Network<'_> {
         self.events
             .insert((arrival, number), Event::Arrive(pending, call.request));
         if let Some(fault) = fault {
-            self.strike(fault, host);
+            self.inject(fault, host);
         }
     }
 
@@ -408,7 +408,7 @@ impl Transport for Network<'_> {
 
     fn lost_lock(&self) -> Option<String> {
         let mut world = self.world.borrow_mut();
-        if world.now - self.conduct.began > LONGEST_RUN || self.sent > 2000 * world.hosts.len() {
+        if world.now - self.knowledge.began > LONGEST_RUN || self.sent > 2000 * world.hosts.len() {
             world.violate("the run does not end".into());
         }
         let has_rebooted = self
@@ -424,21 +424,21 @@ impl Transport for Network<'_> {
 }
 
 /// An operator who accepts every plan.
-pub struct Agreeable {
+pub struct AcceptingOperator {
     number: u32,
     shown: Arc<Mutex<BTreeMap<u32, String>>>,
 }
 
 impl Network<'_> {
-    pub fn operator(&self) -> Agreeable {
-        Agreeable {
-            number: self.conduct.operator,
+    pub fn operator(&self) -> AcceptingOperator {
+        AcceptingOperator {
+            number: self.knowledge.operator,
             shown: self.world.borrow().shown.clone(),
         }
     }
 }
 
-impl Operator for Agreeable {
+impl Operator for AcceptingOperator {
     fn confirm(&self, plan: &str) -> Result<()> {
         *self.shown.lock().unwrap().entry(self.number).or_default() += plan;
         Ok(())
@@ -449,7 +449,7 @@ impl Operator for Agreeable {
     }
 }
 
-impl Observer for Agreeable {
+impl Observer for AcceptingOperator {
     fn note(&self, _text: &str) {}
 
     fn warning(&self, _text: &str) {}

@@ -19,7 +19,7 @@ use crate::fleet::operator::goal::Goal;
 use crate::fleet::operator::report::{State, Steps};
 use crate::fleet::operator::step::StepKind;
 
-/// A site that runs `before`, and the goal of a changed spec.
+/// Returns a site that runs `before`, and the changed spec.
 pub fn site(before: &Spec, change: impl FnOnce(&mut Spec)) -> (Site, Spec) {
     let mut after = before.clone();
     change(&mut after);
@@ -289,7 +289,7 @@ fn only_does_not_look_at_the_workers_that_it_leaves_out() {
     );
 }
 
-/// Few seeds draw a leaver that is off just when it is to be reset. Gives the names of the steps that were reached.
+/// Few seeds draw a leaver that is off just when it is to be reset. Returns the names of the steps that were reached.
 pub fn remove_a_host_that_is_off() -> BTreeSet<&'static str> {
     let (site, spec) = site(&plain_spec(3, 1), |spec| spec.servers.truncate(2));
     let mut world = site.world.borrow_mut();

@@ -5,11 +5,8 @@ use serde_json::{Value as Json, json};
 
 use super::builds::{APPS, BROKEN, KUBE_PROXY};
 use super::store::{Objects, WEBHOOK};
-use super::world::World;
-use crate::api::workloads::{Workload, Workloads};
 use crate::api::{Store, Verb, describe};
-use crate::model::{Kind, Manifest};
-use crate::node::Verdict;
+use crate::model::Manifest;
 use crate::objects::{Approval, Attempt, Cluster, Journal, Pruning, Set, Writer};
 
 // Each of these is a setting of `APPS`. Any other changes one ConfigMap, deletes another and adds a third.
@@ -19,12 +16,12 @@ pub const BAD_WEBHOOK: &str = "bad-webhook";
 pub const INVALID: &str = "invalid";
 
 const HISTORY: &str = "ConfigMap kube-system/kubebale-bootstrap";
-const PROXY: &str = "DaemonSet default/kube-proxy";
+pub const PROXY: &str = "DaemonSet default/kube-proxy";
 const SHOP: &str = "Deployment default/shop";
 
 /// A set that a host has begun to write.
 #[derive(Clone)]
-pub struct Errand {
+pub struct BegunSet {
     pub set: Set,
     pub approval: Approval,
     pub journal: Journal,
@@ -56,7 +53,7 @@ pub fn set_of(node: &Manifest) -> Set {
     } else {
         "shop"
     };
-    let mut own = vec![
+    let mut objects = vec![
         object(
             "apps/v1",
             "DaemonSet",
@@ -71,9 +68,9 @@ pub fn set_of(node: &Manifest) -> Set {
         ),
         object("v1", "ConfigMap", apps, json!({ "data": { apps: "yes" } })),
     ];
-    own.extend((apps != NO_SECRET).then(|| object("v1", "Secret", "db", json!({}))));
+    objects.extend((apps != NO_SECRET).then(|| object("v1", "Secret", "db", json!({}))));
     let hooks = json!({ "webhooks": [{ "name": "guard.example" }] });
-    own.extend(
+    objects.extend(
         (apps == BAD_WEBHOOK)
             .then(|| object("admissionregistration.k8s.io/v1", WEBHOOK, "guard", hooks)),
     );
@@ -87,7 +84,7 @@ pub fn set_of(node: &Manifest) -> Set {
         ..Set::of(
             &[
                 ("/20-pools.yaml".into(), tokens),
-                ("/50-apps.yaml".into(), own),
+                ("/50-apps.yaml".into(), objects),
             ]
             .into(),
         )
@@ -173,7 +170,7 @@ impl Objects {
     }
 }
 
-impl Errand {
+impl BegunSet {
     /// The simulated server needs no time to settle, so an attempt that is blocked stays so.
     pub fn attempt(
         &mut self,
@@ -190,101 +187,6 @@ impl Errand {
                 Attempt::Done => return Ok(()),
                 Attempt::Advanced => {}
                 Attempt::Blocked(refusals) => bail!("{refusals:?}"),
-            }
-        }
-    }
-}
-
-impl World {
-    /// Gives the cluster the inventory that its first `deploy` would have written.
-    pub fn list_objects(&mut self) {
-        let mut errand = Errand {
-            set: self.first_set.clone().unwrap(),
-            approval: Approval::new(),
-            journal: Journal::default(),
-            was_well: true,
-        };
-        let listed = errand.attempt(&mut self.objects, |writer, set, approval| {
-            writer.write(set, approval)
-        });
-        listed.unwrap();
-    }
-
-    /// What a set has added goes again, and needs no plan for that.
-    pub fn undo_set(&mut self, index: usize) -> Result<()> {
-        let Some(mut errand) = self.hosts[index].errand.take() else {
-            bail!("no set has been begun on this host");
-        };
-        let undone = errand.attempt(&mut self.objects, |writer, _, _| writer.undo());
-        self.objects.deleted.clear();
-        undone
-    }
-
-    /// Ends a stage of a set as the host's watch does.
-    pub fn judge_set(&mut self, index: usize, failure: Option<&str>) -> Verdict {
-        let was_well = self.hosts[index]
-            .errand
-            .as_ref()
-            .is_some_and(|errand| errand.was_well);
-        let is_worse = was_well && !self.objects.is_well();
-        let error = failure
-            .or(is_worse.then_some("the cluster is not well"))
-            .map(str::to_owned);
-        Verdict {
-            reverted: error.is_some() && self.undo_set(index).is_ok(),
-            error,
-        }
-    }
-
-    /// kube-proxy lacks a pod on each node that is down, or whose kubelet has no room for one.
-    pub fn workloads(&self) -> Workloads {
-        let nodes = self
-            .hosts
-            .iter()
-            .zip(&self.nodes)
-            .filter_map(|(host, node)| Some((host, node.as_ref()?)));
-        let runs = Vec::from_iter(
-            nodes.map(|(host, node)| node.ready_since.is_some() && !host.files.is_kubelet_full),
-        );
-        let available = runs.iter().filter(|runs| **runs).count() as u64;
-        let proxy = Workload {
-            available,
-            missing: runs.len() as u64 - available,
-            ..Workload::default()
-        };
-        Workloads([(PROXY.to_owned(), proxy)].into())
-    }
-
-    /// Whatever has befallen the runs, the cluster has all of one build's set.
-    pub fn check_one_set(&mut self) {
-        let nodes = self.archives.values().map(|archive| &archive.contract);
-        let installed = self.first_set.iter().cloned();
-        let servers = nodes.filter(|node| {
-            node.kind == Kind::Node && node.files.iter().any(|file| file.path == APPS)
-        });
-        let mut sets = installed.chain(servers.map(|node| set_of(node)));
-        if self.objects.is_seeded() && !sets.any(|set| self.objects.has_all_of(&set)) {
-            let live = Vec::from_iter(self.objects.live.keys());
-            self.violate(format!("the objects are no build's set: {live:?}"));
-        }
-    }
-
-    /// Nothing is deleted but what the operator has been shown.
-    pub fn check_deletions(&mut self, operator: u32) {
-        let shown = self
-            .shown
-            .lock()
-            .unwrap()
-            .get(&operator)
-            .cloned()
-            .unwrap_or_default();
-        for name in std::mem::take(&mut self.objects.deleted) {
-            let verbs = ["delete", "replace", "lift"];
-            if !verbs
-                .iter()
-                .any(|verb| shown.contains(&format!("{verb} {name}")))
-            {
-                self.violate(format!("{name} is deleted, which no plan has listed"));
             }
         }
     }

@@ -66,7 +66,7 @@ impl Site {
 
     pub fn goal(&self, targets: &[Target]) -> Goal {
         self.world.borrow_mut().publish(targets);
-        let as_told = |target: &Target| {
+        let as_published = |target: &Target| {
             if self.is_sealed {
                 builds::sealed(target)
             } else {
@@ -74,7 +74,7 @@ impl Site {
             }
         };
         Goal {
-            targets: targets.iter().map(as_told).collect(),
+            targets: targets.iter().map(as_published).collect(),
             aim: Aim::Deploy(self.rollout.clone()),
             waiver: Waiver::of([
                 HazardName::RemoveNode,
@@ -141,7 +141,7 @@ impl Site {
         outcome
     }
 
-    /// `restore --from-node`. Gives the node whose data was taken.
+    /// Runs `restore --from-node`, and returns the node whose data was taken.
     pub fn rebuild(
         &self,
         targets: &[Target],
@@ -183,11 +183,11 @@ impl Site {
     }
 
     /// Lets the faults end, and every host come up.
-    pub fn calm_down(&self) {
+    pub fn end_faults(&self) {
         self.tell("the faults stop");
         let mut world = self.world.borrow_mut();
         (world.api_down_until, world.budget_blocks_until) = (Duration::ZERO, Duration::ZERO);
-        // By then what dies late has died, too.
+        // By then, the programs that die late have died too.
         world.pass(120 * SECOND);
     }
 

@@ -11,9 +11,9 @@ pub const WEBHOOK: &str = "ValidatingWebhookConfiguration";
 
 #[derive(Default)]
 pub struct Objects {
-    /// Each by its kind, namespace and name.
+    /// Each object by its kind, namespace and name.
     pub live: BTreeMap<String, Json>,
-    /// The names of those that were deleted, since somebody last took the list.
+    /// The names of the objects that were deleted, since somebody last took the list.
     pub deleted: Vec<String>,
     next_uid: u32,
 }

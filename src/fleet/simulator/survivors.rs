@@ -33,7 +33,7 @@ fn rebuild_with_faults(site: &Site, spec: &Spec) -> Result<(), String> {
         return Err(format!("deploy does not see the case: {advice}"));
     }
     drop(site.rebuild(&spec.build(), None, site.draw_passing_faults()));
-    site.calm_down();
+    site.end_faults();
     site.rebuild(&spec.build(), None, BTreeMap::new())?;
     site.check_converged(&spec.build())
 }
@@ -64,7 +64,7 @@ pub fn move_with_faults(seed: u64, moved: usize) -> BTreeSet<&'static str> {
     site.pass(5 * SECOND);
     let outcome = if servers == 1 || 2 * moved < servers {
         site.deploy(&moving(&site, &spec), site.draw_passing_faults());
-        site.calm_down();
+        site.end_faults();
         let error = site.deploy(&moving(&site, &spec), BTreeMap::new()).error;
         error.map_or_else(|| site.check_converged(&spec.build()), Err)
     } else {
@@ -92,11 +92,11 @@ fn a_survivor_that_has_less_than_another_is_refused() {
     site.world.borrow_mut().hosts[0].files.is_etcd_broken = true;
     site.pass(20 * SECOND);
     for (node, words) in [("cp-1", "[stale-member]"), ("cp-3", "cp-3 has no data")] {
-        let said = site.rebuild(&spec.build(), Some(node), BTreeMap::new());
-        let said = said.unwrap_err();
+        let message = site.rebuild(&spec.build(), Some(node), BTreeMap::new());
+        let message = message.unwrap_err();
         assert!(
-            said.contains(words) && said.contains("`--from-node cp-2`"),
-            "{said}"
+            message.contains(words) && message.contains("`--from-node cp-2`"),
+            "{message}"
         );
     }
     site.world.borrow_mut().hosts[0].files.is_etcd_broken = false;

@@ -315,7 +315,7 @@ impl World {
         self.check_skew();
     }
 
-    /// Takes the next step of a join, and gives whether it is complete.
+    /// Takes the next step of a join, and returns whether it is complete.
     fn join_further(&mut self, index: usize) -> Result<bool, &'static str> {
         if !self.has_quorum() {
             return Err("no member of etcd is within a quorum");

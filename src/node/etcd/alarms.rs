@@ -1,4 +1,5 @@
-//! etcd's alarms. One outlasts its cause and any restart, and stops every write until it is disarmed.
+//! Reads and clears etcd's alarms. An alarm outlasts its cause and any restart, and stops every write until it is
+//! disarmed.
 
 use std::path::Path;
 
@@ -6,13 +7,13 @@ use anyhow::{Result, ensure};
 use indicatif::HumanBytes;
 
 use super::members::local;
-use crate::api::etcd::{Alarm, Listed};
+use crate::api::etcd::{Alarm, ListedMember};
 use crate::model::layout;
 
 /// A database that fills more of its quota than this would soon raise the alarm again.
 const MOST_FILLED: f64 = 0.9;
 
-/// Gives a sentence for each alarm in the cluster, with what mends it.
+/// Returns a sentence for each alarm in the cluster, with what mends it.
 pub fn describe_alarms() -> Result<Vec<String>> {
     let etcd = local()?;
     if !etcd.status()?.has_alarm {
@@ -25,7 +26,7 @@ pub fn describe_alarms() -> Result<Vec<String>> {
     ))
 }
 
-fn describe(alarm: &Alarm, members: &[Listed]) -> String {
+fn describe(alarm: &Alarm, members: &[ListedMember]) -> String {
     let member = members.iter().find(|member| member.id == alarm.member);
     let name = member.map_or("a member that has left", |member| &member.name);
     let fix = if alarm.is_for_space() {
@@ -76,9 +77,9 @@ fn has_room(database_bytes: u64, quota: f64) -> bool {
 }
 
 /// Another member has a database and a quota of its own, which only its host can judge.
-fn may_disarm(alarm: &Alarm, own: u64, members: &[Listed]) -> bool {
+fn may_disarm(alarm: &Alarm, local_id: u64, members: &[ListedMember]) -> bool {
     let has_left = members.iter().all(|member| member.id != alarm.member);
-    alarm.is_for_space() && (alarm.member == own || has_left)
+    alarm.is_for_space() && (alarm.member == local_id || has_left)
 }
 
 #[cfg(test)]
@@ -95,7 +96,7 @@ mod tests {
 
     #[test]
     fn a_corruption_and_another_members_alarm_stay() {
-        let members = [1, 2].map(|id| Listed {
+        let members = [1, 2].map(|id| ListedMember {
             id,
             name: format!("cp-{id}"),
             peer_urls: Vec::new(),

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::section::Section;
 
 const MAGIC: u64 = 0xED0C_DAED;
-/// Of a page's header, an element's, and a bucket's.
+/// The size of a page's header, which is also that of an element's and of a bucket's.
 const HEADER: usize = 16;
 const META: u64 = 80;
 const BRANCH: u64 = 1;
@@ -30,7 +30,7 @@ fn slice(bytes: &[u8], start: usize, length: usize) -> Result<&[u8]> {
     part.context("an entry lies outside its page")
 }
 
-/// Little-endian.
+/// Reads a little-endian number.
 fn number(bytes: &[u8], start: usize, length: usize) -> Result<u64> {
     let digits = slice(bytes, start, length)?.iter().rev();
     Ok(digits.fold(0, |sum, byte| sum << 8 | u64::from(*byte)))
@@ -62,7 +62,8 @@ impl<'a> Database<'a> {
         self.pages.saturating_mul(self.page_size) <= self.bytes.size
     }
 
-    /// The version of the cluster that wrote it is 3.this. It rises only once every member runs the later etcd.
+    /// Reads the minor version of the cluster that wrote the database. It rises only once every member runs the later
+    /// etcd.
     pub fn cluster_minor(&self) -> Result<Option<u16>> {
         let mut minor = None;
         self.each("cluster", &mut |name, value| {
@@ -80,7 +81,7 @@ impl<'a> Database<'a> {
         self.walk(self.top_page(bucket)?, visit)
     }
 
-    /// Reads only the pages on the way to it. An empty bucket gives an empty key.
+    /// Returns a bucket's last key, and reads only the pages on the way to it. An empty bucket gives an empty key.
     pub fn last_key(&self, bucket: &str) -> Result<Vec<u8>> {
         const MOST_LEVELS: usize = 64;
         let mut page = self.top_page(bucket)?;

@@ -19,7 +19,7 @@ use crate::node::root::Root;
 use crate::sys::disk;
 use crate::sys::process;
 
-/// A fixed name lets the next run find what a killed one left.
+/// The one-off container has a fixed name, so that the next run finds what a killed one left.
 const ONE_OFF: &str = "kubebale-etcd";
 const TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -119,7 +119,7 @@ impl OneOff {
         Ok(Self { ctr, log })
     }
 
-    /// Fails with the end of the program's output if it has failed.
+    /// Returns whether the program has ended. If it has failed, the error has the end of its output.
     pub fn has_ended(&mut self) -> Result<bool> {
         match self.ctr.try_wait()? {
             None => Ok(false),

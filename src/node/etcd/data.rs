@@ -1,8 +1,7 @@
 //! A member's data folder. `member` in it is etcd's own folder, or else the fence: a file, on which etcd
 //! cannot start. One takes the other's place in a single step, so no crash leaves room for an empty cluster.
 
-use std::fs::{self, DirBuilder, File};
-use std::os::unix::fs::DirBuilderExt;
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -29,7 +28,7 @@ fn member(data_dir: &str) -> PathBuf {
 
 pub fn has_data(data_dir: &str) -> bool {
     let member = member(data_dir);
-    // The database counts for a member whose log is on another disk.
+    // A member whose log is on another disk is known by its database.
     member.join("wal").is_dir() || member.join("snap/db").is_file()
 }
 
@@ -64,7 +63,7 @@ pub fn fence(data_dir: &str) -> Result<()> {
     );
     let member = member(data_dir);
     if member.is_dir() {
-        // An etcd that never got as far as writing its log has left this.
+        // An etcd that never got as far as writing its log has left this folder.
         remove(&member)?;
     }
     write_fence(&member)
@@ -101,7 +100,7 @@ fn write_fence(path: &Path) -> Result<()> {
     let folder = disk::folder_of(path);
     let create = || {
         fs::create_dir_all(disk::folder_of(folder))?;
-        DirBuilder::new().recursive(true).mode(0o700).create(folder)
+        disk::create_private_folder(folder)
     };
     create().with_context(|| format!("cannot create {}", folder.display()))?;
     disk::write_atomic(path, FENCE.as_bytes(), 0o600)

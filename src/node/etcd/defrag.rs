@@ -12,7 +12,7 @@ use super::pod::Pod;
 use super::restore::MARGIN_BYTES;
 use crate::sys::disk;
 
-/// The size of a member's database in bytes.
+/// The size of a member's database in bytes, before and after a defragmentation.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Shrinkage {
     pub before: u64,
@@ -24,7 +24,8 @@ pub fn compact(timeout: Duration) -> Result<()> {
     local()?.compact(timeout)
 }
 
-/// The member answers nothing meanwhile. It writes a second file, and may crash if the disk fills.
+/// Defragments this host's member, which answers nothing meanwhile. It writes a second file, and may crash if the disk
+/// fills.
 pub fn defragment(timeout: Duration) -> Result<Shrinkage> {
     let etcd = local()?;
     let before = etcd.status()?;

@@ -11,7 +11,7 @@ use super::members::{first_healthy, local, remove_all};
 use super::pod::Pod;
 use super::restore::restart_kubelet;
 use super::retry;
-use crate::api::etcd::Listed;
+use crate::api::etcd::ListedMember;
 
 /// Each step follows from the disk and the member list, so a killed run is simply run again.
 pub fn join(peer_client_urls: &[String], timeout: Duration) -> Result<()> {
@@ -25,7 +25,7 @@ pub fn join(peer_client_urls: &[String], timeout: Duration) -> Result<()> {
             // The fenced pod holds the ports for a moment at each start, which can fail an attempt.
             retry(deadline, || {
                 staged.clear()?;
-                let members = enrol(&pod, peer_client_urls)?;
+                let members = join_as_learner(&pod, peer_client_urls)?;
                 catch_up(&pod, &image, &members, deadline)
             })
             .context("cannot join etcd as a learner")?;
@@ -46,7 +46,7 @@ pub fn join(peer_client_urls: &[String], timeout: Duration) -> Result<()> {
 }
 
 /// Adds this host as a learner, in the place of any member that it once was. Returns the member list.
-fn enrol(pod: &Pod, peers: &[String]) -> Result<Vec<Listed>> {
+fn join_as_learner(pod: &Pod, peers: &[String]) -> Result<Vec<ListedMember>> {
     let etcd = first_healthy(peers)?;
     remove_all(&etcd, |member| {
         member.name == pod.name || is_this_host(pod, member)
@@ -55,11 +55,11 @@ fn enrol(pod: &Pod, peers: &[String]) -> Result<Vec<Listed>> {
     etcd.members()
 }
 
-fn is_this_host(pod: &Pod, member: &Listed) -> bool {
+fn is_this_host(pod: &Pod, member: &ListedMember) -> bool {
     member.peer_urls.contains(&pod.peer_url)
 }
 
-fn initial_cluster(pod: &Pod, members: &[Listed]) -> String {
+fn initial_cluster(pod: &Pod, members: &[ListedMember]) -> String {
     let mut entries = Vec::new();
     for member in members {
         // etcd matches the others by URL, and one that never started has no name.
@@ -73,7 +73,7 @@ fn initial_cluster(pod: &Pod, members: &[Listed]) -> String {
     entries.join(",")
 }
 
-fn catch_up(pod: &Pod, image: &str, members: &[Listed], deadline: Instant) -> Result<()> {
+fn catch_up(pod: &Pod, image: &str, members: &[ListedMember], deadline: Instant) -> Result<()> {
     // The last of a repeated flag counts.
     let mut command = pod.command.clone();
     command.extend([

@@ -12,9 +12,10 @@ use super::retry;
 use super::wal::{self, Ids};
 use crate::api::etcd::{Alarm, Etcd};
 
-/// Long enough for an election, or for another member's removal.
+/// This is long enough for an election, or for another member's removal.
 const CHECK_TIMEOUT: Duration = Duration::from_secs(10);
-/// Long enough for a killed run's lease to expire, and for etcd's 5 s of "unhealthy cluster" after a member connects.
+/// This is long enough for a killed run's lease to expire, and for etcd's 5 s of "unhealthy cluster" after a member
+/// connects.
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(60);
 /// The id of the lease that a member holds while it leaves. etcd checks a removal before it proposes it, so
 /// without this lock the last two members could both pass the check.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::retry;
 use crate::api::Client;
-use crate::api::etcd::{Etcd, Listed};
+use crate::api::etcd::{Etcd, ListedMember};
 use crate::model::{layout, limits};
 use crate::sys::disk;
 
@@ -57,13 +57,13 @@ pub(super) fn first_healthy(client_urls: &[String]) -> Result<Etcd> {
 }
 
 /// Connects to a healthy member. Its id is checked, since another may have taken a dead one's address.
-fn reach(member: &Listed) -> Option<Etcd> {
+fn reach(member: &ListedMember) -> Option<Etcd> {
     let etcd = first_healthy(&member.client_urls).ok()?;
     (etcd.status().ok()?.id == member.id).then_some(etcd)
 }
 
 /// Lists each member, with a connection if it is healthy. All are asked at once, so dead ones cost one timeout.
-pub(super) fn survey(etcd: &Etcd) -> Result<Vec<(Listed, Option<Etcd>)>> {
+pub(super) fn survey(etcd: &Etcd) -> Result<Vec<(ListedMember, Option<Etcd>)>> {
     let listed = etcd.members()?;
     let connections: Vec<Option<Etcd>> = std::thread::scope(|scope| {
         let asking: Vec<_> = listed
@@ -80,7 +80,7 @@ pub(super) fn survey(etcd: &Etcd) -> Result<Vec<(Listed, Option<Etcd>)>> {
 pub fn members() -> Result<Vec<Member>> {
     let etcd = local()?;
     let leader = etcd.status()?.leader;
-    let describe = |(member, connection): (Listed, Option<Etcd>)| Member {
+    let describe = |(member, connection): (ListedMember, Option<Etcd>)| Member {
         id: member.id,
         name: member.name,
         peer_url: member.peer_urls.join(","),
@@ -94,7 +94,7 @@ pub fn members() -> Result<Vec<Member>> {
 /// Removes a member through another one. It succeeds too if there is no such member.
 pub fn remove_member(name_or_peer_url: &str) -> Result<()> {
     ensure!(!name_or_peer_url.is_empty(), "no member is named");
-    let is_meant = |member: &Listed| {
+    let is_meant = |member: &ListedMember| {
         member.name == name_or_peer_url || member.peer_urls.join(",") == name_or_peer_url
     };
     let etcd = local()?;
@@ -131,7 +131,7 @@ pub fn update_member(name: &str, peer_url: &str) -> Result<()> {
     etcd.update(member.id, peer_url)
 }
 
-pub(super) fn remove_all(etcd: &Etcd, is_meant: impl Fn(&Listed) -> bool) -> Result<()> {
+pub(super) fn remove_all(etcd: &Etcd, is_meant: impl Fn(&ListedMember) -> bool) -> Result<()> {
     for member in etcd.members()?.into_iter().filter(is_meant) {
         etcd.remove(member.id)?;
     }

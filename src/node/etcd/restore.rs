@@ -15,8 +15,8 @@ use super::members::local;
 use super::pod::{Mount, Pod};
 use crate::api::etcd::Status;
 use crate::model::layout;
-use crate::node::objects::seeding;
 use crate::node::root::Root;
+use crate::node::seeding;
 use crate::sys::disk;
 
 /// etcd preallocates each segment of its log. The staged member needs one, and the running one may need its next.
@@ -53,7 +53,7 @@ pub fn stage(snapshot: &Path, founding: &Founding, timeout: Duration) -> Result<
     let staged = Staged::within(&data_dir);
     staged.fill_or_clear(|| {
         systemctl(&["start", "containerd.service"])?;
-        // What a killed run has left must not count against the free space.
+        // The files that a killed run has left must not count against the free space.
         OneOff::remove()?;
         staged.clear()?;
         let database = snapshot
@@ -112,7 +112,8 @@ fn restore_snapshot(
     OneOff::run(&pod, &image, &command, deadline).with_context(|| format!("{program} failed"))
 }
 
-/// Most images of etcd 3.5 lack `etcdutl`, and their `etcdctl` takes the same flags. That of 3.6 cannot restore.
+/// Most images of etcd 3.5 lack `etcdutl`, and their `etcdctl` takes the same flags. The `etcdctl` of 3.6 cannot
+/// restore.
 fn restoring_program(pod: &Pod, image: &str, deadline: Instant) -> Result<&'static str> {
     let mut faults = Vec::new();
     for program in ["etcdutl", "etcdctl"] {
@@ -159,10 +160,10 @@ pub fn restart_kubelet() -> Result<()> {
     systemctl(&["restart", "kubelet.service"]).map(drop)
 }
 
-/// All three steps, for a cluster that has no other member. A killed run is simply run again.
+/// Takes all three steps, for a cluster that has no other member. A killed run is simply run again.
 pub fn as_only_member(snapshot: &Path, timeout: Duration) -> Result<()> {
     const LABEL: &str = "update";
-    /// etcd's own advice. It is more than an appliance writes between a backup and its restore.
+    /// etcd's documentation advises this number. It is more than an appliance writes between a backup and its restore.
     const REVISION_BUMP: u64 = 1_000_000_000;
     let pod = Pod::installed()?;
     let label = format!("{LABEL}-{:08x}", getrandom::u32()?);
@@ -174,7 +175,7 @@ pub fn as_only_member(snapshot: &Path, timeout: Duration) -> Result<()> {
     stage(snapshot, &founding, timeout)?;
     let aside = stop(&pod.data_dir, &label)?;
     start()?;
-    // Nobody is there to clear away the data of each earlier time.
+    // No operator is there to remove the data that earlier restores have set aside.
     if let Some(latest) = aside
         && let Err(error) = data::remove_set_aside(&pod.data_dir, LABEL, Path::new(&latest))
     {

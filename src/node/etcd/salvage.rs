@@ -1,9 +1,8 @@
 //! Makes a snapshot from a member's own files, which needs no quorum. The files themselves are only read.
 
 use std::collections::BTreeMap;
-use std::fs::{self, DirBuilder};
+use std::fs;
 use std::io::Write;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -29,11 +28,11 @@ pub struct MemberData {
     pub last: Position,
     /// The database's revision, by which the data of two clusters compares, as before and after a restore.
     pub revision: u64,
-    /// How many members it knows. etcd before 3.5.20 keeps nothing else of them up to date in its database.
+    /// How many members the database lists. Before 3.5.20, etcd keeps nothing else about them up to date there.
     pub members: usize,
     /// When the database was last written.
     pub written: Timestamp,
-    /// A restore has moved the files away, and has not come to put others in their place.
+    /// A restore has moved the files away, and has not yet put others in their place.
     pub is_set_aside: bool,
 }
 
@@ -55,7 +54,7 @@ impl std::fmt::Display for MemberData {
     }
 }
 
-/// Puts the one that has the most first. A database may lag its log, so revisions decide only between clusters.
+/// Sorts the member with the most data first. A database may lag its log, so revisions decide only between clusters.
 pub fn ranked<T>(mut all: Vec<T>, data: impl Fn(&T) -> &MemberData) -> Vec<T> {
     let mut revisions: BTreeMap<u64, u64> = BTreeMap::new();
     for member in all.iter().map(&data) {
@@ -66,7 +65,7 @@ pub fn ranked<T>(mut all: Vec<T>, data: impl Fn(&T) -> &MemberData) -> Vec<T> {
     all
 }
 
-/// Gives `None` for a host that has no data.
+/// Reads how much a member's files hold. A host that has no data gives `None`.
 pub fn read_data(data_dir: &str) -> Result<Option<MemberData>> {
     let read = |member: PathBuf| {
         let tail = Tail::read(&member)?;
@@ -108,7 +107,7 @@ fn database(member: &Path) -> Result<Section> {
     Section::whole(disk::open(&path).with_context(|| format!("cannot read {}", path.display()))?)
 }
 
-/// A revision and an index both start with eight bytes, the highest first.
+/// Reads the big-endian eight bytes with which both a revision and an index start.
 fn number(bytes: &[u8]) -> u64 {
     bytes.first_chunk().map_or(0, |it| u64::from_be_bytes(*it))
 }
@@ -134,7 +133,8 @@ fn applied_index(member: &Path) -> Result<u64> {
     Ok(index)
 }
 
-/// The database goes first, so that the log is no older. A member without a quorum writes to neither.
+/// Copies the database first, so that the copy of the log is no older than it. A member without a quorum writes to
+/// neither.
 fn copy_files(member: &Path, copy: &Path) -> Result<()> {
     let snapshots = fs::read_dir(member.join("snap"))?.flatten();
     let mut files = Vec::from_iter(snapshots.map(|entry| entry.path()));
@@ -147,8 +147,7 @@ fn copy_files(member: &Path, copy: &Path) -> Result<()> {
     let before = last_written()?;
     for file in files {
         let to = copy.join(file.strip_prefix(member)?);
-        let mut folder = DirBuilder::new();
-        (folder.recursive(true).mode(0o700)).create(disk::folder_of(&to))?;
+        disk::create_private_folder(disk::folder_of(&to))?;
         fs::copy(&file, to).with_context(|| format!("cannot copy {}", file.display()))?;
     }
     ensure!(

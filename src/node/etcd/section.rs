@@ -1,4 +1,4 @@
-//! Bytes that stay on disk: a snapshot may be larger than memory.
+//! Reads a part of a file in place, since a snapshot may be larger than memory.
 
 use std::fs::File;
 use std::io::{self, BufReader, Read, Write};
@@ -45,7 +45,7 @@ impl Section {
         Ok(hashing.finish().0)
     }
 
-    /// A database with its SHA-256 after it is a snapshot.
+    /// Copies a database and appends its SHA-256, which makes it a snapshot.
     pub fn copy_with_checksum(&self, out: &mut impl Write) -> Result<()> {
         io::copy(&mut self.reader(), out)?;
         Ok(out.write_all(&hex::decode(self.sha256()?)?)?)
@@ -56,7 +56,7 @@ impl Section {
     }
 }
 
-/// Lets several threads read one file.
+/// A reader with an offset of its own, so that several threads can read one file.
 struct Position<'a> {
     file: &'a File,
     offset: u64,

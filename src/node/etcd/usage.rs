@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::members::local;
 
-/// From here on there is still time to defragment before etcd refuses writes.
+/// A warning starts at this percentage, when there is still time to defragment before etcd refuses writes.
 const NEARLY_FULL_PERCENT: u64 = 80;
 
 #[derive(Clone, Copy, Serialize)]

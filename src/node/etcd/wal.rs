@@ -14,7 +14,7 @@ const METADATA_RECORD: u64 = 1;
 const ENTRY_RECORD: u64 = 2;
 const STATE_RECORD: u64 = 3;
 const CHECKSUM_RECORD: u64 = 4;
-/// etcd starts a new segment after 64 MB, and no batch of entries comes near the rest.
+/// etcd starts a new segment after 64 MB, and no batch of entries is large enough to take one near this limit.
 const LARGEST_SEGMENT: u64 = 1 << 30;
 const SECTOR: usize = 512;
 
@@ -73,7 +73,7 @@ pub fn segments(member: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-/// Every segment of the log repeats the ids, so any readable one will do.
+/// Reads the ids of the member and its cluster. Every segment of the log repeats the ids, so any readable one will do.
 pub fn ids(data_dir: &str) -> Option<Ids> {
     let segments = segments(&Path::new(data_dir).join("member")).ok()?;
     segments.iter().find_map(|path| {

@@ -14,7 +14,7 @@ pub struct NodeSettings {
     pub allows_cgroup_v1: bool,
     pub api_port: Option<u16>,
     pub address: Option<IpAddr>,
-    /// Nothing tells the kubelet the node's address.
+    /// No flag gives the kubelet the node's address.
     pub finds_own_address: bool,
     pub pods: Vec<IpNet>,
     /// The pod network is that of a cluster with one node.

@@ -15,7 +15,7 @@ use crate::node::root::Root;
 const POD_VOLUMES: &str = "/var/lib/kubelet";
 /// The files below these come from images, which no package manager knows.
 const CONTAINER_FOLDERS: [&str; 3] = ["/run/containerd", "/var/lib/containerd", POD_VOLUMES];
-/// The number puts it before the stock rules that deny.
+/// The number in its name puts this file before the stock rules that deny.
 const FAPOLICYD_RULES: &str = "/etc/fapolicyd/rules.d/25-kubebale.rules";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -70,7 +70,7 @@ impl Surroundings {
         }
     }
 
-    /// What keeps a node from working.
+    /// Checks for what would keep a node from working.
     pub fn obstacles(&self, demands: &Demands<'_>) -> Vec<Checked> {
         let firewalld = self.firewalld.as_ref();
         let firewalld = firewalld.map_or(Ok("it does not run".into()), |it| it.judge(demands));
@@ -83,7 +83,7 @@ impl Surroundings {
         ]
     }
 
-    /// A cluster works without this, so it stops no install.
+    /// Checks that pods can reach a name server. A cluster works without one, so this stops no install.
     pub fn resolver(&self, demands: &Demands<'_>) -> Checked {
         let is_reachable = |server: &IpAddr| !server.is_loopback() && !server.is_unspecified();
         let outcome = match self.name_servers.first() {
@@ -178,7 +178,8 @@ fn allowed_folders(rules: &str) -> Vec<String> {
     folders.map(str::to_owned).collect()
 }
 
-/// Of two mounts on one point, the later counts. Those of pods are left out, since they are many.
+/// Reads whether each mount point is `noexec`. Of two mounts on one point, the later counts. The pods' mounts are left
+/// out, since they are many.
 fn mounts(table: &str) -> BTreeMap<String, bool> {
     let mount = |line: &str| match line.split(' ').collect::<Vec<_>>()[..] {
         [_, point, _, options, ..] => Some((

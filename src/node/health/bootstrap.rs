@@ -2,8 +2,8 @@
 
 use super::{Part, Problem};
 use crate::model::layout;
-use crate::node::objects::seeding;
 use crate::node::root::Root;
+use crate::node::seeding;
 use crate::node::unit::{self, Unit};
 
 /// The unit writes its set's digest here once it has seeded it, or found that it need not.

@@ -1,7 +1,6 @@
 //! A control-plane node's part in changing the cluster's objects.
 
-pub mod errand;
-pub mod seeding;
+pub mod set_change;
 
 use std::path::Path;
 use std::time::Duration;
@@ -10,9 +9,9 @@ use anyhow::Result;
 
 use super::generation::Generation;
 use super::root::Root;
-use super::services;
 use super::state::State;
 use super::switch::Switch;
+use super::{seeding, services};
 use crate::api::{Client, Discovery};
 use crate::change::{HazardName, Waiver};
 use crate::model::{ManifestEntry, layout};
@@ -21,20 +20,20 @@ use crate::objects::{self, Cluster, LeftBehind, Plan, Pruning, Set};
 /// Who brings the cluster the set of a generation that is being installed.
 #[derive(Clone, Copy, PartialEq)]
 pub enum ObjectsBy {
-    /// This command does, if the node's API server answers. It waits this long for the cluster to be well.
+    /// This command writes the set, if the node's API server answers. It waits this long for the cluster to be well.
     ThisCommand(Duration),
-    /// The same, for a set that the node goes back to. What holds data is not deleted.
+    /// This command writes a set that the node goes back to, and deletes nothing that holds data.
     GoingBack(Duration),
-    /// A later step of the rollout does.
+    /// A later step of the rollout writes the set.
     Rollout,
-    /// The bootstrap unit seeds them.
+    /// The bootstrap unit seeds the set.
     Unit,
 }
 
 /// What a switch does about the cluster's objects.
 pub enum ObjectsChange {
     Planned(Box<PlannedSet>),
-    /// They need no change, or get it later.
+    /// The objects need no change, or get it later.
     None,
     LeftToUnit,
 }
@@ -77,14 +76,15 @@ pub fn create_tokens(set: &Set) -> Result<()> {
     with_cluster(|mut cluster| objects::create_tokens(&mut cluster, set))
 }
 
-/// Asks the cluster, so that an object leaves the list as soon as somebody deletes it.
+/// Lists the objects that have left the set. It asks the cluster, so that an object leaves the list as soon as somebody
+/// deletes it.
 pub fn left_behind(root: &Root, state: &State) -> Result<Vec<LeftBehind>> {
     let set = set_of(&state.current(), |file| state.content(root, file))?;
     with_cluster(|mut cluster| objects::left_behind(&mut cluster, &set.unwrap_or_default()))
 }
 
 impl ObjectsChange {
-    /// Nothing is written to the cluster or the node.
+    /// Plans the change of the objects, and writes nothing to the cluster or the node.
     pub fn of(root: &Root, switch: &Switch<'_>, by: ObjectsBy) -> Result<Self> {
         let timeout = match by {
             ObjectsBy::ThisCommand(timeout) | ObjectsBy::GoingBack(timeout)
@@ -115,7 +115,7 @@ impl ObjectsChange {
             .hazards
             .iter()
             .any(|hazard| hazard.name == HazardName::EarlierBuild);
-        // A node that lags behind, and keeps its set, does not take the cluster back to that.
+        // A node that lags behind, and keeps its set, does not take the cluster back to that set.
         let lags =
             is_earlier && !changes(&|path| layout::is_bootstrap_manifest(&format!("/{path}")));
         let was_refused_before = !plan.is_new_set && !plan.refusals.is_empty();
@@ -136,7 +136,7 @@ impl ObjectsChange {
         }
     }
 
-    /// Must come before the switch writes a file.
+    /// Tells the bootstrap unit whether to seed the set. This must come before the switch writes a file.
     pub fn tell_unit(&self, root: &Root, switch: &Switch<'_>) -> Result<()> {
         let has_set = switch
             .target

@@ -10,6 +10,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::kept::Kept;
 use crate::model::layout;
+use crate::node::folder::locate_folder;
 use crate::node::kubelet::Settings;
 use crate::node::root::{Found, Root};
 use crate::node::{etcd, place};
@@ -33,11 +34,6 @@ const KUBELET_FOLDERS: [&str; 6] = [
 const NETWORKS: &str = "/etc/cni/net.d";
 /// These plugins write a file into [`NETWORKS`], which the next cluster would take for its own network.
 const PLUGINS: [&str; 4] = ["kubebale-nodes", "flannel", "calico", "cilium"];
-
-/// Resolves a folder's path, also if the folder itself is a link.
-pub fn locate(root: &Root, folder: &str) -> Result<PathBuf> {
-    Ok(disk::folder_of(&root.path(&format!("{folder}/x"))?).to_owned())
-}
 
 /// Lists the mount points below a folder, the deepest first.
 fn mounts_below(folder: &Path) -> Result<Vec<PathBuf>> {
@@ -74,7 +70,7 @@ fn clear(
     folder: &str,
     is_chosen: impl Fn(&str) -> bool,
 ) -> Result<()> {
-    let place = locate(root, folder)?;
+    let place = locate_folder(root, folder)?;
     let mounts = mounts_below(&place)?;
     for name in root.list(folder) {
         if !is_chosen(&name) || name == "lost+found" {
@@ -97,8 +93,8 @@ pub fn remove_kubelet_state(root: &Root, kept: &mut Kept, kubelet: &Settings) ->
     // A folder that the user chose may hold more than the kubelet's own.
     if let Some(moved) = kubelet.root_dir() {
         if root.is_live() {
-            unmount_below(&locate(root, &format!("{moved}/pods"))?)?;
-            unmount_below(&locate(root, &format!("{moved}/plugins"))?)?;
+            unmount_below(&locate_folder(root, &format!("{moved}/pods"))?)?;
+            unmount_below(&locate_folder(root, &format!("{moved}/plugins"))?)?;
         }
         let prefixes = ["pod", "plugins", "pki", "device-plugins", "checkpoints"];
         clear(root, kept, &moved, |name| {
@@ -113,7 +109,7 @@ pub fn remove_kubelet_state(root: &Root, kept: &mut Kept, kubelet: &Settings) ->
     }
     for folder in KUBELET_FOLDERS {
         if root.is_live() {
-            unmount_below(&locate(root, folder)?)?;
+            unmount_below(&locate_folder(root, folder)?)?;
         }
         clear(root, kept, folder, |_| true)?;
     }
@@ -130,7 +126,7 @@ pub fn remove_kubelet_state(root: &Root, kept: &mut Kept, kubelet: &Settings) ->
 
 /// Whether the folder has etcd's data, either in `member` or set aside by a restore.
 pub fn has_etcd_data(root: &Root, folder: &str) -> Result<bool> {
-    let place = locate(root, folder)?;
+    let place = locate_folder(root, folder)?;
     let Some(entries) = disk::optional(fs::read_dir(&place))? else {
         return Ok(false);
     };
@@ -144,7 +140,7 @@ pub fn has_etcd_data(root: &Root, folder: &str) -> Result<bool> {
 pub fn remove_etcd_data(root: &Root, kept: &mut Kept, folder: &str) -> Result<()> {
     clear(root, kept, folder, |name| name == DELETED_MEMBER)?;
     // Half-deleted data no longer names its cluster, and a second run would refuse it. A rename is atomic.
-    let place = locate(root, folder)?;
+    let place = locate_folder(root, folder)?;
     let member = place.join("member");
     if !mounts_below(&place)?
         .iter()
@@ -160,7 +156,7 @@ pub fn remove_etcd_data(root: &Root, kept: &mut Kept, folder: &str) -> Result<()
 
 /// Removes the files that `tar` left and that no manifest lists any more, and the folders that are empty now.
 pub fn remove_leftovers(root: &Root, kept: &mut Kept, paths: &BTreeSet<String>) -> Result<()> {
-    remove_unpacked(&locate(root, layout::KUBERNETES)?)
+    remove_unpacked(&locate_folder(root, layout::KUBERNETES)?)
         .with_context(|| format!("cannot clear {}", layout::KUBERNETES))?;
     let is_ours = |folder: &Path| {
         let is_drop_in = folder.starts_with(&layout::UNITS[1..]) && folder.extension().is_some();
@@ -197,11 +193,12 @@ fn remove_unpacked(path: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Whatever else is in the state's folder is the user's, and stays. It returns the folders of edited files.
+/// Removes kubebale's own state, and returns the folders of edited files. Whatever else is in the state's folder is the
+/// user's, and stays.
 pub fn remove_kubebale_state(root: &Root, kept: &mut Kept) -> Result<Vec<String>> {
     clear(root, kept, "/run/kubebale", |_| true)?;
     clear(root, kept, "/var/cache/kubebale", |_| true)?;
-    // The other places of kubebale's copies of itself may be the user's too.
+    // The other folders from which kubebale runs may hold the user's files too.
     let is_copy = |name: &str| {
         name == "watch"
             || name == "next"

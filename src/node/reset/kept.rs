@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::files::locate;
 use crate::model::layout;
+use crate::node::folder::locate_folder;
 use crate::node::root::Root;
 use crate::node::state::State;
 use crate::node::timer_backups::backup_folder;
@@ -16,7 +16,7 @@ use crate::sys::disk;
 
 #[derive(Default)]
 pub struct Kept {
-    /// These stay whole. Their links are resolved.
+    /// These folders stay whole. Their links are resolved.
     folders: BTreeSet<PathBuf>,
     /// The other folders in which a backup was found.
     found: BTreeSet<PathBuf>,
@@ -25,7 +25,7 @@ pub struct Kept {
 }
 
 impl Kept {
-    /// The folders that the backup timer has written to, in any generation that the node remembers.
+    /// Keeps the folders that the backup timer has written to, in any generation that the node remembers.
     pub fn backups(root: &Root, state: &State) -> Result<Self> {
         let path = layout::ETCD_BACKUP_VARIABLES;
         let generations = [state.history(), &state.leftovers()].concat();
@@ -46,7 +46,7 @@ impl Kept {
     pub fn add(&mut self, root: &Root, folder: &str) -> Result<()> {
         // The folder may be a link, which stays with its target.
         self.folders
-            .extend([root.path(folder)?, locate(root, folder)?]);
+            .extend([root.path(folder)?, locate_folder(root, folder)?]);
         Ok(())
     }
 
@@ -63,7 +63,7 @@ impl Kept {
             }
             return fs::remove_file(path);
         }
-        // The pods' files are their own, whatever their names.
+        // A pod's files are never kubebale's backups, whatever their names.
         if path.ends_with("pods") && !self.folders.iter().any(|kept| kept.starts_with(path)) {
             return fs::remove_dir_all(path);
         }

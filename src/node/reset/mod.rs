@@ -42,7 +42,7 @@ pub enum EtcdData {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Reset {
     pub was_installed: bool,
-    /// The host's own files that are back.
+    /// The host's own files that have been put back.
     pub restored: Vec<String>,
     /// The folders of etcd's data, of backups and of saved edits that are still there.
     pub kept: Vec<String>,
@@ -55,7 +55,7 @@ pub struct Reset {
 pub fn reset(options: &ResetOptions) -> Result<Reset> {
     let root = Root::at(&options.root)?;
     let is_running = services::has_systemd(&root);
-    // Both come before anything is stopped, so that a refusal leaves the node running.
+    // Both checks come before anything is stopped, so that a refusal leaves the node running.
     check_reset(options)?;
     for_each_etcd_copy(options, "nothing was deleted", etcd::leave)?;
     if is_running {

@@ -20,7 +20,7 @@ const DEVICES: [&str; 11] = [
     "nodelocaldns",
 ];
 const CHAINS: [&str; 6] = ["KUBE-", "CNI-", "FLANNEL-", "CILIUM_", "cali-", "cali:"];
-/// The mark of kubebale-network's routes.
+/// kubebale-network marks its routes with this protocol number.
 const ROUTE_PROTOCOL: &str = "107";
 const TABLES: [&str; 6] = [
     "kubebale",

@@ -12,7 +12,7 @@ use crate::node::watch;
 use crate::sys::process::{self, SLOW};
 
 const POD_FILTER: &str = r#"labels."io.kubernetes.pod.uid""#;
-/// An image that matches either was imported: for this generation, or for the one before.
+/// An image that matches either filter was imported: for this generation, or for the one before.
 const IMPORTED_FILTERS: [&str; 2] = [
     r#"labels."kubebale.io/archive""#,
     r#"labels."kubebale.io/left""#,
@@ -24,7 +24,7 @@ fn systemctl(arguments: &[&str]) -> Result<()> {
     process::run(SLOW, "systemctl", arguments).map(drop)
 }
 
-/// A pattern matches only what is loaded, so an absent unit is no failure.
+/// Stops a unit through a pattern, which matches only what is loaded, so that an absent unit is no failure.
 fn stop(unit: &str) -> Result<()> {
     systemctl(&["stop", "--", &format!("{unit}*")])
 }

@@ -14,14 +14,14 @@ pub struct Copies {
 }
 
 impl Copies {
-    /// The host's own files, which are put back once no generation needs their place.
+    /// The copies of the host's own files, which are put back once no generation needs their place.
     pub fn taken_over(state_folder: &Path) -> Self {
         Self {
             folder: state_folder.join("taken-over"),
         }
     }
 
-    /// kubebale's files as somebody had edited them.
+    /// The copies of kubebale's files that somebody had edited.
     pub fn edited(state_folder: &Path) -> Self {
         Self {
             folder: state_folder.join("edited"),

@@ -11,7 +11,7 @@ const MOST_OF_A_KIND: usize = 3;
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Held {
     pub generation: Generation,
-    /// This is `None` for one that the node has run, and left.
+    /// This is `None` for an archive that the node has run and left, and so did not get in advance.
     pub ahead: Option<Ahead>,
 }
 
@@ -21,7 +21,7 @@ pub struct Held {
 pub struct Ahead {
     /// The hash of the base's manifest at that time.
     pub on_base: String,
-    /// What [`Generation::own_archives`] gave at that time.
+    /// The hash that [`Generation::own_archives`] gave at that time.
     #[serde(default)]
     pub beside: String,
     pub waiver: Waiver,
@@ -47,13 +47,13 @@ impl Held {
     }
 }
 
-/// Whether the same bases fit both.
+/// Whether the same bases fit both generations.
 fn has_same_needs(one: &Generation, other: &Generation) -> bool {
     let nodes = one.node.as_ref().zip(other.node.as_ref());
     nodes.is_some_and(|(one, other)| one.manifest.needs_same_base(&other.manifest))
 }
 
-/// Adds the latest.
+/// Adds an archive as the latest. It replaces any that has the same needs, and the oldest if there are too many.
 pub fn add(all: &mut Vec<Held>, new: Held) {
     all.retain(|old| !has_same_needs(&old.generation, &new.generation));
     all.push(new);
@@ -67,7 +67,8 @@ pub fn add(all: &mut Vec<Held>, new: Held) {
     }
 }
 
-/// Follows a switch. What the node leaves is kept for an OS rollback, however many generations come after it.
+/// Updates the list after a switch. What the node leaves is kept for an OS rollback, however many generations come
+/// after it.
 pub fn follow(all: &mut Vec<Held>, left: Generation, target: &Generation) {
     let is_usr = |it: &Generation| it.node.is_some() && it.is_image_based();
     if is_usr(&left) {

@@ -41,7 +41,7 @@ pub struct State {
     pub is_rebuilt: bool,
     /// The base that the OS image has now. It is that of every generation, since no switch can bring another.
     pub os_base: Option<Shipped>,
-    /// The switch that follows is `boot`'s.
+    /// The next switch is made by `boot`.
     pub is_at_boot: bool,
 }
 

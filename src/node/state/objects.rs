@@ -25,7 +25,7 @@ impl ObjectStore {
         self.folder.join(sha256)
     }
 
-    /// A damaged object counts as absent.
+    /// Whether the store has this content. A damaged object counts as absent.
     pub fn holds(&self, sha256: &str) -> bool {
         sha256_of_file(&self.path(sha256)).is_ok_and(|found| found == sha256)
     }

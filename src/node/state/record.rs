@@ -14,7 +14,7 @@ pub const FORMAT: u32 = 1;
 const KEPT_GENERATIONS: usize = 5;
 const REMEMBERED_MANIFESTS: usize = 1000;
 
-/// A switch that has begun. Until it ends, the node holds a mixture.
+/// A switch that has begun. Until it ends, the node holds a mixture of two generations' files.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Pending {
     pub target: Generation,

@@ -1,4 +1,4 @@
-//! The status, the journals and the facts of a host. What cannot be had leaves its error in its file.
+//! Gathers the status, the journals and the facts of a host. If one cannot be read, its file holds the error.
 
 use std::path::Path;
 use std::time::Duration;

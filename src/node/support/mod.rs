@@ -17,17 +17,16 @@ use crate::api::Client;
 use crate::model::layout;
 use crate::support::{Entry, Gathered, Scrubber, shares, tail};
 
-/// What to gather.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Order {
+pub struct GatherOptions {
     /// The most that the host's files may take in an archive.
     pub budget: u64,
-    /// Patterns for the namespaces whose pods' logs are wanted. None stands for all.
+    /// Patterns for the namespaces whose pods' logs are wanted. An empty list stands for all.
     pub namespaces: Vec<String>,
 }
 
 /// Fails if the node's secrets cannot be read, since they could then not be scrubbed.
-pub fn gather(path: &Path, order: &Order, now: Timestamp) -> Result<Gathered> {
+pub fn gather(path: &Path, order: &GatherOptions, now: Timestamp) -> Result<Gathered> {
     let root = Root::at(path)?;
     ensure!(
         !root.is_live() || rustix::process::geteuid().is_root(),

@@ -1,4 +1,4 @@
-//! The containers' logs, from the kubelet's folder. That needs neither the runtime nor the API server.
+//! Reads the containers' logs, from the kubelet's folder. That needs neither the runtime nor the API server.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -7,9 +7,9 @@ use std::path::PathBuf;
 
 use crate::node::kubelet::Settings;
 use crate::node::root::Root;
-use crate::support::Known;
+use crate::support::KnownSecrets;
 
-/// The run before the present one says why a container has restarted.
+/// Two runs of each container are kept, since the one before the present one says why it has restarted.
 const RUNS: usize = 2;
 
 pub struct Log {
@@ -21,7 +21,7 @@ pub struct Log {
 }
 
 /// Lists static pods first, and then those of `kube-system`. `known` gets their names.
-pub fn list(root: &Root, namespaces: &[String], known: &mut Known) -> Vec<Log> {
+pub fn list(root: &Root, namespaces: &[String], known: &mut KnownSecrets) -> Vec<Log> {
     let folder = Settings::read(root).value("pod-logs-dir", "podLogsDir", "/var/log/pods");
     let mut logs = Vec::new();
     for pod in root.list(&folder) {
@@ -80,7 +80,8 @@ impl Log {
     }
 }
 
-/// The runtime splits a long line into records that are tagged `P`, even in the middle of a secret.
+/// Joins the records of each line. The runtime splits a long line into records that are tagged `P`, even in the middle
+/// of a secret.
 fn joined(log: &str) -> String {
     let mut text = String::with_capacity(log.len());
     let mut begun: BTreeMap<&str, String> = BTreeMap::new();

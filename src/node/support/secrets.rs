@@ -30,7 +30,7 @@ const FOLDERS: [&str; 5] = [
 ];
 const APPLIANCE_SECRET: &str = "/var/lib/kubebale/firstboot/cluster.secret";
 
-/// Logs outlive a generation, so every one that the node keeps counts.
+/// Learns the secrets in the node's files. Logs outlive a generation, so every one that the node keeps counts.
 pub fn of_files(root: &Root, gathered: &mut Gathered) -> Result<()> {
     let state = State::read(root, &Waiver::of([HazardName::DamagedState]))?;
     let known = &mut gathered.known;
@@ -84,7 +84,7 @@ pub fn of_files(root: &Root, gathered: &mut Gathered) -> Result<()> {
     Ok(())
 }
 
-/// Gives `None` for anything but a file. A link is not followed.
+/// Reads a plain file, and returns `None` for anything else. A link is not followed.
 fn read(root: &Root, path: &str) -> Result<Option<Vec<u8>>> {
     let place = root.path(path)?;
     if !place.symlink_metadata().is_ok_and(|it| it.is_file()) {
@@ -111,7 +111,7 @@ fn walk(root: &Root, folder: &str, take: &mut dyn FnMut(&str, &[u8])) -> Result<
     Ok(())
 }
 
-/// Reads the containers' environments, into which the kubelet has put the values of Secrets. Gives the UIDs of the
+/// Reads the containers' environments, into which the kubelet has put the values of Secrets. Returns the UIDs of the
 /// pods whose Secrets are all known now. A pod that has ended has lost its volumes, and is not among them.
 pub fn of_containers(root: &Root, gathered: &mut Gathered) -> Result<BTreeSet<String>> {
     const OF_PODS: &str = r#"labels."io.cri-containerd.kind"==container"#;
@@ -147,7 +147,7 @@ pub fn of_containers(root: &Root, gathered: &mut Gathered) -> Result<BTreeSet<St
         }
         let mounts = yaml::items(&container.config["mounts"]).iter();
         let mut paths = mounts.filter_map(|mount| mount["host_path"].as_str());
-        // A service account's token is found by its look.
+        // A service account's token need not be known, since the scrubber finds it by its pattern.
         if paths.any(|path| !path.contains("/kube-api-access-") && !root.has(path)) {
             pods.remove(&container.pod_uid);
         }
@@ -155,7 +155,7 @@ pub fn of_containers(root: &Root, gathered: &mut Gathered) -> Result<BTreeSet<St
     Ok(pods)
 }
 
-/// Gives the client back, since its server has answered.
+/// Learns the cluster's Secrets, and returns the client, whose server has then answered.
 pub fn of_cluster(api: Client, gathered: &mut Gathered) -> Result<Client> {
     for secret in api.secrets()? {
         gathered.known.learn_secret(&secret);

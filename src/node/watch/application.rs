@@ -8,19 +8,12 @@ use crate::api::Client;
 use crate::api::application::Application;
 use crate::node::excuses::Excuses;
 use crate::node::health::{Observer, Part};
+use crate::node::steady::{Observation, PAUSE, await_steady, node_faults};
 use crate::node::unit::{KUBELET, Unit};
 use crate::sys::environment;
 
 /// A pod that has no readiness probe looks available until it first exits.
 const STEADY: Duration = Duration::from_secs(10);
-const PAUSE: Duration = Duration::from_secs(1);
-
-fn node_faults(observer: &mut Observer, excuses: &Excuses) -> Vec<String> {
-    let mut problems = observer.look().problems;
-    problems.retain(|problem| problem.part != Part::Network);
-    excuses.drop_from(&mut problems);
-    problems.into_iter().map(|problem| problem.words).collect()
-}
 
 /// Returns once the node and the application have been no worse than `before` for a while.
 pub(super) fn await_well(
@@ -30,9 +23,8 @@ pub(super) fn await_well(
     timeout: Duration,
 ) -> Result<()> {
     let client = Client::of_this_node()?;
-    let (start, mut well_since) = (Instant::now(), None);
-    loop {
-        let mut faults = node_faults(observer, excuses);
+    await_steady("the application", STEADY, timeout, || {
+        let mut faults = node_faults(observer, excuses, Part::Network);
         match client.application() {
             Ok(now) => {
                 if let Some(job) = now.failed_job_since(before) {
@@ -42,19 +34,11 @@ pub(super) fn await_well(
             }
             Err(error) => faults.push(format!("the workloads cannot be listed: {error:#}")),
         }
-        well_since = well_since
-            .or(Some(Instant::now()))
-            .filter(|_| faults.is_empty());
-        match well_since {
-            Some(since) if since.elapsed() >= STEADY => return Ok(()),
-            None if start.elapsed() >= timeout => bail!(
-                "the application is not well after {}s:\n  {}",
-                timeout.as_secs(),
-                faults.join("\n  ")
-            ),
-            _ => std::thread::sleep(PAUSE),
-        }
-    }
+        Ok(Observation {
+            faults,
+            has_progressed: false,
+        })
+    })
 }
 
 /// What is broken before an update is not held against it. So a node that has only just started first gets until
@@ -72,7 +56,7 @@ pub fn await_startup(timeout: Duration) -> Result<()> {
     while Instant::now() < deadline {
         let application = Client::of_this_node().and_then(|client| client.application());
         if application.is_ok_and(|now| now.is_available())
-            && node_faults(&mut observer, &Excuses::default()).is_empty()
+            && node_faults(&mut observer, &Excuses::default(), Part::Network).is_empty()
         {
             break;
         }

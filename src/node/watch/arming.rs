@@ -12,7 +12,7 @@ use super::way_back::WayBack;
 use crate::node::apply::NodeLock;
 use crate::node::excuses::Excuses;
 use crate::node::health::{Look, Observer, Part};
-use crate::node::objects::errand::{Errand, Stage};
+use crate::node::objects::set_change::{ApprovedSet, Stage};
 use crate::node::objects::{ObjectsChange, PlannedSet};
 use crate::node::root::Root;
 use crate::node::switch::{Switch, Switched};
@@ -81,7 +81,7 @@ impl<'a> Watch<'a> {
         if let ObjectsChange::Planned(planned) = objects {
             let PlannedSet { set, plan, .. } = *planned;
             let approval = plan.approval();
-            Errand { set, approval }.begin()?;
+            ApprovedSet { set, approval }.begin()?;
             actions = plan.actions;
         }
         record.arm()?;

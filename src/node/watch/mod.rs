@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use super::apply::{self, ApplyOptions, NodeLock};
 use super::objects::ObjectsChange;
-use super::objects::errand::{Errand, Stage};
+use super::objects::set_change::{ApprovedSet, Stage};
 use super::root::Root;
 use super::switch::{Switch, Switched};
 use super::unit::Unit;
@@ -175,11 +175,15 @@ impl Underway {
 }
 
 /// Takes one stage of a rollout's set. The first stage brings the errand, and the later ones go on with it.
-pub fn change_objects(stage: Stage, errand: Option<Errand>, timeout: Duration) -> Result<Verdict> {
+pub fn change_objects(
+    stage: Stage,
+    approved: Option<ApprovedSet>,
+    timeout: Duration,
+) -> Result<Verdict> {
     let root = Root::at(Path::new("/"))?;
     let lock = NodeLock::wait_for(&root)?;
     ensure_no_watch(&root)?;
-    errand.iter().try_for_each(Errand::begin)?;
+    approved.iter().try_for_each(ApprovedSet::begin)?;
     let record = Record {
         id: getrandom::u64()?,
         timeout,

@@ -12,7 +12,7 @@ use super::update::Update;
 use super::way_back::WayBack;
 use crate::model::layout::{GENERATIONS, UNITS};
 use crate::node::excuses::Excuses;
-use crate::node::objects::errand::Stage;
+use crate::node::objects::set_change::Stage;
 use crate::node::watch_files::{path, read, save};
 use crate::node::{place, runnable};
 use crate::sys::process::{self, SLOW};

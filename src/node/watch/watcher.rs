@@ -11,7 +11,7 @@ use super::{POLL, restart_kubelet, update};
 use crate::change::Waiver;
 use crate::node::apply::NodeLock;
 use crate::node::health::{Look, Observer, Part};
-use crate::node::objects::errand::{self, Stage};
+use crate::node::objects::set_change::{self, Stage};
 use crate::node::root::Root;
 use crate::node::state::State;
 use crate::node::unit::{ETCD_BACKUP, KUBELET, Unit};
@@ -102,7 +102,7 @@ pub fn watch(tell: &dyn Fn(&str)) -> Result<()> {
     let _lock = NodeLock::wait_for(&observer.root)?;
     // A rollout may yet want its set undone, and says when it no longer does.
     if record.owns_set {
-        errand::forget()?;
+        set_change::forget()?;
     }
     if verdict.error.is_none() && record.way_back.is_some() {
         State::read(&observer.root, &Waiver::default())?.retire()?;
@@ -157,7 +157,7 @@ fn do_next_duty(observer: &mut Observer, record: &mut Record) -> Phase {
         Some(Duty::Objects(stage)) => {
             record.has_begun_set = stage != Stage::Undo;
             try_to_save(record);
-            errand::run(stage, observer, record.timeout)
+            set_change::run(stage, observer, record.timeout)
         }
         Some(Duty::StartFromSnapshot) => update::start_from_snapshot(record),
         Some(Duty::JudgeApplication) => update::judge_application(observer, record, record.timeout),
@@ -174,13 +174,16 @@ fn do_next_duty(observer: &mut Observer, record: &mut Record) -> Phase {
 /// Adds to `failure` what has become of the set. Gives whether the objects are as they were, and the cluster is well.
 fn undo_set(observer: &mut Observer, record: &mut Record, failure: &mut String) -> bool {
     let limit = record.timeout.max(LEAST_TIME_BACK);
-    match record.has_begun_set.then(|| errand::undo(observer, limit)) {
+    match record
+        .has_begun_set
+        .then(|| set_change::undo(observer, limit))
+    {
         None => return false,
         Some(Ok(false)) => failure.push_str("\nThere was nothing to undo"),
         Some(Ok(true)) => failure.push_str("\nThe set is undone, and the cluster is well again"),
         Some(Err(error)) => {
             failure.push_str(&format!("\nThe set was to be undone: {error:#}"));
-            if error.is::<errand::NotUndone>() {
+            if error.is::<set_change::NotUndone>() {
                 update::give_up_objects(record);
                 try_to_save(record);
             }

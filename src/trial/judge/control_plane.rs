@@ -1,21 +1,22 @@
-//! etcd, the API server, the controller manager and the scheduler, each probed as its manifest says.
+//! Runs etcd, the API server, the controller manager and the scheduler, and probes each as its manifest says.
 
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 
-use super::{PATIENCE, conclude, failure, logs, manifests, reaches, supply};
+use super::manifests;
+use super::waiting::{PATIENCE, failure, has_logged, reaches_goal, report_end};
 use crate::api::Client;
 use crate::api::probe::{self, Redirect};
 use crate::model::layout;
 use crate::trial::job::Program::{ApiServer, ControllerManager, Etcd, KubeProxy, Scheduler};
 use crate::trial::job::{CommandLine, ControlPlane, Event, Job, Mount, Pod, Program};
-use crate::trial::sandbox::{Ending, Machine, Process, say};
+use crate::trial::sandbox::{Ending, Machine, Process, emit};
 
-pub fn judge(machine: &Machine, job: &Job, own: &ControlPlane) -> Result<()> {
-    let container = |program: Program| match own.pods.get(&program) {
+pub fn judge(machine: &Machine, job: &Job, plane: &ControlPlane) -> Result<()> {
+    let container = |program: Program| match plane.pods.get(&program) {
         Some(pod) => Ok(Some((
-            machine.container(program, supply(job, program)?, &pod.mounts)?,
+            machine.container(program, job.supply(program)?, &pod.mounts)?,
             pod,
         ))),
         None => anyhow::Ok(None),
@@ -32,33 +33,35 @@ pub fn judge(machine: &Machine, job: &Job, own: &ControlPlane) -> Result<()> {
         (ControllerManager, container(ControllerManager)?),
         (Scheduler, container(Scheduler)?),
     ];
-    if let Some(config) = &own.kube_proxy_config {
+    if let Some(config) = &plane.kube_proxy_config {
         kube_proxy(machine, job, config)?;
     }
     if !are_well(&mut running)? {
-        return skip("the API server, the controllers and the manifests: etcd did not start");
+        return report_unjudged(
+            "the API server, the controllers and the manifests: etcd did not start",
+        );
     }
 
     if etcd.is_none() {
-        let whole = own.as_written.as_ref().unwrap_or(&server_pod.command);
-        if reaches(ApiServer, &mut server.start(whole)?, |server| {
-            logs(server, &DIALS_ETCD)
+        let whole = plane.as_written.as_ref().unwrap_or(&server_pod.command);
+        if reaches_goal(ApiServer, &mut server.start(whole)?, |server| {
+            has_logged(server, &DIALS_ETCD)
         })? {
-            say(&Event::Passed(ApiServer));
+            emit(&Event::Passed(ApiServer));
         }
-        return skip(
+        return report_unjudged(
             "the API server beyond its flags, the controllers and the manifests: supply an etcd with --programs",
         );
     }
-    let has_read_all = match &own.as_written {
-        Some(whole) => reaches(ApiServer, &mut server.start(whole)?, |server| {
-            logs(server, &HAS_READ_ALL)
+    let has_read_all = match &plane.as_written {
+        Some(whole) => reaches_goal(ApiServer, &mut server.start(whole)?, |server| {
+            has_logged(server, &HAS_READ_ALL)
         })?,
         None => true,
     };
     running.push((ApiServer, server.start(&server_pod.command)?, server_pod));
     if !has_read_all || !are_well(&mut running[1..])? {
-        return skip("the controllers and the manifests: the API server did not start");
+        return report_unjudged("the controllers and the manifests: the API server did not start");
     }
 
     for (program, container) in &controllers {
@@ -67,12 +70,14 @@ pub fn judge(machine: &Machine, job: &Job, own: &ControlPlane) -> Result<()> {
         }
     }
     let client = Client::of(&machine.node.path(&layout::kubeconfig("super-admin"))?)?;
-    let outcome = manifests::apply(&client, own)?;
+    let outcome = manifests::apply(&client, plane)?;
     let mut has_controllers = false;
     for (program, mut process, pod) in running.split_off(2) {
-        let is_well = reaches(program, &mut process, |_| probe(pod))?
+        let is_well = reaches_goal(program, &mut process, |_| probe(pod))?
             && (program != ControllerManager
-                || reaches(program, &mut process, |own| has_started_all(&client, own))?);
+                || reaches_goal(program, &mut process, |manager| {
+                    has_started_all(&client, manager)
+                })?);
         if is_well {
             has_controllers |= program == ControllerManager;
             running.push((program, process, pod));
@@ -81,11 +86,11 @@ pub fn judge(machine: &Machine, job: &Job, own: &ControlPlane) -> Result<()> {
     if has_controllers {
         outcome.admit_pods(&client)?;
     } else {
-        skip("whether pods are admitted: the controller manager did not start")?;
+        report_unjudged("whether pods are admitted: the controller manager did not start")?;
     }
     running
         .iter_mut()
-        .try_for_each(|(program, process, _)| conclude(*program, process))
+        .try_for_each(|(program, process, _)| report_end(*program, process))
 }
 
 /// The API server reads its flags and files before it dials etcd.
@@ -95,17 +100,17 @@ const DIALS_ETCD: [&str; 3] = [
     "etcd-endpoints://",
 ];
 
-/// It reads its admission and authorization settings last.
+/// The API server reads its admission and authorization settings last.
 const HAS_READ_ALL: [&str; 2] = ["Using reconciler", "Serving securely on"];
 
-fn skip(what: &str) -> Result<()> {
-    say(&Event::Unjudged(what.to_owned()));
+fn report_unjudged(what: &str) -> Result<()> {
+    emit(&Event::Unjudged(what.to_owned()));
     Ok(())
 }
 
 fn are_well(processes: &mut [(Program, Process, &Pod)]) -> Result<bool> {
     for (program, process, pod) in processes {
-        if !reaches(*program, process, |_| probe(pod))? {
+        if !reaches_goal(*program, process, |_| probe(pod))? {
             return Ok(false);
         }
     }
@@ -143,12 +148,12 @@ fn kube_proxy(machine: &Machine, job: &Job, config: &str) -> Result<()> {
         format!("--config={PATH}"),
         "--write-config-to=/tmp/config.conf".into(),
     ];
-    let container = machine.container(KubeProxy, supply(job, KubeProxy)?, &[mount])?;
+    let container = machine.container(KubeProxy, job.supply(KubeProxy)?, &[mount])?;
     let mut process = container.start(&CommandLine {
         arguments,
         ..CommandLine::default()
     })?;
-    say(&match process.wait_until(PATIENCE, |_| bail!("it runs"))? {
+    emit(&match process.wait_until(PATIENCE, |_| bail!("it runs"))? {
         Ending::Exited(status) if status.success() => Event::Passed(KubeProxy),
         ending => failure(KubeProxy, &process, ending)?,
     });

@@ -1,4 +1,4 @@
-//! The bootstrap manifests before a real API server: each object, and then the pods of each workload.
+//! Has a real API server judge the bootstrap manifests: first each object, and then the pods of each workload.
 
 use std::time::{Duration, Instant};
 
@@ -11,7 +11,7 @@ use crate::objects::{
     Approval, Attempt, Cluster, Definition, Journal, Refusal, Set, Writer, refusals, settle,
 };
 use crate::trial::job::{ControlPlane, Event};
-use crate::trial::sandbox::say;
+use crate::trial::sandbox::emit;
 
 /// The server takes a moment to enforce a new policy.
 const SETTLING: Duration = Duration::from_secs(3);
@@ -57,7 +57,7 @@ pub fn apply(client: &Client, control_plane: &ControlPlane) -> Result<Outcome> {
     })
 }
 
-/// Takes the objects that were not accepted out of the set. Gives whether none of them was refused for good.
+/// Takes the objects that were not accepted out of the set. Returns whether none of them was refused for good.
 fn report(set: &mut Set, refusals: Vec<Refusal>) -> Result<bool> {
     let count = set.objects.len();
     let mut is_whole = true;
@@ -65,7 +65,7 @@ fn report(set: &mut Set, refusals: Vec<Refusal>) -> Result<bool> {
         let is_meant = |object: &mut Definition| refusal.object.as_ref() == Some(&object.name);
         for object in set.objects.extract_if(.., is_meant) {
             is_whole &= refusal.may_pass;
-            say(&match refusal.may_pass {
+            emit(&match refusal.may_pass {
                 true => Event::Unjudged(refusal.words.clone()),
                 false => Event::Refused {
                     path: object.file,
@@ -106,7 +106,7 @@ impl Outcome {
             ..Set::default()
         };
         if report(&mut set, refusals.err().unwrap_or_default())? && self.is_whole {
-            say(&Event::ManifestsPassed(count));
+            emit(&Event::ManifestsPassed(count));
         }
         Ok(())
     }
@@ -149,7 +149,7 @@ fn pod_of(workload: &Json) -> Option<Json> {
         volumes.push(json!({ "name": name, "persistentVolumeClaim": { "claimName": name } }));
     }
     pod_spec.insert("volumes".into(), volumes.into());
-    let own = &template["metadata"];
-    let metadata = json!({ "generateName": "trial-", "labels": own["labels"], "annotations": own["annotations"] });
+    let of_template = &template["metadata"];
+    let metadata = json!({ "generateName": "trial-", "labels": of_template["labels"], "annotations": of_template["annotations"] });
     Some(json!({ "apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod_spec }))
 }

@@ -1,4 +1,4 @@
-//! The sandbox from inside: the node's files, and a root of its own for each program.
+//! The inside of the sandbox: the node's files, and a root file system for each program.
 
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -8,11 +8,13 @@ use std::process::Stdio;
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::{Process, itself, mounts, network, say, unpack};
+use super::{Process, emit, mounts, network, step_command, unpack};
 use crate::model::layout;
-use crate::node::Root;
+use crate::node::{Root, locate_folder};
 use crate::sys::disk;
-use crate::trial::job::{CommandLine, Event, Job, Layer, Mount, Needed, Program, Source, Supply};
+use crate::trial::job::{
+    CommandLine, Event, Job, Layer, Mount, NeededVersion, Program, Source, Supply,
+};
 use crate::trial::programs;
 
 /// Kubernetes' images add the last folder to the usual ones.
@@ -31,7 +33,7 @@ pub struct Container<'a> {
     machine: &'a Machine,
     program: Program,
     root: PathBuf,
-    /// Within the root.
+    /// The program's path within the root.
     path: String,
 }
 
@@ -56,7 +58,7 @@ impl Machine {
         write(&self.node.path(path)?, text.as_bytes(), 0o644)
     }
 
-    /// A root that holds the program and these of the node's files, and nothing else of the node's.
+    /// Makes a root that holds the program and these volumes, and none of the node's other files.
     pub fn container(
         &self,
         program: Program,
@@ -87,7 +89,7 @@ impl Machine {
         .with_version(supply)
     }
 
-    /// The outer ones first, and none read-only before all are there, as a runtime does it.
+    /// Mounts as a container runtime does: the outer volumes first, and none read-only before all are there.
     fn mount_volumes(&self, root: &Root, volumes: &[Mount]) -> Result<()> {
         let mut volumes = volumes.to_vec();
         volumes.sort_by(|one, other| one.mount_path.cmp(&other.mount_path));
@@ -97,7 +99,7 @@ impl Machine {
             if !source.exists() {
                 fs::create_dir_all(&source)?;
             }
-            let target = mounts::folder_in(root, &volume.mount_path)?;
+            let target = locate_folder(root, &volume.mount_path)?;
             mounts::bind(&source, &target, false)?;
             read_only.extend(volume.is_read_only.then_some(target));
         }
@@ -118,7 +120,7 @@ impl Machine {
             Source::File(file) => file.clone(),
             Source::Image(name, layers) => {
                 let root = new_root(&self.scratch.join(program.to_string()))?;
-                mounts::folder_in(&root, &unpack_image(&root, program, name, layers)?)?
+                locate_folder(&root, &unpack_image(&root, program, name, layers)?)?
             }
         };
         let path = install(&self.node, program, &file)?;
@@ -139,7 +141,7 @@ impl Machine {
         {
             if let Ok(bytes) = fs::read(entry.path()) {
                 let name = entry.file_name().to_string_lossy().into_owned();
-                say(&Event::Log(
+                emit(&Event::Log(
                     name,
                     String::from_utf8_lossy(&bytes).into_owned(),
                 ));
@@ -148,7 +150,7 @@ impl Machine {
     }
 }
 
-/// It is a mount of its own, since programs look for their root among the mounts.
+/// Makes a root that is a mount of its own, since programs look for their root among the mounts.
 fn new_root(folder: &Path) -> Result<Root> {
     fs::create_dir(folder)?;
     mounts::bind(folder, folder, false)?;
@@ -162,7 +164,7 @@ fn write(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
     Ok(fs::set_permissions(path, Permissions::from_mode(mode))?)
 }
 
-/// A file that may not be run where it lies, as one in the cache, is copied.
+/// Mounts a program into a root. A file that is not executable where it lies, such as one in the cache, is copied.
 fn install(root: &Root, program: Program, file: &Path) -> Result<String> {
     let path = format!("/.programs/{program}");
     let target = root.path(&path)?;
@@ -190,33 +192,36 @@ fn unpack_image(root: &Root, program: Program, image: &str, layers: &[Layer]) ->
     let path = candidates.find(|path| root.has(path));
     let path = path
         .with_context(|| format!("the image {image} holds no {program}: {}", programs::SUPPLY))?;
-    programs::check_architecture(program, &mounts::folder_in(root, &path)?, image)?;
+    programs::check_architecture(program, &locate_folder(root, &path)?, image)?;
     Ok(path)
 }
 
 impl Container<'_> {
     fn with_version(self, supply: &Supply) -> Result<Self> {
         let program = self.program;
-        let output = itself("exec")
+        let output = step_command("exec")
             .arg(&self.root)
             .args([&self.path, "--version"])
             .env_clear()
             .output()?;
-        let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+        let printed =
+            String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
         let version = regex::Regex::new(r"[ v](\d{1,4})\.(\d{1,4})\.\d+")?;
-        let found = version.captures(&said).filter(|_| output.status.success());
+        let found = version
+            .captures(&printed)
+            .filter(|_| output.status.success());
         let found = found.with_context(|| {
             format!(
                 "{program} does not run here ({}): {}",
-                said.trim(),
+                printed.trim(),
                 programs::SUPPLY
             )
         })?;
-        let own: (u16, u16) = (found[1].parse()?, found[2].parse()?);
+        let reported: (u16, u16) = (found[1].parse()?, found[2].parse()?);
         let wanted = supply.version;
         let fits = match wanted {
-            Needed::Exactly(major, minor) => own == (major, minor),
-            Needed::AtLeast(major, minor) => own >= (major, minor),
+            NeededVersion::Exactly(major, minor) => reported == (major, minor),
+            NeededVersion::AtLeast(major, minor) => reported >= (major, minor),
         };
         let shown = found[0].trim_start_matches([' ', 'v']);
         let alternative = if program == Program::Etcd {
@@ -239,7 +244,7 @@ impl Container<'_> {
             .join(format!("logs/{}.log", self.program));
         let output = File::options().create(true).append(true).open(&log)?;
         let start = output.metadata()?.len();
-        let child = itself("exec")
+        let child = step_command("exec")
             .arg(&self.root)
             .arg(&self.path)
             .args(&command.arguments)

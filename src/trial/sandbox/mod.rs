@@ -4,6 +4,7 @@
 //! The sandbox's first process ends when its standard input closes, and the kernel then ends all others.
 //! So nothing outlives `test`, however that ends.
 
+mod hidden_command;
 mod machine;
 mod mounts;
 mod network;
@@ -20,25 +21,18 @@ use anyhow::{Context, Result, anyhow, bail};
 use nix::sched::{CloneFlags, unshare};
 
 use super::job::{Event, Job};
+use hidden_command::step_command;
+pub use hidden_command::{COMMAND, emit};
 pub use machine::Machine;
 pub use process::{Ending, Process};
-
-/// The hidden command through which kubebale runs itself.
-pub const COMMAND: &str = "sandbox";
 
 const NO_NAMESPACES: &str = "this system does not let this user make a sandbox. Turn on user namespaces with \
     `sysctl user.max_user_namespaces=10000`, on Debian `sysctl kernel.unprivileged_userns_clone=1`, or on Ubuntu \
     `sysctl kernel.apparmor_restrict_unprivileged_userns=0`. A container needs `--privileged`";
 
-fn itself(step: &str) -> Command {
-    let mut command = Command::new("/proc/self/exe");
-    command.arg0("kubebale").args([COMMAND, step]);
-    command
-}
-
 /// Runs a job in a new sandbox, and hands over each event as it comes.
 pub fn run(job: &Job, mut take: impl FnMut(Event) -> Result<()>) -> Result<()> {
-    let child = itself("enter")
+    let child = step_command("enter")
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .spawn();
@@ -64,14 +58,7 @@ pub fn run(job: &Job, mut take: impl FnMut(Event) -> Result<()>) -> Result<()> {
     followed
 }
 
-pub fn say(event: &Event) {
-    if let Ok(line) = serde_json::to_string(event) {
-        // If nobody listens, the input has closed too.
-        drop(writeln!(io::stdout().lock(), "{line}"));
-    }
-}
-
-/// One of the steps into the sandbox. `judge` is what runs inside.
+/// Takes one of the steps into the sandbox. `judge` runs inside it.
 pub fn step(words: &[OsString], judge: fn(&Machine, &Job) -> Result<()>) -> Result<()> {
     let done = match words {
         [step] if step == "enter" => enter(),
@@ -82,7 +69,7 @@ pub fn step(words: &[OsString], judge: fn(&Machine, &Job) -> Result<()>) -> Resu
         _ => bail!("only `kubebale test` runs this"),
     };
     if let Err(error) = done {
-        say(&Event::Broken(format!("{error:#}")));
+        emit(&Event::Broken(format!("{error:#}")));
     }
     Ok(())
 }
@@ -107,7 +94,7 @@ fn enter() -> Result<()> {
     };
     become_root().context(NO_NAMESPACES)?;
     // Only a child lands in the new process namespace.
-    itself("init").status()?;
+    step_command("init").status()?;
     Ok(())
 }
 
@@ -126,7 +113,7 @@ fn init(judge: fn(&Machine, &Job) -> Result<()>) -> Result<()> {
         machine.send_logs();
     }
     judged?;
-    say(&Event::Done);
+    emit(&Event::Done);
     Ok(())
 }
 

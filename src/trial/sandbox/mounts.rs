@@ -7,16 +7,16 @@ use anyhow::{Context, Result};
 use nix::mount::{MsFlags, mount};
 use nix::sys::statvfs::{FsFlags, statvfs};
 
-use crate::node::Root;
+use crate::node::{Root, locate_folder};
 
 const NONE: Option<&str> = None;
-/// Every Linux has it, and nobody keeps programs there.
+/// Every Linux has this folder, and nobody keeps programs there.
 const SCRATCH: &str = "/dev/shm";
 const DEVICES: [&str; 4] = ["/dev/null", "/dev/zero", "/dev/random", "/dev/urandom"];
-/// Where a program that comes as a file finds its loader and libraries.
+/// A program that comes as a plain file finds its loader and libraries in these folders.
 const LIBRARIES: [&str; 5] = ["/lib", "/lib64", "/usr/lib", "/usr/lib64", "/nix/store"];
 
-/// A folder in memory.
+/// Mounts a folder in memory, and returns its path.
 pub fn scratch() -> Result<PathBuf> {
     mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_PRIVATE, NONE)?;
     let scratch = PathBuf::from(SCRATCH);
@@ -33,7 +33,7 @@ fn mount_new(kind: &str, target: &Path, flags: MsFlags) -> Result<()> {
         .with_context(|| format!("cannot mount {kind}"))
 }
 
-/// Shows `source` at `target`, which is made if need be.
+/// Bind-mounts `source` at `target`, which is created if need be.
 pub fn bind(source: &Path, target: &Path, is_read_only: bool) -> Result<()> {
     let bind = || -> Result<()> {
         if source.is_dir() {
@@ -70,15 +70,10 @@ pub fn make_read_only(target: &Path) -> Result<()> {
     flags.extend(
         INHERITED
             .iter()
-            .filter(|(own, _)| present.contains(*own))
+            .filter(|(inherited, _)| present.contains(*inherited))
             .map(|(_, flag)| *flag),
     );
     Ok(mount(NONE, target, NONE, flags, NONE)?)
-}
-
-/// The folder at a path of a root, also where the path itself is a link.
-pub fn folder_in(root: &Root, path: &str) -> Result<PathBuf> {
-    Ok(crate::sys::disk::folder_of(&root.path(&format!("{path}/x"))?).to_owned())
 }
 
 pub fn add_libraries(root: &Root) -> Result<()> {
@@ -86,23 +81,24 @@ pub fn add_libraries(root: &Root) -> Result<()> {
         .into_iter()
         .filter(|folder| Path::new(folder).is_dir())
     {
-        bind(Path::new(folder), &folder_in(root, folder)?, true)?;
+        bind(Path::new(folder), &locate_folder(root, folder)?, true)?;
     }
     Ok(())
 }
 
-/// What a runtime gives every container. The kernel's settings are read-only, since root may run `test` too.
+/// Mounts the devices and `/proc`, as a runtime does for every container. The kernel's settings are read-only, since
+/// root may run `test` too.
 pub fn add_kernel(root: &Root) -> Result<()> {
     for device in DEVICES {
         bind(Path::new(device), &root.path(device)?, false)?;
     }
-    fs::create_dir_all(folder_in(root, "/tmp")?)?;
-    let proc = folder_in(root, "/proc")?;
+    fs::create_dir_all(locate_folder(root, "/tmp")?)?;
+    let proc = locate_folder(root, "/proc")?;
     mount_new("proc", &proc, MsFlags::MS_NOEXEC)?;
     bind(&proc.join("sys"), &proc.join("sys"), true)
 }
 
-/// What the kubelet looks at besides. It must not judge this machine's swap, or read its kernel log.
+/// Mounts what else the kubelet looks at. It must not judge this machine's swap, or read its kernel log.
 pub fn add_hardware(root: &Root, scratch: &Path) -> Result<()> {
     let read_only = MsFlags::MS_RDONLY | MsFlags::MS_NOEXEC;
     mount_new("sysfs", &root.path("/sys")?, read_only)?;

@@ -18,7 +18,7 @@ pub struct Process {
 pub enum Ending {
     Reached,
     Exited(ExitStatus),
-    /// With the last reason why the goal was not reached.
+    /// The time is up. The text is the last reason why the goal was not reached.
     TimedOut(String),
 }
 
@@ -29,8 +29,8 @@ impl Process {
 
     pub fn log(&self) -> Result<String> {
         let bytes = std::fs::read(&self.log)?;
-        let own = bytes.get(usize::try_from(self.start)?..).unwrap_or(&bytes);
-        Ok(String::from_utf8_lossy(own).into_owned())
+        let of_this_run = bytes.get(usize::try_from(self.start)?..).unwrap_or(&bytes);
+        Ok(String::from_utf8_lossy(of_this_run).into_owned())
     }
 
     pub fn exit(&mut self) -> Result<Option<ExitStatus>> {

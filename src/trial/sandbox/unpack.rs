@@ -1,4 +1,4 @@
-//! An image's layers as a root file system.
+//! Unpacks an image's layers into a root file system.
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};

@@ -1,7 +1,6 @@
 //! The folder in which an appliance keeps what is its own. docs/reference/formats.md lists its files.
 
-use std::fs::{self, DirBuilder};
-use std::os::unix::fs::DirBuilderExt;
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -32,7 +31,7 @@ impl Home {
     /// Makes the folder if need be, and keeps other commands out of it.
     pub fn hold(&self) -> Result<FolderLock> {
         fs::create_dir_all(disk::folder_of(&self.path))
-            .and_then(|()| private_folder(&self.path))
+            .and_then(|()| disk::create_private_folder(&self.path))
             .with_context(|| format!("cannot create {}", self.path.display()))?;
         FolderLock::wait_for(&self.path)
     }
@@ -71,10 +70,6 @@ impl Home {
     }
 }
 
-pub fn private_folder(path: &Path) -> std::io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(path)
-}
-
 pub fn remove_folder(path: &Path) -> Result<()> {
     let removed = disk::optional(fs::remove_dir_all(path)).map(drop);
     removed.with_context(|| format!("cannot remove {}", path.display()))
@@ -82,5 +77,5 @@ pub fn remove_folder(path: &Path) -> Result<()> {
 
 pub fn fresh_folder(path: &Path) -> Result<()> {
     remove_folder(path)?;
-    private_folder(path).with_context(|| format!("cannot create {}", path.display()))
+    disk::create_private_folder(path).with_context(|| format!("cannot create {}", path.display()))
 }

@@ -72,7 +72,7 @@ fn repack(home: &Home, holdings: &Holdings, archive: &HeldArchive) -> Result<Tru
         .incoming()
         .join(format!("{}.tar.gz", archive.identity()));
     let write = || {
-        home::private_folder(&home.incoming())?;
+        disk::create_private_folder(&home.incoming())?;
         let mut out = GzEncoder::new(BufWriter::new(File::create(&path)?), Compression::none());
         holdings.write_tar(archive, &mut out)?;
         anyhow::Ok(out.finish()?.flush()?)

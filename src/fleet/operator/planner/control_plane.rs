@@ -21,7 +21,7 @@ impl Fleet<'_> {
             && self.due_servers(Action::Install).next().is_some()
     }
 
-    /// No node can be well before the others run, so none waits for another.
+    /// Installs the hosts of a new cluster. No node can be well before the others run, so none waits for another.
     pub(super) fn found(&self) -> Phase {
         if !self.is_founding() || !self.old_servers.is_empty() {
             return Ok(());
@@ -40,8 +40,9 @@ impl Fleet<'_> {
             .map(install))
     }
 
-    /// A new version may migrate the data in a way that no earlier one can read. A cluster that is down gets its
-    /// change all the same, and an upgrade that has begun keeps the backup from before it.
+    /// Has one host keep a backup before an upgrade. A new version may migrate the data in a way that no earlier one
+    /// can read. A cluster that is down gets its change all the same, and an upgrade that has begun keeps the backup
+    /// from before it.
     pub(super) fn back_up_before_upgrade(&self) -> Phase {
         let nodes = || self.servers().filter(|it| it.host.manifest().is_some());
         let is_changed = |it: &Machine<'_>| [Action::Change, Action::Hold].contains(&it.action);
@@ -78,8 +79,9 @@ impl Fleet<'_> {
         run(self.servers().find_map(update))
     }
 
-    /// A node that was down when the run began gets its change with no way back, since a fix may show only once
-    /// several nodes have it. One whose member still votes waits until the missing members are back.
+    /// Mends the control-plane nodes that are down. A node that was down when the run began gets its change with no way
+    /// back, since a fix may show only once several nodes have it. One whose member still votes waits until the missing
+    /// members are back.
     pub(super) fn mend_servers(&self, is_meant: impl Fn(&Machine<'_>) -> bool) -> Phase {
         let mut mending = self
             .due_servers(Action::Change)
@@ -120,7 +122,8 @@ impl Fleet<'_> {
         run([server.task(mend.chain(can_serve_alone.then_some(Step::AwaitServing)))])
     }
 
-    /// What an upgrade can do later, with a way back, is no part of a mend. But a kubelet that fails may be the fault.
+    /// Returns the change that mends a node. It defers what an upgrade can do later with a way back, unless a failing
+    /// kubelet may be the fault.
     fn mending_change(&self, server: &Machine<'_>) -> Change {
         let health = server.host.health.seen();
         let is_kubelets_fault =
@@ -136,7 +139,8 @@ impl Fleet<'_> {
         !machine.host.is_node() && !self.old_servers.is_empty()
     }
 
-    /// A new member makes each restart safer, so it comes before them, unless its kubelet must wait for them.
+    /// Adds the new control-plane nodes. A new member makes each restart safer, so it comes before the restarts, unless
+    /// its kubelet must wait for them.
     pub(super) fn add_servers(&self) -> Phase {
         let may_outrun = self.goal.waiver.covers(HazardName::Skew);
         let arrivals = self
@@ -198,7 +202,8 @@ impl Fleet<'_> {
     }
 
     pub(super) fn change_servers(&self) -> Phase {
-        // What is unwell has least to lose, and the leader's restart costs an election.
+        // An unwell node goes first, since it has least to lose. The leader goes last, since its restart costs an
+        // election.
         let order = |machine: &&Machine<'_>| {
             (
                 machine.host.serves(),

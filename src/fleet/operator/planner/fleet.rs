@@ -1,11 +1,10 @@
-//! The inventory read against the goal: what each host needs now, and what holds for the cluster as a whole.
+//! Compares the inventory with the goal, to find what each host needs now, and what holds for the cluster as a whole.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::leavers::Leaver;
-use super::machine::{Action, Machine, node_name};
-use super::os_images::lacks_held;
+use super::leaver::Leaver;
+use super::machine::{Action, Machine, lacks_held, node_name};
 use super::{Next, Phase};
 use crate::api::nodes::Node;
 use crate::fleet::operator::goal::{Aim, Goal};
@@ -16,14 +15,14 @@ use crate::node::etcd::Member;
 pub struct Fleet<'a> {
     pub goal: &'a Goal,
     pub inventory: &'a Inventory,
-    /// The control plane comes first.
+    /// The goal's hosts, with the control plane first.
     pub machines: Vec<Machine<'a>>,
-    /// This is `None` while no member answers, and where etcd is external.
+    /// etcd's members. This is `None` while no member answers, and where etcd is external.
     pub members: Option<&'a [Member]>,
-    /// This is `None` while no API server answers.
+    /// The Nodes by name. This is `None` while no API server answers.
     pub nodes: Option<&'a BTreeMap<String, Node>>,
     pub leavers: Vec<Leaver<'a>>,
-    /// The names of those that run an API server of an earlier minor version, or may do so.
+    /// The names of the nodes that run an API server of an earlier minor version, or may do so.
     pub old_servers: Vec<String>,
     /// The set has the new kube-proxy, which some node is not yet ready for.
     pub set_waits: bool,
@@ -205,7 +204,7 @@ impl<'a> Fleet<'a> {
             return Action::None;
         };
         let is_node = machine.host.is_node();
-        // A founder may start as one, unless the others have a cluster that it can join.
+        // A founder may found a cluster, unless the others have one that it can join.
         let may_found = !self.has_cluster || (look.is_founder && (is_node || !self.has_quorum()));
         let is_outside = || {
             !look.has_etcd_data

@@ -9,9 +9,9 @@ use crate::model::{Deferred, Identity, KUBELET_SKEW, Trust, minor_of};
 use crate::node::etcd::Member;
 
 #[derive(Default)]
-pub struct Found(pub BTreeSet<Hazard>);
+pub struct HazardSet(pub BTreeSet<Hazard>);
 
-impl Found {
+impl HazardSet {
     pub fn about(&mut self, name: &str, hazard: HazardName, message: &str) {
         self.0.insert(hazard.because(format!("{name}: {message}")));
     }
@@ -26,7 +26,7 @@ impl Found {
 
 impl Fleet<'_> {
     pub fn hazards(&self) -> Vec<Hazard> {
-        let mut found = Found::default();
+        let mut found = HazardSet::default();
         for machine in self
             .machines
             .iter()
@@ -56,8 +56,9 @@ impl Fleet<'_> {
         found.0.into_iter().collect()
     }
 
-    /// A pool's host registers under its host name. Clones of one image may share a machine id, but not that too.
-    fn find_shared_names(&self, found: &mut Found) {
+    /// Finds hosts that would be one Node. A pool's host registers under its host name. Clones of one image may share a
+    /// machine id, but must not share their host name too.
+    fn find_shared_names(&self, found: &mut HazardSet) {
         if !self.workers().any(|worker| worker.target.is_of_pool()) {
             return;
         }
@@ -80,7 +81,7 @@ impl Fleet<'_> {
         }
     }
 
-    fn find_empty_cluster(&self, found: &mut Found) {
+    fn find_empty_cluster(&self, found: &mut HazardSet) {
         if !self.founds_etcd() {
             return;
         }
@@ -102,7 +103,7 @@ impl Fleet<'_> {
     }
 
     /// Refuses early if a member is down that this run will not mend. The quorum is checked again before each node.
-    fn find_lost_quorum(&self, found: &mut Found) {
+    fn find_lost_quorum(&self, found: &mut HazardSet) {
         let is_handled = |member: &Member| {
             self.leaving().any(|leaver| leaver.member == Some(member))
                 || self
@@ -126,7 +127,7 @@ impl Fleet<'_> {
         }
     }
 
-    fn find_skew(&self, found: &mut Found) {
+    fn find_skew(&self, found: &mut HazardSet) {
         let Some(minor) = self.goal.minor() else {
             return;
         };
@@ -190,7 +191,7 @@ impl Fleet<'_> {
                 machine.host.manifest()?.minor_of(Deferred::Kubelet)?,
             ))
         });
-        // A host's own word counts over its Node's, and one that is about to be installed has no kubelet.
+        // A host's own files count over what its Node says, and a host that is about to be installed has no kubelet.
         let mut kubelets: BTreeMap<&str, u16> = listed.chain(seen).collect();
         for machine in self
             .machines
@@ -222,7 +223,7 @@ impl Fleet<'_> {
         })
     }
 
-    fn find_rotation_behind(&self, found: &mut Found) {
+    fn find_rotation_behind(&self, found: &mut HazardSet) {
         let Some(wanted) = self.rotation_step() else {
             return;
         };

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::os_images::{lacks_held, needs_next_image};
 use crate::api::nodes::Node;
 use crate::change::{Contract, staging};
 use crate::fleet::operator::goal::{Archive, Target};
@@ -13,6 +12,8 @@ use crate::fleet::operator::inventory::Host;
 use crate::fleet::operator::step::{Change, Step, StepKind, Task};
 use crate::fleet::protocol::Look;
 use crate::model::{Deferred, Stage, Version};
+use crate::node::Installed;
+use crate::node::admission::misfit;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
 #[serde(rename_all = "kebab-case")]
@@ -26,7 +27,7 @@ pub enum Action {
     Change,
     /// The host keeps its new archive until it boots into the OS image that fits it.
     Hold,
-    /// An earlier run has left the Node cordoned, or a new cluster starting.
+    /// An earlier run has left the Node cordoned, or has left a new cluster while it was starting.
     Finish,
     Remove,
 }
@@ -43,7 +44,7 @@ pub struct Machine<'a> {
     pub action: Action,
 }
 
-/// A pool's host goes by its own name, which a cloud may have shortened.
+/// Returns the name of a host's Node. A pool's host goes by its host name, which a cloud may have shortened.
 pub fn node_name<'a>(host: &'a Host, nodes: Option<&'a BTreeMap<String, Node>>) -> Option<&'a str> {
     let target = host.target.as_ref()?;
     let Some(look) = host.look.seen().filter(|_| target.is_of_pool()) else {
@@ -54,6 +55,27 @@ pub fn node_name<'a>(host: &'a Host, nodes: Option<&'a BTreeMap<String, Node>>) 
     let others = nodes.filter(|nodes| !nodes.contains_key(&look.hostname));
     let shortened = others.and_then(|nodes| nodes.values().find(is_same_machine));
     Some(shortened.map_or(&look.hostname, |node| &node.name))
+}
+
+/// Whether a node can take its new archive only together with another OS image.
+pub fn needs_next_image(target: &Target, installed: Option<&Installed>) -> bool {
+    let Some((installed, node)) = installed.and_then(|it| Some((it, it.node.as_ref()?))) else {
+        return false;
+    };
+    let fits = |base: &Contract| misfit(base, &target.node.contract).is_none();
+    target.has_os_base()
+        && node.contract.layout.is_usr()
+        && node.identity != target.node.identity
+        && !installed.base.as_ref().is_some_and(|it| fits(&it.contract))
+}
+
+/// Whether the host has yet to be given the archives for its next OS image.
+pub fn lacks_held(host: &Host) -> bool {
+    let Some((target, installed)) = host.target.as_ref().zip(host.installed()) else {
+        return false;
+    };
+    needs_next_image(target, Some(installed))
+        && (target.applied()).any(|archive| !installed.held.contains(&archive.identity))
 }
 
 /// Whether the host differs in any way from its target.
@@ -127,7 +149,11 @@ impl Machine<'_> {
         self.look.is_none() && self.host.look.round.is_some()
     }
 
-    /// Whether it can take some of its change now.
+    pub fn needs_next_image(&self) -> bool {
+        needs_next_image(self.target, self.host.installed())
+    }
+
+    /// Whether the host can take some of its change now.
     pub fn has_change(&self) -> bool {
         !lacking(self.host, &self.deferred).is_empty()
     }

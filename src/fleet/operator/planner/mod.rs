@@ -8,46 +8,30 @@ mod control_plane;
 mod defrag;
 mod fleet;
 mod hazards;
-mod leavers;
+mod leaver;
 mod machine;
 mod objects;
 mod os_images;
+mod phase;
 mod quorum;
 mod reboot;
+mod removal;
 mod restore;
 mod survey;
 mod survivors;
 mod watch;
 mod workers;
 
-use std::fmt;
-
 use super::goal::{Aim, Goal, Rollout};
-use super::inventory::{Inventory, Mode, WaitReason};
-use super::step::{GRACE, Step, StepKind, Task};
+use super::inventory::{Inventory, Mode};
+use super::step::{GRACE, Step, StepKind};
 use crate::change::Hazard;
 
 pub use fleet::Fleet;
-pub use machine::{Action, Machine, lacks_archives, node_name};
-pub use os_images::needs_next_image;
+pub use machine::{Action, Machine, lacks_archives, needs_next_image, node_name};
+pub use phase::Next;
+use phase::{Phase, run};
 pub use restore::ABOUT_OLD_DATA;
-
-#[derive(Debug)]
-pub enum Next {
-    /// These tasks may run side by side.
-    Do(Vec<Task>),
-    /// Look again in a moment.
-    Wait(WaitReason, String),
-    Refuse(Vec<Hazard>),
-    Fail(String),
-    /// The cluster is the worse for the run, so its set and its switches are to be undone.
-    TakeBack(String),
-    /// The plan of the objects deletes what the operator has not been shown.
-    Ask,
-    Done,
-}
-
-type Phase = Result<(), Next>;
 
 pub fn next(goal: &Goal, inventory: &Inventory) -> Next {
     let fleet = Fleet::new(goal, inventory);
@@ -104,7 +88,7 @@ impl Fleet<'_> {
         self.tidy()
     }
 
-    /// All archives are copied before any host changes.
+    /// Copies the archives, all of them before any host changes.
     fn copy_archives<'m>(&self, machines: impl Iterator<Item = &'m Machine<'m>>) -> Phase {
         run(machines.filter_map(|machine| machine.task_unless_empty(machine.copies())))
     }
@@ -129,7 +113,7 @@ impl Fleet<'_> {
             .map(|machine| machine.task([Step::AwaitWell(self.goal.timeout), Step::UnmarkFounder])))
     }
 
-    /// An earlier run has changed these nodes, and has not come to uncordon them.
+    /// Uncordons the nodes that an earlier run has changed and left cordoned.
     fn uncordon_finished(&self, is_meant: impl Fn(&Machine<'_>) -> bool) -> Phase {
         let finished = self
             .due()
@@ -175,38 +159,6 @@ impl Fleet<'_> {
             Ok(())
         } else {
             Err(Next::Refuse(hazards))
-        }
-    }
-}
-
-/// Ends the phase with these tasks, if there are any.
-fn run(tasks: impl IntoIterator<Item = Task>) -> Phase {
-    let tasks = Vec::from_iter(tasks);
-    if tasks.is_empty() {
-        Ok(())
-    } else {
-        Err(Next::Do(tasks))
-    }
-}
-
-impl fmt::Display for Next {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Do(tasks) => tasks.iter().try_for_each(|task| {
-                let kinds = task.steps.iter().map(|step| step.kind().to_string());
-                write!(
-                    out,
-                    "[{}: {}] ",
-                    task.host,
-                    Vec::from_iter(kinds).join(", ")
-                )
-            }),
-            Self::Wait(_, why) => write!(out, "wait, since {why}"),
-            Self::Refuse(hazards) => write!(out, "refuse {} hazard(s)", hazards.len()),
-            Self::Fail(why) => write!(out, "stop, since {why}"),
-            Self::TakeBack(why) => write!(out, "take the changes back, since {why}"),
-            Self::Ask => write!(out, "ask about the objects"),
-            Self::Done => write!(out, "end"),
         }
     }
 }

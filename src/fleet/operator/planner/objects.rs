@@ -34,7 +34,7 @@ impl<'a> Fleet<'a> {
         run(self.gateway().map(|server| server.task([step])))
     }
 
-    /// A cluster that is down at the start is planned for as soon as it answers.
+    /// Plans the objects. If the cluster is down at the start, that happens as soon as it answers.
     pub(super) fn plan_objects(&self) -> Phase {
         let is_due =
             self.has_set() && self.nodes.is_some() && self.inventory.set.plan.round.is_none();
@@ -86,7 +86,8 @@ impl<'a> Fleet<'a> {
         self.inventory.set.planned_at < self.inventory.last_disruption
     }
 
-    /// The hosts may be unable to become well without a set that mends the cluster, or that brings its pod network.
+    /// Writes the set before the hosts change, if that is urgent. The hosts may be unable to become well without a set
+    /// that mends the cluster, or that brings its pod network.
     pub(super) fn write_objects_early(&self) -> Phase {
         let loses_network = |server: &Machine<'_>| {
             let identity = server

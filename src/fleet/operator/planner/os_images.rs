@@ -2,41 +2,11 @@
 //! image, and says in which order they may boot.
 
 use super::{Action, Fleet, Machine, Phase, run};
-use crate::change::Contract;
-use crate::fleet::operator::goal::Target;
-use crate::fleet::operator::inventory::Host;
 use crate::fleet::operator::step::Step;
-use crate::node::Installed;
-use crate::node::admission::misfit;
 
 const MOST_NAMED: usize = 8;
 
-/// Whether a node can take its new archive only together with another OS image.
-pub fn needs_next_image(target: &Target, installed: Option<&Installed>) -> bool {
-    let Some((installed, node)) = installed.and_then(|it| Some((it, it.node.as_ref()?))) else {
-        return false;
-    };
-    let fits = |base: &Contract| misfit(base, &target.node.contract).is_none();
-    target.has_os_base()
-        && node.contract.layout.is_usr()
-        && node.identity != target.node.identity
-        && !installed.base.as_ref().is_some_and(|it| fits(&it.contract))
-}
-
-/// Whether it has yet to be given the archives for its next OS image.
-pub fn lacks_held(host: &Host) -> bool {
-    let Some((target, installed)) = host.target.as_ref().zip(host.installed()) else {
-        return false;
-    };
-    needs_next_image(target, Some(installed))
-        && (target.applied()).any(|archive| !installed.held.contains(&archive.identity))
-}
-
 impl Machine<'_> {
-    pub fn needs_next_image(&self) -> bool {
-        needs_next_image(self.target, self.host.installed())
-    }
-
     /// The base of the goal, if the host's OS image has another. Its node's archive may fit both.
     pub fn waits_for(&self) -> Option<String> {
         let wanted = &self.target.base.contract;

@@ -6,7 +6,7 @@ use crate::fleet::operator::inventory::WaitReason;
 use crate::fleet::operator::step::{GRACE, StepKind};
 use crate::node::etcd::Member;
 
-/// A member that has never started goes by its peer URL.
+/// Returns a member's name. One that has never started goes by its peer URL.
 pub fn name_of(member: &Member) -> &str {
     if member.name.is_empty() {
         &member.peer_url
@@ -64,7 +64,7 @@ impl Fleet<'_> {
         )
     }
 
-    /// Says which voting members are down, if any are that `is_excused` does not hold for.
+    /// Says which voting members are down, apart from those that `is_excused` holds for.
     pub(super) fn missing_voters(&self, is_excused: impl Fn(&Member) -> bool) -> Option<String> {
         let Some(members) = self.members else {
             return self

@@ -1,30 +1,29 @@
 //! A rolling reboot. Each host is marked just before it goes down, and the marks stay until all have come back, so
 //! a second run knows which hosts the first has finished with.
 
-use super::hazards::Found;
+use super::hazards::HazardSet;
 use super::{Fleet, Machine, Next, Phase, run};
 use crate::api::nodes::Absence;
 use crate::change::{Hazard, HazardName};
-use crate::fleet::operator::goal::Reboot;
+use crate::fleet::operator::goal::{Goal, Reboot};
 use crate::fleet::operator::inventory::{Drain, WaitReason};
 use crate::fleet::operator::step::{Step, StepKind};
 
 impl Machine<'_> {
     /// Whether this run, or one that it continues, has had the host boot anew.
-    pub fn has_rebooted(&self, reboot: &Reboot) -> bool {
-        let is_done = |boot| reboot.is_done_with(boot);
-        self.host.has_booted || self.look.is_some_and(|it| is_done(&it.boot))
+    pub fn has_rebooted(&self, goal: &Goal) -> bool {
+        self.host.has_booted || self.look.is_some_and(|look| goal.accepts_boot(&look.boot))
     }
 }
 
 impl<'a> Fleet<'a> {
     pub(super) fn reboot(&self, reboot: &Reboot) -> Phase {
-        self.await_boots(reboot)?;
+        self.await_boots()?;
         self.look_at_hosts()?;
         self.look_at_cluster()?;
         self.await_hosts_of_earlier_run()?;
         self.refuse(self.maintenance_hazards())?;
-        self.return_to_service(reboot)?;
+        self.return_to_service()?;
         self.await_workloads()?;
         self.reboot_next(reboot)?;
         let marked = self
@@ -40,16 +39,21 @@ impl<'a> Fleet<'a> {
     }
 
     pub(super) fn maintenance_hazards(&self) -> Vec<Hazard> {
-        let mut found = Found::default();
+        let mut found = HazardSet::default();
         for machine in self.machines.iter().filter(|it| it.host.is_chosen) {
-            let (name, own) = (machine.name(), &machine.target.node.contract.output);
+            let (name, output) = (machine.name(), &machine.target.node.contract.output);
             match &machine.host.look.value {
                 Err(why) => found.about(name, HazardName::Unreachable, why),
                 Ok(_) if !machine.is_of_this_cluster() => {
                     let message = "it is not a node of this cluster: run deploy first";
                     found.about(name, HazardName::OtherCluster, message);
                 }
-                Ok(_) if machine.host.manifest().is_some_and(|it| it.output != *own) => {
+                Ok(_)
+                    if machine
+                        .host
+                        .manifest()
+                        .is_some_and(|it| it.output != *output) =>
+                {
                     found.about(name, HazardName::OtherHost, "SSH leads to another node");
                 }
                 Ok(_) => {}
@@ -58,10 +62,10 @@ impl<'a> Fleet<'a> {
         found.0.into_iter().collect()
     }
 
-    /// A host's lock ends with its boot, so it is taken again.
-    fn await_boots(&self, reboot: &Reboot) -> Phase {
+    /// Waits for the hosts that are rebooting. A host's lock ends with its boot, so it is taken again.
+    fn await_boots(&self) -> Phase {
         let is_away =
-            |it: &&Machine<'_>| it.has_tried(StepKind::Reboot) && !it.has_rebooted(reboot);
+            |it: &&Machine<'_>| it.has_tried(StepKind::Reboot) && !it.has_rebooted(self.goal);
         run(self.maintained().filter(is_away).map(|machine| {
             let lock = machine.is_control_plane() && self.goal.holder.is_some();
             let steps = [Step::AwaitBoot].into_iter();
@@ -80,8 +84,8 @@ impl<'a> Fleet<'a> {
         run(away.map(|machine| machine.task([Step::AwaitBoot])))
     }
 
-    fn return_to_service(&self, reboot: &Reboot) -> Phase {
-        let back = || self.maintained().filter(|it| it.has_rebooted(reboot));
+    fn return_to_service(&self) -> Phase {
+        let back = || self.maintained().filter(|it| it.has_rebooted(self.goal));
         let unproven = back().filter(|machine| !machine.has_tried(StepKind::AwaitWell));
         run(unproven.map(|machine| machine.task([Step::AwaitWell(self.goal.timeout)])))?;
         self.await_api()?;
@@ -94,8 +98,8 @@ impl<'a> Fleet<'a> {
 
     /// A run that continues another has not seen the workloads before that began. So it gives all of them one timeout
     /// to recover, before it takes another host than the one that was under way.
-    fn await_recovery(&self, reboot: &Reboot) -> Phase {
-        let is_from_before = |it: &Machine<'_>| it.has_rebooted(reboot) && !it.host.has_booted;
+    fn await_recovery(&self) -> Phase {
+        let is_from_before = |it: &Machine<'_>| it.has_rebooted(self.goal) && !it.host.has_booted;
         let continues = self.inventory.has_found_cordon || self.maintained().any(is_from_before);
         let drained = self.maintained().filter(|it| it.has_tried(StepKind::Drain));
         let is_first = drained.count() <= usize::from(self.inventory.has_found_cordon);
@@ -122,12 +126,12 @@ impl<'a> Fleet<'a> {
                 self.leads(machine),
             )
         };
-        let due = self.maintained().filter(|it| !it.has_rebooted(reboot));
+        let due = self.maintained().filter(|it| !it.has_rebooted(self.goal));
         let Some(machine) = due.min_by_key(order) else {
             return Ok(());
         };
         if !machine.is_cordoned() && machine.host.drain.is_none() {
-            self.await_recovery(reboot)?;
+            self.await_recovery()?;
         }
         // A drain and a command take long, so the quorum is checked again after each.
         if machine.is_control_plane() {

@@ -2,7 +2,7 @@
 //! hosts finish one phase before any begins the next, so old and new members never run together. No phase depends on
 //! what the cluster was, so an interrupted run is simply run again.
 
-use super::hazards::Found;
+use super::hazards::HazardSet;
 use super::{Fleet, Machine, Next, Phase, run};
 use crate::change::{Hazard, HazardName};
 use crate::fleet::operator::goal::Restoration;
@@ -72,7 +72,8 @@ impl Fleet<'_> {
         self.servers().chain(moving)
     }
 
-    /// What was sent or staged must not fill a disk under an etcd that still runs, and what was halted starts again.
+    /// Cleans up after a restore that has failed before any data was replaced. What was sent or staged must not fill a
+    /// disk under an etcd that still runs, and what was halted starts again.
     pub(super) fn abandon_restore(&self) -> Phase {
         if self.has_stopped() {
             return Ok(());
@@ -109,7 +110,7 @@ impl Fleet<'_> {
     }
 
     pub(super) fn restore_hazards(&self, has_moved: bool) -> Vec<Hazard> {
-        let mut found = Found::default();
+        let mut found = HazardSet::default();
         (self.installed_by_restore(has_moved)).for_each(|machine| found.on_host(machine));
         let found = found.0.into_iter();
         found

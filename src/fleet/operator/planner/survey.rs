@@ -11,9 +11,9 @@ const RECENT: Duration = Duration::from_secs(5);
 
 impl Fleet<'_> {
     pub(super) fn look_at_hosts(&self) -> Phase {
-        // Every run wants the whole control plane, so two cannot both get it.
+        // Every run locks the whole control plane, so two runs cannot both go on.
         self.lock(self.servers())?;
-        // Without a control-plane host, the hosts that the run is for keep a second run out.
+        // If no control-plane host answers, the locks on the chosen workers keep a second run out.
         let is_deploy = matches!(self.goal.aim, Aim::Deploy(_));
         if self.servers().all(Machine::is_unreachable) && is_deploy {
             self.lock(self.workers().filter(|worker| worker.host.is_chosen))?;
@@ -93,8 +93,8 @@ impl Fleet<'_> {
         });
         run(members.map(|server| server.task([Step::ListMembers])))?;
         // The list may have aged while another host timed out.
-        let witness = inventory.witness(self.goal);
-        let outdated = witness.filter(|host| host.members_at + RECENT < inventory.now);
+        let best_informed_host = inventory.best_informed_host(self.goal);
+        let outdated = best_informed_host.filter(|host| host.members_at + RECENT < inventory.now);
         let server =
             gateways().find(|server| outdated.is_some_and(|host| std::ptr::eq(host, server.host)));
         run(server.map(|server| server.task([Step::ListMembers])))

@@ -1,13 +1,13 @@
 //! A cluster without a quorum: whether it can come back by itself, and which member's data rebuilds it if not.
 
-use super::hazards::Found;
+use super::hazards::HazardSet;
 use super::{Action, Fleet, Machine, Next, Phase, run};
 use crate::change::HazardName;
 use crate::fleet::operator::goal::Salvage;
 use crate::fleet::operator::step::{Step, StepKind};
 use crate::node::etcd::salvage::{MemberData, ranked};
 
-/// A control-plane host that has etcd's data.
+/// A control-plane host that has etcd's data, with how much it has.
 type Survivor<'a> = (&'a Machine<'a>, &'a MemberData);
 
 impl Fleet<'_> {
@@ -36,7 +36,7 @@ impl Fleet<'_> {
         run(due.map(|server| server.task([Step::ReadData])))
     }
 
-    /// The one that has the most comes first.
+    /// Lists the hosts that have data, the one with the most first.
     fn survivors(&self) -> Vec<Survivor<'_>> {
         let data = |server| Some((server, Machine::data(server)?));
         ranked(self.servers().filter_map(data).collect(), |(_, data)| data)
@@ -60,7 +60,7 @@ impl Fleet<'_> {
         Err(Next::Fail(fault))
     }
 
-    /// A line for each control-plane host.
+    /// Says in one line for each control-plane host what data it has.
     pub fn describe_data(&self) -> Vec<String> {
         let most = self.survivors().first().map(|(_, data)| *data);
         let line = |server: &Machine<'_>| {
@@ -77,8 +77,8 @@ impl Fleet<'_> {
         self.servers().map(line).collect()
     }
 
-    fn fuller_survivors(&self, (chosen, data): Survivor<'_>) -> Found {
-        let mut found = Found::default();
+    fn fuller_survivors(&self, (chosen, data): Survivor<'_>) -> HazardSet {
+        let mut found = HazardSet::default();
         let survivors = self.survivors();
         if let Some((best, most)) = survivors.first().filter(|it| !data.is_level_with(it.1)) {
             let message = format!(
@@ -113,7 +113,7 @@ impl Fleet<'_> {
     }
 
     /// Refuses before anything is copied, if no change to the hosts can bring the quorum back.
-    pub(super) fn find_quorum_beyond_repair(&self, found: &mut Found) {
+    pub(super) fn find_quorum_beyond_repair(&self, found: &mut HazardSet) {
         if !self.lacks_quorum() {
             return;
         }

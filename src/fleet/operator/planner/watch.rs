@@ -9,7 +9,7 @@ use crate::fleet::operator::inventory::{Drain, Mode, PastSwitch, State, WaitReas
 use crate::fleet::operator::step::{GRACE, Step, StepKind};
 use crate::model::{Deferred, minor_of};
 
-/// A run that restarts a program does not end sooner after that. Most runs take as long anyway.
+/// A run does not end sooner than this after its first restart of a program. Most runs take as long anyway.
 const LEAST_WATCH: Duration = Duration::from_secs(60);
 /// A kubelet or a containerd that has failed for this long is not merely restarting.
 const PROOF_OF_FAULT: Duration = Duration::from_secs(20);
@@ -93,7 +93,8 @@ impl<'a> Fleet<'a> {
         self.uncordon_drained()
     }
 
-    /// A node stays cordoned if it is left unwell. A leaver that is empty may have lost its routes.
+    /// Uncordons the nodes that this run has drained. One that is left unwell stays cordoned, and so does a drained
+    /// leaver that may have lost its routes.
     pub(super) fn uncordon_drained(&self) -> Phase {
         let inventory = self.inventory;
         let staying = self.machines.iter().filter(|machine| {

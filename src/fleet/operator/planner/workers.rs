@@ -1,4 +1,4 @@
-//! The workers' part of a rollout: one, and then batches.
+//! The workers' part of a rollout: first one worker alone, and then the others in batches.
 
 use super::{Action, Fleet, Machine, Phase, run};
 use crate::api::nodes::Absence;
@@ -45,7 +45,7 @@ impl Fleet<'_> {
             let is_worker = self.servers().all(|server| server.name() != switch.host);
             is_worker && switch.change.restarts.is_empty() == sample.restarts.is_empty()
         });
-        // Those that are cordoned or unwell serve the least.
+        // The workers that are cordoned or unwell go first, since they serve the least.
         changing.sort_by_key(|(worker, _)| (!worker.is_cordoned(), !worker.host.is_unwell()));
         changing.truncate(if is_tried {
             self.batch_size(rollout)

@@ -1,4 +1,4 @@
-//! One host's agent. Several calls can be under way on the connection at once.
+//! The connection to one host's agent. Several calls can be under way on the connection at once.
 
 use std::collections::BTreeMap;
 use std::io::{self, BufReader, Read, Write};
@@ -10,11 +10,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::locked;
 use super::login::Session;
 use crate::fleet::operator::transport::Failure;
 use crate::fleet::protocol::frame::{self, Frame, PIECE};
 use crate::fleet::protocol::{Answer, Request, SILENCE};
+use crate::sys::memo::locked;
 
 type Received = (Frame, Vec<u8>);
 
@@ -51,7 +51,7 @@ impl Connection {
         Ok(connection)
     }
 
-    /// Gives the reason if the connection is lost. A process that was paused for long has lost it too.
+    /// Returns the reason if the connection is lost. A process that was paused for long has lost it too.
     pub fn fault(&self) -> Option<&String> {
         if locked(&self.last_heard).elapsed() > SILENCE {
             self.break_off(&io::ErrorKind::WouldBlock.into());
@@ -85,7 +85,8 @@ impl Connection {
                         drop(call.send((frame, bytes)));
                     }
                 }
-                // A frame that is being written shows just as well that the operator lives.
+                // The ping needs no answer while another frame is being written, which also shows that the operator is
+                // alive.
                 Frame::Ping => {
                     if let Ok(_writing) = self.writing.try_lock() {
                         // If the connection is broken, the next read says how.
@@ -129,7 +130,7 @@ impl Connection {
         answer
     }
 
-    /// Stops early, and gives the frame, if the agent answers before it has the whole file.
+    /// Sends a file. If the agent answers before it has all of it, this stops and returns that frame.
     fn upload(
         &self,
         id: u32,

@@ -10,7 +10,7 @@ use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -21,9 +21,11 @@ use crate::fleet::operator::{Access, Operator};
 use crate::fleet::protocol::{AGENT_COMMAND, GREETING};
 use crate::model::Destination;
 use crate::model::layout::{AGENT_PREFIX, RUN_FOLDERS};
+use crate::sys::memo::locked;
 use crate::sys::{disk, poll, sha256_of_file};
 
-/// A connection that the user's own `ssh` shares would outlive a setting that locks new ones out.
+/// `ControlPath` is off, since a connection that the user's own `ssh` shares would outlive a setting that locks new
+/// ones out.
 const OPTIONS: [&str; 6] = [
     "BatchMode=yes",
     "ControlPath=none",
@@ -36,7 +38,7 @@ const OTHER_AGENT: &str = "build this version of kubebale for it, statically (`j
 
 /// Each line that the remote shell prints for kubebale starts with this. Other lines are a login script's.
 const MARK: &str = "kubebale-";
-/// It has no single quote inside, so it is one word to any login shell.
+/// The script has no single quote inside, so it is one word to any login shell.
 const FIRST_COMMAND: &str = "sh -c 'echo; echo kubebale-host $(uname -m) $(if [ $(id -u) = 0 ]; then echo root; \
     elif sudo -kn true < /dev/null 2> /dev/null; then echo sudo; else echo password; fi); read -r next && eval \"$next\"'";
 
@@ -122,16 +124,17 @@ impl<'a> Login<'a> {
                 errors,
             },
             patience: self.patience(),
-            said: String::new(),
+            last_line: String::new(),
         };
-        shell.listen()?;
+        shell.read_marked_line()?;
         Ok(shell)
     }
 
-    /// Afterwards the connection carries frames.
+    /// Starts the agent through the host's shell. Afterwards the connection carries frames.
     pub fn start_agent(&self, mut shell: Shell) -> Result<(Session, BufReader<UnixStream>)> {
-        let said = shell.said.clone();
-        let ["kubebale-host", machine, rights] = said.split(' ').collect::<Vec<_>>()[..] else {
+        let last_line = shell.last_line.clone();
+        let ["kubebale-host", machine, rights] = last_line.split(' ').collect::<Vec<_>>()[..]
+        else {
             bail!("it has no POSIX shell with `uname` and `id`");
         };
         let arch = binary::architecture_named(machine);
@@ -139,18 +142,18 @@ impl<'a> Login<'a> {
         let agent = agent.with_context(|| format!("it is {arch}: {OTHER_AGENT}"))?;
         let start = format!("sh -c '{}'", agent.script());
         match rights {
-            "root" => shell.say(&format!("exec {start}"))?,
-            "sudo" => shell.say(&format!("exec sudo -n {start}"))?,
+            "root" => shell.write_line(&format!("exec {start}"))?,
+            "sudo" => shell.write_line(&format!("exec sudo -n {start}"))?,
             _ => self.use_password(&mut shell, &start)?,
         }
-        if shell.listen()? == "kubebale-send" {
+        if shell.read_marked_line()? == "kubebale-send" {
             log::debug!("sending kubebale to {}", shell.session.destination);
             let sent = io::copy(&mut File::open(&agent.path)?, &mut &shell.session.socket);
             sent.map_err(|error| shell.session.explain(&error))
                 .context("cannot put kubebale on the host")?;
-            shell.listen()?;
+            shell.read_marked_line()?;
         }
-        match shell.said.as_str() {
+        match shell.last_line.as_str() {
             GREETING => Ok((shell.session, shell.output)),
             "kubebale-noexec" => bail!(
                 "kubebale can run from none of {}: make one writable, and mount it without noexec",
@@ -159,35 +162,35 @@ impl<'a> Login<'a> {
             "kubebale-fapolicyd" => bail!(
                 "fapolicyd runs there, and kubebale does not ({}): stop it with `systemctl stop fapolicyd`, or \
                  allow {} in /etc/fapolicyd/rules.d",
-                shell.session.complaint(),
+                shell.session.error_output(),
                 RUN_FOLDERS.join(", ")
             ),
             _ => bail!(
                 "this kubebale does not run there ({}): {OTHER_AGENT}",
-                shell.session.complaint()
+                shell.session.error_output()
             ),
         }
     }
 
-    /// The password is tried apart first, since sudo would take all that follows a wrong one for more tries.
+    /// The password is tried on its own first, since sudo would take all that follows a wrong one for more tries.
     fn use_password(&self, shell: &mut Shell, start: &str) -> Result<()> {
         let password = self.password(&shell.session.destination)?;
-        shell.say(&format!(
+        shell.write_line(&format!(
             "IFS= read -r word; if printf '%s\\n' \"$word\" | sudo -kS -p '' true; \
              then echo kubebale-sudo; exec sudo -kS -p '' {start}; else echo kubebale-refused; fi"
         ))?;
-        shell.say(&password)?;
+        shell.write_line(&password)?;
         ensure!(
-            shell.listen()? == "kubebale-sudo",
+            shell.read_marked_line()? == "kubebale-sudo",
             "sudo refuses the password: {}",
-            shell.session.complaint()
+            shell.session.error_output()
         );
-        shell.say(&password)
+        shell.write_line(&password)
     }
 
     /// The password is asked for once, and tried on every host that wants one.
     fn password(&self, destination: &Destination) -> Result<Zeroizing<String>> {
-        let mut known = self.password.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut known = locked(&self.password);
         if let Some(password) = &*known {
             return Ok(password.clone());
         }
@@ -201,7 +204,8 @@ impl<'a> Login<'a> {
 }
 
 impl AgentFile {
-    /// Starts the agent, and first takes it from the input if the host lacks it. It has no single quote.
+    /// Returns a script that starts the agent, and first reads it from the input if the host lacks it. The script has
+    /// no single quote.
     fn script(&self) -> String {
         let Self { sha256, size, .. } = self;
         let (folders, os_base) = (RUN_FOLDERS.join(" "), crate::model::layout::usr::MANIFEST);
@@ -225,16 +229,16 @@ pub struct Shell {
     output: BufReader<UnixStream>,
     patience: Duration,
     /// The last line that was meant for kubebale.
-    said: String,
+    last_line: String,
 }
 
 impl Shell {
-    fn say(&self, line: &str) -> Result<()> {
-        let said = writeln!(&self.session.socket, "{line}");
-        said.map_err(|error| self.session.explain(&error))
+    fn write_line(&self, line: &str) -> Result<()> {
+        let written = writeln!(&self.session.socket, "{line}");
+        written.map_err(|error| self.session.explain(&error))
     }
 
-    fn listen(&mut self) -> Result<&str> {
+    fn read_marked_line(&mut self) -> Result<&str> {
         const LONGEST_LINE: u64 = 4096;
         let deadline = Instant::now() + self.patience;
         let mut next_line = || {
@@ -255,8 +259,8 @@ impl Shell {
         loop {
             match next_line() {
                 Ok(line) if line.starts_with(MARK) => {
-                    self.said = line;
-                    return Ok(&self.said);
+                    self.last_line = line;
+                    return Ok(&self.last_line);
                 }
                 Ok(_) => {}
                 Err(error) => return Err(self.session.explain(&error)),
@@ -270,16 +274,18 @@ impl Session {
     pub fn explain(&self, error: &io::Error) -> anyhow::Error {
         let has_timed_out = error.kind() == io::ErrorKind::WouldBlock;
         self.end(Duration::from_secs(if has_timed_out { 0 } else { 2 }));
-        let reason = match self.complaint() {
+        let reason = match self.error_output() {
             _ if has_timed_out => "the host has stopped answering".to_owned(),
-            complaint if complaint.is_empty() => format!("the connection has ended ({error})"),
-            complaint => complaint,
+            error_output if error_output.is_empty() => {
+                format!("the connection has ended ({error})")
+            }
+            error_output => error_output,
         };
         anyhow::anyhow!("SSH to {} fails: {reason}", self.destination)
     }
 
     /// The end of what `ssh` and the host have written to standard error.
-    fn complaint(&self) -> String {
+    fn error_output(&self) -> String {
         let size = self.errors.metadata().map_or(0, |found| found.len());
         let mut bytes = [0; 2048];
         let start = size.saturating_sub(bytes.len() as u64);
@@ -296,7 +302,7 @@ impl Session {
     /// Gives `ssh` some time to end by itself.
     pub fn end(&self, grace: Duration) {
         self.hang_up();
-        let mut ssh = self.ssh.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut ssh = locked(&self.ssh);
         let has_ended = || ssh.try_wait()?.context("ssh still runs");
         drop(poll::until(
             Instant::now() + grace,

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread::Scope;
 use std::time::{Duration, Instant};
 
@@ -19,16 +19,13 @@ use super::transport::{Attachment, Call, Clock, Failure, Reply, Transport};
 use super::{Access, Operator};
 use crate::fleet::protocol::{Answer, Request};
 use crate::model::Destination;
+use crate::sys::memo::locked;
 use connection::Connection;
 use login::Login;
 use upload::{Upload, Uploader};
 
 /// sshd starts to drop connections when more than ten are logging in, as they all are on a jump host.
 const LOGINS_AT_ONCE: usize = 10;
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// Does `work` over SSH, and then closes every connection, which frees the locks.
 pub fn with_hosts<T>(
@@ -135,7 +132,7 @@ impl Hosts<'_> {
             return Ok(answer?);
         }
         let connection = self.connection(&call.host, &call.destination)?;
-        // The end of this connection is meant, and so is no lost lock.
+        // A reboot ends this connection on purpose, so that does not count as a lost lock.
         if let Request::Reboot { .. } = request {
             locked(&self.locks).retain(|held| !Arc::ptr_eq(held, &connection));
             let answer = connection.ask(request, deadline);

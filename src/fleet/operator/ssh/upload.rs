@@ -11,12 +11,12 @@ use indicatif::HumanBytes;
 use tempfile::NamedTempFile;
 
 use super::connection::Connection;
-use super::locked;
 use crate::fleet::operator::Operator;
 use crate::fleet::operator::goal::Archive;
 use crate::fleet::protocol::{Answer, BasePieces, DeltaHeader, Request};
 use crate::pki::seal::{Identities, Locked};
 use crate::ship::recipe::{Planner, Wanted};
+use crate::sys::memo::locked;
 
 pub struct Uploader<'a> {
     identities: &'a Identities,

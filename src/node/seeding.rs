@@ -8,7 +8,7 @@ use crate::node::root::Root;
 use crate::objects::digest;
 use crate::sys::disk;
 
-/// The unit's script reads this. It holds the set's digest, or [`ANY`] while a switch has the files in a mixture.
+/// The unit's script reads this file. It holds the set's digest, or [`ANY`] while a switch has the files in a mixture.
 const PLANNED: &str = "/var/lib/kubebale/bootstrap-planned";
 const ANY: &str = "any\n";
 

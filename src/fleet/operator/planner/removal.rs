@@ -1,53 +1,13 @@
-//! Nodes that have left the spec. A Node that no generation has ever named, as a pool's, is none of them.
+//! Finds and removes the nodes that have left the spec. A Node that no generation has ever named, such as a pool's, is
+//! left alone.
 
+use super::leaver::Leaver;
 use super::quorum::name_of;
 use super::{Action, Fleet, Phase, run};
-use crate::api::nodes::{Absence, Node};
-use crate::fleet::operator::inventory::{Drain, Host, State};
-use crate::fleet::operator::step::{Step, StepKind, Task};
-use crate::model::{Destination, Roster};
+use crate::fleet::operator::inventory::{Host, State};
+use crate::fleet::operator::step::{Step, StepKind};
+use crate::model::Roster;
 use crate::node::etcd::Member;
-
-pub struct Leaver<'a> {
-    pub name: String,
-    pub is_chosen: bool,
-    pub node: Option<&'a Node>,
-    pub member: Option<&'a Member>,
-    /// What the run has done to it.
-    pub host: Option<&'a Host>,
-    /// While the Nodes cannot be listed, a name that the roster once had may still be a node.
-    pub is_certain: bool,
-    destination: Option<Destination>,
-}
-
-impl Leaver<'_> {
-    pub fn may_be_server(&self) -> bool {
-        self.member.is_some()
-            || self
-                .node
-                .map_or(!self.is_certain, |node| node.is_control_plane)
-    }
-
-    pub fn task(&self, steps: impl IntoIterator<Item = Step>) -> Task {
-        Task {
-            host: self.name.clone(),
-            node: self.name.clone(),
-            destination: self.destination.clone(),
-            steps: steps.into_iter().collect(),
-        }
-    }
-
-    pub fn has_tried(&self, kind: StepKind) -> bool {
-        self.host.is_some_and(|host| host.tried.contains(&kind))
-    }
-
-    fn drain(&self) -> Option<Task> {
-        let is_drained = self
-            .host
-            .is_some_and(|host| host.drain == Some(Drain::Done));
-        (self.node.is_some() && !is_drained).then(|| self.task([Step::Drain(Absence::ForGood)]))
-    }
-}
 
 impl<'a> Fleet<'a> {
     pub(super) fn find_leavers(&self) -> Vec<Leaver<'a>> {

@@ -12,14 +12,14 @@ use crate::api::workloads::Workloads;
 use crate::node::excuses::Excuses;
 use crate::node::health::{Observer, Part};
 use crate::node::place;
+use crate::node::steady::{Observation, PAUSE, await_steady, node_faults};
 use crate::node::watch_files::{path, read, save};
 use crate::objects::{Approval, Attempt, Journal, Set, Writer, due_for_deletion, settle};
 use crate::sys::poll;
 
 /// A pod that has no readiness probe looks available until it first exits.
 const STEADY: Duration = Duration::from_secs(8);
-const PAUSE: Duration = Duration::from_secs(1);
-const ERRAND: &str = "set.json";
+const APPROVED: &str = "set.json";
 const JOURNAL: &str = "set-journal.json";
 const BASELINE: &str = "set-baseline.json";
 
@@ -31,7 +31,7 @@ pub enum Stage {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Errand {
+pub struct ApprovedSet {
     pub set: Set,
     pub approval: Approval,
 }
@@ -45,7 +45,7 @@ struct Baseline {
 
 /// Removes the files of the last set, which hold Secrets. It can then no longer be undone.
 pub fn forget() -> Result<()> {
-    let present = [ERRAND, JOURNAL, BASELINE]
+    let present = [APPROVED, JOURNAL, BASELINE]
         .map(path)
         .into_iter()
         .filter(|path| path.exists());
@@ -64,17 +64,17 @@ impl std::fmt::Display for NotUndone {
     }
 }
 
-impl Errand {
-    /// Takes the place of any earlier errand.
+impl ApprovedSet {
+    /// Records this set for the watch, in place of any earlier one.
     pub fn begin(&self) -> Result<()> {
         forget()?;
-        save(ERRAND, self)
+        save(APPROVED, self)
     }
 }
 
 pub fn run(stage: Stage, observer: &mut Observer, timeout: Duration) -> Result<()> {
-    let errand: Errand = read(ERRAND)?.context("no set has been begun on this host")?;
-    let (set, approval) = (&errand.set, &errand.approval);
+    let approved: ApprovedSet = read(APPROVED)?.context("no set has been begun on this host")?;
+    let (set, approval) = (&approved.set, &approved.approval);
     let baseline = baseline(observer, timeout)?;
     let journal = match stage {
         Stage::Write => attempt(timeout, |writer| writer.write(set, approval))?,
@@ -94,7 +94,7 @@ pub fn run(stage: Stage, observer: &mut Observer, timeout: Duration) -> Result<(
     Ok(())
 }
 
-/// Gives whether there was anything to undo.
+/// Undoes the recorded set, and returns whether there was anything to undo.
 pub fn undo(observer: &mut Observer, timeout: Duration) -> Result<bool> {
     let written: Journal = read(JOURNAL)?.unwrap_or_default();
     let baseline = read(BASELINE)?.filter(|_| written.has_changed_objects());
@@ -174,7 +174,8 @@ fn await_successors(set: &Set, baseline: &Baseline, timeout: Duration) -> Result
     })
 }
 
-/// A rolling update that makes progress gets the time anew, since a large one takes longer than any timeout.
+/// Waits until the cluster is no worse than its baseline. A rolling update that makes progress starts the timeout anew,
+/// since a large one takes longer than any timeout.
 fn await_well(
     observer: &mut Observer,
     baseline: &Baseline,
@@ -182,19 +183,16 @@ fn await_well(
     timeout: Duration,
 ) -> Result<()> {
     let client = Client::of_this_node()?;
-    let (mut start, mut well_since) = (Instant::now(), None);
     let (mut most_outdated, mut least_outdated) = (0, u64::MAX);
-    loop {
+    await_steady("the cluster", STEADY, timeout, || {
         for name in journal
             .changed()
             .filter(|name| name.is("apps", "StatefulSet"))
         {
             drop(client.delete_stuck_pods(name));
         }
-        let mut problems = observer.look().problems;
-        problems.retain(|problem| problem.part != Part::Bootstrap);
-        baseline.excuses.drop_from(&mut problems);
-        let mut faults = Vec::from_iter(problems.into_iter().map(|problem| problem.words));
+        let mut faults = node_faults(observer, &baseline.excuses, Part::Bootstrap);
+        let mut has_progressed = false;
         match client.workloads() {
             Ok(now) => {
                 let worse = now.worse_than(&baseline.workloads).into_iter();
@@ -205,24 +203,14 @@ fn await_well(
                 if outdated > most_outdated {
                     (most_outdated, least_outdated) = (outdated, outdated);
                 } else if outdated < least_outdated {
-                    (least_outdated, start) = (outdated, Instant::now());
+                    (least_outdated, has_progressed) = (outdated, true);
                 }
             }
             Err(error) => faults.push(format!("the workloads cannot be listed: {error:#}")),
         }
-        well_since = well_since
-            .or(Some(Instant::now()))
-            .filter(|_| faults.is_empty());
-        match well_since {
-            Some(since) if since.elapsed() >= STEADY => return Ok(()),
-            None if start.elapsed() >= timeout => {
-                bail!(
-                    "the cluster is not well after {}s:\n  {}",
-                    timeout.as_secs(),
-                    faults.join("\n  ")
-                )
-            }
-            _ => std::thread::sleep(PAUSE),
-        }
-    }
+        Ok(Observation {
+            faults,
+            has_progressed,
+        })
+    })
 }
