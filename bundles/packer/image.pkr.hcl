@@ -65,6 +65,7 @@ build {
     inline = [
       "if systemd-detect-virt --quiet --chroot || [ ! -d /run/systemd/system ]; then exit 0; fi",
       "systemctl daemon-reload",
+      "if [ ! -d /var/lib/kubebale/images ] || ! systemctl cat containerd > /dev/null; then exit 0; fi",
       "systemctl restart containerd",
       "systemctl restart kubebale-images",
       "systemctl stop containerd",
