@@ -2,8 +2,8 @@
 //! takes a carriage return for a part of the interpreter's name.
 
 use crate::report::Invalid;
+use crate::sys::disk::without_bom;
 
-const BOM: &[u8] = b"\xef\xbb\xbf";
 const UTF_16_STARTS: [&[u8]; 2] = [b"\xff\xfe#\0!\0", b"\xfe\xff\0#\0!"];
 
 /// How much of a file [`is_misencoded`] needs. The kernel reads no more of the first line.
@@ -13,7 +13,7 @@ pub const HEAD_BYTES: u64 = 256;
 pub fn is_misencoded(bytes: &[u8]) -> bool {
     let mut first_line = bytes.iter().take_while(|byte| **byte != b'\n');
     (bytes.starts_with(b"#!") && first_line.any(|byte| *byte == b'\r'))
-        || (bytes.strip_prefix(BOM)).is_some_and(|rest| rest.starts_with(b"#!"))
+        || (!bytes.starts_with(b"#!") && without_bom(bytes).starts_with(b"#!"))
         || UTF_16_STARTS.iter().any(|start| bytes.starts_with(start))
 }
 
@@ -34,7 +34,7 @@ pub fn mend(bytes: &[u8], shown: &str) -> Result<Vec<u8>, Invalid> {
         );
     }
     let mut mended = Vec::with_capacity(bytes.len());
-    for byte in bytes.strip_prefix(BOM).unwrap_or(bytes) {
+    for byte in without_bom(bytes) {
         while *byte == b'\n' && mended.last() == Some(&b'\r') {
             mended.pop();
         }

@@ -43,8 +43,8 @@ pub(super) fn add(folder: &Path, lines: &[String]) -> Result<Option<PathBuf>> {
 fn add_missing(folder: &Path, lines: &[String]) -> Result<Option<PathBuf>> {
     let path = folder.join(NAME);
     let mut bytes = disk::optional(disk::read(&path, limits::FILE_BYTES))?.unwrap_or_default();
-    let text = String::from_utf8_lossy(&bytes).into_owned();
-    let mut known: BTreeSet<&str> = text.trim_start_matches('\u{feff}').lines().collect();
+    let text = disk::lossy_text(&bytes).into_owned();
+    let mut known: BTreeSet<&str> = text.lines().collect();
     let mut missing = String::new();
     for line in lines {
         if known.insert(line) {

@@ -1,5 +1,6 @@
 //! Bounded reads, atomic writes and folder locks.
 
+use std::borrow::Cow;
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, FileTypeExt, PermissionsExt};
@@ -7,6 +8,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use encoding_rs::{Encoding, UTF_8};
 use rustix::fs::{Mode, OFlags};
 
 use super::scratch::Scratch;
@@ -83,11 +85,25 @@ pub fn without_crlf(bytes: &[u8]) -> Option<String> {
     (text.contains("\r\n") && text.split("\r\n").all(is_line)).then(|| text.replace("\r\n", "\n"))
 }
 
-/// UTF-8 as editors save it: the byte order mark and carriage returns are dropped.
+/// Drops UTF-8's byte order mark. A file that one tool after another has saved may have several.
+pub fn without_bom(bytes: &[u8]) -> &[u8] {
+    let mut rest = bytes;
+    while let Some((_, length)) = Encoding::for_bom(rest).filter(|(found, _)| *found == UTF_8) {
+        rest = &rest[length..];
+    }
+    rest
+}
+
+/// Decodes a text whose lines count one by one, so that a comment in another encoding does no harm.
+pub fn lossy_text(bytes: &[u8]) -> Cow<'_, str> {
+    String::from_utf8_lossy(without_bom(bytes))
+}
+
+/// Decodes UTF-8 as editors save it: the byte order mark is dropped, and CRLF becomes LF.
 pub fn text(bytes: &[u8]) -> io::Result<String> {
-    let text = str::from_utf8(bytes)
+    let text = str::from_utf8(without_bom(bytes))
         .map_err(|_| io::Error::other("it is not UTF-8 text: save it as UTF-8"))?;
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+    Ok(text.replace("\r\n", "\n"))
 }
 
 pub fn read_text(path: &Path, limit: u64) -> io::Result<String> {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use ureq::config::ConfigBuilder;
 use ureq::http::Response;
-use ureq::tls::{Certificate, PemItem, TlsConfig, TlsConfigBuilder};
+use ureq::tls::{Certificate, PemItem, RootCerts, TlsConfig, TlsConfigBuilder};
 use ureq::typestate::AgentScope;
 
 use crate::report::{HIDDEN, password_of_url};
@@ -18,9 +18,12 @@ pub fn crypto() -> Arc<rustls::crypto::CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
-/// Any status is an answer, and not an error.
+/// Configures an agent that takes any status as a response, and trusts only the roots that `tls` gives it.
 pub fn agent(tls: impl FnOnce(TlsConfigBuilder) -> TlsConfigBuilder) -> ConfigBuilder<AgentScope> {
-    let tls = tls(TlsConfig::builder().unversioned_rustls_crypto_provider(crypto())).build();
+    let defaults = TlsConfig::builder()
+        .unversioned_rustls_crypto_provider(crypto())
+        .root_certs(RootCerts::new_with_certs(&[]));
+    let tls = tls(defaults).build();
     ureq::Agent::config_builder()
         .tls_config(tls)
         .http_status_as_error(false)
@@ -36,6 +39,16 @@ pub fn certificates(pem: &[u8]) -> Vec<Certificate<'static>> {
         }
     };
     ureq::tls::parse_pem(pem).filter_map(certificate).collect()
+}
+
+/// Whether a request failed because the server's certificate did not verify.
+pub fn is_untrusted(error: &ureq::Error) -> bool {
+    let cause = match error {
+        ureq::Error::Rustls(cause) => Some(cause),
+        ureq::Error::Io(error) => error.get_ref().and_then(|inner| inner.downcast_ref()),
+        _ => None,
+    };
+    matches!(cause, Some(rustls::Error::InvalidCertificate(_)))
 }
 
 /// Makes a request, and logs its status and how long the response's head took.

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-const BYTE_ORDER_MARK: char = '\u{feff}';
+use crate::sys::disk;
 
 /// The text with `path` as its last import, or `None` if `is_same` holds for one that it has.
 pub fn with_import(
@@ -14,8 +14,7 @@ pub fn with_import(
     path: &str,
     is_same: impl Fn(&str) -> bool,
 ) -> Result<Option<String>> {
-    let text = whole.trim_start_matches(BYTE_ORDER_MARK);
-    let mark = &whole[..whole.len() - text.len()];
+    let (mark, text) = whole.split_at(whole.len() - disk::without_bom(whole.as_bytes()).len());
     // The parser's own message would quote a line, which might hold a secret.
     let table = DeTable::parse(text).ok().context("it is not valid TOML")?;
     let newline = if text.contains("\r\n") { "\r\n" } else { "\n" };

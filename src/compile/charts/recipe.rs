@@ -180,8 +180,5 @@ fn is_checkout_debris(name: &str) -> bool {
 /// Removes CRLF line ends, so that every checkout has the same digest, and a byte order mark, which Helm drops too.
 fn as_committed(bytes: Vec<u8>) -> Vec<u8> {
     let bytes = disk::without_crlf(&bytes).map_or(bytes, String::into_bytes);
-    match bytes.strip_prefix("\u{feff}".as_bytes()) {
-        Some(rest) => rest.to_vec(),
-        None => bytes,
-    }
+    disk::without_bom(&bytes).to_vec()
 }

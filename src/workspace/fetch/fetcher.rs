@@ -14,6 +14,7 @@ use crate::compile::payload::{Want, binary};
 use crate::model::{Arch, ImageRef, is_sha256};
 use crate::spec::Upstream;
 use crate::store::{Cache, oci};
+use crate::sys::disk;
 use crate::workspace::remote::client::{Answer, Client, Headers};
 use crate::workspace::remote::registry::Repository;
 use crate::workspace::remote::retry::retry;
@@ -112,7 +113,7 @@ impl<'a> Fetcher<'a> {
                     Ok(Vec::new())
                 }
             })?;
-            Ok(String::from_utf8_lossy(&bytes).to_lowercase().into())
+            Ok(disk::lossy_text(&bytes).to_lowercase().into())
         })?;
         let sum = sum_of(&file.to_lowercase(), &sums);
         let is_upstream = match release_of {
@@ -183,7 +184,7 @@ impl<'a> Fetcher<'a> {
 /// The line that names `file`, or else a sum that stands alone in the text.
 fn sum_of<'a>(file: &str, sums: &'a str) -> Option<&'a str> {
     let mut listed = Vec::new();
-    for line in sums.trim_start_matches('\u{feff}').lines() {
+    for line in sums.lines() {
         let mut words = line.split_whitespace();
         if let Some(sum) = words.next().filter(|word| is_sha256(word)) {
             let name = words.next().and_then(|path| path.rsplit(['/', '*']).next());

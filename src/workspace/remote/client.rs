@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use indicatif::ProgressBar;
 use ureq::http::{Method, Response};
-use ureq::tls::RootCerts;
+use ureq::tls::Certificate;
 use ureq::{Agent, Body, Proxy, SendBody};
 use url::{Host, Url};
 
@@ -126,10 +126,9 @@ impl Answer {
     }
 }
 
-/// ureq cannot add to its built-in roots, so they have an agent of their own.
+/// A client that trusts the system's roots, those in `SSL_CERT_FILE`, and Mozilla's.
 pub struct Client {
-    host_roots: Option<Agent>,
-    built_in_roots: Agent,
+    agent: Agent,
 }
 
 impl Client {
@@ -152,19 +151,16 @@ impl Client {
                 )
             })?);
         }
-        let agent = |roots: RootCerts| {
-            let limit = Some(Duration::from_secs(60));
-            let config = http::agent(|tls| tls.root_certs(roots)).max_redirects(0);
-            config
-                .timeout_connect(limit)
-                .timeout_per_read(limit)
-                .timeout_per_write(limit)
-                .build()
-                .new_agent()
-        };
+        let mozilla = webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter();
+        roots.extend(mozilla.map(|root| Certificate::from_der(root)));
+        let limit = Some(Duration::from_secs(60));
+        let config = http::agent(|tls| tls.root_certs(roots.into()))
+            .max_redirects(0)
+            .timeout_connect(limit)
+            .timeout_per_read(limit)
+            .timeout_per_write(limit);
         Ok(Self {
-            host_roots: (!roots.is_empty()).then(|| agent(RootCerts::new_with_certs(&roots))),
-            built_in_roots: agent(RootCerts::WebPki),
+            agent: config.build().new_agent(),
         })
     }
 
@@ -217,7 +213,7 @@ impl Client {
         &self,
         method: &str,
         url: &Url,
-        call: impl Fn(&Agent, Option<Proxy>) -> Result<Response<Body>, ureq::Error>,
+        call: impl FnOnce(&Agent, Option<Proxy>) -> Result<Response<Body>, ureq::Error>,
     ) -> Result<Answer> {
         let response = self.exchange(method, url, call)?;
         let status = response.status();
@@ -235,22 +231,19 @@ impl Client {
         &self,
         method: &str,
         url: &Url,
-        call: impl Fn(&Agent, Option<Proxy>) -> Result<Response<Body>, ureq::Error>,
+        call: impl FnOnce(&Agent, Option<Proxy>) -> Result<Response<Body>, ureq::Error>,
     ) -> Result<Response<Body>> {
         let proxy = proxy::for_url(url)?;
-        for agent in self.host_roots.iter().chain([&self.built_in_roots]) {
-            match http::logged(method, url.as_str(), || call(agent, proxy.clone())) {
-                Ok(response) => return Ok(response),
-                Err(error) if error.to_string().contains("invalid peer certificate") => {}
-                Err(error) => bail!(Transient::new(format!(
-                    "{error}: check the network, HTTPS_PROXY and NO_PROXY"
-                ))),
-            }
+        match http::logged(method, url.as_str(), || call(&self.agent, proxy)) {
+            Ok(response) => Ok(response),
+            Err(error) if http::is_untrusted(&error) => bail!(
+                "the certificate of {} is not trusted: check its name and dates, or name its CA in SSL_CERT_FILE",
+                url.host_str().unwrap_or_default()
+            ),
+            Err(error) => bail!(Transient::new(format!(
+                "{error}: check the network, HTTPS_PROXY and NO_PROXY"
+            ))),
         }
-        let host = url.host_str().unwrap_or_default();
-        bail!(
-            "the certificate of {host} is not trusted: check its name and dates, or name its CA in SSL_CERT_FILE"
-        )
     }
 }
 
