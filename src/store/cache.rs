@@ -1,4 +1,4 @@
-//! Files named by their SHA-256. Nothing in it is trusted: each use checks the content.
+//! The cache of fetched files, which are named by their SHA-256. Nothing in it is trusted: each use checks the content.
 
 use std::path::PathBuf;
 
@@ -8,7 +8,7 @@ use super::gitignore;
 use crate::model::is_sha256;
 use crate::sys::{disk, sha256, stat_cache};
 
-/// It may have no folder, which matters only once something is needed from it.
+/// A cache may have no folder, which is an error only once something is needed from it.
 pub struct Cache(Option<PathBuf>);
 
 impl Cache {
@@ -22,7 +22,7 @@ impl Cache {
             .context("there is no home folder for the cache: name one with --cache")
     }
 
-    /// Lets this run rely on what earlier ones found in files that have not changed since, and later ones on this.
+    /// Keeps the stat cache in this folder, so that a run need not read again the files that have not changed.
     pub fn keep_stat_cache(&self) {
         if let Some(folder) = &self.0 {
             stat_cache::keep_in(folder.join("stat-cache.json"));

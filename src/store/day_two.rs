@@ -28,7 +28,7 @@ pub struct Rotation {
     /// The last step taken: after 1, `other` is the next root, and after 2 the previous one.
     pub step: u8,
     pub other: Root,
-    /// The same for each CA or key that moves by `next`: its id, or `derived`.
+    /// For each CA or key that moves by `next`, the id of its counterpart under `other`, or `derived`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub imported: BTreeMap<String, String>,
 }
@@ -79,7 +79,7 @@ impl Lock {
         chosen.map(renew).collect()
     }
 
-    /// The first step of a rotation.
+    /// Takes the first step of a rotation, in which the next root becomes trusted.
     pub fn trust(&mut self, next: RootId, cluster: &Cluster, now: Timestamp) {
         self.rotation = Some(Rotation {
             step: 1,
@@ -90,7 +90,7 @@ impl Lock {
         self.revision = self.revision.saturating_add(1);
     }
 
-    /// The second step.
+    /// Takes the second step of a rotation, in which the next root issues everything.
     pub fn issue_from_next(&mut self, cluster: &Cluster, now: Timestamp) {
         // Users' own CAs move with the root, so that their old certificates work until the third step.
         let revocable = self.revocable.clone();
@@ -110,7 +110,7 @@ impl Lock {
         }
     }
 
-    /// The third step. It drops trust, and never the means to decrypt.
+    /// Takes the third step of a rotation. The previous root is no longer trusted, but its key still decrypts.
     pub fn drop_previous(&mut self) {
         self.retired
             .extend(self.rotation.take().map(|rotation| rotation.other.id));

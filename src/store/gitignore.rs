@@ -12,7 +12,7 @@ use crate::sys::memo::Memo;
 use crate::sys::{disk, ignored};
 
 const NAME: &str = ".gitignore";
-/// A build's secret files, wherever they are copied or unpacked.
+/// These patterns match a build's secret files, wherever they are copied or unpacked.
 const OUTPUTS: [&str; 5] = [
     "*-node-*-????????????.tar.gz",
     "*-pool-*-????????????.tar.gz",
@@ -27,7 +27,8 @@ pub fn standard_lines() -> Vec<String> {
     lines.map(|line| (*line).to_owned()).collect()
 }
 
-/// For the folder above several specs. A site's own `.gitignore` goes with `git rm`, and its secret stays behind.
+/// Adds the standard lines to the folder above several specs. `git rm` removes a site's own `.gitignore`, but leaves
+/// its secret behind.
 pub fn ignore_in_sites(folder: &Path) -> Result<Option<PathBuf>> {
     add(folder, &standard_lines())
 }
@@ -67,7 +68,7 @@ pub fn ignore_file(path: &Path) -> Result<()> {
     ignore_files(disk::folder_of(path), &[path.to_owned()])
 }
 
-/// The same for several files of one folder.
+/// Ignores several files by lines in their common folder, if git is in use there.
 pub fn ignore_files(folder: &Path, paths: &[PathBuf]) -> Result<()> {
     if is_in_use(folder) {
         let lines: Vec<String> = paths
@@ -90,7 +91,7 @@ fn is_in_use(folder: &Path) -> bool {
 
 /// Ignores a file that was read, unless git does so already.
 pub fn ignore_input(path: &Path) -> Result<()> {
-    // Git holds a link as a link, so what counts is its target.
+    // Git stores only the path of a link, so the file to ignore is its target.
     match path.canonicalize() {
         Ok(real) if is_exposed(&real) => ignore_file(&real),
         _ => Ok(()),
@@ -148,7 +149,7 @@ pub fn is_in_work_tree(folder: &Path) -> bool {
     real.is_ok_and(|real| real.ancestors().any(|above| above.join(".git").exists()))
 }
 
-/// The pattern that matches just `path` in `folder`'s `.gitignore`, if it lies below that.
+/// Returns the line for `folder`'s `.gitignore` that matches only `path`, if the path lies below that folder.
 pub(super) fn line_for(folder: &Path, path: &Path) -> Option<String> {
     let parent = disk::folder_of(path).canonicalize().ok()?;
     let real = parent.join(path.file_name()?);

@@ -9,13 +9,13 @@ use crate::model::{PublicOutput, Role};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Inputs {
-    /// `sha256:…`, by URL.
+    /// Each program's digest, as `sha256:…`, by its URL.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub binaries: BTreeMap<String, String>,
-    /// By the name that nodes use.
+    /// Each image's pin, by the name that nodes use.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub images: BTreeMap<String, ImagePin>,
-    /// By release name.
+    /// Each chart's pin, by its release's name.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub charts: BTreeMap<String, ChartPin>,
 }
@@ -23,9 +23,9 @@ pub struct Inputs {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 pub struct ChartPin {
-    /// With the version.
+    /// Where the chart comes from, including the version.
     pub source: String,
-    /// As its Chart.yaml has them.
+    /// The chart's name and version are those in its Chart.yaml.
     pub name: String,
     pub version: String,
     /// The digest of what was downloaded. A local chart has none.
@@ -38,7 +38,7 @@ pub struct ChartPin {
     /// The digest of the salt that keeps a guess at the values from being tested against `digest`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub salted: Option<String>,
-    /// The version that rendered them.
+    /// The version of helm that rendered the objects.
     pub helm: String,
     /// The APIs of the spec's manifests and other charts, which helm was told. An earlier release's pin has none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -53,12 +53,13 @@ pub struct ChartPin {
 pub struct ImagePin {
     /// The upstream name.
     pub source: String,
-    /// What that name stood for. An index pins every architecture at once.
+    /// The digest that the upstream name resolved to. An index pins every architecture at once.
     pub digest: String,
-    /// By architecture, the roles that need it only because of the user's files, which a public build cannot open.
+    /// For each architecture, the roles that need the image only because of the user's files, which a public build
+    /// cannot open.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub roles: BTreeMap<String, BTreeSet<Role>>,
-    /// The same for image sets, which need it because of their charts.
+    /// For each architecture, the image sets that need the image because of their charts.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub sets: BTreeMap<String, BTreeSet<String>>,
 }
@@ -82,7 +83,7 @@ impl Inputs {
         self.binaries.is_empty() && self.images.is_empty() && self.charts.is_empty()
     }
 
-    /// By a program's URL, or by an image's upstream name.
+    /// Returns each digest, by a program's URL or by an image's upstream name.
     pub fn digests(&self) -> BTreeMap<&String, &String> {
         let images = self.images.values().map(|pin| (&pin.source, &pin.digest));
         self.binaries.iter().chain(images).collect()

@@ -25,14 +25,14 @@ pub struct Lock {
     /// Every resource ever encrypted.
     #[serde(default)]
     pub encrypted: BTreeSet<String>,
-    /// The paths of the manifests that git ignores, from the lock's folder.
+    /// The paths of the manifests that git ignores, relative to the lock's folder.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub ignored_manifests: BTreeSet<String>,
     /// The latest issue time of any name that has left, so that a name that returns gets new keys.
     pub last_dropped: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub previous_tokens: Vec<PreviousToken>,
-    /// The root that issues.
+    /// The root from which certificates are issued.
     pub root: Root,
     pub rotation: Option<Rotation>,
     /// Roots that are no longer trusted, and whose encryption keys still read.
@@ -51,12 +51,12 @@ pub struct Lock {
     pub etcd: Option<EtcdMembers>,
     #[serde(default, skip_serializing_if = "PodRanges::is_empty")]
     pub pod_ranges: PodRanges,
-    /// With this, `inputs` are read from a shared file, and are no part of the lock's own text.
+    /// If this is set, `inputs` are read from a shared file, and are no part of the lock's own text.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pins: Option<PinsPlace>,
     #[serde(default, skip_serializing_if = "Inputs::is_empty")]
     pub inputs: Inputs,
-    /// By subject: `admin`, `node-NAME`, `pool-NAME`, `user-NAME` or `api-service-NAME`.
+    /// The issue time of each subject: `admin`, `node-NAME`, `pool-NAME`, `user-NAME` or `api-service-NAME`.
     #[serde(default)]
     pub issued: BTreeMap<String, Timestamp>,
 }
@@ -84,7 +84,7 @@ impl Root {
 #[serde(deny_unknown_fields)]
 pub struct EtcdMembers {
     pub founders: BTreeSet<String>,
-    /// In the order in which they join.
+    /// The later members, in the order in which they join.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub joiners: Vec<String>,
 }
@@ -314,7 +314,7 @@ pub(super) fn has_merge_conflict(text: &str) -> bool {
     lines.any(|line| line.starts_with("<<<<<<<") || line.starts_with(">>>>>>>"))
 }
 
-/// Why a text is not of this kubebale's format. It never quotes the line, since the file might be a secret.
+/// Explains why a text does not parse. It never quotes the line, since the file might be a secret.
 pub(super) fn fault_in(text: &str, error: Option<toml::de::Error>, cure: &str) -> Error {
     #[derive(Deserialize)]
     struct Versioned {
@@ -332,7 +332,7 @@ pub(super) fn fault_in(text: &str, error: Option<toml::de::Error>, cure: &str) -
     anyhow!("line {line} is damaged ({why}): {cure}")
 }
 
-/// `now`, unless that would not be after `earlier`: an issue time that is used twice gives the same keys.
+/// Returns `now`, or a second after `earlier` if that is later. An issue time that is used twice gives the same keys.
 pub(super) fn later_than(earlier: Timestamp, now: Timestamp) -> Timestamp {
     now.max(Timestamp::from_second(earlier.as_second() + 1).unwrap_or(now))
 }

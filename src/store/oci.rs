@@ -1,4 +1,4 @@
-//! The blobs that one architecture of an image needs. `fetch` and `build` take the same walk, so
+//! Finds the blobs that one architecture of an image needs. `fetch` and `build` take the same walk, so
 //! what else a cache holds never reaches a bundle.
 
 use std::collections::BTreeMap;
@@ -27,7 +27,7 @@ const MOST_MANIFESTS: usize = 64;
 
 pub struct Blobs {
     pub descriptor: Json,
-    /// By their path in an OCI archive.
+    /// The blobs, by their paths in an OCI archive.
     pub files: BTreeMap<String, Part>,
 }
 
@@ -132,7 +132,7 @@ fn architecture(platform: &Json) -> Option<&str> {
     }
 }
 
-/// It is empty for an architecture's baseline.
+/// Returns the platform's variant, which is empty for an architecture's baseline.
 fn variant(platform: &Json) -> &str {
     match (architecture(platform), platform["variant"].as_str()) {
         (Some("amd64"), Some("v1")) | (Some("arm64"), Some("8" | "v8" | "v8.0")) => "",
@@ -140,7 +140,8 @@ fn variant(platform: &Json) -> &str {
     }
 }
 
-/// `os/architecture[/variant][/os.version]`, in one spelling. An attestation's platform has no name.
+/// Names a platform as `os/architecture[/variant][/os.version]`, in one spelling. An attestation's platform has no
+/// name.
 pub fn platform_name(platform: &Json) -> Option<String> {
     let arch = architecture(platform).filter(|arch| !["", "unknown"].contains(arch))?;
     let os = platform["os"].as_str().filter(|os| !os.is_empty());
@@ -150,7 +151,7 @@ pub fn platform_name(platform: &Json) -> Option<String> {
     Some(parts.join("/"))
 }
 
-/// What an image's configuration states, in the form of an index's `platform`.
+/// Returns the platform that an image's configuration states, in the form of an index's `platform`.
 pub fn platform_in(config: &[u8]) -> Option<Json> {
     let config: Json = serde_json::from_slice(config).ok()?;
     let mut platform = json!({ "os": "linux", "architecture": architecture(&config)? });
@@ -175,7 +176,7 @@ pub fn is_digest(text: &str) -> bool {
     }
 }
 
-/// How a layer is compressed, as its media type says it.
+/// Detects how a layer is compressed, and returns the suffix for its media type.
 pub fn compression_of(layer: &Part) -> io::Result<Option<&'static str>> {
     let mut head = Vec::new();
     layer.open()?.take(4).read_to_end(&mut head)?;

@@ -1,4 +1,4 @@
-//! A download under way. What it holds outlasts the run, so that the next one can go on.
+//! A download under way. Its bytes outlast the run, so that the next run can resume it.
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Read, Write};
@@ -16,12 +16,12 @@ use crate::sys::{disk, sha256, sha256_of_file};
 pub struct Partial<'a> {
     cache: &'a Cache,
     path: PathBuf,
-    /// Locked, as two runs may share a cache.
+    /// The file is locked, as two runs may share a cache.
     file: File,
 }
 
 impl Cache {
-    /// `key` is whatever names the same download in a later run.
+    /// Opens the download that `key` names. A later run that gives the same key resumes it.
     pub fn partial(&self, key: &str) -> Result<Partial<'_>> {
         let folder = self.folder()?.join("partial");
         let blobs = self.folder()?.join("blobs/sha256");
@@ -57,7 +57,7 @@ impl Partial<'_> {
         Ok(format!("sha256:{}", sha256_of_file(&self.path)?))
     }
 
-    /// What the server called the version that these bytes are of.
+    /// Returns the ETag or the date that the server sent with these bytes.
     pub fn validator(&self) -> Option<String> {
         let text = disk::read_text(&self.validator_path(), 1024).ok()?;
         (!text.contains(char::is_control)).then_some(text)
@@ -94,7 +94,7 @@ impl Partial<'_> {
         }
     }
 
-    /// Makes it the cache's file for `digest`.
+    /// Moves the finished download to its place in the cache.
     pub fn keep(&mut self, digest: &str) -> Result<()> {
         let target = self.cache.path(digest)?;
         let keep = || -> io::Result<()> {

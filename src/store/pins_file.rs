@@ -12,17 +12,17 @@ use super::{Project, SharedPins, find_specs};
 use crate::model::limits;
 use crate::sys::{disk, pattern};
 
-/// A lock's note of where its pins are. So they are still found once the spec names another file, or has moved.
+/// A lock's note of where its pins are, so that they are still found once the spec names another file or has moved.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct PinsPlace {
-    /// From the lock's folder.
+    /// The path of the shared file, relative to the lock's folder.
     pub file: String,
-    /// What that file calls the spec.
+    /// The spec's name in that file.
     pub site: String,
 }
 
-/// It need not exist. Its path is absolute and has no links, so that two spellings are equal.
+/// A file of shared pins, which need not exist. Its path is absolute and has no links, so that two spellings are equal.
 #[derive(Clone, PartialEq)]
 pub struct PinsFile(PathBuf);
 
@@ -49,7 +49,7 @@ impl PinsFile {
         }
     }
 
-    /// Whether the spec that goes by this name still exists, and is not `project`'s.
+    /// Whether `site` names a spec that still exists, and that is not `project`'s.
     pub fn is_anothers(&self, site: &str, project: &Project) -> bool {
         site != self.place_of(project).site && !self.is_absent(site)
     }
@@ -68,7 +68,7 @@ impl PinsFile {
         read().with_context(|| format!("cannot read {self}"))
     }
 
-    /// Changes the file as it is now, while other commands wait. Says whether it was written.
+    /// Reads, changes and writes the file while other commands wait. Returns whether it was written.
     pub fn update(&self, change: impl Fn(&mut SharedPins) -> Result<()>) -> Result<bool> {
         loop {
             let held = disk::hold(&self.0).with_context(|| format!("cannot lock {self}"))?;
@@ -93,7 +93,7 @@ impl PinsFile {
         }
     }
 
-    /// The sites whose specs have been deleted. A checkout that lacks half of them or more is taken for a
+    /// Lists the sites whose specs have been deleted. A checkout that lacks half of them or more is taken for a
     /// partial copy, from which nothing can be told.
     pub fn departed(&self, pins: &SharedPins) -> Vec<String> {
         let mut absent: Vec<&str> = pins.sites().filter(|it| self.is_absent(it)).collect();
@@ -136,7 +136,8 @@ fn real(path: &Path) -> PathBuf {
     followed.unwrap_or(absolute)
 }
 
-/// Hundreds of specs read one text, or the two of a comparison, and the text grows with their number.
+/// Keeps the last two texts parsed. Hundreds of specs read one text, or two in a `diff`, and it grows with their
+/// number.
 fn parse_once(text: String) -> Result<Arc<SharedPins>> {
     static LATEST: Mutex<Vec<(String, Arc<SharedPins>)>> = Mutex::new(Vec::new());
     let mut latest = LATEST.lock().unwrap_or_else(PoisonError::into_inner);

@@ -11,11 +11,11 @@ use crate::spec::Cluster;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct PodRanges {
-    /// The latest that were handed out. The next come after them, since a node that has left the spec may
+    /// The ranges that were handed out last. New ones come after them, since a node that has left the spec may
     /// still run.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     last: Vec<IpNet>,
-    /// In the order of `network.pods`. A node lacks a range only if none was left.
+    /// Each node's ranges, in the order of `network.pods`. A node lacks a range only if none was left.
     #[serde(default)]
     pub nodes: BTreeMap<String, Vec<IpNet>>,
 }
@@ -62,7 +62,7 @@ impl PodRanges {
     }
 }
 
-/// What is left of one pod range.
+/// Hands out the free parts of one pod range.
 struct Free {
     pods: IpNet,
     prefix: u8,

@@ -70,7 +70,7 @@ impl Project {
         disk::folder_of(&self.spec)
     }
 
-    /// The shortest path from `folder` that names this spec.
+    /// Returns the shortest path from `folder` that names this spec.
     pub fn name_from(&self, folder: &Path) -> String {
         let named = if self.spec.ends_with("cluster.toml") {
             self.folder()
@@ -84,7 +84,8 @@ impl Project {
         self.spec.with_extension("lock")
     }
 
-    /// The same for every path to one spec. A link to a spec's file has a lock of its own, and so is another spec.
+    /// Returns the spec's canonical path. A link to a spec's file is not followed, since it has a lock of its own and
+    /// so is another spec.
     pub fn real_spec(&self) -> PathBuf {
         match (self.folder().canonicalize(), self.spec.file_name()) {
             (Ok(folder), Some(name)) => folder.join(name),
@@ -220,7 +221,7 @@ fn read_lock(path: &Path) -> Result<Option<Lock>> {
 }
 
 impl SecretPlace {
-    /// Such a file may be committed.
+    /// Whether the secret is encrypted with age, in which case its file may be committed.
     pub fn is_sealed(&self) -> bool {
         matches!(self, Self::File(path) if seal::is_sealed_file(path))
     }
@@ -255,12 +256,12 @@ impl SecretPlace {
         parse().with_context(|| format!("cannot read the secret in {self}"))
     }
 
-    /// The secret, with every root that `lock` uses.
+    /// Reads the secret, and fails unless it has every root that `lock` uses.
     pub fn read_for(&self, lock: &Lock, identities: &Identities) -> Result<Secrets> {
         self.require(self.read(identities)?, lock)
     }
 
-    /// The same for what has been read from here.
+    /// Fails unless the secret that was read from here exists and has every root that `lock` uses.
     pub fn require<S: Borrow<Secrets>>(&self, secrets: Option<S>, lock: &Lock) -> Result<S> {
         let secrets = secrets.with_context(|| {
             format!(
@@ -274,7 +275,7 @@ impl SecretPlace {
     }
 
     /// Keeps other commands from changing the file, whichever folder they work in, until the result is
-    /// dropped. `None` if there is no file yet.
+    /// dropped. Returns `None` if there is no file yet.
     pub fn hold(&self) -> Result<Option<fs::File>> {
         let Self::File(path) = self else {
             return Ok(None);
@@ -282,7 +283,7 @@ impl SecretPlace {
         disk::hold(path).with_context(|| format!("cannot lock {self}"))
     }
 
-    /// Like [`Self::write`], but fails if another command has made the file meanwhile.
+    /// Writes like [`Self::write`], but fails if another command has made the file meanwhile.
     pub fn create(&self, secrets: &Secrets) -> Result<()> {
         let Self::File(path) = self else {
             return self.write(secrets);

@@ -12,7 +12,7 @@ use crate::sys::disk;
 
 const DEEPEST: usize = 12;
 
-/// Each `cluster.toml` below `top`, and each other spec that has its lock, in name order. Hidden folders and
+/// Lists each `cluster.toml` below `top`, and each other spec that has its lock, in name order. Hidden folders and
 /// `skipped` are left out. A link is followed only if it leads to a spec's folder that no other path reaches.
 pub fn find_specs(top: &Path, skipped: Option<&Path>) -> Result<Vec<Project>> {
     let mut seen = BTreeSet::from_iter(skipped.and_then(|path| path.canonicalize().ok()));
@@ -45,7 +45,7 @@ pub fn find_specs(top: &Path, skipped: Option<&Path>) -> Result<Vec<Project>> {
     Ok(specs.iter().map(|spec| Project::at(spec)).collect())
 }
 
-/// Other tools keep a .lock beside a .toml too.
+/// The lock's content is checked, since other tools keep a .lock beside a .toml too.
 fn is_spec(path: &Path) -> bool {
     let has_lock = || {
         let text = disk::read_text(&path.with_extension("lock"), limits::FILE_BYTES);

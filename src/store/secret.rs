@@ -10,10 +10,10 @@ use crate::pki::{RootId, RootSecret};
 
 #[derive(Default)]
 pub struct Secrets {
-    /// As the user keeps it, comments included.
+    /// The file's text as the user keeps it, comments included.
     text: Zeroizing<String>,
     roots: BTreeMap<RootId, RootSecret>,
-    /// That of the last line.
+    /// The id of the root on the last line.
     newest: Option<RootId>,
 }
 
@@ -49,7 +49,7 @@ impl Secrets {
         })
     }
 
-    /// Answers to each of `ids` with a root that comes from `seed`. It has no text, so it cannot be saved.
+    /// Makes a secret that has a root derived from `seed` for each of `ids`. It has no text, so it cannot be saved.
     pub fn stand_in<'a>(seed: &RootSecret, ids: impl Iterator<Item = &'a RootId>) -> Self {
         let root = |id: &RootId| {
             let label = derive::Label {

@@ -16,7 +16,7 @@ const HEADER: &str = "# The pins of several specs, written by `kubebale fetch`. 
 
 #[derive(Clone, Default, PartialEq)]
 pub struct SharedPins {
-    /// By a program's URL, or by an image's upstream name.
+    /// Each digest, by a program's URL or by an image's upstream name.
     digests: BTreeMap<String, String>,
     sites: BTreeMap<String, BTreeSet<Use>>,
 }
@@ -26,7 +26,7 @@ enum Use {
     Binary(String),
     Image(String, ImageUse),
     Chart(String, Box<ChartPin>),
-    /// The site had this digest when it joined, and the others had another.
+    /// A source and the site's own digest for it, which differed from the shared one when the site joined.
     Digest(String, String),
 }
 
@@ -56,7 +56,7 @@ impl ImageUse {
         }
     }
 
-    /// It puts the image into no archive by itself.
+    /// Makes a use without roles or sets, which puts the image into no archive by itself.
     fn bare(source: &str) -> Self {
         Self {
             source: source.to_owned(),
@@ -85,7 +85,7 @@ struct Document {
     inputs: Vec<Group>,
 }
 
-/// What exactly these sites use.
+/// The pins that all of these sites use, and no other site does.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Group {
@@ -185,7 +185,7 @@ impl SharedPins {
         self.sites.contains_key(site)
     }
 
-    /// The digest of each source, as it holds for this site.
+    /// Returns each source's digest for this site: its own if it has one, or else the shared one.
     pub fn digests_for(&self, site: &str) -> BTreeMap<String, String> {
         let mut digests = self.digests.clone();
         for used in self.sites.get(site).into_iter().flatten() {
@@ -196,7 +196,7 @@ impl SharedPins {
         digests
     }
 
-    /// What `fetch` has recorded for a site, less what has lost its digest.
+    /// Returns what `fetch` has recorded for a site. A pin whose digest was deleted is left out.
     pub fn of(&self, site: &str) -> Inputs {
         let digests = self.digests_for(site);
         let mut inputs = Inputs::default();
@@ -241,7 +241,7 @@ impl SharedPins {
         }
     }
 
-    /// Every site's pins of charts, each with its release's name.
+    /// Lists every site's pins of charts, each with its release's name.
     pub fn charts(&self) -> impl Iterator<Item = (&str, &ChartPin)> {
         self.sites.values().flatten().filter_map(|used| match used {
             Use::Chart(name, pin) => Some((name.as_str(), &**pin)),
@@ -249,7 +249,7 @@ impl SharedPins {
         })
     }
 
-    /// Replaces a site's pins. No other site's change.
+    /// Replaces a site's pins, and leaves those of the other sites as they are.
     pub fn record(&mut self, site: &str, inputs: &Inputs) {
         let before = self.sites.get(site).cloned().unwrap_or_default();
         self.remove(site);
@@ -275,7 +275,7 @@ impl SharedPins {
         }
     }
 
-    /// A digest goes with the last site that uses its source.
+    /// Removes a site, and each digest that no other site uses.
     pub fn remove(&mut self, site: &str) {
         self.sites.remove(site);
         let uses = self.sites.values().flatten();

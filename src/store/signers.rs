@@ -11,22 +11,22 @@ use crate::spec::{DERIVED, KeySource, Pki, SERVICE_ACCOUNT, Signer};
 pub struct Trusted<'a> {
     pub source: &'a Sourced<KeySource>,
     pub id: &'a str,
-    /// What its key derives from, unless it is imported.
+    /// The root from which its key derives, unless the key is imported.
     pub root: &'a super::Root,
 }
 
 impl Lock {
-    /// The last step of a rotation that is under way.
+    /// Returns the last step that was taken, if a rotation is under way.
     pub fn step(&self) -> Option<u8> {
         self.rotation.as_ref().map(|rotation| rotation.step)
     }
 
-    /// The id of what signs under this name.
+    /// Returns the id of the CA or key that signs under this name.
     pub fn active_id(&self, name: &str) -> &str {
         self.imported.get(name).map_or(DERIVED, String::as_str)
     }
 
-    /// The id of what a rotation trusts beside it. An import without `next` has none.
+    /// Returns the id of the CA or key that a rotation trusts beside the active one. An import without `next` has none.
     pub fn other_id(&self, name: &str) -> Option<&str> {
         match self.rotation.as_ref()?.imported.get(name) {
             Some(id) => Some(id),
@@ -34,7 +34,7 @@ impl Lock {
         }
     }
 
-    /// The one that signs comes first. This is for a lock that follows the spec.
+    /// Lists the CAs or keys that are trusted under this name, the active one first. The lock must follow the spec.
     pub fn trusted<'a>(&'a self, pki: &'a Pki, name: &str) -> Vec<Trusted<'a>> {
         let ids = std::iter::once(self.active_id(name)).chain(self.other_id(name));
         let find = |(id, root)| {
@@ -44,7 +44,7 @@ impl Lock {
         ids.zip(self.trusted_roots()).filter_map(find).collect()
     }
 
-    /// What signs, and what will after a rotation's next step.
+    /// Lists the CA or key that signs now, and the one that will after a rotation's next step.
     pub fn signing<'a>(&'a self, pki: &'a Pki, name: &str) -> Vec<&'a Sourced<KeySource>> {
         let count = if self.step() == Some(1) { 2 } else { 1 };
         let trusted = self.trusted(pki, name).into_iter().take(count);
@@ -61,7 +61,7 @@ impl Lock {
         self.step() == Some(1) && signer.own.is_certified() && self.other_id(name).is_none()
     }
 
-    /// Returns whether the lock has changed.
+    /// Records the CAs and keys that the spec names. Returns whether the lock has changed.
     pub(super) fn follow_signers(&mut self, pki: &Pki) -> bool {
         let before = (self.imported.clone(), self.rotation.clone());
         for (name, signer) in pki.signers.iter().filter(|(_, own)| !own.is_unread()) {
@@ -90,7 +90,7 @@ impl Lock {
         rotation.is_some_and(|rotation| rotation.imported.contains_key(name))
     }
 
-    /// What only derives is left out.
+    /// Records the active id and the other one. An active key that only derives from the root needs no entry.
     fn record(&mut self, name: &str, active: String, other: Option<String>) {
         if let Some(rotation) = &mut self.rotation {
             match other.filter(|other| *other != active) {
@@ -141,7 +141,7 @@ impl Lock {
     }
 }
 
-/// How a certified CA gets its `next`.
+/// Advises the user how to give a certified CA its `next`.
 pub fn certifying(name: &str) -> String {
     format!(
         "have the request of `kubebale csr --ca {name}` signed, and name the answer as pki.ca.{name}.next.cert, \
@@ -149,7 +149,7 @@ pub fn certifying(name: &str) -> String {
     )
 }
 
-/// How the spec comes to say what a finished rotation has done.
+/// Advises the user how to bring the spec in line with a finished rotation.
 pub fn tidying(name: &str, signer: &Signer) -> String {
     let is_derived = signer.next.as_ref().is_some_and(|next| next.is_derived());
     match (name == SERVICE_ACCOUNT, is_derived) {

@@ -10,7 +10,7 @@ use crate::spec::Cluster;
 
 impl Lock {
     /// Renews what is not valid at `now`, and what has a third of its life left, so that a machine that is often off
-    /// still gets to it. The CAs keep their keys. `earliest` is a time before which no right clock can be.
+    /// still gets to it. The CAs keep their keys. A clock that is before `earliest` must be wrong.
     pub fn keep_valid(&mut self, cluster: &Cluster, earliest: Timestamp, now: Timestamp) {
         let is_ahead = |time: Timestamp| Period::days(1).after(now) <= time;
         let is_due = |expires: Timestamp, life: Period| {

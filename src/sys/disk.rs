@@ -39,7 +39,7 @@ pub fn open(path: &Path) -> io::Result<File> {
     ))
 }
 
-/// For what is read only once. It also takes what a shell hands over, as with `<(command)`.
+/// Opens a file that is read only once, so it may also be a pipe from the shell, as in `<(command)`.
 pub fn open_once(path: &Path) -> io::Result<File> {
     let handed_over = ["/dev/fd", "/proc/self/fd", "/dev/stdin", "/dev/null"];
     if handed_over.iter().any(|place| path.starts_with(place)) {
@@ -53,7 +53,7 @@ pub fn read(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     read_limited(open_once(path)?, limit)
 }
 
-/// For keys, which may also come through a named pipe so as to stay off the disk.
+/// Reads a key, which may come through a named pipe so that it stays off the disk.
 pub fn read_piped(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     if !fs::metadata(path)?.file_type().is_fifo() {
         return read(path, limit);
@@ -76,7 +76,7 @@ pub fn read_piped_text(path: &Path, limit: u64) -> io::Result<String> {
     text(&read_piped(path, limit)?)
 }
 
-/// A text whose every line ends in CRLF, as git's `core.autocrlf` checks it out, with LF instead.
+/// Converts a text to LF if all its lines end in CRLF, as git's `core.autocrlf` checks it out.
 pub fn without_crlf(bytes: &[u8]) -> Option<String> {
     let text = str::from_utf8(bytes).ok()?;
     let is_line = |line: &str| {
@@ -157,7 +157,7 @@ pub fn write_atomic(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
     write().with_context(|| format!("cannot write {}", path.display()))
 }
 
-/// Like [`write_atomic`], but fails if the file exists.
+/// Writes like [`write_atomic`], but fails if the file exists.
 pub fn write_new(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
     stage(path, bytes, mode)?.publish_new(STAGED, path)?;
     File::open(folder_of(path))?.sync_all()
@@ -172,7 +172,7 @@ fn stage(path: &Path, bytes: &[u8], mode: u32) -> io::Result<Scratch> {
     Ok(scratch)
 }
 
-/// Locks a file that is changed by [`write_atomic`], until the result is dropped. `None` if there is no file.
+/// Locks a file that [`write_atomic`] replaces, until the result is dropped. Returns `None` if there is no file.
 pub fn hold(path: &Path) -> io::Result<Option<File>> {
     use std::os::unix::fs::MetadataExt;
     while path.is_file() {
@@ -201,7 +201,7 @@ impl FolderLock {
             .with_context(|| format!("cannot lock {}", folder.display()))
     }
 
-    /// Gives `None` while another command has the lock.
+    /// Returns `None` while another command has the lock.
     pub fn if_free(folder: &Path) -> Result<Option<Self>> {
         let lock = || -> io::Result<Option<Self>> {
             let file = open(folder)?;
@@ -214,7 +214,7 @@ impl FolderLock {
         lock().with_context(|| format!("cannot lock {}", folder.display()))
     }
 
-    /// A second lock on the same folder would wait for ever.
+    /// Whether this is the lock of `folder`, in which case a second lock on it would wait for ever.
     pub fn covers(&self, folder: &Path) -> bool {
         use std::os::unix::fs::MetadataExt;
         let identity = |metadata: io::Result<fs::Metadata>| {

@@ -1,4 +1,4 @@
-//! A second, public file with the content of a first. Each way makes a new file, and leaves none if it fails.
+//! Three ways to duplicate a public file. Each makes a new file, and leaves none if it fails.
 
 use std::fs::{self, File, Permissions};
 use std::io;
@@ -9,14 +9,14 @@ use super::{disk, stat_cache};
 
 const MODE: u32 = 0o644;
 
-/// The two share their blocks until one is written to. btrfs and XFS can do this, and ext4 cannot.
+/// Makes a file that shares its blocks with `from` until one is written to. btrfs and XFS can do this, and ext4 cannot.
 pub fn reflink(from: &Path, to: &Path) -> io::Result<()> {
     fill(from, to, |from, to| {
         Ok(rustix::fs::ioctl_ficlone(to, from)?)
     })
 }
 
-/// The two are one file, with one owner and one mode. So nothing may write to either, and only replace it.
+/// Gives the file a second name. Both have one owner, mode and content, so either may be replaced but never edited.
 pub fn hard_link(from: &Path, to: &Path) -> io::Result<()> {
     let found = from.symlink_metadata()?;
     let is_own = found.uid() == rustix::process::geteuid().as_raw();

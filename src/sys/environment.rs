@@ -13,7 +13,7 @@ pub fn variable(name: &str) -> Option<OsString> {
     std::env::var_os(name).filter(|value| !value.is_empty())
 }
 
-/// In whole seconds.
+/// Returns the time in whole seconds.
 #[expect(
     clippy::disallowed_methods,
     reason = "the one place that reads the clock"
@@ -23,7 +23,7 @@ pub fn now() -> Timestamp {
     Timestamp::from_second(now.as_second()).unwrap_or(now)
 }
 
-/// As finely as the clock tells it, to compare with a file's times.
+/// Returns the time at the clock's full precision, to compare with a file's times.
 #[expect(
     clippy::disallowed_methods,
     reason = "it decides only whether a file is read again"

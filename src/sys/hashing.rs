@@ -5,7 +5,7 @@ use std::path::Path;
 
 use sha2::{Digest, Sha256};
 
-/// Hashes what passes through.
+/// A reader or writer that hashes and counts the bytes that pass through it.
 pub struct Hashing<T> {
     inner: T,
     hash: Sha256,
@@ -21,7 +21,7 @@ impl<T> Hashing<T> {
         }
     }
 
-    /// The SHA-256 and the size.
+    /// Returns the SHA-256 in hexadecimal, and the number of bytes.
     pub fn finish(self) -> (String, u64) {
         (hex::encode(self.hash.finalize()), self.size)
     }

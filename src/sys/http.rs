@@ -1,4 +1,4 @@
-//! The one HTTP client, for `fetch` and `wait`.
+//! Configures and logs every HTTP client: those of downloads, of registries and of the cluster.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -89,11 +89,11 @@ pub fn without_secrets(url: &str) -> String {
     format!("{scheme}://{host}{path}")
 }
 
-/// A failure that another attempt may not meet.
+/// A failure that may not happen again, so the request is worth another try.
 #[derive(Debug)]
 pub struct Transient {
     pub problem: String,
-    /// The least pause that the server asks for.
+    /// The server asks for a pause of at least this length.
     pub wait: Duration,
 }
 

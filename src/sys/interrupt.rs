@@ -24,7 +24,7 @@ static CLEANUP: Mutex<Cleanup> = Mutex::new(Cleanup {
     deferrals: 0,
 });
 
-/// The signal that has come, or 0. Signals are caught from its first use on, since that takes a thread and
+/// The signal that was received, or 0. Signals are caught only once this is used, since that takes a thread and
 /// the sandbox's first process may have none.
 static RECEIVED: LazyLock<Arc<AtomicUsize>> = LazyLock::new(listen);
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-/// With this many tasks for each processor, a program that is sound misses its time limits.
+/// With this many tasks for each processor, even a healthy program misses its time limits.
 const HIGH: f64 = 4.0;
 
 #[derive(Clone, Copy)]

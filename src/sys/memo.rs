@@ -11,7 +11,7 @@ type Slot<V> = Arc<Mutex<Option<V>>>;
 /// which may meanwhile give that thread a job that asks for the same key.
 pub struct Memo<K, V>(Mutex<BTreeMap<K, Slot<V>>>);
 
-/// A memo that keeps failures too, by their messages.
+/// A memo that also keeps the message of each failure.
 pub type Outcomes<K, V> = Memo<K, Result<V, String>>;
 
 pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

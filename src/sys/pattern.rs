@@ -1,4 +1,4 @@
-//! The files that a glob pattern matches. The glob crate's own walk panics at a name that is not UTF-8.
+//! Finds the files that a glob pattern matches. The glob crate's own walk panics at a name that is not UTF-8.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -14,7 +14,7 @@ const AS_IN_A_SHELL: MatchOptions = MatchOptions {
     require_literal_leading_dot: true,
 };
 
-/// In name order. A pattern that matches nothing may be a file's own name, such as `a[1].yaml`.
+/// Returns the matches in name order. A pattern that matches nothing may be a file's name, such as `a[1].yaml`.
 pub fn matches(folder: &Path, pattern: &str) -> io::Result<Vec<PathBuf>> {
     let found = walk(folder, pattern);
     let literal = folder.join(pattern);
@@ -35,7 +35,7 @@ pub fn would_match(folder: &Path, pattern: &str, path: &Path) -> bool {
     compare().unwrap_or(false)
 }
 
-/// The absolute path, with each `..` taken as it is spelt. No link is followed.
+/// Makes a path absolute, and resolves each `..` without following any link.
 pub fn without_dots(path: &Path) -> Option<PathBuf> {
     let mut plain = PathBuf::new();
     for component in std::path::absolute(path).ok()?.components() {
@@ -48,7 +48,7 @@ pub fn without_dots(path: &Path) -> Option<PathBuf> {
     Some(plain)
 }
 
-/// The way from `folder` to `path`, going by how both are spelt.
+/// Returns the relative path from `folder` to `path`. No link is followed.
 pub fn relative(path: &Path, folder: &Path) -> PathBuf {
     let [path, folder] = [path, folder].map(|it| without_dots(it).unwrap_or_else(|| it.to_owned()));
     let way = folder.ancestors().enumerate().find_map(|(steps, above)| {
@@ -98,7 +98,7 @@ fn children(folder: &Path, name: &str) -> io::Result<BTreeSet<PathBuf>> {
     Ok(found)
 }
 
-/// `top` and the folders below it. Each counts once, however many links lead to it.
+/// Lists `top` and the folders below it. Each counts once, however many links lead to it.
 fn folders_from(top: &Path) -> io::Result<Vec<PathBuf>> {
     let mut seen = BTreeSet::new();
     let mut found = Vec::new();

@@ -1,10 +1,10 @@
-//! Waiting for something that can only be asked.
+//! Polls for a condition that sends no event.
 
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-/// Tries at once, and again after each pause. Past the deadline, the last failure counts.
+/// Tries at once, and again after each pause. Past the deadline, it returns the last failure.
 pub fn until<T>(
     deadline: Instant,
     pause: Duration,

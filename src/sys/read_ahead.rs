@@ -8,7 +8,7 @@ const CHUNK: usize = 256 << 10;
 /// This bounds the memory in use, and how much is read in vain.
 const MOST_CHUNKS: usize = 8;
 
-/// The source's bytes, and then its error if it had one.
+/// A reader that yields the source's bytes, and then its error if it had one.
 pub struct ReadAhead {
     chunks: Receiver<io::Result<Vec<u8>>>,
     current: Cursor<Vec<u8>>,
@@ -46,7 +46,7 @@ fn send_all(source: &mut impl Read, sender: &SyncSender<io::Result<Vec<u8>>>) {
 
 impl Read for ReadAhead {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        // A caller that passes over one error must not take the stream for whole.
+        // A caller that ignores one error must not then see a clean end of the stream.
         if self.has_failed {
             return Err(io::Error::other("an earlier read has failed"));
         }

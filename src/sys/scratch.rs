@@ -36,7 +36,7 @@ impl Scratch {
         Ok(scratch)
     }
 
-    /// On the file system of `path`, so that a rename can put a file there.
+    /// Makes the folder on the file system of `path`, so that a rename can put a file there.
     pub fn beside(path: &Path) -> io::Result<Self> {
         Self::within(disk::folder_of(path))
     }
@@ -70,7 +70,7 @@ impl Scratch {
         &self.path
     }
 
-    /// A new file of mode 0600.
+    /// Creates a file with the mode 0600.
     pub fn create(&self, name: &str) -> io::Result<File> {
         let mut options = File::options();
         options.read(true).write(true).create_new(true).mode(0o600);
@@ -82,7 +82,7 @@ impl Scratch {
         interrupt::deferred(|| fs::rename(self.path.join(name), to))
     }
 
-    /// Like [`Self::publish`] for a file, but fails if `to` exists.
+    /// Moves a file out like [`Self::publish`], but fails if `to` exists.
     pub fn publish_new(&self, name: &str, to: &Path) -> io::Result<()> {
         use rustix::fs::{CWD, RenameFlags, renameat_with};
         let from = self.path.join(name);
@@ -108,7 +108,7 @@ impl Drop for Scratch {
 
 /// The `.gitignore` goes last. What cannot be removed now is left to the next run.
 fn remove(path: &Path) {
-    /// Another thread may still add a file.
+    /// Removal is repeated, since another thread may still add a file.
     const TRIES: usize = 100;
     let remove_any = |path: &Path| fs::remove_file(path).or_else(|_| fs::remove_dir_all(path));
     for _ in 0..TRIES {

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use super::disk;
 use super::scratch::Scratch;
 
-/// The first bytes of the file that writing to `out` would replace. An empty file has nothing to lose.
+/// Reads the first bytes of the file that writing to `out` would replace. Returns `None` if it is absent or empty.
 pub fn start_of_earlier(out: &Path) -> Result<Option<Vec<u8>>> {
     const BLOCK: u64 = 512;
     let Some(found) = disk::optional(out.symlink_metadata())? else {
@@ -71,7 +71,7 @@ impl NewFolder {
         Ok(file)
     }
 
-    /// What is carried away on a stick must be on it.
+    /// Moves the folder into place. It is synced first, since it may be on a stick that is about to be pulled out.
     pub fn publish(self) -> Result<()> {
         let publish = || -> std::io::Result<()> {
             rustix::fs::syncfs(File::open(self.path())?)?;

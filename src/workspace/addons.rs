@@ -1,4 +1,4 @@
-//! `init --addon`: copies files of `addons/` to a spec's side, and imports them.
+//! `init --addon`: copies files of `addons/` into a spec's folder, and imports them.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -53,7 +53,8 @@ pub fn add(spec: &SpecOptions, names: &[String], observer: &dyn Observer) -> Res
     for addon in ADDONS.iter().filter(is_named) {
         written.extend(addon.add_to(&project)?);
     }
-    // Its closed policy needs an enforcer, unless the spec has one. A spec's faults are for `check` to tell.
+    // The network policy of `hardened` needs a program that enforces it. Faults in the spec are left for `check` to
+    // report.
     let lacks_enforcer = || Loaded::read(spec, Audience::Review)?.lacks_policy_enforcer();
     if is_named(&&HARDENED) && lacks_enforcer().unwrap_or(false) {
         written.extend(NETWORK_POLICY.add_to(&project)?);
@@ -108,7 +109,7 @@ impl Addon {
         Ok(written)
     }
 
-    /// The spec's text with the import, or `None` if it has that already.
+    /// Returns the spec's text with the import, or `None` if it has that already.
     fn imported_by(&self, project: &Project) -> Result<Option<String>> {
         let bytes = disk::read(&project.spec, limits::SPEC_BYTES)?;
         let text = String::from_utf8(bytes)

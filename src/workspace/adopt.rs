@@ -34,7 +34,7 @@ pub struct Adopted {
     pub not_carried: Vec<String>,
     pub changes: Vec<String>,
     pub findings: Findings,
-    /// Both lists, as text.
+    /// `not_carried` and `changes`, as text for the terminal.
     #[serde(skip)]
     pub notes: String,
     #[serde(skip)]

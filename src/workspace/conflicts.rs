@@ -18,22 +18,22 @@ use crate::sys::disk;
 /// What a run is about to do.
 #[derive(Default)]
 pub struct Intent<'a> {
-    /// `None` if it issues no keys.
+    /// Where the secret is, or `None` if the run issues no keys.
     pub secret: Option<&'a SecretSource>,
-    /// It gives a lock to each spec that has none.
+    /// Whether the run gives a lock to each spec that has none.
     pub founds: bool,
     pub out: Option<&'a Out>,
 }
 
-/// The reasons, by the specs' paths as they were given.
+/// The reason for each refusal, by the spec's path as it was given.
 pub struct Conflicts(BTreeMap<PathBuf, String>);
 
-/// Every key of a cluster derives from its name and a root.
+/// The name and the roots that a spec uses. Every key derives from those, so no two specs may share both.
 struct Claim {
     spec: PathBuf,
     name: String,
     roots: BTreeSet<RootId>,
-    /// Keys have been issued under it.
+    /// Whether keys have been issued under this name and root.
     is_in_use: bool,
 }
 
@@ -47,7 +47,7 @@ impl Claim {
         }
     }
 
-    /// A cluster that has its keys keeps them against a newcomer.
+    /// Whether this claim is refused because of `other`. A cluster that has its keys wins against a new one.
     fn yields_to(&self, other: &Self) -> bool {
         self.spec != other.spec
             && self.name == other.name
@@ -106,7 +106,7 @@ fn is_in_use(spec: &SpecOptions) -> bool {
     lock.is_ok_and(|lock| lock.is_some_and(|lock| !lock.is_unused()))
 }
 
-/// `None` for a spec with a fault, which its own turn will report.
+/// Returns `None` for a spec with a fault, which is reported when that spec is worked on.
 fn claim(spec: &SpecOptions, intent: &Intent<'_>) -> Option<Claim> {
     let loaded = Loaded::read(spec, Audience::Public).ok()?;
     let (project, name) = (loaded.project, loaded.cluster.name);
@@ -120,7 +120,7 @@ fn claim(spec: &SpecOptions, intent: &Intent<'_>) -> Option<Claim> {
         .filter(|it| intent.founds && it.named().is_some());
     let roots = match shared.map(|secret| secret.read(&project)) {
         Some(Ok(Some(secrets))) => secrets.ids().cloned().collect(),
-        // It stands for the root that this run will make.
+        // The empty id stands for the root that this run will make.
         Some(Ok(None)) => [RootId::default()].into(),
         Some(Err(_)) | None => BTreeSet::new(),
     };
@@ -192,7 +192,7 @@ fn lost_lock(own: &Claim, intent: &Intent<'_>) -> Option<String> {
     ))
 }
 
-/// The clusters in use that are no part of the run, in the newcomers' folders and in the folders beside those.
+/// Finds the clusters in use that are no part of the run, in the new clusters' folders and in the folders beside those.
 fn neighbours<'a>(newcomers: impl Iterator<Item = &'a Claim>, run: &[SpecOptions]) -> Vec<Claim> {
     let entries = |folder: &Path| {
         let entries = folder.read_dir().into_iter().flatten().flatten();

@@ -13,7 +13,7 @@ use crate::spec::Audience;
 pub struct CsrOptions {
     pub spec: SpecOptions,
     pub ca: Ca,
-    /// For the key that signs, even while a rotation waits for the next one's.
+    /// Make the request for the key that signs now, even while a rotation waits for the next key's certificate.
     pub current: bool,
     pub secret_file: Option<PathBuf>,
     pub identities: Identities,
@@ -24,12 +24,12 @@ pub struct SigningRequest {
     pub ca: &'static str,
     /// The root from which the key derives.
     pub root: RootId,
-    /// PKCS#10, in PEM.
+    /// The PKCS#10 request, in PEM.
     pub request: String,
 }
 
 pub fn csr(options: &CsrOptions, observer: &dyn Observer) -> Result<SigningRequest> {
-    // The spec may name the answer already, so none of its private files is read.
+    // The spec may already name the certificate that is still to come, so none of its private files is read.
     let loaded = Loaded::read(&options.spec, Audience::Public)?;
     let lock = loaded.project.need_lock()?;
     loaded.check_owner(&lock);

@@ -118,13 +118,13 @@ pub struct RotateOptions {
 #[derive(Serialize)]
 pub struct Rotated {
     pub step: u8,
-    /// The root that issues.
+    /// The root from which certificates are issued.
     pub root: RootId,
     pub retired: Vec<RootId>,
     pub revision: u32,
     /// What the user has to do now.
     pub next: String,
-    /// Standard output then holds the secret, and must hold nothing else.
+    /// The secret went to standard output, so nothing else may be printed there.
     #[serde(skip)]
     pub printed_secret: bool,
 }
@@ -201,7 +201,7 @@ pub fn rotate(options: &RotateOptions, observer: &dyn Observer) -> Result<Rotate
     })
 }
 
-/// Where the secret is written, if anywhere. Only the first step changes it.
+/// Decides where the secret is written, if anywhere. Only the first step changes the secret.
 fn secret_target(
     options: &RotateOptions,
     project: &Project,
@@ -264,7 +264,7 @@ pub fn forget(spec: &SpecOptions, id: &str, observer: &dyn Observer) -> Result<F
     })
 }
 
-/// What the spec needs now, for each CA or key that does not simply follow the root.
+/// Says what the spec needs now, for each CA or key that does not simply follow the root.
 fn notes_on_next(lock: &Lock, pki: &Pki) -> Vec<String> {
     let mut notes = Vec::new();
     let mut moving = Vec::new();

@@ -21,7 +21,7 @@ pub struct DiffOptions {
     pub new: PathBuf,
     pub now: Timestamp,
     pub cache: Cache,
-    /// It serves only a spec that is compared with a result.
+    /// The secret is needed only for a spec that is compared with a result.
     pub secret_file: Option<PathBuf>,
     pub identities: Identities,
 }
@@ -54,7 +54,7 @@ pub fn diff(options: &DiffOptions, observer: &dyn Observer) -> Result<Comparison
     }
 }
 
-/// `None` for a spec.
+/// Opens the result at `path`, or returns `None` if a spec is there.
 fn result_at(path: &Path, identities: &Identities) -> Result<Option<ResultFolder>> {
     if path.join(INDEX).exists() {
         return ResultFolder::open(path, identities).map(Some);
@@ -73,7 +73,8 @@ fn result_at(path: &Path, identities: &Identities) -> Result<Option<ResultFolder
     Ok(None)
 }
 
-/// A result holds real keys, and beside those every stand-in would look like a change.
+/// Builds the spec under its real secret. A result holds real keys, and beside those every stand-in would look like a
+/// change.
 fn with_real_build(
     options: &DiffOptions,
     spec: &Path,
@@ -105,13 +106,14 @@ fn with_real_build(
 
 pub(super) struct ComparedSpecs {
     pub comparison: Comparison,
-    /// The new spec's.
+    /// The warnings about the new spec.
     pub warnings: Findings,
-    /// The old one first.
+    /// The old spec and the new one, in that order.
     pub specs: [(Loaded, Locks); 2],
 }
 
-/// What one side lacks is read on neither, so that a checkout's untracked files are no change.
+/// Compares two specs. A file that one side lacks is read on neither, so that a checkout's untracked files are no
+/// change.
 pub(super) fn compare_specs(
     options: &DiffOptions,
     old_path: &Path,
@@ -220,7 +222,7 @@ fn fill_in_from(old: &mut Locks, new: &Locks) {
 struct BuiltSpec<'a> {
     cluster: &'a Cluster,
     checked: &'a Checked<'a>,
-    /// Without it, there are only bases.
+    /// The secret outputs. Without them, only the public ones are compared.
     built: Option<&'a Built<'a>>,
     public: BTreeMap<String, PublicOutput>,
     /// Each secret output's place in [`Built::output_names`].

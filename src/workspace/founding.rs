@@ -12,7 +12,7 @@ use crate::store::{Lock, Project, SecretPlace, Secrets};
 use crate::sys::memo::locked;
 
 pub enum Founding {
-    /// Nothing is written yet.
+    /// The cluster is new, and nothing is written yet.
     New(Founder),
     /// A killed `init` had written the secret, and its lock is now in place.
     Resumed(Arc<Secrets>, Box<Lock>),
@@ -68,7 +68,7 @@ impl Founding {
         Self::under(secrets, &place, false)
     }
 
-    /// An earlier root may have been rotated away because it leaked, so a new cluster takes the newest.
+    /// A new cluster takes the newest root, since an earlier one may have been rotated away because it leaked.
     fn under(secrets: Arc<Secrets>, place: &SecretPlace, joins: bool) -> Result<Self> {
         let root = secrets.newest().cloned().with_context(|| {
             format!("there is no secret in {place}: name one, or a file that does not exist yet")

@@ -8,7 +8,7 @@ use toml::de::{DeTable, DeValue};
 
 use crate::sys::disk;
 
-/// The text with `path` as its last import, or `None` if `is_same` holds for one that it has.
+/// Returns the text with `path` as its last import, or `None` if `is_same` holds for an import that it has.
 pub fn with_import(
     whole: &str,
     path: &str,
@@ -54,7 +54,7 @@ fn with_key(text: &str, quoted: &str, newline: &str) -> String {
     format!("{before}{above}imports = [{quoted}]{newline}{below}{after}")
 }
 
-/// `list` has its brackets, and `last` is the place of its last item in it.
+/// Appends an item to `list`, which includes its brackets. `last` is the place of its last item.
 fn with_item(list: &str, last: Option<Range<usize>>, quoted: &str, newline: &str) -> String {
     let (head, tail) = list.split_at(last.as_ref().map_or(1, |last| last.end));
     let Some(closing_line) = tail.rfind('\n') else {

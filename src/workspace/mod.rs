@@ -1,5 +1,5 @@
-//! A spec folder's life. Each command is one function, from its options to its report. One that takes several
-//! specs is a method of its run, which holds what they share.
+//! The commands that work on a spec's folder. Each is one function, from its options to its report. One that takes
+//! several specs is a method of its run, which holds what they share.
 
 mod addons;
 mod adopt;
@@ -77,7 +77,7 @@ fn read_secret(
     place.read_for(lock, identities)
 }
 
-/// A checkout may be read-only, and that stops no build.
+/// Makes git ignore the secrets. A failure is only a warning, since a checkout may be read-only.
 fn ignore_secrets(loaded: &Loaded, place: &SecretPlace, observer: &dyn Observer) {
     if let Err(error) = loaded.project.ignore_in_git(place, &loaded.secret_files) {
         observer.warning(&format!(
@@ -86,7 +86,7 @@ fn ignore_secrets(loaded: &Loaded, place: &SecretPlace, observer: &dyn Observer)
     }
 }
 
-/// The first few of what may be thousands.
+/// Lists the first few items, and counts the rest, which may be thousands.
 pub fn listed(items: &[String]) -> String {
     const MOST: usize = 12;
     match items.split_at_checked(MOST) {
@@ -102,7 +102,7 @@ fn commit_advice(project: &Project, changes: &str) -> String {
     format!("Commit {}, which has changed: {changes}", path.display())
 }
 
-/// A path need not be UTF-8, and JSON must be.
+/// Serialises a path lossily, since a path need not be UTF-8 and JSON must be.
 fn lossy<S: serde::Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_str(&path.display())
 }

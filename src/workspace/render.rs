@@ -17,7 +17,7 @@ use crate::sys::{disk, interrupt};
 
 pub struct RenderOptions {
     pub spec: SpecOptions,
-    /// A node or a pool.
+    /// The name of a node or a pool.
     pub machine: String,
     pub out: PathBuf,
     pub cache: Cache,

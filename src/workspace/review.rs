@@ -16,10 +16,10 @@ use crate::spec::{Audience, Machine};
 use crate::store::{Lock, Project, find_specs};
 use crate::sys::pattern;
 
-/// By their paths from the folder that was named.
+/// The sites of one side, by their paths from the folder that was named.
 type Sites = BTreeMap<String, Project>;
 
-/// `None` unless both sides are folders of spec folders. One of them may be empty.
+/// Returns `None` unless both sides are folders of spec folders. One of them may be empty.
 pub fn review(options: &DiffOptions, observer: &dyn Observer) -> Result<Option<Review>> {
     let may_hold_sites = |path: &Path| {
         path.is_dir() && !path.join(INDEX).exists() && !Project::at(path).spec.exists()
@@ -74,7 +74,7 @@ pub fn review(options: &DiffOptions, observer: &dyn Observer) -> Result<Option<R
     Ok(Some(review))
 }
 
-/// One side may lie within the other.
+/// Finds the sites below `top`. It leaves out the other side, which may lie within it.
 fn sites_in(top: &Path, other_side: &Path) -> Result<Sites> {
     let found = find_specs(top, Some(other_side))?.into_iter();
     Ok(found.map(|it| (it.name_from(top), it)).collect())
@@ -108,7 +108,7 @@ fn drop_imports(sites: &mut Sites, options: &DiffOptions) {
     });
 }
 
-/// The old name of each site whose folder was renamed. Its lock has the same cluster and root.
+/// Finds the old name of each site whose folder was renamed, by the cluster and root in its lock.
 fn moves(old: &Sites, new: &Sites) -> BTreeMap<String, String> {
     let unmatched = |sites: &Sites, others: &Sites| -> Vec<(String, Lock)> {
         let alone = sites.iter().filter(|(name, _)| !others.contains_key(*name));
@@ -176,7 +176,7 @@ impl Reviewer<'_> {
         report
     }
 
-    /// One line for each finding. A shared file has one name, by whatever path a site imports it.
+    /// Writes one line for each finding. A shared file gets one name, by whatever path a site imports it.
     fn in_words(&self, findings: &Findings, severity: &str) -> Vec<String> {
         let all = findings.to_json().into_iter();
         let line = |finding: serde_json::Value| {

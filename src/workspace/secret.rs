@@ -14,12 +14,12 @@ use crate::sys::memo::Outcomes;
 #[derive(Default)]
 pub struct SecretSource {
     named: Option<PathBuf>,
-    /// The named place is for a new secret, and one that is there serves no new cluster.
+    /// The named place is where a new secret goes. A secret that is there already must not serve a new cluster.
     pub(super) is_output: bool,
     pub(super) identities: Identities,
-    /// A pipe gives its content only once.
+    /// The secret that was read from a pipe, which gives its content only once.
     piped: Outcomes<(), Option<Arc<Secrets>>>,
-    /// What this run has made for the named place.
+    /// The secret that this run has made for the named place.
     pub(super) new: Mutex<Option<NewSecret>>,
 }
 
@@ -60,7 +60,7 @@ impl SecretSource {
         }
     }
 
-    /// The secret, with every root that `lock` uses.
+    /// Reads the secret, and fails unless it has every root that `lock` uses.
     pub(super) fn read_for(
         &self,
         project: &Project,

@@ -1,7 +1,7 @@
-//! What has been worked out from a file's content, kept for as long as the file has the same stamp, as git's index
-//! does. Files go by their inodes, so every path to one finds the same answers.
+//! Caches what was computed from a file's content for as long as the file has the same stamp, as git's index
+//! does. Entries are keyed by inode, so every path to a file finds the same answers.
 //!
-//! It holds for one [`Session`], and outside of one each question is worked out anew. Only [`keep_in`] makes answers
+//! The cache lasts for one [`Session`], and outside of one nothing is cached. Only [`keep_in`] makes answers
 //! outlast the run.
 
 mod saved;
@@ -19,9 +19,9 @@ use super::{environment, sha256, sha256_of_file};
 use saved::SavedFile;
 use stamp::{Inode, Stamp, TICK, is_dated_here};
 
-/// A smaller file is read again in less time than its record costs every later run.
+/// A smaller file is not saved, since reading it again costs less than loading its entry in every later run.
 const LEAST_SAVED_BYTES: u64 = 1 << 20;
-/// The fact that [`sha256_of`] works out.
+/// The name of the fact that [`sha256_of`] computes.
 pub const SHA256: &str = "sha256";
 
 static STATE: Mutex<Option<State>> = Mutex::new(None);
@@ -29,7 +29,7 @@ static STATE: Mutex<Option<State>> = Mutex::new(None);
 #[derive(Default)]
 struct State {
     files: BTreeMap<Inode, Known>,
-    /// The file of earlier runs' facts, and what it held.
+    /// The path of the file that has earlier runs' facts, and its content at the start of this run.
     saved: Option<(PathBuf, Vec<SavedFile>)>,
 }
 
@@ -46,7 +46,7 @@ struct Known {
 #[derive(Clone)]
 struct Fact {
     answer: String,
-    /// So is every file that it was worked out from.
+    /// Whether every file that the answer was computed from is lasting.
     is_lasting: bool,
 }
 
@@ -115,7 +115,7 @@ impl Drop for Session {
     }
 }
 
-/// Takes up the facts that earlier runs left in `path`, and leaves this session's there when it ends.
+/// Loads the facts that earlier runs saved in `path`, and saves this session's there when it ends.
 pub fn keep_in(path: PathBuf) {
     let mut state = locked(&STATE);
     let Some(state) = state.as_mut() else { return };
@@ -130,7 +130,7 @@ pub fn keep_in(path: PathBuf) {
     state.saved = Some((path, files));
 }
 
-/// What is known of the file as it is now, which is nothing if it has changed.
+/// Returns the entry for the file as it is now. A file that has changed gets an empty one.
 fn look(path: &Path) -> Option<Known> {
     let mut state = locked(&STATE);
     let state = state.as_mut()?;
@@ -147,7 +147,8 @@ fn look(path: &Path) -> Option<Known> {
     Some(known)
 }
 
-/// The answer to a question about the content of some files. `question` must name all else that it depends on.
+/// Returns the cached answer to a question about the content of some files, or computes it. `question` must name all
+/// else that the answer depends on.
 pub fn fact<E>(
     paths: &[&Path],
     question: &str,
@@ -170,7 +171,7 @@ pub fn fact<E>(
     Ok(fact.answer)
 }
 
-/// What was made from one file, for this session only.
+/// Returns a value that is made from one file, and cached for this session only.
 pub fn value<T: Any + Send + Sync, E>(
     path: &Path,
     question: &str,
@@ -189,7 +190,7 @@ pub fn sha256_of(path: &Path) -> io::Result<String> {
     fact(&[path], SHA256, || sha256_of_file(path))
 }
 
-/// A fact that [`note`] was given.
+/// Returns a fact that [`note`] has recorded.
 pub fn recall(path: &Path, question: &str) -> Option<String> {
     Some(look(path)?.facts.get(&question.to_owned())?.answer)
 }
@@ -205,7 +206,7 @@ pub fn note(path: &Path, sha256: &str, question: &str, answer: &str) {
     }
 }
 
-/// For a file that turned out to differ from what was known of it.
+/// Drops the entry of a file that turned out to differ from it.
 pub fn forget(path: &Path) {
     if let (Some(state), Some(stamp)) = (locked(&STATE).as_mut(), Stamp::at(path)) {
         state.files.remove(&stamp.inode);
@@ -242,7 +243,7 @@ pub fn remove_file(path: &Path) -> io::Result<()> {
     change_names(&[path], None, || fs::remove_file(path))
 }
 
-/// A name that comes or goes changes a file's stamp, and not its content, so what is known of it stays.
+/// Adding or removing a name changes a file's stamp but not its content, so its entry is kept under the new stamp.
 fn change_names(
     paths: &[&Path],
     moved_to: Option<&Path>,

@@ -16,13 +16,13 @@ const MOST_BYTES: u64 = 16 << 20;
 
 #[derive(PartialEq, Serialize, Deserialize)]
 pub struct SavedFile {
-    /// Where it was last seen.
+    /// The path at which the file was last seen.
     pub path: PathBuf,
     pub stamp: Stamp,
     pub facts: BTreeMap<String, String>,
 }
 
-/// Nothing, if the file is damaged, or if another user could have written it.
+/// Returns no facts if the file is damaged, or if another user could have written it.
 pub fn read(path: &Path) -> Vec<SavedFile> {
     let read = || {
         let file = disk::open(path).ok()?;
@@ -39,7 +39,7 @@ pub fn read(path: &Path) -> Vec<SavedFile> {
     read().unwrap_or_default()
 }
 
-/// It is not synced: its own hash shows a file that a power cut has torn.
+/// The file is not synced, since the hash in it reveals a write that a power cut has torn.
 pub fn write(path: &Path, files: &[SavedFile]) -> io::Result<()> {
     const STAGED: &str = "file";
     let files = serde_json::to_string(files)?;

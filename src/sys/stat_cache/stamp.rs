@@ -1,4 +1,4 @@
-//! What tells one state of a file from another without reading it.
+//! A stamp is the metadata that shows whether a file has changed, without reading the file.
 
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
@@ -18,9 +18,9 @@ pub type Inode = (u64, u64);
 pub struct Stamp {
     pub inode: Inode,
     pub size: u64,
-    /// In seconds and nanoseconds.
+    /// The mtime, in seconds and nanoseconds.
     modified: (i64, i64),
-    /// No program can set this one.
+    /// The ctime, which no program can set.
     changed: (i64, i64),
 }
 

@@ -14,7 +14,7 @@ const OWN_IPV4: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 113);
 const OWN_IPV6: Ipv6Addr = Ipv6Addr::new(0x2001, 0xdb8, 0x113, 0, 0, 0, 0, 0x113);
 const OWN_DEVICES: [&str; 3] = ["kubebale-svc", "kubebale0", "cni0"];
 
-/// The host's lasting addresses, those of its default routes first. A host without a link has none.
+/// Lists the host's lasting addresses, those of its default routes first. A host without a link has none.
 pub fn of_host() -> Vec<IpAddr> {
     let arguments = ["-json", "address", "show", "up", "scope", "global"];
     let listing = process::run(QUICK, "ip", &arguments).ok();
@@ -39,7 +39,7 @@ fn routed(is_ipv4: bool) -> Option<IpAddr> {
     Some(socket.local_addr().ok()?.ip())
 }
 
-/// IPv6's temporary addresses change each day, and nobody dials one.
+/// Leaves out the cluster's devices and IPv6's temporary addresses, which change each day and which nobody dials.
 fn lasting(links: &Json) -> Vec<IpAddr> {
     let is_hosts = |link: &&Json| !OWN_DEVICES.iter().any(|name| link["ifname"] == *name);
     let links = yaml::items(links).iter().filter(is_hosts);
@@ -68,8 +68,8 @@ pub fn is_in_cluster(cluster: &Cluster, address: &IpAddr) -> bool {
     is_pods(cluster, address) || services.any(|range| range.contains(address))
 }
 
-/// One address for each family of the pod ranges, that of the service range first. An appliance's node has addresses of
-/// its own, which no link can take away. Any other takes the host's.
+/// Picks one address for each family of the pod ranges, that of the service range first. An appliance's node has
+/// addresses of its own, which no link can take away. Any other node takes the host's.
 pub fn of_node(cluster: &Cluster, node: &Node, host: &[IpAddr]) -> Result<Vec<IpAddr>> {
     let candidates = match (&cluster.appliance, node.automatic) {
         (_, false) => return Ok(node.addresses.iter().map(|address| *address).collect()),

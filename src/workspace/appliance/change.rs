@@ -42,21 +42,21 @@ pub struct Change {
     /// The digest of the release that the appliance has afterwards.
     pub release: String,
     pub timeout: Duration,
-    /// Hazards that the caller has dealt with.
+    /// The hazards that the caller has dealt with, and that are therefore waived.
     pub harmless: Vec<HazardName>,
     /// A snapshot that takes the place of etcd's data.
     pub start_from: Option<PathBuf>,
 }
 
-/// What a change has come to.
+/// The outcome of a change.
 pub struct Settled {
-    /// It is an error if the change was refused, or if this command lost sight of its watch.
+    /// This is an error if the change was refused, or if this command could not follow its watch to the end.
     pub watched: Result<Watched>,
     pub receipt: Option<Receipt>,
 }
 
-/// A sole member has no peer to lose by moving. The ledger keeps changes in order, whatever a dropped one did to the
-/// lock. Nobody is there to mend an unfit host, so it gets its chance to work.
+/// These hazards are always waived. etcd's only member has no peer to lose by moving. The ledger keeps changes in
+/// order, whatever a dropped one did to the lock. Nobody is there to mend an unfit host, so it gets its chance to work.
 const HARMLESS: [HazardName; 3] = [
     HazardName::EtcdAddress,
     HazardName::OlderRevision,
@@ -279,7 +279,7 @@ impl<'a> Appliance<'a> {
         if !staged.exists() {
             return Ok(());
         }
-        // In this order, the ledger never says of one snapshot what is true of the other.
+        // The old snapshot goes first, so that after a power cut the ledger never names the wrong release for it.
         disk::optional(fs::remove_file(&kept))?;
         self.ledger.snapshot_of = Some(release.to_owned());
         self.ledger.save(&self.home)?;
@@ -332,7 +332,7 @@ impl<'a> Appliance<'a> {
         Some(receipt)
     }
 
-    /// Leaves a receipt, and notes in the ledger that the file is dealt with. The caller saves that.
+    /// Writes a receipt, and notes in the ledger that the file is dealt with. The caller saves the ledger.
     pub fn leave(&mut self, receipt: &Receipt, source: &Source, installed: &str) {
         if let Err(error) = receipt.write_beside_its_file() {
             self.observer.warning(&format!("{error:#}"));
@@ -346,7 +346,7 @@ impl<'a> Appliance<'a> {
         self.ledger.handled.insert(path, handled);
     }
 
-    /// Removes what no pending change needs. It holds keys and takes room.
+    /// Removes the files that only a pending change needs, since they hold keys and take room.
     fn tidy(&self) -> Result<()> {
         home::remove_folder(&self.home.staged())?;
         home::remove_folder(&self.home.incoming())
@@ -355,7 +355,7 @@ impl<'a> Appliance<'a> {
 
 impl Drop for Appliance<'_> {
     fn drop(&mut self) {
-        // What the disk says counts, since settling may have failed halfway.
+        // The ledger is read from the disk, since settling may have failed halfway.
         if Ledger::read(&self.home).is_ok_and(|ledger| ledger.pending.is_none()) {
             drop(self.tidy());
         }

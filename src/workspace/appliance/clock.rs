@@ -35,7 +35,7 @@ fn is_synchronised(home: &Home, now: Timestamp) -> bool {
         && process::run(QUICK, "timedatectl", &arguments).is_ok_and(|said| said.trim() == "yes")
 }
 
-/// Gives the time before which no right clock can be, or fails if `now` is before it. `known` is an earlier answer.
+/// Returns the earliest time that a right clock can show, or fails if `now` is before it. `known` is an earlier answer.
 pub fn earliest(
     home: &Home,
     known: Option<Timestamp>,

@@ -1,4 +1,4 @@
-//! The folder in which an appliance keeps what is its own. docs/reference/formats.md lists its files.
+//! The folder in which an appliance keeps its secret, lock and ledger. docs/reference/formats.md lists its files.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -41,7 +41,7 @@ impl Home {
         node::has_systemd(&self.root)
     }
 
-    /// It has a lock and a secret, and no spec.
+    /// Returns the folder as a project, which has a lock and a secret, but no spec.
     pub fn project(&self) -> Project {
         Project::at(&self.path.join("cluster.toml"))
     }
@@ -51,7 +51,7 @@ impl Home {
         Ok((self.project().read_lock()?).is_some_and(|lock| !lock.is_unused()))
     }
 
-    /// The customer's settings that the node runs with.
+    /// Reads the customer's settings that the node runs with.
     pub fn accepted_site(&self) -> Result<String> {
         let path = self.path.join(SITE);
         let text = disk::optional(disk::read_text(&path, limits::FILE_BYTES));
@@ -59,12 +59,12 @@ impl Home {
         Ok(text.unwrap_or_default())
     }
 
-    /// The change that is underway.
+    /// Returns the folder of the change that is under way.
     pub fn staged(&self) -> PathBuf {
         self.path.join("staged")
     }
 
-    /// A release while it is being put together.
+    /// Returns the folder in which a release is put together.
     pub fn incoming(&self) -> PathBuf {
         self.path.join("incoming")
     }

@@ -28,14 +28,14 @@ fn entries(folder: &Path) -> Vec<PathBuf> {
     paths
 }
 
-/// The name without its number, if the file is one of a delta's parts.
+/// Returns the path without its number, if the file is one of a delta's parts.
 fn whole_of(path: &Path) -> Option<PathBuf> {
     let number = path.extension()?.as_encoded_bytes();
     let is_numbered = number.len() >= 3 && number.iter().all(u8::is_ascii_digit);
     (is_numbered && path.with_extension("001").exists()).then(|| path.with_extension(""))
 }
 
-/// The release at a path, with a fingerprint of all its files.
+/// Returns the release at a path, with a fingerprint of all its files.
 pub fn source(path: &Path) -> Result<Source> {
     let cannot_read = || format!("cannot read {}", path.display());
     let path = match path.file_name() {
@@ -69,7 +69,7 @@ pub fn source(path: &Path) -> Result<Source> {
     })
 }
 
-/// Each folder of a result and each delta, in the order of their names. A result's files may also lie there loose.
+/// Lists each folder of a result and each delta, in name order. A result's files may also lie directly in the inbox.
 pub fn sources(inbox: &Path) -> Vec<Source> {
     let is_release = |path: &PathBuf| {
         [INDEX, SUMS].iter().any(|name| path.join(name).exists())

@@ -19,7 +19,7 @@ const FILE: &str = "ledger.json";
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
 pub struct Ledger {
-    /// No clock that is right can be before this.
+    /// When the image was baked. A clock that is before this must be wrong.
     pub baked: Option<Timestamp>,
     /// The host's addresses that the API server's certificate names.
     pub addresses: Vec<IpAddr>,
@@ -63,18 +63,19 @@ pub enum Purpose {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Source {
     pub path: PathBuf,
-    /// It changes when the content does.
+    /// A hash that changes whenever the content does.
     pub fingerprint: String,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Handled {
     pub fingerprint: String,
-    /// The time of a refusal, and the release that was installed then. Its cause may pass.
+    /// The time of a refusal, and the release that was installed then. The file is tried again, since the cause may
+    /// pass.
     pub refused: Option<(Timestamp, String)>,
 }
 
-/// One digest for the manifests of a base and its image sets.
+/// Makes one digest from the manifests of a base and its image sets.
 pub fn digest(identities: impl IntoIterator<Item = String>) -> String {
     let mut all = Vec::from_iter(identities);
     all.sort();

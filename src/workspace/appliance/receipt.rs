@@ -22,7 +22,7 @@ pub struct Receipt {
     #[serde(serialize_with = "crate::workspace::lossy")]
     pub file: PathBuf,
     pub outcome: Outcome,
-    /// It is unknown if the file could not be read or trusted.
+    /// The release in the file, or `None` if the file could not be read or trusted.
     pub release: Option<Release>,
     /// The release that the appliance ran when the file came.
     pub previous: Option<Release>,
@@ -39,13 +39,13 @@ pub enum Outcome {
     Current,
     /// Nothing was changed.
     Refused,
-    /// The appliance was not well with it, has gone back, and is well again.
+    /// The appliance was unhealthy with the release, has gone back, and is healthy again.
     Undone,
-    /// The appliance was not well with it, and is not known to be well now.
+    /// The appliance was unhealthy with the release, and is not known to be healthy now.
     Failed,
 }
 
-/// All that a person needs to know of an error, since a receipt has no other output beside it.
+/// Writes out an error with all its findings, since a receipt has no other output beside it.
 pub fn reason(error: &anyhow::Error) -> String {
     match error.downcast_ref::<Refusal>() {
         Some(refusal) => format!("{}{error:#}", refusal.findings.to_text(false)),

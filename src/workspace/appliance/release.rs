@@ -71,7 +71,7 @@ impl Offer {
         ledger::digest(self.listings().filter_map(|it| it.identity.clone()))
     }
 
-    /// The archives that the appliance lacks, each with the hash that the index lists.
+    /// Returns the archives that the appliance lacks, each checked against the hash that the index lists.
     pub fn archives(mut self, appliance: &Appliance<'_>) -> Result<Vec<Trusted>> {
         let holdings = appliance.holdings()?;
         let held = Vec::from_iter(holdings.current().public().map(HeldArchive::identity));
@@ -106,7 +106,7 @@ fn is_part_of_result(path: &Path) -> bool {
     name == INDEX || name.starts_with(SUMS) || name.ends_with(".tar.gz")
 }
 
-/// Nothing is trusted yet, so only the small files that can show a signature are made.
+/// Opens a delta. Nothing is trusted yet, so only the small files that can show a signature are made.
 fn receive(
     appliance: &Appliance<'_>,
     path: &Path,

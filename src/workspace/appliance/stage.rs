@@ -30,7 +30,7 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 pub struct Staged {
     /// The node's archive.
     pub archive: PathBuf,
-    /// How long the node and the application may take to be well with it.
+    /// How long the node and the application may take to become healthy with the archive.
     pub timeout: Duration,
 }
 
@@ -110,7 +110,7 @@ fn only_node(cluster: &Cluster) -> Result<(&Machine, &Node)> {
     }
 }
 
-/// The assignment that adds the host's addresses to the API server's certificate.
+/// Returns the `--set` assignment that adds the host's addresses to the API server's certificate.
 fn certified_hosts(machine: &Machine, addresses: &[IpAddr]) -> String {
     let named = machine.settings.api_server.sans.iter();
     let mut hosts = Vec::from_iter(named.map(|host| host.value.to_string()));
@@ -132,7 +132,8 @@ fn warn_of_overlaps(cluster: &Cluster, addresses: &[IpAddr], observer: &dyn Obse
     }
 }
 
-/// The CAs date from the baking, so that they are valid whatever the clock says at the first boot.
+/// Reads this clone's lock, or makes it. The CAs date from the baking, so that they are valid whatever the clock says
+/// at the first boot.
 fn own_lock(
     home: &Home,
     cluster: &Cluster,
@@ -154,7 +155,7 @@ fn own_lock(
     }
 }
 
-/// The base is in the image already.
+/// Builds the node's archive and the administrators'. The base is in the image already.
 fn build(
     home: &Home,
     spec: &SpecOptions,
@@ -216,8 +217,8 @@ pub fn stage_release(
     stage(home, &ledger, &inputs, observer)
 }
 
-/// Has the release's own kubebale do that. Only it is sure to read the spec, and to give the bytes that it will give
-/// once it is installed. This also shows that it runs on this host.
+/// Has a release's own kubebale stage the node. Only it is sure to read the spec, and to give the bytes that it will
+/// give once it is installed. This also shows that it runs on this host.
 pub fn stage_by(program: &Path, spec: &Path, now: Timestamp) -> Result<Staged> {
     let path = crate::node::runnable_place(program.to_owned(), "next")?;
     let run = || {
@@ -234,7 +235,8 @@ pub fn stage_by(program: &Path, spec: &Path, now: Timestamp) -> Result<Staged> {
     staged.context("the release's own kubebale cannot build this node")
 }
 
-/// The other end of [`stage_by`], whose caller holds the appliance's folder. Gives the answer to print.
+/// Runs in the process that [`stage_by`] starts, whose parent has locked the appliance's folder. Returns the answer to
+/// print.
 pub fn stage_for_parent(spec: &Path, now: &str, observer: &dyn Observer) -> Result<String> {
     let staged = stage_release(&Home::at(Path::new("/"))?, spec, now.parse()?, observer)?;
     Ok(serde_json::to_string(&staged)?)

@@ -12,7 +12,7 @@ use crate::model::layout;
 use crate::sys::disk;
 use crate::sys::process::{self, SLOW};
 
-/// A boot starts everything anew, and forgets this.
+/// The file is in /run, since a boot restarts everything anyway.
 const FILE: &str = "/run/kubebale/surroundings.json";
 /// The API server takes a token that is this many seconds early.
 const LEEWAY: i64 = 60;
@@ -23,7 +23,7 @@ struct Surroundings {
     name_servers: Vec<String>,
 }
 
-/// What fails here is tried again by the next run.
+/// Restarts what the surroundings have left behind. A failure is only logged, and the next run tries again.
 pub fn follow(appliance: &Appliance<'_>) {
     if appliance.home.is_running()
         && let Err(error) = try_to_follow(appliance)

@@ -23,13 +23,13 @@ use crate::pki::seal::Identities;
 use crate::spec::Audience;
 
 pub struct UpdateOptions {
-    /// Without one, whatever is new in the inbox is taken.
+    /// The release to install. Without one, whatever is new in the inbox is taken.
     pub release: Option<PathBuf>,
     pub root: PathBuf,
     pub trust: ReleaseTrust,
-    /// These open a sealed delta.
+    /// The keys that open a sealed delta.
     pub identities: Identities,
-    /// It takes the place of the release's own.
+    /// This takes the place of the release's `appliance.timeout`.
     pub timeout: Option<Duration>,
     pub waiver: Waiver,
     pub now: Timestamp,
@@ -136,7 +136,7 @@ fn take(
     Ok(receipt)
 }
 
-/// Gives `None` if the appliance has this release already. The receipt gets the release as soon as that is known.
+/// Returns `None` if the appliance has this release already. The receipt gets the release as soon as that is known.
 fn try_to_take(
     appliance: &mut Appliance<'_>,
     source: &Source,
@@ -223,7 +223,8 @@ fn installed_signers(appliance: &Appliance<'_>) -> Result<Signers> {
     Signers::read(&root.path(layout::APPLIANCE_SIGNERS)?)
 }
 
-/// Why a release that differs from the installed one should not follow it. A base from before `[appliance]` has no release.
+/// Lists the reasons why a release should not follow the installed one. A base from before `[appliance]` has no
+/// release.
 fn out_of_order(
     release: &Release,
     installed: Option<&Release>,

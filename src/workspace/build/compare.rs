@@ -9,7 +9,7 @@ use crate::compile::Observer;
 use crate::model::{INDEX, Index, SUMS, limits};
 use crate::sys::{disk, stat_cache};
 
-/// A build that `is_whole` must also have the same index and sums.
+/// Fails unless the folder has each archive that was built. If the build `is_whole`, the index and sums must match too.
 pub fn require_same(
     index: &Index,
     folder: &Path,

@@ -28,7 +28,7 @@ pub struct BuildOptions {
     pub audience: Audience,
     /// The outputs to build. Without a pattern, all are.
     pub only: Vec<glob::Pattern>,
-    /// Found the cluster if it has no lock.
+    /// Give the cluster a lock and a secret if it has no lock.
     pub init: bool,
     /// Fail if the lock would change.
     pub locked: bool,
@@ -42,7 +42,7 @@ pub struct BuildOptions {
 pub enum Out {
     BesideTheSpec,
     Folder(PathBuf),
-    /// Each into a folder here, which has its cluster's name.
+    /// Each result goes into a folder below this one, which has its cluster's name.
     Within(PathBuf),
 }
 
@@ -66,7 +66,7 @@ pub struct BuildRun {
 
 impl BuildRun {
     pub fn new(options: BuildOptions, specs: &[SpecOptions]) -> Self {
-        // A check must read all that it vouches for.
+        // `--check` must read every file that it reports on, so it uses no saved stat cache.
         if !options.compare {
             options.cache.keep_stat_cache();
         }
@@ -210,7 +210,7 @@ fn build(run: &BuildRun, spec: &SpecOptions, observer: &dyn Observer) -> Result<
     })
 }
 
-/// The lock, and how it comes to be if this build founds the cluster.
+/// Reads the lock, or prepares the first one if this build founds the cluster.
 fn open_lock(run: &BuildRun, loaded: &Loaded) -> Result<(Locks, Option<Founding>)> {
     let options = &run.options;
     if !options.init || loaded.project.read_lock()?.is_some() {
@@ -231,7 +231,7 @@ fn open_secret(
     observer: &dyn Observer,
 ) -> Result<Arc<Secrets>> {
     if locks.recorded.is_none() {
-        // Each fails with what to do: the first if there is a secret, the second if there is none.
+        // These two are called for their errors: the first fails if there is a secret, and the second if there is none.
         Founding::prepare(project, &options.secret, false)?;
         project.need_lock()?;
         bail!("an interrupted `init` has now been completed: run this again");

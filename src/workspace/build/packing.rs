@@ -13,7 +13,7 @@ use crate::compile::{Built, Checked, Observer, Unit};
 use crate::model::{Listing, Manifest};
 use crate::pack::{Archive, OutputFolder, Reuse};
 
-/// By output.
+/// Each output's listing, by its name.
 type Listings = BTreeMap<String, Listing>;
 
 #[derive(Default)]
@@ -23,7 +23,7 @@ pub struct Packed {
 }
 
 pub struct Packer<'a> {
-    /// Without one, the archives are only hashed.
+    /// Where the archives go. Without a folder, they are only hashed.
     pub folder: Option<&'a OutputFolder>,
     pub reuse: Reuse<'a>,
     pub only: &'a [Pattern],
@@ -40,7 +40,7 @@ pub fn checksum(built: &Built<'_>, listings: &Listings) -> Result<String> {
 }
 
 impl Packer<'_> {
-    /// A public build has no `built`.
+    /// Packs the chosen outputs. A public build has no `built`, and packs only the public ones.
     pub fn pack_all(&self, checked: &Checked<'_>, built: Option<&Built<'_>>) -> Result<Packed> {
         let mut names: Vec<String> = checked
             .public_outputs()
@@ -58,7 +58,8 @@ impl Packer<'_> {
         let Some(built) = built else {
             return self.pack_bases(checked);
         };
-        // The public ones stay on this thread: one of rayon's must not wait for another spec's archive.
+        // The public archives are packed on this thread, since a thread of rayon's must not wait for another spec's
+        // archive.
         let mut secret = Ok(Listings::new());
         let public = rayon::in_place_scope(|scope| {
             scope.spawn(|_| secret = self.pack_secret(built));
@@ -70,7 +71,7 @@ impl Packer<'_> {
         Ok(packed)
     }
 
-    /// One at a time, since each uses every thread and a few blocks' worth of memory.
+    /// Packs the public archives one at a time, since each uses every thread and a few blocks' worth of memory.
     fn pack_bases(&self, checked: &Checked<'_>) -> Result<Packed> {
         let mut packed = Packed::default();
         for public in checked.public_outputs() {

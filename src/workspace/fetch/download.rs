@@ -1,4 +1,4 @@
-//! One file into the cache, going on from where an earlier attempt or run broke off.
+//! Downloads one file into the cache, and resumes where an earlier attempt or run broke off.
 
 use anyhow::{Result, bail};
 
@@ -10,7 +10,7 @@ use crate::workspace::remote::retry::retry;
 
 pub struct Download<'a> {
     pub name: &'a str,
-    /// A digest, and who gave it.
+    /// The digest that the file must have, and the words that tell the user where that comes from.
     pub expected: Option<(&'a str, &'a str)>,
     pub observer: &'a dyn Observer,
 }
@@ -108,7 +108,7 @@ fn validator_of(answer: &Answer) -> Option<&str> {
     }
 }
 
-/// The whole file's size, if the answer is a piece that begins at `start`.
+/// Returns the whole file's size, if the answer is a piece that begins at `start`.
 fn total_if_from(answer: &Answer, start: u64) -> Option<u64> {
     let rest = answer
         .header("content-range")?

@@ -19,7 +19,7 @@ use crate::workspace::remote::client::{Answer, Client, Headers};
 use crate::workspace::remote::registry::Repository;
 use crate::workspace::remote::retry::retry;
 
-/// It publishes a checksum beside each file.
+/// Kubernetes' download host publishes a checksum beside each file.
 const UPSTREAM: &str = "dl.k8s.io";
 const PUBLISHED: &str = "its published checksum: try again, or name another source";
 const LOCK: &str = "the lock. If the change is meant, delete that pin, there or in the file of `payload.pins`, and fetch again";
@@ -163,7 +163,7 @@ impl<'a> Fetcher<'a> {
         Ok(digest)
     }
 
-    /// Returns the digest.
+    /// Downloads a file at most once in a run, and returns its digest.
     fn download(
         &self,
         name: &str,
@@ -181,7 +181,7 @@ impl<'a> Fetcher<'a> {
     }
 }
 
-/// The line that names `file`, or else a sum that stands alone in the text.
+/// Returns the only sum in the text, or else the one on the line that names `file`.
 fn sum_of<'a>(file: &str, sums: &'a str) -> Option<&'a str> {
     let mut listed = Vec::new();
     for line in sums.lines() {

@@ -10,7 +10,7 @@ use crate::store::{ChartPin, ImagePin, Inputs};
 
 #[derive(Default)]
 pub struct Pins {
-    /// Digests, by URL.
+    /// Each program's digest, by its URL.
     pub binaries: BTreeMap<String, Option<String>>,
     images: BTreeMap<String, WantedImage>,
 }
@@ -34,7 +34,7 @@ impl WantedImage {
 }
 
 impl Pins {
-    /// The pins that `wants` need, with the digests that `old` has, or else those in `shared`.
+    /// Makes the pins that `wants` need, with the digests that `old` has, or else those in `shared`.
     pub fn carry_over(wants: &[&Want], old: &Inputs, shared: &BTreeMap<String, String>) -> Self {
         let mut pins = Self::default();
         for want in wants {
@@ -90,7 +90,7 @@ impl Pins {
         }
     }
 
-    /// How these and `charts` differ from `old`, in words.
+    /// Describes how these pins and `charts` differ from `old`.
     pub fn changes(&self, charts: &BTreeMap<String, ChartPin>, old: &Inputs) -> Vec<String> {
         let known = |(name, pin): (&String, &ChartPin)| (name.clone(), Some(pin.clone()));
         let charts = charts.iter().map(known).collect();

@@ -11,10 +11,10 @@ use crate::store::{ChartPin, Inputs, Lock, PinsFile, Project, SharedPins};
 use crate::workspace::{commit_advice, listed};
 
 pub struct Record {
-    /// As its file has it.
+    /// The lock as it is on the disk.
     saved: Lock,
     recorded: RecordedPins,
-    /// With the pins to start from.
+    /// The lock with the pins that this run starts from.
     pub lock: Lock,
     is_locked: bool,
 }
@@ -36,13 +36,13 @@ impl Record {
         })
     }
 
-    /// The pins that `wants` need, with the digests that this spec or another has already.
+    /// Makes the pins that `wants` need, with the digests that this spec or another has already.
     pub fn carry_over(&self, wants: &[&Want]) -> Pins {
         let shared = self.recorded.shared_digests();
         Pins::carry_over(wants, &self.recorded.inputs, &shared)
     }
 
-    /// How these differ from what is recorded, in words.
+    /// Describes how these pins differ from the recorded ones.
     pub fn changes(&self, pins: &Pins, charts: &BTreeMap<String, ChartPin>) -> Vec<String> {
         let mut changes = pins.changes(charts, &self.recorded.inputs);
         if self.recorded.must_move() {

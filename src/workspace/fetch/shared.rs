@@ -18,17 +18,17 @@ pub struct Shared {
     pub sums: Outcomes<String, Arc<str>>,
     /// The digest of what each URL has served. Its slot is held while it is being fetched.
     pub served: Memo<String, String>,
-    /// Held while the blob with this digest is being fetched.
+    /// A slot is locked while the blob with its digest is being fetched.
     pub blobs: Memo<String, ()>,
     /// A download's digest, by its source and the digest that was expected.
     pub downloads: Outcomes<(String, Option<String>), String>,
-    /// What each tag stood for.
+    /// The digest that each tag resolved to.
     pub tags: Outcomes<String, String>,
     /// The digest of a chart's archive, by its source.
     pub pulls: Outcomes<String, String>,
     /// A pin that helm rendered twice alike, and whose objects are in the cache.
     pub pinned: Outcomes<HelmInput, ChartPin>,
-    /// The same for objects that were rendered once, to be held to a lock's pin.
+    /// A pin for objects that were rendered only once, to be compared with a lock's pin.
     pub restored: Memo<HelmInput, ChartPin>,
     /// Whether helm now renders other objects than those with this digest.
     pub outdated: Memo<(HelmInput, String), bool>,

@@ -12,7 +12,7 @@ use crate::compile::{Observer, Unit};
 use crate::workspace::remote::registry::Repository;
 use crate::workspace::remote::upload::Refused;
 
-/// By their paths.
+/// The repositories, by their paths.
 pub type Repositories<'a> = BTreeMap<&'a str, Repository<'a>>;
 
 /// A blob counts once for each repository that needs it.
@@ -21,11 +21,11 @@ pub struct BlobCounts {
     pub sent: usize,
     pub mounted: usize,
     pub present: usize,
-    /// Of those that were sent.
+    /// The size of the blobs that were sent.
     pub bytes: u64,
 }
 
-/// The paths of repositories, by a blob's digest.
+/// For each blob's digest, the paths of the repositories that have it and of those that lack it.
 #[derive(Default)]
 pub struct Survey<'a> {
     holders: BTreeMap<&'a str, Vec<&'a str>>,
@@ -42,7 +42,7 @@ impl Refusals {
         self.0.get(path)
     }
 
-    /// Gives `None` if the repository refuses the request, or has refused an earlier one.
+    /// Returns `None` if the repository refuses the request, or has refused an earlier one.
     fn attempt<T>(
         &mut self,
         path: &str,
@@ -106,7 +106,7 @@ impl<'a> Survey<'a> {
         }
     }
 
-    /// What [`Self::send`] does if the registry mounts whatever it is asked to.
+    /// Counts what [`Self::send`] would do if the registry mounts whatever it is asked to.
     pub fn predict(&self, contents: &Contents<'_>) -> BlobCounts {
         let mut counts = self.nothing_sent();
         for (digest, paths) in &self.lacking {

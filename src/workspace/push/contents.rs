@@ -194,7 +194,7 @@ impl<'a> Contents<'a> {
         Ok(json!({ "mediaType": media_type, "digest": digest, "size": size }))
     }
 
-    /// Gives `take` each of these blobs, and reads only the outputs that hold one.
+    /// Passes each of these blobs to `take`, and reads only the outputs that hold one.
     pub fn extract(
         &self,
         result: &ResultFolder,
@@ -249,7 +249,7 @@ impl<'a> Contents<'a> {
     }
 }
 
-/// Reads one output to its end, and holds it to its listing.
+/// Visits each image archive in one output, and checks the output against the hash in its listing.
 fn each_archive(
     result: &ResultFolder,
     listing: &Listing,
@@ -293,7 +293,7 @@ fn unpack(entry: &ManifestEntry, content: &mut dyn Read) -> Result<(Scratch, Pat
     Ok(spooled)
 }
 
-/// A file that lasts as long as its folder is held.
+/// Writes a temporary file, which lasts until the `Scratch` is dropped.
 fn spool(fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<(Scratch, PathBuf)> {
     const NAME: &str = "content";
     let write = || {

@@ -91,7 +91,7 @@ pub struct Blob {
     pub archive: String,
     pub offset: u64,
     pub stored_size: u64,
-    /// It is a plain layer of `docker save`, and the blob is its compressed form.
+    /// The archive has an uncompressed layer of `docker save`, and the blob is its compressed form.
     pub needs_gzip: bool,
     pub size: u64,
 }
@@ -100,14 +100,14 @@ pub struct Blob {
 pub struct Graph {
     pub documents: BTreeMap<String, Document>,
     pub blobs: BTreeMap<String, Blob>,
-    /// What each image configuration states, in the form of an index's `platform`.
+    /// The platform that each image configuration states, in the form of an index's `platform`.
     pub platforms: BTreeMap<String, Json>,
 }
 
 /// What the result has of one image. In each list of documents, an index comes after its entries.
 #[derive(Default)]
 pub struct Tree<'a> {
-    /// The result has all that these refer to.
+    /// The documents for which the result has everything that they refer to.
     pub whole: Vec<&'a Document>,
     /// The indexes that also list what the result lacks.
     pub sparse: Vec<&'a Document>,
@@ -151,7 +151,8 @@ impl Graph {
         oci::platform_name(&entry["platform"]).map(|_| entry)
     }
 
-    /// The manifest at which containerd arrives when it pulls `top`, or else the first on its way that the result lacks.
+    /// Returns the manifest at which containerd arrives when it pulls `top`, or else the first on its way that the
+    /// result lacks.
     pub fn pulled<'a>(&'a self, top: &'a str, arch: Arch) -> &'a str {
         let next = |digest: &&'a str| {
             let entries = oci::imported(&self.documents.get(*digest)?.json, &arch.to_string());

@@ -15,9 +15,9 @@ use crate::workspace::remote::upload::Refused;
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Status {
-    /// The registry had all of it.
+    /// The registry already had the whole image.
     Present,
-    /// In a dry run, it would be.
+    /// The image was pushed, or in a dry run would have been.
     Pushed,
     Failed,
 }
@@ -25,11 +25,11 @@ pub enum Status {
 #[derive(Serialize)]
 pub struct PushedImage {
     pub reference: String,
-    /// What pods call it.
+    /// The names that pods use for the image.
     pub names: Vec<String>,
     pub platforms: Vec<String>,
     pub status: Status,
-    /// What the reference resolves to.
+    /// The digest that the reference resolves to.
     pub digest: Option<String>,
     /// The digest that the tag has moved from.
     pub replaced: Option<String>,
@@ -63,7 +63,7 @@ impl PushedImage {
 
 pub struct Terms {
     pub dry_run: bool,
-    /// It is false where the name is only a guess, and may be another image's.
+    /// A tag may not move if its name is only a guess, since it may be another image's.
     pub may_move_tag: bool,
 }
 
@@ -164,7 +164,7 @@ impl Publisher<'_, '_> {
         Ok(())
     }
 
-    /// The entries of an index in the registry, or the one that an index would have for a manifest there.
+    /// Returns the entries of an index in the registry, or the one that an index would have for a manifest there.
     fn entries_of(&mut self, document: &Document) -> Result<Vec<Json>> {
         let Some(config) = document.config().filter(|digest| oci::is_digest(digest)) else {
             return Ok(document.entries().to_vec());

@@ -7,8 +7,8 @@ use crate::bundle::result::{ResultFolder, locate};
 use crate::model::{INDEX, Mirrors, below, layout};
 use crate::pki::seal::{Identities, Locked};
 
-/// An earlier release's index does not list them, but each of its machines has them all in containerd's files.
-/// It gives `None` if no machine's archive can be opened.
+/// An earlier release's index does not list the mirrors, but each of its machines has them in containerd's files.
+/// Returns `None` if they are needed from there and no machine's archive can be opened.
 pub fn read(result: &ResultFolder, identities: &Identities) -> Result<Option<Mirrors>> {
     if let Some(mirrors) = &result.index.mirrors {
         return Ok(Some(mirrors.clone()));

@@ -1,14 +1,14 @@
-//! The name that each image gets in the registry. This is pure.
+//! Decides the name that each image gets in the registry, without any request.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::contents::HeldImage;
 use crate::model::{ImageRef, Mirrors, Prefix, below};
 
-/// `HOST[/PREFIX]`.
+/// The parts of `--to HOST[/PREFIX]`.
 pub struct Destination {
     pub host: String,
-    /// It may be empty.
+    /// The prefix is empty if none was given.
     pub prefix: String,
 }
 
@@ -38,7 +38,7 @@ impl Destination {
         }
     }
 
-    /// What nodes ask this host for, when a pod names `image`.
+    /// Returns the references that nodes ask this host for, when a pod names `image`.
     fn asked_for(&self, image: &ImageRef, mirrors: &Mirrors) -> BTreeSet<ImageRef> {
         let mirrors = mirrors.get(&image.host).into_iter().flatten();
         let places = mirrors
@@ -55,9 +55,9 @@ pub struct Naming<'a> {
     pub places: BTreeMap<ImageRef, Vec<&'a HeldImage>>,
     /// The images that no node asks this host for. Each keeps its path, below the prefix.
     pub unasked: BTreeSet<&'a ImageRef>,
-    /// The places of those.
+    /// The references that the `unasked` images get.
     pub guessed: BTreeSet<ImageRef>,
-    /// What nodes ask this host for outside the prefix. It is left out.
+    /// The references that nodes ask this host for outside the prefix. They are not pushed.
     pub outside: BTreeSet<ImageRef>,
 }
 

@@ -1,4 +1,4 @@
-//! What one reference in the registry must lead to. This is pure.
+//! Decides what one reference in the registry must lead to, without any request.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,13 +12,13 @@ use crate::store::oci::{self, platform_name};
 
 pub struct Target<'a> {
     pub reference: ImageRef,
-    /// What pods call it.
+    /// The names that pods use for the image.
     pub names: BTreeSet<String>,
-    /// All that the result has of it, with one runnable entry for each platform.
+    /// All that the result has of the image, with one runnable entry for each platform.
     pub tree: Tree<'a>,
     /// For a reference by digest: the manifests that nodes read when they pull it.
     pub pulled: BTreeSet<&'a str>,
-    /// Its own manifest or index, if every output has the same one, and the result lacks nothing of it.
+    /// The image's manifest or index, if every output has the same one, and the result lacks nothing of it.
     original: Option<&'a Document>,
     graph: &'a Graph,
 }
@@ -77,7 +77,7 @@ impl<'a> Target<'a> {
         })
     }
 
-    /// Those of a tag's entries that are for architectures which the result lacks. Another site's nodes may pull them.
+    /// Returns a tag's entries for the architectures that the result lacks. Another site's nodes may pull them.
     pub fn foreign(&self, entries: &[Json]) -> Vec<Json> {
         let machine = |entry: &Json| {
             let name = platform_of(entry)?;
@@ -88,7 +88,8 @@ impl<'a> Target<'a> {
         entries.iter().filter(is_foreign).cloned().collect()
     }
 
-    /// What the tag is to name. It lists nothing that the registry lacks, so every registry takes it.
+    /// Returns the document that the tag is to name. It lists nothing that the registry lacks, so every registry takes
+    /// it.
     pub fn tagged(&self, kept: &[Json]) -> Document {
         let entries = [&self.tree.runnable, kept].concat();
         let unchanged = match &entries[..] {
@@ -106,7 +107,7 @@ pub fn platform_of(entry: &Json) -> Option<String> {
     platform_name(&entry["platform"])
 }
 
-/// The entry that each architecture's nodes run. Two images are the same if their configurations are, whichever
+/// Finds the entry that each architecture's nodes run. Two images are the same if their configurations are, whichever
 /// tool saved them.
 fn run_by_nodes(
     reference: &ImageRef,

@@ -25,13 +25,13 @@ const SYSTEM_BUNDLES: [&str; 4] = [
 
 pub type Headers<'a> = [(&'a str, &'a str)];
 
-/// A server may refuse a larger body before it has been sent.
+/// A larger body is announced with `Expect`, so that a server can refuse it before it has been sent.
 const LARGEST_UNANNOUNCED: u64 = 1 << 20;
 
 pub struct Request<'a> {
     pub method: Method,
     pub headers: &'a Headers<'a>,
-    /// It is read anew for each redirect and each login.
+    /// The body is read anew for each redirect and each login.
     pub body: Option<&'a Part>,
     pub progress: Option<&'a ProgressBar>,
 }
@@ -95,7 +95,7 @@ impl Grants {
 }
 
 pub struct Answer {
-    /// Where the redirects ended.
+    /// The URL at which the redirects ended.
     pub url: Url,
     pub response: Response<Body>,
 }
@@ -120,7 +120,7 @@ impl Answer {
         Ok(self.response.into_body())
     }
 
-    /// For small documents.
+    /// Reads the whole body, which must be a small document.
     pub fn bytes(self) -> Result<Vec<u8>> {
         Ok(disk::read_limited(self.body()?.into_reader(), 4 << 20).map_err(Transient::new)?)
     }
@@ -193,7 +193,7 @@ impl Client {
         bail!("the server redirects too often: name another source")
     }
 
-    /// Follows no redirect, as the form holds a secret.
+    /// Posts a form. It follows no redirect, as the form holds a secret.
     pub fn post(&self, url: &Url, form: &[(&str, &str)]) -> Result<Answer> {
         self.send("POST", url, |agent, proxy| {
             let request = agent.post(url.as_str()).config().proxy(proxy).build();
@@ -201,7 +201,7 @@ impl Client {
         })
     }
 
-    /// Whether a server gives no answer at all, not even a busy one's.
+    /// Whether a server gives no response at all. One that says that it is busy is reachable.
     pub fn is_silent(&self, url: &Url) -> bool {
         let outcome = self.exchange("GET", url, |agent, proxy| {
             agent.get(url.as_str()).config().proxy(proxy).build().call()
@@ -255,7 +255,8 @@ pub fn is_loopback(url: &Url) -> bool {
     }
 }
 
-/// What began with TLS, or on this machine, never goes on in the clear over a network.
+/// Whether a redirect is safe. A request that began with TLS, or on this machine, never goes on in the clear over a
+/// network.
 pub fn may_follow(from: &Url, to: &Url) -> bool {
     to.scheme() == "https"
         || (to.scheme() == "http"

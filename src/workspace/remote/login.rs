@@ -19,7 +19,8 @@ pub enum Login {
     Password(String),
     /// A refresh token, which the token service exchanges.
     Identity(String),
-    /// With what went wrong, if a helper failed. A public image needs no login, so that is not yet an error.
+    /// There is no login. This holds a helper's failure, which is not yet an error, since a public image needs no
+    /// login.
     Anonymous(Option<String>),
 }
 
@@ -78,7 +79,7 @@ fn docker_config() -> Result<Json> {
     }
 }
 
-/// Keys are hosts, or URLs.
+/// Finds a host's entry in a table whose keys are hosts or URLs.
 fn entry<'a>(table: &'a Json, host: &str) -> Option<&'a Json> {
     let is_own = |key: &str| {
         let address = key.split_once("://").map_or(key, |(_, rest)| rest);
@@ -106,7 +107,7 @@ fn ask_helper(helper: &str, host: &str) -> Result<Option<Login>> {
     let mut command = Command::new(format!("docker-credential-{helper}"));
     command.arg("get").stderr(Stdio::null());
     let server = if host == "docker.io" { HUB } else { host };
-    // It has no limit, since it may ask the user for a passphrase.
+    // The helper has no time limit, since it may ask the user for a passphrase.
     let output = process::output(None, &mut command, server.as_bytes()).context("cannot be run")?;
     if !output.status.success() {
         if String::from_utf8_lossy(&output.stdout).contains("credentials not found") {

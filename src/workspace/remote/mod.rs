@@ -7,7 +7,8 @@ pub mod registry;
 pub mod retry;
 pub mod upload;
 
-/// Gives one text to each reader of a server's header or of `NO_PROXY`. Says whether it is a challenge.
+/// Feeds one text to each reader of a server's header or of `NO_PROXY`, for the fuzzer. Returns whether it is a
+/// challenge.
 #[cfg(any(test, fuzzing))]
 pub fn read_headers(text: &str) -> bool {
     retry::seconds_asked(text);

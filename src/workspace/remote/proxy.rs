@@ -34,7 +34,7 @@ pub fn for_url(url: &Url) -> Result<Option<Proxy>> {
     Ok(Some(proxy))
 }
 
-/// The name and value of a variable, in upper case or else in lower.
+/// Returns the name and value of a variable, in upper case or else in lower.
 fn setting(name: &str) -> Option<(String, String)> {
     [name.to_owned(), name.to_lowercase()]
         .into_iter()

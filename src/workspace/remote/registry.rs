@@ -20,7 +20,7 @@ const MOST_CHALLENGES: usize = 5;
 pub struct Repository<'a> {
     client: &'a Client,
     image: &'a ImageRef,
-    /// Found on the first request, so that a full cache needs no network.
+    /// The registry's base URL. It is found on the first request, so that a full cache needs no network.
     root: Option<Url>,
     grants: Grants,
     /// What each token is asked to allow, besides what the registry's challenge names.
@@ -38,7 +38,7 @@ impl<'a> Repository<'a> {
         }
     }
 
-    /// Its first token allows writing too, so that no upload is refused after it has been sent.
+    /// Opens a repository whose first token allows writing too, so that no upload is refused after it has been sent.
     pub fn to_push(client: &'a Client, image: &'a ImageRef) -> Self {
         Self {
             scopes: [format!("repository:{}:pull,push", image.path)].into(),
@@ -84,7 +84,7 @@ impl<'a> Repository<'a> {
         self.send(&url, &Request::new(method, &headers))
     }
 
-    /// `rest` follows the repository's path.
+    /// Returns the URL that has `rest` after the repository's path.
     pub(super) fn url(&mut self, rest: &str) -> Result<Url> {
         let root = self.root.clone().map_or_else(|| self.find_root(), Ok)?;
         Ok(self
@@ -142,7 +142,7 @@ impl<'a> Repository<'a> {
         Ok(secure)
     }
 
-    /// The `Authorization` header that meets a challenge, unless the login does not suffice.
+    /// Returns the `Authorization` header that meets a challenge, or `None` if the login does not suffice.
     fn authorize(&self, answer: &Answer, login: &Login) -> Result<Option<String>> {
         if answer.response.status() != 401 {
             return Ok(None);
@@ -219,7 +219,7 @@ fn is_refusal(answer: &Answer) -> bool {
     [401, 403].contains(&answer.response.status().as_u16())
 }
 
-/// The scheme and parameters of `WWW-Authenticate`. Quoted values may hold commas.
+/// Splits `WWW-Authenticate` into its scheme and its parameters. Quoted values may hold commas.
 pub(super) fn challenge(header: &str) -> (&str, BTreeMap<String, &str>) {
     let (scheme, mut rest) = header.split_once(' ').unwrap_or((header, ""));
     let mut fields = BTreeMap::new();

@@ -1,4 +1,4 @@
-//! When to try again.
+//! Tries a request again after a transient failure.
 
 use std::time::Duration;
 
@@ -42,7 +42,7 @@ pub fn busy(status: StatusCode, retry_after: Option<&str>) -> Error {
     })
 }
 
-/// A number of seconds, or a date (RFC 9110, 10.2.3).
+/// Parses `Retry-After`, which is a number of seconds or a date (RFC 9110, 10.2.3).
 pub(super) fn seconds_asked(header: &str) -> Option<u64> {
     if let Ok(seconds) = header.trim().parse() {
         return Some(seconds);

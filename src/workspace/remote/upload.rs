@@ -32,7 +32,7 @@ impl Repository<'_> {
         retry(|| Ok(self.look_up(Method::HEAD, kind, digest)?.is_some()))
     }
 
-    /// A manifest or a configuration, if the repository has it.
+    /// Reads a manifest or a configuration, if the repository has it.
     pub fn read(&mut self, kind: &str, reference: &str) -> Result<Option<Vec<u8>>> {
         retry(|| {
             let found = self.look_up(Method::GET, kind, reference)?;
@@ -49,7 +49,8 @@ impl Repository<'_> {
         }
     }
 
-    /// Asks the registry to link a blob of another repository into this one, and says whether it did. It need not.
+    /// Asks the registry to link a blob of another repository into this one. Returns whether it did, since it may
+    /// decline.
     pub fn mount(&mut self, digest: &str, from: &str) -> bool {
         let outcome = self.also_reading(from, |repository| {
             retry(|| {

@@ -17,7 +17,7 @@ use crate::sys::scratch::Scratch;
 use crate::sys::{disk, interrupt, process};
 use crate::workspace::remote::client::{Client, is_loopback};
 
-/// These lead to a cluster or to a shared cache, or make helm print what it renders.
+/// These variables lead to a cluster or to a shared cache, or make helm print what it renders.
 const UNSET: [&str; 9] = [
     "HELM_CONTENT_CACHE",
     "HELM_DEBUG",
@@ -78,7 +78,7 @@ impl Helm {
         command
     }
 
-    /// The archive of a chart that is not local.
+    /// Downloads the archive of a chart that is not local.
     pub fn pull(&self, chart: &Chart) -> Result<Vec<u8>> {
         let folder = self.path("pulled");
         fs::create_dir(&folder)?;
@@ -112,7 +112,7 @@ impl Helm {
         Ok(disk::read(&file.path(), limits::FILE_BYTES)?)
     }
 
-    /// Makes this the chart that the other methods work on.
+    /// Copies the chart into the private folder, where the other methods work on it.
     pub fn take(&self, chart: &LocalChart) -> Result<()> {
         match chart {
             LocalChart::Archive(bytes) => fs::write(self.path("chart"), bytes)?,
@@ -127,7 +127,7 @@ impl Helm {
         Ok(())
     }
 
-    /// Gives its name and its version, and holds it to those that the spec gives.
+    /// Returns the chart's name and version, and fails if the spec gives others.
     pub fn identify(&self, chart: &Chart) -> Result<(String, String)> {
         let text = run(self.command("show").arg("chart").arg(self.path("chart")))?;
         let documents = yaml::read(&text).map_err(anyhow::Error::msg)?;
@@ -164,7 +164,7 @@ impl Helm {
             .arg(format!("--kube-version={}", recipe.kubernetes))
             .args(["--include-crds", "--skip-tests"])
             .args(apis.iter().map(|api| format!("--api-versions={api}")));
-        // In files, since every user can read a command line.
+        // Values are passed in files, since every user can read a command line.
         for (number, text) in recipe.values.iter().enumerate() {
             let path = self.path(&format!("values-{number}.yaml"));
             fs::write(&path, text)?;
@@ -182,7 +182,7 @@ fn protected(url: &Url) -> Result<&str> {
     Ok(url.as_str())
 }
 
-/// As for images, only a registry on this machine may.
+/// As for images, only a registry on this machine may use plain HTTP.
 fn speaks_plain_http(registry: &Url) -> Result<bool> {
     let secure = Url::parse(&format!("https://{}/v2/", registry.authority()))?;
     Ok(is_loopback(&secure) && Client::new()?.is_silent(&secure))

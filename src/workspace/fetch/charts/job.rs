@@ -50,7 +50,7 @@ impl Job<'_> {
         pin.salted.is_some() && self.salts.of(pin, &self.recipe).is_none()
     }
 
-    /// Specs that give helm the same share its work, and each seals the objects in its own way.
+    /// Renders the chart and pins it. Specs with the same input share one rendering, and each salts it for itself.
     pub fn pin(&self, custom_apis: BTreeSet<String>) -> Result<ChartPin> {
         let archive = self.download()?;
         let mut is_own = false;
@@ -81,7 +81,7 @@ impl Job<'_> {
         let helm = self.helm_with(archive.as_deref())?;
         let (name, version) = helm.identify(chart)?;
         let objects = self.render(&helm, Some(&custom_apis))?;
-        // So that a chart that reads the clock shows it.
+        // The pause makes a chart that reads the clock render differently.
         std::thread::sleep(Duration::from_secs(1));
         objects::ensure_same(&objects, &self.render(&helm, Some(&custom_apis))?)?;
         let pin = ChartPin {
@@ -145,13 +145,13 @@ impl Job<'_> {
         Ok(())
     }
 
-    /// Returns the digest under which the cache holds them.
+    /// Stores the objects, and returns the digest under which the cache holds them.
     fn store(&self, objects: Vec<Json>, salt: Option<String>) -> Result<String> {
         let rendering = Rendering::new(objects, &self.recipe, salt);
         self.cache.put_private(&serde_json::to_vec(&rendering)?)
     }
 
-    /// Renders it again as it was pinned, if the cache lacks it.
+    /// Renders the chart again as it was pinned, if the cache lacks its objects.
     pub fn restore(&self, pin: &ChartPin) -> Result<()> {
         if self.cache.get(&pin.digest).is_ok() {
             return Ok(());
@@ -187,12 +187,13 @@ impl Job<'_> {
         Ok(())
     }
 
-    /// They must be in the cache.
+    /// Reads a pin's objects, which must be in the cache.
     pub fn pinned_objects(&self, pin: &ChartPin) -> Result<Vec<Json>> {
         Ok(Rendering::read(self.cache, pin)?.into_objects())
     }
 
-    /// For the pin of an earlier release. It is only advice, so a missing helm is no failure.
+    /// Warns if an earlier release's pin would differ now that helm is told the APIs. A missing helm is no failure
+    /// here.
     pub fn warn_if_apis_matter(&self, pin: &ChartPin, custom_apis: &BTreeSet<String>) {
         let differs = || -> Result<bool> {
             let archive = self.download()?;
@@ -241,7 +242,7 @@ impl Job<'_> {
         Ok(Some(digest))
     }
 
-    /// A helm that has been given the chart: the download with this digest, or else the local one.
+    /// Returns a helm that has loaded the chart: the local one, or else the download with this digest.
     fn helm_with(&self, archive: Option<&str>) -> Result<Helm> {
         let helm = Helm::new()?;
         if let Some(local) = &self.recipe.local {
@@ -271,7 +272,7 @@ impl Job<'_> {
         Ok(if keeps_them { second } else { first })
     }
 
-    /// The release's, and those of the chart's key `api-versions`.
+    /// Returns the APIs that Kubernetes serves by default, and those in the chart's key `api-versions`.
     fn given_apis(&self) -> BTreeSet<String> {
         &apis::of_release(self.recipe.kubernetes.minor) | &self.recipe.chart.api_versions
     }
@@ -301,7 +302,7 @@ impl Job<'_> {
         }
     }
 
-    /// A chart's own error may quote any value.
+    /// Hides the values in a message, since a chart's error may quote any of them.
     fn hide_values(&self, words: &str) -> String {
         let files = self.recipe.values.iter();
         let files = files.filter_map(|text| yaml::read_as_kubectl(text).ok());

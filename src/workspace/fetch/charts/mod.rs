@@ -118,7 +118,7 @@ impl Charts<'_> {
             || self.custom_apis.have_changed_for(chart, self.cluster, pins)
     }
 
-    /// Restores the pins of an earlier release, and gives them with the APIs that they define.
+    /// Restores the objects of an earlier release's pins, and returns those pins with the APIs that they define.
     fn restore_earlier(&self, pins: &Pins, is_locked: bool) -> Result<Pins> {
         let mut earlier = Pins::new();
         for job in self.jobs {
@@ -139,7 +139,7 @@ impl Charts<'_> {
         Ok(earlier)
     }
 
-    /// A new pin can make others stale, so this goes round until none is. A chart may fail for want of a
+    /// A new pin can make others stale, so this repeats until none is. A chart may fail because it needs a
     /// later one's CRDs, so a failure counts only once the others have settled.
     fn pin_stale(&self, pins: &mut Pins) -> Result<()> {
         for _ in 0..self.jobs.len() + 2 {
@@ -171,7 +171,7 @@ impl Charts<'_> {
     }
 }
 
-/// Says whether the objects are now in the cache.
+/// Renders a pinned chart again if the cache lacks it. Returns whether its objects are now in the cache.
 fn restore(job: &Job<'_>, pin: &ChartPin, is_locked: bool) -> Result<bool> {
     let chart = job.recipe.chart;
     if job.lacks_salt_of(pin) && job.cache.get(&pin.digest).is_err() {

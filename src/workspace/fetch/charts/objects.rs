@@ -1,4 +1,4 @@
-//! From what `helm template` prints to the objects that `helm install` would have created.
+//! Turns what `helm template` prints into the objects that `helm install` would have created.
 
 use std::collections::BTreeSet;
 
@@ -13,10 +13,10 @@ use crate::spec::{Chart, Hooks};
 use crate::sys::sha256;
 use crate::workspace::listed;
 
-/// In the order in which they are applied.
+/// When an object is applied. Objects are sorted by this.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Turn {
-    /// With the hook's weight.
+    /// A `pre-install` hook, with its weight.
     Before(i64),
     Plain,
     After(i64),
@@ -69,7 +69,7 @@ pub fn of(text: &str, chart: &Chart) -> Result<Vec<Json>> {
     Ok(kept.into_iter().map(|(_, object)| object).collect())
 }
 
-/// An object's API version, if it is an alpha or beta of a built-in group and not among `served`.
+/// Returns an object's API version, if it is an alpha or beta of a built-in group and not among `served`.
 pub fn unserved_version<'a>(object: &'a Json, served: &BTreeSet<String>) -> Option<&'a str> {
     let api_version = object["apiVersion"].as_str()?;
     let (group, version) = api_version.split_once('/')?;
@@ -94,14 +94,14 @@ fn annotation<'a>(object: &'a Json, name: &str) -> Option<&'a str> {
         .map(str::trim)
 }
 
-/// None for an object that is no hook.
+/// Lists the events at which a hook runs. An object that is no hook has none.
 fn events(object: &Json) -> Vec<String> {
     let list = annotation(object, "helm.sh/hook").into_iter();
     let events = list.flat_map(|list| list.split(','));
     events.map(|event| event.trim().to_lowercase()).collect()
 }
 
-/// `None` for a hook that is left out.
+/// Returns `None` for a hook that is left out.
 fn turn(object: &Json, events: &[String], hooks: Hooks) -> Option<Turn> {
     let runs_at = |event: &str| hooks == Hooks::Apply && events.iter().any(|own| own == event);
     // Helm takes a weight that is no number as 0.
@@ -117,7 +117,8 @@ fn turn(object: &Json, events: &[String], hooks: Hooks) -> Option<Turn> {
     }
 }
 
-/// A kind that is not known gets the namespace, which the API server drops if it has none.
+/// Gives an object the chart's namespace if it needs one. An unknown kind gets it too, since the API server drops it
+/// from a cluster-wide object.
 fn place(object: &mut Json, namespace: &str, cluster_wide: &ClusterWide) {
     let is_cluster_wide = cluster_wide.has(object);
     let Some(metadata) = object["metadata"].as_object_mut() else {
@@ -148,7 +149,7 @@ fn name_hook(object: &mut Json) {
     object["metadata"]["name"] = name.into();
 }
 
-/// The error names objects and fields, and no value.
+/// Fails if two renderings differ. The error names objects and fields, and no value.
 pub fn ensure_same(first: &[Json], second: &[Json]) -> Result<()> {
     if first == second {
         return Ok(());

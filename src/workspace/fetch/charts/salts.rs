@@ -41,7 +41,7 @@ impl<'a> Salts<'a> {
         self.secrets.is_some()
     }
 
-    /// Without the secret it is random, and only the cache will know it.
+    /// Derives a salt from the secret. Without the secret, the salt is random, and only the cache will know it.
     pub fn new_salt(&self, recipe: &Recipe<'_>) -> Result<String> {
         match self.under(&self.lock.root.id, recipe) {
             Some(salt) => Ok(salt),
@@ -49,7 +49,7 @@ impl<'a> Salts<'a> {
         }
     }
 
-    /// The pin's salt, if the secret is at hand and the recipe is the one that was pinned.
+    /// Returns the pin's salt, if the secret is at hand and the recipe is the one that was pinned.
     pub fn of(&self, pin: &ChartPin, recipe: &Recipe<'_>) -> Option<String> {
         let pinned = pin.salted.as_ref()?;
         let roots = self.lock.reading_roots();
