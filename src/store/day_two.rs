@@ -4,34 +4,11 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 
-use super::lock::later_than;
-use super::{Lock, Root};
+use super::lock::{Lock, PreviousToken, Root, Rotation, later_than};
 use crate::model::Period;
 use crate::pki::RootId;
 use crate::spec::Cluster;
-
-/// A pool's token from before a renewal. It stays valid until it expires, for hosts that are on their way.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct PreviousToken {
-    pub pool: String,
-    pub root: RootId,
-    pub issued: Timestamp,
-    pub expires: Timestamp,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Rotation {
-    /// The last step taken: after 1, `other` is the next root, and after 2 the previous one.
-    pub step: u8,
-    pub other: Root,
-    /// For each CA or key that moves by `next`, the id of its counterpart under `other`, or `derived`.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub imported: BTreeMap<String, String>,
-}
 
 impl Lock {
     /// Gives the chosen subjects a new issue time, and so new keys. Returns their names.

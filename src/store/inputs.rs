@@ -64,6 +64,16 @@ pub struct ImagePin {
     pub sets: BTreeMap<String, BTreeSet<String>>,
 }
 
+/// A lock's note of where its pins are, so that they are still found once the spec names another file or has moved.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PinsPlace {
+    /// The path of the shared file, relative to the lock's folder.
+    pub file: String,
+    /// The spec's name in that file.
+    pub site: String,
+}
+
 impl ImagePin {
     pub fn lists(&self, output: &PublicOutput) -> bool {
         let arch = output.arch().to_string();

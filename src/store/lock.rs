@@ -6,7 +6,6 @@ use anyhow::{Error, Result, anyhow, bail};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::day_two::{PreviousToken, Rotation};
 use super::pod_ranges::PodRanges;
 use super::{Inputs, PinsPlace};
 use crate::model::Period;
@@ -87,6 +86,27 @@ pub struct EtcdMembers {
     /// The later members, in the order in which they join.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub joiners: Vec<String>,
+}
+
+/// A pool's token from before a renewal. It stays valid until it expires, for hosts that are on their way.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PreviousToken {
+    pub pool: String,
+    pub root: RootId,
+    pub issued: Timestamp,
+    pub expires: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Rotation {
+    /// The last step taken: after 1, `other` is the next root, and after 2 the previous one.
+    pub step: u8,
+    pub other: Root,
+    /// For each CA or key that moves by `next`, the id of its counterpart under `other`, or `derived`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub imported: BTreeMap<String, String>,
 }
 
 impl Lock {

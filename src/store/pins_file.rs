@@ -6,21 +6,10 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::{fs, io};
 
 use anyhow::{Context, Result};
-use serde::{Deserialize, Serialize};
 
-use super::{Project, SharedPins, find_specs};
+use super::{PinsPlace, Project, SharedPins, find_specs};
 use crate::model::limits;
 use crate::sys::{disk, pattern};
-
-/// A lock's note of where its pins are, so that they are still found once the spec names another file or has moved.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct PinsPlace {
-    /// The path of the shared file, relative to the lock's folder.
-    pub file: String,
-    /// The spec's name in that file.
-    pub site: String,
-}
 
 /// A file of shared pins, which need not exist. Its path is absolute and has no links, so that two spellings are equal.
 #[derive(Clone, PartialEq)]

@@ -11,6 +11,7 @@ use anyhow::{Context, Result, ensure};
 use encoding_rs::{Encoding, UTF_8};
 use rustix::fs::{Mode, OFlags};
 
+pub use super::paths::{folder_of, optional};
 use super::scratch::Scratch;
 
 const STAGED: &str = "file";
@@ -108,20 +109,6 @@ pub fn text(bytes: &[u8]) -> io::Result<String> {
 
 pub fn read_text(path: &Path, limit: u64) -> io::Result<String> {
     text(&read(path, limit)?)
-}
-
-/// `None` for a file that does not exist.
-pub fn optional<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        other => other.map(Some),
-    }
-}
-
-pub fn folder_of(path: &Path) -> &Path {
-    path.parent()
-        .filter(|parent| !parent.as_os_str().is_empty())
-        .unwrap_or(Path::new("."))
 }
 
 /// Creates a folder and its missing parents, which only their owner may enter.

@@ -9,6 +9,7 @@ pub mod ignored;
 pub mod interrupt;
 pub mod load;
 pub mod memo;
+mod paths;
 pub mod pattern;
 pub mod poll;
 pub mod process;

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags};
 
-use super::{disk, interrupt};
+use super::{interrupt, paths};
 
 const SUFFIX: &str = ".partial.secret";
 const RANDOM_LETTERS: usize = 6;
@@ -38,7 +38,7 @@ impl Scratch {
 
     /// Makes the folder on the file system of `path`, so that a rename can put a file there.
     pub fn beside(path: &Path) -> io::Result<Self> {
-        Self::within(disk::folder_of(path))
+        Self::within(paths::folder_of(path))
     }
 
     pub fn temporary() -> io::Result<Self> {
@@ -52,7 +52,7 @@ impl Scratch {
             .suffix(SUFFIX)
             .permissions(Permissions::from_mode(0o700))
             .tempdir_in(folder)?;
-        let Some(held) = disk::optional(File::open(made.path()))? else {
+        let Some(held) = paths::optional(File::open(made.path()))? else {
             return Ok(None);
         };
         // Where the file system has no locks, no other run gets one either.

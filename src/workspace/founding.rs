@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Error, Result, anyhow};
 
-use super::secret::{self, SecretSource};
+use super::secret::{self, NewSecret, SecretSource};
 use crate::compile::Observer;
 use crate::pki::{RootId, RootSecret};
 use crate::store::{Lock, Project, SecretPlace, Secrets};
@@ -23,11 +23,6 @@ pub struct Founder {
     pub root: RootId,
     /// The secret was there before this run.
     joins: bool,
-}
-
-pub struct NewSecret {
-    secrets: Arc<Secrets>,
-    is_written: bool,
 }
 
 impl Founding {

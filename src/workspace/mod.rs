@@ -14,6 +14,7 @@ mod founding;
 mod imports;
 mod init;
 mod init_fleet;
+mod out;
 mod push;
 mod remote;
 mod render;
@@ -27,13 +28,14 @@ use anyhow::Result;
 
 pub use addons::addon_names;
 pub use adopt::{AdoptOptions, Adopted, adopt};
-pub use build::{BuildOptions, BuildReport, BuildRun, Out};
+pub use build::{BuildOptions, BuildReport, BuildRun};
 pub use csr::{CsrOptions, SigningRequest, csr};
 pub use day_two::{Forgotten, RenewRun, Renewed, RotateOptions, Rotated, forget, rotate};
 pub use diff::{DiffOptions, diff};
 pub use fetch::{FetchOptions, FetchRun, Fetched};
 pub use init::{InitOptions, InitRun, Initialised, Recovered, recover};
 pub use init_fleet::{InitialisedFleet, init_fleet};
+pub use out::Out;
 pub use push::{PushOptions, PushStatus, Pushed, push};
 #[cfg(any(test, fuzzing))]
 pub use remote::read_headers;

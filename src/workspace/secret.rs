@@ -5,7 +5,6 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 
-use super::founding::NewSecret;
 use crate::compile::Observer;
 use crate::pki::seal::Identities;
 use crate::store::{Lock, Project, SecretPlace, Secrets};
@@ -21,6 +20,11 @@ pub struct SecretSource {
     piped: Outcomes<(), Option<Arc<Secrets>>>,
     /// The secret that this run has made for the named place.
     pub(super) new: Mutex<Option<NewSecret>>,
+}
+
+pub(super) struct NewSecret {
+    pub secrets: Arc<Secrets>,
+    pub is_written: bool,
 }
 
 impl SecretSource {

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 
-use super::{has_secrets, listed};
+use super::listed;
 use crate::compile::Observer;
 use crate::model::{INDEX, Index, SUMS, limits};
 use crate::sys::{disk, stat_cache};
@@ -57,4 +57,8 @@ pub fn require_same(
         observer.warning("all that is built is the same, but the provenance is not: it names other inputs, as after an edited comment");
     }
     Ok(())
+}
+
+pub fn has_secrets(index: &Index) -> bool {
+    index.listings().any(|listing| listing.secret)
 }

@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use super::conflicts::{Conflicts, Intent};
 use super::founding::Founding;
-use super::{SecretSource, listed};
+use super::{Out, SecretSource, listed};
 use crate::bundle::signature;
 use crate::compile::attest::{self, Inventory};
 use crate::compile::payload::Demand;
@@ -21,6 +21,7 @@ use crate::model::{Index, SUMS};
 use crate::pack::{OutputFolder, Reuse, Scope, SharedArchives};
 use crate::spec::{Audience, recorded_assignments};
 use crate::store::{Cache, Lock, Project, Secrets};
+use compare::has_secrets;
 use packing::Packer;
 
 pub struct BuildOptions {
@@ -36,24 +37,6 @@ pub struct BuildOptions {
     pub compare: bool,
     pub cache: Cache,
     pub secret: SecretSource,
-}
-
-/// Where the results go.
-pub enum Out {
-    BesideTheSpec,
-    Folder(PathBuf),
-    /// Each result goes into a folder below this one, which has its cluster's name.
-    Within(PathBuf),
-}
-
-impl Out {
-    pub(super) fn folder(&self, project: &Project, cluster: &str) -> PathBuf {
-        match self {
-            Self::BesideTheSpec => project.result_folder(),
-            Self::Folder(path) => path.clone(),
-            Self::Within(path) => path.join(cluster),
-        }
-    }
 }
 
 /// The builds of one or more specs, which pack each distinct archive once.
@@ -310,8 +293,4 @@ fn publish(
         observer.warning(&warning);
     }
     Ok(())
-}
-
-fn has_secrets(index: &Index) -> bool {
-    index.listings().any(|listing| listing.secret)
 }

@@ -3,6 +3,7 @@
 mod charts;
 mod download;
 mod fetcher;
+mod options;
 mod pins;
 mod record;
 mod shared;
@@ -10,23 +11,15 @@ mod shared;
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
-use super::SecretSource;
 use super::conflicts::{Conflicts, Intent};
 use crate::compile::payload::{Demand, Reason, Want};
 use crate::compile::{Findings, Observer, SpecOptions};
 use crate::spec::Audience;
-use crate::store::{Cache, Inputs};
+use crate::store::Inputs;
 use fetcher::Fetcher;
+pub use options::FetchOptions;
 use record::Record;
 use shared::Shared;
-
-pub struct FetchOptions {
-    pub cache: Cache,
-    /// Open no file that may hold a secret, and fail if the pins would change.
-    pub locked: bool,
-    /// The secret salts the pins of charts that may hold a password.
-    pub secret: SecretSource,
-}
 
 /// The fetches of one or more specs, which make each distinct request once.
 pub struct FetchRun {
