@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::gitignore;
 use crate::model::is_sha256;
-use crate::sys::{disk, sha256, stat_cache};
+use crate::sys::{disk, sha256_digest, stat_cache};
 
 /// A cache may have no folder, which is an error only once something is needed from it.
 pub struct Cache(Option<PathBuf>);
@@ -36,7 +36,7 @@ impl Cache {
 
     /// Stores what may hold a secret, and returns its digest.
     pub fn put_private(&self, bytes: &[u8]) -> Result<String> {
-        let digest = format!("sha256:{}", sha256(bytes));
+        let digest = sha256_digest(bytes);
         let path = self.path(&digest)?;
         if self.get(&digest).is_ok() {
             return Ok(digest);

@@ -148,14 +148,14 @@ impl Lock {
                 ..lock
             }),
             other => {
-                let cure = "restore the lock from git, or with `kubebale init --recover`";
-                Err(fault_in(text, other.err(), cure))
+                let fix = "restore the lock from git, or with `kubebale init --recover`";
+                Err(parse_error(text, other.err(), fix))
             }
         }
     }
 
     /// Whether a text is a lock, even a damaged one.
-    pub fn is_one(text: &str) -> bool {
+    pub fn is_lock_text(text: &str) -> bool {
         text.contains(HEADER) || toml::from_str::<Self>(text).is_ok()
     }
 
@@ -335,7 +335,7 @@ pub(super) fn has_merge_conflict(text: &str) -> bool {
 }
 
 /// Explains why a text does not parse. It never quotes the line, since the file might be a secret.
-pub(super) fn fault_in(text: &str, error: Option<toml::de::Error>, cure: &str) -> Error {
+pub(super) fn parse_error(text: &str, error: Option<toml::de::Error>, fix: &str) -> Error {
     #[derive(Deserialize)]
     struct Versioned {
         format: i64,
@@ -349,7 +349,7 @@ pub(super) fn fault_in(text: &str, error: Option<toml::de::Error>, cure: &str) -
     let before = text.bytes().take(span.map_or(0, |span| span.start));
     let line = before.filter(|byte| *byte == b'\n').count() + 1;
     let why = error.as_ref().map_or("unknown format", |it| it.message());
-    anyhow!("line {line} is damaged ({why}): {cure}")
+    anyhow!("line {line} is damaged ({why}): {fix}")
 }
 
 /// Returns `now`, or a second after `earlier` if that is later. An issue time that is used twice gives the same keys.

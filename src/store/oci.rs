@@ -23,7 +23,7 @@ pub const GZIP: &[u8] = &[0x1f, 0x8b];
 pub const ZSTD: &[u8] = &[0x28, 0xb5, 0x2f, 0xfd];
 
 /// Digests cannot form a cycle, but a server could make up a long chain.
-const MOST_MANIFESTS: usize = 64;
+const MAX_MANIFESTS: usize = 64;
 
 pub struct Blobs {
     pub descriptor: Json,
@@ -81,8 +81,8 @@ pub fn walk(
             for entry in imported(&document, &arch).into_iter().rev() {
                 count += 1;
                 ensure!(
-                    count <= MOST_MANIFESTS,
-                    "its index lists more than {MOST_MANIFESTS} manifests for linux/{arch}"
+                    count <= MAX_MANIFESTS,
+                    "its index lists more than {MAX_MANIFESTS} manifests for linux/{arch}"
                 );
                 pending.push(read(&take(entry, "manifests")?)?);
             }

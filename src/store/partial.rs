@@ -11,7 +11,7 @@ use rustix::fs::{Mode, OFlags};
 use super::Cache;
 use crate::model::limits;
 use crate::sys::http::Transient;
-use crate::sys::{disk, sha256, sha256_of_file};
+use crate::sys::{disk, sha256, sha256_digest, sha256_of_file};
 
 pub struct Partial<'a> {
     cache: &'a Cache,
@@ -39,7 +39,7 @@ impl Cache {
 
     /// Stores a small document, and returns its digest.
     pub fn put(&self, bytes: &[u8]) -> Result<String> {
-        let digest = format!("sha256:{}", sha256(bytes));
+        let digest = sha256_digest(bytes);
         let mut partial = self.partial(&digest)?;
         partial.restart(None)?;
         partial.append(bytes)?;

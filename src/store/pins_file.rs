@@ -39,7 +39,7 @@ impl PinsFile {
     }
 
     /// Whether `site` names a spec that still exists, and that is not `project`'s.
-    pub fn is_anothers(&self, site: &str, project: &Project) -> bool {
+    pub fn belongs_to_another(&self, site: &str, project: &Project) -> bool {
         site != self.place_of(project).site && !self.is_absent(site)
     }
 
@@ -60,7 +60,7 @@ impl PinsFile {
     /// Reads, changes and writes the file while other commands wait. Returns whether it was written.
     pub fn update(&self, change: impl Fn(&mut SharedPins) -> Result<()>) -> Result<bool> {
         loop {
-            let held = disk::hold(&self.0).with_context(|| format!("cannot lock {self}"))?;
+            let lock = disk::hold(&self.0).with_context(|| format!("cannot lock {self}"))?;
             let old = self.read()?;
             let mut new = SharedPins::clone(&old);
             change(&mut new)?;
@@ -68,7 +68,7 @@ impl PinsFile {
                 return Ok(false);
             }
             let text = new.to_text()?;
-            if held.is_some() {
+            if lock.is_some() {
                 return disk::write_atomic(&self.0, text.as_bytes(), 0o644).map(|()| true);
             }
             let created = fs::create_dir_all(self.folder())

@@ -39,8 +39,9 @@ impl PodRanges {
         let mut names: Vec<&str> = cluster.nodes().map(|(node, _)| &*node.name.value).collect();
         names.sort_by_key(|name| !is_known(name));
         for pods in cluster.network.pods.iter() {
-            let within = |ranges: &[IpNet]| ranges.iter().copied().find(|own| pods.contains(own));
-            let mut free = Free {
+            let within =
+                |ranges: &[IpNet]| ranges.iter().copied().find(|range| pods.contains(range));
+            let mut allocator = Allocator {
                 pods: *pods,
                 prefix: *cluster.network.node_mask(*pods),
                 last: within(&self.last),
@@ -50,27 +51,27 @@ impl PodRanges {
                     .collect(),
             };
             for name in &names {
-                let range = within(self.of(name)).or_else(|| free.take());
+                let range = within(self.of(name)).or_else(|| allocator.take());
                 next.nodes
                     .entry((*name).to_owned())
                     .or_default()
                     .extend(range);
             }
-            next.last.extend(free.last);
+            next.last.extend(allocator.last);
         }
         next
     }
 }
 
 /// Hands out the free parts of one pod range.
-struct Free {
+struct Allocator {
     pods: IpNet,
     prefix: u8,
     last: Option<IpNet>,
     taken: BTreeSet<IpNet>,
 }
 
-impl Free {
+impl Allocator {
     fn take(&mut self) -> Option<IpNet> {
         let after_last = self.last.and_then(|last| self.following(last));
         let first = IpNet::new(self.pods.network(), self.prefix).ok();

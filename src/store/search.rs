@@ -10,7 +10,7 @@ use super::{Lock, Project};
 use crate::model::limits;
 use crate::sys::disk;
 
-const DEEPEST: usize = 12;
+const MAX_DEPTH: usize = 12;
 
 /// Lists each `cluster.toml` below `top`, and each other spec that has its lock, in name order. Hidden folders and
 /// `skipped` are left out. A link is followed only if it leads to a spec's folder that no other path reaches.
@@ -21,7 +21,7 @@ pub fn find_specs(top: &Path, skipped: Option<&Path>) -> Result<Vec<Project>> {
     let mut folders = vec![(top.to_owned(), 0)];
     while let Some((folder, depth)) = folders
         .pop()
-        .or_else(|| Some((links.pop_first()?, DEEPEST)))
+        .or_else(|| Some((links.pop_first()?, MAX_DEPTH)))
     {
         let unreadable = || format!("cannot read {}", folder.display());
         if !seen.insert(folder.canonicalize().with_context(unreadable)?) && depth > 0 {
@@ -34,9 +34,9 @@ pub fn find_specs(top: &Path, skipped: Option<&Path>) -> Result<Vec<Project>> {
                 continue;
             }
             if entry.file_type().with_context(unreadable)?.is_dir() {
-                folders.extend((depth < DEEPEST).then_some((path, depth + 1)));
+                folders.extend((depth < MAX_DEPTH).then_some((path, depth + 1)));
             } else if path.join("cluster.toml").is_file() {
-                links.extend((depth < DEEPEST).then_some(path));
+                links.extend((depth < MAX_DEPTH).then_some(path));
             } else if is_spec(&path) {
                 specs.insert(path);
             }
@@ -49,7 +49,7 @@ pub fn find_specs(top: &Path, skipped: Option<&Path>) -> Result<Vec<Project>> {
 fn is_spec(path: &Path) -> bool {
     let has_lock = || {
         let text = disk::read_text(&path.with_extension("lock"), limits::FILE_BYTES);
-        text.is_ok_and(|text| Lock::is_one(&text))
+        text.is_ok_and(|text| Lock::is_lock_text(&text))
     };
     let ending = path.extension().unwrap_or_default();
     path.ends_with("cluster.toml") || (ending.eq_ignore_ascii_case("toml") && has_lock())

@@ -98,11 +98,11 @@ impl Secrets {
 
     pub fn get(&self, id: &RootId) -> Result<&RootSecret> {
         self.roots.get(id).with_context(|| {
-            let held: Vec<&str> = self.roots.keys().map(|id| id.0.as_str()).collect();
+            let present: Vec<&str> = self.roots.keys().map(|id| id.0.as_str()).collect();
             format!(
                 "the secret is not this cluster's: the lock needs the root {id}, and the secret holds [{}]. \
                  Restore the right secret, or name it with --secret-file",
-                held.join(", ")
+                present.join(", ")
             )
         })
     }

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
-use super::lock::{fault_in, has_merge_conflict};
+use super::lock::{has_merge_conflict, parse_error};
 use super::{ChartPin, ImagePin, Inputs};
 use crate::model::Role;
 
@@ -135,8 +135,8 @@ impl SharedPins {
         let document = match toml::from_str::<Document>(text) {
             Ok(document) if document.format == FORMAT => document,
             other => {
-                let cure = "restore it from git, or give `payload.pins` a file of its own";
-                return Err(fault_in(text, other.err(), cure));
+                let fix = "restore it from git, or give `payload.pins` a file of its own";
+                return Err(parse_error(text, other.err(), fix));
             }
         };
         let mut sites: BTreeMap<String, BTreeSet<Use>> = BTreeMap::new();
@@ -255,15 +255,15 @@ impl SharedPins {
         self.remove(site);
         let mut uses = BTreeSet::new();
         for (source, digest) in inputs.digests() {
-            let own = Use::Digest(source.clone(), digest.clone());
+            let site_digest = Use::Digest(source.clone(), digest.clone());
             // The shared line may have been deleted to take a new version, and this site's is an old one.
-            if !before.contains(&own) {
+            if !before.contains(&site_digest) {
                 self.digests
                     .entry(source.clone())
                     .or_insert_with(|| digest.clone());
             }
             if self.digests.get(source) != Some(digest) {
-                uses.insert(own);
+                uses.insert(site_digest);
             }
         }
         uses.extend(inputs.binaries.keys().cloned().map(Use::Binary));

@@ -48,7 +48,7 @@ impl Lock {
     pub fn signing<'a>(&'a self, pki: &'a Pki, name: &str) -> Vec<&'a Sourced<KeySource>> {
         let count = if self.step() == Some(1) { 2 } else { 1 };
         let trusted = self.trusted(pki, name).into_iter().take(count);
-        trusted.map(|own| own.source).collect()
+        trusted.map(|trusted| trusted.source).collect()
     }
 
     /// Whether a finished rotation has made `next` the one that signs, and the spec does not say so yet.
@@ -64,7 +64,7 @@ impl Lock {
     /// Records the CAs and keys that the spec names. Returns whether the lock has changed.
     pub(super) fn follow_signers(&mut self, pki: &Pki) -> bool {
         let before = (self.imported.clone(), self.rotation.clone());
-        for (name, signer) in pki.signers.iter().filter(|(_, own)| !own.is_unread()) {
+        for (name, signer) in pki.signers.iter().filter(|(_, signer)| !signer.is_unread()) {
             let recorded = self.active_id(name);
             let is_moving = self.step() == Some(2) && self.is_moved_by_next(name);
             let stays = is_moving && signer.find(recorded).is_some();
@@ -106,7 +106,10 @@ impl Lock {
     }
 
     pub(super) fn swap_signers(&mut self) {
-        let moving = self.rotation.iter().flat_map(|own| own.imported.clone());
+        let moving = self
+            .rotation
+            .iter()
+            .flat_map(|rotation| rotation.imported.clone());
         for (name, next) in moving.collect::<Vec<_>>() {
             let previous = self.active_id(&name).to_owned();
             self.record(&name, next, Some(previous));

@@ -19,8 +19,8 @@ pub fn reflink(from: &Path, to: &Path) -> io::Result<()> {
 /// Gives the file a second name. Both have one owner, mode and content, so either may be replaced but never edited.
 pub fn hard_link(from: &Path, to: &Path) -> io::Result<()> {
     let found = from.symlink_metadata()?;
-    let is_own = found.uid() == rustix::process::geteuid().as_raw();
-    if !found.is_file() || !is_own || found.mode() & 0o7777 != MODE {
+    let is_this_users = found.uid() == rustix::process::geteuid().as_raw();
+    if !found.is_file() || !is_this_users || found.mode() & 0o7777 != MODE {
         return Err(io::Error::other("it is not this user's own public file"));
     }
     stat_cache::hard_link(from, to)

@@ -63,3 +63,8 @@ pub fn sha256_of_file(path: &Path) -> io::Result<String> {
 pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
     hex::encode(Sha256::digest(bytes))
 }
+
+/// Returns the SHA-256 as OCI and the lock write it: `sha256:` and then the hexadecimal digits.
+pub fn sha256_digest(bytes: impl AsRef<[u8]>) -> String {
+    format!("sha256:{}", sha256(bytes))
+}

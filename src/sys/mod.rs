@@ -18,5 +18,5 @@ pub mod scratch;
 pub mod staging;
 pub mod stat_cache;
 
-pub use hashing::{Hashing, sha256, sha256_of_file};
+pub use hashing::{Hashing, sha256, sha256_digest, sha256_of_file};
 pub use read_ahead::read_ahead;

@@ -40,8 +40,8 @@ pub fn run_to_its_end(program: &str, arguments: &[&str]) -> Result<()> {
 
 /// If this program's file has been replaced since it started, the new one takes over with the same arguments.
 pub fn yield_to_replacement() -> Result<()> {
-    let own = std::fs::read_link("/proc/self/exe").unwrap_or_default();
-    match own
+    let executable = std::fs::read_link("/proc/self/exe").unwrap_or_default();
+    match executable
         .to_str()
         .and_then(|path| path.strip_suffix(" (deleted)"))
     {

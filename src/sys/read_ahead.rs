@@ -6,7 +6,7 @@ use std::thread;
 
 const CHUNK: usize = 256 << 10;
 /// This bounds the memory in use, and how much is read in vain.
-const MOST_CHUNKS: usize = 8;
+const MAX_CHUNKS: usize = 8;
 
 /// A reader that yields the source's bytes, and then its error if it had one.
 pub struct ReadAhead {
@@ -20,7 +20,7 @@ pub fn read_ahead<T>(
     source: &mut (impl Read + Send),
     consume: impl FnOnce(ReadAhead) -> T,
 ) -> io::Result<T> {
-    let (sender, chunks) = mpsc::sync_channel(MOST_CHUNKS);
+    let (sender, chunks) = mpsc::sync_channel(MAX_CHUNKS);
     thread::scope(|scope| {
         thread::Builder::new().spawn_scoped(scope, move || send_all(source, &sender))?;
         Ok(consume(ReadAhead {
@@ -73,7 +73,7 @@ mod tests {
 
     #[test]
     fn gives_every_byte_and_then_the_end_or_the_error() {
-        for size in [0, 1, CHUNK - 1, CHUNK, CHUNK + 1, CHUNK * (MOST_CHUNKS + 3)] {
+        for size in [0, 1, CHUNK - 1, CHUNK, CHUNK + 1, CHUNK * (MAX_CHUNKS + 3)] {
             let bytes: Vec<u8> = (0..size).map(|at| (at % 251) as u8).collect();
             let all = |mut ahead: ReadAhead| {
                 let mut got = Vec::new();
@@ -92,6 +92,6 @@ mod tests {
         let mut source = io::repeat(7).take(u64::MAX);
         let first = read_ahead(&mut source, |mut ahead| ahead.read(&mut [0]).unwrap());
         assert_eq!(first.unwrap(), 1);
-        assert!(u64::MAX - source.limit() <= (CHUNK * (MOST_CHUNKS + 2)) as u64);
+        assert!(u64::MAX - source.limit() <= (CHUNK * (MAX_CHUNKS + 2)) as u64);
     }
 }

@@ -18,7 +18,7 @@ const GITIGNORE: &str = ".gitignore";
 pub struct Scratch {
     path: PathBuf,
     /// Its lock tells other runs that the folder is in use.
-    _held: File,
+    _lock: File,
 }
 
 impl Scratch {
@@ -52,17 +52,17 @@ impl Scratch {
             .suffix(SUFFIX)
             .permissions(Permissions::from_mode(0o700))
             .tempdir_in(folder)?;
-        let Some(held) = paths::optional(File::open(made.path()))? else {
+        let Some(lock) = paths::optional(File::open(made.path()))? else {
             return Ok(None);
         };
         // Where the file system has no locks, no other run gets one either.
-        let is_taken = matches!(held.try_lock(), Err(TryLockError::WouldBlock));
+        let is_taken = matches!(lock.try_lock(), Err(TryLockError::WouldBlock));
         if is_taken || !made.path().exists() {
             return Ok(None);
         }
         let path = made.keep();
         interrupt::remove_on_signal(&path, remove);
-        Ok(Some(Self { path, _held: held }))
+        Ok(Some(Self { path, _lock: lock }))
     }
 
     /// Whatever makes folders below this path must do so in [`interrupt::deferred`], or it may make this one anew.
@@ -153,12 +153,12 @@ mod tests {
     fn only_what_no_run_holds_is_removed() {
         let folder = tempfile::tempdir().unwrap();
         let in_use = Scratch::within(folder.path()).unwrap();
-        let [abandoned, own] =
+        let [abandoned, users_file] =
             [".aaaaaa.partial.secret", "my.partial.secret"].map(|name| folder.path().join(name));
         fs::create_dir_all(abandoned.join("tree")).unwrap();
-        fs::write(&own, "").unwrap();
+        fs::write(&users_file, "").unwrap();
         remove_abandoned(folder.path());
-        assert!(in_use.path().exists() && own.exists() && !abandoned.exists());
+        assert!(in_use.path().exists() && users_file.exists() && !abandoned.exists());
     }
 
     #[test]

@@ -115,10 +115,10 @@ impl Addon {
         let text = String::from_utf8(bytes)
             .ok()
             .context("it is not UTF-8 text")?;
-        let (own, real) = (self.path(project), self.path(project).canonicalize().ok());
+        let (path, real) = (self.path(project), self.path(project).canonicalize().ok());
         let is_same = |typed: &str| {
             let other = project.spec.with_file_name(typed.trim_start_matches("./"));
-            other == own || (real.is_some() && other.canonicalize().ok() == real)
+            other == path || (real.is_some() && other.canonicalize().ok() == real)
         };
         with_import(&text, &self.import(), is_same)
     }

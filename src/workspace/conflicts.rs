@@ -70,26 +70,26 @@ impl Conflicts {
         let newcomers = newcomers.filter(|claim| names_a_secret && !claim.is_in_use);
         let neighbours = neighbours(newcomers, specs);
 
-        let conflict = |own: &Claim| {
-            let others = claims.iter().map(|(_, claim)| claim);
-            let outside = neighbours.iter().filter(|_| !own.is_in_use);
-            if let Some(other) = others.clone().chain(outside).find(|it| own.yields_to(it)) {
+        let conflict = |claim: &Claim| {
+            let others = claims.iter().map(|(_, other)| other);
+            let outside = neighbours.iter().filter(|_| !claim.is_in_use);
+            if let Some(other) = others.clone().chain(outside).find(|it| claim.yields_to(it)) {
                 return Some(format!(
                     "{} and {} both name the cluster {:?} under one secret, so they would get the same keys: give a \
                      new site its own `cluster.name`, and no copy of another's lock",
-                    own.spec.display(),
+                    claim.spec.display(),
                     other.spec.display(),
-                    own.name
+                    claim.name
                 ));
             }
-            let others = Vec::from_iter(others.filter(|it| it.spec != own.spec));
-            taken_folder(own, &others, intent)
-                .or_else(|| lost_secret(own, &others, intent))
-                .or_else(|| lost_lock(own, intent))
+            let others = Vec::from_iter(others.filter(|it| it.spec != claim.spec));
+            taken_folder(claim, &others, intent)
+                .or_else(|| lost_secret(claim, &others, intent))
+                .or_else(|| lost_lock(claim, intent))
         };
         let found = claims
             .iter()
-            .filter_map(|(spec, own)| Some((spec.path.clone(), conflict(own)?)));
+            .filter_map(|(spec, claim)| Some((spec.path.clone(), conflict(claim)?)));
         Self(found.collect())
     }
 
@@ -112,8 +112,8 @@ fn claim(spec: &SpecOptions, intent: &Intent<'_>) -> Option<Claim> {
     let (project, name) = (loaded.project, loaded.cluster.name);
     let name = (name.origin != Origin::Rejected).then(|| name.to_string())?;
     if let Some(lock) = project.read_lock().ok()? {
-        let is_own = lock.is_unused() || lock.cluster == name;
-        return is_own.then(|| Claim::of(project.spec, name, &lock));
+        let is_this_clusters = lock.is_unused() || lock.cluster == name;
+        return is_this_clusters.then(|| Claim::of(project.spec, name, &lock));
     }
     let shared = intent
         .secret
@@ -133,19 +133,19 @@ fn claim(spec: &SpecOptions, intent: &Intent<'_>) -> Option<Claim> {
 }
 
 /// With several specs, `--out` has one folder for each name.
-fn taken_folder(own: &Claim, others: &[&Claim], intent: &Intent<'_>) -> Option<String> {
+fn taken_folder(claim: &Claim, others: &[&Claim], intent: &Intent<'_>) -> Option<String> {
     let Some(Out::Within(out)) = intent.out else {
         return None;
     };
-    let spec = own.spec.display();
-    if let Some(other) = others.iter().find(|it| it.name == own.name) {
+    let spec = claim.spec.display();
+    if let Some(other) = others.iter().find(|it| it.name == claim.name) {
         return Some(format!(
             "{spec} and {} both name the cluster {:?}, and --out has one folder for each name: build them apart",
             other.spec.display(),
-            own.name
+            claim.name
         ));
     }
-    let folder = out.join(&own.name).canonicalize().ok()?;
+    let folder = out.join(&claim.name).canonicalize().ok()?;
     let lies_there = |it: &&&Claim| {
         disk::folder_of(&it.spec)
             .canonicalize()
@@ -158,9 +158,11 @@ fn taken_folder(own: &Claim, others: &[&Claim], intent: &Intent<'_>) -> Option<S
 }
 
 /// A new secret in the named place would be lost, with its cluster, once the old one is restored.
-fn lost_secret(own: &Claim, others: &[&Claim], intent: &Intent<'_>) -> Option<String> {
-    let makes_one = |claim: &Claim| claim.roots.contains(&RootId::default());
-    let secret = intent.secret.filter(|it| !it.is_output && makes_one(own))?;
+fn lost_secret(claim: &Claim, others: &[&Claim], intent: &Intent<'_>) -> Option<String> {
+    let makes_one = |it: &Claim| it.roots.contains(&RootId::default());
+    let secret = intent
+        .secret
+        .filter(|it| !it.is_output && makes_one(claim))?;
     let other = others
         .iter()
         .find(|it| !makes_one(it) && !it.roots.is_empty())?;
@@ -172,15 +174,15 @@ fn lost_secret(own: &Claim, others: &[&Claim], intent: &Intent<'_>) -> Option<St
 }
 
 /// A secret that serves several clusters does not show whether this one is new. Its result does.
-fn lost_lock(own: &Claim, intent: &Intent<'_>) -> Option<String> {
-    let project = Project::at(&own.spec);
-    if project.lock_path().exists() || own.roots.iter().all(|root| *root == RootId::default()) {
+fn lost_lock(claim: &Claim, intent: &Intent<'_>) -> Option<String> {
+    let project = Project::at(&claim.spec);
+    if project.lock_path().exists() || claim.roots.iter().all(|root| *root == RootId::default()) {
         return None;
     }
-    let named = intent.out.map(|out| out.folder(&project, &own.name));
+    let named = intent.out.map(|out| out.folder(&project, &claim.name));
     let has_keys = |folder: &PathBuf| {
         let index = Index::read(folder).ok().flatten();
-        index.is_some_and(|it| it.cluster == own.name && it.listings().any(|it| it.secret))
+        index.is_some_and(|it| it.cluster == claim.name && it.listings().any(|it| it.secret))
     };
     let folder = named.into_iter().chain([project.result_folder()]);
     let folder = folder.into_iter().find(has_keys)?;

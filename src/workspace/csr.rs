@@ -47,8 +47,8 @@ pub fn csr(options: &CsrOptions, observer: &dyn Observer) -> Result<SigningReque
         _ => (&lock.root.id, "cert"),
     };
     let ca = options.ca;
-    let own = ca.derive_key(secrets.get(root)?, &loaded.cluster.name);
-    let der = signing::request_for_ca(&ca.common_name(root), &own)?;
+    let ca_key = ca.derive_key(secrets.get(root)?, &loaded.cluster.name);
+    let der = signing::request_for_ca(&ca.common_name(root), &ca_key)?;
     observer.note(&format!(
         "Have this signed as a CA, and name the answer, with its parents, as pki.ca.{}.{key}.",
         ca.name()

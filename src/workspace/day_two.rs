@@ -16,7 +16,7 @@ use crate::sys::disk::FolderLock;
 
 /// No rule runs here: an expired certificate must not stand in the way of its renewal.
 fn open(spec: &SpecOptions, observer: &dyn Observer) -> Result<(FolderLock, Loaded, Lock)> {
-    let (held, loaded) = super::open(spec, Audience::Private)?;
+    let (folder_lock, loaded) = super::open(spec, Audience::Private)?;
     let lock = loaded.project.need_lock()?;
     loaded.check_owner(&lock);
     observer.findings(&loaded.warnings()?);
@@ -24,7 +24,7 @@ fn open(spec: &SpecOptions, observer: &dyn Observer) -> Result<(FolderLock, Load
         !lock.is_unused(),
         "nothing has been issued yet: run `kubebale build`"
     );
-    Ok((held, loaded, lock))
+    Ok((folder_lock, loaded, lock))
 }
 
 pub struct RenewRun {
@@ -55,7 +55,7 @@ pub struct Renewed {
 }
 
 fn renew(spec: &SpecOptions, only: &[Pattern], observer: &dyn Observer) -> Result<Renewed> {
-    let (_held, loaded, mut lock) = open(spec, observer)?;
+    let (_folder_lock, loaded, mut lock) = open(spec, observer)?;
     for pattern in only {
         ensure!(
             lock.issued.keys().any(|subject| matches(pattern, subject)),
@@ -148,14 +148,14 @@ Its encryption key still reads. To drop that too, rewrite every encrypted resour
 ";
 
 pub fn rotate(options: &RotateOptions, observer: &dyn Observer) -> Result<Rotated> {
-    let (_held, loaded, mut lock) = open(&options.spec, observer)?;
+    let (_folder_lock, loaded, mut lock) = open(&options.spec, observer)?;
     let pki = &loaded.cluster.pki;
     lock.require_ready_to_rotate(pki)?;
     let project = &loaded.project;
     let source = project.secret_place(options.secret_file.as_deref());
     let target = secret_target(options, project, &lock, source.clone())?;
     // Several checkouts may share one secret.
-    let held_secret = match &target {
+    let secret_lock = match &target {
         Some(target) => target.hold()?,
         None => None,
     };
@@ -183,7 +183,7 @@ pub fn rotate(options: &RotateOptions, observer: &dyn Observer) -> Result<Rotate
     if let Some(target) = &target {
         project.ignore_in_git(target, &loaded.secret_files)?;
         // The secret goes first: a line that no lock names does no harm.
-        match held_secret {
+        match secret_lock {
             Some(_) => target.write(&secrets)?,
             None => target.create(&secrets)?,
         }
@@ -238,9 +238,9 @@ fn require_nothing_lost(target: &SecretPlace, secrets: &Secrets) -> Result<()> {
         !target.is_sealed(),
         "{target} is sealed, and would be left readable: name a new file"
     );
-    if let Some(held) = target.read(&Identities::default())? {
+    if let Some(existing) = target.read(&Identities::default())? {
         ensure!(
-            secrets.text().starts_with(held.text()),
+            secrets.text().starts_with(existing.text()),
             "{target} holds another secret, which would be lost: name a new file"
         );
     }
@@ -255,7 +255,7 @@ pub struct Forgotten {
 
 /// Drops a retired root's encryption key.
 pub fn forget(spec: &SpecOptions, id: &str, observer: &dyn Observer) -> Result<Forgotten> {
-    let (_held, loaded, mut lock) = open(spec, observer)?;
+    let (_folder_lock, loaded, mut lock) = open(spec, observer)?;
     lock.forget(&RootId(id.trim().to_lowercase()))?;
     loaded.project.write_lock(&lock)?;
     Ok(Forgotten {

@@ -53,7 +53,7 @@ use crate::sys::scratch;
 
 /// Reads a spec, keeps other commands out of its folder, and keeps the secret files that it names out of git.
 fn open(spec: &SpecOptions, audience: Audience) -> Result<(FolderLock, Loaded)> {
-    let held = FolderLock::wait_for(Project::existing(&spec.path)?.folder())?;
+    let folder_lock = FolderLock::wait_for(Project::existing(&spec.path)?.folder())?;
     let loaded = Loaded::read(spec, audience)?;
     scratch::remove_abandoned(loaded.project.folder());
     if loaded
@@ -66,7 +66,7 @@ fn open(spec: &SpecOptions, audience: Audience) -> Result<(FolderLock, Loaded)> 
         let place = loaded.project.secret_place(None);
         drop(loaded.project.ignore_in_git(&place, &loaded.secret_files));
     }
-    Ok((held, loaded))
+    Ok((folder_lock, loaded))
 }
 
 fn read_secret(
@@ -90,8 +90,8 @@ fn ignore_secrets(loaded: &Loaded, place: &SecretPlace, observer: &dyn Observer)
 
 /// Lists the first few items, and counts the rest, which may be thousands.
 pub fn listed(items: &[String]) -> String {
-    const MOST: usize = 12;
-    match items.split_at_checked(MOST) {
+    const MAX_SHOWN: usize = 12;
+    match items.split_at_checked(MAX_SHOWN) {
         Some((shown, rest)) if !rest.is_empty() => {
             format!("{}, and {} more", shown.join(", "), rest.len())
         }

@@ -32,7 +32,7 @@ pub struct Rendered {
 }
 
 pub fn render(options: &RenderOptions, observer: &dyn Observer) -> Result<Rendered> {
-    let (_held, loaded) = super::open(&options.spec, Audience::Private)?;
+    let (_folder_lock, loaded) = super::open(&options.spec, Audience::Private)?;
     let loaded = loaded.with_charts(Some(&options.cache))?;
     let project = &loaded.project;
     let locks = loaded.read_locks()?;

@@ -138,12 +138,12 @@ impl Reviewer<'_> {
         let compared = compare_specs(self.options, &old.spec, &new.spec)?;
         let [(old, old_locks), (new, new_locks)] = &compared.specs;
         let words = OwnWords::of(
-            &own_words(site, old, &old_locks.current),
-            &own_words(site, new, &new_locks.current),
+            &site_words(site, old, &old_locks.current),
+            &site_words(site, new, &new_locks.current),
         );
         let mut report = SiteReport::new(site, words, classes(old, new));
         report.add_comparison(compared.comparison);
-        for warning in self.in_words(&compared.warnings, "warning") {
+        for warning in self.finding_lines(&compared.warnings, "warning") {
             report.add_warning(warning);
         }
         Ok(report)
@@ -155,9 +155,9 @@ impl Reviewer<'_> {
         let loaded = loaded.with_charts(Some(&self.options.cache))?;
         let locks = loaded.read_locks()?;
         let checked = loaded.check(&locks, Demand::Available(None), |_| true)?;
-        let words = own_words(site, &loaded, &locks.current);
+        let words = site_words(site, &loaded, &locks.current);
         let mut report = SiteReport::new(site, OwnWords::of(&words, &words), BTreeMap::new());
-        for warning in self.in_words(checked.warnings(), "warning") {
+        for warning in self.finding_lines(checked.warnings(), "warning") {
             report.add_warning(warning);
         }
         Ok(report)
@@ -167,7 +167,7 @@ impl Reviewer<'_> {
         let words = folder_words(site);
         let mut report = SiteReport::new(site, OwnWords::of(&words, &words), BTreeMap::new());
         let messages = match error.downcast_ref::<Refusal>() {
-            Some(refusal) => self.in_words(&refusal.findings, "error"),
+            Some(refusal) => self.finding_lines(&refusal.findings, "error"),
             None => vec![redact(&format!("{error:#}"))],
         };
         for message in messages {
@@ -177,7 +177,7 @@ impl Reviewer<'_> {
     }
 
     /// Writes one line for each finding. A shared file gets one name, by whatever path a site imports it.
-    fn in_words(&self, findings: &Findings, severity: &str) -> Vec<String> {
+    fn finding_lines(&self, findings: &Findings, severity: &str) -> Vec<String> {
         let all = findings.to_json().into_iter();
         let line = |finding: serde_json::Value| {
             let [rule, message, fix] =
@@ -228,7 +228,7 @@ fn folder_words(site: &str) -> Words {
     Words::from([(name.trim_end_matches(".toml").to_owned(), "site")])
 }
 
-fn own_words(site: &str, loaded: &Loaded, lock: &Lock) -> Words {
+fn site_words(site: &str, loaded: &Loaded, lock: &Lock) -> Words {
     let cluster = &loaded.cluster;
     let mut words = folder_words(site);
     words.insert(cluster.endpoint.host.to_string(), "endpoint");

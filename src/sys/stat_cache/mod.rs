@@ -20,7 +20,7 @@ use saved::SavedFile;
 use stamp::{Inode, Stamp, TICK, is_dated_here};
 
 /// A smaller file is not saved, since reading it again costs less than loading its entry in every later run.
-const LEAST_SAVED_BYTES: u64 = 1 << 20;
+const MIN_SAVED_BYTES: u64 = 1 << 20;
 /// The name of the fact that [`sha256_of`] computes.
 pub const SHA256: &str = "sha256";
 
@@ -28,13 +28,13 @@ static STATE: Mutex<Option<State>> = Mutex::new(None);
 
 #[derive(Default)]
 struct State {
-    files: BTreeMap<Inode, Known>,
+    files: BTreeMap<Inode, Entry>,
     /// The path of the file that has earlier runs' facts, and its content at the start of this run.
     saved: Option<(PathBuf, Vec<SavedFile>)>,
 }
 
 #[derive(Clone)]
-struct Known {
+struct Entry {
     path: PathBuf,
     stamp: Stamp,
     /// Any later change will show in the stamp, so a later run may rely on it.
@@ -50,7 +50,7 @@ struct Fact {
     is_lasting: bool,
 }
 
-impl Known {
+impl Entry {
     fn new(path: &Path, stamp: Stamp, is_lasting: bool) -> Self {
         Self {
             path: path.to_owned(),
@@ -61,7 +61,7 @@ impl Known {
         }
     }
 
-    fn learn(&self, question: &str, answer: &str) {
+    fn record(&self, question: &str, answer: &str) {
         let fact = Fact {
             answer: answer.to_owned(),
             is_lasting: self.is_lasting,
@@ -70,7 +70,7 @@ impl Known {
     }
 
     fn to_saved(&self) -> Option<SavedFile> {
-        if !self.is_lasting || self.stamp.size < LEAST_SAVED_BYTES {
+        if !self.is_lasting || self.stamp.size < MIN_SAVED_BYTES {
             return None;
         }
         let lasting = self.facts.to_map().into_iter();
@@ -104,10 +104,10 @@ impl Drop for Session {
             return;
         };
         // A value may hold temporary files, of which no later run needs to know.
-        for known in state.files.values_mut() {
-            known.values = Arc::default();
+        for entry in state.files.values_mut() {
+            entry.values = Arc::default();
         }
-        let files: Vec<SavedFile> = state.files.values().filter_map(Known::to_saved).collect();
+        let files: Vec<SavedFile> = state.files.values().filter_map(Entry::to_saved).collect();
         if files != before {
             // A cache may be read-only, and that costs only time.
             drop(saved::write(&path, &files));
@@ -121,30 +121,30 @@ pub fn keep_in(path: PathBuf) {
     let Some(state) = state.as_mut() else { return };
     let files = saved::read(&path);
     for file in &files {
-        let known = Known::new(&file.path, file.stamp, true);
+        let entry = Entry::new(&file.path, file.stamp, true);
         for (question, answer) in &file.facts {
-            known.learn(question, answer);
+            entry.record(question, answer);
         }
-        state.files.entry(file.stamp.inode).or_insert(known);
+        state.files.entry(file.stamp.inode).or_insert(entry);
     }
     state.saved = Some((path, files));
 }
 
 /// Returns the entry for the file as it is now. A file that has changed gets an empty one.
-fn look(path: &Path) -> Option<Known> {
+fn entry_for(path: &Path) -> Option<Entry> {
     let mut state = locked(&STATE);
     let state = state.as_mut()?;
     let stamp = Stamp::at(path)?;
     let same = state.files.get_mut(&stamp.inode);
-    if let Some(known) = same.filter(|known| known.stamp == stamp) {
-        path.clone_into(&mut known.path);
-        return Some(known.clone());
+    if let Some(entry) = same.filter(|entry| entry.stamp == stamp) {
+        path.clone_into(&mut entry.path);
+        return Some(entry.clone());
     }
     let is_lasting =
         state.saved.is_some() && stamp.is_settled(environment::since_1970()) && is_dated_here(path);
-    let known = Known::new(path, stamp, is_lasting);
-    state.files.insert(stamp.inode, known.clone());
-    Some(known)
+    let entry = Entry::new(path, stamp, is_lasting);
+    state.files.insert(stamp.inode, entry.clone());
+    Some(entry)
 }
 
 /// Returns the cached answer to a question about the content of some files, or computes it. `question` must name all
@@ -152,12 +152,12 @@ fn look(path: &Path) -> Option<Known> {
 pub fn fact<E>(
     paths: &[&Path],
     question: &str,
-    work_out: impl FnOnce() -> Result<String, E>,
+    compute: impl FnOnce() -> Result<String, E>,
 ) -> Result<String, E> {
-    let files: Option<Vec<Known>> = paths.iter().map(|path| look(path)).collect();
+    let files: Option<Vec<Entry>> = paths.iter().map(|path| entry_for(path)).collect();
     let files = files.unwrap_or_default();
     let Some(largest) = files.iter().max_by_key(|file| file.stamp.size) else {
-        return work_out();
+        return compute();
     };
     let stamps: Vec<Stamp> = files.iter().map(|file| file.stamp).collect();
     let question = match stamps.iter().all(|stamp| *stamp == largest.stamp) {
@@ -166,7 +166,7 @@ pub fn fact<E>(
     };
     let is_lasting = files.iter().all(|file| file.is_lasting);
     let fact = largest.facts.get_or_try(question, || {
-        work_out().map(|answer| Fact { answer, is_lasting })
+        compute().map(|answer| Fact { answer, is_lasting })
     })?;
     Ok(fact.answer)
 }
@@ -177,10 +177,10 @@ pub fn value<T: Any + Send + Sync, E>(
     question: &str,
     make: impl Fn() -> Result<T, E>,
 ) -> Result<Arc<T>, E> {
-    let Some(known) = look(path) else {
+    let Some(entry) = entry_for(path) else {
         return make().map(Arc::new);
     };
-    let value = known.values.get_or_try(question.to_owned(), || {
+    let value = entry.values.get_or_try(question.to_owned(), || {
         make().map(|value| Arc::new(value) as Arc<dyn Any + Send + Sync>)
     })?;
     value.downcast().or_else(|_| make().map(Arc::new))
@@ -192,17 +192,17 @@ pub fn sha256_of(path: &Path) -> io::Result<String> {
 
 /// Returns a fact that [`note`] has recorded.
 pub fn recall(path: &Path, question: &str) -> Option<String> {
-    Some(look(path)?.facts.get(&question.to_owned())?.answer)
+    Some(entry_for(path)?.facts.get(&question.to_owned())?.answer)
 }
 
 /// Adds a fact about the file, if it has this hash.
 pub fn note(path: &Path, sha256: &str, question: &str, answer: &str) {
-    let has_hash = |known: &Known| {
-        let fact = known.facts.get(&SHA256.to_owned());
+    let has_hash = |entry: &Entry| {
+        let fact = entry.facts.get(&SHA256.to_owned());
         fact.is_some_and(|fact| fact.answer == sha256)
     };
-    if let Some(known) = look(path).filter(has_hash) {
-        known.learn(question, answer);
+    if let Some(entry) = entry_for(path).filter(has_hash) {
+        entry.record(question, answer);
     }
 }
 
@@ -223,10 +223,10 @@ pub fn wrote(path: &Path, sha256: &str) -> io::Result<()> {
         .is_some_and(|earlier| file.set_modified(earlier).is_ok());
     let stamp = Stamp::of(&file.metadata()?);
     let is_lasting = is_dated_back && stamp.is_precise() && is_dated_here(path);
-    let known = Known::new(path, stamp, is_lasting);
-    known.learn(SHA256, sha256);
+    let entry = Entry::new(path, stamp, is_lasting);
+    entry.record(SHA256, sha256);
     if let Some(state) = locked(&STATE).as_mut() {
-        state.files.insert(stamp.inode, known);
+        state.files.insert(stamp.inode, entry);
     }
     Ok(())
 }
@@ -253,21 +253,21 @@ fn change_names(
     let Some(state) = state.as_mut() else {
         return change();
     };
-    let open_if_known = |path: &&Path| {
+    let open_if_cached = |path: &&Path| {
         let stamp = Stamp::at(path)?;
-        let known = state.files.get(&stamp.inode)?;
-        (known.stamp == stamp).then(|| File::open(path).ok())?
+        let entry = state.files.get(&stamp.inode)?;
+        (entry.stamp == stamp).then(|| File::open(path).ok())?
     };
-    let files: Vec<File> = paths.iter().filter_map(open_if_known).collect();
+    let files: Vec<File> = paths.iter().filter_map(open_if_cached).collect();
     change()?;
     let moved = moved_to.and_then(|path| Some((path, Stamp::at(path)?.inode)));
     for file in files.iter().filter_map(|file| file.metadata().ok()) {
         let stamp = Stamp::of(&file);
-        let known = state.files.get_mut(&stamp.inode);
-        if let Some(known) = known.filter(|known| stamp.has_content_of(known.stamp)) {
-            known.stamp = stamp;
+        let entry = state.files.get_mut(&stamp.inode);
+        if let Some(entry) = entry.filter(|entry| stamp.has_content_of(entry.stamp)) {
+            entry.stamp = stamp;
             if let Some((path, _)) = moved.filter(|(_, inode)| *inode == stamp.inode) {
-                path.clone_into(&mut known.path);
+                path.clone_into(&mut entry.path);
             }
         }
     }

@@ -12,7 +12,7 @@ use super::stamp::Stamp;
 use crate::sys::disk;
 use crate::sys::scratch::Scratch;
 
-const MOST_BYTES: u64 = 16 << 20;
+const MAX_BYTES: u64 = 16 << 20;
 
 #[derive(PartialEq, Serialize, Deserialize)]
 pub struct SavedFile {
@@ -30,7 +30,7 @@ pub fn read(path: &Path) -> Vec<SavedFile> {
         if found.uid() != rustix::process::geteuid().as_raw() || found.mode() & 0o022 != 0 {
             return None;
         }
-        let bytes = disk::read_limited(file, MOST_BYTES).ok()?;
+        let bytes = disk::read_limited(file, MAX_BYTES).ok()?;
         let (version, sha256, files): (String, String, String) =
             serde_json::from_slice(&bytes).ok()?;
         let is_sound = version == crate::VERSION && sha256 == crate::sys::sha256(&files);

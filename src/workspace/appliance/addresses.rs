@@ -10,9 +10,9 @@ use crate::spec::{Cluster, Node};
 use crate::sys::process::{self, QUICK};
 
 /// These are reserved for documentation (RFC 5737 and 3849), so no customer's network has them.
-const OWN_IPV4: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 113);
-const OWN_IPV6: Ipv6Addr = Ipv6Addr::new(0x2001, 0xdb8, 0x113, 0, 0, 0, 0, 0x113);
-const OWN_DEVICES: [&str; 3] = ["kubebale-svc", "kubebale0", "cni0"];
+const NODE_IPV4: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 113);
+const NODE_IPV6: Ipv6Addr = Ipv6Addr::new(0x2001, 0xdb8, 0x113, 0, 0, 0, 0, 0x113);
+const CLUSTER_DEVICES: [&str; 3] = ["kubebale-svc", "kubebale0", "cni0"];
 
 /// Lists the host's lasting addresses, those of its default routes first. A host without a link has none.
 pub fn of_host() -> Vec<IpAddr> {
@@ -41,7 +41,7 @@ fn routed(is_ipv4: bool) -> Option<IpAddr> {
 
 /// Leaves out the cluster's devices and IPv6's temporary addresses, which change each day and which nobody dials.
 fn lasting(links: &Json) -> Vec<IpAddr> {
-    let is_hosts = |link: &&Json| !OWN_DEVICES.iter().any(|name| link["ifname"] == *name);
+    let is_hosts = |link: &&Json| !CLUSTER_DEVICES.iter().any(|name| link["ifname"] == *name);
     let links = yaml::items(links).iter().filter(is_hosts);
     links
         .flat_map(|link| yaml::items(&link["addr_info"]))
@@ -73,7 +73,7 @@ pub fn is_in_cluster(cluster: &Cluster, address: &IpAddr) -> bool {
 pub fn of_node(cluster: &Cluster, node: &Node, host: &[IpAddr]) -> Result<Vec<IpAddr>> {
     let candidates = match (&cluster.appliance, node.automatic) {
         (_, false) => return Ok(node.addresses.iter().map(|address| *address).collect()),
-        (Some(_), true) => &[OWN_IPV4.into(), OWN_IPV6.into()],
+        (Some(_), true) => &[NODE_IPV4.into(), NODE_IPV6.into()],
         (None, true) => host,
     };
     let find = |is_ipv4: bool| {

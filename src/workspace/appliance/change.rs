@@ -260,11 +260,11 @@ impl<'a> Appliance<'a> {
 
     fn adopt_staged(&self) -> Result<()> {
         let adopt = |name: &str| {
-            let (staged, own) = (self.home.staged().join(name), self.home.path.join(name));
+            let (staged, current) = (self.home.staged().join(name), self.home.path.join(name));
             if staged.is_dir() {
-                home::remove_folder(&own)?;
+                home::remove_folder(&current)?;
             }
-            anyhow::Ok(disk::optional(fs::rename(staged, own)).map(drop)?)
+            anyhow::Ok(disk::optional(fs::rename(staged, current)).map(drop)?)
         };
         let adopted = ["cluster.lock", home::SITE, "result"]
             .into_iter()
@@ -328,12 +328,12 @@ impl<'a> Appliance<'a> {
             time: self.now,
             reason,
         };
-        self.leave(&receipt, &source, &pending.from);
+        self.write_receipt(&receipt, &source, &pending.from);
         Some(receipt)
     }
 
     /// Writes a receipt, and notes in the ledger that the file is dealt with. The caller saves the ledger.
-    pub fn leave(&mut self, receipt: &Receipt, source: &Source, installed: &str) {
+    pub fn write_receipt(&mut self, receipt: &Receipt, source: &Source, installed: &str) {
         if let Err(error) = receipt.write_beside_its_file() {
             self.observer.warning(&format!("{error:#}"));
         }

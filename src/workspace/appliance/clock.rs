@@ -32,7 +32,7 @@ fn is_synchronised(home: &Home, now: Timestamp) -> bool {
     let arguments = ["show", "--property=NTPSynchronized", "--value"];
     home.is_running()
         && is_real
-        && process::run(QUICK, "timedatectl", &arguments).is_ok_and(|said| said.trim() == "yes")
+        && process::run(QUICK, "timedatectl", &arguments).is_ok_and(|output| output.trim() == "yes")
 }
 
 /// Returns the earliest time that a right clock can show, or fails if `now` is before it. `known` is an earlier answer.

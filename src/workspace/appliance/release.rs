@@ -74,10 +74,12 @@ impl Offer {
     /// Returns the archives that the appliance lacks, each checked against the hash that the index lists.
     pub fn archives(mut self, appliance: &Appliance<'_>) -> Result<Vec<Trusted>> {
         let holdings = appliance.holdings()?;
-        let held = Vec::from_iter(holdings.current().public().map(HeldArchive::identity));
-        let lacking = self
-            .listings()
-            .filter(|it| !it.identity.as_ref().is_some_and(|it| held.contains(it)));
+        let installed = Vec::from_iter(holdings.current().public().map(HeldArchive::identity));
+        let lacking = self.listings().filter(|it| {
+            !it.identity
+                .as_ref()
+                .is_some_and(|it| installed.contains(it))
+        });
         let lacking = Vec::from_iter(lacking.cloned());
         if let Some(delta) = &mut self.delta {
             patch(appliance, &holdings, delta, &self.index.cluster, &lacking)?;
@@ -135,14 +137,14 @@ fn patch(
 ) -> Result<()> {
     let (home, current) = (&appliance.home, holdings.current());
     let folder = home.incoming();
-    let held = |name: &String| {
+    let installed_archive = |name: &String| {
         let is_named = |it: &&HeldArchive| {
             let rest = name.strip_prefix(&format!("{cluster}-{}-", it.manifest().output));
             rest.is_some_and(|hash| !hash.contains('-'))
         };
         current.public().find(is_named)
     };
-    let sources = Vec::from_iter(delta.sources().iter().map(held));
+    let sources = Vec::from_iter(delta.sources().iter().map(installed_archive));
     let files = sources.iter().flatten().flat_map(|it| &it.manifest().files);
     let sizes = files
         .map(|it| it.size)

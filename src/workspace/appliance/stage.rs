@@ -60,10 +60,10 @@ pub fn stage(
     loaded.warnings()?;
     let cluster = &loaded.cluster;
     let (machine, node) = only_node(cluster)?;
-    let own = addresses::of_node(cluster, node, inputs.addresses)?;
+    let node_addresses = addresses::of_node(cluster, node, inputs.addresses)?;
     if node.automatic {
         let key = format!("nodes.{}.address", json!(machine.name.to_string()));
-        spec.set.push(format!("{key}={}", json!(own)));
+        spec.set.push(format!("{key}={}", json!(node_addresses)));
     }
     if cluster.appliance.is_some() {
         spec.set.push(certified_hosts(machine, &ledger.addresses));
@@ -71,7 +71,7 @@ pub fn stage(
     }
 
     let earliest = ledger.baked.unwrap_or(inputs.now).min(inputs.now);
-    let mut lock = own_lock(home, cluster, earliest, observer)?;
+    let mut lock = read_or_make_lock(home, cluster, earliest, observer)?;
     if lock.is_unused() {
         lock.follow(cluster, inputs.now);
     }
@@ -134,7 +134,7 @@ fn warn_of_overlaps(cluster: &Cluster, addresses: &[IpAddr], observer: &dyn Obse
 
 /// Reads this clone's lock, or makes it. The CAs date from the baking, so that they are valid whatever the clock says
 /// at the first boot.
-fn own_lock(
+fn read_or_make_lock(
     home: &Home,
     cluster: &Cluster,
     earliest: Timestamp,

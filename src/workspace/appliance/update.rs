@@ -131,7 +131,7 @@ fn take(
             receipt.reason = Some(receipt::reason(&error));
         }
     }
-    appliance.leave(&receipt, source, &installed);
+    appliance.write_receipt(&receipt, source, &installed);
     appliance.ledger.save(&appliance.home)?;
     Ok(receipt)
 }
@@ -145,13 +145,13 @@ fn try_to_take(
     receipt: &mut Receipt,
 ) -> Result<Option<Receipt>> {
     appliance.check_clock(&appliance.home.root.path(layout::APPLIANCE_SPEC)?)?;
-    let own_signers;
+    let from_release;
     let signers = match &options.trust {
         ReleaseTrust::Signers(signers) => Some(signers),
         ReleaseTrust::Unsigned => None,
         ReleaseTrust::Installed => {
-            own_signers = installed_signers(appliance)?;
-            Some(&own_signers)
+            from_release = installed_signers(appliance)?;
+            Some(&from_release)
         }
     };
     let offer = Offer::open(appliance, &source.path, &options.identities, signers)?;

@@ -88,7 +88,7 @@ pub struct BuildReport {
 
 fn build(run: &BuildRun, spec: &SpecOptions, observer: &dyn Observer) -> Result<BuildReport> {
     let options = &run.options;
-    let (held, loaded) = super::open(spec, options.audience)?;
+    let (folder_lock, loaded) = super::open(spec, options.audience)?;
     let loaded = loaded.with_charts(Some(&options.cache))?;
     let project = &loaded.project;
     let cluster = &loaded.cluster;
@@ -127,7 +127,7 @@ fn build(run: &BuildRun, spec: &SpecOptions, observer: &dyn Observer) -> Result<
                 .with_context(|| format!("cannot create {}", path.display()))?;
             project.ignore_output(&path, &path)?;
         }
-        Some(OutputFolder::open(&path, &cluster.name, &held)?)
+        Some(OutputFolder::open(&path, &cluster.name, &folder_lock)?)
     };
     let previous = folder.as_ref().and_then(OutputFolder::previous);
     let trusts_previous = match built.as_ref().zip(previous) {

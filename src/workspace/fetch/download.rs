@@ -45,20 +45,20 @@ impl Download<'_> {
         partial: &mut Partial<'_>,
         get: &mut impl FnMut(&Headers<'_>) -> Result<Answer>,
     ) -> Result<String> {
-        let held = partial.size()?;
-        if held == 0 || !self.can_resume(partial) {
-            return self.whole(partial, get(&[])?);
+        let received = partial.size()?;
+        if received == 0 || !self.can_resume(partial) {
+            return self.download_whole(partial, get(&[])?);
         }
-        let range = format!("bytes={held}-");
+        let range = format!("bytes={received}-");
         let validator = partial.validator().filter(|_| self.expected.is_none());
         let mut headers = vec![("range", range.as_str())];
         headers.extend(validator.as_deref().map(|value| ("if-range", value)));
         let answer = get(&headers)?;
         if ![206, 416].contains(&answer.response.status().as_u16()) {
-            return self.whole(partial, answer);
+            return self.download_whole(partial, answer);
         }
         let is_same_file = validator.is_none() || validator.as_deref() == validator_of(&answer);
-        if let Some(total) = total_if_from(&answer, held).filter(|_| is_same_file) {
+        if let Some(total) = total_if_from(&answer, received).filter(|_| is_same_file) {
             self.receive(partial, answer.response.into_body())?;
             if partial.size()? < total {
                 bail!(Transient::new("the server sent only a part"));
@@ -71,20 +71,20 @@ impl Download<'_> {
         }
         // The pieces do not fit, and the old one may be at fault.
         partial.restart(None)?;
-        self.whole(partial, get(&[])?)
+        self.download_whole(partial, get(&[])?)
     }
 
-    fn whole(&self, partial: &mut Partial<'_>, answer: Answer) -> Result<String> {
+    fn download_whole(&self, partial: &mut Partial<'_>, answer: Answer) -> Result<String> {
         let validator = validator_of(&answer).map(str::to_owned);
         let body = answer.body()?;
         partial.restart(validator.as_deref())?;
         self.receive(partial, body)?;
         let digest = partial.digest()?;
-        if let Some((expected, witness)) = self.expected
+        if let Some((expected, origin)) = self.expected
             && expected != digest
         {
             partial.restart(None)?;
-            bail!("its bytes have the digest {digest}, which differs from {expected} in {witness}");
+            bail!("its bytes have the digest {digest}, which differs from {expected} in {origin}");
         }
         partial.keep(&digest)?;
         Ok(digest)

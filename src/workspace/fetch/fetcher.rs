@@ -77,12 +77,12 @@ impl<'a> Fetcher<'a> {
         let expected = match pinned {
             Some(digest) => Some((digest.to_owned(), LOCK)),
             None => self
-                .published(&url, release_of)?
+                .published_digest(&url, release_of)?
                 .map(|digest| (digest, PUBLISHED)),
         };
         let expected = expected
             .as_ref()
-            .map(|(digest, witness)| (digest.as_str(), *witness));
+            .map(|(digest, origin)| (digest.as_str(), *origin));
         let digest = self.shared.served.with(text.to_owned(), |served| {
             let known = expected.map(|(digest, _)| digest).or(served.as_deref());
             if let Some(digest) = known.filter(|digest| self.cache.get(digest).is_ok()) {
@@ -99,7 +99,7 @@ impl<'a> Fetcher<'a> {
         Ok(digest)
     }
 
-    fn published(&self, url: &Url, release_of: Option<Upstream>) -> Result<Option<String>> {
+    fn published_digest(&self, url: &Url, release_of: Option<Upstream>) -> Result<Option<String>> {
         let (folder, file) = url.path().rsplit_once('/').unwrap_or_default();
         let sums = release_of.map_or(format!("{file}.sha256"), |upstream| upstream.sums_of(file));
         let mut beside = url.clone();
@@ -152,8 +152,8 @@ impl<'a> Fetcher<'a> {
         oci::walk(&digest, arch, |digest, kind| {
             self.shared.blobs.with(digest.to_owned(), |_| {
                 self.cache.get(digest).or_else(|_| {
-                    let witness = "the lock or the image's manifest: name a sound registry";
-                    self.download(&name, Some((digest, witness)), |headers| {
+                    let origin = "the lock or the image's manifest: name a sound registry";
+                    self.download(&name, Some((digest, origin)), |headers| {
                         repository.get(kind, digest, headers)
                     })?;
                     self.cache.get(digest)

@@ -62,7 +62,7 @@ fn fetch(
     } else {
         Audience::Private
     };
-    let (_held, loaded) = super::open(spec, audience)?;
+    let (_folder_lock, loaded) = super::open(spec, audience)?;
     // Only the pins change here: issue times are for `build` to record.
     let record = Record::open(&loaded, options.locked)?;
     let charts = charts::fetch(&loaded, &record.lock, options, shared, observer)?;

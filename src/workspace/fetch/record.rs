@@ -77,7 +77,7 @@ impl Record {
         lock.pins = named.map(|file| file.place_of(project));
         lock.inputs = inputs.clone();
         if let Some((file, place)) = named.zip(lock.pins.as_ref()) {
-            if file.update(|all| self.enter(all, &place.site, inputs))? {
+            if file.update(|all| self.record_site(all, &place.site, inputs))? {
                 advise(file, &changes);
             }
             lock.inputs = Inputs::default();
@@ -93,7 +93,7 @@ impl Record {
         // A copy of a spec's folder starts from the original's pins, and must leave them to it.
         if let Some((file, site)) = &self.recorded.holder
             && (Some(file) != named || *site != file.place_of(project).site)
-            && !file.is_anothers(site, project)
+            && !file.belongs_to_another(site, project)
             && file.update(|all| {
                 all.remove(site);
                 Ok(())
@@ -115,7 +115,7 @@ impl Record {
     }
 
     /// A digest that this run has asked a server for must be the one that another run has pinned meanwhile.
-    fn enter(&self, all: &mut SharedPins, site: &str, inputs: &Inputs) -> Result<()> {
+    fn record_site(&self, all: &mut SharedPins, site: &str, inputs: &Inputs) -> Result<()> {
         let had = self.recorded.inputs.digests();
         let shared = all.digests_for(site);
         for (source, digest) in inputs.digests() {

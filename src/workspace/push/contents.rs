@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use flate2::Compression;
 use serde_json::{Value as Json, json};
 
-use super::graph::{Blob, Document, Graph, digest_in, digest_of};
+use super::graph::{Blob, Document, Graph, digest_in};
 use crate::bundle::Bundle;
 use crate::bundle::result::ResultFolder;
 use crate::compile::payload::image_archive::{Form, ImageArchive};
@@ -18,7 +18,7 @@ use crate::pack::Gzip;
 use crate::pki::seal::Identities;
 use crate::store::oci;
 use crate::sys::scratch::Scratch;
-use crate::sys::{Hashing, disk, sha256_of_file};
+use crate::sys::{Hashing, disk, sha256_digest, sha256_of_file};
 
 /// Another level would give each layer of `docker save` another digest, and so send it again.
 const LEVEL: Compression = Compression::new(4);
@@ -27,7 +27,7 @@ const NO_ROOM: &str =
     "cannot write a temporary file: set TMPDIR to a folder with room for the largest image archive";
 
 /// An image under one name, as one output gives it to the nodes of one architecture.
-pub struct HeldImage {
+pub struct ResultImage {
     pub name: ImageRef,
     pub arch: Arch,
     /// The digest of its manifest or index.
@@ -36,7 +36,7 @@ pub struct HeldImage {
 
 #[derive(Default)]
 pub struct Contents<'a> {
-    pub images: Vec<HeldImage>,
+    pub images: Vec<ResultImage>,
     pub graph: Graph,
     /// Each output, with the hashes of the image archives that no earlier one has.
     outputs: Vec<(&'a Listing, BTreeSet<String>)>,
@@ -68,7 +68,7 @@ impl<'a> Contents<'a> {
             let files = bundle.manifest.files.iter();
             for (name, top) in files.filter_map(|file| named.get(&file.sha256)).flatten() {
                 let arch = bundle.manifest.arch;
-                contents.images.push(HeldImage {
+                contents.images.push(ResultImage {
                     name: name.clone(),
                     arch: arch.with_context(|| {
                         format!("{} names no architecture: build it again", listing.file)
@@ -119,14 +119,14 @@ impl<'a> Contents<'a> {
             );
             let document = Document {
                 digest,
-                ..Document::parse(small(part)?)?
+                ..Document::parse(read_small(part)?)?
             };
             pending.extend(document.entries().iter().map(|it| digest_in(it).to_owned()));
             for digest in document.blobs() {
                 if let Some(part) = archive.blob(digest) {
                     self.add_blob(digest, blob_at(part, sha256)?);
                     if document.config() == Some(digest) {
-                        self.add_platform(digest, &small(part)?);
+                        self.add_platform(digest, &read_small(part)?);
                     }
                 }
             }
@@ -154,8 +154,8 @@ impl<'a> Contents<'a> {
         layers: &[(String, Part)],
         sha256: &str,
     ) -> Result<String> {
-        let bytes = small(config)?;
-        let digest = digest_of(&bytes);
+        let bytes = read_small(config)?;
+        let digest = sha256_digest(&bytes);
         self.add_blob(&digest, blob_at(config, sha256)?);
         self.add_platform(&digest, &bytes);
         let mut descriptors = Vec::new();
@@ -313,7 +313,7 @@ fn gzip(layer: &Part, out: &mut dyn Write) -> io::Result<()> {
     gzip.finish().map(drop)
 }
 
-fn small(part: &Part) -> Result<Vec<u8>> {
+fn read_small(part: &Part) -> Result<Vec<u8>> {
     Ok(disk::read_limited(part.open()?, 4 << 20)?)
 }
 

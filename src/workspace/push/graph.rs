@@ -8,7 +8,7 @@ use serde_json::{Value as Json, json};
 use crate::format::yaml;
 use crate::model::Arch;
 use crate::store::oci::{self, DOCKER_INDEX, DOCKER_MANIFEST, OCI_INDEX, OCI_MANIFEST};
-use crate::sys::sha256;
+use crate::sys::sha256_digest;
 
 /// A manifest or an index.
 #[derive(Clone)]
@@ -21,7 +21,7 @@ pub struct Document {
 impl Document {
     pub fn parse(bytes: Vec<u8>) -> Result<Self> {
         Ok(Self {
-            digest: digest_of(&bytes),
+            digest: sha256_digest(&bytes),
             json: serde_json::from_slice(&bytes).context("a manifest is not JSON")?,
             bytes,
         })
@@ -29,7 +29,7 @@ impl Document {
 
     pub fn of(json: Json) -> Self {
         let bytes = json.to_string().into_bytes();
-        let digest = digest_of(&bytes);
+        let digest = sha256_digest(&bytes);
         Self {
             digest,
             bytes,
@@ -74,10 +74,6 @@ impl Document {
         let layers = yaml::items(&self.json["layers"]).iter().map(digest_in);
         layers.chain(self.config())
     }
-}
-
-pub fn digest_of(bytes: &[u8]) -> String {
-    format!("sha256:{}", sha256(bytes))
 }
 
 pub fn digest_in(descriptor: &Json) -> &str {

@@ -5,10 +5,11 @@ use indicatif::ProgressBar;
 use serde::Serialize;
 use serde_json::Value as Json;
 
-use super::graph::{Document, digest_in, digest_of};
+use super::graph::{Document, digest_in};
 use super::target::{Target, platform_of};
 use crate::model::Part;
 use crate::store::oci;
+use crate::sys::sha256_digest;
 use crate::workspace::remote::registry::Repository;
 use crate::workspace::remote::upload::Refused;
 
@@ -61,7 +62,7 @@ impl PushedImage {
     }
 }
 
-pub struct Terms {
+pub struct PublishOptions {
     pub dry_run: bool,
     /// A tag may not move if its name is only a guess, since it may be another image's.
     pub may_move_tag: bool,
@@ -70,16 +71,20 @@ pub struct Terms {
 struct Publisher<'a, 'b> {
     repository: &'a mut Repository<'b>,
     target: &'a Target<'a>,
-    terms: Terms,
+    options: PublishOptions,
     report: PushedImage,
 }
 
 /// A failure goes into the report, which must still tell of the tags that have been moved.
-pub fn publish(repository: &mut Repository<'_>, target: &Target<'_>, terms: Terms) -> PushedImage {
+pub fn publish(
+    repository: &mut Repository<'_>,
+    target: &Target<'_>,
+    options: PublishOptions,
+) -> PushedImage {
     let mut publisher = Publisher {
         repository,
         target,
-        terms,
+        options,
         report: PushedImage::of(target),
     };
     if let Err(error) = publisher.run() {
@@ -109,7 +114,7 @@ impl Publisher<'_, '_> {
 
     fn put(&mut self, reference: &str, document: &Document) -> Result<()> {
         self.report.status = Status::Pushed;
-        if self.terms.dry_run {
+        if self.options.dry_run {
             return Ok(());
         }
         self.repository
@@ -118,7 +123,7 @@ impl Publisher<'_, '_> {
 
     fn resolves(&mut self, reference: &str, digest: &str) -> Result<bool> {
         let found = self.repository.read("manifests", reference)?;
-        Ok(found.is_some_and(|bytes| digest_of(&bytes) == digest))
+        Ok(found.is_some_and(|bytes| sha256_digest(&bytes) == digest))
     }
 
     fn by_tag(&mut self, tag: &str) -> Result<()> {
@@ -133,7 +138,7 @@ impl Publisher<'_, '_> {
             return Ok(());
         }
         ensure!(
-            self.terms.may_move_tag || before.is_none(),
+            self.options.may_move_tag || before.is_none(),
             "the tag names another image, and no node asks for this one there: add its host to the registry's `mirrors`, \
              or give --to a prefix"
         );
@@ -154,7 +159,7 @@ impl Publisher<'_, '_> {
         }
         let document = self.target.tagged(&kept);
         self.put(tag, &document)?;
-        if !self.terms.dry_run && !self.resolves(tag, &digest_of(&document.bytes))? {
+        if !self.options.dry_run && !self.resolves(tag, &sha256_digest(&document.bytes))? {
             self.fail("the registry took the tag, and serves something else under it: check that it stores OCI images unchanged".into());
             return Ok(());
         }
@@ -169,13 +174,13 @@ impl Publisher<'_, '_> {
         let Some(config) = document.config().filter(|digest| oci::is_digest(digest)) else {
             return Ok(document.entries().to_vec());
         };
-        let own = self
+        let known = self
             .target
             .tree
             .runnable
             .iter()
             .find(|it| digest_in(it) == document.digest);
-        if let Some(entry) = own {
+        if let Some(entry) = known {
             return Ok(vec![entry.clone()]);
         }
         let config = self.repository.read("blobs", config)?;
@@ -191,20 +196,20 @@ impl Publisher<'_, '_> {
                 return Err(error);
             }
             let platforms = target.tree.runnable.iter();
-            let own = platforms
+            let choices = platforms
                 .filter_map(|it| Some(format!("{} for {}", digest_in(it), platform_of(it)?)));
             self.fail(format!(
                 "its index also lists platforms that the result lacks, and {error:#}. Name the image by a tag or by one platform's \
                  digest ({}), or give [payload.images] an OCI archive of all its platforms, or let the registry take sparse indexes",
-                Vec::from_iter(own).join(", ")
+                Vec::from_iter(choices).join(", ")
             ));
             return Ok(());
         }
         for digest in &target.pulled {
-            let mut held = target.tree.whole.iter().chain(&target.tree.sparse);
-            let is_held = held.any(|document| document.digest == *digest);
-            if !((is_held && self.terms.dry_run) || self.resolves(digest, digest)?) {
-                self.fail(match is_held {
+            let mut documents = target.tree.whole.iter().chain(&target.tree.sparse);
+            let is_in_result = documents.any(|document| document.digest == *digest);
+            if !((is_in_result && self.options.dry_run) || self.resolves(digest, digest)?) {
+                self.fail(match is_in_result {
                     true => format!("the registry took {digest}, and does not serve it: check that it stores OCI images unchanged"),
                     false => format!(
                         "the result lacks the manifest {digest}, which `docker save` drops: let `fetch` get the image, \

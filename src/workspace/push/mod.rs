@@ -24,7 +24,7 @@ use crate::pki::seal::Identities;
 use blobs::{BlobCounts, Repositories, Survey};
 use contents::Contents;
 pub use manifests::Status as PushStatus;
-use manifests::{PushedImage, Terms};
+use manifests::{PublishOptions, PushedImage};
 use names::{Destination, Naming};
 use target::Target;
 
@@ -98,13 +98,13 @@ pub fn push(options: &PushOptions, observer: &dyn Observer) -> Result<Pushed> {
             .iter()
             .filter(|target| target.reference.path == *path)
         {
-            let terms = Terms {
+            let publish_options = PublishOptions {
                 dry_run: options.dry_run,
                 may_move_tag: !naming.guessed.contains(&target.reference) || !to.prefix.is_empty(),
             };
             let mut image = match survey.refusals.of(path) {
                 Some(why) => PushedImage::refused(target, why),
-                None => manifests::publish(repository, target, terms),
+                None => manifests::publish(repository, target, publish_options),
             };
             if image.status == PushStatus::Present && survey.lacks_a_blob_of(target) {
                 image.status = PushStatus::Pushed;

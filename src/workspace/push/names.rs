@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::contents::HeldImage;
+use super::contents::ResultImage;
 use crate::model::{ImageRef, Mirrors, Prefix, below};
 
 /// The parts of `--to HOST[/PREFIX]`.
@@ -52,7 +52,7 @@ impl Destination {
 #[derive(Default)]
 pub struct Naming<'a> {
     /// Each reference in the registry, with the images that are to go there.
-    pub places: BTreeMap<ImageRef, Vec<&'a HeldImage>>,
+    pub places: BTreeMap<ImageRef, Vec<&'a ResultImage>>,
     /// The images that no node asks this host for. Each keeps its path, below the prefix.
     pub unasked: BTreeSet<&'a ImageRef>,
     /// The references that the `unasked` images get.
@@ -61,10 +61,10 @@ pub struct Naming<'a> {
     pub outside: BTreeSet<ImageRef>,
 }
 
-pub fn assign<'a>(images: &'a [HeldImage], to: &Destination, mirrors: &Mirrors) -> Naming<'a> {
+pub fn assign<'a>(images: &'a [ResultImage], to: &Destination, mirrors: &Mirrors) -> Naming<'a> {
     let mut naming = Naming::default();
     // `images.registry` gives an image a second name that ends in its path, and nodes use only that.
-    let is_renamed = |image: &HeldImage| {
+    let is_renamed = |image: &ResultImage| {
         images.iter().any(|other| {
             other.top == image.top
                 && other.name.tag == image.name.tag

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{Context, Result, bail};
 use serde_json::{Value as Json, json};
 
-use super::contents::HeldImage;
+use super::contents::ResultImage;
 use super::graph::{Document, Graph, Tree, digest_in};
 use crate::model::{Arch, ImageRef};
 use crate::store::oci::{self, platform_name};
@@ -25,7 +25,7 @@ pub struct Target<'a> {
 
 impl<'a> Target<'a> {
     /// Fails if the images are not one and the same.
-    pub fn new(reference: ImageRef, images: &[&'a HeldImage], graph: &'a Graph) -> Result<Self> {
+    pub fn new(reference: ImageRef, images: &[&'a ResultImage], graph: &'a Graph) -> Result<Self> {
         let tops = BTreeSet::from_iter(images.iter().map(|image| image.top.as_str()));
         let trees = BTreeMap::from_iter(tops.iter().map(|top| (*top, graph.tree(top))));
         let (mut tree, mut pulled) = (Tree::default(), BTreeSet::new());
@@ -79,12 +79,13 @@ impl<'a> Target<'a> {
 
     /// Returns a tag's entries for the architectures that the result lacks. Another site's nodes may pull them.
     pub fn foreign(&self, entries: &[Json]) -> Vec<Json> {
-        let machine = |entry: &Json| {
+        let architecture = |entry: &Json| {
             let name = platform_of(entry)?;
             Some(Vec::from_iter(name.split('/').take(2).map(str::to_owned)))
         };
-        let own = BTreeSet::from_iter(self.tree.runnable.iter().filter_map(machine));
-        let is_foreign = |entry: &&Json| machine(entry).is_some_and(|it| !own.contains(&it));
+        let in_result = BTreeSet::from_iter(self.tree.runnable.iter().filter_map(architecture));
+        let is_foreign =
+            |entry: &&Json| architecture(entry).is_some_and(|it| !in_result.contains(&it));
         entries.iter().filter(is_foreign).cloned().collect()
     }
 
@@ -111,7 +112,7 @@ pub fn platform_of(entry: &Json) -> Option<String> {
 /// tool saved them.
 fn run_by_nodes(
     reference: &ImageRef,
-    images: &[&HeldImage],
+    images: &[&ResultImage],
     trees: &BTreeMap<&str, Tree<'_>>,
     graph: &Graph,
 ) -> Result<Vec<Json>> {
@@ -121,12 +122,12 @@ fn run_by_nodes(
             .get(digest_in(entry))
             .and_then(Document::config)
     };
-    let entries_of = |image: &HeldImage| {
+    let entries_of = |image: &ResultImage| {
         trees
             .get(image.top.as_str())
             .map_or(&[][..], |it| &it.runnable)
     };
-    let mut chosen: BTreeMap<Arch, (&HeldImage, Json)> = BTreeMap::new();
+    let mut chosen: BTreeMap<Arch, (&ResultImage, Json)> = BTreeMap::new();
     let mut configs: BTreeMap<&ImageRef, BTreeSet<&str>> = BTreeMap::new();
     for image in images {
         let index = json!({ "manifests": entries_of(image) });
@@ -151,8 +152,8 @@ fn run_by_nodes(
             .or_default()
             .extend(entries_of(image).iter().filter_map(config));
     }
-    for (one, own) in &configs {
-        if let Some((other, _)) = configs.iter().find(|(_, theirs)| own.is_disjoint(theirs)) {
+    for (one, ours) in &configs {
+        if let Some((other, _)) = configs.iter().find(|(_, theirs)| ours.is_disjoint(theirs)) {
             return clash(reference, one, other);
         }
     }

@@ -51,7 +51,7 @@ impl<'a> Request<'a> {
         agent: &Agent,
         proxy: Option<Proxy>,
         url: &Url,
-        grants: &Grants,
+        authorizations: &Authorizations,
     ) -> Result<Response<Body>, ureq::Error> {
         let mut head = ureq::http::Request::builder()
             .method(&self.method)
@@ -59,7 +59,7 @@ impl<'a> Request<'a> {
         for (name, value) in self.headers {
             head = head.header(*name, *value);
         }
-        if let Some(authorization) = grants.get(url) {
+        if let Some(authorization) = authorizations.get(url) {
             head = head.header("authorization", authorization);
         }
         if self.method.is_safe() {
@@ -81,9 +81,9 @@ impl<'a> Request<'a> {
 
 /// `Authorization` headers, each for one scheme, host and port.
 #[derive(Default)]
-pub struct Grants(BTreeMap<String, String>);
+pub struct Authorizations(BTreeMap<String, String>);
 
-impl Grants {
+impl Authorizations {
     pub fn insert(&mut self, url: &Url, authorization: String) {
         self.0
             .insert(url.origin().ascii_serialization(), authorization);
@@ -143,8 +143,8 @@ impl Client {
             .filter(|path| !path.is_empty())
             .map(PathBuf::from)
         {
-            let own = read(&path).ok().filter(|own| !own.is_empty());
-            roots.extend(own.with_context(|| {
+            let extra = read(&path).ok().filter(|extra| !extra.is_empty());
+            roots.extend(extra.with_context(|| {
                 format!(
                     "no certificate in {}: correct SSL_CERT_FILE",
                     path.display()
@@ -165,14 +165,23 @@ impl Client {
     }
 
     pub fn get(&self, url: &Url, headers: &Headers<'_>) -> Result<Answer> {
-        self.follow(url, &Request::new(Method::GET, headers), &Grants::default())
+        self.follow(
+            url,
+            &Request::new(Method::GET, headers),
+            &Authorizations::default(),
+        )
     }
 
-    pub fn follow(&self, first: &Url, request: &Request<'_>, grants: &Grants) -> Result<Answer> {
+    pub fn follow(
+        &self,
+        first: &Url,
+        request: &Request<'_>,
+        authorizations: &Authorizations,
+    ) -> Result<Answer> {
         let mut url = first.clone();
         for _ in 0..10 {
             let answer = self.send(request.method.as_str(), &url, |agent, proxy| {
-                request.run(agent, proxy, &url, grants)
+                request.run(agent, proxy, &url, authorizations)
             })?;
             if !answer.response.status().is_redirection() {
                 return Ok(answer);
@@ -202,7 +211,7 @@ impl Client {
     }
 
     /// Whether a server gives no response at all. One that says that it is busy is reachable.
-    pub fn is_silent(&self, url: &Url) -> bool {
+    pub fn is_unreachable(&self, url: &Url) -> bool {
         let outcome = self.exchange("GET", url, |agent, proxy| {
             agent.get(url.as_str()).config().proxy(proxy).build().call()
         });

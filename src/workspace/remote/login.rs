@@ -27,8 +27,8 @@ pub enum Login {
 impl Login {
     pub fn find(host: &str) -> Result<Self> {
         let config = docker_config()?;
-        let own_helper = entry(&config["credHelpers"], host).and_then(Json::as_str);
-        let helper = own_helper.or(config["credsStore"].as_str());
+        let host_helper = entry(&config["credHelpers"], host).and_then(Json::as_str);
+        let helper = host_helper.or(config["credsStore"].as_str());
         let mut failure = None;
         if let Some(helper) = helper.filter(|name| !name.is_empty()) {
             match ask_helper(helper, host) {
@@ -81,12 +81,12 @@ fn docker_config() -> Result<Json> {
 
 /// Finds a host's entry in a table whose keys are hosts or URLs.
 fn entry<'a>(table: &'a Json, host: &str) -> Option<&'a Json> {
-    let is_own = |key: &str| {
+    let names_host = |key: &str| {
         let address = key.split_once("://").map_or(key, |(_, rest)| rest);
         let name = address.split_once('/').map_or(address, |(name, _)| name);
         name.eq_ignore_ascii_case(host) || (host == "docker.io" && name == "index.docker.io")
     };
-    let (_, entry) = table.as_object()?.iter().find(|(key, _)| is_own(key))?;
+    let (_, entry) = table.as_object()?.iter().find(|(key, _)| names_host(key))?;
     Some(entry)
 }
 

@@ -10,8 +10,8 @@ use url::{Host, Url};
 use crate::sys::environment;
 
 pub fn for_url(url: &Url) -> Result<Option<Proxy>> {
-    let own = format!("{}_PROXY", url.scheme().to_uppercase());
-    let Some((name, address)) = setting(&own).or_else(|| setting("ALL_PROXY")) else {
+    let for_scheme = format!("{}_PROXY", url.scheme().to_uppercase());
+    let Some((name, address)) = setting(&for_scheme).or_else(|| setting("ALL_PROXY")) else {
         return Ok(None);
     };
     if let Some((_, list)) = setting("NO_PROXY") {

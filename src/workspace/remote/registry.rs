@@ -7,7 +7,7 @@ use serde_json::Value as Json;
 use ureq::http::Method;
 use url::{Position, Url};
 
-use super::client::{Answer, Client, Grants, Headers, Request, is_loopback, may_follow};
+use super::client::{Answer, Authorizations, Client, Headers, Request, is_loopback, may_follow};
 use super::login::Login;
 use super::proxy;
 use crate::model::ImageRef;
@@ -15,14 +15,14 @@ use crate::model::ImageRef;
 const ACCEPT: &str = "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, \
     application/vnd.docker.distribution.manifest.list.v2+json, application/vnd.docker.distribution.manifest.v2+json, */*";
 
-const MOST_CHALLENGES: usize = 5;
+const MAX_CHALLENGES: usize = 5;
 
 pub struct Repository<'a> {
     client: &'a Client,
     image: &'a ImageRef,
     /// The registry's base URL. It is found on the first request, so that a full cache needs no network.
     root: Option<Url>,
-    grants: Grants,
+    authorizations: Authorizations,
     /// What each token is asked to allow, besides what the registry's challenge names.
     scopes: BTreeSet<String>,
 }
@@ -33,7 +33,7 @@ impl<'a> Repository<'a> {
             client,
             image,
             root: None,
-            grants: Grants::default(),
+            authorizations: Authorizations::default(),
             scopes: BTreeSet::new(),
         }
     }
@@ -59,11 +59,11 @@ impl<'a> Repository<'a> {
     ) -> Result<T> {
         let scope = format!("repository:{path}:pull");
         if self.scopes.insert(scope.clone()) {
-            self.grants = Grants::default();
+            self.authorizations = Authorizations::default();
         }
         requests(self).inspect_err(|_| {
             self.scopes.remove(&scope);
-            self.grants = Grants::default();
+            self.authorizations = Authorizations::default();
         })
     }
 
@@ -94,20 +94,20 @@ impl<'a> Repository<'a> {
     }
 
     pub(super) fn send(&mut self, url: &Url, request: &Request<'_>) -> Result<Answer> {
-        let own_origin = self.url("")?.origin();
+        let registry_origin = self.url("")?.origin();
         // The registry may ask for a token, and so may each host that it redirects to. Each gets only its own
         // login, and asks again when its token has expired.
         let mut logins: BTreeMap<String, Login> = BTreeMap::new();
-        for _ in 0..MOST_CHALLENGES {
-            let answer = self.client.follow(url, request, &self.grants)?;
+        for _ in 0..MAX_CHALLENGES {
+            let answer = self.client.follow(url, request, &self.authorizations)?;
             // Once a push has logged in, 403 is the registry's own verdict, such as on a quota.
             let is_verdict = answer.response.status() == 403
                 && !self.scopes.is_empty()
-                && self.grants.get(&answer.url).is_some();
+                && self.authorizations.get(&answer.url).is_some();
             if is_verdict || !is_refusal(&answer) {
                 return Ok(answer);
             }
-            let host = if answer.url.origin() == own_origin {
+            let host = if answer.url.origin() == registry_origin {
                 self.image.host.clone()
             } else {
                 answer.url[Position::BeforeHost..Position::AfterPort].to_owned()
@@ -117,7 +117,7 @@ impl<'a> Repository<'a> {
             }
             let login = Login::find(&host)?;
             let authorization = self.authorize(&answer, &login)?;
-            self.grants.insert(
+            self.authorizations.insert(
                 &answer.url,
                 authorization.with_context(|| login.denied(&host))?,
             );
@@ -136,7 +136,7 @@ impl<'a> Repository<'a> {
         let plain = Url::parse(&format!("http://{host}/v2/"))?;
         // Through a proxy, plain HTTP would take the login off this machine.
         let stays_here = is_loopback(&plain) && proxy::for_url(&plain)?.is_none();
-        if stays_here && self.client.is_silent(&secure) {
+        if stays_here && self.client.is_unreachable(&secure) {
             return Ok(plain);
         }
         Ok(secure)
@@ -164,21 +164,21 @@ impl<'a> Repository<'a> {
             "the registry's token service does not use https"
         );
         // After a redirect the repository may have another name.
-        let own_scope = format!("repository:{}:pull", self.image.path);
-        let named = fields.get("scope").copied().unwrap_or(&own_scope);
+        let pull_scope = format!("repository:{}:pull", self.image.path);
+        let named = fields.get("scope").copied().unwrap_or(&pull_scope);
         let mut scopes = BTreeSet::from_iter(named.split_whitespace());
         if self.root.as_ref().map(Url::origin) == Some(answer.url.origin()) {
             scopes.extend(self.scopes.iter().map(String::as_str));
         }
         // A form has all scopes in one field, and a query has one for each.
         let joined = Vec::from_iter(scopes.iter().copied()).join(" ");
-        let mut wish = match login {
+        let mut parameters = match login {
             Login::Identity(_) => vec![("scope", joined.as_str())],
             _ => scopes.into_iter().map(|scope| ("scope", scope)).collect(),
         };
-        wish.extend(fields.get("service").map(|service| ("service", *service)));
+        parameters.extend(fields.get("service").map(|service| ("service", *service)));
 
-        let reply = self.ask_for_token(realm, wish, login)?;
+        let reply = self.ask_for_token(realm, parameters, login)?;
         // OAuth refuses a stale token with 400.
         if is_refusal(&reply) || reply.response.status() == 400 {
             return Ok(None);
@@ -194,24 +194,24 @@ impl<'a> Repository<'a> {
     fn ask_for_token<'b>(
         &self,
         mut realm: Url,
-        mut wish: Vec<(&'b str, &'b str)>,
+        mut parameters: Vec<(&'b str, &'b str)>,
         login: &'b Login,
     ) -> Result<Answer> {
         if let Login::Identity(token) = login {
-            wish.extend([
+            parameters.extend([
                 ("grant_type", "refresh_token"),
                 ("client_id", "kubebale"),
                 ("refresh_token", token),
             ]);
-            return self.client.post(&realm, &wish);
+            return self.client.post(&realm, &parameters);
         }
-        realm.query_pairs_mut().extend_pairs(wish);
-        let mut grants = Grants::default();
+        realm.query_pairs_mut().extend_pairs(parameters);
+        let mut authorizations = Authorizations::default();
         if let Some(basic) = login.basic() {
-            grants.insert(&realm, basic);
+            authorizations.insert(&realm, basic);
         }
         let request = Request::new(Method::GET, &[("accept", "application/json")]);
-        self.client.follow(&realm, &request, &grants)
+        self.client.follow(&realm, &request, &authorizations)
     }
 }
 

@@ -96,9 +96,9 @@ impl Helm {
         );
         match &chart.source {
             ChartSource::Local { typed, .. } => bail!("{typed} is not a URL"),
-            ChartSource::Archive(url) => command.arg(protected(url)?),
+            ChartSource::Archive(url) => command.arg(require_tls(url)?),
             ChartSource::Repository { url, chart } => {
-                command.args(["--repo", protected(url)?, chart])
+                command.args(["--repo", require_tls(url)?, chart])
             }
             ChartSource::Registry(url) if speaks_plain_http(url)? => {
                 command.args(["--plain-http", url.as_str()])
@@ -113,7 +113,7 @@ impl Helm {
     }
 
     /// Copies the chart into the private folder, where the other methods work on it.
-    pub fn take(&self, chart: &LocalChart) -> Result<()> {
+    pub fn load(&self, chart: &LocalChart) -> Result<()> {
         match chart {
             LocalChart::Archive(bytes) => fs::write(self.path("chart"), bytes)?,
             LocalChart::Folder(files) => {
@@ -131,9 +131,9 @@ impl Helm {
     pub fn identify(&self, chart: &Chart) -> Result<(String, String)> {
         let text = run(self.command("show").arg("chart").arg(self.path("chart")))?;
         let documents = yaml::read(&text).map_err(anyhow::Error::msg)?;
-        let own = documents.first().context("helm shows no Chart.yaml")?;
+        let metadata = documents.first().context("helm shows no Chart.yaml")?;
         let field = |field: &str, wanted: Option<&str>| {
-            let found = own[field]
+            let found = metadata[field]
                 .as_str()
                 .with_context(|| format!("it has no {field}"))?;
             // `v1.2.0` and `1.2.0` are one version to helm.
@@ -174,7 +174,7 @@ impl Helm {
     }
 }
 
-fn protected(url: &Url) -> Result<&str> {
+fn require_tls(url: &Url) -> Result<&str> {
     ensure!(
         url.scheme() == "https" || is_loopback(url),
         "{url} does not use TLS: write `https://`, or name the file that `helm pull` gives"
@@ -185,7 +185,7 @@ fn protected(url: &Url) -> Result<&str> {
 /// As for images, only a registry on this machine may use plain HTTP.
 fn speaks_plain_http(registry: &Url) -> Result<bool> {
     let secure = Url::parse(&format!("https://{}/v2/", registry.authority()))?;
-    Ok(is_loopback(&secure) && Client::new()?.is_silent(&secure))
+    Ok(is_loopback(&secure) && Client::new()?.is_unreachable(&secure))
 }
 
 fn run(command: &mut Command) -> Result<String> {
@@ -193,12 +193,12 @@ fn run(command: &mut Command) -> Result<String> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => bail!(NoHelm),
         outcome => outcome.context("cannot run helm")?,
     };
-    let words = String::from_utf8_lossy(&output.stderr);
+    let stderr = String::from_utf8_lossy(&output.stderr);
     ensure!(
         output.status.success(),
         "helm failed ({}): {}",
         output.status,
-        words.trim()
+        stderr.trim()
     );
     String::from_utf8(output.stdout).context("what helm printed is not UTF-8 text")
 }

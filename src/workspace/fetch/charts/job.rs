@@ -8,7 +8,7 @@ use serde_json::Value as Json;
 
 use super::helm::Helm;
 use super::objects;
-use super::salts::{self, Salts};
+use super::salts::Salts;
 use crate::api::describe;
 use crate::catalog::apis;
 use crate::compile::{Loaded, LocalChart, Observer, Recipe, Rendering};
@@ -16,7 +16,7 @@ use crate::format::yaml;
 use crate::model::limits;
 use crate::report;
 use crate::store::{Cache, ChartPin};
-use crate::sys::disk;
+use crate::sys::{disk, sha256_digest};
 use crate::workspace::fetch::shared::{HelmInput, Shared};
 use crate::workspace::listed;
 
@@ -53,17 +53,17 @@ impl Job<'_> {
     /// Renders the chart and pins it. Specs with the same input share one rendering, and each salts it for itself.
     pub fn pin(&self, custom_apis: BTreeSet<String>) -> Result<ChartPin> {
         let archive = self.download()?;
-        let mut is_own = false;
+        let mut was_rendered_here = false;
         let input = self.input(&archive, Some(&custom_apis));
         let first = self.shared.pinned.once(input, || {
-            is_own = true;
+            was_rendered_here = true;
             self.render_twice(archive, custom_apis)
         })?;
-        if is_own {
+        if was_rendered_here {
             return Ok(first);
         }
         let objects = self.pinned_objects(&first)?;
-        self.seal(first, objects)
+        self.store_and_pin(first, objects)
     }
 
     fn input(&self, archive: &Option<String>, apis: Option<&BTreeSet<String>>) -> HelmInput {
@@ -96,11 +96,11 @@ impl Job<'_> {
             custom_apis: Some(custom_apis),
             defines: apis::defined_by(&objects),
         };
-        self.seal(pin, objects)
+        self.store_and_pin(pin, objects)
     }
 
     /// Stores the objects, and gives the pin the digests that are this spec's.
-    fn seal(&self, mut pin: ChartPin, objects: Vec<Json>) -> Result<ChartPin> {
+    fn store_and_pin(&self, mut pin: ChartPin, objects: Vec<Json>) -> Result<ChartPin> {
         self.warn_of_unserved(&objects);
         if self.loaded.may_hold_a_secret(&self.recipe) {
             self.store_salted(&mut pin, objects)?;
@@ -140,7 +140,7 @@ impl Job<'_> {
         }
         let salt = self.salts.new_salt(&self.recipe)?;
         pin.recipe = self.recipe.masked_digest();
-        pin.salted = Some(salts::digest(&salt));
+        pin.salted = Some(sha256_digest(&salt));
         pin.digest = self.store(objects, Some(salt))?;
         Ok(())
     }
@@ -170,14 +170,14 @@ impl Job<'_> {
         })?;
         if self.store(self.pinned_objects(&rendered)?, salt)? != pin.digest {
             let pins = self.loaded.pins_path();
-            let cure = if rendered.helm == pin.helm {
+            let fix = if rendered.helm == pin.helm {
                 "it may read the date, or ask for an API that another kubebale told it of: bring the cache in \
                  which it was pinned"
             } else {
                 "use that version"
             };
             bail!(
-                "helm {} renders other objects than the lock pins from helm {}: {cure}, or delete [inputs.charts.{}] \
+                "helm {} renders other objects than the lock pins from helm {}: {fix}, or delete [inputs.charts.{}] \
                  from {pins} and fetch again",
                 rendered.helm,
                 pin.helm,
@@ -246,10 +246,10 @@ impl Job<'_> {
     fn helm_with(&self, archive: Option<&str>) -> Result<Helm> {
         let helm = Helm::new()?;
         if let Some(local) = &self.recipe.local {
-            helm.take(local)?;
+            helm.load(local)?;
         } else if let Some(digest) = archive {
             let bytes = disk::read(&self.cache.get(digest)?, limits::FILE_BYTES)?;
-            helm.take(&LocalChart::Archive(bytes))?;
+            helm.load(&LocalChart::Archive(bytes))?;
         }
         Ok(helm)
     }
@@ -303,11 +303,11 @@ impl Job<'_> {
     }
 
     /// Hides the values in a message, since a chart's error may quote any of them.
-    fn hide_values(&self, words: &str) -> String {
+    fn hide_values(&self, message: &str) -> String {
         let files = self.recipe.values.iter();
         let files = files.filter_map(|text| yaml::read_as_kubectl(text).ok());
         let values = files.flat_map(|file| file.objects).collect();
         self.loaded
-            .hide_secrets(&report::hide_values(&values, words))
+            .hide_secrets(&report::hide_values(&values, message))
     }
 }

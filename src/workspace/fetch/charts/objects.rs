@@ -15,7 +15,7 @@ use crate::workspace::listed;
 
 /// When an object is applied. Objects are sorted by this.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Turn {
+enum Phase {
     /// A `pre-install` hook, with its weight.
     Before(i64),
     Plain,
@@ -37,7 +37,7 @@ pub fn of(text: &str, chart: &Chart) -> Result<Vec<Json>> {
         if !events.iter().all(never_runs) {
             hooks.push(format!("{} ({})", describe(object), events.join(",")));
         }
-        let Some(turn) = turn(object, &events, chart.hooks) else {
+        let Some(phase) = phase(object, &events, chart.hooks) else {
             continue;
         };
         let mut object = object.clone();
@@ -45,11 +45,11 @@ pub fn of(text: &str, chart: &Chart) -> Result<Vec<Json>> {
             group_and_kind(&object).is_some() && object["metadata"].is_object(),
             "it renders a document without `apiVersion`, `kind` or `metadata`: correct the chart or its values"
         );
-        place(&mut object, &chart.namespace, &cluster_wide);
+        set_namespace(&mut object, &chart.namespace, &cluster_wide);
         if annotation(&object, "helm.sh/resource-policy") == Some("keep") {
             object["metadata"]["annotations"][layout::PRUNE_MARK] = "false".into();
         }
-        if turn != Turn::Plain {
+        if phase != Phase::Plain {
             name_hook(&mut object);
         }
         ensure!(
@@ -57,7 +57,7 @@ pub fn of(text: &str, chart: &Chart) -> Result<Vec<Json>> {
             "it renders a {} without a name, which cannot be applied: correct the chart or its values",
             object["kind"]
         );
-        kept.push((turn, object));
+        kept.push((phase, object));
     }
     ensure!(
         hooks.is_empty() || chart.hooks != Hooks::Refuse,
@@ -65,7 +65,7 @@ pub fn of(text: &str, chart: &Chart) -> Result<Vec<Json>> {
          apply the install hooks as plain objects, or `hooks = \"skip\"` to leave all out",
         listed(&hooks)
     );
-    kept.sort_by_key(|(turn, _)| *turn);
+    kept.sort_by_key(|(phase, _)| *phase);
     Ok(kept.into_iter().map(|(_, object)| object).collect())
 }
 
@@ -102,16 +102,17 @@ fn events(object: &Json) -> Vec<String> {
 }
 
 /// Returns `None` for a hook that is left out.
-fn turn(object: &Json, events: &[String], hooks: Hooks) -> Option<Turn> {
-    let runs_at = |event: &str| hooks == Hooks::Apply && events.iter().any(|own| own == event);
+fn phase(object: &Json, events: &[String], hooks: Hooks) -> Option<Phase> {
+    let runs_at =
+        |event: &str| hooks == Hooks::Apply && events.iter().any(|listed| listed == event);
     // Helm takes a weight that is no number as 0.
     let weight = annotation(object, "helm.sh/hook-weight").and_then(|text| text.parse().ok());
     if events.is_empty() {
-        Some(Turn::Plain)
+        Some(Phase::Plain)
     } else if runs_at("pre-install") {
-        Some(Turn::Before(weight.unwrap_or(0)))
+        Some(Phase::Before(weight.unwrap_or(0)))
     } else if runs_at("post-install") {
-        Some(Turn::After(weight.unwrap_or(0)))
+        Some(Phase::After(weight.unwrap_or(0)))
     } else {
         None
     }
@@ -119,15 +120,15 @@ fn turn(object: &Json, events: &[String], hooks: Hooks) -> Option<Turn> {
 
 /// Gives an object the chart's namespace if it needs one. An unknown kind gets it too, since the API server drops it
 /// from a cluster-wide object.
-fn place(object: &mut Json, namespace: &str, cluster_wide: &ClusterWide) {
+fn set_namespace(object: &mut Json, namespace: &str, cluster_wide: &ClusterWide) {
     let is_cluster_wide = cluster_wide.has(object);
     let Some(metadata) = object["metadata"].as_object_mut() else {
         return;
     };
-    let own = metadata.get("namespace");
+    let given = metadata.get("namespace");
     if is_cluster_wide {
         metadata.remove("namespace");
-    } else if own.is_none_or(|own| own.is_null() || *own == "") {
+    } else if given.is_none_or(|given| given.is_null() || *given == "") {
         metadata.insert("namespace".into(), namespace.into());
     }
 }

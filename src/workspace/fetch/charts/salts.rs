@@ -10,7 +10,7 @@ use crate::compile::{Loaded, Observer, Recipe};
 use crate::pki::derive::{self, Label};
 use crate::pki::{RootId, RootSecret};
 use crate::store::{ChartPin, Lock, Secrets};
-use crate::sys::sha256;
+use crate::sys::sha256_digest;
 
 pub struct Salts<'a> {
     lock: &'a Lock,
@@ -54,16 +54,12 @@ impl<'a> Salts<'a> {
         let pinned = pin.salted.as_ref()?;
         let roots = self.lock.reading_roots();
         let mut salts = roots.filter_map(|root| self.under(root, recipe));
-        salts.find(|salt| digest(salt) == *pinned)
+        salts.find(|salt| sha256_digest(salt) == *pinned)
     }
 
     fn under(&self, root: &RootId, recipe: &Recipe<'_>) -> Option<String> {
         Some(derived(self.secrets.as_ref()?.get(root).ok()?, recipe))
     }
-}
-
-pub fn digest(salt: &str) -> String {
-    format!("sha256:{}", sha256(salt))
 }
 
 fn derived(root: &RootSecret, recipe: &Recipe<'_>) -> String {
