@@ -183,6 +183,8 @@ fn the_baked_files_are_the_same_from_any_folder_and_checkout() {
     other
         .sh("sed -i 's/$/\\r/' cluster.toml motd tool pod.yaml keys/* shared/* other/* manifests/*")
         .ok();
+    let spaced = format!("\n{} \r\n \r\n", other.read("keys/trusted").trim_end());
+    other.write("keys/trusted", spaced);
     other.run(&format!("build --public {SET}")).ok();
     let hash = |project: &Project| project.index()["outputs"][BASE]["sha256"].clone();
     assert_eq!(one.output(BASE).changed(&other.output(BASE)), [""; 0]);

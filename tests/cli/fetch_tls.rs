@@ -297,6 +297,30 @@ fn a_hosts_own_helper_comes_before_the_store() {
 }
 
 #[test]
+fn the_store_comes_before_an_old_password_in_the_file() {
+    let project = project();
+    let registry = guarded(&project, "Basic dTpw", "granted", image);
+    helper(&project, "store", r#"echo '{"Username":"u","Secret":"p"}'"#);
+    let auths = json!({ &registry.host: { "username": "u", "password": "old" } });
+    want_image(
+        &project,
+        &registry,
+        &json!({ "credsStore": "store", "auths": auths }),
+    );
+    fetch(&project, &[]).ok();
+}
+
+#[test]
+fn a_damaged_docker_config_is_located_and_not_quoted() {
+    let project = project();
+    let registry = guarded(&project, "Basic dTpw", "granted", image);
+    want_image(&project, &registry, &json!({}));
+    project.write("docker/config.json", "{\n\"auth\": \"hunter2\",}");
+    let message = fetch(&project, &[]).refused("not JSON: trailing comma at line 2");
+    assert!(!message.contains("hunter2"));
+}
+
+#[test]
 fn a_public_image_needs_no_working_helper() {
     let project = project();
     let registry = guarded(&project, "", "granted", image);

@@ -81,6 +81,9 @@ impl Writer<'_> {
             }
             ["appliance", "signers"] => {
                 let text = cluster.appliance.as_ref()?.signers.as_ref()?;
+                // The spaces and blank lines that an editor adds must not change the base.
+                let lines = text.lines().map(str::trim).filter(|line| !line.is_empty());
+                let text = String::from_iter(lines.flat_map(|line| [line, "\n"]));
                 let path = layout::APPLIANCE_SIGNERS;
                 Some(self.files.put(path, Some(text.as_bytes())).into())
             }

@@ -1,9 +1,12 @@
 //! What `docker login` has stored for a host, in its file or with a credential helper.
+//!
+//! The crate `docker_credential` does not fit. It prefers an old password in the file to `credsStore`, which docker
+//! does not, and it starts the helper where `-v` cannot log it.
 
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value as Json, json};
 
@@ -65,18 +68,17 @@ fn docker_config() -> Result<Json> {
         return Ok(Json::Null);
     };
     let path = folder.join("config.json");
-    let unusable = || {
-        format!(
-            "cannot use {}: correct it, or set DOCKER_CONFIG",
-            path.display()
-        )
-    };
-    match disk::optional(disk::read_text(&path, limits::FILE_BYTES)).with_context(unusable)? {
+    let read = || match disk::optional(disk::read_text(&path, limits::FILE_BYTES))? {
+        // An error of syntax gives a line and a column, and quotes nothing.
         Some(text) if !text.trim().is_empty() => {
-            serde_json::from_str(&text).ok().with_context(unusable)
+            serde_json::from_str(&text).context("it is not JSON")
         }
         _ => Ok(Json::Null),
-    }
+    };
+    read().map_err(|cause| {
+        let path = path.display();
+        anyhow!("cannot use {path}: {cause:#}: correct it, or set DOCKER_CONFIG")
+    })
 }
 
 /// Finds a host's entry in a table whose keys are hosts or URLs.
