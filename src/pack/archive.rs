@@ -12,19 +12,20 @@ use rayon::prelude::*;
 use sha2::{Digest, Sha256};
 
 use super::digests::digests;
-use super::earlier::Earlier;
-use super::{TarGzip, tar};
+use super::previous::PreviousArchive;
+use super::tar;
+use super::tar_gzip::TarGzip;
 use crate::model::{Entry, FileTree, Manifest, ManifestEntry, Part, below, layout, limits};
 use crate::sys::{Hashing, stat_cache};
 
 pub struct Archive {
     pub manifest: Manifest,
-    /// It names the file, and is none of a public archive's bytes.
+    /// The cluster's name goes into the file's name, and not into a public archive's bytes.
     cluster: String,
     manifest_bytes: Vec<u8>,
     tree: FileTree,
-    /// Of each file when it was hashed, to catch one that changes before it is packed.
-    checksums: Vec<u32>,
+    /// The CRC of each file when it was hashed, which catches a file that changes before it is packed.
+    crcs: Vec<u32>,
 }
 
 impl Archive {
@@ -39,7 +40,7 @@ impl Archive {
             limits::ARCHIVE_ENTRIES / 2,
         );
         let describe = |(path, entry): (&String, &Entry)| {
-            let (sha256, checksum) = digests(entry)?;
+            let (sha256, crc) = digests(entry)?;
             let (path, mode) = (
                 path.trim_start_matches('/').to_owned(),
                 format!("{:04o}", entry.mode),
@@ -51,7 +52,7 @@ impl Archive {
                     size: entry.size(),
                     sha256,
                 },
-                checksum,
+                crc,
             ))
         };
         let described: io::Result<Vec<_>> = if size > 1 << 20 {
@@ -59,15 +60,15 @@ impl Archive {
         } else {
             tree.0.iter().map(describe).collect()
         };
-        let checksums;
-        (manifest.files, checksums) = described?.into_iter().unzip();
+        let crcs;
+        (manifest.files, crcs) = described?.into_iter().unzip();
         let manifest_bytes = [serde_json::to_vec_pretty(&manifest)?, b"\n".to_vec()].concat();
         Ok(Self {
             manifest,
             cluster: cluster.to_owned(),
             manifest_bytes,
             tree,
-            checksums,
+            crcs,
         })
     }
 
@@ -109,11 +110,11 @@ impl Archive {
         self.write_from(None, out, progress)
     }
 
-    /// The same bytes, without compressing what `earlier` has. Its bytes are copied unread, so it must be an
-    /// archive that a build is known to have made.
+    /// Writes the same bytes as [`Self::write`], but copies the large files that `previous` holds. They are copied
+    /// without being inflated, so `previous` must be an archive that a build is known to have made.
     pub(super) fn write_from(
         &self,
-        earlier: Option<&Earlier>,
+        previous: Option<&PreviousArchive>,
         out: impl Write,
         progress: &ProgressBar,
     ) -> Result<(String, u64)> {
@@ -126,26 +127,26 @@ impl Archive {
         out.write_all(&self.manifest_bytes)?;
         out.write_all(tar::padding(self.manifest_bytes.len() as u64))?;
 
-        let mut folders = own_folders(self.tree.0.keys()).into_iter().peekable();
-        let listed = self.manifest.files.iter().zip(&self.checksums);
-        for ((path, entry), (listed, checksum)) in self.tree.0.iter().zip(listed) {
+        let mut folders = folder_entries(self.tree.0.keys()).into_iter().peekable();
+        let listed = self.manifest.files.iter().zip(&self.crcs);
+        for ((path, entry), (listed, crc)) in self.tree.0.iter().zip(listed) {
             while let Some(folder) = folders.next_if(|folder| folder < path) {
                 out.write_all(&tar::folder_header(&folder[1..]))?;
             }
             out.write_all(&tar::file_header(&path[1..], entry.mode, entry.size()))?;
-            if let Some(earlier) = earlier
-                && let Some(deflated) = earlier.deflated(listed)?
+            if let Some(previous) = previous
+                && let Some(deflated) = previous.deflated(listed)?
             {
-                out.splice(deflated, *checksum)?;
+                out.splice(deflated, *crc)?;
                 progress.inc(entry.size());
             } else {
-                let mut again = crc32fast::Hasher::new();
+                let mut packed_crc = crc32fast::Hasher::new();
                 entry.stream(|piece| {
-                    again.update(piece);
+                    packed_crc.update(piece);
                     progress.inc(piece.len() as u64);
                     out.write_all(piece)
                 })?;
-                if again.finalize() != *checksum {
+                if packed_crc.finalize() != *crc {
                     entry.files().for_each(stat_cache::forget);
                     bail!("the source of {path} changed during the build: run it again");
                 }
@@ -157,16 +158,17 @@ impl Archive {
     }
 }
 
-/// Only kubebale's own: an entry for one of the system's would change its mode, or replace a link.
-pub(super) fn own_folders<'a>(paths: impl Iterator<Item = &'a String>) -> BTreeSet<String> {
-    let own = |folder: &&str| {
+/// The folders that get an entry in the tar, which are only kubebale's. An entry for one of the system's folders would
+/// change its mode, or replace a link.
+pub(super) fn folder_entries<'a>(paths: impl Iterator<Item = &'a String>) -> BTreeSet<String> {
+    let is_kubebales = |folder: &&str| {
         [layout::KUBERNETES, layout::KUBEBALE]
             .iter()
             .any(|top| below(folder, top).is_some())
     };
     let parents = paths.flat_map(|path| path.match_indices('/').map(|(end, _)| &path[..end]));
     parents
-        .filter(own)
+        .filter(is_kubebales)
         .map(|folder| format!("{folder}/"))
         .collect()
 }

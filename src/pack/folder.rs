@@ -9,11 +9,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
-use super::Archive;
+use super::archive::Archive;
 use crate::model::{INDEX, Index, Listing, SUMS, limits, sum_lines};
 use crate::sys::disk::{self, FolderLock};
 use crate::sys::scratch::Scratch;
 use crate::sys::{interrupt, stat_cache};
+
+/// The staged name of the sums that list both the old and the new archives.
+const INTERIM_SUMS: &str = "both";
 
 /// Which archives of the previous index a build supersedes.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,7 +59,8 @@ impl Listing {
     }
 }
 
-/// A build that was killed may have left sums without an index, but they list only the cluster's files.
+/// Whether the folder's `SHA256SUMS` lists files that are not this cluster's. A build that was killed may have left
+/// sums without an index, but those list only the cluster's files.
 fn has_foreign_sums(folder: &Path, cluster: &str) -> bool {
     let sums = disk::read_text(&folder.join(SUMS), limits::FILE_BYTES).unwrap_or_default();
     let mut names = sums
@@ -114,7 +118,7 @@ impl OutputFolder {
             .filter(|old| self.path.join(&old.file).exists());
         let present = old.chain(index.listings());
         self.stage_public(
-            "both",
+            INTERIM_SUMS,
             sum_lines(present.map(|listing| (&*listing.file, &*listing.sha256))).as_bytes(),
         )?;
         self.stage_public(INDEX, &index.to_bytes()?)?;
@@ -141,7 +145,7 @@ impl OutputFolder {
                 .documents()
                 .try_for_each(|document| place(&document.file, &document.file))?;
             if self.previous.as_ref() != Some(index) {
-                place("both", SUMS)?;
+                place(INTERIM_SUMS, SUMS)?;
             }
             place(INDEX, INDEX)?;
             place(SUMS, SUMS)?;

@@ -10,7 +10,7 @@ use flate2::{Compress, Compression, FlushCompress};
 const BLOCK: usize = 512 << 10;
 /// This bounds the memory in use. It has no effect on the bytes.
 const MOST_BLOCKS_AT_ONCE: usize = 12;
-/// Deflate, with no name, no time and an unknown operating system.
+/// The header names deflate, and has no file name, no time and an unknown operating system.
 const HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 255];
 /// An empty deflate block that is marked as the last.
 const END: [u8; 2] = [3, 0];
@@ -20,7 +20,7 @@ pub(super) const SEAM: [u8; 15] = [2, 8, 32, 128, 0, 2, 8, 32, 128, 0, 0, 0, 0, 
 pub struct Gzip<W> {
     out: W,
     level: Compression,
-    /// Less than a block.
+    /// The input that does not fill a block yet.
     pending: Vec<u8>,
     /// What comes next in `out`, in order.
     queue: VecDeque<Queued>,
@@ -30,7 +30,8 @@ pub struct Gzip<W> {
 
 enum Queued {
     Fixed(&'static [u8]),
-    /// On a thread of its own, as the caller may be one of rayon's, which must not wait for the others.
+    /// Each block has a thread of its own, because the caller may be one of rayon's threads, which must not wait for
+    /// the others.
     Compressing(JoinHandle<io::Result<Vec<u8>>>),
 }
 
@@ -136,7 +137,7 @@ impl<W: Write> Write for Gzip<W> {
     }
 }
 
-/// Deflate blocks that end on a byte boundary, none of them marked as the last.
+/// Compresses a block into deflate blocks that end on a byte boundary, none of which is marked as the last.
 fn deflate(block: &[u8], level: Compression) -> io::Result<Vec<u8>> {
     if block.is_empty() {
         return Ok(Vec::new());
@@ -156,7 +157,7 @@ fn deflate(block: &[u8], level: Compression) -> io::Result<Vec<u8>> {
     Ok(out)
 }
 
-/// Whether a sample's bytes are spread almost evenly. Integers only: floats might differ between CPUs.
+/// Whether a sample's bytes are spread almost evenly. It uses integers, since floats might differ between CPUs.
 fn looks_compressed(block: &[u8]) -> bool {
     let mut counts = [0_u64; 256];
     block

@@ -5,7 +5,7 @@ use std::io::{self, BufReader, Write};
 
 use anyhow::{Result, ensure};
 
-use super::archive::own_folders;
+use super::archive::folder_entries;
 use super::tar;
 use crate::model::{Manifest, ManifestEntry};
 
@@ -22,7 +22,7 @@ pub fn write_tar(
     out.write_all(tar::padding(size))?;
 
     let paths = Vec::from_iter(manifest.files.iter().map(|file| format!("/{}", file.path)));
-    let mut folders = own_folders(paths.iter()).into_iter().peekable();
+    let mut folders = folder_entries(paths.iter()).into_iter().peekable();
     for (path, file) in paths.iter().zip(&manifest.files) {
         while let Some(folder) = folders.next_if(|folder| folder < path) {
             out.write_all(&tar::folder_header(&folder[1..]))?;

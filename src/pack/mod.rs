@@ -2,10 +2,10 @@
 
 mod archive;
 mod digests;
-mod earlier;
 mod folder;
 mod gzip;
 pub mod installed;
+mod previous;
 mod shared;
 mod stage;
 pub mod tar;

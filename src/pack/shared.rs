@@ -6,10 +6,10 @@ use std::path::PathBuf;
 use anyhow::Result;
 use indicatif::ProgressBar;
 
-use super::Archive;
+use super::archive::Archive;
 use crate::sys::memo::Memo;
 
-/// By identity.
+/// The key is the archive's identity.
 #[derive(Default)]
 pub struct SharedArchives(pub(super) Memo<String, Shared>);
 
@@ -17,12 +17,12 @@ pub struct SharedArchives(pub(super) Memo<String, Shared>);
 pub(super) struct Shared {
     pub sha256: String,
     pub size: u64,
-    /// Where it lies or will lie. Another command may change any of them, so each use checks the hash.
-    pub places: Vec<PathBuf>,
+    /// The paths where the archive lies or will lie. Another command may change any of them, so each use checks the hash.
+    pub paths: Vec<PathBuf>,
 }
 
 impl SharedArchives {
-    /// The SHA-256 and the size of an archive, which is written nowhere.
+    /// Works out the SHA-256 and the size of an archive without writing it anywhere.
     pub fn hash(
         &self,
         archive: &Archive,
@@ -36,7 +36,7 @@ impl SharedArchives {
             anyhow::Ok(Shared {
                 sha256,
                 size,
-                places: Vec::new(),
+                paths: Vec::new(),
             })
         })?;
         Ok((shared.sha256, shared.size))

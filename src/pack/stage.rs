@@ -8,9 +8,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use indicatif::ProgressBar;
 
-use super::earlier::Earlier;
+use super::archive::Archive;
+use super::folder::OutputFolder;
+use super::previous::PreviousArchive;
 use super::shared::{Shared, SharedArchives};
-use super::{Archive, OutputFolder};
 use crate::model::Listing;
 use crate::sys::{disk, duplicate, sha256_of_file, stat_cache};
 
@@ -27,7 +28,7 @@ pub struct Reuse<'a> {
 
 pub struct Staged {
     pub listing: Listing,
-    /// The file that the folder's index passed off as this archive.
+    /// A file that the folder's index listed as this archive, but that has other bytes.
     pub foreign: Option<PathBuf>,
 }
 
@@ -59,7 +60,7 @@ impl OutputFolder {
             *shared = Some(Shared {
                 sha256: staged.listing.sha256.clone(),
                 size: staged.listing.size,
-                places: stager.places(&staged.listing).into(),
+                paths: stager.paths(&staged.listing).into(),
             });
             Ok(stager.remember(staged))
         })
@@ -85,7 +86,7 @@ struct Stager<'a> {
 }
 
 impl Stager<'_> {
-    /// The stat cache outlasts a result, so it is told nothing of a secret archive.
+    /// The stat cache outlasts a result, so it records nothing about a secret archive.
     fn has_hash(&self, path: &Path, sha256: &str) -> bool {
         let found = match self.archive.is_secret() {
             true => sha256_of_file(path),
@@ -102,36 +103,36 @@ impl Stager<'_> {
         self.folder.path.join(&listing.file)
     }
 
-    /// In the order in which it moves, so that whoever tries both finds it.
-    fn places(&self, listing: &Listing) -> [PathBuf; 2] {
+    /// The staged path and then the published one. The file moves in that order, so whoever tries both finds it.
+    fn paths(&self, listing: &Listing) -> [PathBuf; 2] {
         [self.staged.clone(), self.published(listing)]
     }
 
     fn remember(&self, staged: Staged) -> Staged {
-        for place in self.places(&staged.listing) {
-            stat_cache::note(&place, &staged.listing.sha256, PACKED, &self.identity);
+        for path in self.paths(&staged.listing) {
+            stat_cache::note(&path, &staged.listing.sha256, PACKED, &self.identity);
         }
         staged
     }
 
-    /// Shares its storage with another folder's. Where that cannot be, this folder gets a file of its own, which the
-    /// next folder on its file system can share.
+    /// Shares the archive's storage with another folder. Where that is impossible, this folder gets a copy, which the
+    /// next folder on the same file system can share.
     fn share(&self, shared: &mut Shared) -> Option<Listing> {
         let listing = self.listing(&shared.sha256, shared.size);
-        let own = self.published(&listing);
+        let published = self.published(&listing);
         let sources = || {
-            let places = shared.places.iter();
-            places.filter(|place| self.has_hash(place, &listing.sha256))
+            let paths = shared.paths.iter();
+            paths.filter(|path| self.has_hash(path, &listing.sha256))
         };
         let is_shared = sources().any(|source| {
-            duplicate::is_same_file(source, &own)
+            duplicate::is_same_file(source, &published)
                 || self.duplicate(duplicate::reflink, source, &listing)
                 || self.link(source, &listing)
         });
         if !is_shared {
             let copy = |source: &PathBuf| self.duplicate(duplicate::copy, source, &listing);
             (self.keep(&listing) || sources().any(copy)).then_some(())?;
-            shared.places.extend(self.places(&listing));
+            shared.paths.extend(self.paths(&listing));
         }
         Some(listing)
     }
@@ -141,7 +142,7 @@ impl Stager<'_> {
             && self.discard_unless(self.has_hash(&self.staged, &listing.sha256))
     }
 
-    /// The source's hash is asked for afterwards, which shows a change meanwhile.
+    /// The source's hash is checked after the copy, so that a change during it shows.
     fn duplicate(&self, make: Duplicate, source: &Path, listing: &Listing) -> bool {
         let sha256 = &listing.sha256;
         make(source, &self.staged).is_ok()
@@ -157,7 +158,7 @@ impl Stager<'_> {
         is_sound
     }
 
-    /// Whether the folder holds these bytes under their name, and can go on doing so.
+    /// Keeps the published file if it has the listed hash, and mends its mode. Returns whether it was kept.
     fn keep(&self, listing: &Listing) -> bool {
         let path = self.published(listing);
         let mode = listing.mode();
@@ -182,40 +183,40 @@ impl Stager<'_> {
             let listing = self.listing(&known.sha256, size);
             self.keep(&listing).then_some(listing)
         });
-        let spared = kept.or_else(|| self.pack_from(trusted.as_ref()?.0));
-        let listing = spared.map_or_else(|| self.pack(None), Ok)?;
+        let reused = kept.or_else(|| self.pack_from(trusted.as_ref()?.0));
+        let listing = reused.map_or_else(|| self.pack(None), Ok)?;
 
         let claimed = known.filter(|known| known.identity.as_ref() == Some(&self.identity));
         let Some(claimed) = claimed.filter(|_| !self.trusts_previous) else {
             return Ok(listing.into());
         };
         let path = self.published(claimed);
-        let is_true = claimed.file == listing.file && self.keep(&listing);
-        // The file that is there may share its storage with others.
-        self.discard_unless(!is_true);
-        let foreign = (!is_true && path.exists()).then_some(path);
+        let is_genuine = claimed.file == listing.file && self.keep(&listing);
+        // The published file is preferred to the new one, since it may share its storage with other results.
+        self.discard_unless(!is_genuine);
+        let foreign = (!is_genuine && path.exists()).then_some(path);
         Ok(Staged { listing, foreign })
     }
 
-    /// Takes the large files that have not changed from the archive before. Any doubt leaves it to a plain write.
+    /// Packs with the unchanged large files of the previous archive. On any doubt it gives `None`, for a plain write.
     fn pack_from(&self, known: &Listing) -> Option<Listing> {
         let path = self.published(known);
-        let earlier = Earlier::open(&path, &self.archive.manifest).ok()?;
+        let previous = PreviousArchive::open(&path, &self.archive.manifest).ok()?;
         if !self.has_hash(&path, &known.sha256) {
             return None;
         }
-        let listing = self.pack(Some(&earlier)).ok()?;
+        let listing = self.pack(Some(&previous)).ok()?;
         self.discard_unless(self.has_hash(&path, &known.sha256))
             .then_some(listing)
     }
 
-    fn pack(&self, earlier: Option<&Earlier>) -> Result<Listing> {
+    fn pack(&self, previous: Option<&PreviousArchive>) -> Result<Listing> {
         let pack = || {
             disk::optional(fs::remove_file(&self.staged))?;
             let file = File::create_new(&self.staged)?;
             let (sha256, size) = self
                 .archive
-                .write_from(earlier, &file, &(self.progress)())?;
+                .write_from(previous, &file, &(self.progress)())?;
             let listing = self.listing(&sha256, size);
             file.set_permissions(listing.mode())?;
             if !listing.secret {

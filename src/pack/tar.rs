@@ -2,7 +2,7 @@
 
 use tar::{EntryType, Header};
 
-/// 2020-01-01. Some tools take a time near zero for a fault.
+/// Every entry is dated 2020-01-01, because some tools take a time near zero for a fault.
 pub const MTIME: u64 = 1_577_836_800;
 pub const END: [u8; 1024] = [0; 1024];
 
@@ -14,7 +14,7 @@ pub fn folder_header(path: &str) -> Vec<u8> {
     header(path, EntryType::Directory, 0o755, 0)
 }
 
-/// What follows a file of this size.
+/// The zeros that fill the last block of a file of this size.
 pub fn padding(size: u64) -> &'static [u8] {
     &END[..(size.next_multiple_of(512) - size) as usize]
 }
@@ -37,7 +37,7 @@ fn header(path: &str, kind: EntryType, mode: u32, size: u64) -> Vec<u8> {
     if path.len() <= 100 {
         return header.as_bytes().to_vec();
     }
-    // GNU's long names: an entry of its own that holds the next one's path.
+    // GNU tar puts a long path into an entry of its own, before the file's.
     let length = path.len() as u64 + 1;
     let name = self::header("././@LongLink", EntryType::GNULongName, 0o644, length);
     [

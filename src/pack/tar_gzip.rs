@@ -11,26 +11,27 @@ const LEVEL: Compression = Compression::new(4);
 pub(super) const LARGE: u64 = 1 << 20;
 const HEADER: usize = 512;
 
-/// Takes a tar, and finds the files in it by itself: `patch` has only the stream.
+/// Compresses a tar. It finds the files by reading their headers, because `patch` has only the stream.
 pub struct TarGzip<W> {
     gzip: Gzip<W>,
-    place: Place,
+    position: Position,
 }
 
-enum Place {
-    /// With as much of it as has come.
+/// Where in the tar the next byte belongs.
+enum Position {
+    /// In a header, of which these bytes have come.
     Header(Vec<u8>),
     LargeFile {
         left: u64,
         padding: u64,
     },
-    /// A small file, or padding.
+    /// In a small file, or in padding.
     Other {
         left: u64,
     },
 }
 
-impl Place {
+impl Position {
     fn other(left: u64) -> Self {
         match left {
             0 => Self::Header(Vec::new()),
@@ -43,50 +44,50 @@ impl<W: Write> TarGzip<W> {
     pub fn new(out: W) -> Self {
         Self {
             gzip: Gzip::new(out, LEVEL),
-            place: Place::other(0),
+            position: Position::other(0),
         }
     }
 
-    /// In place of the large file whose header has just been written.
+    /// Copies the compressed bytes of the large file whose header has just been written.
     pub(super) fn splice(&mut self, deflated: impl Read, crc: u32) -> io::Result<()> {
-        let Place::LargeFile { left, .. } = self.place else {
+        let Position::LargeFile { left, .. } = self.position else {
             return Err(io::Error::other("no large file has begun"));
         };
         self.gzip.splice(deflated, left, crc)?;
-        self.pass(left)
+        self.advance(left)
     }
 
     pub fn finish(self) -> io::Result<W> {
         self.gzip.finish()
     }
 
-    fn pass(&mut self, count: u64) -> io::Result<()> {
-        self.place = match &self.place {
-            Place::Header(header) if header.len() < HEADER => return Ok(()),
-            Place::Header(header) => {
+    fn advance(&mut self, count: u64) -> io::Result<()> {
+        self.position = match &self.position {
+            Position::Header(header) if header.len() < HEADER => return Ok(()),
+            Position::Header(header) => {
                 // The zeros at a tar's end have no size.
                 let size = tar::Header::from_byte_slice(header).entry_size();
                 let size = size.unwrap_or(0);
                 let padding = super::tar::padding(size % HEADER as u64).len() as u64;
                 if size < LARGE {
-                    Place::other(size + padding)
+                    Position::other(size + padding)
                 } else {
                     self.gzip.seam()?;
-                    Place::LargeFile {
+                    Position::LargeFile {
                         left: size,
                         padding,
                     }
                 }
             }
-            &Place::LargeFile { left, padding } if left == count => {
+            &Position::LargeFile { left, padding } if left == count => {
                 self.gzip.seam()?;
-                Place::other(padding)
+                Position::other(padding)
             }
-            &Place::LargeFile { left, padding } => Place::LargeFile {
+            &Position::LargeFile { left, padding } => Position::LargeFile {
                 left: left - count,
                 padding,
             },
-            Place::Other { left } => Place::other(left - count),
+            Position::Other { left } => Position::other(left - count),
         };
         Ok(())
     }
@@ -94,16 +95,16 @@ impl<W: Write> TarGzip<W> {
 
 impl<W: Write> Write for TarGzip<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let room = match &self.place {
-            Place::Header(header) => (HEADER - header.len()) as u64,
-            Place::LargeFile { left, .. } | Place::Other { left } => *left,
+        let room = match &self.position {
+            Position::Header(header) => (HEADER - header.len()) as u64,
+            Position::LargeFile { left, .. } | Position::Other { left } => *left,
         };
         let taken = &bytes[..room.min(bytes.len() as u64) as usize];
         self.gzip.write_all(taken)?;
-        if let Place::Header(header) = &mut self.place {
+        if let Position::Header(header) = &mut self.position {
             header.extend_from_slice(taken);
         }
-        self.pass(taken.len() as u64)?;
+        self.advance(taken.len() as u64)?;
         Ok(taken.len())
     }
 

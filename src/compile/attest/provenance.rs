@@ -6,14 +6,16 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use serde_json::{Value as Json, json};
 
-use super::{Document, Inventory, purl};
+use super::document::Document;
+use super::inventory::Inventory;
+use super::purl;
 use crate::compile::{Built, Loaded};
 use crate::model::{Index, is_sha256};
 use crate::report::Source;
 use crate::spec::ASSIGNMENT;
 use crate::sys::{disk, sha256, stat_cache};
 
-/// docs/guides/shipping.md defines it.
+/// docs/guides/shipping.md defines this build type.
 const BUILD_TYPE: &str = "urn:kubebale:build:1";
 
 /// `index` has every other file of the result. A public build has no `built`.
@@ -66,8 +68,8 @@ pub fn provenance(
     ))
 }
 
-/// Without its folder, which depends on where the build runs.
-fn name_of(path: &Path) -> String {
+/// An input is named without its folder, which depends on where the build runs.
+fn file_name(path: &Path) -> String {
     path.file_name()
         .unwrap_or_default()
         .to_string_lossy()
@@ -75,10 +77,11 @@ fn name_of(path: &Path) -> String {
 }
 
 fn input(path: &Path, algorithm: &str, digest: &str) -> Json {
-    json!({ "name": name_of(path), "digest": { algorithm: digest } })
+    json!({ "name": file_name(path), "digest": { algorithm: digest } })
 }
 
-/// The rest of a lock is no secret, so its hash confirms whatever guess a chart's pin without a salt does.
+/// A chart's pin without a salt can confirm a guess at a secret. So can the plain hash of a lock that has such a pin,
+/// since the rest of the lock is public. That lock gets a keyed digest.
 fn lock(inventory: &Inventory<'_>, built: &Built<'_>) -> Result<Json> {
     let lock = inventory.checked.plan.context.lock.as_built();
     let (name, text) = (Path::new("lock"), lock.to_text()?);
@@ -96,11 +99,11 @@ fn charts(inventory: &Inventory<'_>, built: Option<&Built<'_>>) -> Result<Vec<Js
         let Some(pin) = pin else { continue };
         let digest = match (&pin.archive, built) {
             (Some(archive), _) => json!({ "sha256": archive.trim_start_matches("sha256:") }),
-            // A local chart is no one file, and goes by its objects.
+            // A local chart has no archive, so the digest of its objects stands for it.
             (None, Some(built)) => {
                 json!({ "kubebaleHmac": built.checksum(pin.digest.as_bytes())? })
             }
-            // An appliance's base holds those.
+            // A public build has no key, and an appliance's base holds the objects themselves.
             (None, None) => continue,
         };
         let uri = purl::of("helm", &pin.name, Some(&pin.version), &[]);
@@ -128,7 +131,7 @@ fn specs(loaded: &Loaded) -> Vec<Json> {
         .collect()
 }
 
-/// A file that may hold a secret gets a keyed digest, for the same reason.
+/// A file that may hold a secret gets a keyed digest, since a secret can be guessed from a plain hash.
 fn attachments(loaded: &Loaded, built: Option<&Built<'_>>) -> Result<Vec<Json>> {
     let mut all = Vec::new();
     for (path, file) in &loaded.attached {

@@ -11,7 +11,7 @@ const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'~');
 const IN_NAME: &AsciiSet = &RESERVED.remove(b'/');
 
-/// `qualifiers` are in the order of their keys. One without a value is left out.
+/// `qualifiers` must be sorted by key. A qualifier without a value is left out.
 pub fn of(
     kind: &str,
     name: &str,

@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value as Json, json};
 
-use super::{Document, Inventory, purl};
+use super::document::Document;
+use super::inventory::Inventory;
+use super::purl;
 use crate::compile::payload::Program;
 use crate::compile::plan::NamedImage;
 use crate::model::{ImageRef, is_sha256};
@@ -19,14 +21,18 @@ pub fn sbom(inventory: &Inventory<'_>) -> Document {
     let mut components = projects(cluster, &in_use);
     for ((name, sha256), (program, bases)) in &inventory.programs {
         let (version, purl) = identify(cluster, program, sha256);
-        components.push(held(
+        components.push(with_holders(
             component("application", name, &version, &purl),
             sha256,
             bases,
         ));
     }
     components.extend(images(inventory, &in_use));
-    components.extend(inventory.charts().map(|(own, pin)| chart(own, pin)));
+    components.extend(
+        inventory
+            .charts()
+            .map(|(chart, pin)| chart_component(chart, pin)),
+    );
     let release = cluster.release.as_ref().map(ToString::to_string);
     let version = release.unwrap_or(cluster.version.to_string());
     let document = json!({
@@ -46,8 +52,8 @@ fn component(kind: &str, name: &str, version: &str, purl: &str) -> Json {
     json!({ "type": kind, "bom-ref": name, "name": name, "version": version, "purl": purl })
 }
 
-/// Without a pin, it goes by what the spec says.
-fn chart(chart: &Chart, pin: Option<&ChartPin>) -> Json {
+/// A chart without a pin has the name and version that the spec gives.
+fn chart_component(chart: &Chart, pin: Option<&ChartPin>) -> Json {
     let name = pin.map(|pin| &pin.name).or(chart.chart.as_ref());
     let name = name.unwrap_or(&chart.name);
     let version = pin.map(|pin| &*pin.version).or(chart.version.as_deref());
@@ -61,8 +67,8 @@ fn chart(chart: &Chart, pin: Option<&ChartPin>) -> Json {
     component
 }
 
-/// A component that these bases hold.
-fn held(mut component: Json, sha256: &str, bases: &BTreeSet<&str>) -> Json {
+/// Adds a component's hash, and the bases that hold it.
+fn with_holders(mut component: Json, sha256: &str, bases: &BTreeSet<&str>) -> Json {
     let name = component["name"].as_str().unwrap_or_default();
     component["bom-ref"] = format!("{name}#{sha256}").into();
     component["properties"] = bases
@@ -75,7 +81,7 @@ fn held(mut component: Json, sha256: &str, bases: &BTreeSet<&str>) -> Json {
     component
 }
 
-/// What the built-in images run. Scanners pass over an image's own entry, and know these by their modules.
+/// The projects that the built-in images run. Scanners skip an image's entry, and know these by their Go modules.
 fn projects(cluster: &Cluster, in_use: &[NamedImage]) -> Vec<Json> {
     let release = cluster.version.to_string();
     let mut all = vec![component(
@@ -108,7 +114,7 @@ fn projects(cluster: &Cluster, in_use: &[NamedImage]) -> Vec<Json> {
     all
 }
 
-/// A program's version and package URL. One whose source names no version goes by its hash.
+/// A program's version and package URL. If its source names no version, its hash stands for one.
 fn identify(cluster: &Cluster, program: &Program, sha256: &str) -> (String, String) {
     let release = program
         .release_of
@@ -149,7 +155,7 @@ fn identify(cluster: &Cluster, program: &Program, sha256: &str) -> (String, Stri
     (version, purl)
 }
 
-/// Those in the bases, and then those that nodes pull.
+/// The images in the bases, and then those that nodes pull.
 fn images(inventory: &Inventory<'_>, in_use: &[NamedImage]) -> Vec<Json> {
     let describe = |name: &str, digest: Option<&str>| {
         let image: ImageRef = name.parse().ok()?;
@@ -165,7 +171,9 @@ fn images(inventory: &Inventory<'_>, in_use: &[NamedImage]) -> Vec<Json> {
     let mut all = Vec::new();
     for ((name, sha256), bases) in &inventory.images {
         let digest = is_sha256(sha256).then(|| format!("sha256:{sha256}"));
-        all.extend(describe(name, digest.as_deref()).map(|image| held(image, sha256, bases)));
+        all.extend(
+            describe(name, digest.as_deref()).map(|image| with_holders(image, sha256, bases)),
+        );
     }
     let is_public = inventory.checked.audience == Audience::Public
         && inventory.checked.plan.context.cluster.appliance.is_none();
@@ -177,7 +185,7 @@ fn images(inventory: &Inventory<'_>, in_use: &[NamedImage]) -> Vec<Json> {
         .collect();
     for name in names
         .iter()
-        .filter(|name| !inventory.images.keys().any(|(held, _)| held == name))
+        .filter(|name| !inventory.images.keys().any(|(packed, _)| packed == name))
     {
         all.extend(describe(name, None));
     }

@@ -1,4 +1,4 @@
-//! The large files of an archive that was built before, as they lie compressed in it.
+//! Finds the compressed bytes of each large file in the archive that the previous build made.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -16,14 +16,14 @@ use crate::sys::disk;
 
 const BUFFER: usize = 256 << 10;
 
-pub struct Earlier {
+pub struct PreviousArchive {
     file: File,
-    /// By the hash of a file's content.
-    places: BTreeMap<String, Range<u64>>,
+    /// Where each large file's compressed bytes lie, by the hash of its content.
+    ranges: BTreeMap<String, Range<u64>>,
 }
 
-impl Earlier {
-    /// Fails unless it can spare `wanted` some work. The caller must hold the file to its listed hash.
+impl PreviousArchive {
+    /// Fails unless the archive holds a large file that `wanted` has too. The caller must check the archive's hash.
     pub fn open(path: &Path, wanted: &Manifest) -> Result<Self> {
         let mut file = disk::open(path)?;
         let manifest = manifest_of(&file)?;
@@ -31,29 +31,33 @@ impl Earlier {
             manifest.kubebale == wanted.kubebale,
             "another version may compress in another way"
         );
-        let large = manifest.files.into_iter().filter(|own| own.size >= LARGE);
-        let hashes: Vec<String> = large.map(|own| own.sha256).collect();
+        let large = manifest.files.into_iter().filter(|file| file.size >= LARGE);
+        let hashes: Vec<String> = large.map(|file| file.sha256).collect();
         ensure!(
-            wanted.files.iter().any(|own| hashes.contains(&own.sha256)),
+            wanted
+                .files
+                .iter()
+                .any(|file| hashes.contains(&file.sha256)),
             "they share no large file"
         );
         file.rewind()?;
         let seams = seams_in(&file, hashes.len() * 2)?;
-        let places = seams
+        let ranges = seams
             .chunks_exact(2)
             .map(|pair| pair[0] + SEAM.len() as u64..pair[1]);
         Ok(Self {
-            places: hashes.into_iter().zip(places).collect(),
+            ranges: hashes.into_iter().zip(ranges).collect(),
             file,
         })
     }
 
+    /// The compressed bytes of a file, if the archive holds one with the same content.
     pub fn deflated(&self, wanted: &ManifestEntry) -> io::Result<Option<impl Read>> {
-        let Some(place) = self.places.get(&wanted.sha256) else {
+        let Some(range) = self.ranges.get(&wanted.sha256) else {
             return Ok(None);
         };
-        (&self.file).seek(SeekFrom::Start(place.start))?;
-        let bytes = (&self.file).take(place.end - place.start);
+        (&self.file).seek(SeekFrom::Start(range.start))?;
+        let bytes = (&self.file).take(range.end - range.start);
         Ok(Some(BufReader::with_capacity(BUFFER, bytes)))
     }
 }
@@ -64,7 +68,8 @@ fn manifest_of(file: &File) -> Result<Manifest> {
     Manifest::parse(&disk::read_limited(first?, limits::FILE_BYTES)?)
 }
 
-/// A file that is stored as it is may hold a seam's bytes. Then there are too many, and none can be trusted.
+/// The offset of each seam. A file that is stored uncompressed may contain a seam's bytes. Then the search finds too
+/// many, and none can be trusted.
 fn seams_in(file: &File, expected: usize) -> Result<Vec<u64>> {
     let finder = Finder::new(&SEAM);
     let mut seams = Vec::new();
@@ -76,6 +81,6 @@ fn seams_in(file: &File, expected: usize) -> Result<Vec<u64>> {
         window.drain(..searched);
         start += searched as u64;
     }
-    ensure!(seams.len() == expected, "its seams cannot be told");
+    ensure!(seams.len() == expected, "its seams are ambiguous");
     Ok(seams)
 }
