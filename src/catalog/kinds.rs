@@ -89,15 +89,12 @@ pub fn is_namespace(object: &Json) -> bool {
     group_and_kind(object) == Some(("", "Namespace"))
 }
 
-/// The built-in kinds without a namespace, and those that some CRDs define.
+/// The kinds without a namespace. It holds those that some CRDs define, and knows the built-in ones too.
 pub struct ClusterWide(BTreeSet<(String, String)>);
 
 impl ClusterWide {
     pub fn among<'a>(objects: impl IntoIterator<Item = &'a Json>) -> Self {
         let mut kinds = BTreeSet::new();
-        for (group, names) in CLUSTER_WIDE {
-            kinds.extend(names.split(' ').map(|kind| ((*group).into(), kind.into())));
-        }
         for crd in objects.into_iter().filter(|object| is_crd(object)) {
             let spec = &crd["spec"];
             if spec["scope"] == "Cluster"
@@ -124,7 +121,10 @@ impl ClusterWide {
     }
 
     pub fn has(&self, object: &Json) -> bool {
-        group_and_kind(object)
-            .is_some_and(|(group, kind)| self.0.contains(&(group.into(), kind.into())))
+        group_and_kind(object).is_some_and(|(group, kind)| {
+            let mut built_in = CLUSTER_WIDE.iter().filter(|(name, _)| *name == group);
+            built_in.any(|(_, kinds)| kinds.split(' ').any(|other| other == kind))
+                || self.0.contains(&(group.into(), kind.into()))
+        })
     }
 }

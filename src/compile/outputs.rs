@@ -6,6 +6,7 @@ use super::issue::{Issuer, Keyring};
 use super::payload::{Contents, Payloads};
 use super::plan::{Context, MachinePlan, Plan};
 use super::render;
+use crate::format::YamlCache;
 use crate::model::{Component, Identity, Invariants, Kind, Manifest, PublicOutput};
 use crate::pack::Archive;
 use std::collections::BTreeMap;
@@ -41,6 +42,7 @@ pub fn machine(
     plan: &MachinePlan<'_>,
     payload: &Payloads,
     keyring: &Keyring<'_>,
+    cache: &YamlCache,
 ) -> Result<Archive> {
     let cluster = plan.context.cluster;
     let machine = plan.machine;
@@ -50,7 +52,7 @@ pub fn machine(
         machine.name
     );
     let mut issuer = keyring.issuer();
-    let tree = render::machine(plan, &mut issuer)?;
+    let tree = render::machine(plan, &mut issuer, cache)?;
 
     let mut identity = identity(plan.context, &machine.output(), &issuer);
     if let Some(pool) = machine.pool() {

@@ -10,6 +10,7 @@ use super::issue::Keyring;
 use super::payload::{self, Demand, Payloads};
 use super::plan::{self, Plan};
 use super::{Findings, Loaded, Locks, Refusal, Subject, charts, check, outputs, quotable, render};
+use crate::format::YamlCache;
 use crate::model::{FileTree, Platform, PublicOutput};
 use crate::pack::Archive;
 use crate::report::suggestion;
@@ -31,6 +32,7 @@ pub struct Built<'a> {
     plan: &'a Plan<'a>,
     payload: &'a Payloads,
     keyring: Keyring<'a>,
+    yaml: YamlCache,
 }
 
 impl Loaded {
@@ -172,6 +174,7 @@ impl Checked<'_> {
         let is_for_review = self.audience == Audience::Review;
         let keyring = Keyring::new(context.cluster, context.lock, secrets, is_for_review)?;
         Ok(Built {
+            yaml: YamlCache::default(),
             plan: &self.plan,
             payload: &self.payload,
             keyring,
@@ -193,7 +196,7 @@ impl Built<'_> {
     /// Builds one secret output. In this and the next methods, `position` is an index into [`Self::output_names`].
     pub fn archive_at(&self, position: usize) -> Result<Archive> {
         match self.plan.machines.get(position) {
-            Some(plan) => outputs::machine(plan, self.payload, &self.keyring),
+            Some(plan) => outputs::machine(plan, self.payload, &self.keyring, &self.yaml),
             None => outputs::admin(self.plan, &self.keyring),
         }
     }
@@ -230,7 +233,7 @@ impl Built<'_> {
             // Without this limit, rayon ends with one thread working on a quarter of the machines.
             .with_max_len(8)
             .filter(move |plan| is_wanted(&plan.machine.output()))
-            .map(|plan| outputs::machine(plan, self.payload, &self.keyring))
+            .map(|plan| outputs::machine(plan, self.payload, &self.keyring, &self.yaml))
             .chain(admin)
     }
 
@@ -247,7 +250,7 @@ impl Built<'_> {
             FileTree::default(),
         )?;
         tree.0
-            .append(&mut render::machine(subject.plan, &mut self.keyring.issuer())?.0);
+            .append(&mut render::machine(subject.plan, &mut self.keyring.issuer(), &self.yaml)?.0);
         Ok(tree)
     }
 
@@ -262,7 +265,7 @@ impl Built<'_> {
             let hint = suggestion(name, names).unwrap_or_default();
             format!("the spec has no node or pool {name:?}. {hint}")
         })?;
-        let archive = outputs::machine(plan, self.payload, &self.keyring)?;
+        let archive = outputs::machine(plan, self.payload, &self.keyring, &self.yaml)?;
         let mut public = vec![PublicOutput::Base(plan.machine.platform)];
         public.extend(plan.context.cluster.image_sets_of(plan.machine));
         Ok((archive, public))

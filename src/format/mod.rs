@@ -8,7 +8,9 @@ mod template;
 mod unknowns;
 mod user_template;
 pub mod yaml;
+mod yaml_cache;
 
 pub use lookalike::lookalike_fix;
 pub use template::{Template, shell_word};
 pub use user_template::UserTemplate;
+pub use yaml_cache::YamlCache;

@@ -133,13 +133,18 @@ impl Index {
 
     /// The text of `SHA256SUMS`.
     pub fn sums(&self) -> Result<String> {
+        Ok(self.sums_with(&self.to_bytes()?))
+    }
+
+    /// The text of `SHA256SUMS`, for a caller that already has [`Self::to_bytes`].
+    pub fn sums_with(&self, bytes: &[u8]) -> String {
         use sha2::Digest;
-        let own = hex::encode(sha2::Sha256::digest(self.to_bytes()?));
-        Ok(sum_lines(
+        let sha256 = hex::encode(sha2::Sha256::digest(bytes));
+        sum_lines(
             self.listings()
                 .map(|listing| (&*listing.file, &*listing.sha256))
-                .chain([(INDEX, &*own)]),
-        ))
+                .chain([(INDEX, &*sha256)]),
+        )
     }
 }
 

@@ -121,8 +121,9 @@ impl OutputFolder {
             INTERIM_SUMS,
             sum_lines(present.map(|listing| (&*listing.file, &*listing.sha256))).as_bytes(),
         )?;
-        self.stage_public(INDEX, &index.to_bytes()?)?;
-        self.stage_public(SUMS, index.sums()?.as_bytes())
+        let bytes = index.to_bytes()?;
+        self.stage_public(INDEX, &bytes)?;
+        self.stage_public(SUMS, index.sums_with(&bytes).as_bytes())
     }
 
     /// Moves the staged files into place. Two files cannot be renamed at once, so in between `SHA256SUMS`

@@ -7,10 +7,14 @@ use serde_json::{Value as Json, json};
 use super::static_pod;
 use crate::compile::issue::Issuer;
 use crate::compile::plan::{Content, Files, MachinePlan};
-use crate::format::{Template, yaml};
+use crate::format::{Template, YamlCache, yaml};
 use crate::model::{Component, FileTree, layout};
 
-pub fn machine(plan: &MachinePlan<'_>, issuer: &mut Issuer<'_>) -> Result<FileTree> {
+pub fn machine(
+    plan: &MachinePlan<'_>,
+    issuer: &mut Issuer<'_>,
+    cache: &YamlCache,
+) -> Result<FileTree> {
     let mut tree = files(&plan.files, issuer)?;
     let mut generated = FileTree::default();
     for (&component, process) in &plan.processes {
@@ -26,7 +30,7 @@ pub fn machine(plan: &MachinePlan<'_>, issuer: &mut Issuer<'_>) -> Result<FileTr
     generated.put(
         layout::KUBELET_CONFIG,
         0o600,
-        yaml::write(&[plan.kubelet_config.to_json()])?.as_bytes(),
+        cache.write(plan.kubelet_config.to_json())?.as_bytes(),
     );
     generated.put(layout::KUBELET_DROP_IN, 0o600, kubelet_drop_in(plan)?);
     // A planned file at one of these paths is the user's, who has waived `file-collision`.

@@ -1,8 +1,5 @@
 //! `[runtime]`: upstream's release files of containerd, runc and the CNI plugins.
 
-use std::sync::LazyLock;
-
-use regex::Regex;
 use semver::Version;
 
 use super::payload::{self, Pattern};
@@ -136,10 +133,23 @@ fn release(upstream: Upstream, at: At<'_>) -> Option<Release> {
 
 /// The version in the name of a file, or of its folder.
 pub fn version_in(place: &str) -> Option<Version> {
-    static NUMBERS: LazyLock<Option<Regex>> = LazyLock::new(|| {
-        Regex::new(r"(?:^|[-_v])([0-9]+\.[0-9]+\.[0-9]+)(?:$|[^.0-9]|\.[a-z])").ok()
-    });
-    let numbers = NUMBERS.as_ref()?;
     let mut names = place.rsplit('/').take(2);
-    names.find_map(|name| numbers.captures(name)?.get(1)?.as_str().parse().ok())
+    names.find_map(|name| {
+        let marks = name.match_indices(['-', '_', 'v']);
+        let mut starts = std::iter::once(0).chain(marks.map(|(at, _)| at + 1));
+        let numbers = starts.find_map(|start| three_numbers(&name[start..]))?;
+        numbers.parse().ok()
+    })
+}
+
+/// The `1.2.3` with which a text begins, if no fourth number follows. Every build asks, so it compiles no regex.
+fn three_numbers(text: &str) -> Option<&str> {
+    let rest = text.trim_start_matches(|letter: char| letter == '.' || letter.is_ascii_digit());
+    let mut numbers = text.strip_suffix(rest)?;
+    if rest.starts_with(|letter: char| letter.is_ascii_lowercase()) {
+        // The dot begins an extension.
+        numbers = numbers.strip_suffix('.').unwrap_or(numbers);
+    }
+    let parts = || numbers.split('.');
+    (parts().count() == 3 && parts().all(|part| !part.is_empty())).then_some(numbers)
 }
