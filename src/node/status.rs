@@ -15,7 +15,7 @@ use super::health::{self, Health};
 use super::root::Root;
 use super::state::State;
 use super::timer_backups::TimerBackups;
-use super::{boot, objects, os_base};
+use super::{boot, live_health, objects, os_base};
 use crate::change::{Contract, Hazard, HazardName, Waiver};
 use crate::model::{Deferred, Kind, Period, Release, layout};
 use crate::objects::LeftBehind;
@@ -106,7 +106,7 @@ pub fn status(root: &Path, now: Timestamp) -> Result<Status> {
             .extend(boot::decide(&root, &state, &base).err());
     }
     if health::can_be_observed(&root) {
-        status.health = Some(health::health()?);
+        status.health = Some(live_health::health()?);
         if root.has(&layout::static_pod("etcd")) {
             // A member that does not answer is among the health's problems.
             status.etcd = Usage::of_local_member().ok();

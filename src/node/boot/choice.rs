@@ -1,4 +1,4 @@
-//! Which archive a node runs on the base that it finds at boot. Nothing here touches the node.
+//! Chooses the archive that a node runs on the base that it finds at boot. Nothing here touches the node.
 
 use std::collections::BTreeSet;
 
@@ -6,7 +6,7 @@ use crate::change::{Contract, Hazard, HazardName, Waiver, hazards};
 use crate::model::KUBELET_SKEW;
 use crate::node::admission::misfit;
 
-/// An OS rollback goes back by its nature. Revoked users stay revoked all the same.
+/// A boot accepts these hazards, since an OS rollback goes back by its nature. Revoked users stay revoked all the same.
 const GOING_BACK: [HazardName; 3] = [
     HazardName::LowerVersion,
     HazardName::OlderRevision,
@@ -16,7 +16,7 @@ const GOING_BACK: [HazardName; 3] = [
 /// A node's archive that the host has, and does not run.
 pub struct Candidate<'a> {
     pub node: &'a Contract,
-    /// It was held in advance, and the host has since got another base.
+    /// The archive was held in advance, and the host has since got another base.
     pub is_due: bool,
     /// The hazards that were accepted when it was held.
     pub waiver: &'a Waiver,
@@ -25,7 +25,7 @@ pub struct Candidate<'a> {
 #[derive(Debug, PartialEq)]
 pub enum Choice {
     Stay,
-    /// The position of a candidate.
+    /// The node takes the candidate at this position.
     Take(usize),
     /// No archive can be taken, for this reason.
     NoneFits(String),
@@ -34,7 +34,7 @@ pub enum Choice {
 /// What the node has run so far.
 pub struct Past<'a> {
     pub current: &'a Contract,
-    /// What an interrupted `apply` may have started.
+    /// The archive that an interrupted `apply` may have started.
     pub unfinished: Option<&'a Contract>,
     /// The cluster's minor version, as its etcd member has it on disk.
     pub etcd_data: Option<u16>,
@@ -59,7 +59,7 @@ impl Past<'_> {
     }
 }
 
-/// `candidates` go from the latest to the earliest.
+/// Chooses the archive to run on `base`. `candidates` go from the latest to the earliest.
 pub fn choose(base: &Contract, past: &Past<'_>, candidates: &[Candidate<'_>]) -> Choice {
     let current = past.current;
     let fitting = || {

@@ -20,7 +20,7 @@ const NOT_A_NODE: &str = "nothing was changed: --hold is for a node with `host.l
 #[derive(Serialize)]
 pub struct Holding {
     pub held: String,
-    /// The base that it is for.
+    /// The base that the archive is for.
     pub waits_for: String,
     #[serde(skip)]
     pub missing_image_sets: Vec<String>,

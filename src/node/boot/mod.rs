@@ -68,7 +68,7 @@ pub fn boot(root: &Path) -> Result<Booted> {
         kubelet_may_start: true,
         warnings: Vec::new(),
     };
-    // A control plane serves without a pod network, so this stops nothing.
+    // A control plane serves without a pod network, so a failure here does not stop the boot.
     if let Err(error) = os_base::copy_plugins(&root, &base.manifest) {
         booted.warnings.push(format!(
             "pods get no network until `host.cni-bin-dir` is writable: {error:#}"
@@ -115,8 +115,8 @@ fn read_state(root: &Root) -> Result<State> {
     State::read(root, &Waiver::of([HazardName::DamagedState]))
 }
 
-/// Gives `None` while another command is switching the node. That one may be waiting for the kubelet,
-/// which waits for this command.
+/// Takes the node's lock, or returns `None` while another command is switching the node. That one may be waiting for
+/// the kubelet, which waits for this command.
 fn lock_unless_switching(root: &Root) -> Result<Option<NodeLock>> {
     loop {
         if let Some(lock) = NodeLock::if_free(root)? {
@@ -133,7 +133,7 @@ fn contract(shipped: &Shipped) -> Contract {
     Contract::new(&shipped.manifest, &|_| None)
 }
 
-/// Gives what the node takes in place of its current generation, or the reason why nothing fits.
+/// Returns the archive that the node takes in place of its current generation, or the reason why nothing fits.
 pub(super) fn decide(root: &Root, state: &State, base: &Shipped) -> Result<Option<Held>, String> {
     let current = state.current();
     // A node of the other layout runs on its own base, whose units take the place of the image's.
@@ -170,7 +170,7 @@ pub(super) fn decide(root: &Root, state: &State, base: &Shipped) -> Result<Optio
     }
 }
 
-/// Gives `None` if the node has no data of etcd's that can be read.
+/// Reads the cluster's minor version from etcd's database, if the node has one that can be read.
 fn etcd_data_minor(root: &Root, node: &Shipped) -> Option<u16> {
     let folder = node.manifest.identity.as_ref()?.etcd_data.as_ref()?;
     let path = root.path(&format!("{folder}/member/snap/db")).ok()?;

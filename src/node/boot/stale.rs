@@ -32,7 +32,7 @@ pub(in crate::node) fn find(root: &Root, state: &State) -> Vec<StaleArchive> {
     };
     let base = current.base.as_ref().map(|base| base.entry().sha256);
     let version = |node: &Shipped| node.manifest.kubernetes.parse::<Version>().ok();
-    // An archive for an image that the host has passed over is awaited no more.
+    // An archive for an image that the host has passed over is no longer awaited.
     let is_awaited = |held: &&Held| {
         held.ahead.as_ref().is_some_and(|ahead| {
             base.as_ref() == Some(&ahead.on_base)

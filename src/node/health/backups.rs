@@ -26,7 +26,7 @@ pub fn problem(root: &Root) -> Option<Problem> {
 fn fault() -> Result<Option<String>> {
     let service = Unit::show(NAME)?;
     if service.has_failed {
-        // Runs lie hours apart, so the words come with their time.
+        // Runs lie hours apart, so the message says when the failed one began.
         let begun = service.started()?.strftime("%FT%TZ");
         let log = service.log_of_last_run();
         let words = log.map_or(String::new(), |log| format!(": {}", last_words(&log)));

@@ -10,7 +10,7 @@ use crate::node::root::Root;
 use crate::pki::Certificate;
 
 /// A certificate in one of the node's files.
-struct Found {
+struct FileCertificate {
     path: String,
     certificate: Certificate,
     /// Whether the node has its key, and shows it to others.
@@ -22,7 +22,7 @@ pub fn problem(root: &Root, kubelet: &Settings, now: Timestamp) -> Option<Proble
 }
 
 /// Reads only the generation's files and the kubelet's own, since nothing uses one that another tool has left.
-fn read(root: &Root, kubelet: &Settings) -> Option<Vec<Found>> {
+fn read(root: &Root, kubelet: &Settings) -> Option<Vec<FileCertificate>> {
     let manifest = Manifest::parse(root.text(Manifest::NODE_PATH)?.as_bytes()).ok()?;
     let listed = Vec::from_iter(manifest.files.iter().map(|file| format!("/{}", file.path)));
     let mut files = Vec::new();
@@ -41,34 +41,36 @@ fn read(root: &Root, kubelet: &Settings) -> Option<Vec<Found>> {
     );
     let in_file = |(path, has_key): (String, bool)| {
         let certificates = certificates_in(&root.text(&path).unwrap_or_default());
-        certificates.into_iter().map(move |certificate| Found {
-            path: path.clone(),
-            is_own: has_key && !certificate.signs_certificates,
-            certificate,
-        })
+        certificates
+            .into_iter()
+            .map(move |certificate| FileCertificate {
+                path: path.clone(),
+                is_own: has_key && !certificate.signs_certificates,
+                certificate,
+            })
     };
     Some(files.into_iter().flat_map(in_file).collect())
 }
 
 /// A CA counts only if one of the node's own certificates depends on it. Any other is merely trusted.
-fn fault(all: &[Found], now: Timestamp) -> Option<String> {
-    let is_invalid = |found: &&Found| {
+fn fault(all: &[FileCertificate], now: Timestamp) -> Option<String> {
+    let is_invalid = |found: &&FileCertificate| {
         !(found.certificate.not_before..=found.certificate.not_after).contains(&now)
     };
-    let own = || all.iter().filter(|found| found.is_own);
-    let invalid_issuer = |leaf: &Found| {
+    let leaves = || all.iter().filter(|found| found.is_own);
+    let invalid_issuer = |leaf: &FileCertificate| {
         let authorities = all
             .iter()
             .filter(|found| found.certificate.signs_certificates);
         let mut issuers =
             authorities.filter(|found| found.certificate.has_issued(&leaf.certificate));
-        // A CA that was certified again has two certificates, of which one is enough.
+        // A CA that was certified again has two certificates, and one valid one is enough.
         issuers
             .next()
             .filter(is_invalid)
             .filter(|_| issuers.all(|other| is_invalid(&other)))
     };
-    if let Some(issuer) = own().find_map(invalid_issuer) {
+    if let Some(issuer) = leaves().find_map(invalid_issuer) {
         let fix = "Replace it with `kubebale rotate`";
         return Some(describe(
             &format!("the CA in {}", issuer.path),
@@ -77,10 +79,10 @@ fn fault(all: &[Found], now: Timestamp) -> Option<String> {
             fix,
         ));
     }
-    let first = own()
+    let first = leaves()
         .filter(is_invalid)
         .min_by_key(|found| found.certificate.not_after)?;
-    let subject = match own().filter(is_invalid).count() {
+    let subject = match leaves().filter(is_invalid).count() {
         1 => format!("the certificate in {}", first.path),
         count => format!(
             "{count} certificates are not valid: the one in {}",
@@ -95,7 +97,7 @@ fn fault(all: &[Found], now: Timestamp) -> Option<String> {
     ))
 }
 
-fn describe(subject: &str, found: &Found, now: Timestamp, fix: &str) -> String {
+fn describe(subject: &str, found: &FileCertificate, now: Timestamp, fix: &str) -> String {
     let (start, end) = (found.certificate.not_before, found.certificate.not_after);
     if now < start {
         format!(
@@ -116,14 +118,14 @@ mod tests {
     }
 
     /// A CA, or else a certificate that the CA `kubernetes` has issued.
-    fn found(path: &str, authority: Option<&str>, days: [i64; 2]) -> Found {
+    fn found(path: &str, authority: Option<&str>, days: [i64; 2]) -> FileCertificate {
         let name = authority.unwrap_or("kubernetes");
         let pair = signing::authority(name, stand_in::key(path), day(0), day(1)).unwrap();
         let mut certificate = pair.certificate;
         certificate.key_id = None;
         certificate.signs_certificates = authority.is_some();
         [certificate.not_before, certificate.not_after] = days.map(day);
-        Found {
+        FileCertificate {
             path: path.to_owned(),
             certificate,
             is_own: authority.is_none(),

@@ -15,7 +15,8 @@ use crate::sys::http;
 
 const LIMIT: Duration = Duration::from_secs(3);
 
-/// `file` is the text of its `--client-ca-file`. Every handshake names the CAs that the server trusts.
+/// Checks that the server names the users' CAs in `file`, the text of its `--client-ca-file`. Every handshake names the
+/// CAs that the server trusts.
 pub fn check(host: IpAddr, port: u16, file: &str) -> Result<()> {
     let certificates = Certificate::all_from_pem(file).ok();
     let certificates = certificates.context("its client CAs' file is damaged")?;

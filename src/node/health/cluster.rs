@@ -61,7 +61,7 @@ pub fn node_problem(kubeconfig: &str, kubelet_started: Timestamp) -> Result<Opti
     Ok(Some(part.because(words)))
 }
 
-/// Checks readiness through the mirror pod, which must come from the same file.
+/// Checks readiness through the mirror pod, which must come from the same file as the running pod.
 pub fn check_mirror(kubeconfig: &str, namespace: &str, name: &str, uid: &str) -> Result<()> {
     let path = format!("/api/v1/namespaces/{namespace}/pods/{name}");
     let mirror = connect(kubeconfig)?.get(&path)?.json()?;

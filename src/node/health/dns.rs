@@ -31,16 +31,16 @@ fn fault(client: &Client, name: &str, name_servers: &[IpAddr]) -> Result<Option<
         return Ok(None);
     };
     let endpoints = client.get(&format!("{SYSTEM}/endpoints/{}", name_of(service)))?;
-    // A new Service has none yet.
+    // A new Service has no Endpoints yet.
     let endpoints = endpoints.json().unwrap_or_default();
-    // A pod becomes ready by reaching the API's Service, so a ready one shows that the cluster has all it takes.
+    // A pod becomes ready by reaching the API's Service, so a ready one shows that Services work.
     let mut cause = None;
     if !lists(&endpoints, "addresses") {
-        let own = format!(
+        let local_pods = format!(
             "{SYSTEM}/pods?fieldSelector=spec.nodeName%3D{}",
             cluster::node_name(client)?
         );
-        let pods = client.get(&own)?.json()?;
+        let pods = client.get(&local_pods)?.json()?;
         cause = outage(service, &endpoints, items(&pods["items"]), || {
             reaches_api_service(client)
         });
@@ -118,7 +118,7 @@ fn outage(
     (has_proxy || reaches_api_service()).then(|| "none of its pods is ready".to_owned())
 }
 
-/// Shows whether something in kube-proxy's place is at work.
+/// Whether the API's Service can be reached, which shows that something does kube-proxy's work.
 fn reaches_api_service(client: &Client) -> bool {
     let connect = || {
         let service = client

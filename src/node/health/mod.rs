@@ -1,5 +1,6 @@
 //! Whether the live node runs the files that it has, and is well. Nothing here changes the node.
 
+mod background;
 mod backups;
 mod bootstrap;
 mod certificates;
@@ -8,148 +9,53 @@ mod cluster;
 mod container_log;
 mod dns;
 mod etcd_join;
+mod look;
 mod network;
 mod pods;
 mod probe;
+mod problem;
 mod resolver;
 mod slowness;
 mod writes;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::Path;
-use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow, ensure};
-use serde::{Deserialize, Serialize};
+use anyhow::{Result, ensure};
 
 use super::containers::{Container, Runtime};
 use super::kubelet::Settings;
 use super::root::Root;
+use super::services;
 use super::unit::{self, Unit};
-use super::{services, watch};
 use crate::format::log::plain;
 use crate::model::layout;
 use crate::sys::environment;
 use crate::sys::load::Load;
-pub use pods::{API_SERVER, PodLook};
+use background::BackgroundCheck;
+pub use look::Look;
+#[cfg(test)]
+pub use look::PodLook;
+pub use pods::API_SERVER;
+pub use problem::{Health, Part, Problem};
 
 /// However often a watch looks, it writes to the cluster no more often than a leader renews its lease.
 const CLUSTER_PAUSE: Duration = Duration::from_secs(2);
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Health {
-    pub problems: Vec<Problem>,
-    /// An `apply --wait` is being watched, awaits its confirmation, or is being undone.
-    pub is_switching: bool,
-    pub awaits_confirmation: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Problem {
-    pub part: Part,
-    /// A sentence that names the program, with the end of its log if it has failed.
-    pub words: String,
-}
-
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Serialize,
-    Deserialize,
-    strum::Display,
-    strum::EnumIter,
-)]
-#[serde(rename_all = "kebab-case")]
-#[strum(serialize_all = "kebab-case")]
-pub enum Part {
-    Runtime,
-    Kubelet,
-    Etcd,
-    ApiServer,
-    /// etcd has an alarm, or the API server takes no write.
-    Writes,
-    /// Any other static pod.
-    Pod,
-    Node,
-    /// The Node is not Ready, only for want of a network plugin.
-    Network,
-    Bootstrap,
-    Dns,
-    Certificates,
-    Backups,
-}
-
-impl Part {
-    fn because(self, words: impl Into<String>) -> Problem {
-        Problem {
-            part: self,
-            words: words.into(),
-        }
-    }
-}
-
-impl Health {
-    /// The network plugin is the user's to install, so its absence does not count.
-    pub fn is_well(&self) -> bool {
-        let mut parts = self.problems.iter().map(|problem| problem.part);
-        parts.all(|part| part == Part::Network)
-    }
-}
-
-pub fn health() -> Result<Health> {
-    let mut observer = Observer::new()?;
-    let problems = observer.look().problems;
-    let progress = watch::progress(&observer.root)?;
-    Ok(Health {
-        problems,
-        is_switching: progress.is_some(),
-        awaits_confirmation: progress == Some(watch::Progress::AwaitsConfirmation),
-    })
-}
 
 /// Whether there is a kubelet here that systemd should be running.
 pub fn can_be_observed(root: &Root) -> bool {
     services::has_systemd(root) && root.has(layout::KUBELET_CONFIG)
 }
 
-/// One look at the node, with what it takes to compare it with the next.
-#[derive(Default)]
-pub struct Look {
-    /// The problems are sorted, so that a cause comes before its effects.
-    pub problems: Vec<Problem>,
-    pub pods: Vec<PodLook>,
-    /// Static pods' containers that run from a file that has changed or gone.
-    pub outdated: Vec<Container>,
-    pub units: BTreeMap<Part, Unit>,
-}
-
-impl Look {
-    pub fn has(&self, part: Part) -> bool {
-        self.problems.iter().any(|problem| problem.part == part)
-    }
-
-    /// Returns the ids of the running containers and services, which change once anything has restarted.
-    pub fn processes(&self) -> BTreeSet<String> {
-        let containers = self.pods.iter().flat_map(|pod| pod.running.iter().cloned());
-        let services = self.units.values().map(|unit| unit.pid.to_string());
-        containers.chain(services).collect()
-    }
-}
-
 pub struct Observer {
     pub root: Root,
     known: BTreeMap<String, Container>,
-    last_trial: Option<ClusterTrial>,
+    last_probe: Option<ClusterProbe>,
 }
 
-/// What a write and a query for a name have shown.
-struct ClusterTrial {
+/// The results of a write to the cluster and of a DNS query.
+struct ClusterProbe {
     at: Instant,
     /// Whether the API server was up, and whether the Node was Ready.
     conditions: (bool, bool),
@@ -167,7 +73,7 @@ impl Observer {
         Ok(Self {
             root,
             known: BTreeMap::new(),
-            last_trial: None,
+            last_probe: None,
         })
     }
 
@@ -242,7 +148,7 @@ impl Observer {
         }
         network::judge(&self.root, &mut look.problems)?;
         look.problems.extend(bootstrap::problem(&self.root));
-        look.problems.extend(self.try_cluster(&settings, look));
+        look.problems.extend(self.probe_cluster(&settings, look));
         look.problems.extend(certificates::problem(
             &self.root,
             &settings,
@@ -254,12 +160,12 @@ impl Observer {
         Ok(())
     }
 
-    /// Tries a write and a name, unless the look has found why either must fail.
-    fn try_cluster(&mut self, settings: &Settings, look: &Look) -> Vec<Problem> {
+    /// Tries a write and a DNS query, unless the look has already found why either must fail.
+    fn probe_cluster(&mut self, settings: &Settings, look: &Look) -> Vec<Problem> {
         let is_serving = !look.has(Part::Etcd) && !look.has(Part::ApiServer);
         let is_ready = !look.has(Part::Node) && !look.has(Part::Network);
         let conditions = (is_serving, is_ready);
-        if let Some(last) = &self.last_trial
+        if let Some(last) = &self.last_probe
             && last.conditions == conditions
             && last.at.elapsed() < CLUSTER_PAUSE
         {
@@ -285,7 +191,7 @@ impl Observer {
             }
             None => {}
         }
-        self.last_trial = Some(ClusterTrial {
+        self.last_probe = Some(ClusterProbe {
             at,
             conditions,
             problems: problems.clone(),
@@ -296,36 +202,11 @@ impl Observer {
 
 fn without_cri(containerd: &Unit) -> Problem {
     let fault = "containerd runs without its CRI plugin";
-    // It says so only when it starts, and that holds for as long as it runs.
+    // containerd logs the reason only when it starts, and the reason holds for as long as it runs.
     let log = containerd.log_of_last_run().unwrap_or_default();
     let reason = log
         .lines()
         .rfind(|line| line.contains("failed to load plugin"))
         .map(plain);
     Part::Runtime.because(reason.map_or(fault.to_owned(), |line| format!("{fault}: {line}")))
-}
-
-/// A check that runs on its own thread, so that all the checks that hang cost one timeout.
-struct BackgroundCheck<T> {
-    answer: mpsc::Receiver<Result<T>>,
-    deadline: Instant,
-}
-
-impl<T: Send + 'static> BackgroundCheck<T> {
-    const LIMIT: Duration = Duration::from_secs(4);
-
-    fn start(ask: impl FnOnce() -> Result<T> + Send + 'static) -> Self {
-        let (sender, answer) = mpsc::channel();
-        std::thread::spawn(move || drop(sender.send(ask())));
-        Self {
-            answer,
-            deadline: Instant::now() + Self::LIMIT,
-        }
-    }
-
-    fn wait(self) -> Result<T> {
-        let left = self.deadline.saturating_duration_since(Instant::now());
-        let answer = self.answer.recv_timeout(left);
-        answer.map_err(|_| anyhow!("no answer within {}s", Self::LIMIT.as_secs()))?
-    }
 }

@@ -1,4 +1,4 @@
-//! The units behind kubebale's own pod network and virtual IP.
+//! Checks the units behind kubebale's own pod network and virtual IP.
 
 use anyhow::Result;
 

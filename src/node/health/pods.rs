@@ -1,6 +1,6 @@
 //! Compares each static pod's file with the containers that run.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
@@ -8,8 +8,9 @@ use anyhow::{Context, Result};
 use jiff::Timestamp;
 use serde_json::Value as Json;
 
+use super::look::{PodLook, Queued};
 use super::probe::{self, Probe};
-use super::{BackgroundCheck, Look, Part, Problem, client_cas, cluster, container_log};
+use super::{BackgroundCheck, Look, Part, client_cas, cluster, container_log};
 use crate::format::log::last_words;
 use crate::format::yaml;
 use crate::model::layout;
@@ -26,27 +27,6 @@ pub const API_SERVER: &str = "kube-apiserver";
 const REACTION_SECONDS: i64 = 30;
 /// The roots of the pods' cgroups under cgroup v2 and v1.
 const CGROUPS: [&str; 2] = ["/sys/fs/cgroup", "/sys/fs/cgroup/pids"];
-
-pub struct PodLook {
-    pub name: String,
-    pub part: Part,
-    /// The ids of the containers that come from the file as it is.
-    pub running: BTreeSet<String>,
-    pub failed: BTreeSet<String>,
-    /// The pod's entry in the look's problems, if that is a container's exit.
-    pub crash: Option<Problem>,
-    /// An outdated container that has closed its port, and has not exited yet.
-    pub lingering: Option<String>,
-    pub queued: Option<Queued>,
-    /// Whether a sandbox runs that may come from the current file.
-    pub has_sandbox: bool,
-}
-
-/// A pod that has not started, though the one that it replaces has exited.
-pub struct Queued {
-    pub file: String,
-    pub written: Timestamp,
-}
 
 struct PodFile {
     path: String,
@@ -179,7 +159,7 @@ fn has_same_command(wanted: &Json, container: &Container) -> bool {
     ["command", "args"].iter().all(|field| {
         let written: Vec<&str> = yaml::texts(&wanted[field]).collect();
         let given: Vec<&str> = yaml::texts(&container.config[field]).collect();
-        // The kubelet expands variables.
+        // The kubelet expands variables, so a word that has one may differ.
         let is_same = |(written, given): (&&str, &&str)| written == given || written.contains('$');
         written.len() == given.len() && written.iter().zip(&given).all(is_same)
     })
@@ -261,7 +241,8 @@ pub fn judge(
     }
 }
 
-/// The longest name comes first, so that `etcd` does not claim the containers of a pod named `etcd-proxy`.
+/// Reads the static pods' files. The longest name comes first, so that `etcd` does not claim the containers of a pod
+/// named `etcd-proxy`.
 fn read_files(root: &Root, settings: &Settings, look: &mut Look) -> Vec<PodFile> {
     let folder = settings.manifests();
     let mut files: Vec<PodFile> = Vec::new();
@@ -414,7 +395,7 @@ fn ask(file: &PodFile, instance: &Instance<'_>, settings: &Settings) -> Vec<Back
     file.containers().iter().filter_map(check).collect()
 }
 
-/// Gives the URL at which the kubelet probes this node's API server.
+/// Returns the URL at which the kubelet probes this node's API server.
 pub fn api_server_url(root: &Root) -> Option<String> {
     let file = PodFile::read(root, &layout::static_pod(API_SERVER)).ok()?;
     match Probe::of(&file.pod, file.containers().first()?) {

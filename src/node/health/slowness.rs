@@ -7,7 +7,7 @@ use crate::sys::load::Load;
 
 const HOST_HAS: &str = "This host has";
 
-/// Words a daemon's failure to answer. One that is merely late has no last words, since it has not failed.
+/// Describes a daemon's failure to answer. If it is merely late, its log is not quoted, since it has not failed.
 pub fn of_daemon(name: &str, unit: &Unit, fault: &str, error: &anyhow::Error) -> String {
     let error = format!("{error:#}");
     if unit.pid == 0 || !tells_of_time_out(&error) {
@@ -17,7 +17,7 @@ pub fn of_daemon(name: &str, unit: &Unit, fault: &str, error: &anyhow::Error) ->
     format!("{name} runs, but is slow ({error}){load}")
 }
 
-/// On a busy host, adds to each time-out that this is the likely cause.
+/// On a busy host, adds to each time-out's message that the load is the likely cause.
 pub fn note(problems: &mut [Problem], load: Option<Load>) {
     let Some(load) = load.filter(|load| load.is_high()) else {
         return;

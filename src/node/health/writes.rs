@@ -31,8 +31,8 @@ pub fn ask(root: &Root, is_serving: bool) -> Option<BackgroundCheck<Vec<Problem>
     }))
 }
 
-/// Prefers this node's server, since an endpoint may lead to one that has not had the change. But a certificate that
-/// the user has supplied may be valid only for the endpoint.
+/// Makes one write. It prefers this node's server, since an endpoint may lead to one that has not had the change. But a
+/// certificate that the user has supplied may be valid only for the endpoint.
 fn write(kubeconfig: &str, own_server: Option<String>) -> Result<()> {
     let client = Client::of(Path::new(kubeconfig));
     let mut client = client.with_context(|| format!("cannot use {kubeconfig}"))?;

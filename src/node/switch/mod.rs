@@ -1,9 +1,10 @@
-//! Going from one generation to another: survey the disk, plan, and carry the plan out. The intent is
-//! recorded before the first change, so that the next `apply` or `rollback` completes or undoes whatever
-//! a kill or a full disk has left.
+//! Goes from one generation to another: survey the disk, plan, and carry the plan out. The intent is recorded before
+//! the first change, so that the next `apply` or `rollback` completes or undoes whatever a kill or a full disk has
+//! left.
 
 mod images;
 mod plan;
+mod sides;
 mod survey;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -19,67 +20,22 @@ use super::services;
 use super::state::State;
 use crate::bundle::Bundle;
 use crate::change::Contract;
-use crate::model::{Kind, ManifestEntry, Restart, Stage, below, is_in_usr, layout};
+use crate::model::{Kind, ManifestEntry, Restart, Stage, below, layout};
 use crate::objects::Action;
 use crate::sys::{disk, sha256};
 use plan::Plan;
+use sides::Sides;
 use survey::Survey;
 
-/// What a pool's kubelet gets by itself. Under a new CA it must ask again.
+/// A pool's kubelet gets these files by itself. Under a new CA it must ask for them again.
 const POOL_CREDENTIALS: [&str; 3] = [
     "etc/kubernetes/kubelet.conf",
     "var/lib/kubelet/pki/kubelet-client-current.pem",
     "var/lib/kubelet/pki/kubelet-server-current.pem",
 ];
 
-/// The files of the generations that take part, by path.
-struct Sides {
-    current: BTreeMap<String, ManifestEntry>,
-    wanted: BTreeMap<String, ManifestEntry>,
-    /// The hashes of what `tar` or an unfinished switch may have left.
-    leftovers: BTreeMap<String, BTreeSet<String>>,
-    /// The folders of the node's own data, which no archive may write.
-    data: BTreeSet<String>,
-}
-
-impl Sides {
-    fn of(state: &State, target: &Generation) -> Self {
-        let current = state.current();
-        let mut leftovers: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
-        for (path, file) in state.leftovers().iter().flat_map(Generation::files) {
-            leftovers.entry(path).or_default().insert(file.sha256);
-        }
-        let mut data: BTreeSet<String> = layout::STATE
-            .iter()
-            .map(|folder| (*folder).to_owned())
-            .collect();
-        data.extend(
-            [&current, target]
-                .iter()
-                .filter_map(|generation| generation.identity()?.etcd_data.clone()),
-        );
-        let mut present = current.files();
-        // What the other layout has left below /usr is the OS image's now.
-        if target.is_image_based() {
-            present.retain(|path, _| !is_in_usr(&format!("/{path}")));
-            leftovers.retain(|path, _| !is_in_usr(&format!("/{path}")));
-        }
-        Self {
-            current: present,
-            wanted: target.files(),
-            leftovers,
-            data,
-        }
-    }
-}
-
 fn is_pod(file: &ManifestEntry) -> bool {
     below(&file.path, &layout::MANIFESTS[1..]).is_some()
-}
-
-/// From the outermost to the innermost.
-fn parents(location: &str) -> impl DoubleEndedIterator<Item = &str> {
-    location.match_indices('/').map(|(end, _)| &location[..end])
 }
 
 pub struct Switch<'a> {
@@ -87,7 +43,7 @@ pub struct Switch<'a> {
     pub state: State,
     pub target: Generation,
     pub restarts: services::Restarts,
-    /// Even if it holds retired keys, since the node may have to go back to it.
+    /// Whether the previous generation is kept even if it holds retired keys, since the node may have to go back to it.
     pub keeps_previous: bool,
     /// The archives that are being applied. A rollback has none.
     bundles: &'a [Bundle],
@@ -100,11 +56,11 @@ pub struct Switched {
     pub generation: u32,
     pub written: Vec<String>,
     pub removed: Vec<String>,
-    /// Where the copies of the host's files, and of edited ones, are.
+    /// The paths of the copies that were saved of the host's files and of edited ones.
     pub saved: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub edited: Vec<String>,
-    /// The host's own files that are back.
+    /// The host's own files that have been put back.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub restored: Vec<String>,
     pub restarts: Vec<String>,
@@ -366,7 +322,7 @@ impl Begun<'_> {
             place::clear_partial(&folder)
                 .with_context(|| format!("cannot write to {}", folder.display()))?;
         }
-        // Backwards, a folder comes after what it holds.
+        // In reverse order, a folder comes after the files that it holds.
         for location in plan.removals.iter().rev() {
             let is_replaced =
                 plan.restores.contains(location) && survey.at(location).sha256().is_some();

@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail, ensure};
 
+use super::sides::{Sides, parents};
 use super::survey::Survey;
-use super::{Sides, parents};
 use crate::model::{ManifestEntry, below};
 use crate::node::root::{Found, Location};
 
@@ -24,7 +24,7 @@ pub struct Plan {
     pub keeps: BTreeMap<Location, String>,
     /// The files that go, and the folders that are in the way.
     pub removals: BTreeSet<Location>,
-    /// Where the host's own files come back.
+    /// The locations at which the host's own files are put back.
     pub restores: BTreeSet<Location>,
     /// The places that are the host's again afterwards.
     pub releases: BTreeSet<Location>,
@@ -35,11 +35,11 @@ pub struct Plan {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Owner {
     Nobody,
-    /// Its hash is one that a generation lists.
+    /// The file's hash is one that a generation lists.
     Kubebale,
-    /// It is the host's, and a copy has been saved already.
+    /// The file is the host's, and a copy has been saved already.
     Saved,
-    /// It lies in the place of a generation's file, and has other content.
+    /// The file lies in the place of a generation's file, and has other content.
     Editor,
     Host,
 }
@@ -57,7 +57,7 @@ struct Planner<'a> {
 }
 
 impl Plan {
-    /// `at_hand` are the hashes of the files that archives bring.
+    /// Plans a switch. `at_hand` holds the hashes of the files that the archives bring.
     pub fn new(sides: &Sides, survey: &Survey, at_hand: &BTreeSet<String>) -> Result<Self> {
         let mut planner = Planner::new(sides, survey)?;
         planner.drop_unwanted();
@@ -167,7 +167,8 @@ impl<'a> Planner<'a> {
             *found != Found::Special,
             "/{location} is not a plain file: move it away"
         );
-        // A host's file that comes after one that is still saved is an edit: the first is the one to put back.
+        // If a host's file is saved for this place already, a later one counts as an edit, since the first is the one
+        // to put back.
         let has_original = self.survey.originals.contains_key(location);
         match self.owner(location) {
             Owner::Nobody | Owner::Saved => {}
@@ -225,7 +226,7 @@ impl<'a> Planner<'a> {
             return Ok(());
         }
         if !at_hand.contains(&file.sha256) && !self.survey.kept.contains(&file.sha256) {
-            // It has drifted, and the two generations agree on it: that is for `status` to report.
+            // The file has drifted, and the two generations agree on it: that is for `status` to report.
             ensure!(
                 self.sides.current.get(&file.path) == Some(file)
                     && self.owner(location) != Owner::Kubebale,

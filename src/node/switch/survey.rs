@@ -6,14 +6,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::{Sides, parents};
+use super::sides::{Sides, parents};
 use crate::model::{ManifestEntry, layout};
 use crate::node::place::PARTIAL;
 use crate::node::root::{Found, Location, Root};
 use crate::node::state::State;
 
-/// Whatever lies in these acts on the cluster, or is a key. A file that `tar` left there, from an
-/// archive that a later one has overwritten the record of, must not stay.
+/// Every file in these folders acts on the cluster, or is a key. So a file that `tar` has left there must not stay,
+/// even if a later archive has overwritten the manifest that listed it.
 const SWEPT: [&str; 5] = [
     layout::MANIFESTS,
     layout::BOOTSTRAP,

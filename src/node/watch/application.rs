@@ -41,8 +41,8 @@ pub(super) fn await_well(
     })
 }
 
-/// What is broken before an update is not held against it. So a node that has only just started first gets until
-/// `timeout` after that to become well.
+/// Waits for a node that is starting. What is broken before an update is not held against it, so a node that has only
+/// just started first gets until `timeout` after that to become well.
 pub fn await_startup(timeout: Duration) -> Result<()> {
     let mut observer = Observer::new()?;
     let kubelet = Unit::show(KUBELET)?;

@@ -1,13 +1,13 @@
-//! Arms a watch with how the node is now, and then makes the switch.
+//! Arms a watch with the node's present health, and then makes the switch.
 
 use std::net::IpAddr;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
 
-use super::WaitOptions;
-use super::record::{Duty, Phase, Record};
-use super::update::Update;
+use super::options::WaitOptions;
+use super::record::{Duty, Phase, Record, Update};
+
 use super::way_back::WayBack;
 use crate::node::apply::NodeLock;
 use crate::node::excuses::Excuses;
@@ -45,7 +45,7 @@ impl<'a> Watch<'a> {
         })
     }
 
-    /// Gives `None` if the switch fails, which the verdict will explain.
+    /// Arms the watch and makes the switch. Returns `None` if the switch fails, which the verdict will explain.
     pub fn carry_out(
         &self,
         lock: &NodeLock,
@@ -72,7 +72,7 @@ impl<'a> Watch<'a> {
         if let Some(update) = &self.update {
             update.add_to(&mut record, &objects);
         }
-        // These are not tried on a node that is down, so they may have failed too.
+        // DNS and writes are not tried on a node that is down, so they may have failed too.
         record
             .excuses
             .add(before.has(Part::Node).then_some(Part::Dns));
@@ -99,7 +99,7 @@ impl<'a> Watch<'a> {
         };
         let restarts = switched.iter().flat_map(|done| &done.restarts);
         record.restarted = restarts.cloned().collect();
-        // Without this the watcher takes the switch for interrupted, and its verdict says so.
+        // If this save fails, the watcher takes the switch for interrupted, and its verdict says so.
         drop(record.save());
         Ok(switched.ok().map(|switched| Switched {
             objects: actions,
@@ -114,7 +114,8 @@ impl<'a> Watch<'a> {
     }
 }
 
-/// Deleting comes last. A set that mends the cluster comes first, since the node cannot be well without it.
+/// Lists the watch's duties in order. Deleting comes last. A set that mends the cluster comes first, since the node
+/// cannot be well without it.
 fn duties(plan: Option<&Plan>) -> Vec<Duty> {
     let Some(plan) = plan else {
         return vec![Duty::JudgeNode];
@@ -125,4 +126,17 @@ fn duties(plan: Option<&Plan>) -> Vec<Duty> {
     }
     duties.extend(plan.deleted().next().map(|_| Duty::Objects(Stage::Delete)));
     duties
+}
+
+impl Update {
+    fn add_to(&self, record: &mut Record, objects: &ObjectsChange) {
+        if self.start_from.is_some() {
+            record.duties.insert(0, Duty::StartFromSnapshot);
+        }
+        record.duties.push(Duty::JudgeApplication);
+        record.update = Some(Self {
+            is_seeded: matches!(objects, ObjectsChange::LeftToUnit),
+            ..self.clone()
+        });
+    }
 }

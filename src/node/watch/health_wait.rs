@@ -24,9 +24,11 @@ pub struct HealthWait {
     pub excuses: Excuses,
     /// Whether to allow more exits, as when a whole cluster is starting.
     pub is_patient: bool,
-    /// A restarted kubelet does not stop outdated pods until it has reached an API server.
+    /// Whether the kubelet has just restarted. A restarted kubelet does not stop outdated pods until it has reached an
+    /// API server.
     pub is_kubelet_new: bool,
-    /// This writes to the static pods' folder, so it is only for the watch, which keeps other switches out.
+    /// Whether to start queued pods early. That writes to the static pods' folder, so it is only for the watch, which
+    /// keeps other switches out.
     pub starts_queued_pods: bool,
 }
 

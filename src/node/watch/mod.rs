@@ -4,83 +4,36 @@
 mod application;
 mod arming;
 mod health_wait;
+mod options;
 mod pod_replacer;
+mod progress;
 mod record;
 pub mod update;
 mod watcher;
 mod way_back;
 
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use serde::{Deserialize, Serialize};
 
 use super::apply::{self, ApplyOptions, NodeLock};
 use super::objects::ObjectsChange;
 use super::objects::set_change::{ApprovedSet, Stage};
 use super::root::Root;
 use super::switch::{Switch, Switched};
-use super::unit::Unit;
 use super::{services, state};
 use crate::change::Waiver;
 use crate::sys::process::{self, SLOW};
 use arming::Watch;
+pub use options::WaitOptions;
+use progress::await_verdict;
+pub use progress::{Progress, Watched, progress};
 use record::{Duty, Phase, Record};
-pub use record::{Verdict, disarm};
-pub use watcher::{WATCH_COMMAND, watch};
+pub use record::{Verdict, WATCH_COMMAND, disarm};
+pub use watcher::watch;
 use way_back::WayBack;
 pub(super) use way_back::revocations;
-
-const POLL: Duration = Duration::from_millis(100);
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct WaitOptions {
-    pub timeout: Duration,
-    pub may_revert: bool,
-    /// Once well, the node goes back all the same unless [`confirm`] is called within this time.
-    pub confirm_within: Option<Duration>,
-}
-
-impl WaitOptions {
-    fn without_way_back(timeout: Duration) -> Self {
-        Self {
-            timeout,
-            may_revert: false,
-            confirm_within: None,
-        }
-    }
-}
-
-#[derive(Serialize)]
-pub struct Watched {
-    /// `None` if the switch itself failed.
-    #[serde(flatten)]
-    pub switched: Option<Switched>,
-    #[serde(flatten)]
-    pub verdict: Verdict,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Progress {
-    Busy,
-    AwaitsConfirmation,
-}
-
-/// `None` if there is no watch, or someone has stopped its unit.
-pub fn progress(root: &Root) -> Result<Option<Progress>> {
-    if !services::has_systemd(root) {
-        return Ok(None);
-    }
-    let Some(record) = Record::read()? else {
-        return Ok(None);
-    };
-    Ok(match record.phase {
-        _ if !Unit::show(record::UNIT)?.is_alive() => None,
-        Phase::AwaitingConfirmation => Some(Progress::AwaitsConfirmation),
-        _ => Some(Progress::Busy),
-    })
-}
 
 /// Ends a watch with no verdict, even one whose unit has yet to start.
 pub fn abandon(root: &Root) -> Result<()> {
@@ -174,7 +127,7 @@ impl Underway {
     }
 }
 
-/// Takes one stage of a rollout's set. The first stage brings the errand, and the later ones go on with it.
+/// Carries out one stage of a rollout's set. The first stage brings the set, and the later ones go on with it.
 pub fn change_objects(
     stage: Stage,
     approved: Option<ApprovedSet>,
@@ -194,28 +147,6 @@ pub fn change_objects(
     record.arm()?;
     drop(lock);
     await_verdict(&root, record.id, false)
-}
-
-fn await_verdict(root: &Root, id: u64, may_be_unconfirmed: bool) -> Result<Verdict> {
-    const ASK_SYSTEMD: Duration = Duration::from_secs(10);
-    let mut asked = Instant::now();
-    while let Some(record) = Record::read()?.filter(|record| record.id == id) {
-        if may_be_unconfirmed && matches!(record.phase, Phase::AwaitingConfirmation) {
-            return Ok(Verdict::default());
-        }
-        if asked.elapsed() >= ASK_SYSTEMD {
-            // It may be too busy to answer, which says nothing of the watch.
-            if let Ok(None) = progress(root) {
-                break;
-            }
-            asked = Instant::now();
-        }
-        std::thread::sleep(POLL);
-    }
-    Verdict::read(id)?.with_context(|| {
-        let unit = record::UNIT;
-        format!("the watch has ended without a verdict: see `journalctl -u {unit}`")
-    })
 }
 
 /// Keeps the generation that awaits confirmation, if one does. Fails unless the node is then on `expected`:
@@ -254,11 +185,4 @@ fn confirm_watch(root: &Root) -> Result<()> {
         Some(error) => bail!(error),
         None => Ok(()),
     }
-}
-
-/// A restart ends the kubelet's back-off. Also, a kubelet that has not reached an API server since it started
-/// replaces no static pod, while a new one starts the pods that it finds.
-fn restart_kubelet() -> Result<()> {
-    let arguments = ["restart", "--no-block", "kubelet.service"];
-    process::run(SLOW, "systemctl", &arguments).map(drop)
 }

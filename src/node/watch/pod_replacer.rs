@@ -5,19 +5,20 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
+use anyhow::Result;
 use jiff::SignedDuration;
 
-use super::restart_kubelet;
 use crate::node::health::{API_SERVER, Look, Observer};
 use crate::node::place;
 use crate::sys::environment;
+use crate::sys::process::{self, SLOW};
 
 /// This is longer than the kubelet takes to notice a file and to wait out a pod's usual grace period.
 const STUCK: Duration = Duration::from_secs(50);
 /// The time that an API server gets to finish the requests that it had accepted when it closed its port.
 const LAST_REQUESTS: Duration = Duration::from_secs(2);
-/// A pod whose predecessor still runs gets its next try 10 to 15 s later, however soon that one exits.
-/// While its file has this age, it has had the first try and not the next.
+/// A pod whose predecessor still runs gets its next try 10 to 15 s later, however soon that one exits. While its file's
+/// age is in this range, it has had the first try and not the next.
 const BACK_OFF: Range<SignedDuration> =
     SignedDuration::from_millis(1500)..SignedDuration::from_secs(9);
 
@@ -83,4 +84,11 @@ impl PodReplacer {
             }
         }
     }
+}
+
+/// Restarts the kubelet, which ends the kubelet's back-off. Also, a kubelet that has not reached an API server since it
+/// started replaces no static pod, while a new one starts the pods that it finds.
+pub fn restart_kubelet() -> Result<()> {
+    let arguments = ["restart", "--no-block", "kubelet.service"];
+    process::run(SLOW, "systemctl", &arguments).map(drop)
 }

@@ -7,9 +7,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::WATCH_COMMAND;
-use super::update::Update;
 use super::way_back::WayBack;
+use crate::api::application::Application;
 use crate::model::layout::{GENERATIONS, UNITS};
 use crate::node::excuses::Excuses;
 use crate::node::objects::set_change::Stage;
@@ -18,6 +17,8 @@ use crate::node::{place, runnable};
 use crate::sys::process::{self, SLOW};
 
 pub const UNIT: &str = "kubebale-watch";
+/// The first argument with which the unit runs this program.
+pub const WATCH_COMMAND: &str = "__watch";
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -48,6 +49,20 @@ pub struct Record {
     /// How often the watcher has started.
     pub starts: u32,
     pub phase: Phase,
+}
+
+/// What an update needs in order to judge its application, and to go back.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Update {
+    /// The snapshot to go back to. This is `None` once it has been restored.
+    pub backup: Option<PathBuf>,
+    pub start_from: Option<PathBuf>,
+    /// How the application was before, if the API server could tell.
+    pub application: Option<Application>,
+    /// The bootstrap unit brings the objects, and keeps no journal to undo them from.
+    pub is_seeded: bool,
+    /// Undoing the objects has failed.
+    pub keeps_new_objects: bool,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -104,7 +119,7 @@ impl Record {
         save("record.json", self)
     }
 
-    /// The watcher starts now and at each boot, and waits for the node's lock.
+    /// Installs the watcher, which starts now and at each boot, and waits for the node's lock.
     pub fn arm(&self) -> Result<()> {
         let arm = || -> Result<()> {
             // SELinux lets systemd run `env`, and no file under /var/lib.

@@ -5,18 +5,17 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use serde::{Deserialize, Serialize};
 
+use super::application;
 use super::arming::Watch;
-use super::record::{self, Duty, Record, Verdict};
+use super::options::WaitOptions;
+use super::progress::{POLL, Watched, await_verdict};
+use super::record::{self, Record, Update, Verdict};
 use super::way_back::WayBack;
-use super::{POLL, WaitOptions, Watched, application, await_verdict};
 use crate::api::Client;
-use crate::api::application::Application;
 use crate::node::apply::{self, ApplyOptions};
 use crate::node::etcd::restore;
 use crate::node::health::Observer;
-use crate::node::objects::ObjectsChange;
 use crate::node::root::Root;
 use crate::sys::poll;
 use crate::sys::process::{self, SLOW};
@@ -36,19 +35,6 @@ pub struct Safeguards {
     pub backup: Option<PathBuf>,
     /// A snapshot that the new generation is to run on, in place of etcd's data.
     pub start_from: Option<PathBuf>,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Update {
-    /// It is gone once it has been restored.
-    backup: Option<PathBuf>,
-    start_from: Option<PathBuf>,
-    /// How the application was before, if the API server could tell.
-    application: Option<Application>,
-    /// The bootstrap unit brings the objects, and keeps no journal to undo them from.
-    is_seeded: bool,
-    /// Undoing the objects has failed.
-    keeps_new_objects: bool,
 }
 
 /// Switches to the archives, and returns once the node and its application are well there or have gone back.
@@ -86,26 +72,13 @@ pub fn apply(options: &ApplyOptions, safeguards: Safeguards) -> Result<Watched> 
     })
 }
 
-/// Waits for the watch with this id, and starts it again if it was stopped. `None` if it was never armed.
+/// Waits for the watch with this id, and starts it again if it was stopped. Returns `None` if it was never armed.
 pub fn verdict(id: u64) -> Result<Option<Verdict>> {
     if Record::read()?.is_none_or(|record| record.id != id) {
         return Verdict::read(id);
     }
     process::run(SLOW, "systemctl", &["start", record::UNIT])?;
     await_verdict(&Root::at(Path::new("/"))?, id, false).map(Some)
-}
-
-impl Update {
-    pub(super) fn add_to(&self, record: &mut Record, objects: &ObjectsChange) {
-        if self.start_from.is_some() {
-            record.duties.insert(0, Duty::StartFromSnapshot);
-        }
-        record.duties.push(Duty::JudgeApplication);
-        record.update = Some(Self {
-            is_seeded: matches!(objects, ObjectsChange::LeftToUnit),
-            ..self.clone()
-        });
-    }
 }
 
 pub(super) fn has_backup(record: &Record) -> bool {

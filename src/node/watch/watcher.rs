@@ -5,9 +5,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 
 use super::health_wait::{self, HealthWait};
+use super::pod_replacer::restart_kubelet;
+use super::progress::POLL;
 use super::record::{self, Duty, Phase, Record, Verdict};
+use super::update;
 use super::way_back::{self, WayBack};
-use super::{POLL, restart_kubelet, update};
 use crate::change::Waiver;
 use crate::node::apply::NodeLock;
 use crate::node::health::{Look, Observer, Part};
@@ -16,9 +18,6 @@ use crate::node::root::Root;
 use crate::node::state::State;
 use crate::node::unit::{ETCD_BACKUP, KUBELET, Unit};
 use crate::sys::process::{self, SLOW};
-
-/// The first argument with which the unit runs this program.
-pub const WATCH_COMMAND: &str = "__watch";
 
 /// If the watcher starts more often than this, the new generation is taken to be restarting the host.
 const MOST_STARTS: u32 = 3;
@@ -108,14 +107,16 @@ pub fn watch(tell: &dyn Fn(&str)) -> Result<()> {
         State::read(&observer.root, &Waiver::default())?.retire()?;
     }
     let saved = verdict.save(record.id);
-    // An appliance must learn of a failure, or it would try that release again. systemd restarts this.
+    // An appliance must learn of a failure, or it would try that release again. systemd restarts the watcher after this
+    // error.
     if saved.is_err() && record.update.is_some() {
         return saved;
     }
     record::disarm().and(saved)
 }
 
-/// Nobody is there to finish what an update's watch gives up, and halfway back the appliance does not work.
+/// Pauses before a step of the way back is tried again. No operator is there to finish what an update's watch gives up,
+/// and halfway back the appliance does not work.
 fn try_again(error: &anyhow::Error, tell: &dyn Fn(&str), phase: Phase) -> Phase {
     const PAUSE: Duration = Duration::from_secs(30);
     tell(&format!(
@@ -138,7 +139,7 @@ fn failed(error: String, reverted: bool) -> Verdict {
     }
 }
 
-/// `systemctl` says only that a restart failed.
+/// Adds the likely cause to a failure, since `systemctl` says only that a restart failed.
 fn with_causes(mut failure: String, record: &Record, observer: &mut Observer) -> String {
     if record.restarted.is_empty() && failure.contains("systemctl") {
         let problems = observer.look().problems;
@@ -171,7 +172,7 @@ fn do_next_duty(observer: &mut Observer, record: &mut Record) -> Phase {
     }
 }
 
-/// Adds to `failure` what has become of the set. Gives whether the objects are as they were, and the cluster is well.
+/// Adds to `failure` what has become of the set. Returns whether the objects are as they were, and the cluster is well.
 fn undo_set(observer: &mut Observer, record: &mut Record, failure: &mut String) -> bool {
     let limit = record.timeout.max(LEAST_TIME_BACK);
     match record
@@ -235,7 +236,7 @@ fn await_confirmation(root: &Root, record: &mut Record) -> Result<Phase> {
     let start = Instant::now();
     loop {
         std::thread::sleep(POLL);
-        // So that a confirmation comes either before the decision or after it.
+        // The lock makes a confirmation come either before the decision or after it.
         let _lock = NodeLock::wait_for(root)?;
         if let Some(Phase::Confirmed) = Record::read()?.map(|saved| saved.phase) {
             return Ok(Phase::Confirmed);

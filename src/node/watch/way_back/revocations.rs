@@ -11,13 +11,13 @@ use crate::sys::sha256;
 type Content<'a> = dyn Fn(&ManifestEntry) -> Option<Vec<u8>> + 'a;
 
 pub struct Kept {
-    /// It is no archive's manifest, so `deploy` finds that the node lacks either build.
+    /// The changed manifest. It is no archive's, so `deploy` finds that the node lacks either build.
     pub manifest: Shipped,
     /// The text of [`layout::CLIENT_CA`].
     pub client_cas: String,
 }
 
-/// Gives `None` if `earlier` revives nobody as it is.
+/// Gives `earlier` the revocable users of `later`. Returns `None` if `earlier` revives nobody as it is.
 pub fn kept(
     earlier: &Generation,
     later: &Generation,
@@ -69,7 +69,7 @@ fn is_client_cas(file: &ManifestEntry) -> bool {
     file.path == layout::CLIENT_CA[1..]
 }
 
-/// Gives either the users' CAs among a manifest's client CAs, or the others.
+/// Returns either the users' CAs among a manifest's client CAs, or the others.
 fn authorities(manifest: &Manifest, content: &Content<'_>, of_users: bool) -> Result<String> {
     let bytes = manifest
         .files

@@ -1,0 +1,66 @@
+//! How far a watch has got, and the wait for its verdict.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+
+use super::record::{self, Phase, Record, Verdict};
+use crate::node::root::Root;
+use crate::node::services;
+use crate::node::switch::Switched;
+use crate::node::unit::Unit;
+
+pub const POLL: Duration = Duration::from_millis(100);
+
+#[derive(Serialize)]
+pub struct Watched {
+    /// What the switch has done, or `None` if it has failed.
+    #[serde(flatten)]
+    pub switched: Option<Switched>,
+    #[serde(flatten)]
+    pub verdict: Verdict,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Progress {
+    Busy,
+    AwaitsConfirmation,
+}
+
+/// Says how far the watch has got. Returns `None` if there is none, or someone has stopped its unit.
+pub fn progress(root: &Root) -> Result<Option<Progress>> {
+    if !services::has_systemd(root) {
+        return Ok(None);
+    }
+    let Some(record) = Record::read()? else {
+        return Ok(None);
+    };
+    Ok(match record.phase {
+        _ if !Unit::show(record::UNIT)?.is_alive() => None,
+        Phase::AwaitingConfirmation => Some(Progress::AwaitsConfirmation),
+        _ => Some(Progress::Busy),
+    })
+}
+
+pub fn await_verdict(root: &Root, id: u64, may_be_unconfirmed: bool) -> Result<Verdict> {
+    const ASK_SYSTEMD: Duration = Duration::from_secs(10);
+    let mut asked = Instant::now();
+    while let Some(record) = Record::read()?.filter(|record| record.id == id) {
+        if may_be_unconfirmed && matches!(record.phase, Phase::AwaitingConfirmation) {
+            return Ok(Verdict::default());
+        }
+        if asked.elapsed() >= ASK_SYSTEMD {
+            // systemd may be too busy to answer, which says nothing of the watch.
+            if let Ok(None) = progress(root) {
+                break;
+            }
+            asked = Instant::now();
+        }
+        std::thread::sleep(POLL);
+    }
+    Verdict::read(id)?.with_context(|| {
+        let unit = record::UNIT;
+        format!("the watch has ended without a verdict: see `journalctl -u {unit}`")
+    })
+}
