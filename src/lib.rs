@@ -1,6 +1,6 @@
 //! kubebale compiles a TOML cluster spec into reproducible Kubernetes node bundles.
 //!
-//! The command line is the interface, and [`run`] is all that the library exposes. The modules lie in
+//! The command line is the interface, so the library exposes only [`run`] and [`command_line`]. The modules lie in
 //! layers, which docs/architecture.md describes: each imports only from those above it in this file.
 
 // Layer 0
@@ -42,6 +42,6 @@ pub mod fuzz;
 #[cfg(all(test, not(fuzzing)))]
 mod fuzz;
 
-pub use cli::run;
+pub use cli::{command_line, run};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");

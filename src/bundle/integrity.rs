@@ -159,7 +159,7 @@ fn check_name(path: &Path, sha256: &str) -> Result<()> {
         path.to_string_lossy()
             .trim_end_matches(seal::ENDING)
             .ends_with(&end),
-        "the hash in the name of {} is not its own, which would end in {end}: give it back its name, or {AGAIN}",
+        "the hash in the name of {} does not match its content, whose hash would end in {end}: give it back its name, or {AGAIN}",
         path.display()
     );
     Ok(())

@@ -9,6 +9,7 @@ use zeroize::Zeroizing;
 
 use super::{Sums, signers};
 use crate::model::{SUMS, limits};
+use crate::report::shell_argument;
 use crate::sys::disk;
 
 pub const SIGNATURE: &str = "SHA256SUMS.sig";
@@ -58,8 +59,9 @@ fn signing_key(folder: &Path, sums: &Sums) -> Result<PublicKey> {
         .with_context(|| format!("cannot read {}", path.display()))?
         .with_context(|| {
             format!(
-                "{} is missing: copy it here, or make it with `kubebale sign`",
-                path.display()
+                "{} is missing: copy it here, or make it with `kubebale sign {} --key KEY`",
+                path.display(),
+                shell_argument(folder)
             )
         })?;
     let signature = SshSig::from_pem(text.trim()).map_err(|error| {
@@ -77,7 +79,7 @@ fn signing_key(folder: &Path, sums: &Sums) -> Result<PublicKey> {
     );
     ensure!(
         key.verify(NAMESPACE, &sums.bytes, &signature).is_ok(),
-        "{SIGNATURE} does not fit {SUMS}, which has changed since it was signed: get both from the signer again"
+        "{SIGNATURE} does not match {SUMS}, which has changed since it was signed: get both from the signer again"
     );
     Ok(key)
 }
@@ -91,8 +93,9 @@ pub fn stale_warning(folder: &Path) -> Option<String> {
             .is_err())
     .then(|| {
         format!(
-            "{} no longer fits {SUMS}: run `kubebale sign` again, or remove it",
-            path.display()
+            "{} no longer fits {SUMS}: run `kubebale sign {} --key KEY` again, or remove it",
+            path.display(),
+            shell_argument(folder)
         )
     })
 }
@@ -101,8 +104,9 @@ pub fn stale_warning(folder: &Path) -> Option<String> {
 pub fn sign(folder: &Path, sums: &Sums, key_file: &Path) -> Result<String> {
     let name = key_file.display();
     let instead = format!(
-        "sign with `ssh-keygen -Y sign -n {NAMESPACE} -f {name} {}` instead",
-        folder.join(SUMS).display()
+        "sign with `ssh-keygen -Y sign -n {NAMESPACE} -f {} {}` instead",
+        shell_argument(key_file),
+        shell_argument(folder.join(SUMS))
     );
     let text = disk::read_piped_text(key_file, limits::FILE_BYTES)
         .with_context(|| format!("cannot read {name}"))?;

@@ -67,7 +67,7 @@ pub fn verify(options: &VerifyOptions) -> Verified {
         // Anyone can seal other content to the same recipient, and put its hash into `sealed.json`.
         for name in &examined.sealed {
             examined.faults.push(Code::NotOpened.because(format!(
-                "{name} is sealed, so it cannot be held to the signature: give an --identity that opens it"
+                "{name} is sealed, so it cannot be checked against the signature: give an --identity that opens it"
             )));
         }
     }

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::console::{Console, Outcome};
-use super::spec::Clock;
-use crate::report::Severity;
+use super::flags::Clock;
+use crate::report::{Severity, shell_argument};
 use crate::workspace::{self, AdoptOptions, Adopted};
 
 #[derive(clap::Args)]
@@ -18,7 +18,7 @@ pub struct Args {
     /// A new or empty folder for the spec and its keys
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
-    /// A control-plane node; repeat it for each
+    /// A control-plane node, as in cp-2=10.0.0.12. Repeat it for each
     #[arg(long, value_name = "NAME=ADDRESS", value_parser = node)]
     node: Vec<(String, IpAddr)>,
 }
@@ -52,7 +52,7 @@ impl Outcome for Adopted {
         format!(
             "{notes}wrote {}\n{next}, then run: kubebale init {}\n",
             self.spec.display(),
-            self.folder.display()
+            shell_argument(&self.folder)
         )
     }
 

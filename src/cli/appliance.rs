@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::apply::{self, NodeArgs, WaiverArgs};
+use super::apply;
 use super::console::{Console, Outcome, harmless, printable};
-use super::spec::IdentityArgs;
+use super::flags::IdentityArgs;
+use super::flags::{NodeArgs, WaiverArgs};
 use crate::bundle::signature::Signers;
 use crate::model::Period;
 use crate::workspace::appliance::{
@@ -17,9 +18,9 @@ use crate::workspace::appliance::{
 
 #[derive(clap::Args)]
 pub struct FirstbootArgs {
-    /// The spec of a single node, as baked into the image
+    /// The appliance's spec, which the image holds
     spec: PathBuf,
-    /// Take this for the host's address, and do not look for one. Give it once for each
+    /// Use this as the host's address, and do not detect one. Repeat it for several
     #[arg(long, value_name = "IP")]
     address: Vec<IpAddr>,
     /// Do nothing if the last run was within this hour, and nothing has changed since
@@ -49,18 +50,18 @@ pub fn firstboot(args: &FirstbootArgs, console: &Console) -> Result<()> {
 
 #[derive(clap::Args)]
 pub struct UpdateArgs {
-    /// A folder that `build --public` wrote, or a delta from the installed release [default: what is new in the inbox]
+    /// A folder that `build --public` wrote, or a delta from the installed release [default: the new files in /var/lib/kubebale/inbox]
     #[arg(value_name = "FILE|DIR")]
     release: Option<PathBuf>,
-    /// An allowed_signers file, in place of the one that the installed release has
+    /// Require a signature by a key in this OpenSSH allowed_signers file [default: the installed release's]
     #[arg(long, value_name = "FILE")]
     signers: Option<PathBuf>,
-    /// Trust the release as it is
+    /// Install the release without checking a signature
     #[arg(long, conflicts_with = "signers", requires = "release")]
     unsigned: bool,
     #[command(flatten)]
     identity: IdentityArgs,
-    /// How long the node and the application may take to be well [default: the release's `appliance.timeout`]
+    /// How long the node and the application may take to become healthy [default: the release's `appliance.timeout`]
     #[arg(long, value_name = "TIME")]
     timeout: Option<Period>,
     #[command(flatten)]

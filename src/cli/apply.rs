@@ -6,22 +6,12 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::console::{Console, Outcome, harmless};
-use super::spec::{Clock, IdentityArgs};
+use super::flags::{IdentityArgs, NodeArgs, WaiverArgs};
 use crate::bundle::signature::Signers;
-use crate::change::{HazardName, Waiver};
 use crate::model::Period;
 use crate::node::objects::ObjectsBy;
 use crate::node::{self, ApplyOptions, RollbackOptions, Switched, WaitOptions, Watched};
 use crate::workspace::appliance;
-
-#[derive(clap::Args, Clone)]
-pub struct NodeArgs {
-    /// Work on the node whose / is this folder. Nothing is restarted there
-    #[arg(long, value_name = "DIR", default_value = "/")]
-    pub root: PathBuf,
-    #[command(flatten)]
-    pub clock: Clock,
-}
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -35,13 +25,13 @@ pub struct Args {
     /// Save and replace files that kubebale does not own
     #[arg(long)]
     pub take_over: bool,
-    /// Succeed only once the new generation runs and is well, and otherwise go back
+    /// Wait until the node is healthy with the new files, and put the old ones back if it is not
     #[arg(long)]
     pub wait: bool,
     /// On an image-based host: change nothing now, and keep the archives for the boot into the next OS image
     #[arg(long, conflicts_with_all = ["wait", "take_over"])]
     pub hold: bool,
-    /// Stay on the new generation even if it is not well
+    /// With --wait: keep the new files even if the node is not healthy
     #[arg(long, requires = "wait")]
     pub no_revert: bool,
     #[command(flatten)]
@@ -51,45 +41,26 @@ pub struct Args {
 #[derive(clap::Args)]
 #[group(required = true, multiple = false)]
 pub struct Trust {
-    /// An allowed_signers file. SHA256SUMS and its signature must lie beside each archive
+    /// Require a signature by a key in this OpenSSH allowed_signers file. SHA256SUMS and its signature must lie beside each archive
     #[arg(long, value_name = "FILE")]
     pub signers: Option<PathBuf>,
-    /// An archive's SHA-256. Give it once for each
+    /// Require this SHA-256. Repeat it for each archive
     #[arg(long, value_name = "HASH")]
     pub sha256: Vec<String>,
-    /// Trust the archives as they are
+    /// Install the archives without checking who made them
     #[arg(long)]
     pub unsigned: bool,
 }
 
 #[derive(clap::Args)]
 pub struct SwitchArgs {
-    /// How long the node, and the cluster after a change of its objects, may take to be well
+    /// How long the node may take to become healthy, and the cluster too if its objects change
     #[arg(long, value_name = "TIME", default_value = "5m")]
     pub timeout: Period,
     #[command(flatten)]
     pub node: NodeArgs,
     #[command(flatten)]
     pub waiver: WaiverArgs,
-}
-
-#[derive(clap::Args)]
-pub struct WaiverArgs {
-    /// Go on despite this hazard, which a refusal names in brackets
-    #[arg(long, value_name = "NAME", value_delimiter = ',')]
-    pub allow: Vec<HazardName>,
-    /// Go on despite every hazard that loses no data
-    #[arg(long)]
-    pub force: bool,
-}
-
-impl WaiverArgs {
-    pub fn waiver(&self) -> Waiver {
-        Waiver {
-            names: self.allow.iter().copied().collect(),
-            is_forced: self.force,
-        }
-    }
 }
 
 pub fn apply(args: &Args, console: &Console) -> Result<()> {
@@ -113,7 +84,7 @@ pub fn apply(args: &Args, console: &Console) -> Result<()> {
         let holding = node::hold(&options)?;
         for set in &holding.missing_image_sets {
             console.warn(format!(
-                "it also needs the image set {set}: hold the two archives together"
+                "it also needs the image set {set}: give both archives to `apply --hold`"
             ));
         }
         return console.show(&holding);
@@ -228,7 +199,7 @@ impl Outcome for Switched {
 impl Outcome for Watched {
     fn text(&self) -> String {
         match &self.switched {
-            // Nothing runs under --root, so nothing was judged there.
+            // Nothing runs under --root, so no health was checked there.
             Some(switched) if !switched.is_live => switched.text(),
             Some(switched) if self.is_ok() => format!("{}The node is well\n", switched.text()),
             _ => String::new(),

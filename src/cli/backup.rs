@@ -14,17 +14,17 @@ pub struct BackupArgs {
     #[arg(long, value_name = "FILE")]
     out: PathBuf,
     #[command(flatten)]
-    recipients: super::spec::RecipientArgs,
+    recipients: super::flags::RecipientArgs,
     #[command(flatten)]
     access: AccessArgs,
 }
 
 #[derive(clap::Args)]
 pub struct RestoreArgs {
-    /// A backup, a plain etcd snapshot, or a member's `db` file
+    /// Restore this file: a backup, a plain etcd snapshot, or an etcd member's `db` file
     #[arg(long, value_name = "FILE", required_unless_present = "from_node")]
     from: Option<PathBuf>,
-    /// Use this control-plane node's own data. Without a name, the one that has the most
+    /// Restore from the etcd data on this control-plane node. Without a name, use the node that has the most
     #[arg(long, value_name = "NAME", conflicts_with = "from")]
     from_node: Option<Option<String>>,
     #[command(flatten)]

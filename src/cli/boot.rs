@@ -9,7 +9,7 @@ use crate::node::{self, Booted, Holding};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Work on the node whose / is this folder. Nothing is restarted there
+    /// Treat this folder as the node's /, as for a mounted disk. Nothing is restarted
     #[arg(long, value_name = "DIR", default_value = "/")]
     root: PathBuf,
 }

@@ -3,12 +3,15 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use indicatif::HumanBytes;
 
+use super::advice::Advice;
 use super::console::{Console, Outcome, printable, table};
+use super::flags::{CacheArgs, SecretArgs, SpecsArgs};
 use super::sites::{self, A_FEW_AT_ONCE, SiteOutcome};
-use super::spec::{CacheArgs, SecretArgs, SpecsArgs};
-use crate::compile::Expiries;
+use crate::compile::{Expiries, Refusal, SpecOptions};
 use crate::model::{INDEX, Index, date};
+use crate::report::shell_argument;
 use crate::spec::{Audience, parse_glob};
+use crate::store::Project;
 use crate::workspace::{BuildOptions, BuildReport, BuildRun, Out};
 
 #[derive(clap::Args)]
@@ -24,10 +27,10 @@ pub struct Args {
     /// Fail if the lock would have to change
     #[arg(long)]
     locked: bool,
-    /// Build only the bases and image sets, without opening the secret or any file that may hold one
+    /// Build only the archives without keys (bases and image sets). Opens no file that may hold a secret
     #[arg(long)]
     public: bool,
-    /// Build only the outputs that match, as in 'node-cp-*'
+    /// Build only the archives whose names match, as in 'node-cp-*'
     #[arg(long, value_name = "GLOB", value_parser = parse_glob)]
     only: Vec<glob::Pattern>,
     /// Build again and compare with the output folder, writing nothing
@@ -61,8 +64,21 @@ pub fn run(args: &Args, console: &Console) -> Result<()> {
     };
     let run = BuildRun::new(options, &specs.all);
     sites::run(&specs, console, A_FEW_AT_ONCE, |spec, observer| {
-        run.build(spec, observer)
+        let built = run.build(spec, observer);
+        built.map_err(|error| advise_init_first(error, spec))
     })
+}
+
+/// `fetch` needs a lock, and a build that is refused writes none, even with `--init`.
+fn advise_init_first(mut error: anyhow::Error, spec: &SpecOptions) -> anyhow::Error {
+    if let Some(refusal) = error.downcast_mut::<Refusal>()
+        && !Project::at(&spec.path).lock_path().exists()
+    {
+        let both = "run `kubebale init`. Then run `kubebale fetch`";
+        let rewrite = |fix: &str| fix.replacen("run `kubebale fetch`", both, 1);
+        refusal.findings = refusal.findings.with_fixes(rewrite);
+    }
+    error
 }
 
 impl SiteOutcome for BuildReport {
@@ -92,11 +108,16 @@ impl Outcome for BuildReport {
             summary(&self.index, &self.folder, &self.expiries)
         }
     }
+
+    fn text_with_advice(&self, advice: &Advice) -> String {
+        let steps = installation(self, &advice.for_result(&self.folder));
+        self.text() + &steps.filter(|_| !self.compared).unwrap_or_default()
+    }
 }
 
 fn expiry_lines(expiries: &Expiries) -> String {
     let first = expiries.first_expiry.as_ref();
-    let of_nodes = (expiries.first_node_expiry.as_ref()).filter(|own| Some(*own) != first);
+    let of_nodes = (expiries.first_node_expiry.as_ref()).filter(|expiry| Some(*expiry) != first);
     let mut text = String::new();
     for (which, expiry) in [("certificate", first), ("that the nodes need", of_nodes)] {
         if let Some(expiry) = expiry {
@@ -126,22 +147,34 @@ fn summary(index: &Index, folder: &Path, expiries: &Expiries) -> String {
     if index.outputs.len() > MOST_ROWS {
         text += &format!("  and more: {INDEX} lists all {}\n", index.outputs.len());
     }
-    text += &expiry_lines(expiries);
-    let node = index
-        .outputs
+    text + &expiry_lines(expiries)
+}
+
+/// Says how to install the first node, if the result has one.
+fn installation(report: &BuildReport, advice: &Advice) -> Option<String> {
+    let outputs = &report.index.outputs;
+    let (name, node, base) = outputs
         .iter()
-        .find_map(|(name, node)| Some((name, node, index.outputs.get(node.base.as_ref()?)?)));
-    if let Some((name, node, base)) = node {
-        let sets = node
-            .image_sets
-            .iter()
-            .filter_map(|set| index.outputs.get(set));
-        text += &format!("\nTo install {name}, copy its archives to the host, and run as root:\n");
-        for listing in [base].into_iter().chain(sets).chain([node]) {
-            text += &format!("  tar -xzf {} -C /\n", listing.file);
-        }
-        text += "  systemctl daemon-reload && systemctl restart containerd kubebale.target\n\
-                 Or let `kubebale deploy` install and change every node, over SSH.\n";
+        .find_map(|(name, node)| Some((name, node, outputs.get(node.base.as_ref()?)?)))?;
+    let deploy = advice.command("deploy");
+    if report.has_os_base {
+        let (result, base) = (shell_argument(&report.folder), node.base.as_ref()?);
+        return Some(format!(
+            "\nThe hosts get their base with their OS image. To export it for that image, run:\n  \
+             kubebale export {result} --base {base} --format oci --out {base}\n\
+             Once they have booted it, let `{deploy}` install every node, over SSH.\n"
+        ));
     }
-    text
+    let sets = node.image_sets.iter().filter_map(|set| outputs.get(set));
+    let mut text =
+        format!("\nTo install {name}, copy its archives to the host, and run as root:\n");
+    for listing in [base].into_iter().chain(sets).chain([node]) {
+        text += &format!("  tar -xzf {} -C /\n", listing.file);
+    }
+    text += "  systemctl daemon-reload && systemctl restart containerd kubebale.target\n";
+    // `deploy` refuses a result that lacks some outputs.
+    if report.is_whole {
+        text += &format!("Or let `{deploy}` install and change every node, over SSH.\n");
+    }
+    Some(text)
 }

@@ -3,8 +3,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::console::{Console, Outcome, harmless};
+use super::flags::SpecsArgs;
 use super::sites::{self, A_FEW_AT_ONCE, SiteOutcome};
-use super::spec::SpecsArgs;
 use crate::compile::{self, CheckOptions, Passed};
 use crate::report::Severity;
 
@@ -15,10 +15,10 @@ pub struct Args {
     /// Fail on warnings too
     #[arg(long)]
     strict: bool,
-    /// Fail if the lock is missing, or does not follow the spec
+    /// Fail if the lock is missing or out of date
     #[arg(long)]
     locked: bool,
-    /// Judge a customer's site.toml, as the clones of this appliance would
+    /// For an appliance's spec: check a customer's site.toml, as an appliance would at its boot
     #[arg(long, value_name = "FILE", conflicts_with = "locked")]
     site: Option<PathBuf>,
 }

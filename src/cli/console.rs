@@ -7,6 +7,8 @@ use anyhow::{Context, Result, ensure};
 use indicatif::{HumanBytes, MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::{Value as Json, json};
 
+use super::advice::Advice;
+use super::repeats::fold_hosts;
 use crate::compile::{Findings, Observer, Refusal, Unit};
 use crate::report::Redactor;
 
@@ -26,7 +28,12 @@ impl std::error::Error for Reported {}
 pub trait Outcome: serde::Serialize {
     fn text(&self) -> String;
 
-    /// Decides the exit code.
+    /// An outcome that advises a command completes it here. Others leave their text alone, since it may quote a user's file.
+    fn text_with_advice(&self, _advice: &Advice) -> String {
+        self.text()
+    }
+
+    /// The exit code is 0 only if this holds.
     fn is_ok(&self) -> bool {
         true
     }
@@ -40,8 +47,9 @@ pub trait Outcome: serde::Serialize {
 
 pub struct Console {
     pub json: bool,
-    /// Every message passes through it.
+    /// Stars out the secrets in every message.
     pub redactor: Redactor,
+    pub advice: Advice,
     bars: MultiProgress,
 }
 
@@ -50,6 +58,7 @@ impl Console {
         Self {
             json: false,
             redactor,
+            advice: Advice::default(),
             bars: MultiProgress::new(),
         }
     }
@@ -59,7 +68,7 @@ impl Console {
         super::logger::install(self.redactor.clone(), self.bars.clone());
     }
 
-    /// Takes the bars off the terminal meanwhile.
+    /// Hides the progress bars while `talk` runs.
     pub fn without_bars<T>(&self, talk: impl FnOnce() -> T) -> T {
         self.bars.suspend(talk)
     }
@@ -73,7 +82,7 @@ impl Console {
         }
     }
 
-    /// The same facts, for a person or for a script.
+    /// Prints `facts` with `--json`, and otherwise `text`.
     pub fn result(&self, text: &str, facts: &Json) -> Result<()> {
         if self.json {
             self.print(format!("{facts:#}\n"))
@@ -83,7 +92,7 @@ impl Console {
     }
 
     pub fn show(&self, outcome: &impl Outcome) -> Result<()> {
-        self.result(&outcome.text(), &outcome.facts()?)?;
+        self.result(&outcome.text_with_advice(&self.advice), &outcome.facts()?)?;
         if outcome.is_ok() {
             Ok(())
         } else {
@@ -113,12 +122,24 @@ impl Console {
     }
 
     pub fn warn(&self, text: impl std::fmt::Display) {
-        self.tell(format!("warning: {text}"));
+        self.tell(self.advice.complete(&format!("warning: {text}")));
+    }
+
+    pub fn error(&self, text: &str) {
+        self.tell(
+            self.advice
+                .complete(&format!("error: {}", fold_hosts(text))),
+        );
+    }
+
+    pub fn findings_text(&self, findings: &Findings, advice: &Advice) -> String {
+        let findings = findings.with_fixes(|fix| advice.complete(fix));
+        findings.to_text(self.has_colour())
     }
 
     /// Shows an outcome while standard output is taken by a secret.
     pub fn show_aside(&self, outcome: &impl Outcome) -> Result<()> {
-        self.tell(outcome.text().trim_end());
+        self.tell(outcome.text_with_advice(&self.advice).trim_end());
         ensure!(outcome.is_ok(), Reported);
         Ok(())
     }
@@ -127,10 +148,10 @@ impl Console {
         match error.downcast_ref::<Refusal>() {
             Some(_) if self.json => {}
             Some(refusal) => {
-                let findings = refusal.findings.to_text(self.has_colour());
+                let findings = self.findings_text(&refusal.findings, &self.advice);
                 self.tell(format!("{findings}{refusal}"));
             }
-            None => self.tell(format!("error: {error:#}")),
+            None => self.error(&format!("{error:#}")),
         }
         drop(self.result("", &self.failure_facts(error)));
     }
@@ -149,7 +170,7 @@ impl Console {
 
 impl Observer for Console {
     fn note(&self, text: &str) {
-        self.tell(text);
+        self.tell(self.advice.complete(text));
     }
 
     fn warning(&self, text: &str) {
@@ -158,11 +179,11 @@ impl Observer for Console {
 
     fn findings(&self, findings: &Findings) {
         if !findings.is_empty() && !self.json {
-            self.tell(findings.to_text(self.has_colour()).trim_end());
+            self.tell(self.findings_text(findings, &self.advice).trim_end());
         }
     }
 
-    /// For work of more than a moment: a bar on a terminal, and a line in a log.
+    /// Long work gets a bar on a terminal, and one line in a log. Short work gets neither.
     fn progress(&self, what: &str, total: u64, unit: Unit) -> ProgressBar {
         let (least, counts, amount) = match unit {
             Unit::Bytes => (
@@ -194,17 +215,17 @@ impl Observer for Console {
     }
 }
 
-/// An archive's words must not drive the terminal.
+/// Replaces control characters, so that text from an archive cannot send commands to the terminal.
 pub fn printable(text: &str) -> String {
     text.replace(char::is_control, "?")
 }
 
-/// The same for a line of a file, which keeps its tabs.
+/// Replaces the control characters in a line of a file, but keeps its tabs.
 pub fn harmless(line: &str) -> String {
     line.replace(|letter: char| letter.is_control() && letter != '\t', "?")
 }
 
-/// Rows in aligned columns.
+/// Lays the rows out in aligned columns.
 pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> String {
     let rows: Vec<[String; N]> = rows.into_iter().collect();
     let widths: [usize; N] = std::array::from_fn(|column| {

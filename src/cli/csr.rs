@@ -2,7 +2,7 @@ use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use super::console::{Console, Outcome};
-use super::spec::{SecretArgs, SpecArgs};
+use super::flags::{SecretArgs, SpecArgs};
 use crate::pki::Ca;
 use crate::workspace::{self, CsrOptions, SigningRequest};
 
@@ -10,10 +10,10 @@ use crate::workspace::{self, CsrOptions, SigningRequest};
 pub struct Args {
     #[command(flatten)]
     spec: SpecArgs,
-    /// The CA whose key is to be certified
+    /// Which of the cluster's CAs the request is for
     #[arg(long, value_name = "NAME", ignore_case = true, value_parser = authority())]
     ca: Ca,
-    /// After the first step of a rotation: for the key that still signs, and not for the next
+    /// During a rotation, after its first step: make the request for the old key, and not for the new one
     #[arg(long)]
     current: bool,
     #[command(flatten)]

@@ -2,9 +2,10 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
+use super::advice::Advice;
 use super::console::{Console, Outcome};
+use super::flags::{SecretArgs, SpecArgs, SpecsArgs};
 use super::sites::{self, A_FEW_AT_ONCE, SiteOutcome};
-use super::spec::{SecretArgs, SpecArgs, SpecsArgs};
 use crate::spec::parse_glob;
 use crate::workspace::{self, Forgotten, RenewRun, Renewed, RotateOptions, Rotated};
 
@@ -12,7 +13,7 @@ use crate::workspace::{self, Forgotten, RenewRun, Renewed, RotateOptions, Rotate
 pub struct RenewArgs {
     #[command(flatten)]
     specs: SpecsArgs,
-    /// Renew only what matches: an output such as 'node-cp-*' or admin, or one 'user-NAME'
+    /// Renew only the names that match, such as 'node-cp-*', admin or user-NAME
     #[arg(long, value_name = "GLOB", value_parser = parse_glob)]
     only: Vec<glob::Pattern>,
 }
@@ -39,6 +40,10 @@ impl Outcome for Renewed {
     fn text(&self) -> String {
         format!("Renewed {} name(s). {}", self.renewed.len(), self.next)
     }
+
+    fn text_with_advice(&self, advice: &Advice) -> String {
+        advice.complete(&self.text())
+    }
 }
 
 #[derive(clap::Args)]
@@ -47,10 +52,10 @@ pub struct RotateArgs {
     spec: SpecArgs,
     #[command(flatten)]
     secret: SecretArgs,
-    /// Where to write the secret, to which the first step adds a line, if not in place; - is standard output
+    /// Write the changed secret here, and leave the old file as it is; - is standard output
     #[arg(long, value_name = "PATH")]
     secret_out: Option<PathBuf>,
-    /// Drop a retired root's encryption key, once nothing is stored under it
+    /// After a rotation: drop the old encryption key with this ID, once etcd holds nothing that needs it
     #[arg(long, value_name = "ID", conflicts_with = "secret_out")]
     forget: Option<String>,
 }
@@ -76,6 +81,10 @@ pub fn rotate(args: &RotateArgs, console: &Console) -> Result<()> {
 impl Outcome for Rotated {
     fn text(&self) -> String {
         self.next.clone()
+    }
+
+    fn text_with_advice(&self, advice: &Advice) -> String {
+        advice.complete(&self.text())
     }
 }
 

@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use indicatif::ProgressBar;
 
-use super::apply::WaiverArgs;
+use super::advice::Advice;
 use super::console::{Console, Outcome, printable};
-use super::spec::{Clock, IdentityArgs};
+use super::flags::{Clock, IdentityArgs, WaiverArgs};
 use crate::compile::{Findings, Observer, Unit};
 use crate::fleet::{self, Access, Batch, Deployed, Operator, Rollout, RunOptions};
 use crate::model::{Destination, Period};
@@ -23,27 +23,27 @@ pub struct AccessArgs {
     /// The folder that `build` wrote
     #[arg(default_value = "result")]
     result: PathBuf,
-    /// A host of a pool, as in general=core@10.0.0.31. Give it once for each
+    /// A host that belongs to a pool of workers, as in general=core@10.0.0.31. Repeat it for each host
     #[arg(long, value_name = "POOL=HOST", value_parser = pool_host)]
     host: Vec<(String, Destination)>,
-    /// SSH's configuration file, in place of your own
+    /// Use this SSH configuration file in place of ~/.ssh/config
     #[arg(long, value_name = "FILE")]
     ssh_config: Option<PathBuf>,
-    /// An allowed_signers file. Without it, the result is trusted as it is
+    /// Require that a key in this OpenSSH allowed_signers file has signed the result
     #[arg(long, value_name = "FILE")]
     signers: Option<PathBuf>,
     #[command(flatten)]
     identity: IdentityArgs,
-    /// This version of kubebale for hosts that cannot run this build, as those of another architecture
+    /// A kubebale program of this version for hosts that cannot run this one, such as those of another architecture
     #[arg(long, value_name = "FILE")]
     agent: Vec<PathBuf>,
-    /// How long to wait for each node, drain or member
+    /// How long to wait for each node, drain or etcd member
     #[arg(long, value_name = "TIME", default_value = "5m")]
     timeout: Period,
-    /// How many hosts are worked on at once
+    /// How many hosts to work on at once
     #[arg(long, value_name = "N", default_value = "32")]
     parallel: NonZeroUsize,
-    /// Go on without asking
+    /// Do not ask for confirmation
     #[arg(long, short)]
     yes: bool,
     #[command(flatten)]
@@ -108,10 +108,10 @@ pub struct Args {
     /// Change only the nodes, pools and pool hosts whose names match
     #[arg(long, value_name = "GLOB", value_parser = parse_glob)]
     only: Vec<glob::Pattern>,
-    /// How many workers change at once, after the first
+    /// How many workers change at once, after a first one has changed alone
     #[arg(long, value_name = "N|N%", default_value = "20%")]
     batch: Batch,
-    /// How long each changed node must stay well, before the run goes on or ends
+    /// How long each changed node must stay healthy before the rollout goes on
     #[arg(long, value_name = "TIME", default_value = "0s")]
     soak: Period,
     #[command(flatten)]
@@ -144,12 +144,12 @@ pub fn show_with_error(
 ) -> Result<()> {
     let shown = console.show(report);
     if let Some(error) = error {
-        console.tell(format!("error: {}", lines_for_terminal(error)));
+        console.error(&lines_for_terminal(error));
     }
     shown
 }
 
-/// What a host says must not drive the terminal.
+/// Replaces control characters but keeps the lines, so that a host's output cannot send commands to the terminal.
 pub fn lines_for_terminal(text: &str) -> String {
     text.lines().map(printable).collect::<Vec<_>>().join("\n")
 }
@@ -157,6 +157,10 @@ pub fn lines_for_terminal(text: &str) -> String {
 impl Outcome for Deployed {
     fn text(&self) -> String {
         lines_for_terminal(&self.to_string()) + "\n"
+    }
+
+    fn text_with_advice(&self, advice: &Advice) -> String {
+        advice.complete(&self.text())
     }
 
     fn is_ok(&self) -> bool {
@@ -171,7 +175,7 @@ pub struct Terminal<'a> {
 
 impl Operator for Terminal<'_> {
     fn confirm(&self, plan: &str) -> Result<()> {
-        self.console.tell(lines_for_terminal(plan));
+        self.note(plan);
         if self.has_agreed {
             return Ok(());
         }

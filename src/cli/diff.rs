@@ -5,9 +5,10 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::console::{Console, Outcome, harmless};
+use super::diff_policy::{Policy, allow_advice};
+use super::flags::{CacheArgs, Clock, SecretArgs};
 use super::markdown::Comment;
 use super::review;
-use super::spec::{CacheArgs, Clock, SecretArgs};
 use crate::change::{ChangedFile, Comparison, HazardName, ObjectAction};
 use crate::workspace::{self, DiffOptions};
 
@@ -15,31 +16,16 @@ use crate::workspace::{self, DiffOptions};
 pub struct Args {
     /// What the cluster runs: a result, a spec file, a folder with a cluster.toml, or a folder of such folders
     old: PathBuf,
-    /// What to roll out. Two specs need no secret; a spec and a result do
+    /// What you want to roll out, in any of those forms. Comparing a spec with a result needs the secret
     new: PathBuf,
-    /// Fail if there is a hazard
-    #[arg(long)]
-    deny_danger: bool,
-    /// Do not fail on this hazard, which the report names in brackets
-    #[arg(long, value_name = "NAME", value_delimiter = ',')]
-    pub(super) allow: Vec<HazardName>,
-    /// Print Markdown, for a review comment
-    #[arg(long)]
-    pub(super) markdown: bool,
+    #[command(flatten)]
+    policy: Policy,
     #[command(flatten)]
     clock: Clock,
     #[command(flatten)]
     secret: SecretArgs,
     #[command(flatten)]
     cache: CacheArgs,
-}
-
-impl Args {
-    /// Those among `hazards` that fail the command.
-    pub(super) fn denied(&self, hazards: impl Iterator<Item = HazardName>) -> BTreeSet<HazardName> {
-        let denied = hazards.filter(|name| self.deny_danger && !self.allow.contains(name));
-        denied.collect()
-    }
 }
 
 #[derive(Serialize)]
@@ -50,7 +36,7 @@ struct Verdict<'a> {
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     denied: BTreeSet<HazardName>,
     #[serde(skip)]
-    args: &'a Args,
+    policy: &'a Policy,
 }
 
 pub fn run(args: &Args, console: &Console) -> Result<()> {
@@ -63,19 +49,21 @@ pub fn run(args: &Args, console: &Console) -> Result<()> {
         identities: args.secret.identity.read()?,
     };
     if let Some(review) = workspace::review(&options, console)? {
-        return console.show(&review::Verdict::new(review, args));
+        return console.show(&review::Verdict::new(review, &args.policy));
     }
     let comparison = workspace::diff(&options, console)?;
     console.show(&Verdict {
-        denied: args.denied(comparison.hazards.iter().map(|hazard| hazard.name)),
+        denied: args
+            .policy
+            .denied(comparison.hazards.iter().map(|hazard| hazard.name)),
         comparison,
-        args,
+        policy: &args.policy,
     })
 }
 
 impl Outcome for Verdict<'_> {
     fn text(&self) -> String {
-        if self.args.markdown {
+        if self.policy.markdown {
             self.markdown()
         } else {
             self.plain()
@@ -192,7 +180,7 @@ impl Verdict<'_> {
         all.map(ToString::to_string).collect()
     }
 
-    /// What is left behind has a list of its own.
+    /// The objects that are left behind are listed separately.
     fn objects(&self) -> Vec<String> {
         let mut lines = Vec::new();
         let all = self.comparison.objects.iter();
@@ -214,7 +202,7 @@ impl Verdict<'_> {
     fn hazards(&self) -> Vec<String> {
         let mut lines = Vec::new();
         for hazard in &self.comparison.hazards {
-            let is_allowed = self.args.allow.contains(&hazard.name);
+            let is_allowed = self.policy.allow.contains(&hazard.name);
             let remark = if is_allowed { " (allowed)" } else { "" };
             lines.push(format!("DANGEROUS: {hazard}{remark}"));
         }
@@ -222,17 +210,12 @@ impl Verdict<'_> {
     }
 
     fn refusal(&self) -> Option<String> {
-        if self.denied.is_empty() && self.args.deny_danger && self.comparison.objects_unseen {
+        if self.denied.is_empty() && self.policy.deny_danger && self.comparison.objects_unseen {
             let why = "Refused, since a sealed archive hides the objects' hazards: give an --identity that opens it.";
             return Some(why.into());
         }
         allow_advice(&self.denied)
     }
-}
-
-pub(super) fn allow_advice(denied: &BTreeSet<HazardName>) -> Option<String> {
-    let names = Vec::from_iter(denied.iter().map(HazardName::to_string)).join(",");
-    (!denied.is_empty()).then(|| format!("Refused. If this is meant, add `--allow {names}`."))
 }
 
 fn file_lines(file: &ChangedFile) -> Vec<String> {

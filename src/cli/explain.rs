@@ -1,19 +1,19 @@
 use anyhow::{Context, Result};
 
 use super::console::{Console, Outcome, table};
-use super::spec::Clock;
+use super::flags::Clock;
 use crate::compile::{self, ExplainOptions, Explanation, SpecOptions};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The spec, if it is not the current folder's; then a key, as in network.pods or api-server.args.profiling
+    /// A key, such as network.pods or api-server.args.profiling. Put a spec before it, unless that is in the current folder
     #[arg(value_name = "[SPEC] KEY", required = true, num_args = 1..=2)]
     words: Vec<String>,
     /// The node or pool to explain it for [default: the first control-plane node]
     #[arg(long, value_name = "NAME")]
     node: Option<String>,
-    /// Set a key above every layer
-    #[arg(long, value_name = "KEY=VALUE", value_parser = super::spec::assignment)]
+    /// Override a key of the spec for this run, as in cluster.kubernetes=1.34.3
+    #[arg(long, value_name = "KEY=VALUE", value_parser = super::flags::assignment)]
     set: Vec<String>,
 }
 

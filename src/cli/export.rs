@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 
 use super::console::{Console, Outcome, printable};
-use super::spec::{Clock, IdentityArgs};
+use super::flags::{Clock, IdentityArgs, parse_size};
 use crate::bundle::{
     self, Delivery, ExportOptions, Exported, ExportedUser, OsImageFormat, UserDataFormat,
     UserDelivery, UserExport,
@@ -13,12 +13,12 @@ use crate::model::date;
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("machine").required(true))]
 pub struct Args {
-    /// An output folder
+    /// The folder that `build` wrote
     result: PathBuf,
     /// The node to export
     #[arg(long, value_name = "NAME", group = "machine")]
     node: Option<String>,
-    /// The pool to export
+    /// The pool of workers to export
     #[arg(long, value_name = "NAME", group = "machine")]
     pool: Option<String>,
     /// The base to export for an OS image, as in base-worker-amd64. It needs `host.layout = "usr"`
@@ -32,13 +32,13 @@ pub struct Args {
     /// The user of `[users]` whose kubeconfig to export
     #[arg(long, value_name = "NAME", group = "machine", conflicts_with_all = ["format", "max_size"])]
     user: Option<String>,
-    /// What reads the user data, or for a base `oci` or `sysext`
+    /// The form to write: oci or sysext for a base, and one of the others for a node or pool
     #[arg(long, required_unless_present = "user")]
     format: Option<Format>,
-    /// The platform's limit, as in 32KiB [default: 49149 on OpenStack, 64KiB for a control-plane node, else 16KiB]
+    /// The most user data that your platform takes, as in 32KiB [default: 49149 on OpenStack, 64KiB for a control-plane node, else 16KiB]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     max_size: Option<usize>,
-    /// Write this file, with mode 0600, in place of standard output. For nocloud, the seed's folder
+    /// Write this file, with mode 0600, in place of standard output. For nocloud, oci and sysext, it is a folder
     #[arg(long, value_name = "PATH")]
     out: Option<PathBuf>,
     #[command(flatten)]
@@ -54,27 +54,6 @@ enum Format {
     Nocloud,
     Oci,
     Sysext,
-}
-
-pub(super) fn parse_size(text: &str) -> Result<usize, &'static str> {
-    let number = text.trim_end_matches(char::is_alphabetic);
-    let unit = match &*text.trim_start_matches(number).to_ascii_lowercase() {
-        "" | "b" => Some(1),
-        "k" | "ki" | "kib" => Some(1 << 10),
-        "m" | "mi" | "mib" => Some(1 << 20),
-        "g" | "gi" | "gib" => Some(1 << 30),
-        "gb" => Some(1_000_000_000),
-        "kb" => Some(1000),
-        "mb" => Some(1_000_000),
-        _ => None,
-    };
-    let size = number
-        .trim()
-        .parse::<usize>()
-        .ok()
-        .zip(unit)
-        .and_then(|(number, unit)| number.checked_mul(unit));
-    size.ok_or("write a size like 16384, 64KiB or 1MiB")
 }
 
 pub fn run(args: &Args, console: &Console) -> Result<()> {
@@ -96,7 +75,9 @@ pub fn run(args: &Args, console: &Console) -> Result<()> {
         (Some(node), _) => ("node", node),
         (None, Some(pool)) => ("pool", pool),
         (None, None) => {
-            bail!("a base is no user data: give --node or --pool, or --format oci or sysext")
+            bail!(
+                "a base cannot be exported as user data: give --node or --pool, or --format oci or sysext"
+            )
         }
     };
     let exported = bundle::export(&ExportOptions {

@@ -1,8 +1,8 @@
 use anyhow::Result;
 
 use super::console::{Console, Outcome, table};
+use super::flags::{CacheArgs, SecretArgs, SpecsArgs};
 use super::sites::{self, A_FEW_AT_ONCE, SiteOutcome};
-use super::spec::{CacheArgs, SecretArgs, SpecsArgs};
 use crate::workspace::{FetchOptions, FetchRun, Fetched};
 
 #[derive(clap::Args)]
@@ -11,7 +11,7 @@ pub struct Args {
     specs: SpecsArgs,
     #[command(flatten)]
     cache: CacheArgs,
-    /// Fetch what the lock pins, without opening any file that may hold a secret; fail if the pins would change
+    /// Download only what the lock records, and fail if it would have to change. Opens no file that may hold a secret
     #[arg(long)]
     locked: bool,
     #[command(flatten)]

@@ -1,7 +1,7 @@
 use anyhow::Result;
 
 use super::console::{Console, Outcome, table};
-use super::spec::{CacheArgs, SpecArgs};
+use super::flags::{CacheArgs, SpecArgs};
 use crate::compile::{self, ImageList};
 
 #[derive(clap::Args)]

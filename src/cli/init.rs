@@ -1,11 +1,13 @@
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
+use super::advice::Advice;
 use super::console::{Console, Outcome};
+use super::flags::{SecretArgs, SpecsArgs};
 use super::sites::{self, A_FEW_AT_ONCE, SiteOutcome};
-use super::spec::{SecretArgs, SpecsArgs};
 use crate::compile::{Observer, SpecOptions};
+use crate::report::shell_argument;
 use crate::workspace::{self, InitOptions, InitRun, Initialised, InitialisedFleet, Recovered};
 
 #[derive(clap::Args)]
@@ -16,13 +18,13 @@ pub struct Args {
     #[arg(long, value_name = "NAME", ignore_case = true,
           value_parser = clap::builder::PossibleValuesParser::new(workspace::template_names()))]
     template: Option<String>,
-    /// Write addons/NAME.toml and import it, in a new spec or an existing one; repeatable
+    /// Copy an add-on to addons/NAME.toml, and import it in the spec. Repeat it for several
     #[arg(long, value_name = "NAME", ignore_case = true, value_delimiter = ',', conflicts_with = "recover",
           value_parser = clap::builder::PossibleValuesParser::new(workspace::addon_names()))]
     addon: Vec<String>,
     #[command(flatten)]
     secret: SecretArgs,
-    /// Where to write a new secret, if not beside the spec; it serves all the specs, and - is standard output
+    /// Write the new secret here, and not beside the spec; - is standard output. Several specs share it
     #[arg(long, value_name = "PATH")]
     secret_out: Option<PathBuf>,
     /// Restore a lost lock from a control-plane node's /etc/kubebale/node.json
@@ -77,48 +79,39 @@ impl SiteOutcome for Initialised {
 
 impl Outcome for Initialised {
     fn text(&self) -> String {
-        let mut text = String::new();
-        for path in &self.written {
-            text += &format!("wrote {path}\n");
-        }
-        let spec = shell_word(&self.spec);
-        text += &format!("Edit {spec} as you need, then run: ");
-        if self.needs_fetch {
-            text += &format!("kubebale fetch {spec} && ");
-        }
-        text += &format!("kubebale build {spec}");
-        if self.is_baked {
-            let out = shell_word(&self.spec.with_file_name("public"));
-            text += &format!(" --public --out {out}");
-        }
-        text + "\n"
+        wrote(&self.written)
+    }
+
+    fn text_with_advice(&self, advice: &Advice) -> String {
+        let spec = shell_argument(&self.spec);
+        let advice = advice.for_specs(vec![spec.clone()]);
+        let mut commands = Vec::from_iter(self.needs_fetch.then(|| advice.command("fetch")));
+        commands.push(if self.is_baked {
+            let out = shell_argument(self.spec.with_file_name("public"));
+            advice.command(&format!("build --public --out {out}"))
+        } else {
+            advice.command("build")
+        });
+        let (written, commands) = (self.text(), commands.join(" && "));
+        format!("{written}Edit {spec} as you need, then run: {commands}\n")
     }
 }
 
 impl Outcome for InitialisedFleet {
     fn text(&self) -> String {
-        let written = String::from_iter(self.written.iter().map(|path| format!("wrote {path}\n")));
-        let common = shell_word(&self.folder.join("common.toml"));
-        let sites = shell_word(&self.folder.join("sites")) + "/*";
-        let secret = self.secret_file.as_deref();
-        let flag = |path: &Path| format!(" --secret-file {}", shell_word(path));
-        // Standard input gives the secret only once, and the template's `fetch` needs none.
-        let for_fetch = String::from_iter(secret.filter(|path| *path != "-").map(flag));
-        let for_build = String::from_iter(secret.map(flag));
-        format!(
-            "{written}Edit {common} and the sites as you need, then run: \
-             kubebale fetch {sites}{for_fetch} && kubebale build {sites}{for_build}\n"
-        )
+        wrote(&self.written)
+    }
+
+    fn text_with_advice(&self, advice: &Advice) -> String {
+        let (written, common) = (self.text(), shell_argument(self.folder.join("common.toml")));
+        let advice = advice.for_specs(vec![shell_argument(self.folder.join("sites")) + "/*"]);
+        let [fetch, build] = ["fetch", "build"].map(|name| advice.command(name));
+        format!("{written}Edit {common} and the sites as you need, then run: {fetch} && {build}\n")
     }
 }
 
-fn shell_word(path: &Path) -> String {
-    let text = path.to_string_lossy();
-    let is_plain = |letter: char| letter.is_alphanumeric() || "-_./+,:@".contains(letter);
-    if text.chars().all(is_plain) {
-        return text.into_owned();
-    }
-    format!("'{}'", text.replace('\'', r"'\''"))
+fn wrote(paths: &[String]) -> String {
+    paths.iter().map(|path| format!("wrote {path}\n")).collect()
 }
 
 impl Outcome for Recovered {

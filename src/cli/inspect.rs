@@ -3,16 +3,16 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::console::{Console, Outcome, printable, table};
-use super::spec::IdentityArgs;
+use super::flags::IdentityArgs;
 use crate::bundle::{self, InspectedOutput, Inspection};
 use crate::model::date;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// An output folder, or one archive
+    /// A folder that `build` wrote, or one archive
     #[arg(value_name = "RESULT|ARCHIVE")]
     path: PathBuf,
-    /// Draw who signs and who trusts what, as a Mermaid flowchart
+    /// Print a Mermaid flowchart of the CAs, what they sign and what trusts them
     #[arg(long)]
     graph: bool,
     #[command(flatten)]

@@ -1,4 +1,4 @@
-//! A review comment. All that comes from a user stands in a fence, where it stays text.
+//! A review comment in Markdown. Whatever comes from a user is put in a code fence, so that it is not read as markup.
 
 use super::console::harmless;
 
@@ -12,7 +12,7 @@ pub struct Comment {
 }
 
 impl Comment {
-    /// For kubebale's own words only.
+    /// The sentence is not escaped, so it must hold nothing from a user.
     pub fn sentence(&mut self, sentence: &str) {
         self.text += &format!("{sentence}\n\n");
     }
@@ -42,7 +42,7 @@ impl Comment {
         if self.lines_left_out > 0 {
             let count = self.lines_left_out;
             self.sentence(&format!(
-                "{count} more lines do not fit in a comment: run `kubebale diff` without `--markdown`."
+                "{count} more lines do not fit in a comment: run the same `diff` without `--markdown`."
             ));
         }
         self.text

@@ -1,4 +1,4 @@
-//! The notes, warnings and errors of several specs. What many of them share is told once, with their names.
+//! The notes, warnings and errors of several specs. A message that many of them share is printed once, with their names.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -8,24 +8,27 @@ use indicatif::ProgressBar;
 
 use super::console::Console;
 use crate::compile::{Findings, Observer, Refusal, Unit};
+use crate::report::shell_argument;
 use crate::sys::memo::locked;
 use crate::workspace::listed;
 
 /// More than this would only bury the first ones. `--json` gives all.
 const MOST_FINDINGS: usize = 200;
+/// For more specs than this, the user has a pattern that is shorter than their paths.
+const MOST_SPECS_IN_ADVICE: usize = 8;
 
 pub struct Messages<'a> {
     console: &'a Console,
-    /// By what makes two messages the same.
+    /// The key is a message's text without what differs between specs.
     groups: Mutex<BTreeMap<String, Group>>,
 }
 
 struct Group {
     /// The position of the first spec that has it, and its place among that spec's messages.
     order: (usize, usize),
-    /// In that spec's words.
+    /// The message as that first spec gave it.
     message: Message,
-    /// By position.
+    /// The paths of the specs that have it, by their position on the command line.
     specs: BTreeMap<usize, String>,
 }
 
@@ -65,17 +68,22 @@ impl<'a> Messages<'a> {
         groups.sort_by_key(|group| group.order);
         let mut findings = 0;
         for group in groups {
+            let specs: Vec<String> = group.specs.into_values().collect();
+            let advice = self.console.advice.for_specs(match specs.len() {
+                ..=MOST_SPECS_IN_ADVICE => specs.iter().map(shell_argument).collect(),
+                _ => vec!["SPEC...".to_owned()],
+            });
             match &group.message {
-                Message::Line(text) => self.console.tell(text),
+                Message::Line(text) => self.console.tell(advice.complete(text)),
                 Message::Finding(finding) => {
                     findings += 1;
                     if findings > MOST_FINDINGS {
                         continue;
                     }
-                    self.console.findings(finding);
+                    let text = self.console.findings_text(finding, &advice);
+                    self.console.tell(text.trim_end());
                 }
             }
-            let specs: Vec<String> = group.specs.into_values().collect();
             self.console.tell(match &specs[..] {
                 [only] => format!("  for {only}"),
                 _ => format!("  for each of {} specs: {}", specs.len(), listed(&specs)),
@@ -98,11 +106,11 @@ impl SiteMessages<'_> {
     }
 
     fn line(&self, text: String) {
-        self.add(self.without_own_paths(&text), Message::Line(text));
+        self.add(self.without_spec_paths(&text), Message::Line(text));
     }
 
     /// Two specs' messages are the same if each names its own lock, secret or folder in the same place.
-    fn without_own_paths(&self, text: &str) -> String {
+    fn without_spec_paths(&self, text: &str) -> String {
         let spec = Path::new(&self.spec);
         let text = text.replace(&format!("{}.", spec.with_extension("").display()), "\0");
         match spec.parent().filter(|folder| *folder != "") {
@@ -117,7 +125,7 @@ impl SiteMessages<'_> {
         // One spec may have the same finding at several of its lines.
         let repeats = match message {
             Message::Line(_) => 0,
-            Message::Finding(_) => keys.iter().filter(|own| **own == key).count(),
+            Message::Finding(_) => keys.iter().filter(|earlier| **earlier == key).count(),
         };
         let mut groups = locked(&self.all.groups);
         let mut group = Group {
@@ -155,7 +163,7 @@ impl Observer for SiteMessages<'_> {
             return;
         }
         for finding in findings.each().take(MOST_FINDINGS + 1) {
-            let key = self.without_own_paths(&finding.without_places());
+            let key = self.without_spec_paths(&finding.without_places());
             self.add(key, Message::Finding(finding));
         }
     }

@@ -57,7 +57,7 @@ fn ignore(argument: &str, path: &Path) -> Result<()> {
     Ok(())
 }
 
-/// A file that was named by a slip stays in git. A pipe is not read, since it gives its content only once.
+/// A file without keys was named by mistake, and stays in git. A pipe is not read, since it gives its content only once.
 fn holds_keys(path: &Path) -> bool {
     let real = path
         .canonicalize()

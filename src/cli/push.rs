@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use indicatif::HumanBytes;
 
 use super::console::{Console, Outcome, table};
-use super::spec::IdentityArgs;
+use super::flags::IdentityArgs;
 use crate::workspace::{self, PushOptions, PushStatus, Pushed};
 
 #[derive(clap::Args)]
@@ -15,7 +15,7 @@ pub struct Args {
     /// The registry. With a prefix, nothing is written outside it
     #[arg(long, value_name = "HOST[/PREFIX]")]
     to: String,
-    /// Say what the registry lacks, and send nothing
+    /// List what the registry does not have yet, and upload nothing
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]

@@ -3,14 +3,14 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::console::{Console, Outcome};
-use super::spec::{CacheArgs, SecretArgs, SpecArgs};
+use super::flags::{CacheArgs, SecretArgs, SpecArgs};
 use crate::workspace::{self, RenderOptions, Rendered};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     spec: SpecArgs,
-    /// A node or pool
+    /// The node or pool whose files to write
     #[arg(long, value_name = "NAME")]
     node: String,
     /// A new or empty folder, which stands for the node's /

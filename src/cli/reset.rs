@@ -7,10 +7,10 @@ use crate::node::{self, EtcdData, Reset, ResetOptions};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Work on the node whose / is this folder. Nothing is stopped there
+    /// Treat this folder as the node's /, as for a mounted disk. Nothing is stopped
     #[arg(long, value_name = "DIR", default_value = "/")]
     root: PathBuf,
-    /// Do not ask first
+    /// Do not ask for confirmation
     #[arg(long)]
     yes: bool,
     /// Leave etcd's data where it is

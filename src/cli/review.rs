@@ -1,11 +1,11 @@
-//! The review of two folders of spec folders, in words.
+//! The text of a review that compares two folders of spec folders.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
 use super::console::{Outcome, harmless};
-use super::diff::{Args, allow_advice};
+use super::diff_policy::{Policy, allow_advice};
 use super::markdown::Comment;
 use crate::change::{Group, HazardName, Remark, Review, SharedChange, Subject};
 
@@ -17,12 +17,12 @@ pub struct Verdict<'a> {
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     denied: BTreeSet<HazardName>,
     #[serde(skip)]
-    args: &'a Args,
+    policy: &'a Policy,
 }
 
 impl Outcome for Verdict<'_> {
     fn text(&self) -> String {
-        if self.args.markdown {
+        if self.policy.markdown {
             self.markdown()
         } else {
             self.plain()
@@ -35,11 +35,11 @@ impl Outcome for Verdict<'_> {
 }
 
 impl<'a> Verdict<'a> {
-    pub fn new(review: Review, args: &'a Args) -> Self {
+    pub fn new(review: Review, policy: &'a Policy) -> Self {
         Self {
-            denied: args.denied(review.hazards.iter().filter_map(|it| it.name)),
+            denied: policy.denied(review.hazards.iter().filter_map(|it| it.name)),
             review,
-            args,
+            policy,
         }
     }
 
@@ -146,7 +146,7 @@ impl<'a> Verdict<'a> {
         let mut by_sites: BTreeMap<&BTreeSet<String>, Vec<String>> = BTreeMap::new();
         for remark in remarks {
             let name = match remark.name {
-                Some(name) if self.args.allow.contains(&name) => format!(" [{name}] (allowed)"),
+                Some(name) if self.policy.allow.contains(&name) => format!(" [{name}] (allowed)"),
                 Some(name) => format!(" [{name}]"),
                 None => String::new(),
             };

@@ -6,22 +6,22 @@ use anyhow::Result;
 use indicatif::HumanBytes;
 
 use super::console::{Console, Outcome};
-use super::spec::{IdentityArgs, RecipientArgs};
+use super::flags::{IdentityArgs, RecipientArgs};
 use crate::ship::{self, DeltaOptions, DeltaWritten, Patched, Sealed};
 
 #[derive(clap::Args)]
 pub struct DeltaArgs {
-    /// The result that the far side has
+    /// The result that the receiver has already
     old: PathBuf,
-    /// The result that it is to get
+    /// The result that the receiver is to get
     new: PathBuf,
     /// The file to write. It replaces an earlier delta of that name, with all its parts
     #[arg(long, value_name = "FILE")]
     out: PathBuf,
-    /// Write parts of at most this size, as in 2GiB, named FILE.001 and on
-    #[arg(long, value_name = "SIZE", value_parser = super::export::parse_size)]
+    /// Split the delta into FILE.001, FILE.002 and so on, each of at most this size, as in 2GiB
+    #[arg(long, value_name = "SIZE", value_parser = super::flags::parse_size)]
     split: Option<usize>,
-    /// Also replace a sealed file of that name, which cannot be told from a delta
+    /// Replace FILE even if it is encrypted, so that kubebale cannot see whether it is a delta
     #[arg(long)]
     yes: bool,
     #[command(flatten)]
@@ -32,10 +32,10 @@ pub struct DeltaArgs {
 pub struct PatchArgs {
     /// The result that the delta was made from. It stays as it is
     old: PathBuf,
-    /// The delta. For one in parts, any part, or their name without the number
+    /// The delta. If it was split, name any part, or leave the number out
     #[arg(value_name = "FILE")]
     delta: PathBuf,
-    /// A new folder
+    /// The folder to create
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
     #[command(flatten)]
@@ -47,7 +47,7 @@ pub struct SealArgs {
     /// The folder that `build` wrote
     #[arg(default_value = "result")]
     result: PathBuf,
-    /// A new folder
+    /// The folder to create
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
     #[command(flatten)]

@@ -7,7 +7,7 @@ use crate::bundle::{self, Signed};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// An output folder
+    /// The folder that `build` wrote
     result: PathBuf,
     /// An OpenSSH private key without a passphrase: Ed25519, ECDSA (P-256, P-384) or RSA
     #[arg(long, value_name = "KEY")]

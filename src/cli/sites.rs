@@ -1,4 +1,4 @@
-//! One command on several specs: each gets its turn whatever befalls the others, and one report lists them all.
+//! Runs one command on several specs. A spec that fails does not stop the others, and one report lists them all.
 
 use std::sync::Mutex;
 
@@ -7,20 +7,20 @@ use serde::Serialize;
 use serde_json::Value as Json;
 
 use super::console::{Console, Outcome};
+use super::flags::Specs;
 use super::messages::Messages;
-use super::spec::Specs;
 use crate::compile::{Observer, SpecOptions};
 use crate::store::Project;
 use crate::sys::memo::locked;
 
-/// Enough to fill the waits for disks and servers. One spec's heavy work uses every core by itself.
+/// A few specs at once fill the waits for disks and servers. More gain nothing, since one spec's heavy work uses every core.
 pub const A_FEW_AT_ONCE: usize = 4;
 pub const ONE_AT_A_TIME: usize = 1;
-/// A deeply nested spec gets as much on any thread as it does alone.
+/// Each thread gets the main thread's stack size, so that a deeply nested spec works among others as it does alone.
 const MAIN_STACK_BYTES: usize = 8 << 20;
 
 pub trait SiteOutcome: Outcome {
-    /// Its part of the report on several specs.
+    /// Returns this spec's lines in the report on several specs.
     fn lines(&self, spec: &str) -> String;
 }
 
@@ -93,7 +93,7 @@ pub fn gather<T: SiteOutcome>(
     std::thread::scope(|scope| {
         let take_turns = || while take_turn().is_some() {};
         for _ in 1..at_once {
-            // Without a thread, its turns fall to the others.
+            // If a thread cannot start, the others do its share.
             let thread = std::thread::Builder::new().stack_size(MAIN_STACK_BYTES);
             drop(thread.spawn_scoped(scope, take_turns));
         }

@@ -3,8 +3,8 @@
 use anyhow::{Result, ensure};
 use indicatif::HumanBytes;
 
-use super::apply::NodeArgs;
 use super::console::{Console, Outcome, printable, table};
+use super::flags::NodeArgs;
 use super::metrics;
 use crate::model::{Period, Role, below, date, layout};
 use crate::node::{self, Fitness, Health, Part, Status};
@@ -153,7 +153,7 @@ fn health_text(health: &Health) -> String {
 pub struct PreflightArgs {
     #[command(flatten)]
     node: NodeArgs,
-    /// Check for a worker's needs, on a host where no archive is unpacked yet
+    /// On a host that has no archive yet: check what a worker needs
     #[arg(long)]
     worker: bool,
 }

@@ -7,7 +7,7 @@ use indicatif::HumanBytes;
 
 use super::console::{Console, Outcome, printable};
 use super::deploy::AccessArgs;
-use super::export::parse_size;
+use super::flags::parse_size;
 use crate::fleet::{self, SupportBundle, SupportOptions};
 use crate::model::Manifest;
 use crate::spec::parse_glob;
@@ -17,7 +17,7 @@ pub struct Args {
     /// The .tar.gz to write. An earlier bundle is replaced only if you agree
     #[arg(long, value_name = "FILE")]
     out: PathBuf,
-    /// The most that the bundle takes, packed or unpacked. Logs lose their oldest lines to fit
+    /// The bundle's largest size, packed or unpacked. Logs lose their oldest lines to fit
     #[arg(long, value_name = "SIZE", default_value = "100MiB", value_parser = parse_size)]
     max_size: usize,
     /// Gather only from the nodes, pools and pool hosts whose names match
@@ -26,7 +26,7 @@ pub struct Args {
     /// Take pods' logs only from the namespaces that match
     #[arg(long, value_name = "GLOB", value_parser = parse_glob)]
     namespace: Vec<glob::Pattern>,
-    /// Gather from the node whose / is this folder, and not over SSH. On a node with no result, / is the default
+    /// Gather without SSH, from the node whose / is this folder [default: /, on a node that has no result folder]
     #[arg(long, value_name = "DIR", conflicts_with_all = ["result", "only", "host"])]
     root: Option<PathBuf>,
     #[command(flatten)]

@@ -3,8 +3,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::console::{Console, Outcome, printable};
+use super::flags::{CacheArgs, SpecsArgs};
 use super::sites::{self, ONE_AT_A_TIME, SiteOutcome};
-use super::spec::{CacheArgs, SpecsArgs};
 use crate::report::Severity;
 use crate::trial::{TestOptions, TestRun, Tested, Trial};
 
@@ -14,7 +14,7 @@ pub struct Args {
     specs: SpecsArgs,
     #[command(flatten)]
     cache: CacheArgs,
-    /// Take programs from this folder, before the payload's; the first folder that has one counts
+    /// Look for the Kubernetes programs and etcd in this folder first. Repeat it to search several in order
     #[arg(long, value_name = "DIR")]
     programs: Vec<PathBuf>,
     /// Try only this node or pool

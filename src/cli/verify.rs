@@ -3,16 +3,16 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::console::{Console, Outcome, printable};
-use super::spec::{Clock, IdentityArgs};
+use super::flags::{Clock, IdentityArgs};
 use crate::bundle::{self, Fault, Verified, VerifyOptions};
 use crate::model::{Period, date};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// An output folder, or one archive
+    /// A folder that `build` wrote, or one archive
     #[arg(value_name = "RESULT|ARCHIVE")]
     path: PathBuf,
-    /// Require a signature by a key in this OpenSSH allowed signers file
+    /// Require a signature by a key in this OpenSSH allowed_signers file
     #[arg(long, value_name = "FILE")]
     signers: Option<PathBuf>,
     /// Fail if a certificate or token expires within this time, as in 30d
@@ -49,7 +49,7 @@ impl Outcome for Verified {
         if !self.sealed.is_empty() {
             let count = self.sealed.len();
             text += &format!(
-                "{count} sealed archive(s) undamaged, but not opened or held to the sums: give --identity for that\n"
+                "{count} sealed archive(s) undamaged, but not opened or checked against SHA256SUMS: give --identity for that\n"
             );
         }
         match &self.signer {

@@ -8,10 +8,10 @@ use crate::node::readiness::{self, Ready};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Whose server to ask [default: the node's super-admin.conf, or else the kubelet's]
+    /// The kubeconfig that names the API server [default: the node's super-admin.conf, or else the kubelet's]
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
-    /// How long to keep asking
+    /// How long to wait
     #[arg(long, value_name = "TIME", default_value = "4m")]
     timeout: Period,
 }

@@ -82,7 +82,9 @@ impl Authorities<'_> {
             Some(1) if !is_next_root(&root.id) => " --current",
             _ => "",
         };
-        let request = format!("name the answer to `kubebale csr --ca {name}{flag}`");
+        let request = format!(
+            "name the certificate that your CA issued for the request from `kubebale csr --ca {name}{flag}`"
+        );
         for id in self.lock.reading_roots() {
             let secret = self.secrets.get(id)?;
             let fits = |other: &Ca| {

@@ -4,18 +4,18 @@ use std::sync::Arc;
 
 use serde::{Serialize, Serializer};
 
-use crate::report::{self, Finding, Report, Severity, Sources};
+use crate::report::{self, Cause, Report, Severity, Sources};
 
 #[derive(Clone, Debug)]
 pub struct Findings {
-    list: Vec<Finding>,
+    list: Vec<Cause>,
     sources: Arc<Sources>,
 }
 
 impl Findings {
     pub(super) fn of(report: &Report, sources: &Arc<Sources>) -> Self {
         Self {
-            list: report.findings(),
+            list: report::by_cause(&report.findings()),
             sources: Arc::clone(sources),
         }
     }
@@ -29,7 +29,16 @@ impl Findings {
         matching.count()
     }
 
-    /// Each by itself.
+    /// Returns a copy in which each fix is rewritten.
+    pub fn with_fixes(&self, rewrite: impl Fn(&str) -> String) -> Self {
+        let mut findings = self.clone();
+        for cause in &mut findings.list {
+            cause.fix = rewrite(&cause.fix);
+        }
+        findings
+    }
+
+    /// Splits the list into lists of one finding each.
     pub fn each(&self) -> impl Iterator<Item = Self> {
         self.list.iter().map(|finding| Self {
             list: vec![finding.clone()],
@@ -37,7 +46,7 @@ impl Findings {
         })
     }
 
-    /// Equal for findings that say the same of the same text, wherever that stands.
+    /// Returns a key that is equal for findings that say the same about the same text, in whichever file and line.
     pub fn without_places(&self) -> String {
         let all = report::to_json(&self.list, &self.sources);
         let fields = ["severity", "rule", "message", "fix", "text"];
@@ -61,7 +70,7 @@ impl Serialize for Findings {
     }
 }
 
-/// The error of a spec that may go no further.
+/// The error that stops a command when a spec has mistakes.
 #[derive(Debug)]
 pub struct Refusal {
     pub findings: Findings,

@@ -48,7 +48,7 @@ pub fn machine(
     let machine = plan.machine;
     ensure!(
         keyring.is_for_review || !machine.node().is_some_and(|node| node.automatic),
-        "{} has `address = \"auto\"`: bake `build --public`, and run `firstboot` on the node",
+        "{} has `address = \"auto\"`: only the node itself can make its keys. Run `kubebale build --public` and bake the result into an image, whose clones run `firstboot`",
         machine.name
     );
     let mut issuer = keyring.issuer();

@@ -97,6 +97,14 @@ fn require_current_lock(loaded: &Loaded, locks: &Locks, checked: &Checked<'_>) -
 }
 
 impl Loaded {
+    /// Whether the spec names anything that `fetch` has to download or render.
+    pub fn names_downloads(&self) -> Result<bool> {
+        let locks = self.read_locks()?;
+        let checked = self.check_as_past(&locks, Demand::Local)?;
+        let mut outputs = checked.payload().all();
+        Ok(!self.cluster.charts.is_empty() || outputs.any(|(_, it)| !it.wants.is_empty()))
+    }
+
     /// Whether nothing is known to enforce a NetworkPolicy in this cluster.
     pub fn lacks_policy_enforcer(&self) -> Result<bool> {
         let locks = self.read_locks()?;

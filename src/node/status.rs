@@ -130,7 +130,7 @@ pub(super) fn of_files(root: &Root, state: &State, now: Timestamp) -> Result<Sta
     let shipped = generation
         .parts()
         .next_back()
-        .context("nothing is installed here: run `kubebale apply`")?;
+        .context("nothing is installed here: see `kubebale apply --help`")?;
     let manifest = &shipped.manifest;
     let files = generation.files();
 

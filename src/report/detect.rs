@@ -1,11 +1,11 @@
-//! Tells a secret by its look, or by the name that it is given.
+//! Recognises a secret by its form, or by its name.
 
 use std::ops::Range;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::fold;
 use super::password::url_passwords;
+use super::spelling::fold;
 
 /// Whether a flag's or a field's name says that its value is a secret.
 pub fn names_a_secret(name: &str) -> bool {
@@ -33,16 +33,16 @@ pub fn names_a_secret(name: &str) -> bool {
         || ENDINGS.iter().any(|word| name.ends_with(word))
 }
 
-/// Errs on the side of yes, for a text that is about to be quoted.
+/// Whether a text that is about to be quoted may hold a secret. In doubt, the answer is yes.
 pub fn may_hold_a_secret(text: &str) -> bool {
     const SECRET_KINDS: [&str; 3] = ["Secret", "EncryptionConfiguration", "Config"];
-    // In a pod these open a table that only refers to a secret.
+    // In a pod, these fields start a table that only refers to a secret.
     const REFERENCES: [&str; 2] = ["secret", "serviceAccountToken"];
     let has_values = assignments(text).any(|(name, _)| name == "value");
     let is_secret = |(name, value): (&str, &str)| match name {
         "kind" => SECRET_KINDS.contains(&value),
         "contexts" => true,
-        // A container's `env` gives the name and the value apart.
+        // A container's `env` has the name and the value in separate fields.
         "name" => has_values && names_a_secret(value),
         _ if value.is_empty() && REFERENCES.contains(&name) => false,
         _ => names_a_secret(name) && !["true", "false"].contains(&value),
@@ -69,12 +69,12 @@ fn assignments(text: &str) -> impl Iterator<Item = (&str, &str)> {
     })
 }
 
-/// A file's text in whatever 8-bit encoding. A program is no text: many hold the words that a key starts with.
+/// Returns a file's text, in any 8-bit encoding. Programs are left out, since many hold the words that a key starts with.
 fn text_of(bytes: &[u8]) -> Option<std::borrow::Cow<'_, str>> {
     (!bytes.contains(&0)).then(|| String::from_utf8_lossy(bytes))
 }
 
-/// In PEM, in PEM within base64, in DER, or as `age` writes one.
+/// Whether the bytes hold a private key in PEM, in PEM within base64, in DER, or in the form of `age`.
 pub fn holds_private_key(bytes: &[u8]) -> bool {
     let Some(text) = text_of(bytes) else {
         return is_der_key(bytes);
@@ -111,7 +111,7 @@ fn is_der_key(bytes: &[u8]) -> bool {
     matches!(fields, [0x02, 0x01, 0 | 1, 0x02 | 0x04 | 0x30, ..])
 }
 
-/// A registry's login, as docker's `config.json` or containerd's `hosts.toml` has it, or a URL's password.
+/// Whether a file holds a registry's login, as docker's `config.json` or containerd's `hosts.toml` does, or a URL's password.
 pub fn holds_login(bytes: &[u8]) -> bool {
     let Some(text) = text_of(bytes) else {
         return false;

@@ -4,7 +4,7 @@ use std::ops::{Deref, Range};
 
 use super::redact::{Redactor, possible_roots, redact, star};
 
-/// A stretch of one of the [`Sources`].
+/// A range of bytes in one of the [`Sources`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Span {
     pub source: usize,
@@ -89,7 +89,7 @@ impl Source {
     }
 }
 
-/// A place as an editor counts it: from 1.
+/// A position in a file. Lines and columns count from 1, as in an editor.
 #[derive(Debug, serde::Serialize)]
 pub struct Place {
     pub file: String,
@@ -140,7 +140,7 @@ impl Sources {
         source.secrets = secrets;
     }
 
-    /// Knows the secrets that stand at these places.
+    /// Returns a redactor for the secrets at these places.
     pub(super) fn redactor(&self, origins: &[Origin]) -> Redactor {
         let mut redactor = Redactor::default();
         for span in origins.iter().filter_map(|origin| origin.span()) {

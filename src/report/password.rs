@@ -42,7 +42,7 @@ pub(super) fn likely_logins(text: &str) -> Vec<Range<usize>> {
     logins
 }
 
-/// For a text that is meant as one URL, with or without a scheme.
+/// Finds the password in a text that is meant as one URL, with or without a scheme.
 pub fn password_of_url(url: &str) -> Option<Range<usize>> {
     let scheme = url
         .split_once("://")

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::detect::{key_bodies, long_words};
 use super::password::{likely_logins, url_passwords};
 
-/// What stands for a value that is not shown at all.
+/// This text replaces a value that is not shown at all.
 pub const HIDDEN: &str = "(hidden)";
 
 /// Stars out the passwords of URLs, and private keys.
@@ -17,12 +17,12 @@ pub fn redact(text: &str) -> String {
     shown
 }
 
-/// What [`redact`] stars out.
+/// Returns the ranges that [`redact`] stars out.
 pub fn hidden_ranges(text: &str) -> Vec<Range<usize>> {
     [login_ranges(text), key_bodies(text)].concat()
 }
 
-/// The passwords and tokens of URLs.
+/// Returns the ranges of the passwords and tokens in URLs.
 pub fn login_ranges(text: &str) -> Vec<Range<usize>> {
     [url_passwords(text), likely_logins(text)].concat()
 }

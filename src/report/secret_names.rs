@@ -34,8 +34,8 @@ pub fn has_any(words: &[String], list: &str) -> bool {
 
 pub fn is_name_of_a_secret(name: &str) -> bool {
     // An annotation's prefix names a product.
-    let own = name.rsplit('/').next().unwrap_or(name);
-    let mut words = words(own);
+    let unprefixed = name.rsplit('/').next().unwrap_or(name);
+    let mut words = words(unprefixed);
     // As in `tokenB64`, `SECRET_KEY_BASE` and `secretValue`.
     words.pop_if(|word| is_among(word, "b base value"));
     let (Some(last), joined) = (words.last(), words.concat()) else {

@@ -5,8 +5,9 @@ use std::collections::BTreeSet;
 use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use serde_json::Value as Json;
 
+use super::detect::names_a_secret;
 use super::redact::star;
-use super::{fold, names_a_secret};
+use super::spelling::fold;
 
 /// Whether a password or a token is given, as opposed to the name of a Secret that holds one.
 pub fn gives_a_secret(values: &Json) -> bool {
@@ -41,12 +42,12 @@ pub fn is_secret_field(name: &str) -> bool {
     is_secret && !is_reference
 }
 
-/// Calls `take` with each text and number, and the name that it goes by.
+/// Calls `take` with each string and number, and with its field's name.
 fn visit(value: &Json, name: &str, take: &mut impl FnMut(&str, &str)) {
     match value {
         Json::Object(fields) => {
             for (key, field) in fields {
-                // A container's `env` gives the name and the value apart.
+                // A container's `env` has the name and the value in separate fields.
                 let variable = value["name"].as_str().filter(|_| key == "value");
                 visit(field, variable.unwrap_or(key), take);
             }
@@ -98,7 +99,7 @@ fn spellings(text: &str, is_secret: bool) -> Vec<String> {
         format!("{}...", &text[..text.floor_char_boundary(QUOTED)]),
     ];
     all.extend(text.lines().map(|line| line.trim().to_owned()));
-    // An escape or a parser may break a value at any sign. Plain words of a longer text are also Helm's own.
+    // An escape or a parser may split a value at any punctuation. Plain words of a longer text stay, since Helm's messages use them too.
     let words = text.split(|letter: char| !letter.is_alphanumeric());
     let is_prose = |word: &str| text.contains(' ') && word.chars().all(char::is_lowercase);
     let telling = words.filter(|word| word.len() >= 3 && (is_secret || !is_prose(word)));

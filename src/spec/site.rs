@@ -43,7 +43,7 @@ fn objection(path: &[&str], is_table: bool, image: &Image<'_>) -> Option<Invalid
     let (key, appliance) = (dotted(path), image.appliance);
     let reason = match path {
         ["files", file] if image.files.iter().any(|own| overlap(file, own)) => {
-            Some("it would take the place of a part of the image")
+            Some("it would replace a file of the image")
         }
         ["files", file] if overlap(file, &appliance.inbox) => Some("the inbox is there"),
         ["nodes", name] if **name != *appliance.node || !is_table => {

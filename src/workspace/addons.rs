@@ -83,7 +83,7 @@ impl Addon {
         let (spec, path) = (&project.spec, self.path(project));
         let edited = self.imported_by(project).with_context(|| {
             format!(
-                "cannot add an import to {}, so mend it first",
+                "cannot add an import to {}, so correct it first",
                 spec.display()
             )
         })?;

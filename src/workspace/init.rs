@@ -25,12 +25,13 @@ pub struct InitOptions {
     pub secret_out: Option<PathBuf>,
 }
 
-/// Gives one or more specs what they lack. A secret that the user names serves them all.
+/// One run of `init`, on one or more specs. If the user names a secret, they all share it.
 pub struct InitRun {
     template: Option<String>,
     addons: Vec<String>,
     secret: SecretSource,
     conflicts: Conflicts,
+    has_one_spec: bool,
 }
 
 impl InitRun {
@@ -46,6 +47,7 @@ impl InitRun {
         };
         Self {
             conflicts: Conflicts::among(specs, &intent),
+            has_one_spec: specs.len() == 1,
             template: options.template,
             addons: options.addons,
             secret,
@@ -54,13 +56,14 @@ impl InitRun {
 
     pub fn init(&self, spec: &SpecOptions, observer: &dyn Observer) -> Result<Initialised> {
         self.conflicts.refuse(spec)?;
-        init(
-            spec,
-            self.template.as_deref(),
-            &self.addons,
-            &self.secret,
-            observer,
-        )
+        let template = self.template.as_deref();
+        let mut initialised = init(spec, template, &self.addons, &self.secret, observer)?;
+        if self.has_one_spec {
+            // A spec with mistakes may name downloads too, and a needless `fetch` does no harm.
+            let names_downloads = || Loaded::read(spec, Audience::Review)?.names_downloads();
+            initialised.needs_fetch = names_downloads().unwrap_or(true);
+        }
+        Ok(initialised)
     }
 }
 
@@ -69,10 +72,10 @@ pub struct Initialised {
     pub written: Vec<String>,
     #[serde(skip)]
     pub spec: PathBuf,
-    /// An add-on, or the template that was written, names downloads.
+    /// The spec names downloads, so `fetch` must run before `build`. This is not worked out for one of several specs.
     #[serde(skip)]
     pub needs_fetch: bool,
-    /// That template's result goes into a machine image.
+    /// The result goes into a machine image, so it is built with `--public`.
     #[serde(skip)]
     pub is_baked: bool,
 }
@@ -108,12 +111,13 @@ fn init(
     }
 
     let place = secret.place(&project);
-    // The faults of a spec that has its lock are for `check` to tell.
+    // A spec that has its lock may have mistakes here. `check` reports those.
     let loaded = Loaded::read(spec, Audience::Private);
-    // Its request needs the secret that is made here.
+    // The request for such a certificate needs the secret that is made here.
     let awaits_certificate = loaded
         .as_ref()
         .is_ok_and(|loaded| loaded.cluster.pki.awaits_certificate());
+    let is_appliance = (loaded.as_ref()).is_ok_and(|loaded| loaded.cluster.appliance.is_some());
     let secret_files = loaded.map_or(Vec::new(), |loaded| loaded.secret_files);
     if let Some(lock) = project.read_lock()? {
         ensure!(
@@ -144,8 +148,8 @@ fn init(
     Ok(Initialised {
         written: written.collect(),
         spec: project.spec,
-        needs_fetch: !addons.is_empty() || (is_new && templates::needs_fetch(template)),
-        is_baked: is_new && templates::is_baked(template),
+        needs_fetch: false,
+        is_baked: is_appliance || (is_new && templates::is_baked(template)),
     })
 }
 
@@ -165,7 +169,7 @@ fn checked_lock(spec: &SpecOptions, root: RootId, observer: &dyn Observer) -> Re
 
 #[derive(Serialize)]
 pub struct Recovered {
-    /// The lock.
+    /// The path of the lock.
     pub written: [String; 1],
     pub revision: u32,
 }

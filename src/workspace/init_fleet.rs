@@ -15,9 +15,6 @@ pub struct InitialisedFleet {
     pub written: Vec<String>,
     #[serde(skip)]
     pub folder: PathBuf,
-    /// It serves all the sites.
-    #[serde(skip)]
-    pub secret_file: Option<PathBuf>,
 }
 
 pub fn init_fleet(
@@ -51,7 +48,6 @@ pub fn init_fleet(
     let ignored = gitignore::ignore_in_sites(project.folder())?;
     written.extend(ignored.map(|path| path.display().to_string()));
 
-    let secret_file = options.secret_out.clone().or(options.secret_file.clone());
     let spec_at = |path| SpecOptions {
         path,
         set: top.set.clone(),
@@ -62,9 +58,5 @@ pub fn init_fleet(
     for spec in &specs {
         written.extend(run.init(spec, observer)?.written);
     }
-    Ok(InitialisedFleet {
-        written,
-        folder,
-        secret_file,
-    })
+    Ok(InitialisedFleet { written, folder })
 }

@@ -7,6 +7,7 @@ use anyhow::Result;
 
 use crate::compile::Observer;
 use crate::pki::seal::Identities;
+use crate::report::shell_argument;
 use crate::store::{Lock, Project, SecretPlace, Secrets};
 use crate::sys::memo::Outcomes;
 
@@ -79,6 +80,7 @@ impl SecretSource {
 
 pub(super) fn warn_if_readable(place: &SecretPlace, observer: &dyn Observer) {
     if place.others_can_read() {
-        observer.warning(&format!("others can read {place}: run `chmod 600` on it"));
+        let path = shell_argument(place.to_string());
+        observer.warning(&format!("others can read {place}: run `chmod 600 {path}`"));
     }
 }

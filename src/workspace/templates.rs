@@ -14,8 +14,6 @@ struct Template {
     spec: &'static str,
     /// The names and texts of the files beside the spec.
     others: &'static [(&'static str, &'static str)],
-    /// Its spec names downloads, so `fetch` must run before `build`.
-    needs_fetch: bool,
     /// Its result goes into a machine image, so it is built with `--public`.
     is_baked: bool,
 }
@@ -27,13 +25,6 @@ impl Template {
             ..self
         }
     }
-
-    const fn with_downloads(self) -> Self {
-        Self {
-            needs_fetch: true,
-            ..self
-        }
-    }
 }
 
 macro_rules! template {
@@ -42,25 +33,22 @@ macro_rules! template {
             name: $name,
             spec: include_str!(concat!("../../bundles/", $name, "/cluster.toml")),
             others: &[$(($file, include_str!(concat!("../../bundles/", $name, "/", $file)))),*],
-            needs_fetch: false,
             is_baked: false,
         }
     };
 }
 
-const PACKER: Template = template!("packer", "image.pkr.hcl")
-    .with_downloads()
-    .baked();
+const PACKER: Template = template!("packer", "image.pkr.hcl").baked();
 
 const TEMPLATES: &[Template] = &[
     template!("single-node"),
-    template!("ha").with_downloads(),
-    template!("airgap").with_downloads(),
-    template!("cilium").with_downloads(),
+    template!("ha"),
+    template!("airgap"),
+    template!("cilium"),
     template!("openstack", "cloud.conf"),
     Template {
         others: PACKER.others,
-        ..template!("edge").baked()
+        ..template!("edge")
     },
     PACKER,
 ];
@@ -93,7 +81,7 @@ pub fn template_names() -> impl Iterator<Item = &'static str> {
     single.chain([FLEET])
 }
 
-/// That template is a folder of spec folders.
+/// Whether this is the one template that writes a folder of spec folders.
 pub fn is_fleet(name: &str) -> bool {
     name.eq_ignore_ascii_case(FLEET)
 }
@@ -108,15 +96,11 @@ fn find(name: &str) -> Option<&'static Template> {
         .find(|template| template.name.eq_ignore_ascii_case(name))
 }
 
-pub fn needs_fetch(name: &str) -> bool {
-    find(name).is_some_and(|template| template.needs_fetch)
-}
-
 pub fn is_baked(name: &str) -> bool {
     find(name).is_some_and(|template| template.is_baked)
 }
 
-/// Writes the files that do not exist yet, and returns their paths. A fleet's site goes by its folder's name.
+/// Writes the files that do not exist yet, and returns their paths. The folder's name chooses a fleet's site.
 pub fn write(project: &Project, name: &str) -> Result<Vec<PathBuf>> {
     let (mut written, spec) = if is_fleet(name) {
         let mut sites = FLEET_SITES.iter();
@@ -131,7 +115,7 @@ pub fn write(project: &Project, name: &str) -> Result<Vec<PathBuf>> {
     Ok(written)
 }
 
-/// The same for what a fleet's sites share.
+/// Writes those of a fleet's shared files that do not exist yet, and returns their paths.
 pub fn write_shared(folder: &Path) -> Result<Vec<PathBuf>> {
     fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
     write_with_schema(folder, &FLEET_FILES)

@@ -313,7 +313,7 @@ fn the_base_needs_a_kubebale_that_runs_there_and_reads_the_spec() {
     };
     let own = if other == "arm64" { "amd64" } else { "arm64" };
     with(own, "99.0.0").refused("wrong architecture");
-    with(other, "").refused("no kubebale that can read");
+    with(other, "").refused("not a kubebale that can read");
     with(other, "0.1.0").refused("this is kubebale 0.1.0");
     with(other, "99.0.0").ok();
     let named = format!("--set payload.binaries.kubebale={KUBEBALE}");

@@ -91,25 +91,25 @@ fn a_site_sets_nothing_else() {
             "files.'/etc/a' = {content = 's3cr3t', base = true}",
             "cannot set",
         ),
-        ("files.'/etc/part'.content = 'a'", "part of the image"),
-        ("files.'/etc/part/a'.content = 'a'", "part of the image"),
+        ("files.'/etc/part'.content = 'a'", "file of the image"),
+        ("files.'/etc/part/a'.content = 'a'", "file of the image"),
         (
             "files.'/usr/local/bin/kubebale'.content = 'a'",
-            "part of the image",
+            "file of the image",
         ),
         (
             "files.'/usr/local/sbin/kubebale'.content = 'a'",
-            "part of the image",
+            "file of the image",
         ),
         (
             "files.'/usr/local/bin/ctr'.content = 'a'",
-            "part of the image",
+            "file of the image",
         ),
         (
             "files.'/opt/cni/bin/tuning'.content = 'a'",
-            "part of the image",
+            "file of the image",
         ),
-        ("files.'/etc/containerd'.content = 'a'", "part of the image"),
+        ("files.'/etc/containerd'.content = 'a'", "file of the image"),
         ("files.'/srv/inbox/a'.content = 'a'", "the inbox"),
         (
             "files.'/etc/kubebale/appliance/allowed_signers'.content = 'a'",

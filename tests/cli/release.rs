@@ -121,7 +121,7 @@ fn a_signature_fits_one_namespace_and_one_text() {
     let said = project
         .write("result/SHA256SUMS", edited)
         .run(VERIFY)
-        .refused("does not fit");
+        .refused("does not match");
     assert!(said.contains("does not cover index.json"), "{said}");
     project.write(
         "result/SHA256SUMS",

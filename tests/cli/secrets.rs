@@ -68,12 +68,9 @@ fn secrets(project: &Project) -> [String; 5] {
 /// The commands that `--help` lists.
 fn commands() -> Vec<String> {
     let help = Project::empty().run("--help").ok();
-    let lines = help.lines().skip_while(|line| *line != "Commands:").skip(1);
-    let names = lines.map_while(|line| line.strip_prefix("  ")?.split(' ').next());
-    names
-        .filter(|name| !["", "help"].contains(name))
-        .map(str::to_owned)
-        .collect()
+    let lines = help.lines().take_while(|line| *line != "Options:");
+    let names = lines.filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
+    names.map(str::to_owned).collect()
 }
 
 #[test]

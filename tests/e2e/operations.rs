@@ -20,7 +20,7 @@ pub fn lose_the_quorum(fleet: &Fleet, prefix: &'static str, cuts_power: bool) {
         fleet.power_on(CP_2);
     }
 
-    let refused = fleet.deploy_fails("result", "", "`kubebale restore --from-node cp-2`");
+    let refused = fleet.deploy_fails("result", "", "`kubebale restore --from-node cp-2");
     assert_eq!(refused.0["steps"], serde_json::json!([]));
     let flags = format!("--out {prefix}.backup");
     let backup = fleet.run("backup", "result", &flags);

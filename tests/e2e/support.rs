@@ -44,7 +44,7 @@ fn a_node_without_a_result_gathers_itself_and_hides_what_its_api_server_lists() 
     let lock = "mkdir /run/kubebale-deploy; echo -n alice > /run/kubebale-deploy/holder; exec 8< /run/kubebale-deploy; flock 8";
     let said = sandbox.sh(&format!("{lock}; {gather}")).ok();
     assert!(
-        said.contains("holds its lock") && said.contains("alice"),
+        said.contains("holds this host's lock") && said.contains("alice"),
         "{said}"
     );
     let up = bundle();

@@ -47,7 +47,7 @@ pub fn program(payload: &Payloads, checker: &Checker<'_>) {
             Some(theirs) => format!(
                 "this is kubebale {theirs}, which may not read the spec that this build bakes"
             ),
-            None => "this is no kubebale that can read the spec that this build bakes".to_owned(),
+            None => "this program is not a kubebale that can read this appliance's spec".to_owned(),
         };
         let fix = format!(
             "name a kubebale of version {} or later; without this key, the base gets the one that builds it",

@@ -10,7 +10,8 @@ use crate::spec::{ApiAccess, Cni};
 
 pub fn duplicate_address(_: &Plan<'_>, checker: &Checker<'_>) {
     let mut owners = BTreeMap::new();
-    for (machine, node) in checker.cluster.nodes() {
+    // Every automatic address has the same stand-in, and a rule of its own.
+    for (machine, node) in checker.cluster.nodes().filter(|(_, node)| !node.automatic) {
         for address in node.addresses.iter() {
             if let Some((other, origin)) = owners.insert(*address, (&machine.name, address.origin))
             {
@@ -191,7 +192,7 @@ pub fn pool_label(plan: &MachinePlan<'_>, checker: &Checker<'_>) {
         .iter()
         .filter(|(key, _)| plan.machine.pool().is_some() && !kubelet_may_set(key))
     {
-        let fix = "a pool's nodes have no names for the control plane to label: use a key in your own domain";
+        let fix = "a pool's kubelets label themselves, and may not set this key: use a key in your own domain";
         checker.report(
             &[value.origin],
             format!("a kubelet may not give itself the label {key}"),

@@ -34,7 +34,9 @@ impl RawFlags<'_> {
         let text: Option<&str> = value.as_ref().map(|value| &value[..]);
         // The programs take an empty value for none.
         if origin.span().is_some() && !fits(text.filter(|text| !text.is_empty())) {
-            let message = format!("the certificates and kubeconfigs do not fit this --{flag}");
+            let message = format!(
+                "this --{flag} contradicts the certificates and kubeconfigs that kubebale writes"
+            );
             self.checker
                 .report(&[origin], message, format!("set {instead} instead"));
         }

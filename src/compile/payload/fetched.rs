@@ -38,7 +38,7 @@ impl Gatherer<'_> {
             }
         };
         let fix = "run `kubebale fetch` on a connected machine and bring its cache, or name a local file in the spec. \
-                   `payload.exclude-images` takes an image that no node runs";
+                   If no node runs an image, list it in `payload.exclude-images`";
         let lacks = |error| {
             Invalid::new(
                 format!(

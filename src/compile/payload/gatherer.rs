@@ -46,7 +46,7 @@ impl Gatherer<'_> {
                 }
                 Some(Err(_)) if place == THIS_PROGRAM => {
                     let problem = format!(
-                        "the base lacks a kubebale for {arch}, and the one that is running cannot serve"
+                        "the base lacks a kubebale for {arch}, and this machine's own program cannot be used there"
                     );
                     let fix = format!(
                         "add `kubebale = \"PATH\"` to [payload.binaries], with a path or a URL of one for Linux on {arch}"

@@ -97,7 +97,7 @@ impl Payloads {
             observer.warning("the base gets this kubebale, which is not static: unless the image has this machine's C library or a later one, name a static kubebale in [payload.binaries]");
         }
         for image in &self.omitted {
-            observer.warning(&format!("arguments, an environment or settings name {image}, which the bundle lacks: if the cluster runs it, add it to [payload.images]"));
+            observer.warning(&format!("{image} is mentioned in a pod's arguments, environment or settings, and the bundle lacks it: if the cluster runs it, add it to [payload.images]"));
         }
         for operator in &self.operators {
             observer.warning(&operator.warning());

@@ -13,7 +13,9 @@ pub fn gather(root: &Path, order: &GatherOptions, now: Timestamp) -> Result<Gath
     let holder = (root == Path::new("/")).then(lock::holder).flatten();
     let mut gathered = support::gather(root, order, now)?;
     if let Some(holder) = holder {
-        let note = format!("a run holds its lock and may be changing it, started by {holder}");
+        let note = format!(
+            "a command that {holder} started holds this host's lock, and may be changing the host"
+        );
         gathered.notes.insert(0, note);
     }
     Ok(gathered)

@@ -55,7 +55,7 @@ impl<'a> Reader<'a> {
         if let Some(minor) = backup.snapshot.minor {
             ensure!(
                 minor <= self.etcd.minor && self.etcd.minor - minor <= 1,
-                "its data is of etcd 3.{minor}, which the result's etcd {} cannot take: use a result with etcd 3.{minor}",
+                "its data is of etcd 3.{minor}, which the result's etcd {} cannot read: use a result with etcd 3.{minor}",
                 self.etcd
             );
         }
@@ -77,7 +77,8 @@ impl<'a> Reader<'a> {
 
     fn check_key(&self, backup: &Backup, resource: Option<&str>, key: &str) -> Result<()> {
         let what = resource.unwrap_or("objects");
-        let fix = "use a result that has the keys of the backup's time";
+        let fix =
+            "use a result with the encryption keys that the cluster had when the backup was made";
         let covering = self
             .keys
             .0

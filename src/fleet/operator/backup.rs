@@ -141,7 +141,12 @@ impl SnapshotSource<'_> {
             }
         });
         let fullest = ranked(survivors.collect(), |it| &it.0).into_iter().next();
-        let failures = || format!("no member gives a snapshot:\n{}", failures.join("\n"));
+        let failures = || {
+            format!(
+                "no etcd member could give a snapshot:\n{}",
+                failures.join("\n")
+            )
+        };
         let (data, server, manifest, data_dir) = fullest.with_context(failures)?;
         ensure!(
             !replaces || 2 * unseen <= servers.len(),

@@ -188,8 +188,9 @@ impl Deployed {
                     .push(format!("the objects cannot be planned: {why}"));
             }
             _ if self.stage == Stage::Ended && fleet.set_waits && inventory.set.is_pending() => {
-                self.notes
-                    .push("the new set waits until every node is upgraded".into());
+                self.notes.push(
+                    "the cluster's objects are updated only once every node is upgraded".into(),
+                );
             }
             Ok(plan) if self.stage != Stage::Ended => self.notes.extend(plan.refusals.clone()),
             _ => {}

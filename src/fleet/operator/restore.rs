@@ -289,7 +289,7 @@ fn failure(run: &Run<'_>) -> anyhow::Error {
     let how_far = if any(StepKind::AwaitWell) {
         "the data is restored, but not all is well"
     } else if fleet.has_stopped() || (any(StepKind::Halt) && !any(StepKind::RestartKubelet)) {
-        "the control plane may be stopped: mend this, and run restore again"
+        "the control plane may be stopped: fix this, and run restore again"
     } else if any(StepKind::Halt) {
         "no data was replaced, and the members start again"
     } else {

@@ -187,7 +187,7 @@ impl Step {
             Self::AwaitEarlier => "waiting for an earlier switch to end",
             Self::Hold => "keeping its archive for the next OS image",
             Self::Install(_) => "installing",
-            Self::Mend(_) => "it is down, and gets its change with no way back",
+            Self::Mend(_) => "it is down, so it gets its change without an automatic rollback",
             Self::TakeBack => "going back",
             Self::Join(_) => "joining etcd",
             Self::RemoveMember(_) => "taking a member out of etcd",

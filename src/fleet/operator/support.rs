@@ -96,7 +96,7 @@ pub fn support_bundle(options: &SupportOptions, operator: &dyn Operator) -> Resu
         let errors =
             (hosts.iter()).flat_map(|it| Some(format!("{}: {}", it.name, it.error.as_ref()?)));
         bail!(
-            "no host gives anything:\n{}",
+            "nothing could be gathered from any host:\n{}",
             Vec::from_iter(errors).join("\n")
         );
     }
@@ -281,8 +281,7 @@ fn assemble(
             is_plain(&it.path)
         });
         if !knows_secrets {
-            let why =
-                "neither their host nor an API server tells which Secrets their pods were given";
+            let why = "neither their host nor an API server could say which Secrets their pods were given";
             leave_out(&mut files, why, &|file| !file.needs_cluster_secrets);
         }
         for file in &mut files {

@@ -208,5 +208,5 @@ fn switch(
     switch.restarts.is_queued = true;
     let switched = lock.carry_out_bare(switch);
     switched
-        .context("the switch is unfinished, so the kubelet does not start: mend that, and reboot")
+        .context("the switch is unfinished, so the kubelet does not start: fix that, and reboot")
 }

@@ -63,7 +63,9 @@ pub fn gather(path: &Path, order: &GatherOptions, now: Timestamp) -> Result<Gath
     let shares = shares(&sizes, order.budget);
     if shares.len() < sizes.len() {
         let count = sizes.len() - shares.len();
-        (gathered.notes).push(format!("{count} file(s) are left out for want of room"));
+        (gathered.notes).push(format!(
+            "{count} file(s) are left out, to stay within --max-size"
+        ));
     }
     let mut shares = shares.into_iter();
     let keys = Scrubber::of_keys(&gathered.known)?;

@@ -217,13 +217,10 @@ fn conform_table(table: &mut Table, shape: Shape, path: &str, folder: &Path, rep
         misspelt.extend(closest(name, names.clone()).and_then(|meant| shape.key(meant)));
         false
     });
-    // The key that was meant is rejected, not absent, so that no rule judges its default.
-    // A required one is also reported as missing.
+    // The key that was meant is rejected, not absent, so that it is not reported as missing and no rule judges its default.
     for meant in misspelt {
-        if !matches!(meant.presence, Presence::Required) {
-            let rejected = Value::new(Data::Rejected, Origin::Rejected);
-            table.entry(meant.name.to_owned()).or_insert(rejected);
-        }
+        let rejected = Value::new(Data::Rejected, Origin::Rejected);
+        table.entry(meant.name.to_owned()).or_insert(rejected);
     }
 }
 
@@ -282,7 +279,12 @@ fn complete_key(table: &mut Table, key: &Key, owner: Origin, path: &str, report:
                 None => return,
             },
             Presence::Required => {
-                let fix = format!("add `{}`, {}. {}", key.name, key.shape.describe(), key.doc);
+                let fix = format!(
+                    "add `{}`, which is {}. {}",
+                    key.name,
+                    key.shape.describe(),
+                    key.doc
+                );
                 report.error(
                     "missing-key",
                     &[owner],

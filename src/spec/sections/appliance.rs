@@ -131,9 +131,9 @@ impl Appliance {
         for other in machines.iter().filter(|it| !std::ptr::eq(*it, node)) {
             at.report.error(
                 "invalid-value",
-                &[other.name.origin, at.key()],
+                &[at.key(), other.name.origin],
                 "an appliance is one control-plane node, with no other node and no pool",
-                "remove this, or take out [appliance]: several machines need one shared secret",
+                "remove the other nodes and pools, or take out [appliance]: several machines need one shared secret",
             );
         }
         let signers = at.get("signers").value();

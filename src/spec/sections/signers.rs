@@ -208,7 +208,10 @@ fn certified(ca: Ca, cert: At<'_>) -> Option<KeySource> {
             other.name(),
             ca.name()
         );
-        let fix = format!("name the answer to `kubebale csr --ca {}`", ca.name());
+        let fix = format!(
+            "name the certificate that your CA issued for the request from `kubebale csr --ca {}`",
+            ca.name()
+        );
         cert.report
             .error("key-mismatch", &[file.origin], message, fix);
         return None;

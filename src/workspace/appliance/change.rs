@@ -166,7 +166,7 @@ impl<'a> Appliance<'a> {
             Ok(backup) => backup,
             Err(error) if is_update && !self.waiver.covers(HazardName::Unfit) => {
                 return Err(error.context(format!(
-                    "nothing was changed, since etcd gives no backup. To go on without one, add --allow {}",
+                    "nothing was changed, since etcd could not be backed up. To go on without one, add --allow {}",
                     HazardName::Unfit
                 )));
             }

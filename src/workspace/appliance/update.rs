@@ -20,6 +20,7 @@ use crate::change::{Hazard, HazardName, Waiver, allow_flags};
 use crate::compile::{Loaded, Observer, SpecOptions};
 use crate::model::{Kind, Release, layout};
 use crate::pki::seal::Identities;
+use crate::report::shell_argument;
 use crate::spec::Audience;
 
 pub struct UpdateOptions {
@@ -51,7 +52,7 @@ pub fn update(options: &UpdateOptions, observer: &dyn Observer) -> Result<Update
     let home = Home::at(&options.root)?;
     ensure!(
         home.is_founded()?,
-        "this is no appliance, or it has not had its first boot: see `kubebale firstboot`. Other nodes take a build by `apply`"
+        "this host is not an appliance, or it has not had its first boot: see `kubebale firstboot`. Other nodes take a build by `apply`"
     );
     let mut appliance = Appliance::open(&options.root, &options.waiver, options.now, observer)?;
     let updates = match &options.release {
@@ -176,9 +177,9 @@ fn try_to_take(
     found.retain(|hazard| !options.waiver.covers(hazard.name));
     if !found.is_empty() {
         let reasons = Vec::from_iter(found.iter().map(Hazard::to_string)).join("\n  ");
-        let flags = allow_flags(&found).join(" ");
+        let (path, flags) = (shell_argument(&source.path), allow_flags(&found).join(" "));
         bail!(
-            "nothing was changed, because of:\n  {reasons}\nIf this is meant, run `kubebale update` on it with {flags}"
+            "nothing was changed, because of:\n  {reasons}\nIf this is meant, run `kubebale update {path} {flags}`"
         );
     }
 
@@ -217,7 +218,7 @@ fn installed_signers(appliance: &Appliance<'_>) -> Result<Signers> {
     let root = &appliance.home.root;
     ensure!(
         root.has(layout::APPLIANCE_SIGNERS),
-        "the installed release names no signers: run `kubebale update` on it with --signers FILE or --unsigned, and set \
+        "the installed release names no signers: give `update` that release with --signers FILE or --unsigned, and set \
          `appliance.signers` in the spec"
     );
     Signers::read(&root.path(layout::APPLIANCE_SIGNERS)?)

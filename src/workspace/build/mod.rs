@@ -84,6 +84,12 @@ pub struct BuildReport {
     /// The folder held all this already, and was only compared.
     #[serde(skip)]
     pub compared: bool,
+    /// No output was left out by `--only`.
+    #[serde(skip)]
+    pub is_whole: bool,
+    /// The hosts get their base with their OS image.
+    #[serde(skip)]
+    pub has_os_base: bool,
 }
 
 fn build(run: &BuildRun, spec: &SpecOptions, observer: &dyn Observer) -> Result<BuildReport> {
@@ -190,6 +196,8 @@ fn build(run: &BuildRun, spec: &SpecOptions, observer: &dyn Observer) -> Result<
         expiries: checked.expiries(),
         findings: checked.warnings().clone(),
         compared: options.compare,
+        is_whole: options.only.is_empty(),
+        has_os_base: loaded.cluster.host.layout.is_usr(),
     })
 }
 

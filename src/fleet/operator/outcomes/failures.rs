@@ -92,7 +92,7 @@ pub(super) fn step_error(step: &Step, failure: Failure) -> StepError {
         }
         (Step::WriteObjects | Step::DeleteObjects, Failure::NoAnswer(words)) => {
             StepError::Final(format!(
-                "{words}. The host undoes the set by itself unless the cluster is well with it: run deploy again"
+                "{words}. The host undoes its changes to the cluster's objects unless the cluster is healthy with them: run deploy again"
             ))
         }
         (_, failure) => StepError::NotYet(failure.to_string()),

@@ -34,7 +34,7 @@ impl Fleet<'_> {
         {
             match &machine.host.look.value {
                 Err(why) => {
-                    let message = format!("{why}. Mend that, or leave it out with --only");
+                    let message = format!("{why}. Fix that, or leave the host out with --only");
                     found.about(machine.name(), HazardName::Unreachable, &message);
                 }
                 Ok(_) if lacks_archives(machine.host) => found.on_host(machine),
@@ -94,7 +94,7 @@ impl Fleet<'_> {
             let message = if machine.host.manifest().is_some() && !is_continued && !is_asking {
                 "it is a node already, and no control-plane host has etcd's data. `kubebale restore` brings the cluster back"
             } else if machine.is_control_plane() && machine.is_unreachable() && marks_more {
-                "it does not answer, and may hold the cluster that these hosts would found anew"
+                "it does not answer, and may hold the cluster's data, in which case these hosts would start a second cluster"
             } else {
                 continue;
             };

@@ -62,7 +62,7 @@ impl<'a> Fleet<'a> {
         let needs_mending = plan.has_obstacles() && self.inventory.excuses.has(Part::Writes);
         if needs_mending && self.set_waits && !self.inventory.has_changed {
             return Err(Next::Fail(
-                "nothing was changed: an upgrade needs a cluster that takes writes, and its set comes last. \
+                "nothing was changed: an upgrade needs a cluster that takes writes, and it changes the cluster's objects only at its end. \
                  First deploy these manifests with the Kubernetes version that the cluster runs"
                     .into(),
             ));

@@ -47,16 +47,16 @@ impl Fleet<'_> {
             .find_map(Machine::etcd_step)
         {
             notes.push(format!(
-                "the new OS image takes etcd from 3.{old} to 3.{new}, which an OS rollback cannot undo once every member has it: run `kubebale backup` first"
+                "the new OS image takes etcd from 3.{old} to 3.{new}, which an OS rollback cannot undo once every member has it: run `kubebale backup --out FILE` first"
             ));
         }
         notes.extend(waiting(&|machine| machine.is_control_plane()).map(|names| {
-            format!("drain and boot into the new OS image, one at a time and only while the others are well: {names}")
+            format!("drain and boot into the new OS image with `kubebale reboot --only NAME`, one at a time and only while the others are well: {names}")
         }));
         let free = waiting(&|machine| !machine.is_control_plane() && !is_early(machine));
         notes.extend(
             free.map(|names| {
-                format!("drain and boot into the new OS image, in any order: {names}")
+                format!("drain and boot into the new OS image with `kubebale reboot --only NAME`, in any order: {names}")
             }),
         );
         let old_servers = listed(self.old_servers.iter().map(String::as_str));
@@ -65,7 +65,7 @@ impl Fleet<'_> {
         }));
         if self.machines.iter().any(Machine::needs_next_image) {
             notes
-                .push("run `deploy` again once they have booted, for the cluster's objects".into());
+                .push("run `kubebale deploy` again once they have booted, to update the cluster's objects".into());
         }
         notes
     }

@@ -57,11 +57,9 @@ impl Fleet<'_> {
             .all(|server| server.name() != name || server.host.serves());
         let is_last =
             serves && !others.is_empty() && !others.iter().any(|other| other.host.serves());
-        self.await_quorum(
-            is_last.then(|| {
-                format!("{name} has the last API server that serves: mend the others first")
-            }),
-        )
+        self.await_quorum(is_last.then(|| {
+            format!("{name} has the last API server that serves: repair the others first")
+        }))
     }
 
     /// Says which voting members are down, apart from those that `is_excused` holds for.

@@ -1,4 +1,4 @@
-//! The secrets that a command line or the environment may hold, rightly or by a slip.
+//! Finds the secrets that a command line or the environment may hold, on purpose or by mistake, so that no message repeats them.
 
 use std::ffi::OsString;
 
@@ -38,7 +38,12 @@ fn has_password(pool_host: &str) -> bool {
     Destination::holds_password(host.map_or(pool_host, |(_, host)| host))
 }
 
-/// What follows a sensitive key, even if its `--set` or its `=` was mistyped.
+/// Whether a `--set` may hold a secret. The keys inside an inline table are not looked at, so any of them may.
+pub fn may_be_secret(assignment: &str) -> bool {
+    secret_value(assignment).is_some() || assignment.contains(['{', '\n'])
+}
+
+/// Returns the value that follows a sensitive key, even if its `--set` or its `=` was mistyped.
 fn secret_value(word: &str) -> Option<&str> {
     let (key, value) = word
         .split_once('=')

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use jiff::Timestamp;
 
+use crate::change::{HazardName, Waiver};
 use crate::compile::SpecOptions;
 use crate::model::parse_time;
 use crate::pki::seal::{Identities, Recipient};
@@ -16,7 +17,7 @@ pub struct SpecArgs {
     /// A spec file, or a folder with a cluster.toml
     #[arg(default_value = ".")]
     pub spec: PathBuf,
-    /// Set a key above every layer, as in cluster.kubernetes=1.34.3
+    /// Override a key of the spec for this run, as in cluster.kubernetes=1.34.3
     #[arg(long, value_name = "KEY=VALUE", value_parser = assignment)]
     pub set: Vec<String>,
     #[command(flatten)]
@@ -38,7 +39,7 @@ pub struct SpecsArgs {
     /// Spec files, or folders with a cluster.toml
     #[arg(value_name = "SPEC", default_value = ".")]
     specs: Vec<PathBuf>,
-    /// Set a key above every layer, as in cluster.kubernetes=1.34.3
+    /// Override a key of the spec for this run, as in cluster.kubernetes=1.34.3
     #[arg(long, value_name = "KEY=VALUE", value_parser = assignment)]
     set: Vec<String>,
     #[command(flatten)]
@@ -46,7 +47,7 @@ pub struct SpecsArgs {
 }
 
 pub struct Specs {
-    /// Each once, however often it was named, and all with one time.
+    /// Each spec is here once, however often it was named. All have the same time.
     pub all: Vec<SpecOptions>,
     /// More than one was named, which decides the form of the report.
     pub are_several: bool,
@@ -97,7 +98,7 @@ impl Clock {
 
 #[derive(clap::Args)]
 pub struct SecretArgs {
-    /// Where the secret is, if not beside the spec; - is standard input
+    /// Read the cluster's secret from this file, and not from beside the spec; - is standard input
     #[arg(
         long,
         value_name = "PATH",
@@ -120,7 +121,7 @@ impl SecretArgs {
 
 #[derive(clap::Args)]
 pub struct IdentityArgs {
-    /// An age identity or an SSH private key, to open what is sealed. Give it once for each
+    /// An age identity or an SSH private key that decrypts sealed files. Repeat it for several
     #[arg(long, value_name = "FILE")]
     identity: Vec<PathBuf>,
 }
@@ -133,13 +134,13 @@ impl IdentityArgs {
 
 #[derive(clap::Args)]
 pub struct RecipientArgs {
-    /// Seal to this age recipient or SSH public key. Give it once for each
+    /// Encrypt to this age recipient or SSH public key. Repeat it for several
     #[arg(long, value_name = "RECIPIENT")]
     to: Vec<String>,
 }
 
 impl RecipientArgs {
-    /// Not by clap, whose refusal would repeat a private key that was given by mistake.
+    /// clap does not parse these, since its error would repeat a private key that was given by mistake.
     pub fn read(&self) -> anyhow::Result<Vec<Recipient>> {
         let parsed: Result<_, _> = self
             .to
@@ -152,7 +153,7 @@ impl RecipientArgs {
 
 #[derive(clap::Args)]
 pub struct CacheArgs {
-    /// Where fetched inputs are kept [default: $XDG_CACHE_HOME/kubebale or ~/.cache/kubebale]
+    /// The folder of `fetch`'s downloads [default: $XDG_CACHE_HOME/kubebale or ~/.cache/kubebale]
     #[arg(
         long,
         value_name = "DIR",
@@ -176,4 +177,53 @@ impl CacheArgs {
                 .or_else(|| Some(shared()?.join("kubebale"))),
         )
     }
+}
+
+#[derive(clap::Args, Clone)]
+pub struct NodeArgs {
+    /// Treat this folder as the node's /, as for a mounted disk. Nothing is restarted
+    #[arg(long, value_name = "DIR", default_value = "/")]
+    pub root: PathBuf,
+    #[command(flatten)]
+    pub clock: Clock,
+}
+
+#[derive(clap::Args)]
+pub struct WaiverArgs {
+    /// Make a dangerous change that was refused. The refusal gives the hazard's name in brackets
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    pub allow: Vec<HazardName>,
+    /// Allow every hazard, except those that lose data
+    #[arg(long)]
+    pub force: bool,
+}
+
+impl WaiverArgs {
+    pub fn waiver(&self) -> Waiver {
+        Waiver {
+            names: self.allow.iter().copied().collect(),
+            is_forced: self.force,
+        }
+    }
+}
+
+pub fn parse_size(text: &str) -> Result<usize, &'static str> {
+    let number = text.trim_end_matches(char::is_alphabetic);
+    let unit = match &*text.trim_start_matches(number).to_ascii_lowercase() {
+        "" | "b" => Some(1),
+        "k" | "ki" | "kib" => Some(1 << 10),
+        "m" | "mi" | "mib" => Some(1 << 20),
+        "g" | "gi" | "gib" => Some(1 << 30),
+        "gb" => Some(1_000_000_000),
+        "kb" => Some(1000),
+        "mb" => Some(1_000_000),
+        _ => None,
+    };
+    let size = number
+        .trim()
+        .parse::<usize>()
+        .ok()
+        .zip(unit)
+        .and_then(|(number, unit)| number.checked_mul(unit));
+    size.ok_or("write a size like 16384, 64KiB or 1MiB")
 }
