@@ -23,12 +23,9 @@ fn set_pool(project: &Project, addresses: &str) {
 fn each_addon_passes_alone_and_with_the_others_on_the_oldest_and_newest_minor() {
     for names in ALL.into_iter().chain([ALL.join(" --addon ").as_str()]) {
         let project = Project::empty();
-        assert!(
-            project
-                .run(&format!("init --addon {names}"))
-                .ok()
-                .contains("kubebale fetch")
-        );
+        let advice = project.run(&format!("init --addon {names}")).ok();
+        let has_chart = names.contains("load-balancer") || names.contains("local-storage");
+        assert_eq!(advice.contains("kubebale fetch"), has_chart, "{advice}");
         set_pool(&project, "10.0.0.240-10.0.0.250");
         for minor in [29, 37] {
             project
