@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use super::{Done, Project};
 
-/// A repository serves the project's folder `served`. Without a Chart.yaml there, it has whichever version is asked for.
+/// A repository serves the project's folder `served`. Without a Chart.yaml there, it has whichever name and version are asked for.
 const MOCK: &str = r#"#!/bin/sh
 set -e
 here=$(dirname "$0")
@@ -17,9 +17,9 @@ case $1 in
   version) cat "$here/version" ;;
   pull)
     served=$here/../served
-    if [ ! -e "$served/Chart.yaml" ] && [ -d "$served/templates" ]; then
+    if [ ! -e "$served/Chart.yaml" ]; then
       served=$(mktemp -d "$here/chart.XXXXXX"); cp -r "$here/../served/." "$served"
-      printf 'name: app\nversion: %s\n' "${4#--version=}" > "$served/Chart.yaml"
+      printf 'name: %s\nversion: %s\n' "$(basename "${7-$5}")" "${4#--version=}" > "$served/Chart.yaml"
     fi
     tar -cf "$3/chart.tgz" --sort=name --mtime=@0 -C "$served" . ;;
   show) cat "$(unpacked "$3")/Chart.yaml" ;;
