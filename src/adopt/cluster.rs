@@ -1,4 +1,4 @@
-//! The cluster as a whole: its name, version, network, keys and images.
+//! Carries over what concerns the whole cluster: its name, version, network, keys and images.
 
 use std::path::Path;
 
@@ -69,7 +69,8 @@ pub fn carry(draft: &mut Draft, config: &mut Fields, pki: &str) -> Result<Facts>
     })
 }
 
-/// kubeadm takes any text as a name. Returns it, if the spec needs another.
+/// Sets the cluster's name. kubeadm takes any text as a name, so this returns the old name if the spec needs a
+/// different one.
 fn name(draft: &mut Draft, config: &mut Fields) -> Option<String> {
     const DEFAULT: &str = "kubernetes";
     let given = config.text("clusterName").unwrap_or(DEFAULT.into());

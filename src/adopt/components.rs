@@ -1,4 +1,4 @@
-//! Each component's arguments, volumes, environment and configuration.
+//! Carries over each component's arguments, volumes, environment and configuration.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -101,7 +101,7 @@ fn etcd(draft: &mut Draft, args: &Arguments) {
     }
 }
 
-/// Returns each volume's path in the container and on the host.
+/// Carries over a component's volumes, and returns each one's path in the container and on the host.
 fn volumes(
     draft: &mut Draft,
     config: &mut Fields,
@@ -272,7 +272,7 @@ pub fn kube_proxy(draft: &mut Draft, config: &mut Fields, init: &mut Fields, clu
     fields(draft, "kube-proxy", config);
 }
 
-/// Upstream's own fields pass through.
+/// Copies the remaining fields of a component's configuration into the spec unchanged.
 fn fields(draft: &mut Draft, table: &str, config: &mut Fields) {
     let Json::Object(rest) = config.rest() else {
         return draft.changes.push(format!(
@@ -280,7 +280,7 @@ fn fields(draft: &mut Draft, table: &str, config: &mut Fields) {
         ));
     };
     for (field, value) in &rest {
-        // These two turn something off when they are empty.
+        // These two fields are kept even when empty, since that turns something off.
         let value = match field.as_str() {
             "resolvConf" | "evictionHard" => value.clone(),
             _ => without_empty_fields(value),
@@ -289,7 +289,7 @@ fn fields(draft: &mut Draft, table: &str, config: &mut Fields) {
     }
 }
 
-/// kubeadm prints the fields that are not set as empty ones, which must not cover kubebale's values.
+/// kubeadm prints unset fields as empty ones, which must not override kubebale's values.
 fn without_empty_fields(json: &Json) -> Json {
     match json {
         Json::String(text) if text.is_empty() => Json::Null,

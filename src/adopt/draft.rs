@@ -1,4 +1,4 @@
-//! The spec as it grows, with the files that it names and the notes that go above it.
+//! The spec while it is being written, with the files that it names and the notes that go above it.
 
 use anyhow::Result;
 use serde_json::Value as Json;
@@ -40,14 +40,14 @@ impl Draft {
         self.set_some(path, Some(values).filter(|values| !values.is_empty()));
     }
 
-    /// Sets a key to the copy of a file.
+    /// Records that a file is to be copied to `name`, and sets a key to that name.
     pub fn copy(&mut self, path: &[&str], source: Source, name: &str) {
         self.set(path, name);
         self.files.push((source, name.into()));
     }
 
     pub fn finish(self) -> Result<Adoption> {
-        // A field's name could otherwise end a comment, or drive the terminal.
+        // A control character in a field's name could end a comment, or drive the terminal.
         let printable = |notes: Vec<String>| -> Vec<String> {
             notes
                 .iter()
@@ -74,7 +74,7 @@ impl Draft {
     }
 }
 
-/// TOML has no null, which to Kubernetes means unset.
+/// Converts JSON to TOML. Nulls are left out, since TOML has none and Kubernetes reads them as unset.
 pub fn to_toml(json: &Json) -> Option<Value> {
     Some(match json {
         Json::Null => return None,

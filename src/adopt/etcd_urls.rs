@@ -12,7 +12,8 @@ use crate::format::yaml::items;
 
 const LOOPBACK: &str = "https://127.0.0.1:2379";
 
-/// kubeadm has the API server dial what etcd advertises. That is kept where the new certificate covers it.
+/// Returns the client URLs that etcd advertises, which kubeadm has the API server dial. They are kept only if the new
+/// certificate covers them.
 pub fn advertised(config: &Fields, node: Option<&OwnNode>) -> Option<String> {
     const FLAG: &str = "advertise-client-urls";
     let args = config.get("etcd.local.extraArgs");
@@ -26,7 +27,7 @@ pub fn advertised(config: &Fields, node: Option<&OwnNode>) -> Option<String> {
     urls.split(',').all(is_covered).then(|| urls.to_owned())
 }
 
-/// Backups and health checks reach a member at the loopback address.
+/// Makes etcd listen on the loopback address too, since backups and health checks reach a member there.
 pub fn keep_loopback(draft: &mut Draft, args: &mut Arguments) {
     let given = args.get_mut("listen-client-urls");
     let Some(urls) = given.and_then(|values| values.last_mut()) else {

@@ -1,4 +1,4 @@
-//! kubeadm's documents, read by taking fields out: whatever remains was not carried over.
+//! Reads kubeadm's documents. Each field is removed as it is read, so whatever remains was not carried over.
 
 use anyhow::{Result, anyhow, bail};
 use serde_json::Value as Json;
@@ -81,7 +81,7 @@ fn parse(text: &str) -> Result<Vec<Json>, String> {
     })
 }
 
-/// Opens lists and ConfigMaps. Returns the documents, and the names of what else the ConfigMaps hold.
+/// Unwraps lists and ConfigMaps. Returns the documents, and the names of what else the ConfigMaps hold.
 fn open(documents: Vec<Json>) -> (Vec<Json>, Vec<String>) {
     let mut objects = Vec::new();
     for mut document in documents {
@@ -107,7 +107,7 @@ fn open(documents: Vec<Json>) -> (Vec<Json>, Vec<String>) {
             all.push(object);
             continue;
         }
-        // Before 1.24 kubeadm kept one for each minor, and an upgrade leaves those behind.
+        // Before 1.24, kubeadm kept a kubelet ConfigMap for each minor, and an upgrade leaves those behind.
         let is_stale = has_current_kubelet && name.starts_with("kubelet-config-1.");
         let (mut held, mut rest) = (Vec::new(), Vec::new());
         for (key, text) in object["data"].as_object().into_iter().flatten() {
@@ -154,7 +154,7 @@ impl Fields {
         Some(value)
     }
 
-    /// To kubeadm, an empty text is an absent one.
+    /// Takes a string. To kubeadm, an empty string is an absent one.
     pub fn text(&mut self, path: &str) -> Option<String> {
         self.take(path, |json| json.as_str().map(str::to_owned))
             .filter(|text| !text.is_empty())
@@ -173,14 +173,14 @@ impl Fields {
             .unwrap_or(&Json::Null)
     }
 
-    /// The paths of a list's items.
+    /// Returns the paths of a list's items.
     pub fn items(&self, path: &str) -> Vec<String> {
         (0..yaml::items(self.get(path)).len())
             .map(|index| format!("{path}.{index}"))
             .collect()
     }
 
-    /// A map, as in v1beta3, or a list of names and values, as in v1beta4.
+    /// Takes a map, as in v1beta3, or a list of names and values, as in v1beta4.
     pub fn pairs(&mut self, path: &str) -> Vec<(String, String)> {
         let map = |json: &Json| -> Option<Vec<_>> {
             json.as_object()?
@@ -206,7 +206,7 @@ impl Fields {
         self.json.take()
     }
 
-    /// The paths of what remains, and never the values: they may be tokens.
+    /// Lists the paths of the remaining fields. It never gives their values, which may be tokens.
     pub fn left_over(&self) -> Vec<String> {
         fn walk(json: &Json, path: String, found: &mut Vec<String>) {
             match json {

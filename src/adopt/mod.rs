@@ -16,20 +16,20 @@ use anyhow::Result;
 use draft::Draft;
 use fields::Documents;
 
-/// What the configuration does not say.
+/// Facts about the old cluster that come from outside its kubeadm configuration.
 #[derive(Default)]
 pub struct Known {
     /// Control-plane nodes that the user names.
     pub nodes: Vec<(String, IpAddr)>,
-    /// `apiserver.crt`, in PEM.
+    /// The text of `apiserver.crt`, in PEM.
     pub api_server_certificate: Option<String>,
-    /// `etcd/peer.crt`, in PEM.
+    /// The text of `etcd/peer.crt`, in PEM.
     pub etcd_peer_certificate: Option<String>,
 }
 
 /// Where a file of the old cluster is.
 pub enum Source {
-    /// Relative to the PKI folder.
+    /// This path is relative to the PKI folder.
     Pki(PathBuf),
     Host(PathBuf),
 }
@@ -66,7 +66,7 @@ impl Adoption {
     }
 }
 
-/// `exists` tells whether a file that the configuration names can be copied.
+/// Translates a kubeadm configuration. `exists` tells whether a file that the configuration names can be copied.
 pub fn translate(
     config_text: &str,
     known: &Known,

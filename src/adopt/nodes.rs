@@ -1,4 +1,5 @@
-//! The control-plane nodes: the one that the configuration or the PKI describes, and those that the user names.
+//! Carries over the control-plane nodes: the one that the configuration or the PKI describes, and those that the user
+//! names.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
@@ -13,7 +14,7 @@ use super::fields::Fields;
 use crate::format::yaml;
 use crate::pki::Certificate;
 
-/// What `kubeadm config print init-defaults` has in place of the node's address and name.
+/// `kubeadm config print init-defaults` prints these in place of the node's address and name.
 const PLACEHOLDER_ADDRESS: Ipv4Addr = Ipv4Addr::new(1, 2, 3, 4);
 const PLACEHOLDER_NAME: &str = "node";
 
@@ -24,7 +25,7 @@ pub struct OwnNode {
 }
 
 impl OwnNode {
-    /// Moves the arguments that bind or advertise this node's address to its overlay: they fit no other node.
+    /// Moves the arguments that bind or advertise this node's address into its overlay, since they fit no other node.
     pub fn take_own_arguments(&self, draft: &mut Draft, table: &str, args: &mut Arguments) {
         let is_own = |item: &str| address_in(item).is_some_and(|own| self.addresses.contains(&own));
         let (own, shared) = std::mem::take(args)
@@ -51,7 +52,7 @@ fn set_own_arguments(draft: &mut Draft, node: &str, table: &str, args: Arguments
     }
 }
 
-/// An address by itself, or as the host of a URL.
+/// Parses an address that stands by itself, or as the host of a URL.
 pub fn address_in(text: &str) -> Option<IpAddr> {
     let url = url::Url::parse(text.trim()).ok();
     let host = url.as_ref().and_then(url::Url::host_str).unwrap_or(text);
@@ -90,7 +91,7 @@ pub fn carry(
     if let Some((name, address)) = name.clone().zip(address) {
         let own = nodes.entry(name).or_default();
         add_family(own, address);
-        // The first is the one that the API server advertises.
+        // The API server advertises a node's first address.
         own.sort_by_key(|own| own.is_ipv4() != address.is_ipv4());
     }
     if nodes.is_empty() {
@@ -139,7 +140,7 @@ pub fn carry(
     Ok(own.map(|(name, addresses)| OwnNode { name, addresses }))
 }
 
-/// A node has at most one address of each family. Returns whether this one was added.
+/// Adds an address unless the node has one of that IP family already. Returns whether it was added.
 fn add_family(addresses: &mut Vec<IpAddr>, address: IpAddr) -> bool {
     let is_new = addresses
         .iter()
@@ -177,7 +178,7 @@ fn registration(draft: &mut Draft, init: &mut Fields, name: &str, addresses: &mu
         draft.set(&["nodes", name, "schedulable"], default.count() == 0);
         draft.set_list(&["nodes", name, "taints"], taints);
     }
-    // They are this node's alone: `node-ip` or `provider-id` would be wrong on any other.
+    // These arguments apply to this node alone, since `node-ip` or `provider-id` would be wrong on any other.
     let mut args = arguments(init, "nodeRegistration.kubeletExtraArgs");
     // kubeadm knows a dual-stack node's second address only from this flag.
     let node_ip = args.get("node-ip").and_then(|values| values.last());
@@ -198,7 +199,7 @@ fn registration(draft: &mut Draft, init: &mut Fields, name: &str, addresses: &mu
     set_own_arguments(draft, name, "kubelet", args);
 }
 
-/// The name and address that kubeadm put into this node's certificates.
+/// Returns the name and address that kubeadm put into this node's certificates.
 fn certified(known: &Known, cluster: &Fields) -> (Option<String>, Option<IpAddr>) {
     let read = |pem: &Option<String>| {
         Certificate::all_from_pem(pem.as_ref()?)

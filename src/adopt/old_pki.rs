@@ -1,10 +1,10 @@
-//! Arguments that name a file in a `certificatesDir` other than kubebale's.
+//! Handles the arguments that name a file in a `certificatesDir` other than kubebale's.
 
 use super::components::Arguments;
 use super::draft::Draft;
 use crate::model::{below, layout};
 
-/// The files that kubebale writes under kubeadm's names, for the pod of that table.
+/// Lists the files that kubebale writes under kubeadm's names for the component of this table.
 fn carried(table: &str) -> &'static [&'static str] {
     match table {
         "etcd" => &["etcd/ca.crt"],

@@ -7,7 +7,7 @@ use crate::format::yaml;
 use crate::pki::Certificate;
 
 impl Bundle {
-    /// Those in PEM and those embedded in kubeconfigs, each with its file's path, in path order.
+    /// Returns the certificates in PEM files and in kubeconfigs, each with its file's path, in path order.
     pub fn certificates(&self) -> Vec<(String, Certificate)> {
         let mut all = Vec::new();
         for (path, bytes) in &self.files {
@@ -25,7 +25,7 @@ pub fn certificates_in(text: &str) -> Vec<Certificate> {
     found
 }
 
-/// Block by block, so that one damaged block does not hide the others.
+/// Parses block by block, so that one damaged block does not hide the others.
 fn in_pem(text: &str) -> Vec<Certificate> {
     let parse = |rest: &str| {
         let body: String = rest.split_once("-----END")?.0.split_whitespace().collect();

@@ -15,14 +15,14 @@ use crate::sys::{disk, staging};
 
 pub struct ExportOptions {
     pub result: PathBuf,
-    /// `node` or `pool`.
+    /// The kind of output, which is `node` or `pool`.
     pub kind: &'static str,
     pub name: String,
     pub format: UserDataFormat,
     pub max_size: Option<usize>,
     pub out: Option<PathBuf>,
     pub identities: Identities,
-    /// It decides only whether the export is refused.
+    /// The time decides only whether the export is refused, and changes no byte of it.
     pub now: Timestamp,
 }
 
@@ -51,9 +51,9 @@ pub struct Exported {
 #[serde(rename_all = "kebab-case")]
 pub enum Delivery {
     UserData(String),
-    /// The path that it was written to.
+    /// The path of the file that was written.
     File(String),
-    /// The seed's path.
+    /// The path of the seed folder that was written.
     Folder(String),
 }
 
@@ -64,7 +64,7 @@ pub fn export(options: &ExportOptions) -> Result<Exported> {
         bail!("this user data could join no node. {}", fault.message);
     }
     let is_seed = matches!(options.format, UserDataFormat::NoCloud);
-    // A seed is on a disk, where no platform limits it.
+    // A seed lies on a disk, where no cloud platform limits its size.
     let max_size = (options.max_size).or((!is_seed).then(|| default_limit(&bundle)));
     let data = match options.format {
         UserDataFormat::CloudInit | UserDataFormat::NoCloud => user_data::cloud_init(&bundle)?,
@@ -102,7 +102,7 @@ pub fn export(options: &ExportOptions) -> Result<Exported> {
 }
 
 fn default_limit(bundle: &Bundle) -> usize {
-    // OpenStack takes 65,535 bytes after base64, which makes four of each three.
+    // OpenStack takes 65,535 bytes after base64, which turns every three bytes into four.
     const OPENSTACK: usize = 65_535 / 4 * 3;
     let openstack_only = layout::SHORT_HOSTNAME_DROP_IN.trim_start_matches('/');
     match bundle.manifest.role {

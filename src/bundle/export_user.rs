@@ -1,4 +1,4 @@
-//! `export --user`: one user's kubeconfig out of the admin archive, which holds everyone's.
+//! `export --user`: takes one user's kubeconfig out of the admin archive, which holds everyone's.
 
 use std::path::Path;
 
@@ -19,7 +19,7 @@ pub struct UserExport<'a> {
     pub name: &'a str,
     pub out: Option<&'a Path>,
     pub identities: Identities,
-    /// It decides only whether the export is refused.
+    /// The time decides only whether the export is refused, and changes no byte of it.
     pub now: Timestamp,
 }
 
@@ -35,7 +35,7 @@ pub struct ExportedUser {
 #[serde(rename_all = "kebab-case")]
 pub enum UserDelivery {
     Kubeconfig(String),
-    /// The path that it was written to.
+    /// The path of the file that was written.
     File(String),
 }
 

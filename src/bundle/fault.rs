@@ -33,7 +33,7 @@ impl Code {
         }
     }
 
-    /// The code for a file that could not be read.
+    /// Picks the code for a file that could not be read.
     pub(super) fn for_unreadable(path: &std::path::Path) -> Self {
         if path.exists() {
             Self::DamagedFile

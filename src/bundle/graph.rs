@@ -1,10 +1,10 @@
-//! Who signs and who trusts what, as a Mermaid flowchart.
+//! Draws who signs and who trusts which certificate, as a Mermaid flowchart.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::InspectedOutput;
 
-/// Each CA once, and a box for each output with the certificates that it holds.
+/// Draws each CA once, and a box for each output with the certificates that it holds.
 pub fn draw(outputs: &[InspectedOutput]) -> String {
     let mut authorities = BTreeMap::new();
     let mut edges = BTreeSet::new();
@@ -47,7 +47,7 @@ pub fn draw(outputs: &[InspectedOutput]) -> String {
     )
 }
 
-/// Quoted, with Mermaid's entity codes for whatever could be markup.
+/// Quotes a label, with Mermaid's entity codes for whatever could be markup.
 fn label(text: &str) -> String {
     let escape = |letter: char| {
         let is_plain = letter.is_alphanumeric() || " ,-./:=@_".contains(letter);

@@ -1,4 +1,4 @@
-//! `inspect`: names, sizes and dates, and never a file's content.
+//! `inspect`: lists names, sizes and dates, and never shows a file's content.
 
 use std::path::Path;
 

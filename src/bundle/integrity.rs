@@ -1,4 +1,4 @@
-//! Whether a result or an archive is still what was built. Faults are collected, not raised.
+//! Checks that a result or an archive is still what was built. It collects all faults, and does not stop at the first.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -16,7 +16,7 @@ use crate::sys::{disk, sha256_of_file};
 
 const AGAIN: &str = "copy or build it again";
 
-/// What git, file systems and file managers put into a folder unasked.
+/// git, file systems and file managers put these into a folder unasked.
 const LITTER: [&str; 6] = [
     ".DS_Store",
     ".git",
@@ -29,13 +29,13 @@ const LITTER: [&str; 6] = [
 #[derive(Default)]
 pub struct Examined {
     pub faults: Vec<Fault>,
-    /// Those of a folder, if they could be read.
+    /// The folder's `SHA256SUMS`, if it could be read.
     pub sums: Option<Sums>,
-    /// What the folder holds, and nothing vouches for.
+    /// The entries of the folder that neither the sums nor the index list.
     pub unlisted: Vec<String>,
-    /// Sealed archives that no identity opens. Only damage shows in these.
+    /// The sealed archives that no identity opens. They can be checked only for damage.
     pub sealed: Vec<String>,
-    /// When those are valid, by `sealed.json`.
+    /// When the credentials of the sealed archives are valid, according to `sealed.json`.
     pub sealed_terms: Vec<Term>,
 }
 
@@ -50,7 +50,8 @@ impl Examined {
     }
 }
 
-/// `visit` is given each archive that can be read: one at a time, since a result may hold thousands.
+/// Checks a folder or one archive. `visit` gets each archive that can be read, one at a time, since a result may hold
+/// thousands.
 pub fn examine(path: &Path, identities: &Identities, visit: &mut dyn FnMut(&Bundle)) -> Examined {
     let mut examined = Examined::default();
     if path.is_dir() {
@@ -79,7 +80,7 @@ fn open(path: &Path, identities: &Identities) -> Result<Bundle> {
     })
 }
 
-/// Holds `sealed.json` to the index, and the archives that were not opened to `sealed.json`.
+/// Checks `sealed.json` against the index, and the archives that were not opened against `sealed.json`.
 fn check_sealed(folder: &Path, index: &Index, examined: &mut Examined) {
     match examined.note(Code::DamagedFile, SealedIndex::read(folder)) {
         Some(Some(recorded)) => {
@@ -217,7 +218,7 @@ fn folder(
                     examined.sealed.push(name.to_owned());
                     None
                 }
-                // `seal` seals no other, so nothing would show damage in it.
+                // `seal` seals only secret archives, so `sealed.json` has no hash that would show damage in this one.
                 Err(error) if error.is::<Locked>() => examined.note(Code::NotOpened, Err(error)),
                 Err(error) => examined.note(unreadable(name), Err(error)),
             }
@@ -264,7 +265,7 @@ fn folder(
     examined.sums = sums;
 }
 
-/// Those that ssh-keygen, GnuPG, minisign and cosign write.
+/// ssh-keygen, GnuPG, minisign and cosign write signatures with these endings.
 const SIGNATURE_ENDINGS: [&str; 9] = [
     ".sig",
     ".asc",
@@ -277,7 +278,7 @@ const SIGNATURE_ENDINGS: [&str; 9] = [
     ".cert",
 ];
 
-/// The entries of a folder that are neither among `listed` nor a result's usual companions.
+/// Returns the entries of a folder that are neither among `listed` nor usually found beside a result.
 fn unlisted(folder: &Path, listed: &BTreeSet<&str>) -> Result<Vec<String>> {
     let is_sealed = |name: &&str| folder.join(format!("{name}{}", seal::ENDING)).exists();
     let is_known = |name: &str| {

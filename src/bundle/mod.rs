@@ -1,4 +1,4 @@
-//! Finished archives, read back. An archive is untrusted input.
+//! Reads finished archives back. An archive is untrusted input.
 
 mod certificates;
 mod export;

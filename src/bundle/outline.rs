@@ -1,4 +1,5 @@
-//! What `deploy` must know of a machine's archive, and `sealed.json`, which tells it without the key.
+//! An outline is what `deploy` must know of a machine's archive. `sealed.json` lists the outlines, so that they can be
+//! read without the key.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -21,13 +22,13 @@ pub const SEALED: &str = "sealed.json";
 #[serde(rename_all = "kebab-case")]
 pub struct Outline {
     pub manifest: Manifest,
-    /// A named node's first.
+    /// The first address of a named node.
     pub address: Option<IpAddr>,
     pub allows_swap: bool,
 }
 
 impl Outline {
-    /// `manifest` is the bundle's, with what its release left out.
+    /// `manifest` is the bundle's manifest, completed with any fields that an earlier release left out.
     pub fn of(bundle: &Bundle, manifest: Manifest) -> Self {
         let file = |path: &str| Some(&bundle.files.get(path.trim_start_matches('/'))?[..]);
         Self::new(
@@ -37,7 +38,7 @@ impl Outline {
         )
     }
 
-    /// The hash that an index lists for a node's or a pool's archive. It needs no packed archive.
+    /// Returns the outline's hash, which an index lists for a node or a pool. The archive need not have been packed.
     pub fn sha256_for(archive: &Archive) -> Result<Option<String>> {
         if !matches!(archive.manifest.kind, Kind::Node | Kind::Pool) {
             return Ok(None);
@@ -52,7 +53,7 @@ impl Outline {
 
     fn new(manifest: Manifest, kubelet_unit: Option<&[u8]>, kubelet_config: Option<&[u8]>) -> Self {
         let text = |bytes: Option<&[u8]>| disk::text(bytes?).ok();
-        // Few nodes set it, and a build need not parse the YAML of thousands that do not.
+        // Few nodes set `failSwapOn`, and a build need not parse the YAML of thousands that do not.
         let config = text(kubelet_config).filter(|text| text.contains("failSwapOn"));
         let config = config.and_then(|text| yaml::read(&text).ok()?.pop());
         Self {
@@ -66,7 +67,8 @@ impl Outline {
         Ok(canonical_sha256(&mut serde_json::to_value(self)?))
     }
 
-    /// A short secret can be guessed from its file's hash, and a chart's password from a pin that has no salt.
+    /// Removes the files and the charts' pins. A short secret can be guessed from its file's hash, and a chart's
+    /// password from a pin that has no salt.
     pub fn without_files(mut self) -> Self {
         let lock = self
             .manifest
@@ -88,7 +90,7 @@ fn canonical_sha256(json: &mut Json) -> String {
     sha256(json.to_string().as_bytes())
 }
 
-/// Every release has written the address here.
+/// Reads the address from the kubelet's `--node-ip`, where every release has written it.
 fn first_node_ip(unit: &str) -> Option<IpAddr> {
     let (_, rest) = unit.split_once("--node-ip=")?;
     let first = rest.split([',', ' ', '"', '\n']).next()?;
@@ -98,13 +100,15 @@ fn first_node_ip(unit: &str) -> Option<IpAddr> {
         .filter(|address: &IpAddr| !address.is_unspecified())
 }
 
-/// Sealing comes after signing, so a signature covers only the outlines, through their hashes in the index.
+/// The content of `sealed.json`. Sealing comes after signing, so a signature covers only the outlines, through their
+/// hashes in the index.
 #[derive(Serialize, Deserialize)]
 pub struct SealedIndex {
     pub format: u32,
-    /// By output.
+    /// Each sealed archive, by the name of its output.
     pub outputs: BTreeMap<String, SealedOutput>,
-    /// By output, and for the user's own certificates too, which no manifest dates. Earlier releases wrote none.
+    /// When each output's credentials are valid. This includes certificates that the user supplied, whose dates no
+    /// manifest has. Earlier releases did not record it.
     #[serde(default)]
     pub validity: BTreeMap<String, Validity>,
 }
@@ -112,7 +116,7 @@ pub struct SealedIndex {
 #[derive(Serialize, Deserialize)]
 #[serde(try_from = "Map<String, Json>")]
 pub struct SealedOutput {
-    /// Of the sealed file, so that damage on the way shows without a key.
+    /// The hash of the sealed file, so that damage in transit shows without a key.
     pub sha256: String,
     #[serde(flatten)]
     pub outline: Outline,
@@ -122,7 +126,7 @@ pub struct SealedOutput {
 }
 
 impl SealedOutput {
-    /// `sha256` is that of the sealed file.
+    /// `sha256` is the hash of the sealed file.
     pub fn new(sha256: String, outline: Outline) -> Result<Self> {
         let outline = outline.without_files();
         Ok(Self {
@@ -132,7 +136,8 @@ impl SealedOutput {
         })
     }
 
-    /// Whether the index vouches for this outline. It is `None` if the listing has no hash, as in earlier releases.
+    /// Whether the index lists this outline's hash. Returns `None` if the listing has no such hash, as in earlier
+    /// releases.
     pub fn is_listed_by(&self, listing: &Listing) -> Option<bool> {
         Some(*listing.outline.as_ref()? == self.outline_sha256)
     }

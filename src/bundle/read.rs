@@ -1,4 +1,4 @@
-//! The one archive reader. It takes nothing that the archive's manifest does not list.
+//! The only reader of archives. It accepts nothing that the archive's manifest does not list.
 
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Read};
@@ -12,24 +12,24 @@ use crate::pack::Archive;
 use crate::pki::seal::Identities;
 use crate::sys::{Hashing, disk, read_ahead};
 
-/// A public archive's larger files are not held in memory.
+/// A public archive's files above this size are not held in memory.
 pub const LARGEST_HELD: u64 = 1 << 20;
 
 /// An archive whose every byte has been checked against its manifest.
 pub struct Bundle {
     pub manifest: Manifest,
     pub manifest_bytes: Vec<u8>,
-    /// Of the archive as a file.
+    /// The hash of the archive's file.
     pub sha256: String,
-    /// By path, without a leading `/`. A public archive's large files are left out.
+    /// Each file's content by its path, without a leading `/`. A public archive's large files are left out.
     pub files: BTreeMap<String, Vec<u8>>,
 }
 
-/// Is given each file, before it has been checked.
+/// A sink receives each file of an archive, before the file's hash has been checked.
 pub type Sink<'a> = dyn FnMut(&ManifestEntry, &mut dyn Read) -> io::Result<()> + 'a;
 
 impl Bundle {
-    /// An archive that was never packed, and so goes by its manifest's hash.
+    /// Wraps an archive that was never packed. The hash of its manifest stands in for that of its file.
     pub fn of(archive: Archive) -> Self {
         let sha256 = archive.identity();
         let (manifest, manifest_bytes, files) = archive.into_memory();
@@ -45,7 +45,7 @@ impl Bundle {
         Self::open_with(path, &Identities::default())
     }
 
-    /// It may be sealed. Its `sha256` is then that of what was sealed.
+    /// Opens an archive that may be sealed. `sha256` is then the hash of the archive before sealing.
     pub fn open_with(path: &Path, identities: &Identities) -> Result<Self> {
         Self::open_into(path, identities, &mut |_, _| Ok(()))
     }
@@ -55,7 +55,7 @@ impl Bundle {
         read().with_context(|| format!("cannot use {}", path.display()))
     }
 
-    /// Only the manifest and the hash, for an archive that another machine will unpack and check.
+    /// Reads only the manifest and the hash, for an archive that another machine will unpack and check.
     pub fn skim(path: &Path) -> Result<Self> {
         let read = || {
             let mut archive = tar::Archive::new(flate2::read::GzDecoder::new(disk::open(path)?));
@@ -101,7 +101,7 @@ impl Contents {
         let (mut first, mut long_name, mut unseen) =
             (None::<(Manifest, Vec<u8>)>, None, BTreeMap::new());
         let (mut files, mut room) = (BTreeMap::new(), limits::ATTACHED_BYTES * 2);
-        // Raw, because the library would read a long name of any size into memory.
+        // Entries are read raw, because the library would read a long name of any size into memory.
         for (count, entry) in archive.entries()?.raw(true).enumerate() {
             // The library's message could quote the archive's bytes.
             let mut entry = entry

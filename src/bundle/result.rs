@@ -19,9 +19,9 @@ pub struct ResultFolder {
 pub struct ResultFile {
     pub name: String,
     pub sha256: String,
-    /// Readable keys are in it.
+    /// Whether the file holds keys that are not sealed.
     pub is_secret: bool,
-    /// The sums name it, as it is or before it was sealed.
+    /// Whether the sums list the file, as it is or as it was before sealing.
     pub is_listed: bool,
 }
 
@@ -31,7 +31,7 @@ impl ResultFile {
     }
 }
 
-/// Where a listed file lies: under its own name, or sealed.
+/// Returns the path of a listed file, or of its sealed copy if only that exists.
 pub fn locate(folder: &Path, file: &str) -> PathBuf {
     let plain = folder.join(file);
     let sealed = folder.join(format!("{file}{}", seal::ENDING));
@@ -43,7 +43,7 @@ pub fn locate(folder: &Path, file: &str) -> PathBuf {
 }
 
 impl ResultFolder {
-    /// The listed files are taken to have their listed hashes: whoever reads one checks that.
+    /// Lists a result's files. A listed file is assumed to have its listed hash, so whoever reads it must check that.
     pub fn open(path: &Path) -> Result<Self> {
         let shown = path.display();
         let index = Index::read(path)?

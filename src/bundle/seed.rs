@@ -36,7 +36,7 @@ fn is_own_meta_data(start: &[u8]) -> bool {
         && (text.lines().skip(1)).all(|line| line.starts_with("local-hostname: "))
 }
 
-/// Other files in the folder, such as a `network-config`, stay.
+/// Writes the seed. Other files in the folder, such as a `network-config`, stay.
 pub fn write(out: &Path, meta_data: &str, user_data: &str) -> Result<()> {
     if out.symlink_metadata().is_ok() {
         return write_into(out, meta_data, user_data);

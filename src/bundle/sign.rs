@@ -11,7 +11,7 @@ use crate::sys::disk::FolderLock;
 
 #[derive(Serialize)]
 pub struct Signed {
-    /// The file's path.
+    /// The path of the signature's file.
     pub signature: String,
     /// The key's fingerprint.
     pub key: String,

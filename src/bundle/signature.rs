@@ -52,7 +52,7 @@ impl Signers {
     }
 }
 
-/// The key that has signed `sums`, whoever it belongs to.
+/// Verifies the signature over `sums`, and returns the key that made it. It does not check whose key that is.
 fn signing_key(folder: &Path, sums: &Sums) -> Result<PublicKey> {
     let path = folder.join(SIGNATURE);
     let text = disk::optional(disk::read_text(&path, limits::FILE_BYTES))
@@ -84,7 +84,7 @@ fn signing_key(folder: &Path, sums: &Sums) -> Result<PublicKey> {
     Ok(key)
 }
 
-/// A warning, if `folder` holds a signature over other sums than its own.
+/// Returns a warning if `folder` holds a signature that does not fit its sums.
 pub fn stale_warning(folder: &Path) -> Option<String> {
     let path = folder.join(SIGNATURE);
     (path.exists()

@@ -6,14 +6,14 @@ use ssh_key::PublicKey;
 
 use super::signature::NAMESPACE;
 
-/// One signer.
+/// One line of the file, which allows one key.
 struct Line<'a> {
     principals: &'a str,
     options: Vec<&'a str>,
     key: PublicKey,
 }
 
-/// Each line that is no comment, with its number.
+/// Parses each line that is not blank or a comment, and gives it with its number.
 fn lines(text: &str) -> impl Iterator<Item = (usize, Result<Line<'_>>)> {
     let lines = (1..).zip(text.lines().map(str::trim));
     let listing = lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
@@ -41,7 +41,7 @@ fn parse(line: &str, number: usize) -> Result<Line<'_>> {
     })
 }
 
-/// The principals of the first line that allows `key` at `now`.
+/// Returns the principals of the first line that allows `key` at `now`.
 pub fn principal(text: &str, key: &PublicKey, now: Timestamp) -> Result<String> {
     let (mut refusal, mut passed_over) = (None, None);
     for (number, line) in lines(text) {
@@ -104,13 +104,14 @@ fn check(option: &str, now: Timestamp) -> Result<()> {
             now <= time(value)?,
             "the key expired at {value}: sign with a current one"
         ),
-        // It might be a restriction, so it cannot be ignored.
+        // An unknown option might be a restriction, so it cannot be ignored.
         _ => bail!("the option {name:?} is unknown: use namespaces, valid-after or valid-before"),
     }
     Ok(())
 }
 
-/// Patterns know `*` and `?`, and a match of one that starts with `!` overrules the rest.
+/// Whether the patterns allow kubebale's namespace. They may use `*` and `?`, and a matching pattern that starts with
+/// `!` overrules the rest.
 fn lists_namespace(patterns: &str) -> bool {
     let matches = |pattern: &str| {
         let expression = regex::escape(pattern)
@@ -126,7 +127,7 @@ fn lists_namespace(patterns: &str) -> bool {
             .any(matches)
 }
 
-/// Always UTC, where OpenSSH takes local time without the `Z`: every node must reach the same verdict.
+/// Parses a time as UTC. OpenSSH takes local time if there is no `Z`, but every node must reach the same verdict.
 fn time(text: &str) -> Result<Timestamp> {
     let digits = text.strip_suffix(['Z', 'z']).unwrap_or(text);
     let is_whole =

@@ -10,7 +10,7 @@ use crate::sys::disk;
 
 pub struct Sums {
     pub bytes: Vec<u8>,
-    /// Each file's hash, by name.
+    /// Each file's hash, by the file's name.
     pub files: BTreeMap<String, String>,
 }
 

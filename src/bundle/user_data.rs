@@ -11,7 +11,7 @@ use serde_json::{Value as Json, json};
 
 use super::Bundle;
 
-/// In the gzip header of a packed Ignition config. It tells the file from one that Butane has packed.
+/// This mark goes into the gzip header of a packed Ignition config, to tell it from one that Butane has packed.
 const MARK: &[u8] = b"kubebale";
 const ESCAPED_IN_URL: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'-')
@@ -26,7 +26,7 @@ struct File<'a> {
     bytes: &'a [u8],
 }
 
-/// Whether a file starts as those of this module do.
+/// Whether a file starts like the user data that this module writes.
 pub fn is_exported(start: &[u8]) -> bool {
     let text = String::from_utf8_lossy(start);
     (text.starts_with("#cloud-config\nruncmd:") && text.contains("kubebale.target"))
@@ -68,9 +68,9 @@ fn files(bundle: &Bundle) -> Result<Vec<File<'_>>> {
     Ok(files)
 }
 
-/// Gives whether gzip has made the bytes smaller, and the smaller form in base64.
+/// Encodes bytes in base64, after gzip if that makes them smaller. Also returns whether gzip was used.
 fn encode(bytes: &[u8]) -> Result<(bool, String)> {
-    // Its header holds no name or time.
+    // This encoder's header holds no name or time, so the output is reproducible.
     let mut encoder = GzEncoder::new(Vec::new(), Compression::best());
     encoder.write_all(bytes)?;
     let packed = encoder.finish()?;
@@ -122,7 +122,8 @@ pub fn ignition(bundle: &Bundle, limit: Option<usize>) -> Result<String> {
     Ok(std::cmp::min_by_key(plain, packed, String::len))
 }
 
-/// A config that names the real one as its replacement. The files are text in that, so gzip finds what they share.
+/// Writes a config that holds the real one, compressed, as its replacement. The files are plain text in the real one,
+/// so gzip finds what they share.
 fn packed_ignition(bundle: &Bundle) -> Result<String> {
     let inner = ignition_config(bundle, |bytes| {
         Ok(json!({ "source": format!("data:,{}", percent_encode(bytes, ESCAPED_IN_URL)) }))

@@ -17,11 +17,11 @@ pub struct Validity {
     pub expires: Option<Timestamp>,
 }
 
-/// One credential of an output, or all of a sealed one's.
+/// One certificate or token of an output. For a sealed output, one value stands for all of them.
 pub struct Term {
     output: String,
     what: String,
-    /// The file of a certificate that is no CA.
+    /// The file that holds the certificate, unless it is a CA's.
     holder: Option<String>,
     fix: &'static str,
     validity: Validity,
@@ -36,7 +36,7 @@ impl Validity {
         }
     }
 
-    /// A manifest speaks only for what kubebale has issued.
+    /// A manifest has the dates only of what kubebale has issued.
     fn in_manifest(manifest: &Manifest) -> Self {
         let identity = manifest.identity.as_ref();
         Self {
@@ -51,7 +51,7 @@ impl Term {
         let output = &bundle.manifest.output;
         let mut terms = Vec::new();
         let mut all = bundle.certificates();
-        // A user's own CA ends with that user's certificate, and the node does not need it.
+        // A revocable user's CA expires with that user's certificate, and the node does not need it.
         all.retain(|(_, own)| !(own.signs_certificates && own.subject.contains(USER_CA_PREFIX)));
         for (path, certificate) in &all {
             let ends_with = |(_, ca): &(String, Certificate)| {
@@ -74,7 +74,7 @@ impl Term {
                 },
             });
         }
-        // Only the manifest knows when a token ends.
+        // Only the manifest knows when a token expires.
         let mut token = Self::issued(&bundle.manifest);
         token.validity.starts = None;
         if (terms.iter()).all(|term| term.validity.expires != token.validity.expires) {
@@ -83,14 +83,14 @@ impl Term {
         terms
     }
 
-    /// Those of the certificates that one file's holder shows to others.
+    /// Returns the certificates in one file that its holder presents to others.
     pub fn shown_from(bundle: &Bundle, path: &str) -> Vec<Self> {
         let mut all = Self::all_in(bundle);
         all.retain(|term| term.holder.as_deref() == Some(path));
         all
     }
 
-    /// What kubebale has issued for an output, by its manifest alone.
+    /// Stands for all that kubebale has issued for an output, with the dates from its manifest.
     pub fn issued(manifest: &Manifest) -> Self {
         Self {
             output: manifest.output.clone(),
@@ -101,7 +101,8 @@ impl Term {
         }
     }
 
-    /// Narrows this to what `seal` saw of all the archive's certificates. No signature covers that, so it extends nothing.
+    /// Narrows the validity to what `seal` saw in the archive's certificates. No signature covers those dates, so they
+    /// may never widen it.
     pub fn within(mut self, seen: Validity) -> Self {
         let own = &mut self.validity;
         own.starts = own.starts.max(seen.starts);
@@ -109,7 +110,7 @@ impl Term {
         self
     }
 
-    /// Its faults, if it is not valid all the time from `now` to `until`.
+    /// Returns the faults of a credential that is not valid all the time from `now` to `until`.
     pub fn faults(&self, now: Timestamp, until: Timestamp) -> impl Iterator<Item = Fault> {
         let Self {
             output, what, fix, ..

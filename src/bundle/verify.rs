@@ -1,4 +1,4 @@
-//! `verify`: integrity, signature and expiry. Faults are collected, not raised.
+//! `verify`: checks integrity, signature and expiry. It collects all faults, and does not stop at the first.
 
 use std::path::PathBuf;
 
@@ -18,7 +18,7 @@ pub struct VerifyOptions {
     pub path: PathBuf,
     pub signers: Option<PathBuf>,
     pub identities: Identities,
-    /// How long from `now` nothing may expire.
+    /// Nothing may expire within this time from `now`.
     pub valid_for: Option<Period>,
     pub now: Timestamp,
 }
@@ -32,7 +32,7 @@ pub struct Verified {
     pub expires: Option<Timestamp>,
     pub faults: Vec<Fault>,
     pub unlisted: Vec<String>,
-    /// Those that were not opened, and so not held to the sums.
+    /// The sealed archives that were not opened, and so were not checked against the sums.
     pub sealed: Vec<String>,
 }
 

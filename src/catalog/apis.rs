@@ -7,7 +7,7 @@ use serde_json::Value as Json;
 use super::kinds::{group_and_kind, is_crd};
 use super::tables::rows;
 
-/// Each kind that a release serves by default, those of subresources too.
+/// Lists each kind that a release serves by default, including the kinds of subresources.
 pub fn of_release(minor: u16) -> BTreeSet<String> {
     let read = |row: &'static str| {
         let mut cells = row.split('\t');
@@ -22,7 +22,7 @@ pub fn of_release(minor: u16) -> BTreeSet<String> {
     rows(table).filter_map(read).flatten().collect()
 }
 
-/// What the CRDs and APIServices among these objects add.
+/// Lists the APIs that the CRDs and APIServices among these objects add.
 pub fn defined_by<'a>(objects: impl IntoIterator<Item = &'a Json>) -> BTreeSet<String> {
     let mut apis = BTreeSet::new();
     for object in objects {
@@ -46,7 +46,7 @@ pub fn defined_by<'a>(objects: impl IntoIterator<Item = &'a Json>) -> BTreeSet<S
     apis
 }
 
-/// The same APIs, and the `group/version` of each that names a kind.
+/// Returns the same APIs, and also the `group/version` of each one that names a kind.
 pub fn with_versions<'a>(apis: impl IntoIterator<Item = &'a String>) -> BTreeSet<String> {
     let mut all = BTreeSet::new();
     for api in apis {

@@ -1,5 +1,5 @@
-//! The fields of the built-in kinds that the API server does not let change. tests/e2e/catalog_objects.rs
-//! holds the table to the real servers.
+//! The fields of the built-in kinds that the API server does not let change. tests/e2e/catalog_objects.rs checks the
+//! table against the real servers.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,11 +11,11 @@ use crate::model::ObjectName;
 #[derive(Clone, Copy)]
 enum Rule {
     Fixed,
-    /// With the JSON that an absent field stands for.
+    /// The field is fixed, and an absent one equals this default in JSON.
     FixedOr(&'static str),
-    /// It may be added.
+    /// The field may be added, and is fixed from then on.
     FixedOnceSet,
-    /// The server picks it if it is absent, and keeps it if it is taken out.
+    /// The server picks a value if the field is absent, and keeps the value if the field is removed.
     Allocated,
 }
 use Rule::{Allocated, Fixed, FixedOnceSet, FixedOr};
@@ -23,7 +23,7 @@ use Rule::{Allocated, Fixed, FixedOnceSet, FixedOr};
 const RBAC: &str = "rbac.authorization.k8s.io";
 const STORAGE: &str = "storage.k8s.io";
 
-/// The group, its kinds, their fields, and the rule for those.
+/// Each row has an API group, some of its kinds, their fields, and the rule for those fields.
 #[rustfmt::skip]
 const TABLE: &[(&str, &str, &str, Rule)] = &[
     ("", "Node", "spec.podCIDR spec.providerID", FixedOnceSet),
@@ -62,7 +62,7 @@ const TABLE: &[(&str, &str, &str, Rule)] = &[
     (STORAGE, "VolumeAttributesClass", "driverName parameters", Fixed),
 ];
 
-/// The fields that keep the API server of Kubernetes 1.`minor` from making this change in place.
+/// Returns the fields that keep the API server of Kubernetes 1.`minor` from making this change in place.
 pub fn refused_fields(name: &ObjectName, old: &Json, new: &Json, minor: u16) -> Vec<String> {
     let old = &as_stored(name, old);
     let new = &as_stored(name, new);
@@ -121,7 +121,7 @@ fn at<'a>(object: &'a Json, field: &str) -> &'a Json {
     field.split('.').fold(object, |table, key| &table[key])
 }
 
-/// One spelling for what the server stores alike.
+/// Normalises an object, so that two spellings which the server stores alike compare equal.
 fn as_stored(name: &ObjectName, object: &Json) -> Json {
     let mut stored = without_empty(object);
     if !stored.is_object() {
@@ -154,7 +154,7 @@ fn entries(table: &Json) -> impl Iterator<Item = (String, Json)> {
     table.as_object().cloned().into_iter().flatten()
 }
 
-/// Go's types cannot tell an empty text, list or table from an absent one.
+/// Removes empty strings, lists and tables, which Go's types cannot tell from absent ones.
 fn without_empty(value: &Json) -> Json {
     match value {
         Json::Object(fields) => {
@@ -175,7 +175,7 @@ fn without_empty(value: &Json) -> Json {
     }
 }
 
-/// A Service gets and loses these fields with its type.
+/// Returns the rules for the fields that a Service gains and loses with its type.
 fn service_rules(old: &Json, new: &Json) -> Vec<(&'static str, Rule)> {
     let types = [old, new].map(|service| &service["spec"]["type"]);
     let mut rules = Vec::new();
@@ -191,7 +191,8 @@ fn service_rules(old: &Json, new: &Json) -> Vec<(&'static str, Rule)> {
     rules
 }
 
-/// A suspended Job may change where its pods go, and from 1.36 their containers' resources.
+/// A Job's template is fixed, but a suspended Job may change where its pods go, and from 1.36 their containers'
+/// resources.
 fn refuses_job_template(old: &Json, new: &Json, minor: u16) -> bool {
     const SCHEDULING: [&str; 6] = [
         "/metadata/annotations",
@@ -221,7 +222,8 @@ fn refuses_job_template(old: &Json, new: &Json, minor: u16) -> bool {
     fixed_part(old) != fixed_part(new)
 }
 
-/// A Pod may change its images and its deadline, gain tolerations, and lose scheduling gates.
+/// Returns a Pod's refused fields. A Pod may only change its images, shorten its deadline, gain tolerations, and lose
+/// scheduling gates.
 fn of_pod(old: &Json, new: &Json) -> Vec<String> {
     let items = |list: &Json| list.as_array().cloned().unwrap_or_default();
     let is_within = |few: &Json, many: &Json| {

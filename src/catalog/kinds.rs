@@ -6,7 +6,8 @@ use serde_json::Value as Json;
 
 use crate::model::ObjectName;
 
-/// By API group, as `kubectl api-resources --namespaced=false` lists them with every API on.
+/// The kinds without a namespace, by API group, as `kubectl api-resources --namespaced=false` lists them with every API
+/// on.
 const CLUSTER_WIDE: &[(&str, &str)] = &[
     ("", "ComponentStatus Namespace Node PersistentVolume"),
     (
@@ -74,7 +75,7 @@ pub fn holds_data(name: &ObjectName) -> bool {
         || !is_built_in(&name.group)
 }
 
-/// An object's API group, which is empty for the core group, and its kind.
+/// Returns an object's API group, which is empty for the core group, and its kind.
 pub fn group_and_kind(object: &Json) -> Option<(&str, &str)> {
     let version = object["apiVersion"].as_str()?;
     let group = version.split_once('/').map_or("", |(group, _)| group);

@@ -1,4 +1,4 @@
-//! What each release of Kubernetes and etcd accepts: names and values, and no help text.
+//! What each release of Kubernetes and etcd accepts. A catalog has names and values, and no help text.
 
 pub mod apis;
 pub mod containerd;
@@ -31,28 +31,29 @@ const BUILT_IN: [&str; 9] = built_in!(29, 30, 31, 32, 33, 34, 35, 36, 37);
 #[serde(rename_all = "kebab-case")]
 pub struct Catalog {
     pub format: u32,
-    /// Of Kubernetes 1.
+    /// The `x` of Kubernetes 1.x.
     pub minor: u16,
-    /// Whether it was made from the release's own binaries.
+    /// Whether the catalog was made from the release's own binaries.
     pub verified: bool,
-    /// By program, then by name.
+    /// The flags by program, and then by name.
     pub flags: BTreeMap<String, BTreeMap<String, Flag>>,
     pub gates: BTreeMap<String, Gate>,
     pub admission_plugins: BTreeSet<String>,
-    /// The leaves of KubeletConfiguration, by dotted path.
+    /// The leaf fields of KubeletConfiguration, by dotted path.
     pub kubelet_fields: BTreeMap<String, FieldType>,
     pub kube_proxy_fields: BTreeMap<String, FieldType>,
-    /// For a minor that images.tsv does not reach.
+    /// kubeadm's default images. They are used only for a minor that is newer than images.tsv.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub images: Option<DefaultImages>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Flag {
-    /// As `--help` spells it: `bool`, `int32`, `duration`, `strings`, `ip`. `unknown` takes any value.
+    /// The type as `--help` spells it, such as `bool`, `int32`, `duration`, `strings` or `ip`. `unknown` takes any
+    /// value.
     #[serde(rename = "type")]
     pub kind: String,
-    /// Whether a second occurrence adds to the first, and does not replace it.
+    /// Whether a second occurrence of the flag adds to the first, and does not replace it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub repeats: bool,
 }
@@ -62,12 +63,12 @@ pub struct Flag {
 pub struct Gate {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub default: Option<bool>,
-    /// Only the default is accepted.
+    /// Whether only the default value is accepted.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub locked: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub requires: Vec<String>,
-    /// The programs that refuse its name.
+    /// The programs that refuse the gate's name.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unknown_to: Vec<String>,
 }
@@ -82,7 +83,7 @@ pub enum FieldType {
     Duration,
     List,
     Map,
-    /// It has a decoder of its own, which takes several forms.
+    /// The field has a custom decoder, which takes several forms.
     Any,
 }
 
@@ -96,7 +97,8 @@ pub struct DefaultImages {
 impl Catalog {
     pub const FORMAT: u32 = 1;
 
-    /// The nearest one, for a minor that has none. Each is parsed when it is first needed.
+    /// Returns the built-in catalog of a minor, or the nearest one if it has none. Each is parsed when it is first
+    /// needed.
     pub fn built_in(minor: u16) -> &'static Arc<Self> {
         static PARSED: [OnceLock<Arc<Catalog>>; BUILT_IN.len()] =
             [const { OnceLock::new() }; BUILT_IN.len()];
@@ -126,7 +128,8 @@ impl Catalog {
         }
     }
 
-    /// kubeadm's choice for that patch, but for an etcd that could not be restored or safely upgraded.
+    /// Returns the images that kubeadm picks for this version, except where its etcd could not be restored or safely
+    /// upgraded.
     pub fn default_images(&self, version: Version) -> DefaultImages {
         let own = self
             .images

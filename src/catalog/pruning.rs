@@ -1,4 +1,4 @@
-//! Which objects stay in the cluster after they have left the set.
+//! Decides which objects stay in the cluster after they have left the bootstrap set.
 
 use serde_json::Value as Json;
 
@@ -11,7 +11,8 @@ pub fn is_pool_token(object: &Json) -> bool {
     object["kind"] == "Secret" && object["metadata"]["labels"]["kubebale.io/pool"].is_string()
 }
 
-/// `is_ours` says that kubebale is known to have created the object.
+/// Returns why an object that has left the set is not deleted. `is_ours` says that kubebale is known to have created
+/// it.
 pub fn reason_to_stay(
     name: &ObjectName,
     object: &Json,
@@ -21,7 +22,7 @@ pub fn reason_to_stay(
     match object["metadata"]["annotations"][layout::PRUNE_MARK].as_str() {
         // A token that has been superseded must stop working.
         _ if is_pool_token(object) => None,
-        // This warning is untrue once it has left the set.
+        // The warning about unenforced policies is untrue once it has left the set.
         _ if name.group == "admissionregistration.k8s.io"
             && name.name == layout::POLICY_WARNING =>
         {

@@ -1,4 +1,4 @@
-//! What lies outside a minor's catalog: it changes from patch to patch, or hardly at all.
+//! Facts that are kept outside the catalogs of the minors, because they change with each patch, or hardly at all.
 
 use super::DefaultImages;
 use crate::model::Version;
@@ -29,7 +29,7 @@ const ETCD_FLAGS: &str = include_str!("../../schema/catalog/etcd-flags.tsv");
 
 pub struct EtcdFlag {
     pub kind: &'static str,
-    /// For etcd 3.5, 3.6 and 3.7: the first patch that has it, if any does.
+    /// The first patch of etcd 3.5, 3.6 and 3.7 that has the flag, if any does.
     pub since: [Option<u16>; 3],
 }
 
@@ -53,7 +53,7 @@ pub const CONTROLLERS_KNOWN_UNTIL: u16 = 36;
 #[derive(Clone, Copy)]
 pub struct Controller {
     pub name: &'static str,
-    /// Its older name, which `--controllers` takes too.
+    /// The controller's older name, which `--controllers` also takes.
     pub alias: Option<&'static str>,
 }
 
@@ -80,7 +80,7 @@ pub fn controllers(minor: u16) -> Vec<Controller> {
         .collect()
 }
 
-/// Each group and resource of the most used built-in groups. The core group's name is empty.
+/// Lists the resources of the most used built-in groups, each with its group. The core group's name is empty.
 pub fn resources() -> impl Iterator<Item = (&'static str, &'static str)> {
     rows(include_str!("../../schema/catalog/resources.tsv"))
         .filter_map(|row| row.split_once('\t'))

@@ -1,4 +1,4 @@
-//! Two builds side by side: what changes, in which order to roll it out, and its hazards.
+//! Compares two builds: what changes, in which order to roll it out, and with which hazards.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,18 +14,18 @@ use super::{Hazard, HazardName};
 use crate::bundle::Bundle;
 use crate::sys::sha256;
 
-/// One build: a result, or a spec that is built in memory.
+/// One side of a comparison: a result, or a spec that is built in memory.
 pub trait Side: Sync {
     fn cluster(&self) -> &str;
 
     fn outputs(&self) -> BTreeMap<String, Listed>;
 
-    /// The hash of an output's archive, if it has been packed.
+    /// Returns the hash of an output's archive, if it has been packed.
     fn sha256(&self, output: &str) -> Result<Option<&str>>;
 
     fn open(&self, output: &str) -> Result<Output>;
 
-    /// By the chart's name. A result has only what they were rendered to.
+    /// Returns each chart's values by the chart's name. A result has none, since it holds only the rendered objects.
     fn chart_values(&self) -> BTreeMap<String, serde_json::Value> {
         BTreeMap::new()
     }
@@ -51,12 +51,13 @@ pub struct Output {
     pub open_files: BTreeSet<String>,
     /// For each item of the payload that was not read, its source or its pin.
     pub payload: BTreeMap<String, String>,
-    /// For a sealed archive that no identity opens: its manifest's hash. `bundle` then has only its outline.
+    /// The hash of the manifest of a sealed archive that no identity opens. `bundle` then has only the archive's
+    /// outline.
     pub sealed: Option<String>,
 }
 
 impl Output {
-    /// The hash of its manifest, which lists every file.
+    /// Returns the hash of the output's manifest, which lists every file.
     pub(super) fn identity(&self) -> String {
         let sealed = self.sealed.clone();
         sealed.unwrap_or_else(|| sha256(&self.bundle.manifest_bytes))
@@ -65,14 +66,14 @@ impl Output {
 
 #[derive(Serialize)]
 pub struct Comparison {
-    /// By output.
+    /// The changes of each output, by its name.
     pub changes: BTreeMap<String, Vec<String>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub files: Vec<ChangedFile>,
     pub rollout: Vec<Turn>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub values: Vec<ValueChange>,
-    /// For the cluster as a whole.
+    /// The changes of objects, which concern the cluster as a whole.
     pub objects: Vec<ObjectChange>,
     /// The objects that pruning will delete.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
@@ -80,14 +81,14 @@ pub struct Comparison {
     /// The objects that leave the spec and stay in the cluster, each with the reason.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub left_behind: BTreeSet<String>,
-    /// The hazards' messages.
+    /// The message of each hazard.
     pub dangers: Vec<String>,
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub hazards: BTreeSet<Hazard>,
-    /// What was not compared, or only by name.
+    /// What was not compared at all, or only by its name.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub passed_over: Vec<String>,
-    /// The objects may change, and a sealed archive hides how, so their hazards are not among these.
+    /// Whether a sealed archive may hide changes of objects. Their hazards are then missing from `hazards`.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub objects_unseen: bool,
 }
@@ -97,7 +98,7 @@ pub struct Comparison {
 pub struct ChangedFile {
     pub path: String,
     pub outputs: Vec<String>,
-    /// As in a unified diff.
+    /// The changed lines, as in a unified diff.
     pub lines: Vec<String>,
 }
 
@@ -107,7 +108,7 @@ pub struct Turn {
     pub output: String,
     pub new: bool,
     pub restarts: Vec<String>,
-    /// Its archive was not opened, so `restarts` has only what its base restarts.
+    /// Whether the machine's archive could not be opened. `restarts` then has only what its base restarts.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub sealed: bool,
 }
@@ -178,7 +179,7 @@ pub fn compare(old: &dyn Side, new: &dyn Side) -> Result<Comparison> {
     let before = control_plane(old, &had)?;
     let after = control_plane(new, &has)?;
     let is_sealed = before.iter().chain(&after).any(|it| it.sealed.is_some());
-    // A result of chosen outputs may have no control-plane node, and so no set.
+    // A result that was built with `--only` may have no control-plane node, and so no bootstrap set.
     let objects = if is_sealed || before.is_empty() || after.is_empty() {
         ObjectChanges::default()
     } else {
@@ -214,7 +215,7 @@ pub fn compare(old: &dyn Side, new: &dyn Side) -> Result<Comparison> {
     })
 }
 
-/// For an output that only one side has. An image set is known by its images.
+/// Describes an output that only one side has. For an image set, it also lists the images.
 fn whole(side: &dyn Side, output: &str, change: &str, sign: char) -> Result<Difference> {
     let mut difference = Difference::only(change);
     if output.starts_with("images-") {
@@ -281,7 +282,7 @@ fn rollout(old: &Outputs, new: &Outputs, differences: &BTreeMap<String, Differen
             },
         ));
     }
-    // The control plane before any newer kubelet, and running members before one that joins them.
+    // The control plane goes before any newer kubelet, and running members go before one that joins them.
     turns.sort_by_key(|(is_worker, turn)| (*is_worker, turn.new));
     turns.into_iter().map(|(_, turn)| turn).collect()
 }

@@ -15,7 +15,7 @@ pub struct Contract(Manifest);
 pub type Content<'a> = dyn Fn(&ManifestEntry) -> Option<Vec<u8>> + 'a;
 
 impl Contract {
-    /// `content` is asked only for a manifest of the first release, which recorded less.
+    /// `content` is called only for a manifest of the first release, which recorded less.
     pub fn new(manifest: &Manifest, content: &Content<'_>) -> Self {
         let mut manifest = manifest.clone();
         if manifest.restarts.is_none() {
@@ -30,8 +30,8 @@ impl Contract {
         })
     }
 
-    /// What a change of these files restarts. `contracts` go from the newest to the oldest, and the first
-    /// that lists a file decides for it.
+    /// Returns what a change of these files restarts. `contracts` go from the newest to the oldest, and the first that
+    /// lists a file decides for it.
     pub fn restarts<'a>(
         contracts: impl IntoIterator<Item = &'a Self>,
         paths: &BTreeSet<String>,

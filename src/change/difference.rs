@@ -12,12 +12,12 @@ use crate::spec::Sensitivity;
 #[derive(Default)]
 pub struct Difference {
     pub changes: Vec<String>,
-    /// By path.
+    /// The changed lines of each file, by its path.
     pub lines: BTreeMap<String, Vec<String>>,
     pub hazards: BTreeSet<Hazard>,
     pub has_changed_files: bool,
     pub restarts: BTreeSet<Restart>,
-    /// It has changed, and only its outline could be compared.
+    /// Whether the archive has changed, and only its outline could be compared.
     pub is_sealed: bool,
 }
 
@@ -68,7 +68,7 @@ impl Difference {
         }
     }
 
-    /// The hazards rest on the manifests alone, so they show without a key.
+    /// Compares sealed archives by their outlines. Hazards depend on the manifests alone, so they show without a key.
     fn between_outlines(old: &Output, new: &Output) -> Self {
         if old.identity() == new.identity() {
             return Self::default();
@@ -175,7 +175,7 @@ impl Facts {
                 continue;
             };
             let name = file.trim_start_matches('/').trim_end_matches(".yaml");
-            // Only kubebale's own pods are known to keep their secrets in files.
+            // Flags are shown only for kubebale's pods, since only those are known to keep their secrets in files.
             let is_own = Component::CONFIGURABLE
                 .iter()
                 .any(|own| own.program() == name);

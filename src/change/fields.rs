@@ -12,20 +12,20 @@ const LONGEST_VALUE: usize = 80;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct FieldChange {
-    /// As in `spec.template.spec.containers[web].image`.
+    /// The field's path, such as `spec.template.spec.containers[web].image`.
     pub path: String,
-    /// The values as they are shown. A field that is absent has none.
+    /// The old and the new value as they may be shown. An absent field has no value.
     pub old: Option<String>,
     pub new: Option<String>,
 }
 
-/// No value of a Secret is shown, nor any other that looks like a secret.
+/// Lists the changed fields. It hides every value of a Secret, and any other value that looks like a secret.
 pub fn between(old: &Json, new: &Json) -> Vec<FieldChange> {
     let changes = with_new_values(old, new).into_iter();
     changes.map(|(change, _)| change).collect()
 }
 
-/// Each change comes with the real new value, which is not to be shown.
+/// Lists the changed fields, each with its real new value, which must not be shown.
 pub fn with_new_values<'a>(old: &Json, new: &'a Json) -> Vec<(FieldChange, &'a Json)> {
     let mut changes = Vec::new();
     let is_hidden = [old, new].iter().any(|object| object["kind"] == "Secret");
@@ -55,12 +55,12 @@ fn compare<'a>(
     } else if let Some((before, after)) = by_name(old).zip(by_name(new)) {
         for name in BTreeSet::from_iter(before.iter().chain(&after).map(|(name, _)| *name)) {
             let (old, new) = (named(&before, name), named(&after, name));
-            // A container's `env` gives a name and its value apart.
+            // In a container's `env`, it is the item's name that marks its value as a secret.
             let is_hidden = is_hidden || names_a_secret(name);
             compare(&format!("{path}[{name}]"), old, new, is_hidden, changes);
         }
     }
-    // A list may differ in its order alone, and an empty table from an absent one.
+    // The two can differ although no inner field does: a list in its order, or an empty table from an absent one.
     if changes.len() == found {
         let change = FieldChange {
             path: path.to_owned(),
@@ -76,7 +76,7 @@ fn named<'a>(items: &[(&str, &'a Json)], name: &str) -> &'a Json {
     item.map_or(&Json::Null, |(_, item)| item)
 }
 
-/// The items of a list in which each has a name. An absent list has none.
+/// Returns a list's items with their names, if every item has a name. An absent list counts as empty.
 fn by_name(list: &Json) -> Option<Vec<(&str, &Json)>> {
     if list.is_null() {
         return Some(Vec::new());
@@ -99,12 +99,12 @@ fn shown(value: &Json, is_hidden: bool) -> Option<String> {
 }
 
 impl FieldChange {
-    /// The names of images are public.
+    /// Whether the field is a container's image, whose name is public.
     pub fn is_image(&self) -> bool {
         self.path.ends_with("].image") && self.path.to_lowercase().contains("containers[")
     }
 
-    /// Whether either value is more than a number or a truth value.
+    /// Whether the old or the new value is something other than a number or a boolean.
     pub fn has_text(&self) -> bool {
         let mut values = self.old.iter().chain(&self.new);
         values.any(|value| value.parse::<f64>().is_err() && value.parse::<bool>().is_err())
@@ -140,7 +140,8 @@ impl FieldChange {
         values.all(|value| value.parse::<bool>().is_ok() || is_count(value))
     }
 
-    /// A checksum would confirm a guess at the file that it follows.
+    /// Whether the field is a checksum annotation. Showing it would let a reader confirm a guess at the file that it
+    /// was made from.
     pub fn is_checksum(&self) -> bool {
         self.path.contains(".checksum/")
     }

@@ -1,4 +1,5 @@
-//! Why a running node should not go from one archive to another. `diff`, `apply` and `rollback` all ask here.
+//! Hazards are the reasons why a running node should not go from one archive to another. `diff`, `apply` and `rollback`
+//! all find them here.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -9,7 +10,7 @@ use super::{Contract, users};
 use crate::model::{EtcdMembers, EtcdPlace, EtcdVersion, Identity, Invariants, Version};
 use crate::report::{Invalid, fold, suggestion};
 
-/// What `--allow` takes. docs/reference/hazards.md explains each.
+/// These are the names that `--allow` takes. docs/reference/hazards.md explains each.
 #[derive(
     Clone,
     Copy,
@@ -57,7 +58,7 @@ pub enum HazardName {
     FailedRelease,
     DamagedState,
     Unfit,
-    // Only the commands that reach hosts over SSH see these.
+    // Only the commands that reach hosts over SSH find the remaining hazards.
     Unreachable,
     OtherHost,
     TakeOver,
@@ -94,7 +95,7 @@ pub struct Hazard {
 }
 
 impl HazardName {
-    /// These hazards are waived only by name.
+    /// Whether the hazard loses data. Such a hazard is waived only by name, and never by `--force`.
     fn loses_data(self) -> bool {
         matches!(
             self,
@@ -120,7 +121,7 @@ impl fmt::Display for Hazard {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Waiver {
     pub names: BTreeSet<HazardName>,
-    /// Also accepts every hazard that loses no data.
+    /// With `--force`, every hazard that loses no data is accepted too.
     pub is_forced: bool,
 }
 
@@ -137,7 +138,7 @@ impl Waiver {
     }
 }
 
-/// The flags that waive these hazards.
+/// Returns the flags that waive these hazards.
 pub fn allow_flags<'a>(hazards: impl IntoIterator<Item = &'a Hazard>) -> Vec<String> {
     let names: BTreeSet<HazardName> = hazards.into_iter().map(|hazard| hazard.name).collect();
     names.iter().map(|name| format!("--allow {name}")).collect()
@@ -234,7 +235,7 @@ impl Found {
     }
 
     fn in_revisions(&mut self, old: &Identity, new: &Identity) {
-        // Two branches can give their locks the same number, and their merge has it too.
+        // Two git branches can give their locks the same revision, and their merge has that revision too.
         let undoes_renewal = old
             .issued
             .zip(new.issued)
@@ -273,7 +274,8 @@ impl Found {
         }
     }
 
-    /// In a later build, a CA that is new is a new user's, or a renewal.
+    /// Only an older revision can revive a user. In a later build, a CA that is new belongs to a new user or to a
+    /// renewal.
     fn in_users(&mut self, old: &Identity, new: &Identity) {
         for name in users::newly_trusted(old, new).filter(|_| new.revision < old.revision) {
             let message = format!("a revoked certificate of the user {name} would work again");
@@ -334,7 +336,7 @@ impl Found {
     }
 
     fn in_ranges(&mut self, old: &Invariants, new: &Invariants) {
-        // A second family may be added.
+        // Adding a range of the second IP family strands nothing.
         let strands =
             |before: &[String], after: &[String]| !after.is_empty() && !after.starts_with(before);
         let change = |before: &[String], after: &[String]| {
@@ -458,7 +460,8 @@ impl Found {
     }
 
     fn in_etcd_version(&mut self, from: EtcdVersion, to: EtcdVersion) {
-        /// For each minor: the first patch from which the step to the next one is safe, and an image that has it.
+        /// Each row gives a minor, the first patch from which the upgrade to the next minor is safe, and an image tag
+        /// that has it.
         const SAFE_FROM: [(u16, u16, &str); 2] = [(5, 26, "3.5.32-0"), (6, 11, "3.6.11-0")];
         let is_too_early = |(minor, patch, _): &&(u16, u16, &str)| {
             from.minor == *minor && from.patch < *patch && to.minor > from.minor

@@ -14,7 +14,7 @@ use crate::model::{
 };
 use crate::pki::Certificate;
 
-/// What each service read: files, and folders.
+/// The files and folders that each service read in the first release.
 const READERS: [(Stage, &str, &[&str]); 6] = [
     (
         Stage::Host,

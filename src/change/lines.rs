@@ -1,4 +1,4 @@
-//! The changed lines of a file. One that may hold a secret, before or after, gives none.
+//! The changed lines of a file. A file that may hold a secret, before or after the change, shows none.
 
 use similar::TextDiff;
 
@@ -9,7 +9,7 @@ use crate::report::may_hold_a_secret;
 const CONTEXT: usize = 2;
 const MOST_LINES: usize = 400;
 
-/// As in a unified diff. `None` is a file that is not there.
+/// Returns the lines of a unified diff. `None` stands for a file that is absent.
 pub fn changed(old: Option<&[u8]>, new: Option<&[u8]>) -> Option<Vec<String>> {
     let old = text(old)?;
     let new = text(new)?;
@@ -38,15 +38,15 @@ pub fn is_quotable(text: &str) -> bool {
     !text.contains('\0') && !may_hold_a_secret(&without_checksums(text))
 }
 
-/// These annotations follow other files, secret ones too, and tell a reader nothing.
+/// Removes checksum annotations. They change with other files, including secret ones, and tell a reader nothing.
 fn without_checksums(text: &str) -> String {
     let is_checksum = |line: &&str| line.trim_start_matches([' ', '"']).starts_with("checksum/");
     let lines = text.split_inclusive('\n');
     lines.filter(|line| !is_checksum(line)).collect()
 }
 
-/// An archive does not say where a file came from, so only a base's, and those that kubebale alone
-/// writes, are known not to come from a secret.
+/// Whether a file is known not to come from a secret. An archive does not record where a file came from, so this holds
+/// only for a public archive's files, and for those that kubebale alone writes.
 pub fn is_open_in(bundle: &Bundle, path: &str) -> bool {
     let path = format!("/{path}");
     let is_built_in_manifest = below(&path, layout::BOOTSTRAP).is_some_and(|name| {

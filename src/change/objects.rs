@@ -1,4 +1,4 @@
-//! As much of the objects' plan as two builds can tell, without a cluster.
+//! Predicts what happens to the cluster's objects, as far as two builds can tell without a cluster.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -23,13 +23,13 @@ pub enum ObjectAction {
     Change,
     Replace,
     Delete,
-    /// It leaves the spec, and stays in the cluster.
+    /// The object leaves the spec, and stays in the cluster.
     Leave,
 }
 
 #[derive(Serialize)]
 pub struct ObjectChange {
-    /// As in `Deployment kube-system/coredns`.
+    /// The object's kind and name, such as `Deployment kube-system/coredns`.
     pub object: String,
     pub action: ObjectAction,
     pub fields: Vec<FieldChange>,
@@ -46,9 +46,9 @@ impl ObjectChange {
 #[derive(Default)]
 pub struct ObjectChanges {
     pub all: Vec<ObjectChange>,
-    /// What `bootstrap.prune` deletes.
+    /// The objects that `bootstrap.prune` deletes.
     pub pruned: BTreeSet<String>,
-    /// Each with the reason.
+    /// The objects that leave the spec and stay in the cluster, each with the reason.
     pub left_behind: BTreeSet<String>,
     pub hazards: BTreeSet<Hazard>,
 }
@@ -153,7 +153,8 @@ impl ObjectChanges {
     }
 }
 
-/// A CRD in either set tells whether its kind has a namespace. Of two copies, the later is the one that stays.
+/// Indexes a set's objects by name. A CRD in either set tells whether its kind has a namespace. Of two objects with one
+/// name, the later wins.
 fn by_name<'a>(set: &'a Set, other: &Set) -> BTreeMap<ObjectName, &'a Shipped> {
     let both = set.objects.iter().chain(&other.objects);
     let cluster_wide = ClusterWide::among(both.map(|shipped| &shipped.object));
@@ -161,13 +162,14 @@ fn by_name<'a>(set: &'a Set, other: &Set) -> BTreeMap<ObjectName, &'a Shipped> {
     set.objects.iter().filter_map(named).collect()
 }
 
-/// Where either version may hold a secret, only paths, the containers' images and a chart's counts are shown.
+/// Lists the changed fields. If either version may hold a secret, it shows only paths, the containers' images and a
+/// chart's counts.
 fn shown_fields(name: &ObjectName, old: &Shipped, new: &Shipped) -> Vec<FieldChange> {
     let is_quotable = [old, new]
         .iter()
         .all(|shipped| shipped.is_open && lines::is_quotable(&format!("{:#}", shipped.object)));
     let mut fields = fields::between(&old.object, &new.object);
-    // Both have the same namespace, however they spell it.
+    // Both versions are in the same namespace, even if only one spells it out.
     fields.retain(|field| field.path != "metadata.namespace");
     for field in &mut fields {
         let is_image = field.is_image() && !name.is("", "ConfigMap");

@@ -1,18 +1,18 @@
-//! The words in which sites differ although they are built alike: their names and their addresses.
+//! Masks the words in which sites differ although they are built alike: their names and their addresses.
 
 use std::collections::BTreeMap;
 
-/// No host's name is longer.
+/// No host name is longer than this.
 const LONGEST: usize = 253;
 
-/// Each of one site's words, with what it is, such as `node`.
+/// Maps each of one site's words to what it names, such as `node`.
 pub type Words = BTreeMap<String, &'static str>;
 
 #[derive(Default)]
 pub struct OwnWords(BTreeMap<String, String>);
 
 impl OwnWords {
-    /// A word that only one version has is marked so, since it is a part of the change.
+    /// A word that only one version has gets `old` or `new` in its placeholder, since it is a part of the change.
     pub fn of(old: &Words, new: &Words) -> Self {
         let placeholder = |(word, kind): (&String, &&str)| {
             let age = match (old.contains_key(word), new.contains_key(word)) {
@@ -25,7 +25,7 @@ impl OwnWords {
         Self(old.iter().chain(new).map(placeholder).collect())
     }
 
-    /// Puts a placeholder in the place of each whole word, the longest first.
+    /// Replaces each whole word of the site by its placeholder, and prefers the longest match.
     pub fn mask(&self, line: &str) -> String {
         let mut masked = String::new();
         let mut rest = line;
@@ -51,7 +51,7 @@ impl OwnWords {
     }
 }
 
-/// Sites that change together were founded on different days, and their locks have different revisions.
+/// Masks the old expiry date and the lock's revision, which differ even between sites that get the same change.
 fn without_history(line: String) -> String {
     if let Some((sign @ ("+" | "-"), _)) = line.split_once("REVISION=") {
         return format!("{sign}REVISION=<revision>");

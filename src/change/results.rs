@@ -30,7 +30,7 @@ impl ResultFolder {
         })
     }
 
-    /// What `sealed.json` says of the archive at `path`, once that has been held to the file and to the index.
+    /// Returns the entry of `sealed.json` for the archive at `path`, after checking it against the file and the index.
     fn outline(&self, output: &str, path: &Path) -> Result<&SealedOutput> {
         let listing = self.listing(output)?;
         let sha256 =
@@ -69,7 +69,7 @@ impl Side for ResultFolder {
         self.index.outputs.iter().map(listed).collect()
     }
 
-    /// The index speaks for an archive only while the two agree.
+    /// The hash in the index is used only after the archive has been checked against it.
     fn sha256(&self, output: &str) -> Result<Option<&str>> {
         let listing = self.listing(output)?;
         let path = result::locate(&self.folder, &listing.file);

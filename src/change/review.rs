@@ -1,4 +1,4 @@
-//! One review of many sites. Each comparison is taken apart into items, and equal items are told once.
+//! One review of many sites. Each site's comparison is split into items, and equal items are reported once.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -25,14 +25,14 @@ pub struct Review {
     pub failures: Vec<Remark>,
     pub hazards: Vec<Remark>,
     pub warnings: Vec<Remark>,
-    /// The most widely shared come first.
+    /// The groups with the most sites come first.
     pub groups: Vec<Group>,
     pub passed_over: Vec<Remark>,
 }
 
 #[derive(Serialize)]
 pub struct Remark {
-    /// Of a hazard.
+    /// The hazard's name, if the remark is about one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<HazardName>,
     pub message: String,
@@ -49,7 +49,7 @@ pub struct Group {
 #[derive(Serialize)]
 pub struct SharedChange {
     pub kind: Subject,
-    /// As in `every worker`. A change of the cluster as a whole has none.
+    /// The outputs that have the change, such as `every worker`. A change of the whole cluster names none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outputs: Option<String>,
     pub lines: Vec<String>,
@@ -73,7 +73,7 @@ pub enum OutputClass {
     Pool,
     /// A machine that only one version has, and that does not count among the others.
     AddedOrRemoved,
-    /// An output that has this name in every site.
+    /// An output that has the same name in every site, such as a base.
     Named(String),
 }
 
@@ -86,7 +86,7 @@ enum Topic {
     Change(Subject, Option<OutputClass>),
 }
 
-/// A topic, and the lines that are told or left out together.
+/// A topic, and the lines that are reported or left out together.
 type Wording = (Topic, Vec<String>);
 
 struct Item {
@@ -94,13 +94,13 @@ struct Item {
     outputs: BTreeSet<String>,
 }
 
-/// All that there is to say of one site.
+/// Everything that the review has to report about one site.
 pub struct SiteReport {
     site: String,
     words: OwnWords,
-    /// Of the outputs whose names are the site's own.
+    /// The class of each output whose name is specific to the site.
     classes: BTreeMap<String, OutputClass>,
-    /// By their wording in the site's own words.
+    /// The items, by their wording before it is masked.
     items: BTreeMap<Wording, Item>,
 }
 
@@ -139,7 +139,7 @@ impl SiteReport {
             self.add_for(&turn.output, Subject::Rollout, vec![turn.action()]);
         }
         for object in &comparison.objects {
-            // A field that all sites change is told once, even if some change others too.
+            // A field that all sites change is reported once, even if some sites change other fields too.
             let topic = Topic::Change(Subject::Object, None);
             for field in &object.fields {
                 self.add(topic.clone(), vec![object.heading(), format!("  {field}")]);
@@ -190,9 +190,11 @@ impl SiteReport {
     }
 }
 
-/// The parts of a file's change that are compared between sites. Line numbers differ from site to site.
+/// Splits a file's change into the runs of lines that are compared between sites. Line numbers are dropped, since they
+/// differ from site to site.
 fn runs(file: &ChangedFile) -> impl Iterator<Item = &[String]> {
-    // A flag or a setting says what it is. A line of a policy or of a user's file means little without those around it.
+    // A flag or a setting is clear by itself. A line of a policy or of a user's file means little without those around
+    // it.
     let stands_alone = [
         layout::MANIFESTS,
         layout::KUBEBALE,
@@ -242,7 +244,8 @@ impl Review {
     }
 }
 
-/// An item keeps its own words, unless placeholders make it the same as that of more sites.
+/// Groups the items of all sites by wording. An item keeps its literal words, unless masking makes it equal to that of
+/// more sites.
 fn holders(reports: &[SiteReport]) -> BTreeMap<&Wording, Holders<'_>> {
     let items = || {
         let all = reports.iter();
@@ -252,7 +255,7 @@ fn holders(reports: &[SiteReport]) -> BTreeMap<&Wording, Holders<'_>> {
     for (_, (own, _)) in items() {
         *literal.entry(own).or_default() += 1;
     }
-    // A new value that several sites share is no site's own, and a site that gets another must stand out.
+    // A new value that several sites share is not masked, so that a site which gets a different one stands out.
     let may_be_masked = |own: &Wording, item: &Item| {
         let mut lines = item.masked.1.iter();
         literal[own] == 1 || !lines.any(|line| OwnWords::hides_a_new_word(line))
@@ -274,7 +277,7 @@ fn holders(reports: &[SiteReport]) -> BTreeMap<&Wording, Holders<'_>> {
     all
 }
 
-/// Names the outputs if they are the same few in each site.
+/// Describes the outputs that have an item. It names them only if they are the same few in each site.
 fn outputs(class: &OutputClass, holders: &Holders<'_>) -> String {
     const MOST_NAMES: usize = 12;
     let noun = match class {

@@ -12,19 +12,19 @@ use crate::model::{Version, layout};
 
 #[derive(Default)]
 pub struct Set {
-    /// In the order in which they are applied.
+    /// The objects, in the order in which they are applied.
     pub objects: Vec<Shipped>,
-    /// The names of the charts, and of those among them whose objects are not known.
+    /// The names of the charts. `unrendered_charts` has those whose objects are not known.
     pub charts: BTreeSet<String>,
     pub unrendered_charts: BTreeSet<String>,
     pub prunes: bool,
-    /// Of Kubernetes 1.
+    /// The `x` of Kubernetes 1.x.
     pub minor: u16,
 }
 
 pub struct Shipped {
     pub object: Json,
-    /// Its file is known not to come from a secret.
+    /// Whether the object's file is known not to come from a secret.
     pub is_open: bool,
     pub is_from_chart: bool,
 }
@@ -63,21 +63,21 @@ impl Set {
     }
 }
 
-/// Each chart's source, by its name.
+/// Returns each chart's source, by the chart's name.
 pub fn charts(bundle: &Bundle) -> BTreeMap<&str, &str> {
     files(bundle)
         .filter_map(|(_, text)| chart_of(text))
         .collect()
 }
 
-/// Each manifest's path and text.
+/// Returns the path and text of each bootstrap manifest.
 fn files(bundle: &Bundle) -> impl Iterator<Item = (&str, &str)> {
     let all = bundle.files.iter();
     all.filter(|(path, _)| layout::is_bootstrap_manifest(&format!("/{path}")))
         .filter_map(|(path, bytes)| Some((path.as_str(), str::from_utf8(bytes).ok()?)))
 }
 
-/// The name and the source of the chart that a file comes from.
+/// Returns the name and the source of the chart that a file comes from.
 fn chart_of(text: &str) -> Option<(&str, &str)> {
     let heading = text.lines().next()?.strip_prefix(layout::CHART_HEADING)?;
     heading.split_once(": ")

@@ -1,12 +1,13 @@
-//! A build that is installed in stages. Each stage is a generation of its own, whose manifest lists the earlier
-//! files of the parts that are deferred. So a reboot starts no part early, and each stage has a way back.
+//! A build can be installed in stages. Each stage is a generation of its own, whose manifest lists the earlier files of
+//! the parts that are deferred. A reboot therefore starts no part early, and each stage can be rolled back.
 
 use std::collections::BTreeSet;
 
 use super::Contract;
 use crate::model::{Deferred, Manifest, Stage, Staged, Trigger, below, layout};
 
-/// The files that stay as they are while these parts are deferred. Routes are merged instead: see [`merged_routes`].
+/// Returns the files that stay as they are while these parts are deferred. Routes are merged instead: see
+/// [`merged_routes`].
 pub fn deferred_files<'a>(
     contracts: impl IntoIterator<Item = &'a Contract>,
     deferred: &BTreeSet<Deferred>,
@@ -31,15 +32,15 @@ pub fn deferred_files<'a>(
     kept
 }
 
-/// Credentials suit any version, and the rest of the node needs the new ones.
+/// Credentials are never deferred, since they suit any version and the rest of the node needs the new ones.
 fn is_credential(path: &str) -> bool {
     let is_below = |folder: &str| below(path, &folder[1..]).is_some();
     let is_kubeconfig = is_below(layout::KUBERNETES) && path.ends_with(".conf");
     is_kubeconfig || is_below(layout::PKI) || is_below("/var/lib/kubelet/pki")
 }
 
-/// The manifest of `new` with the deferred files of `old`, or `None` if nothing of it is deferred. `shipped` is the
-/// SHA-256 of the manifest in the new archive.
+/// Returns the manifest of `new` with the deferred files of `old`, or `None` if nothing of it is deferred. `shipped` is
+/// the SHA-256 of the manifest in the new archive.
 pub fn staged(
     old: &Contract,
     new: &Contract,
@@ -83,7 +84,7 @@ pub fn staged(
     Some(manifest)
 }
 
-/// The new lines of [`layout::PEERS`], and the old ones of the nodes and ranges that those lack.
+/// Returns the new lines of [`layout::PEERS`], followed by each old line whose node and range the new ones lack.
 pub fn merged_routes(old: &str, new: &str) -> String {
     let taken: BTreeSet<&str> = new.lines().flat_map(name_and_range).collect();
     let is_missing = |line: &&str| !name_and_range(line).any(|word| taken.contains(word));

@@ -6,7 +6,7 @@ use crate::bundle::Bundle;
 use crate::model::{Identity, Kind, date};
 use crate::pki::{Ca, Certificate};
 
-/// The revocable users whose certificates in `new` do not work under `old`.
+/// Lists the revocable users whose certificates in `new` do not work under `old`.
 pub fn newly_trusted<'a>(old: &'a Identity, new: &'a Identity) -> impl Iterator<Item = &'a String> {
     let is_new = |name: &&String| !still_works(name, new, old);
     new.users.keys().filter(is_new)
@@ -23,7 +23,8 @@ fn still_works(name: &str, from: &Identity, under: &Identity) -> bool {
     both.is_some_and(|(trusted, issuer)| trusted.accepts(issuer))
 }
 
-/// For two admin archives: a line for each user who loses access, or keeps more than the new one gives.
+/// Compares two admin archives. Returns a line for each user who loses access, or whose old certificate keeps access
+/// that the new build does not give.
 pub fn changes(old: &Bundle, new: &Bundle) -> Vec<String> {
     let both = old
         .manifest

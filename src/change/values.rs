@@ -15,12 +15,12 @@ pub struct ValueChange {
     pub chart: String,
     #[serde(flatten)]
     pub field: FieldChange,
-    /// It tells apart the sites that get different values, and is never shown.
+    /// This hash tells apart the sites that get different values. It is never shown.
     #[serde(skip)]
     pub(super) new_sha256: String,
 }
 
-/// Each side has the values of each chart, by its name. A chart that comes or goes is a change of its own.
+/// Compares the values of each chart that both sides have. A chart that is added or removed is reported elsewhere.
 pub fn between(old: &BTreeMap<String, Json>, new: &BTreeMap<String, Json>) -> Vec<ValueChange> {
     let mut changes = Vec::new();
     for (chart, after) in new {

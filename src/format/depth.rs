@@ -9,13 +9,13 @@ use crate::model::limits;
 /// A template with fewer tokens, and no `namespace`, can build nothing deep.
 const FEW_TOKENS: usize = 200;
 
-/// Whether a template needs a large stack. One for which none would do is refused.
+/// Tells whether a template needs a large stack. A template that would overflow even that is refused.
 pub fn may_go_deep(text: &str, syntax: &SyntaxConfig) -> Result<bool, String> {
     let mut count = 0;
     let mut has_namespace = false;
     let mut depth = Depth::default();
     let mut tag = Vec::new();
-    // The parser reports a fault in the syntax.
+    // Tokenizing stops at a syntax error, which the parser reports later.
     for (token, span) in tokenize(text, false, syntax.clone()).map_while(Result::ok) {
         let refuse = |problem: &str| {
             Err(format!(
@@ -47,7 +47,7 @@ pub fn may_go_deep(text: &str, syntax: &SyntaxConfig) -> Result<bool, String> {
 #[derive(Default)]
 struct Depth {
     branches: usize,
-    /// For each open `if`, the branches around it.
+    /// For each open `if`, the number of `elif` branches that were open around it.
     outer_branches: Vec<usize>,
     links: usize,
     brackets: Vec<Bracket>,
@@ -74,7 +74,7 @@ impl Depth {
                     longest_item: self.links,
                 });
             }
-            // The items of a list lie side by side.
+            // The items of a list are not nested, so only the longest one counts.
             Token::Comma => {
                 if let Some(bracket) = self.brackets.last_mut() {
                     bracket.longest_item = bracket.longest_item.max(self.links);
@@ -92,13 +92,13 @@ impl Depth {
     }
 }
 
-/// As in `{% set n.a = [n] %}`, after which `n` has no end.
+/// Whether a tag puts a namespace into itself, as `{% set n.a = [n] %}` does. Such a value is infinitely deep.
 fn stores_itself(tag: &[Token<'_>]) -> bool {
     use Token::{Assign, BracketOpen, Dot, Ident, ParenOpen, Pipe};
     let [_, Ident("set"), Ident(target), Dot, _, Assign, value @ ..] = tag else {
         return false;
     };
-    // What a call makes of its arguments is not known.
+    // The arguments of a call are skipped, since it is not known whether the result holds them.
     let mut outside_calls = value
         .iter()
         .take_while(|token| !matches!(token, ParenOpen))

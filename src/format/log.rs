@@ -1,4 +1,4 @@
-//! Finds the reason in what a program has written.
+//! Finds the reason for a failure in a program's log.
 
 use std::sync::LazyLock;
 
@@ -7,7 +7,7 @@ use serde_json::Value as Json;
 
 const MOST_CHARACTERS: usize = 1500;
 
-/// The lines with which klog, cobra, Go's flags and runtime, zap and logrus report an end.
+/// Matches the lines with which klog, cobra, Go's flags and runtime, zap and logrus report a fatal error.
 static VERDICT: LazyLock<Option<Regex>> = LazyLock::new(|| {
     Regex::new(concat!(
         r#"command failed|^Error: |^error: |^F\d{4} |^panic: |^fatal error: |^containerd: |level=fatal|"#,
@@ -19,8 +19,8 @@ static VERDICT: LazyLock<Option<Regex>> = LazyLock::new(|| {
 static KLOG_HEADER: LazyLock<Option<Regex>> =
     LazyLock::new(|| Regex::new(r#"^[IWEF]\d{4} [^\]]*\] ("command failed" err=)?"#).ok());
 
-/// How kubebale, its HTTP client, the kernel, Go, etcd and Kubernetes say that time has run out. The bare word would
-/// not do, since many settings have it in their names.
+/// Matches how kubebale, its HTTP client, the kernel, Go, etcd and Kubernetes report a timeout. The bare word would not
+/// do, since many settings have it in their names.
 static TIME_OUT: LazyLock<Option<Regex>> = LazyLock::new(|| {
     Regex::new(concat!(
         r"has not ended after \d|no answer within \d|\btimeout: (global|connect|send|receive)|timed out|",
@@ -42,7 +42,7 @@ pub fn last_words(log: &str) -> String {
             .is_some_and(|verdict| verdict.is_match(line))
     };
     let chosen: Vec<&str> = match lines.iter().rposition(is_verdict) {
-        // klog goes on in indented lines where a value has several.
+        // klog writes a value of several lines as indented lines below.
         Some(at) if lines[at].ends_with("=<") => lines[at + 1..]
             .iter()
             .copied()
@@ -52,14 +52,14 @@ pub fn last_words(log: &str) -> String {
         None => lines[lines.len().saturating_sub(2)..].to_vec(),
     };
     let plain: Vec<String> = chosen.into_iter().map(plain).collect();
-    // The kubelet ends its complaints with this, whatever they are.
+    // The kubelet ends every complaint about its configuration with this, so it says nothing.
     let words = plain
         .join(" ")
         .replace(", path: &TypeMeta{Kind:,APIVersion:,}", "");
     words.chars().take(MOST_CHARACTERS).collect()
 }
 
-/// A line without its time, place and quoting.
+/// Strips the timestamp, source location and quoting from a log line.
 pub fn plain(line: &str) -> String {
     if let Ok(record @ Json::Object(_)) = serde_json::from_str(line) {
         let parts: Vec<&str> = ["msg", "error", "err"]

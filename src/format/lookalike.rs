@@ -1,6 +1,6 @@
 //! Characters that web pages and word processors put in, and that look like the right ones.
 
-/// How to mend the first such character of a line.
+/// Returns advice on the first such character in a line, if there is one.
 pub fn lookalike_fix(line: &str) -> Option<String> {
     let is_lookalike =
         |letter: &char| "“”‘’".contains(*letter) || (letter.is_whitespace() && !letter.is_ascii());

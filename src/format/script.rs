@@ -1,12 +1,12 @@
-//! Scripts as editors save them. The kernel runs none that has a byte order mark before its `#!`, and
-//! takes a carriage return for a part of the interpreter's name.
+//! Repairs scripts that an editor has saved in a form that cannot run. The kernel runs no script that has a byte order
+//! mark before its `#!`, and takes a carriage return for a part of the interpreter's name.
 
 use crate::report::Invalid;
 use crate::sys::disk::without_bom;
 
 const UTF_16_STARTS: [&[u8]; 2] = [b"\xff\xfe#\0!\0", b"\xfe\xff\0#\0!"];
 
-/// How much of a file [`is_misencoded`] needs. The kernel reads no more of the first line.
+/// [`is_misencoded`] needs this much of a file. The kernel reads no more of the first line.
 pub const HEAD_BYTES: u64 = 256;
 
 /// Whether a file is a script that cannot run as it is saved.
@@ -17,7 +17,7 @@ pub fn is_misencoded(bytes: &[u8]) -> bool {
         || UTF_16_STARTS.iter().any(|start| bytes.starts_with(start))
 }
 
-/// A misencoded script with LF and without the mark. Messages call it `shown`.
+/// Gives a misencoded script LF line ends, and removes its byte order mark. Messages call the script `shown`.
 pub fn mend(bytes: &[u8], shown: &str) -> Result<Vec<u8>, Invalid> {
     let refuse = |cause: &str| {
         let problem = format!("{shown} is a script that cannot run: {cause}");
@@ -27,7 +27,7 @@ pub fn mend(bytes: &[u8], shown: &str) -> Result<Vec<u8>, Invalid> {
     if UTF_16_STARTS.iter().any(|start| bytes.starts_with(start)) {
         return refuse("it is UTF-16");
     }
-    // An installer finds the archive at its end by an offset, so none of its bytes may move.
+    // A self-extracting installer finds the archive at its end by an offset, so none of its bytes may move.
     if bytes.contains(&0) {
         return refuse(
             "its first line has a byte order mark or a carriage return, and binary data follows",

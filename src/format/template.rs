@@ -1,4 +1,4 @@
-//! Line formats. Each has a filter that keeps a user's text from becoming syntax.
+//! The built-in templates of line-based files. Each format has a filter that keeps a user's text from becoming syntax.
 
 use std::sync::LazyLock;
 
@@ -12,7 +12,7 @@ use serde_json::Value as Json;
 pub struct Template(pub &'static str);
 
 impl Template {
-    /// The table `all`, for a script to source.
+    /// Writes the table `all` as variables for a shell script to source.
     pub const SHELL_VARIABLES: Self = Self(
         "{% for name in all %}\n{{ name }}={{ all[name] | string | shell_word }}\n{% endfor %}\n",
     );
@@ -36,11 +36,11 @@ pub(super) fn environment(trim_blocks: bool) -> Environment<'static> {
 
 static BUILT_IN: LazyLock<Environment<'static>> = LazyLock::new(|| {
     let mut environment = environment(true);
-    // A template goes by its source, so that each is compiled once for all nodes.
+    // A template's source serves as its name, so that each is compiled once for all nodes.
     environment.set_loader(|source| Ok(Some(source.to_owned())));
     environment.set_auto_escape_callback(|_| AutoEscape::None);
     environment.add_filter("unit_value", |text: &str| unit_value(text));
-    // Only command lines expand variables.
+    // systemd expands variables only in command lines, so only their words need `$` escaped.
     environment.add_filter("unit_word", |text: &str| {
         unit_value(&text.replace('$', "$$"))
     });
@@ -48,7 +48,7 @@ static BUILT_IN: LazyLock<Environment<'static>> = LazyLock::new(|| {
     environment
 });
 
-/// One word of a systemd setting: systemd.syntax(7), "Quoting".
+/// Quotes one word of a systemd setting, as systemd.syntax(7) describes under "Quoting".
 fn unit_value(text: &str) -> String {
     if !text.is_empty()
         && text

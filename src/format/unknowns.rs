@@ -11,15 +11,15 @@ use minijinja::{Environment, Error, ErrorKind, State, Value};
 /// A template's source with its checks.
 pub struct Guarded {
     pub text: String,
-    /// In the order of the source.
+    /// The inserted checks, in the order of the source.
     checks: Vec<Check>,
 }
 
 struct Check {
-    /// Its place in the user's source.
+    /// Where the check is inserted into the user's source.
     offset: usize,
     text: String,
-    /// What the user wrote that it checks.
+    /// The expression in the user's source that is checked.
     subject: Range<usize>,
 }
 
@@ -39,7 +39,7 @@ impl Guarded {
         Ok(Self { text, checks })
     }
 
-    /// The part of the user's source that a part of [`Self::text`] stands for.
+    /// Maps a range of [`Self::text`] back to the user's source.
     pub fn in_source(&self, range: Range<usize>) -> Range<usize> {
         let (mut before_start, mut before_end, mut added) = (0, 0, 0);
         for check in &self.checks {
@@ -83,7 +83,7 @@ fn require(holds: bool, value: Value) -> Result<Value, Error> {
         .ok_or_else(|| ErrorKind::UndefinedError.into())
 }
 
-/// How many items have the dotted path, and how many there are. An empty path is the item itself.
+/// Counts the items that have the dotted path, and all items. An empty path means the item itself.
 fn count_having(state: &State, list: &Value, path: &str) -> Result<(usize, usize), Error> {
     let step = |value: Value, name: &str| match name.parse() {
         Ok(index) => value.get_item_by_index(index),
@@ -99,14 +99,14 @@ fn count_having(state: &State, list: &Value, path: &str) -> Result<(usize, usize
     Ok((having, all))
 }
 
-/// What becomes of an expression's value.
+/// How an expression's value is used, which decides whether it needs a check.
 #[derive(Clone, Copy, PartialEq)]
 enum Use {
-    /// MiniJinja refuses it if it is unknown, or it is only stored or asked about.
+    /// MiniJinja itself refuses an unknown value here, or the value is only stored or tested for being defined.
     Safe,
     /// An unknown value would pass unnoticed.
     Unchecked,
-    /// Its items are asked about, as by `select("defined")`.
+    /// The value's items are tested for being defined, as by `select("defined")`.
     ItemsMayBeUnknown,
 }
 
@@ -136,7 +136,7 @@ impl Finder {
                 self.visit_all(with.assignments.iter().map(|(_, value)| value), Use::Safe);
                 self.statements(&with.body);
             }
-            // A namespace can be printed whole.
+            // A value that goes into a namespace needs a check, since the namespace can be printed whole.
             Stmt::Set(set) if matches!(set.target, Expr::GetAttr(_)) => {
                 self.visit(&set.expr, Use::Unchecked);
             }
@@ -160,7 +160,7 @@ impl Finder {
                 self.definition(&block.macro_decl);
             }
             Stmt::Do(action) => self.call(&action.call),
-            // There is no other template to include.
+            // The remaining statements load other templates, and there are none to load.
             _ => {}
         }
     }
@@ -233,7 +233,8 @@ impl Finder {
         }
     }
 
-    /// In `a is eq b`, a filter after `b` would apply to the test's result.
+    /// Puts a test's argument in parentheses. In `a is eq b`, a filter after `b` would otherwise apply to the test's
+    /// result.
     fn test_argument(&mut self, argument: &Expr<'_>) {
         let is_lookup = matches!(leftmost(argument), Expr::Var(_));
         let Range { start, end } = extent(argument);
@@ -288,7 +289,7 @@ fn asks_if_known(test: &str) -> bool {
     ["defined", "undefined"].contains(&test)
 }
 
-/// The check that a filter's list needs, and the attributes that the filter reads from each item.
+/// Returns the check that a filter's list needs, and the attributes that the filter reads from each item.
 fn attributes_read_by<'a>(filter: &'a Filter<'_>) -> Option<(&'static str, &'a str)> {
     let named = |wanted: &str| {
         filter.args.iter().find_map(|argument| match argument {
@@ -332,7 +333,7 @@ fn value_of<'a, 's>(argument: &'a CallArg<'s>) -> &'a Expr<'s> {
     }
 }
 
-/// The start of a chain of lookups, such as `node` in `node.vars["a"]`.
+/// Returns the start of a chain of lookups, such as `node` in `node.vars["a"]`.
 fn leftmost<'a, 's>(mut expr: &'a Expr<'s>) -> &'a Expr<'s> {
     loop {
         expr = match expr {
@@ -343,7 +344,7 @@ fn leftmost<'a, 's>(mut expr: &'a Expr<'s>) -> &'a Expr<'s> {
     }
 }
 
-/// A lookup's own span covers only its last links.
+/// Returns the range of a whole expression. MiniJinja's span of a lookup covers only its last links.
 fn extent(expr: &Expr<'_>) -> Range<usize> {
     leftmost(expr).span().start_offset as usize..expr.span().end_offset as usize
 }

@@ -1,4 +1,4 @@
-//! The user's templates, held to limits of steps, output and depth.
+//! Renders the user's templates, within limits on steps, output and depth.
 
 use std::io::{self, Write};
 use std::ops::{Deref, Range};
@@ -16,12 +16,13 @@ use crate::model::limits;
 
 const NAME: &str = "template";
 
-/// Stands in for a `{` that belongs to another language. Unicode keeps it for a program's own use.
+/// This character stands in for a `{` that belongs to another language. Unicode reserves it for a program's internal
+/// use.
 const BRACE: &str = "\u{fdd0}";
 
 const LARGE_STACK: usize = 256 << 20;
 
-/// It is compiled once, however many nodes render it.
+/// A template is compiled once, however many nodes render it.
 #[derive(Clone)]
 pub struct UserTemplate(Arc<Shared>);
 
@@ -32,7 +33,7 @@ struct Shared {
 
 struct Compiled {
     environment: Environment<'static>,
-    /// The source, with [`BRACE`] in it.
+    /// The source, with [`BRACE`] in place of each `{` that belongs to another language.
     text: String,
     guarded: Guarded,
     may_go_deep: bool,
@@ -65,11 +66,12 @@ impl UserTemplate {
     }
 }
 
-/// The shell's `${#name}`, which would open a comment.
+/// Matches the shell's `${#name}`, which would open a Jinja comment.
 static SHELL_LENGTH: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"\$\{(#[\w@*]*(?:\[[^\]\n]*\])?\})").expect("a fixed pattern"));
 
-/// An action of a Go template: one with a word that starts with `.` or `$`, or `end`, `else` or a text.
+/// Matches an action of a Go template: one that has a word starting with `.` or `$`, or that is just `end`, `else` or a
+/// string.
 static GO_ACTION: LazyLock<Regex> = LazyLock::new(|| {
     let with_field = r#"(?:(?:[^{}"']|"[^"{}]*")*[\s(])?[.$][^{}]*"#;
     let plain = r#"\s*(?:end|else|"[^"{}]*")\s*-?"#;
@@ -83,7 +85,7 @@ fn compile(source: &str) -> Result<Compiled, String> {
     let text = SHELL_LENGTH.replace_all(source, |found: &Captures<'_>| {
         format!("${BRACE}{}", &found[1])
     });
-    // Go's fields are a syntax error here, so a template that compiles has none.
+    // Go's fields are a syntax error in Jinja, so only a template that does not compile can have any.
     Compiled::new(text.to_string()).or_else(|_| {
         let text = GO_ACTION.replace_all(&text, |found: &Captures<'_>| {
             format!("{BRACE}{BRACE}{}", &found[1])
@@ -155,7 +157,7 @@ static USERS: LazyLock<Environment<'static>> = LazyLock::new(|| {
     environment
 });
 
-/// The built-in filter would turn an `if` without `else` into `null`.
+/// Replaces the built-in `tojson`, which would turn an `if` without `else` into `null`.
 fn to_json(value: &Value) -> Result<String, Error> {
     if value.is_undefined() {
         return Err(ErrorKind::UndefinedError.into());

@@ -8,7 +8,7 @@ use serde_saphyr::{DuplicateKeyPolicy, Error};
 use super::lookalike_fix;
 use crate::model::limits;
 
-/// Each object as one document.
+/// Writes each object as one document.
 pub fn write(objects: &[Json]) -> Result<String> {
     let options =
         || serde_saphyr::ser_options! { compact_list_indent: true, prefer_block_scalars: false };
@@ -18,7 +18,7 @@ pub fn write(objects: &[Json]) -> Result<String> {
     Ok(documents.collect::<Result<Vec<_>, _>>()?.join("---\n"))
 }
 
-/// The documents that are not empty. An error names a line and never quotes it: it may hold a key.
+/// Returns the documents that are not empty. An error names a line and never quotes it, since it may hold a key.
 pub fn read(text: &str) -> Result<Vec<Json>, String> {
     parse(text, DuplicateKeyPolicy::Error).map_err(|error| describe(&error, text, 0))
 }
@@ -26,11 +26,11 @@ pub fn read(text: &str) -> Result<Vec<Json>, String> {
 /// What kubectl finds in a file.
 pub struct Applied {
     pub objects: Vec<Json>,
-    /// Tells of the first key that is given twice. Its last value counts.
+    /// A description of the first key that is given twice. kubectl uses the key's last value.
     pub repeated_key: Option<String>,
 }
 
-/// kubectl also takes a repeated key, and JSON objects one after another.
+/// Reads a file as kubectl does, which also accepts a repeated key, and JSON objects one after another.
 pub fn read_as_kubectl(text: &str) -> Result<Applied, String> {
     let mut applied = read_leniently(text)?;
     applied.objects.iter_mut().for_each(type_items);
@@ -109,7 +109,7 @@ fn parse(text: &str, duplicate_keys: DuplicateKeyPolicy) -> Result<Vec<Json>, Bo
         emit_comments: false,
         with_snippet: false,
         duplicate_keys: duplicate_keys,
-        // What aliases expand to stays limited, and their number does not.
+        // The size of what aliases expand to is limited, so their number needs no tighter limit.
         budget: serde_saphyr::budget! {
             max_nodes: limits::YAML_VALUES,
             max_events: 2 * limits::YAML_VALUES,
@@ -158,7 +158,7 @@ fn describe(error: &Error, text: &str, lines_before: usize) -> String {
     }
 }
 
-/// What typing or pasting has left. The parser may stop one line after it.
+/// Looks for a typing or pasting mistake near a syntax error. The parser may stop one line after the mistake.
 fn likely_cause(text: &str, stopped_at: u64) -> Option<String> {
     let numbered = (1..=stopped_at).zip(text.lines());
     let mut near = numbered.skip_while(|(number, _)| number + 1 < stopped_at);
@@ -175,7 +175,7 @@ fn likely_cause(text: &str, stopped_at: u64) -> Option<String> {
     })
 }
 
-/// The items of a JSON array, or none.
+/// Returns the items of a JSON array. Any other value has none.
 pub fn items(json: &Json) -> &[Json] {
     json.as_array().map_or(&[], Vec::as_slice)
 }

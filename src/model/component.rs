@@ -12,7 +12,7 @@ pub enum Component {
 }
 
 impl Component {
-    /// Those with a table in the spec.
+    /// These components have a table of their own in the spec.
     pub const CONFIGURABLE: [Self; 5] = [
         Self::Etcd,
         Self::ApiServer,
@@ -21,7 +21,7 @@ impl Component {
         Self::Kubelet,
     ];
 
-    /// Its name in the spec.
+    /// Returns the component's name in the spec.
     pub fn key(self) -> &'static str {
         match self {
             Self::Etcd => "etcd",
@@ -46,7 +46,7 @@ impl Component {
         }
     }
 
-    /// The name of its static pod. The kubelet is a unit instead.
+    /// Returns the name of the component's static pod. The kubelet has none, since it runs as a systemd unit.
     pub fn pod(self) -> Option<&'static str> {
         match self {
             Self::Kubelet => None,

@@ -1,4 +1,4 @@
-//! Where SSH goes.
+//! The destination of an SSH connection.
 
 use std::fmt;
 use std::net::Ipv6Addr;
@@ -7,8 +7,9 @@ use std::str::FromStr;
 
 use crate::report::Invalid;
 
-/// `host`, `user@host` or `ssh://user@host:port`, as OpenSSH reads it. It can never be taken for an option, and
-/// holds nothing with which a shell would expand, split or run anything. It parses back to itself.
+/// A destination is `host`, `user@host` or `ssh://user@host:port`, as OpenSSH reads it. It can never be taken for an
+/// option, and holds nothing with which a shell would expand, split or run anything. Its text parses back to the same
+/// value.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Destination(String);
 
@@ -69,7 +70,7 @@ fn escaped(user: String) -> String {
         .fold(user, |user, (plain, escape)| user.replace(plain, escape))
 }
 
-/// Any other escape keeps its `%`, which no user may have.
+/// Undoes [`ESCAPES`]. Any other escape keeps its `%`, which [`is_user`] then refuses.
 fn unescaped(user: &str) -> String {
     ESCAPES
         .iter()
@@ -79,7 +80,7 @@ fn unescaped(user: &str) -> String {
         })
 }
 
-/// Whether it is not empty, is no option, and has only letters, digits and these marks.
+/// Whether `text` is not empty, does not start like an option, and has only letters, digits and `marks`.
 fn is_word(text: &str, marks: &str) -> bool {
     let is_allowed = |letter: char| letter.is_ascii_alphanumeric() || marks.contains(letter);
     !text.is_empty() && !text.starts_with('-') && text.chars().all(is_allowed)

@@ -1,4 +1,4 @@
-//! Where a base lies on a host, and so who owns it.
+//! The two layouts of a base on a host. The layout decides whether kubebale or the OS image owns the base.
 
 use serde::{Deserialize, Serialize};
 
@@ -15,7 +15,7 @@ pub enum Layout {
     Usr,
 }
 
-/// The places of a base's own files in the two layouts.
+/// Each pair gives the place of a base's files in the `etc` layout and in the `usr` layout.
 const MOVED: [(&str, &str); 4] = [
     (layout::UNITS, layout::usr::UNITS),
     ("/etc/modules-load.d", "/usr/lib/modules-load.d"),
@@ -34,12 +34,12 @@ impl Layout {
         *self == Self::Usr
     }
 
-    /// Where a base of this layout has the file that the default layout has at `path`.
+    /// Translates a path of the default layout into this layout.
     pub fn place(self, path: &str) -> String {
         self.moved(path, MOVED)
     }
 
-    /// The inverse of [`Self::place`].
+    /// Translates a path of this layout back into the default layout.
     pub fn default_place(self, path: &str) -> String {
         self.moved(path, MOVED.map(|(etc, usr)| (usr, etc)))
     }
@@ -50,7 +50,7 @@ impl Layout {
         moved.unwrap_or_else(|| path.to_owned())
     }
 
-    /// The folder of a base's image archives.
+    /// Returns the folder of a base's image archives.
     pub fn images(self) -> &'static str {
         match self {
             Self::Etc => layout::IMAGES,

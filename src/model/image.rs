@@ -6,7 +6,7 @@ use std::str::FromStr;
 use super::names::Endpoint;
 use crate::report::Invalid;
 
-/// A full reference, spelt as containerd spells it.
+/// A fully qualified image reference, such as `docker.io/library/haproxy:3.0.11`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ImageRef {
     pub host: String,
@@ -88,7 +88,7 @@ impl ImageRef {
         format!("{}/{}", self.host, self.path)
     }
 
-    /// The name that containerd looks up: a digest makes it ignore the tag.
+    /// Returns the name that containerd looks up. It ignores the tag of a reference that has a digest.
     pub fn stored(&self) -> Self {
         Self {
             tag: self.tag.clone().filter(|_| self.digest.is_none()),
@@ -107,7 +107,7 @@ impl fmt::Display for ImageRef {
     }
 }
 
-/// `host[:port][/path]`.
+/// A registry with an optional path below it, as `host[:port][/path]`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Prefix(pub String);
 

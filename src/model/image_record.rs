@@ -1,11 +1,11 @@
-//! An exported base has its manifest in pieces: each image's entries lie beside that image. So a changed image
-//! changes no layer of an OS image but its own.
+//! An exported base has its manifest in pieces: each image's entries lie beside that image. A changed image therefore
+//! changes only one layer of an OS image.
 
 use serde::{Deserialize, Serialize};
 
 use super::{Manifest, ManifestEntry, below, layout};
 
-/// What a base's manifest says of one image archive.
+/// The part of a base's manifest that describes one image archive.
 #[derive(Serialize, Deserialize)]
 pub struct ImageRecord {
     pub images: Vec<String>,
@@ -15,7 +15,8 @@ pub struct ImageRecord {
 impl ImageRecord {
     pub const ENDING: &str = ".json";
 
-    /// The path without its ending, if the file is an image archive of a base below `/usr`, or that archive's list.
+    /// Returns the file's path without its extension, if it is an image archive of a base below `/usr`, or the list of
+    /// such an archive.
     pub fn stem(file: &ManifestEntry) -> Option<&str> {
         below(&file.path, &layout::usr::IMAGES[1..])?;
         let stem = file.path.strip_suffix(".tar");

@@ -1,4 +1,4 @@
-//! `index.json` and `SHA256SUMS`.
+//! The two files that list what a result holds: `index.json` and `SHA256SUMS`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -12,7 +12,7 @@ use crate::sys::disk;
 pub const INDEX: &str = "index.json";
 pub const SUMS: &str = "SHA256SUMS";
 
-/// For each upstream host, the `host[/path]` of each registry that nodes ask in its place.
+/// Maps each upstream registry host to the `host[/path]` of each mirror that nodes ask instead.
 pub type Mirrors = BTreeMap<String, BTreeSet<String>>;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -21,13 +21,13 @@ pub struct Index {
     pub kubebale: String,
     pub cluster: String,
     pub kubernetes: String,
-    /// The user's own version of what was built.
+    /// The version that the user gave in `cluster.release`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub release: Option<Release>,
     /// The `--set` arguments that a rebuild needs.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub set: Vec<String>,
-    /// For `push`. Earlier releases did not record them.
+    /// The registry mirrors, which `push` needs. Earlier releases did not record them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mirrors: Option<Mirrors>,
     pub outputs: BTreeMap<String, Listing>,
@@ -35,7 +35,8 @@ pub struct Index {
     pub sbom: Option<Listing>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub provenance: Option<Listing>,
-    /// An HMAC of `outputs` under the cluster's secret, by which a later build knows these archives for its own.
+    /// An HMAC of `outputs` under the cluster's secret. It proves to a later build that these archives were made with
+    /// the same secret.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub checksum: Option<String>,
 }
@@ -48,16 +49,16 @@ pub struct Listing {
     pub secret: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub base: Option<String>,
-    /// For a node or pool: the outputs of its image sets.
+    /// The outputs of the image sets that a node or pool gets.
     #[serde(default, rename = "image-sets", skip_serializing_if = "Vec::is_empty")]
     pub image_sets: Vec<String>,
     /// The SHA-256 of the archive's manifest.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub identity: Option<String>,
-    /// For a node or pool: the SHA-256 of what `sealed.json` says of it, which a signature thereby covers.
+    /// The SHA-256 of a node's or pool's outline in `sealed.json`. Through it, a signature covers the outline too.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outline: Option<String>,
-    /// The public key that `seal` encrypts it to.
+    /// The public key that `seal` encrypts the archive to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub recipient: Option<String>,
 }
@@ -87,7 +88,7 @@ impl Index {
             "its format is {}",
             index.format
         );
-        // Its files get opened and removed, so it may name nothing else.
+        // kubebale opens and removes the files that an index names, so it may name only outputs.
         let own = |file: &str| {
             !file.contains('/')
                 && file.starts_with(&format!("{}-", index.cluster))
@@ -106,12 +107,13 @@ impl Index {
         self.outputs.values().chain(self.documents())
     }
 
-    /// What describes the archives.
+    /// Lists the SBOM and the provenance, which describe the archives.
     pub fn documents(&self) -> impl Iterator<Item = &Listing> {
         self.sbom.iter().chain(&self.provenance)
     }
 
-    /// The cluster's archives in a folder that this index does not name, as `--only` and `--public` leave behind.
+    /// Finds the cluster's archives in `folder` that this index does not name. `--only` and `--public` leave such
+    /// archives behind.
     pub fn unlisted_archives(&self, folder: &Path) -> Vec<String> {
         let names = folder
             .read_dir()
@@ -131,7 +133,7 @@ impl Index {
         Ok([serde_json::to_vec_pretty(self)?, b"\n".to_vec()].concat())
     }
 
-    /// The text of `SHA256SUMS`.
+    /// Returns the text of `SHA256SUMS`.
     pub fn sums(&self) -> Result<String> {
         Ok(self.sums_with(&self.to_bytes()?))
     }

@@ -12,12 +12,12 @@ use super::Component::{self, ApiServer, ControllerManager, Etcd};
 pub struct Invariants {
     pub service_ranges: Vec<String>,
     pub pod_ranges: Vec<String>,
-    /// Of service-account tokens. The first signs.
+    /// The issuers of service-account tokens. New tokens name the first one.
     pub issuers: Vec<String>,
     pub api_servers: usize,
     pub etcd_prefix: String,
     pub etcd: EtcdPlace,
-    /// If kubebale connects the nodes' pods.
+    /// This is set only if kubebale connects the pods of different nodes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pod_network: Option<PodNetwork>,
 }
@@ -25,7 +25,7 @@ pub struct Invariants {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PodNetwork {
     pub cni: String,
-    /// Each node's ranges, by its name.
+    /// Each node's pod ranges, by the node's name.
     pub nodes: BTreeMap<String, Vec<IpNet>>,
 }
 
@@ -41,7 +41,7 @@ pub enum EtcdPlace {
 pub struct EtcdMembers {
     pub version: EtcdVersion,
     pub founders: Vec<String>,
-    /// Each member's peer URL, by name.
+    /// Each member's peer URL, by the member's name.
     pub members: BTreeMap<String, String>,
 }
 
@@ -62,7 +62,7 @@ impl std::fmt::Display for EtcdVersion {
 pub type Flags<'a> = dyn Fn(Component, &str) -> Vec<String> + 'a;
 
 impl Invariants {
-    /// From the finished flags, so that a value counts by whatever key it was set.
+    /// Reads the invariants from the components' final flags, so it does not matter which key of the spec set a value.
     pub fn of(flags: &Flags<'_>, api_servers: usize, mut stacked: Option<EtcdMembers>) -> Self {
         let items = |component: Component, flag: &str| -> Vec<String> {
             let values = flags(component, flag);
@@ -83,7 +83,7 @@ impl Invariants {
                     .iter()
                     .any(|(name, url)| name == host || host_of(url) == host)
         };
-        // A raw --etcd-servers can lead past the members that the nodes run.
+        // An --etcd-servers in the user's `args` can point away from the members that the nodes run.
         let in_use = stacked.filter(|etcd| endpoints.iter().any(|url| is_a_members(etcd, url)));
         Self {
             service_ranges: items(ApiServer, "service-cluster-ip-range"),

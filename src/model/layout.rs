@@ -3,23 +3,23 @@
 pub const KUBERNETES: &str = "/etc/kubernetes";
 pub const PKI: &str = "/etc/kubernetes/pki";
 pub const CA: &str = "/etc/kubernetes/pki/ca.crt";
-/// The API server alone reads it: what `CA` holds, and each revocable user's own CA.
+/// Only the API server reads this bundle. It holds the certificates of [`CA`], and the CA of each revocable user.
 pub const CLIENT_CA: &str = "/etc/kubernetes/pki/client-ca.crt";
 pub const MANIFESTS: &str = "/etc/kubernetes/manifests";
 pub const BOOTSTRAP: &str = "/etc/kubernetes/bootstrap";
 pub const HOST_VARIABLES: &str = "/etc/kubebale/host.env";
-/// kubebale-host points this past systemd-resolved's stub, which pods cannot reach.
+/// kubebale-host points this link past systemd-resolved's stub resolver, which pods cannot reach.
 pub const POD_RESOLVER: &str = "/run/kubebale/resolv.conf";
 pub const BRIDGE_NETWORK: &str = "/etc/cni/net.d/10-kubebale.conflist";
-/// kubebale runs its own copies from the first of these that is writable, and not mounted `noexec`.
+/// kubebale runs copies of itself from the first of these folders that is writable, and not mounted `noexec`.
 pub const RUN_FOLDERS: [&str; 3] = [
     "/var/cache/kubebale",
     "/usr/local/lib/kubebale",
     "/opt/kubebale",
 ];
-/// An agent's name in one of those folders is this and the start of its hash.
+/// An agent's file in one of [`RUN_FOLDERS`] is named with this prefix and the start of its hash.
 pub const AGENT_PREFIX: &str = "agent-";
-/// Where systemd looks for programs, in its order.
+/// systemd looks for programs in these folders, in this order.
 pub const PROGRAM_FOLDERS: [&str; 6] = [
     "/usr/local/sbin",
     "/usr/local/bin",
@@ -28,27 +28,29 @@ pub const PROGRAM_FOLDERS: [&str; 6] = [
     "/sbin",
     "/bin",
 ];
-/// Only machines that take part in the virtual IP have it.
+/// Only machines that can hold the virtual IP have this file.
 pub const VIP_VARIABLES: &str = "/etc/kubebale/vip.env";
 pub const BOOTSTRAP_VARIABLES: &str = "/etc/kubebale/bootstrap.env";
-/// A chart's files among the bootstrap manifests start with this, the chart's name, `: ` and its source.
+/// A chart's file among the bootstrap manifests starts with this text, followed by the chart's name, `: ` and its
+/// source.
 pub const CHART_HEADING: &str = "# The chart ";
-/// The admission policy, and its binding, by which the API server says that nothing enforces a NetworkPolicy.
+/// The name of the admission policy, and of its binding, with which the API server warns that nothing enforces a
+/// NetworkPolicy.
 pub const POLICY_WARNING: &str = "kubebale-unenforced-policy";
 /// The annotation by which an object asks to be pruned, or not to be.
 pub const PRUNE_MARK: &str = "kubebale.io/prune";
 /// The label of an object that is created if it is missing, and never updated.
 pub const CREATE_ONCE: &str = "kubebale.io/create-once";
-/// The API server's policies and configuration files.
+/// This folder holds the API server's policies and configuration files.
 pub const API_SERVER: &str = "/etc/kubernetes/api-server";
 pub const KUBEBALE: &str = "/etc/kubebale";
-/// In an appliance's base: the spec as it was evaluated, and the folder of the files that it names.
+/// An appliance's base holds its evaluated spec here, and the files that the spec names in [`APPLIANCE_FILES`].
 pub const APPLIANCE_SPEC: &str = "/etc/kubebale/cluster.toml";
 pub const APPLIANCE_FILES: &str = "/etc/kubebale/appliance";
 pub const APPLIANCE_SIGNERS: &str = "/etc/kubebale/appliance/allowed_signers";
-/// The customer's own settings, which no archive holds.
+/// An appliance's customer keeps their settings in this file. No archive holds it.
 pub const APPLIANCE_SITE: &str = "/etc/kubebale/site.toml";
-/// A line for each route to another node's pods, which starts with that node's name and its range.
+/// This file has a line for each route to another node's pods. A line starts with that node's name and its range.
 pub const PEERS: &str = "/etc/kubebale/network/peers";
 pub const UNITS: &str = "/etc/systemd/system";
 /// The kubelet's folder, unless `--root-dir` moves it.
@@ -56,17 +58,17 @@ pub const KUBELET_ROOT: &str = "/var/lib/kubelet";
 pub const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
 pub const ETCD_BACKUP_VARIABLES: &str = "/etc/kubebale/etcd-backup.env";
 pub const ETCD_JOIN_VARIABLES: &str = "/etc/kubebale/etcd-join.env";
-/// The program in `host.bin-dir` that fences an empty disk before the kubelet starts.
+/// This program in `host.bin-dir` fences an etcd member whose disk is empty, before the kubelet starts.
 pub const ETCD_HOLD: &str = "kubebale-etcd-hold";
 pub const KUBELET_DROP_IN: &str = "/etc/systemd/system/kubelet.service.d/10-kubebale.conf";
-/// Only machines on OpenStack have it.
+/// Only machines on OpenStack have this drop-in.
 pub const SHORT_HOSTNAME_DROP_IN: &str =
     "/etc/systemd/system/kubelet.service.d/05-short-hostname.conf";
-/// A folder for each registry host, with its `hosts.toml`.
+/// This folder has a subfolder for each registry host, with its `hosts.toml`.
 pub const REGISTRY_HOSTS: &str = "/etc/containerd/certs.d";
 pub const IMAGES: &str = "/var/lib/kubebale/images";
 pub const IMAGE_SETS: &str = "/var/lib/kubebale/images/sets";
-/// The service that imports the archives in these two.
+/// This service imports the archives in [`IMAGES`] and [`IMAGE_SETS`].
 pub const IMAGE_IMPORTER: &str = "kubebale-images";
 /// The service that starts a new cluster's only control-plane node. Only such a node has its variables.
 pub const FIRST_START: &str = "kubebale-first-start";
@@ -77,11 +79,11 @@ pub const BACKUPS: &str = "/var/lib/kubebale/backups";
 pub const CONTAINERD_CONFIG: &str = "/etc/containerd/config.toml";
 pub const SYSCTLS: &str = "/etc/sysctl.d/90-kubebale.conf";
 
-/// A base's places with `host.layout = "usr"`.
+/// The paths of a base with `host.layout = "usr"`.
 pub mod usr {
     pub const OWN: &str = "/usr/lib/kubebale";
     pub const MANIFEST: &str = "/usr/lib/kubebale/base.json";
-    /// Each archive has a list of its own beside it.
+    /// Each image archive in this folder has a `.list` file beside it.
     pub const IMAGES: &str = "/usr/lib/kubebale/images";
     pub const CONTAINERD_CONFIG: &str = "/usr/lib/kubebale/containerd/config.toml";
     /// `boot` copies the CNI plugins from here, if `host.cni-bin-dir` lies outside `/usr`.
@@ -90,7 +92,7 @@ pub mod usr {
     pub const EXTENSION_RELEASES: &str = "/usr/lib/extension-release.d";
 }
 
-/// Those of [`RUN_FOLDERS`] that kubebale may write to.
+/// Lists those of [`RUN_FOLDERS`] that kubebale may write to. It leaves `/usr` alone if the OS image brings the base.
 pub fn run_folders(has_os_base: bool) -> impl Iterator<Item = &'static str> {
     let all = RUN_FOLDERS.into_iter();
     all.filter(move |folder| !has_os_base || !crate::model::is_in_usr(folder))
@@ -98,7 +100,7 @@ pub fn run_folders(has_os_base: bool) -> impl Iterator<Item = &'static str> {
 
 pub const STATE: [&str; 2] = [GENERATIONS, "/var/lib/etcd"];
 
-/// Whether a path is part of what a node makes by itself, and no archive may write.
+/// Whether a path is part of the state that a node keeps by itself, which no archive may write.
 pub fn is_state(path: &str) -> bool {
     STATE
         .iter()

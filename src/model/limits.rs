@@ -2,31 +2,32 @@
 
 const MIB: u64 = 1 << 20;
 
-/// A spec and its imports together. 5,000 nodes take about 0.3 MiB.
+/// The size of a spec and its imports together. 5,000 nodes take about 0.3 MiB.
 pub const SPEC_BYTES: u64 = 4 * MIB;
 pub const SPEC_FILES: usize = 256;
 pub const IMPORT_DEPTH: usize = 16;
 pub const VALUE_DEPTH: usize = 32;
-/// Twice what Kubernetes itself supports.
+/// This is twice the number of nodes that Kubernetes itself supports.
 pub const MACHINES: usize = 10_000;
-/// Of a `routed` or `vxlan` network, where each node lists all others.
+/// The number of nodes in a `routed` or `vxlan` network, where each node lists all others.
 pub const CONNECTED_NODES: usize = 500;
-/// The unpacked programs of one release file in `[runtime]`.
+/// The size of the unpacked programs of one release file in `[runtime]`.
 pub const RELEASE_BYTES: u64 = 1024 * MIB;
 pub const RELEASE_ENTRIES: usize = 256;
-/// Each different set of matching overlays is resolved separately.
+/// Overlays are limited because each different set of matching ones is resolved separately.
 pub const OVERLAYS: usize = 256;
-/// A file that is read into memory: a manifest, a certificate, a lock. Payloads are streamed instead.
+/// The size of a file that is read into memory, such as a manifest, a certificate or a lock. Payloads are streamed
+/// instead.
 pub const FILE_BYTES: u64 = 16 * MIB;
-/// All such files of one spec.
+/// The total size of the files that one spec has read into memory.
 pub const ATTACHED_BYTES: u64 = 128 * MIB;
 pub const YAML_DEPTH: usize = 100;
-/// The values of one YAML file, with its aliases expanded.
+/// The number of values in one YAML file, with its aliases expanded.
 pub const YAML_VALUES: usize = 4_000_000;
 pub const TEMPLATE_STEPS: u64 = 1_000_000;
-/// Open `elif` branches, with the parts of one expression.
+/// The number of open `elif` branches plus the number of parts of one expression.
 pub const TEMPLATE_DEPTH: usize = 5_000;
 pub const TEMPLATE_BYTES: usize = 4 * MIB as usize;
-/// The unpacked files of one archive.
+/// The total size of the unpacked files of one archive.
 pub const ARCHIVE_BYTES: u64 = 64 * 1024 * MIB;
 pub const ARCHIVE_ENTRIES: usize = 50_000;

@@ -1,4 +1,5 @@
-//! The first entry of every archive: what it is, and each of its files. docs/reference/formats.md describes it.
+//! The manifest is the first entry of every archive. It says what the archive is, and lists each of its files.
+//! docs/reference/formats.md describes it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,13 +13,13 @@ use anyhow::{Context, Result, bail, ensure};
 pub struct Manifest {
     pub format: u32,
     pub kubebale: String,
-    /// A public archive has none, so that any cluster can use it. An earlier release's base has one.
+    /// A public archive names no cluster, so that any cluster can use it. An earlier release's base does name one.
     #[serde(with = "empty_if_none")]
     pub cluster: Option<String>,
-    /// It is empty in an image set, which suits any version.
+    /// The version is empty in an image set, which suits any version.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub kubernetes: String,
-    /// The user's own version. Of the public archives, only an appliance's base has it.
+    /// The version that the user gave in `cluster.release`. Of the public archives, only an appliance's base has it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub release: Option<Release>,
     pub output: String,
@@ -27,7 +28,7 @@ pub struct Manifest {
     pub role: Option<Role>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub arch: Option<Arch>,
-    /// Of a base, and of the nodes and pools that need it.
+    /// The layout of a base, or of the base that a node or pool needs.
     #[serde(default, skip_serializing_if = "Layout::is_etc")]
     pub layout: Layout,
     /// The writable folder into which a base below `/usr` has its CNI plugins copied.
@@ -44,29 +45,29 @@ pub struct Manifest {
     /// The outputs of the image sets that a node or pool gets.
     #[serde(default, rename = "image-sets", skip_serializing_if = "Vec::is_empty")]
     pub image_sets: Vec<String>,
-    /// Absent from a public archive, which is the same for any secret and lock.
+    /// A public archive has no identity, since it is the same for any secret and lock.
     #[serde(flatten)]
     pub identity: Option<Identity>,
     /// The images that a base or an image set holds, by the names that nodes use.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub images: Vec<String>,
-    /// What the host must bring for a base. Absent where the spec leaves both the runtime and the network
-    /// between nodes to the host: then only containerd is asked for.
+    /// What the host must provide for a base. This is absent if the spec leaves both the runtime and the network
+    /// between nodes to the host, and then only containerd is required.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub needs: Option<Needs>,
-    /// On the control plane: how SSH reaches each node that has `ssh` in the spec.
+    /// A control-plane node's manifest gives the SSH destination of each node that has `ssh` in the spec.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub ssh: BTreeMap<String, String>,
-    /// Absent from the first release's manifests.
+    /// What a change of each file restarts. The first release's manifests lack this.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub restarts: Option<Vec<Trigger>>,
-    /// No archive has this. A node adds it to a manifest that it has installed only in part.
+    /// A node adds this to a manifest that it has installed only in part. No archive has it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub staged: Option<Staged>,
     pub files: Vec<ManifestEntry>,
 }
 
-/// Format 1 requires a text in `cluster`.
+/// Stores an absent cluster name as an empty string, since format 1 requires a string there.
 mod empty_if_none {
     use serde::{Deserialize, Deserializer, Serializer};
 
@@ -97,14 +98,14 @@ pub struct Staged {
 pub enum Deferred {
     /// The kubelet may be no newer than any API server.
     Kubelet,
-    /// The bootstrap set has kube-proxy, whose image every node must have. An earlier release's build applies its
-    /// set as soon as a node has it.
+    /// The bootstrap set includes kube-proxy, whose image must first be on every node. A build of an earlier release
+    /// applies its set as soon as one node has it.
     Bootstrap,
     /// A node that has left the spec needs its routes until its pods have moved.
     Routes,
 }
 
-/// Each named node of a cluster, with its `ssh` if it has one.
+/// Maps the name of each node of a cluster to its SSH destination, if the spec gives one.
 pub type Roster = BTreeMap<String, Option<String>>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -126,18 +127,18 @@ impl Kind {
 /// What a base must hold for a node, besides being of its version, role and architecture.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Requirements {
-    /// By their paths in the archive.
+    /// The programs, by their paths in the archive.
     pub programs: BTreeSet<String>,
-    /// By the names that nodes use.
+    /// The images, by the names that nodes use.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub images: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Needs {
-    /// Names on the PATH, or whole paths.
+    /// Each program is a name to find on the PATH, or an absolute path.
     pub programs: Vec<String>,
-    /// Of the kernel.
+    /// The names of kernel modules.
     pub modules: Vec<String>,
 }
 
@@ -145,36 +146,36 @@ pub struct Needs {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct Identity {
-    /// The lock's.
+    /// The revision of the lock that the output was built from.
     pub revision: u32,
-    /// When its own keys were issued.
+    /// When the output's keys were issued.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub issued: Option<Timestamp>,
-    /// When the last of its own certificates, and of the CAs that signed them, becomes valid.
+    /// When the last of the output's certificates, and of the CAs that signed them, becomes valid.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub starts: Option<Timestamp>,
-    /// When the first of its own certificates or tokens expires.
+    /// When the first of the output's certificates or tokens expires.
     pub expires: Option<Timestamp>,
-    /// By CA, and for `service-account`.
+    /// What the output trusts for each CA, by its name, and for the key `service-account`.
     pub trust: BTreeMap<String, Trust>,
-    /// Each revocable user's own CAs: on the control plane, and in the admin archive.
+    /// The CAs of each revocable user. Only control-plane nodes and the admin archive have them.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub users: BTreeMap<String, Trust>,
-    /// On the control plane.
+    /// The keys that encrypt resources at rest. Only control-plane nodes have them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub encryption: Option<EncryptionKeys>,
-    /// The host's folder, where the node runs etcd.
+    /// The folder of etcd's data on the host, if the node runs etcd.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub etcd_data: Option<String>,
-    /// On the control plane.
+    /// Only control-plane nodes record the invariants.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub invariants: Option<Invariants>,
-    /// The lock, for `init --recover`: whole on the control plane, and absent elsewhere.
+    /// Control-plane nodes have a whole copy of the lock, for `init --recover`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lock: Option<serde_json::Value>,
 }
 
-/// The id of what signs or writes, and of all that is accepted.
+/// The id of the key that signs or encrypts, and the ids of all keys that are accepted.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Trust {
     pub active: Option<String>,
@@ -182,7 +183,7 @@ pub struct Trust {
 }
 
 impl Trust {
-    /// The first is the active one.
+    /// The first of `accepted` becomes the active key.
     pub fn new(accepted: Vec<String>) -> Self {
         Self {
             active: accepted.first().cloned(),
@@ -190,7 +191,7 @@ impl Trust {
         }
     }
 
-    /// Whether what `other` signs or writes works here.
+    /// Whether this side accepts what `other` signs or encrypts.
     pub fn accepts(&self, other: &Self) -> bool {
         other
             .active
@@ -199,7 +200,7 @@ impl Trust {
     }
 }
 
-/// By resource, or by a wildcard for several.
+/// The encryption keys of each resource, by its name or by a wildcard for several.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct EncryptionKeys(pub BTreeMap<String, Trust>);
 
@@ -216,9 +217,9 @@ impl EncryptionKeys {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ManifestEntry {
-    /// As in the archive: with no leading `/`.
+    /// The path as the archive has it, with no leading `/`.
     pub path: String,
-    /// In octal.
+    /// The permissions, in octal.
     pub mode: String,
     pub size: u64,
     pub sha256: String,
@@ -257,7 +258,7 @@ impl Manifest {
         }
     }
 
-    /// Where the manifest itself lies. An archive replaces the one whose manifest has the same place.
+    /// Returns the path of the manifest itself. An archive replaces the installed one whose manifest has the same path.
     pub fn path(&self) -> String {
         match self.kind {
             Kind::Base if self.layout.is_usr() => layout::usr::MANIFEST[1..].into(),
@@ -268,7 +269,7 @@ impl Manifest {
         }
     }
 
-    /// The output, with its cluster and version where it has them.
+    /// Names the output for messages, with its cluster and Kubernetes version if it has them.
     pub fn title(&self) -> String {
         let mut title = self.output.clone();
         title.extend(self.cluster.iter().map(|name| format!(" of {name}")));
@@ -283,7 +284,7 @@ impl Manifest {
         self.kind == Kind::Base && self.layout.is_usr()
     }
 
-    /// The base that this is, or that this node needs.
+    /// Names this base, or the base that this node needs, for messages.
     pub fn base_title(&self) -> String {
         let base = self.base.as_ref().unwrap_or(&self.output);
         format!("{base} of Kubernetes {}", self.kubernetes)
@@ -299,7 +300,7 @@ impl Manifest {
         self.base_title() == other.base_title() && self.files == other.files
     }
 
-    /// Only a control-plane node's manifest knows the roster.
+    /// Lists the cluster's nodes. The list is empty unless this is a control-plane node's manifest.
     pub fn roster(&self) -> Result<Roster> {
         #[derive(Deserialize)]
         struct Lock {
@@ -322,7 +323,7 @@ impl Manifest {
         minor_of(&self.kubernetes)
     }
 
-    /// The etcd that a control-plane node runs a member of.
+    /// Returns the stacked etcd cluster, if this node runs a member of it.
     pub fn etcd(&self) -> Option<&super::EtcdMembers> {
         match &self.identity.as_ref()?.invariants.as_ref()?.etcd {
             super::EtcdPlace::Stacked(etcd) => Some(etcd),
@@ -334,15 +335,15 @@ impl Manifest {
         Some(self.etcd()?.version.minor)
     }
 
-    /// The minor version of one part, which is an earlier one while that part is deferred.
+    /// Returns the Kubernetes minor version of one part of the node. A deferred part still has the earlier version.
     pub fn minor_of(&self, part: Deferred) -> Option<u16> {
         let staged = self.staged.as_ref();
         let earlier = staged.and_then(|staged| staged.deferred.get(&part));
         minor_of(earlier.unwrap_or(&self.kubernetes))
     }
 
-    /// Of the manifest as a file. The hash of a short secret can be guessed, so only a public archive's is readable.
-    /// The first release shipped all of them readable.
+    /// Returns the mode of the manifest's file. A short secret can be guessed from its hash, so only a public archive's
+    /// manifest is readable by all. The first release shipped every manifest readable.
     pub fn mode(&self) -> u32 {
         if self.kind.is_public() || self.restarts.is_none() {
             0o644
@@ -443,7 +444,7 @@ impl ManifestEntry {
 /// How many minor versions a kubelet may be behind its API server.
 pub const KUBELET_SKEW: u16 = 3;
 
-/// A kubelet reports `v1.34.3`, and some builds add to that.
+/// Reads the minor from a version such as a kubelet's `v1.34.3`, to which some builds add a suffix.
 pub fn minor_of(version: &str) -> Option<u16> {
     version.split('.').nth(1)?.parse().ok()
 }

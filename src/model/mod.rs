@@ -1,4 +1,4 @@
-//! The nouns that every layer shares.
+//! The types that every layer shares.
 
 mod component;
 mod destination;

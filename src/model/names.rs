@@ -61,7 +61,7 @@ impl FromStr for Name {
 }
 
 text_type! {
-    /// In lower case, without a final dot.
+    /// A DNS name in lower case, without a final dot.
     DnsName
 }
 
@@ -85,7 +85,7 @@ impl FromStr for DnsName {
     }
 }
 
-/// What a client dials, or a certificate names. Only a certificate's name may start with `*.`.
+/// A name or address that a client dials, or that a certificate names. Only a certificate's name may start with `*.`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Host {
     Name(String),
@@ -129,7 +129,7 @@ impl Endpoint {
         }
     }
 
-    /// `host[:port]`, with or without `https://`.
+    /// Parses `host[:port]`, with or without `https://`.
     pub fn parse(text: &str, default_port: u16) -> Result<Self, Invalid> {
         let lower = text.trim().to_lowercase();
         let bare = lower
@@ -193,7 +193,7 @@ impl FromStr for NodePath {
     }
 }
 
-/// The part of `path` below `folder`: empty if the two are equal, and otherwise starting with `/`.
+/// Returns the part of `path` below `folder`. It is empty if the two are equal, and otherwise starts with `/`.
 pub fn below<'a>(path: &'a str, folder: &str) -> Option<&'a str> {
     path.strip_prefix(folder)
         .filter(|rest| rest.is_empty() || rest.starts_with('/'))

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// What stays the same when an object moves to another file or API version.
+/// The identity of an object, which stays the same when the object moves to another file or API version.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ObjectName {
     /// The core group's name is empty.

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use crate::report::Invalid;
 
-/// From nothing to 200 years. A year is 365 days, and a month 30.
+/// A length of time from zero to 200 years. A year is 365 days, and a month is 30.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Period {
     millis: i64,
@@ -42,7 +42,7 @@ impl Period {
         Timestamp::from_second(end.as_second() - self.seconds()).unwrap_or(Timestamp::MIN)
     }
 
-    /// As Go's flags take it.
+    /// Formats the period as a Go duration, for a flag.
     pub fn go(self) -> String {
         if self.millis % 1000 == 0 {
             format!("{}s", self.seconds())
@@ -75,7 +75,7 @@ impl FromStr for Period {
     }
 }
 
-/// RFC 3339, a date with or without a time (in UTC), or `@SECONDS`. Fractions of a second are dropped.
+/// Parses RFC 3339, a date with or without a time (in UTC), or `@SECONDS`. Fractions of a second are dropped.
 pub fn parse_time(text: &str) -> Result<Timestamp, Invalid> {
     let text = text.trim();
     let in_utc = || {

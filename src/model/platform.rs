@@ -1,4 +1,4 @@
-//! What a machine is for, and what it runs on.
+//! A machine's role and architecture, and the public outputs that follow from them.
 
 use std::fmt;
 
@@ -38,7 +38,7 @@ pub enum Arch {
 }
 
 impl Arch {
-    /// The one that this kubebale was built for.
+    /// The architecture that this kubebale was built for.
     pub const OWN: Self = if cfg!(target_arch = "aarch64") {
         Self::Arm64
     } else {

@@ -11,19 +11,19 @@ use crate::report::Invalid;
 const MOST_NUMBERS: usize = 4;
 const LONGEST: usize = 64;
 
-/// It is shown as it was typed, and compared by its meaning: `2` equals `v2.0.0`, and follows `2.0.0-rc.1`.
+/// A release is shown as it was typed, and compared by its meaning: `2` equals `v2.0.0`, and follows `2.0.0-rc.1`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Release {
     text: String,
-    /// Without the zeros at the end.
+    /// The dotted numbers, without any zeros at the end.
     numbers: Vec<u64>,
     maturity: Maturity,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Maturity {
-    /// The runs of each identifier after the `-`.
+    /// Each identifier after the `-`, split into runs of digits and of other characters.
     PreRelease(Vec<Vec<Run>>),
     Final,
 }
@@ -49,7 +49,7 @@ fn are_identifiers(text: &str) -> bool {
         .all(|part| !part.is_empty() && part.chars().all(is_plain))
 }
 
-/// The text before `mark`, and the identifiers after it. `None` if those are malformed.
+/// Splits `text` at `mark` into its start and its identifiers. Returns `None` if the identifiers are malformed.
 fn split_suffix(text: &str, mark: char) -> Option<(&str, Option<&str>)> {
     match text.split_once(mark) {
         Some((start, suffix)) => are_identifiers(suffix).then_some((start, Some(suffix))),

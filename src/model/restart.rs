@@ -2,27 +2,27 @@
 
 use serde::{Deserialize, Serialize};
 
-/// In the order in which restarts happen: images come before the pods that need them, and the control
-/// plane before a newer kubelet.
+/// Restarts happen in the order of these stages: images come before the pods that need them, and the control plane
+/// before a newer kubelet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Stage {
     Host,
     Runtime,
     Images,
-    /// The kubelet restarts it once its manifest is in place.
+    /// A static pod, which the kubelet restarts once its manifest is in place.
     Pod,
     Membership,
     Kubelet,
     Bootstrap,
-    /// One of the user's own units, which restarts only if it runs.
+    /// One of the user's own units, which is restarted only if it is running.
     User,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Restart {
     pub stage: Stage,
-    /// Of a static pod, a service without its suffix, or a user's unit with it.
+    /// The name of a static pod, of a service without `.service`, or of a user's unit with its suffix.
     pub name: String,
 }
 
@@ -43,11 +43,11 @@ impl Restart {
     }
 }
 
-/// A restart, and the files of one archive that call for it.
+/// A restart, and the files of one archive whose change causes it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Trigger {
     #[serde(flatten)]
     pub restart: Restart,
-    /// As in the archive: with no leading `/`.
+    /// The paths as the archive has them, with no leading `/`.
     pub files: Vec<String>,
 }

@@ -1,3 +1,5 @@
+//! The files of an output, before they are packed.
+
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
@@ -17,7 +19,7 @@ pub struct Entry {
 #[derive(Clone)]
 pub enum Part {
     Bytes(Arc<[u8]>),
-    /// A stretch of a file on the build machine. It is streamed, never held in memory.
+    /// A range of bytes in a file on the build machine. It is streamed, and never held in memory.
     File {
         path: PathBuf,
         offset: u64,
@@ -72,7 +74,7 @@ impl Entry {
         self.parts.iter().map(Part::size).sum()
     }
 
-    /// The files on this machine that it is read from.
+    /// Lists the files on the build machine that the entry is read from.
     pub fn files(&self) -> impl Iterator<Item = &Path> {
         self.parts.iter().filter_map(Part::file)
     }

@@ -3,7 +3,7 @@
 use super::derive::{self, Label};
 use super::{Certificate, PrivateKey, RootId, RootSecret};
 
-/// How the name of each revocable user's CA starts.
+/// The name of each revocable user's CA starts with this prefix.
 pub const USER_CA_PREFIX: &str = "kubebale-user-ca-";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,12 +24,12 @@ impl Ca {
         }
     }
 
-    /// Of the derived CA, and in its request.
+    /// Returns the common name of the derived CA, which its signing request has too.
     pub fn common_name(self, root: &RootId) -> String {
         format!("{}-ca-{root}", self.name())
     }
 
-    /// The CA whose request has this name.
+    /// Finds the CA whose signing request has this common name.
     pub fn of_common_name(name: &str) -> Option<Self> {
         let (own, root) = name.rsplit_once("-ca-")?;
         let is_root = root.len() == 16 && root.bytes().all(|digit| digit.is_ascii_hexdigit());
@@ -53,7 +53,7 @@ impl Ca {
 pub struct KeyPair {
     pub certificate: Certificate,
     pub key: PrivateKey,
-    /// The file's other certificates.
+    /// The other certificates in the certificate's file.
     pub parents: Vec<Certificate>,
 }
 

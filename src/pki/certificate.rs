@@ -1,3 +1,5 @@
+//! The facts that kubebale reads from an X.509 certificate.
+
 use std::net::IpAddr;
 
 use jiff::Timestamp;
@@ -16,13 +18,13 @@ pub struct Certificate {
     pub subject: String,
     pub issuer: String,
     pub common_name: Option<String>,
-    /// The SANs: DNS names and addresses.
+    /// The DNS names and addresses among the subject alternative names.
     pub names: Vec<String>,
     pub key_id: Option<Vec<u8>>,
     issuer_key_id: Option<Vec<u8>>,
-    /// How many CAs may follow below it.
+    /// How many CAs may follow below this one in a chain.
     pub path_length: Option<u32>,
-    /// The OID of a critical extension that Go cannot read, so that it trusts nothing below.
+    /// The OID of a critical extension that Go cannot read. Go trusts nothing that such a CA has signed.
     pub unreadable_extension: Option<String>,
     pub not_before: Timestamp,
     pub not_after: Timestamp,
@@ -33,7 +35,8 @@ pub struct Certificate {
 }
 
 impl Certificate {
-    /// At least one, in the file's order. The problem is worded to follow a file's name.
+    /// Returns a file's certificates in their order, and fails if it has none. An error's text is meant to follow the
+    /// file's name.
     pub fn all_from_pem(text: &str) -> Result<Vec<Self>, Invalid> {
         let blocks = pem_blocks(text)?;
         let parsed = blocks
@@ -127,7 +130,7 @@ impl Certificate {
         self.public_der == other.public_der
     }
 
-    /// By names and key ids, and not by the signature.
+    /// Whether this certificate is the issuer of `other`, judged by names and key ids. The signature is not checked.
     pub fn has_issued(&self, other: &Self) -> bool {
         let ids = self.key_id.as_ref().zip(other.issuer_key_id.as_ref());
         self.subject == other.issuer
@@ -135,7 +138,8 @@ impl Certificate {
             && ids.is_none_or(|(own, wanted)| own == wanted)
     }
 
-    /// Whether this one's key made the signature of `other`, or `None` if that is of a kind that cannot be verified.
+    /// Whether this certificate's key made the signature of `other`. Returns `None` for an algorithm that kubebale
+    /// cannot verify.
     pub(super) fn has_signed(&self, other: &Self) -> Option<bool> {
         verification::is_signed_by(&other.der, &self.der)
     }
@@ -144,7 +148,8 @@ impl Certificate {
         self.subject == self.issuer
     }
 
-    /// Names a CA by what its leaves depend on, so it survives a renewal of the CA's own certificate.
+    /// Identifies a CA by its subject and key, which are all that its leaves depend on. The id therefore survives a
+    /// renewal of the CA's certificate.
     pub fn authority_id(&self) -> String {
         hex::encode(
             &Sha256::new()

@@ -9,12 +9,12 @@ use crate::report::Invalid;
 #[derive(Clone)]
 pub struct Chain {
     pub certificate: Certificate,
-    /// Its issuer first, and then that one's.
+    /// The certificate's issuer comes first, then the issuer of that one, and so on.
     pub parents: Vec<Certificate>,
 }
 
 impl Chain {
-    /// Certificates or PKCS#7, in any order. The problem is worded to follow a file's name.
+    /// Reads certificates or PKCS#7 from PEM, in any order. An error's text is meant to follow the file's name.
     pub fn from_pem(text: &str) -> Result<Self, Invalid> {
         let blocks = pem_blocks(text)?;
         let mut all = Vec::new();
@@ -33,13 +33,13 @@ impl Chain {
         Self::link(all)
     }
 
-    /// The same in DER.
+    /// Reads certificates or PKCS#7 from DER, in any order.
     pub fn from_der(der: &[u8]) -> Result<Self, Invalid> {
         Self::link(certificates_in(der).ok_or_else(damaged)?)
     }
 
-    /// Follows a certificate's issuers through its file, and fails if one that is named there has not signed.
-    /// Like other verifiers, it takes a root as it is. The problem is worded to follow a file's name.
+    /// Follows a certificate's issuers through its file, and fails if an issuer that the file has did not make the
+    /// signature. Like other verifiers, it trusts a root as it is. An error's text is meant to follow the file's name.
     pub fn verify(certificate: &Certificate, file: &[Certificate]) -> Result<(), Invalid> {
         let mut unused: Vec<&Certificate> = file.iter().collect();
         let mut last = certificate;
@@ -75,9 +75,10 @@ impl Chain {
         Ok(())
     }
 
-    /// No key is at hand to tell which is the CA's own, so it is the one that has issued no other.
+    /// Orders certificates into a chain. No key is at hand to identify the CA's certificate, so it is taken to be the
+    /// one that has issued no other.
     fn link(mut all: Vec<Certificate>) -> Result<Self, Invalid> {
-        // Of a certificate and its renewal, the later counts.
+        // Where a certificate and its renewal are both present, the later one is used.
         all.sort_by_cached_key(|own| (std::cmp::Reverse(own.not_after), own.to_pem()));
         let is_parent = |own: &Certificate| all.iter().any(|other| own.has_issued(other));
         let mut ends: Vec<&Certificate> = all.iter().filter(|own| !is_parent(own)).collect();
@@ -90,7 +91,8 @@ impl Chain {
                 "name the signed certificate, in PEM, DER or PKCS#7",
             ));
         };
-        // A parent with the right name and another key has issued nothing here, and looks like a second end.
+        // A parent with the right name and another key has issued nothing here, and so looks like the end of a second
+        // chain. Verifying first gives the clearer error.
         ends.iter().try_for_each(|end| Self::verify(end, &all))?;
         let id = certificate.authority_id();
         if let Some(other) = ends.iter().find(|other| other.authority_id() != id) {
@@ -142,7 +144,8 @@ fn one_after_another(mut der: &[u8]) -> Option<Vec<Certificate>> {
     Some(all)
 }
 
-/// RFC 2315, 7 and 9.1: the content, and in it the certificates, are each the first tagged field.
+/// Extracts the certificates from PKCS#7. The content, and the certificates in it, are each the first tagged field (RFC
+/// 2315, 7 and 9.1).
 fn in_pkcs7(der: &[u8]) -> Option<Vec<u8>> {
     let tagged = |der: &[u8]| {
         let fields = Vec::<Any>::from_der(der).ok()?;

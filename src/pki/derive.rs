@@ -45,7 +45,7 @@ pub fn bytes(root: &RootSecret, label: Label<'_>, counter: u32) -> Zeroizing<[u8
     output
 }
 
-/// The first output that is a valid P-256 scalar: all but one in 2^32 are.
+/// Derives a key from the first output that is a valid P-256 scalar. All but one in 2^32 outputs are.
 pub fn key(root: &RootSecret, label: Label<'_>) -> PrivateKey {
     let mut counter = 0;
     loop {
@@ -56,7 +56,7 @@ pub fn key(root: &RootSecret, label: Label<'_>) -> PrivateKey {
     }
 }
 
-/// `length` base-36 digits, lowest first, of the number that the first 16 bytes spell.
+/// Reads the first 16 bytes as a number, and returns `length` of its base-36 digits, the lowest first.
 pub fn token(bytes: &[u8; 32], length: usize) -> String {
     let number = bytes[..16]
         .iter()
@@ -84,7 +84,7 @@ pub fn root_id(root: &RootSecret) -> RootId {
 mod tests {
     use super::*;
 
-    /// Computed apart from this code, with Python's `hmac`, for the secret 00 01 … 1f.
+    /// These were computed independently of this code, with Python's `hmac`, for the secret 00 01 … 1f.
     const VECTORS: [([&str; 5], &str); 7] = [
         (
             ["root-id", "", "", "", ""],

@@ -1,3 +1,5 @@
+//! Private keys of the kinds that kubebale can sign with.
+
 use p256::ecdsa::signature::Signer;
 use p256::pkcs8::{DecodePrivateKey, EncodePrivateKey, EncodePublicKey};
 use rsa::pkcs1::DecodeRsaPrivateKey;
@@ -17,7 +19,7 @@ pub enum PrivateKey {
 }
 
 impl PrivateKey {
-    /// Reads PKCS#1, SEC1 or PKCS#8. The problem is worded to follow a file's name.
+    /// Reads PKCS#1, SEC1 or PKCS#8. An error's text is meant to follow the file's name.
     pub fn from_pem(text: &str) -> Result<Self, Invalid> {
         if text.contains("BEGIN ENCRYPTED") || text.contains("Proc-Type: 4,ENCRYPTED") {
             return Err(Invalid::new(
@@ -66,7 +68,7 @@ impl PrivateKey {
         Ok(to_pem("PRIVATE KEY", der?.as_bytes()))
     }
 
-    /// The public key as a SubjectPublicKeyInfo.
+    /// Returns the public key as a SubjectPublicKeyInfo.
     pub fn public_der(&self) -> anyhow::Result<Vec<u8>> {
         let der = match self {
             Self::P256(key) => return key.public_der(),
@@ -76,7 +78,7 @@ impl PrivateKey {
         Ok(der?.into_vec())
     }
 
-    /// A short public name.
+    /// Returns a short identifier that is derived from the public key.
     pub fn id(&self) -> anyhow::Result<String> {
         Ok(hex::encode(&Sha256::digest(self.public_der()?)[..8]))
     }

@@ -1,5 +1,5 @@
-//! A P-256 key that gives the `p256` crate's bytes, sooner. Nearly all the work of a key or a signature is one
-//! multiplication of the curve's generator, which `graviola` does where the processor allows.
+//! A P-256 key that gives the same bytes as the `p256` crate, but faster. Nearly all the work of a key or a signature
+//! is one multiplication of the curve's generator, which `graviola` does where the processor allows.
 
 use anyhow::Result;
 use der::Encode;
@@ -18,7 +18,7 @@ use zeroize::Zeroizing;
 #[derive(Clone)]
 pub struct P256Key {
     secret: SecretKey,
-    /// An uncompressed point.
+    /// The public key, as an uncompressed point.
     public: Vec<u8>,
 }
 
@@ -36,7 +36,7 @@ impl P256Key {
         Zeroizing::new(self.secret.to_bytes())
     }
 
-    /// PKCS#8.
+    /// Returns the private key as PKCS#8.
     pub fn private_der(&self) -> Result<Zeroizing<Vec<u8>>> {
         let scalar = self.scalar();
         let key = sec1::EcPrivateKey {
@@ -49,7 +49,7 @@ impl P256Key {
         Ok(Zeroizing::new(info.to_der()?))
     }
 
-    /// A SubjectPublicKeyInfo.
+    /// Returns the public key as a SubjectPublicKeyInfo.
     pub fn public_der(&self) -> Result<Vec<u8>> {
         let info = SubjectPublicKeyInfoRef {
             algorithm: algorithm(),
@@ -58,7 +58,7 @@ impl P256Key {
         Ok(info.to_der()?)
     }
 
-    /// ECDSA with SHA-256 (SEC 1, 4.1.3) and the nonce of RFC 6979, in DER.
+    /// Signs by ECDSA with SHA-256 (SEC 1, 4.1.3) and the nonce of RFC 6979, and returns the signature in DER.
     pub fn sign(&self, message: &[u8]) -> Result<Vec<u8>> {
         let digest = Sha256::digest(message);
         let order = NistP256::ORDER;
@@ -85,7 +85,7 @@ fn algorithm() -> AlgorithmIdentifierRef<'static> {
     }
 }
 
-/// As an uncompressed point, and in constant time either way.
+/// Multiplies the curve's generator, and returns an uncompressed point. Both implementations run in constant time.
 fn times_generator(scalar: &NonZeroScalar) -> Vec<u8> {
     #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
     if graviola::util::is_cpu_supported() {

@@ -16,7 +16,7 @@ impl std::fmt::Display for RootId {
     }
 }
 
-/// It has no `Debug` or `Display`, so that it cannot reach a message.
+/// A root secret has no `Debug` or `Display`, so that it cannot reach a message.
 pub struct RootSecret(Zeroizing<[u8; 32]>);
 
 impl RootSecret {

@@ -1,4 +1,4 @@
-//! age encryption: who a file is sealed to, and the keys that open it.
+//! Encryption with age: the recipients that a file is sealed to, and the identities that open it.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
@@ -15,7 +15,7 @@ use crate::sys::disk;
 
 /// The ending of a sealed copy's name.
 pub const ENDING: &str = ".age";
-/// The kinds that age takes.
+/// These are the kinds of SSH host key that age takes.
 const HOST_KEYS: [&str; 2] = ["etc/ssh/ssh_host_ed25519_key", "etc/ssh/ssh_host_rsa_key"];
 const BEGINNINGS: [&[u8]; 2] = [
     b"age-encryption.org/",
@@ -44,7 +44,7 @@ impl std::str::FromStr for Recipient {
         let plain = text.trim().to_lowercase();
         let post_quantum = || plain.parse().ok().map(Box::new).map(Self::PostQuantum);
         let native = || plain.parse().ok().map(Self::Age).or_else(post_quantum);
-        // The text is not repeated: it may be a private key.
+        // The error does not repeat the text, which may be a private key.
         ssh.map(Self::Ssh).or_else(native).ok_or_else(|| {
             Invalid::new(
                 "this is no public key that age takes",
@@ -64,7 +64,7 @@ impl std::fmt::Display for Recipient {
     }
 }
 
-/// Copies `input` to `out`, sealed to each of the recipients. With none, it stays as it is.
+/// Copies `input` to `out`, sealed to each of the recipients. Without recipients, the copy is plain.
 pub fn copy(input: &mut dyn Read, mut out: impl Write, recipients: &[Recipient]) -> Result<()> {
     if recipients.is_empty() {
         io::copy(input, &mut out)?;
@@ -80,11 +80,11 @@ pub fn copy(input: &mut dyn Read, mut out: impl Write, recipients: &[Recipient])
     Ok(sealing.finish()?.flush()?)
 }
 
-/// The most that sealing adds to `size` bytes.
+/// Returns the most that sealing adds to `size` bytes.
 pub fn overhead(size: u64, recipients: &[Recipient]) -> u64 {
     const CHUNK: u64 = 64 << 10;
     const TAG: u64 = 16;
-    /// Enough for any kind of key, and for the header's own lines.
+    /// This is enough for a recipient of any kind of key, and also for the header's fixed lines.
     const STANZA: u64 = 2048;
     match recipients.len() as u64 {
         0 => 0,
@@ -103,7 +103,7 @@ pub fn is_sealed_file(path: &Path) -> bool {
     disk::open(path).and_then(start).unwrap_or(false)
 }
 
-/// A key or armour that has been pasted may have spaces around its lines, which age refuses.
+/// Trims each line. A pasted key or armoured file may have spaces around its lines, which age refuses.
 pub fn trim_lines(text: &str) -> Zeroizing<String> {
     let mut trimmed = Zeroizing::new(String::with_capacity(text.len() + 1));
     for line in text.trim().split(['\n', '\r']) {
@@ -112,7 +112,7 @@ pub fn trim_lines(text: &str) -> Zeroizing<String> {
     trimmed
 }
 
-/// A sealed file that none of the identities opens.
+/// The error for a sealed file that none of the identities opens.
 #[derive(Debug)]
 pub struct Locked {
     had_identities: bool,
@@ -134,7 +134,7 @@ impl std::error::Error for Locked {}
 pub struct Identities(Vec<Arc<dyn age::Identity + Send + Sync>>);
 
 impl Identities {
-    /// Each file holds age identities, or one SSH key.
+    /// Reads files that each hold age identities, or one SSH key.
     pub fn read(files: &[PathBuf]) -> Result<Self> {
         let mut all = Self::default();
         for file in files {
@@ -144,7 +144,7 @@ impl Identities {
         Ok(all)
     }
 
-    /// Adds those of a host's SSH keys that can be used. It may have none.
+    /// Adds those of a host's SSH keys that age can use. It is no error if there are none.
     pub fn with_host_keys(mut self, root: &Path) -> Self {
         for key in HOST_KEYS {
             drop(self.add(&root.join(key)));
@@ -181,7 +181,7 @@ impl Identities {
         Ok(())
     }
 
-    /// The content of `input`, whether it is sealed or not. Fails with [`Locked`] for want of a key.
+    /// Returns the content of `input`, whether it is sealed or not. Fails with [`Locked`] if no identity opens it.
     pub fn open<'a>(&self, input: impl Read + Send + 'a) -> Result<Box<dyn Read + Send + 'a>> {
         let mut input = BufReader::with_capacity(64 << 10, input);
         let mut start = Vec::new();

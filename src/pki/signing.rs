@@ -1,4 +1,4 @@
-//! Certificates as data, signed to the same bytes every time.
+//! Signs certificates, so that the same request always gives the same bytes.
 
 use anyhow::{Context, Result};
 use der::asn1::{Any, BitStringRef, ObjectIdentifier, UintRef, Utf8StringRef};
@@ -18,17 +18,16 @@ pub struct Request<'a> {
     pub common_name: &'a str,
     pub groups: &'a [String],
     pub hosts: &'a [Host],
-    /// `None` for a CA.
+    /// A CA's certificate has no usage.
     pub usage: Option<Usage>,
     pub not_before: Timestamp,
     pub not_after: Timestamp,
     pub key: &'a PrivateKey,
 }
 
-/// The DER of a certificate signed by `issuer`, or by its own key.
-///
-/// rcgen lays it out. Its names keep one value for each attribute, which loses a user's second group and
-/// alters an issuer like `DC=corp,DC=example`, so the names and the serial are put in before signing.
+/// Returns the DER of a certificate that `issuer` has signed, or else the certificate's own key. rcgen lays it out, but
+/// keeps only one value for each attribute of a name. That loses a user's second group and alters an issuer like
+/// `DC=corp,DC=example`, so the names and the serial are replaced before signing.
 pub fn sign(request: &Request<'_>, issuer: Option<(&Certificate, &PrivateKey)>) -> Result<Vec<u8>> {
     let subject = name(request.common_name, request.groups)?;
     let signer = issuer.map_or(request.key, |(_, key)| key);
@@ -56,7 +55,7 @@ pub fn sign(request: &Request<'_>, issuer: Option<(&Certificate, &PrivateKey)>) 
     *issuer_name =
         Any::from_der(issuer.map_or(&subject, |(certificate, _)| &certificate.subject_der))?;
     *subject_name = Any::from_der(&subject)?;
-    // RFC 5280, 4.1.2.2: positive, unique for the issuer, and at most 20 bytes.
+    // RFC 5280, 4.1.2.2: a serial is positive, unique for the issuer, and at most 20 bytes long.
     let mut serial = Sha256::digest(fields.to_der()?);
     serial[0] = serial[0] & 0x3f | 0x40;
     fields[1] = Any::encode_from(&UintRef::new(&serial[..16])?)?;
@@ -67,14 +66,14 @@ pub fn sign(request: &Request<'_>, issuer: Option<(&Certificate, &PrivateKey)>) 
     Ok(outer.to_der()?)
 }
 
-/// The DER of a PKCS#10 request for a CA's certificate.
+/// Returns the DER of a PKCS#10 request for a CA's certificate.
 pub fn request_for_ca(common_name: &str, key: &PrivateKey) -> Result<Vec<u8>> {
     let mut params = rcgen::CertificateParams::default();
     params.distinguished_name = rcgen::DistinguishedName::new();
     params
         .distinguished_name
         .push(rcgen::DnType::CommonName, common_name);
-    // It signs only leaves.
+    // The CA signs only leaves, so its path length is 0.
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     params.key_usages = vec![
         KeyUsagePurpose::DigitalSignature,
@@ -146,7 +145,7 @@ fn draft(
         .iter()
         .map(alternative)
         .collect::<Result<_, _>>()?;
-    // RFC 7093, 2: the first 160 bits of the public key's SHA-256.
+    // RFC 7093, 2: the key id is the first 160 bits of the public key's SHA-256.
     params.key_identifier_method =
         KeyIdMethod::PreSpecified(Sha256::digest(public.public)[..20].to_vec());
     params.use_authority_key_identifier_extension = issuer_key_id.is_some();
@@ -206,7 +205,7 @@ pub enum Usage {
     Both,
 }
 
-/// A CA that signs its own certificate.
+/// Makes a CA that signs its own certificate.
 pub fn authority(
     common_name: &str,
     key: PrivateKey,

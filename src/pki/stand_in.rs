@@ -20,14 +20,14 @@ pub fn key(id: &str) -> PrivateKey {
     derive::key(&RootSecret::from_bytes([0; 32].into()), label)
 }
 
-/// In place of the imported CA that has this id.
+/// Makes a CA that stands in for the imported one with this id.
 pub fn authority(ca: Ca, id: &str) -> Result<KeyPair> {
     let common_name = format!("{NAME}-{}-ca-{id}", ca.name());
     self_signed(&timeless(&common_name, &key(&common_name)))
 }
 
-/// A pair with the names and dates of `model`, which changes whenever `model` does. Without a
-/// model, it serves `names`.
+/// Makes a key pair with the names and dates of `model`, which changes whenever `model` does. Without a model, the
+/// certificate is for `names`.
 pub fn pair(model: Option<&Certificate>, names: &[Host]) -> Result<KeyPair> {
     let usage = Some(Usage::Both);
     let Some(model) = model else {

@@ -1,4 +1,4 @@
-//! Whether one certificate's key has made another's signature.
+//! Checks whether one certificate's key has made another's signature.
 
 use p256::ecdsa::signature::hazmat::PrehashVerifier;
 use rsa::pkcs1::DecodeRsaPublicKey;
@@ -21,7 +21,7 @@ enum Scheme {
     Ecdsa,
 }
 
-/// Both are in DER. It gives `None` for an algorithm that kubebale cannot verify, such as Ed448.
+/// Both certificates are in DER. Returns `None` for an algorithm that kubebale cannot verify, such as Ed448.
 pub(super) fn is_signed_by(certificate: &[u8], issuer: &[u8]) -> Option<bool> {
     use Scheme::{Ecdsa, Pkcs1};
     let (_, signed) = x509_parser::parse_x509_certificate(certificate).ok()?;
@@ -49,12 +49,12 @@ fn verify_pss(signed: &X509Certificate<'_>, key: &SubjectPublicKeyInfo<'_>) -> O
     let parameters = signed.signature_algorithm.parameters.as_ref()?;
     let parameters = RsaSsaPssParams::try_from(parameters).ok()?;
     let hash = parameters.hash_algorithm_oid();
-    // The library masks with the message's own hash.
+    // The library supports only a mask that uses the same hash as the message.
     if parameters.mask_gen_algorithm().ok()?.hash != *hash {
         return None;
     }
     let salt_length = usize::try_from(parameters.salt_length()).ok()?;
-    // No salt is longer than its signature, and the library adds to the length unchecked.
+    // No salt is longer than its signature. The library adds to this length without checking for overflow.
     if salt_length > signed.signature_value.data.len() {
         return Some(false);
     }

@@ -1,4 +1,4 @@
-//! `delta`: what a side that has one result lacks of another.
+//! `delta`: writes the changes between two results to one small file.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -27,18 +27,18 @@ pub struct DeltaOptions {
 pub struct DeltaWritten {
     pub files: Vec<String>,
     pub size: u64,
-    /// Whoever has it can read keys.
+    /// Whether the delta holds keys that are not sealed.
     pub secret: bool,
     pub changed: Vec<String>,
 }
 
-/// A delta's first line.
+/// The JSON header of a delta, which says how to make the new result.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Contents {
     /// The SHA-256 of the old result's index. Earlier releases wrote none.
     #[serde(default)]
     pub from: Option<String>,
-    /// The old result's archives that the recipes draw on, unpacked.
+    /// The old result's archives, whose unpacked bytes the recipes copy from.
     pub sources: Vec<String>,
     /// The old result's files that the new one has too.
     pub kept: Vec<String>,
@@ -126,7 +126,8 @@ pub fn delta(options: &DeltaOptions) -> Result<DeltaWritten> {
     })
 }
 
-/// The archives that are replaced, and those public ones that stay and are worth reading.
+/// Adds the old archives that the recipes may copy from: those that are replaced, and the unchanged public ones that
+/// are worth reading.
 fn add_sources(
     old: &ResultFolder,
     kept: &[String],
@@ -158,14 +159,14 @@ fn add_sources(
     Ok(sources)
 }
 
-/// A file that cannot be read is reported by whoever reads it.
+/// Returns a file's size, or 0 if it cannot be read. The code that reads the file reports that error.
 fn size_in(result: &ResultFolder, file: &ResultFile) -> u64 {
     let found = result.path.join(&file.name).metadata();
     found.map_or(0, |found| found.len())
 }
 
-/// An archive that stays may hold a layer that a new one has too. But both sides would unpack all of it to save no
-/// more than the new archives' size.
+/// An unchanged archive may hold a layer that a new one has too. But both sides must unpack all of it, and that saves
+/// at most the new archives' size.
 fn is_worth_reading(size: u64, new_public_bytes: u64) -> bool {
     const MOST_READ_PER_BYTE_SAVED: u64 = 32;
     const READ_IN_A_MOMENT: u64 = 8 << 20;

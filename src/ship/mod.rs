@@ -1,4 +1,4 @@
-//! Across the gap: only what has changed, and no readable key.
+//! Carries results across an air gap: `delta` and `patch` send only what has changed, and `seal` encrypts the keys.
 
 mod delta;
 mod parts;

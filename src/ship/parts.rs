@@ -1,4 +1,4 @@
-//! A delta on disk: one file or numbered parts. Each starts with a line that says which part of which delta
+//! A delta on disk is one file, or several numbered parts. Each starts with a line that says which part of which delta
 //! it is, and gives the hash of the rest.
 
 use std::collections::BTreeSet;
@@ -17,11 +17,11 @@ use crate::sys::{Hashing, disk, interrupt, staging};
 const MAGIC: &str = "kubebale-delta";
 const FORMAT: &str = "1";
 const MOST_PARTS: u64 = 9999;
-/// No first line is longer.
+/// A part's first line is at most this long.
 const LINE_BYTES: u64 = 128;
 
 struct Heading {
-    /// The start of the hash of all parts' content.
+    /// The delta's id, which is the start of the hash of all parts' content.
     delta: String,
     number: u64,
     count: u64,
@@ -68,7 +68,7 @@ impl Heading {
     }
 }
 
-/// Judges a file by its first bytes. What is sealed may be anything.
+/// Judges a file by its first bytes. A sealed file counts, since it may hold anything.
 pub fn may_be_delta(path: &Path) -> bool {
     let mut start = Vec::new();
     let read = disk::open(path).and_then(|file| file.take(LINE_BYTES).read_to_end(&mut start));
@@ -91,15 +91,15 @@ fn hash_of(content: impl Read) -> io::Result<String> {
 }
 
 pub struct Form<'a> {
-    /// The largest that a part may be, as a file.
+    /// The largest size of a part's file.
     pub split: Option<u64>,
     pub recipients: &'a [Recipient],
     pub is_secret: bool,
-    /// The user vouches that a sealed file of that name is an earlier delta.
+    /// Whether the user has confirmed that a sealed file of the same name is an earlier delta.
     pub replaces_sealed: bool,
 }
 
-/// Returns the files. None is in place before all are whole.
+/// Writes a delta, and returns its files. No file gets its name before all are complete.
 pub fn write(mut content: &File, out: &Path, form: &Form<'_>) -> Result<Vec<PathBuf>> {
     let size = content.metadata()?.len();
     let room = match form.split {
@@ -154,8 +154,8 @@ pub fn write(mut content: &File, out: &Path, form: &Form<'_>) -> Result<Vec<Path
     Ok(paths)
 }
 
-/// The files of an earlier delta named `out` that `paths` do not overwrite, and that `patch` might take for the new
-/// one. Fails if one of `paths` is some other file.
+/// Finds the files of an earlier delta named `out` that `paths` do not overwrite, and that `patch` might take for the
+/// new one. Fails if one of `paths` exists and is no delta.
 fn superseded(out: &Path, paths: &[PathBuf], replaces_sealed: bool) -> Result<Vec<PathBuf>> {
     let name = out.to_string_lossy();
     let is_secret = name.trim_end_matches(seal::ENDING).ends_with(".secret");
@@ -193,7 +193,7 @@ fn superseded(out: &Path, paths: &[PathBuf], replaces_sealed: bool) -> Result<Ve
         .collect())
 }
 
-/// A copy onto a disk that has an earlier delta leaves both, if only one of them is in parts.
+/// Fails if two deltas share a name. Copying a delta over an earlier one leaves both, if only one of them is in parts.
 fn require_no_rival(any: &Path, known: &Heading, identities: &Identities) -> Result<()> {
     let stem = any.with_extension("");
     let rival = match any == numbered(&stem, known.number) {
@@ -301,7 +301,7 @@ impl<'a> Parts<'a> {
         })
     }
 
-    /// The files that are yet to be read.
+    /// Returns the files that are yet to be read.
     pub fn paths(&self) -> &[PathBuf] {
         self.left.as_slice()
     }

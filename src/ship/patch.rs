@@ -1,4 +1,4 @@
-//! `patch`: the new result from the old one and a delta.
+//! `patch`: makes the new result from the old one and a delta.
 
 use std::collections::BTreeMap;
 use std::io::{self, BufWriter};
@@ -35,7 +35,7 @@ pub fn patch(old: &Path, delta: &Path, out: &Path, identities: &Identities) -> R
         SourceStore::receive(parts, folder.path()).with_context(cannot_use)?;
     let is_exposed = |path: &PathBuf| !seal::is_sealed_file(path) && gitignore::is_exposed(path);
     if contents.made.values().any(|made| made.secret) && paths.first().is_some_and(is_exposed) {
-        // A delta may lie on a read-only disk.
+        // A failure is ignored, since a delta may lie on a read-only disk.
         drop(gitignore::ignore_files(disk::folder_of(delta), &paths));
     }
 
@@ -61,7 +61,7 @@ pub fn patch(old: &Path, delta: &Path, out: &Path, identities: &Identities) -> R
     let keep = |name: &String| {
         let (path, is_secret) = sound(name)?;
         let new = folder.path().join(name);
-        // A small disk need not hold an unchanged base twice.
+        // Public archives are linked if possible, so that a small disk need not hold an unchanged base twice.
         let is_shared = !is_secret
             && name.ends_with(".tar.gz")
             && (duplicate::reflink(&path, &new).is_ok()
@@ -76,7 +76,7 @@ pub fn patch(old: &Path, delta: &Path, out: &Path, identities: &Identities) -> R
     let kept = contents.kept.par_iter();
     kept.find_map_first(|name| keep(name).err())
         .map_or(Ok(()), Err)?;
-    // A delta that draws on little would otherwise fit a later result too, and lead back from it.
+    // A delta that copies little from the old result would otherwise apply to a later result too, and so undo it.
     let index = sha256_of_file(&old.path.join(INDEX))?;
     ensure!(
         contents.from.as_ref().is_none_or(|from| *from == index),
@@ -108,7 +108,7 @@ pub fn patch(old: &Path, delta: &Path, out: &Path, identities: &Identities) -> R
     })
 }
 
-/// What was written is one result, with the hashes that it lists, and nothing else.
+/// Checks that the written files are exactly one result, with the hashes that it lists.
 fn require_whole(
     new: &ResultFolder,
     contents: &Contents,

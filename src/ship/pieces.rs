@@ -6,23 +6,23 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 const BLOCK: u64 = 512;
-/// A smaller file is one piece with its header, and so is found only under the same name.
+/// A file below this size is one piece together with its header, and so is matched only under the same name.
 const LARGE: u64 = 4 << 10;
-/// An archive, and the image archives in it.
+/// This depth looks into an archive, and into the image archives in it.
 pub const ARCHIVE: u8 = 2;
-/// A file that may be an image archive.
+/// This depth looks into one file, which may be an image archive.
 pub const FILE: u8 = 1;
-/// This bounds the memory for one stream. What comes after is one piece.
+/// This limit on pieces bounds the memory for one stream. The rest of the stream becomes one piece.
 const MOST: usize = 100_000;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Piece {
-    /// Half a SHA-256. What is rebuilt is checked by a whole one.
+    /// Half a SHA-256 is enough here, since a rebuilt file is checked by a whole one.
     hash: [u64; 2],
     pub size: u64,
 }
 
-/// Pieces that cover all of `input`, in order. `depth` is how many tars within each other are looked into.
+/// Cuts all of `input` into pieces, in order. `depth` says how many levels of nested tars are looked into.
 pub fn of(input: &mut dyn Read, depth: u8) -> io::Result<Vec<Piece>> {
     let mut pieces = Vec::new();
     cut(input, depth, &mut pieces)?;
@@ -48,7 +48,7 @@ fn cut(input: &mut dyn Read, depth: u8, pieces: &mut Vec<Piece>) -> io::Result<(
     }
 }
 
-/// `None` unless the block is a tar header.
+/// Returns the size of a tar entry, or `None` if the block is not a tar header.
 fn entry_size(block: &[u8]) -> Option<u64> {
     let header = (block.len() as u64 == BLOCK).then(|| tar::Header::from_byte_slice(block))?;
     let mut sound = header.clone();

@@ -1,4 +1,4 @@
-//! A delta on a side that has no old result, only the content of its archives.
+//! Applies a delta on a machine that has no old result, but only the content of its archives.
 
 use std::fs::File;
 use std::io::{BufWriter, Write};
@@ -25,17 +25,17 @@ impl Received {
         Ok(Self { contents, store })
     }
 
-    /// The names of the old result's archives that the delta draws on.
+    /// Returns the names of the old result's archives that the delta copies from.
     pub fn sources(&self) -> &[String] {
         &self.contents.sources
     }
 
-    /// Takes a file for each of the [`Self::sources`], which holds that archive inflated.
+    /// Takes one file for each of [`Self::sources`], which holds that archive as an uncompressed tar.
     pub fn draw_on(&mut self, tars: Vec<PathBuf>) {
         self.store.add_in_place(tars);
     }
 
-    /// Whether the delta gives this file, which it does unless the old result has it.
+    /// Whether the delta can make this file. It can make each file of the new result that the old one lacks.
     pub fn gives(&self, name: &str) -> bool {
         self.contents.made.contains_key(name)
     }

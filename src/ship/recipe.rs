@@ -1,5 +1,5 @@
-//! How to make files from what the far side has, and from the bytes that it lacks. `delta` and `deploy` both
-//! send this: one gzip stream of a line of JSON and those bytes.
+//! A recipe says how to make a file from bytes that the receiver has, and from bytes that are sent with it. `delta` and
+//! `deploy` both send recipes, as one gzip stream of a line of JSON and the missing bytes.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -17,32 +17,32 @@ use crate::model::limits;
 use crate::pack::{Gzip, TarGzip};
 use crate::sys::{Hashing, disk};
 
-/// A delta is made once and carried far, so it is worth more work than an archive.
+/// A delta is made once and carried far, so it is compressed harder than an archive.
 const LEVEL: Compression = Compression::new(7);
-/// The number of the source that the stream itself carries. The far side's own count from 1.
+/// The bytes in the stream itself are the source with this number. The receiver's sources count from 1.
 const CARRIED: usize = 0;
 
-/// A source's number, an offset in it, and a size.
+/// A range of bytes to copy: a source's number, an offset in that source, and a size.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct Stretch(usize, u64, u64);
 
 #[derive(Serialize, Deserialize)]
 pub struct Recipe {
     pub sha256: String,
-    /// The stretches make a tar, which is then compressed as `build` does.
+    /// Whether the stretches make a tar, which is then compressed as `build` does.
     packed: bool,
     stretches: Vec<Stretch>,
 }
 
 impl Recipe {
-    /// The size of what the stretches make, before it is compressed.
+    /// Returns the size of what the stretches make, before it is compressed.
     pub fn size(&self) -> u64 {
         let sizes = self.stretches.iter().map(|stretch| stretch.2);
         sizes.fold(0, u64::saturating_add)
     }
 }
 
-/// A file to be made on the far side.
+/// A file that the receiver is to make.
 pub struct Wanted {
     path: PathBuf,
     sha256: String,
@@ -58,7 +58,7 @@ pub fn unpacked(path: &Path) -> io::Result<impl Read + use<>> {
 }
 
 impl Wanted {
-    /// Carried as it is, unless the far side has the very same.
+    /// Treats the file as one piece, which is sent unless the receiver has the very same file.
     pub fn whole(path: &Path, sha256: &str) -> Result<Self> {
         let mut input = Hashing::new(disk::open(path)?);
         let pieces = pieces::of(&mut input, 0)?;
@@ -74,7 +74,8 @@ impl Wanted {
         })
     }
 
-    /// By its files and layers, if packing them again gives the same bytes.
+    /// Cuts an archive into its files and layers, if packing them again gives the same bytes. Otherwise the archive is
+    /// one piece.
     pub fn archive(path: &Path, sha256: &str) -> Result<Self> {
         let mut again = Tee {
             input: unpacked(path)?,
@@ -113,19 +114,19 @@ impl<R: Read, W: Write> Read for Tee<R, W> {
     }
 }
 
-/// Works out recipes, and remembers what must be carried for them.
+/// Works out recipes, and remembers which bytes must be sent with them.
 #[derive(Default)]
 pub struct Planner {
-    /// Each piece's source and offset.
+    /// The source and offset of each piece that the receiver will have.
     known: BTreeMap<Piece, (usize, u64)>,
     sources: usize,
     carried_size: u64,
-    /// Each file that has bytes to be carried, with their offsets and sizes.
+    /// Each file that has bytes to send, with the offsets and sizes of those bytes.
     carried: Vec<(Wanted, Vec<(u64, u64)>)>,
 }
 
 impl Planner {
-    /// The next of the far side's sources.
+    /// Adds the receiver's next source.
     pub fn add_source(&mut self, pieces: &[Piece]) {
         self.sources += 1;
         let mut offset: u64 = 0;
@@ -135,7 +136,7 @@ impl Planner {
         }
     }
 
-    /// A piece is carried once, however many files have it.
+    /// Returns the recipe for a file. A piece is sent once, however many files have it.
     pub fn plan(&mut self, mut wanted: Wanted) -> Recipe {
         let mut stretches: Vec<Stretch> = Vec::new();
         let mut lacking = Vec::new();
@@ -167,7 +168,7 @@ impl Planner {
         recipe
     }
 
-    /// `header` holds the recipes.
+    /// Writes the stream: `header`, which holds the recipes, and then the missing bytes.
     pub fn write(self, header: &impl Serialize, out: impl Write + Send) -> Result<()> {
         drop(self.known);
         let mut out = Gzip::new(out, LEVEL);
@@ -191,7 +192,7 @@ impl Planner {
     }
 }
 
-/// Keeps only the sources that the recipes draw on, and numbers them anew.
+/// Keeps only the sources that the recipes copy from, and renumbers them.
 pub fn drop_unused<'a, T>(
     sources: Vec<T>,
     recipes: impl Iterator<Item = &'a mut Recipe>,
@@ -223,7 +224,7 @@ impl SourceStore {
         Self::receive_at_most(input, folder, u64::MAX)
     }
 
-    /// The same, but it fails before the carried bytes take more than `room` on the disk.
+    /// Works like [`Self::receive`], but fails before the carried bytes take more than `room` on the disk.
     pub fn receive_at_most<T: DeserializeOwned>(
         input: impl Read,
         folder: &Path,
@@ -283,7 +284,7 @@ impl SourceStore {
         Ok(file.take(size))
     }
 
-    /// Fails unless what it wrote has the recipe's hash.
+    /// Makes a file from its recipe, and fails unless the file has the recipe's hash.
     pub fn make(&self, recipe: &Recipe, out: impl Write + Send) -> Result<()> {
         ensure!(
             recipe.size() <= limits::ARCHIVE_BYTES,

@@ -1,4 +1,4 @@
-//! `seal`: a copy of a result in which no key can be read.
+//! `seal`: makes a copy of a result in which no key can be read.
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -38,7 +38,7 @@ pub fn seal(result: &Path, out: &Path, everyone: &[Recipient]) -> Result<Sealed>
     let recipients = recipients(&result, everyone)?;
     let folder = NewFolder::for_path(out)?;
 
-    // A sealed result may go into git.
+    // A sealed result may go into git, so the `.gitignore` is not copied.
     for file in result
         .files
         .iter()
@@ -86,7 +86,7 @@ pub fn seal(result: &Path, out: &Path, everyone: &[Recipient]) -> Result<Sealed>
     })
 }
 
-/// By secret output.
+/// Returns the recipients of each secret output.
 fn recipients<'a>(
     result: &'a ResultFolder,
     everyone: &[Recipient],

@@ -8,7 +8,8 @@ use super::load::key::{Key, Reach};
 use super::shape::Shape;
 use crate::report::{HIDDEN, Redactor};
 
-/// A public index keeps only what can change a base, the SBOM or itself. Others can read any index, so it holds no secret.
+/// Returns the assignments to record. A public index keeps only those that can change a base, the SBOM or the index
+/// itself. Others can read any index, so secrets are always hidden.
 pub fn recorded_assignments(set: &[String], public: bool) -> Vec<String> {
     let kept = set.iter().flat_map(|assignment| record(assignment, public));
     let redacted = |assignment: String| {
@@ -19,7 +20,7 @@ pub fn recorded_assignments(set: &[String], public: bool) -> Vec<String> {
     kept.map(redacted).collect()
 }
 
-/// A value may be a table, in which some keys are kept and others not.
+/// Records one assignment. Its value may be a table, of which only some keys are kept.
 fn record(assignment: &str, public: bool) -> Vec<String> {
     let (key, value) = assignment.split_once('=').unwrap_or((assignment, ""));
     // As when it is loaded, a value that is not plain TOML counts as a text.
@@ -94,7 +95,7 @@ fn leaves(path: Vec<String>, value: Value) -> Vec<(Vec<String>, Value)> {
     }
 }
 
-/// For each name of a path, its row if it has one, and its shape.
+/// Returns the shape of each name on a path, with its row if it has one.
 fn walk(path: &[String]) -> Vec<(Option<&'static Key>, Shape)> {
     let mut shape = SPEC;
     let mut steps = Vec::new();
@@ -106,7 +107,7 @@ fn walk(path: &[String]) -> Vec<(Option<&'static Key>, Shape)> {
     steps
 }
 
-/// The SBOM lists each chart by these keys.
+/// Whether a path is one of the keys by which the SBOM lists a chart.
 fn names_a_chart(path: &[String]) -> bool {
     match path {
         [section, _name, key] if section == "charts" => {
@@ -117,7 +118,7 @@ fn names_a_chart(path: &[String]) -> bool {
     }
 }
 
-/// The index lists each mirror.
+/// Whether a path can change the mirrors, which the index lists.
 fn names_a_mirror(path: &[String]) -> bool {
     match path {
         [section, _host, key, ..] => section == "registries" && key == "mirrors",

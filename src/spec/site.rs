@@ -1,4 +1,5 @@
-//! A clone's `site.toml`: one more layer over an appliance's spec, with only the keys that its maker has listed.
+//! A clone's `site.toml` is one more layer over an appliance's spec. It may set only the keys that the maker has
+//! listed.
 
 use std::path::Path;
 
@@ -7,14 +8,15 @@ use super::sections::site_keys::{dotted, overlap, why_only_the_makers};
 use super::{Appliance, Data, Value};
 use crate::report::{Invalid, Report, Sources};
 
-/// What a site is laid over.
+/// The appliance's image, which a site's settings are laid over.
 pub struct Image<'a> {
     pub appliance: &'a Appliance,
-    /// The paths of its base's files and programs.
+    /// The paths of the files and programs in the image's base.
     pub files: Vec<String>,
 }
 
-/// Opens no file. Each fault goes to the report, and `None` is for a text that is no TOML.
+/// Parses a site's text, and reports each key that it may not set. It opens no file, and returns `None` if the text is
+/// not TOML.
 pub fn read(
     text: String,
     name: &Path,

@@ -1,5 +1,5 @@
-//! `export --base`: a base that lies below `/usr`, as part of an OS image. It holds no secret, and its bytes depend
-//! on the base alone.
+//! `export --base`: turns a base that lies below `/usr` into a part of an OS image. The output holds no secret, and its
+//! bytes depend on the base alone.
 
 mod oci;
 mod sysext;
@@ -52,7 +52,7 @@ struct Group {
 struct Unpacked {
     store: Scratch,
     arch: Arch,
-    /// The programs come first.
+    /// The group of the programs comes first.
     groups: Vec<Group>,
 }
 
@@ -86,7 +86,7 @@ pub fn export_base(
     })
 }
 
-/// `name` may lack the `base-` of its output, and the architecture if the result has only one.
+/// Finds a base in a result. `name` may lack the prefix `base-`, and also the architecture if the result has only one.
 fn find_base(result: &Path, name: &str) -> Result<(String, Listing)> {
     let folder = result.display();
     let index = Index::read(result)?.with_context(|| {
@@ -197,7 +197,7 @@ impl Unpacked {
     }
 }
 
-/// The files by path, and their folders with a `/` at the end. Each folder comes before what it holds.
+/// Returns the files by path, together with their folders, which end in `/`. Each folder comes before what it holds.
 fn with_folders<'a>(
     files: impl IntoIterator<Item = &'a ManifestEntry>,
 ) -> BTreeMap<&'a str, Option<&'a ManifestEntry>> {

@@ -19,14 +19,14 @@ const MEDIA: &str = "application/vnd.oci.image";
 pub struct Layer {
     pub digest: String,
     pub size: u64,
-    /// The layer of the programs has none.
+    /// The images in the layer. The layer of the programs has none.
     pub images: Vec<String>,
-    /// The digest of its tar, before that was compressed.
+    /// The digest of the layer's tar before compression.
     #[serde(skip)]
     diff_id: String,
 }
 
-/// Gives the image's digest and its layers.
+/// Writes the image layout, and returns the image's digest and its layers.
 pub(super) fn write(base: &Unpacked, folder: &Path) -> Result<(String, Vec<Layer>)> {
     let blobs = folder.join("blobs/sha256");
     fs::create_dir_all(&blobs)?;

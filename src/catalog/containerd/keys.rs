@@ -1,9 +1,9 @@
 //! The names in containerd's configuration, from the source of 1.7, 2.0, 2.1, 2.3 and the beta of 2.4.
 
 pub struct Table {
-    /// Lists of keys, between spaces. What is below these keys is not known.
+    /// Lists of keys, separated by spaces. What may stand below these keys is not known.
     keys: &'static [&'static str],
-    /// `*` stands for any name.
+    /// The inner tables by name, where `*` stands for any name.
     tables: &'static [(&'static str, &'static Table)],
 }
 
@@ -95,7 +95,8 @@ const CRI_IMAGES: Table = table!(
     "registry" => REGISTRY
 );
 
-/// The keys of the plugins that serve Kubernetes. `is_split` holds from format 3 on.
+/// Returns the keys of a plugin that serves Kubernetes. `is_split` is true from format 3 on, where CRI is three
+/// plugins.
 pub fn of_plugin(name: &str, is_split: bool) -> Option<&'static Table> {
     match name {
         "io.containerd.grpc.v1.cri" if is_split => Some(&CRI_SERVER),

@@ -1,4 +1,4 @@
-//! Which releases of containerd suit which Kubernetes, and what they read.
+//! Which releases of containerd suit which release of Kubernetes, and which settings they read.
 
 pub mod keys;
 
@@ -8,8 +8,8 @@ const fn release(major: u64, minor: u64, patch: u64) -> Version {
     Version::new(major, minor, patch)
 }
 
-/// From containerd's RELEASES.md: for a Kubernetes minor and those after it, the first recommended release
-/// of each line. Lines that came later are recommended whole.
+/// This table comes from containerd's RELEASES.md. For a Kubernetes minor and those after it, it gives the first
+/// recommended release of each release line. Every release of a later line is recommended.
 static RECOMMENDED: [(u16, &[Version]); 8] = [
     (29, &[release(1, 7, 11)]),
     (30, &[release(1, 7, 13)]),
@@ -21,7 +21,7 @@ static RECOMMENDED: [(u16, &[Version]); 8] = [
     (36, &[release(2, 2, 0)]),
 ];
 
-/// The release to use instead, if containerd does not recommend `version` for this Kubernetes minor.
+/// Returns the release to use instead, if containerd does not recommend `version` for this Kubernetes minor.
 pub fn upgrade_for(minor: u16, version: &Version) -> Option<&'static Version> {
     let (_, recommended) = RECOMMENDED.iter().rfind(|(first, _)| *first <= minor)?;
     let mut lines = recommended.iter();
@@ -39,7 +39,7 @@ pub fn drops_deprecated_keys(version: &Version) -> bool {
     line(version) >= (2, 4)
 }
 
-/// A line of releases shares its major and minor version.
+/// Returns the release line of a version, which is its major and minor number.
 pub fn line(version: &Version) -> (u64, u64) {
     (version.major, version.minor)
 }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use super::elf::{Elf, number};
 use crate::catalog::FieldType;
 
-// Offsets in a type's record.
+// These are offsets in the record that Go keeps for a type.
 const KIND: usize = 23;
 const POINTEE: usize = 48;
 const FIELD_SLICE: usize = 56;
@@ -19,12 +19,12 @@ const STRUCT: u8 = 25;
 
 struct Field<'a> {
     name: &'a str,
-    /// Empty for an inlined struct.
+    /// The field's name in JSON, which is empty for an inlined struct.
     json: Option<&'a str>,
     record: u64,
 }
 
-/// The leaves of the versioned type that has the top-level field `landmark`.
+/// Finds the versioned type that has the top-level field `landmark`, and returns its leaf fields by dotted path.
 pub fn read(binary: &Path, landmark: &str) -> Result<BTreeMap<String, FieldType>> {
     let elf = Elf::read(binary)?;
     // A named struct's record points to its fields, which follow it at a fixed distance.
@@ -141,7 +141,7 @@ fn field<'a>(elf: &'a Elf, entry: &[u8]) -> Option<Field<'a>> {
     })
 }
 
-/// Text that follows its length, a varint; and what comes after it.
+/// Splits off a string whose length precedes it as a varint, and returns it with the remaining bytes.
 fn counted(bytes: &[u8]) -> Option<(&str, &[u8])> {
     let (length, rest) = match bytes {
         [low @ ..128, rest @ ..] => (usize::from(*low), rest),

@@ -1,4 +1,5 @@
-//! A program's flags: names from its log, which has the hidden ones too, and types from its help.
+//! Extracts a program's flags. The names come from its log, which shows the hidden ones too, and the types from its
+//! help.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +9,7 @@ use regex::Regex;
 use super::program::Release;
 use crate::catalog::Flag;
 
-/// Words that `--help` is trusted for. Any other may be a backquoted word of the description.
+/// These type names in `--help` are taken as they are. Any other may be a backquoted word of the flag's description.
 const PLAIN: &[&str] = &[
     "bool", "duration", "float", "float32", "int", "int32", "ip", "quantity", "string", "strings",
     "uint",
@@ -26,7 +27,7 @@ const REPEATING: &[&str] = &[
     "stringToString",
     "strings",
 ];
-/// What a parser says of a bad value, and the type that it parses.
+/// Each pair gives a parser's complaint about a bad value, and the type that this parser reads.
 const COMPLAINTS: &[(&str, &str)] = &[
     ("ParseBool", "bool"),
     ("ParseInt", "int"),
@@ -56,7 +57,7 @@ pub fn read(release: &Release, program: &str, help: &str) -> Result<BTreeMap<Str
         let name = name.replace('_', "-");
         let kind = match listed.get(&name).copied() {
             Some(kind) if PLAIN.contains(&kind) || REPEATING.contains(&kind) => kind,
-            // These parse a number or a boolean inside, which would mislead the probe.
+            // These types parse a number or a boolean inside, which would mislead the probe.
             Some(kind @ ("version" | "portRange")) => kind,
             Some(word) => probe(release, program, &name)?.unwrap_or(word),
             None => probe(release, program, &name)?.unwrap_or(if default == "\"[]\"" {

@@ -1,4 +1,4 @@
-//! Feature gates. `--help` omits the GA and deprecated ones, so the scheduler is asked about candidates.
+//! Extracts the feature gates. `--help` omits the GA and deprecated ones, so candidates are tried on the scheduler.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +12,7 @@ use crate::catalog::{Catalog, Gate};
 
 type Gates = BTreeMap<String, Gate>;
 
-/// Its refusal shows that the scheduler checks gates at all.
+/// The scheduler must refuse this gate, which shows that it checks gates at all.
 const CANARY: &str = "NoSuchGate";
 
 pub fn read(release: &Release, helps: &BTreeMap<&str, String>, minor: u16) -> Result<Gates> {
@@ -20,7 +20,7 @@ pub fn read(release: &Release, helps: &BTreeMap<&str, String>, minor: u16) -> Re
     let mut candidates = map_keys::beside(&Elf::read(&release.path(SCHEDULER))?, |name| {
         gates.contains_key(name)
     });
-    // That misses a map with too few listed gates. The previous minor knows those.
+    // That search misses a map with too few listed gates, so the previous minor's gates are candidates too.
     candidates.extend(
         Catalog::built_in(minor.saturating_sub(1))
             .gates
@@ -89,7 +89,7 @@ fn set(release: &Release, names: &[String], value: impl Fn(usize) -> bool) -> Re
     release.run_until_validation(SCHEDULER, &format!("--feature-gates={}", pairs.join(",")))
 }
 
-/// Sets every gate at once, and again without those that were refused, until none is.
+/// Sets every gate at once, then again without those that were refused, until none is refused.
 fn try_all(release: &Release, gates: &mut Gates, value: bool) -> Result<()> {
     let mut names = settable(gates);
     loop {
@@ -117,7 +117,8 @@ fn names_after<'a>(output: &'a str, words: &'a str) -> impl Iterator<Item = &'a 
         .filter_map(|rest| rest.split(|c: char| !c.is_ascii_alphanumeric()).next())
 }
 
-/// Two indices differ in some bit, so two runs for each bit have every gate on while any other is off.
+/// Finds which gates depend on which. Any two indices differ in some bit, so two runs for each bit try every gate on
+/// while any other is off.
 fn find_requirements(release: &Release, gates: &mut Gates) -> Result<()> {
     let complaint = Regex::new(
         r"([A-Za-z0-9]+) is enabled, but depends on features that are disabled: \[([A-Za-z0-9 ]+)\]",

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::elf::Elf;
 
-/// The most code that lies between the assignments of two keys of one map.
+/// At most this many bytes of code lie between the assignments of two keys of one map.
 const GAP: u64 = 1024;
 
 pub fn beside(elf: &Elf, known: impl Fn(&str) -> bool) -> BTreeSet<String> {
@@ -24,7 +24,8 @@ fn name(elf: &Elf, address: u64, length: u64) -> Option<&str> {
         .then_some(name)
 }
 
-/// A big map of plain values, as up to 1.31, has its keys in an array of (pointer, length).
+/// Finds the maps in the program's data. A big map of plain values, as up to 1.31, has its keys in an array of
+/// (pointer, length).
 fn in_data(elf: &Elf) -> Vec<Vec<&str>> {
     let key = |header: u64| name(elf, elf.word(header)?, elf.word(header.checked_add(8)?)?);
     let mut maps = Vec::new();
@@ -43,7 +44,8 @@ fn in_data(elf: &Elf) -> Vec<Vec<&str>> {
     maps
 }
 
-/// Any other map is filled key by key. On x86-64 each is passed as `lea rcx, [rip + offset]; mov edi, length`.
+/// Finds the other maps, which code fills key by key. On x86-64, each key is passed as `lea rcx, [rip + offset]; mov
+/// edi, length`.
 fn in_code(elf: &Elf) -> Vec<Vec<&str>> {
     let mut keys = Vec::new();
     for (mut address, mut code) in elf.code() {

@@ -50,10 +50,12 @@ impl Release {
         self.folder.join(program)
     }
 
-    /// Adds arguments that pass the flag parser and then fail validation. Paths are in the scratch folder.
+    /// Runs a program with further arguments that pass its flag parser and then fail validation. Their paths lie in the
+    /// scratch folder.
     pub fn run_until_validation(&self, program: &str, argument: &str) -> Result<String> {
         let stop: &[&str] = match program {
-            // It stops for want of --etcd-servers. Without an address it would look for a default route.
+            // The API server stops because it lacks --etcd-servers. Without an address, it would look for a default
+            // route.
             API_SERVER => &["--cert-dir=certs", "--advertise-address=192.0.2.1"],
             KUBELET => &["--cert-dir=certs", "--root-dir=root", "--max-pods=-1"],
             KUBE_PROXY => &["--proxy-mode=x"],
@@ -62,7 +64,7 @@ impl Release {
         self.run(program, &[&[argument], stop].concat())
     }
 
-    /// Both streams, whatever the exit code: most probes are meant to fail.
+    /// Returns the program's stdout and stderr, whatever its exit code, since most probes are meant to fail.
     pub fn run(&self, program: &str, arguments: &[&str]) -> Result<String> {
         // A file, unlike a pipe, cannot fill up while we wait.
         let log = self.scratch.path().join("output");

@@ -11,7 +11,7 @@ pub fn to_text(catalog: &Catalog) -> Result<String> {
     Ok(spread(&json, 2, "") + "\n")
 }
 
-/// Breaks lines in the outer `levels` only.
+/// Formats JSON with line breaks in the outer `levels` only.
 fn spread(json: &Json, levels: usize, indent: &str) -> String {
     let inner = format!("{indent}  ");
     let (open, lines, close): (_, Vec<_>, _) = match json {

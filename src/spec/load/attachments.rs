@@ -15,16 +15,16 @@ pub enum Audience {
     /// Only the base outputs are wanted, so no file that might hold a secret is opened.
     Public,
     Private,
-    /// As `Private`, but a secret-bearing file that is absent is passed over, and something stands in for it.
+    /// A review reads files as `Private` does, but uses a stand-in for a secret file that is absent.
     Review,
 }
 
-/// What comes from a file that may hold a secret.
+/// A value that comes from a file which may hold a secret.
 #[derive(Clone, Debug)]
 pub enum Private<T> {
     Given(T),
-    /// The spec names it, but it was not read: the build is public, or its fault has been reported.
-    /// Planning and checking go on without it. Nothing may render it.
+    /// The spec names the file, but it was not read, because the build is public or an error has been reported.
+    /// Planning and checking go on without it, and nothing may render it.
     Withheld,
 }
 
@@ -42,7 +42,7 @@ pub struct Attachment {
     pub name: String,
     pub bytes: Arc<[u8]>,
     pub origin: Origin,
-    /// `None` for a text in the spec itself.
+    /// A text that stands in the spec itself has no path.
     pub path: Option<PathBuf>,
 }
 
@@ -94,7 +94,7 @@ pub struct Attachments<'a> {
     report: &'a Report,
     /// Each file is read once, so that all nodes get the same bytes.
     read: Mutex<Read>,
-    /// As the spec spells them. A review passes over these even where they exist.
+    /// A review skips these files even if they exist. They are named as the spec spells them.
     unread: BTreeSet<String>,
     /// The manifests that a review leaves out of any pattern's matches.
     unmatched: BTreeSet<PathBuf>,
@@ -113,7 +113,8 @@ impl<'a> Attachments<'a> {
         }
     }
 
-    /// A name is as the spec spells it, or the path of a manifest from `folder`.
+    /// Sets the files that a review skips. Each is named as the spec spells it, or is a manifest's path relative to
+    /// `folder`.
     pub fn leaving_unread(self, unread: BTreeSet<String>, folder: &Path) -> Self {
         let paths = unread.iter().map(|name| folder.join(name));
         Self {
@@ -128,12 +129,13 @@ impl<'a> Attachments<'a> {
         names.unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    /// Whether a review goes without this secret-bearing file. If so, that is noted.
+    /// Tells whether a review skips this secret file, and records the file if so.
     pub fn passes_over(&self, value: &Value) -> bool {
         let (Data::Path(typed, folder), Audience::Review) = (&value.data, self.audience) else {
             return false;
         };
-        // What was pasted in place of a path stays an error, and is not repeated.
+        // A secret that was pasted in place of a path must stay an error, and must not be listed among the skipped
+        // files.
         let is_path = !typed.contains(['\n', '"']) && possible_roots(typed).next().is_none();
         let is_absent = matches!(folder.join(typed).try_exists(), Ok(false));
         let passes = self.unread.contains(typed) || (is_path && is_absent);
@@ -145,7 +147,8 @@ impl<'a> Attachments<'a> {
         passes
     }
 
-    /// The same for a file that may hold anything. It counts as secret-bearing if git ignores it.
+    /// Does what [`Self::passes_over`] does for a file that may hold anything. The file counts as secret if git ignores
+    /// it.
     pub fn passes_over_ignored(&self, value: &Value) -> bool {
         let (Data::Path(typed, folder), Audience::Review) = (&value.data, self.audience) else {
             return false;
@@ -162,7 +165,7 @@ impl<'a> Attachments<'a> {
         self.audience
     }
 
-    /// Notes a file whose reader has found a secret in it.
+    /// Records that the reader of a file has found a secret in it.
     pub fn mark_secret(&self, value: &Value) {
         if let Data::Path(typed, folder) = &value.data {
             let mut read = self.read.lock().unwrap_or_else(PoisonError::into_inner);
@@ -170,7 +173,7 @@ impl<'a> Attachments<'a> {
         }
     }
 
-    /// The files that have been read, and that hold a key, a login or another secret.
+    /// Lists the files that have been read, and that hold a key, a login or another secret.
     pub fn secret_paths(&self) -> Vec<PathBuf> {
         let read = self.read.lock().unwrap_or_else(PoisonError::into_inner);
         let secret = read.files.iter().filter(|(path, bytes)| {
@@ -179,7 +182,7 @@ impl<'a> Attachments<'a> {
         secret.map(|(path, _)| path.clone()).collect()
     }
 
-    /// Every file that has been read.
+    /// Returns every file that has been read.
     pub fn all(&self) -> BTreeMap<PathBuf, Arc<[u8]>> {
         self.read
             .lock()
@@ -188,7 +191,7 @@ impl<'a> Attachments<'a> {
             .clone()
     }
 
-    /// Whether a public build would read it too.
+    /// Whether a public build would read this file too.
     pub fn is_public(&self, path: &Path) -> bool {
         self.read
             .lock()
@@ -215,7 +218,7 @@ impl<'a> Attachments<'a> {
         (self.audience != Audience::Public).then(|| self.named(value))?
     }
 
-    /// The files that a glob pattern matches, in name order.
+    /// Reads the files that a glob pattern matches, in name order.
     pub fn private_matches(&self, value: &Value) -> Vec<Attachment> {
         let Data::Path(pattern, folder) = &value.data else {
             return Vec::new();

@@ -1,4 +1,4 @@
-//! A row of a key table: all that is known about one key.
+//! The rows that declare the spec's keys, and the shapes that their values can take.
 
 use super::shape::Shape::{self, List, Table, Text};
 
@@ -10,9 +10,9 @@ pub struct Key {
     pub shape: Shape,
     pub presence: Presence,
     pub doc: &'static str,
-    /// It also binds the keys below this one.
+    /// The scope also applies to the keys below this one.
     pub scope: Scope,
-    /// Whether its value, with all below it, may be a secret.
+    /// Whether the key's value, or anything below it, may be a secret.
     pub sensitive: bool,
     pub reach: Reach,
     /// Whether `false` can stand in the table's place to turn it off, and `true` for its defaults.
@@ -23,26 +23,26 @@ pub struct Key {
 pub enum Presence {
     Optional,
     Required,
-    /// In JSON.
+    /// The key has this default, written in JSON.
     Default(&'static str),
 }
 
-/// How finely a value may differ, from the widest to the narrowest.
+/// Which nodes must share a key's value, from the widest scope to the narrowest.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Scope {
-    /// No overlay can set it. For top-level keys.
+    /// No overlay can set the key. This scope is for top-level keys.
     Cluster,
-    /// An overlay can set it, but only for all nodes at once.
+    /// An overlay can set the key, but only for all nodes at once.
     Version,
-    /// All nodes of a role must agree on it, or share a base that holds it.
+    /// All nodes of a role must agree on the value, or share a base that holds it.
     Role,
     Node,
 }
 
-/// Whether a value reaches a base, and so belongs in a public index.
+/// Whether a value can change a base, and so belongs in a public index.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Reach {
-    /// As the table that holds it. At the top level, it does not.
+    /// The key has the reach of the table that holds it. A top-level key then reaches no base.
     Inherited,
     Base,
     /// Nothing at or below this key is made public.
@@ -122,7 +122,7 @@ pub const fn default(
     Key::new(name, shape, Presence::Default(json), doc)
 }
 
-/// A table whose defaults hold even when the spec leaves it out.
+/// Declares a table whose defaults apply even when the spec leaves the table out.
 pub const fn section(
     name: &'static str,
     keys: &'static [&'static [Key]],
@@ -131,7 +131,7 @@ pub const fn section(
     default(name, Table(keys), "{}", doc)
 }
 
-/// The names of a choice's variants, so that its row and its reader share one list.
+/// Returns the names of a choice's variants, so that its row and its reader share one list.
 pub const fn names<T, const N: usize>(variants: &[(&'static str, T); N]) -> [&'static str; N] {
     let mut names = [""; N];
     let mut index = 0;
@@ -142,7 +142,7 @@ pub const fn names<T, const N: usize>(variants: &[(&'static str, T); N]) -> [&'s
     names
 }
 
-/// A row's default as a value.
+/// Parses a row's default.
 pub fn parse_default(json: &str) -> Option<serde_json::Value> {
     let parsed = serde_json::from_str(json).ok();
     debug_assert!(parsed.is_some(), "the default {json} is not JSON");

@@ -24,22 +24,22 @@ use crate::report::{Origin, Report, Sources, closest, names_a_secret};
 use crate::spec::keys;
 use crate::sys::disk;
 
-/// The name of a source that is no file.
+/// Findings show this in place of a file's name for a value from the command line.
 pub const ASSIGNMENT: &str = "--set";
 
 /// A spec's layers, each checked against the table of keys.
 pub struct Layers {
-    /// The spec's files merged, imports beneath their importers.
+    /// The spec's files, merged so that each file overrides its imports.
     pub files: Value,
-    /// The `--set` values, which lie above overlays.
+    /// The `--set` values, which override both the files and the overlays.
     pub overrides: Value,
-    /// Each file and `--set` by itself, from the lowest to the highest.
+    /// Each file and each `--set` as a layer by itself, from the lowest to the highest.
     pub separate: Vec<Value>,
-    /// How many of those are `--set`.
+    /// How many of the layers in `separate` are `--set` values.
     pub assignments: usize,
 }
 
-/// `None` if a layer is unreadable, since any other finding could then be false.
+/// Loads a spec. Returns `None` if a layer is unreadable, since any other finding could then be false.
 pub fn load(
     spec: &Path,
     overrides: &[String],
@@ -80,7 +80,7 @@ pub fn load_text(
     })
 }
 
-/// One file by itself, whose imports are not followed.
+/// Parses one file by itself, without following its imports.
 pub(super) fn parse_layer(
     path: &Path,
     text: String,
@@ -97,7 +97,7 @@ struct Loader<'a> {
     separate: Vec<Value>,
     /// A file that several others import is read once.
     done: BTreeMap<PathBuf, Option<Value>>,
-    /// The chain of imports that leads here, by real path and as typed.
+    /// The chain of imports that leads to the current file, each by its canonical path and by its name in messages.
     open: Vec<(PathBuf, String)>,
     bytes: u64,
 }
@@ -122,7 +122,7 @@ impl<'a> Loader<'a> {
         let is_spec = !is_file || names.any(|name| is_near_a_section(name.get_ref()));
         let root = toml::Spanned::new(table.span(), DeValue::Table(table.into_inner()));
         if let Some(error) = errors.first().filter(|_| !is_spec) {
-            // It may be a key or a login, so nothing of it is shown.
+            // A file that is no spec may be a key or a login, so nothing of it is shown.
             self.sources
                 .conceal(source, vec![(0..text.len(), String::new())]);
             let origin = Origin::at(source, error.span().unwrap_or(0..0));
@@ -156,7 +156,7 @@ impl<'a> Loader<'a> {
     ) {
         const MOST_LINES: usize = 50;
         let text = &self.sources.get(source).text;
-        // Where a broken value ends is not known, so the rest of its line goes with it.
+        // It is not known where a broken value ends, so the rest of its line is hidden too.
         for (range, _) in &mut secrets {
             let rest = text.get(range.end..).and_then(|rest| rest.lines().next());
             range.end += rest.map_or(0, str::len);
@@ -167,14 +167,15 @@ impl<'a> Loader<'a> {
             let origin = Origin::at(source, error.span().unwrap_or(0..0));
             let Some(span) = origin.span() else { continue };
             let (place, line, _) = self.sources.line(span);
-            // What follows the first error of a line is an echo of it.
+            // Further errors in one line only follow from the first.
             if lines.contains(&place.line) {
                 continue;
             }
             lines.push(place.line);
             self.report
                 .error("syntax", &[origin], error.message(), syntax_fix(line));
-            // The parser drops a repeated key, and the lines of a text whose quotes are broken.
+            // The parser drops a repeated key, and the lines of a string whose quotes are broken, so any secret in them
+            // has not been found yet.
             let start = text[..text.floor_char_boundary(span.start)]
                 .rfind('\n')
                 .map_or(0, |at| at + 1);
@@ -283,7 +284,7 @@ impl<'a> Loader<'a> {
         value
     }
 
-    /// `KEY=VALUE`, where a value that is not TOML counts as a text.
+    /// Parses a `--set KEY=VALUE`. A value that is not TOML counts as a string.
     fn assignment(&mut self, assignment: &str, folder: &Path) -> Option<Value> {
         let (key, value) = assignment.split_once('=').unwrap_or((assignment, ""));
         let typed = format!("{} = {}", key.trim(), value.trim());

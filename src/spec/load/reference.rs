@@ -6,7 +6,7 @@ use super::key::{Key, Presence, parse_default};
 use super::shape::Shape;
 use crate::spec::keys::SPEC;
 
-/// No key is required here, because any file may leave it to another layer.
+/// The schema requires no key, because any file may leave a key to another layer.
 pub fn json_schema() -> Json {
     let mut schema = schema_of(SPEC);
     schema["$schema"] = "http://json-schema.org/draft-07/schema#".into();

@@ -30,7 +30,7 @@ impl Sensitivity {
         is_url: false,
     };
 
-    /// For another program's settings.
+    /// The place for another program's settings.
     pub const FOREIGN: Self = Self {
         shape: Shape::Foreign,
         is_marked: false,
@@ -38,7 +38,7 @@ impl Sensitivity {
         is_url: false,
     };
 
-    /// For a file that is no spec, and so may be anything.
+    /// The place for a file that is no spec, in which any value may be a secret.
     pub(super) const UNKNOWN: Self = Self {
         shape: Shape::Foreign,
         is_marked: true,
@@ -54,7 +54,7 @@ impl Sensitivity {
     fn enter(self, name: &str) -> Self {
         let is_marked = match (self.shape.key(name), self.shape) {
             (Some(row), _) => row.sensitive,
-            // A node or a file can have any name.
+            // The user chooses the name of a node or a file, so that name says nothing about secrets.
             (None, Shape::Named(Shape::Table(_))) => false,
             (None, Shape::Table(_)) => {
                 let meant = closest(name, self.shape.keys().map(|key| key.name));
@@ -81,7 +81,8 @@ impl Sensitivity {
         self.is_marked
     }
 
-    /// The path of a secret file is no secret, unless the file's content was pasted in its place.
+    /// Whether this text must be hidden. The path of a secret file is no secret, unless the file's content was pasted
+    /// in its place.
     pub fn hides(self, text: &str) -> bool {
         match self.shape {
             _ if self.is_url && has_odd_password(text) => true,
@@ -98,7 +99,7 @@ impl Sensitivity {
         )
     }
 
-    /// The value as it may be shown.
+    /// Returns the value with its secrets hidden.
     pub fn shown(self, value: &Json) -> Json {
         match value {
             Json::Object(fields) => fields
@@ -169,7 +170,7 @@ fn names_a_url(name: &str) -> bool {
         && PARTS.iter().any(|part| name.contains(part))
 }
 
-/// A password that might not be found within a message, so that the whole URL must be hidden.
+/// Whether a URL has a password that redaction might miss within a message, so that the whole URL must be hidden.
 fn has_odd_password(url: &str) -> bool {
     let is_plain = |letter: char| letter.is_alphanumeric() || "-._~%".contains(letter);
     password_of_url(url).is_some_and(|password| {

@@ -1,4 +1,4 @@
-//! The forms that a key's value can take, and the two passes that hold a tree to them.
+//! The two passes that check a tree of values against the shapes of its keys.
 
 use std::path::Path;
 
@@ -10,20 +10,21 @@ use crate::report::{Origin, Report, closest, fold, suggestion};
 #[derive(Clone, Copy)]
 pub enum Shape {
     Text,
-    /// A file on the build machine, relative to the file that names it.
+    /// The path of a file on the build machine, relative to the file that names it.
     File,
     Integer,
     Bool,
     Choice(&'static [&'static str]),
-    /// A text, number or truth value that ends up as text.
+    /// A string, number or boolean, which is used as text.
     Scalar,
-    /// A single value counts as a list of one.
+    /// A list, for which a single value counts as a list of one.
     List(&'static Shape),
-    /// Entries by name, where `false` removes an inherited one. A scalar that inherits none is `false`.
+    /// Entries by name, where `false` removes an inherited entry. For a scalar entry that inherits nothing, `false` is
+    /// the value.
     Named(&'static Shape),
-    /// Entries by name, where `false` is a value.
+    /// Entries by name, where `false` is always a value.
     Switches(&'static Shape),
-    /// Known keys, in groups that several tables can share.
+    /// A table of known keys. They come in groups, which several tables can share.
     Table(&'static [&'static [Key]]),
     /// A table in another program's own field names.
     Foreign,
@@ -43,7 +44,7 @@ impl Shape {
         self.keys().find(|key| key.name == name)
     }
 
-    /// The shape of the entry `name`, if a value of this shape can have one.
+    /// Returns the shape of the entry `name`, if a value of this shape can have one.
     pub fn entry(self, name: &str) -> Option<Self> {
         match self {
             Self::Named(entry) | Self::Switches(entry) => Some(*entry),
@@ -85,7 +86,7 @@ fn join(path: &str, name: &str) -> String {
     }
 }
 
-/// The first pass, on one layer: refuses unknown keys and wrong types, and gives each value one spelling.
+/// The first pass runs on each layer. It refuses unknown keys and wrong types, and normalises each value.
 pub fn conform(value: &mut Value, shape: Shape, path: &str, folder: &Path, report: &Report) {
     match (shape, &mut value.data) {
         (_, Data::Rejected)
@@ -164,7 +165,7 @@ pub fn conform(value: &mut Value, shape: Shape, path: &str, folder: &Path, repor
     }
 }
 
-/// The name that was meant, where TOML has read `[nodes.a.example.com]` as tables within tables.
+/// Returns the name that the user meant, if TOML has read `[nodes.a.example.com]` as tables within tables.
 fn unquoted_name(name: &str, value: &Value, shape: Shape) -> Option<String> {
     let is_stray = |(name, inner): (&str, &Value)| {
         matches!(inner.data, Data::Table(_)) && shape.key(name).is_none()
@@ -224,11 +225,11 @@ fn conform_table(table: &mut Table, shape: Shape, path: &str, folder: &Path, rep
     }
 }
 
-/// The second pass, on the merged layers: reports conflicts and missing keys, and fills in defaults.
+/// The second pass runs on the merged layers. It reports conflicts and missing keys, and fills in defaults.
 pub fn complete(value: &mut Value, shape: Shape, path: &str, report: &Report) {
     let owner = value.key;
     match &mut value.data {
-        // Another program gets the number and not its digits, so there 1.30 is 1.3.
+        // Another program gets the number and not its digits, so 1.30 and 1.3 are no conflict here.
         Data::Conflict(sides)
             if matches!(shape, Shape::Foreign)
                 && sides

@@ -15,26 +15,26 @@ pub type Table = BTreeMap<String, Value>;
 pub struct Value {
     pub data: Data,
     pub origin: Origin,
-    /// The origin of the key that holds it.
+    /// The origin of the key that holds the value.
     pub key: Origin,
-    /// Whether it took the place of a lower layer's value. Such a `false` removes an entry.
+    /// Whether the value took the place of a lower layer's. A `false` that did so removes an entry.
     pub replaces: bool,
 }
 
 #[derive(Clone, Debug)]
 pub enum Data {
     Text(String),
-    /// As typed, with the folder of the file that names it.
+    /// A path as it was typed, with the folder of the file that names it.
     Path(String, PathBuf),
     Integer(i64),
-    /// With its digits as typed: as a label or a version, 1.30 is not 1.3.
+    /// A number with its digits as they were typed, since 1.30 is not 1.3 in a label or a version.
     Float(f64, String),
     Bool(bool),
     List(Vec<Value>),
     Table(Table),
-    /// Layers of equal rank disagree. A higher one may still settle it.
+    /// Layers of equal rank disagree. A higher layer may still settle the conflict.
     Conflict(Vec<Value>),
-    /// Already reported.
+    /// The value was invalid, and that has been reported.
     Rejected,
 }
 
@@ -163,7 +163,7 @@ impl Value {
         }
     }
 
-    /// The value at a path whose names hold no dots.
+    /// Finds the value at a dotted path. No name on the path may hold a dot.
     pub fn find(&self, dotted: &str) -> Option<&Self> {
         dotted.split('.').try_fold(self, Self::get)
     }
@@ -188,7 +188,7 @@ impl Value {
         }
     }
 
-    /// A text, number or truth value, as a command line would spell it.
+    /// Returns a string, number or boolean as a command line would spell it.
     pub fn text(&self) -> Option<String> {
         match &self.data {
             Data::Text(text) | Data::Path(text, _) | Data::Float(_, text) => Some(text.clone()),
@@ -211,7 +211,7 @@ impl Value {
         });
     }
 
-    /// Adds a layer of the same rank. Where the two disagree, neither wins.
+    /// Adds a layer of the same rank. Where the two disagree, the value becomes a conflict.
     pub fn join(&mut self, sibling: &Self) {
         self.merge(sibling, &|own, sibling| {
             let sides = |value: &Self| match &value.data {

@@ -115,7 +115,7 @@ pub struct ApiServer {
     pub split_certs: bool,
     pub cors_origins: Vec<Sourced<String>>,
     pub shutdown_delay: Sourced<Period>,
-    /// Whether anonymous requests reach the health paths only. `None` follows the version.
+    /// Whether anonymous requests reach only the health paths. With `None`, the Kubernetes version decides.
     pub health_only: Option<Sourced<bool>>,
     pub jwt: Vec<Value>,
     pub plugins: Gates,
@@ -166,7 +166,7 @@ pub struct NamedCert {
 }
 
 impl NamedCert {
-    /// What it is served for: the names given, or else its own.
+    /// Returns the names that the certificate is served for: those in the spec, or else those in the certificate.
     pub fn hosts(&self) -> Vec<Sourced<Host>> {
         let own = self
             .pair

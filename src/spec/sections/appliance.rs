@@ -55,20 +55,20 @@ const APPLIANCE: &[Key] = &[
 
 #[derive(Clone)]
 pub struct Appliance {
-    /// Of the section's heading.
+    /// The origin of the section's heading.
     pub origin: Origin,
-    /// The file's text.
+    /// The text of the allowed signers file.
     pub signers: Option<Sourced<String>>,
     pub inbox: NodePath,
     pub timeout: Period,
     pub settings: Vec<Setting>,
     pub secrets: Vec<OwnSecret>,
     pub public: DeclaredPublic,
-    /// The name of its one node.
+    /// The name of the appliance's only node.
     pub node: String,
 }
 
-/// A Secret of which each clone has its own values.
+/// A Secret for which each clone generates its own values.
 #[derive(Clone)]
 pub struct OwnSecret {
     pub origin: Origin,
@@ -77,11 +77,11 @@ pub struct OwnSecret {
     pub keys: BTreeSet<String>,
 }
 
-/// What the maker says is no secret.
+/// The keys and objects that the appliance's maker has declared to be no secret.
 #[derive(Clone, Default)]
 pub struct DeclaredPublic {
     keys: Vec<Setting>,
-    /// As `Kind/name`.
+    /// Each object is named as `Kind/name`.
     pub objects: BTreeSet<String>,
 }
 
@@ -162,7 +162,8 @@ impl Appliance {
     }
 }
 
-/// A certificate without its key is no better: it is for a key that derives from the maker's secret.
+/// Refuses imported CAs and keys. A certificate without its key is refused too, since it certifies a key that derives
+/// from the maker's secret.
 fn refuse_shared_keys(pki: At<'_>) {
     let authorities = pki.get("ca").entries().map(|(_, at)| at);
     let others = ["service-account-key", "service-account-next"].map(|key| pki.get(key));

@@ -71,7 +71,7 @@ const PROFILES: [(&str, AuditProfile); 4] = [
     ("none", AuditProfile::None),
 ];
 
-/// Ordered by how much is logged.
+/// The profiles are ordered by how much they log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum AuditProfile {
     None,
@@ -91,7 +91,7 @@ pub enum AuditPolicy {
 
 pub struct Audit {
     pub policy: AuditPolicy,
-    /// `None` is standard output.
+    /// With `None`, the log goes to standard output.
     pub path: Sourced<Option<NodePath>>,
     pub max_age_days: Sourced<i32>,
     pub max_files: Sourced<i32>,

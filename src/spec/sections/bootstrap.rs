@@ -35,21 +35,21 @@ const BOOTSTRAP: &[Key] = &[
 
 /// One of the user's files of objects. It is shipped as written.
 pub struct Manifest {
-    /// Sorts by the entry's name, then by the file's place in the entry.
+    /// The name sorts by the entry in `manifests`, and then by the file's position in that entry.
     pub name: String,
     pub text: Sourced<Arc<[u8]>>,
     pub source: Option<PathBuf>,
-    /// What a message calls it: its file, or its chart.
+    /// The name of the manifest's file or chart, for messages.
     pub place: String,
     pub objects: Vec<Json>,
-    /// The file and place of a key that is given twice.
+    /// The file and position of a key that is given twice.
     pub repeated_key: Option<String>,
 }
 
 /// A file's name or a glob pattern in `manifests`.
 pub struct ManifestPattern {
     pub typed: String,
-    /// That of the spec file that has it.
+    /// The folder of the spec file that has the pattern.
     pub folder: PathBuf,
 }
 
@@ -91,7 +91,7 @@ pub(super) fn manifests(at: At<'_>) -> Vec<Manifest> {
                 origin,
             }) = at.accept(file.origin, read)
             {
-                // `+` sorts before all that a name can hold.
+                // `+` sorts before every character that a name can hold.
                 let name = format!("{name}+{}", in_name_order(number));
                 manifests.push(Manifest {
                     name,
@@ -115,7 +115,7 @@ fn shown(path: &Path) -> String {
     path.strip_prefix(".").unwrap_or(path).display().to_string()
 }
 
-/// Digits that sort as their numbers do: `_` comes after the `.` of `9999.yaml`.
+/// Formats a number so that text order equals numeric order. `_` sorts after the `.` of `9999.yaml`.
 fn in_name_order(number: u32) -> String {
     if number <= 9999 {
         format!("{number:04}")

@@ -1,4 +1,4 @@
-//! `[charts]`: what `fetch` renders with helm.
+//! `[charts]`: the Helm charts that `fetch` renders.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -85,7 +85,7 @@ const HOOKS: [(&str, Hooks); 3] = [
 ];
 
 pub enum ChartSource {
-    /// A folder or an archive.
+    /// A folder or an archive on the build machine.
     Local {
         typed: String,
         path: PathBuf,
@@ -99,28 +99,29 @@ pub enum ChartSource {
 }
 
 pub struct Chart {
-    /// Of the release.
+    /// The name of the Helm release.
     pub name: String,
-    /// Of its source.
+    /// The origin of the key `source`.
     pub origin: Origin,
     pub source: ChartSource,
-    /// What the chart must call itself.
+    /// The name that the chart must have in its `Chart.yaml`.
     pub chart: Option<String>,
     pub version: Option<String>,
     pub namespace: String,
-    /// YAML texts, from the lowest to the highest. Withheld if a file of them was not read.
+    /// The layers of values as YAML, from the lowest to the highest. They are withheld if one of their files was not
+    /// read.
     pub values: Private<Vec<String>>,
-    /// Those that were read, each laid over the one before as helm does.
+    /// The layers that were read, merged as Helm merges them.
     pub known_values: Json,
     pub api_versions: BTreeSet<String>,
     pub hooks: Hooks,
     pub image_set: Option<Sourced<String>>,
-    /// The objects that a file gives, so that Helm is not asked.
+    /// The objects from the file in `rendered`, with which Helm is not run.
     pub rendered: Option<Private<Vec<Json>>>,
 }
 
 impl Chart {
-    /// The name of a local chart's folder or archive, without the way to it.
+    /// Returns the file name of a local chart's folder or archive, without its parent folders.
     pub fn local_name(&self) -> Option<String> {
         let ChartSource::Local { typed, .. } = &self.source else {
             return None;
@@ -129,7 +130,7 @@ impl Chart {
         Some(name.unwrap_or(&self.name).trim().to_owned())
     }
 
-    /// Its source and version, as the lock and a diff show them.
+    /// Returns the chart's source and version, as the lock and a diff show them.
     pub fn place(&self) -> String {
         let source = match &self.source {
             ChartSource::Local { typed, .. } => typed.escape_debug().to_string(),
@@ -144,7 +145,7 @@ impl Chart {
 }
 
 pub(super) fn charts(at: At<'_>) -> Vec<Chart> {
-    /// Helm's own limit.
+    /// This is Helm's limit on the name of a release.
     const LONGEST_NAME: usize = 53;
     let mut charts = Vec::new();
     for (name, entry) in at.entries() {
@@ -160,7 +161,7 @@ pub(super) fn charts(at: At<'_>) -> Vec<Chart> {
     charts
 }
 
-/// `None` after an error.
+/// Reads one chart. Returns `None` after reporting an error.
 fn chart(name: &str, at: At<'_>) -> Option<Chart> {
     let checked = |key: &str, is_valid: fn(&str) -> bool, fix: &str| {
         let text = at.get(key).text()?.trim().to_owned();
@@ -320,7 +321,7 @@ fn remote(typed: &str, chart: Option<&str>, has_version: bool) -> Result<ChartSo
     Ok(source)
 }
 
-/// A file that was not read gives `None`.
+/// Returns each layer of values, with `None` for a file that was not read.
 fn values(at: At<'_>) -> Vec<Option<String>> {
     let read = |file: At<'_>| {
         if at.files.passes_over_ignored(file.value()?) {
@@ -332,7 +333,7 @@ fn values(at: At<'_>) -> Vec<Option<String>> {
         }
         Some(text)
     };
-    // Every file is read, so that each one's fault is reported.
+    // Every file is read, so that the error in each is reported.
     let mut texts: Vec<Option<String>> = at.get("values-files").items().map(read).collect();
     texts.push(Some(at.get("values").document().to_json().to_string()));
     texts
@@ -357,7 +358,7 @@ fn merged<'a>(layers: impl Iterator<Item = &'a String>) -> Json {
     all
 }
 
-/// The text, and whether it gives a password or a token.
+/// Checks a values file. Returns its text, and whether it holds a password or a token.
 fn values_text(text: &str) -> Result<(String, bool), Invalid> {
     let read = yaml::read_as_kubectl(text)
         .map_err(|why| Invalid::new(format!("cannot be read: {why}"), "correct it"))?;

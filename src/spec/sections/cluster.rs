@@ -60,7 +60,7 @@ const CLUSTER: &[Key] = &[
     ),
 ];
 
-/// `prefer-local` also takes the settings of its proxy.
+/// Each choice is a constructor, since `prefer-local` also takes the settings of its proxy.
 const ACCESS: [(&str, WithProxy); 3] = [
     ("direct", |_| ApiAccess::Direct),
     ("prefer-local", ApiAccess::PreferLocal),
@@ -95,7 +95,7 @@ pub(super) fn catalog(at: At<'_>, version: Version) -> Arc<Catalog> {
     own.map_or_else(|| Catalog::built_in(version.minor).clone(), |own| own.value)
 }
 
-/// `None` if there is no control-plane node.
+/// Reads the API's endpoint, or picks the default. Returns `None` if there is no control-plane node.
 pub(super) fn endpoint(
     root: At<'_>,
     servers: &[&Machine],

@@ -45,7 +45,7 @@ impl Condition {
         }
     }
 
-    /// Without a name, this asks about the role as a whole.
+    /// Whether the condition chooses a machine. Without a name, it asks about the role as a whole.
     pub fn holds_for(&self, role: Role, name: Option<&str>) -> bool {
         let named = |patterns: &Vec<glob::Pattern>| {
             name.is_some_and(|name| patterns.iter().any(|each| each.matches(name)))
@@ -55,7 +55,7 @@ impl Condition {
             && self.nodes.as_ref().is_none_or(named)
     }
 
-    /// How finely it tells machines apart.
+    /// Returns how finely the condition tells machines apart.
     pub(super) fn scope(&self) -> Scope {
         match (&self.nodes, self.role) {
             (Some(_), _) => Scope::Node,
@@ -70,7 +70,7 @@ pub fn parse_glob(text: &str) -> Result<glob::Pattern, Invalid> {
         .map_err(|error| Invalid::new(format!("{text:?} is not a glob pattern"), error.msg))
 }
 
-/// A bare `1.31` means that minor, and not what Cargo would take it for.
+/// Checks a version requirement. A bare `1.31` means that minor only, where Cargo would read it as `^1.31`.
 fn version_holds(requirement: &str, version: Version) -> Result<bool, Invalid> {
     let exact = |part: &str| {
         let part = part.trim().replace(['v', 'V'], "");

@@ -23,7 +23,7 @@ const CONTAINERD: &[Key] = &[
     ),
 ];
 
-/// `None` leaves the host's configuration alone.
+/// Returns the user's settings, or `None` if kubebale is to leave the host's configuration alone.
 pub(super) fn config(at: At<'_>) -> Option<Value> {
     let config = at.get("config");
     if at.get("manage").present()?.truth() {

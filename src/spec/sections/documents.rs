@@ -1,4 +1,4 @@
-//! The YAML files that keys name.
+//! Parses the YAML files that the spec's keys name.
 
 use serde_json::Value as Json;
 
@@ -14,7 +14,7 @@ fn document(text: &str) -> Result<Json, Invalid> {
     only.ok_or_else(|| Invalid::new("must hold one YAML object", "name the right file"))
 }
 
-/// One YAML object of the given kind.
+/// Parses one YAML object of the given kind.
 pub(super) fn object(text: &str, kind: &str) -> Result<Json, Invalid> {
     let object = document(text)?;
     if object["kind"] != kind || !object["apiVersion"].is_string() {
@@ -26,7 +26,7 @@ pub(super) fn object(text: &str, kind: &str) -> Result<Json, Invalid> {
     Ok(object)
 }
 
-/// The API server also takes the header that upstream's manual once showed.
+/// The API server also takes the kind `EncryptionConfig` in `v1`, which the Kubernetes manual once showed.
 pub(super) fn encryption_config(text: &str) -> Result<Json, Invalid> {
     match object(text, "EncryptionConfig") {
         Ok(old) if old["apiVersion"] == "v1" => Ok(old),

@@ -73,7 +73,7 @@ pub struct Backup {
     pub every: Period,
     pub keep: u16,
     pub dir: Sourced<NodePath>,
-    /// The spec does not mention backups.
+    /// Whether the spec does not mention backups at all.
     pub is_default: bool,
 }
 
@@ -96,7 +96,8 @@ pub(super) fn backup(etcd: At<'_>) -> Option<Backup> {
     })
 }
 
-/// The default gives way to etcd's data, so that it is never an error.
+/// Reads the folder for backups. If the default lies within etcd's data, another folder is used, so that a default is
+/// never an error.
 fn backup_dir(at: At<'_>, data: &str) -> Sourced<NodePath> {
     const ELSEWHERE: &str = "/srv/kubebale/backups";
     let dir = at.need::<NodePath>();

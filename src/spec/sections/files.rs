@@ -45,7 +45,7 @@ pub enum Body {
 }
 
 impl Body {
-    /// As the user wrote it.
+    /// Returns the content as the user wrote it, before any rendering.
     pub fn bytes(&self) -> &[u8] {
         match self {
             Self::Bytes(bytes) => bytes,
@@ -59,7 +59,7 @@ pub struct UserFile {
     pub body: Private<Body>,
     pub mode: u32,
     pub base: bool,
-    /// `None` for `content`.
+    /// A file that is given by `content` has no source.
     pub source: Option<PathBuf>,
 }
 
@@ -132,7 +132,8 @@ fn body(at: At<'_>, base: bool) -> Option<Private<Body>> {
     Some(Private::Given(body))
 }
 
-/// A file counts as secret-bearing if its mode keeps others from reading it, or if git ignores it.
+/// Whether a review skips this file. A file counts as secret if its mode keeps others from reading it, or if git
+/// ignores it.
 fn is_passed_over(at: At<'_>, source: &Value) -> bool {
     const OTHERS_READ: u32 = 0o004;
     let is_private = mode(at.get("mode"), false).is_some_and(|mode| mode & OTHERS_READ == 0);

@@ -71,14 +71,15 @@ impl Os {
         let is_system = is_in_usr(path);
         match self {
             Self::Generic => true,
-            // There, /usr/local leads into /var.
+            // On Fedora CoreOS, /usr/local is a link into /var.
             Self::FedoraCoreos => !is_system || crate::model::below(path, "/usr/local").is_some(),
             Self::Flatcar => !is_system,
         }
     }
 }
 
-/// Changes the default that depends on `os` and `layout` in the tree itself, where `explain` finds it.
+/// Sets the default of `bin-dir` that follows from `os` and `layout`. It is set in the tree, so that `explain` finds
+/// it.
 pub(super) fn follow_os(tree: &mut Value) {
     let Some(mut host) = tree.get("host").cloned() else {
         return;
@@ -110,7 +111,8 @@ pub struct HostLayout {
 }
 
 impl HostLayout {
-    /// Where a base has its CNI plugins. A network plugin installs itself into `cni-bin-dir`, which must then be writable.
+    /// Returns the folder of a base's CNI plugins. A network plugin installs itself into `cni-bin-dir`, which must then
+    /// be writable.
     pub fn plugin_dir(&self) -> &str {
         match self.layout.is_usr() && !is_in_usr(&self.cni_bin_dir) {
             true => layout::usr::PLUGINS,

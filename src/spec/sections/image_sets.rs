@@ -35,7 +35,7 @@ const IMAGE_SET: &[Key] = &[
 pub struct ImageSet {
     pub name: Sourced<String>,
     pub images: ImageSources,
-    /// A set that only a chart names has none.
+    /// A set that only a chart names has no condition.
     pub when: Option<Condition>,
 }
 
@@ -48,7 +48,7 @@ impl ImageSet {
             && when.is_none_or(|when| when.holds_for(machine.platform.role, Some(&machine.name)))
     }
 
-    /// Those of the machines that get it.
+    /// Returns the architectures of the machines that get this set.
     pub fn architectures(&self, machines: &[Machine]) -> BTreeSet<Arch> {
         let chosen = machines.iter().filter(|machine| self.goes_to(machine));
         chosen.map(|machine| machine.platform.arch).collect()
@@ -69,7 +69,7 @@ pub(super) fn check_name(name: &str) -> Result<String, Invalid> {
         .ok_or_else(|| Invalid::new(format!("{name:?} cannot name an image set"), fix))
 }
 
-/// The declared sets, and those that charts name, in the order of their names.
+/// Returns the declared sets and those that charts name, in the order of their names.
 pub(super) fn read<'a>(
     at: At<'_>,
     of_charts: impl Iterator<Item = &'a Sourced<String>>,

@@ -85,7 +85,7 @@ impl Image {
         Self::Keepalived.with_key(),
     ];
 
-    /// Its key in `[images]`.
+    /// Returns the image's key in `[images]`.
     const fn key(self) -> &'static str {
         match self {
             Self::ApiServer => "api-server",
@@ -108,17 +108,17 @@ impl Image {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ImageNames {
-    /// Where `fetch` gets it.
+    /// The reference that `fetch` downloads.
     pub upstream: ImageRef,
-    /// What manifests call it.
+    /// The reference that manifests use.
     pub on_node: ImageRef,
 }
 
 pub struct Images {
     names: BTreeMap<Image, Sourced<ImageNames>>,
-    /// The minor and patch of etcd 3.
+    /// The minor and patch version of etcd 3, from its image's tag.
     pub etcd: Sourced<(u16, u16)>,
-    /// The host in `registry`.
+    /// The host part of `images.registry`.
     pub registry_host: String,
     pub allowed: Vec<Sourced<Prefix>>,
 }
@@ -130,7 +130,7 @@ impl Images {
         let registry = at.get("registry").need::<Prefix>().value.0;
         let names = |(image, key): (Image, &str)| {
             let upstream: Sourced<ImageRef> = at.get(key).parse().unwrap_or_else(|| {
-                // A catalog of the user's own can name a tag that is none.
+                // The user's own catalog may give an invalid tag.
                 let default = default_reference(image, version, defaults).parse();
                 let origin = if at.get(key).is_absent() {
                     Origin::Default

@@ -19,7 +19,7 @@ const KUBELET: &[Key] = &[
     .sensitive(),
 ];
 
-/// One line of a unit, which can start no other line.
+/// One line of a unit. Its value has been checked, so it cannot start another line.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 pub struct UnitSetting {
     pub section: &'static str,

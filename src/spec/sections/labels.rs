@@ -78,7 +78,7 @@ pub(super) fn labels(at: At<'_>) -> Pairs {
     pairs(at, check_key, check_value)
 }
 
-/// The number that a quantity such as `500m` or `2Gi` stands for.
+/// Returns the number that a quantity such as `500m` or `2Gi` stands for.
 pub fn quantity(text: &str) -> Result<f64, Invalid> {
     const SUFFIXES: [(&str, f64, i32); 16] = [
         ("", 10.0, 0),

@@ -117,7 +117,7 @@ pub enum Kind {
 
 pub struct Node {
     pub addresses: Families<IpAddr>,
-    /// `address = "auto"`: `addresses` is a stand-in until `firstboot` finds the real one.
+    /// With `address = "auto"`, `addresses` is a stand-in until `firstboot` finds the real address.
     pub automatic: bool,
     pub schedulable: bool,
     pub ssh: Option<Sourced<Destination>>,
@@ -145,7 +145,7 @@ impl Machine {
         }
     }
 
-    /// The node, if it is of the control plane.
+    /// Returns the node, if it belongs to the control plane.
     pub fn control_plane(&self) -> Option<&Node> {
         self.node()
             .filter(|_| self.platform.role == Role::ControlPlane)
@@ -159,7 +159,7 @@ impl Machine {
         }
     }
 
-    /// The name of its output.
+    /// Returns the name of the machine's output, such as `node-cp-1`.
     pub fn output(&self) -> String {
         format!("{}-{}", self.kind_name(), self.name)
     }
@@ -171,7 +171,7 @@ impl Node {
     }
 }
 
-/// Reserved for documentation (RFC 5737), so it lies in no cluster's ranges.
+/// This address is reserved for documentation (RFC 5737), so it lies in no cluster's ranges.
 const STAND_IN: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1));
 
 pub(super) fn read(root: At<'_>, overlays: &mut Overlays<'_>) -> Vec<Machine> {

@@ -85,7 +85,7 @@ use reader::At;
 pub struct Cluster {
     pub name: Sourced<Name>,
     pub version: Sourced<Version>,
-    /// The user's own version of what is built.
+    /// The version that the user gave in `cluster.release`.
     pub release: Option<crate::model::Release>,
     pub catalog: Arc<Catalog>,
     /// Where clients outside the cluster reach the API.
@@ -95,11 +95,11 @@ pub struct Cluster {
     pub api_access: Sourced<ApiAccess>,
     pub network: Network,
     pub vip: Option<Vip>,
-    /// Nodes in name order, then pools.
+    /// The nodes in name order, followed by the pools.
     pub machines: Vec<Machine>,
-    /// Indexes into `machines`. Never empty.
+    /// The indexes of the control-plane nodes in `machines`. There is at least one.
     control_plane: Vec<usize>,
-    /// `false` if a node's role was rejected, so that `control_plane` may lack it.
+    /// This is `false` if a node's role was rejected, since `control_plane` may then lack that node.
     pub roles_are_known: bool,
     /// The settings of each role as a whole, without overlays that choose nodes.
     role_settings: BTreeMap<Role, Arc<Settings>>,
@@ -113,7 +113,7 @@ pub struct Cluster {
     pub proxy: Option<Proxy>,
     pub cloud: Option<cloud::Cloud>,
     pub registries: Vec<Registry>,
-    /// The charts' are among them only once they have been taken from the cache.
+    /// The charts' manifests join these only after they have been loaded from the cache.
     pub manifests: Vec<Manifest>,
     pub manifest_patterns: Vec<Sourced<ManifestPattern>>,
     pub prune: Sourced<bool>,
@@ -124,7 +124,7 @@ pub struct Cluster {
     pub runtime: Runtime,
     pub appliance: Option<Appliance>,
     pub allow: Vec<Sourced<String>>,
-    /// What the cluster-wide values were read from, for `explain`.
+    /// The tree that the cluster-wide values were read from, which `explain` shows.
     pub tree: Value,
 }
 
@@ -160,7 +160,7 @@ impl Cluster {
             .collect()
     }
 
-    /// The bases, and then each image set for each architecture that gets it.
+    /// Lists the bases, and then each image set for each architecture that gets it.
     pub fn public_outputs(&self) -> Vec<PublicOutput> {
         let mut outputs = Vec::from_iter(self.platforms().into_iter().map(PublicOutput::Base));
         for set in &self.image_sets {
@@ -175,13 +175,13 @@ impl Cluster {
         sets.map(|set| set.output(machine.platform.arch)).collect()
     }
 
-    /// The lists of `[payload.images]` and of every image set.
+    /// Returns the image lists of `[payload.images]` and of every image set.
     pub fn image_sources(&self) -> impl Iterator<Item = &ImageSources> {
         let sets = self.image_sets.iter().map(|set| &set.images);
         [&self.payload.images].into_iter().chain(sets)
     }
 
-    /// Every value that holds for a machine: the cluster's, and its own settings with their overlays.
+    /// Returns every value that applies to a machine: the cluster's, and the machine's settings with their overlays.
     pub fn tree_for(&self, machine: &Machine) -> Value {
         let mut tree = self.tree.clone();
         for (section, settings) in machine.settings.tree.entries() {
@@ -207,7 +207,8 @@ impl Cluster {
     }
 }
 
-/// `None` if there is no control plane to go on with. Other faults leave stand-ins, and errors in `report`.
+/// Returns `None` if there is no control-plane node. Any other error goes to `report`, and a stand-in takes the bad
+/// value's place.
 pub fn resolve(layers: &Layers, files: &Attachments<'_>, report: &Report) -> Option<Cluster> {
     let mut tree = layers.files.clone();
     tree.cover(&layers.overrides);

@@ -137,7 +137,7 @@ impl Network {
         }
     }
 
-    /// The prefix length of each node's part of a pod range.
+    /// Returns the prefix length of each node's part of a pod range.
     pub fn node_mask(&self, pods: IpNet) -> Sourced<u8> {
         let computed = match pods.prefix_len() {
             // SLAAC and most network plugins expect a /64; the controller manager allows 2^16 nodes at most.
@@ -190,7 +190,7 @@ impl<T: Copy> Families<T> {
             .join(",")
     }
 
-    /// Takes a list, or one text with a comma, as Kubernetes' flags have it.
+    /// Takes a list, or one comma-separated string as in Kubernetes' flags.
     pub(super) fn read(
         at: At<'_>,
         parse: fn(&str) -> Result<T, Invalid>,
@@ -234,7 +234,7 @@ pub fn parse_range(text: &str) -> Result<IpNet, Invalid> {
     Ok(range)
 }
 
-/// The address `offset` places into `range`.
+/// Returns the address that lies `offset` places into `range`.
 pub fn nth_address(range: IpNet, offset: u8) -> IpAddr {
     match range.network() {
         IpAddr::V4(start) => {

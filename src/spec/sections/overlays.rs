@@ -15,7 +15,8 @@ use crate::spec::load::{Data, Layers, Value, shape};
 
 pub const SECTION: Key = optional("overlays", Named(&Table(&[WHEN, keys::OVERLAID])), "Settings for some nodes or versions: any component table, `feature-gates`, `audit`, `tls`, `files` and `static-pods`.").scope(Scope::Cluster).private();
 
-/// An overlay's settings are only a part: they are completed once they lie over the spec's.
+/// This row completes only an overlay's `when`. Its settings are partial, and get their defaults after they are laid
+/// over the spec's.
 pub const CONDITIONS: Key = Key {
     shape: Named(&Table(&[WHEN])),
     ..SECTION
@@ -45,7 +46,7 @@ impl Overlay {
     }
 }
 
-/// The tables of a layer that can differ between nodes.
+/// Returns those tables of a layer that can differ between nodes.
 fn settings_of(layer: &Value) -> Value {
     let tables = keys::SETTINGS
         .keys()
@@ -117,7 +118,7 @@ fn refuse_wider_keys(at: At<'_>, chooses: Scope) {
     for (name, entry) in at.entries() {
         let Some(value) = entry.value() else { continue };
         let is_wider = at.shape().key(&name).is_some_and(|key| key.scope < chooses);
-        // A switch that is off asks nothing of other nodes.
+        // A switch that is off requires nothing of other nodes, so any overlay may set it.
         if is_wider && !matches!(value.data, Data::Bool(false)) {
             let fix = "set it outside the overlay, or in one that does not choose nodes";
             let why = Invalid::new("this cannot differ between these nodes", fix);

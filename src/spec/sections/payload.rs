@@ -46,7 +46,7 @@ const PAYLOAD: &[Key] = &[
     ),
 ];
 
-/// The kubebale that is running. An appliance's base gets it, unless the spec names another.
+/// The path of the running kubebale. An appliance's base gets this program, unless the spec names another.
 pub const THIS_PROGRAM: &str = "/proc/self/exe";
 
 /// A path or URL in which `{arch}` and `{version}` are still to be replaced.
@@ -115,7 +115,7 @@ impl ImageSources {
         sources
     }
 
-    /// Only the spelling decides, so that the meaning does not depend on which files exist.
+    /// Only the spelling tells an archive from a reference, so that the meaning does not depend on which files exist.
     pub fn is_archive(text: &str) -> bool {
         !text.contains([':', '@']) || text.ends_with(".tar")
     }
@@ -124,7 +124,7 @@ impl ImageSources {
         self.archives.is_empty() && self.references.is_empty()
     }
 
-    /// The images that it names by reference.
+    /// Returns the images that the list names by reference.
     pub fn references(&self, arch: Arch, version: Version) -> Vec<Sourced<ImageRef>> {
         let expand = |reference: &Sourced<Pattern>| {
             let image = reference.expand(arch, version).parse().ok()?;

@@ -99,7 +99,7 @@ const CERT_AND_KEY: &[Key] = &[
 pub struct Pki {
     pub ca_validity: Sourced<Period>,
     pub cert_validity: Sourced<Period>,
-    /// As the spec gives it. [`Self::node_life`] has the default too.
+    /// The value from the spec, if any. [`Self::node_life`] falls back to the default.
     pub node_validity: Option<Sourced<Period>>,
     /// The three CAs and the service-account key, by their names in the lock.
     pub signers: BTreeMap<&'static str, Signer>,
@@ -127,7 +127,7 @@ impl Pki {
         }
     }
 
-    /// The validity of every certificate that is issued into a node's or a pool's archive.
+    /// Returns the validity of every certificate that is issued into a node's or a pool's archive.
     pub fn node_life(&self) -> Period {
         *self.node_validity.unwrap_or(self.cert_validity)
     }
@@ -139,7 +139,7 @@ impl Pki {
     }
 }
 
-/// As [`key_pair`], but in a review a pair for `names` stands in for one whose key is absent.
+/// Reads a key pair like [`key_pair`]. In a review, a pair for `names` stands in for one whose key is absent.
 pub(super) fn leaf_pair(at: At<'_>, names: &[Sourced<Host>]) -> Option<Sourced<KeyPair>> {
     if at.get("key").is_passed_over() {
         return stand_in::key_pair(at, names);

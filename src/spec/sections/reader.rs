@@ -13,7 +13,7 @@ use crate::spec::load::{Attachment, Attachments, Data, Value};
 enum Slot<'a> {
     Given(&'a Value),
     Absent,
-    /// It, or a table above it, was refused, and that has been reported.
+    /// The value, or a table above it, was refused, and that has been reported.
     Rejected,
 }
 
@@ -26,7 +26,8 @@ impl<'a> Slot<'a> {
     }
 }
 
-/// A place in the tree, with the shape that its row declares. Reading it as another fails a debug build.
+/// A cursor into the merged tree, with the shape that its key declares. Reading it as another shape fails a debug
+/// assertion.
 #[derive(Clone, Copy)]
 pub struct At<'a> {
     slot: Slot<'a>,
@@ -78,7 +79,7 @@ impl<'a> At<'a> {
         }
     }
 
-    /// This table, seen as a group of keys that only some tables have. In the others they are absent.
+    /// Views this table as a group of keys that only some tables have. In the other tables, those keys read as absent.
     pub fn group(self, keys: &'static [&'static [Key]]) -> Self {
         expect_shape!(self, Shape::Table(_));
         Self {
@@ -154,7 +155,7 @@ impl<'a> At<'a> {
         }
     }
 
-    /// Reports the error of `result` at `origin`.
+    /// Returns the value of `result` with its origin, or reports the error at that origin.
     pub fn accept<T>(self, origin: Origin, result: Result<T, Invalid>) -> Option<Sourced<T>> {
         result
             .map(|value| origin.of(value))
@@ -174,7 +175,7 @@ impl<'a> At<'a> {
         self.items().filter_map(Self::text).collect()
     }
 
-    /// The variant that is chosen. `variants` is the list that the row was made from.
+    /// Returns the chosen variant. `variants` must be the list that the key's row was made from.
     pub fn choice<T: Copy>(self, variants: &[(&str, T)]) -> Option<Sourced<T>> {
         let names = variants.iter().map(|(name, _)| name);
         debug_assert!(
@@ -187,7 +188,7 @@ impl<'a> At<'a> {
         Some(chosen.origin.of(*variant))
     }
 
-    /// For a choice that is required or has a default.
+    /// Reads a choice that is required or has a default. A rejected value gives `stand_in`.
     pub fn choice_or<T: Copy>(self, variants: &[(&str, T)], stand_in: T) -> Sourced<T> {
         debug_assert!(!self.is_absent(), "this key is declared as optional");
         self.choice(variants)
@@ -216,7 +217,7 @@ impl<'a> At<'a> {
         self.items().filter_map(Self::parse).collect()
     }
 
-    /// For a key that is required or has a default.
+    /// Parses a key that is required or has a default. A rejected value gives the type's default.
     pub fn need<T: FromStr<Err = Invalid> + Default>(self) -> Sourced<T> {
         debug_assert!(!self.is_absent(), "this key is declared as optional");
         self.parse()
@@ -254,14 +255,14 @@ impl<'a> At<'a> {
         self.files.private(self.value()?)
     }
 
-    /// Whether a review goes without the secret-bearing file that is named here.
+    /// Whether a review skips the secret file that is named here.
     pub fn is_passed_over(self) -> bool {
         expect_shape!(self, Shape::File);
         self.value()
             .is_some_and(|value| self.files.passes_over(value))
     }
 
-    /// As [`Self::parse_file`], for a file that holds a secret. In a review, an absent one gives `stand_in`.
+    /// Parses a file that holds a secret, like [`Self::parse_file`]. In a review, an absent file gives `stand_in`.
     pub fn parse_secret_file<T>(
         self,
         read: impl FnOnce(&str) -> Result<T, Invalid>,
@@ -273,7 +274,7 @@ impl<'a> At<'a> {
         self.parse_file(read)
     }
 
-    /// Parses the text of a private file. `read` words its problem to follow the file's name.
+    /// Parses the text of a private file. The file's name is put before the text of any error from `read`.
     pub fn parse_file<T>(
         self,
         read: impl FnOnce(&str) -> Result<T, Invalid>,

@@ -40,9 +40,9 @@ const REGISTRY: &[Key] = &[
 pub struct Registry {
     pub host: Sourced<String>,
     pub ca: Option<String>,
-    /// `user:password` in base64.
+    /// The login, as `user:password` in base64.
     pub auth: Option<String>,
-    /// Each upstream host, and its path on this registry: empty, or starting with `/`.
+    /// Each upstream host with its path on this registry. The path is empty, or starts with `/`.
     pub mirrors: Vec<(String, String)>,
 }
 
@@ -96,7 +96,7 @@ pub(super) fn registries(at: At<'_>) -> Vec<Registry> {
     at.entries().filter_map(registry).collect()
 }
 
-/// `user:password` in base64, from docker's `config.json` or from one entry of it.
+/// Returns a host's `user:password` in base64, from docker's `config.json` or from one entry of it.
 pub fn credentials(text: &str, host: &str) -> Result<String, Invalid> {
     let fix = format!(
         r#"write {{"auths": {{"{host}": {{"username": "…", "password": "…"}}}}}}, or use `docker login`'s file"#

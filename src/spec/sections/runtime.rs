@@ -41,7 +41,7 @@ pub enum Upstream {
 impl Upstream {
     const ALL: [Self; 3] = [Self::Containerd, Self::Runc, Self::CniPlugins];
 
-    /// Its key in `[runtime]`.
+    /// Returns the project's key in `[runtime]`.
     pub const fn key(self) -> &'static str {
         match self {
             Self::Containerd => "containerd",
@@ -50,7 +50,7 @@ impl Upstream {
         }
     }
 
-    /// Its place on GitHub.
+    /// Returns the project's repository on GitHub.
     pub fn repository(self) -> &'static str {
         match self {
             Self::Containerd => "containerd/containerd",
@@ -69,7 +69,7 @@ impl Upstream {
         format!("https://github.com/{repository}/releases/download/v{version}/{file}")
     }
 
-    /// The name of the file that lists the sum of `file`, and lies beside it.
+    /// Returns the name of the checksum file that is published beside `file`.
     pub fn sums_of(self, file: &str) -> String {
         match self {
             Self::Containerd => format!("{file}.sha256sum"),
@@ -82,7 +82,7 @@ impl Upstream {
 pub struct Release {
     pub upstream: Upstream,
     pub source: Sourced<Pattern>,
-    /// As given, or as the file's name or its folder's says.
+    /// The version that the spec gives, or else the one in the name of the file or of its folder.
     pub version: Option<Version>,
 }
 
@@ -105,7 +105,7 @@ impl Runtime {
     }
 }
 
-/// Only the spelling decides, so that the meaning does not depend on which files exist.
+/// Only the spelling tells a version from a path, so that the meaning does not depend on which files exist.
 fn release(upstream: Upstream, at: At<'_>) -> Option<Release> {
     let text = at.text()?;
     let bare = text.trim().trim_start_matches(['v', 'V']);
@@ -131,7 +131,7 @@ fn release(upstream: Upstream, at: At<'_>) -> Option<Release> {
     })
 }
 
-/// The version in the name of a file, or of its folder.
+/// Finds a version in the name of a file, or of its folder.
 pub fn version_in(place: &str) -> Option<Version> {
     let mut names = place.rsplit('/').take(2);
     names.find_map(|name| {

@@ -1,4 +1,4 @@
-//! What overlays can make differ between nodes.
+//! The settings that overlays can make differ between nodes.
 
 use std::collections::BTreeMap;
 
@@ -27,11 +27,11 @@ pub struct Settings {
     pub kubelet_config: Value,
     pub kubelet_unit: Vec<UnitSetting>,
     pub kube_proxy_config: Value,
-    /// `None` leaves the host's configuration alone.
+    /// With `None`, kubebale leaves the host's configuration of containerd alone.
     pub containerd: Option<Value>,
     pub files: Vec<UserFile>,
     pub static_pods: Vec<StaticPod>,
-    /// What all this was read from, for `explain`.
+    /// The tree that these settings were read from, which `explain` shows.
     pub tree: Value,
 }
 

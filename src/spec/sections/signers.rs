@@ -5,33 +5,33 @@ use super::{pki, stand_in};
 use crate::pki::{Ca, Certificate, Chain, KeyPair, PrivateKey};
 use crate::report::{Invalid, Origin, Sourced};
 
-/// The service-account key's name among the CAs', in locks and manifests.
+/// Locks and manifests list the service-account key under this name, beside the CAs.
 pub const SERVICE_ACCOUNT: &str = "service-account";
 
-/// In place of the id of what comes from a root secret alone.
+/// This stands in for the id of a signer that derives from a root secret alone.
 pub const DERIVED: &str = "derived";
 
 pub enum KeySource {
     Derived,
-    /// The derived key, under a certificate from another authority.
+    /// The key is derived, and another authority has certified it.
     Certified {
         chain: Box<Chain>,
         file: String,
     },
-    /// Such a certificate, which was not read.
+    /// The spec names a certificate from another authority, but it was not read.
     Awaited,
     Imported(Box<KeyPair>),
     /// An imported service-account key, and its id.
     Key(PrivateKey, String),
-    /// An import whose key a review lacks, with the ids of the certificates that it has.
+    /// A review lacks the imported key. These are the ids of the certificates that it does have.
     Absent(Vec<String>),
-    /// An import that was not read: the build is public, or its fault has been reported.
+    /// The imported key was not read, because the build is public or an error has been reported.
     Withheld,
 }
 
 pub struct Signer {
     pub own: Sourced<KeySource>,
-    /// What `rotate` moves it to.
+    /// The source that `rotate` moves the signer to.
     pub next: Option<Sourced<KeySource>>,
 }
 
@@ -41,7 +41,7 @@ static FROM_THE_ROOT: Sourced<KeySource> = Sourced {
 };
 
 impl KeySource {
-    /// A CA's certificate, and the others in its file.
+    /// Returns a CA's certificate, and the others in its file.
     pub fn certificates(&self) -> Option<(&Certificate, &[Certificate])> {
         match self {
             Self::Certified { chain, .. } => Some((&chain.certificate, &chain.parents)),
@@ -58,7 +58,7 @@ impl KeySource {
         matches!(self, Self::Certified { .. } | Self::Awaited)
     }
 
-    /// Each id that the lock may have for it. Without any, it may be any import.
+    /// Returns each id that the lock may have for this source. With no ids, it may be any imported key.
     fn ids(&self) -> Vec<String> {
         match self {
             Self::Derived => vec![DERIVED.into()],
@@ -78,7 +78,8 @@ impl KeySource {
         self.is_surely(id) || (self.ids().is_empty() && id != DERIVED)
     }
 
-    /// Without its key, an import is taken for the recorded one, unless its certificates say otherwise.
+    /// Returns the id for the lock. An import without its key is taken for the recorded one, unless its certificates
+    /// say otherwise.
     pub fn id(&self, recorded: Option<&str>) -> String {
         let recorded = recorded.filter(|id| self.may_be(id)).map(str::to_owned);
         let id = recorded.or(self.ids().into_iter().next());
@@ -96,7 +97,7 @@ impl Signer {
             .any(|own| matches!(own.value, KeySource::Awaited | KeySource::Withheld))
     }
 
-    /// What the lock means by `id`. A derived one needs no place in the spec.
+    /// Finds the source that an id in the lock stands for. A derived source need not be in the spec.
     pub fn find(&self, id: &str) -> Option<&Sourced<KeySource>> {
         let mut all = self.sources().chain([&FROM_THE_ROOT]);
         all.find(|own| own.is_surely(id))
@@ -191,7 +192,7 @@ fn authority(ca: Ca, at: At<'_>) -> Sourced<KeySource> {
 
 fn certified(ca: Ca, cert: At<'_>) -> Option<KeySource> {
     let file = cert.private_file()?;
-    // A SEQUENCE of more than 127 bytes, which no text starts with.
+    // DER starts with a SEQUENCE of more than 127 bytes, and no text starts that way.
     let chain = match *file.bytes {
         [0x30, 0x81..=0x84, ..] => Chain::from_der(&file.bytes),
         _ => Chain::from_pem(&cert.accept(file.origin, file.text())?),
@@ -199,7 +200,8 @@ fn certified(ca: Ca, cert: At<'_>) -> Option<KeySource> {
     let named = |why: Invalid| Invalid::new(format!("{} {}", file.name, why.problem), why.fix);
     let chain = cert.accept(file.origin, chain.map_err(named))?.value;
 
-    // Only a build can compare the keys, but a name that was kept tells this much without the secret.
+    // Only a build can compare the keys. But if the authority kept the requested name, a mix-up shows without the
+    // secret.
     let name = chain.certificate.common_name.as_deref();
     if let Some(other) = name.and_then(Ca::of_common_name).filter(|own| *own != ca) {
         let message = format!(

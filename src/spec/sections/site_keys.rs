@@ -9,7 +9,8 @@ use crate::spec::load::shape::Shape;
 
 const ANY_NAME: &str = "*";
 
-/// The keys that only the maker can set, each group with the reason. So is every key that names a file.
+/// Only the maker can set these keys, and each group comes with the reason. The same holds for every key that names a
+/// file.
 const MAKERS: [(&str, &[&str]); 4] = [
     (
         "it says what the product is",
@@ -76,7 +77,7 @@ pub fn overlap(one: &str, other: &str) -> bool {
     below(one, other).or(below(other, one)).is_some()
 }
 
-/// Its folders, and its units with their drop-ins and links, wherever systemd looks for them.
+/// Whether a path overlaps kubebale's folders, or is one of its units, drop-ins or links in any of systemd's folders.
 fn is_kubebales(path: &str) -> bool {
     let folders = [layout::KUBEBALE, "/var/lib/kubebale", "/run/kubebale"];
     let (_, among_units) = path.split_once("/systemd/system").unwrap_or_default();
@@ -84,7 +85,7 @@ fn is_kubebales(path: &str) -> bool {
         || among_units.contains("/kubebale")
 }
 
-/// Why no site can set this key, whatever `settings` lists.
+/// Returns the reason why no site can set this key, whatever `settings` lists. `spec` is the shape of a whole spec.
 pub fn why_only_the_makers(path: &[impl AsRef<str>]) -> Option<&'static str> {
     if let [section, file, ..] = path
         && section.as_ref() == "files"
@@ -100,7 +101,7 @@ pub fn why_only_the_makers(path: &[impl AsRef<str>]) -> Option<&'static str> {
     (listed.map(|(why, _)| *why)).or(file.map(|_| "it names a file, which the image would lack"))
 }
 
-/// A key as a spec spells it.
+/// Formats a key's path as a spec spells it.
 pub fn dotted(path: &[impl AsRef<str>]) -> String {
     let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "-_*".contains(letter);
     let spell = |name: &str| match !name.is_empty() && name.chars().all(is_plain) {
@@ -110,12 +111,12 @@ pub fn dotted(path: &[impl AsRef<str>]) -> String {
     Vec::from_iter(path.iter().map(|name| spell(name.as_ref()))).join(".")
 }
 
-/// A key that a list in `[appliance]` names, by the names on its path.
+/// A key that a list in `[appliance]` names, stored as the names on its path.
 #[derive(Clone)]
 pub struct Setting(Vec<String>);
 
 impl Setting {
-    /// `node` is the name of the appliance's node.
+    /// `node` is the name of the appliance's node, and `spec` is the shape of a whole spec.
     pub(super) fn parse(text: &str, node: &str) -> Result<Self, Invalid> {
         let path = names_in(text).ok_or_else(|| {
             Invalid::new(
@@ -166,7 +167,7 @@ impl Setting {
         starts_with(path, &self.0)
     }
 
-    /// Whether it lies below the table at `path`.
+    /// Whether this key lies below the table at `path`.
     pub fn is_below(&self, path: &[impl AsRef<str>]) -> bool {
         path.len() < self.0.len() && starts_with(path, &self.0[..path.len()])
     }
@@ -178,7 +179,7 @@ impl fmt::Display for Setting {
     }
 }
 
-/// TOML's own parser reads the quotes.
+/// Splits a dotted key into its names. TOML's own parser handles the quotes.
 fn names_in(key: &str) -> Option<Vec<String>> {
     let quote_star = |part| if part == ANY_NAME { "'*'" } else { part };
     let key = Vec::from_iter(key.split('.').map(quote_star)).join(".");

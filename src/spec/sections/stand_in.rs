@@ -1,5 +1,4 @@
-//! What a review uses in place of a secret-bearing file that is absent, so that the plan keeps its flags,
-//! files and mounts.
+//! A review uses these stand-ins for secret files that are absent, so that the plan keeps its flags, files and mounts.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value as Json, json};
@@ -40,7 +39,7 @@ pub(super) fn encryption() -> Json {
     })
 }
 
-/// The certificates that go with an absent key. They are often kept with it, and then absent too.
+/// Reads the certificates of an absent key. They are often stored with the key, and then they are absent too.
 pub(super) fn certificates_beside(at: At<'_>) -> Option<Vec<Certificate>> {
     if at.is_passed_over() {
         return None;
@@ -48,7 +47,7 @@ pub(super) fn certificates_beside(at: At<'_>) -> Option<Vec<Certificate>> {
     Some(at.parse_file(Certificate::all_from_pem)?.value)
 }
 
-/// For a table with `cert` and `key`, whose key is absent.
+/// Makes a stand-in for a table with `cert` and `key` whose key is absent.
 pub(super) fn key_pair(at: At<'_>, names: &[Sourced<Host>]) -> Option<Sourced<KeyPair>> {
     let certificates = certificates_beside(at.get("cert"));
     let own = certificates.iter().flatten().next();

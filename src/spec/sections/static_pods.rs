@@ -26,7 +26,7 @@ const STATIC_POD: &[Key] = &[
 pub struct StaticPod {
     pub name: Sourced<Name>,
     pub template: Sourced<UserTemplate>,
-    /// With groups, it gets a kubeconfig.
+    /// A pod that has groups gets a kubeconfig.
     pub groups: Option<Vec<Sourced<String>>>,
 }
 

@@ -30,7 +30,7 @@ const TLS: &[Key] = &[
     ),
 ];
 
-/// Each with the `x` of the oldest TLS 1.x that it allows.
+/// Each profile comes with the `x` of the oldest TLS 1.x that it allows.
 const PROFILES: [(&str, u8); 3] = [("old", 0), ("intermediate", 2), ("modern", 3)];
 
 /// The suites of the `old` profile. `intermediate` has the first six.
@@ -56,9 +56,9 @@ pub const CIPHERS: [&str; 18] = [
 ];
 
 pub struct Tls {
-    /// The `x` of TLS 1.x.
+    /// The `x` of the oldest TLS 1.x that is allowed.
     pub minimum: Sourced<u8>,
-    /// Empty with TLS 1.3, whose suites Go does not let anyone choose.
+    /// This list is empty with TLS 1.3, whose suites Go does not let anyone choose.
     pub ciphers: Vec<Sourced<String>>,
 }
 

@@ -127,7 +127,7 @@ impl Tweaks {
         let kubernetes = at.group(&[KUBERNETES]);
         let pod = at.group(&[POD]);
         let quantities = |key| {
-            // `false` is no quantity, so here it only ever removes.
+            // `false` is not a quantity, so here it always removes the entry.
             let mut pairs = labels::pairs(pod.get(key), check_resource, |text| match text {
                 "false" => Ok(()),
                 _ => labels::quantity(text).map(drop),

@@ -37,8 +37,8 @@ pub struct User {
     pub revocable: Sourced<bool>,
 }
 
-/// The API server names each client CA in every handshake, in a message of at most 64 KiB, and a rotation
-/// doubles them.
+/// The API server names each client CA in every handshake, in a message of at most 64 KiB. A rotation doubles the
+/// number of CAs.
 const MOST_REVOCABLE: usize = 500;
 
 pub(super) fn users(at: At<'_>, pki: &Pki) -> Vec<User> {

@@ -63,7 +63,7 @@ impl Vip {
     }
 }
 
-/// Linux allows more, but keepalived's configuration has no way to quote it.
+/// Linux allows more characters in a name, but keepalived's configuration has no way to quote them.
 fn interface_name(text: &str) -> Result<String, Invalid> {
     const LONGEST: usize = 15;
     let name = text.trim();

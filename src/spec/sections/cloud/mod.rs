@@ -33,9 +33,9 @@ pub struct Provider {
     pub name: &'static str,
     pub program: &'static str,
     pub check_config: fn(&str) -> Result<(), Invalid>,
-    /// The files that the configuration makes the controller open, each with its key.
+    /// Lists the files that the configuration makes the controller open, each with the key that names it.
     pub named_files: fn(&str) -> Vec<(&'static str, String)>,
-    /// The rules of the controller's ClusterRole.
+    /// Returns the rules of the controller's ClusterRole.
     pub permissions: fn() -> Json,
     /// Whether the provider knows a machine by the first label of its host name.
     pub short_hostname: bool,
@@ -48,7 +48,7 @@ const PROVIDERS: [(&str, Option<&Provider>); 2] = [
 
 pub struct Cloud {
     pub origin: Origin,
-    /// `None` is `external`: the user brings the controller.
+    /// With `None`, the provider is `external`, and the user brings the controller.
     pub provider: Option<&'static Provider>,
     pub config: Option<Sourced<String>>,
 }

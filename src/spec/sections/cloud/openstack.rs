@@ -1,4 +1,4 @@
-//! cloud-provider-openstack.
+//! The OpenStack provider, whose controller is cloud-provider-openstack.
 
 use std::collections::BTreeMap;
 
@@ -17,7 +17,7 @@ pub const PROVIDER: Provider = Provider {
     short_hostname: true,
 };
 
-/// The controller's minor follows Kubernetes', and its patches do not.
+/// The controller's minor version follows that of Kubernetes, but it has patch releases of its own.
 pub fn controller_image(version: Version) -> String {
     let patch = match version.minor {
         29 | 32..=34 => 1,
@@ -131,7 +131,7 @@ fn is_off(value: &str) -> bool {
     ["false", "no", "off", "0"].contains(&unquoted_value(value).to_lowercase().as_str())
 }
 
-/// A path or a truth value, without its quotes or the comment after it.
+/// Returns a path or a boolean without its quotes, and without the comment after it.
 fn unquoted_value(value: &str) -> String {
     let mut parts = match value.strip_prefix('"') {
         Some(quoted) => quoted.split(&['"'][..]),
@@ -140,7 +140,7 @@ fn unquoted_value(value: &str) -> String {
     parts.next().unwrap_or(value).trim().to_owned()
 }
 
-/// The keys that have a value in `[Global]`. The syntax is git's, which INI libraries do not hold to.
+/// Returns the keys that have a value in `[Global]`. The file has git's syntax, which INI libraries do not follow.
 fn global_keys(text: &str) -> Result<BTreeMap<String, String>, Invalid> {
     let (mut section, mut keys) = (None, BTreeMap::new());
     for (number, line) in (1..).zip(text.lines().map(str::trim)) {
