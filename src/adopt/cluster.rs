@@ -5,9 +5,9 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use serde_json::Value as Json;
 
-use super::Source;
 use super::draft::Draft;
 use super::fields::Fields;
+use super::source::Source;
 use crate::catalog::Catalog;
 use crate::model::{Name, Version};
 
@@ -151,12 +151,12 @@ fn images(draft: &mut Draft, config: &mut Fields, version: Version) {
         ("etcd", "etcd.local", defaults.etcd),
         ("coredns", "dns", defaults.coredns),
     ] {
-        let own = config.text(&format!("{path}.imageRepository"));
-        if let Some((own, registry)) = own.as_ref().zip(registry.as_ref())
-            && !format!("{own}/").starts_with(&format!("{registry}/"))
+        let given = config.text(&format!("{path}.imageRepository"));
+        if let Some((given, registry)) = given.as_ref().zip(registry.as_ref())
+            && !format!("{given}/").starts_with(&format!("{registry}/"))
         {
             draft.changes.push(format!(
-                "nodes pull {key} from {registry}, and no longer from {own}"
+                "nodes pull {key} from {registry}, and no longer from {given}"
             ));
         }
         // kubeadm keeps CoreDNS in a folder of its own only in the upstream registry.
@@ -165,9 +165,9 @@ fn images(draft: &mut Draft, config: &mut Fields, version: Version) {
         } else {
             UPSTREAM.into()
         };
-        let repository = own
+        let repository = given
             .or(registry.clone())
-            .filter(|own| own != UPSTREAM)
+            .filter(|given| given != UPSTREAM)
             .unwrap_or(upstream.clone());
         let tag = config.text(&format!("{path}.imageTag"));
         if key == "etcd" && tag.is_none() && config.get("etcd.external").is_null() {

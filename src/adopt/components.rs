@@ -1,44 +1,24 @@
 //! Carries over each component's arguments, volumes, environment and configuration.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde_json::Value as Json;
 
-use super::Source;
+use super::arguments::{Arguments, arguments, set_arguments};
 use super::cluster::Facts;
 use super::draft::{Draft, to_toml};
 use super::fields::Fields;
-use super::nodes::OwnNode;
+use super::nodes::KubeadmNode;
+use super::source::Source;
 use super::{etcd_urls, old_pki};
 
-pub type Arguments = BTreeMap<String, Vec<String>>;
 type Find<'a> = &'a dyn Fn(&Path) -> Option<Source>;
-
-pub fn arguments(config: &mut Fields, path: &str) -> Arguments {
-    let mut all = Arguments::new();
-    config
-        .pairs(path)
-        .into_iter()
-        .for_each(|(flag, value)| all.entry(flag).or_default().push(value));
-    all
-}
-
-pub fn set_arguments(draft: &mut Draft, table: &[&str], args: Arguments) {
-    for (flag, values) in args {
-        let path = [table, &["args", &flag]].concat();
-        match &values[..] {
-            [value] => draft.set(&path, &**value),
-            _ => draft.set(&path, values),
-        }
-    }
-}
 
 pub fn control_plane(
     draft: &mut Draft,
     config: &mut Fields,
     facts: &Facts,
-    node: Option<&OwnNode>,
+    node: Option<&KubeadmNode>,
     find: Find<'_>,
 ) {
     let etcd_servers = etcd_urls::advertised(config, node);
@@ -68,7 +48,7 @@ pub fn control_plane(
         }
         old_pki::follow(draft, table, &mut args, &mounts, &facts.certificates_dir);
         if let Some(node) = node {
-            node.take_own_arguments(draft, table, &mut args);
+            node.take_node_arguments(draft, table, &mut args);
         }
         set_arguments(draft, &[table], args);
         for (name, value) in config.pairs(&format!("{path}.extraEnvs")) {

@@ -4,7 +4,31 @@ use anyhow::Result;
 use serde_json::Value as Json;
 use toml::{Table, Value};
 
-use super::{Adoption, Source};
+use super::source::Source;
+
+pub struct Adoption {
+    /// The text of `cluster.toml`.
+    pub spec: String,
+    /// The files to copy, each with its path beside the spec.
+    pub files: Vec<(Source, String)>,
+    pub not_carried: Vec<String>,
+    pub changes: Vec<String>,
+}
+
+impl Adoption {
+    pub fn notes(&self) -> String {
+        let section = |title: &str, notes: &[String]| {
+            let lines: String = notes.iter().map(|note| format!("  - {note}\n")).collect();
+            if notes.is_empty() {
+                lines
+            } else {
+                format!("{title}:\n{lines}")
+            }
+        };
+        section("Not carried over", &self.not_carried)
+            + &section("What differs or needs attention", &self.changes)
+    }
+}
 
 #[derive(Default)]
 pub struct Draft {

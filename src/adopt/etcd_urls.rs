@@ -4,25 +4,26 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use url::Url;
 
-use super::components::Arguments;
+use super::arguments::Arguments;
 use super::draft::Draft;
 use super::fields::Fields;
-use super::nodes::{OwnNode, address_in};
+use super::nodes::{KubeadmNode, address_in};
 use crate::format::yaml::items;
 
 const LOOPBACK: &str = "https://127.0.0.1:2379";
 
 /// Returns the client URLs that etcd advertises, which kubeadm has the API server dial. They are kept only if the new
 /// certificate covers them.
-pub fn advertised(config: &Fields, node: Option<&OwnNode>) -> Option<String> {
+pub fn advertised(config: &Fields, node: Option<&KubeadmNode>) -> Option<String> {
     const FLAG: &str = "advertise-client-urls";
     let args = config.get("etcd.local.extraArgs");
     let listed = items(args).iter().rfind(|arg| arg["name"] == FLAG);
     let urls = listed.map_or(&args[FLAG], |arg| &arg["value"]).as_str()?;
     let node = node?;
     let is_covered = |url: &str| {
-        let is_own = address_in(url).is_some_and(|address| node.addresses.contains(&address));
-        is_own && url.starts_with("https://")
+        let names_this_node =
+            address_in(url).is_some_and(|address| node.addresses.contains(&address));
+        names_this_node && url.starts_with("https://")
     };
     urls.split(',').all(is_covered).then(|| urls.to_owned())
 }

@@ -1,5 +1,6 @@
 //! Turns a kubeadm configuration into a spec. Nothing here touches the disk.
 
+mod arguments;
 mod cluster;
 mod components;
 mod draft;
@@ -7,64 +8,16 @@ mod etcd_urls;
 mod fields;
 mod nodes;
 mod old_pki;
-
-use std::net::IpAddr;
-use std::path::{Path, PathBuf};
+mod source;
 
 use anyhow::Result;
 
+pub use draft::Adoption;
+pub use nodes::Known;
+pub use source::Source;
+
 use draft::Draft;
 use fields::Documents;
-
-/// Facts about the old cluster that come from outside its kubeadm configuration.
-#[derive(Default)]
-pub struct Known {
-    /// Control-plane nodes that the user names.
-    pub nodes: Vec<(String, IpAddr)>,
-    /// The text of `apiserver.crt`, in PEM.
-    pub api_server_certificate: Option<String>,
-    /// The text of `etcd/peer.crt`, in PEM.
-    pub etcd_peer_certificate: Option<String>,
-}
-
-/// Where a file of the old cluster is.
-pub enum Source {
-    /// This path is relative to the PKI folder.
-    Pki(PathBuf),
-    Host(PathBuf),
-}
-
-impl Source {
-    /// The PKI folder may be a copy, so a path beneath `certificatesDir` is looked for there.
-    fn of(path: &Path, certificates_dir: &str) -> Self {
-        path.strip_prefix(certificates_dir)
-            .map_or_else(|_| Self::Host(path.into()), |rest| Self::Pki(rest.into()))
-    }
-}
-
-pub struct Adoption {
-    /// The text of `cluster.toml`.
-    pub spec: String,
-    /// The files to copy, each with its path beside the spec.
-    pub files: Vec<(Source, String)>,
-    pub not_carried: Vec<String>,
-    pub changes: Vec<String>,
-}
-
-impl Adoption {
-    pub fn notes(&self) -> String {
-        let section = |title: &str, notes: &[String]| {
-            let lines: String = notes.iter().map(|note| format!("  - {note}\n")).collect();
-            if notes.is_empty() {
-                lines
-            } else {
-                format!("{title}:\n{lines}")
-            }
-        };
-        section("Not carried over", &self.not_carried)
-            + &section("What differs or needs attention", &self.changes)
-    }
-}
 
 /// Translates a kubeadm configuration. `exists` tells whether a file that the configuration names can be copied.
 pub fn translate(

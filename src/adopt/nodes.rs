@@ -7,8 +7,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use anyhow::{Result, bail};
 use serde_json::Value as Json;
 
-use super::Known;
-use super::components::{Arguments, arguments, set_arguments};
+use super::arguments::{Arguments, arguments, set_arguments};
 use super::draft::Draft;
 use super::fields::Fields;
 use crate::format::yaml;
@@ -18,34 +17,46 @@ use crate::pki::Certificate;
 const PLACEHOLDER_ADDRESS: Ipv4Addr = Ipv4Addr::new(1, 2, 3, 4);
 const PLACEHOLDER_NAME: &str = "node";
 
+/// Facts about the old cluster that come from outside its kubeadm configuration.
+#[derive(Default)]
+pub struct Known {
+    /// Control-plane nodes that the user names.
+    pub nodes: Vec<(String, IpAddr)>,
+    /// The text of `apiserver.crt`, in PEM.
+    pub api_server_certificate: Option<String>,
+    /// The text of `etcd/peer.crt`, in PEM.
+    pub etcd_peer_certificate: Option<String>,
+}
+
 /// The node that kubeadm set up with this configuration.
-pub struct OwnNode {
+pub struct KubeadmNode {
     name: String,
     pub addresses: Vec<IpAddr>,
 }
 
-impl OwnNode {
+impl KubeadmNode {
     /// Moves the arguments that bind or advertise this node's address into its overlay, since they fit no other node.
-    pub fn take_own_arguments(&self, draft: &mut Draft, table: &str, args: &mut Arguments) {
-        let is_own = |item: &str| address_in(item).is_some_and(|own| self.addresses.contains(&own));
-        let (own, shared) = std::mem::take(args)
+    pub fn take_node_arguments(&self, draft: &mut Draft, table: &str, args: &mut Arguments) {
+        let names_this_node =
+            |item: &str| address_in(item).is_some_and(|address| self.addresses.contains(&address));
+        let (specific, shared) = std::mem::take(args)
             .into_iter()
             .partition(|(flag, values)| {
                 let items: Vec<&str> = values.iter().flat_map(|value| value.split(',')).collect();
                 match flag.as_str() {
-                    "etcd-servers" => items.iter().all(|item| is_own(item)),
+                    "etcd-servers" => items.iter().all(|item| names_this_node(item)),
                     _ => {
                         (flag.ends_with("-urls") || flag.ends_with("-address"))
-                            && items.iter().any(|item| is_own(item))
+                            && items.iter().any(|item| names_this_node(item))
                     }
                 }
             });
         *args = shared;
-        set_own_arguments(draft, &self.name, table, own);
+        set_node_arguments(draft, &self.name, table, specific);
     }
 }
 
-fn set_own_arguments(draft: &mut Draft, node: &str, table: &str, args: Arguments) {
+fn set_node_arguments(draft: &mut Draft, node: &str, table: &str, args: Arguments) {
     if !args.is_empty() {
         draft.set(&["overlays", "kubeadm-node", "when", "nodes"], vec![node]);
         set_arguments(draft, &["overlays", "kubeadm-node", table], args);
@@ -64,11 +75,11 @@ pub fn carry(
     init: &mut Fields,
     cluster: &Fields,
     known: &Known,
-) -> Result<Option<OwnNode>> {
+) -> Result<Option<KubeadmNode>> {
     let mut nodes: BTreeMap<String, Vec<IpAddr>> = BTreeMap::new();
     for (name, address) in &known.nodes {
-        let own = nodes.entry(name.clone()).or_default();
-        if !add_family(own, *address) && !own.contains(address) {
+        let addresses = nodes.entry(name.clone()).or_default();
+        if !add_family(addresses, *address) && !addresses.contains(address) {
             bail!("--node gives {name} two addresses of one family: keep one");
         }
     }
@@ -81,7 +92,7 @@ pub fn carry(
         .or(certified_address);
     let named_by_user = nodes
         .iter()
-        .find(|(_, own)| address.is_some_and(|address| own.contains(&address)))
+        .find(|(_, addresses)| address.is_some_and(|address| addresses.contains(&address)))
         .map(|(name, _)| name.clone());
     let known_name = named_by_user.or(certified_name);
     let name = init
@@ -89,10 +100,10 @@ pub fn carry(
         .filter(|name| name != PLACEHOLDER_NAME || known_name.is_none())
         .or(known_name);
     if let Some((name, address)) = name.clone().zip(address) {
-        let own = nodes.entry(name).or_default();
-        add_family(own, address);
+        let addresses = nodes.entry(name).or_default();
+        add_family(addresses, address);
         // The API server advertises a node's first address.
-        own.sort_by_key(|own| own.is_ipv4() != address.is_ipv4());
+        addresses.sort_by_key(|other| other.is_ipv4() != address.is_ipv4());
     }
     if nodes.is_empty() {
         bail!(
@@ -136,15 +147,15 @@ pub fn carry(
         "kubeadm records no workers and no architecture: add the workers, and `arch` for arm64"
             .into(),
     );
-    let own = name.and_then(|name| nodes.remove_entry(&name));
-    Ok(own.map(|(name, addresses)| OwnNode { name, addresses }))
+    let node = name.and_then(|name| nodes.remove_entry(&name));
+    Ok(node.map(|(name, addresses)| KubeadmNode { name, addresses }))
 }
 
 /// Adds an address unless the node has one of that IP family already. Returns whether it was added.
 fn add_family(addresses: &mut Vec<IpAddr>, address: IpAddr) -> bool {
     let is_new = addresses
         .iter()
-        .all(|own| own.is_ipv4() != address.is_ipv4());
+        .all(|other| other.is_ipv4() != address.is_ipv4());
     if is_new {
         addresses.push(address);
     }
@@ -196,7 +207,7 @@ fn registration(draft: &mut Draft, init: &mut Fields, name: &str, addresses: &mu
             args.remove("node-ip");
         }
     }
-    set_own_arguments(draft, name, "kubelet", args);
+    set_node_arguments(draft, name, "kubelet", args);
 }
 
 /// Returns the name and address that kubeadm put into this node's certificates.
@@ -216,7 +227,7 @@ fn certified(known: &Known, cluster: &Fields) -> (Option<String>, Option<IpAddr>
         .get("controlPlaneEndpoint")
         .as_str()
         .and_then(|endpoint| endpoint.split(':').next());
-    let is_own = |name: &&String| {
+    let is_node_name = |name: &&String| {
         name.parse::<IpAddr>().is_err()
             && *name != "kubernetes"
             && !name.starts_with("kubernetes.default")
@@ -226,7 +237,7 @@ fn certified(known: &Known, cluster: &Fields) -> (Option<String>, Option<IpAddr>
     let name = peer
         .as_ref()
         .and_then(|peer| peer.common_name.clone())
-        .or(server_names.iter().find(is_own).cloned());
+        .or(server_names.iter().find(is_node_name).cloned());
     let address = |names: &[String], place| {
         names
             .iter()

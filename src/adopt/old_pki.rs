@@ -1,6 +1,6 @@
 //! Handles the arguments that name a file in a `certificatesDir` other than kubebale's.
 
-use super::components::Arguments;
+use super::arguments::Arguments;
 use super::draft::Draft;
 use crate::model::{below, layout};
 

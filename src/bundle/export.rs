@@ -6,9 +6,10 @@ use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::validity::Term;
+use super::result::{open_listed, read_index};
+use super::validity::Credential;
 use super::{Bundle, seed, user_data};
-use crate::model::{INDEX, Index, Listing, Role, layout};
+use crate::model::{Role, layout};
 use crate::pki::seal::Identities;
 use crate::store::gitignore;
 use crate::sys::{disk, staging};
@@ -59,7 +60,7 @@ pub enum Delivery {
 
 pub fn export(options: &ExportOptions) -> Result<Exported> {
     let bundle = open(options)?;
-    let issued = Term::issued(&bundle.manifest);
+    let issued = Credential::issued(&bundle.manifest);
     if let Some(fault) = issued.faults(options.now, options.now).next() {
         bail!("this user data could join no node. {}", fault.message);
     }
@@ -147,26 +148,4 @@ fn open(options: &ExportOptions) -> Result<Bundle> {
         )
     })?;
     open_listed(&options.result, listing, &options.identities)
-}
-
-pub(super) fn read_index(result: &Path) -> Result<Index> {
-    let folder = result.display();
-    Index::read(result)?.with_context(|| {
-        format!("{folder} has no {INDEX}: name a folder that `kubebale build` wrote")
-    })
-}
-
-pub(super) fn open_listed(
-    result: &Path,
-    listing: &Listing,
-    identities: &Identities,
-) -> Result<Bundle> {
-    let path = super::result::locate(result, &listing.file);
-    let bundle = Bundle::open_with(&path, identities)?;
-    ensure!(
-        bundle.sha256 == listing.sha256,
-        "{} has another hash than {INDEX} lists: build again",
-        listing.file
-    );
-    Ok(bundle)
 }

@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::Bundle;
-use super::export::{open_listed, read_index};
-use super::validity::{Term, Validity};
+use super::result::{open_listed, read_index};
+use super::validity::{Credential, Validity};
 use crate::model::limits;
 use crate::pki::seal::Identities;
 use crate::store::gitignore;
@@ -51,10 +51,14 @@ pub fn export_user(options: &UserExport<'_>) -> Result<ExportedUser> {
     let admin = open_listed(result, listing, &options.identities)?;
     let path = format!("users/{name}.conf");
     let Some(bytes) = admin.files.get(&path) else {
-        bail!("{folder} holds no user {name:?}: {}", way_out(&admin));
+        bail!("{folder} holds no user {name:?}: {}", advice(&admin));
     };
-    let terms = Term::shown_from(&admin, &path);
-    if let Some(fault) = terms.iter().flat_map(|term| term.faults(now, now)).next() {
+    let credentials = Credential::shown_from(&admin, &path);
+    if let Some(fault) = credentials
+        .iter()
+        .flat_map(|credential| credential.faults(now, now))
+        .next()
+    {
         bail!(
             "the API server would refuse this kubeconfig. {}",
             fault.message
@@ -71,12 +75,12 @@ pub fn export_user(options: &UserExport<'_>) -> Result<ExportedUser> {
     };
     Ok(ExportedUser {
         user: name.to_owned(),
-        expires: Validity::of(&terms).expires,
+        expires: Validity::of(&credentials).expires,
         delivery,
     })
 }
 
-fn way_out(admin: &Bundle) -> String {
+fn advice(admin: &Bundle) -> String {
     const ADD: &str =
         "one who is new or was revoked needs a table in the spec's `[users]`, and a build";
     let paths = admin.files.keys();

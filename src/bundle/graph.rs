@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::InspectedOutput;
+use super::inspected::InspectedOutput;
 
 /// Draws each CA once, and a box for each output with the certificates that it holds.
 pub fn draw(outputs: &[InspectedOutput]) -> String {
@@ -22,10 +22,10 @@ pub fn draw(outputs: &[InspectedOutput]) -> String {
         for (leaf, certificate) in output.certificates.iter().enumerate() {
             let issuer = authority(&certificate.issuer);
             if certificate.ca {
-                let own = authority(&certificate.subject);
-                edges.insert(format!("  out{at} -. trusts .-> ca{own}\n"));
+                let subject = authority(&certificate.subject);
+                edges.insert(format!("  out{at} -. trusts .-> ca{subject}\n"));
                 edges.extend(
-                    (own != issuer).then(|| format!("  ca{issuer} -- signs --> ca{own}\n")),
+                    (subject != issuer).then(|| format!("  ca{issuer} -- signs --> ca{subject}\n")),
                 );
             } else {
                 boxes += &format!(

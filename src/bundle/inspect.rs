@@ -2,12 +2,11 @@
 
 use std::path::Path;
 
-use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 
+use super::graph;
+use super::inspected::{InspectedOutput, describe};
 use super::integrity::examine;
-use super::{Bundle, graph};
-use crate::model::{Kind, ManifestEntry};
 use crate::pki::seal::Identities;
 
 #[derive(Serialize)]
@@ -22,35 +21,6 @@ pub struct Inspection {
     pub graph: Option<String>,
 }
 
-#[derive(Serialize)]
-pub struct InspectedOutput {
-    #[serde(skip)]
-    pub name: String,
-    #[serde(skip)]
-    pub title: String,
-    pub cluster: Option<String>,
-    pub kubernetes: String,
-    pub kind: Kind,
-    pub base: Option<String>,
-    #[serde(rename = "image-sets", skip_serializing_if = "Vec::is_empty")]
-    pub image_sets: Vec<String>,
-    pub expires: Option<Timestamp>,
-    pub files: Vec<ManifestEntry>,
-    pub certificates: Vec<HeldCertificate>,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub struct HeldCertificate {
-    pub path: String,
-    pub subject: String,
-    pub issuer: String,
-    pub names: Vec<String>,
-    pub ca: bool,
-    pub not_before: Timestamp,
-    pub expires: Timestamp,
-}
-
 /// `path` is an output folder, or one archive.
 pub fn inspect(path: &Path, identities: &Identities, with_graph: bool) -> Inspection {
     let mut outputs = Vec::new();
@@ -62,34 +32,6 @@ pub fn inspect(path: &Path, identities: &Identities, with_graph: bool) -> Inspec
         outputs,
         faults: examined.messages(),
         sealed: examined.sealed,
-    }
-}
-
-fn describe(bundle: &Bundle) -> InspectedOutput {
-    let mut certificates = Vec::new();
-    for (path, certificate) in bundle.certificates() {
-        certificates.push(HeldCertificate {
-            path,
-            subject: certificate.subject,
-            issuer: certificate.issuer,
-            names: certificate.names,
-            ca: certificate.signs_certificates,
-            not_before: certificate.not_before,
-            expires: certificate.not_after,
-        });
-    }
-    let manifest = bundle.manifest.clone();
-    InspectedOutput {
-        title: manifest.title(),
-        image_sets: manifest.image_sets,
-        name: manifest.output,
-        cluster: manifest.cluster,
-        kubernetes: manifest.kubernetes,
-        kind: manifest.kind,
-        base: manifest.base,
-        expires: manifest.identity.and_then(|identity| identity.expires),
-        files: manifest.files,
-        certificates,
     }
 }
 

@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 
 use super::fault::{Code, Fault};
 use super::outline::{SEALED, SealedIndex};
-use super::validity::Term;
+use super::validity::Credential;
 use super::{Bundle, Sums, result};
 use crate::model::{INDEX, Index, Listing, SUMS, limits};
 use crate::pki::seal::{self, Identities, Locked};
@@ -36,7 +36,7 @@ pub struct Examined {
     /// The sealed archives that no identity opens. They can be checked only for damage.
     pub sealed: Vec<String>,
     /// When the credentials of the sealed archives are valid, according to `sealed.json`.
-    pub sealed_terms: Vec<Term>,
+    pub sealed_credentials: Vec<Credential>,
 }
 
 impl Examined {
@@ -88,12 +88,13 @@ fn check_sealed(folder: &Path, index: &Index, examined: &mut Examined) {
             let unopened = check_unopened(folder, index, &recorded, &examined.sealed);
             examined.note(Code::HashMismatch, unopened);
             for (output, listing) in &index.outputs {
-                if let Some(own) = recorded.outputs.get(output)
+                if let Some(sealed_output) = recorded.outputs.get(output)
                     && examined.sealed.binary_search(&listing.file).is_ok()
                 {
                     let seen = recorded.validity.get(output).copied().unwrap_or_default();
-                    let term = Term::issued(&own.outline.manifest).within(seen);
-                    examined.sealed_terms.push(term);
+                    let credential =
+                        Credential::issued(&sealed_output.outline.manifest).within(seen);
+                    examined.sealed_credentials.push(credential);
                 }
             }
         }
@@ -141,7 +142,7 @@ fn check_unopened(
         if recorded
             .outputs
             .get(output)
-            .is_none_or(|own| own.sha256 != found)
+            .is_none_or(|sealed_output| sealed_output.sha256 != found)
         {
             damaged.push(format!("{}{}", listing.file, seal::ENDING));
         }

@@ -13,7 +13,7 @@ use crate::pki::seal::Identities;
 use crate::sys::{Hashing, disk, read_ahead};
 
 /// A public archive's files above this size are not held in memory.
-pub const LARGEST_HELD: u64 = 1 << 20;
+pub const LARGEST_IN_MEMORY: u64 = 1 << 20;
 
 /// An archive whose every byte has been checked against its manifest.
 pub struct Bundle {
@@ -175,7 +175,7 @@ impl Contents {
                 "{path} has another mode than its manifest lists"
             );
             let mut content = Hashing::new(&mut entry);
-            if !manifest.kind.is_public() || size <= LARGEST_HELD.min(room) {
+            if !manifest.kind.is_public() || size <= LARGEST_IN_MEMORY.min(room) {
                 room = room
                     .checked_sub(size)
                     .context("its files are larger than a node's can be")?;

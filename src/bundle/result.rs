@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use super::Sums;
 use super::outline::SEALED;
-use crate::model::{INDEX, Index, SUMS};
-use crate::pki::seal;
+use super::{Bundle, Sums};
+use crate::model::{INDEX, Index, Listing, SUMS};
+use crate::pki::seal::{self, Identities};
 use crate::sys::sha256_of_file;
 
 pub struct ResultFolder {
@@ -40,6 +40,28 @@ pub fn locate(folder: &Path, file: &str) -> PathBuf {
     } else {
         plain
     }
+}
+
+pub(super) fn read_index(result: &Path) -> Result<Index> {
+    let folder = result.display();
+    Index::read(result)?.with_context(|| {
+        format!("{folder} has no {INDEX}: name a folder that `kubebale build` wrote")
+    })
+}
+
+pub(super) fn open_listed(
+    result: &Path,
+    listing: &Listing,
+    identities: &Identities,
+) -> Result<Bundle> {
+    let path = locate(result, &listing.file);
+    let bundle = Bundle::open_with(&path, identities)?;
+    ensure!(
+        bundle.sha256 == listing.sha256,
+        "{} has another hash than {INDEX} lists: build again",
+        listing.file
+    );
+    Ok(bundle)
 }
 
 impl ResultFolder {

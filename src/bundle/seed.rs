@@ -30,7 +30,7 @@ pub fn meta_data(manifest: &Manifest) -> Result<String> {
 }
 
 /// Whether a file holds just what [`meta_data`] writes.
-fn is_own_meta_data(start: &[u8]) -> bool {
+fn is_exported_meta_data(start: &[u8]) -> bool {
     let text = String::from_utf8_lossy(start).replace('"', "");
     text.starts_with(&format!("instance-id: {ID_PREFIX}"))
         && (text.lines().skip(1)).all(|line| line.starts_with("local-hostname: "))
@@ -53,7 +53,7 @@ fn write_into(folder: &Path, meta_data: &str, user_data: &str) -> Result<()> {
         folder.display()
     );
     let (meta_path, user_path) = (folder.join(META_DATA), folder.join(USER_DATA));
-    require_replaceable(&meta_path, is_own_meta_data)?;
+    require_replaceable(&meta_path, is_exported_meta_data)?;
     require_replaceable(&user_path, user_data::is_exported)?;
     gitignore::ignore_by_name(folder, USER_DATA)?;
     // cloud-init takes no seed without this file, so a crash cannot leave one machine's name with another's keys.
@@ -65,11 +65,11 @@ fn write_into(folder: &Path, meta_data: &str, user_data: &str) -> Result<()> {
     disk::write_atomic(&meta_path, meta_data.as_bytes(), 0o644)
 }
 
-fn require_replaceable(path: &Path, is_own: fn(&[u8]) -> bool) -> Result<()> {
+fn require_replaceable(path: &Path, is_exported: fn(&[u8]) -> bool) -> Result<()> {
     let earlier = staging::start_of_earlier(path)
         .with_context(|| format!("cannot write {}", path.display()))?;
     ensure!(
-        earlier.is_none_or(|start| is_own(&start)),
+        earlier.is_none_or(|start| is_exported(&start)),
         "{} is not as kubebale wrote it, and would be lost: name another folder",
         path.display()
     );

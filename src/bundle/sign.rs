@@ -23,7 +23,7 @@ pub fn sign(folder: &Path, key_file: &Path) -> Result<Signed> {
         "{} is not a folder: name one that `kubebale build` wrote",
         folder.display()
     );
-    let _held = FolderLock::wait_for(folder)?;
+    let _lock = FolderLock::wait_for(folder)?;
     let examined = examine(folder, &Default::default(), &mut |_| {});
     let (Some(sums), []) = (&examined.sums, &examined.faults[..]) else {
         bail!(

@@ -7,13 +7,13 @@ use jiff::Timestamp;
 use ssh_key::{HashAlg, LineEnding, PrivateKey, PublicKey, SshSig};
 use zeroize::Zeroizing;
 
-use super::{Sums, signers};
+use super::Sums;
+use super::signers::{self, NAMESPACE};
 use crate::model::{SUMS, limits};
 use crate::report::shell_argument;
 use crate::sys::disk;
 
 pub const SIGNATURE: &str = "SHA256SUMS.sig";
-pub const NAMESPACE: &str = "kubebale";
 
 /// An allowed signers file. It is read once, since it may be a pipe.
 pub struct Signers {

@@ -4,7 +4,8 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use jiff::Timestamp;
 use ssh_key::PublicKey;
 
-use super::signature::NAMESPACE;
+/// The namespace of kubebale's signatures, as `ssh-keygen -Y sign -n` takes it.
+pub const NAMESPACE: &str = "kubebale";
 
 /// One line of the file, which allows one key.
 struct Line<'a> {

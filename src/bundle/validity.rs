@@ -18,7 +18,7 @@ pub struct Validity {
 }
 
 /// One certificate or token of an output. For a sealed output, one value stands for all of them.
-pub struct Term {
+pub struct Credential {
     output: String,
     what: String,
     /// The file that holds the certificate, unless it is a CA's.
@@ -28,8 +28,8 @@ pub struct Term {
 }
 
 impl Validity {
-    pub fn of(terms: &[Term]) -> Self {
-        let all = || terms.iter().map(|term| term.validity);
+    pub fn of(credentials: &[Credential]) -> Self {
+        let all = || credentials.iter().map(|credential| credential.validity);
         Self {
             starts: all().filter_map(|it| it.starts).max(),
             expires: all().filter_map(|it| it.expires).min(),
@@ -46,18 +46,18 @@ impl Validity {
     }
 }
 
-impl Term {
+impl Credential {
     pub fn all_in(bundle: &Bundle) -> Vec<Self> {
         let output = &bundle.manifest.output;
-        let mut terms = Vec::new();
+        let mut credentials = Vec::new();
         let mut all = bundle.certificates();
         // A revocable user's CA expires with that user's certificate, and the node does not need it.
-        all.retain(|(_, own)| !(own.signs_certificates && own.subject.contains(USER_CA_PREFIX)));
+        all.retain(|(_, it)| !(it.signs_certificates && it.subject.contains(USER_CA_PREFIX)));
         for (path, certificate) in &all {
             let ends_with = |(_, ca): &(String, Certificate)| {
                 ca.not_after <= certificate.not_after && ca.has_issued(certificate)
             };
-            terms.push(Self {
+            credentials.push(Self {
                 output: output.clone(),
                 what: format!("the certificate {} in {path}", certificate.subject),
                 holder: (!certificate.signs_certificates).then(|| path.clone()),
@@ -77,16 +77,18 @@ impl Term {
         // Only the manifest knows when a token expires.
         let mut token = Self::issued(&bundle.manifest);
         token.validity.starts = None;
-        if (terms.iter()).all(|term| term.validity.expires != token.validity.expires) {
-            terms.push(token);
+        if (credentials.iter())
+            .all(|credential| credential.validity.expires != token.validity.expires)
+        {
+            credentials.push(token);
         }
-        terms
+        credentials
     }
 
     /// Returns the certificates in one file that its holder presents to others.
     pub fn shown_from(bundle: &Bundle, path: &str) -> Vec<Self> {
         let mut all = Self::all_in(bundle);
-        all.retain(|term| term.holder.as_deref() == Some(path));
+        all.retain(|credential| credential.holder.as_deref() == Some(path));
         all
     }
 
@@ -104,9 +106,9 @@ impl Term {
     /// Narrows the validity to what `seal` saw in the archive's certificates. No signature covers those dates, so they
     /// may never widen it.
     pub fn within(mut self, seen: Validity) -> Self {
-        let own = &mut self.validity;
-        own.starts = own.starts.max(seen.starts);
-        own.expires = own.expires.into_iter().chain(seen.expires).min();
+        let validity = &mut self.validity;
+        validity.starts = validity.starts.max(seen.starts);
+        validity.expires = validity.expires.into_iter().chain(seen.expires).min();
         self
     }
 

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::fault::{Code, Fault};
 use super::integrity::examine;
 use super::signature::Signers;
-use super::validity::{Term, Validity};
+use super::validity::{Credential, Validity};
 use crate::model::{Period, SUMS};
 use crate::pki::seal::Identities;
 use crate::sys::disk;
@@ -42,17 +42,21 @@ pub fn verify(options: &VerifyOptions) -> Verified {
     let mut hashes = Vec::new();
     let mut lapses = Vec::new();
     let mut expiries = Vec::new();
-    let mut check = |terms: &[Term]| {
-        lapses.extend(terms.iter().flat_map(|term| term.faults(*now, until)));
-        expiries.extend(Validity::of(terms).expires);
+    let mut check = |credentials: &[Credential]| {
+        lapses.extend(
+            credentials
+                .iter()
+                .flat_map(|credential| credential.faults(*now, until)),
+        );
+        expiries.extend(Validity::of(credentials).expires);
     };
     let mut has_opened_a_secret = false;
     let mut examined = examine(path, &options.identities, &mut |bundle| {
         has_opened_a_secret |= bundle.manifest.identity.is_some();
         hashes.push(bundle.sha256.clone());
-        check(&Term::all_in(bundle));
+        check(&Credential::all_in(bundle));
     });
-    check(&examined.sealed_terms);
+    check(&examined.sealed_credentials);
 
     for name in &examined.unlisted {
         let message =

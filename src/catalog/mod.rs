@@ -17,7 +17,8 @@ use serde::{Deserialize, Serialize};
 use crate::model::Version;
 use crate::report::Invalid;
 pub use tables::{
-    CONTROLLERS_KNOWN_UNTIL, Controller, controllers, etcd_flag, etcd_flag_names, resources,
+    CONTROLLERS_KNOWN_UNTIL, Controller, DefaultImages, controllers, etcd_flag, etcd_flag_names,
+    resources,
 };
 
 pub const MINORS: RangeInclusive<u16> = 29..=37;
@@ -87,13 +88,6 @@ pub enum FieldType {
     Any,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct DefaultImages {
-    pub etcd: String,
-    pub pause: String,
-    pub coredns: String,
-}
-
 impl Catalog {
     pub const FORMAT: u32 = 1;
 
@@ -107,7 +101,7 @@ impl Catalog {
             .get_or_init(|| Arc::new(serde_json::from_str(BUILT_IN[index]).unwrap_or_default()))
     }
 
-    pub fn own(text: &str, version: Version) -> Result<Arc<Self>, Invalid> {
+    pub fn parse(text: &str, version: Version) -> Result<Arc<Self>, Invalid> {
         let fix = format!(
             "make it with `kubebale catalog BIN_DIR`, from the binaries of 1.{}",
             version.minor
@@ -131,10 +125,10 @@ impl Catalog {
     /// Returns the images that kubeadm picks for this version, except where its etcd could not be restored or safely
     /// upgraded.
     pub fn default_images(&self, version: Version) -> DefaultImages {
-        let own = self
+        let extracted = self
             .images
             .clone()
             .filter(|_| version.minor > *MINORS.end());
-        own.unwrap_or_else(|| tables::default_images(version))
+        extracted.unwrap_or_else(|| tables::default_images(version))
     }
 }

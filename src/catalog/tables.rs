@@ -1,10 +1,19 @@
 //! Facts that are kept outside the catalogs of the minors, because they change with each patch, or hardly at all.
 
-use super::DefaultImages;
+use serde::{Deserialize, Serialize};
+
 use crate::model::Version;
 
 pub(super) fn rows(table: &'static str) -> impl DoubleEndedIterator<Item = &'static str> {
     table.split_once('\n').unwrap_or_default().1.lines()
+}
+
+/// The tags of the images whose versions do not follow that of Kubernetes.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DefaultImages {
+    pub etcd: String,
+    pub pause: String,
+    pub coredns: String,
 }
 
 pub fn default_images(version: Version) -> DefaultImages {
@@ -63,7 +72,7 @@ impl Controller {
     }
 
     pub fn is_named(self, name: &str) -> bool {
-        self.names().any(|own| own == name)
+        self.names().any(|known| known == name)
     }
 }
 

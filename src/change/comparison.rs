@@ -9,60 +9,9 @@ use serde::Serialize;
 use super::difference::Difference;
 use super::objects::{ObjectChange, ObjectChanges};
 use super::set::Set;
+use super::side::{Listed, Output, Side};
 use super::values::{self, ValueChange};
 use super::{Hazard, HazardName};
-use crate::bundle::Bundle;
-use crate::sys::sha256;
-
-/// One side of a comparison: a result, or a spec that is built in memory.
-pub trait Side: Sync {
-    fn cluster(&self) -> &str;
-
-    fn outputs(&self) -> BTreeMap<String, Listed>;
-
-    /// Returns the hash of an output's archive, if it has been packed.
-    fn sha256(&self, output: &str) -> Result<Option<&str>>;
-
-    fn open(&self, output: &str) -> Result<Output>;
-
-    /// Returns each chart's values by the chart's name. A result has none, since it holds only the rendered objects.
-    fn chart_values(&self) -> BTreeMap<String, serde_json::Value> {
-        BTreeMap::new()
-    }
-}
-
-pub struct Listed {
-    pub is_secret: bool,
-    /// The base that a node or a pool goes with.
-    pub base: Option<String>,
-    pub image_sets: Vec<String>,
-}
-
-impl Listed {
-    fn is_control_plane(&self) -> bool {
-        let base = self.base.as_ref();
-        base.is_some_and(|base| base.starts_with("base-control-plane"))
-    }
-}
-
-pub struct Output {
-    pub bundle: Bundle,
-    /// The files that do not come from a secret. Their text is still searched for one.
-    pub open_files: BTreeSet<String>,
-    /// For each item of the payload that was not read, its source or its pin.
-    pub payload: BTreeMap<String, String>,
-    /// The hash of the manifest of a sealed archive that no identity opens. `bundle` then has only the archive's
-    /// outline.
-    pub sealed: Option<String>,
-}
-
-impl Output {
-    /// Returns the hash of the output's manifest, which lists every file.
-    pub(super) fn identity(&self) -> String {
-        let sealed = self.sealed.clone();
-        sealed.unwrap_or_else(|| sha256(&self.bundle.manifest_bytes))
-    }
-}
 
 #[derive(Serialize)]
 pub struct Comparison {
@@ -128,12 +77,12 @@ impl Turn {
 type Outputs = BTreeMap<String, Listed>;
 
 pub fn compare(old: &dyn Side, new: &dyn Side) -> Result<Comparison> {
-    let mut had = old.outputs();
-    let mut has = new.outputs();
+    let mut old_outputs = old.outputs();
+    let mut new_outputs = new.outputs();
     let mut passed_over = Vec::new();
-    if is_public(&had) || is_public(&has) {
-        had.retain(|_, listed| !listed.is_secret);
-        has.retain(|_, listed| !listed.is_secret);
+    if is_public(&old_outputs) || is_public(&new_outputs) {
+        old_outputs.retain(|_, listed| !listed.is_secret);
+        new_outputs.retain(|_, listed| !listed.is_secret);
         passed_over.push(
             "every node and pool, since a public result holds only bases: their flags, files, certificates, \
              restarts and hazards cannot be seen. Compare the two specs, which needs no secret"
@@ -142,13 +91,13 @@ pub fn compare(old: &dyn Side, new: &dyn Side) -> Result<Comparison> {
     }
 
     let compare_output = |output: &String| -> Result<Difference> {
-        if !had.contains_key(output) {
+        if !old_outputs.contains_key(output) {
             new.sha256(output)?;
-            return whole(new, output, "added", '+');
+            return on_one_side(new, output, "added", '+');
         }
         let before = old.sha256(output)?;
-        if !has.contains_key(output) {
-            return whole(old, output, "removed", '-');
+        if !new_outputs.contains_key(output) {
+            return on_one_side(old, output, "removed", '-');
         }
         let after = new.sha256(output)?;
         if before.is_some() && before == after {
@@ -156,7 +105,7 @@ pub fn compare(old: &dyn Side, new: &dyn Side) -> Result<Comparison> {
         }
         Ok(Difference::between(&old.open(output)?, &new.open(output)?))
     };
-    let outputs: BTreeSet<&String> = had.keys().chain(has.keys()).collect();
+    let outputs: BTreeSet<&String> = old_outputs.keys().chain(new_outputs.keys()).collect();
     let differences: BTreeMap<String, Difference> = outputs
         .into_par_iter()
         .map(|output| Ok((output.clone(), compare_output(output)?)))
@@ -164,7 +113,7 @@ pub fn compare(old: &dyn Side, new: &dyn Side) -> Result<Comparison> {
 
     let mut hazards: BTreeSet<Hazard> = differences
         .values()
-        .flat_map(|own| own.hazards.clone())
+        .flat_map(|difference| difference.hazards.clone())
         .collect();
     if old.cluster() != new.cluster() {
         let message = format!(
@@ -174,10 +123,10 @@ pub fn compare(old: &dyn Side, new: &dyn Side) -> Result<Comparison> {
         );
         hazards.insert(HazardName::OtherCluster.because(message));
     }
-    let rollout = rollout(&had, &has, &differences);
+    let rollout = rollout(&old_outputs, &new_outputs, &differences);
     let files = changed_files(&differences);
-    let before = control_plane(old, &had)?;
-    let after = control_plane(new, &has)?;
+    let before = control_plane(old, &old_outputs)?;
+    let after = control_plane(new, &new_outputs)?;
     let is_sealed = before.iter().chain(&after).any(|it| it.sealed.is_some());
     // A result that was built with `--only` may have no control-plane node, and so no bootstrap set.
     let objects = if is_sealed || before.is_empty() || after.is_empty() {
@@ -187,7 +136,7 @@ pub fn compare(old: &dyn Side, new: &dyn Side) -> Result<Comparison> {
     };
     let identities = |nodes: &[Output]| Vec::from_iter(nodes.iter().map(Output::identity));
     let objects_unseen = is_sealed && identities(&before) != identities(&after);
-    if objects_unseen || differences.values().any(|own| own.is_sealed) {
+    if objects_unseen || differences.values().any(|difference| difference.is_sealed) {
         passed_over.push(
             "the files, restarts and objects of the sealed archives that changed. Give an --identity that opens them"
                 .to_owned(),
@@ -196,9 +145,11 @@ pub fn compare(old: &dyn Side, new: &dyn Side) -> Result<Comparison> {
     hazards.extend(objects.hazards);
     let changed = differences
         .into_iter()
-        .filter(|(_, own)| !own.changes.is_empty());
+        .filter(|(_, difference)| !difference.changes.is_empty());
     Ok(Comparison {
-        changes: changed.map(|(output, own)| (output, own.changes)).collect(),
+        changes: changed
+            .map(|(output, difference)| (output, difference.changes))
+            .collect(),
         files,
         rollout,
         values: values::between(&old.chart_values(), &new.chart_values()),
@@ -216,7 +167,7 @@ pub fn compare(old: &dyn Side, new: &dyn Side) -> Result<Comparison> {
 }
 
 /// Describes an output that only one side has. For an image set, it also lists the images.
-fn whole(side: &dyn Side, output: &str, change: &str, sign: char) -> Result<Difference> {
+fn on_one_side(side: &dyn Side, output: &str, change: &str, sign: char) -> Result<Difference> {
     let mut difference = Difference::only(change);
     if output.starts_with("images-") {
         let images = side.open(output)?.bundle.manifest.images;
@@ -254,16 +205,20 @@ fn rollout(old: &Outputs, new: &Outputs, differences: &BTreeMap<String, Differen
     let mut turns = Vec::new();
     for (output, listing) in new {
         let Some(base) = &listing.base else { continue };
-        let own: Vec<&Difference> = [output, base]
+        let of_machine: Vec<&Difference> = [output, base]
             .into_iter()
             .chain(&listing.image_sets)
             .filter_map(|name| differences.get(name))
             .collect();
         let is_new = !old.contains_key(output);
-        if !is_new && !own.iter().any(|difference| difference.has_changed_files) {
+        if !is_new
+            && !of_machine
+                .iter()
+                .any(|difference| difference.has_changed_files)
+        {
             continue;
         }
-        let restarts: BTreeSet<_> = own
+        let restarts: BTreeSet<_> = of_machine
             .iter()
             .flat_map(|difference| &difference.restarts)
             .collect();
@@ -278,7 +233,7 @@ fn rollout(old: &Outputs, new: &Outputs, differences: &BTreeMap<String, Differen
                 output: output.clone(),
                 new: is_new,
                 restarts: restarts.collect(),
-                sealed: own.iter().any(|difference| difference.is_sealed),
+                sealed: of_machine.iter().any(|difference| difference.is_sealed),
             },
         ));
     }

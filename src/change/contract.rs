@@ -4,15 +4,12 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::legacy;
+use super::legacy::{self, Content};
 use crate::bundle::Bundle;
-use crate::model::{Manifest, ManifestEntry, Restart};
+use crate::model::{Manifest, Restart};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Contract(Manifest);
-
-/// Gives a listed file's content, if it is at hand.
-pub type Content<'a> = dyn Fn(&ManifestEntry) -> Option<Vec<u8>> + 'a;
 
 impl Contract {
     /// `content` is called only for a manifest of the first release, which recorded less.

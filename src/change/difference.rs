@@ -39,12 +39,16 @@ impl Difference {
         }
         let mut changes = users::changes(&old.bundle, &new.bundle);
         changes.extend(Facts::of(old).changes_to(&Facts::of(new)));
-        let had = files(&old.bundle);
-        let has = files(&new.bundle);
+        let old_files = files(&old.bundle);
+        let new_files = files(&new.bundle);
         let mut paths = BTreeSet::new();
         let mut lines = BTreeMap::new();
-        for path in had.keys().chain(has.keys()).collect::<BTreeSet<_>>() {
-            let how = match (had.get(path), has.get(path)) {
+        for path in old_files
+            .keys()
+            .chain(new_files.keys())
+            .collect::<BTreeSet<_>>()
+        {
+            let how = match (old_files.get(path), new_files.get(path)) {
                 (before, after) if before == after => continue,
                 (None, _) => "added",
                 (_, None) => "removed",
@@ -94,7 +98,8 @@ fn changed_lines(old: &Output, new: &Output, path: &str) -> Option<Vec<String>> 
             .files
             .iter()
             .any(|file| file.path == path);
-        !is_listed || (output.open_files.contains(path) && output.bundle.files.contains_key(path))
+        !is_listed
+            || (output.non_secret_files.contains(path) && output.bundle.files.contains_key(path))
     };
     if !is_quotable(old) || !is_quotable(new) {
         return None;
@@ -176,14 +181,14 @@ impl Facts {
             };
             let name = file.trim_start_matches('/').trim_end_matches(".yaml");
             // Flags are shown only for kubebale's pods, since only those are known to keep their secrets in files.
-            let is_own = Component::CONFIGURABLE
+            let is_built_in = Component::CONFIGURABLE
                 .iter()
-                .any(|own| own.program() == name);
+                .any(|component| component.program() == name);
             for container in items(&pod["spec"]["containers"]) {
                 if let Some(image) = container["image"].as_str() {
                     self.note(&format!("{name} image"), image);
                 }
-                for (flag, value) in pods::flags(container).filter(|_| is_own) {
+                for (flag, value) in pods::flags(container).filter(|_| is_built_in) {
                     let shown = if is_secret(flag, value) {
                         HIDDEN
                     } else {
@@ -234,15 +239,15 @@ impl Facts {
         for name in self.0.keys().chain(new.0.keys()).collect::<BTreeSet<_>>() {
             let before = self.0.get(name).unwrap_or(&none);
             let after = new.0.get(name).unwrap_or(&none);
-            let gone: Vec<&String> = before.difference(after).collect();
-            let come: Vec<&String> = after.difference(before).collect();
-            match (&gone[..], &come[..]) {
+            let removed: Vec<&String> = before.difference(after).collect();
+            let added: Vec<&String> = after.difference(before).collect();
+            match (&removed[..], &added[..]) {
                 ([], []) => {}
-                ([gone], [come]) => changes.push(format!("{name}: {gone} -> {come}")),
+                ([removed], [added]) => changes.push(format!("{name}: {removed} -> {added}")),
                 _ => {
                     let mut signed: Vec<String> =
-                        gone.iter().map(|value| format!("-{value}")).collect();
-                    signed.extend(come.iter().map(|value| format!("+{value}")));
+                        removed.iter().map(|value| format!("-{value}")).collect();
+                    signed.extend(added.iter().map(|value| format!("+{value}")));
                     changes.push(format!("{name}: {}", signed.join(" ")));
                 }
             }

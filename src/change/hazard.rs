@@ -145,7 +145,7 @@ pub fn allow_flags<'a>(hazards: impl IntoIterator<Item = &'a Hazard>) -> Vec<Str
 }
 
 pub fn hazards(old: &Contract, new: &Contract) -> BTreeSet<Hazard> {
-    let mut found = Found::default();
+    let mut found = Hazards::default();
     found.in_names(old, new);
     found.in_versions(old, new);
     found.in_layouts(old, new);
@@ -181,9 +181,9 @@ fn has_several_machines(identity: &Identity) -> bool {
 }
 
 #[derive(Default)]
-struct Found(BTreeSet<Hazard>);
+struct Hazards(BTreeSet<Hazard>);
 
-impl Found {
+impl Hazards {
     fn add(&mut self, name: HazardName, message: String) {
         self.0.insert(name.because(message));
     }
@@ -305,7 +305,7 @@ impl Found {
         let has_peers = old
             .invariants
             .as_ref()
-            .is_some_and(|own| own.api_servers > 1);
+            .is_some_and(|invariants| invariants.api_servers > 1);
         let Some(after) = new.encryption.as_ref().filter(|_| has_peers) else {
             return;
         };
@@ -359,7 +359,12 @@ impl Found {
         let (Some(before), Some(after)) = (&old.invariants, &new.invariants) else {
             return;
         };
-        let name = |own: &Invariants| own.pod_network.as_ref().map(|network| network.cni.clone());
+        let name = |invariants: &Invariants| {
+            invariants
+                .pod_network
+                .as_ref()
+                .map(|network| network.cni.clone())
+        };
         if name(before) != name(after) && has_several_machines(old) {
             let message = format!(
                 "another pod network: {} in place of {}. Pods on old and new nodes cannot reach each other, and each pod must start again",
@@ -430,7 +435,7 @@ impl Found {
             let after = new.members.get(name).filter(|after| *after != before)?;
             Some(format!("{name}: {before} to {after}"))
         }));
-        let way = match old.members.len() {
+        let remedy = match old.members.len() {
             members if members == 1 || 2 * moves.len() < members => {
                 "`kubebale deploy --allow etcd-address` tells etcd"
             }
@@ -440,7 +445,7 @@ impl Found {
         };
         for change in moves {
             let message = format!(
-                "another address of the etcd member {change}, where its peers will not look for it. {way}"
+                "another address of the etcd member {change}, where its peers will not look for it. {remedy}"
             );
             self.add(HazardName::EtcdAddress, message);
         }

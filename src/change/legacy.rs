@@ -5,14 +5,16 @@ use std::collections::BTreeMap;
 
 use serde_json::Value as Json;
 
-use super::contract::Content;
 use super::pods;
 use crate::format::yaml::texts;
 use crate::model::{
-    Component, EtcdMembers, EtcdVersion, ImageRef, Invariants, Manifest, Restart, Stage, Trigger,
-    below, layout,
+    Component, EtcdMembers, EtcdVersion, ImageRef, Invariants, Manifest, ManifestEntry, Restart,
+    Stage, Trigger, below, layout,
 };
 use crate::pki::Certificate;
+
+/// Gives a listed file's content, if it is at hand.
+pub type Content<'a> = dyn Fn(&ManifestEntry) -> Option<Vec<u8>> + 'a;
 
 /// The files and folders that each service read in the first release.
 const READERS: [(Stage, &str, &[&str]); 6] = [
@@ -99,9 +101,9 @@ fn restart_after(path: &str, is_program: bool) -> Option<Restart> {
     let unit = below(path, layout::UNITS).and_then(|rest| rest.split('/').nth(1));
     let unit = unit.map(|unit| unit.trim_end_matches(".d"));
     for (stage, service, reads) in READERS {
-        let is_its_own =
+        let belongs_to_service =
             (is_program && name == service) || unit == Some(&format!("{service}.service"));
-        if is_its_own || reads.iter().any(|place| below(path, place).is_some()) {
+        if belongs_to_service || reads.iter().any(|place| below(path, place).is_some()) {
             return Some(Restart::new(stage, service));
         }
     }

@@ -47,7 +47,7 @@ fn without_checksums(text: &str) -> String {
 
 /// Whether a file is known not to come from a secret. An archive does not record where a file came from, so this holds
 /// only for a public archive's files, and for those that kubebale alone writes.
-pub fn is_open_in(bundle: &Bundle, path: &str) -> bool {
+pub fn is_non_secret_in(bundle: &Bundle, path: &str) -> bool {
     let path = format!("/{path}");
     let is_built_in_manifest = below(&path, layout::BOOTSTRAP).is_some_and(|name| {
         let number = name.trim_start_matches('/').split('-').next();

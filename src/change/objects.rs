@@ -55,15 +55,18 @@ pub struct ObjectChanges {
 
 impl ObjectChanges {
     pub fn between(old: &Set, new: &Set) -> Self {
-        let (had, has) = (by_name(old, new), by_name(new, old));
+        let (old_objects, new_objects) = (by_name(old, new), by_name(new, old));
         let mut changes = Self::default();
-        for (name, after) in &has {
-            match had.get(name) {
+        for (name, after) in &new_objects {
+            match old_objects.get(name) {
                 None => changes.add(name, ObjectAction::Create, Vec::new(), None),
                 Some(before) => changes.update(name, before, after, new.minor),
             }
         }
-        for (name, before) in had.iter().filter(|(name, _)| !has.contains_key(name)) {
+        for (name, before) in old_objects
+            .iter()
+            .filter(|(name, _)| !new_objects.contains_key(name))
+        {
             changes.remove(name, &before.object, new.prunes);
         }
         for chart in old.unrendered_charts.difference(&new.charts) {
@@ -165,9 +168,9 @@ fn by_name<'a>(set: &'a Set, other: &Set) -> BTreeMap<ObjectName, &'a Shipped> {
 /// Lists the changed fields. If either version may hold a secret, it shows only paths, the containers' images and a
 /// chart's counts.
 fn shown_fields(name: &ObjectName, old: &Shipped, new: &Shipped) -> Vec<FieldChange> {
-    let is_quotable = [old, new]
-        .iter()
-        .all(|shipped| shipped.is_open && lines::is_quotable(&format!("{:#}", shipped.object)));
+    let is_quotable = [old, new].iter().all(|shipped| {
+        shipped.is_non_secret && lines::is_quotable(&format!("{:#}", shipped.object))
+    });
     let mut fields = fields::between(&old.object, &new.object);
     // Both versions are in the same namespace, even if only one spells it out.
     fields.retain(|field| field.path != "metadata.namespace");

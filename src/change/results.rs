@@ -12,14 +12,14 @@ use crate::model::{INDEX, Index, Listing};
 use crate::pki::seal::{self, Identities, Locked};
 use crate::sys::sha256_of_file;
 
-pub struct ResultFolder {
+pub struct ResultSide {
     folder: PathBuf,
     index: Index,
     sealed: Option<SealedIndex>,
     identities: Identities,
 }
 
-impl ResultFolder {
+impl ResultSide {
     pub fn open(folder: &Path, identities: &Identities) -> Result<Self> {
         let missing = || format!("{} has no {INDEX}: name an output folder", folder.display());
         Ok(Self {
@@ -52,7 +52,7 @@ impl ResultFolder {
     }
 }
 
-impl Side for ResultFolder {
+impl Side for ResultSide {
     fn cluster(&self) -> &str {
         &self.index.cluster
     }
@@ -100,9 +100,9 @@ impl Side for ResultFolder {
         };
         require_listed(&path, &bundle.sha256, listing)?;
         let paths = bundle.files.keys();
-        let open_files = paths.filter(|path| lines::is_open_in(&bundle, path));
+        let non_secret_files = paths.filter(|path| lines::is_non_secret_in(&bundle, path));
         Ok(Output {
-            open_files: open_files.cloned().collect(),
+            non_secret_files: non_secret_files.cloned().collect(),
             bundle,
             payload: BTreeMap::new(),
             sealed: is_sealed.then(|| listing.identity.clone().unwrap_or_default()),

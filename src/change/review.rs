@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 
 use super::comparison::ChangedFile;
-use super::own_words::OwnWords;
+use super::site_words::SiteWords;
 use super::{Comparison, HazardName};
 use crate::model::{below, layout};
 
@@ -97,7 +97,7 @@ struct Item {
 /// Everything that the review has to report about one site.
 pub struct SiteReport {
     site: String,
-    words: OwnWords,
+    words: SiteWords,
     /// The class of each output whose name is specific to the site.
     classes: BTreeMap<String, OutputClass>,
     /// The items, by their wording before it is masked.
@@ -105,7 +105,7 @@ pub struct SiteReport {
 }
 
 impl SiteReport {
-    pub fn new(site: &str, words: OwnWords, classes: BTreeMap<String, OutputClass>) -> Self {
+    pub fn new(site: &str, words: SiteWords, classes: BTreeMap<String, OutputClass>) -> Self {
         Self {
             site: site.to_owned(),
             words,
@@ -186,7 +186,10 @@ impl SiteReport {
     }
 
     fn count(&self, class: &OutputClass) -> usize {
-        self.classes.values().filter(|own| *own == class).count()
+        self.classes
+            .values()
+            .filter(|other| *other == class)
+            .count()
     }
 }
 
@@ -252,24 +255,24 @@ fn holders(reports: &[SiteReport]) -> BTreeMap<&Wording, Holders<'_>> {
         all.flat_map(|report| report.items.iter().map(move |item| (report, item)))
     };
     let mut literal: BTreeMap<&Wording, usize> = BTreeMap::new();
-    for (_, (own, _)) in items() {
-        *literal.entry(own).or_default() += 1;
+    for (_, (exact, _)) in items() {
+        *literal.entry(exact).or_default() += 1;
     }
     // A new value that several sites share is not masked, so that a site which gets a different one stands out.
-    let may_be_masked = |own: &Wording, item: &Item| {
+    let may_be_masked = |exact: &Wording, item: &Item| {
         let mut lines = item.masked.1.iter();
-        literal[own] == 1 || !lines.any(|line| OwnWords::hides_a_new_word(line))
+        literal[exact] == 1 || !lines.any(|line| SiteWords::hides_a_new_word(line))
     };
     let mut masked: BTreeMap<&Wording, BTreeSet<&str>> = BTreeMap::new();
-    for (report, (own, item)) in items() {
-        if may_be_masked(own, item) {
+    for (report, (exact, item)) in items() {
+        if may_be_masked(exact, item) {
             masked.entry(&item.masked).or_default().insert(&report.site);
         }
     }
     let mut all: BTreeMap<&Wording, Holders<'_>> = BTreeMap::new();
-    for (report, (own, item)) in items() {
-        let is_masked = may_be_masked(own, item) && masked[&item.masked].len() > literal[own];
-        let wording = if is_masked { &item.masked } else { own };
+    for (report, (exact, item)) in items() {
+        let is_masked = may_be_masked(exact, item) && masked[&item.masked].len() > literal[exact];
+        let wording = if is_masked { &item.masked } else { exact };
         let holder = all.entry(wording).or_default().entry(&report.site);
         let (_, outputs) = holder.or_insert((report, BTreeSet::new()));
         outputs.extend(item.outputs.iter().map(String::as_str));

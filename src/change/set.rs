@@ -25,7 +25,7 @@ pub struct Set {
 pub struct Shipped {
     pub object: Json,
     /// Whether the object's file is known not to come from a secret.
-    pub is_open: bool,
+    pub is_non_secret: bool,
     pub is_from_chart: bool,
 }
 
@@ -36,13 +36,14 @@ impl Set {
         let mut distinct = BTreeMap::new();
         for node in control_plane {
             for (path, text) in files(&node.bundle) {
-                *distinct.entry((path, text)).or_insert(true) &= node.open_files.contains(path);
+                *distinct.entry((path, text)).or_insert(true) &=
+                    node.non_secret_files.contains(path);
             }
             set.prunes |= prunes(&node.bundle);
             let version = node.bundle.manifest.kubernetes.parse::<Version>();
             set.minor = version.map_or(set.minor, |version| version.minor);
         }
-        for ((_, text), is_open) in distinct {
+        for ((_, text), is_non_secret) in distinct {
             // Nothing is applied from a file that cannot be read.
             let objects = yaml::read_as_kubectl(text).map_or(Vec::new(), |read| read.objects);
             if let Some((name, _)) = chart_of(text) {
@@ -55,7 +56,7 @@ impl Set {
             let is_from_chart = chart_of(text).is_some();
             set.objects.extend(objects.map(|object| Shipped {
                 object,
-                is_open,
+                is_non_secret,
                 is_from_chart,
             }));
         }

@@ -16,7 +16,7 @@ pub fn newly_trusted<'a>(old: &'a Identity, new: &'a Identity) -> impl Iterator<
 fn still_works(name: &str, from: &Identity, under: &Identity) -> bool {
     let ca = Ca::Kubernetes.name();
     let (issuer, trusted) = match from.users.get(name) {
-        Some(own) => (Some(own), under.users.get(name)),
+        Some(user_ca) => (Some(user_ca), under.users.get(name)),
         None => (from.trust.get(ca), under.trust.get(ca)),
     };
     let both = trusted.zip(issuer);
@@ -34,13 +34,13 @@ pub fn changes(old: &Bundle, new: &Bundle) -> Vec<String> {
     let Some((before, after)) = both.filter(|_| old.manifest.kind == Kind::Admin) else {
         return Vec::new();
     };
-    let has = certificates(new);
+    let new_certificates = certificates(new);
     let mut lines = Vec::new();
-    for (name, held) in certificates(old) {
+    for (name, old_certificate) in certificates(old) {
         let was_revocable = before.users.contains_key(&name);
-        let is_as_before = has
+        let is_as_before = new_certificates
             .get(&name)
-            .is_some_and(|now| now.subject == held.subject)
+            .is_some_and(|now| now.subject == old_certificate.subject)
             && was_revocable == after.users.contains_key(&name);
         if !still_works(&name, before, after) {
             lines.push(format!(
@@ -54,7 +54,7 @@ pub fn changes(old: &Bundle, new: &Bundle) -> Vec<String> {
             };
             lines.push(format!(
                 "user {name}: the old certificate still works until {}. {sooner}",
-                date(held.not_after)
+                date(old_certificate.not_after)
             ));
         }
     }

@@ -110,7 +110,7 @@ impl Loaded {
             .pki
             .signers
             .values()
-            .all(|it| it.own.is_derived());
+            .all(|it| it.current.is_derived());
         for file in self.attached.values() {
             let text = String::from_utf8_lossy(&file.bytes);
             if has_imported_keys || words.are_in(&without_comments(&text)) {

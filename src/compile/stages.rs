@@ -148,7 +148,7 @@ impl Checked<'_> {
     }
 
     /// The files of a base that a review may quote.
-    pub fn open_files(&self, output: &PublicOutput) -> BTreeSet<String> {
+    pub fn non_secret_files(&self, output: &PublicOutput) -> BTreeSet<String> {
         let base = self.plan.base_of(output);
         base.into_iter().flat_map(quotable::of_base).collect()
     }

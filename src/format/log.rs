@@ -8,7 +8,7 @@ use serde_json::Value as Json;
 const MOST_CHARACTERS: usize = 1500;
 
 /// Matches the lines with which klog, cobra, Go's flags and runtime, zap and logrus report a fatal error.
-static VERDICT: LazyLock<Option<Regex>> = LazyLock::new(|| {
+static FATAL_ERROR: LazyLock<Option<Regex>> = LazyLock::new(|| {
     Regex::new(concat!(
         r#"command failed|^Error: |^error: |^F\d{4} |^panic: |^fatal error: |^containerd: |level=fatal|"#,
         r#"^flag provided but|^invalid (boolean )?value |"level":"(fatal|panic)"|failed to verify flags|"#,
@@ -21,7 +21,7 @@ static KLOG_HEADER: LazyLock<Option<Regex>> =
 
 /// Matches how kubebale, its HTTP client, the kernel, Go, etcd and Kubernetes report a timeout. The bare word would not
 /// do, since many settings have it in their names.
-static TIME_OUT: LazyLock<Option<Regex>> = LazyLock::new(|| {
+static TIMEOUT: LazyLock<Option<Regex>> = LazyLock::new(|| {
     Regex::new(concat!(
         r"has not ended after \d|no answer within \d|\btimeout: (global|connect|send|receive)|timed out|",
         r"temporarily unavailable|deadline exceeded|i/o timeout|handshake timeout|Handler timeout|",
@@ -30,18 +30,19 @@ static TIME_OUT: LazyLock<Option<Regex>> = LazyLock::new(|| {
     .ok()
 });
 
-pub fn tells_of_time_out(words: &str) -> bool {
-    TIME_OUT.as_ref().is_some_and(|signs| signs.is_match(words))
+pub fn mentions_timeout(words: &str) -> bool {
+    TIMEOUT.as_ref().is_some_and(|signs| signs.is_match(words))
 }
 
+/// Returns the last fatal error in a log, or else its last two lines.
 pub fn last_words(log: &str) -> String {
     let lines: Vec<&str> = log.lines().filter(|line| !line.trim().is_empty()).collect();
-    let is_verdict = |line: &&str| {
-        VERDICT
+    let is_fatal = |line: &&str| {
+        FATAL_ERROR
             .as_ref()
-            .is_some_and(|verdict| verdict.is_match(line))
+            .is_some_and(|pattern| pattern.is_match(line))
     };
-    let chosen: Vec<&str> = match lines.iter().rposition(is_verdict) {
+    let chosen: Vec<&str> = match lines.iter().rposition(is_fatal) {
         // klog writes a value of several lines as indented lines below.
         Some(at) if lines[at].ends_with("=<") => lines[at + 1..]
             .iter()

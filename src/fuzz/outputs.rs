@@ -121,7 +121,7 @@ pub const ELF: Reader = Reader {
     seeds: || {
         // One readable segment, which is the whole file.
         let mut file = [0_u8; 256];
-        file[..6].copy_from_slice(b"\x7fELF\x02\x01");
+        file[..7].copy_from_slice(b"\x7fELF\x02\x01\x01");
         for (offset, value) in [(32, 64), (54, 56), (56, 1), (64, 1), (68, 4), (97, 1)] {
             file[offset] = value;
         }

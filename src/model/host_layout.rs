@@ -59,12 +59,6 @@ impl Layout {
     }
 }
 
-/// Whether an absolute path lies below `/usr`, or below one of the links that lead there.
-pub fn is_in_usr(path: &str) -> bool {
-    let folders = ["/usr", "/bin", "/sbin", "/lib", "/lib64"];
-    folders.iter().any(|folder| below(path, folder).is_some())
-}
-
 /// Whether both bootc and systemd-sysext can bring a file at this absolute path.
 pub fn suits_an_os_image(path: &str) -> bool {
     let foreign = [

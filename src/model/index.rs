@@ -89,7 +89,7 @@ impl Index {
             index.format
         );
         // kubebale opens and removes the files that an index names, so it may name only outputs.
-        let own = |file: &str| {
+        let is_output = |file: &str| {
             !file.contains('/')
                 && file.starts_with(&format!("{}-", index.cluster))
                 && [".tar.gz", ".cdx.json", ".intoto.json"]
@@ -97,7 +97,7 @@ impl Index {
                     .any(|end| file.ends_with(end))
         };
         ensure!(
-            index.listings().all(|listing| own(&listing.file)),
+            index.listings().all(|listing| is_output(&listing.file)),
             "it names a file that is no output"
         );
         Ok(index)

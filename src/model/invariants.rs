@@ -69,13 +69,13 @@ impl Invariants {
             let items = values.iter().flat_map(|value| value.split(','));
             items.map(|item| item.trim().to_owned()).collect()
         };
-        let own_name = flags(Etcd, "name").pop();
-        let own_url = flags(Etcd, "initial-advertise-peer-urls").pop();
-        if let (Some(etcd), Some(name), Some(url)) = (&mut stacked, own_name, own_url) {
+        let member_name = flags(Etcd, "name").pop();
+        let peer_url = flags(Etcd, "initial-advertise-peer-urls").pop();
+        if let (Some(etcd), Some(name), Some(url)) = (&mut stacked, member_name, peer_url) {
             etcd.members.insert(name, url);
         }
         let endpoints = items(ApiServer, "etcd-servers");
-        let is_a_members = |etcd: &EtcdMembers, endpoint: &String| {
+        let leads_to_member = |etcd: &EtcdMembers, endpoint: &String| {
             let host = host_of(endpoint);
             ["127.0.0.1", "localhost", "[::1]"].contains(&host)
                 || etcd
@@ -84,7 +84,7 @@ impl Invariants {
                     .any(|(name, url)| name == host || host_of(url) == host)
         };
         // An --etcd-servers in the user's `args` can point away from the members that the nodes run.
-        let in_use = stacked.filter(|etcd| endpoints.iter().any(|url| is_a_members(etcd, url)));
+        let in_use = stacked.filter(|etcd| endpoints.iter().any(|url| leads_to_member(etcd, url)));
         Self {
             service_ranges: items(ApiServer, "service-cluster-ip-range"),
             pod_ranges: items(ControllerManager, "cluster-cidr"),

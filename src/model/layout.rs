@@ -1,5 +1,7 @@
 //! Paths on a node. They follow kubeadm's, so that runbooks and scanners work.
 
+use super::names::below;
+
 pub const KUBERNETES: &str = "/etc/kubernetes";
 pub const PKI: &str = "/etc/kubernetes/pki";
 pub const CA: &str = "/etc/kubernetes/pki/ca.crt";
@@ -81,7 +83,7 @@ pub const SYSCTLS: &str = "/etc/sysctl.d/90-kubebale.conf";
 
 /// The paths of a base with `host.layout = "usr"`.
 pub mod usr {
-    pub const OWN: &str = "/usr/lib/kubebale";
+    pub const KUBEBALE: &str = "/usr/lib/kubebale";
     pub const MANIFEST: &str = "/usr/lib/kubebale/base.json";
     /// Each image archive in this folder has a `.list` file beside it.
     pub const IMAGES: &str = "/usr/lib/kubebale/images";
@@ -92,27 +94,29 @@ pub mod usr {
     pub const EXTENSION_RELEASES: &str = "/usr/lib/extension-release.d";
 }
 
+/// Whether an absolute path lies below `/usr`, or below one of the links that lead there.
+pub fn is_in_usr(path: &str) -> bool {
+    let folders = ["/usr", "/bin", "/sbin", "/lib", "/lib64"];
+    folders.iter().any(|folder| below(path, folder).is_some())
+}
+
 /// Lists those of [`RUN_FOLDERS`] that kubebale may write to. It leaves `/usr` alone if the OS image brings the base.
 pub fn run_folders(has_os_base: bool) -> impl Iterator<Item = &'static str> {
     let all = RUN_FOLDERS.into_iter();
-    all.filter(move |folder| !has_os_base || !crate::model::is_in_usr(folder))
+    all.filter(move |folder| !has_os_base || !is_in_usr(folder))
 }
 
 pub const STATE: [&str; 2] = [GENERATIONS, "/var/lib/etcd"];
 
 /// Whether a path is part of the state that a node keeps by itself, which no archive may write.
 pub fn is_state(path: &str) -> bool {
-    STATE
-        .iter()
-        .any(|folder| crate::model::below(path, folder).is_some())
+    STATE.iter().any(|folder| below(path, folder).is_some())
 }
 
 /// Whether a path lies in the folder of image archives, in either layout.
 pub fn is_among_images(path: &str) -> bool {
     let folders = [IMAGES, usr::IMAGES];
-    folders
-        .iter()
-        .any(|folder| crate::model::below(path, folder).is_some())
+    folders.iter().any(|folder| below(path, folder).is_some())
 }
 
 /// Whether the file at `path` is part of the bootstrap set.

@@ -3,6 +3,7 @@
 mod component;
 mod destination;
 mod host_layout;
+mod identity;
 mod image;
 mod image_record;
 mod index;
@@ -20,14 +21,16 @@ mod tree;
 
 pub use component::Component;
 pub use destination::Destination;
-pub use host_layout::{Layout, is_in_usr, suits_an_os_image};
+pub use host_layout::{Layout, suits_an_os_image};
+pub use identity::{EncryptionKeys, Identity, Trust, covers};
 pub use image::{ImageRef, Prefix, is_sha256};
 pub use image_record::ImageRecord;
 pub use index::{INDEX, Index, Listing, Mirrors, SUMS, sum_lines};
 pub use invariants::{EtcdMembers, EtcdPlace, EtcdVersion, Invariants, PodNetwork};
+pub use layout::is_in_usr;
 pub use manifest::{
-    Deferred, EncryptionKeys, Identity, KUBELET_SKEW, Kind, Manifest, ManifestEntry, Needs,
-    Requirements, Roster, Staged, Trust, covers, minor_of,
+    Deferred, KUBELET_SKEW, Kind, Manifest, ManifestEntry, Needs, Requirements, Roster, Staged,
+    minor_of,
 };
 pub use names::{
     DnsName, Endpoint, Host, Name, NodePath, Version, below, is_dns_label, is_dns_name,

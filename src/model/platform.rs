@@ -39,7 +39,7 @@ pub enum Arch {
 
 impl Arch {
     /// The architecture that this kubebale was built for.
-    pub const OWN: Self = if cfg!(target_arch = "aarch64") {
+    pub const NATIVE: Self = if cfg!(target_arch = "aarch64") {
         Self::Arm64
     } else {
         Self::Amd64

@@ -67,7 +67,7 @@ impl Guard<'_> {
             services::has_systemd(self.root) && build.node.is_some() && !switch.is_rollback();
         let needs = build.base.and_then(|base| base.needs.as_ref());
         let facts = Facts {
-            arch: self.root.is_live().then_some(Arch::OWN),
+            arch: self.root.is_live().then_some(Arch::NATIVE),
             capabilities: will_run.then(|| Capabilities::read(self.root, needs)),
             is_base_swapped: os_base::is_base_swapped(self.root),
             ..Facts::at(self.now)

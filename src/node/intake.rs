@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::place;
 use super::state::State;
-use crate::bundle::{Bundle, LARGEST_HELD};
+use crate::bundle::{Bundle, LARGEST_IN_MEMORY};
 use crate::model::ManifestEntry;
 use crate::pki::seal::Identities;
 use crate::sys::disk;
@@ -52,7 +52,7 @@ impl StagedObjects {
         objects: &Path,
     ) -> Result<()> {
         let is_known = self.0.contains_key(&file.sha256) || objects.join(&file.sha256).exists();
-        if is_known || file.size <= LARGEST_HELD || self.0.len() >= MOST_STAGED {
+        if is_known || file.size <= LARGEST_IN_MEMORY || self.0.len() >= MOST_STAGED {
             return Ok(());
         }
         let nearest = objects.ancestors().find(|folder| folder.is_dir());

@@ -31,9 +31,11 @@ impl Ca {
 
     /// Finds the CA whose signing request has this common name.
     pub fn of_common_name(name: &str) -> Option<Self> {
-        let (own, root) = name.rsplit_once("-ca-")?;
+        let (prefix, root) = name.rsplit_once("-ca-")?;
         let is_root = root.len() == 16 && root.bytes().all(|digit| digit.is_ascii_hexdigit());
-        Self::ALL.into_iter().find(|ca| is_root && ca.name() == own)
+        Self::ALL
+            .into_iter()
+            .find(|ca| is_root && ca.name() == prefix)
     }
 
     pub fn derive_key(self, root: &RootSecret, cluster: &str) -> PrivateKey {

@@ -1,13 +1,12 @@
 //! The facts that kubebale reads from an X.509 certificate.
 
-use std::net::IpAddr;
-
 use jiff::Timestamp;
 use sha2::{Digest, Sha256};
 use x509_parser::extensions::{GeneralName, ParsedExtension};
 
-use super::constraints::Constraints;
-use super::{PrivateKey, pem_blocks, to_pem, verification};
+use super::constraints::{Constraints, address};
+use super::pem_text::{pem_blocks, to_pem};
+use super::{PrivateKey, verification};
 use crate::report::Invalid;
 
 #[derive(Clone, Debug)]
@@ -135,7 +134,7 @@ impl Certificate {
         let ids = self.key_id.as_ref().zip(other.issuer_key_id.as_ref());
         self.subject == other.issuer
             && !self.has_key_of(other)
-            && ids.is_none_or(|(own, wanted)| own == wanted)
+            && ids.is_none_or(|(id, wanted)| id == wanted)
     }
 
     /// Whether this certificate's key made the signature of `other`. Returns `None` for an algorithm that kubebale
@@ -167,7 +166,12 @@ fn is_read_by_go(extension: &ParsedExtension<'_>) -> bool {
         ParsedExtension::NameConstraints(limits) => {
             let lists = [&limits.permitted_subtrees, &limits.excluded_subtrees];
             let mut all = lists.into_iter().flatten().flatten();
-            all.all(|own| matches!(own.base, DNSName(_) | IPAddress(_) | RFC822Name(_) | URI(_)))
+            all.all(|subtree| {
+                matches!(
+                    subtree.base,
+                    DNSName(_) | IPAddress(_) | RFC822Name(_) | URI(_)
+                )
+            })
         }
         _ => true,
     }
@@ -179,11 +183,4 @@ fn name_text(name: &GeneralName<'_>) -> Option<String> {
         GeneralName::IPAddress(bytes) => address(bytes).map(|address| address.to_string()),
         _ => None,
     }
-}
-
-pub(super) fn address(bytes: &[u8]) -> Option<IpAddr> {
-    <[u8; 4]>::try_from(bytes)
-        .map(IpAddr::from)
-        .or(<[u8; 16]>::try_from(bytes).map(IpAddr::from))
-        .ok()
 }

@@ -3,7 +3,8 @@
 use der::asn1::Any;
 use der::{Decode, Tagged};
 
-use super::{Certificate, pem_blocks};
+use super::Certificate;
+use super::pem_text::pem_blocks;
 use crate::report::Invalid;
 
 #[derive(Clone)]
@@ -44,14 +45,18 @@ impl Chain {
         let mut unused: Vec<&Certificate> = file.iter().collect();
         let mut last = certificate;
         while !last.is_root() {
-            let is_named = |own: &&Certificate| own.subject == last.issuer;
-            let verdict = |own: &&Certificate| is_named(own).then(|| own.has_signed(last));
+            let is_named = |candidate: &&Certificate| candidate.subject == last.issuer;
+            let verdict =
+                |candidate: &&Certificate| is_named(candidate).then(|| candidate.has_signed(last));
             match unused
                 .iter()
-                .position(|own| verdict(own) == Some(Some(true)))
+                .position(|candidate| verdict(candidate) == Some(Some(true)))
             {
                 Some(position) => last = unused.remove(position),
-                None if unused.iter().any(|own| verdict(own) == Some(None)) => {
+                None if unused
+                    .iter()
+                    .any(|candidate| verdict(candidate) == Some(None)) =>
+                {
                     return Err(Invalid::new(
                         format!(
                             "holds a chain that neither kubebale nor Kubernetes can verify: {} has signed {} with an unknown algorithm or curve",
@@ -79,11 +84,17 @@ impl Chain {
     /// one that has issued no other.
     fn link(mut all: Vec<Certificate>) -> Result<Self, Invalid> {
         // Where a certificate and its renewal are both present, the later one is used.
-        all.sort_by_cached_key(|own| (std::cmp::Reverse(own.not_after), own.to_pem()));
-        let is_parent = |own: &Certificate| all.iter().any(|other| own.has_issued(other));
-        let mut ends: Vec<&Certificate> = all.iter().filter(|own| !is_parent(own)).collect();
-        if ends.iter().any(|own| !own.is_root()) {
-            ends.retain(|own| !own.is_root());
+        all.sort_by_cached_key(|candidate| {
+            (std::cmp::Reverse(candidate.not_after), candidate.to_pem())
+        });
+        let is_parent =
+            |candidate: &Certificate| all.iter().any(|other| candidate.has_issued(other));
+        let mut ends: Vec<&Certificate> = all
+            .iter()
+            .filter(|candidate| !is_parent(candidate))
+            .collect();
+        if ends.iter().any(|candidate| !candidate.is_root()) {
+            ends.retain(|candidate| !candidate.is_root());
         }
         let Some(&certificate) = ends.first() else {
             return Err(Invalid::new(
@@ -108,9 +119,9 @@ impl Chain {
         let mut parents: Vec<Certificate> = Vec::new();
         loop {
             let last = parents.last().unwrap_or(&certificate);
-            let issuer = all
-                .iter()
-                .position(|own| own.has_issued(last) && own.has_signed(last) == Some(true));
+            let issuer = all.iter().position(|candidate| {
+                candidate.has_issued(last) && candidate.has_signed(last) == Some(true)
+            });
             match issuer.filter(|_| !last.is_root()) {
                 Some(position) => parents.push(all.remove(position)),
                 None => break,
@@ -149,7 +160,9 @@ fn one_after_another(mut der: &[u8]) -> Option<Vec<Certificate>> {
 fn in_pkcs7(der: &[u8]) -> Option<Vec<u8>> {
     let tagged = |der: &[u8]| {
         let fields = Vec::<Any>::from_der(der).ok()?;
-        let field = fields.iter().find(|own| own.tag().is_context_specific())?;
+        let field = fields
+            .iter()
+            .find(|field| field.tag().is_context_specific())?;
         Some(field.value().to_vec())
     };
     tagged(&tagged(der)?)

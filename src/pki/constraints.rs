@@ -5,8 +5,6 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use x509_parser::extensions::{GeneralName, GeneralSubtree, NameConstraints};
 
-use super::certificate::address;
-
 #[derive(Clone, Debug, Default)]
 pub struct Constraints {
     permitted: Subtrees,
@@ -67,4 +65,12 @@ impl Subtrees {
         }
         subtrees
     }
+}
+
+/// Reads an IPv4 or IPv6 address from the bytes that a certificate has for it.
+pub(super) fn address(bytes: &[u8]) -> Option<IpAddr> {
+    <[u8; 4]>::try_from(bytes)
+        .map(IpAddr::from)
+        .or(<[u8; 16]>::try_from(bytes).map(IpAddr::from))
+        .ok()
 }

@@ -7,7 +7,7 @@ use rsa::traits::PublicKeyParts;
 use sha2::{Digest, Sha256};
 
 use super::p256_key::P256Key;
-use super::{pem_blocks, to_pem};
+use super::pem_text::{pem_blocks, to_pem};
 use crate::report::Invalid;
 
 /// Each kind signs deterministically: ECDSA by RFC 6979, RSA by PKCS#1 v1.5.

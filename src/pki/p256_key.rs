@@ -111,17 +111,17 @@ mod tests {
         let edges = [Scalar::ONE, Scalar::from(256_u64), -Scalar::ONE].map(|edge| edge.to_repr());
         let spread = (0..600_u32).map(|seed| Sha256::digest(seed.to_be_bytes()));
         for scalar in edges.into_iter().chain(spread) {
-            let own = P256Key::from(SecretKey::from_bytes(&scalar).unwrap());
+            let key = P256Key::from(SecretKey::from_bytes(&scalar).unwrap());
             let peer = SigningKey::from_bytes(&scalar).unwrap();
             let public = peer.verifying_key().to_public_key_der().unwrap();
-            assert_eq!(own.public_der().unwrap(), public.as_bytes());
+            assert_eq!(key.public_der().unwrap(), public.as_bytes());
             assert_eq!(
-                *own.private_der().unwrap(),
+                *key.private_der().unwrap(),
                 peer.to_pkcs8_der().unwrap().as_bytes()
             );
             let message = &scalar[..usize::from(scalar[31] % 33)];
             let signature: DerSignature = peer.sign(message);
-            assert_eq!(own.sign(message).unwrap(), signature.as_bytes());
+            assert_eq!(key.sign(message).unwrap(), signature.as_bytes());
         }
     }
 }

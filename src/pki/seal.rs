@@ -71,9 +71,9 @@ pub fn copy(input: &mut dyn Read, mut out: impl Write, recipients: &[Recipient])
         return Ok(out.flush()?);
     }
     let all = recipients.iter().map(|recipient| match recipient {
-        Recipient::Age(own) => own as &dyn age::Recipient,
-        Recipient::Ssh(own) => own,
-        Recipient::PostQuantum(own) => &**own,
+        Recipient::Age(recipient) => recipient as &dyn age::Recipient,
+        Recipient::Ssh(recipient) => recipient,
+        Recipient::PostQuantum(recipient) => &**recipient,
     });
     let mut sealing = Encryptor::with_recipients(all)?.wrap_output(out)?;
     io::copy(input, &mut sealing)?;

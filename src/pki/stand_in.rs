@@ -31,9 +31,9 @@ pub fn authority(ca: Ca, id: &str) -> Result<KeyPair> {
 pub fn pair(model: Option<&Certificate>, names: &[Host]) -> Result<KeyPair> {
     let usage = Some(Usage::Both);
     let Some(model) = model else {
-        let own = [Host::Name(format!("{NAME}.invalid"))];
+        let fallback = [Host::Name(format!("{NAME}.invalid"))];
         return self_signed(&Request {
-            hosts: if names.is_empty() { &own } else { names },
+            hosts: if names.is_empty() { &fallback } else { names },
             usage,
             ..timeless(NAME, &key(NAME))
         });

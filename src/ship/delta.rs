@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::parts::{self, Form};
+use super::parts::{self, WriteOptions};
 use super::pieces;
 use super::recipe::{self, Planner, Recipe, Wanted};
 use crate::bundle::result::{ResultFile, ResultFolder};
@@ -60,11 +60,12 @@ pub fn delta(options: &DeltaOptions) -> Result<DeltaWritten> {
     let content = tempfile::tempfile_in(disk::folder_of(out)).with_context(cannot_write)?;
 
     let listed = old.files.iter().filter(|file| file.is_listed);
-    let had: BTreeSet<(&str, &str)> = listed.map(|file| (&*file.name, &*file.sha256)).collect();
+    let old_files: BTreeSet<(&str, &str)> =
+        listed.map(|file| (&*file.name, &*file.sha256)).collect();
     let (kept, changed): (Vec<&ResultFile>, Vec<_>) = new
         .files
         .iter()
-        .partition(|file| had.contains(&(&*file.name, &*file.sha256)));
+        .partition(|file| old_files.contains(&(&*file.name, &*file.sha256)));
     let kept: Vec<String> = kept.into_iter().map(|file| file.name.clone()).collect();
 
     let mut planner = Planner::default();
@@ -103,13 +104,13 @@ pub fn delta(options: &DeltaOptions) -> Result<DeltaWritten> {
         .with_context(cannot_write)?;
 
     let has_secrets = changed.iter().any(|file| file.is_secret);
-    let form = Form {
+    let write_options = WriteOptions {
         split: options.split,
         recipients: &options.recipients,
         is_secret: has_secrets,
         replaces_sealed: options.replaces_sealed,
     };
-    let files = parts::write(&content, out, &form).with_context(cannot_write)?;
+    let files = parts::write(&content, out, &write_options).with_context(cannot_write)?;
     let secret = has_secrets && options.recipients.is_empty();
     let mut size = 0;
     for file in &files {

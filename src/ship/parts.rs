@@ -90,7 +90,7 @@ fn hash_of(content: impl Read) -> io::Result<String> {
     Ok(hashing.finish().0)
 }
 
-pub struct Form<'a> {
+pub struct WriteOptions<'a> {
     /// The largest size of a part's file.
     pub split: Option<u64>,
     pub recipients: &'a [Recipient],
@@ -100,10 +100,10 @@ pub struct Form<'a> {
 }
 
 /// Writes a delta, and returns its files. No file gets its name before all are complete.
-pub fn write(mut content: &File, out: &Path, form: &Form<'_>) -> Result<Vec<PathBuf>> {
+pub fn write(mut content: &File, out: &Path, options: &WriteOptions<'_>) -> Result<Vec<PathBuf>> {
     let size = content.metadata()?.len();
-    let room = match form.split {
-        Some(limit) => limit.saturating_sub(LINE_BYTES + seal::overhead(limit, form.recipients)),
+    let room = match options.split {
+        Some(limit) => limit.saturating_sub(LINE_BYTES + seal::overhead(limit, options.recipients)),
         None => size,
     };
     ensure!(
@@ -113,12 +113,12 @@ pub fn write(mut content: &File, out: &Path, form: &Form<'_>) -> Result<Vec<Path
     let count = size.div_ceil(room);
     content.rewind()?;
     let delta = format!("{:.16}", hash_of(content)?);
-    let paths: Vec<PathBuf> = match form.split {
+    let paths: Vec<PathBuf> = match options.split {
         Some(_) => (1..=count).map(|number| numbered(out, number)).collect(),
         None => vec![out.to_owned()],
     };
-    let is_sealed = !form.recipients.is_empty();
-    let superseded = superseded(out, &paths, form.replaces_sealed)?;
+    let is_sealed = !options.recipients.is_empty();
+    let superseded = superseded(out, &paths, options.replaces_sealed)?;
     let folder = disk::folder_of(out);
     let scratch = Scratch::within(folder)?;
     for number in 1..=count {
@@ -137,12 +137,12 @@ pub fn write(mut content: &File, out: &Path, form: &Form<'_>) -> Result<Vec<Path
         seal::copy(
             &mut line.as_bytes().chain(content.take(room)),
             &file,
-            form.recipients,
+            options.recipients,
         )?;
-        staging::set_mode(&file, form.is_secret)?;
+        staging::set_mode(&file, options.is_secret)?;
         file.sync_all()?;
     }
-    if form.is_secret && !is_sealed {
+    if options.is_secret && !is_sealed {
         gitignore::ignore_files(folder, &paths)?;
     }
     interrupt::deferred(|| {
@@ -194,16 +194,16 @@ fn superseded(out: &Path, paths: &[PathBuf], replaces_sealed: bool) -> Result<Ve
 }
 
 /// Fails if two deltas share a name. Copying a delta over an earlier one leaves both, if only one of them is in parts.
-fn require_no_rival(any: &Path, known: &Heading, identities: &Identities) -> Result<()> {
+fn require_no_namesake(any: &Path, known: &Heading, identities: &Identities) -> Result<()> {
     let stem = any.with_extension("");
-    let rival = match any == numbered(&stem, known.number) {
+    let namesake = match any == numbered(&stem, known.number) {
         true => Some(stem),
         false => first_part(any),
     };
-    let Some(rival) = rival.filter(|rival| rival.is_file()) else {
+    let Some(namesake) = namesake.filter(|namesake| namesake.is_file()) else {
         return Ok(());
     };
-    let is_other = match open_part(&rival, identities) {
+    let is_other = match open_part(&namesake, identities) {
         Ok((heading, _)) => heading.delta != known.delta,
         Err(error) => error.is::<Locked>(),
     };
@@ -211,7 +211,7 @@ fn require_no_rival(any: &Path, known: &Heading, identities: &Identities) -> Res
         !is_other,
         "{} and {} are of two deltas with one name: remove the earlier one",
         any.display(),
-        rival.display()
+        namesake.display()
     );
     Ok(())
 }
@@ -257,7 +257,7 @@ impl<'a> Parts<'a> {
         let known = open_part(&any, identities)
             .with_context(|| format!("cannot use {}", any.display()))?
             .0;
-        require_no_rival(&any, &known, identities)?;
+        require_no_namesake(&any, &known, identities)?;
         let paths: Vec<PathBuf> = match known.count {
             1 => vec![any.clone()],
             count => (1..=count).map(|number| numbered(&stem, number)).collect(),

@@ -39,11 +39,11 @@ pub fn patch(old: &Path, delta: &Path, out: &Path, identities: &Identities) -> R
         drop(gitignore::ignore_files(disk::folder_of(delta), &paths));
     }
 
-    let had: BTreeMap<&str, &ResultFile> =
+    let old_files: BTreeMap<&str, &ResultFile> =
         old.files.iter().map(|file| (&*file.name, file)).collect();
-    let sound = |name: &String| {
+    let verified = |name: &String| {
         let shown = old.path.display();
-        let file = had.get(name.as_str()).with_context(|| {
+        let file = old_files.get(name.as_str()).with_context(|| {
             format!("{shown} is not the result that this delta was made from: it lacks {name:?}")
         })?;
         let path = old.path.join(name);
@@ -55,11 +55,11 @@ pub fn patch(old: &Path, delta: &Path, out: &Path, identities: &Identities) -> R
         Ok((path, file.is_secret))
     };
     for name in &contents.sources {
-        let added = store.add(recipe::unpacked(&sound(name)?.0)?);
+        let added = store.add(recipe::unpacked(&verified(name)?.0)?);
         added.with_context(|| format!("cannot unpack {name} beside {}", out.display()))?;
     }
     let keep = |name: &String| {
-        let (path, is_secret) = sound(name)?;
+        let (path, is_secret) = verified(name)?;
         let new = folder.path().join(name);
         // Public archives are linked if possible, so that a small disk need not hold an unchanged base twice.
         let is_shared = !is_secret
@@ -96,7 +96,7 @@ pub fn patch(old: &Path, delta: &Path, out: &Path, identities: &Identities) -> R
         written.with_context(|| format!("cannot make {name:?}"))?;
     }
     let new = ResultFolder::open(folder.path()).with_context(cannot_use)?;
-    require_whole(&new, &contents, &had).with_context(cannot_use)?;
+    require_whole(&new, &contents, &old_files).with_context(cannot_use)?;
     if new.files.iter().any(|file| file.is_secret) && gitignore::is_in_work_tree(folder.path()) {
         gitignore::ignore_within(folder.path())?;
     }
@@ -112,14 +112,14 @@ pub fn patch(old: &Path, delta: &Path, out: &Path, identities: &Identities) -> R
 fn require_whole(
     new: &ResultFolder,
     contents: &Contents,
-    had: &BTreeMap<&str, &ResultFile>,
+    old_files: &BTreeMap<&str, &ResultFile>,
 ) -> Result<()> {
     for file in &new.files {
         let made = contents
             .made
             .get(&file.name)
             .map(|made| &made.recipe.sha256);
-        let written = made.or_else(|| had.get(&*file.name).map(|kept| &kept.sha256));
+        let written = made.or_else(|| old_files.get(&*file.name).map(|kept| &kept.sha256));
         ensure!(
             written == Some(&file.sha256) && new.path.join(&file.name).exists(),
             "it does not give {}",

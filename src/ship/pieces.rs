@@ -13,7 +13,7 @@ pub const ARCHIVE: u8 = 2;
 /// This depth looks into one file, which may be an image archive.
 pub const FILE: u8 = 1;
 /// This limit on pieces bounds the memory for one stream. The rest of the stream becomes one piece.
-const MOST: usize = 100_000;
+const MOST_PIECES: usize = 100_000;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Piece {
@@ -33,7 +33,7 @@ fn cut(input: &mut dyn Read, depth: u8, pieces: &mut Vec<Piece>) -> io::Result<(
     loop {
         let mut block = Vec::new();
         (&mut *input).take(BLOCK).read_to_end(&mut block)?;
-        let size = entry_size(&block).filter(|_| depth > 0 && pieces.len() < MOST);
+        let size = entry_size(&block).filter(|_| depth > 0 && pieces.len() < MOST_PIECES);
         let Some(size) = size else {
             return add(&mut block.chain(input), pieces);
         };

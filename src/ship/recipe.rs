@@ -140,10 +140,10 @@ impl Planner {
     pub fn plan(&mut self, mut wanted: Wanted) -> Recipe {
         let mut stretches: Vec<Stretch> = Vec::new();
         let mut lacking = Vec::new();
-        let mut own_offset = 0;
+        let mut file_offset = 0;
         for piece in std::mem::take(&mut wanted.pieces) {
             let (source, offset) = *self.known.entry(piece).or_insert_with(|| {
-                lacking.push((own_offset, piece.size));
+                lacking.push((file_offset, piece.size));
                 self.carried_size += piece.size;
                 (CARRIED, self.carried_size - piece.size)
             });
@@ -155,7 +155,7 @@ impl Planner {
                 }
                 _ => stretches.push(Stretch(source, offset, piece.size)),
             }
-            own_offset += piece.size;
+            file_offset += piece.size;
         }
         let recipe = Recipe {
             sha256: wanted.sha256.clone(),

@@ -11,7 +11,7 @@ use serde::Serialize;
 use crate::bundle::Bundle;
 use crate::bundle::outline::{Outline, SEALED, SealedIndex, SealedOutput};
 use crate::bundle::result::ResultFolder;
-use crate::bundle::validity::{Term, Validity};
+use crate::bundle::validity::{Credential, Validity};
 use crate::change::Contract;
 use crate::model::{INDEX, Listing, Manifest};
 use crate::pki::seal::{self, Recipient};
@@ -98,13 +98,13 @@ fn recipients<'a>(
         .iter()
         .filter(|(_, listing)| listing.secret)
     {
-        let own = listing
+        let listed = listing
             .recipient
             .as_deref()
             .map(str::parse::<Recipient>)
             .transpose();
-        let own = own.with_context(|| format!("cannot use the recipient of {output}"))?;
-        let to: Vec<Recipient> = own.into_iter().chain(everyone.iter().cloned()).collect();
+        let listed = listed.with_context(|| format!("cannot use the recipient of {output}"))?;
+        let to: Vec<Recipient> = listed.into_iter().chain(everyone.iter().cloned()).collect();
         all.insert(output.as_str(), to);
     }
     let lacking: Vec<&str> = all
@@ -139,7 +139,7 @@ fn seal_archive(
         sealed.is_listed_by(listing) != Some(false),
         "its outline is not the one that {INDEX} lists: seal it with the kubebale that built it, or build it again"
     );
-    Ok((sealed, Validity::of(&Term::all_in(&bundle))))
+    Ok((sealed, Validity::of(&Credential::all_in(&bundle))))
 }
 
 fn copy_checked(path: &Path, sha256: &str, out: impl Write, to: &[Recipient]) -> Result<()> {

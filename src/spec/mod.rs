@@ -2,9 +2,14 @@
 
 mod load;
 mod recorded;
+pub mod reference;
 mod sections;
+mod sensitive;
 pub mod site;
+mod tree;
 
-pub use load::*;
+pub use load::{ASSIGNMENT, load};
 pub use recorded::recorded_assignments;
 pub use sections::*;
+pub use sensitive::Sensitivity;
+pub use tree::{Attachments, Audience, Data, Layers, Value, shape};

@@ -3,9 +3,8 @@
 use toml::{Table, Value};
 
 use super::keys::SPEC;
-use super::load::Sensitivity;
-use super::load::key::{Key, Reach};
-use super::shape::Shape;
+use super::sensitive::Sensitivity;
+use super::tree::shape::{Key, Reach, Shape};
 use crate::report::{HIDDEN, Redactor};
 
 /// Returns the assignments to record. A public index keeps only those that can change a base, the SBOM or the index

@@ -4,6 +4,7 @@
 use std::path::Path;
 
 use super::load::parse_layer;
+use super::sections::keys::SPEC;
 use super::sections::site_keys::{dotted, overlap, why_only_the_makers};
 use super::{Appliance, Data, Value};
 use crate::report::{Invalid, Report, Sources};
@@ -44,14 +45,14 @@ fn refuse_unlisted(table: &Value, above: &[&str], image: &Image<'_>, report: &Re
 fn objection(path: &[&str], is_table: bool, image: &Image<'_>) -> Option<Invalid> {
     let (key, appliance) = (dotted(path), image.appliance);
     let reason = match path {
-        ["files", file] if image.files.iter().any(|own| overlap(file, own)) => {
+        ["files", file] if image.files.iter().any(|taken| overlap(file, taken)) => {
             Some("it would replace a file of the image")
         }
         ["files", file] if overlap(file, &appliance.inbox) => Some("the inbox is there"),
         ["nodes", name] if **name != *appliance.node || !is_table => {
             Some("an appliance has only its own node")
         }
-        _ => why_only_the_makers(path),
+        _ => why_only_the_makers(path, SPEC),
     };
     let listed = Vec::from_iter(appliance.settings.iter().map(|it| format!("`{it}`")));
     let fix = match &listed[..] {

@@ -58,7 +58,7 @@ impl Lock {
 
     /// Whether a rotation waits for this CA's next key to be certified.
     pub fn awaits_next(&self, name: &str, signer: &Signer) -> bool {
-        self.step() == Some(1) && signer.own.is_certified() && self.other_id(name).is_none()
+        self.step() == Some(1) && signer.current.is_certified() && self.other_id(name).is_none()
     }
 
     /// Records the CAs and keys that the spec names. Returns whether the lock has changed.
@@ -71,7 +71,7 @@ impl Lock {
             let active = if stays || self.has_moved(name, signer) {
                 recorded.to_owned()
             } else {
-                signer.own.id(Some(recorded))
+                signer.current.id(Some(recorded))
             };
             let other = self.other_id(name);
             let other = match self.step() {

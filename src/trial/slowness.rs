@@ -1,7 +1,7 @@
 //! Tells a failure that a slow machine explains from a verdict on the spec.
 
 use super::job::Event;
-use crate::format::log::tells_of_time_out;
+use crate::format::log::mentions_timeout;
 use crate::sys::load::Load;
 
 /// What the API server says of an object whose namespace or account it has yet to see.
@@ -22,7 +22,7 @@ pub fn symptom(event: &Event, load: Option<Load>) -> Option<String> {
         }
         Event::Refused { words, .. } => {
             let may_be_early = is_busy && words.contains(NOT_YET);
-            (may_be_early || tells_of_time_out(words)).then(|| words.clone())
+            (may_be_early || mentions_timeout(words)).then(|| words.clone())
         }
         _ => None,
     }

@@ -289,7 +289,7 @@ fn notes_on_next(lock: &Lock, pki: &Pki) -> Vec<String> {
 fn imported_note(lock: &Lock, pki: &Pki) -> Option<String> {
     let stays = |name: &&str| {
         let signer = pki.signers.get(name);
-        signer.is_some_and(|signer| signer.next.is_none() && !signer.own.is_certified())
+        signer.is_some_and(|signer| signer.next.is_none() && !signer.current.is_certified())
             && !lock.is_moved_by_next(name)
     };
     let names = lock.imported.keys().map(String::as_str);

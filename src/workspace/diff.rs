@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 
 use crate::bundle::Bundle;
-use crate::change::{Comparison, Listed, Output, ResultFolder, Side, compare};
+use crate::change::{Comparison, Listed, Output, ResultSide, Side, compare};
 use crate::compile::payload::Demand;
 use crate::compile::{Built, Checked, Findings, Loaded, Locks, Observer, SpecOptions};
 use crate::model::{INDEX, PublicOutput};
@@ -57,7 +57,7 @@ pub fn diff(options: &DiffOptions, observer: &dyn Observer) -> Result<Comparison
 /// Opens the result at `path`, or returns `None` if a spec is there.
 fn result_at(path: &Path, identities: &Identities) -> Result<Option<ResultFolder>> {
     if path.join(INDEX).exists() {
-        return ResultFolder::open(path, identities).map(Some);
+        return ResultSide::open(path, identities).map(Some);
     }
     if !Project::at(path).spec.exists() {
         let or_sites = if path.is_dir() {
@@ -78,7 +78,7 @@ fn result_at(path: &Path, identities: &Identities) -> Result<Option<ResultFolder
 fn with_real_build(
     options: &DiffOptions,
     spec: &Path,
-    result: &ResultFolder,
+    result: &ResultSide,
     observer: &dyn Observer,
     compare: impl FnOnce(&dyn Side) -> Result<Comparison>,
 ) -> Result<Comparison> {
@@ -285,7 +285,7 @@ impl Side for BuiltSpec<'_> {
         if let Some((built, position)) = self.built.zip(self.positions.get(output)) {
             return Ok(Output {
                 bundle: Bundle::of(built.archive_at(*position)?),
-                open_files: built.open_files_at(*position),
+                non_secret_files: built.open_files_at(*position),
                 payload: BTreeMap::new(),
                 sealed: None,
             });
@@ -296,7 +296,7 @@ impl Side for BuiltSpec<'_> {
         let contents = contents.with_context(|| format!("{output} was not checked"))?;
         Ok(Output {
             bundle: Bundle::of(self.checked.public_archive(public)?),
-            open_files: self.checked.open_files(public),
+            non_secret_files: self.checked.non_secret_files(public),
             payload: contents.outline.clone(),
             sealed: None,
         })

@@ -7,7 +7,7 @@ use anyhow::{Error, Result};
 use rayon::prelude::*;
 
 use super::diff::{DiffOptions, compare_specs};
-use crate::change::{OutputClass, OwnWords, Review, SiteReport, Words};
+use crate::change::{OutputClass, Review, SiteReport, SiteWords, Words};
 use crate::compile::payload::Demand;
 use crate::compile::{Findings, Loaded, Observer, Refusal, Unit};
 use crate::model::{INDEX, Role};
@@ -165,7 +165,7 @@ impl Reviewer<'_> {
 
     fn failure(&self, site: &str, error: &Error) -> SiteReport {
         let words = folder_words(site);
-        let mut report = SiteReport::new(site, OwnWords::of(&words, &words), BTreeMap::new());
+        let mut report = SiteReport::new(site, SiteWords::of(&words, &words), BTreeMap::new());
         let messages = match error.downcast_ref::<Refusal>() {
             Some(refusal) => self.finding_lines(&refusal.findings, "error"),
             None => vec![redact(&format!("{error:#}"))],

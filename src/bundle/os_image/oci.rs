@@ -9,7 +9,7 @@ use flate2::Compression;
 use serde::Serialize;
 use serde_json::{Value as Json, json};
 
-use super::{Group, Unpacked, with_folders};
+use super::unpacked::{Group, Unpacked, with_folders};
 use crate::pack::{Gzip, tar};
 use crate::sys::{Hashing, sha256};
 

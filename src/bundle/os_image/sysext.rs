@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Unpacked, with_folders};
+use super::unpacked::{Unpacked, with_folders};
 use crate::model::{Arch, layout};
 use crate::pack::tar::MTIME;
 

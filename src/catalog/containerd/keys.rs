@@ -15,7 +15,7 @@ impl Table {
 
     pub fn inner(&self, name: &str) -> Option<&'static Self> {
         let mut tables = self.tables.iter();
-        tables.find_map(|(own, table)| (*own == name || *own == "*").then_some(*table))
+        tables.find_map(|(key, table)| (*key == name || *key == "*").then_some(*table))
     }
 }
 

@@ -29,10 +29,10 @@ pub fn extract(folder: &Path) -> Result<Catalog> {
     };
     let mut helps = BTreeMap::new();
     for program in PROGRAMS {
-        let (own, _) = version(&release, program)?;
+        let (program_minor, _) = version(&release, program)?;
         ensure!(
-            own == minor,
-            "{program} is of 1.{own} and {API_SERVER} of 1.{minor}: use the binaries of one release"
+            program_minor == minor,
+            "{program} is of 1.{program_minor} and {API_SERVER} of 1.{minor}: use the binaries of one release"
         );
         let help = release.run(program, &["--help"])?;
         catalog

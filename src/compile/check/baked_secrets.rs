@@ -9,6 +9,7 @@ use crate::api::flatten;
 use crate::compile::Loaded;
 use crate::model::layout;
 use crate::report::{Origin, redact};
+use crate::spec::keys::SPEC;
 use crate::spec::site_keys::{dotted, why_only_the_makers};
 use crate::spec::{Appliance, Body, Data, Machine, Sensitivity, UserFile, Value};
 use crate::sys::ignored::is_ignored;
@@ -120,7 +121,7 @@ impl Search<'_> {
         let key = dotted(path);
         let way_out = match path {
             ["charts" | "bootstrap", ..] => NAME_A_SECRET.to_owned(),
-            _ if why_only_the_makers(path).is_some() => {
+            _ if why_only_the_makers(path, SPEC).is_some() => {
                 "take it out, and let each clone's site.toml give what it needs in `files`"
                     .to_owned()
             }

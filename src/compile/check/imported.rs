@@ -66,7 +66,7 @@ pub fn changed(plan: &Plan<'_>, checker: &Checker<'_>) {
         } else {
             "CA"
         };
-        let origins = [signer.own.origin];
+        let origins = [signer.current.origin];
         let was = recorded.active_id(name);
         let is_same = was == lock.active_id(name);
         if !is_same && was == DERIVED && signer.own.is_certified() {

@@ -37,7 +37,7 @@ pub fn base_in_usr(plan: &Plan<'_>, checker: &Checker<'_>) {
     let files = roles.flat_map(|role| &cluster.settings_of(role).files);
     for file in files.filter(|file| file.base) {
         let path: &str = &file.path;
-        if below(path, layout::usr::OWN).is_some() && path != layout::usr::CONTAINERD_CONFIG {
+        if below(path, layout::usr::KUBEBALE).is_some() && path != layout::usr::CONTAINERD_CONFIG {
             let message = format!("{path} is where a base keeps its manifest and images");
             checker.report(&[file.path.origin], message, "put the file elsewhere");
         } else if !suits_an_os_image(path) {

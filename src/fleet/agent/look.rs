@@ -44,7 +44,7 @@ pub fn look(
             .filter(|id| !id.is_empty()),
         facts: Facts {
             now,
-            arch: Some(Arch::OWN),
+            arch: Some(Arch::NATIVE),
             capabilities: Some(Capabilities::read(&root, needs)),
             missing_address: address.filter(|address| UdpSocket::bind((*address, 0)).is_err()),
             foreign_node: is_foreign.then_some(ForeignNode { ca }),

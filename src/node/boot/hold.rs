@@ -95,7 +95,7 @@ fn refuse_hazards(
 ) -> Result<()> {
     let [old, new] = [current, next].map(|it| Vec::from_iter(it.parts().map(contract)));
     let facts = Facts {
-        arch: root.is_live().then_some(Arch::OWN),
+        arch: root.is_live().then_some(Arch::NATIVE),
         ..Facts::at(options.now)
     };
     let settings = NodeSettings::default();

@@ -1,7 +1,7 @@
 //! Tells a host that is slow from one that is broken.
 
 use super::Problem;
-use crate::format::log::tells_of_time_out;
+use crate::format::log::mentions_timeout;
 use crate::node::unit::Unit;
 use crate::sys::load::Load;
 
@@ -10,7 +10,7 @@ const HOST_HAS: &str = "This host has";
 /// Describes a daemon's failure to answer. If it is merely late, its log is not quoted, since it has not failed.
 pub fn of_daemon(name: &str, unit: &Unit, fault: &str, error: &anyhow::Error) -> String {
     let error = format!("{error:#}");
-    if unit.pid == 0 || !tells_of_time_out(&error) {
+    if unit.pid == 0 || !mentions_timeout(&error) {
         return unit.explain(&format!("{name} {fault} ({error})"));
     }
     let load = Load::read().map_or(String::new(), |load| format!(". {HOST_HAS} {load}"));
@@ -23,7 +23,7 @@ pub fn note(problems: &mut [Problem], load: Option<Load>) {
         return;
     };
     for Problem { words, .. } in problems {
-        if tells_of_time_out(words) && !words.contains(HOST_HAS) {
+        if mentions_timeout(words) && !words.contains(HOST_HAS) {
             *words += &format!(". {HOST_HAS} {load}, and is slow");
         }
     }

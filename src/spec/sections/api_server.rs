@@ -3,38 +3,43 @@
 use serde_json::Value as Json;
 
 use super::documents::encryption_config;
-use super::pki::leaf_pair;
+use super::key_pair::leaf_pair;
 use super::reader::At;
 use super::tweaks::{Gates, KUBERNETES, POD, PROCESS, switches};
 use crate::model::{Host, Name, Period, is_dns_name};
 use crate::pki::KeyPair;
 use crate::report::{Invalid, Sourced};
-use crate::spec::load::Value;
-use crate::spec::load::key::{Key, Scope, TEXTS, default, names, optional, required, section};
-use crate::spec::load::shape::Shape::{
+use crate::spec::tree::Value;
+use crate::spec::tree::shape::Shape::{
     Bool, Choice, File, Foreign, Integer, List, Named, Switches, Table, Text,
 };
+use crate::spec::tree::shape::{Key, Scope, TEXTS, default, names, optional, required, section};
 
 pub const SECTION: Key = section(
     "api-server",
     &[API_SERVER, PROCESS, KUBERNETES, POD],
-    "kube-apiserver.",
+    "Settings of kube-apiserver.",
 );
 
 const API_SERVER: &[Key] = &[
-    default("port", Integer, "6443", "The port that it serves on.")
-        .scope(Scope::Role)
-        .in_base(),
+    default(
+        "port",
+        Integer,
+        "6443",
+        "The port that the API server listens on.",
+    )
+    .scope(Scope::Role)
+    .in_base(),
     optional(
         "sans",
         TEXTS,
-        "More names and addresses for its certificate.",
+        "More DNS names and IP addresses for the API server's certificate.",
     ),
     default(
         "serving-certs",
         Choice(&names(&IS_SPLIT)),
         r#""single""#,
-        "`split` gives external, localhost and service-network certificates, chosen by SNI.",
+        "With `single`, one certificate has all the API server's names. With `split`, external clients, localhost and the service network each get their own, chosen by SNI.",
     ),
     optional(
         "cors-origins",
@@ -45,17 +50,17 @@ const API_SERVER: &[Key] = &[
         "shutdown-delay",
         Text,
         r#""5s""#,
-        "How long it goes on serving after `/readyz` starts to fail.",
+        "How long the API server keeps serving during a shutdown, after `/readyz` starts to fail.",
     ),
     optional(
         "anonymous",
         Choice(&names(&IS_HEALTH_ONLY)),
-        "The paths open to anonymous requests. The default is `health` from 1.32, and `all` before.",
+        "Which paths accept anonymous requests: only the health checks, or all. The default is `health` from Kubernetes 1.32 on, and `all` before that.",
     ),
     optional(
         "jwt",
         List(&Foreign),
-        "OIDC authenticators, in upstream's field names.",
+        "OIDC authenticators, written as the `jwt` items of Kubernetes' AuthenticationConfiguration.",
     ),
     default(
         "encrypt",
@@ -75,7 +80,7 @@ const API_SERVER: &[Key] = &[
     optional(
         "named-certs",
         Named(&Table(&[NAMED_CERT])),
-        "Other CAs' certificates, served by SNI name.",
+        "Certificates from other CAs. The API server presents one to a client that asks for its name by SNI.",
     ),
 ];
 
@@ -83,12 +88,12 @@ const ADMISSION: &[Key] = &[
     optional(
         "plugins",
         Switches(&Bool),
-        "Plugins to turn on or off, over the defaults.",
+        "Turns admission plugins on or off by name. The others keep their defaults.",
     ),
     optional(
         "config",
         Named(&Foreign),
-        "Each plugin's configuration, in upstream's field names.",
+        "Each plugin's configuration by the plugin's name, with the field names that Kubernetes uses.",
     ),
 ];
 
@@ -102,7 +107,7 @@ const NAMED_CERT: &[Key] = &[
     optional(
         "names",
         TEXTS,
-        "The names to serve it for. The default is the certificate's own.",
+        "The host names to present this certificate for. The default is the names in the certificate.",
     ),
 ];
 
@@ -168,14 +173,14 @@ pub struct NamedCert {
 impl NamedCert {
     /// Returns the names that the certificate is served for: those in the spec, or else those in the certificate.
     pub fn hosts(&self) -> Vec<Sourced<Host>> {
-        let own = self
+        let in_certificate = self
             .pair
             .certificate
             .names
             .iter()
             .filter_map(|name| Some(self.pair.origin.of(name.parse().ok()?)));
         if self.names.is_empty() {
-            own.collect()
+            in_certificate.collect()
         } else {
             self.names.clone()
         }

@@ -3,13 +3,13 @@
 use super::reader::At;
 use crate::model::{is_dns_label, is_dns_name};
 use crate::report::{Invalid, Sourced};
-use crate::spec::load::key::{Key, Scope, optional, required};
-use crate::spec::load::shape::Shape::{Named, Table, Text};
+use crate::spec::tree::shape::Shape::{Named, Table, Text};
+use crate::spec::tree::shape::{Key, Scope, optional, required};
 
 pub const SECTION: Key = optional(
     "api-services",
     Named(&Table(&[API_SERVICE])),
-    "Extension API servers, by `version.group`.",
+    "Extension API servers, each named by its API as `version.group`.",
 )
 .scope(Scope::Cluster);
 

@@ -7,8 +7,8 @@ use super::reader::At;
 use super::site_keys::{Setting, overlap};
 use crate::model::{Layout, NodePath, Period, is_dns_label, is_dns_name, layout};
 use crate::report::{Invalid, Origin, Sourced};
-use crate::spec::load::key::{Key, Scope, TEXTS, default, optional};
-use crate::spec::load::shape::Shape::{File, Named, Table, Text};
+use crate::spec::tree::shape::Shape::{self, File, Named, Table, Text};
+use crate::spec::tree::shape::{Key, Scope, TEXTS, default, optional};
 
 pub const SECTION: Key = optional(
     "appliance",
@@ -22,19 +22,19 @@ const APPLIANCE: &[Key] = &[
     optional(
         "signers",
         File,
-        "Whose releases `update` takes, in OpenSSH's allowed signers format. Without it, `update` needs `--unsigned`, and the inbox takes nothing.",
+        "A file in OpenSSH's allowed signers format, with the keys that may sign a release. Without it, `update` needs `--unsigned`, and nothing in the inbox is installed.",
     ),
     default(
         "inbox",
         Text,
         r#""/var/lib/kubebale/inbox""#,
-        "A signed release or delta that is put into this folder is installed.",
+        "The folder that a clone watches for updates. It installs a signed release or delta that is put there.",
     ),
     default(
         "timeout",
         Text,
         r#""5m""#,
-        "How long the node, and then the application, may take to be well after an update to this release.",
+        "How long the node, and then the application, may take to become healthy after an update to this release.",
     ),
     optional(
         "settings",
@@ -44,12 +44,12 @@ const APPLIANCE: &[Key] = &[
     optional(
         "secrets",
         Named(&TEXTS),
-        "Secrets whose values each clone makes up for itself: by `NAMESPACE/NAME`, the keys of each.",
+        "Secrets for which each clone generates its own values. Name each as `NAMESPACE/NAME`, and list its keys.",
     ),
     optional(
         "public",
         TEXTS,
-        "Keys, and objects as `Kind/name`, that may go into the image although they could hold a secret.",
+        "Keys of the spec, and objects as `Kind/name`, that you declare to be no secret. They may then go into the image although they could hold one.",
     ),
 ];
 
@@ -62,7 +62,7 @@ pub struct Appliance {
     pub inbox: NodePath,
     pub timeout: Period,
     pub settings: Vec<Setting>,
-    pub secrets: Vec<OwnSecret>,
+    pub secrets: Vec<GeneratedSecret>,
     pub public: DeclaredPublic,
     /// The name of the appliance's only node.
     pub node: String,
@@ -70,7 +70,7 @@ pub struct Appliance {
 
 /// A Secret for which each clone generates its own values.
 #[derive(Clone)]
-pub struct OwnSecret {
+pub struct GeneratedSecret {
     pub origin: Origin,
     pub namespace: String,
     pub name: String,
@@ -86,14 +86,14 @@ pub struct DeclaredPublic {
 }
 
 impl DeclaredPublic {
-    fn read(at: At<'_>, node: &str) -> Self {
+    fn read(at: At<'_>, node: &str, spec: Shape) -> Self {
         let mut public = Self::default();
         for text in at.texts() {
             let entry = text.trim();
             if entry.starts_with(|first: char| first.is_ascii_uppercase()) && entry.contains('/') {
                 public.objects.insert(entry.to_owned());
             } else {
-                let key = at.accept(text.origin, Setting::parse(entry, node));
+                let key = at.accept(text.origin, Setting::parse(entry, node, spec));
                 public.keys.extend(key.map(|key| key.value));
             }
         }
@@ -140,7 +140,8 @@ impl Appliance {
         let signers = signers.and_then(|value| at.files.public(value));
         let setting = |item: At<'_>| {
             let text = item.text()?;
-            let setting = Setting::parse(text.trim(), &node.name).and_then(Setting::for_a_site);
+            let setting = Setting::parse(text.trim(), &node.name, root.shape());
+            let setting = setting.and_then(|setting| setting.for_a_site(root.shape()));
             Some(item.accept(text.origin, setting)?.value)
         };
         refuse_shared_keys(root.get("pki"));
@@ -150,8 +151,12 @@ impl Appliance {
             inbox: inbox(at.get("inbox")),
             timeout: *at.get("timeout").need::<Period>(),
             settings: at.get("settings").items().filter_map(setting).collect(),
-            secrets: at.get("secrets").entries().filter_map(own_secret).collect(),
-            public: DeclaredPublic::read(at.get("public"), &node.name),
+            secrets: at
+                .get("secrets")
+                .entries()
+                .filter_map(generated_secret)
+                .collect(),
+            public: DeclaredPublic::read(at.get("public"), &node.name, root.shape()),
             node: node.name.to_string(),
         })
     }
@@ -176,14 +181,14 @@ fn refuse_shared_keys(pki: At<'_>) {
     }
 }
 
-fn own_secret((name, at): (Sourced<&str>, At<'_>)) -> Option<OwnSecret> {
+fn generated_secret((name, at): (Sourced<&str>, At<'_>)) -> Option<GeneratedSecret> {
     let parts = name.split_once('/');
     let parts = parts.filter(|(namespace, name)| is_dns_label(namespace) && is_dns_name(name));
     let parts = parts.ok_or_else(|| {
         let fix = "write its namespace and its name in lower case, as in \"shop/database\"";
         Invalid::new(format!("{:?} cannot name a Secret", *name), fix)
     });
-    let (namespace, own_name) = at.accept(name.origin, parts)?.value;
+    let (namespace, secret_name) = at.accept(name.origin, parts)?.value;
     let keys = BTreeSet::from_iter(at.texts().iter().map(|key| key.trim().to_owned()));
     let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "-_.".contains(letter);
     let is_key = |key: &String| {
@@ -199,10 +204,10 @@ fn own_secret((name, at): (Sourced<&str>, At<'_>)) -> Option<OwnSecret> {
         );
         return None;
     }
-    Some(OwnSecret {
+    Some(GeneratedSecret {
         origin: name.origin,
         namespace: namespace.to_owned(),
-        name: own_name.to_owned(),
+        name: secret_name.to_owned(),
         keys,
     })
 }

@@ -6,10 +6,9 @@ use super::documents::{kubeconfig, object};
 use super::reader::At;
 use crate::model::NodePath;
 use crate::report::Sourced;
-use crate::spec::load::Value;
-use crate::spec::load::key::{Key, default, names, optional, section};
-use crate::spec::load::shape::Shape;
-use crate::spec::load::shape::Shape::{Choice, File, Foreign, Integer, List, Named, Text};
+use crate::spec::tree::Value;
+use crate::spec::tree::shape::Shape::{Choice, File, Foreign, Integer, List, Named, Text};
+use crate::spec::tree::shape::{Key, Shape, default, names, optional, section};
 
 pub const SECTION: Key = section("audit", &[AUDIT], "The API server's audit log.");
 
@@ -18,17 +17,17 @@ const AUDIT: &[Key] = &[
     optional(
         "groups",
         Named(&PROFILE),
-        "A profile for each user group. For a user in several, the one that logs most holds.",
+        "A profile for each group of users, by the group's name. A user in several groups gets the profile that logs most.",
     ),
     optional(
         "rules",
         List(&Foreign),
-        "Upstream policy rules, placed before the profile's.",
+        "Rules of a Kubernetes audit policy, which go before those of the profile.",
     ),
     optional(
         "policy",
         File,
-        "A whole policy, instead of `profile`, `groups` and `rules`.",
+        "A file with a whole audit policy, used instead of `profile`, `groups` and `rules`.",
     ),
     default(
         "path",
@@ -40,19 +39,19 @@ const AUDIT: &[Key] = &[
         "max-age-days",
         Integer,
         "30",
-        "The age at which rotated logs are deleted; 0 for never.",
+        "The age in days at which rotated logs are deleted. With 0, age deletes none.",
     ),
     default(
         "max-files",
         Integer,
         "10",
-        "How many rotated logs are kept; 0 for all.",
+        "How many rotated logs are kept. With 0, all are kept.",
     ),
     default(
         "max-size-mb",
         Integer,
         "200",
-        "The size at which the log is rotated.",
+        "The size in megabytes at which the log is rotated.",
     ),
     optional(
         "webhook",

@@ -8,14 +8,14 @@ use serde_json::Value as Json;
 use super::reader::At;
 use crate::format::yaml;
 use crate::report::{Invalid, Sourced};
-use crate::spec::load::Data;
-use crate::spec::load::key::{Key, Scope, default, optional};
-use crate::spec::load::shape::Shape::{Bool, File, List, Named, Table};
+use crate::spec::tree::Data;
+use crate::spec::tree::shape::Shape::{Bool, File, List, Named, Table};
+use crate::spec::tree::shape::{Key, Scope, default, optional};
 
 pub const SECTION: Key = optional(
     "bootstrap",
     Table(&[BOOTSTRAP]),
-    "What the control plane applies once it is ready.",
+    "Kubernetes objects that are applied to the cluster once the control plane is ready.",
 )
 .scope(Scope::Cluster);
 
@@ -23,13 +23,13 @@ const BOOTSTRAP: &[Key] = &[
     optional(
         "manifests",
         Named(&List(&File)),
-        "Files or glob patterns, applied in name order after the built-in manifests.",
+        "Files of objects, or glob patterns, under names that you choose. They are applied in the order of those names, after the built-in manifests.",
     ),
     default(
         "prune",
         Bool,
         "false",
-        "Delete what an earlier set of manifests and charts applied, and this one lacks.",
+        "Deletes the objects that an earlier build's manifests and charts applied, and that this build no longer has.",
     ),
 ];
 

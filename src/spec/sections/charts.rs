@@ -11,9 +11,9 @@ use super::reader::At;
 use crate::format::yaml;
 use crate::model::is_dns_label;
 use crate::report::{Invalid, Origin, Sourced, gives_a_secret};
-use crate::spec::load::key::{Key, Scope, default, names, optional, required};
-use crate::spec::load::shape::Shape::{Choice, File, Foreign, List, Named, Table, Text};
-use crate::spec::load::{Data, Private};
+use crate::spec::tree::shape::Shape::{Choice, File, Foreign, List, Named, Table, Text};
+use crate::spec::tree::shape::{Key, Scope, default, names, optional, required};
+use crate::spec::tree::{Data, Private};
 
 pub const SECTION: Key = optional(
     "charts",
@@ -38,35 +38,35 @@ const CHART: &[Key] = &[
         "namespace",
         Text,
         r#""default""#,
-        "For the objects that name none. It is created.",
+        "The namespace for the chart's objects that name none. kubebale creates it.",
     ),
-    optional("values", Foreign, "Laid over `values-files`.").sensitive(),
+    optional("values", Foreign, "Values for the chart. They override those in `values-files`.").sensitive(),
     optional(
         "values-files",
         List(&File),
-        "YAML files of values. A later one wins.",
+        "YAML files of values for the chart. A later file overrides an earlier one.",
     ),
     optional(
         "api-versions",
         List(&Text),
-        "More APIs for `.Capabilities.APIVersions`, as `group/version` or `group/version/Kind`. Helm is always told the release's and those of the spec's own CRDs.",
+        "More APIs for `.Capabilities.APIVersions`, as `group/version` or `group/version/Kind`. Helm always gets the APIs of the Kubernetes version, and those of the CRDs in the spec.",
     ),
     optional(
         "image-set",
         Text,
-        "Its images go into this [image set](../guides/images.md#image-sets), and not into the bases. The set need not be declared.",
+        "The chart's images go into this [image set](../guides/images.md#image-sets), and not into the bases. The set need not be declared.",
     )
     .in_base(),
     default(
         "hooks",
         Choice(&names(&HOOKS)),
         r#""refuse""#,
-        "`apply` takes the install hooks as plain objects, and `skip` leaves all hooks out.",
+        "What to do with the chart's Helm hooks. `refuse` makes them an error, `apply` treats the install hooks as plain objects, and `skip` leaves all hooks out.",
     ),
     optional(
         "rendered",
         File,
-        "Its objects as a JSON list, in place of Helm, a pin and the cache. `build` writes this into an appliance's image.",
+        "A file with the chart's objects as a JSON list, so that neither Helm, a pin nor the cache is needed. `build` writes this key into an appliance's image.",
     ),
 ];
 

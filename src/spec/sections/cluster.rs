@@ -9,8 +9,8 @@ use super::vip::Vip;
 use crate::catalog::Catalog;
 use crate::model::{Endpoint, Version};
 use crate::report::{Origin, Sourced};
-use crate::spec::load::key::{Key, Scope, default, names, optional, required};
-use crate::spec::load::shape::Shape::{Choice, File, Scalar, Table, Text};
+use crate::spec::tree::shape::Shape::{Choice, File, Scalar, Table, Text};
+use crate::spec::tree::shape::{Key, Scope, default, names, optional, required};
 
 pub const SECTION: Key = required(
     "cluster",
@@ -39,7 +39,7 @@ const CLUSTER: &[Key] = &[
     optional(
         "endpoint",
         Text,
-        "`host[:port]` of the API. The default is `vip.address`, or the only control-plane node; the default port is `api-server.port`.",
+        "Where clients reach the API, as `host[:port]`. The default is `vip.address`, or the only control-plane node. The default port is `api-server.port`.",
     ).private(),
     default(
         "domain",
@@ -51,12 +51,12 @@ const CLUSTER: &[Key] = &[
         "api-access",
         Choice(&names(&ACCESS)),
         r#""direct""#,
-        "How nodes reach the API. `direct`: control-plane nodes use their own server, workers the endpoint. `prefer-local`: a loopback HAProxy on each node. `endpoint`: everything uses the endpoint.",
+        "How nodes reach the API. With `direct`, control-plane nodes use their own API server, and workers use the endpoint. With `prefer-local`, each node runs an HAProxy on its loopback address. With `endpoint`, every node uses the endpoint.",
     ),
     optional(
         "catalog",
         File,
-        "The output of `kubebale catalog`, used in place of the built-in one.",
+        "A file that `kubebale catalog` wrote, used instead of the built-in catalog of flags and feature gates.",
     ),
 ];
 
@@ -85,14 +85,17 @@ pub(super) fn api_access(root: At<'_>) -> Sourced<ApiAccess> {
 }
 
 pub(super) fn catalog(at: At<'_>, version: Version) -> Arc<Catalog> {
-    let own = at.value().and_then(|value| at.files.public(value));
-    let own = own.and_then(|file| {
+    let file = at.value().and_then(|value| at.files.public(value));
+    let given = file.and_then(|file| {
         at.accept(
             file.origin,
-            file.text().and_then(|text| Catalog::own(&text, version)),
+            file.text().and_then(|text| Catalog::parse(&text, version)),
         )
     });
-    own.map_or_else(|| Catalog::built_in(version.minor).clone(), |own| own.value)
+    given.map_or_else(
+        || Catalog::built_in(version.minor).clone(),
+        |given| given.value,
+    )
 }
 
 /// Reads the API's endpoint, or picks the default. Returns `None` if there is no control-plane node.

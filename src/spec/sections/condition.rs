@@ -1,11 +1,12 @@
 //! A `when` table, which chooses machines by their role, their names and the Kubernetes version.
 
-use super::machines::ROLE;
 use super::reader::At;
 use crate::model::{Role, Version};
 use crate::report::{Invalid, Sourced};
-use crate::spec::load::key::{Scope, TEXTS, optional};
-use crate::spec::load::shape::Shape::{self, Table, Text};
+use crate::spec::tree::shape::Shape::{self, Choice, Table, Text};
+use crate::spec::tree::shape::{Scope, TEXTS, names, optional};
+
+pub(super) const ROLE: Shape = Choice(&names(&Role::CHOICES));
 
 pub struct Condition {
     pub version_holds: bool,
@@ -51,7 +52,7 @@ impl Condition {
             name.is_some_and(|name| patterns.iter().any(|each| each.matches(name)))
         };
         self.version_holds
-            && self.role.is_none_or(|own| own == role)
+            && self.role.is_none_or(|wanted| wanted == role)
             && self.nodes.as_ref().is_none_or(named)
     }
 

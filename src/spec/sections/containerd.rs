@@ -1,11 +1,11 @@
 //! `[containerd]`.
 
 use super::reader::At;
-use crate::spec::load::Value;
-use crate::spec::load::key::{Key, Scope, default, optional, section};
-use crate::spec::load::shape::Shape::{Bool, Foreign};
+use crate::spec::tree::Value;
+use crate::spec::tree::shape::Shape::{Bool, Foreign};
+use crate::spec::tree::shape::{Key, Scope, default, optional, section};
 
-pub const SECTION: Key = section("containerd", &[CONTAINERD], "containerd.")
+pub const SECTION: Key = section("containerd", &[CONTAINERD], "Settings of containerd.")
     .scope(Scope::Role)
     .in_base();
 
@@ -14,12 +14,12 @@ const CONTAINERD: &[Key] = &[
         "manage",
         Bool,
         "true",
-        "`false` leaves the host's own `config.toml` alone.",
+        "Whether kubebale writes containerd's `config.toml`. With `false`, the host keeps its own.",
     ),
     optional(
         "config",
         Foreign,
-        "Merged over the generated `config.toml`, which has `version = 2`: containerd 1.7 and 2 both read that.",
+        "Settings that override those of the generated `config.toml`. That file has `version = 2`, which containerd 1.7 and 2 both read.",
     ),
 ];
 

@@ -4,13 +4,13 @@ use super::reader::At;
 use super::tweaks::{KUBERNETES, POD, PROCESS};
 use crate::model::NodePath;
 use crate::report::Sourced;
-use crate::spec::load::key::{Key, optional, section};
-use crate::spec::load::shape::Shape::Text;
+use crate::spec::tree::shape::Shape::Text;
+use crate::spec::tree::shape::{Key, optional, section};
 
 pub const SECTION: Key = section(
     "controller-manager",
     &[CONTROLLER_MANAGER, PROCESS, KUBERNETES, POD],
-    "kube-controller-manager.",
+    "Settings of kube-controller-manager.",
 );
 
 const CONTROLLER_MANAGER: &[Key] = &[optional(

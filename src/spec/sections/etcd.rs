@@ -2,25 +2,24 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 
-use super::machines::Machine;
-use super::pki::leaf_pair;
+use super::key_pair::leaf_pair;
 use super::reader::At;
 use super::tweaks::{POD, PROCESS};
 use crate::model::{Endpoint, NodePath, Period, below, layout};
 use crate::pki::{Certificate, KeyPair};
 use crate::report::{Invalid, Origin, Sourced};
-use crate::spec::load::key::{Key, Scope, TEXTS, default, optional, required, section};
-use crate::spec::load::shape::Shape::{File, Integer, Table, Text};
-use crate::spec::load::{Private, Value};
+use crate::spec::tree::shape::Shape::{File, Integer, Table, Text};
+use crate::spec::tree::shape::{Key, Scope, TEXTS, default, optional, required, section};
+use crate::spec::tree::{Private, Value};
 
-pub const SECTION: Key = section("etcd", &[ETCD, PROCESS, POD], "etcd.");
+pub const SECTION: Key = section("etcd", &[ETCD, PROCESS, POD], "Settings of etcd.");
 
 const ETCD: &[Key] = &[
     default(
         "data-dir",
         Text,
         r#""/var/lib/etcd""#,
-        "Where members keep their data.",
+        "The folder in which each member keeps its data.",
     ),
     optional(
         "founders",
@@ -41,12 +40,12 @@ const ETCD: &[Key] = &[
 
 const BACKUP: &[Key] = &[
     default("every", Text, r#""12h""#, "The time between two backups."),
-    default("keep", Integer, "5", "How many each node keeps."),
+    default("keep", Integer, "5", "How many backups each node keeps."),
     default(
         "dir",
         Text,
         r#""/var/lib/kubebale/backups""#,
-        "The folder for them, on the node.",
+        "The folder on each node that holds its backups.",
     ),
 ];
 
@@ -124,9 +123,9 @@ pub(super) fn data_dir(at: At<'_>) -> Sourced<NodePath> {
     at.get("data-dir").need()
 }
 
-pub(super) fn read(at: At<'_>, servers: &[&Machine]) -> Etcd {
+pub(super) fn read(at: At<'_>, control_plane: &[&str]) -> Etcd {
     let Some(external) = at.get("external").present() else {
-        return stacked(at.get("founders"), servers);
+        return stacked(at.get("founders"), control_plane);
     };
     for (name, unused) in at.entries() {
         let is_off = *name == "backup" && unused.value().is_some_and(Value::is_false);
@@ -143,14 +142,11 @@ pub(super) fn read(at: At<'_>, servers: &[&Machine]) -> Etcd {
     read_external(external)
 }
 
-fn stacked(founders: At<'_>, servers: &[&Machine]) -> Etcd {
+fn stacked(founders: At<'_>, control_plane: &[&str]) -> Etcd {
     let fix = "list control-plane nodes of this spec, at least one";
     let names = founders.present().map(At::texts);
     for name in names.iter().flatten() {
-        if !servers
-            .iter()
-            .any(|server| *server.name.value == name.value)
-        {
+        if !control_plane.contains(&name.as_str()) {
             let why = Invalid::new(format!("{name} is not a control-plane node"), fix);
             founders.report.invalid(name.origin, why);
         }

@@ -7,9 +7,9 @@ use super::reader::At;
 use crate::format::{UserTemplate, script};
 use crate::model::NodePath;
 use crate::report::{Invalid, Sourced, holds_private_key};
-use crate::spec::load::key::{Key, Scope, default, optional};
-use crate::spec::load::shape::Shape::{Bool, File, Named, Table, Text};
-use crate::spec::load::{Attachment, Audience, Data, Private, Value};
+use crate::spec::tree::shape::Shape::{Bool, File, Named, Table, Text};
+use crate::spec::tree::shape::{Key, Scope, default, optional};
+use crate::spec::tree::{Attachment, Audience, Data, Private, Value};
 use crate::sys::disk;
 
 pub const SECTION: Key = optional(
@@ -21,19 +21,19 @@ pub const SECTION: Key = optional(
 const FILE: &[Key] = &[
     optional("content", Text, "The file's text.").sensitive(),
     optional("source", File, "A file to copy, instead of `content`.").in_base(),
-    default("template", Bool, "false", "Whether it is a template.").in_base(),
+    default("template", Bool, "false", "Whether the file is rendered as a template.").in_base(),
     default(
         "mode",
         Text,
         r#""0644""#,
-        "Its permissions, in octal. A file that holds a private key gets `0600` by default, and so does an appliance's template that uses `vars`.",
+        "The file's permissions, in octal. A file that holds a private key gets `0600` by default, and so does an appliance's template that uses `vars`.",
     )
     .in_base(),
     default(
         "base",
         Bool,
         "false",
-        "Puts it into the public base output. Its template then sees no node.",
+        "Puts the file into the public base, and not into each node's archive. Its template then has no `node` variable.",
     )
     .scope(Scope::Role)
     .in_base(),

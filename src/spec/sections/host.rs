@@ -3,14 +3,14 @@
 use super::reader::At;
 use crate::model::{Layout, NodePath, is_in_usr, layout};
 use crate::report::{Invalid, Sourced};
-use crate::spec::load::key::{Key, Scope, TEXTS, default, names, optional, section};
-use crate::spec::load::shape::Shape::{Bool, Choice, Named, Text};
-use crate::spec::load::{Data, Value};
+use crate::spec::tree::shape::Shape::{Bool, Choice, Named, Text};
+use crate::spec::tree::shape::{Key, Scope, TEXTS, default, names, optional, section};
+use crate::spec::tree::{Data, Value};
 
 pub const SECTION: Key = section(
     "host",
     &[HOST],
-    "The layout of the nodes' operating system.",
+    "The nodes' operating system, and where kubebale's files go on it.",
 )
 .scope(Scope::Cluster)
 .in_base();
@@ -43,13 +43,13 @@ const HOST: &[Key] = &[
     optional(
         "units",
         Named(&Bool),
-        "Units of the host, or of `files`, that start with `kubebale.target`.",
+        "systemd units that `kubebale.target` also starts. They may come from the host, or from `files`.",
     ),
     default(
         "ca-dirs",
         TEXTS,
         r#"["/etc/ssl/certs", "/etc/ca-certificates", "/usr/share/ca-certificates", "/usr/local/share/ca-certificates", "/etc/pki/ca-trust", "/etc/pki/tls/certs"]"#,
-        "The node's CA folders, mounted into the API server and the controllers.",
+        "The node's folders of trusted CA certificates, which are mounted into the API server and the controllers.",
     ),
 ];
 
@@ -91,10 +91,10 @@ pub(super) fn follow_os(tree: &mut Value) {
         .get("layout")
         .filter(|it| it.text().is_some_and(|name| name == "usr"));
     let chosen = (in_usr.map(|layout| ("/usr/bin", layout))).or(chosen.map(|os| ("/opt/bin", os)));
-    let has_own_folder = host
+    let is_set_by_user = host
         .get("bin-dir")
         .is_some_and(|folder| folder.origin.span().is_some());
-    if let Some((folder, cause)) = chosen.filter(|_| !has_own_folder) {
+    if let Some((folder, cause)) = chosen.filter(|_| !is_set_by_user) {
         let folder = Value::new(Data::Text(folder.into()), cause.origin);
         host.set("bin-dir", folder);
         tree.set("host", host);

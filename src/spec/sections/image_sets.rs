@@ -8,13 +8,13 @@ use super::payload::ImageSources;
 use super::reader::At;
 use crate::model::{Arch, PublicOutput, Version, is_dns_label};
 use crate::report::{Invalid, Sourced};
-use crate::spec::load::key::{Key, Scope, optional};
-use crate::spec::load::shape::Shape::{File, List, Named, Table};
+use crate::spec::tree::shape::Shape::{File, List, Named, Table};
+use crate::spec::tree::shape::{Key, Scope, optional};
 
 pub const SECTION: Key = optional(
     "image-sets",
     Named(&Table(&[IMAGE_SET])),
-    "[Image sets](../guides/images.md#image-sets) by name. Each gives a public archive `images-<name>-<arch>`, for the chosen nodes alone.",
+    "[Image sets](../guides/images.md#image-sets) by name. Each becomes a public archive `images-<name>-<arch>`, which only the chosen nodes get.",
 )
 .scope(Scope::Cluster)
 .in_base();
@@ -28,7 +28,7 @@ const IMAGE_SET: &[Key] = &[
     optional(
         "when",
         Condition::SHAPE,
-        "The nodes and pools that get it. Without `role` and `nodes`: all that take workloads.",
+        "Chooses the nodes and pools that get the set. Without `role` and `nodes`, all that run workloads get it.",
     ),
 ];
 

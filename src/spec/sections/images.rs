@@ -6,8 +6,8 @@ use super::reader::At;
 use crate::catalog::DefaultImages;
 use crate::model::{ImageRef, Prefix, Version, below};
 use crate::report::{Invalid, Origin, Sourced};
-use crate::spec::load::key::{Key, Scope, TEXTS, default, optional, section};
-use crate::spec::load::shape::Shape::Text;
+use crate::spec::tree::shape::Shape::Text;
+use crate::spec::tree::shape::{Key, Scope, TEXTS, default, optional, section};
 
 pub const SECTION: Key = section("images", &[IMAGES], "Container images.")
     .scope(Scope::Cluster)
@@ -18,7 +18,7 @@ const IMAGES: &[Key] = &[
         "registry",
         Text,
         r#""registry.k8s.io""#,
-        "`host[/prefix]` that nodes pull kubebale's images from. Each image keeps its path.",
+        "The registry that nodes pull kubebale's images from, as `host[/prefix]`. Each image keeps its path.",
     ),
     optional(Image::ApiServer.key(), Text, "The image of kube-apiserver."),
     optional(
@@ -30,20 +30,24 @@ const IMAGES: &[Key] = &[
     optional(
         Image::Etcd.key(),
         Text,
-        "The image of etcd. Its flags follow the tag's version.",
+        "The image of etcd. kubebale picks etcd's flags for the version in the tag.",
     ),
     optional(Image::KubeProxy.key(), Text, "The image of kube-proxy."),
-    optional(Image::Pause.key(), Text, "The sandbox image."),
+    optional(
+        Image::Pause.key(),
+        Text,
+        "The pause image, which holds each pod's sandbox.",
+    ),
     optional(Image::Coredns.key(), Text, "The image of CoreDNS."),
     optional(
         Image::Haproxy.key(),
         Text,
-        "The image of `prefer-local`'s proxy.",
+        "The image of HAProxy, for `api-access = \"prefer-local\"`.",
     ),
     optional(
         Image::Keepalived.key(),
         Text,
-        "The image that holds `[vip]`. It needs only `keepalived`, 2.0.20 or later, on its PATH.",
+        "The image of keepalived, which holds the address in `[vip]`. It needs only `keepalived`, 2.0.20 or later, on its PATH.",
     ),
     optional(
         Image::CloudController.key(),
@@ -53,7 +57,7 @@ const IMAGES: &[Key] = &[
     optional(
         "allowed-registries",
         TEXTS,
-        "If not empty, pods may use only images under these `host[/prefix]`es, and kubebale's own.",
+        "Registries as `host[/prefix]`. If any are listed, pods may use only images from these, and kubebale's own images.",
     ),
 ];
 

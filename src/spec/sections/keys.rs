@@ -1,15 +1,15 @@
 //! The sections of a spec, in the order of docs/reference/keys.md. Validation, defaults and the JSON Schema start here.
 
 use super::{
-    api_server, api_services, appliance, audit, bootstrap, charts, cloud, cluster, containerd,
-    controller_manager, etcd, files, host, image_sets, images, kube_proxy, kubelet, local_proxy,
-    machines, network, overlays, payload, pki, proxy, registries, runtime, scheduler, static_pods,
-    tls, tweaks, users, vip,
+    api_services, appliance, bootstrap, charts, cloud, cluster, host, image_sets, images,
+    local_proxy, machines, network, overlays, payload, pki, proxy, registries, runtime, settings,
+    users, vip,
 };
-use crate::spec::load::key::{Key, Scope, TEXTS, default, optional};
-use crate::spec::load::shape::Shape::{self, File, Integer, List, Table};
+use crate::spec::tree::shape::Shape::{self, File, Integer, List, Table};
+use crate::spec::tree::shape::{Key, Scope, TEXTS, default, optional};
 
-const SECTIONS: &[Key] = &[
+/// No overlay can set these sections. Those that an overlay can set are in [`settings::SECTIONS`].
+const CLUSTER_SECTIONS: &[Key] = &[
     cluster::SECTION,
     local_proxy::SECTION,
     network::SECTION,
@@ -30,50 +30,42 @@ const SECTIONS: &[Key] = &[
     image_sets::SECTION,
     runtime::SECTION,
     appliance::SECTION,
-    tweaks::FEATURE_GATES,
-    api_server::SECTION,
-    audit::SECTION,
-    tls::SECTION,
-    controller_manager::SECTION,
-    scheduler::SECTION,
-    etcd::SECTION,
-    kubelet::SECTION,
-    kube_proxy::SECTION,
-    containerd::SECTION,
-    files::SECTION,
-    static_pods::SECTION,
+];
+
+const TOP_LEVEL: &[Key] = &[
     default("schema", Integer, "1", "The version of the spec's format.").scope(Scope::Cluster),
-    optional("imports", List(&File), "Specs that this one is laid over.").scope(Scope::Cluster),
-    optional("allow", TEXTS, "Names of rules to waive.")
+    optional(
+        "imports",
+        List(&File),
+        "Other spec files to import. This file's values override theirs.",
+    )
+    .scope(Scope::Cluster),
+    optional("allow", TEXTS, "The names of [rules](rules.md) to waive.")
         .scope(Scope::Cluster)
         .in_base(),
 ];
 
-pub const SPEC: Shape = Table(&[SECTIONS, &[overlays::SECTION]]);
-/// The part of a spec that an overlay can set.
-pub(super) const SETTINGS: Shape = Table(&[OVERLAID]);
-/// The rest.
-pub(super) const CLUSTER_WIDE: Shape = Table(&[NOT_OVERLAID, &[overlays::CONDITIONS]]);
+/// The shape of a whole spec.
+pub const SPEC: Shape = Table(&[
+    CLUSTER_SECTIONS,
+    settings::SECTIONS,
+    TOP_LEVEL,
+    &[overlays::SECTION],
+]);
 
-pub(super) const OVERLAID: &[Key] = PARTITION.0.split_at(PARTITION.1).0;
-const NOT_OVERLAID: &[Key] = PARTITION.0.split_at(PARTITION.1).1;
+/// The part of a spec that is the same for all nodes.
+pub(super) const CLUSTER_WIDE: Shape =
+    Table(&[CLUSTER_SECTIONS, TOP_LEVEL, &[overlays::CONDITIONS]]);
 
-/// The sections with those first that an overlay can set, in their order, and how many those are.
-const PARTITION: (&[Key], usize) = (&partition().0, partition().1);
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-const fn partition() -> ([Key; SECTIONS.len()], usize) {
-    let mut sorted = [SECTIONS[0]; SECTIONS.len()];
-    let mut front = 0;
-    let mut back = SECTIONS.len();
-    while front < back {
-        let key = SECTIONS[front + SECTIONS.len() - back];
-        if matches!(key.scope, Scope::Cluster) {
-            back -= 1;
-            sorted[back] = key;
-        } else {
-            sorted[front] = key;
-            front += 1;
+    #[test]
+    fn each_section_is_in_the_list_that_its_scope_calls_for() {
+        for key in SPEC.keys() {
+            let is_setting = settings::SHAPE.key(key.name).is_some();
+            assert_eq!(is_setting, key.scope != Scope::Cluster, "{}", key.name);
         }
     }
-    (sorted, front)
 }

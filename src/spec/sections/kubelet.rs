@@ -3,14 +3,22 @@
 use super::reader::At;
 use super::tweaks::{KUBERNETES, PROCESS};
 use crate::report::Invalid;
-use crate::spec::load::Value;
-use crate::spec::load::key::{Key, optional, section};
-use crate::spec::load::shape::Shape::{Foreign, List, Named, Scalar, Switches};
+use crate::spec::tree::Value;
+use crate::spec::tree::shape::Shape::{Foreign, List, Named, Scalar, Switches};
+use crate::spec::tree::shape::{Key, optional, section};
 
-pub const SECTION: Key = section("kubelet", &[KUBELET, PROCESS, KUBERNETES], "The kubelet.");
+pub const SECTION: Key = section(
+    "kubelet",
+    &[KUBELET, PROCESS, KUBERNETES],
+    "Settings of the kubelet.",
+);
 
 const KUBELET: &[Key] = &[
-    optional("config", Foreign, "KubeletConfiguration fields."),
+    optional(
+        "config",
+        Foreign,
+        "Fields to set in the kubelet's KubeletConfiguration.",
+    ),
     optional(
         "unit",
         Named(&Switches(&List(&Scalar))),

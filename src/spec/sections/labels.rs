@@ -40,7 +40,7 @@ pub fn check_value(value: &str) -> Result<(), Invalid> {
 
 /// Whether a kubelet may give its own Node this label.
 pub fn kubelet_may_set(key: &str) -> bool {
-    const OWN: [&str; 10] = [
+    const ALLOWED: [&str; 10] = [
         "kubernetes.io/hostname",
         "kubernetes.io/arch",
         "kubernetes.io/os",
@@ -59,7 +59,10 @@ pub fn kubelet_may_set(key: &str) -> bool {
             .is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
     };
     let reserved = under("kubernetes.io") || under("k8s.io");
-    !reserved || under("kubelet.kubernetes.io") || under("node.kubernetes.io") || OWN.contains(&key)
+    !reserved
+        || under("kubelet.kubernetes.io")
+        || under("node.kubernetes.io")
+        || ALLOWED.contains(&key)
 }
 
 type Check = fn(&str) -> Result<(), Invalid>;

@@ -3,13 +3,13 @@
 use super::reader::At;
 use crate::model::Period;
 use crate::report::{Invalid, Sourced};
-use crate::spec::load::key::{Key, Scope, default, section};
-use crate::spec::load::shape::Shape::{Integer, Text};
+use crate::spec::tree::shape::Shape::{Integer, Text};
+use crate::spec::tree::shape::{Key, Scope, default, section};
 
 pub const SECTION: Key = section(
     "local-proxy",
     &[LOCAL_PROXY],
-    "The proxy of `api-access = \"prefer-local\"`.",
+    "The proxy that each node runs with `api-access = \"prefer-local\"`.",
 )
 .scope(Scope::Cluster);
 
@@ -19,7 +19,7 @@ const LOCAL_PROXY: &[Key] = &[
         "interval",
         Text,
         r#""1s""#,
-        "The time between checks of `/readyz`.",
+        "The time between two checks of each API server's `/readyz`.",
     ),
     default(
         "timeout",
@@ -31,13 +31,13 @@ const LOCAL_PROXY: &[Key] = &[
         "healthy-after",
         Integer,
         "3",
-        "Passed checks in a row before a server gets traffic again.",
+        "How many checks in a row an API server must pass before it gets traffic again.",
     ),
     default(
         "unhealthy-after",
         Integer,
         "2",
-        "Failed checks in a row before a server loses its traffic.",
+        "How many checks in a row an API server must fail before it loses its traffic.",
     ),
 ];
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde_json::Value as Json;
 
+use super::condition::ROLE;
 use super::labels::{self, Pairs, Taint};
 use super::network::Families;
 use super::overlays::Overlays;
@@ -14,8 +15,8 @@ use super::settings::Settings;
 use crate::model::{Arch, Destination, Name, Period, Platform, Role, limits};
 use crate::pki::seal::Recipient;
 use crate::report::{Invalid, Origin, Sourced};
-use crate::spec::load::key::{Key, Scope, TEXTS, default, names, optional, required};
-use crate::spec::load::shape::Shape::{self, Bool, Choice, Foreign, Named, Scalar, Table, Text};
+use crate::spec::tree::shape::Shape::{Bool, Choice, Foreign, Named, Scalar, Table, Text};
+use crate::spec::tree::shape::{Key, Scope, TEXTS, default, names, optional, required};
 
 pub const NODES: Key = required(
     "nodes",
@@ -42,19 +43,24 @@ const MACHINE: &[Key] = &[
     optional(
         "labels",
         Named(&Scalar),
-        "Node labels. The control plane sets those that a kubelet may not.",
+        "Labels of the Node. The control plane sets those that a kubelet may not set for itself.",
     ),
     optional(
         "taints",
         TEXTS,
-        "Taints to register with, as `key[=value]:Effect`.",
+        "Taints that the Node registers with, as `key[=value]:Effect`.",
     ),
     optional(
         "recipient",
         Text,
-        "The public key that [`seal`](../guides/shipping.md#sealing) encrypts its archive to: its SSH host key, or an age recipient.",
+        "The public key that [`seal`](../guides/shipping.md#sealing) encrypts this machine's archive to. It is the machine's SSH host key, or an age recipient.",
     ),
-    optional("vars", Foreign, "Values for templates, as `node.vars`.").sensitive(),
+    optional(
+        "vars",
+        Foreign,
+        "Your own values, which templates read as `node.vars`.",
+    )
+    .sensitive(),
 ];
 
 const NODE: &[Key] = &[
@@ -74,7 +80,7 @@ const NODE: &[Key] = &[
     optional(
         "ssh",
         Text,
-        "How `deploy` reaches it, as in `core@cp-1.example.com`. The default is its first address.",
+        "The SSH destination at which `deploy` reaches the node, such as `core@cp-1.example.com`. The default is the node's first address.",
     ),
 ];
 
@@ -83,7 +89,7 @@ const POOL: &[Key] = &[
         "token-validity",
         Text,
         r#""7d""#,
-        "How long the pool's archive can join nodes. Its token can join under any node name.",
+        "How long the bootstrap token in the pool's archive is valid. Until then, whoever has it can join under any node name.",
     ),
     required(
         "serving-certs",
@@ -91,8 +97,6 @@ const POOL: &[Key] = &[
         "`approver`: the cluster runs an approver of kubelet serving certificates. `unverified`: the API server verifies no kubelet.",
     ),
 ];
-
-pub(super) const ROLE: Shape = Choice(&names(&Role::CHOICES));
 
 const ARCHES: [(&str, Arch); 2] = [("amd64", Arch::Amd64), ("arm64", Arch::Arm64)];
 

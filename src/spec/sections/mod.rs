@@ -17,6 +17,7 @@ mod files;
 mod host;
 mod image_sets;
 mod images;
+mod key_pair;
 pub mod keys;
 mod kube_proxy;
 mod kubelet;
@@ -76,7 +77,7 @@ pub use tweaks::Volume;
 pub use users::User;
 pub use vip::Vip;
 
-use super::load::{Attachments, Layers, Value, shape};
+use super::tree::{Attachments, Layers, Value, passes};
 use crate::catalog::Catalog;
 use crate::model::{DnsName, Endpoint, Name, Platform, PublicOutput, Role, Version};
 use crate::report::{Report, Sourced};
@@ -212,7 +213,7 @@ impl Cluster {
 pub fn resolve(layers: &Layers, files: &Attachments<'_>, report: &Report) -> Option<Cluster> {
     let mut tree = layers.files.clone();
     tree.cover(&layers.overrides);
-    shape::complete(&mut tree, keys::CLUSTER_WIDE, "", report);
+    passes::complete(&mut tree, keys::CLUSTER_WIDE, "", report);
     host::follow_os(&mut tree);
     let root = At::new(&tree, keys::SPEC, report, files);
     if root
@@ -238,7 +239,7 @@ pub fn resolve(layers: &Layers, files: &Attachments<'_>, report: &Report) -> Opt
     );
     let shared = At::new(
         &role_settings[&Role::ControlPlane].tree,
-        keys::SETTINGS,
+        settings::SHAPE,
         report,
         files,
     );
@@ -249,6 +250,7 @@ pub fn resolve(layers: &Layers, files: &Attachments<'_>, report: &Report) -> Opt
         .iter()
         .map(|index| &machines[*index])
         .collect();
+    let server_names = Vec::from_iter(servers.iter().map(|server| &*server.name.value));
     let name = root.get("cluster.name").need::<Name>();
     let vip = root.get("vip").present().map(|at| Vip::read(at, &name));
     let endpoint = cluster::endpoint(root, &servers, *api_port, *api_access, vip.as_ref());
@@ -265,7 +267,7 @@ pub fn resolve(layers: &Layers, files: &Attachments<'_>, report: &Report) -> Opt
         network: Network::read(root.get("network")),
         users: users::users(root.get("users"), &pki),
         encryption: Encryption::read(shared.get("api-server")),
-        etcd: etcd::read(shared.get("etcd"), &servers),
+        etcd: etcd::read(shared.get("etcd"), &server_names),
         images: Images::read(
             root.get("images"),
             *version,

@@ -7,8 +7,8 @@ use ipnet::IpNet;
 
 use super::reader::At;
 use crate::report::{Invalid, Origin, Sourced};
-use crate::spec::load::key::{Key, Scope, TEXTS, default, names, optional, section};
-use crate::spec::load::shape::Shape::{Choice, Integer, Text};
+use crate::spec::tree::shape::Shape::{Choice, Integer, Text};
+use crate::spec::tree::shape::{Key, Scope, TEXTS, default, names, optional, section};
 
 pub const SECTION: Key = section("network", &[NETWORK], "Address ranges and network add-ons.")
     .scope(Scope::Cluster)
@@ -19,13 +19,13 @@ const NETWORK: &[Key] = &[
         "pods",
         TEXTS,
         r#"["10.244.0.0/16"]"#,
-        "The pod range; one of each family for dual stack.",
+        "The address range of pods. For dual stack, give one of each IP family.",
     ),
     default(
         "services",
         TEXTS,
         r#"["10.96.0.0/12"]"#,
-        "The service range; one of each family for dual stack. The first is the primary family.",
+        "The address range of Services. For dual stack, give one of each IP family, with the primary family first.",
     ),
     default(
         "node-mask-ipv4",
@@ -36,7 +36,7 @@ const NETWORK: &[Key] = &[
     optional(
         "node-mask-ipv6",
         Integer,
-        "The same for IPv6. The default is 64 where the range allows it, and otherwise the whole byte that gives at most 65,536 nodes.",
+        "The prefix length of each node's IPv6 pod range. The default is 64 where the range allows it, and otherwise a multiple of 8 that gives at most 65,536 nodes.",
     ),
     default(
         "node-ports",
@@ -48,7 +48,7 @@ const NETWORK: &[Key] = &[
         "cni",
         Choice(&names(&CNIS)),
         r#""bridge""#,
-        "The [pod network](../guides/network.md). `bridge` serves one node, `routed` named nodes on one link, and `vxlan` named nodes on any network that passes UDP. With `none`, bring a network plugin in `charts` or `bootstrap.manifests`.",
+        "The [pod network](../guides/network.md). `bridge` is for a single node. `routed` connects named nodes on one link, and `vxlan` connects them on any network that passes UDP. With `none`, bring a network plugin in `charts` or `bootstrap.manifests`.",
     ),
     default(
         "kube-proxy",

@@ -4,16 +4,16 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::condition::Condition;
-use super::keys;
+
 use super::reader::At;
-use super::settings::Settings;
+use super::settings::{self, Settings};
 use crate::model::{Role, Version, limits};
 use crate::report::{Invalid, Origin, Sourced};
-use crate::spec::load::key::{Key, Scope, optional};
-use crate::spec::load::shape::Shape::{Named, Table};
-use crate::spec::load::{Data, Layers, Value, shape};
+use crate::spec::tree::shape::Shape::{Named, Table};
+use crate::spec::tree::shape::{Key, Scope, optional};
+use crate::spec::tree::{Data, Layers, Value, passes};
 
-pub const SECTION: Key = optional("overlays", Named(&Table(&[WHEN, keys::OVERLAID])), "Settings for some nodes or versions: any component table, `feature-gates`, `audit`, `tls`, `files` and `static-pods`.").scope(Scope::Cluster).private();
+pub const SECTION: Key = optional("overlays", Named(&Table(&[WHEN, settings::SECTIONS])), "Settings that apply only to some nodes or Kubernetes versions. An overlay can hold any component's table, `feature-gates`, `audit`, `tls`, `files` and `static-pods`.").scope(Scope::Cluster).private();
 
 /// This row completes only an overlay's `when`. Its settings are partial, and get their defaults after they are laid
 /// over the spec's.
@@ -25,7 +25,7 @@ pub const CONDITIONS: Key = Key {
 const WHEN: &[Key] = &[optional(
     "when",
     Condition::SHAPE,
-    "The overlay applies where all of these hold.",
+    "The overlay applies to a node that meets all of these conditions.",
 )];
 
 pub struct Overlay {
@@ -48,7 +48,7 @@ impl Overlay {
 
 /// Returns those tables of a layer that can differ between nodes.
 fn settings_of(layer: &Value) -> Value {
-    let tables = keys::SETTINGS
+    let tables = settings::SHAPE
         .keys()
         .filter_map(|key| Some((key.name.to_owned(), layer.get(key.name)?.clone())));
     Value::new(Data::Table(tables.collect()), Origin::Default)
@@ -94,7 +94,7 @@ impl<'a> Overlays<'a> {
         let mut tree = settings_of(&self.layers.files);
         tree.cover(&matching);
         tree.cover(&settings_of(&self.layers.overrides));
-        shape::complete(&mut tree, keys::SETTINGS, "", self.root.report);
+        passes::complete(&mut tree, settings::SHAPE, "", self.root.report);
         tree
     }
 

@@ -5,14 +5,14 @@ use std::path::PathBuf;
 use super::reader::At;
 use crate::model::{Arch, ImageRef, Version};
 use crate::report::{Invalid, Origin, Sourced};
-use crate::spec::load::Data;
-use crate::spec::load::key::{Key, Scope, TEXTS, default, optional, section};
-use crate::spec::load::shape::Shape::{Bool, File, List, Named};
+use crate::spec::tree::Data;
+use crate::spec::tree::shape::Shape::{Bool, File, List, Named};
+use crate::spec::tree::shape::{Key, Scope, TEXTS, default, optional, section};
 
 pub const SECTION: Key = section(
     "payload",
     &[PAYLOAD],
-    "Binaries and images for the base outputs.",
+    "Programs and container images that go into the bases.",
 )
 .scope(Scope::Cluster)
 .in_base();
@@ -22,12 +22,12 @@ const PAYLOAD: &[Key] = &[
         "airgap",
         Bool,
         "false",
-        "The build fails unless the result holds the kubelet, kubectl and every image in use. `fetch` gets those not given here.",
+        "Makes the build fail unless the result holds the kubelet, kubectl and every image in use. `fetch` gets those not given here.",
     ),
     optional(
         "binaries",
         Named(&File),
-        "Programs by name: a path or a URL. `{arch}` and `{version}` are replaced.",
+        "Programs by name, each a path or a URL. `{arch}` and `{version}` in it are replaced by the architecture and the Kubernetes version.",
     ),
     optional(
         "images",
@@ -37,7 +37,7 @@ const PAYLOAD: &[Key] = &[
     optional(
         "exclude-images",
         TEXTS,
-        "Images that objects name and no node runs, as `kubebale images` spells them. `*` matches any text.",
+        "Images to leave out, because objects name them but no node runs them. Spell them as `kubebale images` does. `*` matches any text.",
     ),
     optional(
         "pins",
@@ -179,11 +179,11 @@ impl Payload {
         }
         let is_named = payload.binaries.iter().any(|(name, _)| name == "kubebale");
         if let Some(appliance) = appliance.filter(|_| !is_named) {
-            let own = Pattern {
+            let running = Pattern {
                 text: THIS_PROGRAM.into(),
                 folder: PathBuf::new(),
             };
-            (payload.binaries).push(("kubebale".into(), appliance.key().of(own)));
+            (payload.binaries).push(("kubebale".into(), appliance.key().of(running)));
         }
         payload
     }

@@ -4,13 +4,12 @@ use std::collections::BTreeMap;
 
 use super::reader::At;
 use super::signers::{KeySource, SERVICE_ACCOUNT, Signer};
-use super::stand_in;
-use crate::model::{Host, Period};
-use crate::pki::{Ca, Certificate, KeyPair, PrivateKey};
+
+use crate::model::Period;
+use crate::pki::Ca;
 use crate::report::{Invalid, Origin, Sourced};
-use crate::spec::load::key::{Key, Scope, default, optional, section};
-use crate::spec::load::shape::Shape;
-use crate::spec::load::shape::Shape::{File, Table, Text};
+use crate::spec::tree::shape::Shape::{File, Table, Text};
+use crate::spec::tree::shape::{Key, Scope, Shape, default, optional, section};
 
 pub const SECTION: Key = section("pki", &[PKI], "Certificates and keys.").scope(Scope::Cluster);
 
@@ -19,18 +18,18 @@ const PKI: &[Key] = &[
         "ca-validity",
         Text,
         r#""10y""#,
-        "How long new CAs last. The lock fixes it at the first build and at `rotate`.",
+        "How long a new CA is valid. The lock records this at the first build and at `rotate`, so a change affects only later CAs.",
     ),
     default(
         "cert-validity",
         Text,
         r#""1y""#,
-        "How long people's certificates last, from their issue time in the lock.",
+        "How long the certificates of administrators and users are valid, from their issue time in the lock.",
     ),
     optional(
         "node-validity",
         Text,
-        "How long nodes' certificates last, though none outlives its CA. The default is `cert-validity`.",
+        "How long the certificates of nodes are valid. None outlives its CA. The default is `cert-validity`.",
     ),
     optional(
         "service-account-key",
@@ -43,15 +42,15 @@ const PKI: &[Key] = &[
         Table(&[&[optional(
             "key",
             File,
-            "Another existing key. Without it, a derived one.",
+            "An existing key to move to. Without it, the new key is derived from the secret.",
         )
         .sensitive()]]),
-        "What `rotate` moves the service-account key to: `{}` for a derived one.",
+        "The service-account key that `rotate` moves to. Write `{}` for one that is derived from the secret.",
     ),
     optional(
         "ca",
         Table(&[AUTHORITIES]),
-        "CAs that are imported, or that another authority certifies.",
+        "Existing CAs to import, or CAs that another authority certifies.",
     ),
 ];
 
@@ -59,17 +58,17 @@ const AUTHORITIES: &[Key] = &[
     optional(
         "kubernetes",
         IMPORTED_CA,
-        "Signs the certificates of the API server, kubelets and users.",
+        "The CA that signs the certificates of the API server, kubelets and users.",
     ),
     optional(
         "etcd",
         IMPORTED_CA,
-        "Signs the certificates of etcd and its clients.",
+        "The CA that signs the certificates of etcd and its clients.",
     ),
     optional(
         "front-proxy",
         IMPORTED_CA,
-        "Signs the aggregator's client certificate.",
+        "The CA that signs the client certificate of the API aggregation layer.",
     ),
 ];
 
@@ -78,7 +77,7 @@ const IMPORTED_CA: Shape = Table(&[
     &[optional(
         "next",
         Table(&[CERT_AND_KEY]),
-        "What `rotate` moves this CA to: `{}` for a derived one.",
+        "The CA that `rotate` replaces this one with. Write `{}` for one that is derived from the secret.",
     )],
 ]);
 
@@ -86,12 +85,12 @@ const CERT_AND_KEY: &[Key] = &[
     optional(
         "cert",
         File,
-        "The CA's certificate, optionally with its parents. Without `key`, the answer to `kubebale csr`.",
+        "The CA's certificate, optionally with its parents. Without `key`, this is the certificate that another authority issued for the request from `kubebale csr`.",
     ),
     optional(
         "key",
         File,
-        "Its RSA, P-256 or P-384 key in PEM, not encrypted.",
+        "The CA's private key in PEM, not encrypted. It may be RSA, P-256 or P-384.",
     )
     .sensitive(),
 ];
@@ -135,53 +134,8 @@ impl Pki {
     /// Whether the spec names an answer to `csr` that could not be read.
     pub fn awaits_certificate(&self) -> bool {
         let mut all = self.signers.values();
-        all.any(|signer| matches!(signer.own.value, KeySource::Awaited))
+        all.any(|signer| matches!(signer.current.value, KeySource::Awaited))
     }
-}
-
-/// Reads a key pair like [`key_pair`]. In a review, a pair for `names` stands in for one whose key is absent.
-pub(super) fn leaf_pair(at: At<'_>, names: &[Sourced<Host>]) -> Option<Sourced<KeyPair>> {
-    if at.get("key").is_passed_over() {
-        return stand_in::key_pair(at, names);
-    }
-    key_pair(at)
-}
-
-/// Reads the files that the keys `cert` and `key` name.
-pub(super) fn key_pair(at: At<'_>) -> Option<Sourced<KeyPair>> {
-    let certificates = at.get("cert").parse_file(Certificate::all_from_pem);
-    let key = at.get("key").parse_file(PrivateKey::from_pem)?;
-    let Sourced {
-        value: mut parents,
-        origin,
-    } = certificates?;
-    let Some(own) = parents
-        .iter()
-        .position(|certificate| certificate.belongs_to(&key))
-    else {
-        let message = format!(
-            "the key {} does not match the certificate {}",
-            at.get("key").text()?,
-            at.get("cert").text()?
-        );
-        at.report.error(
-            "key-mismatch",
-            &[key.origin, origin],
-            message,
-            "name the key that it was issued for",
-        );
-        return None;
-    };
-    let certificate = parents.remove(own);
-    let file = at.get("cert").text()?;
-    let named = |why: Invalid| Invalid::new(format!("{file} {}", why.problem), why.fix);
-    let verified = crate::pki::Chain::verify(&certificate, &parents);
-    at.accept(origin, verified.map_err(named))?;
-    Some(origin.of(KeyPair {
-        certificate,
-        key: key.value,
-        parents,
-    }))
 }
 
 pub(super) fn validity(at: At<'_>) -> Sourced<Period> {

@@ -2,8 +2,8 @@
 
 use super::reader::At;
 use crate::report::Sourced;
-use crate::spec::load::key::{Key, Scope, TEXTS, optional};
-use crate::spec::load::shape::Shape::{Table, Text};
+use crate::spec::tree::shape::Shape::{Table, Text};
+use crate::spec::tree::shape::{Key, Scope, TEXTS, optional};
 
 pub const SECTION: Key = optional(
     "proxy",
@@ -18,7 +18,7 @@ const PROXY: &[Key] = &[
     optional(
         "no-proxy",
         TEXTS,
-        "More for `NO_PROXY`, which always holds the cluster's ranges and names.",
+        "More entries for `NO_PROXY`, which always holds the cluster's ranges and names.",
     ),
 ];
 

@@ -4,9 +4,8 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use crate::report::{Invalid, Origin, Report, Sourced};
-use crate::spec::load::key::Key;
-use crate::spec::load::shape::Shape;
-use crate::spec::load::{Attachment, Attachments, Data, Value};
+use crate::spec::tree::shape::{Key, Shape};
+use crate::spec::tree::{Attachment, Attachments, Data, Value};
 
 /// What a place in the tree holds.
 #[derive(Clone, Copy)]

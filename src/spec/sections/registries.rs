@@ -8,13 +8,13 @@ use super::stand_in;
 use crate::model::{Mirrors, Prefix};
 use crate::pki::Certificate;
 use crate::report::{Invalid, Sourced};
-use crate::spec::load::key::{Key, Scope, optional};
-use crate::spec::load::shape::Shape::{File, Named, Table, Text};
+use crate::spec::tree::shape::Shape::{File, Named, Table, Text};
+use crate::spec::tree::shape::{Key, Scope, optional};
 
 pub const SECTION: Key = optional(
     "registries",
     Named(&Table(&[REGISTRY])),
-    "containerd's settings for each registry host. They go into secret outputs only, but the index lists the mirrors.",
+    "containerd's settings for each registry host. They go only into secret archives, but the index lists the mirrors.",
 )
 .scope(Scope::Cluster);
 
@@ -33,7 +33,7 @@ const REGISTRY: &[Key] = &[
     optional(
         "mirrors",
         Named(&Text),
-        "Upstream hosts that this registry mirrors, each with its path here, or `\"\"`.",
+        "The upstream registries that this one mirrors. For each upstream host, give the path of its images on this registry, or `\"\"` for none.",
     ),
 ];
 
@@ -71,14 +71,14 @@ pub(super) fn registries(at: At<'_>) -> Vec<Registry> {
         at.accept(name.origin, host)
     };
     let registry = |(name, at): (Sourced<&str>, At<'_>)| {
-        let own = host(name)?;
+        let registry_host = host(name)?;
         let mirror = |(upstream, path): (Sourced<&str>, At<'_>)| {
-            let prefix =
-                format!("{own}/{}", path.text()?.trim().trim_matches('/')).parse::<Prefix>();
+            let prefix = format!("{registry_host}/{}", path.text()?.trim().trim_matches('/'))
+                .parse::<Prefix>();
             let path = at
                 .accept(path.origin(), prefix)?
                 .0
-                .strip_prefix(own.as_str())?
+                .strip_prefix(registry_host.as_str())?
                 .to_owned();
             Some((host(upstream)?.value, path))
         };
@@ -87,10 +87,10 @@ pub(super) fn registries(at: At<'_>) -> Vec<Registry> {
             ca: ca.map(|all| all.iter().map(Certificate::to_pem).collect()),
             auth: at
                 .get("auth-file")
-                .parse_secret_file(|text| credentials(text, &own), stand_in::login)
+                .parse_secret_file(|text| credentials(text, &registry_host), stand_in::login)
                 .map(|auth| auth.value),
             mirrors: at.get("mirrors").entries().filter_map(mirror).collect(),
-            host: own,
+            host: registry_host,
         })
     };
     at.entries().filter_map(registry).collect()
@@ -102,7 +102,7 @@ pub fn credentials(text: &str, host: &str) -> Result<String, Invalid> {
         r#"write {{"auths": {{"{host}": {{"username": "…", "password": "…"}}}}}}, or use `docker login`'s file"#
     );
     let config: Json = serde_json::from_str(text).map_err(|_| Invalid::new("is not JSON", &fix))?;
-    let is_own = |key: &str| {
+    let is_for_host = |key: &str| {
         let address = key.split_once("://").map_or(key, |(_, rest)| rest);
         let name = address.split_once('/').map_or(address, |(name, _)| name);
         name.strip_prefix("index.")
@@ -112,7 +112,7 @@ pub fn credentials(text: &str, host: &str) -> Result<String, Invalid> {
     };
     let listed = config["auths"]
         .as_object()
-        .and_then(|all| all.iter().find(|(key, _)| is_own(key)));
+        .and_then(|all| all.iter().find(|(key, _)| is_for_host(key)));
     let entry = listed.map_or(&config, |(_, entry)| entry);
     let typed = entry["username"].as_str().zip(entry["password"].as_str());
     let typed = typed.map(|(user, password)| BASE64_STANDARD.encode(format!("{user}:{password}")));

@@ -5,13 +5,13 @@ use semver::Version;
 use super::payload::{self, Pattern};
 use super::reader::At;
 use crate::report::Sourced;
-use crate::spec::load::key::{Key, Scope, optional, section};
-use crate::spec::load::shape::Shape::File;
+use crate::spec::tree::shape::Shape::File;
+use crate::spec::tree::shape::{Key, Scope, optional, section};
 
 pub const SECTION: Key = section(
     "runtime",
     &[RUNTIME],
-    "The container runtime, for the base outputs. Each key takes a version to `fetch`, or a path or URL in which `{arch}` is replaced. Hosts bring what is left out.",
+    "The container runtime that goes into the bases. Each key takes a version to `fetch`, or a path or URL in which `{arch}` is replaced. The hosts must provide whatever is left out.",
 )
 .scope(Scope::Cluster)
 .in_base();
@@ -20,13 +20,17 @@ const RUNTIME: &[Key] = &[
     optional(
         Upstream::Containerd.key(),
         File,
-        "containerd, which also gets a unit. The file is a `.tar.gz` with `bin/…`.",
+        "The release of containerd, which also gets a systemd unit. A file must be a `.tar.gz` with the programs in `bin/`.",
     ),
-    optional(Upstream::Runc.key(), File, "runc. The file is the program."),
+    optional(
+        Upstream::Runc.key(),
+        File,
+        "The release of runc. A file must be the program itself.",
+    ),
     optional(
         Upstream::CniPlugins.key(),
         File,
-        "The reference CNI plugins. The file is a `.tgz` of programs.",
+        "The release of the reference CNI plugins. A file must be a `.tgz` of the programs.",
     ),
 ];
 

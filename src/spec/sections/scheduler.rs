@@ -1,6 +1,10 @@
 //! `[scheduler]`, which has only the keys that components share.
 
 use super::tweaks::{KUBERNETES, POD, PROCESS};
-use crate::spec::load::key::{Key, section};
+use crate::spec::tree::shape::{Key, section};
 
-pub const SECTION: Key = section("scheduler", &[PROCESS, KUBERNETES, POD], "kube-scheduler.");
+pub const SECTION: Key = section(
+    "scheduler",
+    &[PROCESS, KUBERNETES, POD],
+    "Settings of kube-scheduler.",
+);

@@ -10,10 +10,32 @@ use super::reader::At;
 use super::static_pods::StaticPod;
 use super::tls::Tls;
 use super::tweaks::{Gates, Tweaks, switches};
-use super::{containerd, controller_manager, etcd, files, keys, kube_proxy, kubelet, static_pods};
+use super::{
+    api_server, audit, containerd, controller_manager, etcd, files, kube_proxy, kubelet, scheduler,
+    static_pods, tls, tweaks,
+};
 use crate::model::{Component, NodePath};
 use crate::report::Sourced;
-use crate::spec::load::Value;
+use crate::spec::tree::Value;
+use crate::spec::tree::shape::{Key, Shape};
+
+/// The sections that an overlay can set, in the order of docs/reference/keys.md.
+pub(super) const SECTIONS: &[Key] = &[
+    tweaks::FEATURE_GATES,
+    api_server::SECTION,
+    audit::SECTION,
+    tls::SECTION,
+    controller_manager::SECTION,
+    scheduler::SECTION,
+    etcd::SECTION,
+    kubelet::SECTION,
+    kube_proxy::SECTION,
+    containerd::SECTION,
+    files::SECTION,
+    static_pods::SECTION,
+];
+
+pub(super) const SHAPE: Shape = Shape::Table(&[SECTIONS]);
 
 pub struct Settings {
     pub gates: Gates,
@@ -37,7 +59,7 @@ pub struct Settings {
 
 impl Settings {
     pub(super) fn read(tree: Value, root: At<'_>) -> Self {
-        let at = At::new(&tree, keys::SETTINGS, root.report, root.files);
+        let at = At::new(&tree, SHAPE, root.report, root.files);
         Self {
             gates: switches(at.get("feature-gates")),
             tweaks: Component::CONFIGURABLE

@@ -1,7 +1,8 @@
 //! Where each of the three CAs and the service-account key comes from, now and after a rotation.
 
+use super::key_pair::key_pair;
 use super::reader::At;
-use super::{pki, stand_in};
+use super::stand_in;
 use crate::pki::{Ca, Certificate, Chain, KeyPair, PrivateKey};
 use crate::report::{Invalid, Origin, Sourced};
 
@@ -30,7 +31,8 @@ pub enum KeySource {
 }
 
 pub struct Signer {
-    pub own: Sourced<KeySource>,
+    /// The source that the spec names outside `next`.
+    pub current: Sourced<KeySource>,
     /// The source that `rotate` moves the signer to.
     pub next: Option<Sourced<KeySource>>,
 }
@@ -71,7 +73,7 @@ impl KeySource {
     }
 
     fn is_surely(&self, id: &str) -> bool {
-        self.ids().iter().any(|own| own == id)
+        self.ids().iter().any(|known| known == id)
     }
 
     fn may_be(&self, id: &str) -> bool {
@@ -89,19 +91,19 @@ impl KeySource {
 
 impl Signer {
     fn sources(&self) -> impl Iterator<Item = &Sourced<KeySource>> {
-        std::iter::once(&self.own).chain(&self.next)
+        std::iter::once(&self.current).chain(&self.next)
     }
 
     pub fn is_unread(&self) -> bool {
         self.sources()
-            .any(|own| matches!(own.value, KeySource::Awaited | KeySource::Withheld))
+            .any(|source| matches!(source.value, KeySource::Awaited | KeySource::Withheld))
     }
 
     /// Finds the source that an id in the lock stands for. A derived source need not be in the spec.
     pub fn find(&self, id: &str) -> Option<&Sourced<KeySource>> {
         let mut all = self.sources().chain([&FROM_THE_ROOT]);
-        all.find(|own| own.is_surely(id))
-            .or_else(|| self.sources().find(|own| own.may_be(id)))
+        all.find(|source| source.is_surely(id))
+            .or_else(|| self.sources().find(|source| source.may_be(id)))
     }
 
     /// Whether the lock's `id` stands for `next`.
@@ -125,16 +127,17 @@ impl Signer {
         Self::new(service_account(key, key.origin()), after, next)
     }
 
-    fn new(own: Sourced<KeySource>, next: Option<Sourced<KeySource>>, at: At<'_>) -> Self {
-        let is_known = !matches!(own.value, KeySource::Derived | KeySource::Absent(_));
-        let is_same = |next: &Sourced<KeySource>| !own.ids().is_empty() && own.ids() == next.ids();
+    fn new(current: Sourced<KeySource>, next: Option<Sourced<KeySource>>, at: At<'_>) -> Self {
+        let is_known = !matches!(current.value, KeySource::Derived | KeySource::Absent(_));
+        let is_same =
+            |next: &Sourced<KeySource>| !current.ids().is_empty() && current.ids() == next.ids();
         if is_known && next.as_ref().is_some_and(is_same) {
             at.refuse(
                 "this is the very key that it would replace",
                 "take it out. A certificate that was renewed for the same key replaces the file of `cert`",
             );
         }
-        Self { own, next }
+        Self { current, next }
     }
 }
 
@@ -171,18 +174,18 @@ fn authority(ca: Ca, at: At<'_>) -> Sourced<KeySource> {
             let ids = certificates.iter().flatten().map(Certificate::authority_id);
             KeySource::Absent(ids.collect())
         }
-        (false, false) => match pki::key_pair(at) {
+        (false, false) => match key_pair(at) {
             Some(pair) => KeySource::Imported(pair.value.into()),
             None => KeySource::Withheld,
         },
     };
-    if let Some((own, _)) = source.certificates()
-        && !own.signs_certificates
+    if let Some((certificate, _)) = source.certificates()
+        && !certificate.signs_certificates
     {
         cert.refuse(
             format!(
                 "{} is not a CA certificate, so it may not sign",
-                own.subject
+                certificate.subject
             ),
             "use one with `CA:TRUE` and the key usage `keyCertSign`",
         );
@@ -203,7 +206,10 @@ fn certified(ca: Ca, cert: At<'_>) -> Option<KeySource> {
     // Only a build can compare the keys. But if the authority kept the requested name, a mix-up shows without the
     // secret.
     let name = chain.certificate.common_name.as_deref();
-    if let Some(other) = name.and_then(Ca::of_common_name).filter(|own| *own != ca) {
+    if let Some(other) = name
+        .and_then(Ca::of_common_name)
+        .filter(|other| *other != ca)
+    {
         let message = format!(
             "{} certifies the key of the {} CA, and not of the {} CA",
             file.name,

@@ -2,16 +2,15 @@
 
 use std::fmt;
 
-use super::keys::SPEC;
 use crate::model::{below, layout};
 use crate::report::{Invalid, suggestion};
-use crate::spec::load::shape::Shape;
+use crate::spec::tree::shape::Shape;
 
 const ANY_NAME: &str = "*";
 
 /// Only the maker can set these keys, and each group comes with the reason. The same holds for every key that names a
 /// file.
-const MAKERS: [(&str, &[&str]); 4] = [
+const MAKER_ONLY: [(&str, &[&str]); 4] = [
     (
         "it says what the product is",
         &[
@@ -86,7 +85,7 @@ fn is_kubebales(path: &str) -> bool {
 }
 
 /// Returns the reason why no site can set this key, whatever `settings` lists. `spec` is the shape of a whole spec.
-pub fn why_only_the_makers(path: &[impl AsRef<str>]) -> Option<&'static str> {
+pub fn why_only_the_makers(path: &[impl AsRef<str>], spec: Shape) -> Option<&'static str> {
     if let [section, file, ..] = path
         && section.as_ref() == "files"
         && is_kubebales(file.as_ref())
@@ -94,9 +93,11 @@ pub fn why_only_the_makers(path: &[impl AsRef<str>]) -> Option<&'static str> {
         return Some("kubebale keeps its own files there");
     }
     let is_below = |key: &&str| starts_with(path, &Vec::from_iter(key.split('.')));
-    let listed = MAKERS.iter().find(|(_, keys)| keys.iter().any(is_below));
+    let listed = MAKER_ONLY
+        .iter()
+        .find(|(_, keys)| keys.iter().any(is_below));
     let mut names = path.iter();
-    let shape = names.try_fold(SPEC, |shape, name| shape.entry(name.as_ref()));
+    let shape = names.try_fold(spec, |shape, name| shape.entry(name.as_ref()));
     let file = shape.filter(|shape| is_file(*shape));
     (listed.map(|(why, _)| *why)).or(file.map(|_| "it names a file, which the image would lack"))
 }
@@ -117,14 +118,14 @@ pub struct Setting(Vec<String>);
 
 impl Setting {
     /// `node` is the name of the appliance's node, and `spec` is the shape of a whole spec.
-    pub(super) fn parse(text: &str, node: &str) -> Result<Self, Invalid> {
+    pub(super) fn parse(text: &str, node: &str, spec: Shape) -> Result<Self, Invalid> {
         let path = names_in(text).ok_or_else(|| {
             Invalid::new(
                 format!("{text:?} is not a key"),
                 "write it as in a spec, such as `network.pods` or `files.\"/etc/motd\"`",
             )
         })?;
-        let mut shape = SPEC;
+        let mut shape = spec;
         for (depth, name) in path.iter().enumerate() {
             shape = shape.entry(name).ok_or_else(|| {
                 let known = shape.keys().map(|key| key.name);
@@ -153,8 +154,8 @@ impl Setting {
         Ok(Self(path))
     }
 
-    pub(super) fn for_a_site(self) -> Result<Self, Invalid> {
-        match why_only_the_makers(&self.0) {
+    pub(super) fn for_a_site(self, spec: Shape) -> Result<Self, Invalid> {
+        match why_only_the_makers(&self.0, spec) {
             Some(why) => Err(Invalid::new(
                 format!("`{self}` cannot be left to a site: {why}"),
                 "take it out of `settings`, and set it in the spec. A site can give a file's text in `files`",

@@ -50,9 +50,9 @@ pub(super) fn certificates_beside(at: At<'_>) -> Option<Vec<Certificate>> {
 /// Makes a stand-in for a table with `cert` and `key` whose key is absent.
 pub(super) fn key_pair(at: At<'_>, names: &[Sourced<Host>]) -> Option<Sourced<KeyPair>> {
     let certificates = certificates_beside(at.get("cert"));
-    let own = certificates.iter().flatten().next();
+    let model = certificates.iter().flatten().next();
     let names: Vec<Host> = names.iter().map(|name| name.value.clone()).collect();
-    let pair = pki::stand_in::pair(own, &names).map_err(|error| {
+    let pair = pki::stand_in::pair(model, &names).map_err(|error| {
         let problem = format!("nothing can stand in for this certificate's key: {error:#}");
         Invalid::new(problem, "restore the key")
     });

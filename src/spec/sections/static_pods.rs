@@ -5,8 +5,8 @@ use super::users;
 use crate::format::UserTemplate;
 use crate::model::Name;
 use crate::report::Sourced;
-use crate::spec::load::key::{Key, TEXTS, optional, required};
-use crate::spec::load::shape::Shape::{File, Named, Table};
+use crate::spec::tree::shape::Shape::{File, Named, Table};
+use crate::spec::tree::shape::{Key, TEXTS, optional, required};
 
 pub const SECTION: Key = optional(
     "static-pods",
@@ -19,7 +19,7 @@ const STATIC_POD: &[Key] = &[
     optional(
         "kubeconfig-groups",
         TEXTS,
-        "Issues `/etc/kubernetes/<name>.conf` for the user `<name>` in these groups.",
+        "Gives the pod a kubeconfig, `/etc/kubernetes/<name>.conf`, for the user `<name>` in these groups.",
     ),
 ];
 

@@ -2,8 +2,8 @@
 
 use super::reader::At;
 use crate::report::{Origin, Sourced, fold};
-use crate::spec::load::key::{Key, TEXTS, default, names, optional, section};
-use crate::spec::load::shape::Shape::{Choice, Text};
+use crate::spec::tree::shape::Shape::{Choice, Text};
+use crate::spec::tree::shape::{Key, TEXTS, default, names, optional, section};
 
 pub const SECTION: Key = section(
     "tls",
@@ -16,12 +16,12 @@ const TLS: &[Key] = &[
         "profile",
         Choice(&names(&PROFILES)),
         r#""intermediate""#,
-        "`old` allows TLS 1.0, `intermediate` 1.2 with AEAD ciphers, and `modern` 1.3 only.",
+        "`old` allows TLS 1.0 and later. `intermediate` allows TLS 1.2 with AEAD ciphers, and 1.3. `modern` allows only TLS 1.3.",
     ),
     optional(
         "min-version",
         Text,
-        "`1.0` to `1.3`, or `VersionTLS12` and the like, over the profile's.",
+        "The oldest TLS version to allow, in place of the profile's. Write `1.0` to `1.3`, or a name such as `VersionTLS12`.",
     ),
     optional(
         "ciphers",
@@ -84,12 +84,12 @@ impl Tls {
             .text()
             .and_then(version)
             .unwrap_or(profile);
-        let own = at
+        let given = at
             .get("ciphers")
             .texts()
             .into_iter()
             .map(|name| name.map(|name| name.trim().to_uppercase()));
-        let mut ciphers: Vec<Sourced<String>> = own.collect();
+        let mut ciphers: Vec<Sourced<String>> = given.collect();
         if *minimum == 3 && !ciphers.is_empty() {
             at.get("ciphers").refuse(
                 "TLS 1.3's ciphers cannot be chosen",

@@ -7,15 +7,15 @@ use super::labels::Pairs;
 use super::reader::At;
 use crate::model::{NodePath, is_dns_label};
 use crate::report::{Invalid, Origin, Sourced};
-use crate::spec::load::key::{Key, TEXTS, default, optional, required};
-use crate::spec::load::shape::Shape::{
+use crate::spec::tree::shape::Shape::{
     Bool, Choice, Integer, List, Named, Scalar, Switches, Table, Text,
 };
+use crate::spec::tree::shape::{Key, TEXTS, default, optional, required};
 
 pub const FEATURE_GATES: Key = optional(
     "feature-gates",
     Switches(&Bool),
-    "Gates for every component, the kubelet and kube-proxy included.",
+    "Feature gates for every component, including the kubelet and kube-proxy.",
 );
 
 pub(super) const PROCESS: &[Key] = &[
@@ -28,12 +28,12 @@ pub(super) const PROCESS: &[Key] = &[
     optional(
         "add-arg-items",
         Named(&List(&Scalar)),
-        "Items to add to a flag's comma list. `key=value` replaces the same key.",
+        "Items to add to a flag whose value is a comma-separated list. An item `key=value` replaces the one with the same key.",
     ),
     optional(
         "remove-arg-items",
         Named(&List(&Scalar)),
-        "Items to take from a flag's comma list.",
+        "Items to remove from a flag whose value is a comma-separated list.",
     ),
     optional("env", Named(&Scalar), "Environment variables.").sensitive(),
 ];
@@ -42,7 +42,7 @@ pub(super) const KUBERNETES: &[Key] = &[
     optional(
         "feature-gates",
         Switches(&Bool),
-        "Gates for this component, over the top-level ones.",
+        "Feature gates for this component. They override the top-level ones.",
     ),
     default("verbosity", Integer, "0", "The log level."),
 ];
@@ -53,7 +53,7 @@ pub(super) const POD: &[Key] = &[
     optional(
         "resources",
         Table(&[RESOURCES]),
-        "The container's resources, over the default requests.",
+        "The container's resource requests and limits. They override the default requests.",
     ),
     optional(
         "volumes",
@@ -66,9 +66,9 @@ const RESOURCES: &[Key] = &[
     optional(
         "requests",
         Named(&Scalar),
-        "Quantities by resource, such as `cpu = \"500m\"`.",
+        "The requests, by resource, such as `cpu = \"500m\"`.",
     ),
-    optional("limits", Named(&Scalar), "Quantities by resource."),
+    optional("limits", Named(&Scalar), "The limits, by resource."),
 ];
 
 const VOLUME: &[Key] = &[

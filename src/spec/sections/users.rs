@@ -5,8 +5,8 @@ use super::pki::Pki;
 use super::reader::At;
 use crate::model::Period;
 use crate::report::{Invalid, Sourced};
-use crate::spec::load::key::{Key, Scope, TEXTS, default, optional};
-use crate::spec::load::shape::Shape::{Bool, Named, Table, Text};
+use crate::spec::tree::shape::Shape::{Bool, Named, Table, Text};
+use crate::spec::tree::shape::{Key, Scope, TEXTS, default, optional};
 
 pub const SECTION: Key = optional(
     "users",
@@ -26,7 +26,7 @@ const USER: &[Key] = &[
         "revocable",
         Bool,
         "false",
-        "Sign the certificate with a CA of its own, so that removing or renewing the user ends its access.",
+        "Signs the user's certificate with a separate CA, so that removing or renewing the user revokes the old certificate.",
     ),
 ];
 

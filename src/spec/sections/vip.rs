@@ -7,8 +7,8 @@ use sha2::{Digest, Sha256};
 use super::machines::parse_address;
 use super::reader::At;
 use crate::report::{Invalid, Origin, Sourced};
-use crate::spec::load::key::{Key, Scope, optional, required};
-use crate::spec::load::shape::Shape::{Integer, Table, Text};
+use crate::spec::tree::shape::Shape::{Integer, Table, Text};
+use crate::spec::tree::shape::{Key, Scope, optional, required};
 
 pub const SECTION: Key = optional(
     "vip",
@@ -27,13 +27,13 @@ const VIP: &[Key] = &[
     optional(
         "interface",
         Text,
-        "The interface that gets it. The default is the one that has the node's address.",
+        "The network interface that gets the address. The default is the one that has the node's address.",
     )
     .private(),
     optional(
         "router-id",
         Integer,
-        "VRRP's id, from 1 to 255, which no other cluster on the link may use. The default derives from the cluster's name and the address.",
+        "The VRRP router id, from 1 to 255, which no other cluster on the link may use. The default derives from the cluster's name and the address.",
     )
     .private(),
 ];

@@ -1,13 +1,14 @@
 //! `[cloud]`. A provider with its own controller is one file here, and one row in `PROVIDERS`.
 
 pub mod openstack;
+mod provider;
 
-use serde_json::Value as Json;
+pub use provider::Provider;
 
 use super::reader::At;
-use crate::report::{Invalid, Origin, Sourced};
-use crate::spec::load::key::{Key, Scope, names, optional, required};
-use crate::spec::load::shape::Shape::{Choice, File, Table};
+use crate::report::{Origin, Sourced};
+use crate::spec::tree::shape::Shape::{Choice, File, Table};
+use crate::spec::tree::shape::{Key, Scope, names, optional, required};
 
 pub const SECTION: Key = optional("cloud", Table(&[CLOUD]), "An external cloud provider.")
     .scope(Scope::Cluster)
@@ -27,19 +28,6 @@ const CLOUD: &[Key] = &[
     .sensitive()
     .private(),
 ];
-
-/// What sets one provider's cloud controller apart.
-pub struct Provider {
-    pub name: &'static str,
-    pub program: &'static str,
-    pub check_config: fn(&str) -> Result<(), Invalid>,
-    /// Lists the files that the configuration makes the controller open, each with the key that names it.
-    pub named_files: fn(&str) -> Vec<(&'static str, String)>,
-    /// Returns the rules of the controller's ClusterRole.
-    pub permissions: fn() -> Json,
-    /// Whether the provider knows a machine by the first label of its host name.
-    pub short_hostname: bool,
-}
 
 const PROVIDERS: [(&str, Option<&Provider>); 2] = [
     (openstack::PROVIDER.name, Some(&openstack::PROVIDER)),

@@ -9,9 +9,9 @@ const LONGEST: usize = 253;
 pub type Words = BTreeMap<String, &'static str>;
 
 #[derive(Default)]
-pub struct OwnWords(BTreeMap<String, String>);
+pub struct SiteWords(BTreeMap<String, String>);
 
-impl OwnWords {
+impl SiteWords {
     /// A word that only one version has gets `old` or `new` in its placeholder, since it is a part of the change.
     pub fn of(old: &Words, new: &Words) -> Self {
         let placeholder = |(word, kind): (&String, &&str)| {

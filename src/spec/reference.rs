@@ -2,9 +2,8 @@
 
 use serde_json::{Map, Value as Json, json};
 
-use super::key::{Key, Presence, parse_default};
-use super::shape::Shape;
-use crate::spec::keys::SPEC;
+use super::keys::SPEC;
+use super::tree::shape::{Key, Presence, Shape, parse_default};
 
 /// The schema requires no key, because any file may leave a key to another layer.
 pub fn json_schema() -> Json {

@@ -7,11 +7,11 @@ use serde_json::Value as Json;
 use toml::Spanned;
 use toml::de::DeValue;
 
+use super::keys::SPEC;
 use super::shape::Shape;
 use super::{Data, Value};
 use crate::model::Destination;
 use crate::report::{HIDDEN, Redactor, closest, names_a_secret, password_of_url};
-use crate::spec::keys::SPEC;
 
 /// A place in the tree of keys, and whether what stands there may be a secret.
 #[derive(Clone, Copy)]

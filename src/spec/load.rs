@@ -1,12 +1,5 @@
 //! The first stage: reads a spec with its imports and `--set` values, remembering where each value came from.
 
-mod attachments;
-pub(super) mod key;
-pub mod reference;
-mod sensitive;
-pub mod shape;
-mod value;
-
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -14,30 +7,16 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use toml::de::{DeTable, DeValue};
 
-pub use attachments::{Attachment, Attachments, Audience, Private};
-pub use sensitive::Sensitivity;
-pub use value::{Data, Value};
-
+use super::sections::keys;
+use super::sensitive::Sensitivity;
+use super::tree::{Data, Layers, Value, passes};
 use crate::format::lookalike_fix;
 use crate::model::limits;
 use crate::report::{Origin, Report, Sources, closest, names_a_secret};
-use crate::spec::keys;
 use crate::sys::disk;
 
 /// Findings show this in place of a file's name for a value from the command line.
 pub const ASSIGNMENT: &str = "--set";
-
-/// A spec's layers, each checked against the table of keys.
-pub struct Layers {
-    /// The spec's files, merged so that each file overrides its imports.
-    pub files: Value,
-    /// The `--set` values, which override both the files and the overlays.
-    pub overrides: Value,
-    /// Each file and each `--set` as a layer by itself, from the lowest to the highest.
-    pub separate: Vec<Value>,
-    /// How many of the layers in `separate` are `--set` values.
-    pub assignments: usize,
-}
 
 /// Loads a spec. Returns `None` if a layer is unreadable, since any other finding could then be false.
 pub fn load(
@@ -51,7 +30,7 @@ pub fn load(
     Ok(load_text(spec, text, overrides, sources, report))
 }
 
-pub fn load_text(
+fn load_text(
     spec: &Path,
     text: String,
     overrides: &[String],
@@ -144,7 +123,7 @@ impl<'a> Loader<'a> {
         }
         self.sources.conceal(source, secrets);
         let mut value = Value::from_toml(&root, source, 0, self.report);
-        shape::conform(&mut value, keys::SPEC, "", folder, self.report);
+        passes::conform(&mut value, keys::SPEC, "", folder, self.report);
         Some(value)
     }
 
@@ -200,12 +179,12 @@ impl<'a> Loader<'a> {
     fn file(&mut self, path: &Path, text: String) -> Option<Value> {
         self.bytes += text.len() as u64;
         let name = path.strip_prefix(".").unwrap_or(path).display().to_string();
-        let own = self.parse(name.clone(), disk::folder_of(path), text)?;
+        let layer_of_file = self.parse(name.clone(), disk::folder_of(path), text)?;
         self.open.push((
             path.canonicalize().unwrap_or_else(|_| path.to_owned()),
             name,
         ));
-        let imports = own.get("imports").map_or(&[][..], Value::items);
+        let imports = layer_of_file.get("imports").map_or(&[][..], Value::items);
         let mut merged = Some(Value::empty());
         for import in imports {
             match (self.import(import), &mut merged) {
@@ -215,11 +194,11 @@ impl<'a> Loader<'a> {
         }
         self.open.pop();
         let mut merged = merged?;
-        merged.cover(&own);
+        merged.cover(&layer_of_file);
         if let Data::Table(table) = &mut merged.data {
             table.remove("imports");
         }
-        self.separate.push(own);
+        self.separate.push(layer_of_file);
         Some(merged)
     }
 

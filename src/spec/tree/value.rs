@@ -204,41 +204,41 @@ impl Value {
 
     /// Lays a higher layer over this one: tables merge by key, and anything else is replaced.
     pub fn cover(&mut self, higher: &Self) {
-        self.merge(higher, &|own, higher| {
-            let had_value = own.replaces || !own.is_false();
-            *own = higher.clone();
-            own.replaces |= had_value;
+        self.merge(higher, &|lower, higher| {
+            let had_value = lower.replaces || !lower.is_false();
+            *lower = higher.clone();
+            lower.replaces |= had_value;
         });
     }
 
     /// Adds a layer of the same rank. Where the two disagree, the value becomes a conflict.
     pub fn join(&mut self, sibling: &Self) {
-        self.merge(sibling, &|own, sibling| {
-            let sides = |value: &Self| match &value.data {
+        self.merge(sibling, &|value, sibling| {
+            let sides = |side: &Self| match &side.data {
                 Data::Conflict(sides) => sides.clone(),
-                _ => vec![value.clone()],
+                _ => vec![side.clone()],
             };
-            own.replaces |= sibling.replaces;
-            let mut all = sides(own);
+            value.replaces |= sibling.replaces;
+            let mut all = sides(value);
             for side in sides(sibling) {
                 if !all.iter().any(|known| known.agrees_with(&side)) {
                     all.push(side);
                 }
             }
             if all.len() > 1 {
-                own.data = Data::Conflict(all);
+                value.data = Data::Conflict(all);
             }
         });
     }
 
     fn merge(&mut self, other: &Self, settle: &dyn Fn(&mut Self, &Self)) {
-        let (Data::Table(own), Data::Table(others)) = (&mut self.data, &other.data) else {
+        let (Data::Table(entries), Data::Table(others)) = (&mut self.data, &other.data) else {
             return settle(self, other);
         };
         for (name, value) in others {
-            match own.get_mut(name) {
+            match entries.get_mut(name) {
                 Some(known) => known.merge(value, settle),
-                None => drop(own.insert(name.clone(), value.clone())),
+                None => drop(entries.insert(name.clone(), value.clone())),
             }
         }
         if self.key.span().is_none() {

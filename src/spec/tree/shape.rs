@@ -1,8 +1,69 @@
 //! The rows that declare the spec's keys, and the shapes that their values can take.
 
-use super::shape::Shape::{self, List, Table, Text};
+#[derive(Clone, Copy)]
+pub enum Shape {
+    Text,
+    /// The path of a file on the build machine, relative to the file that names it.
+    File,
+    Integer,
+    Bool,
+    Choice(&'static [&'static str]),
+    /// A string, number or boolean, which is used as text.
+    Scalar,
+    /// A list, for which a single value counts as a list of one.
+    List(&'static Shape),
+    /// Entries by name, where `false` removes an inherited entry. For a scalar entry that inherits nothing, `false` is
+    /// the value.
+    Named(&'static Shape),
+    /// Entries by name, where `false` is always a value.
+    Switches(&'static Shape),
+    /// A table of known keys. They come in groups, which several tables can share.
+    Table(&'static [&'static [Key]]),
+    /// A table in another program's own field names.
+    Foreign,
+}
 
-pub const TEXTS: Shape = List(&Text);
+impl Shape {
+    pub fn keys(self) -> impl Iterator<Item = &'static Key> + Clone {
+        let groups = if let Self::Table(groups) = self {
+            groups
+        } else {
+            &[]
+        };
+        groups.iter().copied().flatten()
+    }
+
+    pub fn key(self, name: &str) -> Option<&'static Key> {
+        self.keys().find(|key| key.name == name)
+    }
+
+    /// Returns the shape of the entry `name`, if a value of this shape can have one.
+    pub fn entry(self, name: &str) -> Option<Self> {
+        match self {
+            Self::Named(entry) | Self::Switches(entry) => Some(*entry),
+            Self::Foreign => Some(self),
+            _ => self.key(name).map(|key| key.shape),
+        }
+    }
+
+    pub fn describe(self) -> String {
+        match self {
+            Self::Text => "a text".into(),
+            Self::File => "a path".into(),
+            Self::Integer => "a whole number".into(),
+            Self::Bool => "true or false".into(),
+            Self::Choice(choices) => format!("one of `{}`", choices.join("`, `")),
+            Self::Scalar => "a text, number or truth value".into(),
+            Self::List(item) => format!("a list, each {}", item.describe()),
+            Self::Named(Self::Table(_)) | Self::Table(_) | Self::Foreign => "a table".into(),
+            Self::Named(entry) | Self::Switches(entry) => {
+                format!("a table, each {}", entry.describe())
+            }
+        }
+    }
+}
+
+pub const TEXTS: Shape = Shape::List(&Shape::Text);
 
 #[derive(Clone, Copy)]
 pub struct Key {
@@ -128,7 +189,7 @@ pub const fn section(
     keys: &'static [&'static [Key]],
     doc: &'static str,
 ) -> Key {
-    default(name, Table(keys), "{}", doc)
+    default(name, Shape::Table(keys), "{}", doc)
 }
 
 /// Returns the names of a choice's variants, so that its row and its reader share one list.
