@@ -11,6 +11,7 @@ pub fn program(arch: &str) -> Vec<u8> {
         &b"\x7fELF\x02\x01\x01"[..],
         &[0; 11],
         &[if arch == "amd64" { 62 } else { 183 }, 0],
+        &[0; 44],
         b"the rest",
     ]
     .concat()

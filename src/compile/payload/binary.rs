@@ -3,6 +3,10 @@
 use std::io::Read;
 use std::path::Path;
 
+use object::Endianness;
+use object::elf::{EM_AARCH64, EM_X86_64, FileHeader32, FileHeader64, Machine};
+use object::read::elf::FileHeader;
+
 use crate::format::script;
 use crate::model::{Arch, Entry, Part, limits};
 use crate::report::Invalid;
@@ -68,13 +72,16 @@ fn head_of(file: &std::fs::File) -> std::io::Result<Vec<u8>> {
 
 /// Reads the architecture from an ELF header.
 fn architecture(head: &[u8]) -> Option<String> {
-    let [0x7f, b'E', b'L', b'F', .., low, high] = *head.get(..HEAD_BYTES as usize)? else {
-        return None;
-    };
-    Some(match u16::from_le_bytes([low, high]) {
-        62 => "amd64".into(),
-        183 => "arm64".into(),
-        other => format!("ELF machine {other}"),
+    fn machine<Header: FileHeader>(head: &[u8]) -> Option<Machine> {
+        let header = Header::parse(head).ok()?;
+        Some(header.e_machine(header.endian().ok()?))
+    }
+    let machine = machine::<FileHeader64<Endianness>>(head)
+        .or_else(|| machine::<FileHeader32<Endianness>>(head))?;
+    Some(match machine {
+        EM_X86_64 => "amd64".into(),
+        EM_AARCH64 => "arm64".into(),
+        Machine(other) => format!("ELF machine {other}"),
     })
 }
 
@@ -124,4 +131,32 @@ pub fn open(path: &Path, shown: &str, arch: Arch) -> Result<Entry, Invalid> {
             size: size.len(),
         }],
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_header_is_read_in_its_own_class_and_byte_order() {
+        let header = |class: u8, order: u8, machine: [u8; 2]| {
+            [
+                &b"\x7fELF"[..],
+                &[class, order, 1],
+                &[0; 11],
+                &machine,
+                &[0; 44],
+            ]
+            .concat()
+        };
+        let (amd64, i386, s390x) = (
+            header(2, 1, [62, 0]),
+            header(1, 1, [3, 0]),
+            header(2, 2, [0, 22]),
+        );
+        assert_eq!(architecture(&amd64).unwrap(), "amd64");
+        assert_eq!(architecture(&i386).unwrap(), "ELF machine 3");
+        assert_eq!(architecture(&s390x).unwrap(), "ELF machine 22");
+        assert_eq!(architecture(&amd64[..40]), None);
+    }
 }
