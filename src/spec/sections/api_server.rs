@@ -39,7 +39,7 @@ const API_SERVER: &[Key] = &[
         "serving-certs",
         Choice(&names(&IS_SPLIT)),
         r#""single""#,
-        "With `single`, one certificate has all the API server's names. With `split`, external clients, localhost and the service network each get their own, chosen by SNI.",
+        "With `single`, one certificate has all the API server's names. With `split`, the external names, localhost and the service network each get their own, chosen by SNI.",
     ),
     optional(
         "cors-origins",

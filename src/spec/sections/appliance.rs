@@ -34,7 +34,7 @@ const APPLIANCE: &[Key] = &[
         "timeout",
         Text,
         r#""5m""#,
-        "How long the node, and then the application, may take to become healthy after an update to this release.",
+        "How long the node, and then the application, may take to become well after an update to this release.",
     ),
     optional(
         "settings",
