@@ -213,7 +213,7 @@ impl Built<'_> {
     }
 
     /// The files that a review may quote.
-    pub fn open_files_at(&self, position: usize) -> BTreeSet<String> {
+    pub fn non_secret_files_at(&self, position: usize) -> BTreeSet<String> {
         let plan = self.plan.machines.get(position);
         plan.into_iter().flat_map(quotable::of_machine).collect()
     }

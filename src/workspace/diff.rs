@@ -285,7 +285,7 @@ impl Side for BuiltSpec<'_> {
         if let Some((built, position)) = self.built.zip(self.positions.get(output)) {
             return Ok(Output {
                 bundle: Bundle::of(built.archive_at(*position)?),
-                non_secret_files: built.open_files_at(*position),
+                non_secret_files: built.non_secret_files_at(*position),
                 payload: BTreeMap::new(),
                 sealed: None,
             });

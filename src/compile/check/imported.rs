@@ -69,8 +69,8 @@ pub fn changed(plan: &Plan<'_>, checker: &Checker<'_>) {
         let origins = [signer.current.origin];
         let was = recorded.active_id(name);
         let is_same = was == lock.active_id(name);
-        if !is_same && was == DERIVED && signer.own.is_certified() {
-            certified_in_place(name, &signer.own, checker);
+        if !is_same && was == DERIVED && signer.current.is_certified() {
+            certified_in_place(name, &signer.current, checker);
         } else if !is_same {
             checker.report(
                 &origins,
@@ -114,7 +114,7 @@ pub fn next(plan: &Plan<'_>, checker: &Checker<'_>) {
     for (name, signer) in signers.filter(|(_, signer)| !signer.is_unread()) {
         if lock.awaits_next(name, signer) {
             let message = format!("the rotation cannot go on until the {name} CA has a `next`");
-            checker.report(&[signer.own.origin], message, certifying(name));
+            checker.report(&[signer.current.origin], message, certifying(name));
         } else if let Some(next) = signer.next.as_ref()
             && lock.has_moved(name, signer)
         {
