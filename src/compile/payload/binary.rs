@@ -47,9 +47,6 @@ pub fn destination(name: &str, host: &HostLayout) -> String {
     )
 }
 
-/// How much of a file [`architecture`] needs.
-const HEAD_BYTES: u64 = 20;
-
 /// Translates an architecture's name from that of `uname -m` and Rust to that of Go.
 pub fn architecture_named(machine: &str) -> &str {
     match machine {
