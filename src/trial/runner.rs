@@ -13,7 +13,7 @@ use super::prepare::Prepared;
 use super::verdicts::{Tried, Verdict, Verdicts};
 use super::{blame, sandbox, slowness};
 use crate::compile::{Fingerprints, Loaded, Observer, Subject};
-use crate::format::log::tells_of_time_out;
+use crate::format::log::mentions_timeout;
 use crate::objects::NO_KIND;
 use crate::store::gitignore;
 use crate::sys::disk;
@@ -111,7 +111,7 @@ impl TrialRunner<'_> {
             save(&folder.join(&*self.subject.machine().name.value), &logs)?;
         }
         let broken = ran.as_ref().err().map(|error| format!("{error:#}"));
-        let late = broken.filter(|words| tells_of_time_out(words));
+        let late = broken.filter(|words| mentions_timeout(words));
         if let Some(words) = slow.or(late.map(|words| slowness::verdict(&words, Load::read()))) {
             bail!(self.loaded.hide_secrets(&words));
         }

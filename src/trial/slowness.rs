@@ -15,9 +15,9 @@ pub fn symptom(event: &Event, load: Option<Load>) -> Option<String> {
             program,
             why,
             words,
-        } if is_busy || tells_of_time_out(why) => Some(format!("{program} {words}")),
+        } if is_busy || mentions_timeout(why) => Some(format!("{program} {words}")),
         // On an idle machine, a program that gives up waiting was configured to wait for the wrong thing.
-        Event::Failed(program, words) if is_busy && tells_of_time_out(words) => {
+        Event::Failed(program, words) if is_busy && mentions_timeout(words) => {
             Some(format!("{program} {words}"))
         }
         Event::Refused { words, .. } => {

@@ -55,7 +55,7 @@ pub fn diff(options: &DiffOptions, observer: &dyn Observer) -> Result<Comparison
 }
 
 /// Opens the result at `path`, or returns `None` if a spec is there.
-fn result_at(path: &Path, identities: &Identities) -> Result<Option<ResultFolder>> {
+fn result_at(path: &Path, identities: &Identities) -> Result<Option<ResultSide>> {
     if path.join(INDEX).exists() {
         return ResultSide::open(path, identities).map(Some);
     }

@@ -137,7 +137,7 @@ impl Reviewer<'_> {
     fn compare(&self, site: &str, old: &Project, new: &Project) -> Result<SiteReport> {
         let compared = compare_specs(self.options, &old.spec, &new.spec)?;
         let [(old, old_locks), (new, new_locks)] = &compared.specs;
-        let words = OwnWords::of(
+        let words = SiteWords::of(
             &site_words(site, old, &old_locks.current),
             &site_words(site, new, &new_locks.current),
         );
@@ -156,7 +156,7 @@ impl Reviewer<'_> {
         let locks = loaded.read_locks()?;
         let checked = loaded.check(&locks, Demand::Available(None), |_| true)?;
         let words = site_words(site, &loaded, &locks.current);
-        let mut report = SiteReport::new(site, OwnWords::of(&words, &words), BTreeMap::new());
+        let mut report = SiteReport::new(site, SiteWords::of(&words, &words), BTreeMap::new());
         for warning in self.finding_lines(checked.warnings(), "warning") {
             report.add_warning(warning);
         }
