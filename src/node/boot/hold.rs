@@ -7,9 +7,10 @@ use super::contract;
 use crate::change::{Hazard, Waiver, allow_flags};
 use crate::model::{Arch, Kind};
 use crate::node::admission::{Build, Facts, admit};
-use crate::node::apply::{self, ApplyOptions, NodeLock};
 use crate::node::fitness::NodeSettings;
 use crate::node::generation::{Generation, Shipped};
+use crate::node::incoming::{self, ApplyOptions};
+use crate::node::node_lock::NodeLock;
 use crate::node::objects::ObjectsBy;
 use crate::node::root::Root;
 use crate::node::state::{Ahead, Held, State};
@@ -39,7 +40,7 @@ pub fn hold(options: &ApplyOptions) -> Result<Holding> {
         NOT_A_NODE
     );
     let _lock = NodeLock::wait_for(&root)?;
-    let (bundles, staged) = apply::verified_bundles(&root, options)?;
+    let (bundles, staged) = incoming::verified_bundles(&root, options)?;
     let state = State::read(&root, &Waiver::default())?;
     let current = state.current();
 

@@ -12,9 +12,9 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 
 use super::admission::misfit;
-use super::apply::NodeLock;
 use super::etcd::{Section, bolt};
 use super::generation::{Generation, Shipped};
+use super::node_lock::NodeLock;
 use super::os_base;
 use super::root::Root;
 use super::seeding;

@@ -12,10 +12,10 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, anyhow, bail};
 use serde::{Deserialize, Serialize};
 
-use super::apply::NodeLock;
 use super::containers::Runtime;
 use super::generation::Generation;
 use super::kubelet::Settings;
+use super::node_lock::NodeLock;
 use super::root::Root;
 use super::state::State;
 use super::switch::Switch;

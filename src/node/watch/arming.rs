@@ -9,9 +9,9 @@ use super::options::WaitOptions;
 use super::record::{Duty, Phase, Record, Update};
 
 use super::way_back::WayBack;
-use crate::node::apply::NodeLock;
 use crate::node::excuses::Excuses;
 use crate::node::health::{Look, Observer, Part};
+use crate::node::node_lock::NodeLock;
 use crate::node::objects::set_change::{ApprovedSet, Stage};
 use crate::node::objects::{ObjectsChange, PlannedSet};
 use crate::node::root::Root;

@@ -15,9 +15,10 @@ mod way_back;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 
-use super::apply::{self, ApplyOptions, NodeLock};
+use super::incoming::{self, ApplyOptions};
+use super::node_lock::NodeLock;
 use super::objects::ObjectsChange;
 use super::objects::set_change::{ApprovedSet, Stage};
 use super::root::Root;
@@ -28,7 +29,7 @@ use crate::sys::process::{self, SLOW};
 use arming::Watch;
 pub use options::WaitOptions;
 use progress::await_verdict;
-pub use progress::{Progress, Watched, progress};
+pub use progress::{Progress, Watched, ensure_no_watch, progress};
 use record::{Duty, Phase, Record};
 pub use record::{Verdict, WATCH_COMMAND, disarm};
 pub use watcher::watch;
@@ -45,30 +46,23 @@ pub fn abandon(root: &Root) -> Result<()> {
     Ok(())
 }
 
-/// Refuses while a watch is at work, and clears one that was stopped. The caller must hold the node's lock.
-pub fn ensure_no_watch(root: &Root) -> Result<()> {
-    ensure!(
-        progress(root)?.is_none(),
-        "nothing was changed: an earlier `apply --wait` is still watching this node, or taking it back. \
-         Wait for that, or end it with `systemctl stop {}`",
-        record::UNIT
-    );
-    if services::has_systemd(root) && Record::read()?.is_some() {
-        disarm()?;
-    }
-    Ok(())
-}
-
 pub fn apply_and_wait(options: &ApplyOptions, wait: &WaitOptions) -> Result<Watched> {
     let watch = Watch::prepare(&options.root, wait)?;
-    let switched = apply::with_switch(&watch.root, options, |lock, switch, objects| {
-        if switch.target.base.is_none() || switch.target.node.is_none() {
-            lock.unmark()?;
-            bail!("nothing was changed: --wait needs a base archive and a node or pool archive");
-        }
-        let way_back = WayBack::of(&watch.root, &switch, wait.may_revert, false);
-        watch.carry_out(lock, switch, way_back, objects)
-    })?;
+    let switched = incoming::with_switch(
+        &watch.root,
+        options,
+        ensure_no_watch,
+        |lock, switch, objects| {
+            if switch.target.base.is_none() || switch.target.node.is_none() {
+                lock.unmark()?;
+                bail!(
+                    "nothing was changed: --wait needs a base archive and a node or pool archive"
+                );
+            }
+            let way_back = WayBack::of(&watch.root, &switch, wait.may_revert, false);
+            watch.carry_out(lock, switch, way_back, objects)
+        },
+    )?;
     Ok(Watched {
         switched,
         verdict: await_verdict(&watch.root, watch.id, true)?,

@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
-use super::record::{self, Phase, Record, Verdict};
+use super::record::{self, Phase, Record, Verdict, disarm};
 use crate::node::root::Root;
 use crate::node::services;
 use crate::node::switch::Switched;
@@ -63,4 +63,18 @@ pub fn await_verdict(root: &Root, id: u64, may_be_unconfirmed: bool) -> Result<V
         let unit = record::UNIT;
         format!("the watch has ended without a verdict: see `journalctl -u {unit}`")
     })
+}
+
+/// Refuses while a watch is at work, and clears one that was stopped. The caller must hold the node's lock.
+pub fn ensure_no_watch(root: &Root) -> Result<()> {
+    ensure!(
+        progress(root)?.is_none(),
+        "nothing was changed: an earlier `apply --wait` is still watching this node, or taking it back. \
+         Wait for that, or end it with `systemctl stop {}`",
+        record::UNIT
+    );
+    if services::has_systemd(root) && Record::read()?.is_some() {
+        disarm()?;
+    }
+    Ok(())
 }

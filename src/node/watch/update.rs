@@ -13,9 +13,9 @@ use super::progress::{POLL, Watched, await_verdict};
 use super::record::{self, Record, Update, Verdict};
 use super::way_back::WayBack;
 use crate::api::Client;
-use crate::node::apply::{self, ApplyOptions};
 use crate::node::etcd::restore;
 use crate::node::health::Observer;
+use crate::node::incoming::{self, ApplyOptions};
 use crate::node::root::Root;
 use crate::sys::poll;
 use crate::sys::process::{self, SLOW};
@@ -62,10 +62,15 @@ pub fn apply(options: &ApplyOptions, safeguards: Safeguards) -> Result<Watched> 
         is_seeded: false,
         keeps_new_objects: false,
     });
-    let switched = apply::with_switch(&watch.root, options, |lock, switch, objects| {
-        let way_back = WayBack::of(&watch.root, &switch, true, has_backup);
-        watch.carry_out(lock, switch, way_back, objects)
-    })?;
+    let switched = incoming::with_switch(
+        &watch.root,
+        options,
+        super::progress::ensure_no_watch,
+        |lock, switch, objects| {
+            let way_back = WayBack::of(&watch.root, &switch, true, has_backup);
+            watch.carry_out(lock, switch, way_back, objects)
+        },
+    )?;
     Ok(Watched {
         switched,
         verdict: await_verdict(&watch.root, watch.id, false)?,
