@@ -118,6 +118,7 @@ mod tests {
     ];
 
     #[test]
+    #[ignore = "it needs git, so `just e2e` runs it"]
     fn git_ignores_the_same_files() {
         let top = tempfile::tempdir().unwrap();
         let git = |arguments: &[&str]| {

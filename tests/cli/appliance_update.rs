@@ -115,8 +115,8 @@ fn what_is_not_a_later_signed_release_of_this_product_changes_nothing() {
         .release("3", "--set cluster.name=other")
         .release("4", "--set cluster.kubernetes=1.36.3");
     appliance
-        .sh("for copy in unsigned foreign swapped short indexed; do cp -r v2 $copy; done; mkdir empty; echo text > text
-             rm unsigned/*.sig; ssh-keygen -qt ed25519 -N '' -f other; kubebale sign foreign --key other
+        .ssh_key("other").sh("for copy in unsigned foreign swapped short indexed; do cp -r v2 $copy; done; mkdir empty; echo text > text
+             rm unsigned/*.sig; kubebale sign foreign --key other
              cp v0.9/*-base-* swapped/*-base-*; truncate -s 2000 short/*-base-*; echo >> indexed/index.json
              kubebale delta v1 foreign --out foreign.delta; kubebale delta v1 v2 --out cut.delta; truncate -s -9 cut.delta")
         .ok();

@@ -139,9 +139,9 @@ fn a_password_in_a_destination_is_refused_and_never_shown() {
 /// Signs `result` for `signers`, and seals it into `sealed`.
 fn signed_and_sealed() -> Project {
     let project = Project::with(WORKER);
-    let script = r#"ssh-keygen -qt ed25519 -N '' -f key; echo "a@example.com $(cat key.pub)" > signers
+    let script = r#"echo "a@example.com $(cat key.pub)" > signers
         kubebale sign result --key key; kubebale seal --out sealed --to "$(cat key.pub)""#;
-    project.build().sh(script).ok();
+    project.ssh_key("key").build().sh(script).ok();
     project
 }
 

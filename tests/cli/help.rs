@@ -93,8 +93,9 @@ fn the_examples_for_a_workstation_run() {
     project.write("cluster.toml", MINIMAL.replace("demo", "single-node"));
     project
         .append("[users.ci]\ngroups = [\"deployers\"]\nvalidity = \"90d\"")
-        .sh(r#"ssh-keygen -q -t ed25519 -N '' -f release-key; ssh-keygen -q -t ed25519 -N '' -f operator
-               echo "me $(cat release-key.pub)" > allowed_signers"#)
+        .ssh_key("release-key")
+        .ssh_key("operator")
+        .sh(r#"echo "me $(cat release-key.pub)" > allowed_signers"#)
         .ok();
     run_examples("check explain images fetch build diff inspect render sign verify seal export");
     project.sh("cp -r result old").ok();

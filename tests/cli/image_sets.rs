@@ -192,8 +192,8 @@ fn delta_seal_verify_render_and_the_sbom_know_a_set() {
     set_version(&project, 2);
     project
         .build()
-        .sh("kubebale delta old result --out delta; kubebale patch old delta --out new; diff -r result new
-             ssh-keygen -q -t ed25519 -N '' -f key; kubebale seal result --to \"$(cat key.pub)\" --out sealed
+        .ssh_key("key").sh("kubebale delta old result --out delta; kubebale patch old delta --out new; diff -r result new
+             kubebale seal result --to \"$(cat key.pub)\" --out sealed
              cmp result/*-images-* sealed/*-images-*; kubebale verify sealed --identity key
              kubebale render --node gpu-1 --out tree; test -f tree/var/lib/kubebale/images/sets/gpu.list")
         .ok();

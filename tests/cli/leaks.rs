@@ -112,8 +112,9 @@ fn a_file_of_values_is_ignored_only_if_it_gives_a_secret() {
 fn what_a_command_reads_or_writes_in_a_work_tree_is_ignored_there() {
     let project = Project::with("");
     project.build().with_mock_host("data");
+    project.ssh_key("far/key");
     let script = r#"kubebale renew; kubebale build --out later; kubebale delta result later --out d; kubebale backup --out b
-        mkdir -p far/.git far/root; cp -r result d b far; cd far; ssh-keygen -qt ed25519 -N '' -f key; cp key signer
+        mkdir -p far/.git far/root; cp -r result d b far; cd far; cp key signer
         kubebale patch result d --out new --identity key; kubebale sign new --key signer
         kubebale backup --out plain; kubebale backup --out sealed --to "$(cat key.pub)"
         kubebale apply --root root --unsigned new/*-node-*

@@ -177,8 +177,8 @@ fn patch_refuses_to_choose_between_two_deltas_of_one_name() {
 fn an_earlier_delta_does_not_lead_back_from_a_later_result() {
     let project = three_results();
     // A delta between sealed results draws on no secret archive.
-    let script = r#"ssh-keygen -qt ed25519 -N '' -f key
-        for n in 1 2 3; do kubebale seal g$n --out s$n --to "$(cat key.pub)"; done
+    project.ssh_key("key");
+    let script = r#"for n in 1 2 3; do kubebale seal g$n --out s$n --to "$(cat key.pub)"; done
         kubebale delta s1 s2 --out d; kubebale patch s1 d --out new"#;
     project.sh(script).ok();
     project

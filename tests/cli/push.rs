@@ -118,10 +118,10 @@ fn a_public_a_sealed_and_an_earlier_result_tell_the_names_too() {
     let project = project("", &["quay.io/a:1"]);
     let set = format!("registries.\"{}\".mirrors.\"quay.io\"=quay", registry.host);
     let script = format!(
-        "ssh-keygen -qt ed25519 -N '' -f key; kubebale build --set '{set}'; kubebale build --set '{set}' --public --out public
+        "kubebale build --set '{set}'; kubebale build --set '{set}' --public --out public
          kubebale seal --out sealed --to \"$(cat key.pub)\"; cp -r result earlier; cp -r sealed earlier-sealed"
     );
-    project.sh(&script).ok();
+    project.ssh_key("key").sh(&script).ok();
     let public: Json = serde_json::from_str(&project.read("public/index.json")).unwrap();
     assert_eq!(public["set"], json!([set]));
     for folder in ["earlier", "earlier-sealed"] {

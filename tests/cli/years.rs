@@ -165,7 +165,10 @@ fn an_exported_kubeconfig_is_private_and_replaces_only_its_own_kind() {
 fn a_sealed_result_gives_a_kubeconfig_only_to_its_recipient() {
     let project = Project::with(USERS);
     project.run(BUILD).ok();
-    project.sh("ssh-keygen -qt ed25519 -N '' -f key; kubebale seal --out sealed --to \"$(cat key.pub)\"").ok();
+    project
+        .ssh_key("key")
+        .sh("kubebale seal --out sealed --to \"$(cat key.pub)\"")
+        .ok();
     let words = "export sealed --user jane --at 2030-06-01";
     project.run(words).refused("--identity");
     let opened = project.run(&format!("{words} --identity key")).ok();

@@ -24,10 +24,9 @@ impl Appliance {
     pub fn baked_with(edit: impl FnOnce(&Project)) -> Self {
         let it = Self(Project::edge());
         edit(&it);
-        it.sh(
-            "ssh-keygen -qt ed25519 -N '' -f key; echo \"maker $(cat key.pub)\" > allowed_signers",
-        )
-        .ok();
+        it.ssh_key("key")
+            .sh("echo \"maker $(cat key.pub)\" > allowed_signers")
+            .ok();
         it
             .write("app.tar", image_of("example.com/app:1", &[noise("app", 300_000)]))
             .write("tool", noise("tool", 300_000))

@@ -79,7 +79,7 @@ values.word = "{MARK}"
             .write("values.yaml", format!("db:\n  adminPassword: {MARK}\n"))
             .write("identity", identity.to_string().expose_secret())
             .write("appliance/cluster.toml", format!("{MINIMAL}[kubelet.env]\nWORD = \"{MARK}\"\n"))
-            .sh("ssh-keygen -qt ed25519 -N '' -f signer; rm old/apiserver.key; mkdir root box
+            .ssh_key("signer").sh("rm old/apiserver.key; mkdir root box
                  chmod 600 cluster.toml */cluster.toml login.json values.yaml identity my*/* $(find old -name '*.key')")
             .ok();
         Self {

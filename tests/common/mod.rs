@@ -182,6 +182,19 @@ impl Project {
     }
 
     #[track_caller]
+    /// Makes the private key `name` and `name.pub`. The fast tests need nothing but Rust, so this is not `ssh-keygen`.
+    pub fn ssh_key(&self, name: &str) -> &Self {
+        let mut seed = [0; 32];
+        getrandom::fill(&mut seed).unwrap();
+        let key = ssh_key::PrivateKey::from(ssh_key::private::Ed25519Keypair::from_seed(&seed));
+        let public = key.public_key().to_openssh().unwrap();
+        self.write(name, key.to_openssh(ssh_key::LineEnding::LF).unwrap())
+            .write(&format!("{name}.pub"), public + "\n")
+            .sh(&format!("chmod 600 {name}"))
+            .ok();
+        self
+    }
+
     pub fn read(&self, name: &str) -> String {
         fs::read_to_string(self.path(name)).unwrap()
     }

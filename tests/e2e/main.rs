@@ -23,6 +23,7 @@ mod differential;
 mod features;
 mod fetch;
 mod git;
+mod guides;
 mod health;
 mod imported;
 mod interruptions;

@@ -83,7 +83,7 @@ fn an_installed_binary_takes_a_host_along_the_whole_path() {
     reader
         .machines
         .write("workstation/plant/cluster.toml", lab_spec);
-    // The last step only looks at the result, and tests/cli/manual.rs runs it.
+    // The last step only looks at the result, and guides.rs runs it.
     for step in &steps[1..steps.len() - 1] {
         let run = || reader.run(&step.machine, &step.commands).ok();
         if step.commands.contains("deploy v2") {

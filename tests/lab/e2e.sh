@@ -28,5 +28,10 @@ if [ "${1:-}" = --long ]; then
 else
   options=(--skip long::)
   on_hosts=(appliances:: baking:: deploy:: lab:: nodes:: refusals:: tutorial:: unkind::)
-  if [ $# -gt 0 ]; then e2e --test-threads 2 "${options[@]}" "$@"; else two_lanes :: "${on_hosts[@]}"; fi
+  if [ $# -gt 0 ]; then
+    e2e --test-threads 2 "${options[@]}" "$@"
+  else
+    cargo test --locked --lib -- --ignored git_
+    two_lanes :: "${on_hosts[@]}"
+  fi
 fi
