@@ -7,9 +7,10 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::apply;
-use super::console::{Console, Outcome, harmless, printable};
+use super::console::{Console, Outcome};
 use super::flags::IdentityArgs;
 use super::flags::{NodeArgs, WaiverArgs};
+use super::printable::{harmless, printable};
 use crate::bundle::signature::Signers;
 use crate::model::Period;
 use crate::workspace::appliance::{

@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::console::{Console, Outcome, harmless};
+use super::console::{Console, Outcome};
 use super::flags::{IdentityArgs, NodeArgs, WaiverArgs};
+use super::printable::harmless;
 use crate::bundle::signature::Signers;
 use crate::model::Period;
 use crate::node::objects::ObjectsBy;

@@ -4,8 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::console::{Console, Outcome, printable};
+use super::console::{Console, Outcome};
 use super::deploy::{AccessArgs, RunArgs, lines_for_terminal};
+use super::printable::printable;
 use crate::fleet::{self, BackedUp, Origin, Restored, Source};
 
 #[derive(clap::Args)]

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::console::{Console, Outcome, printable};
+use super::console::{Console, Outcome};
+use super::printable::printable;
 use crate::node::{self, Booted, Holding};
 
 #[derive(clap::Args)]

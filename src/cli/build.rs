@@ -4,8 +4,9 @@ use anyhow::Result;
 use indicatif::HumanBytes;
 
 use super::advice::Advice;
-use super::console::{Console, Outcome, printable, table};
+use super::console::{Console, Outcome, table};
 use super::flags::{CacheArgs, SecretArgs, SpecsArgs};
+use super::printable::printable;
 use super::sites::{self, A_FEW_AT_ONCE, SiteOutcome};
 use crate::compile::{Expiries, Refusal, SpecOptions};
 use crate::model::{INDEX, Index, date};

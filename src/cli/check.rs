@@ -2,8 +2,9 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::console::{Console, Outcome, harmless};
+use super::console::{Console, Outcome};
 use super::flags::SpecsArgs;
+use super::printable::harmless;
 use super::sites::{self, A_FEW_AT_ONCE, SiteOutcome};
 use crate::compile::{self, CheckOptions, Passed};
 use crate::report::Severity;

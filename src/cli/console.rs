@@ -8,6 +8,7 @@ use indicatif::{HumanBytes, MultiProgress, ProgressBar, ProgressFinish, Progress
 use serde_json::{Value as Json, json};
 
 use super::advice::Advice;
+use super::printable::printable;
 use super::repeats::fold_hosts;
 use crate::compile::{Findings, Observer, Refusal, Unit};
 use crate::report::Redactor;
@@ -213,16 +214,6 @@ impl Observer for Console {
         bar.enable_steady_tick(Duration::from_millis(250));
         bar
     }
-}
-
-/// Replaces control characters, so that text from an archive cannot send commands to the terminal.
-pub fn printable(text: &str) -> String {
-    text.replace(char::is_control, "?")
-}
-
-/// Replaces the control characters in a line of a file, but keeps its tabs.
-pub fn harmless(line: &str) -> String {
-    line.replace(|letter: char| letter.is_control() && letter != '\t', "?")
 }
 
 /// Lays the rows out in aligned columns.

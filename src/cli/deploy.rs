@@ -7,8 +7,9 @@ use anyhow::{Result, ensure};
 use indicatif::ProgressBar;
 
 use super::advice::Advice;
-use super::console::{Console, Outcome, printable};
+use super::console::{Console, Outcome};
 use super::flags::{Clock, IdentityArgs, WaiverArgs};
+use super::printable::printable;
 use crate::compile::{Findings, Observer, Unit};
 use crate::fleet::{self, Access, Batch, Deployed, Operator, Rollout, RunOptions};
 use crate::model::{Destination, Period};

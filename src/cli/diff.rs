@@ -4,10 +4,11 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::console::{Console, Outcome, harmless};
+use super::console::{Console, Outcome};
 use super::diff_policy::{Policy, allow_advice};
 use super::flags::{CacheArgs, Clock, SecretArgs};
 use super::markdown::Comment;
+use super::printable::harmless;
 use super::review;
 use crate::change::{ChangedFile, Comparison, HazardName, ObjectAction};
 use crate::workspace::{self, DiffOptions};

@@ -2,8 +2,9 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 
-use super::console::{Console, Outcome, printable};
+use super::console::{Console, Outcome};
 use super::flags::{Clock, IdentityArgs, parse_size};
+use super::printable::printable;
 use crate::bundle::{
     self, Delivery, ExportOptions, Exported, ExportedUser, OsImageFormat, UserDataFormat,
     UserDelivery, UserExport,

@@ -5,7 +5,8 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use indicatif::HumanBytes;
 
-use super::console::{Console, Outcome, printable};
+use super::console::{Console, Outcome};
+use super::printable::printable;
 use crate::bundle::{self, ExportedBase, OsImageFormat};
 
 /// overlayfs stacks 128 layers under Docker, and an OS image has some dozens of its own.

@@ -2,8 +2,9 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::console::{Console, Outcome, printable, table};
+use super::console::{Console, Outcome, table};
 use super::flags::IdentityArgs;
+use super::printable::printable;
 use crate::bundle::{self, InspectedOutput, Inspection};
 use crate::model::date;
 

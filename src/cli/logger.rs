@@ -6,7 +6,7 @@ use std::time::Instant;
 use indicatif::MultiProgress;
 use log::{LevelFilter, Log, Metadata, Record};
 
-use super::console::printable;
+use super::printable::printable;
 use crate::report::Redactor;
 
 struct Logger {

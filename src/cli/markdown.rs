@@ -1,6 +1,6 @@
 //! A review comment in Markdown. Whatever comes from a user is put in a code fence, so that it is not read as markup.
 
-use super::console::harmless;
+use super::printable::harmless;
 
 /// GitHub takes 65,536 characters in a comment.
 const MOST_BYTES: usize = 60_000;

@@ -30,6 +30,7 @@ mod maintenance;
 mod markdown;
 mod messages;
 mod metrics;
+mod printable;
 mod private_inputs;
 mod push;
 mod reference;

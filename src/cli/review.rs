@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::console::{Outcome, harmless};
+use super::console::Outcome;
 use super::diff_policy::{Policy, allow_advice};
 use super::markdown::Comment;
+use super::printable::harmless;
 use crate::change::{Group, HazardName, Remark, Review, SharedChange, Subject};
 
 #[derive(Serialize)]

@@ -3,9 +3,10 @@
 use anyhow::{Result, ensure};
 use indicatif::HumanBytes;
 
-use super::console::{Console, Outcome, printable, table};
+use super::console::{Console, Outcome, table};
 use super::flags::NodeArgs;
 use super::metrics;
+use super::printable::printable;
 use crate::model::{Period, Role, below, date, layout};
 use crate::node::{self, Fitness, Health, Part, Status};
 

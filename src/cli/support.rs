@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use indicatif::HumanBytes;
 
-use super::console::{Console, Outcome, printable};
+use super::console::{Console, Outcome};
 use super::deploy::AccessArgs;
 use super::flags::parse_size;
+use super::printable::printable;
 use crate::fleet::{self, SupportBundle, SupportOptions};
 use crate::model::Manifest;
 use crate::spec::parse_glob;

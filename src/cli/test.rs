@@ -2,8 +2,9 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::console::{Console, Outcome, printable};
+use super::console::{Console, Outcome};
 use super::flags::{CacheArgs, SpecsArgs};
+use super::printable::printable;
 use super::sites::{self, ONE_AT_A_TIME, SiteOutcome};
 use crate::report::Severity;
 use crate::trial::{TestOptions, TestRun, Tested, Trial};

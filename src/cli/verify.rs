@@ -2,8 +2,9 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::console::{Console, Outcome, printable};
+use super::console::{Console, Outcome};
 use super::flags::{Clock, IdentityArgs};
+use super::printable::printable;
 use crate::bundle::{self, Fault, Verified, VerifyOptions};
 use crate::model::{Period, date};
 

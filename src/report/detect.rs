@@ -50,7 +50,7 @@ pub fn may_hold_a_secret(text: &str) -> bool {
     holds_private_key(text.as_bytes())
         || holds_login(text.as_bytes())
         || !url_passwords(text).is_empty()
-        || super::possible_roots(text).next().is_some()
+        || possible_roots(text).next().is_some()
         || assignments(text).any(is_secret)
 }
 
@@ -159,4 +159,17 @@ pub fn long_words(text: &str) -> impl Iterator<Item = &str> {
     const LENGTH: usize = 64;
     text.split(|letter: char| !letter.is_ascii_alphanumeric())
         .filter(|word| word.len() >= LENGTH)
+}
+
+/// The words of a user's input that may be a root secret. A digest, which looks the same, is labelled or in a path.
+pub fn possible_roots(text: &str) -> impl Iterator<Item = &str> {
+    let is_digest = |line: &str| {
+        let line = line.to_lowercase();
+        line.contains("sha256") || line.contains("sha512")
+    };
+    let parts = text.lines().filter(move |line| !is_digest(line));
+    parts
+        .flat_map(|line| line.split([' ', '"', '\'', '=']))
+        .filter(|part| !part.contains('/'))
+        .flat_map(long_words)
 }

@@ -2,7 +2,8 @@
 
 use std::ops::{Deref, Range};
 
-use super::redact::{Redactor, possible_roots, redact, star};
+use super::detect::possible_roots;
+use super::redact::{Redactor, redact, star};
 
 /// A range of bytes in one of the [`Sources`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

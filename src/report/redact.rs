@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::detect::{key_bodies, long_words};
+use super::detect::{key_bodies, possible_roots};
 use super::password::{likely_logins, url_passwords};
 
 /// This text replaces a value that is not shown at all.
@@ -36,19 +36,6 @@ pub(super) fn star(text: &mut String, range: Range<usize>) {
         .map(|byte| if byte == b'\n' { '\n' } else { '*' })
         .collect();
     text.replace_range(range, &stars);
-}
-
-/// The words of a user's input that may be a root secret. A digest, which looks the same, is labelled or in a path.
-pub fn possible_roots(text: &str) -> impl Iterator<Item = &str> {
-    let is_digest = |line: &str| {
-        let line = line.to_lowercase();
-        line.contains("sha256") || line.contains("sha512")
-    };
-    let parts = text.lines().filter(move |line| !is_digest(line));
-    parts
-        .flat_map(|line| line.split([' ', '"', '\'', '=']))
-        .filter(|part| !part.contains('/'))
-        .flat_map(long_words)
 }
 
 /// Values that are known to be secret, and so are starred out wherever a message repeats them.

@@ -7,13 +7,6 @@ use regex::Regex;
 
 use crate::common::*;
 
-/// The cycles that still stand, as `cycles` names them. The test fails on an entry that is no cycle any more.
-const KNOWN_CYCLES: &[&str] = &[
-    "cli: console, logger",
-    "node: apply, watch",
-    "report: detect, redact",
-];
-
 /// Each source file's text, by its path below `src`.
 type Files = BTreeMap<String, String>;
 /// Each module, with the modules beside it that it imports.
@@ -394,9 +387,8 @@ fn cycles(files: &Files) -> BTreeSet<String> {
 fn the_files_of_a_module_do_not_import_each_other_in_a_cycle() {
     assert_eq!(
         Vec::from_iter(cycles(&sources())),
-        KNOWN_CYCLES,
-        "End a new cycle by moving what its files share into a file that both import. \
-         Take a cycle that has ended off the list."
+        [""; 0],
+        "End a cycle by moving what its files share into a file that both import."
     );
 }
 

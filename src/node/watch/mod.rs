@@ -15,7 +15,7 @@ mod way_back;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::incoming::{self, ApplyOptions};
 use super::node_lock::NodeLock;
