@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use serde_json::json;
 
-use super::{Reader, now, scratch, seeds, text};
+use super::reader::{Reader, now, scratch, seeds, text};
 use crate::bundle::{Bundle, Sums};
 use crate::change::{Contract, hazards};
 use crate::model::{Index, Manifest, SUMS};

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Reader, now, scratch, seeds, text};
+use super::reader::{Reader, now, scratch, seeds, text};
 use crate::compile::payload::Demand;
 use crate::compile::{Findings, Loaded, Refusal, SpecOptions};
 

@@ -70,11 +70,11 @@ for copy in {1..10}; do echo "copy$copy = \"all\""; done >> tenfold/cluster.toml
 tenfold=$(peak tenfold)
 
 cat <<TABLE
-| One control-plane node, from nothing | $(calc %.1f "$one * 1000") ms | kubeadm with ECDSA $(calc %.0f "$kubeadm * 1000") ms; talosctl $(calc %.0f "$talos * 1000") ms, or $(calc %.0f "$talos_with_keys * 1000") ms with its keys at hand | $(calc %.1f "$kubeadm / $one") times faster than kubeadm | 20 times |
-| \`test\` of that node | $(calc %.1f "$trial") s | | | 20 s |
-| 5,000 named workers | $(calc %.2f "$thousands") s; $(calc %.2f "$hundreds") s for 500 | | $(calc %.1f "$thousands / $kubeadm") kubeadm runs; $(calc %.1f "$thousands / $hundreds") times the time for 500 | at most 7; linear |
-| $(du -sm "$IMAGES" | cut -f 1) MiB of images | $(calc %.2f "$first") s | tar, pigz, sha256sum $(calc %.2f "$peer") s | $(calc %.1f "$peer / $first") times faster; $(calc %+.1f "($size / $(stat -c %s peer.tar.gz) - 1) * 100")% in size | 3 times; at most +5% |
-| Their peak memory | $((memory / 1024)) MiB; $((tenfold / 1024)) MiB at ten times the size | | | 64 MiB |
-| The same build again | $(calc %.2f "$again") s | | $(calc %.1f "$first / $again") times faster than the first | 5 times |
-| Again after one changed line of the base | $(calc %.2f "$changed") s | | $(calc %.1f "$first / $changed") times faster than the first | 6 times |
+| One control-plane node, from nothing | $(calc %.1f "$one * 1000") ms | kubeadm with ECDSA $(calc %.0f "$kubeadm * 1000") ms; talosctl $(calc %.0f "$talos * 1000") ms, or $(calc %.0f "$talos_with_keys * 1000") ms with its keys at hand | $(calc %.1f "$kubeadm / $one") times faster than kubeadm |
+| \`test\` of that node | $(calc %.1f "$trial") s | | |
+| 5,000 named workers | $(calc %.2f "$thousands") s; $(calc %.2f "$hundreds") s for 500 | | $(calc %.1f "$thousands / $kubeadm") kubeadm runs; $(calc %.1f "$thousands / $hundreds") times the time for 500 |
+| $(du -sm "$IMAGES" | cut -f 1) MiB of images | $(calc %.2f "$first") s | tar, pigz, sha256sum $(calc %.2f "$peer") s | $(calc %.1f "$peer / $first") times faster; $(calc %+.1f "($size / $(stat -c %s peer.tar.gz) - 1) * 100")% in size |
+| Their peak memory | $((memory / 1024)) MiB; $((tenfold / 1024)) MiB at ten times the size | | |
+| The same build again | $(calc %.2f "$again") s | | $(calc %.1f "$first / $again") times faster than the first |
+| Again after one changed line of the base | $(calc %.2f "$changed") s | | $(calc %.1f "$first / $changed") times faster than the first |
 TABLE

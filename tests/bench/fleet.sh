@@ -8,5 +8,5 @@ read -r taken imposed <<< "$(sed -n 's/.*simulated seconds: //p' <<< "$said")"
 peak=$(sed -n 's/^peak KiB: //p' <<< "$said")
 # shellcheck disable=SC2016
 awk -v taken="$taken" -v imposed="$imposed" -v peak="$peak" 'BEGIN {
-  printf "| `deploy` of one kubelet setting to 2,000 simulated workers | %d simulated s, %d MiB | imposed: %d s | %.2f times as long | at most 1.2, under 100 MiB |\n",
+  printf "| `deploy` of one kubelet setting to 2,000 simulated workers | %d simulated s, %d MiB | imposed: %d s | %.2f times as long |\n",
     taken, peak / 1024, imposed, taken / imposed }'

@@ -26,7 +26,7 @@ for number in "${NUMBERS[@]}"; do
   on "cp-$number" 'mkdir -p ~/.ssh; cat > ~/.ssh/authorized_keys' < key.pub
 done
 
-deploy() { quietly nsenter --net="/run/netns/$NET" kubebale deploy three/result --yes --ssh-config ssh-config; }
+deploy() { quietly nsenter --net="/run/netns/$NET" kubebale deploy three/result --yes --ssh-config ssh-config "$@"; }
 build() { quietly kubebale build --init three "$@"; }
 build
 deploy
@@ -34,8 +34,9 @@ on cp-11 'kubectl -n kube-system rollout status --timeout 3m deployment/coredns'
 
 build --set api-server.args.max-requests-inflight=800
 start=$EPOCHREALTIME
-deploy
+deploy -v
 own=$(since "$start")
+[ -z "${TIMELINE:-}" ] || { cp log "$TIMELINE/rollout.log"; on cp-12 'journalctl -o short-precise' > "$TIMELINE/rollout-cp-12.log"; }
 
 start=$EPOCHREALTIME
 for number in "${NUMBERS[@]}"; do
@@ -46,4 +47,4 @@ for number in "${NUMBERS[@]}"; do
     until pgrep -f "inflight=80[1] " && [ "$(curl -sk --max-time 1 https://127.0.0.1:6443/readyz)" = ok ]; do sleep 0.2; done' > /dev/null
 done
 peer=$(since "$start")
-echo "| \`deploy\` of one API server flag to three nodes | $(calc %.1f "$own") s | three bare restarts $(calc %.1f "$peer") s | $(calc %.2f "$own / $peer") times as long | at most 1.5 |"
+echo "| \`deploy\` of one API server flag to three nodes | $(calc %.1f "$own") s | three bare restarts $(calc %.1f "$peer") s | $(calc %.2f "$own / $peer") times as long |"

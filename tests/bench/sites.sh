@@ -112,9 +112,9 @@ in_bases=$(new_version bases 'app = "app.tar"')
 in_a_set=$(new_version sets $'[image-sets.apps]\nimages = ["app.tar"]')
 
 cat <<TABLE
-| $SITES sites, each with $(du -sm "$IMAGES" | cut -f 1) MiB of images | $(calc %.2f "$all") s | one site $(calc %.2f "$one") s | $(calc %.2f "$all / $one") times as long | at most 2.5 |
-| Their results on disk | $((all_disk / 1024)) MiB | one site $((one_disk / 1024)) MiB | $(calc %.2f "$all_disk / $one_disk") times as much | at most 1.2 |
-| That build's peak memory | $((memory / 1024)) MiB | | | 256 MiB |
-| Their review of one chart value and one flag | $(wc -l < review) lines | | shows $shows | under 100 lines, with both |
-| \`build\`, \`delta\` and \`patch\` of a new 1 MB image in an image set | $(calc %.2f "$in_a_set") s | in the bases $(calc %.2f "$in_bases") s | $(calc %.3f "$in_a_set / $in_bases") of the time | at most 0.1 |
+| $SITES sites, each with $(du -sm "$IMAGES" | cut -f 1) MiB of images | $(calc %.2f "$all") s | one site $(calc %.2f "$one") s | $(calc %.2f "$all / $one") times as long |
+| Their results on disk | $((all_disk / 1024)) MiB | one site $((one_disk / 1024)) MiB | $(calc %.2f "$all_disk / $one_disk") times as much |
+| That build's peak memory | $((memory / 1024)) MiB | | |
+| Their review of one chart value and one flag | $(wc -l < review) lines | | shows $shows |
+| \`build\`, \`delta\` and \`patch\` of a new 1 MB image in an image set | $(calc %.2f "$in_a_set") s | in the bases $(calc %.2f "$in_bases") s | $(calc %.3f "$in_a_set / $in_bases") of the time |
 TABLE

@@ -214,7 +214,7 @@ fn a_workers_logs_are_scrubbed_with_what_the_result_and_the_other_hosts_know() {
         .ok();
     let gather = || project.mocked("kubebale support-bundle --out b.tar.gz --yes --parallel 1");
     gather()
-        .refused("no host gives anything:\ncp-1: SSH to 10.0.0.11 fails: No route to host\nw-1");
+        .refused("nothing could be gathered from any host:\ncp-1: SSH to 10.0.0.11 fails: No route to host\nw-1");
     assert!(!project.path("b.tar.gz").exists());
 
     let mut files = json!([

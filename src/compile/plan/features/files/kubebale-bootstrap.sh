@@ -9,7 +9,8 @@ REVISION=0 RELEASE=0 ONCE=kubebale.io/create-once HANDLED=/var/lib/kubebale/boot
 SET=$(cat /etc/kubernetes/bootstrap/*.yaml | sha256sum | cut -c -16)
 
 kube() { kubectl --request-timeout=60s "$@"; }
-apply() { kube apply --server-side --force-conflicts --field-manager=kubebale "$@"; }
+# A server-side apply refuses unknown fields by itself. Validating would only make the API server build its OpenAPI documents.
+apply() { kube apply --server-side --validate=false --force-conflicts --field-manager=kubebale "$@"; }
 
 # The cluster records the revision and release of its latest set, and the digests of its sets, the latest first.
 read_history() {
