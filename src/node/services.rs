@@ -1,9 +1,9 @@
 //! systemd and SELinux. Under any root but the running system's, nothing here is done.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, bail, ensure};
 
 use super::root::Root;
 use super::unit::{self, Unit};
@@ -43,13 +43,9 @@ impl Restarts {
             (true, _) => vec![verb, "--no-block", "--", unit],
             (false, _) => vec![verb, "--", unit],
         };
-        self.run(&arguments)
-    }
-
-    fn run(&self, arguments: &[&str]) -> Result<()> {
         match self.limit {
-            Some(limit) => process::run(limit, "systemctl", arguments).map(drop),
-            None => process::run_to_its_end("systemctl", arguments),
+            Some(limit) => process::run(limit, "systemctl", &arguments).map(drop),
+            None => process::run_to_its_end("systemctl", &arguments),
         }
     }
 
@@ -85,7 +81,27 @@ impl Restarts {
     /// Waits for that unit to end, so that no other command finds the manifests that it hides. Tells whether it has
     /// started the node.
     pub fn run_first_start(&self) -> Result<bool> {
-        self.run(&["start", "--wait", "--", layout::FIRST_START])?;
+        let start = Instant::now();
+        self.systemctl("start", layout::FIRST_START)?;
+        // The unit imports twice and starts the kubelet, and the limit is for one such step.
+        let is_late = || {
+            self.limit
+                .is_some_and(|limit| start.elapsed() > limit.saturating_mul(3))
+        };
+        // `systemctl start --wait` would need D-Bus, which a host may lack.
+        let mut unit = Unit::show(layout::FIRST_START)?;
+        while unit.is_alive() {
+            if is_late() {
+                self.systemctl("stop", layout::FIRST_START)?;
+                bail!("the node's first start has not ended in time");
+            }
+            std::thread::sleep(Duration::from_millis(300));
+            unit = Unit::show(layout::FIRST_START)?;
+        }
+        ensure!(
+            !unit.has_failed,
+            unit.explain("the node's first start has failed")
+        );
         Ok(!is_kubelet_stopped())
     }
 

@@ -40,7 +40,7 @@ fn one_node_boots_from_two_tarballs_and_survives_a_power_cut() {
     hosts.up("cp-1", 11);
     hosts.install("cp-1", &project, "node-cp-1");
     hosts.install_kubebale("cp-1");
-    hosts.sh("cp-1", "kubebale wait").ok();
+    hosts.sh("cp-1", "kubebale wait; pgrep kube-scheduler").ok();
     hosts.ready("cp-1", "cp-1");
     hosts.eventually("cp-1", "kubectl get nodes -l node-role.kubernetes.io/control-plane,node-role.kubernetes.io/edge,example.com/zone=on -o name | grep cp-1");
     let seen = hosts.sh("cp-1", "kubectl get node cp-1 -o json").json();

@@ -246,6 +246,14 @@ pub fn judge(
 fn read_files(root: &Root, settings: &Settings, look: &mut Look) -> Vec<PodFile> {
     let folder = settings.manifests();
     let mut files: Vec<PodFile> = Vec::new();
+    // `kubebale-first-start` hides this file, and the controller manager's, until their time has come.
+    if root.has(&format!("{folder}/.kube-scheduler.yaml"))
+        && !root.has(&format!("{folder}/kube-scheduler.yaml"))
+    {
+        let words =
+            "the cluster is starting: the scheduler waits for the images and the API server";
+        look.problems.push(Part::Pod.because(words));
+    }
     for name in root.list(&folder) {
         let path = format!("{folder}/{name}");
         if name.starts_with('.') || root.path(&path).is_ok_and(|path| path.is_dir()) {

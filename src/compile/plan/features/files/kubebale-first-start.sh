@@ -27,9 +27,11 @@ run() {
   [ -e $FIRST ] || return 0
   # An earlier run of the importer may have been for another base.
   if systemctl is-active --quiet $IMPORTER; then systemctl restart $IMPORTER; else systemctl start $IMPORTER; fi
-  systemctl start kubelet.service
+  # systemd tries a kubelet again that fails, and it will need the other images then.
+  systemctl start kubelet.service || true
   rm $FIRST
   systemctl restart $IMPORTER
+  systemctl start --no-block kubebale-bootstrap.service
   # The API server makes the roles just before their bindings, which takes no longer than a pod needs to start.
   # Past the timeout, only speed is lost, and `kubebale status` tells what ails the API server.
   role=/apis/rbac.authorization.k8s.io/v1/clusterroles/system:kube-scheduler
