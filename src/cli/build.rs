@@ -120,7 +120,10 @@ fn expiry_lines(expiries: &Expiries) -> String {
     let first = expiries.first_expiry.as_ref();
     let of_nodes = (expiries.first_node_expiry.as_ref()).filter(|expiry| Some(*expiry) != first);
     let mut text = String::new();
-    for (which, expiry) in [("certificate", first), ("that the nodes need", of_nodes)] {
+    for (which, expiry) in [
+        ("certificate", first),
+        ("certificate that the nodes need", of_nodes),
+    ] {
         if let Some(expiry) = expiry {
             let (day, what) = (date(expiry.expires), printable(&expiry.what));
             text += &format!("The first {which} ends on {day} ({what}).\n");

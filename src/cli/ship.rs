@@ -94,7 +94,7 @@ impl Outcome for DeltaWritten {
             self.changed.len()
         );
         if self.secret {
-            text += "It holds keys: seal it with --to\n";
+            text += "It holds keys: if somebody else carries it, seal it with --to \"$(cat KEY.pub)\"\n";
         }
         text
     }

@@ -99,7 +99,7 @@ impl Outcome for Status {
             );
         }
         if self.unfinished {
-            text += "A switch is unfinished: run `apply` again, or `rollback`\n";
+            text += "A switch is unfinished: unless it is still running, run `apply` again, or `rollback`\n";
         }
         for part in &self.deferred {
             text += &format!("A rollout has yet to change the {part}: run `deploy` again\n");

@@ -134,15 +134,7 @@ pub(super) fn of_files(root: &Root, state: &State, now: Timestamp) -> Result<Sta
     let manifest = &shipped.manifest;
     let files = generation.files();
 
-    let mut drift = Vec::new();
-    for (path, file) in &files {
-        if let Some(how) = root.find(path)?.drift_from(file) {
-            drift.push(Drift {
-                path: format!("/{path}"),
-                how,
-            });
-        }
-    }
+    // This comes before the slow hashing, during which a switch could begin whose files would look stray.
     let mut stray = Vec::new();
     for folder in [layout::MANIFESTS, layout::BOOTSTRAP] {
         // The kubelet reads all but hidden files, and the bootstrap unit only YAML.
@@ -155,6 +147,15 @@ pub(super) fn of_files(root: &Root, state: &State, now: Timestamp) -> Result<Sta
             .filter(is_read)
             .map(|name| format!("{folder}/{name}"));
         stray.extend(paths.filter(|path| !files.contains_key(&path[1..])));
+    }
+    let mut drift = Vec::new();
+    for (path, file) in &files {
+        if let Some(how) = root.find(path)?.drift_from(file) {
+            drift.push(Drift {
+                path: format!("/{path}"),
+                how,
+            });
+        }
     }
     let expires = generation.identity().and_then(|identity| identity.expires);
     // A pool's node needs its token only to join.

@@ -16,7 +16,7 @@ fn build_says_what_ends_first() {
 
     let said = project.append(LONG).run(BUILD).ok();
     let lines = "The first certificate ends on 2031-01-01 (the administrators' certificates).\n\
-                 The first that the nodes need ends on 2039-12-30 (the cluster's CAs).\n";
+                 The first certificate that the nodes need ends on 2039-12-30 (the cluster's CAs).\n";
     assert!(said.contains(lines), "{said}");
 
     let report = project.append(USERS).run(&format!("{BUILD} --json")).json();
