@@ -4,7 +4,7 @@ use super::Project;
 
 /// Of SHA256SUMS. It changes with kubebale's version and with anything that a build holds; `build --check`
 /// against an older binary's result shows which archives differ, and `diff` how.
-const DIGEST: &str = "2455afe94a60423ecaea47e4ba432f316c0b6dc17e5db84c438fe3c0fee3b703";
+const DIGEST: &str = "58adbdde98d9e834bc83870f7364088eb40d0d112d48e78f4f68a7439a7115e7";
 
 const LOCK: &str = r#"format = 1
 revision = 1
