@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value as Json, json};
 
-use crate::model::ObjectName;
+use crate::model::{ObjectName, parse_quantity};
 
 #[derive(Clone, Copy)]
 enum Rule {
@@ -262,18 +262,7 @@ fn shrinks(old: &Json, new: &Json) -> bool {
     old.zip(new).is_some_and(|(old, new)| new < old)
 }
 
-/// Reads a quantity such as `1.5Gi` or `500M`.
 fn bytes(quantity: &Json) -> Option<f64> {
-    let Some(text) = quantity.as_str() else {
-        return quantity.as_f64();
-    };
-    let (text, base) = text
-        .strip_suffix('i')
-        .map_or((text, 1000_f64), |rest| (rest, 1024.0));
-    for (power, unit) in (1..).zip(["kK", "M", "G", "T", "P", "E"]) {
-        if let Some(number) = text.strip_suffix(|letter| unit.contains(letter)) {
-            return Some(number.parse::<f64>().ok()? * base.powi(power));
-        }
-    }
-    text.parse().ok()
+    let parsed = quantity.as_str().and_then(parse_quantity);
+    parsed.or(quantity.as_f64())
 }

@@ -8,8 +8,8 @@ use serde_json::Value as Json;
 use super::pods;
 use crate::format::yaml::texts;
 use crate::model::{
-    Component, EtcdMembers, EtcdVersion, ImageRef, Invariants, Manifest, ManifestEntry, Restart,
-    Stage, Trigger, below, layout,
+    Component, EtcdMembers, EtcdVersion, Invariants, Manifest, ManifestEntry, Restart, Stage,
+    Trigger, below, layout,
 };
 use crate::pki::Certificate;
 
@@ -138,7 +138,7 @@ fn invariants(read: &dyn Fn(&str) -> Option<Vec<u8>>, lock: &Json) -> Option<Inv
         let peers = flags(Component::Etcd, "initial-cluster").pop()?;
         let members = peers.split(',').filter_map(|peer| peer.split_once('='));
         Some(EtcdMembers {
-            version: etcd_version(etcd["image"].as_str()?)?,
+            version: EtcdVersion::of_image(&etcd["image"].as_str()?.parse().ok()?)?,
             founders,
             members: members
                 .map(|(name, url)| (name.to_owned(), url.to_owned()))
@@ -146,13 +146,4 @@ fn invariants(read: &dyn Fn(&str) -> Option<Vec<u8>>, lock: &Json) -> Option<Inv
         })
     });
     Some(Invariants::of(&flags, api_servers, stacked))
-}
-
-fn etcd_version(image: &str) -> Option<EtcdVersion> {
-    let tag = image.parse::<ImageRef>().ok()?.tag?;
-    let mut numbers = tag.split(['.', '-', '_']).skip(1).map(str::parse);
-    Some(EtcdVersion {
-        minor: numbers.next()?.ok()?,
-        patch: numbers.next()?.ok()?,
-    })
 }

@@ -6,6 +6,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use super::Component::{self, ApiServer, ControllerManager, Etcd};
+use super::ImageRef;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -50,6 +51,16 @@ pub struct EtcdMembers {
 pub struct EtcdVersion {
     pub minor: u16,
     pub patch: u16,
+}
+
+impl EtcdVersion {
+    /// Reads a tag such as `3.5.16-0` or `v3.6.4`.
+    pub fn of_image(image: &ImageRef) -> Option<Self> {
+        let tag = image.tag.as_ref()?.trim_start_matches('v');
+        let mut numbers = tag.split(['.', '-', '_']).map(|part| part.parse().ok());
+        let (major, minor, patch) = (numbers.next()??, numbers.next()??, numbers.next()??);
+        (major == 3).then_some(Self { minor, patch })
+    }
 }
 
 impl std::fmt::Display for EtcdVersion {

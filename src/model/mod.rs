@@ -15,6 +15,7 @@ mod names;
 mod object;
 mod period;
 mod platform;
+mod quantity;
 mod release;
 mod restart;
 mod tree;
@@ -38,6 +39,7 @@ pub use names::{
 pub use object::ObjectName;
 pub use period::{Period, date, parse_time};
 pub use platform::{Arch, Platform, PublicOutput, Role};
+pub use quantity::parse_quantity;
 pub use release::Release;
 pub use restart::{Restart, Stage, Trigger};
 pub use tree::{Entry, FileTree, Part};

@@ -115,7 +115,8 @@ fn a_missing_ssh_is_reported_once() {
         "support-bundle --out s.tar.gz",
     ] {
         let mut command = project.command(KUBEBALE);
-        let output = run(command.env("PATH", "none").args(words.split(' '))).refused("cp-3");
+        let output = run(command.env("PATH", "none").args(words.split(' '))).refused("install");
         assert_eq!(output.matches("cannot run `ssh`").count(), 1, "{output}");
+        assert!(!output.contains("unreachable"), "{output}");
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::reader::At;
 use crate::catalog::DefaultImages;
-use crate::model::{ImageRef, Prefix, Version, below};
+use crate::model::{EtcdVersion, ImageRef, Prefix, Version, below};
 use crate::report::{Invalid, Origin, Sourced};
 use crate::spec::tree::shape::Shape::Text;
 use crate::spec::tree::shape::{Key, Scope, TEXTS, default, optional, section};
@@ -195,13 +195,8 @@ fn default_reference(image: Image, version: Version, defaults: &DefaultImages) -
 }
 
 fn etcd_version(image: &ImageRef) -> Result<(u16, u16), Invalid> {
-    let tag = image.tag.iter().map(|tag| tag.trim_start_matches('v'));
-    let numbers: Vec<u16> = tag
-        .flat_map(|tag| tag.split(['.', '-', '_']))
-        .map_while(|part| part.parse().ok())
-        .collect();
-    match numbers[..] {
-        [3, minor @ 5..=u16::MAX, patch, ..] => Ok((minor, patch)),
+    match EtcdVersion::of_image(image) {
+        Some(EtcdVersion { minor, patch }) if minor >= 5 => Ok((minor, patch)),
         _ => Err(Invalid::new(
             format!("the tag of {image} is not a version of etcd from 3.5.0 on"),
             "etcd's flags follow its tag: use one like `3.5.16-0`, with a digest after it if you wish",

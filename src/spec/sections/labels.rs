@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use super::reader::At;
-use crate::model::is_dns_name;
+use crate::model::{is_dns_name, parse_quantity};
 use crate::report::{Invalid, Sourced, fold};
 
 pub type Pairs = Vec<(String, Sourced<String>)>;
@@ -81,43 +81,13 @@ pub(super) fn labels(at: At<'_>) -> Pairs {
     pairs(at, check_key, check_value)
 }
 
-/// Returns the number that a quantity such as `500m` or `2Gi` stands for.
 pub fn quantity(text: &str) -> Result<f64, Invalid> {
-    const SUFFIXES: [(&str, f64, i32); 16] = [
-        ("", 10.0, 0),
-        ("n", 10.0, -9),
-        ("u", 10.0, -6),
-        ("m", 10.0, -3),
-        ("k", 10.0, 3),
-        ("M", 10.0, 6),
-        ("G", 10.0, 9),
-        ("T", 10.0, 12),
-        ("P", 10.0, 15),
-        ("E", 10.0, 18),
-        ("Ki", 2.0, 10),
-        ("Mi", 2.0, 20),
-        ("Gi", 2.0, 30),
-        ("Ti", 2.0, 40),
-        ("Pi", 2.0, 50),
-        ("Ei", 2.0, 60),
-    ];
-    let number = text.trim_end_matches(|letter: char| letter.is_ascii_alphabetic());
-    let scale = SUFFIXES
-        .iter()
-        .find(|(suffix, ..)| *suffix == &text[number.len()..]);
-    let value = number
-        .parse::<f64>()
-        .ok()
-        .zip(scale)
-        .map(|(number, (_, base, power))| number * base.powi(*power));
-    value
-        .filter(|value| value.is_finite() && *value >= 0.0)
-        .ok_or_else(|| {
-            Invalid::new(
-                format!("{text:?} is not a quantity"),
-                "write one like `500m`, `2`, `256Mi` or `1G`",
-            )
-        })
+    parse_quantity(text).ok_or_else(|| {
+        Invalid::new(
+            format!("{text:?} is not a quantity"),
+            "write one like `500m`, `2`, `256Mi` or `1G`",
+        )
+    })
 }
 
 #[derive(Clone, Debug, serde::Serialize)]

@@ -22,7 +22,7 @@ use crate::fleet::protocol::{AGENT_COMMAND, GREETING};
 use crate::model::Destination;
 use crate::model::layout::{AGENT_PREFIX, RUN_FOLDERS};
 use crate::sys::memo::locked;
-use crate::sys::{disk, poll, sha256_of_file};
+use crate::sys::{disk, environment, poll, sha256_of_file};
 
 /// `ControlPath` is off, since a connection that the user's own `ssh` shares would outlive a setting that locks new
 /// ones out.
@@ -34,6 +34,7 @@ const OPTIONS: [&str; 6] = [
     "ServerAliveInterval=5",
     "ServerAliveCountMax=6",
 ];
+const NO_SSH: &str = "cannot run `ssh`: install OpenSSH's client";
 const OTHER_AGENT: &str = "build this version of kubebale for it, statically (`just dist`), and name it with `--agent FILE`";
 
 /// Each line that the remote shell prints for kubebale starts with this. Other lines are a login script's.
@@ -69,6 +70,9 @@ impl<'a> Login<'a> {
         if let Some(config) = &access.ssh_config {
             disk::open(config).with_context(|| format!("cannot read {}", config.display()))?;
         }
+        // Otherwise every host would count as unreachable, and the advice would be to go on without them.
+        let has_ssh = |path| std::env::split_paths(&path).any(|it| it.join("ssh").is_file());
+        ensure!(environment::variable("PATH").is_none_or(has_ssh), NO_SSH);
         let mut agents = BTreeMap::new();
         for path in [&std::env::current_exe()?]
             .into_iter()
@@ -112,7 +116,7 @@ impl<'a> Login<'a> {
         command.stdout(OwnedFd::from(other_end));
         log::debug!("running ssh to {destination}");
         let ssh = command.stderr(errors.try_clone()?).spawn();
-        let ssh = ssh.context("cannot run `ssh`: install OpenSSH's client")?;
+        let ssh = ssh.context(NO_SSH)?;
         // The command still holds the other end, and would keep this one from seeing the end of the output.
         drop(command);
         let mut shell = Shell {
