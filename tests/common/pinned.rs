@@ -4,7 +4,7 @@ use super::Project;
 
 /// Of SHA256SUMS. It changes with kubebale's version and with anything that a build holds; `build --check`
 /// against an older binary's result shows which archives differ, and `diff` how.
-const DIGEST: &str = "58adbdde98d9e834bc83870f7364088eb40d0d112d48e78f4f68a7439a7115e7";
+const DIGEST: &str = "92e52e042c30d0b33c5904b423e1f2624ea9c4bcf46829e46b95f449c16bd215";
 
 const LOCK: &str = r#"format = 1
 revision = 1

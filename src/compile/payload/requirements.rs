@@ -30,8 +30,13 @@ pub(super) fn of_bases(
 fn programs(cluster: &Cluster, base: &BasePlan<'_>) -> BTreeSet<String> {
     let host = &cluster.host;
     let mut paths: Vec<String> = base.programs().cloned().collect();
-    let backup = backup_program_in_base(cluster);
-    paths.retain(|path| *path != etcd_hold(cluster) && Some(path) != backup.as_ref());
+    // The first start only saves time, so a node also runs on a base from before it. `of_machine` decides on the others.
+    let optional = [
+        Some(format!("{}/{}", host.bin_dir, layout::FIRST_START)),
+        Some(etcd_hold(cluster)),
+        backup_program_in_base(cluster),
+    ];
+    paths.retain(|path| !optional.iter().flatten().any(|it| it == path));
     let binaries = cluster.payload.binaries.iter();
     paths.extend(binaries.map(|(name, _)| binary::destination(name, host)));
     for release in &cluster.runtime.0 {
