@@ -1,30 +1,15 @@
 //! The readers of what comes from a result, a node, a server or a release.
 
 use std::io::{Read, Write};
-use std::sync::LazyLock;
 
 use serde_json::json;
 
 use super::reader::{Reader, now, scratch, seeds, text};
+use super::specs::{PACKED, sample_bundle};
 use crate::bundle::{Bundle, Sums};
 use crate::change::{Contract, hazards};
 use crate::model::{Index, Manifest, SUMS};
 use crate::sys::disk::folder_of;
-
-static PACKED: LazyLock<Vec<u8>> = LazyLock::new(|| {
-    let mut packed = Vec::new();
-    super::specs::sample()
-        .0
-        .write(&mut packed, &indicatif::ProgressBar::hidden())
-        .unwrap();
-    packed
-});
-
-pub fn sample_bundle() -> &'static Bundle {
-    static BUNDLE: LazyLock<Bundle> =
-        LazyLock::new(|| Bundle::read(&PACKED[..], &mut |_, _| Ok(())).unwrap());
-    &BUNDLE
-}
 
 pub const ARCHIVE: Reader = Reader {
     name: "archive",

@@ -1,11 +1,13 @@
 //! The readers of a spec's folder. What one accepts goes on through the whole build.
 
+use std::sync::LazyLock;
+
 use serde_json::json;
 
 use super::reader::{Reader, now, scratch, seeds, text};
+use crate::bundle::Bundle;
 use crate::compile::payload::Demand;
 use crate::compile::{Findings, Loaded, Refusal, SpecOptions};
-
 use crate::pack::Archive;
 use crate::pack::tar::{END, file_header, padding};
 use crate::pki::RootSecret;
@@ -61,6 +63,21 @@ fn show<T>(findings: &Findings) -> Option<T> {
 
 pub fn sample() -> (Archive, Lock) {
     build(MINIMAL, None).unwrap()
+}
+
+pub static PACKED: LazyLock<Vec<u8>> = LazyLock::new(|| {
+    let mut packed = Vec::new();
+    sample()
+        .0
+        .write(&mut packed, &indicatif::ProgressBar::hidden())
+        .unwrap();
+    packed
+});
+
+pub fn sample_bundle() -> &'static Bundle {
+    static BUNDLE: LazyLock<Bundle> =
+        LazyLock::new(|| Bundle::read(&PACKED[..], &mut |_, _| Ok(())).unwrap());
+    &BUNDLE
 }
 
 fn builds_with(more: &str, file: &[u8]) -> bool {
@@ -148,7 +165,7 @@ const ATTACHMENTS: [(&str, Option<&str>); 10] = [
 pub const ATTACHMENT: Reader = Reader {
     name: "attachment",
     seeds: || {
-        let bundle = super::outputs::sample_bundle();
+        let bundle = sample_bundle();
         let pair = ["ca.crt", "ca.key"]
             .map(|name| bundle.files[&format!("etc/kubernetes/pki/{name}")].clone())
             .concat();

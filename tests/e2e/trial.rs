@@ -244,7 +244,7 @@ fn a_program_that_is_missing_or_does_not_fit_is_an_error() {
     )
     .refused("etcd is 3.5.16, and the spec needs 3.6");
     project
-        .sh(r"mkdir arm; (head -c 18 bin/kubelet; printf '\267\0') > arm/kubelet")
+        .sh(r"mkdir arm; (head -c 18 bin/kubelet; printf '\267\0'; head -c 64 bin/kubelet | tail -c +21) > arm/kubelet")
         .ok();
     test(&project, "--programs arm --programs bin").refused("is for the architecture arm64");
     project.sh("rm bin/kube-proxy").ok();
