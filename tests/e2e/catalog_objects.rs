@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::common::*;
 use crate::lab::{self, PODS, RELEASES, Sandbox};
 
-crate::each_minor!(the_tables_agree_with_the_server);
+crate::each_minor!(the_tables_agree_with_the_server: v1_29 0, v1_34 5);
 
 fn the_tables_agree_with_the_server(index: usize) {
     let project = lab::project(RELEASES[index], "");
@@ -46,4 +46,10 @@ fn served(sandbox: &Sandbox<'_>) -> BTreeSet<String> {
         }
     }
     apis
+}
+
+mod long {
+    use super::*;
+
+    crate::each_minor!(the_tables_agree_with_the_server: v1_30 1, v1_31 2, v1_32 3, v1_33 4);
 }

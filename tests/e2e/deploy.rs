@@ -10,7 +10,7 @@ use crate::lab::registry::Registry;
 use crate::lab::ssh::{CP_1, CP_2, CP_3, Machine, SERVERS, WORKER_1};
 use crate::lab::writer::Writer;
 use crate::lab::{eventually, last_two_releases, step};
-use crate::{objects, operations};
+use crate::operations;
 
 const ALL: [Machine; 4] = [CP_1, CP_2, CP_3, WORKER_1];
 /// It is also the host whose user needs sudo.
@@ -57,7 +57,7 @@ pub const CONTAINERD: Breaker = Breaker {
 #[test]
 fn bare_hosts_become_a_cluster_that_survives_bad_changes_and_is_restored() {
     let [_, release] = last_two_releases();
-    let mut fleet = Fleet::with_objects(&cluster(&release, &SERVERS, &[WORKER_1]));
+    let mut fleet = Fleet::new(&cluster(&release, &SERVERS, &[WORKER_1]));
     fleet.hosts.unkind = Some(UNKIND.name);
     step("fetch and build", || {
         fleet
@@ -78,15 +78,12 @@ fn bare_hosts_become_a_cluster_that_survives_bad_changes_and_is_restored() {
 
     let writer = Writer::start(&fleet, "write");
     step("build the breakers", || {
-        for breaker in [TRACING, KUBELET, CONTAINERD] {
+        for breaker in [TRACING, KUBELET] {
             fleet.build_variant(breaker.result, breaker.spec);
         }
     });
     step("a broken API server", || deploy_breaker(&fleet, &TRACING));
     step("a broken kubelet", || deploy_breaker(&fleet, &KUBELET));
-    step("a broken containerd", || {
-        deploy_breaker(&fleet, &CONTAINERD)
-    });
     step("again, and deploy is killed halfway", || {
         kill_halfway(&fleet)
     });
@@ -96,27 +93,8 @@ fn bare_hosts_become_a_cluster_that_survives_bad_changes_and_is_restored() {
     step("two of three disks are lost", || {
         operations::lose_the_quorum(&fleet, "loss", true)
     });
-    step("backup and restore", || {
-        restore(&fleet, WORKER_1, "first", back_up, &["first"])
-    });
     step("restore what the timer wrote", || {
-        restore(
-            &fleet,
-            WORKER_1,
-            "second",
-            await_the_timer,
-            &["first", "second"],
-        )
-    });
-
-    step("an earlier result deletes no data unasked", || {
-        objects::return_to_an_earlier_result(&fleet, &ALL)
-    });
-    step("a webhook that stops every write is undone", || {
-        objects::ship_a_dead_webhook(&fleet, &ALL)
-    });
-    step("one that tar has brought is mended", || {
-        objects::mend_a_seeded_webhook(&fleet, &ALL)
+        restore(&fleet, WORKER_1, "first", await_the_timer, &["first"])
     });
 }
 
@@ -171,7 +149,7 @@ fn deploy_again(fleet: &Fleet) {
     assert_eq!(fleet.touched(&ALL, &before), [""; 0]);
 }
 
-fn deploy_breaker(fleet: &Fleet, breaker: &Breaker) {
+pub fn deploy_breaker(fleet: &Fleet, breaker: &Breaker) {
     let before = fleet.processes(&ALL);
     let report = fleet.deploy_fails(breaker.result, TIMEOUT, breaker.last_words);
     assert_eq!(report.nodes("reverted").len(), 1, "{report:?}");

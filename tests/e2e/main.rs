@@ -30,7 +30,6 @@ mod interruptions;
 mod long;
 mod monitoring;
 mod nodes;
-mod objects;
 mod operations;
 mod os_images;
 mod push;

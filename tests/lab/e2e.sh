@@ -23,7 +23,7 @@ two_lanes() {
 if [ "${1:-}" = --long ]; then
   # These print the figures of the docs. The virtual machine has a recipe of its own, which installs QEMU.
   options=(--nocapture --skip long::vm::)
-  without_hosts=({differential,features,interruptions,push,trial}::long:: shipping::long::a_small_change)
+  without_hosts=({catalog_objects,differential,features,interruptions,push,trial}::long:: shipping::long::a_small_change)
   if [ $# -gt 1 ]; then lane "long::$2" "${@:3}"; else two_lanes long:: "${without_hosts[@]}"; fi
 else
   options=(--skip long::)

@@ -2,6 +2,7 @@
 
 mod by_hand;
 mod company_ca;
+mod harmful_sets;
 mod health;
 mod image_based;
 mod image_sets;

@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use crate::common::*;
+use crate::deploy::{CONTAINERD, deploy_breaker};
 use crate::lab::fleet::{Fleet, cluster};
 use crate::lab::ssh::{CP_1, CP_2, CP_3, Machine, SERVERS, WORKER_1};
 use crate::lab::{LATEST, eventually, step};
@@ -35,6 +36,10 @@ fn a_cluster_outlives_full_disks_late_failures_cut_connections_and_three_resets(
     });
     step("a restore without room stops no member", || {
         restore_without_room(&fleet)
+    });
+    step("a broken containerd is taken back", || {
+        fleet.build_variant(CONTAINERD.result, CONTAINERD.spec);
+        deploy_breaker(&fleet, &CONTAINERD)
     });
     step("a kubelet that dies late is taken back", || {
         die_late(&fleet)

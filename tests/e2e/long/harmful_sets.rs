@@ -1,14 +1,34 @@
-//! Sets that would lose data or stop every write, as steps for a cluster of `Fleet::with_objects`.
+//! Sets that would lose data or stop every write.
 
 use crate::common::*;
-use crate::lab::fleet::Fleet;
+use crate::lab::fleet::{Fleet, cluster};
 use crate::lab::manifests::{THING, WEBHOOK_FAILS, WRITE, dead_webhook, maps, secret};
-use crate::lab::ssh::{CP_1, Machine};
+use crate::lab::ssh::{CP_1, SERVERS};
+use crate::lab::{LATEST, step};
 
 const WITH_DATA: &str = "secret/db things.a.example/thing pvc/data";
 const ALLOW_BOTH: &str = "--allow earlier-build --allow deletes-data";
 
-pub fn return_to_an_earlier_result(fleet: &Fleet, machines: &[Machine]) {
+#[test]
+fn no_set_deletes_data_unasked_or_leaves_the_cluster_without_writes() {
+    let fleet = Fleet::with_objects(&cluster(LATEST, &SERVERS, &[]));
+    step("install", || {
+        fleet.build();
+        fleet.boot(&SERVERS);
+        fleet.deploy("result", "");
+    });
+    step("an earlier result deletes no data unasked", || {
+        return_to_an_earlier_result(&fleet)
+    });
+    step("a webhook that stops every write is undone", || {
+        ship_a_dead_webhook(&fleet)
+    });
+    step("one that tar has brought is mended", || {
+        mend_a_seeded_webhook(&fleet)
+    });
+}
+
+fn return_to_an_earlier_result(fleet: &Fleet) {
     let earlier = fleet.objects();
     fleet.keep_result("earlier");
     fleet.add_objects(&(secret("db", "sesame") + THING));
@@ -43,7 +63,7 @@ pub fn return_to_an_earlier_result(fleet: &Fleet, machines: &[Machine]) {
     }
     assert_hidden(&plan);
     assert_eq!(fleet.uids(WITH_DATA), before);
-    fleet.assert_converged(machines);
+    fleet.assert_converged(&SERVERS);
 
     fleet.deploy("earlier", ALLOW_BOTH);
     fleet.assert_absent("secret/db things.a.example/thing");
@@ -72,16 +92,16 @@ fn give_the_thing_a_claim(fleet: &Fleet) {
     fleet.ask("kubectl create -f claim.json");
 }
 
-pub fn ship_a_dead_webhook(fleet: &Fleet, machines: &[Machine]) {
+fn ship_a_dead_webhook(fleet: &Fleet) {
     fleet.build_with_objects("webhook", &(maps("beside") + &dead_webhook("shipped")));
     let report = fleet.deploy_fails("webhook", "--timeout 30s", WEBHOOK_FAILS);
     assert_eq!(report.nodes("changed"), [""; 0]);
     fleet.assert_writes();
     fleet.assert_absent("validatingwebhookconfiguration/shipped configmap/beside");
-    fleet.assert_converged(machines);
+    fleet.assert_converged(&SERVERS);
 }
 
-pub fn mend_a_seeded_webhook(fleet: &Fleet, machines: &[Machine]) {
+fn mend_a_seeded_webhook(fleet: &Fleet) {
     fleet.build_with_objects("seeded", &dead_webhook("seeded"));
     fleet
         .project
@@ -101,6 +121,6 @@ pub fn mend_a_seeded_webhook(fleet: &Fleet, machines: &[Machine]) {
     fleet.deploy("result", "--timeout 120s");
     fleet.assert_writes();
     fleet.ask("kubectl get configmap mended");
-    fleet.assert_converged(machines);
+    fleet.assert_converged(&SERVERS);
     fleet.assert_absent("validatingwebhookconfiguration/seeded");
 }
