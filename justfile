@@ -49,6 +49,8 @@ dist:
 # Install in each supported way. Each binary must give the pinned digest, and take a host from `init` to `deploy`.
 installs: lab dist
     ldd dist/kubebale 2>&1 | grep -E 'statically linked|not a dynamic'
+    @# Cargo takes a git checkout for unchanged, and would install whatever was built here last.
+    cargo clean --release --package kubebale
     cargo install --locked --force --git "file://$PWD" --target-dir target --root target/installs/git kubebale
     cargo package --locked --no-verify --allow-dirty
     rm -rf target/package/source && mkdir target/package/source
