@@ -43,11 +43,13 @@ pub struct PodLook {
     /// An outdated container that has closed its port, and has not exited yet.
     pub lingering: Option<String>,
     pub queued: Option<Queued>,
+    /// Whether the runtime still lists a pod that may come from an earlier file, running or not.
+    pub has_predecessor: bool,
     /// Whether a sandbox runs that may come from the current file.
     pub has_sandbox: bool,
 }
 
-/// A pod that has not started, though the one that it replaces has exited.
+/// A pod that has not started, though no earlier one is in its way.
 pub struct Queued {
     pub file: String,
     pub written: Timestamp,

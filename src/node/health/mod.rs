@@ -34,9 +34,9 @@ use crate::model::layout;
 use crate::sys::environment;
 use crate::sys::load::Load;
 use background::BackgroundCheck;
-pub use look::Look;
 #[cfg(test)]
-pub use look::PodLook;
+pub use look::Queued;
+pub use look::{Look, PodLook};
 pub use pods::API_SERVER;
 pub use problem::{Health, Part, Problem};
 

@@ -320,10 +320,8 @@ fn judge_pod<'a>(
         let first = file.containers().first();
         first.is_some_and(|first| Probe::of(&file.pod, first).is_closed())
     };
-    let is_over = |instance: &Instance<'_>| {
-        instance.origin(file, now) != Origin::Current && instance.has_ended()
-    };
-    let is_queued = !instances.is_empty() && instances.iter().all(is_over);
+    let is_earlier = |instance: &Instance<'_>| instance.origin(file, now) != Origin::Current;
+    let is_queued = instances.iter().all(|it| is_earlier(it) && it.has_ended());
     let pod = PodLook {
         name: file.name.clone(),
         part: file.part(),
@@ -341,6 +339,7 @@ fn judge_pod<'a>(
             file: file.path.clone(),
             written: file.written,
         }),
+        has_predecessor: instances.iter().any(is_earlier),
         has_sandbox: newest.is_some(),
     };
     look.outdated.extend(others.iter().copied().cloned());

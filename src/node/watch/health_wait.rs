@@ -217,6 +217,7 @@ mod tests {
             crash: has_exited.then(|| problem.clone()),
             lingering: None,
             queued: None,
+            has_predecessor: false,
             has_sandbox: true,
         };
         Look {

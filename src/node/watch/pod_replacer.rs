@@ -1,14 +1,14 @@
 //! Speeds up the replacement of a static pod, where the kubelet would be slow to make it, or never would.
 //! The kubelet may have caught up meanwhile, so a step that fails is ignored.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 
-use crate::node::health::{API_SERVER, Look, Observer};
+use crate::node::health::{API_SERVER, Look, Observer, PodLook};
 use crate::node::place;
 use crate::sys::environment;
 use crate::sys::process::{self, SLOW};
@@ -27,6 +27,8 @@ pub struct PodReplacer {
     // When each outdated container was first seen, and when it had closed its port.
     first_seen: BTreeMap<String, Instant>,
     closed: BTreeMap<String, Instant>,
+    /// The pods that replace another. They are remembered, since the kubelet may collect the other at any time.
+    successors: BTreeSet<String>,
     /// When each queued pod's file was retriggered.
     retriggered: BTreeMap<String, Instant>,
     has_restarted_kubelet: bool,
@@ -40,14 +42,21 @@ impl PodReplacer {
                 if !pod.has_sandbox && since.elapsed() >= STUCK {
                     self.restart_kubelet_once();
                 }
-            } else if let Some(queued) = &pod.queued
-                && BACK_OFF.contains(&environment::now().duration_since(queued.written))
-            {
+            } else if let Some(file) = self.file_in_back_off(pod, environment::now()) {
                 self.retriggered.insert(pod.name.clone(), Instant::now());
-                let file = observer.root.path(&queued.file);
+                let file = observer.root.path(file);
                 drop(file.and_then(|file| place::retrigger(&file)));
             }
         }
+    }
+
+    fn file_in_back_off<'a>(&mut self, pod: &'a PodLook, now: Timestamp) -> Option<&'a str> {
+        if pod.has_predecessor {
+            self.successors.insert(pod.name.clone());
+        }
+        let queued = pod.queued.as_ref()?;
+        let is_waiting = BACK_OFF.contains(&now.duration_since(queued.written));
+        (is_waiting && self.successors.contains(&pod.name)).then_some(&queued.file)
     }
 
     fn restart_kubelet_once(&mut self) {
@@ -91,4 +100,42 @@ impl PodReplacer {
 pub fn restart_kubelet() -> Result<()> {
     let arguments = ["restart", "--no-block", "kubelet.service"];
     process::run(SLOW, "systemctl", &arguments).map(drop)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::node::health::{Part, Queued};
+
+    fn is_in_back_off(replacer: &mut PodReplacer, has_predecessor: bool, second: i64) -> bool {
+        let pod = PodLook {
+            name: "kube-scheduler".to_owned(),
+            part: Part::Pod,
+            running: BTreeSet::new(),
+            failed: BTreeSet::new(),
+            crash: None,
+            lingering: None,
+            queued: Some(Queued {
+                file: "kube-scheduler.yaml".to_owned(),
+                written: Timestamp::UNIX_EPOCH,
+            }),
+            has_predecessor,
+            has_sandbox: false,
+        };
+        let now = Timestamp::from_second(second).unwrap();
+        replacer.file_in_back_off(&pod, now).is_some()
+    }
+
+    #[test]
+    fn a_pod_is_in_back_off_also_once_its_predecessor_has_been_collected() {
+        let mut replacer = PodReplacer::default();
+        assert!(!is_in_back_off(&mut replacer, true, 1));
+        assert!(is_in_back_off(&mut replacer, false, 2));
+        assert!(!is_in_back_off(&mut replacer, false, 10));
+    }
+
+    #[test]
+    fn a_pod_that_replaces_none_is_left_to_start() {
+        assert!(!is_in_back_off(&mut PodReplacer::default(), false, 2));
+    }
 }
