@@ -132,15 +132,23 @@ source = "tracing.yaml"
                 .ok();
             product.eventually(&format!("test ! -e /proc/{before}; grep 10.77.0.1 /proc/$(pgrep -n coredns)/root/etc/resolv.conf"));
         });
-        step("its clock is eight years ahead for a moment", || {
+        let data = step("its clock is eight years ahead for a moment", || {
+            let read_ca = "cat /etc/kubernetes/pki/ca.crt";
+            let first_ca = product.sh(&format!("{read_ca} | tee /root/first.crt")).ok();
             let ahead =
                 "kubebale firstboot --at $(date -d '8 years' +%F) /etc/kubebale/cluster.toml";
             product
                 .sh(&format!("systemctl stop kubebale-firstboot.timer; {ahead}"))
                 .ok();
             product.sh("kubebale status").refused("not valid before");
+            // By that clock the CA is near its end, so it is extended. Its first certificate must still serve clients.
+            let extended_ca = product.sh(read_ca).ok();
+            assert_ne!(extended_ca, first_ca);
+            let data = data.replace(&first_ca, &extended_ca);
             product.sh("systemctl start kubebale-firstboot.timer").ok();
             product.assert_runs(1, &data);
+            product.eventually("curl -sfm 3 --cacert /root/first.crt https://127.0.0.1:6443/livez");
+            data
         });
         step("a site's settings", || {
             let set = |text: &str| {
