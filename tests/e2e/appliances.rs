@@ -28,6 +28,7 @@ fn a_clone_without_a_link_takes_an_update_and_undoes_a_broken_application() {
         product.release(Release {
             number: 3,
             start: CRASH,
+            timeout: "40s",
             ..first
         });
         product.receipt(2, "installed");
@@ -205,6 +206,8 @@ source = "tracing.yaml"
                     number: 4,
                     kubernetes: LATEST,
                     start: CRASH,
+                    // The node has to get through a minor upgrade in this time, or the application is never judged.
+                    timeout: "90s",
                     more,
                 });
                 assert!(product.receipt(3, "undone").contains("sampling rate"));
@@ -315,6 +318,7 @@ source = "tracing.yaml"
             || {
                 product.release(Release {
                     start: CRASH,
+                    timeout: "40s",
                     ..Release::new(1, LATEST)
                 });
                 update(1).refused("is well again");

@@ -54,6 +54,8 @@ pub struct Release<'a> {
     pub kubernetes: &'a str,
     /// The application runs this before it serves.
     pub start: &'a str,
+    /// The release's `appliance.timeout`. One whose application crashes is undone only after it.
+    pub timeout: &'a str,
     pub more: &'a str,
 }
 
@@ -63,6 +65,7 @@ impl<'a> Release<'a> {
             number,
             kubernetes,
             start: "",
+            timeout: "5m",
             more: "",
         }
     }
@@ -89,6 +92,7 @@ impl Product {
             number,
             kubernetes,
             start,
+            timeout,
             more,
         } = release;
         let tables = format!(
@@ -96,7 +100,6 @@ impl Product {
              [bootstrap]\nprune = true\n\
              [nodes.appliance]\nrole = 'control-plane'\naddress = 'auto'\nschedulable = true\n\
              [charts.shop]\nsource = 'chart'\nvalues = {{ version = 'v{number}', start = '{start}' }}\n{more}",
-            timeout = if start.is_empty() { "5m" } else { "40s" },
         );
         let spec = spec(kubernetes, &tables)
             .replace(
