@@ -19,4 +19,4 @@ install today &
 install release
 wait $!
 today=$(calc %.1f "$(< today/minutes)") release=$(calc %.1f "$(< release/minutes)")
-echo "| \`cargo install\` | $today CPU minutes | release a75d07d $release CPU minutes | $(calc %.2f "$today / $release") of the time |"
+echo "| \`cargo install\` | $today CPU minutes | release a75d07d $release CPU minutes | $(calc %.2f "$today / $release") times as long |"
