@@ -50,6 +50,8 @@ mod long {
     const GUARDED: &str = "kubectl create deployment guarded --image lab.test/test:1 --replicas 2 -- sleep 9999
         kubectl patch deployment guarded -p '{\"spec\":{\"template\":{\"spec\":{\"terminationGracePeriodSeconds\":1}}}}'
         kubectl create pdb guarded --selector app=guarded --min-available 1";
+    const DNS_TO_WORKER: &str = "kubectl cordon cp-1 cp-2 cp-3
+        kubectl -n kube-system delete pod -l k8s-app=kube-dns --field-selector spec.nodeName!=w-1 --grace-period 1";
 
     fn installed(fleet: Fleet) -> Fleet {
         step("install", || {
@@ -194,6 +196,10 @@ mod long {
         let mut fleet = Fleet::new(&spec_of(&ALL));
         fleet.hosts.routes_pods = false;
         let fleet = installed(fleet);
+        // The worker gets its route to a moved server last, and the server's DNS then depends on it.
+        fleet.through(CP_1, DNS_TO_WORKER).ok();
+        fleet.eventually("kubectl -n kube-system rollout status --timeout 15s deployment/coredns");
+        fleet.through(CP_1, "kubectl uncordon cp-1 cp-2 cp-3").ok();
         let away = ALL.map(|machine| Machine {
             subnet: 1,
             ..machine

@@ -286,18 +286,6 @@ impl Inventory {
             .map(Vec::as_slice)
     }
 
-    /// Removes the problems that the run is not to blame for. A run that has changed nothing excuses nothing.
-    pub fn without_excused(&self, health: &Health) -> Health {
-        let mut health = health.clone();
-        if self.has_changed {
-            let mut excuses = self.excuses.clone();
-            // A switch's own watch has tried the node's DNS. What else it needs may come only with the set.
-            excuses.add(self.set.is_pending().then_some(Part::Dns));
-            excuses.drop_from(&mut health.problems);
-        }
-        health
-    }
-
     pub fn fail(&mut self, words: String) {
         self.failures.push(words);
         if self.mode == Mode::Going {

@@ -184,9 +184,10 @@ impl Spec {
         }
         let named = || self.servers.iter().chain(&self.workers);
         if self.routes_pods {
-            let routes = named()
-                .filter(|other| *other != name)
-                .map(|other| format!("{other} range-{other}\n"));
+            let routes = named().filter(|other| *other != name).map(|other| {
+                let address = peer_url(other, self.moved.contains(other));
+                format!("{other} range-{other} {address}\n")
+            });
             add(&mut node, &layout::PEERS[1..], routes.collect(), None);
         }
         if role == Role::ControlPlane {

@@ -108,12 +108,10 @@ impl World {
         let disturbs_pods = host.files.is_node
             && (files.kubelet_minor != host.files.kubelet_minor
                 || files.runtime_config != host.files.runtime_config);
-        let lost_routes = host
-            .files
-            .routes
-            .lines()
-            .filter(|line| !files.routes.contains(line));
-        let mut cut_off = lost_routes.filter_map(|line| line.split(' ').next());
+        let routed = host.files.routes.lines();
+        let mut cut_off = routed
+            .filter_map(|line| line.split(' ').next())
+            .filter(|name| !files.routes.contains(&format!("{name} ")));
 
         let violation = if restarts.iter().any(|restart| restart.name == "etcd")
             && self.costs_quorum(index)

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::builds::{
-    API_SERVER, APPS, BROKEN, DYING, ETCD, FULL, KUBELET_CONFIG, RUNTIME_CONFIG, Spec,
+    API_SERVER, APPS, BROKEN, DYING, ETCD, FULL, KUBELET_CONFIG, RUNTIME_CONFIG, Spec, peer_url,
 };
 use super::history::plain_spec;
 use super::network::{Fault, Network};
@@ -99,6 +99,57 @@ fn a_leaver_keeps_its_routes_until_its_pods_have_moved_to_its_successor() {
 7. w-1: delete-node
 8. cp-1, w-2: tidy";
     assert_steps(&site, &spec, expected);
+}
+
+/// Returns a site on kubebale's own pod network, whose DNS pods are on the worker `w-1`.
+fn site_with_dns(servers: usize, change: impl FnOnce(&mut Spec)) -> (Site, Spec) {
+    let before = Spec {
+        routes_pods: true,
+        ..plain_spec(servers, 1)
+    };
+    let (mut site, spec) = site(&before, change);
+    let world = site.world.get_mut();
+    world.dns_host = Some(world.indices["w-1"]);
+    (site, spec)
+}
+
+#[test]
+fn a_node_is_not_awaited_for_dns_until_the_others_have_their_routes_to_it() {
+    let changes: [fn(&mut Spec); 3] = [
+        |spec| spec.moved.push("cp-3".into()),
+        |spec| spec.servers.push("cp-4".into()),
+        |spec| {
+            spec.workers.push("w-2".into());
+            spec.settings.insert(KUBELET_CONFIG, "other");
+        },
+    ];
+    let outcomes = changes.map(|change| {
+        let (mut site, spec) = site_with_dns(3, change);
+        let world = site.world.get_mut();
+        for name in &spec.moved {
+            world.hosts[world.indices[name]].peer_url = peer_url(name, true);
+        }
+        let goal = Goal {
+            waiver: Waiver::of([HazardName::EtcdAddress]),
+            ..site.goal(&spec.build())
+        };
+        let error = deploy(&site, &goal).error;
+        (error, site.check_converged(&spec.build()))
+    });
+    assert_eq!(outcomes, [const { (None, Ok(())) }; 3]);
+}
+
+#[test]
+fn a_new_node_that_has_no_dns_when_all_routes_are_there_fails_the_run() {
+    let (mut site, spec) = site_with_dns(1, |spec| spec.workers.push("w-2".into()));
+    let world = site.world.get_mut();
+    world.hosts[world.indices["w-2"]].peer_url = peer_url("w-2", true);
+    let spec = Spec {
+        settings: [(KUBELET_CONFIG, "other")].into(),
+        ..spec
+    };
+    let error = deploy(&site, &site.goal(&spec.build())).error.unwrap();
+    assert!(error.contains("w-2") && error.contains("Dns"), "{error}");
 }
 
 #[test]

@@ -39,6 +39,8 @@ pub struct World {
     pub barred: BTreeSet<usize>,
     /// The control plane takes no pods.
     pub taints_servers: bool,
+    /// The host with the DNS pods, in a scenario that needs them.
+    pub dns_host: Option<usize>,
     pub api_down_until: Duration,
     pub budget_blocks_until: Duration,
     /// Since when some API server has served without a break.
@@ -115,6 +117,7 @@ impl World {
             shown: Arc::default(),
             barred: BTreeSet::new(),
             taints_servers: false,
+            dns_host: None,
             api_down_until: Duration::ZERO,
             budget_blocks_until: Duration::ZERO,
             api_since: None,
@@ -291,14 +294,24 @@ impl World {
             .filter_map(|(part, is_faulty)| is_faulty.then_some(part))
     }
 
+    /// An answer finds its way back only if the host with the DNS pods has a route to the node's present address.
+    /// As on a real host, DNS is not tried while the node has another fault.
+    fn lacks_dns(&self, index: usize) -> bool {
+        let address = &self.hosts[index].peer_url;
+        let mut others = self.dns_host.iter().filter(|other| **other != index);
+        others.any(|other| !self.hosts[*other].files.routes.contains(address))
+            && self.problems(index).next().is_none()
+    }
+
     pub fn health(&self, index: usize) -> Health {
+        let dns = self.lacks_dns(index).then_some(Part::Dns);
         let job = &self.hosts[index].job;
         let problem = |part: Part| Problem {
             part,
             words: format!("{part:?} fails"),
         };
         Health {
-            problems: self.problems(index).map(problem).collect(),
+            problems: self.problems(index).chain(dns).map(problem).collect(),
             is_switching: matches!(
                 job,
                 Some(Job::Watch { .. } | Job::AwaitConfirmation(_) | Job::JudgeSet(..))

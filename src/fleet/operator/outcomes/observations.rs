@@ -8,7 +8,7 @@ use crate::fleet::operator::goal::{Aim, Goal};
 use crate::fleet::operator::inventory::{
     Host, Inventory, Observed, State, Suspect, Watch, has_problem, is_down, words_of,
 };
-use crate::fleet::operator::planner::needs_next_image;
+use crate::fleet::operator::planner::{awaits_routes, needs_next_image};
 use crate::fleet::operator::step::{Step, StepKind};
 use crate::fleet::protocol::{Boot, Look};
 use crate::node::admission::{Build, Facts, admit, no_os_base};
@@ -74,7 +74,7 @@ impl Inventory {
         health: Health,
         asked: SentAt,
     ) -> Result<(), StepError> {
-        let counted = self.without_excused(&health);
+        let counted = self.without_excused(goal, &health);
         let Some(host) = self.hosts.get_mut(name) else {
             return Ok(());
         };
@@ -110,6 +110,25 @@ impl Inventory {
             )),
             _ => Err(StepError::NotYet(format!("it is not well: {words}"))),
         }
+    }
+
+    /// Removes the problems that the run is not to blame for. A run that has changed nothing excuses nothing.
+    fn without_excused(&self, goal: &Goal, health: &Health) -> Health {
+        let mut health = health.clone();
+        if self.has_changed {
+            let mut excuses = self.excuses.clone();
+            let is_too_early = has_problem(&health, &[Part::Dns]) && self.has_dns_to_come(goal);
+            excuses.add(is_too_early.then_some(Part::Dns));
+            excuses.drop_from(&mut health.problems);
+        }
+        health
+    }
+
+    /// Whether the run has yet to bring something that DNS may need: the set, or the route by which the DNS pods answer
+    /// a node that is new or has moved. The run looks at each changed node again when it has brought them.
+    fn has_dns_to_come(&self, goal: &Goal) -> bool {
+        let is_deploy = matches!(goal.aim, Aim::Deploy(_));
+        self.set.is_pending() || (is_deploy && self.hosts.values().any(awaits_routes))
     }
 
     pub(super) fn suspect(&mut self, name: &str, words: String, is_own_fault: bool) {

@@ -11,7 +11,7 @@ use crate::fleet::operator::goal::{Archive, Target};
 use crate::fleet::operator::inventory::Host;
 use crate::fleet::operator::step::{Change, Step, StepKind, Task};
 use crate::fleet::protocol::Look;
-use crate::model::{Deferred, Stage, Version};
+use crate::model::{Deferred, Stage, Version, layout};
 use crate::node::Installed;
 use crate::node::admission::misfit;
 
@@ -76,6 +76,20 @@ pub fn lacks_held(host: &Host) -> bool {
     };
     needs_next_image(target, Some(installed))
         && (target.applied()).any(|archive| !installed.held.contains(&archive.identity))
+}
+
+/// Whether this run has yet to change the host's routes to the other nodes' pods.
+pub fn awaits_routes(host: &Host) -> bool {
+    fn routes(manifest: &Contract) -> Option<&str> {
+        let mut files = manifest.files.iter();
+        Some(&files.find(|file| file.path == layout::PEERS[1..])?.sha256)
+    }
+    let Some((target, installed)) = host.target.as_ref().zip(host.manifest()) else {
+        return false;
+    };
+    host.is_chosen
+        && !needs_next_image(target, host.installed())
+        && routes(&target.node.contract).is_some_and(|wanted| Some(wanted) != routes(installed))
 }
 
 /// Whether the host differs in any way from its target.

@@ -28,7 +28,7 @@ use super::step::{GRACE, Step, StepKind};
 use crate::change::Hazard;
 
 pub use fleet::Fleet;
-pub use machine::{Action, Machine, lacks_archives, needs_next_image, node_name};
+pub use machine::{Action, Machine, awaits_routes, lacks_archives, needs_next_image, node_name};
 pub use phase::Next;
 use phase::{Phase, run};
 pub use restore::ABOUT_OLD_DATA;
