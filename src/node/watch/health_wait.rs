@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 
+use super::leadership::{Leadership, Lease};
 use super::pod_replacer::PodReplacer;
 use crate::node::etcd;
 use crate::node::excuses::Excuses;
@@ -18,8 +19,8 @@ pub struct HealthWait {
     pub timeout: Duration,
     /// How long the node must be well, with no restart.
     pub steady: Duration,
-    /// How long the controller manager must have run.
-    pub manager_age: Duration,
+    /// Whether the controller manager has just restarted, and so must have had its chance to lead.
+    pub has_new_manager: bool,
     pub needs_network: bool,
     pub excuses: Excuses,
     /// Whether to allow more exits, as when a whole cluster is starting.
@@ -37,7 +38,7 @@ impl HealthWait {
         Self {
             timeout,
             steady: Duration::ZERO,
-            manager_age: Duration::ZERO,
+            has_new_manager: false,
             needs_network: false,
             excuses: Excuses::default(),
             is_patient: false,
@@ -53,6 +54,7 @@ impl HealthWait {
         let mut replacer = PodReplacer::default();
         let mut well = Uptime::new();
         let mut manager = Uptime::new();
+        let mut leadership = Leadership::default();
         loop {
             let mut look = observer.look();
             look.problems
@@ -78,7 +80,14 @@ impl HealthWait {
                 .iter()
                 .find(|pod| pod.name == "kube-controller-manager");
             let manager_age = manager.update(manager_pod.map(|pod| pod.running.clone()));
-            if is_well && well_for >= self.steady && manager_age >= self.manager_age {
+            // Until the node is well, the lease may be renewed by the manager that is being replaced.
+            if !is_well {
+                leadership = Leadership::default();
+            } else if let Some(Ok(lease)) = self.has_new_manager.then(Lease::read) {
+                leadership.see(lease);
+            }
+            let is_manager_tried = !self.has_new_manager || leadership.is_settled(manager_age);
+            if is_well && well_for >= self.steady && is_manager_tried {
                 return Ok(());
             }
             if let Some(problem) = exits.crash_loop(&look, most_exits) {

@@ -4,6 +4,7 @@
 mod application;
 mod arming;
 mod health_wait;
+mod leadership;
 mod options;
 mod pod_replacer;
 mod progress;

@@ -21,8 +21,6 @@ use crate::sys::process::{self, SLOW};
 
 /// If the watcher starts more often than this, the new generation is taken to be restarting the host.
 const MOST_STARTS: u32 = 3;
-/// A controller manager starts its controllers, and may fail at that, only once the last one's lease is over.
-const LEASE: Duration = Duration::from_secs(25);
 /// A short --timeout is meant for the new generation, and not for the way back.
 const LEAST_TIME_BACK: Duration = Duration::from_secs(180);
 
@@ -209,11 +207,7 @@ fn judge(observer: &mut Observer, record: &mut Record) -> Result<()> {
         // A new kubelet knows of no pod before, and so does not back off.
         starts_queued_pods: !is_kubelet_new,
         steady: health_wait::STEADY,
-        manager_age: if has_new_manager {
-            LEASE
-        } else {
-            Duration::ZERO
-        },
+        has_new_manager,
         ..HealthWait::new(record.timeout)
     };
     let mut note_serving = |look: &Look| {
