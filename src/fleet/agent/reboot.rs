@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 
 use crate::fleet::protocol::{Boot, RebootMark};
 use crate::model::limits;
-use crate::node::{Unit, place};
+use crate::node::{Unit, limit_wait_for_api_server, place};
 use crate::sys::process::{self, SLOW};
 use crate::sys::{disk, poll};
 
@@ -63,6 +63,10 @@ pub fn run_command(command: &str, timeout: Duration) -> Result<()> {
 
 pub fn reboot(mark: &RebootMark) -> Result<()> {
     place::text(Path::new(MARK), &serde_json::to_string(mark)?, 0o600)?;
+    // A host whose containerd is broken must still reboot.
+    if let Err(error) = limit_wait_for_api_server() {
+        log::debug!("systemd may wait long for the API server: {error:#}");
+    }
     process::run(SLOW, "systemctl", &["--no-block", "reboot"]).map(drop)
 }
 
