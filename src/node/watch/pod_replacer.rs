@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
 
-use crate::node::health::{API_SERVER, Look, Observer, PodLook};
+use crate::node::health::{API_SERVER, Look, Observer, Part, PodLook};
 use crate::node::place;
 use crate::sys::environment;
 use crate::sys::process::{self, SLOW};
@@ -17,6 +17,8 @@ use crate::sys::process::{self, SLOW};
 const STUCK: Duration = Duration::from_secs(50);
 /// The time that an API server gets to finish the requests that it had accepted when it closed its port.
 const LAST_REQUESTS: Duration = Duration::from_secs(2);
+/// The time that etcd gets to hand over its leadership after it has closed its port. Its writes are on disk by then.
+const HANDOVER: Duration = Duration::from_secs(5);
 /// A pod whose predecessor still runs gets its next try 10 to 15 s later, however soon that one exits. While its file's
 /// age is in this range, it has had the first try and not the next.
 const BACK_OFF: Range<SignedDuration> =
@@ -84,14 +86,24 @@ impl PodReplacer {
                 drop(runtime.signal(id, "SIGKILL"));
             }
         }
-        // An old API server would spend its grace period on watches that never end, and the new one cannot start until then.
-        let server = look.pods.iter().find(|pod| pod.name == API_SERVER);
-        if let Some(id) = server.and_then(|server| server.lingering.as_ref()) {
+        for pod in &look.pods {
+            let Some((id, limit)) = pod.lingering.as_ref().zip(time_to_exit(pod)) else {
+                continue;
+            };
             let since = self.closed.entry(id.clone()).or_insert_with(Instant::now);
-            if since.elapsed() >= LAST_REQUESTS {
+            if since.elapsed() >= limit {
                 drop(runtime.signal(id, "SIGKILL"));
             }
         }
+    }
+}
+
+/// How long a pod's old container may run with its port closed, since the new one cannot start meanwhile. An API server
+/// would spend its grace period on watches that never end, and an etcd that has just been the leader may hang.
+fn time_to_exit(pod: &PodLook) -> Option<Duration> {
+    match pod.part {
+        Part::Etcd => Some(HANDOVER),
+        _ => (pod.name == API_SERVER).then_some(LAST_REQUESTS),
     }
 }
 
@@ -105,7 +117,7 @@ pub fn restart_kubelet() -> Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::node::health::{Part, Queued};
+    use crate::node::health::Queued;
 
     fn is_in_back_off(replacer: &mut PodReplacer, has_predecessor: bool, second: i64) -> bool {
         let pod = PodLook {
