@@ -7,8 +7,7 @@ use crate::lab::{LATEST, step};
 const CRASH: &str = "exit 1;";
 
 /// Bakes release 1, and boots a clone of it without a link. Gives the data that it then holds.
-fn boot_without_link(product: &mut Product, first: Release<'_>) -> String {
-    product.release(first);
+fn boot_without_link(product: &mut Product) -> String {
     product.bake();
     product.hosts.unplugged = Some(CLONE);
     product.hosts.boot(CLONE, &["10.77.0.31", "image"]);
@@ -21,21 +20,23 @@ fn boot_without_link(product: &mut Product, first: Release<'_>) -> String {
 fn a_clone_without_a_link_takes_an_update_and_undoes_a_broken_application() {
     let mut product = Product::new();
     let first = Release::new(1, LATEST);
-    let data = step("the first boot", || boot_without_link(&mut product, first));
+    product.release(first);
+    let data = step("the first boot", || boot_without_link(&mut product));
     step("an update", || {
-        product.release(Release { number: 2, ..first });
-        product.deliver(1, 2);
-        product.release(Release {
+        product.update(1, Release { number: 2, ..first });
+        product.deliver(2);
+        let broken = Release {
             number: 3,
             start: CRASH,
             timeout: "40s",
             ..first
-        });
+        };
+        product.update(2, broken);
         product.receipt(2, "installed");
         product.assert_runs(2, &data);
     });
     step("a broken application", || {
-        product.deliver(2, 3);
+        product.deliver(3);
         let reason = product.receipt(3, "undone");
         assert!(reason.contains("Deployment default/shop"), "{reason}");
         product.assert_runs(2, &data);
@@ -98,9 +99,8 @@ source = "tracing.yaml"
     #[test]
     fn a_clone_follows_its_address_its_clock_and_its_settings() {
         let mut product = Product::new();
-        let data = step("the first boot", || {
-            boot_without_link(&mut product, Release::new(1, LATEST))
-        });
+        product.release(Release::new(1, LATEST));
+        let data = step("the first boot", || boot_without_link(&mut product));
         step("another clone has other keys", || {
             product.hosts.boot("two", &["10.77.0.32", "image"]);
             let keys =
@@ -174,21 +174,38 @@ source = "tracing.yaml"
         });
     }
 
+    /// Versions 3 and 4 are broken, so version 5 follows version 2.
+    fn make_five_versions(product: &Product, first: Release<'_>) {
+        product.release(first);
+        product.maker.sh("echo another >> kubebale").ok();
+        product.update(1, Release { number: 2, ..first });
+        write_tracing(product);
+        let without_api = Release {
+            number: 3,
+            more: TRACING,
+            ..first
+        };
+        let without_application = Release {
+            number: 4,
+            kubernetes: LATEST,
+            start: CRASH,
+            // The node has to get through a minor upgrade in this time, or the application is never judged.
+            timeout: "90s",
+            more: "[api-server]\nencrypt = ['secrets', 'configmaps']\n",
+        };
+        for release in [without_api, without_application, Release::new(5, LATEST)] {
+            product.update(2, release);
+        }
+    }
+
     #[test]
     fn updates_are_installed_or_undone_whole_through_power_cuts() {
         let mut product = Product::new();
         let first = Release::new(1, RELEASES[4]);
-        let data = step("the first boot", || boot_without_link(&mut product, first));
+        make_five_versions(&product, first);
+        let data = step("the first boot", || boot_without_link(&mut product));
         step("version 2, with a kubebale of its own", || {
-            product.maker.sh("echo another >> kubebale").ok();
-            product.release(Release { number: 2, ..first });
-            product.deliver(1, 2);
-            write_tracing(&product);
-            product.release(Release {
-                number: 3,
-                more: TRACING,
-                ..first
-            });
+            product.deliver(2);
             product.receipt(2, "installed");
             product.assert_runs(2, &data);
             product
@@ -198,18 +215,9 @@ source = "tracing.yaml"
         step(
             "version 3 breaks the API server, and the power fails",
             || {
-                product.deliver(2, 3);
+                product.deliver(3);
                 product.eventually(&format!("{HAS_TRACING}; grep -q '\"watching\"' /var/lib/kubebale/generations/watch/record.json"));
                 product.cut_power();
-                let more = "[api-server]\nencrypt = ['secrets', 'configmaps']\n";
-                product.release(Release {
-                    number: 4,
-                    kubernetes: LATEST,
-                    start: CRASH,
-                    // The node has to get through a minor upgrade in this time, or the application is never judged.
-                    timeout: "90s",
-                    more,
-                });
                 assert!(product.receipt(3, "undone").contains("sampling rate"));
                 product.assert_runs(2, &data);
                 assert!(!product.sh(HAS_TRACING).passed());
@@ -218,9 +226,8 @@ source = "tracing.yaml"
         step(
             "version 4 breaks the application, and version 2 cannot read its data",
             || {
-                product.deliver(2, 4);
+                product.deliver(4);
                 product.eventually("kubectl --request-timeout 3s get configmap shop-v4");
-                product.release(Release::new(5, LATEST));
                 product.eventually(
                     "grep -q '\"restoring\"' /var/lib/kubebale/generations/watch/record.json",
                 );
@@ -248,7 +255,7 @@ source = "tracing.yaml"
         step(
             "version 5 brings the next minor version of Kubernetes",
             || {
-                product.deliver(2, 5);
+                product.deliver(5);
                 product.receipt(5, "installed");
                 product.assert_runs(5, &data);
                 runs_kubernetes(LATEST);
@@ -277,8 +284,15 @@ source = "tracing.yaml"
 
     #[test]
     fn an_appliance_of_the_last_release_takes_an_update() {
-        let released = binary_of(SECOND);
         let product = Product::new();
+        let released = binary_of(SECOND);
+        product.release(Release {
+            start: CRASH,
+            timeout: "40s",
+            ..Release::new(1, LATEST)
+        });
+        product.release(Release::new(2, LATEST));
+        product.update(2, Release::new(3, LATEST));
         let old = Project::empty();
         step("the last release makes an appliance", || {
             let heading = format!("[cluster]\nname = \"lab\"\nkubernetes = \"{LATEST}\"");
@@ -316,11 +330,6 @@ source = "tracing.yaml"
         step(
             "a broken release leaves it to the last release's own kubebale",
             || {
-                product.release(Release {
-                    start: CRASH,
-                    timeout: "40s",
-                    ..Release::new(1, LATEST)
-                });
                 update(1).refused("is well again");
                 product.eventually("kubebale firstboot /etc/kubebale/cluster.toml; kubebale status; kubectl get node -o wide | grep 10.77.0.31");
                 product
@@ -332,12 +341,10 @@ source = "tracing.yaml"
         step(
             "a sound one is installed, and the next comes by the inbox",
             || {
-                product.release(Release::new(2, LATEST));
                 update(2).ok();
                 product.assert_runs(2, &data);
                 assert_reached_at(&product, "10.77.0.31");
-                product.release(Release::new(3, LATEST));
-                product.deliver(2, 3);
+                product.deliver(3);
                 product.receipt(3, "installed");
                 product.assert_runs(3, &data);
             },

@@ -63,18 +63,23 @@ mod long {
     }
 
     #[test]
-    fn a_full_database_and_a_lost_quorum_are_each_cured_twice() {
+    fn a_full_database_a_lost_quorum_and_reboots_are_each_got_through_twice() {
         let spec = cluster(LATEST, &SERVERS, &[WORKER_1]);
         let mut fleet = Fleet::new(&format!(
             "allow = [\"tiny-size\"]\n{spec}[etcd.args]\nquota-backend-bytes = 33554432"
         ));
         fleet.hosts.unkind = Some(CP_2.name);
         let fleet = installed(fleet);
+        cure_etcd(&fleet);
+        reboot_every_host(&fleet);
+    }
+
+    fn cure_etcd(fleet: &Fleet) {
         for prefix in ["first-full", "second-full"] {
-            step(prefix, || fill_and_defrag(&fleet, prefix));
+            step(prefix, || fill_and_defrag(fleet, prefix));
         }
         for (prefix, cuts_power) in [("first-loss", true), ("second-loss", false)] {
-            step(prefix, || lose_the_quorum(&fleet, prefix, cuts_power));
+            step(prefix, || lose_the_quorum(fleet, prefix, cuts_power));
         }
         step("a backup from a member's files restores", || {
             fleet
@@ -108,13 +113,9 @@ mod long {
         writer.finish(fleet);
     }
 
-    #[test]
-    fn every_host_reboots_in_turn_also_if_the_run_is_killed() {
+    fn reboot_every_host(fleet: &Fleet) {
         const PATCH: &str =
             "--run 'echo \"$HOME 100% $(cat /proc/sys/kernel/random/boot_id)\" >> /root/patches'";
-        let mut fleet = Fleet::new(&cluster(LATEST, &SERVERS, &[WORKER_1]));
-        fleet.hosts.unkind = Some(CP_2.name);
-        let fleet = installed(fleet);
         fleet.through(CP_1, GUARDED).ok();
         fleet.eventually("kubectl rollout status --timeout 15s deployment/guarded");
         // Each host has run the command in this many boots, none of which is the present one.
@@ -127,7 +128,7 @@ mod long {
             fleet.assert_well(&SERVERS, &[WORKER_1]);
         };
 
-        let writer = Writer::start(&fleet, "reboot");
+        let writer = Writer::start(fleet, "reboot");
         step("a failing command reboots nothing", || {
             let before = fleet.processes(&ALL);
             let flags = "--yes --run 'echo no such package; exit 3'";
@@ -154,7 +155,7 @@ mod long {
             (fleet.run("reboot", "result", &format!("--yes {PATCH}"))).ok();
             assert_boots(2);
         });
-        step("no write was lost", || writer.finish(&fleet));
+        step("no write was lost", || writer.finish(fleet));
         step("it stops at a host that does not come back", || {
             let before = fleet.processes(&[WORKER_1]);
             let flags = "--yes --timeout 25s --only cp-3 --only w-1 --run 'systemctl mask ssh'";

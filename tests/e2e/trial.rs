@@ -6,6 +6,7 @@ use std::process::Stdio;
 
 use crate::common::*;
 use crate::each_minor;
+use crate::lab::turn::Turn;
 use crate::lab::{self, RELEASES};
 
 const RELEASE: &str = RELEASES[4];
@@ -35,6 +36,7 @@ pub fn equip(project: &Project, release: &str) {
 }
 
 fn test(project: &Project, words: &str) -> Done {
+    let _turn = Turn::take();
     project.sh(&format!("{NOBODY} ./kubebale test {words}"))
 }
 

@@ -5,15 +5,15 @@ set -euo pipefail
 e2e() { cargo test --locked --test e2e -- "$@"; }
 
 # By whole lines, so that no verdict lands behind the name of the other lane's test.
-lane() { e2e --test-threads 1 "${options[@]}" "$@" 2>&1 | grep --line-buffered ''; }
+lane() { e2e "${options[@]}" "$@" 2>&1 | grep --line-buffered ''; }
 
-# Runs the tests that match a filter beside the rest of those that match $1.
-# Tests that boot hosts take turns, so they get a lane of their own, and keep no other test waiting.
+# two_lanes ALL THREADS FILTER...: of the tests that match ALL, those that match a FILTER start no cluster. They get a
+# lane of their own, so that they keep no cluster waiting. The rest run in THREADS threads.
 two_lanes() {
-  local rest=("$1") filter first status=0
-  shift
+  local rest=("$1" --test-threads "$2") filter first status=0
+  shift 2
   for filter in "$@"; do rest+=(--skip "$filter"); done
-  lane "$@" &
+  lane --test-threads 1 "$@" &
   first=$!
   lane "${rest[@]}" || status=1
   wait $first || status=1
@@ -23,15 +23,20 @@ two_lanes() {
 if [ "${1:-}" = --long ]; then
   # These print the figures of the docs. The virtual machine has a recipe of its own, which installs QEMU.
   options=(--nocapture --skip long::vm::)
-  without_hosts=({catalog_objects,differential,features,interruptions,push,trial}::long:: shipping::long::a_small_change)
-  if [ $# -gt 1 ]; then lane "long::$2" "${@:3}"; else two_lanes long:: "${without_hosts[@]}"; fi
+  without_cluster=({differential,interruptions,push}::long:: shipping::long::a_small_change)
+  if [ $# -gt 1 ]; then
+    lane --test-threads 1 "long::$2" "${@:3}"
+  else
+    # Each slow test waits for its turn at a cluster, so the next one can build meanwhile.
+    two_lanes long:: 2 "${without_cluster[@]}"
+  fi
 else
   options=(--skip long::)
-  on_hosts=(appliances:: baking:: deploy:: lab:: nodes:: refusals:: tutorial:: unkind::)
+  without_cluster=({catalogs,compatibility,differential,fetch,git,guides,interruptions,os_images,push,release,shipping,tools}::)
   if [ $# -gt 0 ]; then
-    e2e --test-threads 2 "${options[@]}" "$@"
+    e2e --test-threads 1 "${options[@]}" "$@"
   else
     cargo test --locked --lib -- --ignored git_
-    two_lanes :: "${on_hosts[@]}"
+    two_lanes :: 1 "${without_cluster[@]}"
   fi
 fi

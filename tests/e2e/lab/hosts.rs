@@ -1,16 +1,13 @@
 //! Bare hosts with systemd and containerd, on a network with no route out.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use super::turn::{self, Turn};
 use super::{binaries, etcd_version, eventually, images, minor};
 use crate::common::*;
-
-/// Several clusters at once would starve each other of CPU, and lose leases for that reason alone.
-static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
 
 pub struct Hosts {
     network: String,
@@ -21,7 +18,8 @@ pub struct Hosts {
     /// The host that boots without a link.
     pub unplugged: Option<&'static str>,
     names: RefCell<BTreeSet<String>>,
-    _turn: MutexGuard<'static, ()>,
+    /// It is taken for the first host, so that a test can build while the one before it still runs.
+    turn: OnceCell<Turn>,
 }
 
 /// A spec that ships the lab's programs and images, with what the lab's shared kernel calls for.
@@ -69,18 +67,19 @@ pub fn node(name: &str, role: &str, number: u8) -> String {
 
 impl Hosts {
     pub fn new() -> Self {
-        let turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
+        turn::give_way();
         Self {
             network: format!("kb{}", std::process::id()),
             routes_pods: true,
             unkind: None,
             unplugged: None,
             names: RefCell::default(),
-            _turn: turn,
+            turn: OnceCell::new(),
         }
     }
 
     fn script(&self, words: &[&str]) -> Command {
+        self.turn.get_or_init(Turn::take);
         let mut command = Command::new(format!("{ROOT}/tests/lab/node.sh"));
         command.args(words).env("NET", &self.network);
         command.env("UNKIND", self.unkind.unwrap_or_default());
@@ -150,6 +149,7 @@ impl Hosts {
 
     /// The network namespace that holds the hosts' bridge. It lasts while any host has a disk.
     pub fn namespace(&self) -> PathBuf {
+        self.turn.get_or_init(Turn::take);
         Path::new("/run/netns").join(&self.network)
     }
 

@@ -10,6 +10,7 @@ pub mod registry;
 pub mod releases;
 mod sandbox;
 pub mod ssh;
+pub mod turn;
 pub mod writer;
 
 use std::path::PathBuf;
@@ -92,11 +93,12 @@ pub fn eventually(what: &str, seconds: u64, mut attempt: impl FnMut() -> Done) -
     }
 }
 
-/// Runs one part of a long test, and prints its name and time.
+/// Runs one part of a long test, and prints its name and time. A wait for the test's turn does not count.
 pub fn step<T>(name: &str, part: impl FnOnce() -> T) -> T {
     eprintln!("--- {name}");
-    let start = Instant::now();
+    let (start, waited) = (Instant::now(), turn::waited());
     let outcome = part();
-    eprintln!("--- {name}: passed in {:.0?}", start.elapsed());
+    let time = start.elapsed() - (turn::waited() - waited);
+    eprintln!("--- {name}: passed in {time:.0?}");
     outcome
 }

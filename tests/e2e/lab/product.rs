@@ -173,16 +173,23 @@ impl Product {
         assert_eq!(self.data(), data);
     }
 
-    /// Makes a delta between two releases, and copies it into the inbox.
-    pub fn deliver(&self, old: u8, new: u8) {
+    /// Makes a release, and the delta that leads to it from release `old`.
+    pub fn update(&self, old: u8, release: Release<'_>) {
+        self.release(release);
+        let new = release.number;
         let name = format!("v{new}.delta");
         self.maker
             .run(&format!("delta v{old} v{new} --out {name}"))
             .ok();
-        let copy = format!("cd {INBOX}; cat > .partial; sync; mv .partial {name}");
-        self.hosts.pipe(CLONE, &copy, &self.maker.path(&name));
         let size = self.maker.path(&name).metadata().unwrap().len();
         eprintln!("the delta from {old} to {new} has {size} bytes");
+    }
+
+    /// Copies the delta that leads to this release into the inbox.
+    pub fn deliver(&self, number: u8) {
+        let name = format!("v{number}.delta");
+        let copy = format!("cd {INBOX}; cat > .partial; sync; mv .partial {name}");
+        self.hosts.pipe(CLONE, &copy, &self.maker.path(&name));
     }
 
     #[track_caller]

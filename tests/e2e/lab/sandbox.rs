@@ -3,6 +3,7 @@
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 
+use super::turn::Turn;
 use super::{binaries, eventually, folder};
 use crate::common::*;
 
@@ -18,6 +19,7 @@ pub struct Sandbox<'a> {
     release: String,
     holder: Child,
     processes: Vec<Child>,
+    turn: Option<Turn>,
 }
 
 impl<'a> Sandbox<'a> {
@@ -38,6 +40,7 @@ impl<'a> Sandbox<'a> {
             release: release.into(),
             holder,
             processes: Vec::new(),
+            turn: None,
         }
     }
 
@@ -85,6 +88,7 @@ impl<'a> Sandbox<'a> {
     }
 
     pub fn start(&mut self, name: &str, command: &[String]) {
+        self.turn.get_or_insert_with(Turn::take);
         let log = std::fs::File::create(self.project.path(&format!("{name}.log"))).unwrap();
         self.processes.push(
             self.enter()

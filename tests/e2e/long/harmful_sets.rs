@@ -1,5 +1,6 @@
 //! Sets that would lose data or stop every write.
 
+use super::mending::mend_three_dead_api_servers;
 use crate::common::*;
 use crate::lab::fleet::{Fleet, cluster};
 use crate::lab::manifests::{THING, WEBHOOK_FAILS, WRITE, dead_webhook, maps, secret};
@@ -10,7 +11,7 @@ const WITH_DATA: &str = "secret/db things.a.example/thing pvc/data";
 const ALLOW_BOTH: &str = "--allow earlier-build --allow deletes-data";
 
 #[test]
-fn no_set_deletes_data_unasked_or_leaves_the_cluster_without_writes() {
+fn no_set_deletes_data_unasked_and_deploy_mends_what_stops_the_api() {
     let fleet = Fleet::with_objects(&cluster(LATEST, &SERVERS, &[]));
     step("install", || {
         fleet.build();
@@ -26,6 +27,7 @@ fn no_set_deletes_data_unasked_or_leaves_the_cluster_without_writes() {
     step("one that tar has brought is mended", || {
         mend_a_seeded_webhook(&fleet)
     });
+    mend_three_dead_api_servers(&fleet);
 }
 
 fn return_to_an_earlier_result(fleet: &Fleet) {

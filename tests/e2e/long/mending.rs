@@ -2,23 +2,17 @@
 
 use crate::common::*;
 use crate::deploy::TRACING;
-use crate::lab::fleet::{Fleet, Report, cluster, names};
+use crate::lab::fleet::{Fleet, Report, names};
 use crate::lab::ssh::{CP_2, SERVERS};
-use crate::lab::{LATEST, step};
+use crate::lab::step;
 
 const PASSWORD: &str = "it's a $ecret";
 
-#[test]
-fn deploy_mends_three_dead_api_servers_through_sudo_with_a_password() {
-    let fleet = Fleet::new(&cluster(LATEST, &SERVERS, &[]));
-    step("install", || {
-        fleet.build();
-        fleet.boot(&SERVERS);
-        fleet.deploy("result", "");
-        fleet.create_secret("first");
-    });
+/// It leaves cp-2's sudo asking for a password, so it comes last on its cluster.
+pub fn mend_three_dead_api_servers(fleet: &Fleet) {
+    fleet.create_secret("first");
     step("every API server is broken by hand", || {
-        break_by_hand(&fleet)
+        break_by_hand(fleet)
     });
     step("sudo wants a password", || {
         let user = CP_2.user;
@@ -30,14 +24,14 @@ fn deploy_mends_three_dead_api_servers_through_sudo_with_a_password() {
         fleet
             .run("deploy", "result", "--yes")
             .refused("KUBEBALE_SUDO_PASSWORD");
-        let refusal = deploy_with(&fleet, "wrong");
+        let refusal = deploy_with(fleet, "wrong");
         assert!(
             !refusal.passed() && refusal.err.contains("sudo refuses the password"),
             "{refusal:?}"
         );
     });
     step("one deploy mends it", || {
-        let report = Report(deploy_with(&fleet, PASSWORD).json());
+        let report = Report(deploy_with(fleet, PASSWORD).json());
         assert_eq!(report.nodes("changed"), names(&SERVERS));
         fleet.assert_well(&SERVERS, &[]);
         fleet.assert_secrets(&SERVERS, &["first"]);

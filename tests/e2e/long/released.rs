@@ -18,8 +18,8 @@ const LEFT_BEHIND: [&str; 2] = ["ConfigMap default/marked", "Namespace spared"];
 
 #[test]
 fn a_cluster_that_the_last_release_deployed_is_taken_forward_and_back() {
-    let released = binary_of(SECOND);
     let fleet = Fleet::with_objects(&cluster(LATEST, &[CP_1], &[WORKER_1]));
+    let released = binary_of(SECOND);
     let released_deploy = |result: &str, flags: &str| {
         let folder = released.parent().unwrap().display();
         let path = format!("{folder}:{}", environment("PATH").unwrap());

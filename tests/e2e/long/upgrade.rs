@@ -4,7 +4,7 @@ use crate::deploy::{back_up, restore};
 use crate::lab::fleet::{Fleet, cluster};
 use crate::lab::ssh::{CP_1, CP_2, CP_3, Machine, POOLED, SERVERS};
 use crate::lab::writer::Writer;
-use crate::lab::{LATEST, etcd_version, eventually, last_two_releases, minor, step};
+use crate::lab::{etcd_version, eventually, last_two_releases, minor, step};
 
 const ALL: [Machine; 4] = [CP_1, CP_2, CP_3, POOLED];
 const POOL_HOST: &str = "--host general=10.77.0.22";
@@ -26,32 +26,35 @@ fn installed(release: &str) -> Fleet {
 }
 
 #[test]
-fn an_upgrade_loses_no_write_and_backups_from_both_sides_of_it_are_restored() {
+fn an_upgrade_a_renewal_and_a_rotation_lose_no_write() {
     let [old, new] = last_two_releases();
     let fleet = installed(&old);
-    back_up(&fleet, "old.backup");
-    let writer = Writer::start(&fleet, "stopped");
+    upgrade_and_restore(&fleet, &old, &new);
+    renew_and_rotate(&fleet);
+}
+
+fn upgrade_and_restore(fleet: &Fleet, old: &str, new: &str) {
+    back_up(fleet, "old.backup");
+    let writer = Writer::start(fleet, "stopped");
     step("a broken kubelet stops the upgrade", || {
-        stop_halfway(&fleet, &new);
-        assert_halfway(&fleet, &old, &new);
+        stop_halfway(fleet, new);
+        assert_halfway(fleet, old, new);
     });
-    step("the stopped upgrade lost no write", || {
-        writer.finish(&fleet)
-    });
+    step("the stopped upgrade lost no write", || writer.finish(fleet));
     step("two servers lose power", || {
-        cut_power(&fleet);
-        assert_halfway(&fleet, &old, &new);
+        cut_power(fleet);
+        assert_halfway(fleet, old, new);
     });
 
-    let writer = Writer::start(&fleet, "upgrade");
+    let writer = Writer::start(fleet, "upgrade");
     step("a good build completes the upgrade", || {
-        roll_out(&fleet, "result");
-        assert_upgraded(&fleet, &new);
+        roll_out(fleet, "result");
+        assert_upgraded(fleet, new);
     });
-    step("the upgrade lost no write", || writer.finish(&fleet));
+    step("the upgrade lost no write", || writer.finish(fleet));
 
     step("restore a backup from after it", || {
-        restore(&fleet, POOLED, "second", back_up, &["first", "second"])
+        restore(fleet, POOLED, "second", back_up, &["first", "second"])
     });
     step("restore the backup from before it", || {
         fleet
@@ -59,39 +62,37 @@ fn an_upgrade_loses_no_write_and_backups_from_both_sides_of_it_are_restored() {
             .ok();
         fleet.assert_secrets(&SERVERS, &["first"]);
         fleet.deploy("result", POOL_HOST);
-        assert_upgraded(&fleet, &new);
+        assert_upgraded(fleet, new);
     });
     step("the unkind host is wiped, and joins again", || {
         fleet.wipe(&[CP_2]);
-        roll_out(&fleet, "result");
+        roll_out(fleet, "result");
     });
 }
 
-#[test]
-fn a_renewal_and_a_rotation_lose_no_write() {
-    let fleet = installed(LATEST);
-    let writer = Writer::start(&fleet, "rotation");
+fn renew_and_rotate(fleet: &Fleet) {
+    let writer = Writer::start(fleet, "rotation");
     step("renew", || {
-        renew(&fleet);
+        renew(fleet);
         writer.follow(&fleet.project);
     });
     fleet.project.sh("cp kubeconfig old-root.conf").ok();
-    step("rotate: no step may be skipped", || skip_a_step(&fleet));
+    step("rotate: no step may be skipped", || skip_a_step(fleet));
     step("rotate: trust the new root", || {
-        roll_out(&fleet, "trusting");
+        roll_out(fleet, "trusting");
         writer.follow(&fleet.project);
     });
-    step("rotate: issue from it", || roll_out(&fleet, "result"));
+    step("rotate: issue from it", || roll_out(fleet, "result"));
     step("rotate: drop the old root", || {
         fleet.project.run("rotate").ok();
         fleet.build();
-        roll_out(&fleet, "result");
+        roll_out(fleet, "result");
         writer.follow(&fleet.project);
     });
     step("the renewal and the rotation lost no write", || {
-        writer.finish(&fleet)
+        writer.finish(fleet)
     });
-    step("only the new root is trusted", || assert_rotated(&fleet));
+    step("only the new root is trusted", || assert_rotated(fleet));
 }
 
 #[track_caller]
