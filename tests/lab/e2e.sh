@@ -2,7 +2,8 @@
 # e2e.sh [FILTER]...: runs the end-to-end tests that belong in CI.
 # e2e.sh --long [FILTER]: runs the slow ones, which are in modules named `long`. FILTER is what follows `long::`.
 set -euo pipefail
-e2e() { cargo test --locked --test e2e -- "$@"; }
+profile=test
+e2e() { cargo test --locked --profile "$profile" --test e2e -- "$@"; }
 
 # By whole lines, so that no verdict lands behind the name of the other lane's test.
 lane() { e2e "${options[@]}" "$@" 2>&1 | grep --line-buffered ''; }
@@ -21,6 +22,7 @@ two_lanes() {
 }
 
 if [ "${1:-}" = --long ]; then
+  profile=long
   # These print the figures of the docs. The virtual machine has a recipe of its own, which installs QEMU.
   options=(--nocapture --skip long::vm::)
   without_cluster=({differential,interruptions,push}::long:: shipping::long::a_small_change)
