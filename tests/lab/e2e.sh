@@ -2,7 +2,7 @@
 # e2e.sh [FILTER]...: runs the end-to-end tests that belong in CI.
 # e2e.sh --long [FILTER]: runs the slow ones, which are in modules named `long`. FILTER is what follows `long::`.
 set -euo pipefail
-profile=test
+profile='test'
 e2e() { cargo test --locked --profile "$profile" --test e2e -- "$@"; }
 
 # By whole lines, so that no verdict lands behind the name of the other lane's test.
