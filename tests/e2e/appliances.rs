@@ -77,6 +77,16 @@ source = "tracing.yaml"
 "#;
     const HAS_TRACING: &str =
         "grep -q tracing-config-file /etc/kubernetes/manifests/kube-apiserver.yaml";
+    const FAILING_MIGRATION: &str = r#"apiVersion: batch/v1
+kind: Job
+metadata: {name: migration, namespace: default}
+spec:
+  backoffLimit: 0
+  template:
+    spec:
+      restartPolicy: Never
+      containers: [{name: migration, image: "lab.test/test:1", command: [sh, -c, "exit 1"]}]
+"#;
 
     fn write_tracing(product: &Product) {
         let text = "apiVersion: apiserver.config.k8s.io/v1beta1\nkind: TracingConfiguration\nsamplingRatePerMillion: 2000000\n";
@@ -185,15 +195,14 @@ source = "tracing.yaml"
             more: TRACING,
             ..first
         };
-        let without_application = Release {
-            number: 4,
-            kubernetes: LATEST,
-            start: CRASH,
-            // The node has to get through a minor upgrade in this time, or the application is never judged.
-            timeout: "90s",
-            more: "[api-server]\nencrypt = ['secrets', 'configmaps']\n",
+        product.maker.write("migration.yaml", FAILING_MIGRATION);
+        // A failed Job is a verdict at once. A crashing pod would need a short timeout, which the minor upgrade may miss.
+        let unmigrated = Release {
+            more: "[api-server]\nencrypt = ['secrets', 'configmaps']\n\
+                   [bootstrap.manifests]\nmigration = 'migration.yaml'\n",
+            ..Release::new(4, LATEST)
         };
-        for release in [without_api, without_application, Release::new(5, LATEST)] {
+        for release in [without_api, unmigrated, Release::new(5, LATEST)] {
             product.update(2, release);
         }
     }
@@ -224,7 +233,7 @@ source = "tracing.yaml"
             },
         );
         step(
-            "version 4 breaks the application, and version 2 cannot read its data",
+            "version 4 fails its migration, and version 2 cannot read its data",
             || {
                 product.deliver(4);
                 product.eventually("kubectl --request-timeout 3s get configmap shop-v4");
@@ -234,10 +243,12 @@ source = "tracing.yaml"
                 product.cut_power();
                 let reason = product.receipt(4, "undone");
                 assert!(
-                    reason.contains("Deployment default/shop") && reason.contains("restored"),
+                    reason.contains("Job default/migration has failed")
+                        && reason.contains("restored"),
                     "{reason}"
                 );
                 product.assert_runs(2, &data);
+                assert_eq!(product.sh("kubectl get jobs -o name").ok(), "");
             },
         );
         step("neither is tried again", || {
