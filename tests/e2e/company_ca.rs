@@ -1,6 +1,7 @@
 //! OpenSSL as the company, which signs with the manual's own lines.
 
 use crate::common::*;
+use crate::lab::turn::Turn;
 use crate::lab::{self, LATEST, Sandbox};
 
 /// A root, an issuing CA below it, and a sibling of the cluster's CAs.
@@ -152,6 +153,7 @@ fn the_root_verifies_servers_and_admits_no_sibling_and_a_revoked_user_gets_401()
 fn test_judges_a_certified_cluster_without_its_secret() {
     let project = certified(USERS);
     crate::trial::equip(&project, LATEST);
+    let _turn = Turn::take();
     project
         .sh("rm cluster.secret; kubebale test --programs bin")
         .ok();

@@ -268,6 +268,7 @@ fn it_leaves_no_trace_however_it_is_ended() {
     let files = || project.sh("find . /dev/shm | sort").ok();
     let before = files();
     for (signal, whom) in [("INT", "-"), ("KILL", "")] {
+        let _turn = Turn::take();
         let mut command = project.command("sh");
         command
             .args([

@@ -2,11 +2,13 @@
 
 use crate::common::*;
 use crate::lab::RELEASES;
+use crate::lab::turn::Turn;
 use crate::trial::equip;
 
 /// For each site, whether it passed, and whose trial it shares.
 fn verdicts(project: &Project) -> Vec<(bool, String)> {
     equip(project, RELEASES[5]);
+    let _turn = Turn::take();
     let done = project.sh(
         "./kubebale test sites/* --programs bin --json --keep logs --set images.etcd=registry.k8s.io/etcd:3.5.16-0",
     );
